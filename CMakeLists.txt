@@ -1,0 +1,47 @@
+cmake_minimum_required(VERSION 3.22)
+project(t5mpi VERSION 0.1.0 LANGUAGES C CXX)
+
+set(T5MPI_CUDA AUTO CACHE STRING "Build the cuda back end: ON, OFF, or AUTO when nvcc is found")
+option(T5MPI_TESTS "Build the tests and the GPU emulator" OFF)
+option(T5MPI_WERROR "Treat warnings as errors" OFF)
+option(T5MPI_SANITIZE "Build with the address and undefined-behaviour sanitizers" OFF)
+
+if(NOT CMAKE_BUILD_TYPE)
+    set(CMAKE_BUILD_TYPE Release)
+endif()
+set(CMAKE_C_STANDARD 11)
+set(CMAKE_CXX_STANDARD 17)
+set(CMAKE_C_EXTENSIONS OFF)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+
+include(cmake/libraries.cmake)
+include(cmake/layers.cmake)
+include(cmake/cuda.cmake)
+
+t5mpi_layer(base USES m Threads::Threads)
+t5mpi_layer(settings USES t5mpi_base PkgConfig::tomlplusplus PkgConfig::utf8proc)
+t5mpi_layer(format USES t5mpi_base PkgConfig::jansson PkgConfig::curl PkgConfig::archive
+            PkgConfig::utf8proc PkgConfig::xxhash)
+t5mpi_layer(text USES t5mpi_base PkgConfig::jansson PkgConfig::sentencepiece PkgConfig::utf8proc
+            PkgConfig::pcre2 PkgConfig::xxhash)
+t5mpi_layer(backend FOLDERS reference cpu check USES t5mpi_base OpenMP::OpenMP_C dnnl)
+t5mpi_layer(grid EXCEPT "nccl" USES t5mpi_backend t5mpi_settings MPI::MPI_C)
+t5mpi_layer(param USES t5mpi_grid PkgConfig::jansson PkgConfig::xxhash)
+t5mpi_layer(data USES t5mpi_grid t5mpi_format t5mpi_text)
+t5mpi_layer(model USES t5mpi_param t5mpi_data)
+t5mpi_layer(optim USES t5mpi_param)
+t5mpi_layer(store USES t5mpi_param t5mpi_format t5mpi_text HDF5::HDF5)
+t5mpi_layer(run USES t5mpi_model t5mpi_optim t5mpi_store)
+t5mpi_layer(cli EXCEPT "main" USES t5mpi_run)
+target_compile_definitions(t5mpi_cli PRIVATE T5MPI_VERSION="${PROJECT_VERSION}")
+
+# What needs CUDA is linked last, as one object library, so that the same layers also serve a build
+# without the toolkit and the tests' emulator.
+add_executable(t5mpi src/cli/main.c)
+target_link_libraries(t5mpi PRIVATE t5mpi_cli ${T5MPI_GPU_LIBRARY})
+
+if(T5MPI_TESTS)
+    enable_testing()
+    add_subdirectory(tests)
+endif()

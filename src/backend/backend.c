@@ -1,0 +1,109 @@
+#include "backend/backend.h"
+
+#include "base/clock.h"
+#include "base/memory.h"
+#include "base/strings.h"
+
+#include <stdlib.h>
+
+static const struct {
+    const char *name;
+    status (*open)(struct backend *);
+} kinds[] = {
+    [BACKEND_REFERENCE] = {"reference", reference_open},
+    [BACKEND_CPU] = {"cpu", cpu_open},
+    [BACKEND_CUDA] = {"cuda", cuda_open},
+};
+
+static const struct {
+    const char *name;
+    enum dtype compute, wide;
+} precisions[] = {
+    [PRECISION_AUTO] = {.name = "auto"},
+    [PRECISION_FP32] = {"fp32", DTYPE_F32, DTYPE_F32},
+    [PRECISION_TF32] = {"tf32", DTYPE_F32, DTYPE_F32},
+    [PRECISION_BF16] = {"bf16", DTYPE_BF16, DTYPE_F32},
+    [PRECISION_FP64] = {"fp64", DTYPE_F64, DTYPE_F64},
+};
+
+const char *backend_kind_name(enum backend_kind kind) { return kinds[kind].name; }
+
+const char *precision_name(enum precision precision) { return precisions[precision].name; }
+
+status backend_create(struct backend **out, struct backend_request request) {
+    struct backend *backend = memory_new(1, sizeof *backend);
+    backend->request = request;
+    const status opened = kinds[request.kind].open(backend);
+    if (opened.code != STATUS_OK) {
+        free(backend);
+        return opened;
+    }
+    REQUIRE(backend->request.precision != PRECISION_AUTO);
+    backend->compute = precisions[backend->request.precision].compute;
+    backend->wide = precisions[backend->request.precision].wide;
+    *out = backend;
+    return OK;
+}
+
+void backend_destroy(struct backend *backend) {
+    if (!backend) return;
+    backend_release(backend, backend->scratch, false);
+    backend->ops->destroy(backend);
+    free(backend);
+}
+
+void backend_begin_op(struct backend *backend) {
+    if (!backend->timing) return;
+    backend_finish(backend); /* A failure stays, for whoever asks next. */
+    backend->op_started = clock_seconds();
+}
+
+void backend_end_op(struct backend *backend, size_t offset, const char *name) {
+    if (!backend->timing) return;
+    backend_finish(backend);
+    struct op_time *time = &backend->times[offset / sizeof(void (*)(void))];
+    time->name = name;
+    time->seconds += clock_seconds() - backend->op_started;
+}
+
+status backend_reserve(struct backend *backend, const struct workload *workload) {
+    const size_t bytes = backend->ops->scratch_bytes(backend, workload);
+    if (bytes <= backend->scratch_bytes) return OK;
+    TRY(backend_finish(backend));
+    backend_release(backend, backend->scratch, false);
+    backend->scratch = NULL;
+    backend->scratch_bytes = 0;
+    TRY(backend_allocate(backend, &backend->scratch, bytes, false, "scratch space"));
+    backend->scratch_bytes = bytes;
+    return OK;
+}
+
+status backend_allocate(struct backend *backend, void **out, size_t bytes, bool pinned,
+                        const char *purpose) {
+    *out = backend->ops->allocate(backend, bytes ? bytes : 1, pinned);
+    if (*out) return OK;
+    return fail(STATUS_DEVICE,
+                "out of %s memory on %s: %s needs %s.\n"
+                "Raise train.accumulate or grid.model, or use more ranks.",
+                pinned ? "pinned host" : "device", backend->description, purpose,
+                human_bytes((double)bytes).text);
+}
+
+void backend_release(struct backend *backend, void *memory, bool pinned) {
+    if (memory) backend->ops->release(backend, memory, pinned);
+}
+
+status backend_finish(struct backend *backend) { return backend->ops->finish(backend); }
+
+status backend_write(struct backend *backend, tensor to, const void *host) {
+    REQUIRE(tensor_is_dense(to));
+    if (!tensor_is_empty(to)) backend->ops->upload(backend, to.data, host, tensor_bytes(to));
+    return backend_finish(backend);
+}
+
+status backend_read(struct backend *backend, void *host, tensor from) {
+    REQUIRE(tensor_is_dense(from));
+    if (!tensor_is_empty(from))
+        backend->ops->download(backend, host, from.data, tensor_bytes(from));
+    return backend_finish(backend);
+}

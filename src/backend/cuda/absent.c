@@ -1,0 +1,17 @@
+/* absent.c: takes the place of this folder in a build without the CUDA toolkit. */
+#include "backend/backend.h"
+#include "backend/gpus.h"
+
+status gpus_list(struct gpu *gpus, int *count) {
+    (void)gpus;
+    *count = 0;
+    return fail(STATUS_BAD_INPUT, "this t5mpi was built without the CUDA toolkit");
+}
+
+const char *gpus_build_description(void) { return "not built"; }
+
+status cuda_open(struct backend *backend) {
+    (void)backend;
+    return fail(STATUS_BAD_INPUT, "this t5mpi was built without the CUDA toolkit.\n"
+                                  "Rebuild it with nvcc on PATH, or set run.device = \"cpu\".");
+}

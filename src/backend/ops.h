@@ -1,0 +1,256 @@
+/* ops.h: everything that a back end computes.
+ *
+ * Ops are eager and run in order, perhaps after the call returns: `finish` waits and reports the
+ * first failure. They allocate nothing, use no floating-point atomics and repeat bit for bit.
+ * Tensors and int32 arrays are in the back end's memory unless marked "host"; the structs and lists
+ * that describe them are in host memory and may be reused as soon as the call returns. A tensor may
+ * be empty, of any width, and a strided view unless marked "dense". Outputs come first.
+ *
+ * "compute" and "wide" are the back end's two element types. Arithmetic is at least wide. */
+#pragma once
+#include "base/dropout.h"
+#include "base/status.h"
+#include "base/tensor.h"
+
+struct backend;
+
+/* The rows of text in a micro-batch, laid end to end. A row may have no tokens. */
+struct sequences {
+    int32_t count, tokens, longest;
+    const int32_t *offsets;      /* [count + 1]: the first token of each row. */
+    const int32_t *host_offsets; /* The same, in host memory. */
+    const int32_t *places;       /* [tokens]: index in the whole batch; consecutive within a row. */
+};
+
+/* Dropout over [tokens, features]: its rows are `places`, its columns first_feature onwards. */
+struct mask {
+    struct dropout dropout;
+    const int32_t *places; /* May be NULL when dropout.threshold is 0, and then scale is unused. */
+    int32_t first_feature;
+};
+
+/* c = alpha op(a) op(b), plus c when accumulating. An inner size of 0 gives a product of zeros. */
+struct product {
+    tensor c;    /* compute or wide; wide when accumulating */
+    tensor a, b; /* compute */
+    bool transpose_a, transpose_b, accumulate;
+    double alpha;
+};
+
+/* stream = previous + dropout(branch);  normed = scale * stream / sqrt(mean(stream^2) + epsilon) */
+struct residual_norm {
+    tensor normed;      /* compute [tokens, width] */
+    tensor stream;      /* wide; may be `previous` */
+    tensor inverse_rms; /* wide, dense [tokens, 1] */
+    tensor previous;    /* wide; counts as zeros when it has no rows */
+    tensor branch;      /* compute */
+    tensor scale;       /* wide [1, width] */
+    double epsilon;
+    struct mask mask;
+};
+
+/* d_stream += the gradient through the norm;  d_branch = dropout(d_stream) */
+struct residual_norm_grads {
+    tensor d_branch; /* compute; may be `d_normed` */
+    tensor d_stream; /* wide */
+    tensor d_scale;  /* wide; accumulates */
+    tensor d_normed; /* compute */
+};
+
+enum activation { ACTIVATION_RELU, ACTIVATION_GELU_TANH, ACTIVATION_GELU_ERF, ACTIVATION_SILU };
+
+/* hidden = dropout(f(input)); gated, dropout(f(left half of input) * right half). All compute. */
+struct hidden_layer {
+    tensor hidden; /* [tokens, width]; may be `input` for ungated ReLU, in the backward too */
+    tensor input;  /* [tokens, width], or [tokens, 2 width] when gated */
+    enum activation activation;
+    bool gated;
+    struct mask mask;
+};
+
+/* For each row of text and each head: out = dropout(softmax(q k' + bias)) v, with no scaling.
+ * Queries of a row with no keys give zeros, and keys of a row with no queries get zero gradients.
+ * The mask's rows and columns are the queries' and the keys' places, salted by the global head. */
+struct attention {
+    tensor out;      /* compute [queries.tokens, heads * head_size] */
+    tensor log_sums; /* wide, dense [heads, queries.tokens]: for the backward, in any encoding */
+    tensor q, k, v;  /* compute; k and v are [keys.tokens, heads * head_size] */
+    /* wide, dense [heads, 2 reach + 1], read at reach + clamp(key - query, -reach, reach), where
+     * both count from the start of their row. It has no rows in cross-attention. */
+    tensor bias;
+    struct sequences queries, keys; /* The same count. */
+    int32_t heads, head_size, first_head;
+    bool causal; /* Hides keys after the query. Only with a bias. */
+    struct dropout dropout;
+};
+
+struct attention_grads {
+    tensor d_q, d_k, d_v; /* compute; overwritten */
+    tensor d_bias;        /* like the bias; accumulates */
+    tensor d_out;         /* compute */
+};
+
+/* Decoding: each query attends to its own list of cache rows, with no dropout. Key j of query i is
+ * row starts[i] + j, or row links[starts[i] + j] when there are links. The query stands at its last
+ * key, so the bias is read at distance j - (lengths[i] - 1). */
+struct cached_attention {
+    tensor out, q;                   /* compute [queries, heads * head_size] */
+    tensor k, v;                     /* compute [cache rows, heads * head_size] */
+    tensor bias;                     /* as in `struct attention` */
+    const int32_t *starts, *lengths; /* [queries]; lengths are 1 to `longest` */
+    const int32_t *links;            /* or NULL */
+    int32_t heads, head_size, longest;
+};
+
+/* What `summarize_logits` says of one token's logits on one rank. */
+enum {
+    SUMMARY_MAX,     /* The largest logit; -infinity when the rank holds none. */
+    SUMMARY_EXP_SUM, /* The sum of exp(logit - largest). */
+    SUMMARY_LABEL,   /* The label's logit; 0 when another rank holds it, or there is no label. */
+    SUMMARY_SUM,     /* The sum of the logits. */
+    SUMMARY_COUNT
+};
+
+/* With Z = logsumexp over the whole vocabulary of V entries, p = softmax, and t the label's one-hot
+ * vector times (1 - smoothing) plus smoothing / V:
+ *     cross-entropy = Z - label's logit         objective = Z - sum(t logits) + z_loss Z^2
+ *     d_logits = weight ((1 + 2 z_loss Z) p - t)
+ * All three are 0 for a token whose label is negative. */
+enum { LOSS_CROSS_ENTROPY, LOSS_OBJECTIVE, LOSS_COUNT };
+struct token_loss {
+    tensor losses; /* wide, dense [tokens, LOSS_COUNT] */
+    /* compute; may share the logits' memory when the types agree. Columns past the logits' become
+     * 0. It has no rows when only the losses are wanted. */
+    tensor d_logits;
+    tensor logits;    /* wide [tokens, this rank's entries] */
+    tensor summaries; /* wide, dense [ranks * tokens, SUMMARY_COUNT], rank by rank */
+    const int32_t *labels;
+    int32_t first_id, vocab_size, ranks;
+    double smoothing, z_loss, weight;
+};
+
+/* One parameter's share on this rank, for the optimizers. All its tensors are dense, and wide but
+ * for `value`. Those that an optimizer does not use are empty. */
+struct update {
+    tensor master;
+    tensor value; /* compute: receives a copy of the new master; empty if it is the master */
+    tensor grad;
+    tensor m, v;
+    /* Adafactor's factors, [1, rows] and [1, cols] of the whole parameter, used in place of `v`;
+     * and this step's sums of squared gradients, of the same shapes. */
+    tensor row, column, row_sums, column_sums;
+    int64_t first_row, first_col; /* Where the share lies in the whole. */
+    int64_t whole_count;          /* Elements of the whole. */
+    bool decays;
+};
+
+/* Every gradient is first multiplied by grad_scale: g = grad_scale * grad. A parameter that decays
+ * is multiplied by 1 - learning_rate * weight_decay before its step is subtracted. */
+struct update_rule {
+    double grad_scale, learning_rate, weight_decay;
+    double beta1, beta2;                      /* Adafactor has no beta1, and a beta2 that grows. */
+    double epsilon, correction1, correction2; /* AdamW's; the corrections are 1 - beta^t. */
+    bool scale_by_parameter;                  /* Adafactor's. */
+};
+
+#define ADAFACTOR_FLOOR 1e-30      /* Added to every squared gradient. */
+#define ADAFACTOR_LEAST_SCALE 1e-3 /* The floor of a parameter's root mean square. */
+
+/* The largest sizes that ops will be given. */
+struct workload {
+    int64_t tokens, sequences, longest; /* Of a micro-batch, on either side. */
+    int64_t heads, head_size, reach;
+    int64_t width;   /* Of any activation but the logits. */
+    int64_t vocab;   /* Columns of the logits. */
+    int64_t tensors; /* In one list. None has a side over the larger of `width` and `vocab`. */
+};
+
+struct backend_ops {
+    /* ---- Life and memory ---- */
+
+    void (*destroy)(struct backend *);
+    /* The bytes of backend->scratch that ops within `workload` need. Touches no device. */
+    size_t (*scratch_bytes)(const struct backend *, const struct workload *workload);
+    /* Memory aligned to 256 bytes, or NULL. `pinned` asks for host memory that copies fast. */
+    void *(*allocate)(struct backend *, size_t bytes, bool pinned);
+    void (*release)(struct backend *, void *memory, bool pinned);
+    /* The host's side must be left alone until `finish`. */
+    void (*upload)(struct backend *, void *to, const void *host, size_t bytes);
+    void (*download)(struct backend *, void *host, const void *from, size_t bytes);
+    status (*finish)(struct backend *);
+
+    /* ---- Layers ---- */
+
+    /* x is dense, of any type. */
+    void (*zero)(struct backend *, tensor x);
+    /* y = dropout(x). Each is compute or wide, and they may be one tensor. */
+    void (*convert)(struct backend *, tensor y, tensor x, struct mask mask);
+    void (*multiply)(struct backend *, const struct product *);
+    /* y[t] = table[ids[t] - first_id], or zeros where the table has no such row. Both compute. */
+    void (*embed)(struct backend *, tensor y, tensor table, const int32_t *ids, int32_t first_id);
+    /* Adds d_y (compute) into d_table (wide). `order` lists the tokens by id, then by position. */
+    void (*embed_backward)(struct backend *, tensor d_table, tensor d_y, const int32_t *ids,
+                           const int32_t *order, int32_t first_id);
+    void (*residual_norm)(struct backend *, const struct residual_norm *);
+    /* Reads only stream, inverse_rms, scale and mask of the forward's arguments. */
+    void (*residual_norm_backward)(struct backend *, const struct residual_norm_grads *,
+                                   const struct residual_norm *);
+    void (*activate)(struct backend *, const struct hidden_layer *);
+    /* Reads the forward's input, not its hidden. Ungated, d_input may be d_hidden. */
+    void (*activate_backward)(struct backend *, tensor d_input, tensor d_hidden,
+                              const struct hidden_layer *);
+    /* bias[h, i] = table[buckets[i], h]. Both are wide and dense. */
+    void (*spread_bias)(struct backend *, tensor bias, tensor table, const int32_t *buckets);
+    /* Adds d_bias[h, i] into d_table[buckets[i], h]. */
+    void (*spread_bias_backward)(struct backend *, tensor d_table, tensor d_bias,
+                                 const int32_t *buckets);
+    void (*attend)(struct backend *, const struct attention *);
+    void (*attend_backward)(struct backend *, const struct attention_grads *,
+                            const struct attention *);
+
+    /* ---- Loss ---- */
+
+    /* summary is wide, dense [tokens, SUMMARY_COUNT]. Column c of the logits (wide) is entry
+     * first_id + c. `labels` may be NULL. */
+    void (*summarize_logits)(struct backend *, tensor summary, tensor logits, const int32_t *labels,
+                             int32_t first_id);
+    void (*token_loss)(struct backend *, const struct token_loss *);
+    /* totals[0, c] += the sum of column c of x. totals is fp64; x is wide, and a few columns. */
+    void (*sum_columns)(struct backend *, tensor totals, tensor x);
+
+    /* ---- Optimizers: each takes many tensors, so that a GPU needs few launches ---- */
+
+    /* squares[0, i] = the sum of squares of tensors[i] (wide, dense). squares is fp64. */
+    void (*sum_squares)(struct backend *, tensor squares, const tensor *tensors, int count);
+    /* m = beta1 m + (1 - beta1) g;  v = beta2 v + (1 - beta2) g^2
+     * master -= learning_rate (m / correction1) / (sqrt(v / correction2) + epsilon) */
+    void (*adamw)(struct backend *, const struct update *, int count, const struct update_rule *);
+    /* For factored updates, writes the share's sums of g^2 along each of its rows and columns into
+     * their places in row_sums and column_sums, and leaves the other places alone. */
+    void (*adafactor_sums)(struct backend *, const struct update *, int count,
+                           const struct update_rule *);
+    /* Factored, moves all of row towards row_sums / cols + floor by 1 - beta2, and column likewise.
+     * Otherwise moves v towards g^2 + floor. Then squares[0, i] (fp64) = the share's sum of U^2:
+     *     U = g / sqrt(v), or (g / sqrt(row / mean(row))) / sqrt(column), which cannot underflow */
+    void (*adafactor_moments)(struct backend *, tensor squares, const struct update *, int count,
+                              const struct update_rule *);
+    /* master -= learning_rate a U / max(1, rms(U)), where a = max(least scale, rms(master)) under
+     * scale_by_parameter and else 1. Rows 0 and 1 of `squares` (fp64) hold the whole parameters'
+     * sums of U^2 and of master^2. */
+    void (*adafactor_step)(struct backend *, const struct update *, int count,
+                           const struct update_rule *, tensor squares);
+
+    /* ---- Decoding ---- */
+
+    /* cache[rows[t]] = x[t], for distinct rows. Both compute. */
+    void (*scatter_rows)(struct backend *, tensor cache, tensor x, const int32_t *rows);
+    void (*attend_cached)(struct backend *, const struct cached_attention *);
+    /* For distinct pairs, taken[0, i] = logits[rows[i], ids[i] - first_id], which then becomes
+     * -infinity; or 0 where the logits have no such column. Both wide. */
+    void (*take_logits)(struct backend *, tensor taken, tensor logits, const int32_t *rows,
+                        const int32_t *ids, int32_t first_id);
+    /* The best.cols largest logits of each row, largest first and the lowest id first among equals,
+     * with their ids (int32; first_id + column). Places for which no logit above -infinity is left
+     * get -infinity and id -1. NaN is never chosen. May overwrite the logits. */
+    void (*top_logits)(struct backend *, tensor best, tensor ids, tensor logits, int32_t first_id);
+};

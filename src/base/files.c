@@ -1,0 +1,146 @@
+#include "base/files.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <ftw.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+char *path_join(const char *folder, const char *name) {
+    if (name[0] == '/' || folder[0] == '\0' || strcmp(folder, ".") == 0) return string_copy(name);
+    return string_format("%s%s%s", folder, string_ends_with(folder, "/") ? "" : "/", name);
+}
+
+char *path_parent(const char *path) {
+    size_t length = strlen(path);
+    while (length > 1 && path[length - 1] == '/') length--;
+    while (length > 0 && path[length - 1] != '/') length--;
+    if (length == 0) return string_copy(".");
+    return string_format("%.*s", (int)(length > 1 ? length - 1 : 1), path);
+}
+
+char *path_absolute(const char *path) {
+    char *resolved = realpath(path, NULL);
+    if (resolved) return resolved;
+    char *here = getcwd(NULL, 0);
+    char *joined = path_join(here ? here : ".", path);
+    free(here);
+    return joined;
+}
+
+const char *path_name(const char *path) {
+    const char *slash = strrchr(path, '/');
+    return slash ? slash + 1 : path;
+}
+
+bool path_exists(const char *path) { return access(path, F_OK) == 0; }
+
+bool path_is_folder(const char *path) {
+    struct stat info;
+    return stat(path, &info) == 0 && S_ISDIR(info.st_mode);
+}
+
+static status read_to_end(struct buffer *contents, int descriptor, const char *path, size_t limit) {
+    char block[1 << 16];
+    for (size_t total = 0; total <= limit;) {
+        const ssize_t got = read(descriptor, block, sizeof block);
+        if (got < 0 && errno == EINTR) continue;
+        if (got < 0) return fail_errno("%s: cannot read it", path);
+        buffer_append(contents, block, (size_t)got);
+        if (got == 0) return OK;
+        total += (size_t)got;
+    }
+    return fail(STATUS_BAD_INPUT, "%s: larger than the limit of %s for this kind of file.", path,
+                human_bytes((double)limit).text);
+}
+
+status file_read(struct buffer *contents, const char *path, size_t limit) {
+    if (path_is_folder(path)) return fail(STATUS_BAD_INPUT, "%s: is a folder, not a file.", path);
+    const int descriptor = open(path, O_RDONLY | O_CLOEXEC);
+    if (descriptor < 0)
+        return fail(STATUS_BAD_INPUT, "%s: cannot open it: %s.", path, strerror(errno));
+    const status result = read_to_end(contents, descriptor, path, limit);
+    close(descriptor);
+    return result;
+}
+
+status file_read_at(int descriptor, void *bytes, size_t size, int64_t offset, const char *path) {
+    for (size_t done = 0; done < size;) {
+        const ssize_t got =
+            pread(descriptor, (char *)bytes + done, size - done, offset + (int64_t)done);
+        if (got < 0 && errno == EINTR) continue;
+        if (got < 0) return fail_errno("%s: cannot read it", path);
+        if (got == 0) return fail(STATUS_DAMAGED, "%s: the file is cut short.", path);
+        done += (size_t)got;
+    }
+    return OK;
+}
+
+status file_write_at(int descriptor, const void *bytes, size_t size, int64_t offset,
+                     const char *path) {
+    for (size_t done = 0; done < size;) {
+        const ssize_t put =
+            pwrite(descriptor, (const char *)bytes + done, size - done, offset + (int64_t)done);
+        if (put < 0 && errno == EINTR) continue;
+        if (put < 0) return fail_errno("%s: cannot write it", path);
+        done += (size_t)put;
+    }
+    return OK;
+}
+
+status file_rename(const char *from, const char *to) {
+    if (rename(from, to) != 0) return fail_errno("cannot rename %s to %s", from, to);
+    char *parent = path_parent(to);
+    const int folder = open(parent, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    free(parent);
+    if (folder < 0) return OK;
+    fsync(folder); /* Some network file systems cannot sync a folder, and need not. */
+    close(folder);
+    return OK;
+}
+
+static status write_synced(const char *path, const void *bytes, size_t size, const char *shown) {
+    const int descriptor = open(path, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666);
+    if (descriptor < 0) return fail_errno("%s: cannot write it", shown);
+    status result = file_write_at(descriptor, bytes, size, 0, shown);
+    if (result.code == STATUS_OK && fsync(descriptor) != 0)
+        result = fail_errno("%s: cannot write it", shown);
+    close(descriptor);
+    return result;
+}
+
+status file_replace(const char *path, const void *bytes, size_t size) {
+    char *partial = string_format("%s.partial", path);
+    status result = write_synced(partial, bytes, size, path);
+    if (result.code == STATUS_OK) result = file_rename(partial, path);
+    if (result.code != STATUS_OK) unlink(partial);
+    free(partial);
+    return result;
+}
+
+status folder_create(const char *path) {
+    char *prefix = string_copy(path);
+    int cause = 0;
+    for (size_t i = 1, length = strlen(path); i <= length; i++) {
+        if (path[i] != '/' && path[i] != '\0') continue;
+        prefix[i] = '\0';
+        if (mkdir(prefix, 0777) != 0 && !path_is_folder(prefix) && !cause) cause = errno;
+        prefix[i] = path[i];
+    }
+    free(prefix);
+    errno = cause;
+    return cause ? fail_errno("%s: cannot make this folder", path) : OK;
+}
+
+static int remove_entry(const char *path, const struct stat *info, int kind, struct FTW *place) {
+    (void)info, (void)kind, (void)place;
+    return remove(path);
+}
+
+status folder_remove(const char *path) {
+    if (nftw(path, remove_entry, 16, FTW_DEPTH | FTW_PHYS) == 0 || errno == ENOENT) return OK;
+    return fail_errno("%s: cannot remove it", path);
+}

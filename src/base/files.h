@@ -1,0 +1,34 @@
+/* files.h: paths and whole files. Functions that return a path return a new string. */
+#pragma once
+#include "base/status.h"
+#include "base/strings.h"
+
+#include <stdbool.h>
+#include <stdint.h>
+
+/* `name` inside `folder`; an absolute name stays as it is. */
+char *path_join(const char *folder, const char *name);
+/* The folder that holds `path`: "." for a bare name. */
+char *path_parent(const char *path);
+/* `path` from the root, whether or not it exists. */
+char *path_absolute(const char *path);
+/* The part after the last slash; points into `path`. */
+const char *path_name(const char *path);
+bool path_exists(const char *path);
+bool path_is_folder(const char *path);
+
+/* Appends the file's contents. A file that is absent or over `limit` bytes is bad input. */
+status file_read(struct buffer *contents, const char *path, size_t limit);
+/* Replaces the file in one synced step: a reader or a crash sees the old or the new. */
+status file_replace(const char *path, const void *bytes, size_t size);
+/* Transfer exactly `size` bytes at `offset`; `path` is for the message. */
+status file_read_at(int descriptor, void *bytes, size_t size, int64_t offset, const char *path);
+status file_write_at(int descriptor, const void *bytes, size_t size, int64_t offset,
+                     const char *path);
+/* Renames, then syncs the folder so that the new name survives a power cut. */
+status file_rename(const char *from, const char *to);
+
+/* Makes the folder and any missing parents. */
+status folder_create(const char *path);
+/* Removes a folder with all it holds, following no links. One that is absent is fine. */
+status folder_remove(const char *path);

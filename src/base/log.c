@@ -1,0 +1,90 @@
+#include "base/log.h"
+
+#include "base/clock.h"
+
+#include <fcntl.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/ioctl.h>
+#include <unistd.h>
+
+enum { BAR_CELLS = 20 };
+static const char erase_line[] = "\r\033[K";
+
+static bool heard = true;
+static int terminal_columns = -1; /* Unknown yet; 0 when nobody watches. */
+static char bar[512];             /* What is on screen, if anything. */
+static double bar_drawn_at;
+
+static int columns_of(int descriptor) {
+    struct winsize size;
+    if (!isatty(descriptor)) return 0;
+    return ioctl(descriptor, TIOCGWINSZ, &size) == 0 && size.ws_col ? size.ws_col : 80;
+}
+
+/* mpirun gives each rank a pipe and copies it to its own stderr, so that is the one to ask. */
+static int launcher_columns(void) {
+    char path[64], target[64] = {0};
+    snprintf(path, sizeof path, "/proc/%d/fd/2", (int)getppid());
+    if (readlink(path, target, sizeof target - 1) < 0) return 0;
+    int number;
+    if (sscanf(target, "/dev/pts/%d", &number) != 1) return 0;
+    const int descriptor = open(target, O_WRONLY | O_NOCTTY | O_CLOEXEC);
+    if (descriptor < 0) return 0;
+    const int columns = columns_of(descriptor);
+    close(descriptor);
+    return columns;
+}
+
+bool log_is_terminal(void) {
+    if (terminal_columns < 0) {
+        terminal_columns = columns_of(STDERR_FILENO);
+        if (!terminal_columns && getenv("OMPI_COMM_WORLD_SIZE"))
+            terminal_columns = launcher_columns();
+    }
+    return terminal_columns > 0;
+}
+
+void log_enable(bool enabled) { heard = enabled; }
+
+__attribute__((format(printf, 2, 0))) static void write_line(const char *label, const char *format,
+                                                             va_list arguments) {
+    char *line;
+    if (!heard || vasprintf(&line, format, arguments) < 0) return;
+    fprintf(stderr, "%s%s%s\n%s", bar[0] ? erase_line : "", label, line, bar);
+    free(line);
+}
+
+#define DEFINE_LOGGER(name, label)            \
+    void name(const char *format, ...) {      \
+        va_list arguments;                    \
+        va_start(arguments, format);          \
+        write_line(label, format, arguments); \
+        va_end(arguments);                    \
+    }
+
+DEFINE_LOGGER(log_info, "")
+DEFINE_LOGGER(log_warning, "warning: ")
+DEFINE_LOGGER(log_error, "t5mpi: ")
+
+void log_progress(double fraction, const char *format, ...) {
+    if (!heard || !log_is_terminal()) return;
+    if (bar[0] && fraction < 1 && clock_seconds() - bar_drawn_at < 0.1) return;
+    bar_drawn_at = clock_seconds();
+
+    char cells[BAR_CELLS + 1] = {0}, text[400];
+    for (int i = 0; i < BAR_CELLS; i++) cells[i] = i + 1 <= fraction * BAR_CELLS ? '#' : '-';
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(text, sizeof text, format, arguments);
+    va_end(arguments);
+    snprintf(bar, sizeof bar, "[%s] %s", cells, text);
+    if (terminal_columns < (int)sizeof bar) bar[terminal_columns - 1] = '\0'; /* Never wrap. */
+    fprintf(stderr, "%s%s", erase_line, bar);
+}
+
+void log_progress_end(void) {
+    if (bar[0]) fputs(erase_line, stderr);
+    bar[0] = '\0';
+}

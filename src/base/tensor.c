@@ -1,0 +1,104 @@
+#include "base/tensor.h"
+
+#include "base/status.h"
+
+#include <math.h>
+#include <string.h>
+
+static const struct {
+    const char *name;
+    size_t size;
+} dtypes[] = {
+    [DTYPE_F32] = {"fp32", 4}, [DTYPE_F64] = {"fp64", 8},  [DTYPE_BF16] = {"bf16", 2},
+    [DTYPE_F16] = {"fp16", 2}, [DTYPE_I32] = {"int32", 4},
+};
+
+size_t dtype_size(enum dtype type) { return dtypes[type].size; }
+
+const char *dtype_name(enum dtype type) { return dtypes[type].name; }
+
+struct range range_share(int64_t total, int64_t parts, int64_t part) {
+    const int64_t each = total / parts, extra = total % parts;
+    return (struct range){part * each + min_of(part, extra), each + (part < extra)};
+}
+
+tensor tensor_of(void *data, enum dtype type, int64_t rows, int64_t cols) {
+    return (tensor){.data = data, .type = type, .rows = rows, .cols = cols, .stride = cols};
+}
+
+/* A view that is only being counted has no memory, and neither have its parts. */
+static void *address_of(tensor t, int64_t row, int64_t col) {
+    return t.data ? (char *)t.data + (size_t)(row * t.stride + col) * dtype_size(t.type) : NULL;
+}
+
+tensor tensor_rows(tensor whole, int64_t first, int64_t count) {
+    REQUIRE(first >= 0 && count >= 0 && first + count <= whole.rows);
+    whole.data = address_of(whole, first, 0);
+    whole.rows = count;
+    return whole;
+}
+
+tensor tensor_cols(tensor whole, int64_t first, int64_t count) {
+    REQUIRE(first >= 0 && count >= 0 && first + count <= whole.cols);
+    whole.data = address_of(whole, 0, first);
+    whole.cols = count;
+    return whole;
+}
+
+size_t tensor_bytes(tensor t) { return (size_t)tensor_count(t) * dtype_size(t.type); }
+
+static float bf16_value(uint16_t bits) {
+    const uint32_t wide = (uint32_t)bits << 16;
+    float value;
+    memcpy(&value, &wide, sizeof value);
+    return value;
+}
+
+static uint16_t bf16_bits(float value) {
+    uint32_t bits;
+    memcpy(&bits, &value, sizeof bits);
+    return isnan(value) ? 0x7fc0 : (uint16_t)((bits + 0x7fff + (bits >> 16 & 1)) >> 16);
+}
+
+static double f16_value(uint16_t bits) {
+    const int exponent = bits >> 10 & 31, fraction = bits & 1023;
+    const double size = exponent == 31 ? (fraction ? (double)NAN : (double)INFINITY)
+                        : exponent     ? ldexp(1024 + fraction, exponent - 25)
+                                       : ldexp(fraction, -24);
+    return bits >> 15 ? -size : size;
+}
+
+double tensor_get(tensor t, int64_t row, int64_t col) {
+    const int64_t i = row * t.stride + col;
+    switch (t.type) {
+    case DTYPE_F32: return ((const float *)t.data)[i];
+    case DTYPE_F64: return ((const double *)t.data)[i];
+    case DTYPE_BF16: return bf16_value(((const uint16_t *)t.data)[i]);
+    case DTYPE_F16: return f16_value(((const uint16_t *)t.data)[i]);
+    default: return ((const int32_t *)t.data)[i];
+    }
+}
+
+void tensor_set(tensor t, int64_t row, int64_t col, double value) {
+    const int64_t i = row * t.stride + col;
+    REQUIRE(t.type != DTYPE_F16); /* It is read from model files, and never written. */
+    switch (t.type) {
+    case DTYPE_F32: ((float *)t.data)[i] = (float)value; break;
+    case DTYPE_F64: ((double *)t.data)[i] = value; break;
+    case DTYPE_BF16: ((uint16_t *)t.data)[i] = bf16_bits((float)value); break;
+    default: ((int32_t *)t.data)[i] = (int32_t)value;
+    }
+}
+
+void tensor_convert(tensor to, tensor from) {
+    REQUIRE(to.rows == from.rows && to.cols == from.cols);
+    if (tensor_is_empty(to)) return;
+    for (int64_t row = 0; row < to.rows; row++) {
+        if (to.type == from.type)
+            memmove(address_of(to, row, 0), address_of(from, row, 0),
+                    (size_t)to.cols * dtype_size(to.type));
+        else
+            for (int64_t col = 0; col < to.cols; col++)
+                tensor_set(to, row, col, tensor_get(from, row, col));
+    }
+}

@@ -1,0 +1,56 @@
+/* grid.h: where a rank sits on the data x model grid, and how it talks to the others.
+ * Consecutive ranks form a model replica, so the model axis stays inside a node. */
+#pragma once
+#include "backend/backend.h"
+#include "base/strings.h"
+
+#include <mpi.h>
+
+struct grid;
+enum grid_axis { GRID_DATA, GRID_MODEL, GRID_ALL, GRID_NODE, GRID_AXIS_COUNT };
+
+/* Starts with every rank on the data axis. Collective over `comm`. */
+struct grid *grid_create(MPI_Comm comm);
+/* Accepts NULL. Collective over all ranks. */
+void grid_destroy(struct grid *grid);
+/* Puts `model` ranks, a divisor of their number, in each replica. Collective over all ranks. */
+void grid_arrange(struct grid *grid, int model);
+int grid_size(const struct grid *grid, enum grid_axis axis);
+int grid_rank(const struct grid *grid, enum grid_axis axis);
+/* True on the one rank that writes small files and is heard in the log. */
+bool grid_is_leader(const struct grid *grid);
+MPI_Comm grid_comm(const struct grid *grid, enum grid_axis axis);
+
+/* ---- Host memory. Each is collective over all ranks, or over its axis. ---- */
+
+/* Returns the lowest failing rank's status everywhere, or OK. */
+status grid_agree(const struct grid *grid, status mine);
+/* The same, for a wait of any length, such as a download: it sleeps and never counts as a stall. */
+status grid_agree_patiently(const struct grid *grid, status mine);
+/* Copy the leader's bytes, or its string (which may be NULL), to every rank. */
+void grid_broadcast(const struct grid *grid, void *bytes, size_t size);
+void grid_broadcast_string(const struct grid *grid, char **text);
+void grid_reduce(const struct grid *grid, enum grid_axis axis, void *values, int count,
+                 MPI_Datatype type, MPI_Op operation);
+/* Appends every rank's bytes to `all`, in rank order, on the axis's first rank only. */
+void grid_collect(const struct grid *grid, enum grid_axis axis, struct buffer *all,
+                  const void *mine, size_t size);
+
+/* ---- The back end's memory, in the order of its ops. Collective over GRID_DATA or GRID_MODEL.
+ * Tensors are dense. Every rank of the axis ends with the same bits. ---- */
+
+/* Chooses the transport for `backend`, after grid_arrange. Collective over all ranks. */
+status grid_connect(struct grid *grid, struct backend *backend, bool shares_devices);
+/* Closes the transport, if any. Call it before destroying the back end. Collective. */
+void grid_disconnect(struct grid *grid);
+/* Replaces `x` with its sum along `axis`. */
+void grid_sum(struct grid *grid, enum grid_axis axis, tensor x);
+/* The same, but ops that leave `x` alone may overlap with it until grid_join. */
+void grid_start_sum(struct grid *grid, enum grid_axis axis, tensor x);
+void grid_join(struct grid *grid);
+/* `all` holds an equal run of rows per rank; each brings its own and receives the others'. */
+void grid_gather(struct grid *grid, enum grid_axis axis, tensor all);
+/* Waits for ops and collectives, and agrees on their first failure. Collective over all ranks. */
+status grid_finish(struct grid *grid);
+/* Seconds spent in these collectives while the back end was timing. */
+double grid_seconds(const struct grid *grid);

@@ -1,0 +1,20 @@
+/* transport.h: what moves a back end's tensors between ranks. Private to the grid.
+ * The axis is GRID_DATA or GRID_MODEL and has several ranks; tensors are dense and not empty. */
+#pragma once
+#include "grid/grid.h"
+
+struct transport {
+    /* Each begins after the ops issued so far, and may run beside later ones until `join`. */
+    void (*start_sum)(struct transport *, enum grid_axis, tensor x);
+    void (*start_gather)(struct transport *, enum grid_axis, tensor all);
+    /* Makes later ops wait for every collective started so far. */
+    void (*join)(struct transport *);
+    /* The first failure so far. Does not wait. */
+    status (*check)(struct transport *);
+    void (*close)(struct transport *);
+};
+
+/* Collective over all ranks, which all succeed or all fail. */
+status transport_open_mpi(struct transport **out, const struct grid *grid);
+status transport_open_nccl(struct transport **out, const struct grid *grid, struct backend *backend,
+                           bool shares_devices);

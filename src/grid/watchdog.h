@@ -1,0 +1,11 @@
+/* watchdog.h: ends the job, with a message, when a wait for other ranks lasts too long. */
+#pragma once
+#include <mpi.h>
+
+/* Starts watching. A limit of 0 watches nothing. */
+void watchdog_start(MPI_Comm comm, double limit_seconds);
+void watchdog_stop(void);
+/* Bracket each call that waits for other ranks; `what` is a literal such as "a checkpoint write".
+ * They may nest, and each one restarts the clock. */
+void watchdog_enter(const char *what);
+void watchdog_leave(void);

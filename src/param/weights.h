@@ -1,0 +1,18 @@
+/* weights.h: somewhere that parameter values can be read from, a block at a time: a Hugging Face
+ * folder, a checkpoint or the generator. Import and export both read through it, so neither ever
+ * holds a whole model. */
+#pragma once
+#include "param/params.h"
+
+struct weights {
+    /* Fills `host` (dense; fp32, fp64 or bf16) with a block of the whole tensor. Not collective. */
+    status (*read)(struct weights *, tensor host, const struct param *param, struct block block);
+    void (*close)(struct weights *);
+};
+
+/* Fresh values, which depend only on the seed, the tensor's name and the element's place. */
+struct weights *weights_fresh(uint64_t seed, const struct architecture *architecture);
+/* Accepts NULL. */
+void weights_close(struct weights *weights);
+/* Reads this rank's share of every parameter onto its device. Not collective. */
+status weights_load(struct weights *weights, const struct params *params);

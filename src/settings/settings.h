@@ -1,0 +1,142 @@
+/* settings.h: everything that an input file can say. Members are named as their keys. */
+#pragma once
+#include "base/status.h"
+#include "base/strings.h"
+
+#include <stdint.h>
+
+/* An integer that is "auto", "all" or not given. A real that is not given is NAN, a string NULL. */
+enum { SETTING_UNSET = -1 };
+
+enum device_choice { DEVICE_AUTO, DEVICE_CUDA, DEVICE_CPU, DEVICE_REFERENCE };
+enum precision_choice { CHOOSE_AUTO, CHOOSE_FP32, CHOOSE_TF32, CHOOSE_BF16, CHOOSE_FP64 };
+enum optimizer_name { OPTIMIZER_ADAMW, OPTIMIZER_ADAFACTOR };
+enum schedule { SCHEDULE_CONSTANT, SCHEDULE_LINEAR, SCHEDULE_COSINE, SCHEDULE_INVERSE_SQRT };
+enum warmup { WARMUP_LINEAR, WARMUP_CONSTANT };
+enum bleu_choice { BLEU_CHOICE_13A, BLEU_CHOICE_INTL };
+
+struct integer_list {
+    int64_t *items;
+    size_t count;
+};
+
+struct real_pair {
+    double first, second;
+};
+
+/* A span of time, such as "3h50m"; 0 when not given. */
+struct duration {
+    double seconds;
+};
+
+/* How often something happens. Exactly one member is set. */
+struct interval {
+    int64_t steps;
+    double seconds;
+    bool epoch;
+};
+
+struct settings {
+    struct {
+        char *output;
+        int64_t seed;
+        enum device_choice device;
+        struct integer_list devices;
+        bool share_devices;
+        enum precision_choice precision;
+        int64_t threads, log_every;
+        struct duration time_limit, stall_timeout;
+    } run;
+    struct {
+        char *from, *preset, *tokenizer;
+        int64_t d_model, d_ff, d_kv, heads, encoder_layers, decoder_layers, vocab_size;
+        double dropout;
+    } model;
+    struct {
+        int64_t model;
+    } grid;
+    struct {
+        struct string_list train, validation; /* Files or globs. */
+        char *records, *source, *target;
+        int64_t max_source_tokens, max_target_tokens;
+        bool shuffle;
+    } data;
+    struct {
+        int64_t batch_size, accumulate;
+        double epochs; /* Exactly one of these two is set. */
+        int64_t steps;
+        double label_smoothing, z_loss;
+    } train;
+    struct {
+        enum optimizer_name name;
+        double learning_rate;
+        enum schedule schedule;
+        int64_t warmup_steps;
+        enum warmup warmup;
+        struct real_pair betas;
+        double epsilon, weight_decay, clip_norm;
+        bool scale_by_parameter;
+    } optimizer;
+    struct {
+        struct interval every;
+        int64_t keep;
+        bool at_start;
+    } checkpoint;
+    struct {
+        struct interval every;
+        struct string_list metrics;
+        enum bleu_choice bleu_tokenizer;
+        char *group_by;
+        int64_t max_rows;
+        int64_t max_source_tokens; /* Defaults to data.max_source_tokens. */
+        char *best;
+        int64_t patience;
+    } eval;
+    struct {
+        int64_t beams, candidates;
+        double length_penalty, repetition_penalty;
+        int64_t no_repeat_ngram, min_tokens;
+        int64_t max_tokens; /* Defaults to data.max_target_tokens. */
+        bool sample;
+        double temperature;
+        int64_t top_k;
+        double top_p;
+        int64_t batch_size; /* Rows that one model replica decodes at a time. */
+    } decode;
+    struct {
+        char *input;
+        struct string_list keep;
+        char *output;
+    } predict;
+    struct provenance *provenance; /* Where each value came from; private. */
+};
+
+/* Reads the input file (NULL for none) and what it extends, applies the `key=value` overrides,
+ * fills in defaults and checks the whole. Paths come out usable from the working directory. */
+status settings_load(struct settings **out, const char *path, char *const *overrides, int count);
+/* The same from the text that settings_to_toml wrote, in this or an earlier release. */
+status settings_from_toml(struct settings **out, const char *text, const char *label);
+/* Accepts NULL. */
+void settings_free(struct settings *settings);
+
+/* Where `key` was set, to start a message: "input.toml:14", "command line", or the file's name. */
+const char *settings_place(const struct settings *settings, const char *key);
+bool settings_on_command_line(const struct settings *settings, const char *key);
+/* A STATUS_BAD_INPUT failure whose message starts with the place of `key` and ": ". */
+PRINTF_LIKE(3)
+status settings_refuse(const struct settings *settings, const char *key, const char *format, ...);
+/* Records what an "auto" or absent value became, for the comment in settings.toml. */
+PRINTF_LIKE(3)
+void settings_note(struct settings *settings, const char *key, const char *format, ...);
+
+/* Appends every setting as an input file that gives the same run from any folder. */
+void settings_to_toml(const struct settings *settings, struct buffer *text);
+/* Applies each key's resume rule to what differs from `stored`: ignores it, logs old and new, or
+ * refuses. A `finished` run refuses every change that is not free, but for its length. */
+status settings_check_resume(const struct settings *settings, const struct settings *stored,
+                             bool finished);
+/* Appends the help for a key, a table such as "optimizer", or with NULL a line for every key. */
+status settings_help(struct buffer *text, const char *key);
+/* Walks all settings: gives the key and TOML value of number `index`, or false past the last. */
+bool settings_entry(const struct settings *settings, size_t index, const char **key,
+                    struct buffer *value);

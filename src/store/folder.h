@@ -1,0 +1,14 @@
+/* folder.h: Hugging Face model folders, in and out. */
+#pragma once
+#include "param/weights.h"
+#include "text/tokenizer.h"
+
+/* Reads config.json, and checks every tensor's presence, type and shape. Not collective. */
+status folder_open(struct weights **weights, struct architecture *architecture, const char *path);
+
+/* Writes config.json, model.safetensors (fp32 or bf16) and the tokenizer's files, sharing the work
+ * among the ranks. A failure or a kill never leaves a half-written model that loads, and never
+ * harms files that are not the model's. Collective over all ranks. */
+status folder_export(const struct grid *grid, const char *path, struct weights *weights,
+                     const struct architecture *architecture, const struct tokenizer *tokenizer,
+                     enum dtype type);

@@ -1,0 +1,23 @@
+/* progress.h: all that a run would forget at a restart, apart from its tensors. */
+#pragma once
+#include <stdint.h>
+
+enum ending { ENDING_NONE, ENDING_COMPLETE, ENDING_PATIENCE };
+
+struct progress {
+    int64_t step;    /* Batches consumed. */
+    int64_t updates; /* Those that were applied: the others were not finite. */
+    int64_t skipped_in_a_row;
+    int64_t epoch, row; /* The data cursor: the next batch starts at this row of this epoch. */
+
+    int64_t evaluated_step; /* The last step whose evaluation is complete, or -1. */
+    int64_t best_step;      /* -1 until there has been an evaluation. */
+    double best_score;
+    int64_t evaluations_since_best;
+
+    enum ending ending;    /* Whether training was over at this step. */
+    int64_t metrics_bytes; /* The length of metrics.jsonl. */
+    uint64_t train_fingerprint, validation_fingerprint; /* Of the tokenized data. */
+    char origin[512];                                   /* The model that step 0 started from. */
+    char hub_commit[48];                                /* Its commit, if it came from the hub. */
+};

@@ -1,0 +1,17 @@
+/* shelf.h: the checkpoints/ folder of a run. `output` is the run's folder; paths are new strings.
+ */
+#pragma once
+#include "store/checkpoint.h"
+
+char *shelf_path(const char *output, int64_t step);
+/* Finds the newest whole checkpoint, and warns of each that it skips. `path` is NULL when there are
+ * none; when there are some and none is whole, it refuses. Changes nothing on disk. Collective. */
+status shelf_newest(const struct grid *grid, char **path, const char *output);
+/* The same, but the checkpoint that the newest names as best, if that is whole. `is_best` says
+ * whether it is. Collective. */
+status shelf_best(const struct grid *grid, char **path, bool *is_best, const char *output);
+/* Saves the header's step. Only then it deletes all but the best and the `keep` newest (all are
+ * kept if `keep` is negative), what killed saves left, and skipped files of later steps, which must
+ * never count as the newest. Collective. */
+status shelf_save(const struct grid *grid, const char *output, int64_t keep,
+                  const struct checkpoint_header *header, const struct params *params);

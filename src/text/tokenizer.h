@@ -1,0 +1,42 @@
+/* tokenizer.h: text to token ids and back. */
+#pragma once
+#include "base/status.h"
+#include "base/strings.h"
+
+#include <stdint.h>
+
+struct tokenizer;
+
+/* A growing array of ids; zeroed, it is empty. Release `ids` with free. */
+struct token_list {
+    int32_t *ids;
+    size_t count, capacity;
+};
+
+/* One of the files that stand for a tokenizer in a Hugging Face folder. */
+struct tokenizer_file {
+    char name[64];
+    struct buffer contents;
+};
+
+/* Opens a SentencePiece file, a Hugging Face folder, or "bytes". */
+status tokenizer_open(struct tokenizer **out, const char *path);
+/* Rebuilds a tokenizer from copies of what tokenizer_files gave; `label` is for messages. */
+status tokenizer_from_files(struct tokenizer **out, const struct tokenizer_file *files,
+                            size_t count, const char *label);
+/* Accepts NULL. */
+void tokenizer_close(struct tokenizer *tokenizer);
+/* The files that an export and a checkpoint carry. They belong to the tokenizer. */
+const struct tokenizer_file *tokenizer_files(const struct tokenizer *tokenizer, size_t *count);
+/* Equal for tokenizers that give the same ids, wherever they were read from. */
+uint64_t tokenizer_fingerprint(const struct tokenizer *tokenizer);
+
+/* The number of ids, sentinels and added tokens included. */
+int32_t tokenizer_size(const struct tokenizer *tokenizer);
+int32_t tokenizer_end_id(const struct tokenizer *tokenizer);
+int32_t tokenizer_unknown_id(const struct tokenizer *tokenizer);
+/* Appends the ids of `text`, then the end token. Safe to call from several threads. */
+void tokenizer_encode(const struct tokenizer *tokenizer, struct token_list *ids, const char *text);
+/* Appends valid UTF-8. Stops at the end token and skips special ids, as transformers does. */
+void tokenizer_decode(const struct tokenizer *tokenizer, struct buffer *text, const int32_t *ids,
+                      size_t count);

@@ -1,0 +1,19 @@
+pkg_check_modules(cmocka REQUIRED IMPORTED_TARGET cmocka)
+
+# unit/LAYER_*.c is a cmocka test of that layer. drivers/LAYER_*.c is a small program through which
+# the Python tests compare that layer with an oracle.
+file(GLOB programs CONFIGURE_DEPENDS unit/*.c drivers/*.c)
+foreach(source ${programs})
+    get_filename_component(name ${source} NAME_WE)
+    string(REGEX MATCH "^[a-z]+" layer ${name})
+    add_executable(${name} ${source})
+    target_link_libraries(${name} PRIVATE t5mpi_${layer} t5mpi_no_gpu PkgConfig::cmocka)
+    if(source MATCHES "/unit/[^/]*$")
+        add_test(NAME ${name} COMMAND ${name})
+        set_tests_properties(${name} PROPERTIES TIMEOUT 300)
+    endif()
+endforeach()
+
+if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/emulator/CMakeLists.txt)
+    add_subdirectory(emulator)
+endif()

@@ -1,0 +1,78 @@
+"""Starts the programs under test, alone or under mpirun, and reads what a run leaves."""
+
+import json
+import os
+import subprocess
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).resolve().parent.parent
+BUILD = Path(os.environ.get("T5MPI_BUILD", ROOT / "build" / "test")).resolve()
+PROGRAM = BUILD / "t5mpi"
+EMULATED = BUILD / "tests" / "emulator" / "t5mpi-emulated"
+
+# Lets any user start many ranks on few cores, quickly.
+MPI_ENVIRONMENT = {
+    "OMPI_ALLOW_RUN_AS_ROOT": "1",
+    "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1",
+    "OMPI_MCA_rmaps_base_oversubscribe": "1",
+    "OMPI_MCA_hwloc_base_binding_policy": "none",
+    "OMPI_MCA_mpi_yield_when_idle": "1",
+    "OMPI_MCA_pml": "ob1",
+    "OMPI_MCA_btl": "self,vader",
+    "OMPI_MCA_odls_base_sigkill_timeout": "0",
+    "OMP_WAIT_POLICY": "passive",
+}
+
+
+def real_data(name):
+    """The path of a public data file in $T5MPI_TEST_DATA; skips the test when it is absent."""
+    path = Path(os.environ.get("T5MPI_TEST_DATA", ROOT.parent / "shared" / "data")) / name
+    if not path.exists():
+        pytest.skip(f"{name} is not in $T5MPI_TEST_DATA")
+    return path
+
+
+def driver(name):
+    return BUILD / "tests" / name
+
+
+def command(*arguments, ranks=1, program=PROGRAM):
+    launcher = ["mpirun", "-np", str(ranks)] if ranks > 1 else []
+    return [*launcher, str(program), *map(str, arguments)]
+
+
+def environment(extra=None):
+    return {**os.environ, **MPI_ENVIRONMENT, **(extra or {})}
+
+
+def start(*arguments, ranks=1, program=PROGRAM, env=None, **options):
+    """Starts a job and returns at once."""
+    options = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True, **options}
+    words = command(*arguments, ranks=ranks, program=program)
+    return subprocess.Popen(words, env=environment(env), **options)
+
+
+def t5mpi(*arguments, expect=0, timeout=300, stdin="", **options):
+    """Runs a job to its end and asserts its exit status."""
+    with start(*arguments, stdin=subprocess.PIPE, **options) as job:
+        try:
+            stdout, stderr = job.communicate(stdin, timeout)
+        except subprocess.TimeoutExpired:
+            job.terminate()
+            try:
+                job.wait(10)
+            except subprocess.TimeoutExpired:
+                job.kill()
+            raise
+    assert job.returncode == expect, f"exit {job.returncode}, not {expect}:\n{stderr}"
+    return subprocess.CompletedProcess(job.args, job.returncode, stdout, stderr)
+
+
+def read_jsonl(path):
+    return [json.loads(line) for line in Path(path).read_bytes().splitlines()]
+
+
+def events(output, kind):
+    return [event for event in read_jsonl(Path(output) / "metrics.jsonl") if event["event"] == kind]
