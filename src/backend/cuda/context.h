@@ -1,0 +1,33 @@
+/* context.h: the state of the cuda back end, for its own files and the NCCL transport. */
+#pragma once
+#include <cublas_v2.h>
+#include <cuda_runtime.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+#include "backend/backend.h"
+
+struct cuda_context {
+    cudaStream_t stream; /* Every op runs on it. */
+    cublasHandle_t blas;
+    void *blas_workspace;
+    int capability;      /* 10 major + minor: 75 for a T4, 90 for an H100. */
+    int multiprocessors; /* On this GPU. */
+    size_t shared_limit; /* The most shared memory that a block can ask for. */
+    status failure;      /* The first one, which `finish` reports from then on. */
+};
+
+static inline struct cuda_context *cuda_context_of(const struct backend *backend) {
+    return (struct cuda_context *)backend->state;
+}
+
+/* Keeps `error` for `finish` if it is the first failure; `what` names the call. True on success. */
+bool cuda_check(struct backend *backend, cudaError_t error, const char *what);
+/* The same for a call of cuBLAS. */
+bool cuda_check_blas(struct backend *backend, cublasStatus_t error, const char *what);
+
+#ifdef __cplusplus
+}
+#endif

@@ -1,0 +1,52 @@
+// launch.cuh: how an op starts a kernel, and how a kernel reads and writes elements.
+#pragma once
+#include "backend/cuda/context.h"
+#include "backend/cuda/warp.cuh"
+
+#include <cuda_bf16.h>
+
+using bf16 = __nv_bfloat16;
+
+// A kernel must ask for shared memory beyond this.
+constexpr size_t DEFAULT_SHARED_LIMIT = 48 * 1024;
+
+// Queues a kernel on the back end's stream, unless the grid is empty or an op has already failed.
+template <class... Params, class... Args>
+void launch(struct backend *backend, void (*kernel)(Params...), dim3 grid, int threads,
+            size_t shared_bytes, Args... args) {
+    const cuda_context *context = cuda_context_of(backend);
+    if (grid.x == 0 || grid.y == 0 || grid.z == 0 || context->failure.code != STATUS_OK) return;
+    if (shared_bytes > DEFAULT_SHARED_LIMIT) {
+        const cudaError_t allowed = cudaFuncSetAttribute(
+            kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, (int)shared_bytes);
+        if (!cuda_check(backend, allowed, "cudaFuncSetAttribute")) return;
+    }
+    launch_kernel(kernel, grid, threads, shared_bytes, context->stream, Params(args)...);
+    cuda_check(backend, cudaGetLastError(), "a kernel launch");
+}
+
+// A grid of enough blocks for `count` items.
+inline dim3 blocks_for(int64_t count, int64_t per_block) {
+    return dim3((unsigned)divide_up(count, per_block));
+}
+
+DEVICE float to_float(float x) { return x; }
+DEVICE float to_float(bf16 x) { return __bfloat162float(x); }
+
+// Rounds to nearest, ties to even.
+template <class T> DEVICE T from_float(float x);
+template <> DEVICE float from_float<float>(float x) { return x; }
+template <> DEVICE bf16 from_float<bf16>(float x) { return __float2bfloat16_rn(x); }
+
+template <class T> DEVICE float load(const T *from) { return to_float(*from); }
+template <class T> DEVICE void store(T *to, float x) { *to = from_float<T>(x); }
+
+// A tensor whose element type is known, as a kernel's argument.
+template <class T> struct matrix {
+    T *data;
+    int64_t stride;
+
+    matrix() = default;
+    matrix(tensor t) : data(static_cast<T *>(t.data)), stride(t.stride) {}
+    DEVICE T *row(int64_t index) const { return data + index * stride; }
+};
