@@ -1,5 +1,6 @@
 #include "base/tensor.h"
 
+#include "base/bf16.h"
 #include "base/status.h"
 
 #include <math.h>
@@ -46,19 +47,6 @@ tensor tensor_cols(tensor whole, int64_t first, int64_t count) {
 }
 
 size_t tensor_bytes(tensor t) { return (size_t)tensor_count(t) * dtype_size(t.type); }
-
-static float bf16_value(uint16_t bits) {
-    const uint32_t wide = (uint32_t)bits << 16;
-    float value;
-    memcpy(&value, &wide, sizeof value);
-    return value;
-}
-
-static uint16_t bf16_bits(float value) {
-    uint32_t bits;
-    memcpy(&bits, &value, sizeof bits);
-    return isnan(value) ? 0x7fc0 : (uint16_t)((bits + 0x7fff + (bits >> 16 & 1)) >> 16);
-}
 
 static double f16_value(uint16_t bits) {
     const int exponent = bits >> 10 & 31, fraction = bits & 1023;

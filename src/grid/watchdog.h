@@ -5,6 +5,8 @@
 /* Starts watching. A limit of 0 watches nothing. */
 void watchdog_start(MPI_Comm comm, double limit_seconds);
 void watchdog_stop(void);
+/* Sets what is called, on another thread, just before the job is ended; NULL for nothing. */
+void watchdog_on_stall(void (*last_words)(void *context, const char *message), void *context);
 /* Bracket each call that waits for other ranks; `what` is a literal such as "a checkpoint write".
  * They may nest, and each one restarts the clock. */
 void watchdog_enter(const char *what);

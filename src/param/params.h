@@ -4,6 +4,10 @@
 #include "grid/grid.h"
 #include "param/architecture.h"
 
+/* Products are several times slower on a GPU when a width is not a multiple of this. So the
+ * vocabulary and the feed-forward are split at multiples, and a vocabulary share ends in zeros. */
+enum { PARAMS_WIDTH_MULTIPLE = 8 };
+
 enum stack { STACK_ENCODER, STACK_DECODER, STACK_COUNT };
 
 /* What the model multiplies by. Parameters of one role lie side by side, for one product. */
@@ -12,7 +16,7 @@ enum role {
     ROLE_HEAD,
     ROLE_BIAS,
     ROLE_FINAL_NORM,
-    ROLE_SELF_NORM,
+    ROLE_SELF_NORM, /* From here on, one per layer. */
     ROLE_SELF_QKV,
     ROLE_SELF_OUT,
     ROLE_CROSS_NORM,
@@ -69,6 +73,9 @@ struct params *params_create(const struct architecture *architecture, int model_
                              int model_rank);
 /* Accepts NULL. */
 void params_destroy(struct params *params);
+/* The vocabulary entries that a rank of the model axis holds. */
+struct range params_vocab_share(const struct architecture *architecture, int model_size,
+                                int model_rank);
 /* The number of values in the whole model. */
 int64_t params_total(const struct params *params);
 /* `stack` and `layer` are ignored for a role that has none. A tied head is the embedding. */

@@ -11,7 +11,7 @@ struct weights {
 };
 
 /* Fresh values, which depend only on the seed, the tensor's name and the element's place. */
-struct weights *weights_fresh(uint64_t seed, const struct architecture *architecture);
+struct weights *weights_fresh(uint64_t seed, const struct architecture *architecture, int threads);
 /* Accepts NULL. */
 void weights_close(struct weights *weights);
 /* Reads this rank's share of every parameter onto its device. Not collective. */

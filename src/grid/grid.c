@@ -1,0 +1,224 @@
+#include "grid/grid.h"
+
+#include "base/clock.h"
+#include "base/memory.h"
+#include "grid/transport.h"
+#include "grid/watchdog.h"
+
+#include <limits.h>
+#include <stdlib.h>
+#include <string.h>
+
+struct grid {
+    MPI_Comm comms[GRID_AXIS_COUNT];
+    int sizes[GRID_AXIS_COUNT], ranks[GRID_AXIS_COUNT];
+    struct backend *backend;
+    struct transport *transport;
+    bool has_queued_work; /* A GPU holds collectives that nobody has waited for. */
+    double seconds;
+};
+
+static void adopt(struct grid *grid, enum grid_axis axis) {
+    MPI_Comm_size(grid->comms[axis], &grid->sizes[axis]);
+    MPI_Comm_rank(grid->comms[axis], &grid->ranks[axis]);
+}
+
+static void split_axes(struct grid *grid, int model) {
+    const int rank = grid->ranks[GRID_ALL];
+    MPI_Comm_split(grid->comms[GRID_ALL], rank % model, rank, &grid->comms[GRID_DATA]);
+    MPI_Comm_split(grid->comms[GRID_ALL], rank / model, rank, &grid->comms[GRID_MODEL]);
+    adopt(grid, GRID_DATA);
+    adopt(grid, GRID_MODEL);
+}
+
+struct grid *grid_create(MPI_Comm comm) {
+    struct grid *grid = memory_new(1, sizeof *grid);
+    MPI_Comm_dup(comm, &grid->comms[GRID_ALL]);
+    MPI_Comm_set_errhandler(grid->comms[GRID_ALL], MPI_ERRORS_ARE_FATAL);
+    adopt(grid, GRID_ALL);
+    MPI_Comm_split_type(grid->comms[GRID_ALL], MPI_COMM_TYPE_SHARED, 0, MPI_INFO_NULL,
+                        &grid->comms[GRID_NODE]);
+    adopt(grid, GRID_NODE);
+    split_axes(grid, 1);
+    return grid;
+}
+
+void grid_destroy(struct grid *grid) {
+    if (!grid) return;
+    for (int axis = 0; axis < GRID_AXIS_COUNT; axis++) MPI_Comm_free(&grid->comms[axis]);
+    free(grid);
+}
+
+void grid_arrange(struct grid *grid, int model) {
+    REQUIRE(model >= 1 && grid->sizes[GRID_ALL] % model == 0 && !grid->transport);
+    if (model == grid->sizes[GRID_MODEL]) return;
+    MPI_Comm_free(&grid->comms[GRID_DATA]);
+    MPI_Comm_free(&grid->comms[GRID_MODEL]);
+    split_axes(grid, model);
+}
+
+int grid_size(const struct grid *grid, enum grid_axis axis) { return grid->sizes[axis]; }
+
+int grid_rank(const struct grid *grid, enum grid_axis axis) { return grid->ranks[axis]; }
+
+bool grid_is_leader(const struct grid *grid) { return grid->ranks[GRID_ALL] == 0; }
+
+MPI_Comm grid_comm(const struct grid *grid, enum grid_axis axis) { return grid->comms[axis]; }
+
+static void broadcast_from(const struct grid *grid, int root, void *bytes, size_t size) {
+    REQUIRE(size <= INT_MAX);
+    watchdog_enter("a broadcast");
+    MPI_Bcast(bytes, (int)size, MPI_BYTE, root, grid->comms[GRID_ALL]);
+    watchdog_leave();
+}
+
+static int vote_of(const struct grid *grid, const status *mine) {
+    return mine->code == STATUS_OK ? INT_MAX : grid->ranks[GRID_ALL];
+}
+
+static status status_of_rank(const struct grid *grid, int failed_rank, status mine) {
+    if (failed_rank != INT_MAX) broadcast_from(grid, failed_rank, &mine, sizeof mine);
+    return mine;
+}
+
+status grid_agree(const struct grid *grid, status mine) {
+    int failed_rank = vote_of(grid, &mine);
+    grid_reduce(grid, GRID_ALL, &failed_rank, 1, MPI_INT, MPI_MIN);
+    return status_of_rank(grid, failed_rank, mine);
+}
+
+status grid_agree_patiently(const struct grid *grid, status mine) {
+    int failed_rank = vote_of(grid, &mine), done = 0;
+    MPI_Request request;
+    MPI_Iallreduce(MPI_IN_PLACE, &failed_rank, 1, MPI_INT, MPI_MIN, grid->comms[GRID_ALL],
+                   &request);
+    for (long nap_ns = 10000; MPI_Test(&request, &done, MPI_STATUS_IGNORE), !done;) {
+        nanosleep(&(struct timespec){.tv_nsec = nap_ns}, NULL);
+        nap_ns = min_of(nap_ns + nap_ns / 8, 5000000);
+    }
+    return status_of_rank(grid, failed_rank, mine);
+}
+
+void grid_broadcast(const struct grid *grid, void *bytes, size_t size) {
+    broadcast_from(grid, 0, bytes, size);
+}
+
+void grid_broadcast_string(const struct grid *grid, char **text) {
+    size_t size = grid_is_leader(grid) && *text ? strlen(*text) + 1 : 0;
+    grid_broadcast(grid, &size, sizeof size);
+    if (!grid_is_leader(grid)) {
+        free(*text);
+        *text = size ? memory_new(size, 1) : NULL;
+    }
+    if (size) grid_broadcast(grid, *text, size);
+}
+
+void grid_reduce(const struct grid *grid, enum grid_axis axis, void *values, int count,
+                 MPI_Datatype type, MPI_Op operation) {
+    if (grid->sizes[axis] == 1) return;
+    watchdog_enter("an agreement");
+    MPI_Allreduce(MPI_IN_PLACE, values, count, type, operation, grid->comms[axis]);
+    watchdog_leave();
+}
+
+void grid_collect(const struct grid *grid, enum grid_axis axis, struct buffer *all,
+                  const void *mine, size_t size) {
+    REQUIRE(size <= INT_MAX);
+    const int ranks = grid->sizes[axis], own_size = (int)size;
+    int *sizes = memory_new((size_t)ranks, sizeof *sizes);
+    int *offsets = memory_new((size_t)ranks, sizeof *offsets);
+    watchdog_enter("a gather");
+    MPI_Gather(&own_size, 1, MPI_INT, sizes, 1, MPI_INT, 0, grid->comms[axis]);
+    size_t total = 0;
+    for (int rank = 0; rank < ranks; rank++) {
+        offsets[rank] = (int)total;
+        total += (size_t)sizes[rank];
+        REQUIRE(total <= INT_MAX);
+    }
+    char *received = memory_new(total, 1);
+    MPI_Gatherv(mine, own_size, MPI_BYTE, received, sizes, offsets, MPI_BYTE, 0, grid->comms[axis]);
+    watchdog_leave();
+    if (grid->ranks[axis] == 0) buffer_append(all, received, total);
+    free(received);
+    free(offsets);
+    free(sizes);
+}
+
+status grid_connect(struct grid *grid, struct backend *backend, bool shares_devices) {
+    grid->backend = backend;
+    if (grid->sizes[GRID_ALL] == 1) return OK;
+    watchdog_enter("connecting the ranks");
+    const status opened = backend->request.kind == BACKEND_CUDA
+                              ? transport_open_nccl(&grid->transport, grid, backend, shares_devices)
+                              : transport_open_mpi(&grid->transport, grid);
+    watchdog_leave();
+    return opened;
+}
+
+static void forget_queued_work(struct grid *grid) {
+    if (grid->has_queued_work) watchdog_leave();
+    grid->has_queued_work = false;
+}
+
+void grid_disconnect(struct grid *grid) {
+    if (grid->transport) grid->transport->close(grid->transport);
+    forget_queued_work(grid);
+    grid->transport = NULL;
+    grid->backend = NULL;
+}
+
+/* A stalled GPU collective blocks some later call, so the watch stays on until grid_finish. */
+static void watch_queued_work(struct grid *grid) {
+    if (grid->has_queued_work || grid->backend->request.kind != BACKEND_CUDA) return;
+    grid->has_queued_work = true;
+    watchdog_enter("a collective between GPUs");
+}
+
+static void start(struct grid *grid, enum grid_axis axis, tensor x, bool gathers) {
+    REQUIRE((axis == GRID_DATA || axis == GRID_MODEL) && tensor_is_dense(x));
+    if (grid->sizes[axis] == 1 || tensor_is_empty(x)) return;
+    struct transport *transport = grid->transport;
+    watch_queued_work(grid);
+    watchdog_enter(axis == GRID_DATA ? "a collective over the data axis"
+                                     : "a collective over the model axis");
+    const double started = clock_seconds();
+    (gathers ? transport->start_gather : transport->start_sum)(transport, axis, x);
+    if (grid->backend->timing) {
+        transport->join(transport);
+        backend_finish(grid->backend); /* A failure stays, for grid_finish. */
+        grid->seconds += clock_seconds() - started;
+    }
+    watchdog_leave();
+}
+
+void grid_start_sum(struct grid *grid, enum grid_axis axis, tensor x) {
+    start(grid, axis, x, false);
+}
+
+void grid_join(struct grid *grid) {
+    if (grid->transport) grid->transport->join(grid->transport);
+}
+
+void grid_sum(struct grid *grid, enum grid_axis axis, tensor x) {
+    if (grid->sizes[axis] == 1) return;
+    start(grid, axis, x, false);
+    grid_join(grid);
+}
+
+void grid_gather(struct grid *grid, enum grid_axis axis, tensor all) {
+    if (grid->sizes[axis] == 1) return;
+    REQUIRE(all.rows % grid->sizes[axis] == 0);
+    start(grid, axis, all, true);
+    grid_join(grid);
+}
+
+status grid_finish(struct grid *grid) {
+    grid_join(grid);
+    status finished = backend_finish(grid->backend);
+    forget_queued_work(grid);
+    if (finished.code == STATUS_OK && grid->transport)
+        finished = grid->transport->check(grid->transport);
+    return grid_agree(grid, finished);
+}
+
+double grid_seconds(const struct grid *grid) { return grid->seconds; }

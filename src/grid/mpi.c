@@ -1,0 +1,75 @@
+/* mpi.c: the transport for tensors in host memory. Its collectives finish before they return. */
+#include "grid/transport.h"
+
+#include "base/bf16.h"
+#include "base/memory.h"
+
+#include <limits.h>
+#include <stdlib.h>
+
+/* MPI takes a temporary as large as the message, and counts in ints. */
+enum { ELEMENTS_PER_SUM = 1 << 20 };
+
+struct mpi_transport {
+    struct transport base;
+    const struct grid *grid;
+    MPI_Op bf16_sum;
+};
+
+/* NOLINTNEXTLINE(readability-non-const-parameter): MPI fixes this signature. */
+static void add_bf16(void *addends, void *sums, int *count, MPI_Datatype *type) {
+    (void)type;
+    for (int i = 0; i < *count; i++) {
+        uint16_t *sum = (uint16_t *)sums + i;
+        *sum = bf16_bits(bf16_value(*sum) + bf16_value(((const uint16_t *)addends)[i]));
+    }
+}
+
+static MPI_Datatype mpi_type(enum dtype type) {
+    switch (type) {
+    case DTYPE_F32: return MPI_FLOAT;
+    case DTYPE_F64: return MPI_DOUBLE;
+    case DTYPE_I32: return MPI_INT32_T;
+    default: return MPI_UINT16_T;
+    }
+}
+
+static void start_sum(struct transport *base, enum grid_axis axis, tensor x) {
+    const struct mpi_transport *transport = (struct mpi_transport *)base;
+    const tensor flat = tensor_of(x.data, x.type, 1, tensor_count(x));
+    for (int64_t first = 0; first < flat.cols; first += ELEMENTS_PER_SUM) {
+        const tensor part = tensor_cols(flat, first, min_of(ELEMENTS_PER_SUM, flat.cols - first));
+        MPI_Allreduce(MPI_IN_PLACE, part.data, (int)part.cols, mpi_type(x.type),
+                      x.type == DTYPE_BF16 ? transport->bf16_sum : MPI_SUM,
+                      grid_comm(transport->grid, axis));
+    }
+}
+
+static void start_gather(struct transport *base, enum grid_axis axis, tensor all) {
+    const struct grid *grid = ((struct mpi_transport *)base)->grid;
+    const int64_t each = tensor_count(all) / grid_size(grid, axis);
+    REQUIRE(each <= INT_MAX);
+    MPI_Allgather(MPI_IN_PLACE, 0, MPI_DATATYPE_NULL, all.data, (int)each, mpi_type(all.type),
+                  grid_comm(grid, axis));
+}
+
+static void join(struct transport *base) { (void)base; }
+
+static status check(struct transport *base) {
+    (void)base;
+    return OK; /* MPI's errors are fatal. */
+}
+
+static void close_transport(struct transport *base) {
+    MPI_Op_free(&((struct mpi_transport *)base)->bf16_sum);
+    free(base);
+}
+
+status transport_open_mpi(struct transport **out, const struct grid *grid) {
+    struct mpi_transport *transport = memory_new(1, sizeof *transport);
+    transport->base = (struct transport){start_sum, start_gather, join, check, close_transport};
+    transport->grid = grid;
+    MPI_Op_create(add_bf16, true, &transport->bf16_sum);
+    *out = &transport->base;
+    return OK;
+}

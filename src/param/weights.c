@@ -1,0 +1,91 @@
+#include "param/weights.h"
+
+#include "base/memory.h"
+#include "base/random.h"
+
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+#include <xxhash.h>
+
+enum { STAGING_BYTES = 16 << 20, LEAST_THREADED = 1 << 16 };
+static const double truncated_deviation = 0.87962566103423978; /* Of a unit normal within 2. */
+
+struct fresh_weights {
+    struct weights base;
+    uint64_t key;
+    double norm_scale;
+    int threads;
+};
+
+static double truncated_normal(uint64_t key, uint64_t index) {
+    double value = random_normal(key, index);
+    for (uint64_t draw = 0; fabs(value) > 2; draw++)
+        value = random_normal(random_bits(key, index), draw);
+    return value / truncated_deviation;
+}
+
+static status read_fresh(struct weights *base, tensor host, const struct param *param,
+                         struct block block) {
+    const struct fresh_weights *fresh = (struct fresh_weights *)base;
+    const uint64_t key = random_bits(fresh->key, XXH64(param->name, strlen(param->name), 0));
+#pragma omp parallel for num_threads(fresh->threads) if (tensor_count(host) >= LEAST_THREADED)
+    for (int64_t row = 0; row < host.rows; row++) {
+        for (int64_t col = 0; col < host.cols; col++) {
+            const uint64_t index =
+                (uint64_t)((block.rows.first + row) * param->cols + block.cols.first + col);
+            const double value = param->is_vector ? fresh->norm_scale
+                                 : param->truncated
+                                     ? param->deviation * truncated_normal(key, index)
+                                     : param->deviation * random_normal(key, index);
+            tensor_set(host, row, col, (float)value); /* So that fp64 starts where fp32 does. */
+        }
+    }
+    return OK;
+}
+
+static void close_fresh(struct weights *base) { free(base); }
+
+struct weights *weights_fresh(uint64_t seed, const struct architecture *architecture, int threads) {
+    struct fresh_weights *fresh = memory_new(1, sizeof *fresh);
+    fresh->base = (struct weights){read_fresh, close_fresh};
+    fresh->key = random_bits(seed, RANDOM_INIT);
+    fresh->norm_scale = architecture->initializer_factor;
+    fresh->threads = threads;
+    return &fresh->base;
+}
+
+void weights_close(struct weights *weights) {
+    if (weights) weights->close(weights);
+}
+
+static status load_param(struct weights *weights, struct backend *backend,
+                         const struct param *param, void *staging, size_t staging_bytes) {
+    const tensor master = param->master;
+    if (tensor_is_empty(master)) return OK;
+    const int64_t rows_at_once = (int64_t)(staging_bytes / dtype_size(master.type)) / master.cols;
+    for (int64_t first = 0; first < master.rows; first += rows_at_once) {
+        const tensor part = tensor_rows(master, first, min_of(rows_at_once, master.rows - first));
+        const struct block block = {{param->share.rows.first + first, part.rows},
+                                    param->share.cols};
+        TRY(weights->read(weights, tensor_of(staging, part.type, part.rows, part.cols), param,
+                          block));
+        TRY(backend_write(backend, part, staging));
+    }
+    return OK;
+}
+
+status weights_load(struct weights *weights, const struct params *params) {
+    size_t staging_bytes = STAGING_BYTES;
+    for (int i = 0; i < params->count; i++)
+        staging_bytes =
+            (size_t)max_of((int64_t)staging_bytes, params->items[i].cols * (int64_t)sizeof(double));
+    void *staging = memory_new(staging_bytes, 1);
+    status loaded = OK;
+    for (int i = 0; i < params->count && loaded.code == STATUS_OK; i++)
+        loaded = load_param(weights, params->backend, &params->items[i], staging, staging_bytes);
+    free(staging);
+    TRY(loaded);
+    params_refresh(params);
+    return OK;
+}
