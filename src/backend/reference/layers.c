@@ -1,0 +1,164 @@
+/* layers.c: the ops that treat each token by itself. */
+#include "backend/reference/reference.h"
+
+#include <math.h>
+#include <string.h>
+
+static double mask_factor(struct mask mask, int64_t token, int64_t feature) {
+    if (!mask.dropout.threshold) return 1;
+    return dropout_factor(mask.dropout, dropout_salts_of(mask.dropout, 0), mask.places[token],
+                          mask.first_feature + feature);
+}
+
+void reference_zero(struct backend *backend, tensor x) {
+    (void)backend;
+    REQUIRE(tensor_is_dense(x));
+    if (!tensor_is_empty(x)) memset(x.data, 0, tensor_bytes(x));
+}
+
+void reference_convert(struct backend *backend, tensor y, tensor x, struct mask mask) {
+    (void)backend;
+    REQUIRE(y.rows == x.rows && y.cols == x.cols);
+    for (int64_t t = 0; t < y.rows; t++)
+        for (int64_t c = 0; c < y.cols; c++)
+            tensor_set(y, t, c, mask_factor(mask, t, c) * tensor_get(x, t, c));
+}
+
+void reference_scatter_rows(struct backend *backend, tensor cache, tensor x, const int32_t *rows) {
+    (void)backend;
+    for (int64_t t = 0; t < x.rows; t++)
+        tensor_convert(tensor_rows(cache, rows[t], 1), tensor_rows(x, t, 1));
+}
+
+/* ---- Embedding ---- */
+
+void reference_embed(struct backend *backend, tensor y, tensor table, const int32_t *ids,
+                     int32_t first_id) {
+    (void)backend;
+    for (int64_t t = 0; t < y.rows; t++) {
+        const int64_t row = (int64_t)ids[t] - first_id;
+        const bool held = row >= 0 && row < table.rows;
+        for (int64_t c = 0; c < y.cols; c++)
+            tensor_set(y, t, c, held ? tensor_get(table, row, c) : 0);
+    }
+}
+
+void reference_embed_backward(struct backend *backend, tensor d_table, tensor d_y,
+                              const int32_t *ids, const int32_t *order, int32_t first_id) {
+    (void)backend;
+    for (int64_t first = 0, end = 0; first < d_y.rows; first = end) {
+        const int32_t id = ids[order[first]];
+        while (end < d_y.rows && ids[order[end]] == id) end++;
+        REQUIRE(end == d_y.rows || ids[order[end]] > id);
+        const int64_t row = (int64_t)id - first_id;
+        if (row < 0 || row >= d_table.rows) continue;
+        for (int64_t c = 0; c < d_y.cols; c++) {
+            double sum = 0;
+            for (int64_t i = first; i < end; i++) sum += tensor_get(d_y, order[i], c);
+            add_to(d_table, row, c, sum);
+        }
+    }
+}
+
+/* ---- Residual and norm ---- */
+
+void reference_residual_norm(struct backend *backend, const struct residual_norm *n) {
+    (void)backend;
+    const int64_t width = n->stream.cols;
+    for (int64_t t = 0; t < n->stream.rows; t++) {
+        double squares = 0;
+        for (int64_t c = 0; c < width; c++) {
+            const double previous = n->previous.rows ? tensor_get(n->previous, t, c) : 0;
+            const double branch = mask_factor(n->mask, t, c) * tensor_get(n->branch, t, c);
+            tensor_set(n->stream, t, c, previous + branch);
+            squares += square(previous + branch);
+        }
+        const double inverse_rms = 1 / sqrt(squares / (double)width + n->epsilon);
+        tensor_set(n->inverse_rms, t, 0, inverse_rms);
+        for (int64_t c = 0; c < width; c++)
+            tensor_set(n->normed, t, c,
+                       tensor_get(n->scale, 0, c) * tensor_get(n->stream, t, c) * inverse_rms);
+    }
+}
+
+/* The stream at a root mean square of 1. */
+static double unit_stream(const struct residual_norm *n, int64_t token, int64_t feature) {
+    return tensor_get(n->stream, token, feature) * tensor_get(n->inverse_rms, token, 0);
+}
+
+void reference_residual_norm_backward(struct backend *backend, const struct residual_norm_grads *g,
+                                      const struct residual_norm *n) {
+    (void)backend;
+    const int64_t tokens = n->stream.rows, width = n->stream.cols;
+    for (int64_t c = 0; c < width; c++) { /* First, as d_branch may overwrite d_normed. */
+        double sum = 0;
+        for (int64_t t = 0; t < tokens; t++)
+            sum += tensor_get(g->d_normed, t, c) * unit_stream(n, t, c);
+        add_to(g->d_scale, 0, c, sum);
+    }
+    for (int64_t t = 0; t < tokens; t++) {
+        double along = 0; /* The part of the gradient that would only change the stream's size. */
+        for (int64_t c = 0; c < width; c++)
+            along +=
+                tensor_get(g->d_normed, t, c) * tensor_get(n->scale, 0, c) * unit_stream(n, t, c);
+        for (int64_t c = 0; c < width; c++) {
+            const double d_unit = tensor_get(g->d_normed, t, c) * tensor_get(n->scale, 0, c);
+            const double across = d_unit - unit_stream(n, t, c) * along / (double)width;
+            add_to(g->d_stream, t, c, across * tensor_get(n->inverse_rms, t, 0));
+            tensor_set(g->d_branch, t, c,
+                       mask_factor(n->mask, t, c) * tensor_get(g->d_stream, t, c));
+        }
+    }
+}
+
+/* ---- Activation ---- */
+
+struct curve {
+    double value, slope;
+};
+
+static struct curve curve_at(enum activation activation, double x) {
+    const double root_2_over_pi = M_2_SQRTPI * M_SQRT1_2, cubic = 0.044715;
+    double gate, d_gate; /* Every activation is x times a gate. */
+    switch (activation) {
+    case ACTIVATION_RELU: return (struct curve){x < 0 ? 0 : x, x > 0};
+    case ACTIVATION_GELU_TANH: {
+        const double t = tanh(root_2_over_pi * (x + cubic * x * x * x));
+        gate = (1 + t) / 2;
+        d_gate = (1 - t * t) / 2 * root_2_over_pi * (1 + 3 * cubic * x * x);
+        break;
+    }
+    case ACTIVATION_GELU_ERF:
+        gate = (1 + erf(x * M_SQRT1_2)) / 2;
+        d_gate = root_2_over_pi / 2 * exp(-x * x / 2);
+        break;
+    default: gate = 1 / (1 + exp(-x)); d_gate = gate * (1 - gate);
+    }
+    return (struct curve){x * gate, gate + x * d_gate};
+}
+
+void reference_activate(struct backend *backend, const struct hidden_layer *h) {
+    (void)backend;
+    const int64_t width = h->hidden.cols;
+    REQUIRE(h->input.cols == (h->gated ? 2 : 1) * width);
+    for (int64_t t = 0; t < h->hidden.rows; t++)
+        for (int64_t c = 0; c < width; c++) {
+            const struct curve f = curve_at(h->activation, tensor_get(h->input, t, c));
+            const double right = h->gated ? tensor_get(h->input, t, width + c) : 1;
+            tensor_set(h->hidden, t, c, mask_factor(h->mask, t, c) * f.value * right);
+        }
+}
+
+void reference_activate_backward(struct backend *backend, tensor d_input, tensor d_hidden,
+                                 const struct hidden_layer *h) {
+    (void)backend;
+    const int64_t width = d_hidden.cols;
+    for (int64_t t = 0; t < d_hidden.rows; t++)
+        for (int64_t c = 0; c < width; c++) {
+            const struct curve f = curve_at(h->activation, tensor_get(h->input, t, c));
+            const double right = h->gated ? tensor_get(h->input, t, width + c) : 1;
+            const double d = mask_factor(h->mask, t, c) * tensor_get(d_hidden, t, c);
+            tensor_set(d_input, t, c, d * f.slope * right);
+            if (h->gated) tensor_set(d_input, t, width + c, d * f.value);
+        }
+}
