@@ -16,13 +16,9 @@ void launch(struct backend *backend, void (*kernel)(Params...), dim3 grid, int t
             size_t shared_bytes, Args... args) {
     const cuda_context *context = cuda_context_of(backend);
     if (grid.x == 0 || grid.y == 0 || grid.z == 0 || context->failure.code != STATUS_OK) return;
-    if (shared_bytes > DEFAULT_SHARED_LIMIT) {
-        const cudaError_t allowed = cudaFuncSetAttribute(
-            kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, (int)shared_bytes);
-        if (!cuda_check(backend, allowed, "cudaFuncSetAttribute")) return;
-    }
-    launch_kernel(kernel, grid, threads, shared_bytes, context->stream, Params(args)...);
-    cuda_check(backend, cudaGetLastError(), "a kernel launch");
+    const cudaError_t error =
+        launch_kernel(kernel, grid, threads, shared_bytes, context->stream, Params(args)...);
+    cuda_check(backend, error, "a kernel launch");
 }
 
 // A grid of enough blocks for `count` items.
