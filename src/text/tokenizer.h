@@ -19,7 +19,11 @@ struct tokenizer_file {
     struct buffer contents;
 };
 
-/* Opens a SentencePiece file, a Hugging Face folder, or "bytes". */
+/* Every file of a folder that has a say in its tokenizer. */
+enum { TOKENIZER_FILE_NAME_COUNT = 5 };
+extern const char *const tokenizer_file_names[TOKENIZER_FILE_NAME_COUNT];
+
+/* Opens a SentencePiece file, a tokenizer.json, a Hugging Face folder, or "bytes". */
 status tokenizer_open(struct tokenizer **out, const char *path);
 /* Rebuilds a tokenizer from copies of what tokenizer_files gave; `label` is for messages. */
 status tokenizer_from_files(struct tokenizer **out, const struct tokenizer_file *files,

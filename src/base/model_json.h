@@ -1,0 +1,49 @@
+/* model_json.h: what the readers of a model's files share. For layers that link Jansson. */
+#pragma once
+#include "base/status.h"
+
+#include <jansson.h>
+#include <math.h>
+#include <stdbool.h>
+#include <stdint.h>
+#include <string.h>
+
+/* Refuses the few lines that `git clone` leaves in place of a large file, given its first bytes. */
+static inline status refuse_lfs_pointer(const char *bytes, size_t size, const char *label) {
+    static const char start[] = "version https://";
+    if (size < strlen(start) || memcmp(bytes, start, strlen(start)) != 0) return OK;
+    return fail(STATUS_BAD_INPUT,
+                "%s: this is a Git LFS pointer, not the file itself. Run `git lfs pull` in its "
+                "repository.",
+                label);
+}
+
+/* Parses a JSON object; release it with json_decref. Every number becomes a real, because
+ * transformers writes integers of 31 digits. */
+static inline status model_json_parse(json_t **out, const char *text, size_t size,
+                                      const char *label) {
+    *out = NULL;
+    TRY(refuse_lfs_pointer(text, size, label));
+    json_error_t error;
+    json_t *root = json_loadb(size ? text : "", size, JSON_DECODE_INT_AS_REAL, &error);
+    if (!root)
+        return fail(STATUS_BAD_INPUT, "%s:%d: not valid JSON: %s.", label, error.line, error.text);
+    if (json_is_object(root)) {
+        *out = root;
+        return OK;
+    }
+    json_decref(root);
+    return fail(STATUS_BAD_INPUT, "%s: expected a JSON object, in braces.", label);
+}
+
+/* The value of a whole number from 0 to `most`, or -1 for anything else, NULL included. */
+static inline int64_t model_json_whole(const json_t *value, int64_t most) {
+    const double number = json_is_number(value) ? json_number_value(value) : -1;
+    return number >= 0 && number <= (double)most && floor(number) == number ? (int64_t)number : -1;
+}
+
+/* The member `key` if it is a string, else "". `object` may be NULL. */
+static inline const char *model_json_text(const json_t *object, const char *key) {
+    const char *text = json_string_value(json_object_get(object, key));
+    return text ? text : "";
+}

@@ -1,0 +1,205 @@
+#include "text/spiece.h"
+
+#include "base/model_json.h"
+
+#include <utf8proc.h>
+
+enum wire_type { WIRE_VARINT = 0, WIRE_FIXED64 = 1, WIRE_BYTES = 2, WIRE_FIXED32 = 5 };
+enum { MODEL_PIECE = 1, MODEL_TRAINER = 2, MODEL_NORMALIZER = 3 };
+enum { PIECE_TEXT = 1, PIECE_SCORE = 2, PIECE_KIND = 3 };
+enum { TRAINER_TYPE = 3, TRAINER_BYTE_FALLBACK = 35, TYPE_UNIGRAM = 1 };
+enum { NORMALIZER_CHARSMAP = 2, NORMALIZER_PREFIX = 3, NORMALIZER_TRIM = 4 };
+
+struct span {
+    const char *bytes;
+    size_t size;
+};
+
+struct field {
+    uint64_t number;
+    uint64_t value;   /* Of a varint. */
+    struct span body; /* Of the other types. */
+};
+
+static bool take_varint(struct span *rest, uint64_t *value) {
+    *value = 0;
+    for (int shift = 0; shift < 64 && rest->size; shift += 7) {
+        const unsigned char byte = (unsigned char)*rest->bytes++;
+        rest->size--;
+        *value |= (uint64_t)(byte & 0x7f) << shift;
+        if (byte < 0x80) return true;
+    }
+    return false;
+}
+
+static bool take_field(struct span *rest, struct field *field) {
+    uint64_t key, size = 0;
+    if (!take_varint(rest, &key)) return false;
+    *field = (struct field){.number = key >> 3, .body = {"", 0}};
+    switch (key & 7) {
+    case WIRE_VARINT: return take_varint(rest, &field->value);
+    case WIRE_FIXED64: size = 8; break;
+    case WIRE_FIXED32: size = 4; break;
+    case WIRE_BYTES:
+        if (!take_varint(rest, &size)) return false;
+        break;
+    default: return false;
+    }
+    if (size > rest->size) return false;
+    field->body = (struct span){rest->bytes, size};
+    *rest = (struct span){rest->bytes + size, rest->size - size};
+    return true;
+}
+
+static bool is_text(struct span text) {
+    for (size_t at = 0; at < text.size;) {
+        utf8proc_int32_t point;
+        const utf8proc_ssize_t length = utf8proc_iterate(
+            (const utf8proc_uint8_t *)text.bytes + at, (utf8proc_ssize_t)(text.size - at), &point);
+        if (length < 0 || point == 0) return false;
+        at += (size_t)length;
+    }
+    return text.size > 0;
+}
+
+static bool read_piece(struct vocabulary *vocabulary, struct span rest) {
+    struct span text = {"", 0};
+    float score = 0;
+    uint64_t kind = PIECE_NORMAL;
+    for (struct field field; rest.size;) {
+        if (!take_field(&rest, &field)) return false;
+        if (field.number == PIECE_TEXT) text = field.body;
+        if (field.number == PIECE_KIND) kind = field.value;
+        if (field.number == PIECE_SCORE && field.body.size == sizeof score)
+            memcpy(&score, field.body.bytes, sizeof score);
+    }
+    if (!is_text(text) || !isfinite(score) || kind < PIECE_NORMAL || kind > PIECE_BYTE ||
+        vocabulary->count == VOCABULARY_LIMIT)
+        return false;
+    vocabulary_add_piece(vocabulary, text.bytes, text.size, score, (enum piece_kind)kind);
+    return true;
+}
+
+static bool read_trainer(struct vocabulary *vocabulary, struct span rest) {
+    for (struct field field; rest.size;) {
+        if (!take_field(&rest, &field)) return false;
+        if (field.number == TRAINER_BYTE_FALLBACK) vocabulary->has_byte_fallback = field.value;
+        if (field.number == TRAINER_TYPE && field.value != TYPE_UNIGRAM)
+            vocabulary->segmentation = SEGMENT_OTHER;
+    }
+    return true;
+}
+
+static bool read_normalizer(struct vocabulary *vocabulary, struct span rest) {
+    for (struct field field; rest.size;) {
+        if (!take_field(&rest, &field)) return false;
+        if (field.number == NORMALIZER_PREFIX) vocabulary->adds_prefix = field.value;
+        if (field.number == NORMALIZER_TRIM) vocabulary->trims_spaces = field.value;
+        if (field.number != NORMALIZER_CHARSMAP) continue;
+        buffer_clear(&vocabulary->charsmap);
+        buffer_append(&vocabulary->charsmap, field.body.bytes, field.body.size);
+    }
+    return true;
+}
+
+static bool read_model(struct vocabulary *vocabulary, struct span rest) {
+    bool has_normalizer = false; /* It comes last, so a file cut between pieces lacks it. */
+    for (struct field field; rest.size;) {
+        if (!take_field(&rest, &field)) return false;
+        if (field.number == MODEL_PIECE && !read_piece(vocabulary, field.body)) return false;
+        if (field.number == MODEL_TRAINER && !read_trainer(vocabulary, field.body)) return false;
+        if (field.number != MODEL_NORMALIZER) continue;
+        if (!read_normalizer(vocabulary, field.body)) return false;
+        has_normalizer = true;
+    }
+    return has_normalizer && vocabulary->count > 0;
+}
+
+static uint32_t word_at(const char *bytes, size_t index) {
+    uint32_t word;
+    memcpy(&word, bytes + index * sizeof word, sizeof word);
+    return word;
+}
+
+/* The library follows the offsets of this trie without checking them. It is a byte count, the
+ * units in blocks of 256, and then the replacements, each ending in a NUL. */
+static bool charsmap_is_sound(const struct buffer *charsmap) {
+    if (charsmap->size == 0) return true;
+    if (charsmap->size < 4 || charsmap->bytes[charsmap->size - 1] != '\0') return false;
+    const size_t trie_size = word_at(charsmap->bytes, 0), count = trie_size / 4;
+    if (trie_size == 0 || trie_size % 1024 != 0 || trie_size >= charsmap->size - 4) return false;
+    const char *units = charsmap->bytes + 4;
+    const size_t replacements_size = charsmap->size - 4 - trie_size;
+    for (size_t i = 0; i < count; i++) {
+        const uint32_t unit = word_at(units, i), is_value = unit >> 31, has_value = unit & 256;
+        if (is_value && i > 0) continue;
+        const size_t children = i ^ ((unit >> 10) << ((unit & 512) >> 6));
+        if (children >= count) return false;
+        if (has_value && (word_at(units, children) & 0x7fffffff) >= replacements_size) return false;
+    }
+    return true;
+}
+
+status spiece_read(struct vocabulary *vocabulary, const struct buffer *model, const char *label) {
+    TRY(refuse_lfs_pointer(model->bytes, model->size, label));
+    vocabulary->segmentation = SEGMENT_UNIGRAM;
+    vocabulary->adds_prefix = vocabulary->trims_spaces = true;
+    if (!read_model(vocabulary, (struct span){model->bytes, model->size}))
+        return fail(STATUS_BAD_INPUT,
+                    "%s: not a SentencePiece model, or a damaged one. Copy or download it again.",
+                    label);
+    if (!charsmap_is_sound(&vocabulary->charsmap))
+        return fail(STATUS_BAD_INPUT,
+                    "%s: its table for normalizing text is damaged. Copy or download it again.",
+                    label);
+    return OK;
+}
+
+static void put_varint(struct buffer *out, uint64_t value) {
+    do {
+        const unsigned char byte = (unsigned char)((value & 0x7f) | (value > 0x7f ? 0x80 : 0));
+        buffer_append(out, &byte, 1);
+    } while (value >>= 7);
+}
+
+static void put_number(struct buffer *out, uint64_t number, uint64_t value) {
+    put_varint(out, number << 3 | WIRE_VARINT);
+    put_varint(out, value);
+}
+
+static void put_bytes(struct buffer *out, uint64_t number, const char *bytes, size_t size) {
+    put_varint(out, number << 3 | WIRE_BYTES);
+    put_varint(out, size);
+    buffer_append(out, bytes, size);
+}
+
+/* Moves `message` into `out`, leaving it empty. */
+static void put_message(struct buffer *out, uint64_t number, struct buffer *message) {
+    put_bytes(out, number, buffer_text(message), message->size);
+    buffer_free(message);
+}
+
+void spiece_append_piece(struct buffer *model, const struct token *piece) {
+    struct buffer message = {0};
+    put_bytes(&message, PIECE_TEXT, piece->text, strlen(piece->text));
+    put_varint(&message, PIECE_SCORE << 3 | WIRE_FIXED32);
+    buffer_append(&message, &piece->score, sizeof piece->score);
+    if (piece->kind != PIECE_NORMAL) put_number(&message, PIECE_KIND, piece->kind);
+    put_message(model, MODEL_PIECE, &message);
+}
+
+void spiece_write(struct buffer *model, const struct vocabulary *vocabulary) {
+    enum { TRAINER_UNKNOWN_ID = 40 };
+    struct buffer trainer = {0}, normalizer = {0};
+    for (int32_t id = 0; id < vocabulary->piece_count; id++) {
+        spiece_append_piece(model, &vocabulary->tokens[id]);
+        if (vocabulary->tokens[id].kind == PIECE_UNKNOWN)
+            put_number(&trainer, TRAINER_UNKNOWN_ID, (uint64_t)id);
+    }
+    put_number(&trainer, TRAINER_TYPE, TYPE_UNIGRAM);
+    put_number(&trainer, TRAINER_BYTE_FALLBACK, vocabulary->has_byte_fallback);
+    put_message(model, MODEL_TRAINER, &trainer);
+    put_bytes(&normalizer, NORMALIZER_CHARSMAP, buffer_text(&vocabulary->charsmap),
+              vocabulary->charsmap.size);
+    put_message(model, MODEL_NORMALIZER, &normalizer);
+}

@@ -1,0 +1,12 @@
+/* tokenizer_json.h: tokenizer.json, the one-file form of Hugging Face's tokenizers library. */
+#pragma once
+#include "text/vocabulary.h"
+
+#include <jansson.h>
+
+/* Appends the SentencePiece model that segments as the file's Unigram model does. */
+status tokenizer_json_to_spiece(struct buffer *model, const json_t *root, const char *label);
+/* A new document for a unigram vocabulary. */
+json_t *tokenizer_json_of(const struct vocabulary *vocabulary);
+/* A new object that describes an added token, without its id. */
+json_t *tokenizer_json_of_token(const struct token *token);
