@@ -56,7 +56,7 @@ struct settings {
         int64_t model;
     } grid;
     struct {
-        struct string_list train, validation; /* Files or globs. */
+        struct string_list train, validation; /* Patterns for glob(3), with its escapes. */
         char *records, *source, *target;
         int64_t max_source_tokens, max_target_tokens;
         bool shuffle;
@@ -132,11 +132,15 @@ void settings_note(struct settings *settings, const char *key, const char *forma
 /* Appends every setting as an input file that gives the same run from any folder. */
 void settings_to_toml(const struct settings *settings, struct buffer *text);
 /* Applies each key's resume rule to what differs from `stored`: ignores it, logs old and new, or
- * refuses. A `finished` run refuses every change that is not free, but for its length. */
+ * refuses. A `finished` run also refuses what would have changed its weights, but for its length.
+ */
 status settings_check_resume(const struct settings *settings, const struct settings *stored,
                              bool finished);
 /* Appends the help for a key, a table such as "optimizer", or with NULL a line for every key. */
 status settings_help(struct buffer *text, const char *key);
-/* Walks all settings: gives the key and TOML value of number `index`, or false past the last. */
+/* Appends the same as Markdown tables, for docs/settings.md. */
+void settings_reference(struct buffer *text);
+/* Walks all settings: gives the key of number `index` and replaces `value` with its TOML, which is
+ * empty when it is not set. False past the last. */
 bool settings_entry(const struct settings *settings, size_t index, const char **key,
                     struct buffer *value);

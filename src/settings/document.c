@@ -1,0 +1,132 @@
+#include "settings/document.h"
+
+#include "base/files.h"
+#include "base/log.h"
+#include "base/memory.h"
+
+#include <ctype.h>
+#include <iconv.h>
+#include <stdlib.h>
+#include <string.h>
+#include <utf8proc.h>
+
+enum { LARGEST_FILE = 1 << 20, LONGEST_QUOTED_LINE = 120 };
+
+bool document_is_utf8(const char *text) {
+    for (utf8proc_int32_t code; *text;) {
+        const utf8proc_ssize_t length = utf8proc_iterate((const utf8proc_uint8_t *)text, -1, &code);
+        if (length < 0) return false;
+        text += length;
+    }
+    return true;
+}
+
+/* The name of a UTF-16 file's encoding, or NULL. With no mark, a first letter has a zero half. */
+static const char *wide_encoding(const struct buffer *text) {
+    if (text->size < 2) return NULL;
+    if (string_starts_with(text->bytes, "\xff\xfe") || text->bytes[1] == 0) return "UTF-16LE";
+    if (string_starts_with(text->bytes, "\xfe\xff") || text->bytes[0] == 0) return "UTF-16BE";
+    return NULL;
+}
+
+static bool convert_to_utf8(struct buffer *text, const char *encoding) {
+    iconv_t converter = iconv_open("UTF-8", encoding);
+    if ((intptr_t)converter == -1) return false;
+    size_t unread = text->size, room = 3 * text->size;
+    char *converted = memory_new(room, 1), *from = text->bytes, *to = converted;
+    const bool whole = iconv(converter, &from, &unread, &to, &room) != (size_t)-1;
+    iconv_close(converter);
+    buffer_clear(text);
+    buffer_append(text, converted, (size_t)(to - converted));
+    free(converted);
+    return whole;
+}
+
+static status decode(struct buffer *text, const char *path) {
+    const char *wide = wide_encoding(text);
+    bool is_text = (!wide || convert_to_utf8(text, wide)) && strlen(text->bytes) == text->size;
+    if (is_text && !document_is_utf8(text->bytes)) {
+        is_text = convert_to_utf8(text, "WINDOWS-1252");
+        if (is_text) log_warning("%s is not UTF-8, so it is read as Windows-1252.", path);
+    }
+    if (is_text) return OK;
+    return fail(STATUS_BAD_INPUT, "%s: this is not text. An input file is TOML, saved as UTF-8.",
+                path);
+}
+
+/* Drops byte-order marks and the end mark of DOS, and turns CRLF and CR into LF. */
+static void normalize_lines(char *text) {
+    const char *from = text;
+    while (string_starts_with(from, "\xef\xbb\xbf")) from += 3;
+    for (; *from && strcmp(from, "\x1a") != 0; from++) {
+        if (from[0] != '\r')
+            *text++ = from[0];
+        else if (from[1] != '\n')
+            *text++ = '\n';
+    }
+    *text = '\0';
+}
+
+static bool holds_any(const char *line, const char *const *parts) {
+    for (; *parts; parts++)
+        if (strstr(line, *parts)) return true;
+    return false;
+}
+
+static bool has_decimal_comma(const char *value) {
+    const size_t digits = strspn(value, "0123456789");
+    return digits && value[digits] == ',' && isdigit((unsigned char)value[digits + 1]);
+}
+
+/* What a person most likely did to a line that does not parse, as a sentence; or "". */
+static const char *likely_cause(const char *line, const char *description) {
+    static const char *const curly[] = {"\u201c", "\u201d", "\u201e", "\u2018", "\u2019", NULL};
+    static const char *const unseen[] = {"\u00a0", "\u202f", "\u200b", "\u3000", "\ufeff", NULL};
+    static const char *const dashes[] = {"\u2212", "\u2013", "\u2014", NULL};
+    if (strstr(description, "redefine")) return "Give each key, and each [table], only once.";
+    if (holds_any(line, curly))
+        return "It has curly (smart) quotes: type straight ones, as in \"a\".";
+    if (holds_any(line, unseen)) return "It has a no-break or invisible space: type a plain one.";
+    if (strchr(line, '\\'))
+        return "A backslash starts an escape: write a path with /, or put the text in 'single "
+               "quotes'.";
+    const char *equals = strchr(line, '=');
+    if (!equals) return "An input file has lines of key = value, under headings such as [train].";
+    const char *value = equals + 1 + strspn(equals + 1, " \t");
+    if (has_decimal_comma(value)) return "Write a number with a decimal point and no commas.";
+    if (holds_any(value, dashes)) return "It has a long dash: type a plain minus sign.";
+    if (value[0] == '.' && isdigit((unsigned char)value[1])) return "Put a 0 before the point.";
+    if (value[0] == '"' || value[0] == '\'' || value[0] == '\0') return "";
+    return "Text and durations need quotes, as in \"a\" and \"30m\"; true and false are lower "
+           "case.";
+}
+
+static char *copy_line(const char *text, int number) {
+    for (const char *end; number > 1 && (end = strchr(text, '\n')); number--) text = end + 1;
+    return string_format("%.*s", (int)strcspn(text, "\n"), text);
+}
+
+status document_parse(struct literal *table, const char *text, const char *label) {
+    struct syntax_error error;
+    if (literal_parse(table, text, &error)) return OK;
+    char *line = copy_line(text, error.line);
+    const char *cause = likely_cause(line, error.description);
+    const bool quoted = line[0] && strlen(line) <= LONGEST_QUOTED_LINE;
+    const status refusal = fail(STATUS_BAD_INPUT, "%s:%d: this is not valid TOML. %s.%s%s%s%s",
+                                label, error.line, error.description, quoted ? "\n    " : "",
+                                quoted ? line : "", cause[0] ? "\n" : "", cause);
+    free(line);
+    return refusal;
+}
+
+status document_read(struct literal *table, const char *path) {
+    struct buffer text = {0};
+    status result = file_read(&text, path, LARGEST_FILE);
+    if (result.code == STATUS_OK) result = decode(&text, path);
+    if (result.code == STATUS_OK) {
+        normalize_lines(text.bytes);
+        result = document_parse(table, text.bytes, path);
+    }
+    buffer_free(&text);
+    return result;
+}

@@ -1,0 +1,191 @@
+/* Builds the settings in layers: defaults, the files that the input extends, the input, overrides.
+ */
+#include "base/files.h"
+#include "settings/document.h"
+#include "settings/paths.h"
+#include "settings/provenance.h"
+#include "settings/relations.h"
+#include "settings/value.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+enum { MOST_FILES = 32 };
+static const char command_line[] = "command line";
+
+struct layer {
+    int number;
+    const char *label;  /* Starts its messages. */
+    const char *folder; /* Where its paths start. */
+};
+
+/* The files that are being read, from the one given back to the one that extends nothing. */
+struct chain {
+    struct settings *settings;
+    struct string_list files;
+    int layers;
+};
+
+static char *place_in(const struct layer *layer, const struct literal *value) {
+    if (layer->number == LAYER_COMMAND_LINE) return string_copy(layer->label);
+    return string_format("%s:%d", layer->label, value->line);
+}
+
+static status locate(status result, const struct layer *layer, const struct literal *value) {
+    char *place = place_in(layer, value);
+    result = status_within(result, "%s", place);
+    free(place);
+    return result;
+}
+
+static status assign(struct settings *settings, const struct layer *layer, const char *key,
+                     const struct literal *value) {
+    const struct option_spec *option = option_find(key);
+    if (!option) return option_refuse_unknown(key);
+    void *member = option_member(settings, option);
+    TRY(value_read(member, option, value));
+    TRY(status_within(paths_resolve_member(member, option, layer->folder), "%s", key));
+    struct origin *origin = provenance_of(settings, key);
+    free(origin->place);
+    *origin = (struct origin){.layer = layer->number, .place = place_in(layer, value)};
+    return relations_displace(settings, key);
+}
+
+static bool is_table_name(const char *name) {
+    for (size_t i = 0; i < option_count; i++)
+        if (option_is_in_table(&option_table[i], name)) return true;
+    return false;
+}
+
+static status apply_item(struct settings *settings, const struct layer *layer, const char *key,
+                         const struct literal *item) {
+    const bool is_table = item->kind == LITERAL_TABLE;
+    if (is_table_name(key) && !is_table) {
+        const status refusal = fail(STATUS_BAD_INPUT,
+                                    "%s is a table: write [%s] on a line, and its keys under it.\n"
+                                    "`t5mpi help %s` lists them.",
+                                    key, key, key);
+        return locate(refusal, layer, item);
+    }
+    if (!is_table || option_find(key) || (!item->count && !is_table_name(key)))
+        return locate(assign(settings, layer, key, item), layer, item);
+    for (size_t i = 0; i < item->count; i++) {
+        char *inner = string_format("%s.%s", key, item->items[i].key);
+        const status result = apply_item(settings, layer, inner, &item->items[i]);
+        free(inner);
+        TRY(result);
+    }
+    return OK;
+}
+
+static bool is_extends(const struct literal *item) { return strcmp(item->key, "extends") == 0; }
+
+static status apply_document(struct settings *settings, const struct layer *layer,
+                             const struct literal *document) {
+    for (size_t i = 0; i < document->count; i++) {
+        const struct literal *item = &document->items[i];
+        if (!is_extends(item)) TRY(apply_item(settings, layer, item->key, item));
+    }
+    return OK;
+}
+
+static status check_base(const struct chain *chain, const char *path) {
+    if (!path_exists(path))
+        return fail(STATUS_BAD_INPUT, "it extends %s, which does not exist.", path);
+    char *identity = path_absolute(path);
+    const bool repeats = string_list_has(&chain->files, identity);
+    free(identity);
+    if (repeats)
+        return fail(STATUS_BAD_INPUT,
+                    "it extends %s, which leads back here in a cycle. Remove one `extends`.", path);
+    if (chain->files.count >= MOST_FILES)
+        return fail(STATUS_BAD_INPUT, "more than %d files extend one another.", MOST_FILES);
+    return OK;
+}
+
+static status find_base(char **path, const struct chain *chain, const char *folder,
+                        const struct literal *extends) {
+    static const struct option_spec option = {
+        .key = "extends", .type = OPTION_STRING, .path = PATH_PLAIN};
+    TRY(value_read(path, &option, extends));
+    TRY(paths_resolve(path, PATH_PLAIN, folder));
+    return check_base(chain, *path);
+}
+
+static status apply_file(struct chain *chain, const char *path);
+
+static status apply_base(struct chain *chain, const struct layer *layer,
+                         const struct literal *document) {
+    for (size_t i = 0; i < document->count; i++) {
+        const struct literal *item = &document->items[i];
+        if (!is_extends(item)) continue;
+        char *path = NULL;
+        status result = locate(find_base(&path, chain, layer->folder, item), layer, item);
+        if (result.code == STATUS_OK) result = apply_file(chain, path);
+        free(path);
+        return result;
+    }
+    return OK;
+}
+
+static status apply_file(struct chain *chain, const char *path) {
+    struct literal document;
+    TRY(document_read(&document, path));
+    char *identity = path_absolute(path), *folder = path_parent(path);
+    string_list_add(&chain->files, identity);
+    struct layer layer = {.label = path, .folder = folder};
+    status result = apply_base(chain, &layer, &document);
+    layer.number = ++chain->layers;
+    if (result.code == STATUS_OK) result = apply_document(chain->settings, &layer, &document);
+    free(identity);
+    free(folder);
+    literal_free(&document);
+    return result;
+}
+
+static status apply_override(struct settings *settings, const char *word) {
+    static const struct layer layer = {LAYER_COMMAND_LINE, command_line, "."};
+    const char *equals = strchr(word, '=');
+    if (!document_is_utf8(word)) return fail(STATUS_BAD_INPUT, "an override is not UTF-8 text.");
+    if (!equals)
+        return fail(STATUS_BAD_INPUT,
+                    "\"%.100s\" is not of the form key=value, as train.steps=10 is.", word);
+    char *key = string_format("%.*s", (int)(equals - word), word);
+    const struct option_spec *option = option_find(key);
+    struct literal value = option ? value_from_word(option, equals + 1) : (struct literal){0};
+    const status result = assign(settings, &layer, key, &value);
+    literal_free(&value);
+    free(key);
+    return result;
+}
+
+/* Hands out the settings if `result` and the checks on the whole allow, and else frees them. */
+static status complete(struct settings **out, struct settings *settings, const char *input,
+                       status result) {
+    if (result.code == STATUS_OK) {
+        relations_derive(settings, input);
+        result = relations_check(settings);
+    }
+    *out = result.code == STATUS_OK ? settings : NULL;
+    if (!*out) settings_free(settings);
+    return result;
+}
+
+status settings_load(struct settings **out, const char *path, char *const *overrides, int count) {
+    struct chain chain = {.settings = provenance_new_settings(path ? path : command_line)};
+    status result = path ? apply_file(&chain, path) : OK;
+    string_list_free(&chain.files);
+    for (int i = 0; i < count && result.code == STATUS_OK; i++)
+        result = status_within(apply_override(chain.settings, overrides[i]), "%s", command_line);
+    return complete(out, chain.settings, path, result);
+}
+
+status settings_from_toml(struct settings **out, const char *text, const char *label) {
+    struct settings *settings = provenance_new_settings(label);
+    struct literal document = {0};
+    status result = document_parse(&document, text, label);
+    if (result.code == STATUS_OK)
+        result = apply_document(settings, &(struct layer){1, label, "."}, &document);
+    literal_free(&document);
+    return complete(out, settings, NULL, result);
+}

@@ -1,0 +1,193 @@
+#include "settings/options.h"
+
+#include "base/memory.h"
+
+// clang-format off
+#define OPTION(member, rule)                                                              \
+    .key = #member, .offset = offsetof(struct settings, member), .resume = RESUME_##rule, \
+    .type = _Generic(((struct settings *)0)->member,                                      \
+        int64_t: OPTION_INTEGER, double: OPTION_REAL, bool: OPTION_BOOLEAN,               \
+        unsigned: OPTION_CHOICE, char *: OPTION_STRING, struct duration: OPTION_DURATION, \
+        struct interval: OPTION_INTERVAL, struct string_list: OPTION_STRINGS,             \
+        struct integer_list: OPTION_INTEGERS, struct real_pair: OPTION_PAIR)
+#define CHOICES(...) .choices = (const char *const[]){__VA_ARGS__, NULL}
+#define AUTOMATIC .fallback = "auto", .word = "auto"
+#define FRACTION .min = 0, .max = 1, .below_max = true
+#define MODEL_SIZE(most) .otherwise = "the preset's", .min = 1, .max = (most)
+
+enum { MOST_TOKENS = 65536, MOST_ROWS = 1 << 20, MOST_STEPS = 2000000000 };
+
+const struct option_spec option_table[] = {
+    {OPTION(run.output, FREE), .path = PATH_PLAIN,
+     .otherwise = "runs/NAME under the working directory, for the input NAME.toml",
+     .help = "The folder for checkpoints, metrics and the final model. A run that finds a "
+             "checkpoint there resumes from it."},
+    {OPTION(run.seed, REFUSED), .fallback = "1234",
+     .help = "Decides fresh weights, the order of the rows, dropout and sampling."},
+    {OPTION(run.device, FREE), .fallback = "auto", CHOICES("auto", "cuda", "cpu", "reference"),
+     .help = "The back end. \"auto\" takes a GPU if there is one, and says so if there is not; "
+             "\"reference\" is slow, plain C for checking the others."},
+    {OPTION(run.devices, FREE), .fallback = "[]", .max = 1023,
+     .help = "The node's GPUs to use, by local rank. An empty list means all that the job sees."},
+    {OPTION(run.share_devices, FREE), .fallback = "false",
+     .help = "Lets several ranks use one GPU, for trying a grid out."},
+    {OPTION(run.precision, LOGGED), .fallback = "auto",
+     CHOICES("auto", "fp32", "tf32", "bf16", "fp64"),
+     .help = "The type of the products' operands. \"auto\" is bf16 where the hardware has it, else "
+             "fp32. Only the reference back end has fp64."},
+    {OPTION(run.threads, FREE), AUTOMATIC, .min = 1, .max = 4096,
+     .help = "Threads per rank. \"auto\" is the rank's share of the cores that the job may use."},
+    {OPTION(run.log_every, FREE), .fallback = "10", .min = 1,
+     .help = "Steps between lines of the log. metrics.jsonl has every step."},
+    {OPTION(run.time_limit, FREE), .otherwise = "none, or the job's under Slurm",
+     .help = "Be saved and gone this long after the start, with exit status 75."},
+    {OPTION(run.stall_timeout, FREE), .fallback = "30m",
+     .help = "A collective that takes longer than this ends the job with a message."},
+
+    {OPTION(model.from, LOGGED), .path = PATH_OR_NAME,
+     .help = "The weights to start from: a hub name, a Hugging Face folder, a t5mpi run or a "
+             "checkpoint. Give this or model.preset. A resume takes its checkpoint's weights."},
+    {OPTION(model.preset, REFUSED),
+     .help = "Start from fresh weights of this shape, named as on the hub without the owner, such "
+             "as \"t5-small\" or \"t5-v1_1-base\"."},
+    {OPTION(model.tokenizer, FREE), .path = PATH_OR_NAME, .otherwise = "the model's own",
+     .help = "A SentencePiece file, a folder, a hub name or \"bytes\". A resume refuses a "
+             "tokenizer whose contents differ."},
+    {OPTION(model.d_model, REFUSED), MODEL_SIZE(65536),
+     .help = "The width of the residual stream."},
+    {OPTION(model.d_ff, REFUSED), MODEL_SIZE(1 << 20),
+     .help = "The width of the feed-forward layers."},
+    {OPTION(model.d_kv, REFUSED), MODEL_SIZE(1024), .help = "The size of an attention head."},
+    {OPTION(model.heads, REFUSED), MODEL_SIZE(1024), .help = "Attention heads per layer."},
+    {OPTION(model.encoder_layers, REFUSED), MODEL_SIZE(1024), .help = "Layers of the encoder."},
+    {OPTION(model.decoder_layers, REFUSED), MODEL_SIZE(1024), .help = "Layers of the decoder."},
+    {OPTION(model.vocab_size, REFUSED), MODEL_SIZE(1 << 24),
+     .help = "Rows of the embedding; at least as many as the tokenizer has entries."},
+    {OPTION(model.dropout, UNTIL_FINISHED), FRACTION, .otherwise = "the model's own",
+     .help = "The dropout rate in training."},
+
+    {OPTION(grid.model, FREE), AUTOMATIC, .min = 1, .max = 1024,
+     .help = "Ranks that share one copy of the model. It must divide the number of ranks; the "
+             "copies then share each batch."},
+
+    {OPTION(data.train, FREE), .fallback = "[]", .path = PATH_GLOB,
+     .help = "The rows to train on. A resume refuses files whose contents differ."},
+    {OPTION(data.validation, FREE), .fallback = "[]", .path = PATH_GLOB,
+     .help = "The rows to evaluate on."},
+    {OPTION(data.records, REFUSED),
+     .help = "Where the rows are in a nested JSON file, such as \"data[].paragraphs[].qas[]\". "
+             "They see their parents' fields."},
+    {OPTION(data.source, REFUSED), .fallback = "source_text",
+     .help = "The model's input: a column, a path, or a template such as \"question: {question} "
+             "context: {context}\"."},
+    {OPTION(data.target, REFUSED), .fallback = "target_text",
+     .help = "The wanted output, written likewise. A path with several values, such as "
+             "\"answers[].text\", trains on the first and evaluates against all."},
+    {OPTION(data.max_source_tokens, REFUSED), .fallback = "512", .min = 2, .max = MOST_TOKENS,
+     .help = "A longer source is cut to this many tokens, with the end token."},
+    {OPTION(data.max_target_tokens, REFUSED), .fallback = "512", .min = 2, .max = MOST_TOKENS,
+     .help = "A longer target is cut to this many tokens, with the end token."},
+    {OPTION(data.shuffle, REFUSED), .fallback = "true",
+     .help = "Take the rows in a new order each epoch. With false, they come in file order."},
+
+    {OPTION(train.batch_size, REFUSED), .fallback = "8", .min = 1, .max = MOST_ROWS,
+     .help = "Rows per update, over all ranks. An epoch's last batch may be smaller."},
+    {OPTION(train.accumulate, LOGGED), AUTOMATIC, .min = 1, .max = MOST_ROWS,
+     .help = "Micro-batches per update. More of them need less memory and give the same result."},
+    {OPTION(train.epochs, LOGGED), .above_min = true, .max = 1e6,
+     .otherwise = "3.0, unless train.steps is given",
+     .help = "Passes over the data, whole or not. A file gives this or train.steps, and an "
+             "override of either replaces the other."},
+    {OPTION(train.steps, LOGGED), .max = MOST_STEPS,
+     .help = "Updates to make, instead of train.epochs. 0 only loads and exports the model."},
+    {OPTION(train.label_smoothing, UNTIL_FINISHED), .fallback = "0", FRACTION,
+     .help = "The share of each target's probability that is spread over the other tokens."},
+    {OPTION(train.z_loss, UNTIL_FINISHED), .fallback = "0",
+     .help = "The weight of a penalty on the squared log of the softmax's sum. T5X uses 1e-4."},
+
+    {OPTION(optimizer.name, REFUSED), .fallback = "adamw", CHOICES("adamw", "adafactor"),
+     .help = "AdamW as in PyTorch, or Adafactor as in T5X."},
+    {OPTION(optimizer.learning_rate, UNTIL_FINISHED), .otherwise = "1e-4, or 1e-3 with Adafactor",
+     .help = "The learning rate at the end of the warm-up."},
+    {OPTION(optimizer.schedule, UNTIL_FINISHED), .fallback = "constant",
+     CHOICES("constant", "linear", "cosine", "inverse_sqrt"),
+     .help = "How the rate falls after the warm-up. \"linear\" and \"cosine\" reach 0 at the end; "
+             "\"inverse_sqrt\" needs optimizer.warmup_steps."},
+    {OPTION(optimizer.warmup_steps, UNTIL_FINISHED), .fallback = "0", .max = MOST_STEPS,
+     .help = "The length of the warm-up."},
+    {OPTION(optimizer.warmup, UNTIL_FINISHED), .fallback = "linear", CHOICES("linear", "constant"),
+     .help = "In the warm-up, the rate rises from 0, or stays constant as in T5X's pretraining."},
+    {OPTION(optimizer.betas, UNTIL_FINISHED), .fallback = "[0.9, 0.999]", FRACTION,
+     .help = "AdamW's decay rates for the mean of the gradient and of its square."},
+    {OPTION(optimizer.epsilon, UNTIL_FINISHED), .fallback = "1e-8", .above_min = true,
+     .help = "Added to AdamW's denominator."},
+    {OPTION(optimizer.weight_decay, UNTIL_FINISHED), .fallback = "0",
+     .help = "Times the learning rate, the share by which weights shrink in each step. It applies "
+             "to the tensors that the Hugging Face Trainer decays."},
+    {OPTION(optimizer.clip_norm, UNTIL_FINISHED), .otherwise = "1.0, or 0 with Adafactor",
+     .help = "Scale the gradient down when its global norm exceeds this; 0 turns clipping off."},
+    {OPTION(optimizer.scale_by_parameter, UNTIL_FINISHED), .fallback = "true",
+     .help = "Adafactor multiplies each tensor's update by the root mean square of that tensor."},
+
+    {OPTION(checkpoint.every, LOGGED), .fallback = "30m", .min = 1,
+     .help = "How often to save. A run also saves when it stops and when it ends."},
+    {OPTION(checkpoint.keep, LOGGED), .fallback = "2", .word = "all", .min = 1,
+     .help = "How many of the newest checkpoints to keep, besides the best."},
+    {OPTION(checkpoint.at_start, LOGGED), .fallback = "false", .help = "Also save step 0."},
+
+    {OPTION(eval.every, LOGGED), .fallback = "epoch", .min = 1, .counts_steps_only = true,
+     .help = "How often to evaluate on data.validation. A run also evaluates when it ends."},
+    {OPTION(eval.metrics, LOGGED), .fallback = "loss",
+     CHOICES("loss", "exact_match", "bleu", "chrf", "rouge", "squad"),
+     .help = "What to measure. The loss is always given; the others decode every row."},
+    {OPTION(eval.bleu_tokenizer, LOGGED), .fallback = "13a", CHOICES("13a", "intl"),
+     .help = "How BLEU splits text into words, named as in sacreBLEU."},
+    {OPTION(eval.group_by, LOGGED),
+     .help = "Rows that agree in this column are one input with several references."},
+    {OPTION(eval.max_rows, LOGGED), .min = 1, .otherwise = "all rows",
+     .help = "Evaluate only this many rows, from the start."},
+    {OPTION(eval.max_source_tokens, LOGGED), .min = 2, .max = MOST_TOKENS,
+     .otherwise = "data.max_source_tokens",
+     .help = "The limit on sources in evaluation, where it differs from training."},
+    {OPTION(eval.best, LOGGED), .fallback = "loss",
+     .help = "The score that picks the best checkpoint: a field that eval.metrics gives, such as "
+             "\"bleu\", \"rougeL\" or \"squad_f1\"."},
+    {OPTION(eval.patience, LOGGED), .fallback = "0",
+     .help = "Finish after this many evaluations without a better score; 0 turns that off."},
+
+    {OPTION(decode.beams, LOGGED), .fallback = "1", .min = 1, .max = 1024,
+     .help = "The width of the beam search; 1 is greedy."},
+    {OPTION(decode.candidates, LOGGED), .fallback = "1", .min = 1, .max = 1024,
+     .help = "Outputs per input, best first: at most decode.beams, unless sampling."},
+    {OPTION(decode.length_penalty, LOGGED), .fallback = "1", .min = -100, .max = 100,
+     .help = "A beam's score is its log-probability over its length to this power."},
+    {OPTION(decode.repetition_penalty, LOGGED), .fallback = "1", .above_min = true,
+     .help = "Above 1, tokens that are already in the output become less likely."},
+    {OPTION(decode.no_repeat_ngram, LOGGED), .fallback = "0", .max = MOST_TOKENS,
+     .help = "No run of this many tokens comes twice in an output; 0 turns that off."},
+    {OPTION(decode.min_tokens, LOGGED), .fallback = "0", .max = MOST_TOKENS,
+     .help = "The end token cannot come until an output has this many tokens."},
+    {OPTION(decode.max_tokens, LOGGED), .min = 1, .max = MOST_TOKENS,
+     .otherwise = "data.max_target_tokens",
+     .help = "The most tokens in an output, with the end token."},
+    {OPTION(decode.sample, LOGGED), .fallback = "false",
+     .help = "Draw each token at random, by run.seed. It needs decode.beams = 1."},
+    {OPTION(decode.temperature, LOGGED), .fallback = "1", .above_min = true,
+     .help = "Sampling divides the logits by this."},
+    {OPTION(decode.top_k, LOGGED), .fallback = "50", .max = 1 << 24,
+     .help = "Sampling draws from this many of the likeliest tokens; 0 means all."},
+    {OPTION(decode.top_p, LOGGED), .fallback = "1", .above_min = true, .max = 1,
+     .help = "Sampling draws from the fewest likeliest tokens that have this much probability."},
+    {OPTION(decode.batch_size, FREE), .fallback = "64", .min = 1, .max = MOST_ROWS,
+     .help = "Rows that one copy of the model decodes at a time. It changes only memory and speed."},
+
+    {OPTION(predict.input, FREE), .path = PATH_PLAIN,
+     .help = "The file that predict and score read, through data.source."},
+    {OPTION(predict.keep, FREE), .fallback = "[]", .help = "Columns to copy into each record."},
+    {OPTION(predict.output, FREE), .path = PATH_PLAIN,
+     .otherwise = "predictions.jsonl in run.output",
+     .help = "The file that they write: .jsonl, .csv, .tsv or .txt."},
+};
+// clang-format on
+
+const size_t option_count = COUNT_OF(option_table);

@@ -1,0 +1,79 @@
+#include "settings/provenance.h"
+
+#include "base/memory.h"
+#include "settings/value.h"
+
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+struct origin *provenance_of(const struct settings *settings, const char *key) {
+    const struct option_spec *option = option_find(key);
+    REQUIRE(option);
+    return &settings->provenance->origins[option - option_table];
+}
+
+struct settings *provenance_new_settings(const char *input) {
+    struct settings *settings = memory_new(1, sizeof *settings);
+    settings->provenance =
+        memory_new(1, sizeof(struct provenance) + option_count * sizeof(struct origin));
+    settings->provenance->input = string_copy(input);
+    for (size_t i = 0; i < option_count; i++) {
+        const struct option_spec *option = &option_table[i];
+        void *member = option_member(settings, option);
+        value_clear(member, option);
+        if (!option->fallback) continue;
+        struct literal fallback = value_from_word(option, option->fallback);
+        REQUIRE(value_read(member, option, &fallback).code == STATUS_OK);
+        literal_free(&fallback);
+    }
+    return settings;
+}
+
+void provenance_forget(struct settings *settings, const char *key) {
+    struct origin *origin = provenance_of(settings, key);
+    free(origin->place);
+    free(origin->note);
+    *origin = (struct origin){0};
+    const struct option_spec *option = option_find(key);
+    value_clear(option_member(settings, option), option);
+}
+
+void settings_free(struct settings *settings) {
+    if (!settings) return;
+    for (size_t i = 0; i < option_count; i++) provenance_forget(settings, option_table[i].key);
+    free(settings->provenance->input);
+    free(settings->provenance);
+    free(settings);
+}
+
+const char *settings_place(const struct settings *settings, const char *key) {
+    const char *place = provenance_of(settings, key)->place;
+    return place ? place : settings->provenance->input;
+}
+
+bool settings_on_command_line(const struct settings *settings, const char *key) {
+    return provenance_of(settings, key)->layer == LAYER_COMMAND_LINE;
+}
+
+status settings_refuse(const struct settings *settings, const char *key, const char *format, ...) {
+    status refusal = {.code = STATUS_BAD_INPUT};
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(refusal.message, sizeof refusal.message, format, arguments);
+    va_end(arguments);
+    return status_within(refusal, "%s", settings_place(settings, key));
+}
+
+void settings_note(struct settings *settings, const char *key, const char *format, ...) {
+    char note[256];
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(note, sizeof note, format, arguments);
+    va_end(arguments);
+    for (char *at = note; *at; at++)
+        if (*at < ' ' || *at > '~') *at = '?'; /* It must stay a valid comment. */
+    struct origin *origin = provenance_of(settings, key);
+    free(origin->note);
+    origin->note = string_copy(note);
+}

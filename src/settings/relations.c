@@ -1,0 +1,142 @@
+#include "settings/relations.h"
+
+#include "base/files.h"
+#include "base/memory.h"
+#include "settings/provenance.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+
+static const char *const rivals[][2] = {{"train.epochs", "train.steps"},
+                                        {"model.from", "model.preset"}};
+
+static const char *const preset_sizes[] = {
+    "model.d_model",        "model.d_ff",           "model.d_kv",      "model.heads",
+    "model.encoder_layers", "model.decoder_layers", "model.vocab_size"};
+
+static const struct {
+    const char *field, *metric;
+} scores[] = {{"exact_match", "exact_match"},
+              {"bleu", "bleu"},
+              {"chrf", "chrf"},
+              {"rouge1", "rouge"},
+              {"rouge2", "rouge"},
+              {"rougeL", "rouge"},
+              {"rougeLsum", "rouge"},
+              {"squad_em", "squad"},
+              {"squad_f1", "squad"}};
+
+static int layer_of(const struct settings *settings, const char *key) {
+    return provenance_of(settings, key)->layer;
+}
+
+static bool is_given(const struct settings *settings, const char *key) {
+    return layer_of(settings, key) != LAYER_DEFAULT;
+}
+
+static const char *rival_of(const char *key) {
+    for (size_t i = 0; i < COUNT_OF(rivals); i++)
+        for (size_t side = 0; side < 2; side++)
+            if (strcmp(rivals[i][side], key) == 0) return rivals[i][1 - side];
+    return NULL;
+}
+
+status relations_displace(struct settings *settings, const char *key) {
+    const char *rival = rival_of(key);
+    if (!rival) return OK;
+    const int layer = layer_of(settings, key);
+    if (layer_of(settings, rival) == layer && layer != LAYER_COMMAND_LINE)
+        return fail(STATUS_BAD_INPUT, "%s and %s (%s) are both given. Keep one of them.", key,
+                    rival, settings_place(settings, rival));
+    provenance_forget(settings, rival);
+    if (strcmp(key, "model.from") != 0) return OK;
+    for (size_t i = 0; i < COUNT_OF(preset_sizes); i++)
+        if (layer_of(settings, preset_sizes[i]) < layer)
+            provenance_forget(settings, preset_sizes[i]);
+    return OK;
+}
+
+/* True when `key` was not given, and so is the caller's to fill in. */
+static bool derives(struct settings *settings, const char *key) {
+    return provenance_of(settings, key)->derived = !is_given(settings, key);
+}
+
+static char *default_output(const char *input) {
+    const char *name = input ? path_name(input) : "default";
+    const char *dot = strrchr(name, '.');
+    const bool has_stem = dot && dot > name + strspn(name, ".");
+    return string_format("runs/%.*s", has_stem ? (int)(dot - name) : (int)strlen(name), name);
+}
+
+void relations_derive(struct settings *settings, const char *input) {
+    const bool adafactor = settings->optimizer.name == OPTIMIZER_ADAFACTOR;
+    if (!settings->run.output) settings->run.output = default_output(input);
+    if (!is_given(settings, "train.steps") && !is_given(settings, "train.epochs"))
+        settings->train.epochs = 3;
+    if (derives(settings, "optimizer.learning_rate"))
+        settings->optimizer.learning_rate = adafactor ? 1e-3 : 1e-4;
+    if (derives(settings, "optimizer.clip_norm")) settings->optimizer.clip_norm = adafactor ? 0 : 1;
+    if (derives(settings, "eval.max_source_tokens"))
+        settings->eval.max_source_tokens = settings->data.max_source_tokens;
+    if (derives(settings, "decode.max_tokens"))
+        settings->decode.max_tokens = settings->data.max_target_tokens;
+    if (derives(settings, "predict.output"))
+        settings->predict.output = path_join(settings->run.output, "predictions.jsonl");
+}
+
+static status check_sizes(const struct settings *settings) {
+    for (size_t i = 0; i < COUNT_OF(preset_sizes) && !settings->model.preset; i++)
+        if (is_given(settings, preset_sizes[i]))
+            return settings_refuse(
+                settings, preset_sizes[i],
+                "%s changes the size of a preset, and there is none.\nGive "
+                "model.preset, or leave it out: loaded weights keep their sizes.",
+                preset_sizes[i]);
+    return OK;
+}
+
+static status check_best(const struct settings *settings) {
+    const char *best = settings->eval.best;
+    if (strcmp(best, "loss") == 0) return OK;
+    for (size_t i = 0; i < COUNT_OF(scores); i++) {
+        if (strcmp(best, scores[i].field) != 0) continue;
+        if (string_list_has(&settings->eval.metrics, scores[i].metric)) return OK;
+        return settings_refuse(settings, "eval.best",
+                               "eval.best = \"%s\" is not measured.\nAdd \"%s\" to eval.metrics.",
+                               best, scores[i].metric);
+    }
+    struct buffer fields = {0};
+    for (size_t i = 0; i < COUNT_OF(scores); i++) buffer_printf(&fields, ", %s", scores[i].field);
+    const status refusal = settings_refuse(
+        settings, "eval.best", "eval.best cannot be \"%.100s\".\nIt must be one of loss%s.", best,
+        buffer_text(&fields));
+    buffer_free(&fields);
+    return refusal;
+}
+
+static status check_decoding(const struct settings *settings) {
+    const int64_t beams = settings->decode.beams, candidates = settings->decode.candidates;
+    if (settings->decode.sample && beams > 1)
+        return settings_refuse(settings, "decode.sample",
+                               "decode.sample does not work with decode.beams = %" PRId64
+                               ".\nUse one beam; decode.candidates draws several samples.",
+                               beams);
+    if (!settings->decode.sample && candidates > beams)
+        return settings_refuse(settings, "decode.candidates",
+                               "decode.candidates = %" PRId64
+                               " is more than decode.beams = %" PRId64
+                               ".\nAsk for fewer candidates, or for more beams.",
+                               candidates, beams);
+    return OK;
+}
+
+status relations_check(const struct settings *settings) {
+    TRY(check_sizes(settings));
+    if (settings->optimizer.schedule == SCHEDULE_INVERSE_SQRT && !settings->optimizer.warmup_steps)
+        return settings_refuse(settings, "optimizer.schedule",
+                               "the \"inverse_sqrt\" schedule is sqrt(warmup_steps / step).\nSet "
+                               "optimizer.warmup_steps to 1 or more.");
+    TRY(check_best(settings));
+    return check_decoding(settings);
+}

@@ -1,0 +1,165 @@
+#include "settings/value.h"
+
+#include "base/memory.h"
+
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+
+static const double shortest_duration = 1e-3, longest_duration = 1e9;
+
+static bool is_text(const struct literal *literal) {
+    return literal->kind == LITERAL_STRING && literal->string[0] && !literal->holds_nul;
+}
+
+static bool is_word(const struct literal *literal, const char *word) {
+    return word && is_text(literal) && strcmp(literal->string, word) == 0;
+}
+
+static bool is_number(const struct option_spec *option, const struct literal *literal) {
+    if (literal->kind != LITERAL_INTEGER && literal->kind != LITERAL_REAL) return false;
+    const double x = literal->real;
+    if (!isfinite(x) || (option->above_min ? x <= option->min : x < option->min)) return false;
+    return option->max == 0 || (option->below_max ? x < option->max : x <= option->max);
+}
+
+static bool is_integer(const struct option_spec *option, const struct literal *literal) {
+    return literal->kind == LITERAL_INTEGER && is_number(option, literal);
+}
+
+static bool read_integer(int64_t *out, const struct option_spec *option,
+                         const struct literal *literal) {
+    if (is_word(literal, option->word)) {
+        *out = SETTING_UNSET;
+        return true;
+    }
+    *out = literal->integer;
+    return is_integer(option, literal);
+}
+
+static bool read_choice(unsigned *out, const struct option_spec *option,
+                        const struct literal *literal) {
+    for (*out = 0; option->choices[*out]; ++*out)
+        if (is_word(literal, option->choices[*out])) return true;
+    return false;
+}
+
+/* Numbers with units, such as "3h50m" or "1.5d". */
+static bool read_duration(double *seconds, const struct literal *literal) {
+    static const char units[] = "smhd";
+    static const double unit_seconds[] = {1, 60, 3600, 86400};
+    if (!is_text(literal)) return false;
+    for (const char *at = literal->string; *at; at += 1 + strspn(at + 1, " ")) {
+        char *end;
+        const double count = strtod(at, &end);
+        if (end == at || end != at + strspn(at, "0123456789.")) return false;
+        at = end + strspn(end, " ");
+        if (!*at || !strchr(units, *at)) return false;
+        *seconds += count * unit_seconds[strchr(units, *at) - units];
+    }
+    return *seconds >= shortest_duration && *seconds <= longest_duration;
+}
+
+static bool read_interval(struct interval *out, const struct option_spec *option,
+                          const struct literal *literal) {
+    if (literal->kind == LITERAL_INTEGER) return read_integer(&out->steps, option, literal);
+    out->epoch = is_word(literal, "epoch");
+    return out->epoch || (!option->counts_steps_only && read_duration(&out->seconds, literal));
+}
+
+/* One string stands for a list of one. */
+static bool read_strings(struct string_list *out, const struct option_spec *option,
+                         const struct literal *literal) {
+    const bool is_list = literal->kind == LITERAL_LIST;
+    for (size_t i = 0; i < (is_list ? literal->count : 1); i++) {
+        const struct literal *item = is_list ? &literal->items[i] : literal;
+        unsigned choice;
+        if (option->choices ? !read_choice(&choice, option, item) : !is_text(item)) return false;
+        if (option->path || !string_list_has(out, item->string)) string_list_add(out, item->string);
+    }
+    return true;
+}
+
+static bool read_integers(struct integer_list *out, const struct option_spec *option,
+                          const struct literal *literal) {
+    if (literal->kind != LITERAL_LIST) return false;
+    if (literal->count) out->items = memory_new(literal->count, sizeof *out->items);
+    for (; out->count < literal->count; out->count++)
+        if (!read_integer(&out->items[out->count], option, &literal->items[out->count]))
+            return false;
+    return true;
+}
+
+static bool read_pair(struct real_pair *out, const struct option_spec *option,
+                      const struct literal *literal) {
+    if (literal->kind != LITERAL_LIST || literal->count != 2) return false;
+    *out = (struct real_pair){literal->items[0].real, literal->items[1].real};
+    return is_number(option, &literal->items[0]) && is_number(option, &literal->items[1]);
+}
+
+static bool read_member(void *member, const struct option_spec *option,
+                        const struct literal *literal) {
+    switch (option->type) {
+    case OPTION_INTEGER: return read_integer(member, option, literal);
+    case OPTION_REAL: *(double *)member = literal->real; return is_number(option, literal);
+    case OPTION_BOOLEAN:
+        *(bool *)member = literal->integer;
+        return literal->kind == LITERAL_BOOLEAN;
+    case OPTION_CHOICE: return read_choice(member, option, literal);
+    case OPTION_STRING: *(char **)member = string_copy(literal->string); return is_text(literal);
+    case OPTION_DURATION: return read_duration(&((struct duration *)member)->seconds, literal);
+    case OPTION_INTERVAL: return read_interval(member, option, literal);
+    case OPTION_STRINGS: return read_strings(member, option, literal);
+    case OPTION_INTEGERS: return read_integers(member, option, literal);
+    case OPTION_PAIR: return read_pair(member, option, literal);
+    }
+    return false;
+}
+
+/* Whether a string would do without its quotes, as in `batch_size = "8"`. */
+static bool fits_unquoted(void *member, const struct option_spec *option,
+                          const struct literal *literal) {
+    if (!is_text(literal)) return false;
+    struct literal bare = value_from_word(option, literal->string);
+    value_clear(member, option);
+    const bool fits = bare.kind != LITERAL_STRING && bare.kind != LITERAL_LIST &&
+                      read_member(member, option, &bare);
+    literal_free(&bare);
+    return fits;
+}
+
+status value_read(void *member, const struct option_spec *option, const struct literal *literal) {
+    value_clear(member, option);
+    if (read_member(member, option, literal)) return OK;
+    struct buffer given = {0}, allowed = {0};
+    value_write_literal(&given, literal);
+    value_describe(&allowed, option);
+    const status refusal =
+        fail(STATUS_BAD_INPUT, "%s cannot be %.200s.\nIt must be %s%s.", option->key,
+             buffer_text(&given), buffer_text(&allowed),
+             fits_unquoted(member, option, literal) ? ": leave out the quotes" : "");
+    buffer_free(&given);
+    buffer_free(&allowed);
+    return refusal;
+}
+
+void value_clear(void *member, const struct option_spec *option) {
+    switch (option->type) {
+    case OPTION_INTEGER: *(int64_t *)member = SETTING_UNSET; break;
+    case OPTION_REAL: *(double *)member = NAN; break;
+    case OPTION_DURATION: *(struct duration *)member = (struct duration){0}; break;
+    case OPTION_INTERVAL: *(struct interval *)member = (struct interval){0}; break;
+    case OPTION_STRINGS: string_list_free(member); break;
+    case OPTION_STRING:
+        free(*(char **)member);
+        *(char **)member = NULL;
+        break;
+    case OPTION_INTEGERS:
+        free(((struct integer_list *)member)->items);
+        *(struct integer_list *)member = (struct integer_list){0};
+        break;
+    case OPTION_BOOLEAN:
+    case OPTION_CHOICE:
+    case OPTION_PAIR: break; /* These always have a value. */
+    }
+}

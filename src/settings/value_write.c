@@ -1,0 +1,173 @@
+#include "settings/value.h"
+
+#include "settings/paths.h"
+
+#include <inttypes.h>
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+#include <utf8proc.h>
+
+void value_write_string(struct buffer *text, const char *string) {
+    static const char escaped[] = "\"\\\n\t\r", letters[] = "\"\\ntr";
+    buffer_printf(text, "\"");
+    while (*string) {
+        utf8proc_int32_t code;
+        const utf8proc_ssize_t length =
+            utf8proc_iterate((const utf8proc_uint8_t *)string, -1, &code);
+        if (length < 0) /* A folder's name need not be UTF-8, but TOML must. */
+            buffer_printf(text, "\\uFFFD");
+        else if (strchr(escaped, *string))
+            buffer_printf(text, "\\%c", letters[strchr(escaped, *string) - escaped]);
+        else if (code < ' ' || code == 0x7f)
+            buffer_printf(text, "\\u%04X", (unsigned)code);
+        else
+            buffer_append(text, string, (size_t)length);
+        string += length < 0 ? 1 : length;
+    }
+    buffer_printf(text, "\"");
+}
+
+void value_write_literal(struct buffer *text, const struct literal *literal) {
+    switch (literal->kind) {
+    case LITERAL_INTEGER: buffer_printf(text, "%" PRId64, literal->integer); break;
+    case LITERAL_REAL: buffer_printf(text, "%s", exact_real(literal->real).text); break;
+    case LITERAL_BOOLEAN: buffer_printf(text, "%s", literal->integer ? "true" : "false"); break;
+    case LITERAL_DATE: buffer_printf(text, "a date or a time of day"); break;
+    case LITERAL_TABLE: buffer_printf(text, "a table"); break;
+    case LITERAL_STRING:
+        if (literal->holds_nul)
+            buffer_printf(text, "text with a NUL in it");
+        else
+            value_write_string(text, literal->string);
+        break;
+    case LITERAL_LIST:
+        buffer_printf(text, "[");
+        for (size_t i = 0; i < literal->count; i++) {
+            if (i) buffer_printf(text, ", ");
+            value_write_literal(text, &literal->items[i]);
+        }
+        buffer_printf(text, "]");
+        break;
+    }
+}
+
+static void write_integer(struct buffer *text, const struct option_spec *option, int64_t value) {
+    if (value != SETTING_UNSET)
+        buffer_printf(text, "%" PRId64, value);
+    else if (option->word)
+        value_write_string(text, option->word);
+}
+
+static void write_text(struct buffer *text, const struct option_spec *option, const char *value) {
+    if (!value) return;
+    char *anchored = paths_from_root(option->path, value);
+    value_write_string(text, anchored);
+    free(anchored);
+}
+
+static void write_duration(struct buffer *text, double seconds) {
+    if (seconds == 0) return;
+    if (seconds != floor(seconds)) {
+        buffer_printf(text, "\"%ss\"", exact_real(seconds).text);
+        return;
+    }
+    const int64_t whole = (int64_t)seconds, parts[] = {whole / 3600, whole / 60 % 60, whole % 60};
+    buffer_printf(text, "\"");
+    for (int i = 0; i < 3; i++)
+        if (parts[i]) buffer_printf(text, "%" PRId64 "%c", parts[i], "hms"[i]);
+    buffer_printf(text, "\"");
+}
+
+static void write_interval(struct buffer *text, const struct interval *interval) {
+    if (interval->epoch) value_write_string(text, "epoch");
+    if (interval->steps) buffer_printf(text, "%" PRId64, interval->steps);
+    write_duration(text, interval->seconds);
+}
+
+static void write_strings(struct buffer *text, const struct option_spec *option,
+                          const struct string_list *list) {
+    buffer_printf(text, "[");
+    for (size_t i = 0; i < list->count; i++) {
+        if (i) buffer_printf(text, ", ");
+        write_text(text, option, list->items[i]);
+    }
+    buffer_printf(text, "]");
+}
+
+static void write_integers(struct buffer *text, const struct integer_list *list) {
+    buffer_printf(text, "[");
+    for (size_t i = 0; i < list->count; i++)
+        buffer_printf(text, "%s%" PRId64, i ? ", " : "", list->items[i]);
+    buffer_printf(text, "]");
+}
+
+static void write_real(struct buffer *text, double value) {
+    if (!isnan(value)) buffer_printf(text, "%s", exact_real(value).text);
+}
+
+static void write_pair(struct buffer *text, const struct real_pair *pair) {
+    buffer_printf(text, "[%s, %s]", exact_real(pair->first).text, exact_real(pair->second).text);
+}
+
+void value_write(struct buffer *text, const struct option_spec *option, const void *member) {
+    switch (option->type) {
+    case OPTION_INTEGER: write_integer(text, option, *(const int64_t *)member); break;
+    case OPTION_REAL: write_real(text, *(const double *)member); break;
+    case OPTION_BOOLEAN: buffer_printf(text, "%s", *(const bool *)member ? "true" : "false"); break;
+    case OPTION_CHOICE: value_write_string(text, option->choices[*(const unsigned *)member]); break;
+    case OPTION_STRING: write_text(text, option, *(char *const *)member); break;
+    case OPTION_DURATION: write_duration(text, ((const struct duration *)member)->seconds); break;
+    case OPTION_INTERVAL: write_interval(text, member); break;
+    case OPTION_STRINGS: write_strings(text, option, member); break;
+    case OPTION_INTEGERS: write_integers(text, member); break;
+    case OPTION_PAIR: write_pair(text, member); break;
+    }
+}
+
+static void describe_range(struct buffer *text, const char *what,
+                           const struct option_spec *option) {
+    const char *lower = option->above_min ? "above" : "from";
+    buffer_printf(text, "%s %s %.15g", what, lower, option->min);
+    if (option->max != 0) {
+        const char *upper = option->below_max ? "to below" : option->above_min ? "up to" : "to";
+        buffer_printf(text, " %s %.15g", upper, option->max);
+    } else if (!option->above_min) {
+        buffer_printf(text, " up");
+    }
+    if (option->word) buffer_printf(text, ", or \"%s\"", option->word);
+}
+
+static void describe_choices(struct buffer *text, const char *const *choices) {
+    for (size_t i = 0; choices[i]; i++)
+        buffer_printf(text, "%s\"%s\"", i == 0 ? "" : choices[i + 1] ? ", " : " or ", choices[i]);
+}
+
+void value_describe(struct buffer *text, const struct option_spec *option) {
+    static const char *const strings[] = {
+        [PATH_NONE] = "some text", [PATH_PLAIN] = "a path", [PATH_OR_NAME] = "a path or a name"};
+    static const char duration[] = "a duration with units d, h, m or s, such as \"3h50m\"";
+    switch (option->type) {
+    case OPTION_INTEGER: describe_range(text, "a whole number", option); break;
+    case OPTION_REAL: describe_range(text, "a number", option); break;
+    case OPTION_BOOLEAN: buffer_printf(text, "true or false"); break;
+    case OPTION_CHOICE: describe_choices(text, option->choices); break;
+    case OPTION_STRING: buffer_printf(text, "%s", strings[option->path]); break;
+    case OPTION_DURATION: buffer_printf(text, "%s", duration); break;
+    case OPTION_INTEGERS: describe_range(text, "a list of whole numbers", option); break;
+    case OPTION_PAIR: describe_range(text, "a list of two numbers", option); break;
+    case OPTION_INTERVAL:
+        describe_range(text, "\"epoch\", or a number of steps", option);
+        if (!option->counts_steps_only) buffer_printf(text, ", or %s", duration);
+        break;
+    case OPTION_STRINGS:
+        if (option->choices) {
+            buffer_printf(text, "a list with any of ");
+            describe_choices(text, option->choices);
+        } else {
+            buffer_printf(text, "%s",
+                          option->path ? "a path, a glob or a list of them" : "a list of names");
+        }
+        break;
+    }
+}
