@@ -61,7 +61,7 @@ const struct option_spec option_table[] = {
     {OPTION(model.heads, REFUSED), MODEL_SIZE(1024), .help = "Attention heads per layer."},
     {OPTION(model.encoder_layers, REFUSED), MODEL_SIZE(1024), .help = "Layers of the encoder."},
     {OPTION(model.decoder_layers, REFUSED), MODEL_SIZE(1024), .help = "Layers of the decoder."},
-    {OPTION(model.vocab_size, REFUSED), MODEL_SIZE(1 << 24),
+    {OPTION(model.vocab_size, REFUSED), .otherwise = "the preset's", .min = 2, .max = 1 << 22,
      .help = "Rows of the embedding; at least as many as the tokenizer has entries."},
     {OPTION(model.dropout, UNTIL_FINISHED), FRACTION, .otherwise = "the model's own",
      .help = "The dropout rate in training."},

@@ -27,8 +27,12 @@ static bool has_windows_separator(const char *text) {
 /* A pattern that matches only `text`. */
 static char *escape_glob(const char *text) {
     struct buffer pattern = {0};
-    for (; *text; text++)
-        buffer_printf(&pattern, "%s%c", strchr("*?[\\", *text) ? "\\" : "", *text);
+    for (; *text; text++) {
+        if (*text == '\\')
+            buffer_printf(&pattern, "[\\\\]"); /* In brackets, so that it is seen as a pattern. */
+        else
+            buffer_printf(&pattern, "%s%c", strchr("*?[", *text) ? "\\" : "", *text);
+    }
     return pattern.bytes;
 }
 
