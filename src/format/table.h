@@ -28,3 +28,6 @@ status table_next(struct table *table, bool *more);
 status table_values(struct table *table, size_t pattern, struct string_list *values);
 /* Where the row starts, as "file:line", for messages. */
 const char *table_place(struct table *table);
+
+/* Appends the files that `files` name, in reading order, with globs expanded. */
+status table_list_files(struct string_list *paths, const struct string_list *files);

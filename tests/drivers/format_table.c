@@ -1,0 +1,70 @@
+/* format_table [--records PATH] [--places] [--twice] FILE... -- PATTERN...
+ * Prints each row as a JSON list that holds, for each pattern, the list of its texts. */
+#include "base/log.h"
+#include "format/records.h"
+#include "format/table.h"
+
+#include <stdio.h>
+#include <string.h>
+
+static status describe_row(struct buffer *line, struct table *table, size_t patterns) {
+    struct string_list values = {0};
+    status result = OK;
+    for (size_t i = 0; i < patterns && result.code == STATUS_OK; i++) {
+        result = table_values(table, i, &values);
+        buffer_printf(line, "%s[", i ? ", " : "");
+        for (size_t j = 0; j < values.count; j++) {
+            if (j) buffer_printf(line, ", ");
+            json_append_string(line, values.items[j]);
+        }
+        buffer_printf(line, "]");
+    }
+    string_list_free(&values);
+    return result;
+}
+
+static status print_rows(const struct table_request *request, bool places) {
+    struct table *table;
+    TRY(table_open(&table, request));
+    struct buffer line = {0};
+    status result;
+    bool more;
+    while ((result = table_next(table, &more)).code == STATUS_OK && more) {
+        buffer_clear(&line);
+        if (places)
+            json_append_string(&line, table_place(table));
+        else
+            result = describe_row(&line, table, request->pattern_count);
+        if (result.code != STATUS_OK) break;
+        printf("[%s]\n", buffer_text(&line));
+    }
+    buffer_free(&line);
+    table_close(table);
+    return result;
+}
+
+int main(int argc, char **argv) {
+    struct string_list files = {0};
+    struct table_request request = {.files = &files};
+    bool places = false, twice = false;
+    int i = 1;
+    for (; i < argc && strcmp(argv[i], "--") != 0; i++) {
+        if (strcmp(argv[i], "--records") == 0)
+            request.records = argv[++i];
+        else if (strcmp(argv[i], "--places") == 0)
+            places = true;
+        else if (strcmp(argv[i], "--twice") == 0)
+            twice = true;
+        else
+            string_list_add(&files, argv[i]);
+    }
+    REQUIRE(i < argc);
+    request.patterns = (const char *const *)argv + i + 1;
+    request.pattern_count = (size_t)(argc - i - 1);
+    status result = print_rows(&request, places);
+    if (twice) result = print_rows(&request, places);
+    string_list_free(&files);
+    if (result.code == STATUS_OK) return 0;
+    log_error("%s", result.message);
+    return result.code == STATUS_BAD_INPUT ? 2 : 1;
+}
