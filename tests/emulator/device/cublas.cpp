@@ -1,0 +1,190 @@
+// cublas.cpp: cublasGemmEx, with the real library's rules for its arguments.
+#include "cublas_v2.h"
+#include "cuda_bf16.h"
+#include "faults.hpp"
+#include "machine.hpp"
+#include "memory.hpp"
+#include "report.hpp"
+#include "runtime.hpp"
+#include "streams.hpp"
+
+#include <algorithm>
+#include <vector>
+
+using namespace emulator;
+
+struct cublasContext {
+    int gpu;
+    cudaStream_t stream = nullptr;
+    int math_mode = CUBLAS_DEFAULT_MATH;
+};
+
+#define BEGIN_BLAS_CALL(handle)                          \
+    if (!(handle)) return CUBLAS_STATUS_NOT_INITIALIZED; \
+    if (is_to_fail(__func__)) return CUBLAS_STATUS_EXECUTION_FAILED
+
+namespace {
+
+// Column-major, as it is stored.
+struct Matrix {
+    char *data;
+    cudaDataType type;
+    size_t rows, columns, leading;
+
+    size_t element_bytes() const { return type == CUDA_R_32F ? 4 : 2; }
+    char *at(size_t row, size_t column) const {
+        return data + (column * leading + row) * element_bytes();
+    }
+    float get(size_t row, size_t column) const {
+        if (type == CUDA_R_32F) return *reinterpret_cast<float *>(at(row, column));
+        return __bfloat162float(*reinterpret_cast<__nv_bfloat16 *>(at(row, column)));
+    }
+    void set(size_t row, size_t column, float x) const {
+        if (type == CUDA_R_32F)
+            *reinterpret_cast<float *>(at(row, column)) = x;
+        else
+            *reinterpret_cast<__nv_bfloat16 *>(at(row, column)) = __float2bfloat16_rn(x);
+    }
+};
+
+struct Product {
+    Matrix a, b, c;
+    bool transpose_a, transpose_b, tf32;
+    float alpha, beta;
+};
+
+Matrix stored(const void *data, cudaDataType type, int rows, int columns, int leading,
+              bool transposed) {
+    if (transposed) std::swap(rows, columns);
+    return {static_cast<char *>(const_cast<void *>(data)), type, static_cast<size_t>(rows),
+            static_cast<size_t>(columns), static_cast<size_t>(leading)};
+}
+
+void require_on_device(const Matrix &matrix, const char *what) {
+    if (matrix.rows == 0 || matrix.columns == 0) return;
+    const char *end = matrix.at(matrix.rows, matrix.columns - 1);
+    require_device_memory(matrix.data, static_cast<size_t>(end - matrix.data), what);
+    if (reinterpret_cast<uintptr_t>(matrix.data) % matrix.element_bytes() != 0)
+        die("%s is misaligned", what);
+}
+
+// Keeps 10 bits of the fraction, rounding to nearest with ties away from zero.
+float to_tf32(float x) {
+    return isfinite(x) ? __uint_as_float((__float_as_uint(x) + 0x1000) & ~0x1fffu) : x;
+}
+
+// The matrix or its transpose, dense and column-major.
+std::vector<float> unpacked(const Matrix &matrix, bool transposed, bool tf32) {
+    std::vector<float> values(matrix.rows * matrix.columns);
+    const size_t row_step = transposed ? matrix.columns : 1;
+    const size_t column_step = transposed ? 1 : matrix.rows;
+    for (size_t column = 0; column < matrix.columns; column++)
+        for (size_t row = 0; row < matrix.rows; row++)
+            values[row * row_step + column * column_step] = matrix.get(row, column);
+    if (tf32) std::transform(values.begin(), values.end(), values.begin(), to_tf32);
+    return values;
+}
+
+void multiply(const Product &product) {
+    const std::vector<float> a = unpacked(product.a, product.transpose_a, product.tf32);
+    const std::vector<float> b = unpacked(product.b, product.transpose_b, product.tf32);
+    const Matrix &c = product.c;
+    const size_t inner = a.size() / c.rows;
+    std::vector<float> sums(c.rows);
+    for (size_t column = 0; column < c.columns; column++) {
+        std::fill(sums.begin(), sums.end(), 0.0f);
+        for (size_t k = 0; k < inner; k++) {
+            const float *a_column = &a[k * c.rows], factor = b[column * inner + k];
+            for (size_t row = 0; row < c.rows; row++) sums[row] += a_column[row] * factor;
+        }
+        for (size_t row = 0; row < c.rows; row++) {
+            const float kept = product.beta == 0 ? 0 : product.beta * c.get(row, column);
+            c.set(row, column, product.alpha * sums[row] + kept);
+        }
+    }
+}
+
+bool is_supported(const Product &product) {
+    if (product.a.type != product.b.type) return false;
+    if (product.a.type == CUDA_R_32F) return product.c.type == CUDA_R_32F;
+    return machine().card.major >= 8;
+}
+
+} // namespace
+
+const char *cublasGetStatusName(cublasStatus_t status) {
+    switch (status) {
+    case CUBLAS_STATUS_SUCCESS: return "CUBLAS_STATUS_SUCCESS";
+    case CUBLAS_STATUS_NOT_INITIALIZED: return "CUBLAS_STATUS_NOT_INITIALIZED";
+    case CUBLAS_STATUS_INVALID_VALUE: return "CUBLAS_STATUS_INVALID_VALUE";
+    case CUBLAS_STATUS_NOT_SUPPORTED: return "CUBLAS_STATUS_NOT_SUPPORTED";
+    default: return "CUBLAS_STATUS_EXECUTION_FAILED";
+    }
+}
+
+const char *cublasGetStatusString(cublasStatus_t status) { return cublasGetStatusName(status); }
+
+cublasStatus_t cublasCreate(cublasHandle_t *handle) {
+    if (begin_call(__func__) != cudaSuccess) return CUBLAS_STATUS_NOT_INITIALIZED;
+    *handle = new cublasContext{current_gpu()};
+    return CUBLAS_STATUS_SUCCESS;
+}
+
+cublasStatus_t cublasDestroy(cublasHandle_t handle) {
+    if (!handle) return CUBLAS_STATUS_NOT_INITIALIZED;
+    await_device();
+    delete handle;
+    return is_to_fail(__func__) ? CUBLAS_STATUS_EXECUTION_FAILED : CUBLAS_STATUS_SUCCESS;
+}
+
+cublasStatus_t cublasSetStream(cublasHandle_t handle, cudaStream_t stream) {
+    BEGIN_BLAS_CALL(handle);
+    handle->stream = stream;
+    return CUBLAS_STATUS_SUCCESS;
+}
+
+cublasStatus_t cublasSetWorkspace(cublasHandle_t handle, void *workspace, size_t bytes) {
+    BEGIN_BLAS_CALL(handle);
+    if (reinterpret_cast<uintptr_t>(workspace) % 256 != 0) return CUBLAS_STATUS_INVALID_VALUE;
+    require_device_memory(workspace, bytes, "cuBLAS's workspace");
+    return CUBLAS_STATUS_SUCCESS;
+}
+
+cublasStatus_t cublasSetMathMode(cublasHandle_t handle, cublasMath_t mode) {
+    BEGIN_BLAS_CALL(handle);
+    handle->math_mode = mode & ~CUBLAS_MATH_DISALLOW_REDUCED_PRECISION_REDUCTION;
+    return CUBLAS_STATUS_SUCCESS;
+}
+
+cublasStatus_t cublasGemmEx(cublasHandle_t handle, cublasOperation_t op_a, cublasOperation_t op_b,
+                            int m, int n, int k, const void *alpha, const void *a,
+                            cudaDataType a_type, int lda, const void *b, cudaDataType b_type,
+                            int ldb, const void *beta, void *c, cudaDataType c_type, int ldc,
+                            cublasComputeType_t compute, cublasGemmAlgo_t) {
+    BEGIN_BLAS_CALL(handle);
+    const bool transpose_a = op_a == CUBLAS_OP_T, transpose_b = op_b == CUBLAS_OP_T;
+    if (m < 0 || n < 0 || k < 0 || !alpha || !beta || lda < std::max(1, transpose_a ? k : m) ||
+        ldb < std::max(1, transpose_b ? n : k) || ldc < std::max(1, m))
+        return CUBLAS_STATUS_INVALID_VALUE;
+    const bool asks_tf32 =
+        compute == CUBLAS_COMPUTE_32F_FAST_TF32 ||
+        (compute == CUBLAS_COMPUTE_32F && handle->math_mode == CUBLAS_TF32_TENSOR_OP_MATH);
+    const Product product = {stored(a, a_type, m, k, lda, transpose_a),
+                             stored(b, b_type, k, n, ldb, transpose_b),
+                             stored(c, c_type, m, n, ldc, false),
+                             transpose_a,
+                             transpose_b,
+                             asks_tf32 && machine().card.major >= 8,
+                             *static_cast<const float *>(alpha),
+                             *static_cast<const float *>(beta)};
+    if (!is_supported(product)) return CUBLAS_STATUS_NOT_SUPPORTED;
+    if (m == 0 || n == 0) return CUBLAS_STATUS_SUCCESS;
+    if (handle->gpu != current_gpu() || !is_usable(handle->stream))
+        return CUBLAS_STATUS_EXECUTION_FAILED;
+    require_on_device(product.a, "cublasGemmEx's A");
+    require_on_device(product.b, "cublasGemmEx's B");
+    require_on_device(product.c, "cublasGemmEx's C");
+    counts.products++;
+    enqueue(handle->stream, [product] { multiply(product); });
+    return CUBLAS_STATUS_SUCCESS;
+}

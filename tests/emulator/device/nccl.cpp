@@ -1,0 +1,255 @@
+// nccl.cpp: NCCL over MPI. A collective holds up its stream until every rank has reached it. All
+// communicators share one channel, so ranks that take collectives in different orders are caught.
+#include "nccl.h"
+#include "cuda_bf16.h"
+#include "faults.hpp"
+#include "memory.hpp"
+#include "post.hpp"
+#include "report.hpp"
+#include "runtime.hpp"
+#include "streams.hpp"
+
+#include <algorithm>
+#include <cstdlib>
+#include <set>
+
+using namespace emulator;
+
+struct ncclComm {
+    std::string name;
+    std::vector<int> processes; // By rank.
+    int rank, gpu;
+    ncclResult_t async_error = ncclSuccess;
+};
+
+namespace {
+
+constexpr int COLLECTIVE_CHANNEL = 0;
+
+// What an ncclUniqueId holds: the process that made it, which introduces the ranks to each other.
+struct Meeting {
+    int host_process, serial;
+
+    int channel() const { return 1 + serial % 1024 * 8 + host_process % 8; }
+};
+
+struct Member {
+    int rank, process, gpu;
+    char host_id[116];
+};
+
+std::string last_error;
+
+template <class T> std::string bytes_of(const T *items, size_t count) {
+    return {reinterpret_cast<const char *>(items), count * sizeof(T)};
+}
+
+// Returns all members by rank, once each has arrived.
+std::vector<Member> introduce(Meeting meeting, const Member &self, size_t ranks) {
+    const std::string purpose = "ncclCommInitRank";
+    std::vector<Member> members(ranks, Member{-1, -1, -1, ""});
+    if (self.process != meeting.host_process) {
+        const std::vector<int> host = {meeting.host_process};
+        const std::string all =
+            trade(meeting.channel(), bytes_of(&self, 1), host, host, purpose)[0];
+        if (all.size() != ranks * sizeof(Member)) die("ranks disagree on a communicator's size");
+        memcpy(members.data(), all.data(), all.size());
+        return members;
+    }
+    members[static_cast<size_t>(self.rank)] = self;
+    std::vector<int> guests;
+    const std::vector<int> anyone(ranks - 1, ANY_PROCESS);
+    for (const std::string &message : trade(meeting.channel(), "", {}, anyone, purpose)) {
+        Member guest;
+        memcpy(&guest, message.data(), sizeof guest);
+        const size_t rank = static_cast<size_t>(guest.rank);
+        if (rank >= ranks || members[rank].rank >= 0) die("NCCL rank %zu is wrong or taken", rank);
+        members[rank] = guest;
+        guests.push_back(guest.process);
+    }
+    trade(meeting.channel(), bytes_of(members.data(), ranks), guests, {}, purpose);
+    return members;
+}
+
+bool share_a_gpu(const std::vector<Member> &members) {
+    std::set<std::pair<std::string, int>> gpus;
+    for (const Member &member : members) gpus.insert({member.host_id, member.gpu});
+    return gpus.size() < members.size();
+}
+
+size_t size_of(ncclDataType_t type) {
+    switch (type) {
+    case ncclInt8:
+    case ncclUint8: return 1;
+    case ncclFloat16:
+    case ncclBfloat16: return 2;
+    case ncclFloat64: return 8;
+    default: return 4;
+    }
+}
+
+template <class T> T sum_of(T a, T b) { return a + b; }
+// As in NCCL's ring, every partial sum is rounded.
+template <> __nv_bfloat16 sum_of(__nv_bfloat16 a, __nv_bfloat16 b) {
+    return __float2bfloat16_rn(__bfloat162float(a) + __bfloat162float(b));
+}
+
+template <class T> void add(void *sums, const std::string &part) {
+    T *sum = static_cast<T *>(sums);
+    const T *addend = reinterpret_cast<const T *>(part.data());
+    std::transform(sum, sum + part.size() / sizeof(T), addend, sum, sum_of<T>);
+}
+
+void add(ncclDataType_t type, void *sums, const std::string &part) {
+    switch (type) {
+    case ncclInt32: return add<uint32_t>(sums, part);
+    case ncclFloat32: return add<float>(sums, part);
+    case ncclFloat64: return add<double>(sums, part);
+    case ncclBfloat16: return add<__nv_bfloat16>(sums, part);
+    default: die("sums of NCCL's type %d are not emulated", type);
+    }
+}
+
+// Returns every rank's bytes, once all have made the same call.
+std::vector<std::string> collect(const std::vector<int> &processes, const std::string &call,
+                                 const void *mine, size_t bytes) {
+    const std::string message = call + '\n' + bytes_of(static_cast<const char *>(mine), bytes);
+    std::vector<std::string> parts = trade(COLLECTIVE_CHANNEL, message, processes, processes, call);
+    for (size_t rank = 0; rank < parts.size(); rank++) {
+        const std::string theirs = parts[rank].substr(0, parts[rank].find('\n'));
+        if (theirs != call)
+            die("collectives do not match: rank %d is in %s, and rank %d in %s", world_rank(),
+                call.c_str(), processes[rank], theirs.c_str());
+        parts[rank].erase(0, call.size() + 1);
+    }
+    return parts;
+}
+
+struct Collective {
+    const char *name;
+    const void *send;
+    void *receive;
+    size_t count;
+    ncclDataType_t type;
+    bool gathers;
+};
+
+void carry_out(const Collective &collective, const std::vector<std::string> &parts) {
+    char *receive = static_cast<char *>(collective.receive);
+    for (size_t rank = 0; rank < parts.size(); rank++) {
+        const std::string &part = parts[rank];
+        if (collective.gathers || rank == 0)
+            part.copy(receive + rank * part.size(), part.size());
+        else
+            add(collective.type, receive, part);
+    }
+}
+
+// The buffers must be apart, or exactly in place.
+void require_valid_buffers(const Collective &collective, const ncclComm &comm, size_t bytes) {
+    const size_t received = collective.gathers ? bytes * comm.processes.size() : bytes;
+    require_device_memory(collective.send, bytes, "NCCL's send buffer");
+    require_device_memory(collective.receive, received, "NCCL's receive buffer");
+    const uintptr_t send = reinterpret_cast<uintptr_t>(collective.send);
+    const uintptr_t receive = reinterpret_cast<uintptr_t>(collective.receive);
+    const size_t own_place = collective.gathers ? bytes * static_cast<size_t>(comm.rank) : 0;
+    if (send < receive + received && receive < send + bytes && send != receive + own_place)
+        die("the buffers of %s overlap, but not in place", collective.name);
+}
+
+ncclResult_t start(const Collective &collective, ncclComm_t comm, cudaStream_t stream) {
+    if (!comm) return ncclInvalidArgument;
+    if (is_to_fail(collective.name)) return ncclSystemError;
+    if (comm->gpu != current_gpu() || !is_usable(stream)) return ncclUnhandledCudaError;
+    const size_t bytes = collective.count * size_of(collective.type);
+    if (bytes == 0) return ncclSuccess;
+    require_valid_buffers(collective, *comm, bytes);
+    counts.collectives++;
+    counts.collective_bytes += bytes;
+    const std::string call = std::string(collective.name) + " of " +
+                             std::to_string(collective.count) + " elements of type " +
+                             std::to_string(collective.type) + " on " + comm->name;
+    enqueue(stream, [=, processes = comm->processes] {
+        carry_out(collective, collect(processes, call, collective.send, bytes));
+    });
+    return ncclSuccess;
+}
+
+} // namespace
+
+const char *ncclGetErrorString(ncclResult_t result) {
+    switch (result) {
+    case ncclSuccess: return "no error";
+    case ncclUnhandledCudaError: return "unhandled cuda error";
+    case ncclInvalidArgument: return "invalid argument";
+    case ncclInvalidUsage: return "invalid usage";
+    case ncclRemoteError: return "remote process exited or there was a network error";
+    default: return "unhandled system error";
+    }
+}
+
+const char *ncclGetLastError(ncclComm_t) { return last_error.c_str(); }
+
+ncclResult_t ncclGetVersion(int *version) {
+    *version = NCCL_MAJOR * 10000 + NCCL_MINOR * 100 + NCCL_PATCH;
+    return ncclSuccess;
+}
+
+ncclResult_t ncclGetUniqueId(ncclUniqueId *id) {
+    static int made;
+    if (is_to_fail(__func__)) return ncclSystemError;
+    const Meeting meeting = {world_rank(), made++};
+    *id = {};
+    memcpy(id->internal, &meeting, sizeof meeting);
+    return ncclSuccess;
+}
+
+ncclResult_t ncclCommInitRank(ncclComm_t *comm, int ranks, ncclUniqueId id, int rank) {
+    *comm = nullptr;
+    if (rank < 0 || rank >= ranks) return ncclInvalidArgument;
+    Meeting meeting;
+    memcpy(&meeting, id.internal, sizeof meeting);
+    Member self = {rank, world_rank(), current_gpu(), ""};
+    if (const char *host_id = getenv("NCCL_HOSTID"))
+        strncpy(self.host_id, host_id, sizeof self.host_id - 1);
+    const std::vector<Member> members = introduce(meeting, self, static_cast<size_t>(ranks));
+    if (share_a_gpu(members)) {
+        last_error = "Duplicate GPU detected";
+        return ncclInvalidUsage;
+    }
+    if (is_to_fail(__func__)) return ncclSystemError;
+    const std::string name = "communicator " + std::to_string(meeting.serial) + " of rank " +
+                             std::to_string(meeting.host_process);
+    *comm = new ncclComm{name, {}, rank, self.gpu};
+    for (const Member &member : members) (*comm)->processes.push_back(member.process);
+    return ncclSuccess;
+}
+
+// A failure that a test asks of this call is the communicator's, and it stays.
+ncclResult_t ncclCommGetAsyncError(ncclComm_t comm, ncclResult_t *error) {
+    if (!comm) return ncclInvalidArgument;
+    if (is_to_fail(__func__)) comm->async_error = ncclRemoteError;
+    *error = comm->async_error;
+    return ncclSuccess;
+}
+
+ncclResult_t ncclCommDestroy(ncclComm_t comm) {
+    await_device();
+    delete comm;
+    return is_to_fail(__func__) ? ncclSystemError : ncclSuccess;
+}
+
+ncclResult_t ncclCommAbort(ncclComm_t comm) {
+    delete comm;
+    return ncclSuccess;
+}
+
+ncclResult_t ncclAllReduce(const void *send, void *receive, size_t count, ncclDataType_t type,
+                           ncclRedOp_t, ncclComm_t comm, cudaStream_t stream) {
+    return start({__func__, send, receive, count, type, false}, comm, stream);
+}
+
+ncclResult_t ncclAllGather(const void *send, void *receive, size_t count, ncclDataType_t type,
+                           ncclComm_t comm, cudaStream_t stream) {
+    return start({__func__, send, receive, count, type, true}, comm, stream);
+}

@@ -1,0 +1,26 @@
+// report.hpp: what the emulator tells a test: its counts at exit, or why it stops.
+#pragma once
+#include <cstdint>
+
+namespace emulator {
+
+struct Counts {
+    uint64_t launches, products, collectives, fills, copies;
+    uint64_t bytes_to_device, bytes_to_host, bytes_on_device, collective_bytes;
+    uint64_t syncs; // Calls in which the host waits for the device.
+    uint64_t allocations, peak_device_bytes, leaked_allocations;
+    uint64_t matrix_loads, bank_conflicts;
+    uint64_t injected_failures;
+    uint64_t gpus_used; // Bit n: memory was taken on the node's GPU n.
+};
+
+// Appended at exit, as a line of JSON, to the file that EMULATED_COUNTS names.
+extern Counts counts;
+
+// This process's rank under mpirun, else 0. It needs no MPI_Init.
+int world_rank();
+
+// For what a real card would do wrong, or hang on: prints the message and where, and aborts.
+[[noreturn]] __attribute__((format(printf, 1, 2))) void die(const char *format, ...);
+
+} // namespace emulator
