@@ -39,3 +39,9 @@ target_link_libraries(t5mpi-emulated PRIVATE t5mpi_cli t5mpi_emulated_gpu)
 
 add_executable(emulated-check check_ops.c)
 target_link_libraries(emulated-check PRIVATE t5mpi_grid t5mpi_emulated_gpu)
+
+foreach(program planted replay)
+    compile_as_kernels(${program}.cu)
+    add_executable(emulated-${program} ${program}.cu)
+    target_link_libraries(emulated-${program} PRIVATE emulator)
+endforeach()
