@@ -1,0 +1,115 @@
+/* attention.cu: chooses and launches the kernels of `attend` and `attend_backward`. */
+#include "backend/cuda/attention.h"
+
+#include "backend/cuda/attention_fused.cuh"
+
+#include <iterator>
+
+namespace {
+
+constexpr int SUMMING_WARPS = 32;
+
+/* Adds the parts into d_bias in a fixed order. A block takes 32 entries of one head, and its warps
+ * take the rows of text in turn. */
+__global__ void __launch_bounds__(32 * SUMMING_WARPS)
+    add_bias_parts(float *d_bias, bias_parts parts, const int32_t *offsets, int rows) {
+    const int head = (int)blockIdx.y, warp = thread_index() / 32, lane = thread_index() % 32;
+    const int entry = (int)blockIdx.x * 32 + lane;
+    float sum = 0;
+    for (int row = warp; row < rows && entry < parts.width; row += SUMMING_WARPS) {
+        const int first = offsets[row], queries = offsets[row + 1] - first;
+        for (int block = 0; block * parts.block_queries < queries; block++)
+            sum += parts.of(head, row, first, block)[entry];
+    }
+    float *warp_sums = reinterpret_cast<float *>(shared_memory());
+    warp_sums[thread_index()] = sum;
+    __syncthreads();
+    if (warp > 0 || entry >= parts.width) return;
+    for (int other = 1; other < SUMMING_WARPS; other++) sum += warp_sums[32 * other + lane];
+    d_bias[(int64_t)head * parts.width + entry] += sum;
+}
+
+attention_job job_of(const attention &forward, const attention_grads &grads) {
+    attention_job job = {forward, grads, 0, 0, 1, nullptr, {}};
+    if (job.bias.rows > 0) job.reach = (int)(job.bias.cols / 2);
+    if (job.dropout.threshold != 0) job.keep_scale = (float)job.dropout.scale;
+    return job;
+}
+
+/* The scratch memory holds the notes, then the parts of d_bias. */
+void assign_scratch(attention_job &job, void *scratch, int block_queries) {
+    job.notes = static_cast<query_note *>(scratch);
+    job.parts = {reinterpret_cast<float *>(job.notes + (int64_t)job.heads * job.queries.tokens),
+                 (int)bias_parts::count_for(job.queries.tokens, job.queries.count, block_queries),
+                 2 * job.reach + 1, block_queries};
+}
+
+/* Whether the code that this card runs has the fused kernels. A build for sm_75 alone still runs
+ * on newer cards, but without them. */
+bool has_fused_kernels(int capability) {
+#ifdef __CUDA_ARCH_LIST__
+    constexpr int BUILT[] = {__CUDA_ARCH_LIST__};
+#else
+    constexpr int BUILT[] = {800};
+#endif
+    return std::any_of(std::begin(BUILT), std::end(BUILT),
+                       [&](int built) { return built >= 800 && built <= 10 * capability; });
+}
+
+bool suits_fused_kernels(const attention_job &job) {
+    constexpr int64_t LONGEST_STRIDE = 1 << 23; /* Offsets within a tile have 32 bits. */
+    for (const tensor &t : {job.q, job.k, job.v, job.out, job.d_q, job.d_k, job.d_v, job.d_out})
+        if (!has_aligned_rows(t) || t.stride > LONGEST_STRIDE) return false;
+    return job.q.type == DTYPE_BF16 &&
+           (job.head_size == 64 || job.head_size == 128 || job.head_size == 256) &&
+           (job.bias.rows == 0 || (job.reach >= 1 && job.reach <= FUSED_REACH));
+}
+
+attention_kernels choose_kernels(const backend *backend, const attention_job &job) {
+    const cuda_context *card = cuda_context_of(backend);
+    if (!has_fused_kernels(card->capability) || !suits_fused_kernels(job))
+        return portable_attention_kernels(job);
+    return {fused_attention_forward(job), fused_attention_queries_backward(job, card->shared_limit),
+            fused_attention_keys_backward(job, card->shared_limit)};
+}
+
+/* Gives each of the `owned` tokens to a block, in as many launches as a grid's depth requires. */
+void launch_over(backend *backend, const attention_kernel &kernel, attention_job job,
+                 const sequences &owned) {
+    constexpr int DEEPEST_GRID = 65535;
+    const int64_t blocks = divide_up(owned.longest, kernel.block_tokens) * kernel.slices;
+    for (job.first_row = 0; job.first_row < owned.count; job.first_row += DEEPEST_GRID) {
+        const int rows = std::min(DEEPEST_GRID, owned.count - job.first_row);
+        launch(backend, kernel.function,
+               dim3((unsigned)blocks, (unsigned)job.heads, (unsigned)rows), kernel.threads,
+               kernel.shared_bytes, job);
+    }
+}
+
+} // namespace
+
+size_t cuda_attention_scratch_bytes(const backend *, const workload *workload) {
+    const int64_t parts = bias_parts::count_for(workload->tokens, workload->sequences,
+                                                bias_parts::LEAST_BLOCK_QUERIES);
+    return (size_t)(workload->heads * workload->tokens) * sizeof(query_note) +
+           (size_t)(workload->heads * parts * (2 * workload->reach + 1)) * sizeof(float);
+}
+
+void cuda_attend(backend *backend, const attention *attention) {
+    const attention_job job = job_of(*attention, {});
+    launch_over(backend, choose_kernels(backend, job).forward, job, job.queries);
+}
+
+void cuda_attend_backward(backend *backend, const attention_grads *grads,
+                          const attention *attention) {
+    attention_job job = job_of(*attention, *grads);
+    const attention_kernels kernels = choose_kernels(backend, job);
+    assign_scratch(job, backend->scratch, kernels.queries_backward.block_tokens);
+    launch_over(backend, kernels.queries_backward, job, job.queries);
+    launch_over(backend, kernels.keys_backward, job, job.keys);
+    if (job.bias.rows == 0) return;
+    const dim3 grid((unsigned)divide_up(job.parts.width, 32), (unsigned)job.heads);
+    launch(backend, add_bias_parts, grid, 32 * SUMMING_WARPS, 32 * SUMMING_WARPS * sizeof(float),
+           static_cast<float *>(job.d_bias.data), job.parts, job.queries.offsets,
+           job.queries.count);
+}

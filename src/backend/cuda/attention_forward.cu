@@ -1,0 +1,126 @@
+/* attention_forward.cu: the tensor-core kernel of the forward pass. */
+#include "backend/cuda/attention_fused.cuh"
+
+namespace {
+
+template <class Tiling, bool BIASED> struct forward_memory {
+    token_store<Tiling, Tiling::ROWS> q;
+    key_buffer<Tiling> keys[2];
+    bias_table<Tiling, BIASED> bias;
+};
+
+/* The softmax of a warp's queries over the keys so far, and the values weighted by it. */
+template <class Tiling> struct running_attention {
+    static constexpr int LANE_ROWS = Tiling::scores::LANE_ROWS;
+    /* Powers are taken from a `base` that may lag this far behind the highest score. */
+    static constexpr float SLACK = 8;
+
+    fragment<Tiling::WARP_ROWS, Tiling::HEAD_SIZE> out = {};
+    float base[LANE_ROWS];
+    float sum[LANE_ROWS] = {}; /* This lane's share of the sum of exp(score - base). */
+
+    DEVICE running_attention() { UNROLL for (int i = 0; i < LANE_ROWS; i++) base[i] = -INFINITY; }
+
+    /* Most tiles leave every base within the slack, and so skip the rescaling. */
+    DEVICE void make_room_for(typename Tiling::scores &scores) {
+        float highest[LANE_ROWS];
+        UNROLL for (int i = 0; i < LANE_ROWS; i++) highest[i] = base[i];
+        scores.each([&](float score, int i, int) { highest[i] = fmaxf(highest[i], score); });
+        bool outgrown = false;
+        UNROLL for (int i = 0; i < LANE_ROWS; i++) outgrown |= highest[i] > base[i] + SLACK;
+        if (!any_lane(outgrown)) return;
+
+        float shrink[LANE_ROWS];
+        UNROLL for (int i = 0; i < LANE_ROWS; i++) {
+            const float raised = max_over_lanes<4>(highest[i]);
+            shrink[i] = ex2((base[i] - raised) * LOG2_E);
+            base[i] = raised;
+            sum[i] *= shrink[i];
+        }
+        out.each([&](float &x, int i, int) { x *= shrink[i]; });
+    }
+
+    DEVICE float weight_of(float score, int i) {
+        const float weight = ex2(fmaf(score, LOG2_E, -base[i] * LOG2_E));
+        sum[i] += weight;
+        return weight;
+    }
+
+    /* Completes `out`, and writes the first `count` of the warp's log sums. */
+    DEVICE void finish(float keep_scale, float *log_sums, int count) {
+        float scale[LANE_ROWS];
+        UNROLL for (int i = 0; i < LANE_ROWS; i++) {
+            const float total = sum_over_lanes<4>(sum[i]);
+            const bool saw_keys = total != 0;
+            scale[i] = saw_keys ? keep_scale / total : 0;
+            const int row = quad() + row_step(i);
+            if (place_in_quad() == 0 && row < count)
+                log_sums[row] = saw_keys ? base[i] + logf(total) : 0;
+        }
+        out.each([&](float &x, int i, int) { x *= scale[i]; });
+    }
+};
+
+/* With heads of 64, three blocks of 168 registers a thread beat two of 255. */
+template <class Tiling, bool BIASED, bool DROPS>
+__global__ void __launch_bounds__(Tiling::THREADS, Tiling::HEAD_SIZE == 64 ? 3 : 2)
+    fused_forward(attention_job job) {
+    static_assert(Tiling::CHUNK == Tiling::COLUMNS);
+    const attention_block block(job, Tiling::HEAD_SIZE, DROPS);
+    const int first_query = (int)blockIdx.x * Tiling::ROWS;
+    const int warp_row = warp_index() * Tiling::WARP_ROWS, warp_query = first_query + warp_row;
+    if (first_query >= block.queries.count) return;
+    auto &memory = shared_memory_as<forward_memory<Tiling, BIASED>>();
+    const key_walk<Tiling, DROPS> walk(job, block, memory.keys, first_query, warp_query);
+
+    memory.q.request(block.of_queries<const bf16>(job.q), first_query);
+    walk.request(0);
+    memory.bias.fill(job, block, 1);
+    uint32_t codes[Tiling::scores::LANE_ROWS];
+    UNROLL for (int i = 0; i < Tiling::scores::LANE_ROWS; i++) codes[i] =
+        DROPS ? code_of_row(block.queries, warp_query, i) : 0;
+    own_tokens<Tiling::WARP_ROWS, Tiling::HEAD_SIZE> q(memory.q.from_row(warp_row));
+    running_attention<Tiling> running;
+
+    for (int first = 0; first < walk.end; first += Tiling::COLUMNS) {
+        if (!walk.arrive_at(first)) continue;
+        key_buffer<Tiling> &keys = walk.buffer(first);
+        auto scores = memory.bias.scores_at(Tiling::offset(first, warp_query));
+        q.add_dots(scores, keys.k.from_row(0));
+        if (walk.is_ragged(first))
+            scores.each([&](float &score, int, int j) {
+                if (walk.is_past_end(first, column_step(j))) score = -INFINITY;
+            });
+        running.make_room_for(scores);
+        scores.each([&](float &score, int i, int j) {
+            const float weight = running.weight_of(score, i);
+            const bool kept =
+                !DROPS || dropout_keeps(job.dropout.threshold, codes[i], keys.code(0, j));
+            score = kept ? weight : 0;
+        });
+        add_weighted(running.out, scores, keys.v.from_row(0));
+    }
+    if (walk.end == 0) await_requests(); /* The results leave by way of the queries' tile. */
+
+    running.finish(job.keep_scale, block.log_sums(job) + warp_query,
+                   block.queries.count - warp_query);
+    memory.q.from_row(warp_row).write_through(block.of_queries<bf16>(job.out), warp_query,
+                                              running.out);
+}
+
+template <class Tiling, bool BIASED, bool DROPS> struct forward {
+    static attention_kernel describe() {
+        return {fused_forward<Tiling, BIASED, DROPS>, Tiling::THREADS,
+                sizeof(forward_memory<Tiling, BIASED>), Tiling::ROWS, 1};
+    }
+};
+
+} // namespace
+
+attention_kernel fused_attention_forward(const attention_job &job) {
+    switch (job.head_size) {
+    case 64: return variant_for<forward, tiling<64, 32, 64, 64>>(job);
+    case 128: return variant_for<forward, tiling<128, 32, 64, 64>>(job);
+    default: return variant_for<forward, tiling<256, 16, 32, 32>>(job);
+    }
+}

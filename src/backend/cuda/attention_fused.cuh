@@ -1,0 +1,175 @@
+/* attention_fused.cuh: the parts that the three tensor-core kernels share.
+ *
+ * Here "rows" are the tokens that a block owns, and "columns" those of the other side, which pass
+ * through two buffers of shared memory a tile at a time. */
+#pragma once
+#include "backend/cuda/attention_tiles.cuh"
+
+/* The longest reach of a bias that these kernels take. */
+constexpr int FUSED_REACH = 128;
+constexpr float LOG2_E = 1.44269504f;
+
+/* Each is for a bf16 job whose head size is 64, 128 or 256, with aligned rows. Each gives its
+ * fastest kernel within `shared_limit` or, if there is none, its smallest. */
+attention_kernel fused_attention_forward(const attention_job &job);
+attention_kernel fused_attention_queries_backward(const attention_job &job, size_t shared_limit);
+attention_kernel fused_attention_keys_backward(const attention_job &job, size_t shared_limit);
+
+/* How a kernel cuts up its work. A warp holds the scores of CHUNK columns at a time. */
+template <int HEAD_SIZE_, int WARP_ROWS_, int COLUMNS_, int CHUNK_, int WARPS_ = 4> struct tiling {
+    static constexpr int HEAD_SIZE = HEAD_SIZE_, WARP_ROWS = WARP_ROWS_, COLUMNS = COLUMNS_;
+    static constexpr int CHUNK = CHUNK_, WARPS = WARPS_;
+    static constexpr int THREADS = 32 * WARPS, ROWS = WARPS * WARP_ROWS;
+    using tile = shared_tile<HEAD_SIZE>;
+    using scores = fragment<WARP_ROWS, CHUNK>;
+
+    /* The diagonals of a warp's tile, rounded up to whole warps. */
+    static constexpr int DIAGONALS = (WARP_ROWS + COLUMNS + 31) / 32 * 32;
+    /* A warp's tile is placed by its offset: its first column less its first row. A tile beyond the
+     * bias's reach is moved to the nearest place that is still beyond it. Then column - row is
+     * always in [-SPAN, SPAN), and no element needs a clamp of its own. */
+    static constexpr int FAR_BEFORE = -FUSED_REACH - COLUMNS, FAR_AFTER = FUSED_REACH + WARP_ROWS;
+    static constexpr int SPAN = FUSED_REACH + DIAGONALS;
+    static DEVICE int offset(int column, int row) {
+        return clamped(column - row, FAR_BEFORE, FAR_AFTER);
+    }
+};
+
+/* Describes Kernel<Tiling, has a bias, drops out> for the job. */
+template <template <class, bool, bool> class Kernel, class Tiling>
+attention_kernel variant_for(const attention_job &job) {
+    const bool drops = job.dropout.threshold != 0;
+    if (job.bias.rows > 0)
+        return drops ? Kernel<Tiling, true, true>::describe()
+                     : Kernel<Tiling, true, false>::describe();
+    return drops ? Kernel<Tiling, false, true>::describe()
+                 : Kernel<Tiling, false, false>::describe();
+}
+
+/* Likewise, with the second tiling where the first does not fit. */
+template <template <class, bool, bool> class Kernel, class Roomy, class Compact>
+attention_kernel variant_within(const attention_job &job, size_t shared_limit) {
+    const attention_kernel roomy = variant_for<Kernel, Roomy>(job);
+    return roomy.shared_bytes <= shared_limit ? roomy : variant_for<Kernel, Compact>(job);
+}
+
+template <class Layout> DEVICE Layout &shared_memory_as() {
+    return *reinterpret_cast<Layout *>(shared_memory());
+}
+
+/* The place in shared memory for COUNT tokens. */
+template <class Tiling, int COUNT> struct alignas(16) token_store {
+    char bytes[COUNT * Tiling::tile::ROW_BYTES];
+
+    DEVICE typename Tiling::tile from_row(int row) {
+        return typename Tiling::tile{bytes}.from_row(row);
+    }
+    DEVICE void request(const token_rows<const bf16> &tokens, int first) {
+        from_row(0).template request<COUNT, Tiling::THREADS>(tokens, first);
+    }
+};
+
+/* Waits for all that the block has requested. As every warp is then done with the previous tile,
+ * the same barrier frees that tile's buffer. */
+DEVICE void await_requests() {
+    cp_async_wait<0>();
+    __syncthreads();
+}
+
+/* The dropout code of a lane's row i, of the warp's rows from `first` on. It comes by a shuffle
+ * because the compiler, to save a register, would work a hash out again for every tile. */
+DEVICE uint32_t code_of_row(const attention_side &side, int first, int i) {
+    const float own = __uint_as_float(side.code(first + lane()));
+    return __float_as_uint(shuffle(own, quad() + row_step(i)));
+}
+
+/* A note in the form that makes the backward short. With p = scaled_probability(score, note):
+ *     dropout(P) = p where kept, or else 0
+ *     dS = p (d_out v' + note.delta) where kept, or else p note.delta
+ * An infinite log sum, for a query past the row's end, makes p zero. */
+DEVICE query_note fused_note(float log_sum, float delta, uint32_t code, float keep_scale) {
+    return {fmaf(log_sum, -LOG2_E, log2f(keep_scale)), -delta * (1 / keep_scale), code};
+}
+DEVICE float scaled_probability(float score, const query_note &note) {
+    return ex2(fmaf(score, LOG2_E, note.log_sum));
+}
+
+/* A head's bias over column - row, with -infinity where the causal mask hides a key. Scores start
+ * from it, so neither costs any arithmetic. */
+template <class Tiling, bool BIASED> struct bias_table {
+    static constexpr int SIZE = 2 * Tiling::SPAN;
+    float entries[BIASED ? SIZE : 1];
+
+    /* `direction` is 1 when the columns are keys, and -1 when they are queries. */
+    DEVICE void fill(const attention_job &job, const attention_block &block, int direction) {
+        UNROLL for (int first = 0; first < (BIASED ? SIZE : 0); first += Tiling::THREADS) {
+            const int i = first + thread_index(), distance = direction * (i - Tiling::SPAN);
+            const float bias = block.bias(job, distance);
+            if (i < SIZE) entries[i] = job.causal && distance > 0 ? -INFINITY : bias;
+        }
+    }
+    /* A lane's elements on one diagonal have one address, and share one load. */
+    DEVICE typename Tiling::scores scores_at(int offset) const {
+        typename Tiling::scores scores = {};
+        if constexpr (BIASED) {
+            const float *own = entries + (Tiling::SPAN + offset + 2 * place_in_quad() - quad());
+            scores.each([&](float &s, int i, int j) { s = own[column_step(j) - row_step(i)]; });
+        }
+        return scores;
+    }
+};
+
+/* One buffer for the kernels whose columns are keys. */
+template <class Tiling> struct key_buffer {
+    token_store<Tiling, Tiling::COLUMNS> k, v;
+    uint32_t codes[Tiling::COLUMNS];
+
+    /* The dropout code of a lane's column j, of those from `first` on. */
+    DEVICE uint32_t code(int first, int j) const {
+        const uint2 pair =
+            (reinterpret_cast<const uint2 *>(codes + first) + place_in_quad())[j / 2 * 4];
+        return j % 2 ? pair.y : pair.x;
+    }
+};
+
+/* The walk over the keys of a block that owns queries. */
+template <class Tiling, bool DROPS> struct key_walk {
+    const attention_job &job;
+    const attention_block &block;
+    key_buffer<Tiling> *buffers;
+    int end;      /* Of the keys that the block's queries see. */
+    int warp_end; /* Tiles that begin here or later mean nothing to this warp. */
+
+    DEVICE key_walk(const attention_job &whole, const attention_block &own,
+                    key_buffer<Tiling> (&two)[2], int first_query, int first_warp_query)
+        : job(whole), block(own), buffers(two),
+          end(own.keys_seen(whole, first_query + Tiling::ROWS)),
+          warp_end(first_warp_query >= own.queries.count ? 0
+                   : whole.causal                        ? first_warp_query + Tiling::WARP_ROWS
+                                                         : end) {}
+
+    DEVICE key_buffer<Tiling> &buffer(int first) const {
+        return buffers[(unsigned)first / Tiling::COLUMNS % 2];
+    }
+    /* Also closes the group of whatever the block has requested before. */
+    DEVICE void request(int first) const {
+        if (first < end) {
+            buffer(first).k.request(block.of_keys<const bf16>(job.k), first);
+            buffer(first).v.request(block.of_keys<const bf16>(job.v), first);
+            if (DROPS && thread_index() < Tiling::COLUMNS)
+                buffer(first).codes[thread_index()] = block.keys.code(first + thread_index());
+        }
+        cp_async_commit();
+    }
+    /* Waits for the tile at `first` and requests the next. Returns whether this warp needs it. */
+    DEVICE bool arrive_at(int first) const {
+        await_requests();
+        request(first + Tiling::COLUMNS);
+        return first < warp_end;
+    }
+    DEVICE bool is_ragged(int first) const { return first + Tiling::COLUMNS > block.keys.count; }
+    /* Whether a lane's column `step` of the tile at `first` is past the last key. */
+    DEVICE bool is_past_end(int first, int step) const {
+        return step >= block.keys.count - first - 2 * place_in_quad();
+    }
+};

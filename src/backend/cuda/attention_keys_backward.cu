@@ -1,0 +1,132 @@
+/* attention_keys_backward.cu: the tensor-core kernel of d_k and d_v.
+ *
+ * Its rows are keys, so it works on the transposes of S and dS, which are left operands as they
+ * stand. Keys past the end need no mask: they touch only their own results, which are not kept. */
+#include "backend/cuda/attention_fused.cuh"
+
+namespace {
+
+/* Both gradients of a larger head would not fit the registers, so several blocks share it. */
+constexpr int MOST_FEATURES = 128;
+template <class Tiling> constexpr int SLICES = (Tiling::HEAD_SIZE - 1) / MOST_FEATURES + 1;
+
+template <class Tiling> struct query_buffer {
+    token_store<Tiling, Tiling::COLUMNS> q, d_out;
+    query_note notes[Tiling::COLUMNS];
+};
+
+template <class Tiling, bool BIASED> struct keys_memory {
+    token_store<Tiling, Tiling::ROWS> k, v;
+    query_buffer<Tiling> queries[2];
+    bias_table<Tiling, BIASED> bias;
+
+    DEVICE query_buffer<Tiling> &buffer(int first) {
+        return queries[(unsigned)first / Tiling::COLUMNS % 2];
+    }
+    /* Also closes the group of whatever the block has requested before. */
+    DEVICE void request_queries(const attention_job &job, const attention_block &block, int first) {
+        if (first < block.queries.count) {
+            buffer(first).q.request(block.of_queries<const bf16>(job.q), first);
+            buffer(first).d_out.request(block.of_queries<const bf16>(job.d_out), first);
+            if (thread_index() < Tiling::COLUMNS) request_note(job, block, first);
+        }
+        cp_async_commit();
+    }
+    DEVICE void request_note(const attention_job &job, const attention_block &block, int first) {
+        query_note *note = buffer(first).notes + thread_index();
+        if (first + thread_index() < block.queries.count)
+            cp_async(note, block.notes(job) + first + thread_index(), true);
+        else
+            *note = fused_note(INFINITY, 0, 0, 1);
+    }
+};
+
+/* One warp's keys, and FEATURES of their gradients. */
+template <class Tiling, bool DROPS> struct warp_keys {
+    static constexpr int FEATURES = Tiling::HEAD_SIZE / SLICES<Tiling>;
+
+    own_tokens<Tiling::WARP_ROWS, Tiling::HEAD_SIZE> k, v;
+    int first_feature;
+    uint32_t threshold, codes[Tiling::scores::LANE_ROWS] = {};
+    fragment<Tiling::WARP_ROWS, FEATURES> d_k = {}, d_v = {};
+
+    /* Adds the share of the buffer's queries from `chunk` on. `weights` comes holding the bias. */
+    DEVICE void add_chunk(typename Tiling::scores weights, query_buffer<Tiling> &queries,
+                          int chunk) {
+        const auto q = queries.q.from_row(chunk), d_out = queries.d_out.from_row(chunk);
+        const query_note *notes = queries.notes + (chunk + 2 * place_in_quad());
+        typename Tiling::scores d_scores = {};
+        k.add_dots(weights, q);
+        v.add_dots(d_scores, d_out);
+        weights.each([&](float &weight, int i, int j) {
+            const query_note note = notes[column_step(j)];
+            const float undropped = scaled_probability(weight, note);
+            weight = !DROPS || dropout_keeps(threshold, note.code, codes[i]) ? undropped : 0;
+            d_scores.at(i, j) = fmaf(weight, d_scores.at(i, j), undropped * note.delta);
+        });
+        add_weighted(d_v, weights, d_out.from_feature(first_feature));
+        add_weighted(d_k, d_scores, q.from_feature(first_feature));
+    }
+};
+
+template <class Tiling, bool BIASED, bool DROPS>
+__global__ void __launch_bounds__(Tiling::THREADS, 2) fused_keys_backward(attention_job job) {
+    using own_rows = own_tokens<Tiling::WARP_ROWS, Tiling::HEAD_SIZE>;
+    const attention_block block(job, Tiling::HEAD_SIZE, DROPS);
+    const int first_key = (int)(blockIdx.x / SLICES<Tiling>)*Tiling::ROWS;
+    const int first_feature = (int)(blockIdx.x % SLICES<Tiling>)*MOST_FEATURES;
+    const int warp_row = warp_index() * Tiling::WARP_ROWS, warp_key = first_key + warp_row;
+    if (first_key >= block.keys.count) return;
+    auto &memory = shared_memory_as<keys_memory<Tiling, BIASED>>();
+    /* The first queries that can see the block's keys, and the warp's. */
+    const int start = job.causal ? first_key : 0, end = block.queries.count;
+    const int warp_start = warp_key >= block.keys.count ? end
+                           : job.causal                 ? warp_key / Tiling::CHUNK * Tiling::CHUNK
+                                                        : 0;
+
+    memory.k.request(block.of_keys<const bf16>(job.k), first_key);
+    memory.v.request(block.of_keys<const bf16>(job.v), first_key);
+    memory.request_queries(job, block, start);
+    memory.bias.fill(job, block, -1);
+    const auto k_tile = memory.k.from_row(warp_row), v_tile = memory.v.from_row(warp_row);
+    warp_keys<Tiling, DROPS> keys{own_rows(k_tile), own_rows(v_tile), first_feature,
+                                  job.dropout.threshold};
+    UNROLL for (int i = 0; i < (DROPS ? Tiling::scores::LANE_ROWS : 0); i++) keys.codes[i] =
+        code_of_row(block.keys, warp_key, i);
+
+    for (int first = start; first < end; first += Tiling::COLUMNS) {
+        await_requests();
+        memory.request_queries(job, block, first + Tiling::COLUMNS);
+        const int offset = Tiling::offset(first, warp_key);
+        const int columns = min((int)Tiling::COLUMNS, end - first);
+        /* Unrolled, this would have the compiler keep k and v in registers, and spill. */
+        NO_UNROLL for (int chunk = max(0, warp_start - first); chunk < columns;
+                       chunk += Tiling::CHUNK)
+            keys.add_chunk(memory.bias.scores_at(offset + chunk), memory.buffer(first), chunk);
+    }
+    if (start >= end) await_requests(); /* The results leave by way of the keys' tiles. */
+
+    k_tile.write_through(block.of_keys<bf16>(job.d_k).from_feature(first_feature), warp_key,
+                         keys.d_k);
+    v_tile.write_through(block.of_keys<bf16>(job.d_v).from_feature(first_feature), warp_key,
+                         keys.d_v);
+}
+
+template <class Tiling, bool BIASED, bool DROPS> struct backward {
+    static attention_kernel describe() {
+        return {fused_keys_backward<Tiling, BIASED, DROPS>, Tiling::THREADS,
+                sizeof(keys_memory<Tiling, BIASED>), Tiling::ROWS, SLICES<Tiling>};
+    }
+};
+
+} // namespace
+
+attention_kernel fused_attention_keys_backward(const attention_job &job, size_t shared_limit) {
+    switch (job.head_size) {
+    case 64: return variant_for<backward, tiling<64, 32, 64, 32>>(job);
+    case 128:
+        return variant_within<backward, tiling<128, 16, 64, 64>, tiling<128, 16, 32, 32>>(
+            job, shared_limit);
+    default: return variant_for<backward, tiling<256, 16, 16, 16>>(job);
+    }
+}

@@ -1,0 +1,168 @@
+/* attention_tiles.cuh: bf16 tiles in shared memory, fp32 fragments in registers, and the
+ * tensor-core products between them. */
+#pragma once
+#include "backend/cuda/attention_job.cuh"
+
+DEVICE int lane() { return (int)(threadIdx.x % 32); }
+DEVICE int quad() { return (int)(threadIdx.x % 32 / 4); }
+DEVICE int place_in_quad() { return (int)(threadIdx.x % 4); }
+
+/* A matrix spread over a warp in the layout of mma's C. A lane's element (i, j) is in row
+ * quad() + row_step(i) and column 2 place_in_quad() + column_step(j). Every index must be known
+ * when compiling, or the fragment leaves the registers. */
+template <int ROWS, int COLUMNS> struct fragment {
+    static constexpr int LANE_ROWS = ROWS / 8, LANE_COLUMNS = COLUMNS / 4;
+    float blocks[ROWS / 16][COLUMNS / 8][4];
+
+    DEVICE float &at(int i, int j) { return blocks[i / 2][j / 2][i % 2 * 2 + j % 2]; }
+    DEVICE float at(int i, int j) const { return blocks[i / 2][j / 2][i % 2 * 2 + j % 2]; }
+    /* Columns j and j + 1, for an even j, as bf16. */
+    DEVICE uint32_t pair(int i, int j) const { return pack_bf16(at(i, j), at(i, j + 1)); }
+
+    /* Calls visit(element, i, j) for each of the lane's elements, block by block. */
+    template <class Visitor> DEVICE void each(Visitor visit) {
+        UNROLL for (int j = 0; j < LANE_COLUMNS; j += 2) {
+            UNROLL for (int i = 0; i < LANE_ROWS; i++) {
+                visit(at(i, j), i, j);
+                visit(at(i, j + 1), i, j + 1);
+            }
+        }
+    }
+};
+
+DEVICE int row_step(int i) { return 8 * i; }
+DEVICE int column_step(int j) { return j / 2 * 8 + j % 2; }
+
+/* Tokens of WIDTH features in shared memory. A row is made of lines of 128 bytes, and a line of
+ * eight cells. Cell c of row r is kept in place c ^ (r % 8) of its line, so that the eight rows
+ * which an ldmatrix reads together lie in different banks. */
+template <int WIDTH> struct shared_tile {
+    static constexpr int CELL_BYTES = 16, LINE_BYTES = 128, LINES = WIDTH / 64;
+    static constexpr int ROW_BYTES = LINES * LINE_BYTES;
+    char *data;
+
+    /* Both keep the permutation: `row` is a multiple of 8, and `feature` of 64. */
+    DEVICE shared_tile from_row(int row) const { return {data + row * ROW_BYTES}; }
+    DEVICE shared_tile from_feature(int feature) const { return {data + feature * 2}; }
+
+    /* Cell lane_cell + step of a row, where the two share no bit and lane_cell is below 8. With the
+     * lane's part apart from the constant `step`, addresses differ by constants and need few
+     * registers. */
+    DEVICE char *cell(int row, int lane_cell, int step = 0) const {
+        const int lane_offset = row * ROW_BYTES + CELL_BYTES * (lane_cell ^ (row & 7));
+        return data + (lane_offset ^ CELL_BYTES * (step % 8)) + LINE_BYTES * (step / 8);
+    }
+
+    /* Each of these reads the 16 x 16 block of rows 16 m and features 16 n onwards. */
+    DEVICE void read_as_left(uint32_t (&a)[4], int m, int n) const {
+        ldmatrix(a, from_row(16 * m).cell(lane() % 16, lane() / 16, 2 * n));
+    }
+    /* As two right operands whose inner dimension is the features: one for each 8 rows. */
+    DEVICE void read_for_dots(uint32_t (&b)[4], int m, int n) const {
+        ldmatrix(b, from_row(16 * m).cell(lane() / 16 * 8 + lane() % 8, lane() / 8 % 2, 2 * n));
+    }
+    /* As two right operands whose inner dimension is the rows: one for each 8 features. */
+    DEVICE void read_for_weighting(uint32_t (&b)[4], int m, int n) const {
+        ldmatrix_trans(b, from_row(16 * m).cell(lane() % 16, lane() / 16, 2 * n));
+    }
+
+    /* The block begins to copy ROWS tokens from `first` on, and zeros where there are none. */
+    template <int ROWS, int THREADS>
+    DEVICE void request(const token_rows<const bf16> &tokens, int first) const {
+        constexpr int ROWS_AT_ONCE = THREADS / 8;
+        static_assert(ROWS_AT_ONCE % 8 == 0 && ROWS % ROWS_AT_ONCE == 0);
+        const int row = (int)(threadIdx.x / 8), own_cell = (int)(threadIdx.x % 8);
+        const int stride = (int)tokens.stride, left = tokens.count - first - row;
+        const bf16 *source = tokens.data + (int64_t)first * stride + (row * stride + 8 * own_cell);
+        char *target = cell(row, own_cell);
+        UNROLL for (int r = 0; r < ROWS; r += ROWS_AT_ONCE, source += ROWS_AT_ONCE * stride) {
+            UNROLL for (int line = 0; line < LINES; line++)
+                cp_async(target + r * ROW_BYTES + line * LINE_BYTES, source + 64 * line, r < left);
+        }
+    }
+
+    /* A warp writes `results` to the tokens from `first` on. They go by way of this tile, which no
+     * other warp may be using, so that each store to global memory is a whole cell. */
+    template <int ROWS, int FEATURES>
+    DEVICE void write_through(const token_rows<bf16> &tokens, int first,
+                              const fragment<ROWS, FEATURES> &results) const {
+        __syncwarp();
+        UNROLL for (int i = 0; i < ROWS / 8; i++) {
+            UNROLL for (int c = 0; c < FEATURES / 8; c++) {
+                char *pairs = from_row(row_step(i)).cell(quad(), 0, c);
+                reinterpret_cast<uint32_t *>(pairs)[place_in_quad()] = results.pair(i, 2 * c);
+            }
+        }
+        __syncwarp();
+        const int row = lane() / 8, own_cell = lane() % 8, left = tokens.count - first - row;
+        /* Stepping a pointer to bf16 would make nvcc split these stores into four. */
+        uint4 *target = reinterpret_cast<uint4 *>(tokens.row(first + row)) + own_cell;
+        const int cells_apart = (int)tokens.stride / 8;
+        UNROLL for (int line = 0; line < FEATURES / 64; line++) {
+            uint4 cells[ROWS / 4];
+            UNROLL for (int r = 0; r < ROWS; r += 4) cells[r / 4] =
+                *reinterpret_cast<uint4 *>(cell(row + r, own_cell, 8 * line));
+            UNROLL for (int r = 0; r < ROWS; r += 4) if (r < left)
+                target[r * cells_apart + 8 * line] = cells[r / 4];
+        }
+    }
+};
+
+/* Adds one left operand's products with the two right operands in `b` to columns 16 n onwards. */
+template <int ROWS, int COLUMNS>
+DEVICE void add_block(fragment<ROWS, COLUMNS> &sums, int m, int n, const uint32_t (&a)[4],
+                      const uint32_t (&b)[4]) {
+    mma(sums.blocks[m][2 * n], a, b[0], b[1]);
+    mma(sums.blocks[m][2 * n + 1], a, b[2], b[3]);
+}
+
+/* The ROWS tokens that a warp owns, as left operands. RESIDENT ones are read once and then take up
+ * registers; others are read again for each product. */
+template <int ROWS, int WIDTH, bool RESIDENT = false> class own_tokens {
+  public:
+    DEVICE explicit own_tokens(shared_tile<WIDTH> rows) : tile(rows) {
+        UNROLL for (int k = 0; k < (RESIDENT ? WIDTH / 16 : 0); k++) read(k);
+    }
+
+    /* dots += these tokens times the first COLUMNS of `others`, transposed. */
+    template <int COLUMNS>
+    DEVICE void add_dots(fragment<ROWS, COLUMNS> &dots, shared_tile<WIDTH> others) {
+        UNROLL for (int k = 0; k < WIDTH / 16; k++) {
+            if (!RESIDENT) read(k);
+            UNROLL for (int n = 0; n < COLUMNS / 16; n++) {
+                uint32_t b[4];
+                others.read_for_dots(b, n, k);
+                UNROLL for (int m = 0; m < ROWS / 16; m++) add_block(dots, m, n, operands[k][m], b);
+            }
+        }
+    }
+
+  private:
+    shared_tile<WIDTH> tile;
+    uint32_t operands[WIDTH / 16][ROWS / 16][4];
+
+    DEVICE void read(int k) {
+        UNROLL for (int m = 0; m < ROWS / 16; m++) tile.read_as_left(operands[k][m], m, k);
+    }
+};
+
+/* sums += weights, rounded to bf16, times the first COLUMNS tokens of `others`. Two blocks of a
+ * fragment side by side are laid out like one left operand, so the weights stay in registers. */
+template <int ROWS, int FEATURES, int COLUMNS, int WIDTH>
+DEVICE void add_weighted(fragment<ROWS, FEATURES> &sums, const fragment<ROWS, COLUMNS> &weights,
+                         shared_tile<WIDTH> others) {
+    uint32_t operands[COLUMNS / 16][ROWS / 16][4];
+    UNROLL for (int m = 0; m < ROWS / 16; m++) {
+        UNROLL for (int k = 0; k < COLUMNS / 16; k++) {
+            UNROLL for (int part = 0; part < 4; part++) operands[k][m][part] =
+                weights.pair(2 * m + part % 2, 4 * k + part / 2 * 2);
+        }
+    }
+    UNROLL for (int k = 0; k < COLUMNS / 16; k++) {
+        UNROLL for (int n = 0; n < FEATURES / 16; n++) {
+            uint32_t b[4];
+            others.read_for_weighting(b, k, n);
+            UNROLL for (int m = 0; m < ROWS / 16; m++) add_block(sums, m, n, operands[k][m], b);
+        }
+    }
+}
