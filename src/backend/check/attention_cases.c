@@ -1,0 +1,202 @@
+/* attention_cases.c: the relative bias, and attention in training and in decoding. */
+#include "backend/check/trial.h"
+
+#include <math.h>
+
+enum { CAUSAL = OWN_FLAG, CROSS = OWN_FLAG << 1, LINKED = OWN_FLAG << 2 };
+
+#define HEADS(number, size) .heads = (number), .cols = (size)
+#define SELF(distance, rows, ...) .reach = (distance), .count = (rows), .queries = {__VA_ARGS__}
+
+/* clang-format off */
+static const struct shape bias_shapes[] = {
+    /* name            buckets */
+    {"usual",              8, .heads =  2, .reach =   9, .flags = QUICK},
+    {"full size",         32, .heads = 12, .reach = 128},
+    {"odd",                5, .heads =  3, .reach =   1, .layout = UNALIGNED},
+    {"one distance",       4, .heads =  1, .reach =   0},
+    {"no heads",          32, .heads =  0, .reach =   4},
+    {0},
+};
+
+static const struct shape attention_shapes[] = {
+    {"encoder",            HEADS(1,  64), SELF(  8, 1, 19),             .flags = QUICK | DROPOUT, .layout = STRIDED},
+    {"decoder",            HEADS(2,  64), SELF(128, 3, 17, 0, 1),       .flags = CAUSAL | DROPOUT | SPLIT},
+    {"long encoder",       HEADS(1,  64), SELF(128, 2, 3, 139),         .flags = DROPOUT, .layout = STRIDED},
+    {"long decoder",       HEADS(1,  64), SELF(128, 1, 134),            .flags = CAUSAL},
+    {"short reach",        HEADS(1,  64), SELF(  5, 1, 200),            .flags = CAUSAL | DROPOUT},
+    {"whole tiles",        HEADS(1,  64), SELF( 20, 2, 64, 128)},
+    {"head size 128",      HEADS(2, 128), SELF( 16, 2, 70, 2),          .flags = DROPOUT | SPLIT, .layout = STRIDED},
+    {"head size 256",      HEADS(1, 256), SELF(128, 2, 5, 67),          .flags = CAUSAL | DROPOUT},
+    {"head size 8",        HEADS(3,   8), SELF(  2, 5, 7, 0, 33, 1, 0), .flags = DROPOUT | SPLIT},
+    {"long, head size 8",  HEADS(1,   8), SELF(128, 1, 277),            .flags = DROPOUT},
+    {"head size 20",       HEADS(2,  20), SELF(  3, 2, 71, 9),          .flags = CAUSAL | DROPOUT, .layout = UNALIGNED},
+    {"unaligned",          HEADS(1,  64), SELF(  4, 1, 18),             .layout = UNALIGNED},
+    {"partly aligned",     HEADS(2,  64), SELF(  4, 1, 9),              .flags = CAUSAL, .layout = MIXED},
+    {"one distance",       HEADS(1,   8), SELF(  0, 1, 6)},
+    {"large scores",       HEADS(1,  64), SELF(  6, 1, 21),             .offset = 120},
+    {"small scores",       HEADS(1,  64), SELF(  6, 1, 21),             .offset = -120, .flags = CAUSAL},
+    {"small, head size 8", HEADS(1,   8), SELF(  6, 1, 21),             .offset = -120},
+    {"only empty rows",    HEADS(2,  64), SELF(  4, 2, 0, 0),           .flags = DROPOUT},
+    {"no rows",            HEADS(2,  64), SELF(  4, 0, 0),              .flags = DROPOUT},
+    {"no heads",           HEADS(0,  64), SELF(  4, 1, 5),              .flags = DROPOUT},
+
+    {"cross",              HEADS(1,  64), .count = 1, .queries = {5},           .keys = {18},           .flags = CROSS | QUICK},
+    {"ragged cross",       HEADS(2,  64), .count = 4, .queries = {9, 0, 4, 66}, .keys = {133, 6, 0, 3}, .flags = CROSS | DROPOUT | SPLIT, .layout = STRIDED},
+    {"odd cross",          HEADS(2,  20), .count = 4, .queries = {0, 35, 3, 1}, .keys = {4, 7, 0, 40},  .flags = CROSS | DROPOUT, .layout = UNALIGNED},
+    {"cross, size 128",    HEADS(1, 128), .count = 2, .queries = {3, 17},       .keys = {65, 0},        .flags = CROSS},
+    {"cross, size 256",    HEADS(1, 256), .count = 2, .queries = {0, 6},        .keys = {2, 35},        .flags = CROSS | DROPOUT},
+    {"no queries at all",  HEADS(1,  64), .count = 2, .queries = {0, 0},        .keys = {3, 5},         .flags = CROSS},
+    {"no keys at all",     HEADS(1,  64), .count = 2, .queries = {3, 5},        .keys = {0, 0},         .flags = CROSS | DROPOUT},
+    {0},
+};
+
+/* Each of `count` queries has that many keys. */
+static const struct shape cached_shapes[] = {
+    {"usual",              HEADS(2,  64), .count = 2, .keys = {7, 1},            .reach =   4, .flags = QUICK},
+    {"beams",              HEADS(3,  64), .count = 5, .keys = {9, 9, 2, 33, 17}, .reach = 128, .flags = LINKED, .layout = STRIDED},
+    {"long",               HEADS(1,  64), .count = 2, .keys = {300, 131},        .reach = 128},
+    {"cross",              HEADS(2,  64), .count = 3, .keys = {140, 1, 32},      .flags = CROSS, .layout = STRIDED},
+    {"head size 8",        HEADS(5,   8), .count = 2, .keys = {3, 40},           .reach =   2, .flags = LINKED},
+    {"head size 20",       HEADS(2,  20), .count = 3, .keys = {5, 66, 1},        .reach =   7, .layout = UNALIGNED},
+    {"head size 128",      HEADS(2, 128), .count = 2, .keys = {12, 35},          .flags = CROSS | LINKED, .layout = MIXED},
+    {"head size 256",      HEADS(1, 256), .count = 1, .keys = {37},              .reach =  16},
+    {"small scores",       HEADS(1,  64), .count = 1, .keys = {11},              .reach =   3, .offset = -120},
+    {"no queries",         HEADS(2,  64), .count = 0,                            .reach =   4},
+    {"no heads",           HEADS(0,  64), .count = 1, .keys = {3},               .reach =   4},
+    {0},
+};
+/* clang-format on */
+
+static tensor new_bias(struct trial *t, const struct shape *s) {
+    t->workload.heads = s->heads;
+    t->workload.reach = s->reach;
+    if (trial_has(t, CROSS)) return (tensor){0};
+    return trial_dense(t, t->wide, s->heads, 2 * s->reach + 1);
+}
+
+static tensor random_bias(struct trial *t, const struct shape *s, double middle) {
+    const tensor bias = new_bias(t, s);
+    return bias.data ? trial_fill(t, bias, middle, 2) : bias;
+}
+
+static void spread_bias(struct trial *t, const struct shape *s) {
+    const tensor bias = trial_output(t, "bias", EXACT, new_bias(t, s));
+    const tensor table = trial_fill(t, trial_dense(t, t->wide, s->rows, s->heads), 0, 1);
+    const int32_t *buckets = trial_integers(t, bias.cols, 0, s->rows);
+    RUN(t, spread_bias, bias, table, buckets);
+}
+
+static void spread_bias_backward(struct trial *t, const struct shape *s) {
+    const tensor d_bias = random_bias(t, s, 0);
+    const tensor d_table = trial_fill(t, trial_dense(t, t->wide, s->rows, s->heads), 0, 1);
+    trial_output(t, "d_table", ABSOLUTE, d_table);
+    const int32_t *buckets = trial_integers(t, d_bias.cols, 0, s->rows);
+    RUN(t, spread_bias_backward, d_table, d_bias, buckets);
+}
+
+static tensor new_heads(struct trial *t, const struct shape *s, int64_t tokens) {
+    t->workload.head_size = s->cols;
+    t->workload.width = (int64_t)s->heads * s->cols;
+    return trial_view(t, t->compute, tokens, t->workload.width);
+}
+
+/* Queries or keys whose scores have a deviation of 2, so that a few keys stand out. */
+static tensor random_heads(struct trial *t, const struct shape *s, int64_t tokens) {
+    return trial_fill(t, new_heads(t, s, tokens), 0, pow(36.0 / s->cols, 0.25));
+}
+
+/* ---- Training ---- */
+
+struct attention_case {
+    struct attention op;
+    int32_t query_offsets[MOST_TEXT_ROWS + 1], key_offsets[MOST_TEXT_ROWS + 1];
+};
+
+static struct sequences make_sequences(struct trial *t, const int *lengths, int32_t *offsets) {
+    struct sequences rows = {.count = t->shape->count, .host_offsets = offsets};
+    for (int32_t row = 0; row < rows.count; row++) {
+        rows.tokens = offsets[row + 1] = offsets[row] + lengths[row];
+        rows.longest = (int32_t)max_of(rows.longest, lengths[row]);
+    }
+    rows.offsets = trial_array(t, offsets, rows.count + 1);
+    const tensor places = trial_dense(t, DTYPE_I32, 1, rows.tokens);
+    for (int32_t row = 0; row < rows.count; row++) {
+        const int32_t first = trial_draw(t, 1 << 20);
+        for (int32_t i = 0; i < lengths[row]; i++)
+            trial_set(t, places, 0, offsets[row] + i, first + i);
+    }
+    rows.places = places.data;
+    t->workload.sequences = rows.count;
+    t->workload.tokens = max_of(t->workload.tokens, rows.tokens);
+    t->workload.longest = max_of(t->workload.longest, rows.longest);
+    return rows;
+}
+
+static void run_forward(struct trial *t, const struct shape *s, struct attention_case *c) {
+    *c = (struct attention_case){.op = {.heads = s->heads,
+                                        .head_size = s->cols,
+                                        .first_head = trial_first(t),
+                                        .causal = trial_has(t, CAUSAL),
+                                        .dropout = trial_dropout(t)}};
+    struct attention *a = &c->op;
+    a->queries = make_sequences(t, s->queries, c->query_offsets);
+    a->keys = trial_has(t, CROSS) ? make_sequences(t, s->keys, c->key_offsets) : a->queries;
+    a->q = random_heads(t, s, a->queries.tokens);
+    a->k = random_heads(t, s, a->keys.tokens);
+    a->v = trial_fill(t, new_heads(t, s, a->keys.tokens), 0, 1);
+    a->bias = random_bias(t, s, s->offset);
+    a->out = trial_output(t, "out", NARROW, new_heads(t, s, a->queries.tokens));
+    a->log_sums = trial_dense(t, t->wide, s->heads, a->queries.tokens);
+    trial_output(t, "log_sums", UNSPECIFIED, a->log_sums);
+    RUN(t, attend, a);
+}
+
+static void attend(struct trial *t, const struct shape *s) {
+    struct attention_case c;
+    run_forward(t, s, &c);
+}
+
+static void attend_backward(struct trial *t, const struct shape *s) {
+    struct attention_case c;
+    run_forward(t, s, &c);
+    struct attention_grads g = {.d_bias = random_bias(t, s, 0)};
+    if (g.d_bias.data) trial_output(t, "d_bias", NARROW, g.d_bias);
+    g.d_out = trial_fill(t, new_heads(t, s, c.op.q.rows), 0, 1);
+    g.d_q = trial_output(t, "d_q", NARROW, new_heads(t, s, c.op.q.rows));
+    g.d_k = trial_output(t, "d_k", NARROW, new_heads(t, s, c.op.k.rows));
+    g.d_v = trial_output(t, "d_v", NARROW, new_heads(t, s, c.op.v.rows));
+    RUN(t, attend_backward, &g, &c.op);
+}
+
+/* ---- Decoding ---- */
+
+static void attend_cached(struct trial *t, const struct shape *s) {
+    struct cached_attention a = {.heads = s->heads, .head_size = s->cols, .longest = 1};
+    int32_t lengths[MOST_TEXT_ROWS];
+    for (int i = 0; i < s->count; i++) {
+        lengths[i] = s->keys[i];
+        a.longest = (int32_t)max_of(a.longest, lengths[i]);
+    }
+    const int32_t slack = 6, cache_rows = a.longest + slack; /* The queries' lists overlap. */
+    a.lengths = trial_array(t, lengths, s->count);
+    a.starts = trial_integers(t, s->count, 0, slack + 1);
+    if (trial_has(t, LINKED)) a.links = trial_distinct(t, cache_rows, cache_rows);
+    a.q = random_heads(t, s, s->count);
+    a.k = random_heads(t, s, cache_rows);
+    a.v = trial_fill(t, new_heads(t, s, cache_rows), 0, 1);
+    a.bias = random_bias(t, s, s->offset);
+    a.out = trial_output(t, "out", NARROW, new_heads(t, s, s->count));
+    t->workload.tokens = t->workload.sequences = s->count;
+    t->workload.longest = a.longest;
+    RUN(t, attend_cached, &a);
+}
+
+const struct op_cases attention_cases[] = {
+    {"spread_bias", spread_bias, bias_shapes},
+    {"spread_bias_backward", spread_bias_backward, bias_shapes},
+    {"attend", attend, attention_shapes},
+    {"attend_backward", attend_backward, attention_shapes},
+    {"attend_cached", attend_cached, cached_shapes},
+    {0},
+};

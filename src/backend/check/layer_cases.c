@@ -1,0 +1,262 @@
+/* layer_cases.c: products, and the ops that treat each token by itself. */
+#include "backend/check/trial.h"
+
+#include "base/memory.h"
+
+#include <stdlib.h>
+
+enum {
+    FROM_WIDE = OWN_FLAG,
+    TO_WIDE = OWN_FLAG << 1,
+    TRANSPOSE_A = OWN_FLAG << 2,
+    TRANSPOSE_B = OWN_FLAG << 3,
+    ACCUMULATE = OWN_FLAG << 4,
+    FIRST_LAYER = OWN_FLAG << 5,
+    GATED = OWN_FLAG << 6,
+    SATURATED = OWN_FLAG << 7,
+    WEIGHT_GRADIENT = TRANSPOSE_A | TO_WIDE | ACCUMULATE,
+};
+
+/* clang-format off */
+static const struct shape token_shapes[] = {
+    /* name                 tokens width table rows */
+    {"usual",                   5,   64,   9, ALIGNED,   .flags = QUICK | DROPOUT | FROM_WIDE},
+    {"plain",                   9,   72,  30, STRIDED,   .flags = 0},
+    {"first layer",             3,   40,   4, ALIGNED,   .flags = DROPOUT | FIRST_LAYER | TO_WIDE},
+    {"in place",                6,   48,   7, STRIDED,   .flags = DROPOUT | ALIASED},
+    {"in place and odd",        4,   19,   5, UNALIGNED, .flags = ALIASED | FROM_WIDE | TO_WIDE},
+    {"odd",                     7,   37,  11, UNALIGNED, .flags = DROPOUT | SPLIT | FROM_WIDE},
+    {"odd and dense",           5,   21,   6, ALIGNED,   .flags = DROPOUT | TO_WIDE},
+    {"partly aligned",          4,   32,   5, MIXED,     .flags = DROPOUT | SPLIT},
+    {"one element",             1,    1,   1, ALIGNED,   .flags = FIRST_LAYER},
+    {"wide",                    3, 4104,   3, ALIGNED,   .flags = DROPOUT | SPLIT},
+    {"wide and odd",            2, 1031,   2, UNALIGNED, .flags = DROPOUT},
+    {"many tokens",           601,   24,   5, ALIGNED,   .flags = DROPOUT | ALIASED | SPLIT},
+    {"an empty table",          3,   16,   0, ALIGNED,   .flags = SPLIT},
+    {"no tokens",               0,   16,   4, ALIGNED,   .flags = DROPOUT},
+    {0},
+};
+
+static const struct shape product_shapes[] = {
+    /* name                     m     n     k */
+    {"forward",                 8,   24,   32, ALIGNED,   .flags = QUICK | TRANSPOSE_B},
+    {"input gradient",          8,   32,   24, ALIGNED,   .flags = QUICK},
+    {"weight gradient",        24,   32,    8, ALIGNED,   .flags = QUICK | WEIGHT_GRADIENT},
+    {"logits",                  9,   75,   40, STRIDED,   .flags = TRANSPOSE_B | TO_WIDE},
+    {"odd forward",            13,   19,   35, UNALIGNED, .flags = TRANSPOSE_B},
+    {"odd input gradient",     17,    5,   21, UNALIGNED, .flags = TO_WIDE | ACCUMULATE},
+    {"odd weight gradient",     7,   33,   11, MIXED,     .flags = WEIGHT_GRADIENT},
+    {"both transposed",        10,    6,   15, MIXED,     .flags = TRANSPOSE_A | TRANSPOSE_B},
+    {"one row",                 1,  131,  136, ALIGNED,   .flags = TRANSPOSE_B},
+    {"three rows",              3,   70,   67, STRIDED,   .flags = TRANSPOSE_B | TO_WIDE | ACCUMULATE},
+    {"forty rows",             40,   53,   48, ALIGNED,   .flags = TRANSPOSE_B},
+    {"one column",              9,    1,   20, STRIDED,   .flags = TRANSPOSE_B},
+    {"one token",              12,   20,    1, ALIGNED,   .flags = WEIGHT_GRADIENT},
+    {"many rows",             531,   18,   16, STRIDED,   .flags = TRANSPOSE_B},
+    {"many columns",            5, 1100,    9, ALIGNED,   .flags = 0},
+    {"a long sum",              6,   10, 1100, STRIDED,   .flags = 0},
+    {"a long forward sum",      5,    9, 1100, ALIGNED,   .flags = TRANSPOSE_B},
+    {"many tokens",            20,    9,  600, ALIGNED,   .flags = WEIGHT_GRADIENT},
+    {"no rows",                 0,    8,    8, ALIGNED,   .flags = TRANSPOSE_B},
+    {"no columns",              4,    0,    8, ALIGNED,   .flags = TRANSPOSE_B},
+    {"an empty sum",            4,    9,    0, ALIGNED,   .flags = TRANSPOSE_B},
+    {"an empty strided sum",    4,    9,    0, STRIDED,   .flags = TO_WIDE},
+    {"no tokens to add",        8,    8,    0, ALIGNED,   .flags = WEIGHT_GRADIENT},
+    {0},
+};
+
+#define ACTIVATION(name, how) .activation = ACTIVATION_##name, .flags = (how)
+static const struct shape activation_shapes[] = {
+    /* name                 tokens width */
+    {"ReLU in place",           4,   64, 0, ALIGNED,   ACTIVATION(RELU, QUICK | DROPOUT | ALIASED)},
+    {"gated GELU",              4,   64, 0, ALIGNED,   ACTIVATION(GELU_TANH, QUICK | DROPOUT | GATED)},
+    {"odd ReLU",                5,   37, 0, UNALIGNED, ACTIVATION(RELU, DROPOUT | SPLIT)},
+    {"odd ReLU in place",       3,   21, 0, UNALIGNED, ACTIVATION(RELU, ALIASED)},
+    {"gated ReLU",              3,   24, 0, STRIDED,   ACTIVATION(RELU, GATED)},
+    {"GELU",                    3,   40, 0, STRIDED,   ACTIVATION(GELU_TANH, ALIASED)},
+    {"odd gated GELU",          5,   19, 0, ALIGNED,   ACTIVATION(GELU_TANH, GATED | DROPOUT | SPLIT)},
+    {"exact GELU",              4,   56, 0, MIXED,     ACTIVATION(GELU_ERF, DROPOUT | ALIASED)},
+    {"gated exact GELU",        4,   33, 0, UNALIGNED, ACTIVATION(GELU_ERF, GATED)},
+    {"SiLU",                    4,   31, 0, ALIGNED,   ACTIVATION(SILU, 0)},
+    {"gated SiLU",              4,   48, 0, MIXED,     ACTIVATION(SILU, GATED | DROPOUT | SPLIT)},
+    {"saturated GELU",          2,   32, 0, ALIGNED,   ACTIVATION(GELU_TANH, GATED | SATURATED)},
+    {"saturated exact GELU",    2,   32, 0, ALIGNED,   ACTIVATION(GELU_ERF, SATURATED)},
+    {"saturated SiLU",          2,   32, 0, ALIGNED,   ACTIVATION(SILU, SATURATED)},
+    {"wide",                    2, 2824, 0, ALIGNED,   ACTIVATION(GELU_TANH, GATED | DROPOUT)},
+    {"many tokens",           601,   16, 0, ALIGNED,   ACTIVATION(RELU, DROPOUT | SPLIT)},
+    {"no tokens",               0,   16, 0, ALIGNED,   ACTIVATION(RELU, DROPOUT)},
+    {"no width",                3,    0, 0, ALIGNED,   ACTIVATION(GELU_TANH, GATED | DROPOUT)},
+    {0},
+};
+/* clang-format on */
+
+static void reserve_rows(struct trial *t, int64_t tokens, int64_t width) {
+    t->workload = (struct workload){.tokens = tokens, .width = width};
+}
+
+static enum dtype type_by(const struct trial *t, int wide_flag) {
+    return trial_has(t, wide_flag) ? t->wide : t->compute;
+}
+
+static void zero(struct trial *t, const struct shape *s) {
+    reserve_rows(t, s->rows, s->cols);
+    const enum dtype type = trial_has(t, SPLIT) ? DTYPE_F64 : type_by(t, TO_WIDE);
+    const tensor x = trial_output(t, "x", EXACT, trial_dense(t, type, s->rows, s->cols));
+    RUN(t, zero, x);
+}
+
+static void convert(struct trial *t, const struct shape *s) {
+    reserve_rows(t, s->rows, s->cols);
+    const tensor x = trial_random(t, type_by(t, FROM_WIDE), s->rows, s->cols);
+    const tensor y =
+        trial_has(t, ALIASED) ? x : trial_view(t, type_by(t, TO_WIDE), s->rows, s->cols);
+    trial_output(t, "y", trial_has(t, DROPOUT) ? RELATIVE : EXACT, y);
+    const struct mask mask = trial_mask(t, s->rows);
+    RUN(t, convert, y, x, mask);
+}
+
+static tensor factor(struct trial *t, bool transposed, int64_t rows, int64_t cols) {
+    return trial_random(t, t->compute, transposed ? cols : rows, transposed ? rows : cols);
+}
+
+static void multiply(struct trial *t, const struct shape *s) {
+    struct product p = {.transpose_a = trial_has(t, TRANSPOSE_A),
+                        .transpose_b = trial_has(t, TRANSPOSE_B),
+                        .accumulate = trial_has(t, ACCUMULATE),
+                        .alpha = s->inner % 2 || trial_has(t, TO_WIDE) ? 0.7 : 1};
+    p.a = factor(t, p.transpose_a, s->rows, s->inner);
+    p.b = factor(t, p.transpose_b, s->inner, s->cols);
+    p.c = trial_view(t, type_by(t, TO_WIDE), s->rows, s->cols);
+    if (p.accumulate) trial_fill(t, p.c, 0, 1);
+    trial_output(t, "c", t->precision == PRECISION_TF32 ? NARROW : ABSOLUTE, p.c);
+    reserve_rows(t, p.a.rows, max_of(p.a.cols, s->cols));
+    RUN(t, multiply, &p);
+}
+
+static void scatter_rows(struct trial *t, const struct shape *s) {
+    reserve_rows(t, s->rows, s->cols);
+    const tensor cache = trial_random(t, t->compute, s->rows + s->inner, s->cols);
+    trial_output(t, "cache", EXACT, cache);
+    const tensor x = trial_random(t, t->compute, s->rows, s->cols);
+    const int32_t *rows = trial_distinct(t, s->rows, cache.rows);
+    RUN(t, scatter_rows, cache, x, rows);
+}
+
+/* ---- Embedding ---- */
+
+struct lookups {
+    const int32_t *ids, *order;
+};
+
+/* Under SPLIT, some ids lie on either side of the table. */
+static struct lookups make_lookups(struct trial *t, const struct shape *s) {
+    const int32_t margin = trial_has(t, SPLIT) ? 2 : 0, lowest = trial_first(t) - margin;
+    const int32_t choices = s->inner + 2 * margin;
+    int32_t *ids = memory_new((size_t)s->rows, sizeof *ids);
+    int32_t *order = memory_new((size_t)s->rows, sizeof *order);
+    for (int32_t token = 0; token < s->rows; token++) ids[token] = lowest + trial_draw(t, choices);
+    for (int32_t id = lowest, listed = 0; id < lowest + choices; id++)
+        for (int32_t token = 0; token < s->rows; token++)
+            if (ids[token] == id) order[listed++] = token;
+    struct lookups lookups = {.ids = trial_array(t, ids, s->rows)};
+    lookups.order = trial_array(t, order, s->rows);
+    free(ids);
+    free(order);
+    t->workload = (struct workload){.tokens = s->rows, .width = s->cols, .vocab = s->inner};
+    return lookups;
+}
+
+static void embed(struct trial *t, const struct shape *s) {
+    const struct lookups lookups = make_lookups(t, s);
+    const tensor y = trial_output(t, "y", EXACT, trial_view(t, t->compute, s->rows, s->cols));
+    const tensor table = trial_random(t, t->compute, s->inner, s->cols);
+    RUN(t, embed, y, table, lookups.ids, trial_first(t));
+}
+
+static void embed_backward(struct trial *t, const struct shape *s) {
+    const struct lookups lookups = make_lookups(t, s);
+    const tensor d_table = trial_random(t, t->wide, s->inner, s->cols);
+    trial_output(t, "d_table", ABSOLUTE, d_table);
+    const tensor d_y = trial_random(t, t->compute, s->rows, s->cols);
+    RUN(t, embed_backward, d_table, d_y, lookups.ids, lookups.order, trial_first(t));
+}
+
+/* ---- Residual and norm ---- */
+
+/* The arguments that the forward and the backward share. */
+static struct residual_norm make_norm(struct trial *t, const struct shape *s) {
+    reserve_rows(t, s->rows, s->cols);
+    struct residual_norm n = {.epsilon = 0.01, .mask = trial_mask(t, s->rows)};
+    n.stream = trial_view(t, t->wide, s->rows, s->cols);
+    n.inverse_rms = trial_dense(t, t->wide, s->rows, 1);
+    n.scale = trial_fill(t, trial_view(t, t->wide, 1, s->cols), 1, 0.5);
+    return n;
+}
+
+static void residual_norm(struct trial *t, const struct shape *s) {
+    struct residual_norm n = make_norm(t, s);
+    n.branch = trial_random(t, t->compute, s->rows, s->cols);
+    if (trial_has(t, ALIASED))
+        n.previous = trial_fill(t, n.stream, 0, 1);
+    else if (!trial_has(t, FIRST_LAYER))
+        n.previous = trial_random(t, t->wide, s->rows, s->cols);
+    n.normed = trial_output(t, "normed", ABSOLUTE, trial_view(t, t->compute, s->rows, s->cols));
+    trial_output(t, "stream", ABSOLUTE, n.stream);
+    trial_output(t, "inverse_rms", RELATIVE, n.inverse_rms);
+    RUN(t, residual_norm, &n);
+}
+
+static void residual_norm_backward(struct trial *t, const struct shape *s) {
+    const struct residual_norm n = make_norm(t, s);
+    trial_fill(t, n.stream, 0, 1);
+    trial_fill(t, n.inverse_rms, 1.7, 0.3);
+    struct residual_norm_grads g = {.d_normed = trial_random(t, t->compute, s->rows, s->cols)};
+    g.d_branch = trial_has(t, ALIASED) ? g.d_normed : trial_view(t, t->compute, s->rows, s->cols);
+    trial_output(t, "d_branch", ABSOLUTE, g.d_branch);
+    g.d_stream = trial_output(t, "d_stream", ABSOLUTE, trial_random(t, t->wide, s->rows, s->cols));
+    g.d_scale = trial_output(t, "d_scale", ABSOLUTE, trial_random(t, t->wide, 1, s->cols));
+    RUN(t, residual_norm_backward, &g, &n);
+}
+
+/* ---- Activation ---- */
+
+static struct hidden_layer make_hidden_layer(struct trial *t, const struct shape *s) {
+    struct hidden_layer h = {
+        .activation = s->activation, .gated = trial_has(t, GATED), .mask = trial_mask(t, s->rows)};
+    h.input = trial_view(t, t->compute, s->rows, h.gated ? 2 * s->cols : s->cols);
+    trial_fill(t, h.input, 0, trial_has(t, SATURATED) ? 300 : 4);
+    if (!tensor_is_empty(h.input)) trial_set(t, h.input, 0, 0, 0); /* ReLU's slope is 0 here. */
+    const bool in_place = trial_has(t, ALIASED) && s->activation == ACTIVATION_RELU;
+    h.hidden = in_place ? h.input : trial_view(t, t->compute, s->rows, s->cols);
+    reserve_rows(t, s->rows, h.input.cols);
+    return h;
+}
+
+static void activate(struct trial *t, const struct shape *s) {
+    const struct hidden_layer h = make_hidden_layer(t, s);
+    trial_output(t, "hidden", ABSOLUTE, h.hidden);
+    RUN(t, activate, &h);
+}
+
+static void activate_backward(struct trial *t, const struct shape *s) {
+    const struct hidden_layer h = make_hidden_layer(t, s);
+    const tensor d_hidden = trial_random(t, t->compute, s->rows, s->cols);
+    const tensor d_input =
+        trial_has(t, ALIASED) ? d_hidden : trial_view(t, t->compute, s->rows, h.input.cols);
+    trial_output(t, "d_input", ABSOLUTE, d_input);
+    RUN(t, activate_backward, d_input, d_hidden, &h);
+}
+
+const struct op_cases layer_cases[] = {
+    {"zero", zero, token_shapes},
+    {"convert", convert, token_shapes},
+    {"multiply", multiply, product_shapes},
+    {"embed", embed, token_shapes},
+    {"embed_backward", embed_backward, token_shapes},
+    {"residual_norm", residual_norm, token_shapes},
+    {"residual_norm_backward", residual_norm_backward, token_shapes},
+    {"activate", activate, activation_shapes},
+    {"activate_backward", activate_backward, activation_shapes},
+    {"scatter_rows", scatter_rows, token_shapes},
+    {0},
+};

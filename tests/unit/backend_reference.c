@@ -1,0 +1,343 @@
+/* Each backward of the reference against finite differences of its forward, in fp64, and the
+ * statistics of the dropout function. */
+#include "unit.h"
+
+#include "backend/backend.h"
+#include "base/arena.h"
+
+#include <math.h>
+
+enum { TOKENS = 7, WIDTH = 6, POOL_BYTES = 1 << 18 };
+
+static const int32_t places[TOKENS] = {40, 41, 42, 43, 44, 9, 10};
+
+static struct backend *backend;
+static struct arena pool;
+
+static int open_backend(void **state) {
+    (void)state;
+    assert_ok(backend_create(&backend,
+                             (struct backend_request){BACKEND_REFERENCE, PRECISION_FP64, 1, 0}));
+    void *memory;
+    assert_ok(backend_allocate(backend, &memory, POOL_BYTES, false, "the test"));
+    pool = (struct arena){.memory = memory};
+    return 0;
+}
+
+static int close_backend(void **state) {
+    (void)state;
+    backend_release(backend, pool.memory, false);
+    backend_destroy(backend);
+    return 0;
+}
+
+static tensor fresh(int64_t rows, int64_t cols) {
+    const tensor x = arena_tensor(&pool, DTYPE_F64, rows, cols);
+    assert_true(pool.used <= POOL_BYTES);
+    return x;
+}
+
+static tensor zeros(int64_t rows, int64_t cols) {
+    const tensor x = fresh(rows, cols);
+    OP(backend, zero, x);
+    return x;
+}
+
+static tensor noise(int64_t rows, int64_t cols) {
+    const tensor x = fresh(rows, cols);
+    double *values = x.data;
+    for (int64_t i = 0; i < rows * cols; i++) values[i] = random_normal(pool.used, (uint64_t)i);
+    return x;
+}
+
+static struct mask some_mask(void) { return (struct mask){dropout_at_rate(5, 0.3), places, 11}; }
+
+static double dot(tensor a, tensor b) {
+    double sum = 0;
+    for (int64_t r = 0; r < a.rows; r++)
+        for (int64_t c = 0; c < a.cols; c++) sum += tensor_get(a, r, c) * tensor_get(b, r, c);
+    return sum;
+}
+
+/* Asserts that `gradient` is that of `objective` with respect to x. */
+static void assert_gradient(tensor gradient, tensor x, double (*objective)(const void *),
+                            const void *context) {
+    const double step = 1e-5;
+    assert_true(dot(gradient, gradient) > 1e-3);
+    for (int64_t r = 0; r < x.rows; r++)
+        for (int64_t c = 0; c < x.cols; c++) {
+            const double middle = tensor_get(x, r, c);
+            tensor_set(x, r, c, middle + step);
+            const double above = objective(context);
+            tensor_set(x, r, c, middle - step);
+            const double below = objective(context);
+            tensor_set(x, r, c, middle);
+            assert_true(fabs((above - below) / (2 * step) - tensor_get(gradient, r, c)) < 1e-7);
+        }
+}
+
+/* An objective is the product of an op's output with this, which is then the output's gradient. */
+static tensor upstream;
+
+static double norm_objective(const void *context) {
+    const struct residual_norm *n = context;
+    OP(backend, residual_norm, n);
+    return dot(n->normed, upstream) + dot(n->stream, upstream);
+}
+
+static void the_norm_has_the_gradients_of_its_forward(void **state) {
+    (void)state;
+    const struct residual_norm n = {.normed = fresh(TOKENS, WIDTH),
+                                    .stream = fresh(TOKENS, WIDTH),
+                                    .inverse_rms = fresh(TOKENS, 1),
+                                    .previous = noise(TOKENS, WIDTH),
+                                    .branch = noise(TOKENS, WIDTH),
+                                    .scale = noise(1, WIDTH),
+                                    .epsilon = 0.1,
+                                    .mask = some_mask()};
+    upstream = noise(TOKENS, WIDTH);
+    const struct residual_norm_grads g = {fresh(TOKENS, WIDTH), fresh(TOKENS, WIDTH),
+                                          zeros(1, WIDTH), upstream};
+    tensor_convert(g.d_stream, upstream);
+    norm_objective(&n);
+    OP(backend, residual_norm_backward, &g, &n);
+    assert_gradient(g.d_stream, n.previous, norm_objective, &n);
+    assert_gradient(g.d_branch, n.branch, norm_objective, &n);
+    assert_gradient(g.d_scale, n.scale, norm_objective, &n);
+}
+
+static double hidden_objective(const void *context) {
+    const struct hidden_layer *h = context;
+    OP(backend, activate, h);
+    return dot(h->hidden, upstream);
+}
+
+static void every_activation_has_the_gradient_of_its_forward(void **state) {
+    (void)state;
+    upstream = noise(TOKENS, WIDTH);
+    for (enum activation f = ACTIVATION_RELU; f <= ACTIVATION_SILU; f++)
+        for (int64_t halves = 1; halves <= 2; halves++) {
+            const struct hidden_layer h = {fresh(TOKENS, WIDTH), noise(TOKENS, halves * WIDTH), f,
+                                           halves == 2, some_mask()};
+            const tensor d_input = fresh(TOKENS, halves * WIDTH);
+            OP(backend, activate_backward, d_input, upstream, &h);
+            assert_gradient(d_input, h.input, hidden_objective, &h);
+        }
+}
+
+static void activations_have_their_known_values_at_one(void **state) {
+    (void)state;
+    const double known[] = {1, 0.8411919906082768, 0.8413447460685429, 0.7310585786300049};
+    for (enum activation f = ACTIVATION_RELU; f <= ACTIVATION_SILU; f++) {
+        const struct hidden_layer h = {
+            .hidden = fresh(1, 1), .input = fresh(1, 1), .activation = f};
+        tensor_set(h.input, 0, 0, 1);
+        OP(backend, activate, &h);
+        assert_true(fabs(tensor_get(h.hidden, 0, 0) - known[f]) < 1e-15);
+    }
+}
+
+static const int32_t ids[TOKENS] = {4, 2, 9, 4, 3, 0, 4}, order[TOKENS] = {5, 1, 4, 0, 3, 6, 2};
+
+static double embed_objective(const void *context) {
+    const tensor *y_and_table = context;
+    OP(backend, embed, y_and_table[0], y_and_table[1], ids, 2);
+    return dot(y_and_table[0], upstream);
+}
+
+static void the_embedding_has_the_gradient_of_its_forward(void **state) {
+    (void)state;
+    const tensor y_and_table[] = {fresh(TOKENS, WIDTH), noise(4, WIDTH)}, d_table = zeros(4, WIDTH);
+    upstream = noise(TOKENS, WIDTH);
+    OP(backend, embed_backward, d_table, upstream, ids, order, 2);
+    assert_gradient(d_table, y_and_table[1], embed_objective, y_and_table);
+}
+
+enum { HEADS = 2, DISTANCES = 5, BUCKETS = 3 };
+static const int32_t buckets[DISTANCES] = {2, 1, 0, 1, 1};
+
+struct biased_attention {
+    struct attention op;
+    tensor table;
+};
+
+static double attention_objective(const void *context) {
+    const struct biased_attention *a = context;
+    OP(backend, spread_bias, a->op.bias, a->table, buckets);
+    OP(backend, attend, &a->op);
+    return dot(a->op.out, upstream);
+}
+
+static struct biased_attention make_attention(bool cross, bool causal) {
+    static const int32_t offsets[] = {0, 5, 5, 7}, key_offsets[] = {0, 3, 7, 7};
+    static const int32_t key_places[TOKENS] = {0, 1, 2, 70, 71, 72, 73};
+    const struct sequences queries = {3, TOKENS, 5, offsets, offsets, places};
+    const struct sequences sources = {3, TOKENS, 4, key_offsets, key_offsets, key_places};
+    return (struct biased_attention){{.out = fresh(TOKENS, WIDTH),
+                                      .log_sums = fresh(HEADS, TOKENS),
+                                      .q = noise(TOKENS, WIDTH),
+                                      .k = noise(TOKENS, WIDTH),
+                                      .v = noise(TOKENS, WIDTH),
+                                      .bias = fresh(cross ? 0 : HEADS, DISTANCES),
+                                      .queries = queries,
+                                      .keys = cross ? sources : queries,
+                                      .heads = HEADS,
+                                      .head_size = WIDTH / HEADS,
+                                      .causal = causal,
+                                      .dropout = some_mask().dropout},
+                                     noise(BUCKETS, HEADS)};
+}
+
+static void attention_has_the_gradients_of_its_forward(void **state) {
+    (void)state;
+    upstream = noise(TOKENS, WIDTH);
+    for (int kind = 0; kind < 3; kind++) {
+        const struct biased_attention a = make_attention(kind == 2, kind == 1);
+        const struct attention_grads g = {fresh(TOKENS, WIDTH), fresh(TOKENS, WIDTH),
+                                          fresh(TOKENS, WIDTH), zeros(a.op.bias.rows, DISTANCES),
+                                          upstream};
+        const tensor d_table = zeros(BUCKETS, HEADS);
+        attention_objective(&a);
+        OP(backend, attend_backward, &g, &a.op);
+        OP(backend, spread_bias_backward, d_table, g.d_bias, buckets);
+        assert_gradient(g.d_q, a.op.q, attention_objective, &a);
+        assert_gradient(g.d_k, a.op.k, attention_objective, &a);
+        assert_gradient(g.d_v, a.op.v, attention_objective, &a);
+        if (a.op.bias.rows) assert_gradient(d_table, a.table, attention_objective, &a);
+    }
+}
+
+static void cached_attention_equals_causal_attention(void **state) {
+    (void)state;
+    static const int32_t starts[TOKENS] = {0, 0, 0, 0, 0, 5, 5};
+    static const int32_t lengths[TOKENS] = {1, 2, 3, 4, 5, 1, 2};
+    struct biased_attention a = make_attention(false, true);
+    a.op.dropout.threshold = 0;
+    upstream = noise(TOKENS, WIDTH);
+    const double expected = attention_objective(&a);
+    const struct cached_attention cached = {
+        fresh(TOKENS, WIDTH), a.op.q, a.op.k, a.op.v, a.op.bias, starts, lengths, NULL, HEADS,
+        a.op.head_size,       5};
+    OP(backend, attend_cached, &cached);
+    assert_true(fabs(dot(cached.out, upstream) - expected) < 1e-13);
+}
+
+/* The loss of a rank that holds the last of two halves of `upstream` as its logits. */
+static double loss_objective(const void *context) {
+    const struct token_loss *l = context;
+    for (int32_t rank = 0; rank < 2; rank++)
+        OP(backend, summarize_logits, tensor_rows(l->summaries, (int64_t)rank * TOKENS, TOKENS),
+           tensor_cols(upstream, (int64_t)rank * WIDTH, WIDTH), l->labels, rank * WIDTH);
+    OP(backend, token_loss, l);
+    double sum = 0;
+    for (int t = 0; t < TOKENS; t++) sum += l->weight * tensor_get(l->losses, t, LOSS_OBJECTIVE);
+    return sum;
+}
+
+static void the_loss_has_the_gradient_of_its_objective(void **state) {
+    (void)state;
+    static const int32_t labels[TOKENS] = {3, -1, 11, 6, 0, 8, 5};
+    upstream = noise(TOKENS, 2 * WIDTH);
+    struct token_loss l = {.losses = fresh(TOKENS, LOSS_COUNT),
+                           .d_logits = fresh(TOKENS, WIDTH),
+                           .logits = tensor_cols(upstream, WIDTH, WIDTH),
+                           .summaries = fresh(2 * TOKENS, SUMMARY_COUNT),
+                           .labels = labels,
+                           .first_id = WIDTH,
+                           .vocab_size = 2 * WIDTH,
+                           .ranks = 2,
+                           .smoothing = 0.2,
+                           .z_loss = 0.05,
+                           .weight = 0.7};
+    loss_objective(&l);
+    const tensor d_logits = l.d_logits;
+    l.d_logits.rows = 0;
+    assert_gradient(d_logits, l.logits, loss_objective, &l);
+}
+
+static void fresh_memory_holds_nan(void **state) {
+    (void)state;
+    const tensor x = fresh(1, 1);
+    for (enum dtype type = DTYPE_F32; type <= DTYPE_BF16; type++)
+        assert_true(isnan(tensor_get(tensor_of(x.data, type, 1, 1), 0, 0)));
+}
+
+static void tf32_is_refused(void **state) {
+    (void)state;
+    struct backend *other;
+    const struct backend_request request = {BACKEND_REFERENCE, PRECISION_TF32, 1, 0};
+    assert_fails(backend_create(&other, request), STATUS_BAD_INPUT, "needs a GPU");
+}
+
+/* ---- Dropout ---- */
+
+enum { SIDE = 512 };
+
+/* 1 where an element is dropped, less the rate, over its deviation: mean 0 and variance 1. */
+static double drop_score(double rate, uint64_t key, uint32_t head, uint32_t row, uint32_t col) {
+    const struct dropout dropout = dropout_at_rate(key, rate);
+    const struct dropout_salts salts = dropout_salts_of(dropout, head);
+    const bool kept = dropout_keeps(dropout.threshold, dropout_code(salts.row, row),
+                                    dropout_code(salts.column, col));
+    return (!kept - rate) / sqrt(rate * (1 - rate));
+}
+
+static void dropout_has_its_rate_and_no_correlations(void **state) {
+    (void)state;
+    enum { ALONE, NEXT_ROW, NEXT_COLUMN, NEXT_HEAD, NEXT_KEY, MIRROR, RECTANGLE, TESTS };
+    const double rates[] = {0.1, 0.5};
+    for (int i = 0; i < 2; i++) {
+        const double p = rates[i];
+        double sums[TESTS] = {0};
+        for (uint32_t r = 0; r < SIDE; r++)
+            for (uint32_t c = 0; c < SIDE; c++) {
+                const double below = drop_score(p, 1, 0, r + 1, c);
+                const double beside = drop_score(p, 1, 0, r, c + 1);
+                const double others[TESTS] = {[ALONE] = 1,
+                                              [NEXT_ROW] = below,
+                                              [NEXT_COLUMN] = beside,
+                                              [NEXT_HEAD] = drop_score(p, 1, 1, r, c),
+                                              [NEXT_KEY] = drop_score(p, 2, 0, r, c),
+                                              [MIRROR] = drop_score(p, 1, 0, c, r),
+                                              [RECTANGLE] = below * beside *
+                                                            drop_score(p, 1, 0, r + 1, c + 1)};
+                for (int test = 0; test < TESTS; test++)
+                    sums[test] += drop_score(p, 1, 0, r, c) * others[test];
+            }
+        for (int test = 0; test < TESTS; test++) assert_true(fabs(sums[test]) < 5 * SIDE);
+    }
+}
+
+static void dropout_varies_between_rows_and_columns_as_chance_would(void **state) {
+    (void)state;
+    double row_variance = 0, column_variance = 0;
+    for (uint32_t line = 0; line < SIDE; line++) {
+        double row = 0, column = 0;
+        for (uint32_t i = 0; i < SIDE; i++) {
+            row += drop_score(0.1, 3, 0, line, i);
+            column += drop_score(0.1, 3, 0, i, line);
+        }
+        row_variance += row * row / SIDE / SIDE;
+        column_variance += column * column / SIDE / SIDE;
+    }
+    const double five_deviations = 5 * sqrt(2.0 / SIDE);
+    assert_true(fabs(row_variance - 1) < five_deviations);
+    assert_true(fabs(column_variance - 1) < five_deviations);
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(the_norm_has_the_gradients_of_its_forward),
+        cmocka_unit_test(every_activation_has_the_gradient_of_its_forward),
+        cmocka_unit_test(activations_have_their_known_values_at_one),
+        cmocka_unit_test(the_embedding_has_the_gradient_of_its_forward),
+        cmocka_unit_test(attention_has_the_gradients_of_its_forward),
+        cmocka_unit_test(cached_attention_equals_causal_attention),
+        cmocka_unit_test(the_loss_has_the_gradient_of_its_objective),
+        cmocka_unit_test(fresh_memory_holds_nan),
+        cmocka_unit_test(tf32_is_refused),
+        cmocka_unit_test(dropout_has_its_rate_and_no_correlations),
+        cmocka_unit_test(dropout_varies_between_rows_and_columns_as_chance_would),
+    };
+    return cmocka_run_group_tests(tests, open_backend, close_backend);
+}
