@@ -1,0 +1,151 @@
+"""The text metrics against sacrebleu, rouge-score and the SQuAD formula."""
+
+import csv
+import json
+import random
+import re
+import string
+from collections import Counter, defaultdict
+from itertools import zip_longest
+from statistics import mean
+
+import pytest
+from launch import driver, real_data, t5mpi
+
+ROUGES = ["rouge1", "rouge2", "rougeL", "rougeLsum"]
+ASCII_PIECES = [
+    *["the", "The", "a", "an", "cat", "Cat", "sat", "mat", "dog", "it's", "x_y", "3.5", "1,000"],
+    *["7", "9-5", "well-", " . ", "\n", "\t", "&amp;", "&quot;", "&amp;lt;", "&gt;", "<skipped>"],
+    *["\x1f", "..", ",", "."],
+]
+OTHER_PIECES = [
+    *["été", "ÉTÉ", "добрый", "ВЕЧЕР", "今天", "下雨", "。", "«", "’", "€", "½", "٣", "😀", "İ", "i"],
+    *["ΟΔΟΣ", "οδος", "\xa0", "\u3000", "\u2028", "\x85", "\u0301", "\u200b", "ß"],
+]
+
+
+def scores(corpora, *metrics, tokenizer="13a"):
+    """Each corpus is a list of [prediction, reference, ...]."""
+    lines = "".join(json.dumps(corpus) + "\n" for corpus in corpora)
+    done = t5mpi(tokenizer, *metrics, program=driver("text_metrics"), stdin=lines)
+    return [json.loads(line) for line in done.stdout.splitlines()]
+
+
+def random_corpora(pieces, count=120):
+    """Small corpora, so that errors cannot average out, of texts that are edits of each other."""
+    rng = random.Random(len(pieces))
+
+    def piece():
+        text = rng.choice(pieces if rng.random() < 0.85 else string.punctuation)
+        return text + rng.choice([" ", " ", ""])
+
+    def texts():
+        base = [piece() for _ in range(rng.choice([0, 1, 2, 5, 12, 30]))]
+        for _ in range(rng.randint(2, 4)):
+            rate = rng.choice([0, 0.1, 0.4, 1])
+            edits = (rng.choice(["", piece(), p + p]) if rng.random() < rate else p for p in base)
+            yield "".join(edits)
+
+    return [[list(texts()) for _ in range(rng.choice([1, 1, 3, 8]))] for _ in range(count)]
+
+
+def sacrebleu_scores(corpus, tokenizer):
+    import sacrebleu
+
+    predictions, *references = zip_longest(*corpus)
+    return {
+        "bleu": sacrebleu.corpus_bleu(predictions, references, tokenize=tokenizer).score,
+        "chrf": sacrebleu.corpus_chrf(predictions, references).score,
+    }
+
+
+def rouge_scores(corpus):
+    from rouge_score.rouge_scorer import RougeScorer
+
+    scorer = RougeScorer(ROUGES)
+    split = ([text.replace(" . ", " .\n") for text in texts] for texts in corpus)  # As T5 does.
+    rows = [scorer.score_multi(references, prediction) for prediction, *references in split]
+    return {name: 100 * mean(row[name].fmeasure for row in rows) for name in ROUGES}
+
+
+def squad_scores(corpus):
+    def words(text):
+        bare = text.lower().translate(str.maketrans("", "", string.punctuation))
+        return re.sub(r"\b(a|an|the)\b", " ", bare).split()
+
+    def f1(ours, gold):
+        shared = (Counter(ours) & Counter(gold)).total()
+        return shared and 2 / (len(ours) / shared + len(gold) / shared)
+
+    rows = [[words(text) for text in texts] for texts in corpus]
+    return {
+        "exact_match": 100 * mean(ours in golds for ours, *golds in corpus),
+        "squad_em": 100 * mean(ours in golds for ours, *golds in rows),
+        "squad_f1": 100 * mean(max(f1(ours, gold) for gold in golds) for ours, *golds in rows),
+    }
+
+
+def assert_agree(corpora, ours, oracle):
+    for corpus, mine in zip(corpora, ours, strict=True):
+        assert mine == pytest.approx(oracle(corpus), abs=1e-6, rel=0), corpus
+
+
+@pytest.mark.parametrize("tokenizer", ["13a", "intl"])
+def test_bleu_and_chrf_equal_sacrebleu_on_random_text(tokenizer):
+    corpora = random_corpora(ASCII_PIECES) + random_corpora(ASCII_PIECES + OTHER_PIECES)
+    ours = scores(corpora, "bleu", "chrf", tokenizer=tokenizer)
+    assert sum(0 < mine["bleu"] < 100 for mine in ours) > len(ours) / 2
+    assert_agree(corpora, ours, lambda corpus: sacrebleu_scores(corpus, tokenizer))
+
+
+def test_rouge_equals_rouge_score_on_random_ascii():
+    corpora = random_corpora(ASCII_PIECES, 300)
+    ours = scores(corpora, "rouge")
+    assert sum(mine["rougeL"] != mine["rougeLsum"] for mine in ours) > 20
+    assert_agree(corpora, ours, rouge_scores)
+
+
+def test_exact_match_and_squad_equal_their_formulas_on_random_text():
+    corpora = random_corpora(ASCII_PIECES + OTHER_PIECES, 300) + [[["ΟΔΟΣ", "οδος"]]]
+    assert_agree(corpora, scores(corpora, "loss", "exact_match", "squad"), squad_scores)
+
+
+def test_all_metrics_equal_their_oracles_on_e2e_references():
+    groups = defaultdict(list)
+    with real_data("testset_w_refs.csv").open(encoding="utf-8", newline="") as file:
+        for row in csv.DictReader(file):
+            groups[row["mr"]].append(row["ref"])
+    corpus = [texts for texts in groups.values() if len(texts) > 1][::3]
+    for tokenizer in ["13a", "intl"]:
+        ours = scores([corpus], "bleu", "chrf", "exact_match", "squad", tokenizer=tokenizer)
+        expected = sacrebleu_scores(corpus, tokenizer) | squad_scores(corpus)
+        assert ours == [pytest.approx(expected, abs=1e-6, rel=0)]
+    assert_agree([corpus], scores([corpus], "rouge"), rouge_scores)
+
+
+@pytest.mark.parametrize(
+    ("text", "partly"),
+    [
+        ("добрый вечер, друг", "Добрый вечер, враг"),
+        ("今天下雨了", "今天下雪了"),
+        ("きょうはあめです", "きょうははれです"),
+        ("วันนี้ฝนตก", "วันนี้แดดออก"),
+        ("आज बारिश हुई", "आज बारिश होगी"),
+        ("مساء الخير صديقي", "مساء الخير أخي"),
+        ("오늘 비가 왔다", "오늘 비가 온다"),
+    ],
+)
+def test_rouge_is_full_for_the_same_text_and_partial_for_an_overlap_in_any_script(text, partly):
+    same, overlap = scores([[[text, text]], [[partly, text]]], "rouge")
+    assert same == dict.fromkeys(ROUGES, 100)
+    assert all(0 < overlap[name] < 100 for name in ROUGES)
+
+
+def test_rouge_lsum_does_not_mind_the_order_of_sentences():
+    [result] = scores([[["it rained . we stayed in", "we stayed in\nit rained"]]], "rouge")
+    assert (result["rougeL"], result["rougeLsum"]) == (60, 100)
+
+
+def test_no_inputs_score_zero():
+    [result] = scores([[]], "exact_match", "bleu", "chrf", "rouge", "squad")
+    assert list(result.values()) == [0] * 9

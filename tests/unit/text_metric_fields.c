@@ -1,0 +1,31 @@
+#include "text/metrics.h"
+#include "unit.h"
+
+static void a_field_belongs_to_the_metric_that_reports_it(void **state) {
+    (void)state;
+    const struct string_list names = {.items = (char *[]){"loss", "rouge", "bleu"}, .count = 3};
+    assert_true(metrics_has_field(&names, "rougeLsum"));
+    assert_true(metrics_has_field(&names, "bleu"));
+    assert_false(metrics_has_field(&names, "rouge"));
+    assert_false(metrics_has_field(&names, "squad_f1"));
+}
+
+static void bytes_that_are_not_utf8_score_as_replacement_characters(void **state) {
+    (void)state;
+    const struct string_list names = {.items = (char *[]){"chrf"}, .count = 1};
+    const struct string_list references = {.items = (char *[]){"ab\ufffdyz"}, .count = 1};
+    struct metrics *metrics = metrics_create(&names, BLEU_13A);
+    metrics_add(metrics, "ab\xe2yz", &references);
+    struct score scores[METRICS_MOST_SCORES];
+    assert_int_equal(metrics_scores(metrics, scores), 1);
+    assert_true(scores[0].value == 100);
+    metrics_destroy(metrics);
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(a_field_belongs_to_the_metric_that_reports_it),
+        cmocka_unit_test(bytes_that_are_not_utf8_score_as_replacement_characters),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
