@@ -59,6 +59,20 @@ void json_append_string(struct buffer *out, const char *text) {
     put_character(out, '"');
 }
 
+void html_append_text(struct buffer *out, const char *text) {
+    while (*text) {
+        const int32_t code = take_character(&text);
+        if (code == '\n')
+            buffer_printf(out, "<br>");
+        else if (code < ' ' || ends_line(code))
+            put_character(out, ' ');
+        else if (code < 0x80 && strchr("&<>\"'", code))
+            buffer_printf(out, "&#%d;", code);
+        else
+            put_character(out, code);
+    }
+}
+
 /* A spreadsheet would run it. A plain signed number is harmless, and is left alone. */
 static bool starts_formula(const char *text) {
     text += strspn(text, " \t\r\n");

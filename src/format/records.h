@@ -28,3 +28,5 @@ void records_append(struct buffer *out, enum records_format format, const struct
 
 /* Appends `text` as a JSON string, in its quotes. Bytes that are not UTF-8 become U+FFFD. */
 void json_append_string(struct buffer *out, const char *text);
+/* The same for the content of an HTML element, on one line: a line feed becomes <br>. */
+void html_append_text(struct buffer *out, const char *text);

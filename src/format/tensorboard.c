@@ -1,0 +1,205 @@
+/* An event file is a run of checksummed records, each an Event in protobuf's wire format. */
+#include "format/tensorboard.h"
+
+#include "base/files.h"
+#include "base/memory.h"
+#include "format/records.h"
+
+#include <dirent.h>
+#include <errno.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <time.h>
+#include <unistd.h>
+
+/* A key is a field's number, then three bits for its wire type. */
+enum wire_type { VARINT = 0, FIXED64 = 1, BYTES = 2, FIXED32 = 5 };
+enum key {
+    EVENT_WALL_TIME = 1 << 3 | FIXED64,
+    EVENT_STEP = 2 << 3 | VARINT,
+    EVENT_FILE_VERSION = 3 << 3 | BYTES,
+    EVENT_SUMMARY = 5 << 3 | BYTES,
+    SUMMARY_VALUE = 1 << 3 | BYTES,
+    VALUE_TAG = 1 << 3 | BYTES,
+    VALUE_SCALAR = 2 << 3 | FIXED32,
+    VALUE_TENSOR = 8 << 3 | BYTES,
+    VALUE_METADATA = 9 << 3 | BYTES,
+    METADATA_PLUGIN = 1 << 3 | BYTES,
+    PLUGIN_NAME = 1 << 3 | BYTES,
+    TENSOR_TYPE = 1 << 3 | VARINT,
+    TENSOR_STRING = 8 << 3 | BYTES,
+};
+enum { TYPE_STRING = 7 };
+
+static const char file_prefix[] = "events.out.tfevents.";
+
+struct tensorboard {
+    char *path;
+    FILE *file;
+    int error; /* The errno of the first write that failed. */
+    uint32_t crc_table[256];
+};
+
+/* ---- Protobuf ---- */
+
+static void put_little_endian(struct buffer *out, uint64_t value, size_t size) {
+    uint8_t bytes[sizeof value];
+    for (size_t i = 0; i < size; i++) bytes[i] = (uint8_t)(value >> 8 * i);
+    buffer_append(out, bytes, size);
+}
+
+static void put_varint(struct buffer *out, uint64_t value) {
+    for (; value >= 0x80; value >>= 7) put_little_endian(out, value | 0x80, 1);
+    put_little_endian(out, value, 1);
+}
+
+static void put_string(struct buffer *out, enum key key, const char *text) {
+    put_varint(out, key);
+    put_varint(out, strlen(text));
+    buffer_append(out, text, strlen(text));
+}
+
+/* Appends `inner` as a field of `out`, and frees it. */
+static void put_message(struct buffer *out, enum key key, struct buffer *inner) {
+    put_varint(out, key);
+    put_varint(out, inner->size);
+    buffer_append(out, inner->bytes, inner->size);
+    buffer_free(inner);
+}
+
+/* ---- Records ---- */
+
+static void fill_crc_table(uint32_t *table) {
+    const uint32_t castagnoli = 0x82f63b78;
+    for (uint32_t byte = 0; byte < 256; byte++) {
+        uint32_t crc = byte;
+        for (int bit = 0; bit < 8; bit++) crc = crc >> 1 ^ (crc & 1 ? castagnoli : 0);
+        table[byte] = crc;
+    }
+}
+
+static uint32_t masked_crc(const uint32_t *table, const struct buffer *data) {
+    uint32_t crc = UINT32_MAX;
+    for (size_t i = 0; i < data->size; i++)
+        crc = crc >> 8 ^ table[(crc ^ (uint8_t)data->bytes[i]) & 0xff];
+    crc = ~crc;
+    return (crc >> 15 | crc << 17) + 0xa282ead8;
+}
+
+/* Writes the event, and frees it. */
+static void write_record(struct tensorboard *board, struct buffer *event) {
+    struct buffer record = {0};
+    put_little_endian(&record, event->size, 8);
+    put_little_endian(&record, masked_crc(board->crc_table, &record), 4);
+    buffer_append(&record, event->bytes, event->size);
+    put_little_endian(&record, masked_crc(board->crc_table, event), 4);
+    if (!board->error && fwrite(record.bytes, record.size, 1, board->file) != 1)
+        board->error = errno;
+    buffer_free(&record);
+    buffer_free(event);
+}
+
+static struct buffer start_event(int64_t step, double wall_time) {
+    struct buffer event = {0};
+    uint64_t bits;
+    memcpy(&bits, &wall_time, sizeof bits);
+    put_varint(&event, EVENT_WALL_TIME);
+    put_little_endian(&event, bits, sizeof bits);
+    put_varint(&event, EVENT_STEP);
+    put_varint(&event, (uint64_t)step);
+    return event;
+}
+
+static void write_value(struct tensorboard *board, int64_t step, double wall_time,
+                        struct buffer *value) {
+    struct buffer summary = {0}, event = start_event(step, wall_time);
+    put_message(&summary, SUMMARY_VALUE, value);
+    put_message(&event, EVENT_SUMMARY, &summary);
+    write_record(board, &event);
+}
+
+/* ---- The interface ---- */
+
+static status remove_event_files(const char *folder) {
+    DIR *listing = opendir(folder);
+    if (!listing) return fail_errno("%s: cannot list it", folder);
+    status result = OK;
+    for (const struct dirent *entry; result.code == STATUS_OK && (entry = readdir(listing));)
+        if (string_starts_with(entry->d_name, file_prefix) &&
+            unlinkat(dirfd(listing), entry->d_name, 0) != 0)
+            result = fail_errno("%s/%s: cannot remove it", folder, entry->d_name);
+    closedir(listing);
+    return result;
+}
+
+status tensorboard_open(struct tensorboard **out, const char *folder) {
+    *out = NULL;
+    TRY(folder_create(folder));
+    TRY(remove_event_files(folder));
+    const time_t now = time(NULL);
+    char host[64] = {0};
+    gethostname(host, sizeof host - 1);
+
+    struct tensorboard *board = memory_new(1, sizeof *board);
+    board->path = string_format("%s/%s%lld.%s.%d.0", folder, file_prefix, (long long)now, host,
+                                (int)getpid());
+    board->file = fopen(board->path, "wbe");
+    if (!board->file) {
+        const status failure = fail_errno("%s: cannot write it", board->path);
+        tensorboard_close(board);
+        return failure;
+    }
+    fill_crc_table(board->crc_table);
+    struct buffer event = start_event(0, (double)now);
+    put_string(&event, EVENT_FILE_VERSION, "brain.Event:2");
+    write_record(board, &event);
+    *out = board;
+    return OK;
+}
+
+void tensorboard_scalar(struct tensorboard *board, const char *tag, int64_t step, double wall_time,
+                        double value) {
+    const float narrow = (float)value;
+    uint32_t bits;
+    memcpy(&bits, &narrow, sizeof bits);
+    struct buffer message = {0};
+    put_string(&message, VALUE_TAG, tag);
+    put_varint(&message, VALUE_SCALAR);
+    put_little_endian(&message, bits, sizeof bits);
+    write_value(board, step, wall_time, &message);
+}
+
+void tensorboard_text(struct tensorboard *board, const char *tag, int64_t step, double wall_time,
+                      const char *text) {
+    /* Markdown leaves alone a paragraph that is already HTML, if it lies on one line. */
+    struct buffer html = {0};
+    buffer_printf(&html, "<p>");
+    html_append_text(&html, text);
+    buffer_printf(&html, "</p>");
+
+    struct buffer plugin = {0}, metadata = {0}, tensor = {0}, message = {0};
+    put_string(&plugin, PLUGIN_NAME, "text");
+    put_message(&metadata, METADATA_PLUGIN, &plugin);
+    put_varint(&tensor, TENSOR_TYPE);
+    put_varint(&tensor, TYPE_STRING);
+    put_string(&tensor, TENSOR_STRING, html.bytes);
+    put_string(&message, VALUE_TAG, tag);
+    put_message(&message, VALUE_TENSOR, &tensor);
+    put_message(&message, VALUE_METADATA, &metadata);
+    write_value(board, step, wall_time, &message);
+    buffer_free(&html);
+}
+
+status tensorboard_flush(struct tensorboard *board) {
+    if (!board->error && fflush(board->file) != 0) board->error = errno;
+    errno = board->error;
+    return board->error ? fail_errno("%s: cannot write it", board->path) : OK;
+}
+
+void tensorboard_close(struct tensorboard *board) {
+    if (!board) return;
+    if (board->file) fclose(board->file);
+    free(board->path);
+    free(board);
+}
