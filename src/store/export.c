@@ -1,0 +1,290 @@
+/* Writes a Hugging Face folder. Everything is first written to a staging folder inside it, so that
+ * a model that is already there stays whole until the new one is. */
+#include "store/folder.h"
+
+#include "base/files.h"
+#include "base/log.h"
+#include "base/memory.h"
+#include "base/model_json.h"
+#include "format/safetensors.h"
+#include "format/shard_index.h"
+#include "param/config.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <stdlib.h>
+#include <sys/file.h>
+#include <unistd.h>
+
+enum {
+    VALUES_AT_ONCE = 1 << 20,
+    /* No two ranks write to one page, which clients of a network file system cache apart. */
+    SHARE_ALIGNMENT = 64 << 10,
+    CONFIG_LIMIT = 16 << 20,
+};
+
+struct writer {
+    const char *path;
+    char *staging, *weights_path;
+    int lock;
+    struct weights *weights;
+    const struct tokenizer *tokenizer;
+    struct architecture architecture; /* As exported. */
+    bool copies_head;                 /* From the embedding. */
+    double head_scale;
+    struct params *params;
+    struct stored_tensor *tensors; /* One for each parameter. */
+    struct buffer header;
+    int64_t file_size;
+    struct string_list staged; /* In the order in which they take their places. */
+};
+
+/* transformers 4 has one key for tying and scaling, so the odd cases get a head of their own. */
+static void plan(struct writer *writer, const struct architecture *source, enum dtype type) {
+    const bool is_tied = source->tied && source->scales_output;
+    writer->architecture = *source;
+    writer->architecture.tied = writer->architecture.scales_output = is_tied;
+    writer->copies_head = source->tied && !is_tied;
+    writer->head_scale = source->scales_output && !is_tied ? 1 / sqrt(source->d_model) : 1;
+
+    writer->params = params_create(&writer->architecture, 1, 0);
+    const size_t count = (size_t)writer->params->count;
+    writer->tensors = memory_new(count, sizeof *writer->tensors);
+    for (size_t i = 0; i < count; i++) {
+        struct param *param = &writer->params->items[i];
+        writer->tensors[i] = (struct stored_tensor){
+            .name = param->name,
+            .type = type,
+            .dimensions = param->is_vector ? 1 : 2,
+            .shape = {param->is_vector ? param->cols : param->rows, param->cols},
+        };
+    }
+    writer->file_size = safetensors_write_header(&writer->header, writer->tensors, count);
+}
+
+/* ---- The leader stages the small files, and makes room for the weights. ---- */
+
+static status refuse_foreign_config(const char *folder) {
+    char *path = path_join(folder, "config.json");
+    struct buffer text = {0};
+    json_t *root = NULL;
+    const bool is_replaceable =
+        !path_exists(path) ||
+        (file_read(&text, path, CONFIG_LIMIT).code == STATUS_OK &&
+         model_json_parse(&root, text.bytes, text.size, path).code == STATUS_OK &&
+         (json_object_get(root, "model_type") || json_object_get(root, "d_kv")));
+    json_decref(root);
+    buffer_free(&text);
+    free(path);
+    if (is_replaceable) return OK;
+    return fail(STATUS_BAD_INPUT,
+                "%s: it holds a config.json that is not a model's. Export to another folder.",
+                folder);
+}
+
+static status take_folder(struct writer *writer) {
+    if (path_exists(writer->path) && !path_is_folder(writer->path))
+        return fail(STATUS_BAD_INPUT, "%s: is a file, and an export is a folder.", writer->path);
+    TRY(refuse_foreign_config(writer->path));
+    TRY(folder_create(writer->path));
+    const int folder = open(writer->path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    if (folder < 0) return fail_errno("%s: cannot open this folder", writer->path);
+    /* Other errors mean a file system without locks, where the export goes ahead. */
+    if (flock(folder, LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK) {
+        close(folder);
+        return fail(STATUS_BAD_INPUT, "%s: another job is writing to it.", writer->path);
+    }
+    writer->lock = folder;
+    TRY(folder_remove(writer->staging));
+    return folder_create(writer->staging);
+}
+
+static status stage(struct writer *writer, const char *name, const struct buffer *contents) {
+    char *path = path_join(writer->staging, name);
+    const status result = file_replace(path, contents->bytes, contents->size);
+    free(path);
+    string_list_add(&writer->staged, name);
+    return result;
+}
+
+static status stage_tokenizer(struct writer *writer) {
+    size_t count;
+    const struct tokenizer_file *files = tokenizer_files(writer->tokenizer, &count);
+    for (size_t i = 0; i < count; i++) TRY(stage(writer, files[i].name, &files[i].contents));
+    return OK;
+}
+
+static status stage_configs(struct writer *writer) {
+    const struct architecture *architecture = &writer->architecture;
+    struct buffer generation = {0}, config = {0};
+    buffer_printf(&generation,
+                  "{\n  \"decoder_start_token_id\": %d,\n  \"eos_token_id\": %d,\n"
+                  "  \"pad_token_id\": %d\n}\n",
+                  architecture->start_id, architecture->end_id, architecture->pad_id);
+    config_write(&config, architecture);
+    status result = stage(writer, "generation_config.json", &generation);
+    if (result.code == STATUS_OK) result = stage(writer, "config.json", &config);
+    buffer_free(&generation);
+    buffer_free(&config);
+    return result;
+}
+
+static status reserve_weights(const struct writer *writer) {
+    const int descriptor = open(writer->weights_path, O_WRONLY | O_CLOEXEC);
+    if (descriptor < 0) return fail_errno("%s: cannot write it", writer->weights_path);
+    const bool has_room = fallocate(descriptor, 0, 0, writer->file_size) == 0 ||
+                          (errno != ENOSPC && errno != EDQUOT && errno != EFBIG);
+    const status result = has_room
+                              ? OK
+                              : fail_errno("%s: there is no room for the model's %s", writer->path,
+                                           human_bytes((double)writer->file_size).text);
+    close(descriptor);
+    return result;
+}
+
+static status prepare(struct writer *writer) {
+    TRY(take_folder(writer));
+    TRY(stage_tokenizer(writer));
+    TRY(stage(writer, WEIGHTS_FILE, &writer->header));
+    TRY(stage_configs(writer));
+    return reserve_weights(writer);
+}
+
+/* ---- Each rank fills in one stretch of the weights file. ---- */
+
+static status read_rows(const struct writer *writer, tensor host, int index, int64_t first_row) {
+    struct weights *weights = writer->weights;
+    const struct params *params = writer->params;
+    const struct block block = {{first_row, host.rows}, {0, host.cols}};
+    const int embedding = params_weight(params, ROLE_EMBEDDING, STACK_ENCODER, 0)->first_param;
+    const bool is_head = index == params_weight(params, ROLE_HEAD, STACK_DECODER, 0)->first_param;
+    const struct param *param = &params->items[is_head && writer->copies_head ? embedding : index];
+    if (!is_head || writer->head_scale == 1) return weights->read(weights, host, param, block);
+
+    double *values = memory_new((size_t)tensor_count(host), sizeof *values);
+    const tensor exact = tensor_of(values, DTYPE_F64, host.rows, host.cols);
+    const status result = weights->read(weights, exact, param, block);
+    for (int64_t i = 0; i < tensor_count(exact); i++) values[i] *= writer->head_scale;
+    tensor_convert(host, exact);
+    free(values);
+    return result;
+}
+
+/* Writes the bytes of one tensor that fall in `share` of the file. */
+static status write_tensor(const struct writer *writer, int descriptor, int index,
+                           struct range share) {
+    const struct stored_tensor *stored = &writer->tensors[index];
+    const int64_t cols = writer->params->items[index].cols;
+    const int64_t row_bytes = cols * (int64_t)dtype_size(stored->type);
+    const int64_t end = min_of(share.first + share.count - stored->offset, stored->size);
+    int64_t at = max_of(share.first - stored->offset, 0);
+    if (at >= end) return OK;
+
+    const int64_t rows_at_once = divide_up(VALUES_AT_ONCE, cols);
+    char *bytes = memory_new((size_t)min_of(rows_at_once * row_bytes, stored->size), 1);
+    status result = OK;
+    while (at < end && result.code == STATUS_OK) {
+        const int64_t row = at / row_bytes;
+        const int64_t rows = min_of(rows_at_once, divide_up(end, row_bytes) - row);
+        const int64_t until = min_of((row + rows) * row_bytes, end);
+        result = read_rows(writer, tensor_of(bytes, stored->type, rows, cols), index, row);
+        if (result.code == STATUS_OK)
+            result = file_write_at(descriptor, bytes + at % row_bytes, (size_t)(until - at),
+                                   stored->offset + at, writer->weights_path);
+        at = until;
+    }
+    free(bytes);
+    return result;
+}
+
+static status write_share(const struct writer *writer, int ranks, int rank) {
+    const struct range units =
+        range_share(divide_up(writer->file_size, SHARE_ALIGNMENT), ranks, rank);
+    const struct range share = {units.first * SHARE_ALIGNMENT, units.count * SHARE_ALIGNMENT};
+    if (share.count == 0) return OK;
+    const int descriptor = open(writer->weights_path, O_WRONLY | O_CLOEXEC);
+    if (descriptor < 0)
+        return fail_errno("%s: rank %d cannot open this folder, which all nodes must share",
+                          writer->path, rank);
+    status result = OK;
+    for (int i = 0; i < writer->params->count && result.code == STATUS_OK; i++)
+        result = write_tensor(writer, descriptor, i, share);
+    if (result.code == STATUS_OK && fsync(descriptor) != 0)
+        result = fail_errno("%s: cannot write it", writer->weights_path);
+    close(descriptor);
+    return result;
+}
+
+/* ---- The leader puts the new files in place of the old. ---- */
+
+static status remove_file(const char *folder, const char *name) {
+    char *path = path_join(folder, name);
+    const status result =
+        unlink(path) == 0 || errno == ENOENT ? OK : fail_errno("%s: cannot remove it", path);
+    free(path);
+    return result;
+}
+
+static void list_old_files(struct string_list *names, const char *folder) {
+    /* It goes first and comes back last: nothing loads in between. */
+    string_list_add(names, "config.json");
+    for (int i = 0; i < TOKENIZER_FILE_NAME_COUNT; i++)
+        string_list_add(names, tokenizer_file_names[i]);
+    string_list_add(names, WEIGHTS_INDEX_FILE);
+
+    char *index = path_join(folder, WEIGHTS_INDEX_FILE);
+    struct string_list shards = {0};
+    if (path_exists(index) && shard_index_read(&shards, index).code == STATUS_OK)
+        for (size_t i = 0; i < shards.count; i++)
+            if (string_ends_with(shards.items[i], ".safetensors"))
+                string_list_add(names, shards.items[i]);
+    string_list_free(&shards);
+    free(index);
+}
+
+static status publish(const struct writer *writer) {
+    struct string_list old = {0};
+    list_old_files(&old, writer->path);
+    status result = OK;
+    for (size_t i = 0; i < old.count && result.code == STATUS_OK; i++)
+        result = remove_file(writer->path, old.items[i]);
+    string_list_free(&old);
+    for (size_t i = 0; i < writer->staged.count && result.code == STATUS_OK; i++) {
+        char *from = path_join(writer->staging, writer->staged.items[i]);
+        char *to = path_join(writer->path, writer->staged.items[i]);
+        result = file_rename(from, to);
+        free(from);
+        free(to);
+    }
+    return result;
+}
+
+static status write_folder(struct writer *writer, const struct grid *grid) {
+    const bool leads = grid_is_leader(grid);
+    TRY(grid_agree(grid, leads ? prepare(writer) : OK));
+    TRY(grid_agree(grid,
+                   write_share(writer, grid_size(grid, GRID_ALL), grid_rank(grid, GRID_ALL))));
+    return grid_agree(grid, leads ? publish(writer) : OK);
+}
+
+status folder_export(const struct grid *grid, const char *path, struct weights *weights,
+                     const struct architecture *architecture, const struct tokenizer *tokenizer,
+                     enum dtype type) {
+    struct writer writer = {.path = path, .lock = -1, .weights = weights, .tokenizer = tokenizer};
+    writer.staging = path_join(path, ".export.partial");
+    writer.weights_path = path_join(writer.staging, WEIGHTS_FILE);
+    plan(&writer, architecture, type);
+    const status result = write_folder(&writer, grid);
+    if (writer.lock >= 0) {
+        const status removed = folder_remove(writer.staging);
+        if (removed.code != STATUS_OK) log_warning("%s", removed.message);
+        close(writer.lock);
+    }
+    string_list_free(&writer.staged);
+    buffer_free(&writer.header);
+    free(writer.tensors);
+    params_destroy(writer.params);
+    free(writer.weights_path);
+    free(writer.staging);
+    return result;
+}

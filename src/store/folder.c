@@ -1,0 +1,276 @@
+/* Reads a Hugging Face folder. export.c writes one. */
+#include "store/folder.h"
+
+#include "base/files.h"
+#include "base/log.h"
+#include "base/memory.h"
+#include "format/safetensors.h"
+#include "format/shard_index.h"
+#include "param/config.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+
+enum { CONFIG_LIMIT = 16 << 20, COMPARED_AT_ONCE = 1 << 20 };
+
+static const char head_name[] = "lm_head.weight";
+/* A file may hold the embedding under any of these. */
+static const char *const embedding_names[] = {"shared.weight", "encoder.embed_tokens.weight",
+                                              "decoder.embed_tokens.weight", head_name};
+/* Early versions of transformers saved this, and never used it. */
+static const char stray_bias_name[] =
+    "decoder.block.0.layer.1.EncDecAttention.relative_attention_bias.weight";
+
+struct entry {
+    const char *name;
+    const struct stored_tensor *stored;
+    bool is_used;
+};
+
+struct folder {
+    struct weights base;
+    char *path;
+    struct safetensors **files;
+    size_t file_count;
+    struct entry *entries; /* The tensors of all files, by name. */
+    size_t entry_count;
+    const struct stored_tensor *embedding;
+};
+
+static bool has_file(const struct folder *folder, const char *name) {
+    char *path = path_join(folder->path, name);
+    const bool exists = path_exists(path);
+    free(path);
+    return exists;
+}
+
+static status read_config(struct architecture *architecture, const struct folder *folder) {
+    if (!has_file(folder, "config.json"))
+        return fail(STATUS_BAD_INPUT,
+                    "%s: there is no config.json here, so it is not a Hugging Face model folder.",
+                    folder->path);
+    char *path = path_join(folder->path, "config.json");
+    struct buffer text = {0};
+    status result = file_read(&text, path, CONFIG_LIMIT);
+    if (result.code == STATUS_OK) result = config_parse(architecture, text.bytes, text.size, path);
+    buffer_free(&text);
+    free(path);
+    return result;
+}
+
+static status list_files(struct string_list *names, const struct folder *folder) {
+    if (has_file(folder, WEIGHTS_FILE)) {
+        string_list_add(names, WEIGHTS_FILE);
+        return OK;
+    }
+    if (has_file(folder, WEIGHTS_INDEX_FILE)) {
+        char *path = path_join(folder->path, WEIGHTS_INDEX_FILE);
+        const status result = shard_index_read(names, path);
+        free(path);
+        return result;
+    }
+    if (has_file(folder, "pytorch_model.bin") || has_file(folder, "pytorch_model.bin.index.json"))
+        return fail(STATUS_BAD_INPUT,
+                    "%s: its weights are in pytorch_model.bin, and only safetensors can be read. "
+                    "To convert them, run this in that folder: python -c \"from "
+                    "transformers import T5ForConditionalGeneration as M; "
+                    "M.from_pretrained('.').save_pretrained('.')\"",
+                    folder->path);
+    return fail(STATUS_BAD_INPUT, "%s: there is no " WEIGHTS_FILE " or " WEIGHTS_INDEX_FILE ".",
+                folder->path);
+}
+
+static status open_files(struct folder *folder, const struct string_list *names) {
+    folder->files = memory_new(names->count, sizeof(struct safetensors *));
+    for (size_t i = 0; i < names->count; i++) {
+        if (!has_file(folder, names->items[i]))
+            return fail(STATUS_BAD_INPUT,
+                        "%s: the shard %s, which the index names, is missing. Copy or download it "
+                        "again.",
+                        folder->path, names->items[i]);
+        char *path = path_join(folder->path, names->items[i]);
+        const status opened = safetensors_open(&folder->files[folder->file_count++], path);
+        free(path);
+        TRY(opened);
+    }
+    return OK;
+}
+
+static int compare_names(const void *left, const void *right) {
+    return strcmp(((const struct entry *)left)->name, ((const struct entry *)right)->name);
+}
+
+static status index_tensors(struct folder *folder) {
+    size_t total = 0;
+    for (size_t i = 0; i < folder->file_count; i++) total += folder->files[i]->count;
+    struct entry *entries = folder->entries = memory_new(total, sizeof *entries);
+    for (size_t i = 0; i < folder->file_count; i++) {
+        const struct stored_tensor *tensors = folder->files[i]->tensors;
+        for (size_t j = 0; j < folder->files[i]->count; j++)
+            entries[folder->entry_count++] = (struct entry){tensors[j].name, &tensors[j], false};
+    }
+    qsort(entries, total, sizeof *entries, compare_names);
+    for (size_t i = 1; i < total; i++)
+        if (compare_names(&entries[i - 1], &entries[i]) == 0)
+            return fail(STATUS_BAD_INPUT, "%s: the tensor %s is also in %s.",
+                        entries[i].stored->file->path, entries[i].name,
+                        path_name(entries[i - 1].stored->file->path));
+    return OK;
+}
+
+/* Returns the tensor called `name`, or NULL, and notes that the model accounts for it. */
+static const struct stored_tensor *claim(struct folder *folder, const char *name) {
+    struct entry *entry = bsearch(&(struct entry){.name = name}, folder->entries,
+                                  folder->entry_count, sizeof *entry, compare_names);
+    if (entry) entry->is_used = true;
+    return entry ? entry->stored : NULL;
+}
+
+static void describe_shape(struct buffer *text, const int64_t *shape, int dimensions) {
+    buffer_printf(text, "[");
+    for (int i = 0; i < dimensions; i++) buffer_printf(text, "%s%" PRId64, i ? ", " : "", shape[i]);
+    buffer_printf(text, "]");
+}
+
+static status check_tensor(const struct stored_tensor *stored, const struct param *param) {
+    if (!stored->is_readable)
+        return fail(STATUS_BAD_INPUT,
+                    "%s: the tensor %s has type %s. Only F32, F16, BF16 and F64 can be read, so "
+                    "use a copy of the model that is not quantized.",
+                    stored->file->path, stored->name, stored->type_name);
+    const int64_t matrix[] = {param->rows, param->cols}, *shape = matrix + param->is_vector;
+    const int dimensions = param->is_vector ? 1 : 2;
+    if (stored->dimensions == dimensions &&
+        memcmp(stored->shape, shape, (size_t)dimensions * sizeof *shape) == 0)
+        return OK;
+    struct buffer found = {0}, expected = {0};
+    describe_shape(&found, stored->shape, stored->dimensions);
+    describe_shape(&expected, shape, dimensions);
+    const status result =
+        fail(STATUS_BAD_INPUT, "%s: the tensor %s has shape %s, but config.json gives it %s.",
+             stored->file->path, stored->name, found.bytes, expected.bytes);
+    buffer_free(&found);
+    buffer_free(&expected);
+    return result;
+}
+
+static status locate(const struct stored_tensor **out, struct folder *folder,
+                     const struct param *param) {
+    const bool is_embedding = strcmp(param->name, embedding_names[0]) == 0;
+    *out = is_embedding ? folder->embedding : claim(folder, param->name);
+    /* A model that was tied may be loaded untied, with both starting as the same values. */
+    if (!*out && strcmp(param->name, head_name) == 0) *out = folder->embedding;
+    if (*out) return check_tensor(*out, param);
+    return fail(STATUS_BAD_INPUT,
+                "%s: the tensor %s is missing, though config.json calls for it. Was the folder "
+                "saved from a whole T5ForConditionalGeneration?",
+                folder->path, param->name);
+}
+
+static void find_embedding(struct folder *folder, bool config_ties) {
+    for (size_t i = 0; i < COUNT_OF(embedding_names); i++) {
+        const struct stored_tensor *stored = claim(folder, embedding_names[i]);
+        if (!folder->embedding && (config_ties || embedding_names[i] != head_name))
+            folder->embedding = stored;
+    }
+}
+
+static status check_all_tensors(struct folder *folder, struct architecture architecture) {
+    architecture.tied = false; /* So that a head, if there is one, is checked too. */
+    struct params *params = params_create(&architecture, 1, 0);
+    status result = OK;
+    const struct stored_tensor *stored;
+    for (int i = 0; i < params->count && result.code == STATUS_OK; i++)
+        result = locate(&stored, folder, &params->items[i]);
+    params_destroy(params);
+    return result;
+}
+
+static status compare_tensors(bool *are_equal, const struct stored_tensor *a,
+                              const struct stored_tensor *b) {
+    const enum dtype type = a->type == b->type ? a->type : DTYPE_F64;
+    const int64_t rows = a->shape[0], cols = a->shape[1];
+    const int64_t row_bytes = cols * (int64_t)dtype_size(type);
+    const int64_t rows_at_once = divide_up(COMPARED_AT_ONCE, row_bytes);
+    char *left = memory_new(2, (size_t)(rows_at_once * row_bytes));
+    char *right = left + rows_at_once * row_bytes;
+    status result = OK;
+    *are_equal = true;
+    for (int64_t row = 0; row < rows && *are_equal; row += rows_at_once) {
+        const struct block block = {{row, min_of(rows_at_once, rows - row)}, {0, cols}};
+        result = safetensors_read(tensor_of(left, type, block.rows.count, cols), a, block);
+        if (result.code == STATUS_OK)
+            result = safetensors_read(tensor_of(right, type, block.rows.count, cols), b, block);
+        *are_equal = result.code == STATUS_OK &&
+                     memcmp(left, right, (size_t)(block.rows.count * row_bytes)) == 0;
+    }
+    free(left);
+    return result;
+}
+
+/* The tensors decide, because transformers 5 saves every configuration as tied. */
+static status decide_tying(struct architecture *architecture, struct folder *folder) {
+    const struct stored_tensor *head = claim(folder, head_name);
+    if (head && head != folder->embedding)
+        return compare_tensors(&architecture->tied, folder->embedding, head);
+    if (!architecture->tied)
+        log_warning("%s: config.json describes a separate output head, but there is no %s. The "
+                    "embedding takes its place.",
+                    folder->path, head_name);
+    architecture->tied = true;
+    return OK;
+}
+
+static void warn_of_unused(struct folder *folder) {
+    claim(folder, stray_bias_name);
+    const char *example = NULL;
+    size_t count = 0;
+    for (size_t i = 0; i < folder->entry_count; i++)
+        if (!folder->entries[i].is_used && count++ == 0) example = folder->entries[i].name;
+    if (example)
+        log_warning("%s: config.json has no place for %zu of the tensors, such as %s. They are "
+                    "left out.",
+                    folder->path, count, example);
+}
+
+static status read_block(struct weights *base, tensor host, const struct param *param,
+                         struct block block) {
+    const struct stored_tensor *stored;
+    TRY(locate(&stored, (struct folder *)base, param));
+    return safetensors_read(host, stored, block);
+}
+
+static void close_folder(struct weights *base) {
+    struct folder *folder = (struct folder *)base;
+    for (size_t i = 0; i < folder->file_count; i++) safetensors_close(folder->files[i]);
+    free(folder->files);
+    free(folder->entries);
+    free(folder->path);
+    free(folder);
+}
+
+static status read_folder(struct folder *folder, struct architecture *architecture) {
+    TRY(read_config(architecture, folder));
+    struct string_list names = {0};
+    status opened = list_files(&names, folder);
+    if (opened.code == STATUS_OK) opened = open_files(folder, &names);
+    string_list_free(&names);
+    TRY(opened);
+    TRY(index_tensors(folder));
+    find_embedding(folder, architecture->tied);
+    TRY(check_all_tensors(folder, *architecture));
+    TRY(decide_tying(architecture, folder));
+    warn_of_unused(folder);
+    return OK;
+}
+
+status folder_open(struct weights **weights, struct architecture *architecture, const char *path) {
+    struct folder *folder = memory_new(1, sizeof *folder);
+    folder->base = (struct weights){read_block, close_folder};
+    folder->path = string_copy(path);
+    const status result = read_folder(folder, architecture);
+    *weights = result.code == STATUS_OK ? &folder->base : NULL;
+    if (!*weights) close_folder(&folder->base);
+    return result;
+}
