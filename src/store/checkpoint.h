@@ -4,6 +4,11 @@
 #include "store/progress.h"
 #include "text/tokenizer.h"
 
+/* It rises only when an earlier release would misread a new file. */
+enum { CHECKPOINT_FORMAT_VERSION = 1 };
+/* Ends the name of a file that is still being written. */
+#define CHECKPOINT_PARTIAL ".partial"
+
 /* What a checkpoint holds besides tensors. */
 struct checkpoint_header {
     struct architecture architecture;
@@ -22,6 +27,8 @@ status checkpoint_verify(const struct grid *grid, const char *path);
 
 /* The rest are for a verified file, and are not collective. */
 status checkpoint_read_header(struct checkpoint_header *out, const char *path);
+status checkpoint_read_progress(struct progress *out, const char *path);
+status checkpoint_read_version(int64_t *out, const char *path);
 /* Frees what checkpoint_read_header filled in; accepts a zeroed header. */
 void checkpoint_header_free(struct checkpoint_header *header);
 status checkpoint_open_weights(struct weights **out, const char *path);

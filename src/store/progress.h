@@ -1,5 +1,7 @@
 /* progress.h: all that a run would forget at a restart, apart from its tensors. */
 #pragma once
+#include <stdbool.h>
+#include <stddef.h>
 #include <stdint.h>
 
 enum ending { ENDING_NONE, ENDING_COMPLETE, ENDING_PATIENCE };
@@ -21,3 +23,24 @@ struct progress {
     char origin[512];                                   /* The model that step 0 started from. */
     char hub_commit[48];                                /* Its commit, if it came from the hub. */
 };
+
+/* A member of struct progress. A new member needs a row in progress.c, and a default for the
+ * checkpoints that lack it. */
+struct progress_field {
+    const char *name;
+    enum {
+        PROGRESS_INTEGER,
+        PROGRESS_REAL,
+        PROGRESS_FINGERPRINT,
+        PROGRESS_ENDING,
+        PROGRESS_TEXT
+    } kind;
+    size_t offset, size;
+};
+
+const struct progress_field *progress_fields(size_t *count);
+/* The progress of a run that has done nothing. */
+struct progress progress_defaults(void);
+/* "none", "complete" or "patience", and back. */
+const char *progress_ending_name(enum ending ending);
+bool progress_parse_ending(enum ending *out, const char *name);

@@ -3,7 +3,14 @@
 #pragma once
 #include "store/checkpoint.h"
 
+struct shelf_steps {
+    int64_t *items; /* Newest first. Release with free. */
+    size_t count;
+};
+
 char *shelf_path(const char *output, int64_t step);
+/* The steps that have a checkpoint, whole or not. Collective. */
+status shelf_list(const struct grid *grid, struct shelf_steps *steps, const char *output);
 /* Finds the newest whole checkpoint, and warns of each that it skips. `path` is NULL when there are
  * none; when there are some and none is whole, it refuses. Changes nothing on disk. Collective. */
 status shelf_newest(const struct grid *grid, char **path, const char *output);
