@@ -6,6 +6,7 @@ import pytest
 
 REPLAY = emulated.FOLDER / "emulated-replay"
 PLANTED = emulated.FOLDER / "emulated-planted"
+TRACED = emulated.FOLDER / "traced-planted"
 
 SYMPTOMS = {
     "missing_barrier": "wrong result",
@@ -34,6 +35,14 @@ SYMPTOMS = {
     "tf32_for_exact_work": "wrong result",
 }
 
+TRACED_SYMPTOMS = {
+    "host_pointer": "wrote 4 bytes at",
+    "read_of_gap": "read 4 bytes at",
+    "shuffle_as_barrier": "a race in shared memory: a read follows a write",
+    "missing_barrier": "a race in",
+    "race_between_blocks": "a race in device memory: a write follows a write",
+}
+
 COLLECTIVE_SYMPTOMS = {
     "collective_order": "collectives do not match",
     "collective_count": "ncclAllReduce of 63 elements",
@@ -43,10 +52,10 @@ COLLECTIVE_SYMPTOMS = {
 }
 
 
-def complaints(case, version, ranks=1, **machine):
+def complaints(case, version, ranks=1, program=PLANTED, **machine):
     """What a planted case prints if it fails, or None."""
     env = emulated.machine(**machine)
-    with launch.start(case, version, program=PLANTED, ranks=ranks, env=env) as job:
+    with launch.start(case, version, program=program, ranks=ranks, env=env) as job:
         _, stderr = job.communicate(timeout=200)
     return stderr if job.returncode else None
 
@@ -66,6 +75,12 @@ def test_a_planted_bug_is_caught_and_its_twin_passes(case):
     assert [complaints(case, "right", order=order) for order in emulated.ORDERS] == [None, None]
     seen = [complaints(case, "buggy", order=order) or "" for order in emulated.ORDERS]
     assert SYMPTOMS[case] in "".join(seen)
+
+
+@pytest.mark.parametrize("case", TRACED_SYMPTOMS)
+def test_tracing_catches_a_stray_access_or_a_race_and_passes_its_twin(case):
+    assert complaints(case, "right", program=TRACED) is None
+    assert TRACED_SYMPTOMS[case] in complaints(case, "buggy", program=TRACED)
 
 
 @pytest.mark.parametrize("case", COLLECTIVE_SYMPTOMS)

@@ -3,45 +3,51 @@
 include(CheckCXXSourceRuns)
 
 # Device code runs on fibers, which AddressSanitizer cannot follow, and it must be fast in every
-# build. It is checked for alignment instead, and the emulator guards its memory.
-add_library(emulator_options INTERFACE)
-target_include_directories(emulator_options INTERFACE include)
-target_link_libraries(emulator_options INTERFACE t5mpi_options)
+# build. The emulator guards its memory instead. The back end's C files keep the build's sanitizers.
 set(device_options -O2 -g1 -fno-sanitize=all -fno-strict-aliasing -fcf-protection=none)
-set(CMAKE_REQUIRED_QUIET ON)
 check_cxx_source_runs("int main() { return !__builtin_cpu_supports(\"avx2\"); }" EMULATOR_HAS_AVX2)
 if(EMULATOR_HAS_AVX2)
     list(APPEND device_options -mavx2 -mfma)
 endif()
-set(kernel_options ${device_options} -fsanitize=alignment -fno-sanitize-recover=alignment)
-target_link_options(emulator_options INTERFACE -fsanitize=alignment)
 
 file(GLOB device_sources CONFIGURE_DEPENDS device/*.cpp)
 set_source_files_properties(${device_sources} PROPERTIES COMPILE_OPTIONS "${device_options};-O3")
 add_library(emulator STATIC ${device_sources})
-target_link_libraries(emulator PUBLIC emulator_options MPI::MPI_C)
-
-function(compile_as_kernels)
-    set_source_files_properties(${ARGN} PROPERTIES LANGUAGE CXX
-                                COMPILE_OPTIONS "${kernel_options};-Wno-unknown-pragmas")
-endfunction()
+target_include_directories(emulator PUBLIC include)
+target_link_libraries(emulator PUBLIC t5mpi_options MPI::MPI_C)
+target_link_options(emulator INTERFACE -fsanitize=alignment)
 
 file(GLOB kernels CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/src/backend/cuda/*.cu)
 file(GLOB host_code CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/src/backend/cuda/*.c
      ${PROJECT_SOURCE_DIR}/src/grid/nccl.c)
 list(FILTER host_code EXCLUDE REGEX "/absent.c$")
-compile_as_kernels(${kernels})
+
+# Kernels come in two builds. In a target with the property TRACED, they report every access to
+# device/tracing.cpp; in the others they are fast, and only their alignment is checked.
+set(traced -fsanitize=thread --param=tsan-instrument-func-entry-exit=0)
+set(aligned -fsanitize=alignment -fno-sanitize-recover=alignment)
+set(kernel_options ${device_options} "$<IF:$<BOOL:$<TARGET_PROPERTY:TRACED>>,${traced},${aligned}>")
+set_source_files_properties(${kernels} planted.cu replay.cu PROPERTIES LANGUAGE CXX
+                            COMPILE_OPTIONS "${kernel_options}")
+
+# These objects count their lines, for coverage.sh.
 add_library(t5mpi_emulated_gpu OBJECT ${kernels} ${host_code})
 target_link_libraries(t5mpi_emulated_gpu PUBLIC emulator)
+target_compile_options(t5mpi_emulated_gpu PRIVATE --coverage -fprofile-update=single)
+target_link_options(t5mpi_emulated_gpu INTERFACE --coverage)
 
 add_executable(t5mpi-emulated ${PROJECT_SOURCE_DIR}/src/cli/main.c)
 target_link_libraries(t5mpi-emulated PRIVATE t5mpi_cli t5mpi_emulated_gpu)
 
 add_executable(emulated-check check_ops.c)
 target_link_libraries(emulated-check PRIVATE t5mpi_grid t5mpi_emulated_gpu)
+add_executable(traced-check check_ops.c ${kernels} ${host_code})
+target_link_libraries(traced-check PRIVATE t5mpi_grid emulator)
 
-foreach(program planted replay)
-    compile_as_kernels(${program}.cu)
-    add_executable(emulated-${program} ${program}.cu)
-    target_link_libraries(emulated-${program} PRIVATE emulator)
+foreach(program emulated-replay emulated-planted traced-planted)
+    string(REGEX MATCH "[a-z]+$" source ${program})
+    add_executable(${program} ${source}.cu)
+    target_link_libraries(${program} PRIVATE emulator)
 endforeach()
+
+set_target_properties(traced-check traced-planted PROPERTIES TRACED ON)

@@ -44,6 +44,7 @@ float *pinned() {
 
 DEVICE float *shared_floats() { return reinterpret_cast<float *>(shared_memory()); }
 
+__global__ void clear(float *x) { x[threadIdx.x] = 0; }
 __global__ void twice(float *x) { x[threadIdx.x] *= 2; }
 
 // ---- Kernels: each should leave the ramp as it is ----
@@ -111,8 +112,7 @@ void conflicting_rows(bool buggy) {
 
 void write_into_gap(bool buggy) {
     float *x = uploaded(std::vector<float>(buggy ? COUNT - 1 : COUNT));
-    check(launch_kernel(
-        +[](float *y) { y[threadIdx.x] = 0; }, 1, COUNT, 0, nullptr, x));
+    check(launch_kernel(clear, 1, COUNT, 0, nullptr, x));
     check(cudaDeviceSynchronize());
 }
 
@@ -132,6 +132,33 @@ void use_freed_memory(bool buggy) {
     if (buggy) check(cudaFree(x));
     check(launch_kernel(twice, 1, COUNT, 0, nullptr, x));
     check(cudaDeviceSynchronize());
+}
+
+// ---- What only tracing shows: each gives the right result in both orders ----
+
+void pass_host_pointer(bool buggy) {
+    std::vector<float> host(COUNT);
+    check(launch_kernel(clear, 1, COUNT, 0, nullptr, buggy ? host.data() : ramp()));
+    check(cudaDeviceSynchronize());
+}
+
+void read_gap(bool buggy) {
+    float *x = uploaded(std::vector<float>(buggy ? COUNT - 1 : COUNT));
+    check(launch_kernel(read_neighbour, 1, COUNT, BYTES, nullptr, x, false));
+    check(cudaDeviceSynchronize());
+}
+
+// A shuffle brings the lanes together, but does not order their memory accesses.
+__global__ void swap_across_shuffle(float *x, bool buggy) {
+    shared_floats()[threadIdx.x ^ 1] = x[threadIdx.x ^ 1];
+    buggy ? static_cast<void>(shuffle(0, 0)) : __syncwarp();
+    x[threadIdx.x] = shared_floats()[threadIdx.x];
+}
+
+void write_from_two_blocks(bool buggy) {
+    float *x = ramp();
+    check(launch_kernel(clear, buggy ? 2 : 1, COUNT, 0, nullptr, x));
+    expect_ramp_on_device(x, 0);
 }
 
 // ---- Launches ----
@@ -275,6 +302,10 @@ const std::pair<std::string_view, void (*)(bool)> CASES[] = {
     {"host_read", read_on_host},
     {"fresh_memory", use_fresh_memory},
     {"freed_memory", use_freed_memory},
+    {"host_pointer", pass_host_pointer},
+    {"read_of_gap", read_gap},
+    {"shuffle_as_barrier", keeps_ramp<swap_across_shuffle>},
+    {"race_between_blocks", write_from_two_blocks},
     {"empty_grid", empty_grid},
     {"tall_grid", tall_grid},
     {"too_much_shared_memory", fill_shared_memory},

@@ -5,6 +5,7 @@
 #include "memory.hpp"
 #include "pages.hpp"
 #include "report.hpp"
+#include "tracing.hpp"
 
 namespace emulator {
 
@@ -13,15 +14,13 @@ Block block;
 
 namespace {
 
-constexpr unsigned MOST_THREADS = 1024;
-constexpr size_t STACK_BYTES = 128 * 1024;
 constexpr size_t CACHE_LINE = 64;
 constexpr size_t SHARED_ALIGNMENT = 128;
 
 Thread scheduler;
 Thread threads[MOST_THREADS];
 unsigned prepared_threads;
-const std::function<void()> *kernel;
+std::function<void()> kernel;
 
 // Which of `count` things has turn number `turn`.
 template <class T> T in_order(T turn, T count) {
@@ -31,7 +30,7 @@ template <class T> T in_order(T turn, T count) {
 // A fiber serves the same thread of every block of every kernel.
 [[noreturn]] void thread_main() {
     for (;;) {
-        (*kernel)();
+        kernel();
         require_no_copy_in_flight();
         meet(Instruction::exit, {"the kernel's end", 0});
     }
@@ -43,9 +42,10 @@ void prepare_threads(unsigned count) {
         stack.set_accessible(true);
         Thread &thread = threads[index];
         // Staggered, or the tops of a warp's stacks would all fall in the same cache sets.
-        thread.fiber.prepare(stack.begin, stack.size - index % WARP * 33 * CACHE_LINE % 4096,
+        thread.fiber.prepare(stack.begin, STACK_BYTES - index % WARP * 33 * CACHE_LINE % 4096,
                              thread_main);
         thread.index = {index, 0, 0};
+        thread.stack = stack.begin;
         const unsigned lane = index % WARP, turn = in_order(lane, WARP);
         thread.next = turn + 1 < WARP ? &thread - lane + in_order(turn + 1, WARP) : &scheduler;
     }
@@ -73,7 +73,9 @@ void run_warp(Thread *lanes) {
 
 void run_block() {
     const unsigned warps = block.size.x / WARP;
+    trace_boundary(Boundary::new_block);
     do {
+        trace_boundary(Boundary::block_barrier);
         for (unsigned turn = 0; turn < warps; turn++)
             run_warp(&threads[size_t{WARP} * in_order(turn, warps)]);
         for (size_t warp = 1; warp < warps; warp++)
@@ -98,7 +100,8 @@ void run_grid(dim3 grid, unsigned thread_count, size_t shared_bytes,
               const std::function<void()> &thread_body) {
     explain_faults();
     prepare_threads(thread_count);
-    kernel = &thread_body;
+    kernel = thread_body;
+    trace_boundary(Boundary::new_launch);
     char *shared = shared_pages().place_at_end(shared_bytes, SHARED_ALIGNMENT);
     block = {{}, dim3(thread_count), grid, shared, shared_bytes};
     const uint64_t blocks = uint64_t{grid.x} * grid.y * grid.z;

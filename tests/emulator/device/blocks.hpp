@@ -5,6 +5,8 @@
 
 namespace emulator {
 
+constexpr size_t STACK_BYTES = 128 * 1024; // Of each thread.
+
 void run_grid(dim3 grid, unsigned threads, size_t shared_bytes,
               const std::function<void()> &thread_body);
 

@@ -4,6 +4,7 @@
 #include "memory.hpp"
 #include "pages.hpp"
 #include "report.hpp"
+#include "tracing.hpp"
 
 #include <algorithm>
 #include <vector>
@@ -27,7 +28,7 @@ struct CopyQueue {
     int64_t groups;
 };
 
-CopyQueue copy_queues[1024]; // By thread.
+CopyQueue copy_queues[MOST_THREADS]; // By thread.
 
 void require_sm80(const char *instruction) {
     const Card &card = machine().card;
@@ -115,6 +116,7 @@ void load_matrices(bool transposed) {
 
 void execute(Instruction instruction) {
     switch (instruction) {
+    case Instruction::warp_barrier: return trace_boundary(Boundary::warp_barrier);
     case Instruction::mma: return multiply();
     case Instruction::ldmatrix: return load_matrices(false);
     case Instruction::ldmatrix_trans: return load_matrices(true);
@@ -132,6 +134,7 @@ void execute(Instruction instruction) {
 // The row is read as its lane arrives, so that a missing __syncwarp before the load shows.
 void offer_matrix_row(const void *row) {
     exchange.choice[lane()] = require_shared_chunk(row, "a row of ldmatrix");
+    trace_access(row, CHUNK, false);
     memcpy(exchange.a[lane()], row, CHUNK);
 }
 
@@ -142,7 +145,9 @@ void begin_copy(void *shared, const void *global, bool valid) {
     if (valid) {
         require_aligned(global, "the source of cp_async");
         require_device_memory(global, CHUNK, "the source of cp_async");
+        trace_access(global, CHUNK, false);
     }
+    trace_access(shared, CHUNK, true);
     memset(shared, POISON, CHUNK);
     CopyQueue &queue = copy_queues[running->index.x];
     queue.in_flight.push_back({shared, valid ? global : nullptr, queue.groups});
@@ -158,8 +163,10 @@ void await_copies(int groups_left) {
     static const char zeros[CHUNK] = {};
     auto &[in_flight, groups] = copy_queues[running->index.x];
     auto copy = in_flight.begin();
-    for (; copy != in_flight.end() && copy->group < groups - groups_left; ++copy)
+    for (; copy != in_flight.end() && copy->group < groups - groups_left; ++copy) {
+        trace_access(copy->to, CHUNK, true);
         memcpy(copy->to, copy->from ? copy->from : zeros, CHUNK);
+    }
     in_flight.erase(in_flight.begin(), copy);
 }
 

@@ -12,7 +12,6 @@ using namespace emulator;
 namespace {
 
 constexpr size_t USUAL_SHARED_LIMIT = 48 * 1024;
-constexpr int MOST_THREADS = 1024;
 
 std::map<const void *, size_t> shared_limits; // By kernel, where one was set.
 
@@ -40,7 +39,7 @@ void emulator::queue_kernel(const void *kernel, dim3 grid, int threads, size_t s
                             cudaStream_t stream, std::function<void()> thread_body) {
     if (begin_call("cudaLaunchKernel") != cudaSuccess) return;
     if (!is_usable(stream)) return void(refuse(cudaErrorInvalidResourceHandle));
-    if (!is_valid(grid) || threads < 1 || threads > MOST_THREADS ||
+    if (!is_valid(grid) || threads < 1 || threads > int{MOST_THREADS} ||
         shared_bytes > shared_limit_of(kernel))
         return void(refuse(cudaErrorInvalidValue));
     const unsigned size = static_cast<unsigned>(threads);

@@ -11,6 +11,7 @@
 
 #include <algorithm>
 #include <cstdlib>
+#include <deque>
 #include <set>
 
 using namespace emulator;
@@ -20,6 +21,7 @@ struct ncclComm {
     std::vector<int> processes; // By rank.
     int rank, gpu;
     ncclResult_t async_error = ncclSuccess;
+    bool closed = false;
 };
 
 namespace {
@@ -39,6 +41,9 @@ struct Member {
 };
 
 std::string last_error;
+std::deque<ncclComm> communicators; // They stay for good, so that the use of a closed one is seen.
+
+bool is_open(ncclComm_t comm) { return comm && !comm->closed; }
 
 template <class T> std::string bytes_of(const T *items, size_t count) {
     return {reinterpret_cast<const char *>(items), count * sizeof(T)};
@@ -158,7 +163,7 @@ void require_valid_buffers(const Collective &collective, const ncclComm &comm, s
 }
 
 ncclResult_t start(const Collective &collective, ncclComm_t comm, cudaStream_t stream) {
-    if (!comm) return ncclInvalidArgument;
+    if (!is_open(comm)) return ncclInvalidArgument;
     if (is_to_fail(collective.name)) return ncclSystemError;
     if (comm->gpu != current_gpu() || !is_usable(stream)) return ncclUnhandledCudaError;
     const size_t bytes = collective.count * size_of(collective.type);
@@ -169,8 +174,9 @@ ncclResult_t start(const Collective &collective, ncclComm_t comm, cudaStream_t s
     const std::string call = std::string(collective.name) + " of " +
                              std::to_string(collective.count) + " elements of type " +
                              std::to_string(collective.type) + " on " + comm->name;
-    enqueue(stream, [=, processes = comm->processes] {
-        carry_out(collective, collect(processes, call, collective.send, bytes));
+    enqueue(stream, [=] {
+        if (!comm->closed)
+            carry_out(collective, collect(comm->processes, call, collective.send, bytes));
     });
     return ncclSuccess;
 }
@@ -220,27 +226,30 @@ ncclResult_t ncclCommInitRank(ncclComm_t *comm, int ranks, ncclUniqueId id, int 
     if (is_to_fail(__func__)) return ncclSystemError;
     const std::string name = "communicator " + std::to_string(meeting.serial) + " of rank " +
                              std::to_string(meeting.host_process);
-    *comm = new ncclComm{name, {}, rank, self.gpu};
+    *comm = &communicators.emplace_back(ncclComm{name, {}, rank, self.gpu});
     for (const Member &member : members) (*comm)->processes.push_back(member.process);
     return ncclSuccess;
 }
 
 // A failure that a test asks of this call is the communicator's, and it stays.
 ncclResult_t ncclCommGetAsyncError(ncclComm_t comm, ncclResult_t *error) {
-    if (!comm) return ncclInvalidArgument;
+    if (!is_open(comm)) return ncclInvalidArgument;
     if (is_to_fail(__func__)) comm->async_error = ncclRemoteError;
     *error = comm->async_error;
     return ncclSuccess;
 }
 
 ncclResult_t ncclCommDestroy(ncclComm_t comm) {
+    if (!is_open(comm)) return ncclInvalidArgument;
     await_device();
-    delete comm;
+    comm->closed = true;
     return is_to_fail(__func__) ? ncclSystemError : ncclSuccess;
 }
 
+// Collectives that are still queued are dropped.
 ncclResult_t ncclCommAbort(ncclComm_t comm) {
-    delete comm;
+    if (!is_open(comm)) return ncclInvalidArgument;
+    comm->closed = true;
     return ncclSuccess;
 }
 

@@ -11,7 +11,7 @@
 
 namespace emulator {
 
-constexpr unsigned WARP = 32;
+constexpr unsigned WARP = 32, MOST_THREADS = 1024;
 
 enum class Instruction {
     exit,
@@ -40,6 +40,7 @@ struct Thread {
     Site site;
     Instruction waits_at;
     uint3 index;
+    const char *stack;
 };
 
 // One is enough, since a warp has the processor to itself.

@@ -3,8 +3,6 @@
 #include "cuda_bf16.h"
 #include "lanes.hpp"
 
-#include <tuple>
-
 #define DEVICE inline
 #define UNROLL
 #define NO_UNROLL
@@ -96,6 +94,14 @@ inline uint32_t pack_bf16(float low, float high) {
            uint32_t{__float2bfloat16_rn(high).emulated_bits} << 16;
 }
 
+namespace emulator {
+// The arguments wait in host memory, so reading them is not traced.
+template <class... Parameters>
+auto bound(void (*kernel)(Parameters...), std::decay_t<Parameters>... arguments) {
+    return [=]() __attribute__((no_sanitize("thread"))) { kernel(arguments...); };
+}
+} // namespace emulator
+
 template <class... Parameters, class... Arguments>
 cudaError_t launch_kernel(void (*kernel)(Parameters...), dim3 grid, int threads,
                           size_t shared_bytes, cudaStream_t stream, Arguments... arguments) {
@@ -106,8 +112,7 @@ cudaError_t launch_kernel(void (*kernel)(Parameters...), dim3 grid, int threads,
             kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, static_cast<int>(shared_bytes));
         if (refusal != cudaSuccess) return refusal;
     }
-    const std::tuple<Parameters...> copies(arguments...);
     emulator::queue_kernel(reinterpret_cast<const void *>(kernel), grid, threads, shared_bytes,
-                           stream, [=] { std::apply(kernel, copies); });
+                           stream, emulator::bound(kernel, arguments...));
     return cudaGetLastError();
 }
