@@ -1,0 +1,359 @@
+#include "format/hub_http.h"
+
+#include "base/clock.h"
+#include "base/files.h"
+#include "base/log.h"
+#include "base/memory.h"
+
+#include <curl/curl.h>
+#include <fcntl.h>
+#include <inttypes.h>
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+#include <strings.h>
+#include <unistd.h>
+
+enum {
+    MOST_REDIRECTS = 20,
+    MOST_RETRIES = 4,
+    CONNECT_SECONDS = 5,
+    USUAL_TIMEOUT_SECONDS = 10,
+    LONGEST_WAIT_SECONDS = 60,
+    SECONDS_BETWEEN_LINES = 10,
+    LEAST_BYTES_SHOWN = 4 << 20,
+};
+enum header { COMMIT, ETAG, LINKED_ETAG, LINKED_SIZE, LENGTH, ERROR_CODE, RETRY_AFTER, HEADERS };
+static const char *const header_names[HEADERS] = {
+    [COMMIT] = "X-Repo-Commit:",      [ETAG] = "ETag:",
+    [LINKED_ETAG] = "X-Linked-Etag:", [LINKED_SIZE] = "X-Linked-Size:",
+    [LENGTH] = "Content-Length:",     [ERROR_CODE] = "X-Error-Code:",
+    [RETRY_AFTER] = "Retry-After:",
+};
+
+struct hub_client {
+    CURL *curl;
+    char *endpoint, *name, *token;
+    bool was_answered;
+    /* Of the last request: */
+    CURLcode outcome;
+    long code;
+    char error[CURL_ERROR_SIZE], headers[HEADERS][160];
+};
+
+struct download {
+    struct hub_client *client;
+    const char *path, *file;
+    int descriptor;
+    int64_t done, size;
+    bool is_first_write; /* Of this request. */
+    status written;
+    double line_logged_at;
+};
+
+/* ---- One request ---- */
+
+static size_t take_header(char *line, size_t unit, size_t count, void *context) {
+    struct hub_client *client = context;
+    const size_t size = unit * count;
+    for (int i = 0; i < HEADERS; i++) {
+        size_t from = strlen(header_names[i]), to = size;
+        if (size < from || strncasecmp(line, header_names[i], from) != 0) continue;
+        while (from < to && line[from] == ' ') from++;
+        while (to > from && (unsigned char)line[to - 1] <= ' ') to--;
+        snprintf(client->headers[i], sizeof client->headers[i], "%.*s", (int)(to - from),
+                 line + from);
+    }
+    return size;
+}
+
+static void show_progress(struct download *download) {
+    if (download->size < LEAST_BYTES_SHOWN) return;
+    const double done = (double)download->done, size = (double)download->size;
+    log_progress(done / size, "%s  %s of %s", download->file, human_bytes(done).text,
+                 human_bytes(size).text);
+    if (log_is_terminal() || clock_seconds() < download->line_logged_at + SECONDS_BETWEEN_LINES)
+        return;
+    download->line_logged_at = clock_seconds();
+    log_info("%s: %s of %s", download->file, human_bytes(done).text, human_bytes(size).text);
+}
+
+static status store_bytes(struct download *download, const char *bytes, size_t size, long code) {
+    if (download->is_first_write && code == 200) { /* The server ignored the range, if any. */
+        download->done = 0;
+        if (ftruncate(download->descriptor, 0) != 0)
+            return fail_errno("%s: cannot write it", download->path);
+    }
+    download->is_first_write = false;
+    if (download->size >= 0 && download->done + (int64_t)size > download->size)
+        return fail(STATUS_IO, "the hub sent more of %s than the %" PRId64 " bytes it announced.",
+                    download->file, download->size);
+    TRY(file_write_at(download->descriptor, bytes, size, download->done, download->path));
+    download->done += (int64_t)size;
+    show_progress(download);
+    return OK;
+}
+
+static size_t take_body(char *bytes, size_t unit, size_t count, void *context) {
+    struct download *download = context;
+    long code = 0;
+    if (download) curl_easy_getinfo(download->client->curl, CURLINFO_RESPONSE_CODE, &code);
+    if (code != 200 && code != 206) return unit * count;
+    download->written = store_bytes(download, bytes, unit * count, code);
+    return download->written.code == STATUS_OK ? unit * count : 0;
+}
+
+/* "scheme://host:port", as a new string; "" for a URL that is not HTTP. */
+static char *origin_of(const char *url) {
+    CURLU *parsed = curl_url();
+    char *scheme = NULL, *host = NULL, *port = NULL;
+    const bool is_http = curl_url_set(parsed, CURLUPART_URL, url, 0) == CURLUE_OK &&
+                         curl_url_get(parsed, CURLUPART_SCHEME, &scheme, 0) == CURLUE_OK &&
+                         curl_url_get(parsed, CURLUPART_HOST, &host, 0) == CURLUE_OK &&
+                         !curl_url_get(parsed, CURLUPART_PORT, &port, CURLU_DEFAULT_PORT) &&
+                         (strcmp(scheme, "http") == 0 || strcmp(scheme, "https") == 0);
+    char *origin = is_http ? string_format("%s://%s:%s", scheme, host, port) : string_copy("");
+    curl_free(scheme);
+    curl_free(host);
+    curl_free(port);
+    curl_url_cleanup(parsed);
+    return origin;
+}
+
+enum place { NOT_HTTP, AT_ENDPOINT, ELSEWHERE };
+
+static enum place place_of(const struct hub_client *client, const char *url) {
+    char *origin = origin_of(url), *ours = origin_of(client->endpoint);
+    const enum place place = strcasecmp(origin, ours) == 0 ? AT_ENDPOINT : ELSEWHERE;
+    const bool is_http = origin[0];
+    free(origin);
+    free(ours);
+    return is_http ? place : NOT_HTTP;
+}
+
+static long timeout_from(const char *variable) {
+    const char *text = getenv(variable);
+    const long seconds = text ? strtol(text, NULL, 10) : 0;
+    return seconds > 0 && seconds <= 86400 ? seconds : USUAL_TIMEOUT_SECONDS;
+}
+
+/* A HEAD, or with `download` a GET of what it lacks. */
+static void request(struct hub_client *client, const char *url, struct download *download) {
+    CURL *curl = client->curl;
+    struct curl_slist *lines = curl_slist_append(NULL, "Accept-Encoding: identity");
+    if (client->token && place_of(client, url) == AT_ENDPOINT) {
+        char *line = string_format("Authorization: Bearer %s", client->token);
+        lines = curl_slist_append(lines, line);
+        free(line);
+    }
+    char range[32];
+    snprintf(range, sizeof range, "%" PRId64 "-", download ? download->done : 0);
+    if (download) download->is_first_write = true;
+    curl_easy_setopt(curl, CURLOPT_URL, url);
+    curl_easy_setopt(curl, CURLOPT_HTTPHEADER, lines);
+    curl_easy_setopt(curl, download ? CURLOPT_HTTPGET : CURLOPT_NOBODY, 1L);
+    curl_easy_setopt(curl, CURLOPT_RANGE, download && download->done ? range : NULL);
+    curl_easy_setopt(curl, CURLOPT_WRITEDATA, download);
+    curl_easy_setopt(curl, CURLOPT_TIMEOUT, download ? 0L : timeout_from("HF_HUB_ETAG_TIMEOUT"));
+    curl_easy_setopt(curl, CURLOPT_LOW_SPEED_TIME,
+                     download ? timeout_from("HF_HUB_DOWNLOAD_TIMEOUT") : 0L);
+
+    /* The commit is kept from one redirect to the next, since not each of them repeats it. */
+    for (int i = COMMIT + 1; i < HEADERS; i++) client->headers[i][0] = '\0';
+    client->error[0] = '\0';
+    client->outcome = curl_easy_perform(curl);
+    curl_easy_getinfo(curl, CURLINFO_RESPONSE_CODE, &client->code);
+    client->was_answered |= client->code != 0;
+    curl_easy_setopt(curl, CURLOPT_HTTPHEADER, NULL);
+    curl_slist_free_all(lines);
+}
+
+/* ---- Redirects and retries ---- */
+
+/* Follows redirects itself, to decide at each who sees the token. A HEAD stops short of the host
+ * that stores a large file, because the hub's own answer describes it. */
+static void follow(struct hub_client *client, const char *revision, const char *file,
+                   struct download *download) {
+    char *escaped = curl_easy_escape(client->curl, file, 0);
+    char *url =
+        string_format("%s/%s/resolve/%s/%s", client->endpoint, client->name, revision, escaped);
+    curl_free(escaped);
+    client->headers[COMMIT][0] = '\0';
+    for (int hops = 0;; hops++) {
+        request(client, url, download);
+        char *next = NULL;
+        curl_easy_getinfo(client->curl, CURLINFO_REDIRECT_URL, &next);
+        free(url);
+        if (client->outcome != CURLE_OK || !next || hops == MOST_REDIRECTS) return;
+        const enum place place = place_of(client, next);
+        if (place == NOT_HTTP) return;
+        if (!download && place == ELSEWHERE && client->headers[LINKED_ETAG][0]) return;
+        url = string_copy(next);
+    }
+}
+
+static bool is_busy(const struct hub_client *client) {
+    return client->code == 408 || client->code == 429 || client->code >= 500;
+}
+
+static void wait_to_retry(const struct hub_client *client, int retries) {
+    const double asked = strtod(client->headers[RETRY_AFTER], NULL);
+    const double seconds = fmin(fmax(asked, ldexp(0.5, retries)), LONGEST_WAIT_SECONDS);
+    nanosleep(&(struct timespec){(time_t)seconds, (long)(fmod(seconds, 1) * 1e9)}, NULL);
+}
+
+static status explain(const struct hub_client *client, const char *file) {
+    const char *error = client->headers[ERROR_CODE];
+    if (client->outcome != CURLE_OK)
+        return fail(STATUS_IO, "asking the hub for %s failed: %s.", file,
+                    client->error[0] ? client->error : curl_easy_strerror(client->outcome));
+    if (strcmp(error, "GatedRepo") == 0)
+        return fail(STATUS_BAD_INPUT, "this model is gated. Accept its terms on the hub, and set "
+                                      "HF_TOKEN to a token of that account.");
+    if (strcmp(error, "RevisionNotFound") == 0)
+        return fail(STATUS_BAD_INPUT, "this repository has no main branch.");
+    if (client->code == 401 || client->code == 403 || strcmp(error, "RepoNotFound") == 0)
+        return fail(STATUS_BAD_INPUT,
+                    "there is no such folder, and the hub has no such model or keeps it private "
+                    "(HTTP %ld). Check the name, and %s HF_TOKEN.",
+                    client->code, client->token ? "the rights of" : "for a private model set");
+    return fail(STATUS_IO, "the hub answered HTTP %ld for %s. Try again later.", client->code,
+                file);
+}
+
+static int64_t size_from(const char *text) {
+    const size_t digits = strspn(text, "0123456789");
+    return digits > 0 && digits < 18 && !text[digits] ? strtoll(text, NULL, 10) : -1;
+}
+
+static void read_description(struct hub_file *out, const struct hub_client *client) {
+    const char *etag = client->headers[client->headers[LINKED_ETAG][0] ? LINKED_ETAG : ETAG];
+    if (string_starts_with(etag, "W/")) etag += 2;
+    if (etag[0] == '"') etag++;
+    snprintf(out->etag, sizeof out->etag, "%.*s", (int)strcspn(etag, "\""), etag);
+    snprintf(out->commit, sizeof out->commit, "%s", client->headers[COMMIT]);
+    out->size = size_from(client->headers[LINKED_SIZE]);
+    if (out->size < 0 && client->code == 200) out->size = size_from(client->headers[LENGTH]);
+}
+
+status hub_client_describe(struct hub_client *client, struct hub_file *out, const char *revision,
+                           const char *file) {
+    if (place_of(client, client->endpoint) == NOT_HTTP)
+        return fail(STATUS_BAD_INPUT, "HF_ENDPOINT must start with https:// or http://.");
+    for (int retries = 0;; retries++) {
+        follow(client, revision, file, NULL);
+        /* A node with no network is told so at once. */
+        const bool may_pass = client->outcome == CURLE_OK ? is_busy(client) : client->was_answered;
+        if (!may_pass || retries == MOST_RETRIES) break;
+        wait_to_retry(client, retries);
+    }
+    const char *error = client->headers[ERROR_CODE];
+    const bool links_away = client->code / 100 == 3 && client->headers[LINKED_ETAG][0];
+    *out = (struct hub_file){.presence = HUB_PRESENT};
+    if (client->outcome != CURLE_OK) return explain(client, file);
+    if (client->code == 200 || links_away)
+        read_description(out, client);
+    else if (client->code == 404 && (!error[0] || strcmp(error, "EntryNotFound") == 0))
+        out->presence = error[0] ? HUB_ABSENT : HUB_NOT_FOUND;
+    else
+        return explain(client, file);
+    return OK;
+}
+
+static status transfer(struct download *download, const char *commit) {
+    struct hub_client *client = download->client;
+    int64_t furthest = download->done;
+    for (int retries = 0; download->done != download->size; retries++) {
+        follow(client, commit, download->file, download);
+        TRY(download->written);
+        const bool has_body = client->code == 200 || client->code == 206;
+        const bool ended_well = client->outcome == CURLE_OK && has_body;
+        if (download->done == download->size || (ended_well && download->size < 0)) break;
+        if (download->done > furthest) retries = 0;
+        if (download->done > furthest) furthest = download->done;
+        if (client->code == 416)
+            download->done = 0;
+        else if (client->outcome == CURLE_OK && !has_body && !is_busy(client))
+            return explain(client, download->file);
+        if (retries == MOST_RETRIES && ended_well)
+            return fail(STATUS_IO, "the hub sends less of %s than it announces.", download->file);
+        if (retries == MOST_RETRIES) return explain(client, download->file);
+        wait_to_retry(client, retries);
+    }
+    return fsync(download->descriptor) == 0 ? OK
+                                            : fail_errno("%s: cannot write it", download->path);
+}
+
+status hub_client_download(struct hub_client *client, const char *path, const char *commit,
+                           const char *file, int64_t size) {
+    const int descriptor = open(path, O_WRONLY | O_CREAT | O_CLOEXEC, 0666);
+    if (descriptor < 0) return fail_errno("%s: cannot write it", path);
+    const int64_t held = lseek(descriptor, 0, SEEK_END);
+    struct download download = {.client = client,
+                                .path = path,
+                                .file = file,
+                                .descriptor = descriptor,
+                                .done = held > 0 && held <= size ? held : 0,
+                                .size = size,
+                                .line_logged_at = clock_seconds()};
+    if (size >= LEAST_BYTES_SHOWN)
+        log_info("Downloading %s of %s (%s)%s", file, client->name, human_bytes((double)size).text,
+                 download.done ? ", from where it stopped" : "");
+    const status result = transfer(&download, commit);
+    log_progress_end();
+    close(descriptor);
+    return result;
+}
+
+/* ---- The client ---- */
+
+/* libcurl reads none of these, though Python's clients and the curl command do. */
+static void trust_site_certificates(CURL *curl) {
+    const char *variables[] = {"REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "SSL_CERT_FILE"};
+    for (size_t i = 0; i < COUNT_OF(variables); i++) {
+        const char *bundle = getenv(variables[i]);
+        if (!bundle || !bundle[0]) continue;
+        curl_easy_setopt(curl, CURLOPT_CAINFO, bundle);
+        return;
+    }
+}
+
+struct hub_client *hub_client_create(const char *name, const char *token) {
+    struct hub_client *client = memory_new(1, sizeof *client);
+    const char *endpoint = getenv("HF_ENDPOINT");
+    client->endpoint = string_copy(endpoint && endpoint[0] ? endpoint : "https://huggingface.co");
+    while (string_ends_with(client->endpoint, "/"))
+        client->endpoint[strlen(client->endpoint) - 1] = '\0';
+    client->name = string_copy(name);
+    client->token = string_copy(token);
+
+    curl_global_init(CURL_GLOBAL_DEFAULT);
+    CURL *curl = client->curl = curl_easy_init();
+    REQUIRE(curl);
+    curl_easy_setopt(curl, CURLOPT_USERAGENT, "t5mpi");
+    curl_easy_setopt(curl, CURLOPT_NOSIGNAL, 1L);
+    curl_easy_setopt(curl, CURLOPT_CONNECTTIMEOUT, (long)CONNECT_SECONDS);
+    curl_easy_setopt(curl, CURLOPT_LOW_SPEED_LIMIT, 1L);
+    curl_easy_setopt(curl, CURLOPT_BUFFERSIZE, 512L << 10);
+    curl_easy_setopt(curl, CURLOPT_ERRORBUFFER, client->error);
+    curl_easy_setopt(curl, CURLOPT_HEADERFUNCTION, take_header);
+    curl_easy_setopt(curl, CURLOPT_HEADERDATA, client);
+    curl_easy_setopt(curl, CURLOPT_WRITEFUNCTION, take_body);
+#if LIBCURL_VERSION_NUM >= 0x075700
+    curl_easy_setopt(curl, CURLOPT_QUICK_EXIT,
+                     1L); /* Do not wait for a name server that is silent. */
+#endif
+    trust_site_certificates(curl);
+    return client;
+}
+
+void hub_client_destroy(struct hub_client *client) {
+    curl_easy_cleanup(client->curl);
+    curl_global_cleanup();
+    free(client->endpoint);
+    free(client->name);
+    free(client->token);
+    free(client);
+}
+
+bool hub_client_was_answered(const struct hub_client *client) { return client->was_answered; }

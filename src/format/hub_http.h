@@ -1,0 +1,33 @@
+/* hub_http.h: the two requests that fetch a file from the Hugging Face hub. */
+#pragma once
+#include "base/status.h"
+
+#include <stdbool.h>
+#include <stdint.h>
+
+struct hub_client;
+
+enum hub_presence {
+    HUB_PRESENT,
+    HUB_ABSENT,    /* The hub says that the repository has no such file. */
+    HUB_NOT_FOUND, /* A bare 404, which is all that some mirrors say. */
+};
+
+/* What the hub says of a file. None of it has been checked. */
+struct hub_file {
+    enum hub_presence presence;
+    char commit[160], etag[160];
+    int64_t size; /* -1 if it is not given. */
+};
+
+/* For the repository `name`. `token` may be NULL, and goes to no host but the endpoint. */
+struct hub_client *hub_client_create(const char *name, const char *token);
+void hub_client_destroy(struct hub_client *client);
+/* True once any request has had an answer. */
+bool hub_client_was_answered(const struct hub_client *client);
+/* A file that is not there is no failure; a repository that is closed to us is. */
+status hub_client_describe(struct hub_client *client, struct hub_file *out, const char *revision,
+                           const char *file);
+/* Brings the file at `path` to `size` bytes (-1: unknown), going on from what it already holds. */
+status hub_client_download(struct hub_client *client, const char *path, const char *commit,
+                           const char *file, int64_t size);
