@@ -69,9 +69,19 @@ static char *default_output(const char *input) {
     return string_format("runs/%.*s", has_stem ? (int)(dot - name) : (int)strlen(name), name);
 }
 
+/* The job scripts name a subfolder for each task of an array. */
+static void enter_subfolder(struct settings *settings) {
+    const char *subfolder = getenv("T5MPI_SUBFOLDER");
+    if (!subfolder || !subfolder[0]) return;
+    char *output = path_join(settings->run.output, subfolder);
+    free(settings->run.output);
+    settings->run.output = output;
+}
+
 void relations_derive(struct settings *settings, const char *input) {
     const bool adafactor = settings->optimizer.name == OPTIMIZER_ADAFACTOR;
     if (!settings->run.output) settings->run.output = default_output(input);
+    if (input) enter_subfolder(settings);
     if (!is_given(settings, "train.steps") && !is_given(settings, "train.epochs"))
         settings->train.epochs = 3;
     if (derives(settings, "optimizer.learning_rate"))

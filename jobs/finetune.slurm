@@ -1,0 +1,10 @@
+#!/bin/bash
+# Trains, and requeues itself after a preemption and before each time limit until it is done.
+#   sbatch --nodes=2 --gpus-per-node=4 --time=4:00:00 jobs/finetune.slurm [INPUT [key=value ...]]
+#SBATCH --job-name=t5mpi-finetune --requeue --open-mode=append
+
+# sbatch runs a copy of this file, so look for the shared part beside the original, or the program.
+original=$(scontrol show job "$SLURM_JOB_ID" | sed -n '/^ *Command=/{s///;s/\.slurm .*//;p;q}')
+# shellcheck source=jobs/t5mpi-job.sh
+PATH=${original%/*}:jobs:$(dirname "${T5MPI:-.}")/jobs:$PATH source t5mpi-job.sh || exit 2
+run_job train "$@"
