@@ -1,0 +1,64 @@
+/* cpu.h: what the parts of the cpu back end share. Large products go to oneDNN. All else is written
+ * once, in vector/, and compiled for each instruction set by avx512.c, avx2.c and baseline.c. */
+#pragma once
+#include "backend/backend.h"
+
+struct onednn;
+
+struct cpu {
+    struct onednn *onednn;
+    bool has_bf16; /* The processor multiplies bf16 itself. */
+    status failure;
+};
+
+/* The first two exist on x86-64 only. */
+extern const struct backend_ops *const cpu_avx512_ops, *const cpu_avx2_ops, *const cpu_baseline_ops;
+
+/* Compiles the functions between the two for a processor with these features. */
+#define PRAGMA(text) _Pragma(#text)
+#ifdef __clang__
+#define BEGIN_TARGET(features) \
+    PRAGMA(clang attribute push(__attribute__((target(features))), apply_to = function))
+#define END_TARGET PRAGMA(clang attribute pop)
+#else
+#define BEGIN_TARGET(features) PRAGMA(GCC push_options) PRAGMA(GCC target(features))
+#define END_TARGET PRAGMA(GCC pop_options)
+#endif
+
+/* ---- Life and memory ---- */
+
+void cpu_destroy(struct backend *backend);
+void *cpu_allocate(struct backend *backend, size_t bytes, bool pinned);
+void cpu_release(struct backend *backend, void *memory, bool pinned);
+status cpu_finish(struct backend *backend);
+/* The start of the scratch memory, of which an op may use this many floats. */
+float *cpu_scratch(const struct backend *backend, int64_t floats);
+
+/* ---- Threads ---- */
+
+/* A run of an op's items. Which items a part holds depends only on the op's sizes and the number
+ * of threads, so sums that are kept by part repeat bit for bit, whichever thread takes it. */
+struct part {
+    int64_t first, end;
+    int index, thread;
+};
+
+typedef void cpu_task(const void *context, struct part part);
+
+/* Runs `task` over `items` that touch about `cost` elements each. Returns the number of parts. */
+int cpu_split(const struct backend *backend, int64_t items, int64_t cost, cpu_task *task,
+              const void *context);
+int cpu_most_parts(const struct backend *backend);
+/* Subnormal numbers are up to a hundred times slower, and moments and probabilities decay into
+ * them. Between these calls, which may nest, the caller and its OpenMP threads take them for 0. */
+void cpu_begin_flushing(int threads);
+void cpu_end_flushing(int threads);
+
+/* ---- oneDNN ---- */
+
+status onednn_create(struct onednn **out);
+void onednn_destroy(struct onednn *onednn);
+/* Both need every side to be at least 1. The first returns false, having done nothing, when oneDNN
+ * has no fast code for the product. */
+bool onednn_multiply_bf16(struct backend *backend, const struct product *product);
+void onednn_multiply_fp32(struct backend *backend, const struct product *product);

@@ -1,0 +1,137 @@
+/* product.h: chooses how to multiply, and has the two ways that oneDNN lacks. */
+#pragma once
+#include "backend/cpu/vector/layers.h"
+
+enum {
+    /* Up to so many rows, repacking the weights as oneDNN does costs more than it gains. */
+    FEW_ROWS = 64,
+    FEW_ROWS_WITH_BF16 = 12,
+    WEIGHT_ROWS = 4,     /* Multiplied at a time. */
+    WIDENED_SIDE = 1024, /* Of the blocks of a bf16 product that is done in fp32. */
+};
+
+static int64_t product_scratch(const struct backend *backend, int64_t longest_side) {
+    const int64_t side = min_of(longest_side, WIDENED_SIDE);
+    return backend->compute == DTYPE_BF16 ? 3 * whole_lines(side * side) : 0;
+}
+
+/* ---- Few rows times transposed weights: dot products, which read the weights once ---- */
+
+INLINE void store_sums(const struct product *p, int64_t row, int64_t col, quad sums) {
+    const struct span c = span_in(p->c, row, col, min_of(WEIGHT_ROWS, p->c.cols - col));
+    sums *= (float)p->alpha;
+    if (!c.is_bf16 && !p->accumulate && c.count == WEIGHT_ROWS) {
+        memcpy(c.data, &sums, sizeof sums);
+        return;
+    }
+    for (int i = 0; i < c.count; i++) {
+        if (c.is_bf16)
+            ((uint16_t *)c.data)[i] = bf16_bits(sums[i]);
+        else
+            ((float *)c.data)[i] = sums[i] + (p->accumulate ? ((float *)c.data)[i] : 0);
+    }
+}
+
+/* `rows` and `is_bf16` are constants in each use. The inner side is a whole number of vectors. */
+INLINE void multiply_dots(const struct product *p, int64_t row, int64_t col, int rows,
+                          bool is_bf16) {
+    const int64_t size = is_bf16 ? 2 : 4, bytes = p->a.cols * size;
+    const char *x[TILE_VECTORS], *weights[WEIGHT_ROWS];
+    UNROLL for (int r = 0; r < rows; r++) x[r] = row_of(p->a, row + r).data;
+    UNROLL for (int w = 0; w < WEIGHT_ROWS; w++) weights[w] =
+        row_of(p->b, min_of(col + w, p->b.rows - 1)).data;
+    /* Each tile of rows fetches some of the next weights, so that memory is never idle. */
+    const int64_t turn = row / TILE_VECTORS, next = col + WEIGHT_ROWS + turn % WEIGHT_ROWS;
+    const char *ahead = row_of(p->b, min_of(next, p->b.rows - 1)).data;
+
+    vec sums[TILE_VECTORS][WEIGHT_ROWS] = {{{0}}};
+    for (int64_t at = 0; at < bytes; at += LANES * size) {
+        vec inputs[TILE_VECTORS];
+        __builtin_prefetch(ahead + at, 0, 2);
+        UNROLL for (int r = 0; r < rows; r++) inputs[r] = load_whole(x[r] + at, is_bf16);
+        UNROLL for (int w = 0; w < WEIGHT_ROWS; w++) {
+            const vec weight = load_whole(weights[w] + at, is_bf16);
+            UNROLL for (int r = 0; r < rows; r++) sums[r][w] =
+                multiply_add(inputs[r], weight, sums[r][w]);
+        }
+    }
+    quad totals[TILE_VECTORS];
+    UNROLL for (int r = 0; r < rows; r++) totals[r] = sum_four(sums[r]);
+    for (int r = 0; r < rows; r++) store_sums(p, row + r, col, totals[r]);
+}
+
+INLINE void multiply_columns(const struct product *p, int64_t col, bool is_bf16) {
+    int64_t row = 0;
+    for (; row + TILE_VECTORS <= p->c.rows; row += TILE_VECTORS)
+        multiply_dots(p, row, col, TILE_VECTORS, is_bf16);
+    for (; row + 2 <= p->c.rows; row += 2) multiply_dots(p, row, col, 2, is_bf16);
+    if (row < p->c.rows) multiply_dots(p, row, col, 1, is_bf16);
+}
+
+static void multiply_few_rows(const void *context, struct part part) {
+    const struct product p = *(const struct product *)context;
+    for (int64_t col = part.first * WEIGHT_ROWS; col < part.end * WEIGHT_ROWS; col += WEIGHT_ROWS) {
+        if (p.a.type == DTYPE_BF16)
+            multiply_columns(&p, col, true);
+        else
+            multiply_columns(&p, col, false);
+    }
+}
+
+/* ---- bf16 by way of fp32 ---- */
+
+static struct range widened_range(int64_t first, int64_t total) {
+    return (struct range){first, min_of(WIDENED_SIDE, total - first)};
+}
+
+static tensor block_of(tensor x, bool transposed, struct range rows, struct range cols) {
+    const struct range down = transposed ? cols : rows, across = transposed ? rows : cols;
+    return tensor_cols(tensor_rows(x, down.first, down.count), across.first, across.count);
+}
+
+static tensor widened(struct backend *backend, float *room, tensor x) {
+    const tensor wide = tensor_of(room, DTYPE_F32, x.rows, x.cols);
+    convert(backend, wide, x, (struct mask){0});
+    return wide;
+}
+
+static void multiply_widened_block(struct backend *backend, const struct product *p, int64_t inner,
+                                   struct range rows, struct range cols) {
+    const int64_t floats = product_scratch(backend, max_of(inner, max_of(rows.count, cols.count)));
+    float *a = cpu_scratch(backend, floats), *b = a + floats / 3, *sums = b + floats / 3;
+    const tensor c = block_of(p->c, false, rows, cols);
+    struct product block = *p;
+    block.c = c.type == DTYPE_F32 ? c : tensor_of(sums, DTYPE_F32, c.rows, c.cols);
+    for (int64_t first = 0; first < inner; first += WIDENED_SIDE) {
+        const struct range terms = widened_range(first, inner);
+        block.a = widened(backend, a, block_of(p->a, p->transpose_a, rows, terms));
+        block.b = widened(backend, b, block_of(p->b, p->transpose_b, terms, cols));
+        onednn_multiply_fp32(backend, &block);
+        block.accumulate = true;
+    }
+    if (c.type != DTYPE_F32) convert(backend, c, block.c, (struct mask){0});
+}
+
+static void multiply_widened(struct backend *backend, const struct product *p, int64_t inner) {
+    for (int64_t row = 0; row < p->c.rows; row += WIDENED_SIDE)
+        for (int64_t col = 0; col < p->c.cols; col += WIDENED_SIDE)
+            multiply_widened_block(backend, p, inner, widened_range(row, p->c.rows),
+                                   widened_range(col, p->c.cols));
+}
+
+static void multiply(struct backend *backend, const struct product *p) {
+    const struct cpu *cpu = backend->state;
+    const int64_t inner = p->transpose_a ? p->a.rows : p->a.cols;
+    const bool is_bf16 = p->a.type == DTYPE_BF16, native = is_bf16 && cpu->has_bf16;
+    const bool few_rows = p->c.rows <= (native ? FEW_ROWS_WITH_BF16 : FEW_ROWS);
+    if (tensor_is_empty(p->c) || (inner == 0 && p->accumulate)) return;
+    if (inner == 0)
+        for (int64_t row = 0; row < p->c.rows; row++) clear_span(row_of(p->c, row));
+    else if (few_rows && !p->transpose_a && p->transpose_b && inner % LANES == 0)
+        cpu_split(backend, divide_up(p->c.cols, WEIGHT_ROWS), WEIGHT_ROWS * inner,
+                  multiply_few_rows, p);
+    else if (!is_bf16)
+        onednn_multiply_fp32(backend, p);
+    else if (!native || !onednn_multiply_bf16(backend, p))
+        multiply_widened(backend, p, inner);
+}

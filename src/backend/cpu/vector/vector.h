@@ -1,0 +1,138 @@
+/* vector.h: vectors of floats, as wide as VECTOR_BITS says. They are the compiler's own, so the
+ * usual operators work; only what those cannot say is written for each instruction set. */
+#pragma once
+#include "backend/cpu/vector/prelude.h"
+
+#ifndef VECTOR_BITS
+#define VECTOR_BITS 128
+#endif
+
+#define INLINE static inline __attribute__((always_inline))
+#define UNROLL PRAGMA(GCC unroll 4) /* Keeps a small array of vectors in registers. */
+
+enum { LANES = VECTOR_BITS / 32 };
+
+typedef float vec __attribute__((vector_size(4 * LANES)));
+typedef int32_t vec_bool __attribute__((vector_size(4 * LANES))); /* What a comparison gives. */
+typedef uint32_t vec_bits __attribute__((vector_size(4 * LANES)));
+typedef uint16_t vec_halves __attribute__((vector_size(2 * LANES)));
+typedef float quad __attribute__((vector_size(16)));
+
+INLINE vec splat(float x) { return x - (vec){0}; }
+
+INLINE vec choose(vec_bool which, vec yes, vec no) {
+    return (vec)((which & (vec_bool)yes) | (~which & (vec_bool)no));
+}
+
+/* Each set has:
+ *     multiply_add(a, b, c)   a b + c
+ *     larger(a, b)            b if either is NaN
+ *     root(x), any(which), widen(halves)
+ *     sum_four(v)             the sum of the lanes of each of four vectors */
+#if VECTOR_BITS > 128
+
+INLINE quad sum_four_256(__m256 a, __m256 b, __m256 c, __m256 d) {
+    const __m256 sums = _mm256_hadd_ps(_mm256_hadd_ps(a, b), _mm256_hadd_ps(c, d));
+    return _mm256_castps256_ps128(sums) + _mm256_extractf128_ps(sums, 1);
+}
+
+#endif
+#if VECTOR_BITS == 512
+
+enum {
+    TILE_VECTORS = 4
+}; /* Four rows of this many sums, and their operands, fill the registers. */
+
+INLINE vec multiply_add(vec a, vec b, vec c) { return _mm512_fmadd_ps(a, b, c); }
+INLINE vec larger(vec a, vec b) { return _mm512_max_ps(a, b); }
+INLINE vec root(vec x) { return _mm512_sqrt_ps(x); }
+INLINE bool any(vec_bool which) { return _mm512_movepi32_mask((__m512i)which) != 0; }
+INLINE vec_bits widen(vec_halves x) { return (vec_bits)_mm512_cvtepu16_epi32((__m256i)x); }
+INLINE __m256 fold(vec x) { return _mm512_castps512_ps256(x) + _mm512_extractf32x8_ps(x, 1); }
+INLINE quad sum_four(const vec *v) {
+    return sum_four_256(fold(v[0]), fold(v[1]), fold(v[2]), fold(v[3]));
+}
+
+#elif VECTOR_BITS == 256
+
+enum { TILE_VECTORS = 3 };
+
+INLINE vec multiply_add(vec a, vec b, vec c) { return _mm256_fmadd_ps(a, b, c); }
+INLINE vec larger(vec a, vec b) { return _mm256_max_ps(a, b); }
+INLINE vec root(vec x) { return _mm256_sqrt_ps(x); }
+INLINE bool any(vec_bool which) { return _mm256_movemask_ps((vec)which) != 0; }
+INLINE vec_bits widen(vec_halves x) { return (vec_bits)_mm256_cvtepu16_epi32((__m128i)x); }
+INLINE quad sum_four(const vec *v) { return sum_four_256(v[0], v[1], v[2], v[3]); }
+
+#else
+
+enum { TILE_VECTORS = 2 };
+
+INLINE vec multiply_add(vec a, vec b, vec c) { return a * b + c; }
+INLINE vec larger(vec a, vec b) { return choose(a > b, a, b); }
+INLINE vec root(vec x) { return (vec){sqrtf(x[0]), sqrtf(x[1]), sqrtf(x[2]), sqrtf(x[3])}; }
+INLINE bool any(vec_bool which) { return which[0] | which[1] | which[2] | which[3]; }
+INLINE vec_bits widen(vec_halves x) { return __builtin_convertvector(x, vec_bits); }
+INLINE quad sum_four(const vec *v) {
+    quad sums = {0};
+    UNROLL for (int i = 0; i < 4; i++) sums += (quad){v[0][i], v[1][i], v[2][i], v[3][i]};
+    return sums;
+}
+
+#endif
+
+INLINE float sum_of(vec x) { return sum_four((const vec[]){x, x, x, x})[0]; }
+
+INLINE float largest_of(vec x) {
+    float largest = x[0];
+    for (int i = 1; i < LANES; i++) largest = x[i] > largest ? x[i] : largest;
+    return largest;
+}
+
+INLINE vec keep_where(vec_bool which, vec x) { return (vec)(which & (vec_bool)x); }
+
+/* For x up to 88. It is 0 from -88 down, and keeps NaN. */
+INLINE vec exponential(vec x) {
+    const float rounder = 0x1.8p23f + 127; /* Leaves a biased exponent in the lowest bits. */
+    const float ln2_high = 0.693359375f, ln2_low = -2.12194440e-4f;
+    x = larger(splat(-88), x);
+    const vec shifted = multiply_add(x, splat((float)M_LOG2E), splat(rounder));
+    const vec power = shifted - rounder;
+    const vec r = multiply_add(power, splat(-ln2_low), multiply_add(power, splat(-ln2_high), x));
+    /* The minimax polynomial of exp over +-ln(2) / 2, good to 1.1e-7. */
+    vec sum = multiply_add(splat(8.28929059e-3f), r, splat(4.18978221e-2f));
+    sum = multiply_add(sum, r, splat(1.66676521e-1f));
+    sum = multiply_add(sum, r, splat(4.99991506e-1f));
+    sum = multiply_add(sum, r, splat(9.99999701e-1f));
+    return multiply_add(sum, r, splat(1)) * (vec)((vec_bits)shifted << 23);
+}
+
+/* ---- Whole vectors in memory of any alignment ---- */
+
+INLINE vec load_floats(const float *from) {
+    vec x;
+    memcpy(&x, from, sizeof x);
+    return x;
+}
+
+INLINE void store_floats(float *to, vec x) { memcpy(to, &x, sizeof x); }
+
+INLINE vec load_bf16(const uint16_t *from) {
+    vec_halves x;
+    memcpy(&x, from, sizeof x);
+    return (vec)(widen(x) << 16);
+}
+
+INLINE void store_bf16(uint16_t *to, vec x) {
+    const vec_bits bits = (vec_bits)x, nearest_even = bits + 0x7fff + (bits >> 16 & 1);
+    const vec_bits rounded = nearest_even | (vec_bits)(x != x); /* All ones is NaN. */
+    const vec_halves halves = __builtin_convertvector(rounded >> 16, vec_halves);
+    memcpy(to, &halves, sizeof halves);
+}
+
+/* Dropout, as base/dropout.h defines it, for a vector of codes against one. */
+INLINE vec dropout_factors(const uint32_t *codes, uint32_t code, uint32_t threshold, float scale) {
+    vec_bits others;
+    memcpy(&others, codes, sizeof others);
+    return keep_where(others * code >= threshold, splat(scale));
+}

@@ -1,0 +1,148 @@
+/* The cpu back end on each instruction set that this processor has. oneDNN reads its limit once,
+ * so the program runs itself again for each. */
+#include "unit.h"
+
+#include "backend/check.h"
+#include "base/arena.h"
+
+#include <float.h>
+#include <omp.h>
+#include <spawn.h>
+#include <stdlib.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+static const char *limit; /* The value of ONEDNN_MAX_CPU_ISA. */
+
+static struct backend *open_cpu(enum precision precision, int threads) {
+    struct backend *backend;
+    assert_ok(
+        backend_create(&backend, (struct backend_request){BACKEND_CPU, precision, threads, 0}));
+    return backend;
+}
+
+static void every_op_agrees_with_the_reference(void **state) {
+    (void)state;
+    const enum precision precisions[] = {PRECISION_FP32, PRECISION_BF16};
+    for (int i = 0; i < 2; i++)
+        for (int threads = 1; threads <= 3; threads += 2) {
+            struct backend *backend = open_cpu(precisions[i], threads);
+            assert_ok(check_ops(backend, CHECK_FULL, NULL, NULL, NULL));
+            backend_destroy(backend);
+        }
+}
+
+static void the_limit_on_onednn_also_limits_the_vector_code(void **state) {
+    (void)state;
+    struct backend *backend = open_cpu(PRECISION_AUTO, 1);
+    const bool has_bf16 = strstr(backend->description, "with bf16");
+    assert_int_equal(backend->request.precision, has_bf16 ? PRECISION_BF16 : PRECISION_FP32);
+    if (strcmp(limit, "ALL") != 0) assert_false(has_bf16);
+    if (strcmp(limit, "AVX2") == 0) assert_null(strstr(backend->description, "AVX-512"));
+    if (strcmp(limit, "SSE41") == 0) assert_non_null(strstr(backend->description, "baseline"));
+    backend_destroy(backend);
+}
+
+static void other_precisions_are_refused_with_a_remedy(void **state) {
+    (void)state;
+    struct backend *backend;
+    assert_fails(
+        backend_create(&backend, (struct backend_request){BACKEND_CPU, PRECISION_FP64, 1, 0}),
+        STATUS_BAD_INPUT, "run.device = \"reference\"");
+    assert_fails(
+        backend_create(&backend, (struct backend_request){BACKEND_CPU, PRECISION_TF32, 1, 0}),
+        STATUS_BAD_INPUT, "\"fp32\"");
+}
+
+static bool has_subnormals(void) {
+    volatile float least = FLT_MIN, half = least / 2;
+    return half * 2 == least;
+}
+
+static void the_callers_modes_are_left_as_they_were(void **state) {
+    (void)state;
+    omp_set_num_threads(5);
+    struct backend *first = open_cpu(PRECISION_FP32, 2), *second = open_cpu(PRECISION_FP32, 2);
+    assert_ok(check_ops(first, CHECK_QUICK, "multiply", NULL, NULL));
+    backend_destroy(first);
+#ifdef __x86_64__
+    assert_false(has_subnormals());
+#endif
+    backend_destroy(second);
+    assert_true(has_subnormals());
+    assert_int_equal(omp_get_max_threads(), 5);
+}
+
+enum { TOKENS = 300, HEADS = 4, HEAD_SIZE = 32, WIDTH = HEADS * HEAD_SIZE, REACH = 16 };
+
+static tensor noise(struct arena *arena, int64_t rows, int64_t cols) {
+    const tensor x = arena_tensor(arena, DTYPE_F32, rows, cols);
+    for (int64_t i = 0; i < rows * cols; i++)
+        tensor_set(x, i / cols, i % cols, random_uniform(arena->used, (uint64_t)i) - 0.5);
+    return x;
+}
+
+/* The ops whose sums are shared among threads, with all their tensors in `arena`. */
+static void run_shared_sums(struct backend *backend, struct arena *arena) {
+    static const int32_t offsets[] = {0, 140, 150, 230, TOKENS};
+    const struct sequences rows = {4, TOKENS, 140, offsets, offsets, NULL};
+    const tensor x = noise(arena, TOKENS, WIDTH), out = noise(arena, TOKENS, WIDTH);
+    const tensor d_q = noise(arena, TOKENS, WIDTH), d_k = noise(arena, TOKENS, WIDTH);
+    const tensor d_v = noise(arena, TOKENS, WIDTH), log_sums = noise(arena, HEADS, TOKENS);
+    const tensor bias = noise(arena, HEADS, 2 * REACH + 1), inverse_rms = noise(arena, TOKENS, 1);
+    const tensor d_bias = noise(arena, HEADS, 2 * REACH + 1), scale = noise(arena, 1, WIDTH);
+    const tensor d_scale = noise(arena, 1, WIDTH), d_weight = noise(arena, WIDTH, WIDTH);
+
+    const struct attention a = {out,  log_sums, x,         x, x,     bias, rows,
+                                rows, HEADS,    HEAD_SIZE, 0, false, {0}};
+    OP(backend, attend, &a);
+    OP(backend, attend_backward, &(struct attention_grads){d_q, d_k, d_v, d_bias, x}, &a);
+    OP(backend, residual_norm_backward, &(struct residual_norm_grads){d_q, d_k, d_scale, d_q},
+       &(struct residual_norm){.stream = x, .inverse_rms = inverse_rms, .scale = scale});
+    OP(backend, multiply, &(struct product){d_weight, d_q, x, true, false, true, 1});
+    OP(backend, sum_squares, arena_tensor(arena, DTYPE_F64, 1, 1), &d_k, 1);
+    assert_ok(backend_finish(backend));
+}
+
+static void threads_repeat_their_sums_bit_for_bit(void **state) {
+    (void)state;
+    enum { BYTES = 1 << 20, REPEATS = 6 };
+    struct backend *backend = open_cpu(PRECISION_FP32, 4);
+    assert_ok(backend_reserve(
+        backend, &(struct workload){TOKENS, 4, 140, HEADS, HEAD_SIZE, REACH, WIDTH, 0, 1}));
+    char *memory = calloc(REPEATS, BYTES);
+    for (size_t repeat = 0; repeat < REPEATS; repeat++) {
+        run_shared_sums(backend, &(struct arena){.memory = memory + repeat * BYTES});
+        assert_true(memcmp(memory, memory + repeat * BYTES, BYTES) == 0);
+    }
+    free(memory);
+    backend_destroy(backend);
+}
+
+static bool passes_with_limit(char *program, char *isa) {
+    setenv("ONEDNN_MAX_CPU_ISA", isa, 1);
+    setenv("DNNL_MAX_CPU_ISA", isa, 1);
+    setenv("OMP_WAIT_POLICY", "passive", 1);
+    pid_t child;
+    int outcome;
+    return posix_spawn(&child, program, NULL, NULL, (char *[]){program, isa, NULL}, environ) == 0 &&
+           waitpid(child, &outcome, 0) == child && outcome == 0;
+}
+
+int main(int count, char **arguments) {
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(every_op_agrees_with_the_reference),
+        cmocka_unit_test(the_limit_on_onednn_also_limits_the_vector_code),
+        cmocka_unit_test(other_precisions_are_refused_with_a_remedy),
+        cmocka_unit_test(the_callers_modes_are_left_as_they_were),
+        cmocka_unit_test(threads_repeat_their_sums_bit_for_bit),
+    };
+    if (count > 1) {
+        limit = arguments[1];
+        return cmocka_run_group_tests_name(limit, tests, NULL, NULL);
+    }
+    char *const limits[] = {"ALL", "AVX512_CORE", "AVX2", "SSE41"};
+    int failures = 0;
+    for (int i = 0; i < 4; i++) failures += !passes_with_limit(arguments[0], limits[i]);
+    return failures;
+}
