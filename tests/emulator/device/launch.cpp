@@ -27,6 +27,12 @@ size_t shared_limit_of(const void *kernel) {
 
 } // namespace
 
+cudaError_t cudaFuncGetAttributes(cudaFuncAttributes *attributes, const void *) {
+    BEGIN_CUDA_CALL();
+    attributes->ptxVersion = 10 * machine().card.major + machine().card.minor;
+    return cudaSuccess;
+}
+
 cudaError_t cudaFuncSetAttribute(const void *kernel, cudaFuncAttribute, int value) {
     BEGIN_CUDA_CALL();
     if (static_cast<size_t>(value) > machine().card.shared_limit)
