@@ -1,4 +1,4 @@
-// launch.cuh: how an op starts a kernel, and how a kernel reads and writes elements.
+/* launch.cuh: how an op starts a kernel, and how a kernel reads and writes elements. */
 #pragma once
 #include "backend/cuda/context.h"
 #include "backend/cuda/warp.cuh"
@@ -7,10 +7,8 @@
 
 using bf16 = __nv_bfloat16;
 
-// A kernel must ask for shared memory beyond this.
-constexpr size_t DEFAULT_SHARED_LIMIT = 48 * 1024;
-
-// Queues a kernel on the back end's stream, unless the grid is empty or an op has already failed.
+/* Queues a kernel on the back end's stream, unless the grid is empty or an op has already failed.
+ */
 template <class... Params, class... Args>
 void launch(struct backend *backend, void (*kernel)(Params...), dim3 grid, int threads,
             size_t shared_bytes, Args... args) {
@@ -21,7 +19,15 @@ void launch(struct backend *backend, void (*kernel)(Params...), dim3 grid, int t
     cuda_check(backend, error, "a kernel launch");
 }
 
-// A grid of enough blocks for `count` items.
+/* Calls `body` with a value of the C++ type for `type`, which is fp32 or bf16. */
+template <class Body> void with_element_type(enum dtype type, Body body) {
+    if (type == DTYPE_BF16)
+        body(bf16{});
+    else
+        body(float{});
+}
+
+/* A grid of enough blocks for `count` items. */
 inline dim3 blocks_for(int64_t count, int64_t per_block) {
     return dim3((unsigned)divide_up(count, per_block));
 }
@@ -29,7 +35,7 @@ inline dim3 blocks_for(int64_t count, int64_t per_block) {
 DEVICE float to_float(float x) { return x; }
 DEVICE float to_float(bf16 x) { return __bfloat162float(x); }
 
-// Rounds to nearest, ties to even.
+/* Rounds to nearest, ties to even. */
 template <class T> DEVICE T from_float(float x);
 template <> DEVICE float from_float<float>(float x) { return x; }
 template <> DEVICE bf16 from_float<bf16>(float x) { return __float2bfloat16_rn(x); }
@@ -37,7 +43,7 @@ template <> DEVICE bf16 from_float<bf16>(float x) { return __float2bfloat16_rn(x
 template <class T> DEVICE float load(const T *from) { return to_float(*from); }
 template <class T> DEVICE void store(T *to, float x) { *to = from_float<T>(x); }
 
-// A tensor whose element type is known, as a kernel's argument.
+/* A tensor whose element type is known, as a kernel's argument. */
 template <class T> struct matrix {
     T *data;
     int64_t stride;

@@ -1,0 +1,74 @@
+/* choice.cu: what decoding takes from the logits. */
+#include "backend/cuda/kernels.h"
+#include "backend/cuda/reduce.cuh"
+
+namespace {
+
+constexpr int MOST_THREADS = 512;
+
+__global__ void take_logits(span pairs, float *taken, matrix<float> logits, int64_t cols,
+                            const int32_t *rows, const int32_t *ids, int32_t first_id) {
+    walk_row(pairs, [&](int64_t i, auto) {
+        const int64_t column = (int64_t)ids[i] - first_id;
+        const bool is_held = column >= 0 && column < cols;
+        taken[i] = is_held ? logits.row(rows[i])[column] : 0;
+        if (is_held) logits.row(rows[i])[column] = -INFINITY;
+    });
+}
+
+struct candidate {
+    float logit;
+    int32_t column; /* -1 for none, which therefore beats a logit of -infinity. */
+};
+
+/* `b` never wins when it is NaN. */
+DEVICE candidate better_of(candidate a, candidate b) {
+    return b.logit > a.logit || (b.logit == a.logit && b.column < a.column) ? b : a;
+}
+
+template <int N> DEVICE candidate better_of(candidate best, const pack<N> &logits, int64_t first) {
+    UNROLL for (int i = 0; i < N; i++) best = better_of(best, {logits.at[i], (int32_t)first + i});
+    return best;
+}
+
+DEVICE candidate best_of_thread(span columns, const float *logits) {
+    candidate best = {-INFINITY, -1};
+    walk(columns, threadIdx.x, blockDim.x,
+         [&](int64_t c, auto n) { best = better_of(best, load(n, logits + c), c); });
+    return best;
+}
+
+/* Each thread offers the best of its own logits. Only the winner of a round has to look again. */
+__global__ void __launch_bounds__(MOST_THREADS)
+    top_logits(span columns, matrix<float> best, matrix<int32_t> ids, int64_t places,
+               matrix<float> logits, int32_t first_id) {
+    const int64_t token = blockIdx.x;
+    candidate mine = best_of_thread(columns, logits.row(token));
+    for (int64_t place = 0; place < places; place++) {
+        const candidate winner =
+            reduce_block(mine, [](candidate a, candidate b) { return better_of(a, b); });
+        if (threadIdx.x == 0) {
+            best.row(token)[place] = winner.logit;
+            ids.row(token)[place] = winner.column < 0 ? -1 : first_id + winner.column;
+        }
+        if (winner.column < 0 || winner.column != mine.column || place + 1 == places) continue;
+        logits.row(token)[mine.column] = -INFINITY;
+        mine = best_of_thread(columns, logits.row(token));
+    }
+}
+
+} // namespace
+
+void cuda_take_logits(struct backend *backend, tensor taken, tensor logits, const int32_t *rows,
+                      const int32_t *ids, int32_t first_id) {
+    launch_rows(backend, take_logits, 1, span{taken.cols, 0}, static_cast<float *>(taken.data),
+                logits, logits.cols, rows, ids, first_id);
+}
+
+void cuda_top_logits(struct backend *backend, tensor best, tensor ids, tensor logits,
+                     int32_t first_id) {
+    const span columns = span_over(logits.cols, {logits});
+    launch(backend, top_logits, blocks_for(best.rows, 1),
+           threads_for(columns.pieces(), MOST_THREADS), BLOCK_REDUCTION_BYTES<candidate>, columns,
+           best, ids, best.cols, logits, first_id);
+}

@@ -1,0 +1,231 @@
+/* cuda.c: opens a GPU, moves memory, and lists the ops. */
+#include "backend/cuda/attention.h"
+#include "backend/cuda/kernels.h"
+#include "base/log.h"
+#include "base/memory.h"
+#include "base/strings.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+
+enum {
+    OLDEST_CAPABILITY = 75,
+    BF16_CAPABILITY = 80,            /* And tf32's. */
+    BLAS_WORKSPACE_BYTES = 32 << 20, /* What NVIDIA recommends for the largest cards. */
+    TOKEN_MULTIPLE = 128,            /* cuBLAS spends 0.3 ms on each shape that it has not seen. */
+    LOSS_TOKENS = 2048,
+};
+
+static void keep_failure(struct backend *backend, const char *what, const char *reason) {
+    struct cuda_context *context = cuda_context_of(backend);
+    if (context->failure.code == STATUS_OK)
+        context->failure =
+            fail(STATUS_DEVICE, "%s failed on %s: %s.\nRun `t5mpi selftest` on that node.", what,
+                 backend->description, reason);
+}
+
+bool cuda_check(struct backend *backend, cudaError_t error, const char *what) {
+    if (error != cudaSuccess) keep_failure(backend, what, cudaGetErrorString(error));
+    return error == cudaSuccess;
+}
+
+bool cuda_check_blas(struct backend *backend, cublasStatus_t error, const char *what) {
+    if (error != CUBLAS_STATUS_SUCCESS) keep_failure(backend, what, cublasGetStatusString(error));
+    return error == CUBLAS_STATUS_SUCCESS;
+}
+
+static cudaStream_t stream_of(const struct backend *backend) {
+    return cuda_context_of(backend)->stream;
+}
+
+static size_t scratch_bytes(const struct backend *backend, const struct workload *workload) {
+    const size_t needs[] = {
+        cuda_attention_scratch_bytes(backend, workload),
+        cuda_embed_scratch_bytes(workload),
+        cuda_norm_scratch_bytes(workload),
+        cuda_optimizer_scratch_bytes(),
+    };
+    size_t most = 0;
+    for (size_t i = 0; i < COUNT_OF(needs); i++) most = needs[i] > most ? needs[i] : most;
+    return most;
+}
+
+static void *allocate(struct backend *backend, size_t bytes, bool pinned) {
+    void *memory = NULL;
+    const cudaError_t error = pinned ? cudaMallocHost(&memory, bytes) : cudaMalloc(&memory, bytes);
+    if (error == cudaErrorMemoryAllocation) {
+        cudaGetLastError(); /* The caller reports it; the next launch must not find it. */
+        return NULL;
+    }
+    return cuda_check(backend, error, "an allocation") ? memory : NULL;
+}
+
+static void release(struct backend *backend, void *memory, bool pinned) {
+    cuda_check(backend, cudaStreamSynchronize(stream_of(backend)), "an op");
+    cuda_check(backend, pinned ? cudaFreeHost(memory) : cudaFree(memory), "a release of memory");
+}
+
+static void copy(struct backend *backend, void *to, const void *from, size_t bytes,
+                 enum cudaMemcpyKind kind) {
+    if (bytes == 0) return;
+    cuda_check(backend, cudaMemcpyAsync(to, from, bytes, kind, stream_of(backend)),
+               "cudaMemcpyAsync");
+}
+
+static void upload(struct backend *backend, void *to, const void *host, size_t bytes) {
+    copy(backend, to, host, bytes, cudaMemcpyHostToDevice);
+}
+
+static void download(struct backend *backend, void *host, const void *from, size_t bytes) {
+    copy(backend, host, from, bytes, cudaMemcpyDeviceToHost);
+}
+
+static void zero(struct backend *backend, tensor x) {
+    if (tensor_is_empty(x)) return;
+    cuda_check(backend, cudaMemsetAsync(x.data, 0, tensor_bytes(x), stream_of(backend)),
+               "cudaMemsetAsync");
+}
+
+static status finish(struct backend *backend) {
+    cuda_check(backend, cudaStreamSynchronize(stream_of(backend)), "an op");
+    return cuda_context_of(backend)->failure;
+}
+
+/* Also undoes a start that failed part of the way. */
+static void destroy(struct backend *backend) {
+    struct cuda_context *context = cuda_context_of(backend);
+    const bool was_sound = context->failure.code == STATUS_OK;
+    if (context->blas) cuda_check_blas(backend, cublasDestroy(context->blas), "cublasDestroy");
+    if (context->blas_workspace) release(backend, context->blas_workspace, false);
+    if (context->stream)
+        cuda_check(backend, cudaStreamDestroy(context->stream), "cudaStreamDestroy");
+    if (was_sound && context->failure.code != STATUS_OK)
+        log_warning("%s", context->failure.message);
+    free(context);
+}
+
+static const struct backend_ops ops = {
+    .destroy = destroy,
+    .scratch_bytes = scratch_bytes,
+    .allocate = allocate,
+    .release = release,
+    .upload = upload,
+    .download = download,
+    .finish = finish,
+    .zero = zero,
+    .convert = cuda_convert,
+    .multiply = cuda_multiply,
+    .embed = cuda_embed,
+    .embed_backward = cuda_embed_backward,
+    .residual_norm = cuda_residual_norm,
+    .residual_norm_backward = cuda_residual_norm_backward,
+    .activate = cuda_activate,
+    .activate_backward = cuda_activate_backward,
+    .spread_bias = cuda_spread_bias,
+    .spread_bias_backward = cuda_spread_bias_backward,
+    .attend = cuda_attend,
+    .attend_backward = cuda_attend_backward,
+    .summarize_logits = cuda_summarize_logits,
+    .token_loss = cuda_token_loss,
+    .sum_columns = cuda_sum_columns,
+    .sum_squares = cuda_sum_squares,
+    .adamw = cuda_adamw,
+    .adafactor_sums = cuda_adafactor_sums,
+    .adafactor_moments = cuda_adafactor_moments,
+    .adafactor_step = cuda_adafactor_step,
+    .scatter_rows = cuda_scatter_rows,
+    .attend_cached = cuda_attend_cached,
+    .take_logits = cuda_take_logits,
+    .top_logits = cuda_top_logits,
+};
+
+static status identify(struct backend *backend) {
+    struct cuda_context *context = cuda_context_of(backend);
+    const int gpu = backend->request.gpu;
+    snprintf(backend->description, sizeof backend->description, "GPU %d", gpu);
+    struct cudaDeviceProp card;
+    if (!cuda_check(backend, cudaGetDeviceProperties(&card, gpu), "cudaGetDeviceProperties"))
+        return context->failure;
+    context->capability = 10 * card.major + card.minor;
+    context->multiprocessors = card.multiProcessorCount;
+    context->shared_limit = card.sharedMemPerBlockOptin;
+    /* Ranks that each see one GPU all call it 0, so its UUID begins as in `nvidia-smi -L`. */
+    const unsigned char *uuid = (const unsigned char *)card.uuid.bytes;
+    snprintf(backend->description, sizeof backend->description,
+             "GPU %d (%.64s, sm_%d, %s, GPU-%02x%02x%02x%02x)", gpu, card.name, context->capability,
+             human_bytes((double)card.totalGlobalMem).text, uuid[0], uuid[1], uuid[2], uuid[3]);
+    if (context->capability >= OLDEST_CAPABILITY) return OK;
+    return fail(STATUS_DEVICE,
+                "%s is older than sm_%d.\nUse a T4 or a newer card, or set run.device = \"cpu\".",
+                backend->description, OLDEST_CAPABILITY);
+}
+
+static status resolve_precision(struct backend *backend) {
+    enum precision *precision = &backend->request.precision;
+    const bool has_bf16 = cuda_context_of(backend)->capability >= BF16_CAPABILITY;
+    if (*precision == PRECISION_AUTO) *precision = has_bf16 ? PRECISION_BF16 : PRECISION_FP32;
+    if (*precision == PRECISION_FP64)
+        return fail(STATUS_BAD_INPUT, "the cuda back end has no fp64.\nSet run.precision = "
+                                      "\"fp32\", or run.device = \"reference\".");
+    if (*precision == PRECISION_FP32 || has_bf16) return OK;
+    return fail(STATUS_BAD_INPUT,
+                "%s has no %s, which needs sm_%d or later.\nSet run.precision = \"fp32\".",
+                backend->description, precision_name(*precision), BF16_CAPABILITY);
+}
+
+/* Code for a T4 also loads on later cards, but lacks the instructions that ops use on them. */
+static status require_kernels(struct backend *backend) {
+    struct cuda_context *context = cuda_context_of(backend);
+    if (!cuda_check(backend, cudaSetDevice(backend->request.gpu), "cudaSetDevice"))
+        return context->failure;
+    int built_for = 0;
+    const cudaError_t error = cuda_kernels_capability(&built_for);
+    if (error == cudaSuccess && built_for >= min_of(context->capability, BF16_CAPABILITY))
+        return OK;
+    return fail(STATUS_DEVICE,
+                "this t5mpi has no kernels for %s: %s.\n"
+                "Rebuild it with %d among CMAKE_CUDA_ARCHITECTURES.",
+                backend->description,
+                error == cudaSuccess ? "they are for older cards" : cudaGetErrorString(error),
+                context->capability);
+}
+
+/* Setting the stream resets the workspace, so it comes first. The math mode keeps the partial sums
+ * of a bf16 result in fp32. */
+static bool start_blas(struct backend *backend) {
+    struct cuda_context *context = cuda_context_of(backend);
+    cublasHandle_t blas;
+    if (!cuda_check_blas(backend, cublasCreate(&blas), "cublasCreate")) return false;
+    context->blas = blas;
+    void *workspace;
+    if (!cuda_check(backend, cudaMalloc(&workspace, BLAS_WORKSPACE_BYTES), "cudaMalloc"))
+        return false;
+    context->blas_workspace = workspace;
+    return cuda_check_blas(backend, cublasSetStream(blas, context->stream), "cublasSetStream") &&
+           cuda_check_blas(backend, cublasSetWorkspace(blas, workspace, BLAS_WORKSPACE_BYTES),
+                           "cublasSetWorkspace") &&
+           cuda_check_blas(
+               backend, cublasSetMathMode(blas, CUBLAS_MATH_DISALLOW_REDUCED_PRECISION_REDUCTION),
+               "cublasSetMathMode");
+}
+
+static status start(struct backend *backend) {
+    struct cuda_context *context = cuda_context_of(backend);
+    TRY(identify(backend));
+    TRY(resolve_precision(backend));
+    TRY(require_kernels(backend));
+    if (cuda_check(backend, cudaStreamCreateWithFlags(&context->stream, cudaStreamNonBlocking),
+                   "cudaStreamCreateWithFlags"))
+        start_blas(backend);
+    return context->failure;
+}
+
+status cuda_open(struct backend *backend) {
+    backend->state = memory_new(1, sizeof(struct cuda_context));
+    backend->ops = &ops;
+    backend->token_multiple = TOKEN_MULTIPLE;
+    backend->loss_tokens = LOSS_TOKENS;
+    const status started = start(backend);
+    if (started.code != STATUS_OK) destroy(backend);
+    return started;
+}

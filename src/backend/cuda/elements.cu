@@ -1,0 +1,123 @@
+/* elements.cu: conversion and the feed-forward's activations, each fused with its dropout. */
+#include "backend/cuda/kernels.h"
+#include "backend/cuda/masks.cuh"
+
+namespace {
+
+template <class To, class From>
+__global__ void convert(span columns, matrix<To> y, matrix<From> x, token_mask masks) {
+    const int64_t token = blockIdx.x;
+    const row_mask mask = masks.row(token);
+    walk_row(columns, [&](int64_t c, auto n) {
+        store(y.row(token) + c, mask.apply(load(n, x.row(token) + c), c));
+    });
+}
+
+struct curve_point {
+    float value, slope;
+};
+
+template <activation KIND> DEVICE curve_point activation_at(float x) {
+    if constexpr (KIND == ACTIVATION_RELU) {
+        return {x < 0 ? 0.0f : x, x > 0 ? 1.0f : 0.0f};
+    } else if constexpr (KIND == ACTIVATION_GELU_TANH) {
+        constexpr float ROOT_2_OVER_PI = 0.79788456080286536f, CUBIC = 0.044715f;
+        const float t = tanhf(ROOT_2_OVER_PI * x * (1 + CUBIC * x * x));
+        const float inner_slope = ROOT_2_OVER_PI * (1 + 3 * CUBIC * x * x);
+        return {0.5f * x * (1 + t), 0.5f * (1 + t + x * (1 - t * t) * inner_slope)};
+    } else if constexpr (KIND == ACTIVATION_GELU_ERF) {
+        constexpr float ROOT_HALF = 0.70710678118654752f, PEAK_DENSITY = 0.39894228040143268f;
+        const float below = 0.5f * erfcf(-ROOT_HALF * x);
+        return {x * below, below + x * PEAK_DENSITY * expf(-0.5f * x * x)};
+    } else {
+        const float sigmoid = 1 / (1 + expf(-x));
+        return {x * sigmoid, sigmoid * (1 + x * (1 - sigmoid))};
+    }
+}
+
+template <activation KIND, int N> DEVICE pack<N> values_at(const pack<N> &x) {
+    return x.map([](float at) { return activation_at<KIND>(at).value; });
+}
+
+template <activation KIND, int N> DEVICE pack<N> slopes_at(const pack<N> &x) {
+    return x.map([](float at) { return activation_at<KIND>(at).slope; });
+}
+
+template <class T, activation KIND, bool GATED>
+__global__ void activate(span columns, matrix<T> hidden, matrix<T> input, token_mask masks) {
+    const int64_t token = blockIdx.x;
+    const row_mask mask = masks.row(token);
+    walk_row(columns, [&](int64_t c, auto n) {
+        const T *x = input.row(token) + c;
+        const auto gate = GATED ? load(n, x + columns.count) : filled(n, 1);
+        store(hidden.row(token) + c, mask.apply(values_at<KIND>(load(n, x)) * gate, c));
+    });
+}
+
+template <class T, activation KIND, bool GATED>
+__global__ void activate_backward(span columns, matrix<T> d_input, matrix<T> d_hidden,
+                                  matrix<T> input, token_mask masks) {
+    const int64_t token = blockIdx.x;
+    const row_mask mask = masks.row(token);
+    walk_row(columns, [&](int64_t c, auto n) {
+        const auto x = load(n, input.row(token) + c);
+        const auto gate = GATED ? load(n, input.row(token) + columns.count + c) : filled(n, 1);
+        const auto d_product = mask.apply(load(n, d_hidden.row(token) + c), c);
+        store(d_input.row(token) + c, d_product * gate * slopes_at<KIND>(x));
+        if constexpr (GATED)
+            store(d_input.row(token) + columns.count + c, d_product * values_at<KIND>(x));
+    });
+}
+
+template <class T> struct activation_kernels {
+    void (*forward)(span, matrix<T>, matrix<T>, token_mask);
+    void (*backward)(span, matrix<T>, matrix<T>, matrix<T>, token_mask);
+};
+
+template <class T, activation KIND> activation_kernels<T> kernels_of_kind(bool gated) {
+    if (gated) return {activate<T, KIND, true>, activate_backward<T, KIND, true>};
+    return {activate<T, KIND, false>, activate_backward<T, KIND, false>};
+}
+
+template <class T> activation_kernels<T> kernels_for(const hidden_layer *layer) {
+    switch (layer->activation) {
+    case ACTIVATION_RELU: return kernels_of_kind<T, ACTIVATION_RELU>(layer->gated);
+    case ACTIVATION_GELU_TANH: return kernels_of_kind<T, ACTIVATION_GELU_TANH>(layer->gated);
+    case ACTIVATION_GELU_ERF: return kernels_of_kind<T, ACTIVATION_GELU_ERF>(layer->gated);
+    default: return kernels_of_kind<T, ACTIVATION_SILU>(layer->gated);
+    }
+}
+
+/* A gate's columns are aligned only if they start at a whole pack. */
+span hidden_columns(const hidden_layer *layer, tensor hidden, tensor d_input) {
+    if (layer->gated && hidden.cols % PACK != 0) return {hidden.cols, 0};
+    return span_over(hidden.cols, {hidden, layer->input, d_input});
+}
+
+} // namespace
+
+void cuda_convert(struct backend *backend, tensor y, tensor x, struct mask mask) {
+    with_element_type(y.type, [&](auto to) {
+        with_element_type(x.type, [&](auto from) {
+            launch_rows(backend, convert<decltype(to), decltype(from)>, y.rows,
+                        span_over(y.cols, {y, x}), y, x, mask);
+        });
+    });
+}
+
+void cuda_activate(struct backend *backend, const struct hidden_layer *layer) {
+    with_element_type(backend->compute, [&](auto element) {
+        launch_rows(backend, kernels_for<decltype(element)>(layer).forward, layer->hidden.rows,
+                    hidden_columns(layer, layer->hidden, tensor{}), layer->hidden, layer->input,
+                    layer->mask);
+    });
+}
+
+void cuda_activate_backward(struct backend *backend, tensor d_input, tensor d_hidden,
+                            const struct hidden_layer *layer) {
+    with_element_type(backend->compute, [&](auto element) {
+        launch_rows(backend, kernels_for<decltype(element)>(layer).backward, d_hidden.rows,
+                    hidden_columns(layer, d_hidden, d_input), d_input, d_hidden, layer->input,
+                    layer->mask);
+    });
+}

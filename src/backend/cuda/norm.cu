@@ -1,0 +1,159 @@
+/* norm.cu: dropout, the residual sum and the RMS norm, in one pass over memory each way. */
+#include "backend/cuda/kernels.h"
+#include "backend/cuda/masks.cuh"
+#include "backend/cuda/reduce.cuh"
+
+namespace {
+
+constexpr int ROW_WARPS = 4; /* In a block whose warps each have a row. */
+
+DEVICE int64_t row_of_warp() { return (int64_t)blockIdx.x * ROW_WARPS + warp_index(); }
+
+/* What the forward and the backward both know. */
+struct norm_rows {
+    matrix<float> stream;
+    float *inverse_rms;
+    const float *scale;
+    token_mask masks;
+    int64_t tokens;
+
+    norm_rows(const residual_norm *norm)
+        : stream(norm->stream), inverse_rms(static_cast<float *>(norm->inverse_rms.data)),
+          scale(static_cast<const float *>(norm->scale.data)), masks(norm->mask),
+          tokens(norm->stream.rows) {}
+};
+
+/* The second pass reads back, from the cache, what the same lane wrote in the first. */
+template <class T>
+__global__ void normalize(span columns, norm_rows rows, matrix<T> normed, matrix<float> previous,
+                          matrix<T> branch, float epsilon) {
+    const int64_t token = row_of_warp();
+    if (token >= rows.tokens) return;
+    const row_mask mask = rows.masks.row(token);
+    float *stream = rows.stream.row(token);
+    float squares = 0;
+    walk(columns, lane_index(), WARP, [&](int64_t c, auto n) {
+        const auto before = previous.data ? load(n, previous.row(token) + c) : filled(n, 0);
+        const auto sum = before + mask.apply(load(n, branch.row(token) + c), c);
+        store(stream + c, sum);
+        squares += (sum * sum).sum();
+    });
+    const float inverse_rms = 1 / sqrtf(warp_sum(squares) / (float)columns.count + epsilon);
+    if (lane_index() == 0) rows.inverse_rms[token] = inverse_rms;
+    walk(columns, lane_index(), WARP, [&](int64_t c, auto n) {
+        store(normed.row(token) + c, load(n, stream + c) * inverse_rms * load(n, rows.scale + c));
+    });
+}
+
+/* In the backward, a block walks a fixed set of rows, and a thread keeps the scale's gradient for
+ * its own pack of columns in registers. The count of blocks fills an H100, and is the same on every
+ * card so that the order of the sum is too. */
+constexpr int BACKWARD_BLOCKS = 528, BACKWARD_THREADS = 512;
+
+template <class T> struct norm_grads {
+    matrix<T> d_branch, d_normed;
+    matrix<float> d_stream;
+    matrix<float> d_scale_parts; /* A row for each block. */
+    float *row_dots;             /* NULL when one block spans a row, and finds its own. */
+};
+
+/* Each row's sum of d_normed * scale * stream / rms. */
+template <class T>
+__global__ void find_row_dots(span columns, norm_rows rows, norm_grads<T> grads) {
+    const int64_t token = row_of_warp();
+    if (token >= rows.tokens) return;
+    const float inverse_rms = rows.inverse_rms[token];
+    float dot = 0;
+    walk(columns, lane_index(), WARP, [&](int64_t c, auto n) {
+        const auto unit = load(n, rows.stream.row(token) + c) * inverse_rms;
+        dot += (load(n, grads.d_normed.row(token) + c) * load(n, rows.scale + c) * unit).sum();
+    });
+    dot = warp_sum(dot);
+    if (lane_index() == 0) grads.row_dots[token] = dot;
+}
+
+template <class T, int N>
+__global__ void __launch_bounds__(BACKWARD_THREADS)
+    normalize_backward(int64_t width, norm_rows rows, norm_grads<T> grads) {
+    const pack_size<N> n;
+    const int64_t c = (int64_t)(blockIdx.y * blockDim.x + threadIdx.x) * N;
+    const bool is_inside = c < width;
+    const pack<N> scale = is_inside ? load(n, rows.scale + c) : 0;
+    pack<N> d_scale;
+    for (int64_t token = blockIdx.x; token < rows.tokens; token += gridDim.x) {
+        const float inverse_rms = rows.inverse_rms[token];
+        const row_mask mask = rows.masks.row(token);
+        pack<N> unit, d_normed, d_stream;
+        if (is_inside) {
+            d_stream = load(n, grads.d_stream.row(token) + c);
+            d_normed = load(n, grads.d_normed.row(token) + c);
+            unit = load(n, rows.stream.row(token) + c) * inverse_rms;
+        }
+        const pack<N> d_unit = d_normed * scale;
+        const float dot = grads.row_dots ? grads.row_dots[token] : block_sum((d_unit * unit).sum());
+        if (!is_inside) continue;
+        d_scale = d_scale + d_normed * unit;
+        d_stream = d_stream + (d_unit - unit * (dot / (float)width)) * inverse_rms;
+        store(grads.d_stream.row(token) + c, d_stream);
+        store(grads.d_branch.row(token) + c, mask.apply(d_stream, c));
+    }
+    if (is_inside) store(grads.d_scale_parts.row(blockIdx.x) + c, d_scale);
+}
+
+/* The scratch memory holds these parts, then a dot for each token. */
+tensor d_scale_parts_for(void *scratch, int64_t tokens, int64_t width) {
+    return tensor_of(scratch, DTYPE_F32, min_of(tokens, BACKWARD_BLOCKS), width);
+}
+
+size_t backward_scratch_bytes(int64_t tokens, int64_t width) {
+    return tensor_bytes(d_scale_parts_for(nullptr, tokens, width)) + (size_t)tokens * sizeof(float);
+}
+
+template <class T>
+void launch_backward(struct backend *backend, const residual_norm_grads *d,
+                     const residual_norm *norm, tensor parts) {
+    const int64_t tokens = norm->stream.rows, width = norm->stream.cols;
+    const span columns =
+        span_over(width, {d->d_branch, d->d_stream, d->d_normed, norm->stream, norm->scale});
+    const bool is_packed = columns.packed == width;
+    const int64_t pieces = is_packed ? width / PACK : width;
+    const int threads = threads_for(pieces, BACKWARD_THREADS);
+    const dim3 grid((unsigned)parts.rows, (unsigned)divide_up(pieces, threads));
+
+    norm_grads<T> grads = {d->d_branch, d->d_normed, d->d_stream, parts, nullptr};
+    if (grid.y > 1) {
+        grads.row_dots = grads.d_scale_parts.data + tensor_count(parts);
+        launch(backend, find_row_dots<T>, blocks_for(tokens, ROW_WARPS), ROW_WARPS * WARP, 0,
+               columns, norm, grads);
+    }
+    launch(backend, is_packed ? &normalize_backward<T, PACK> : &normalize_backward<T, 1>, grid,
+           threads, BLOCK_REDUCTION_BYTES<float>, width, norm, grads);
+}
+
+} // namespace
+
+void cuda_residual_norm(struct backend *backend, const struct residual_norm *norm) {
+    const tensor previous = norm->previous.rows ? norm->previous : tensor{};
+    const span columns = span_over(
+        norm->stream.cols, {norm->normed, norm->stream, previous, norm->branch, norm->scale});
+    with_element_type(backend->compute, [&](auto element) {
+        launch(backend, normalize<decltype(element)>, blocks_for(norm->stream.rows, ROW_WARPS),
+               ROW_WARPS * WARP, 0, columns, norm, norm->normed, previous, norm->branch,
+               norm->epsilon);
+    });
+}
+
+size_t cuda_norm_scratch_bytes(const struct workload *workload) {
+    return backward_scratch_bytes(workload->tokens, workload->width);
+}
+
+void cuda_residual_norm_backward(struct backend *backend, const struct residual_norm_grads *grads,
+                                 const struct residual_norm *norm) {
+    const int64_t tokens = norm->stream.rows, width = norm->stream.cols;
+    REQUIRE(backward_scratch_bytes(tokens, width) <= backend->scratch_bytes);
+    const tensor parts = d_scale_parts_for(backend->scratch, tokens, width);
+    with_element_type(backend->compute, [&](auto element) {
+        launch_backward<decltype(element)>(backend, grads, norm, parts);
+    });
+    cuda_sum_columns(backend, grads->d_scale, parts);
+}

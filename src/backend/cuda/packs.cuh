@@ -1,0 +1,134 @@
+/* packs.cuh: a thread's neighbouring elements, as floats. Eight at a time move in 16-byte accesses;
+ * one at a time serves unaligned tensors and the ends of rows, through the same code. */
+#pragma once
+#include "backend/cuda/launch.cuh"
+
+#include <initializer_list>
+
+constexpr int WARP = 32;
+constexpr int PACK = 8;
+
+/* Says how many elements to load. */
+template <int N> struct pack_size {};
+
+template <int N> struct pack {
+    float at[N];
+
+    DEVICE pack(float everywhere = 0) { UNROLL for (int i = 0; i < N; i++) at[i] = everywhere; }
+    /* The pack whose element i is element(i). */
+    template <class Element> static DEVICE pack of(Element element) {
+        pack made;
+        UNROLL for (int i = 0; i < N; i++) made.at[i] = element(i);
+        return made;
+    }
+    template <class Function> DEVICE pack map(Function function) const {
+        return of([&](int i) { return function(at[i]); });
+    }
+    DEVICE float sum() const {
+        float total = at[0];
+        UNROLL for (int i = 1; i < N; i++) total += at[i];
+        return total;
+    }
+    DEVICE float largest() const {
+        float most = at[0];
+        UNROLL for (int i = 1; i < N; i++) most = fmaxf(most, at[i]);
+        return most;
+    }
+    friend DEVICE pack operator+(const pack &a, const pack &b) {
+        return of([&](int i) { return a.at[i] + b.at[i]; });
+    }
+    friend DEVICE pack operator-(const pack &a, const pack &b) {
+        return of([&](int i) { return a.at[i] - b.at[i]; });
+    }
+    friend DEVICE pack operator*(const pack &a, const pack &b) {
+        return of([&](int i) { return a.at[i] * b.at[i]; });
+    }
+};
+
+template <int N> DEVICE pack<N> filled(pack_size<N>, float value) { return value; }
+
+template <class T> DEVICE pack<1> load(pack_size<1>, const T *from) { return load(from); }
+template <class T> DEVICE void store(T *to, const pack<1> &x) { store(to, x.at[0]); }
+
+DEVICE pack<PACK> load(pack_size<PACK>, const float *from) {
+    const float4 *halves = reinterpret_cast<const float4 *>(from);
+    const float4 low = halves[0], high = halves[1];
+    const float values[PACK] = {low.x, low.y, low.z, low.w, high.x, high.y, high.z, high.w};
+    return pack<PACK>::of([&](int i) { return values[i]; });
+}
+
+DEVICE void store(float *to, const pack<PACK> &x) {
+    float4 *halves = reinterpret_cast<float4 *>(to);
+    halves[0] = make_float4(x.at[0], x.at[1], x.at[2], x.at[3]);
+    halves[1] = make_float4(x.at[4], x.at[5], x.at[6], x.at[7]);
+}
+
+DEVICE pack<PACK> load(pack_size<PACK>, const bf16 *from) {
+    const uint4 bits = *reinterpret_cast<const uint4 *>(from);
+    const uint32_t pairs[] = {bits.x, bits.y, bits.z, bits.w};
+    return pack<PACK>::of([&](int i) {
+        return __uint_as_float(i % 2 ? pairs[i / 2] & 0xffff0000u : pairs[i / 2] << 16);
+    });
+}
+
+DEVICE void store(bf16 *to, const pack<PACK> &x) {
+    *reinterpret_cast<uint4 *>(to) =
+        make_uint4(pack_bf16(x.at[0], x.at[1]), pack_bf16(x.at[2], x.at[3]),
+                   pack_bf16(x.at[4], x.at[5]), pack_bf16(x.at[6], x.at[7]));
+}
+
+template <class T, int N> DEVICE void add_into(T *to, const pack<N> &x) {
+    store(to, load(pack_size<N>{}, to) + x);
+}
+
+/* A run of elements, of which the first `packed` can be taken a whole pack at a time. */
+struct span {
+    int64_t count, packed;
+
+    /* The most threads that it can keep busy. */
+    int64_t pieces() const { return max_of(packed / PACK, count - packed); }
+};
+
+inline bool rows_are_aligned(tensor t) {
+    if (tensor_is_empty(t)) return true;
+    const size_t row_bytes = t.rows > 1 ? (size_t)t.stride * dtype_size(t.type) : 0;
+    return (reinterpret_cast<uintptr_t>(t.data) | row_bytes) % sizeof(uint4) == 0;
+}
+
+/* The first `count` columns of every one of `tensors`. */
+inline span span_over(int64_t count, std::initializer_list<tensor> tensors) {
+    for (const tensor &t : tensors)
+        if (!rows_are_aligned(t)) return {count, 0};
+    return {count, count - count % PACK};
+}
+
+/* Calls body(first element, pack_size) for the share of `thread`, one of `threads`. */
+template <class Body> DEVICE void walk(span run, int64_t thread, int64_t threads, Body body) {
+    NO_UNROLL for (int64_t i = thread * PACK; i < run.packed; i += threads * PACK)
+        body(i, pack_size<PACK>{});
+    NO_UNROLL for (int64_t i = run.packed + thread; i < run.count; i += threads)
+        body(i, pack_size<1>{});
+}
+
+/* ---- Kernels in which blockIdx.x is a row, and threads need nothing from each other ---- */
+
+template <class Body> DEVICE void walk_row(span columns, Body body) {
+    walk(columns, blockIdx.y * blockDim.x + threadIdx.x, gridDim.y * blockDim.x, body);
+}
+
+/* Whole warps, at least one, for as many of `pieces` as `most` allows. */
+inline int threads_for(int64_t pieces, int most) {
+    return (int)min_of(most, round_up(max_of(pieces, 1), WARP));
+}
+
+/* Gives each row a block, or several when the rows are too few to fill the card. */
+template <class... Params, class... Args>
+void launch_rows(struct backend *backend, void (*kernel)(span, Params...), int64_t rows,
+                 span columns, Args... args) {
+    constexpr int MOST_THREADS = 256, AMPLE_BLOCKS = 2048;
+    const int threads = threads_for(columns.pieces(), MOST_THREADS);
+    const int64_t per_row =
+        min_of(divide_up(columns.pieces(), threads), AMPLE_BLOCKS / max_of(rows, 1));
+    launch(backend, kernel, dim3((unsigned)rows, (unsigned)max_of(per_row, 1)), threads, 0, columns,
+           args...);
+}
