@@ -18,3 +18,10 @@ static inline tensor arena_tensor(struct arena *arena, enum dtype type, int64_t 
     arena->used += (size_t)round_up((int64_t)tensor_bytes(taken), ARENA_ALIGNMENT);
     return taken;
 }
+
+/* One row that spans all that was taken since the arena was as `before`, gaps included. */
+static inline tensor arena_taken_since(const struct arena *arena, struct arena before,
+                                       enum dtype type) {
+    return arena_tensor(&before, type, 1,
+                        (int64_t)((arena->used - before.used) / dtype_size(type)));
+}

@@ -36,8 +36,7 @@ static void lay_out_values(const struct params *params, struct weight *weight,
 
 static void lay_out_grads(struct params *params, struct arena *arena) {
     const enum dtype wide = params->backend->wide;
-    const size_t start = arena->used;
-    params->grads = arena_tensor(arena, wide, 1, 0);
+    const struct arena before = *arena;
     for (int w = 0; w < params->weight_count; w++) {
         struct weight *weight = &params->weights[w];
         weight->grad = take_stacked(params, weight, arena, wide);
@@ -46,7 +45,7 @@ static void lay_out_grads(struct params *params, struct arena *arena) {
             param->grad = part_of(weight->grad, param, i);
         }
     }
-    params->grads.cols = params->grads.stride = (int64_t)((arena->used - start) / dtype_size(wide));
+    params->grads = arena_taken_since(arena, before, wide);
 }
 
 void params_lay_out(struct params *params, struct backend *backend, struct arena *arena,

@@ -1,0 +1,153 @@
+/* mix.c: what lies between a sublayer's two products: attention, or an activation. */
+#include "model/layers.h"
+
+/* Gives a work buffer the dense shape of the tensor whose gradient it will hold. */
+static tensor shaped_like(tensor room, tensor value) {
+    return tensor_of(room.data, room.type, value.rows, value.cols);
+}
+
+static struct hidden_layer hidden_layer_of(const struct pass *pass, int index) {
+    const struct sublayer *sublayer = &pass->stack->sublayers[index];
+    const struct params *params = pass->model->params;
+    struct mask mask = pass_mask(pass, index, SITE_INNER);
+    mask.first_feature = (int32_t)params->ffn.first;
+    return (struct hidden_layer){in_use(pass, sublayer->mixed), in_use(pass, sublayer->projected),
+                                 params->architecture.activation, params->architecture.gated, mask};
+}
+
+static void feed_forward(const struct pass *pass, int index) {
+    const struct hidden_layer layer = hidden_layer_of(pass, index);
+    OP(pass->model->backend, activate, &layer);
+}
+
+static tensor feed_forward_backward(const struct pass *pass, int index, tensor d_mixed) {
+    const struct hidden_layer layer = hidden_layer_of(pass, index);
+    const tensor d_input =
+        layer.gated ? shaped_like(pass->model->d_projected, layer.input) : d_mixed;
+    OP(pass->model->backend, activate_backward, d_input, d_mixed, &layer);
+    return d_input;
+}
+
+struct qkv {
+    tensor q, k, v;
+};
+
+/* Queries lead `own`. Keys and values end `memory`, which in self-attention is the same tensor. */
+static struct qkv split_qkv(tensor own, tensor memory, int64_t width) {
+    return (struct qkv){tensor_cols(own, 0, width),
+                        tensor_cols(memory, memory.cols - 2 * width, width),
+                        tensor_cols(memory, memory.cols - width, width)};
+}
+
+static tensor encoder_output(const struct pass *pass) {
+    return tensor_rows(pass->model->stacks[STACK_ENCODER].final_norm.normed, 0,
+                       pass->source->sequences.tokens);
+}
+
+static tensor keys_and_values(const struct pass *pass, const struct sublayer *sublayer) {
+    if (sublayer->kind == SELF_ATTENTION) return in_use(pass, sublayer->projected);
+    return tensor_rows(sublayer->memory_projected, 0, pass->source->sequences.tokens);
+}
+
+static struct attention attention_of(const struct pass *pass, int index) {
+    const struct sublayer *sublayer = &pass->stack->sublayers[index];
+    const struct params *params = pass->model->params;
+    const bool is_self = sublayer->kind == SELF_ATTENTION;
+    const tensor out = in_use(pass, sublayer->mixed);
+    const struct qkv qkv =
+        split_qkv(in_use(pass, sublayer->projected), keys_and_values(pass, sublayer), out.cols);
+    return (struct attention){
+        .out = out,
+        .log_sums = tensor_of(sublayer->log_sums.data, sublayer->log_sums.type, params->heads.count,
+                              out.rows),
+        .q = qkv.q,
+        .k = qkv.k,
+        .v = qkv.v,
+        .bias = is_self ? pass->stack->bias : (tensor){0},
+        .queries = pass->side->sequences,
+        .keys = (is_self ? pass->side : pass->source)->sequences,
+        .heads = (int32_t)params->heads.count,
+        .head_size = params->architecture.d_kv,
+        .first_head = (int32_t)params->heads.first,
+        .causal = is_self && pass->stack->which == STACK_DECODER,
+        .dropout = pass_mask(pass, index, SITE_INNER).dropout,
+    };
+}
+
+static void attend(const struct pass *pass, int index) {
+    const struct sublayer *sublayer = &pass->stack->sublayers[index];
+    if (sublayer->kind == CROSS_ATTENTION)
+        linear_forward(pass->model, keys_and_values(pass, sublayer), encoder_output(pass),
+                       sublayer->memory_in);
+    const struct attention attention = attention_of(pass, index);
+    OP(pass->model->backend, attend, &attention);
+}
+
+/* Each decoder layer adds to the encoder output's gradient; the last layer comes first. */
+static void memory_backward(const struct pass *pass, const struct sublayer *sublayer,
+                            tensor d_keys_and_values) {
+    const struct model *model = pass->model;
+    const struct product product = {tensor_rows(model->d_memory, 0, d_keys_and_values.rows),
+                                    d_keys_and_values, sublayer->memory_in->value, .alpha = 1,
+                                    .accumulate = sublayer->layer + 1 <
+                                                  model->params->architecture.decoder_layers};
+    OP(model->backend, multiply, &product);
+    linear_backward_weight(model, sublayer->memory_in, d_keys_and_values, encoder_output(pass));
+}
+
+static tensor attend_backward(const struct pass *pass, int index, tensor d_mixed) {
+    const struct model *model = pass->model;
+    const struct sublayer *sublayer = &pass->stack->sublayers[index];
+    const bool is_self = sublayer->kind == SELF_ATTENTION;
+    const tensor d_own = shaped_like(model->d_projected, in_use(pass, sublayer->projected));
+    const tensor d_memory =
+        is_self ? d_own : shaped_like(model->d_memory_projected, keys_and_values(pass, sublayer));
+    const struct qkv d = split_qkv(d_own, d_memory, d_mixed.cols);
+    const struct attention_grads grads = {d.q, d.k, d.v,
+                                          is_self ? pass->stack->d_bias : (tensor){0}, d_mixed};
+    const struct attention attention = attention_of(pass, index);
+    OP(model->backend, attend_backward, &grads, &attention);
+    if (!is_self) memory_backward(pass, sublayer, d_memory);
+    return d_own;
+}
+
+static void attend_cached(const struct pass *pass, int index) {
+    const struct sublayer *sublayer = &pass->stack->sublayers[index];
+    const struct params *params = pass->model->params;
+    const bool is_self = sublayer->kind == SELF_ATTENTION;
+    const tensor out = in_use(pass, sublayer->mixed), own = in_use(pass, sublayer->projected);
+    if (is_self)
+        OP(pass->model->backend, scatter_rows, sublayer->cache,
+           tensor_cols(own, out.cols, 2 * out.cols), pass->cache->new_places);
+    const struct qkv qkv = split_qkv(own, sublayer->cache, out.cols);
+    const struct cache_lookup *lookup = is_self ? &pass->cache->self : &pass->cache->cross;
+    const struct cached_attention attention = {
+        .out = out,
+        .q = qkv.q,
+        .k = qkv.k,
+        .v = qkv.v,
+        .bias = is_self ? pass->stack->bias : (tensor){0},
+        .starts = lookup->starts,
+        .lengths = lookup->lengths,
+        .links = lookup->links,
+        .heads = (int32_t)params->heads.count,
+        .head_size = params->architecture.d_kv,
+        .longest = lookup->longest,
+    };
+    OP(pass->model->backend, attend_cached, &attention);
+}
+
+void mix_forward(const struct pass *pass, int index) {
+    if (pass->stack->sublayers[index].kind == FEED_FORWARD)
+        feed_forward(pass, index);
+    else if (pass->cache)
+        attend_cached(pass, index);
+    else
+        attend(pass, index);
+}
+
+tensor mix_backward(const struct pass *pass, int index, tensor d_mixed) {
+    return pass->stack->sublayers[index].kind == FEED_FORWARD
+               ? feed_forward_backward(pass, index, d_mixed)
+               : attend_backward(pass, index, d_mixed);
+}

@@ -1,0 +1,64 @@
+/* search.h: chooses one row's output token by token, by transformers' rules for greedy search, beam
+ * search and sampling. It runs on the host, on the few logits that the device has picked out. */
+#pragma once
+#include "settings/settings.h"
+
+/* Above this top_k, or with none, sampling needs a row's every logit. */
+enum { SEARCH_MOST_PICKED = 128 };
+
+struct search_rules {
+    int32_t lanes; /* Hypotheses that grow side by side: beams, or separate samples. */
+    int32_t candidates, min_tokens, max_tokens, no_repeat_ngram, top_k;
+    int32_t start_id, end_id;
+    double length_penalty, repetition_penalty, temperature, top_p;
+    bool samples;
+    uint64_t key;
+};
+
+struct hypothesis {
+    int32_t *ids;    /* What it has said, without the start token. */
+    int32_t *places; /* For the caller: where each token's keys are cached. Inherited with ids. */
+    int32_t length;
+    int32_t stream;         /* Which sample of the row it is. */
+    double log_probability; /* The model's own, with no penalty or temperature. */
+    double score;           /* What candidates are ranked by. */
+    bool truncated;
+};
+
+struct token_logit {
+    int32_t id;
+    double logit;
+};
+
+/* The model's logits for the token after a hypothesis. */
+struct forecast {
+    double log_sum; /* Over the whole vocabulary. */
+    /* First those of search_special_ids, in its order; then the largest of the others. */
+    const struct token_logit *logits;
+    int32_t special_count, count;
+};
+
+struct search {
+    const struct search_rules *rules;
+    uint64_t key;
+    struct hypothesis *live, *done; /* `done` is sorted, best first. */
+    int32_t live_count, done_count;
+    struct hypothesis *spare;
+    int32_t *storage;
+};
+
+struct search_rules search_rules_of(const struct settings *settings, int32_t start_id,
+                                    int32_t end_id);
+/* How many of the largest logits a forecast needs; 0 for all of them. */
+int32_t search_logits_needed(const struct search_rules *rules);
+
+void search_create(struct search *search, const struct search_rules *rules);
+void search_destroy(struct search *search);
+/* Starts over, for the row with this number in its file, which seeds its samples. */
+void search_begin(struct search *search, int64_t row);
+/* Writes the distinct ids that a penalty or ban concerns, at most length + 2; returns their count.
+ */
+int32_t search_special_ids(const struct search_rules *rules, const struct hypothesis *hypothesis,
+                           int32_t *ids);
+/* Adds one token, given a forecast for each live hypothesis. It is over when none is live. */
+void search_advance(struct search *search, const struct forecast *forecasts);

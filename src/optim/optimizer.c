@@ -1,0 +1,182 @@
+#include "optim/optimizer.h"
+
+#include "base/memory.h"
+
+#include <math.h>
+#include <stdlib.h>
+
+enum { LEAST_FACTORED_SIDE = 128 };
+static const double adafactor_decay_exponent = -0.8;
+static const double clip_epsilon = 1e-6;
+
+struct optimizer {
+    const struct settings *settings;
+    struct params *params;
+    struct grid *grid;
+    /* The split parameters come first in these lists, so one sum completes their statistics. */
+    struct param **members;
+    struct update *updates;
+    tensor *grads, *masters;
+    int split_count;
+    tensor factor_sums; /* Every row_sums and column_sums, as one row. */
+    tensor squares, host_squares;
+};
+
+struct optimizer *optimizer_create(const struct settings *settings, struct params *params,
+                                   struct grid *grid) {
+    const size_t count = (size_t)params->count;
+    struct optimizer *optimizer = memory_new(1, sizeof *optimizer);
+    *optimizer = (struct optimizer){
+        .settings = settings,
+        .params = params,
+        .grid = grid,
+        .members = memory_new(count, sizeof(struct param *)),
+        .updates = memory_new(count, sizeof(struct update)),
+        .grads = memory_new(count, sizeof(tensor)),
+        .masters = memory_new(count, sizeof(tensor)),
+    };
+    for (size_t i = 0; i < count; i++) optimizer->split_count += params->items[i].is_split;
+    struct param **split = optimizer->members, **whole = split + optimizer->split_count;
+    for (struct param *param = params->items; param < params->items + count; param++)
+        *(param->is_split ? split++ : whole++) = param;
+    return optimizer;
+}
+
+void optimizer_destroy(struct optimizer *optimizer) {
+    if (!optimizer) return;
+    free(optimizer->members);
+    free(optimizer->updates);
+    free(optimizer->grads);
+    free(optimizer->masters);
+    free(optimizer);
+}
+
+static bool is_factored(const struct optimizer *optimizer, const struct param *param) {
+    return optimizer->settings->optimizer.name == OPTIMIZER_ADAFACTOR &&
+           min_of(param->rows, param->cols) >= LEAST_FACTORED_SIDE;
+}
+
+static void lay_out_state(const struct optimizer *optimizer, struct param *param,
+                          struct arena *arena) {
+    const tensor share = param->master;
+    if (is_factored(optimizer, param)) {
+        param->state[SLOT_ROW] = arena_tensor(arena, share.type, 1, param->rows);
+        param->state[SLOT_COLUMN] = arena_tensor(arena, share.type, 1, param->cols);
+        return;
+    }
+    param->state[SLOT_V] = arena_tensor(arena, share.type, share.rows, share.cols);
+    if (optimizer->settings->optimizer.name == OPTIMIZER_ADAMW)
+        param->state[SLOT_M] = arena_tensor(arena, share.type, share.rows, share.cols);
+}
+
+static struct update update_of(const struct param *param) {
+    return (struct update){
+        .master = param->master,
+        .value = param->value.type == param->master.type ? (tensor){0} : param->value,
+        .grad = param->grad,
+        .m = param->state[SLOT_M],
+        .v = param->state[SLOT_V],
+        .row = param->state[SLOT_ROW],
+        .column = param->state[SLOT_COLUMN],
+        .first_row = param->share.rows.first,
+        .first_col = param->share.cols.first,
+        .whole_count = param->rows * param->cols,
+        .decays = param->decays,
+    };
+}
+
+void optimizer_lay_out(struct optimizer *optimizer, struct arena *device, struct arena *pinned) {
+    const int count = optimizer->params->count;
+    const enum dtype wide = optimizer->params->backend->wide;
+    for (int i = 0; i < count; i++) {
+        struct param *param = optimizer->members[i];
+        lay_out_state(optimizer, param, device);
+        optimizer->updates[i] = update_of(param);
+        optimizer->grads[i] = param->grad;
+        optimizer->masters[i] = param->master;
+    }
+    const struct arena before_sums = *device;
+    for (struct update *update = optimizer->updates; update < optimizer->updates + count;
+         update++) {
+        update->row_sums = arena_tensor(device, wide, update->row.rows, update->row.cols);
+        update->column_sums = arena_tensor(device, wide, update->column.rows, update->column.cols);
+    }
+    optimizer->factor_sums = arena_taken_since(device, before_sums, wide);
+    optimizer->squares = arena_tensor(device, DTYPE_F64, 2, count);
+    optimizer->host_squares = arena_tensor(pinned, DTYPE_F64, 1, count);
+}
+
+static void complete_squares(const struct optimizer *optimizer, tensor squares) {
+    grid_sum(optimizer->grid, GRID_MODEL, tensor_cols(squares, 0, optimizer->split_count));
+}
+
+static void sum_squares(const struct optimizer *optimizer, tensor squares, const tensor *tensors) {
+    OP(optimizer->params->backend, sum_squares, squares, tensors, optimizer->params->count);
+    complete_squares(optimizer, squares);
+}
+
+static void measure(const struct optimizer *optimizer, const tensor *tensors) {
+    const tensor squares = tensor_rows(optimizer->squares, 0, 1);
+    sum_squares(optimizer, squares, tensors);
+    OP(optimizer->params->backend, download, optimizer->host_squares.data, squares.data,
+       tensor_bytes(squares));
+}
+
+void optimizer_reduce_grads(struct optimizer *optimizer) {
+    grid_sum(optimizer->grid, GRID_DATA, optimizer->params->grads);
+    measure(optimizer, optimizer->grads);
+}
+
+void optimizer_measure_weights(struct optimizer *optimizer) {
+    measure(optimizer, optimizer->masters);
+}
+
+struct norm_report optimizer_report(const struct optimizer *optimizer) {
+    const double *squares = optimizer->host_squares.data;
+    struct norm_report report = {0};
+    for (int i = 0; i < optimizer->params->count; i++) {
+        report.norm += squares[i];
+        if (!isfinite(squares[i]) && report.not_finite++ == 0) report.first = optimizer->members[i];
+    }
+    report.norm = sqrt(report.norm);
+    return report;
+}
+
+static void adafactor(const struct optimizer *optimizer, const struct update_rule *rule) {
+    struct backend *backend = optimizer->params->backend;
+    const struct update *updates = optimizer->updates;
+    const int count = optimizer->params->count;
+    OP(backend, zero, optimizer->factor_sums);
+    OP(backend, adafactor_sums, updates, count, rule);
+    grid_sum(optimizer->grid, GRID_MODEL, optimizer->factor_sums); /* Only split ones factor. */
+
+    const tensor step_squares = tensor_rows(optimizer->squares, 0, 1);
+    OP(backend, adafactor_moments, step_squares, updates, count, rule);
+    complete_squares(optimizer, step_squares);
+    if (rule->scale_by_parameter)
+        sum_squares(optimizer, tensor_rows(optimizer->squares, 1, 1), optimizer->masters);
+    OP(backend, adafactor_step, updates, count, rule, optimizer->squares);
+}
+
+void optimizer_update(struct optimizer *optimizer, double learning_rate, int64_t count,
+                      double grad_norm) {
+    const struct settings *settings = optimizer->settings;
+    const double clip = settings->optimizer.clip_norm;
+    struct update_rule rule = {
+        .grad_scale = clip > 0 ? fmin(1, clip / (grad_norm + clip_epsilon)) : 1,
+        .learning_rate = learning_rate,
+        .weight_decay = settings->optimizer.weight_decay,
+    };
+    if (settings->optimizer.name == OPTIMIZER_ADAFACTOR) {
+        rule.beta2 = 1 - pow((double)count, adafactor_decay_exponent);
+        rule.scale_by_parameter = settings->optimizer.scale_by_parameter;
+        adafactor(optimizer, &rule);
+        return;
+    }
+    rule.beta1 = settings->optimizer.betas.first;
+    rule.beta2 = settings->optimizer.betas.second;
+    rule.epsilon = settings->optimizer.epsilon;
+    rule.correction1 = 1 - pow(rule.beta1, (double)count);
+    rule.correction2 = 1 - pow(rule.beta2, (double)count);
+    OP(optimizer->params->backend, adamw, optimizer->updates, optimizer->params->count, &rule);
+}

@@ -1,0 +1,32 @@
+/* optimizer.h: from the ranks' gradients to new weights, by AdamW or Adafactor. Every norm and mean
+ * covers a whole logical tensor, however it is split. */
+#pragma once
+#include "param/params.h"
+#include "settings/settings.h"
+
+struct optimizer;
+
+/* The size of all gradients, or of all weights. */
+struct norm_report {
+    double norm;
+    int not_finite;            /* How many tensors are not. */
+    const struct param *first; /* The first of those. */
+};
+
+struct optimizer *optimizer_create(const struct settings *settings, struct params *params,
+                                   struct grid *grid);
+/* Accepts NULL. */
+void optimizer_destroy(struct optimizer *optimizer);
+/* Places the state, after params_lay_out, in an arena that will start as zeros. */
+void optimizer_lay_out(struct optimizer *optimizer, struct arena *device, struct arena *pinned);
+
+/* These only issue ops, and are collective over all ranks. */
+/* Sums the gradients over the data axis, and measures them. */
+void optimizer_reduce_grads(struct optimizer *optimizer);
+void optimizer_measure_weights(struct optimizer *optimizer);
+/* Applies update number `count`, from 1, clipping by the gradients' measured norm. */
+void optimizer_update(struct optimizer *optimizer, double learning_rate, int64_t count,
+                      double grad_norm);
+
+/* What was last measured, once the back end has finished. */
+struct norm_report optimizer_report(const struct optimizer *optimizer);

@@ -1,0 +1,18 @@
+/* bench.h: training steps on synthetic rows of full length, timed. */
+#pragma once
+#include "backend/backend.h"
+#include "grid/grid.h"
+#include "settings/settings.h"
+
+struct bench_result {
+    double first_loss, last_loss;
+    double step_seconds;         /* The median, after a first step that does not count. */
+    double flops, product_flops; /* Of one step, over all ranks: in all, and in linear layers. */
+    size_t peak_bytes;           /* Of the largest rank. */
+    /* From one more step, in which this rank waited for each op. */
+    struct op_time ops[BACKEND_OP_SLOTS];
+    double communication_seconds;
+};
+
+/* Times train.steps steps, or 5, of the model that `settings` name. Collective over all ranks. */
+status bench_run(struct bench_result *out, struct grid *grid, struct settings *settings);

@@ -1,0 +1,246 @@
+#include "run/session.h"
+
+#include "backend/check.h"
+#include "base/log.h"
+#include "base/memory.h"
+#include "grid/binding.h"
+
+#include <inttypes.h>
+
+enum { MOST_TOKENS = 1 << 28 }; /* In one batch or cache, whose indices are 32 bits wide. */
+
+static status refuse_model_ranks(const struct settings *settings, int ranks, int heads) {
+    struct buffer choices = {0};
+    for (int size = 1; size <= ranks && size <= heads; size++)
+        if (ranks % size == 0) buffer_printf(&choices, "%s%d", size > 1 ? ", " : "", size);
+    const int64_t model = settings->grid.model;
+    const bool divides = ranks % model == 0;
+    const status refused = settings_refuse(
+        settings, "grid.model",
+        "grid.model = %" PRId64 " %s %d %s.\nChoose from %s, or leave it out.", model,
+        divides ? "is more than the" : "does not divide the", divides ? heads : ranks,
+        divides      ? "heads of this model"
+        : ranks == 1 ? "rank of this job"
+                     : "ranks of this job",
+        choices.bytes);
+    buffer_free(&choices);
+    return refused;
+}
+
+status session_model_ranks(int *out, const struct settings *settings,
+                           const struct architecture *architecture, int ranks) {
+    const int64_t model = settings->grid.model == SETTING_UNSET ? 1 : settings->grid.model;
+    if (ranks % model != 0 || model > architecture->heads)
+        return refuse_model_ranks(settings, ranks, architecture->heads);
+    *out = (int)model;
+    return OK;
+}
+
+static status check_size(const struct settings *settings, const char *key, int64_t rows,
+                         int64_t length) {
+    if (rows * length <= MOST_TOKENS) return OK;
+    return settings_refuse(settings, key,
+                           "%" PRId64 " rows of up to %" PRId64 " tokens are more than the limit "
+                           "of %d tokens at once. Lower %s.",
+                           rows, length, MOST_TOKENS, key);
+}
+
+static status plan_batches(struct batch_plan *plan, const struct session *session,
+                           struct lengths longest) {
+    const struct settings *settings = session->settings;
+    const int64_t rows = settings->train.batch_size, accumulate = settings->train.accumulate;
+    TRY(check_size(settings, "train.batch_size", rows, max_of(longest.source, longest.target)));
+    const int replicas = grid_size(session->grid, GRID_DATA);
+    *plan = (struct batch_plan){
+        .rows = rows,
+        .replicas = replicas,
+        .replica = grid_rank(session->grid, GRID_DATA),
+        .micro_count =
+            accumulate == SETTING_UNSET ? 1 : (int)min_of(accumulate, divide_up(rows, replicas)),
+        .longest = longest,
+        .cost = model_row_cost(&session->params->architecture),
+        .start_id = session->params->architecture.start_id,
+    };
+    plan->tokens = batch_tokens_needed(plan);
+    return OK;
+}
+
+static status plan_decoding(struct decoder_plan *out, const struct session *session,
+                            const struct tokenizer *tokenizer, struct session_plan plan) {
+    const struct settings *settings = session->settings;
+    const int64_t rows = divide_up(plan.decoded_rows, grid_size(session->grid, GRID_DATA));
+    *out = (struct decoder_plan){
+        .rules = search_rules_of(settings, session->params->architecture.start_id,
+                                 tokenizer_end_id(tokenizer)),
+        .slots = (int32_t)max_of(1, min_of(settings->decode.batch_size, rows)),
+        .longest_source = plan.decoding,
+        .id_limit = tokenizer_size(tokenizer),
+    };
+    return check_size(settings, "decode.batch_size", (int64_t)out->slots * out->rules.lanes,
+                      max_of(out->rules.max_tokens, plan.decoding));
+}
+
+static status create_training(struct session *session, struct lengths longest) {
+    struct batch_plan batches;
+    TRY(plan_batches(&batches, session, longest));
+    session->training_batches = batcher_create(&batches, session->backend);
+    session->trainer =
+        model_create(session->params, session->grid, session->backend, batches.tokens, true);
+    session->optimizer = optimizer_create(session->settings, session->params, session->grid);
+    return OK;
+}
+
+static status create_reading(struct session *session, const struct tokenizer *tokenizer,
+                             struct session_plan plan) {
+    struct batch_plan batches = {0};
+    struct decoder_plan decoding = {0};
+    if (plan.measuring.source) TRY(plan_batches(&batches, session, plan.measuring));
+    if (plan.decoding) TRY(plan_decoding(&decoding, session, tokenizer, plan));
+    const struct lengths for_decoding = decoder_tokens_needed(&decoding);
+    const struct lengths tokens = {(int32_t)max_of(batches.tokens.source, for_decoding.source),
+                                   (int32_t)max_of(batches.tokens.target, for_decoding.target)};
+    session->reader = model_create(session->params, session->grid, session->backend, tokens, false);
+    if (plan.decoding) session->decoder = decoder_create(session->reader, &decoding);
+    if (plan.measuring.source) {
+        session->measuring_batches = batcher_create(&batches, session->backend);
+        session->host_losses =
+            tensor_of(NULL, session->backend->wide, batches.tokens.target, LOSS_COUNT);
+    }
+    return OK;
+}
+
+static void lay_out_training(struct session *session, struct arenas *arenas) {
+    optimizer_lay_out(session->optimizer, &arenas->kept, &arenas->pinned);
+    batcher_lay_out(session->training_batches, &arenas->kept, &arenas->pinned);
+    session->totals = arena_tensor(&arenas->kept, DTYPE_F64, 1, LOSS_COUNT);
+    session->host_totals = arena_tensor(&arenas->pinned, DTYPE_F64, 1, LOSS_COUNT);
+    model_lay_out(session->trainer, arenas);
+}
+
+static void lay_out_reading(struct session *session, struct arenas *arenas) {
+    const tensor losses = session->host_losses;
+    model_lay_out(session->reader, arenas);
+    if (session->decoder) decoder_lay_out(session->decoder, arenas);
+    if (!session->measuring_batches) return;
+    batcher_lay_out(session->measuring_batches, &arenas->work, &arenas->pinned);
+    session->host_losses = arena_tensor(&arenas->pinned, losses.type, losses.rows, losses.cols);
+}
+
+/* Runs twice: to count, and then in real memory. */
+static void lay_out(struct session *session) {
+    struct arenas *arenas = &session->arenas;
+    arenas->kept.used = arenas->work.used = arenas->pinned.used = 0;
+    params_lay_out(session->params, session->backend, &arenas->kept, session->trainer != NULL);
+    if (session->trainer) lay_out_training(session, arenas);
+    const size_t for_training = arenas->work.used;
+    arenas->work.used = 0;
+    if (session->reader) lay_out_reading(session, arenas);
+    if (arenas->work.used < for_training) arenas->work.used = for_training;
+}
+
+static struct workload workload_of(const struct session *session, struct session_plan plan) {
+    const struct settings *settings = session->settings;
+    const int64_t lengths[] = {
+        plan.training.source,
+        plan.training.target,
+        plan.measuring.source,
+        plan.measuring.target,
+        plan.decoding,
+        plan.decoding ? settings->decode.max_tokens : 0,
+        session->backend->token_multiple,
+    };
+    struct workload workload = {0};
+    for (size_t i = 0; i < COUNT_OF(lengths); i++)
+        workload.longest = max_of(workload.longest, lengths[i]);
+    if (session->trainer) model_add_workload(session->trainer, &workload);
+    if (session->reader) model_add_workload(session->reader, &workload);
+    const int64_t rows =
+        max_of(settings->train.batch_size, plan.decoding ? settings->decode.batch_size : 0);
+    workload.sequences = min_of(rows, workload.tokens) + 1;
+    return workload;
+}
+
+static status take(struct session *session, struct arena *arena, bool pinned, const char *purpose) {
+    void *memory = NULL;
+    TRY(backend_allocate(session->backend, &memory, arena->used, pinned, purpose));
+    arena->memory = memory;
+    return OK;
+}
+
+static status take_memory(struct session *session, struct session_plan plan) {
+    struct arenas *arenas = &session->arenas;
+    const struct workload workload = workload_of(session, plan);
+    lay_out(session);
+    TRY(take(session, &arenas->kept, false,
+             "this rank's share of the model and its training state"));
+    TRY(take(session, &arenas->work, false, "one micro-batch's activations, or decoding"));
+    TRY(take(session, &arenas->pinned, true, "staging for batches"));
+    TRY(backend_reserve(session->backend, &workload));
+    lay_out(session);
+    OP(session->backend, zero,
+       arena_taken_since(&arenas->kept, (struct arena){arenas->kept.memory, 0}, DTYPE_F32));
+    if (session->trainer) model_prepare(session->trainer);
+    if (session->reader) model_prepare(session->reader);
+    return OK;
+}
+
+static status open_device(struct session *session, const struct architecture *architecture) {
+    struct grid *grid = session->grid;
+    struct settings *settings = session->settings;
+    int model_ranks = 1;
+    TRY(session_model_ranks(&model_ranks, settings, architecture, grid_size(grid, GRID_ALL)));
+    grid_arrange(grid, model_ranks);
+    if (settings->grid.model == SETTING_UNSET) settings_note(settings, "grid.model", "1");
+    if (settings->train.accumulate == SETTING_UNSET)
+        settings_note(settings, "train.accumulate", "1");
+    TRY(binding_open(&session->backend, grid, settings));
+    if (session->backend->request.kind != BACKEND_CUDA) return OK;
+    const status checked = check_ops(session->backend, CHECK_QUICK, NULL, NULL, NULL);
+    return grid_agree(grid, status_within(checked,
+                                          "rank %d's GPU fails its start-up check (run "
+                                          "`t5mpi selftest` for details)",
+                                          grid_rank(grid, GRID_ALL)));
+}
+
+status session_open(struct session *session, struct grid *grid, struct settings *settings,
+                    const struct source *source, struct session_plan plan) {
+    *session = (struct session){.grid = grid, .settings = settings};
+    TRY(open_device(session, &source->architecture));
+    session->params = params_create(&source->architecture, grid_size(grid, GRID_MODEL),
+                                    grid_rank(grid, GRID_MODEL));
+    if (plan.training.source) TRY(create_training(session, plan.training));
+    if (plan.measuring.source || plan.decoding)
+        TRY(create_reading(session, source->tokenizer, plan));
+    TRY(grid_agree(grid, take_memory(session, plan)));
+    log_info("Memory per rank: %s for the model%s, %s for activations.",
+             human_bytes((double)session->arenas.kept.used).text,
+             session->trainer ? " and its training state" : "",
+             human_bytes((double)session->arenas.work.used).text);
+    TRY(grid_agree_patiently(grid, weights_load(source->weights, session->params)));
+    return grid_finish(grid);
+}
+
+void session_close(struct session *session) {
+    if (!session->grid) return;
+    decoder_destroy(session->decoder);
+    batcher_destroy(session->measuring_batches);
+    model_destroy(session->reader);
+    optimizer_destroy(session->optimizer);
+    batcher_destroy(session->training_batches);
+    model_destroy(session->trainer);
+    params_destroy(session->params);
+    if (session->backend) {
+        grid_join(session->grid);
+        backend_finish(session->backend);
+        backend_release(session->backend, session->arenas.kept.memory, false);
+        backend_release(session->backend, session->arenas.work.memory, false);
+        backend_release(session->backend, session->arenas.pinned.memory, true);
+    }
+    binding_close(session->backend, session->grid);
+    *session = (struct session){0};
+}
+
+size_t session_peak_bytes(const struct session *session) {
+    if (session->backend->request.kind != BACKEND_CUDA) return memory_peak();
+    return session->arenas.kept.used + session->arenas.work.used + session->backend->scratch_bytes;
+}
