@@ -26,6 +26,14 @@ status checkpoint_open(hid_t *file, const char *path) {
     return *file < 0 ? fail(STATUS_IO, "%s: cannot open it as an HDF5 file.", path) : OK;
 }
 
+hid_t checkpoint_create_group(hid_t file, const char *name) {
+    const hid_t creation = H5Pcreate(H5P_GROUP_CREATE);
+    H5Pset_obj_track_times(creation, false);
+    const hid_t group = H5Gcreate2(file, name, H5P_DEFAULT, creation, H5P_DEFAULT);
+    H5Pclose(creation);
+    return group;
+}
+
 struct stored_tensor stored_parameter(const struct param *param) {
     struct stored_tensor stored = {.rows = param->rows,
                                    .cols = param->cols,

@@ -10,6 +10,8 @@
 hid_t checkpoint_access(void);
 /* Opens a file for this rank alone to read. Close it with H5Fclose. */
 status checkpoint_open(hid_t *file, const char *path);
+/* Close it with H5Gclose. */
+hid_t checkpoint_create_group(hid_t file, const char *name);
 
 /* ---- Tensors (checkpoint_file.c) ---- */
 

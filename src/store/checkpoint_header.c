@@ -56,16 +56,8 @@ static void write_text(hid_t file, const char *name, const char *text) {
     H5Tclose(type);
 }
 
-static hid_t create_group(hid_t file, const char *name) {
-    const hid_t creation = H5Pcreate(H5P_GROUP_CREATE);
-    H5Pset_obj_track_times(creation, false);
-    const hid_t group = H5Gcreate2(file, name, H5P_DEFAULT, creation, H5P_DEFAULT);
-    H5Pclose(creation);
-    return group;
-}
-
 static void write_progress(hid_t file, const struct progress *progress) {
-    const hid_t group = create_group(file, "progress");
+    const hid_t group = checkpoint_create_group(file, "progress");
     size_t count;
     const struct progress_field *fields = progress_fields(&count);
     for (const struct progress_field *field = fields; field < fields + count; field++) {
@@ -81,7 +73,7 @@ static void write_progress(hid_t file, const struct progress *progress) {
 }
 
 static void write_tokenizer(hid_t file, const struct tokenizer *tokenizer) {
-    const hid_t group = create_group(file, "tokenizer");
+    const hid_t group = checkpoint_create_group(file, "tokenizer");
     size_t count;
     const struct tokenizer_file *files = tokenizer_files(tokenizer, &count);
     for (size_t i = 0; i < count; i++) {
@@ -102,8 +94,8 @@ void checkpoint_write_header(hid_t file, const struct checkpoint_header *header)
     buffer_free(&config);
     write_text(file, "settings", header->settings);
     write_tokenizer(file, header->tokenizer);
-    H5Gclose(create_group(file, "parameters"));
-    H5Gclose(create_group(file, "optimizer"));
+    H5Gclose(checkpoint_create_group(file, "parameters"));
+    H5Gclose(checkpoint_create_group(file, "optimizer"));
 }
 
 /* ---- Reading. Users may have edited and resealed the file, so no shape is taken on trust. ---- */

@@ -1,13 +1,15 @@
 /* Lays a checkpoint out in memory. HDF5 hangs or crashes once it has failed to write its own
  * metadata, so it is never left to put any on a disk. */
 #include "store/checkpoint_file.h"
+
+#include "base/files.h"
 #include "store/checkpoint_seal.h"
 
 #include <stdlib.h>
 
 /* Room for metadata ahead of the tensors. The memory that an outline takes ends at its last byte of
  * metadata, so these are generous. */
-enum { METADATA_BYTES = 8192, METADATA_BYTES_PER_TENSOR = 768 };
+enum { METADATA_BYTES = 8192, METADATA_BYTES_PER_TENSOR = 640 };
 
 /* Through these four, the outline gets the memory of HDF5's file when that is closed. */
 static void *resize_image(void *image, size_t size, H5FD_file_image_op_t why, void *context) {
@@ -39,7 +41,7 @@ static hid_t create_in_memory(struct outline *outline, size_t tensor_count) {
     const hid_t access = checkpoint_access(), creation = H5Pcreate(H5P_FILE_CREATE);
     H5Pset_fapl_core(access, 1, false);
     H5Pset_file_image_callbacks(access, &callbacks);
-    /* Later formats mark the superblock whenever a file is opened for writing. */
+    /* One format, whatever the library's release, that every reader since 1.8 knows. */
     H5Pset_libver_bounds(access, H5F_LIBVER_V18, H5F_LIBVER_V18);
     H5Pset_meta_block_size(access, METADATA_BYTES + METADATA_BYTES_PER_TENSOR * tensor_count);
     H5Pset_small_data_block_size(access, 0);
@@ -54,24 +56,30 @@ static hid_t create_in_memory(struct outline *outline, size_t tensor_count) {
     return file;
 }
 
+/* Groups that HDF5 makes in passing carry the time, and then equal states make unequal files. */
+static void create_parent(hid_t file, const char *name) {
+    char *parent = path_parent(name);
+    if (H5Lexists(file, parent, H5P_DEFAULT) <= 0) H5Gclose(checkpoint_create_group(file, parent));
+    free(parent);
+}
+
 static void place_tensors(hid_t file, const struct stored_tensor *tensors, size_t count) {
-    const hid_t links = H5Pcreate(H5P_LINK_CREATE), creation = H5Pcreate(H5P_DATASET_CREATE);
-    H5Pset_create_intermediate_group(links, 1);
+    const hid_t creation = H5Pcreate(H5P_DATASET_CREATE);
     H5Pset_alloc_time(creation, H5D_ALLOC_TIME_EARLY);
     H5Pset_fill_time(creation, H5D_FILL_TIME_NEVER);
     H5Pset_obj_track_times(creation, false);
     for (const struct stored_tensor *stored = tensors; stored < tensors + count; stored++) {
+        create_parent(file, stored->name);
         hsize_t dimensions[2];
         const int rank = stored_dimensions(dimensions, stored, stored->rows, stored->cols);
         const hid_t space = H5Screate_simple(rank, dimensions, NULL);
         const hid_t dataset = H5Dcreate2(file, stored->name, stored_type(stored->held.type), space,
-                                         links, creation, H5P_DEFAULT);
+                                         H5P_DEFAULT, creation, H5P_DEFAULT);
         REQUIRE(dataset >= 0);
         H5Dclose(dataset);
         H5Sclose(space);
     }
     H5Pclose(creation);
-    H5Pclose(links);
 }
 
 struct outline checkpoint_outline(const struct checkpoint_header *header,
