@@ -1,0 +1,252 @@
+/* t5mpi inspect: describes a run or one checkpoint, and verifies the checksums. */
+#include "cli/commands.h"
+
+#include "base/files.h"
+#include "cli/arguments.h"
+#include "param/config.h"
+#include "settings/settings.h"
+#include "store/shelf.h"
+
+#include <inttypes.h>
+#include <jansson.h>
+#include <math.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+
+enum { LARGEST_STATUS_FILE = 1 << 16 };
+
+/* ---- The description, as JSON ---- */
+
+/* A path need not be UTF-8, which JSON must. */
+static json_t *json_text(const char *text) {
+    json_t *string = json_string(text);
+    if (string) return string;
+    char *ascii = string_copy(text);
+    for (char *c = ascii; *c; c++)
+        if (*c & 0x80) *c = '?';
+    string = json_string(ascii);
+    free(ascii);
+    return string;
+}
+
+static json_t *json_field(const struct progress *progress, const struct progress_field *field) {
+    const void *member = (const char *)progress + field->offset;
+    switch (field->kind) {
+    case PROGRESS_INTEGER: return json_integer(*(const int64_t *)member);
+    case PROGRESS_REAL:
+        return isfinite(*(const double *)member) ? json_real(*(const double *)member) : json_null();
+    case PROGRESS_FINGERPRINT: return json_sprintf("%016" PRIx64, *(const uint64_t *)member);
+    case PROGRESS_ENDING: return json_string(progress_ending_name(progress->ending));
+    default: return json_text(member);
+    }
+}
+
+static void describe_header(json_t *out, const struct checkpoint_header *header) {
+    size_t count;
+    const struct progress_field *fields = progress_fields(&count);
+    for (size_t i = 0; i < count; i++)
+        json_object_set_new(out, fields[i].name, json_field(&header->progress, &fields[i]));
+
+    struct params *params = params_create(&header->architecture, 1, 0);
+    json_object_set_new(out, "parameters", json_integer(params_total(params)));
+    params_destroy(params);
+    json_object_set_new(out, "tokenizer_size", json_integer(tokenizer_size(header->tokenizer)));
+
+    struct buffer config = {0};
+    config_write(&config, &header->architecture);
+    json_object_set_new(out, "config", json_loads(buffer_text(&config), 0, NULL));
+    buffer_free(&config);
+    json_object_set_new(out, "settings", json_text(header->settings));
+}
+
+static status describe_contents(json_t *out, const char *path) {
+    int64_t version;
+    TRY(checkpoint_read_version(&version, path));
+    json_object_set_new(out, "format_version", json_integer(version));
+    struct checkpoint_header header;
+    TRY(checkpoint_read_header(&header, path));
+    describe_header(out, &header);
+    checkpoint_header_free(&header);
+    return OK;
+}
+
+/* Fills `out` on the leader, even when it fails. Collective over all ranks. */
+static status describe_checkpoint(json_t *out, const struct grid *grid, const char *path) {
+    struct stat info = {0};
+    stat(path, &info);
+    json_object_set_new(out, "path", json_text(path));
+    json_object_set_new(out, "bytes", json_integer(info.st_size));
+    status result = checkpoint_verify(grid, path);
+    if (result.code == STATUS_OK)
+        result = grid_agree(grid, grid_is_leader(grid) ? describe_contents(out, path) : OK);
+    json_object_set_new(out, "whole", json_boolean(result.code == STATUS_OK));
+    if (result.code != STATUS_OK) json_object_set_new(out, "error", json_text(result.message));
+    return result;
+}
+
+/* The contents of status.json, or NULL. */
+static json_t *read_run_status(const char *output) {
+    char *path = path_join(output, "status.json");
+    struct buffer text = {0};
+    file_read(&text, path, LARGEST_STATUS_FILE);
+    json_t *object = json_loads(buffer_text(&text), 0, NULL);
+    buffer_free(&text);
+    free(path);
+    return object;
+}
+
+static bool has_vanished(const struct grid *grid, const char *path) {
+    bool is_gone = !path_exists(path);
+    grid_broadcast(grid, &is_gone, sizeof is_gone);
+    return is_gone;
+}
+
+/* Describes every checkpoint, oldest first, and returns the last failure. */
+static status describe_shelf(json_t *list, const struct grid *grid, const char *output) {
+    struct shelf_steps steps;
+    status result = shelf_list(grid, &steps, output);
+    for (size_t i = steps.count; i-- > 0;) {
+        char *path = shelf_path(output, steps.items[i]);
+        json_t *checkpoint = json_pack("{sI}", "step", (json_int_t)steps.items[i]);
+        const status described = describe_checkpoint(checkpoint, grid, path);
+        /* A live run may have deleted it meanwhile. */
+        if (described.code == STATUS_OK || !has_vanished(grid, path)) {
+            json_array_append(list, checkpoint);
+            if (described.code != STATUS_OK) result = described;
+        }
+        json_decref(checkpoint);
+        free(path);
+    }
+    free(steps.items);
+    return result;
+}
+
+static status describe_run(json_t *out, const struct grid *grid, const char *output) {
+    json_t *run_status = read_run_status(output), *list = json_array();
+    const status result = describe_shelf(list, grid, output);
+    const status found =
+        run_status || json_array_size(list) > 0
+            ? OK
+            : fail(STATUS_BAD_INPUT,
+                   "%s: holds no status.json and no checkpoints/step-N.h5. Give the folder that "
+                   "was run.output, or one checkpoint file.",
+                   output);
+    json_object_set_new(out, "path", json_text(output));
+    json_object_update(out, run_status);
+    json_object_set_new(out, "whole", json_boolean(result.code == STATUS_OK));
+    json_object_set_new(out, "checkpoints", list);
+    json_decref(run_status);
+    const status agreed = grid_agree(grid, found);
+    if (agreed.code != STATUS_OK) json_object_clear(out);
+    return result.code != STATUS_OK ? result : agreed;
+}
+
+/* ---- The same, for people ---- */
+
+static long long integer_at(const json_t *object, const char *key) {
+    return json_integer_value(json_object_get(object, key));
+}
+
+static const char *text_at(const json_t *object, const char *key) {
+    const char *text = json_string_value(json_object_get(object, key));
+    return text ? text : "";
+}
+
+static bool is_whole(const json_t *checkpoint) {
+    return json_is_true(json_object_get(checkpoint, "whole"));
+}
+
+static void print_verdict(const json_t *checkpoint) {
+    if (!is_whole(checkpoint))
+        printf("FAILED      %s\n", text_at(checkpoint, "error"));
+    else
+        printf("Checkpoint  %s: step %lld, %s, format version %lld, checksum verified\n",
+               text_at(checkpoint, "path"), integer_at(checkpoint, "step"),
+               human_bytes((double)integer_at(checkpoint, "bytes")).text,
+               integer_at(checkpoint, "format_version"));
+}
+
+static void print_choices(const json_t *checkpoint) {
+    struct settings *settings;
+    if (settings_from_toml(&settings, text_at(checkpoint, "settings"), "").code != STATUS_OK)
+        return;
+    printf("Optimizer   %s, learning rate %g, %" PRId64 " rows a step\n",
+           settings->optimizer.name == OPTIMIZER_ADAMW ? "adamw" : "adafactor",
+           settings->optimizer.learning_rate, settings->train.batch_size);
+    if (integer_at(checkpoint, "best_step") >= 0)
+        printf("Best        %s %g, at step %lld\n", settings->eval.best,
+               json_real_value(json_object_get(checkpoint, "best_score")),
+               integer_at(checkpoint, "best_step"));
+    settings_free(settings);
+}
+
+static void print_contents(const json_t *checkpoint) {
+    const json_t *config = json_object_get(checkpoint, "config");
+    printf("Model       %lld parameters: %lld + %lld layers, d_model %lld, d_ff %lld, %lld heads, "
+           "%lld tokens\n",
+           integer_at(checkpoint, "parameters"), integer_at(config, "num_layers"),
+           integer_at(config, "num_decoder_layers"), integer_at(config, "d_model"),
+           integer_at(config, "d_ff"), integer_at(config, "num_heads"),
+           integer_at(checkpoint, "tokenizer_size"));
+    const char *commit = text_at(checkpoint, "hub_commit");
+    printf("Origin      %s%s%s\n", text_at(checkpoint, "origin"), *commit ? " at " : "", commit);
+    printf("Progress    %lld updates in %lld steps; %lld whole epochs and %lld rows%s\n",
+           integer_at(checkpoint, "updates"), integer_at(checkpoint, "step"),
+           integer_at(checkpoint, "epoch"), integer_at(checkpoint, "row"),
+           strcmp(text_at(checkpoint, "ending"), "none") == 0 ? "" : "; training is over");
+    print_choices(checkpoint);
+}
+
+static void print_run(const json_t *run) {
+    const char *state = text_at(run, "state"), *reason = text_at(run, "reason");
+    printf("Run         %s\n", text_at(run, "path"));
+    if (*state)
+        printf("State       %s at step %lld%s%s\n", state, integer_at(run, "step"),
+               *reason ? ": " : "", reason);
+    const json_t *list = json_object_get(run, "checkpoints"), *newest = NULL;
+    for (size_t i = 0; i < json_array_size(list); i++) {
+        print_verdict(json_array_get(list, i));
+        if (is_whole(json_array_get(list, i))) newest = json_array_get(list, i);
+    }
+    if (newest) print_contents(newest);
+    if (json_array_size(list) == 0) puts("Checkpoint  none");
+}
+
+static void print_description(const json_t *description, bool as_json) {
+    if (as_json) {
+        json_dumpf(description, stdout, 0);
+        putchar('\n');
+    } else if (json_object_get(description, "checkpoints")) {
+        print_run(description);
+    } else if (is_whole(description)) {
+        print_verdict(description);
+        print_contents(description);
+    }
+    fflush(stdout);
+}
+
+static status inspect(const struct grid *grid, const char *path, bool as_json) {
+    bool is_run = path_is_folder(path);
+    grid_broadcast(grid, &is_run, sizeof is_run);
+    json_t *description = json_object();
+    const status result = (is_run ? describe_run : describe_checkpoint)(description, grid, path);
+    if (grid_is_leader(grid) && json_object_size(description) > 0)
+        print_description(description, as_json);
+    json_decref(description);
+    return result;
+}
+
+status command_inspect(struct grid *grid, int argc, char **argv) {
+    const char *json = NULL;
+    const struct syntax syntax = {.usage = "inspect PATH [--json]",
+                                  .least_words = 1,
+                                  .most_words = 1,
+                                  .options = {{"json", &json, true}}};
+    struct arguments arguments = {0};
+    status result = arguments_parse(&arguments, &syntax, argc, argv);
+    if (result.code == STATUS_OK) result = inspect(grid, arguments.words.items[0], json != NULL);
+    arguments_free(&arguments);
+    return result;
+}
