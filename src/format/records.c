@@ -99,6 +99,17 @@ static void append_on_one_line(struct buffer *out, const char *text) {
     }
 }
 
+/* Outside its strings, valid JSON has no control characters but white space. */
+static void append_json_value(struct buffer *out, const char *text) {
+    while (*text) {
+        const int32_t code = take_character(&text);
+        if (code >= 0x80 && ends_line(code))
+            buffer_printf(out, "\\u%04x", (unsigned)code);
+        else
+            put_character(out, code < ' ' ? ' ' : code);
+    }
+}
+
 static void append_text(struct buffer *out, enum records_format format, const char *text) {
     switch (format) {
     case RECORDS_JSONL: json_append_string(out, text); break;
@@ -121,7 +132,10 @@ static void append_value(struct buffer *out, enum records_format format,
         buffer_printf(out, "%s", isfinite(field->real) ? exact_real(field->real).text : "null");
         break;
     case FIELD_JSON:
-        append_text(out, format == RECORDS_JSONL ? RECORDS_TEXT : format, field->text);
+        if (format == RECORDS_CSV)
+            append_csv_text(out, field->text);
+        else
+            append_json_value(out, field->text);
         break;
     }
 }

@@ -11,7 +11,7 @@ enum field_kind { FIELD_TEXT, FIELD_INTEGER, FIELD_REAL, FIELD_BOOL, FIELD_JSON 
 struct field {
     const char *name;
     enum field_kind kind;
-    const char *text; /* For FIELD_TEXT, and for FIELD_JSON a JSON value on one line. */
+    const char *text; /* For FIELD_TEXT, and for FIELD_JSON a JSON list or object. */
     int64_t integer;  /* For FIELD_INTEGER and FIELD_BOOL. */
     double real;
 };

@@ -46,7 +46,7 @@ static int compare_paths(const void *a, const void *b) {
 
 /* Sorts by bytes, not by the locale, because the order of rows is part of a run. */
 static status add_matches(struct string_list *paths, const char *name) {
-    if (!strpbrk(name, "*?[") || path_exists(name)) return add_path(paths, name);
+    if (!strpbrk(name, "*?[\\") || path_exists(name)) return add_path(paths, name);
     glob_t matches = {0};
     status result = OK;
     if (glob(name, GLOB_NOSORT, NULL, &matches) == 0)
@@ -113,14 +113,21 @@ void table_close(struct table *table) {
     free(table);
 }
 
+static void note_what_was_skipped(const struct table_file *file) {
+    if (!file->has_rows)
+        table_note(file->path, 1, "the file has no rows.");
+    else if (file->empty_rows)
+        table_note(file->path, file->first_empty_line, "skipped %" PRId64 " empty row%s.",
+                   file->empty_rows, file->empty_rows == 1 ? "" : "s, the first on this line");
+}
+
 status table_next(struct table *table, bool *more) {
     *more = false;
-    for (const struct table_file *file = &table->file; table->reader;) {
+    while (table->reader) {
         TRY(table->reader->next(&table->file, more));
+        table->file.has_rows |= *more;
         if (*more) break;
-        if (file->empty_rows)
-            table_note(file->path, file->first_empty_line, "skipped %" PRId64 " empty row%s.",
-                       file->empty_rows, file->empty_rows == 1 ? "" : "s, the first on this line");
+        note_what_was_skipped(&table->file);
         close_file(table);
         TRY(open_next_file(table));
     }

@@ -140,11 +140,13 @@ struct candidate {
 };
 
 /* Keeps in `best` the reading with the most of the wanted columns, then with the most cells. A
- * later line needs more matches, so that a row of data is not blamed for a missing column. */
-static void consider_line(struct table_file *file, const char *line, struct candidate *best) {
+ * later line needs more matches, so that a row of data is not blamed for a missing column.
+ * Returns whether some reading leaves a quote open. */
+static bool consider_line(struct table_file *file, const char *line, struct candidate *best) {
     struct row *row = &((struct delimited *)file->state)->row;
+    bool in_quotes = false;
     for (size_t i = file->kind == TABLE_TSV ? 0 : 1; i < COUNT_OF(dialects); i++) {
-        split_line(row, line, dialects[i], false);
+        in_quotes |= split_line(row, line, dialects[i], false) == SPLIT_IN_QUOTES;
         size_t matches = 0, column;
         for (size_t field = 0; field < file->fields->count; field++)
             matches += find_column(&row->cells, file->fields->items[field], &column) > 0;
@@ -156,28 +158,45 @@ static void consider_line(struct table_file *file, const char *line, struct cand
         *best = (struct candidate){dialects[i], string_copy(line), file->row_line, matches,
                                    row->cells.count};
     }
+    return in_quotes;
 }
 
-static status search_header(struct table_file *file, struct candidate *best) {
-    char *title = NULL;
-    int64_t title_line = 0;
-    status result = OK;
-    for (int above = 0; above <= TABLE_TITLE_LIMIT; above++) {
+/* The lines that the search for the header has passed. */
+struct above {
+    char *title; /* The first. */
+    int64_t title_line;
+    struct buffer unclosed; /* The last, if they end inside quotes: a header cell may wrap. */
+    int64_t unclosed_line;
+};
+
+static void consider_as_continuation(struct table_file *file, const char *line, struct above *above,
+                                     struct candidate *best) {
+    const int64_t number = file->row_line;
+    buffer_printf(&above->unclosed, "\n%s", line);
+    file->row_line = above->unclosed_line;
+    if (!consider_line(file, above->unclosed.bytes, best)) buffer_clear(&above->unclosed);
+    file->row_line = number;
+}
+
+static status search_header(struct table_file *file, struct above *above, struct candidate *best) {
+    for (int passed = 0; passed <= TABLE_TITLE_LIMIT; passed++) {
         const char *line;
-        result = table_file_start_row(file, &line);
-        if (result.code != STATUS_OK || !line) break;
-        consider_line(file, line, best);
-        if (best->matches == file->fields->count) {
-            if (title)
-                table_note(file->path, title_line,
-                           "skipped %s and all else above the header on line %" PRId64 ".",
-                           excerpt_of(title).text, best->number);
-            break;
+        TRY(table_file_start_row(file, &line));
+        if (!line) break;
+        if (above->unclosed.size) consider_as_continuation(file, line, above, best);
+        if (consider_line(file, line, best) && !above->unclosed.size) {
+            buffer_printf(&above->unclosed, "%s", line);
+            above->unclosed_line = file->row_line;
         }
-        if (!title) title = string_copy(line), title_line = file->row_line;
+        if (!above->title) above->title = string_copy(line), above->title_line = file->row_line;
+        if (best->matches < file->fields->count) continue;
+        if (above->title_line < best->number)
+            table_note(file->path, above->title_line,
+                       "skipped %s and all else above the header on line %" PRId64 ".",
+                       excerpt_of(above->title).text, best->number);
+        break;
     }
-    free(title);
-    return result;
+    return OK;
 }
 
 static status bind_columns(struct table_file *file) {
@@ -224,8 +243,11 @@ static status open_delimited(struct table_file *file) {
     struct delimited *self = file->state = memory_new(1, sizeof *self);
     self->columns = memory_new(file->fields->count + 1, sizeof *self->columns);
     struct candidate best = {0};
-    status result = search_header(file, &best);
+    struct above above = {0};
+    status result = search_header(file, &above, &best);
     if (result.code == STATUS_OK) result = adopt_header(file, &best);
+    free(above.title);
+    buffer_free(&above.unclosed);
     free(best.line);
     return result;
 }

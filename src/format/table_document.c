@@ -107,8 +107,12 @@ status document_read(struct document *document, struct table_file *file) {
     document->root =
         json_loadb(document->text.bytes, document->text.size, JSON_REJECT_DUPLICATES, &error);
     if (document->root) return OK;
-    return table_refuse(file->path, file->row_line + max_of(error.line, 1) - 1,
-                        "not valid JSON: %s.", cause_of(&error));
+    return table_refuse(
+        file->path, file->row_line + max_of(error.line, 1) - 1, "cannot read this JSON: %s.%s",
+        cause_of(&error),
+        json_error_code(&error) == json_error_invalid_syntax
+            ? " JSON has double quotes, no comments and no comma before a closing bracket."
+            : "");
 }
 
 void document_free(struct document *document) {

@@ -19,6 +19,7 @@ struct table_file {
     struct lines *lines;
     int64_t row_line; /* Where the current row starts. */
     int64_t empty_rows, first_empty_line;
+    bool has_rows;
     void *state; /* The reader's own. */
 };
 

@@ -2,6 +2,7 @@
 
 #include "base/files.h"
 #include "base/memory.h"
+#include "base/model_json.h"
 
 #include <string.h>
 #include <strings.h>
@@ -94,5 +95,5 @@ status table_refuse_binary(const char *path, const char *start, size_t size) {
         for (size_t j = 0; j < COUNT_OF(foreign[i].magics); j++)
             if (opens_with(start, size, foreign[i].magics[j]))
                 return refuse_foreign(path, &foreign[i]);
-    return OK;
+    return refuse_lfs_pointer(start, size, path);
 }

@@ -7,7 +7,7 @@
 #include <string.h>
 #include <utf8proc.h>
 
-static char *trimmed(const char *text, size_t length) {
+char *without_outer_spaces(const char *text, size_t length) {
     for (; length && strchr(" \t\n", *text); length--) text++;
     while (length && strchr(" \t\n", text[length - 1])) length--;
     return string_format("%.*s", (int)length, text);
@@ -15,7 +15,7 @@ static char *trimmed(const char *text, size_t length) {
 
 static void add_field(struct pattern *pattern, struct string_list *names, const char *start,
                       size_t length) {
-    char *name = trimmed(start, length);
+    char *name = without_outer_spaces(start, length);
     size_t place = 0;
     while (place < names->count && strcmp(names->items[place], name) != 0) place++;
     if (place == names->count) string_list_add(names, name);
@@ -67,7 +67,7 @@ void pattern_free(struct pattern *pattern) {
 char *name_folded(const char *name) {
     char *normal = (char *)utf8proc_NFKC_Casefold((const uint8_t *)name);
     const char *text = normal ? normal : name;
-    char *folded = trimmed(text, strlen(text));
+    char *folded = without_outer_spaces(text, strlen(text));
     free(normal);
     for (char *c = folded; *c; c++)
         if (strchr(" \n-", *c)) *c = '_';

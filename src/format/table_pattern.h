@@ -14,6 +14,8 @@ struct pattern {
 status pattern_parse(struct pattern *out, const char *text, struct string_list *names);
 void pattern_free(struct pattern *pattern);
 
+/* A new string of the first `length` bytes, less the spaces, tabs and line feeds round them. */
+char *without_outer_spaces(const char *text, size_t length);
 /* A new string that is the same for names which differ only in letter case, in spaces round them,
  * or in having a space or hyphen for an underscore. */
 char *name_folded(const char *name);

@@ -2,8 +2,10 @@
 #include "base/memory.h"
 #include "format/table_file.h"
 #include "format/table_notes.h"
+#include "format/table_pattern.h"
 
 #include <stdlib.h>
+#include <string.h>
 
 struct text {
     const char *line;
@@ -28,7 +30,9 @@ static status next_line(struct table_file *file, bool *more) {
 static status whole_line(struct table_file *file, size_t field, struct string_list *values) {
     const struct text *text = file->state;
     REQUIRE(field == 0);
-    string_list_add(values, text->line);
+    char *trimmed = without_outer_spaces(text->line, strlen(text->line));
+    string_list_add(values, trimmed);
+    free(trimmed);
     return OK;
 }
 

@@ -121,6 +121,6 @@ size_t metrics_scores(const struct metrics *metrics, struct score *scores) {
 bool metrics_has_field(const struct string_list *names, const char *field) {
     for (size_t i = 0; i < COUNT_OF(measures); i++)
         if (strcmp(measures[i].field, field) == 0)
-            return string_list_has(names, measures[i].metric);
+            return !names || string_list_has(names, measures[i].metric);
     return false;
 }
