@@ -1,0 +1,52 @@
+/* report_style.h: the style sheet of a report. It follows the system's light or dark scheme. */
+#pragma once
+
+static const char report_style[] =
+    ":root{color-scheme:light dark;--page:#f5f6f8;--card:#fff;--ink:#1b2230;--quiet:#636d7e;"
+    "--rule:#e3e6ec;--good:#0f7449;--bad:#bf3030}\n"
+    "@media(prefers-color-scheme:dark){:root{--page:#12151b;--card:#1b2029;--ink:#e4e8ef;"
+    "--quiet:#97a1b2;--rule:#2c3340;--good:#57d19a;--bad:#ff8a80}}\n"
+    ".c0{color:#3573e6}.c1{color:#e57320}.c2{color:#14a078}.c3{color:#b651c9}\n"
+    ".c4{color:#dc4458}.c5{color:#22a5c9}.c6{color:#a8901a}.c7{color:#7d8799}\n"
+
+    "body{margin:0;background:var(--page);color:var(--ink);"
+    "font:15px/1.5 system-ui,'Segoe UI',Helvetica,Arial,sans-serif}\n"
+    "main{max-width:1160px;margin:auto;padding:36px 20px 56px}\n"
+    "h1{font-size:30px;line-height:1.2;margin:2px 0 8px;overflow-wrap:anywhere}\n"
+    "h2{font-size:19px;margin:38px 0 6px}\n"
+    "p{margin:0 0 8px;overflow-wrap:anywhere}\n"
+    "summary{cursor:pointer;margin:12px 0 4px;font-weight:600}\n"
+    ".quiet{color:var(--quiet);font-size:13px}\n"
+    ".tag{padding:1px 9px;border:1px solid;border-radius:20px;font-size:12px;font-weight:600;"
+    "white-space:nowrap}\n"
+    ".good{color:var(--good)}.bad{color:var(--bad)}.plain{color:var(--quiet)}\n"
+    ".dot{display:inline-block;width:10px;height:10px;margin-right:7px;border-radius:50%;"
+    "background:currentColor}\n"
+    ".legend span{margin-right:18px;font-size:14px}\n"
+
+    ".card,figure,.totals div{background:var(--card);border:1px solid var(--rule);"
+    "border-radius:10px;break-inside:avoid}\n"
+    ".card{margin:12px 0;overflow-x:auto}\n"
+    ".totals,.charts{display:grid;gap:12px;margin:12px 0}\n"
+    ".totals{grid-template-columns:repeat(auto-fit,minmax(140px,1fr));margin-top:20px}\n"
+    ".totals div{padding:12px 16px}.totals b{display:block;font-size:23px}\n"
+
+    ".charts{grid-template-columns:repeat(auto-fill,minmax(min(420px,100%),1fr))}\n"
+    "figure{margin:0;padding:12px 14px 8px}\n"
+    "figcaption{display:flex;gap:12px;align-items:baseline;margin:0 4px 4px}\n"
+    "figcaption b{flex:1}figcaption span{color:var(--quiet);font-size:13px}\n"
+    "svg{display:block;width:100%}svg text{fill:var(--quiet);font-size:11.5px}\n"
+    ".grid{stroke:var(--rule)}circle{fill:currentColor}\n"
+    ".line{fill:none;stroke:currentColor;stroke-width:1.7;stroke-linejoin:round}\n"
+    ".band{fill:currentColor;opacity:.16}\n"
+    ".restart{stroke:currentColor;fill:currentColor;stroke-dasharray:2 4;opacity:.65}\n"
+
+    "table{width:100%;border-collapse:collapse;font-size:14px}\n"
+    "th,td{padding:7px 16px;text-align:start;vertical-align:top}\n"
+    "th{color:var(--quiet);font-size:13px;font-weight:600}td{border-top:1px solid var(--rule)}\n"
+    ".numbers{font-variant-numeric:tabular-nums}\n"
+    ".numbers :is(th,td):not(:first-child,.words){text-align:right;white-space:nowrap}\n"
+    ".best{color:var(--good);font-weight:700}\n"
+    ".samples{table-layout:fixed}.samples td{padding-top:10px;overflow-wrap:anywhere}\n"
+    ".settings td{font:13px/1.5 ui-monospace,Menlo,Consolas,monospace;overflow-wrap:anywhere}\n"
+    ".settings td:first-child{width:16em;white-space:nowrap}\n";

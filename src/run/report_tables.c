@@ -1,0 +1,245 @@
+#include "run/report_tables.h"
+
+#include "base/memory.h"
+#include "format/records.h"
+#include "run/report_chart.h"
+
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+
+enum { EVALUATION_ROWS = 24, SHOWN_REFERENCES = 3, SHOWN_BYTES = 700 };
+
+/* Puts users' text, cut to a length that suits a table, between two pieces of markup. */
+static void put_text(struct buffer *page, const char *before, const char *text, const char *after) {
+    if (!text) text = "";
+    size_t length = strnlen(text, SHOWN_BYTES);
+    while (length && ((unsigned char)text[length] & 0xc0) == 0x80) length--; /* Whole characters. */
+    char *start = string_format("%.*s%s", (int)length, text, text[length] ? "\u2026" : "");
+    buffer_printf(page, "%s", before);
+    html_append_text(page, start);
+    buffer_printf(page, "%s", after);
+    free(start);
+}
+
+static const char *text_of(const json_t *object, const char *key) {
+    return json_string_value(json_object_get(object, key));
+}
+
+static void open_table(struct buffer *page, const char *kind, const char *headings) {
+    buffer_printf(page, "<div class='card'><table class='%s'><tr>%s", kind, headings);
+}
+
+static void close_table(struct buffer *page) { buffer_printf(page, "</table></div>\n"); }
+
+/* ---- Runs ---- */
+
+void report_run_label(struct report *report, size_t run) {
+    buffer_printf(&report->page, "<i class='dot c%zu'></i>", run % REPORT_COLOURS);
+    put_text(&report->page, "", report->runs[run].name, "");
+}
+
+void report_run_state(struct report *report, size_t run) {
+    const char *state = text_of(report->runs[run].status, "state");
+    const char *reason = text_of(report->runs[run].status, "reason");
+    if (!state) state = "unknown";
+    const char *tone = strcmp(state, "finished") == 0 ? "good"
+                       : strcmp(state, "failed") == 0 ? "bad"
+                                                      : "plain";
+    buffer_printf(&report->page, "<span class='tag %s'>", tone);
+    put_text(&report->page, "", state, "</span>");
+    if (reason) put_text(&report->page, " <span class='quiet'>", reason, "</span>");
+}
+
+static void put_brief_cell(struct buffer *page, bool known, double value) {
+    buffer_printf(page, "<td>%s</td>", known ? brief_number(value).text : "&ndash;");
+}
+
+void report_overview_table(struct report *report) {
+    struct buffer *page = &report->page;
+    open_table(page, "numbers",
+               "<th>Run</th><th class='words'>State</th><th>Steps</th><th>Last loss</th>"
+               "<th>Tokens/s</th><th>Time in steps</th><th>Restarts</th></tr>");
+    for (size_t i = 0; i < report->count; i++) {
+        const struct history *run = &report->runs[i];
+        buffer_printf(page, "\n<tr><td>");
+        report_run_label(report, i);
+        buffer_printf(page, "</td><td class='words'>");
+        report_run_state(report, i);
+        buffer_printf(page, "</td><td>%.0f</td>", run->steps);
+        put_brief_cell(page, run->curves[CURVE_LOSS].count, run->curves[CURVE_LOSS].last_value);
+        put_brief_cell(page, run->curves[CURVE_SPEED].count, run->tokens / run->seconds);
+        buffer_printf(page, "<td>%s</td><td>%zu</td></tr>", human_seconds(run->seconds).text,
+                      run->restart_count);
+    }
+    close_table(page);
+}
+
+/* ---- Scores ---- */
+
+static void open_score_table(struct report *report, const char *headings) {
+    open_table(&report->page, "numbers", headings);
+    for (size_t i = 0; i < report->fields.count; i++)
+        put_text(&report->page, "<th>", report->fields.items[i], "</th>");
+    buffer_printf(&report->page, "</tr>");
+}
+
+/* The best value of each field among the rows, some of which may be NULL. */
+static double *best_values(const struct string_list *fields, const struct evaluation *const *rows,
+                           size_t count) {
+    double *best = memory_new(fields->count + 1, sizeof *best);
+    for (size_t field = 0; field < fields->count; field++) {
+        best[field] = NAN;
+        for (size_t i = 0; i < count; i++) {
+            const double value =
+                rows[i] ? history_number(rows[i]->scores, fields->items[field]) : NAN;
+            if (history_is_better(fields->items[field], value, best[field])) best[field] = value;
+        }
+    }
+    return best;
+}
+
+static void put_scores(struct report *report, const json_t *scores, const double *best) {
+    for (size_t i = 0; i < report->fields.count; i++) {
+        const char *field = report->fields.items[i];
+        const double value = history_number(scores, field);
+        if (isnan(value))
+            buffer_printf(&report->page, "<td>&ndash;</td>");
+        else
+            buffer_printf(&report->page, "<td%s>%.*f</td>", value == best[i] ? " class='best'" : "",
+                          string_ends_with(field, "loss") ? 4 : 2, value);
+    }
+    buffer_printf(&report->page, "</tr>");
+}
+
+void report_comparison_table(struct report *report) {
+    const struct evaluation **rows = memory_new(report->count, sizeof(struct evaluation *));
+    for (size_t i = 0; i < report->count; i++)
+        rows[i] = history_best(&report->runs[i], history_criterion(&report->runs[i]));
+    double *best = best_values(&report->fields, rows, report->count);
+    open_score_table(report, "<th>Run</th><th class='words'>Best by</th><th>Step</th>");
+    for (size_t i = 0; i < report->count; i++) {
+        if (!rows[i]) continue;
+        buffer_printf(&report->page, "\n<tr><td>");
+        report_run_label(report, i);
+        put_text(&report->page, "</td><td class='words'>", history_criterion(&report->runs[i]), "");
+        buffer_printf(&report->page, "</td><td>%.0f</td>", rows[i]->step);
+        put_scores(report, rows[i]->scores, best);
+    }
+    close_table(&report->page);
+    free(best);
+    free(rows);
+}
+
+/* Fills `rows` with the evaluations to show, each in its own place, and leaves the rest NULL. */
+static void choose_evaluations(const struct evaluation **rows, const struct history *run) {
+    const size_t count = run->evaluation_count;
+    const size_t stride = (count + EVALUATION_ROWS - 1) / EVALUATION_ROWS;
+    for (size_t i = 0; i < count; i++)
+        if (i == 0 || (count - 1 - i) % stride == 0) rows[i] = &run->evaluations[i];
+    for (size_t i = 0; i < run->fields.count; i++) {
+        const struct evaluation *best = history_best(run, run->fields.items[i]);
+        if (best) rows[best - run->evaluations] = best;
+    }
+}
+
+void report_evaluation_table(struct report *report, size_t run) {
+    const struct history *history = &report->runs[run];
+    const size_t count = history->evaluation_count;
+    const struct evaluation **rows = memory_new(count + 1, sizeof(struct evaluation *));
+    choose_evaluations(rows, history);
+    const struct evaluation *chosen = history_best(history, history_criterion(history));
+    double *best = best_values(&report->fields, rows, count);
+    size_t shown = 0;
+    open_score_table(report, "<th>Step</th>");
+    for (size_t i = 0; i < count; i++) {
+        if (!rows[i]) continue;
+        shown++;
+        buffer_printf(&report->page, "\n<tr><td>%.0f", rows[i]->step);
+        if (rows[i] == chosen)
+            put_text(&report->page, " <span class='tag good'>best by ", history_criterion(history),
+                     "</span>");
+        buffer_printf(&report->page, "</td>");
+        put_scores(report, rows[i]->scores, best);
+    }
+    close_table(&report->page);
+    if (shown < count)
+        buffer_printf(&report->page,
+                      "<p class='quiet'>%zu of %zu evaluations, with the best of each column. "
+                      "metrics.jsonl has them all.</p>\n",
+                      shown, count);
+    free(best);
+    free(rows);
+}
+
+/* ---- Samples ---- */
+
+static void put_sample(struct buffer *page, const json_t *sample) {
+    put_text(page, "\n<tr><td dir='auto'>", text_of(sample, "source"), "</td>");
+    put_text(page, "<td><p dir='auto'>", text_of(sample, "prediction"), "</p><p class='quiet'>");
+    const double log_probability = history_number(sample, "log_probability");
+    if (!isnan(log_probability)) buffer_printf(page, "log-probability %.2f ", log_probability);
+    if (json_is_true(json_object_get(sample, "truncated")))
+        buffer_printf(page, "<span class='tag bad'>cut at the limit</span>");
+    buffer_printf(page, "</p></td><td>");
+    const json_t *references = json_object_get(sample, "references");
+    const size_t count = json_array_size(references);
+    for (size_t i = 0; i < count && i < SHOWN_REFERENCES; i++)
+        put_text(page, "<p dir='auto'>", json_string_value(json_array_get(references, i)), "</p>");
+    if (count > SHOWN_REFERENCES)
+        buffer_printf(page, "<p class='quiet'>and %zu more</p>", count - SHOWN_REFERENCES);
+    buffer_printf(page, "</td></tr>");
+}
+
+void report_sample_table(struct report *report, size_t run) {
+    const json_t *samples = report->runs[run].samples;
+    open_table(&report->page, "samples",
+               "<th>Source</th><th>Prediction</th><th>References</th></tr>");
+    for (size_t i = 0; i < json_array_size(samples); i++)
+        put_sample(&report->page, json_array_get(samples, i));
+    close_table(&report->page);
+}
+
+/* ---- Settings ---- */
+
+/* Lists one setting's value in each run that has settings, and returns its key or NULL. */
+static const char *setting_values(const struct report *report, size_t index,
+                                  struct string_list *values) {
+    const char *key = NULL;
+    struct buffer value = {0};
+    string_list_free(values);
+    for (size_t i = 0; i < report->count; i++)
+        if (report->runs[i].settings &&
+            settings_entry(report->runs[i].settings, index, &key, &value))
+            string_list_add(values, buffer_text(&value));
+    buffer_free(&value);
+    return values->count ? key : NULL;
+}
+
+static bool all_equal(const struct string_list *values) {
+    for (size_t i = 1; i < values->count; i++)
+        if (strcmp(values->items[i], values->items[0]) != 0) return false;
+    return true;
+}
+
+void report_settings_table(struct report *report, bool differing) {
+    struct buffer *page = &report->page;
+    open_table(page, "settings", differing ? "<th>Setting</th>" : "<th>Setting</th><th>Value</th>");
+    for (size_t i = 0; differing && i < report->count; i++) {
+        if (!report->runs[i].settings) continue;
+        buffer_printf(page, "<th>");
+        report_run_label(report, i);
+        buffer_printf(page, "</th>");
+    }
+    buffer_printf(page, "</tr>");
+    struct string_list values = {0};
+    const char *key;
+    for (size_t index = 0; (key = setting_values(report, index, &values)); index++) {
+        if (all_equal(&values) == differing || (!differing && !*values.items[0])) continue;
+        put_text(page, "\n<tr><td>", key, "</td>");
+        for (size_t i = 0; i < (differing ? values.count : 1); i++)
+            put_text(page, "<td>", *values.items[i] ? values.items[i] : "\u2013", "</td>");
+        buffer_printf(page, "</tr>");
+    }
+    close_table(page);
+}
