@@ -34,67 +34,67 @@ hid_t checkpoint_create_group(hid_t file, const char *name) {
     return group;
 }
 
-struct stored_tensor stored_parameter(const struct param *param) {
-    struct stored_tensor stored = {.rows = param->rows,
-                                   .cols = param->cols,
-                                   .is_vector = param->is_vector,
-                                   .is_split = param->is_split,
-                                   .share = param->share,
-                                   .held = param->master};
-    snprintf(stored.name, sizeof stored.name, "/parameters/%s", param->name);
-    return stored;
+struct saved_tensor saved_parameter(const struct param *param) {
+    struct saved_tensor saved = {.rows = param->rows,
+                                 .cols = param->cols,
+                                 .is_vector = param->is_vector,
+                                 .is_split = param->is_split,
+                                 .share = param->share,
+                                 .held = param->master};
+    snprintf(saved.name, sizeof saved.name, "/parameters/%s", param->name);
+    return saved;
 }
 
-struct stored_tensor stored_state(const struct param *param, enum optimizer_slot slot) {
-    struct stored_tensor stored = stored_parameter(param);
+struct saved_tensor saved_state(const struct param *param, enum optimizer_slot slot) {
+    struct saved_tensor saved = saved_parameter(param);
     if (slot == SLOT_ROW || slot == SLOT_COLUMN) {
         const int64_t length = slot == SLOT_ROW ? param->rows : param->cols;
-        stored = (struct stored_tensor){
+        saved = (struct saved_tensor){
             .rows = 1, .cols = length, .is_vector = true, .share = {{0, 1}, {0, length}}};
     }
-    stored.held = param->state[slot];
-    snprintf(stored.name, sizeof stored.name, "/optimizer/%s/%s", param->name, slot_names[slot]);
-    return stored;
+    saved.held = param->state[slot];
+    snprintf(saved.name, sizeof saved.name, "/optimizer/%s/%s", param->name, slot_names[slot]);
+    return saved;
 }
 
-int stored_dimensions(hsize_t dimensions[2], const struct stored_tensor *stored, int64_t rows,
-                      int64_t cols) {
-    dimensions[0] = (hsize_t)(stored->is_vector ? cols : rows);
+int saved_dimensions(hsize_t dimensions[2], const struct saved_tensor *saved, int64_t rows,
+                     int64_t cols) {
+    dimensions[0] = (hsize_t)(saved->is_vector ? cols : rows);
     dimensions[1] = (hsize_t)cols;
-    return stored->is_vector ? 1 : 2;
+    return saved->is_vector ? 1 : 2;
 }
 
 /* Counted in whole rows, so that ranks that split the columns cut at the same places. */
-static int64_t slab_rows(const struct stored_tensor *stored) {
-    return max_of(1, SLAB_BYTES / (stored->cols * (int64_t)dtype_size(stored->held.type)));
+static int64_t slab_rows(const struct saved_tensor *saved) {
+    return max_of(1, SLAB_BYTES / (saved->cols * (int64_t)dtype_size(saved->held.type)));
 }
 
-int64_t stored_slab_count(const struct stored_tensor *stored) {
-    return tensor_is_empty(stored->held) ? 0 : divide_up(stored->held.rows, slab_rows(stored));
+int64_t saved_slab_count(const struct saved_tensor *saved) {
+    return tensor_is_empty(saved->held) ? 0 : divide_up(saved->held.rows, slab_rows(saved));
 }
 
-struct slab stored_slab(const struct stored_tensor *stored, int64_t index, struct buffer *staging) {
-    const int64_t first = index * slab_rows(stored);
+struct slab saved_slab(const struct saved_tensor *saved, int64_t index, struct buffer *staging) {
+    const int64_t first = index * slab_rows(saved);
     const tensor held =
-        tensor_rows(stored->held, first, min_of(slab_rows(stored), stored->held.rows - first));
+        tensor_rows(saved->held, first, min_of(slab_rows(saved), saved->held.rows - first));
     staging->bytes = memory_reserve(staging->bytes, &staging->capacity, tensor_bytes(held), 1);
-    return (struct slab){{{stored->share.rows.first + first, held.rows}, stored->share.cols},
+    return (struct slab){{{saved->share.rows.first + first, held.rows}, saved->share.cols},
                          held,
                          tensor_of(staging->bytes, held.type, held.rows, held.cols)};
 }
 
-hid_t stored_type(enum dtype type) {
+hid_t saved_type(enum dtype type) {
     REQUIRE(type == DTYPE_F32 || type == DTYPE_F64);
     return type == DTYPE_F32 ? H5T_IEEE_F32LE : H5T_IEEE_F64LE;
 }
 
-bool stored_transfer(hid_t dataset, const struct stored_tensor *stored, struct block block,
-                     tensor host, bool is_write) {
+bool saved_transfer(hid_t dataset, const struct saved_tensor *saved, struct block block,
+                    tensor host, bool is_write) {
     hsize_t first[2], count[2];
-    stored_dimensions(first, stored, block.rows.first, block.cols.first);
-    const int rank = stored_dimensions(count, stored, block.rows.count, block.cols.count);
+    saved_dimensions(first, saved, block.rows.first, block.cols.first);
+    const int rank = saved_dimensions(count, saved, block.rows.count, block.cols.count);
     const hid_t in_file = H5Dget_space(dataset), in_memory = H5Screate_simple(rank, count, NULL);
-    const hid_t type = stored_type(host.type);
+    const hid_t type = saved_type(host.type);
     herr_t result = H5Sselect_hyperslab(in_file, H5S_SELECT_SET, first, NULL, count, NULL);
     if (result >= 0)
         result = is_write ? H5Dwrite(dataset, type, in_memory, in_file, H5P_DEFAULT, host.data)

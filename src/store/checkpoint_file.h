@@ -16,7 +16,7 @@ hid_t checkpoint_create_group(hid_t file, const char *name);
 /* ---- Tensors (checkpoint_file.c) ---- */
 
 /* A parameter, or one slot of its optimizer state. */
-struct stored_tensor {
+struct saved_tensor {
     char name[128];     /* Of its dataset. */
     int64_t rows, cols; /* Of the whole. */
     bool is_vector;
@@ -33,20 +33,20 @@ struct slab {
     tensor held, host;  /* The same values on the device and in a staging buffer. */
 };
 
-struct stored_tensor stored_parameter(const struct param *param);
-struct stored_tensor stored_state(const struct param *param, enum optimizer_slot slot);
+struct saved_tensor saved_parameter(const struct param *param);
+struct saved_tensor saved_state(const struct param *param, enum optimizer_slot slot);
 /* Puts the dimensions that a block has in the file in `dimensions`, and returns their number. */
-int stored_dimensions(hsize_t dimensions[2], const struct stored_tensor *stored, int64_t rows,
-                      int64_t cols);
+int saved_dimensions(hsize_t dimensions[2], const struct saved_tensor *saved, int64_t rows,
+                     int64_t cols);
 /* The number of slabs in this rank's share. */
-int64_t stored_slab_count(const struct stored_tensor *stored);
+int64_t saved_slab_count(const struct saved_tensor *saved);
 /* Slab number `index`, staged in `staging`, which grows as needed. */
-struct slab stored_slab(const struct stored_tensor *stored, int64_t index, struct buffer *staging);
+struct slab saved_slab(const struct saved_tensor *saved, int64_t index, struct buffer *staging);
 /* HDF5's name for fp32 or fp64. */
-hid_t stored_type(enum dtype type);
+hid_t saved_type(enum dtype type);
 /* Moves a block between a dataset and dense host memory in fp32 or fp64. Not collective. */
-bool stored_transfer(hid_t dataset, const struct stored_tensor *stored, struct block block,
-                     tensor host, bool is_write);
+bool saved_transfer(hid_t dataset, const struct saved_tensor *saved, struct block block,
+                    tensor host, bool is_write);
 
 /* ---- All but the tensors (checkpoint_header.c) ---- */
 
@@ -63,4 +63,4 @@ struct outline {
 };
 
 struct outline checkpoint_outline(const struct checkpoint_header *header,
-                                  const struct stored_tensor *tensors, size_t count);
+                                  const struct saved_tensor *tensors, size_t count);

@@ -13,9 +13,9 @@ struct checkpoint_weights {
     char *path;
 };
 
-static bool has_shape(hid_t dataset, const struct stored_tensor *stored) {
+static bool has_shape(hid_t dataset, const struct saved_tensor *saved) {
     hsize_t wanted[2], found[H5S_MAX_RANK];
-    const int rank = stored_dimensions(wanted, stored, stored->rows, stored->cols);
+    const int rank = saved_dimensions(wanted, saved, saved->rows, saved->cols);
     const hid_t space = H5Dget_space(dataset);
     const bool agrees = H5Sget_simple_extent_dims(space, found, NULL) == rank &&
                         memcmp(found, wanted, (size_t)rank * sizeof *found) == 0;
@@ -24,16 +24,16 @@ static bool has_shape(hid_t dataset, const struct stored_tensor *stored) {
 }
 
 /* `host` is fp32 or fp64. */
-static status read_block(tensor host, hid_t file, const struct stored_tensor *stored,
+static status read_block(tensor host, hid_t file, const struct saved_tensor *saved,
                          struct block block, const char *path) {
-    const hid_t dataset = H5Dopen2(file, stored->name, H5P_DEFAULT);
-    if (dataset < 0) return fail(STATUS_BAD_INPUT, "%s: it holds no %s.", path, stored->name);
+    const hid_t dataset = H5Dopen2(file, saved->name, H5P_DEFAULT);
+    if (dataset < 0) return fail(STATUS_BAD_INPUT, "%s: it holds no %s.", path, saved->name);
     status result = OK;
-    if (!has_shape(dataset, stored))
+    if (!has_shape(dataset, saved))
         result = fail(STATUS_BAD_INPUT, "%s: %s is not %" PRId64 " x %" PRId64 ", as in the model.",
-                      path, stored->name, stored->rows, stored->cols);
-    else if (!stored_transfer(dataset, stored, block, host, false))
-        result = fail(STATUS_IO, "%s: cannot read %s.", path, stored->name);
+                      path, saved->name, saved->rows, saved->cols);
+    else if (!saved_transfer(dataset, saved, block, host, false))
+        result = fail(STATUS_IO, "%s: cannot read %s.", path, saved->name);
     H5Dclose(dataset);
     return result;
 }
@@ -41,13 +41,13 @@ static status read_block(tensor host, hid_t file, const struct stored_tensor *st
 static status read_weights(struct weights *base, tensor host, const struct param *param,
                            struct block block) {
     const struct checkpoint_weights *weights = (struct checkpoint_weights *)base;
-    const struct stored_tensor stored = stored_parameter(param);
+    const struct saved_tensor saved = saved_parameter(param);
     if (tensor_is_empty(host)) return OK;
     if (host.type != DTYPE_BF16)
-        return read_block(host, weights->file, &stored, block, weights->path);
+        return read_block(host, weights->file, &saved, block, weights->path);
     const tensor wide = tensor_of(memory_new((size_t)tensor_count(host), sizeof(float)), DTYPE_F32,
                                   host.rows, host.cols);
-    const status result = read_block(wide, weights->file, &stored, block, weights->path);
+    const status result = read_block(wide, weights->file, &saved, block, weights->path);
     tensor_convert(host, wide);
     free(wide.data);
     return result;
@@ -72,10 +72,10 @@ status checkpoint_open_weights(struct weights **out, const char *path) {
 static status load_slots(hid_t file, const struct param *param, struct backend *backend,
                          struct buffer *staging, const char *path) {
     for (enum optimizer_slot slot = 0; slot < SLOT_COUNT; slot++) {
-        const struct stored_tensor stored = stored_state(param, slot);
-        for (int64_t i = 0; i < stored_slab_count(&stored); i++) {
-            const struct slab slab = stored_slab(&stored, i, staging);
-            TRY(read_block(slab.host, file, &stored, slab.block, path));
+        const struct saved_tensor saved = saved_state(param, slot);
+        for (int64_t i = 0; i < saved_slab_count(&saved); i++) {
+            const struct slab slab = saved_slab(&saved, i, staging);
+            TRY(read_block(slab.host, file, &saved, slab.block, path));
             TRY(backend_write(backend, slab.held, slab.host.data));
         }
     }

@@ -63,17 +63,17 @@ static void create_parent(hid_t file, const char *name) {
     free(parent);
 }
 
-static void place_tensors(hid_t file, const struct stored_tensor *tensors, size_t count) {
+static void place_tensors(hid_t file, const struct saved_tensor *tensors, size_t count) {
     const hid_t creation = H5Pcreate(H5P_DATASET_CREATE);
     H5Pset_alloc_time(creation, H5D_ALLOC_TIME_EARLY);
     H5Pset_fill_time(creation, H5D_FILL_TIME_NEVER);
     H5Pset_obj_track_times(creation, false);
-    for (const struct stored_tensor *stored = tensors; stored < tensors + count; stored++) {
-        create_parent(file, stored->name);
+    for (const struct saved_tensor *saved = tensors; saved < tensors + count; saved++) {
+        create_parent(file, saved->name);
         hsize_t dimensions[2];
-        const int rank = stored_dimensions(dimensions, stored, stored->rows, stored->cols);
+        const int rank = saved_dimensions(dimensions, saved, saved->rows, saved->cols);
         const hid_t space = H5Screate_simple(rank, dimensions, NULL);
-        const hid_t dataset = H5Dcreate2(file, stored->name, stored_type(stored->held.type), space,
+        const hid_t dataset = H5Dcreate2(file, saved->name, saved_type(saved->held.type), space,
                                          H5P_DEFAULT, creation, H5P_DEFAULT);
         REQUIRE(dataset >= 0);
         H5Dclose(dataset);
@@ -83,7 +83,7 @@ static void place_tensors(hid_t file, const struct stored_tensor *tensors, size_
 }
 
 struct outline checkpoint_outline(const struct checkpoint_header *header,
-                                  const struct stored_tensor *tensors, size_t count) {
+                                  const struct saved_tensor *tensors, size_t count) {
     struct outline outline = {0};
     const hid_t file = create_in_memory(&outline, count);
     checkpoint_write_header(file, header);

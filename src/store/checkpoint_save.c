@@ -19,8 +19,8 @@ struct save {
     const struct grid *grid;
     struct backend *backend;
     char *partial; /* The file's name until it is whole. */
-    struct writer writer;
-    struct stored_tensor *tensors;
+    struct slab_writer writer;
+    struct saved_tensor *tensors;
     size_t tensor_count;
     struct buffer staging;
 };
@@ -33,11 +33,11 @@ static status cannot_write(const struct save *save) {
 static void list_tensors(struct save *save, const struct params *params) {
     save->tensors = memory_new((size_t)params->count * (1 + SLOT_COUNT), sizeof *save->tensors);
     for (int i = 0; i < params->count; i++)
-        save->tensors[save->tensor_count++] = stored_parameter(&params->items[i]);
+        save->tensors[save->tensor_count++] = saved_parameter(&params->items[i]);
     for (int i = 0; i < params->count; i++)
         for (enum optimizer_slot slot = 0; slot < SLOT_COUNT; slot++)
             if (!tensor_is_empty(params->items[i].state[slot]))
-                save->tensors[save->tensor_count++] = stored_state(&params->items[i], slot);
+                save->tensors[save->tensor_count++] = saved_state(&params->items[i], slot);
 }
 
 /* ---- The empty file ---- */
@@ -100,29 +100,29 @@ static status join_file(struct save *save) {
 
 /* ---- The tensors ---- */
 
-static status write_slab(struct save *save, const struct stored_tensor *stored, int64_t index) {
-    const struct slab slab = stored_slab(stored, index, &save->staging);
+static status write_slab(struct save *save, const struct saved_tensor *saved, int64_t index) {
+    const struct slab slab = saved_slab(saved, index, &save->staging);
     TRY(backend_read(save->backend, slab.host.data, slab.held));
-    return writer_write(&save->writer, stored, &slab);
+    return slab_writer_write(&save->writer, saved, &slab);
 }
 
 /* The ranks that hold copies of a share take its slabs in turn. */
 static status write_own_slabs(struct save *save) {
     int64_t turns[GRID_AXIS_COUNT] = {0};
     for (size_t i = 0; i < save->tensor_count; i++) {
-        const struct stored_tensor *stored = &save->tensors[i];
-        const enum grid_axis copies = stored->is_split ? GRID_DATA : GRID_ALL;
-        for (int64_t slab = 0; slab < stored_slab_count(stored); slab++)
+        const struct saved_tensor *saved = &save->tensors[i];
+        const enum grid_axis copies = saved->is_split ? GRID_DATA : GRID_ALL;
+        for (int64_t slab = 0; slab < saved_slab_count(saved); slab++)
             if (turns[copies]++ % grid_size(save->grid, copies) == grid_rank(save->grid, copies))
-                TRY(write_slab(save, stored, slab));
+                TRY(write_slab(save, saved, slab));
     }
     return OK;
 }
 
 static status write_tensors(struct save *save) {
-    status result = writer_open(&save->writer, save->grid, save->partial);
+    status result = slab_writer_open(&save->writer, save->grid, save->partial);
     if (result.code == STATUS_OK) result = write_own_slabs(save);
-    const status closed = writer_close(&save->writer);
+    const status closed = slab_writer_close(&save->writer);
     return result.code == STATUS_OK ? closed : result;
 }
 

@@ -15,7 +15,7 @@
 enum { LONGEST_MPI_NAME = 200 };
 
 /* Neither HDF5 nor MPI passes on a cause, but errno keeps it. */
-static status cannot_write(const struct writer *writer) {
+static status cannot_write(const struct slab_writer *writer) {
     if (errno == 0) errno = EIO;
     return fail_errno("%s: cannot write it", writer->path);
 }
@@ -38,7 +38,7 @@ static bool open_sink(MPI_File *sink) {
 }
 
 /* MPI-IO takes what precedes a colon for a kind of file system, and on NFS it needs locks. */
-static bool agree_on_mpi_io(struct writer *writer, const struct grid *grid, const char *name) {
+static bool agree_on_mpi_io(struct slab_writer *writer, const struct grid *grid, const char *name) {
     int suits = grid_size(grid, GRID_ALL) > 1 && !strchr(name, ':') &&
                 strlen(name) <= LONGEST_MPI_NAME && has_locks(writer->descriptor) &&
                 open_sink(&writer->sink);
@@ -46,7 +46,7 @@ static bool agree_on_mpi_io(struct writer *writer, const struct grid *grid, cons
     return suits;
 }
 
-status writer_open(struct writer *writer, const struct grid *grid, const char *name) {
+status slab_writer_open(struct slab_writer *writer, const struct grid *grid, const char *name) {
     writer->sink = MPI_FILE_NULL;
     writer->is_parallel = agree_on_mpi_io(writer, grid, name);
     if (!writer->is_parallel) return checkpoint_open(&writer->file, name);
@@ -62,13 +62,12 @@ status writer_open(struct writer *writer, const struct grid *grid, const char *n
 }
 
 /* Sums each run of the slab that is contiguous in the file. Without MPI-IO, writes it too. */
-static status visit_runs(struct writer *writer, const struct stored_tensor *stored,
+static status visit_runs(struct slab_writer *writer, const struct saved_tensor *saved,
                          const struct slab *slab, int64_t tensor_offset) {
-    const int64_t run_rows = slab->host.cols == stored->cols ? slab->host.rows : 1;
+    const int64_t run_rows = slab->host.cols == saved->cols ? slab->host.rows : 1;
     for (int64_t row = 0; row < slab->host.rows; row += run_rows) {
         const tensor run = tensor_rows(slab->host, row, run_rows);
-        const int64_t first =
-            (slab->block.rows.first + row) * stored->cols + slab->block.cols.first;
+        const int64_t first = (slab->block.rows.first + row) * saved->cols + slab->block.cols.first;
         const int64_t offset = tensor_offset + first * (int64_t)dtype_size(run.type);
         writer->checksum += seal_checksum(run.data, tensor_bytes(run), offset);
         if (!writer->is_parallel)
@@ -79,13 +78,13 @@ static status visit_runs(struct writer *writer, const struct stored_tensor *stor
 }
 
 /* The transfer is independent: a collective one that fails reports success, or hangs. */
-status writer_write(struct writer *writer, const struct stored_tensor *stored,
-                    const struct slab *slab) {
+status slab_writer_write(struct slab_writer *writer, const struct saved_tensor *saved,
+                         const struct slab *slab) {
     errno = 0;
-    const hid_t dataset = H5Dopen2(writer->file, stored->name, H5P_DEFAULT);
+    const hid_t dataset = H5Dopen2(writer->file, saved->name, H5P_DEFAULT);
     if (dataset < 0) return cannot_write(writer);
-    status result = visit_runs(writer, stored, slab, (int64_t)H5Dget_offset(dataset));
-    if (writer->is_parallel && !stored_transfer(dataset, stored, slab->block, slab->host, true))
+    status result = visit_runs(writer, saved, slab, (int64_t)H5Dget_offset(dataset));
+    if (writer->is_parallel && !saved_transfer(dataset, saved, slab->block, slab->host, true))
         result = cannot_write(writer);
     H5Dclose(dataset);
     return result;
@@ -93,7 +92,7 @@ status writer_write(struct writer *writer, const struct stored_tensor *stored,
 
 /* As it closes a file, HDF5 writes the same superblock again; if that write fails, it hangs all
  * ranks. So the real file is closed from under it, and it is given the sink to close instead. */
-static status close_parallel(struct writer *writer) {
+static status close_parallel(struct slab_writer *writer) {
     void *handle = NULL;
     REQUIRE(H5Fget_vfd_handle(writer->file, H5P_DEFAULT, &handle) >= 0);
     MPI_File *real = handle;
@@ -106,7 +105,7 @@ static status close_parallel(struct writer *writer) {
     return result;
 }
 
-status writer_close(struct writer *writer) {
+status slab_writer_close(struct slab_writer *writer) {
     if (writer->is_parallel && writer->file >= 0) return close_parallel(writer);
     if (writer->file >= 0) H5Fclose(writer->file);
     if (writer->sink != MPI_FILE_NULL) MPI_File_close(&writer->sink);

@@ -3,7 +3,7 @@
 #pragma once
 #include "store/checkpoint_file.h"
 
-struct writer {
+struct slab_writer {
     /* Set by the caller. */
     const char *path;  /* For messages. */
     int descriptor;    /* Of the file, open for reading and writing. */
@@ -15,9 +15,9 @@ struct writer {
 };
 
 /* `name` is the one that the file has now. Collective over all ranks; the result is this rank's. */
-status writer_open(struct writer *writer, const struct grid *grid, const char *name);
+status slab_writer_open(struct slab_writer *writer, const struct grid *grid, const char *name);
 /* Writes the slab's host copy. Not collective. */
-status writer_write(struct writer *writer, const struct stored_tensor *stored,
-                    const struct slab *slab);
-/* Call it after every writer_open. Collective over all ranks; the result is this rank's. */
-status writer_close(struct writer *writer);
+status slab_writer_write(struct slab_writer *writer, const struct saved_tensor *saved,
+                         const struct slab *slab);
+/* Call it after every slab_writer_open. Collective over all ranks; the result is this rank's. */
+status slab_writer_close(struct slab_writer *writer);

@@ -167,24 +167,24 @@ static void delete_step(const char *output, int64_t step) {
 }
 
 static void prune(const char *output, const struct shelf_steps *steps, int64_t keep,
-                  const struct progress *saved) {
+                  int64_t previous, const struct progress *saved) {
     int64_t kept = 1;
     for (size_t i = 0; i < steps->count; i++) {
         const int64_t step = steps->items[i];
         if (step == saved->step) continue;
-        const bool is_skipped = step > saved->step;
+        const bool is_skipped = step > previous;
         const bool is_recent = !is_skipped && (keep < 0 || kept++ < keep);
         if (!is_recent && step != saved->best_step) delete_step(output, step);
     }
 }
 
-status shelf_save(const struct grid *grid, const char *output, int64_t keep,
+status shelf_save(const struct grid *grid, const char *output, int64_t keep, int64_t previous,
                   const struct checkpoint_header *header, const struct params *params) {
     struct shelf_steps before = {0}; /* Only the leader's has any. */
     TRY(grid_agree(grid, grid_is_leader(grid) ? make_room(&before, output) : OK));
     char *path = shelf_path(output, header->progress.step);
     const status saved = checkpoint_save(grid, path, header, params);
-    if (saved.code == STATUS_OK) prune(output, &before, keep, &header->progress);
+    if (saved.code == STATUS_OK) prune(output, &before, keep, previous, &header->progress);
     free(path);
     free(before.items);
     return saved;

@@ -17,8 +17,8 @@ status shelf_newest(const struct grid *grid, char **path, const char *output);
 /* The same, but the checkpoint that the newest names as best, if that is whole. `is_best` says
  * whether it is. Collective. */
 status shelf_best(const struct grid *grid, char **path, bool *is_best, const char *output);
-/* Saves the header's step. Only then it deletes all but the best and the `keep` newest (all are
- * kept if `keep` is negative), what killed saves left, and skipped files of later steps, which must
- * never count as the newest. Collective. */
-status shelf_save(const struct grid *grid, const char *output, int64_t keep,
+/* Deletes what killed saves left, and saves the header's step. Only then it deletes all but the
+ * best and the `keep` newest (all are kept if `keep` is negative). `previous` is the step that was
+ * last saved or resumed from: files of later steps were skipped, so they go too. Collective. */
+status shelf_save(const struct grid *grid, const char *output, int64_t keep, int64_t previous,
                   const struct checkpoint_header *header, const struct params *params);
