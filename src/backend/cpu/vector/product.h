@@ -4,7 +4,7 @@
 
 enum {
     /* Up to so many rows, repacking the weights as oneDNN does costs more than it gains. */
-    FEW_ROWS = 64,
+    FEW_ROWS = 6 * LANES,
     FEW_ROWS_WITH_BF16 = 12,
     WEIGHT_ROWS = 4,     /* Multiplied at a time. */
     WIDENED_SIDE = 1024, /* Of the blocks of a bf16 product that is done in fp32. */
@@ -40,16 +40,17 @@ INLINE void multiply_dots(const struct product *p, int64_t row, int64_t col, int
     UNROLL for (int r = 0; r < rows; r++) x[r] = row_of(p->a, row + r).data;
     UNROLL for (int w = 0; w < WEIGHT_ROWS; w++) weights[w] =
         row_of(p->b, min_of(col + w, p->b.rows - 1)).data;
-    /* Each tile of rows fetches some of the next weights, so that memory is never idle. */
-    const int64_t turn = row / TILE_VECTORS, next = col + WEIGHT_ROWS + turn % WEIGHT_ROWS;
-    const char *ahead = row_of(p->b, min_of(next, p->b.rows - 1)).data;
+    /* The tiles of rows share the fetching of the next weights, so that memory is never idle. */
+    const int64_t ahead = col + WEIGHT_ROWS * 2 <= p->b.rows ? WEIGHT_ROWS * p->b.stride * size : 0;
+    const int64_t tiles = p->c.rows / TILE_VECTORS, turn = row / TILE_VECTORS;
+    const int share = tiles >= 4 ? 1 << turn % 4 : tiles >= 2 ? 3 << turn % 2 * 2 : 15;
 
     vec sums[TILE_VECTORS][WEIGHT_ROWS] = {{{0}}};
     for (int64_t at = 0; at < bytes; at += LANES * size) {
         vec inputs[TILE_VECTORS];
-        __builtin_prefetch(ahead + at, 0, 2);
         UNROLL for (int r = 0; r < rows; r++) inputs[r] = load_whole(x[r] + at, is_bf16);
         UNROLL for (int w = 0; w < WEIGHT_ROWS; w++) {
+            if (share >> w & 1) __builtin_prefetch(weights[w] + at + ahead, 0, 2);
             const vec weight = load_whole(weights[w] + at, is_bf16);
             UNROLL for (int r = 0; r < rows; r++) sums[r][w] =
                 multiply_add(inputs[r], weight, sums[r][w]);
