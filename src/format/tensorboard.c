@@ -2,14 +2,17 @@
 #include "format/tensorboard.h"
 
 #include "base/files.h"
+#include "base/log.h"
 #include "base/memory.h"
 #include "format/records.h"
 
 #include <dirent.h>
+#include <endian.h>
 #include <errno.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
 #include <time.h>
 #include <unistd.h>
 
@@ -37,6 +40,7 @@ static const char file_prefix[] = "events.out.tfevents.";
 struct tensorboard {
     char *path;
     FILE *file;
+    int64_t bytes;
     int error; /* The errno of the first write that failed. */
     uint32_t crc_table[256];
 };
@@ -96,6 +100,7 @@ static void write_record(struct tensorboard *board, struct buffer *event) {
     put_little_endian(&record, masked_crc(board->crc_table, event), 4);
     if (!board->error && fwrite(record.bytes, record.size, 1, board->file) != 1)
         board->error = errno;
+    board->bytes += (int64_t)record.size;
     buffer_free(&record);
     buffer_free(event);
 }
@@ -119,44 +124,83 @@ static void write_value(struct tensorboard *board, int64_t step, double wall_tim
     write_record(board, &event);
 }
 
-/* ---- The interface ---- */
+/* ---- Opening ---- */
 
-static status remove_event_files(const char *folder) {
-    DIR *listing = opendir(folder);
-    if (!listing) return fail_errno("%s: cannot list it", folder);
+static int is_event_file(const struct dirent *entry) {
+    return string_starts_with(entry->d_name, file_prefix);
+}
+
+/* Gives the newest event file the name `path`, so that a running TensorBoard reads it anew, and
+ * removes the others. */
+static status keep_newest_file(const char *folder, const char *path) {
+    struct dirent **entries;
+    const int count = scandir(folder, &entries, is_event_file, versionsort);
+    if (count < 0) return fail_errno("%s: cannot list it", folder);
     status result = OK;
-    for (const struct dirent *entry; result.code == STATUS_OK && (entry = readdir(listing));)
-        if (string_starts_with(entry->d_name, file_prefix) &&
-            unlinkat(dirfd(listing), entry->d_name, 0) != 0)
-            result = fail_errno("%s/%s: cannot remove it", folder, entry->d_name);
-    closedir(listing);
+    for (int i = 0; i < count; i++) {
+        char *old = path_join(folder, entries[i]->d_name);
+        if ((i + 1 < count ? unlink(old) : rename(old, path)) != 0)
+            result = fail_errno("%s: cannot replace it", old);
+        free(old);
+        free(entries[i]);
+    }
+    free(entries);
     return result;
 }
 
-status tensorboard_open(struct tensorboard **out, const char *folder) {
-    *out = NULL;
+/* A node that died may have lost the end of the file, even part of a record. */
+static int64_t end_of_whole_records(FILE *file, int64_t size) {
+    enum { FRAME = 8 + 4 + 4 };
+    int64_t end = 0;
+    for (uint64_t length; end + FRAME <= size; end += FRAME + (int64_t)length) {
+        if (fseeko(file, end, SEEK_SET) != 0 || fread(&length, sizeof length, 1, file) != 1) break;
+        length = le64toh(length);
+        if (length == 0 || length > (uint64_t)(size - end - FRAME)) break;
+    }
+    return end;
+}
+
+static status open_file(struct tensorboard *board, const char *folder, int64_t kept_bytes) {
     TRY(folder_create(folder));
-    TRY(remove_event_files(folder));
+    TRY(keep_newest_file(folder, board->path));
+    board->file = fopen(board->path, "a+be");
+    struct stat info;
+    if (!board->file || fstat(fileno(board->file), &info) != 0)
+        return fail_errno("%s: cannot write it", board->path);
+    board->bytes =
+        info.st_size >= kept_bytes ? kept_bytes : end_of_whole_records(board->file, info.st_size);
+    if (board->bytes < kept_bytes)
+        log_warning("%s is shorter than it was, so TensorBoard lacks earlier steps.", board->path);
+    if (ftruncate(fileno(board->file), board->bytes) != 0 || fseeko(board->file, 0, SEEK_END) != 0)
+        return fail_errno("%s: cannot write it", board->path);
+    return OK;
+}
+
+/* ---- The interface ---- */
+
+status tensorboard_open(struct tensorboard **out, const char *folder, int64_t kept_bytes) {
     const time_t now = time(NULL);
     char host[64] = {0};
     gethostname(host, sizeof host - 1);
-
     struct tensorboard *board = memory_new(1, sizeof *board);
     board->path = string_format("%s/%s%lld.%s.%d.0", folder, file_prefix, (long long)now, host,
                                 (int)getpid());
-    board->file = fopen(board->path, "wbe");
-    if (!board->file) {
-        const status failure = fail_errno("%s: cannot write it", board->path);
-        tensorboard_close(board);
-        return failure;
-    }
     fill_crc_table(board->crc_table);
-    struct buffer event = start_event(0, (double)now);
-    put_string(&event, EVENT_FILE_VERSION, "brain.Event:2");
-    write_record(board, &event);
+
+    const status opened = open_file(board, folder, kept_bytes);
+    if (opened.code != STATUS_OK) {
+        tensorboard_close(board);
+        board = NULL;
+    } else if (board->bytes == 0) {
+        struct buffer event = start_event(0, (double)now);
+        put_string(&event, EVENT_FILE_VERSION, "brain.Event:2");
+        write_record(board, &event);
+    }
     *out = board;
-    return OK;
+    return opened;
 }
+
+int64_t tensorboard_bytes(const struct tensorboard *board) { return board->bytes; }
 
 void tensorboard_scalar(struct tensorboard *board, const char *tag, int64_t step, double wall_time,
                         double value) {

@@ -6,8 +6,11 @@
 
 struct tensorboard;
 
-/* Starts the folder afresh: makes it, and removes the event files that it holds. */
-status tensorboard_open(struct tensorboard **out, const char *folder);
+/* Makes the folder and leaves one event file in it, which goes on from the first `kept_bytes` of
+ * the newest that was there: 0 starts afresh, and an earlier tensorboard_bytes resumes. */
+status tensorboard_open(struct tensorboard **out, const char *folder, int64_t kept_bytes);
+/* The length of all events so far. */
+int64_t tensorboard_bytes(const struct tensorboard *board);
 /* `wall_time` is in Unix seconds. A failure to write is kept for tensorboard_flush. */
 void tensorboard_scalar(struct tensorboard *board, const char *tag, int64_t step, double wall_time,
                         double value);
