@@ -1,0 +1,234 @@
+"""`t5mpi report`, on generated run folders."""
+
+import json
+import math
+import random
+import shutil
+import subprocess
+from html.parser import HTMLParser
+from itertools import pairwise
+from xml.etree.ElementTree import TreeBuilder
+
+import pytest
+from launch import t5mpi
+
+MARKUP = "<script>document.write('x')</script><img src=x onerror=alert(1)> &amp; \"é\" <extra_id_0>"
+
+
+class Parser(HTMLParser):
+    """Builds an element tree, and fails unless the tags balance."""
+
+    def __init__(self):
+        super().__init__()
+        self.builder = TreeBuilder()
+        self.builder.start("document", {})
+
+    def handle_starttag(self, tag, attrs):
+        self.builder.start(tag, dict(attrs))
+        if tag in ("meta", "br"):
+            self.builder.end(tag)
+
+    def handle_endtag(self, tag):
+        assert self.builder.end(tag).tag == tag
+
+    def handle_data(self, data):
+        self.builder.data(data)
+
+
+def parse(html):
+    parser = Parser()
+    parser.feed(html)
+    root = parser.builder.end("document")
+    assert root.tag == "document"
+    return root
+
+
+def text_of(element):
+    return "".join(element.itertext()).strip()
+
+
+def table(page, first_heading):
+    [found] = [each for each in page.iter("table") if text_of(each[0][0]) == first_heading][:1]
+    return [[text_of(cell) for cell in row] for row in found]
+
+
+def charts(page):
+    return {text_of(figure.find("figcaption/b")): figure for figure in page.iter("figure")}
+
+
+def plotted(figure, shape):
+    """A shape's points as (step, value), read off the labels of a chart with linear axes."""
+
+    def scale(anchor, coordinate, offset):
+        labels = [each for each in figure.iter("text") if each.get("text-anchor") == anchor]
+        (p, a), *_, (q, b) = [
+            (float(each.get(coordinate)) - offset, float(each.text.replace("k", "e3")))
+            for each in labels
+        ]
+        return lambda place: a + (float(place) - p) * (b - a) / (q - p)
+
+    step, value = scale("middle", "x", 0), scale("end", "y", 4)
+    pairs = (point.split(",") for point in figure.find(f".//{shape}").get("points").split())
+    return [(step(x), value(y)) for x, y in pairs]
+
+
+def train(step, **fields):
+    sizes = {"rows": 8, "source_tokens": 900, "target_tokens": 100, "seconds": 0.5}
+    values = {"loss": 2.0, "grad_norm": 1.0, "learning_rate": 1e-4, "time": 1.7e9 + step}
+    return {"event": "train", "step": step, **sizes, **values, **fields}
+
+
+def evaluation(step, **fields):
+    return {"event": "eval", "step": step, "rows": 7, "time": 1.7e9 + step, **fields}
+
+
+def write_lines(path, objects):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text("".join(json.dumps(each) + "\n" for each in objects))
+
+
+def make_run(folder, events, rate=1e-4, best="loss", source="text"):
+    write_lines(folder / "metrics.jsonl", events)
+    write_lines(folder / "status.json", [{"state": "finished", "step": 1, "reason": "patience"}])
+    (folder / "settings.toml").write_text(
+        f'[model]\npreset = "t5-small"\ntokenizer = "bytes"\n'
+        f'[data]\ntrain = "gone.csv"\nvalidation = "gone.csv"\nsource = {json.dumps(source)}\n'
+        f"[optimizer]\nlearning_rate = {rate}\n"
+        f'[eval]\nmetrics = ["loss", "bleu"]\nbest = "{best}"\n'
+    )
+    return folder
+
+
+def report(folder):
+    t5mpi("report", folder)
+    return parse((folder / "report.html").read_text())
+
+
+def test_the_curves_pass_through_the_logged_values_and_mark_restarts(tmp_path):
+    losses = {step: 3 + math.sin(step) for step in range(1, 21)}
+    events = [train(step, loss=loss) for step, loss in losses.items()]
+    events[4] = train(5, loss=None, grad_norm=None)
+    events[10]["resumed"] = True
+    del losses[5]
+    figures = charts(report(make_run(tmp_path, events)))
+    assert list(figures) == ["Training loss", "Learning rate", "Gradient norm", "Tokens per second"]
+    expected = [pytest.approx(point, abs=0.01) for point in losses.items()]
+    assert plotted(figures["Training loss"], "polyline") == expected
+    assert plotted(figures["Tokens per second"], "polyline")[0] == pytest.approx((1, 2000), 0.01)
+    for figure in figures.values():
+        marks = figure.findall(".//path[@class='restart']")
+        assert [text_of(mark) for mark in marks] == ["Restarted at step 11"]
+
+
+def test_the_table_marks_the_best_of_each_column_and_the_chosen_step(tmp_path):
+    scores = [(1, 2.0, 10.0), (2, 1.0, 20.0), (3, 1.5, 30.0), (4, 1.75, 25.0)]
+    events = [evaluation(step, loss=loss, bleu=bleu) for step, loss, bleu in scores]
+    page = report(make_run(tmp_path, events, best="bleu"))
+    assert list(charts(page)) == ["loss", "bleu"]
+    assert table(page, "Step")[2:4] == [
+        ["2", "1.0000", "20.00"],
+        ["3 best by bleu", "1.5000", "30.00"],
+    ]
+    assert [cell.text for cell in page.findall(".//td[@class='best']")] == ["1.0000", "30.00"]
+    assert "finished patience" in text_of(page)
+    assert ["optimizer.learning_rate", "0.0001"] in table(page, "Setting")
+
+
+def test_the_tasks_of_a_mixture_get_their_own_columns(tmp_path):
+    events = [evaluation(5, task="a", loss=1.0), evaluation(5, task="b", loss=2.0, chrf=3.0)]
+    rows = table(report(make_run(tmp_path, events)), "Step")
+    assert rows == [["Step", "a/loss", "b/loss", "b/chrf"], ["5", "1.0000", "2.0000", "3.00"]]
+
+
+def test_a_long_run_makes_a_small_page_that_keeps_its_spike_and_its_best(tmp_path):
+    rng = random.Random(0)
+    events = [train(n, loss=9 if n == 31_337 else 2 + rng.random()) for n in range(1, 50_001)]
+    events += [evaluation(n, loss=abs(n - 12_350) + 1.0) for n in range(50, 50_001, 50)]
+    page = report(make_run(tmp_path, events))
+    assert (tmp_path / "report.html").stat().st_size < 120_000
+    figure = charts(page)["Training loss"]
+    step, peak = max(plotted(figure, "polygon"), key=lambda point: point[1])
+    assert step == pytest.approx(31_337, abs=150) and peak == pytest.approx(9, abs=0.01)
+    line = plotted(figure, "polyline")
+    assert all(abs(value - 2.5) < 0.2 for _, value in line)
+    assert all(0 < after - before < 150 for (before, _), (after, _) in pairwise(line))
+    rows = table(page, "Step")
+    assert len(rows) < 30 and ["12350 best by loss", "1.0000"] in rows and rows[-1][0] == "50000"
+
+
+def test_several_runs_share_charts_and_show_the_settings_that_differ(tmp_path):
+    names = ["a/run", "b/run", "c"]
+    for number, name in enumerate(names, 1):
+        events = [train(1), evaluation(1, loss=5.0), train(2), evaluation(2, loss=number * 2.0)]
+        make_run(tmp_path / name, events, rate=number / 4)
+    t5mpi("report", *names, cwd=tmp_path, ranks=2)
+    page = parse((tmp_path / "report.html").read_text())
+    assert [len(figure.findall(".//polyline")) for figure in charts(page).values()] == [3] * 5
+    heading, *differences = table(page, "Setting")
+    assert heading == ["Setting", *names]
+    assert ["optimizer.learning_rate", "0.25", "0.5", "0.75"] in differences
+    assert "model.preset" not in [row[0] for row in differences]
+    assert "a/runloss22.0000\nb/runloss24.0000\ncloss15.0000" in text_of(page)
+
+
+@pytest.fixture
+def run_full_of_markup(tmp_path):
+    events = [train(1), evaluation(1, task=MARKUP, loss=1.0)]
+    folder = make_run(tmp_path / "<img src=x onerror='a()'>", events, source=MARKUP)
+    write_lines(folder / "status.json", [{"state": MARKUP, "reason": MARKUP}])
+    sample = {"source": MARKUP, "prediction": MARKUP, "references": [MARKUP]}
+    write_lines(folder / "evaluations/step-00000009.jsonl", [{"source": "older"}])
+    write_lines(folder / "evaluations/step-00000010.jsonl", [sample])
+    write_lines(folder / "evaluations/step-00000011.jsonl.partial", [{"source": "unfinished"}])
+    return folder
+
+
+def assert_all_is_text(page, folder):
+    assert not {"script", "img", "link", "a", "extra_id_0"} & {each.tag for each in page.iter()}
+    assert not [name for each in page.iter() for name in each.attrib if name in ("src", "href")]
+    assert "url(" not in page.find(".//style").text
+    assert table(page, "Source")[1:] == [[MARKUP] * 3]
+    assert folder.name in text_of(page)
+
+
+@pytest.mark.parametrize("copies", [1, 2])
+def test_users_text_stays_text_and_the_page_loads_nothing(run_full_of_markup, tmp_path, copies):
+    t5mpi("report", *[run_full_of_markup] * copies, "--output", tmp_path / "page.html")
+    assert_all_is_text(parse((tmp_path / "page.html").read_text()), run_full_of_markup)
+
+
+@pytest.mark.skipif(not shutil.which("chromium"), reason="Chromium is not installed")
+def test_users_text_stays_text_in_a_browser(run_full_of_markup, tmp_path):
+    t5mpi("report", run_full_of_markup, "--output", tmp_path / "page.html")
+    browser = ["chromium", "--headless", "--no-sandbox", f"--user-data-dir={tmp_path}/profile"]
+    offline = ["--disable-background-networking", "--host-resolver-rules=MAP * ~NOTFOUND"]
+    words = [*browser, *offline, "--dump-dom", (tmp_path / "page.html").as_uri()]
+    shown = subprocess.run(words, capture_output=True, text=True, check=True, timeout=120)
+    assert_all_is_text(parse(shown.stdout), run_full_of_markup)
+
+
+def test_a_killed_run_is_reported_as_far_as_it_got(tmp_path):
+    text = json.dumps(train(1)) + "\n\0\0\n" + json.dumps(train(2)) + '\n{"event": "train", "st'
+    (tmp_path / "metrics.jsonl").write_text(text)
+    (tmp_path / "settings.toml").write_text("[unknown]\nkey = 1\n")
+    log = t5mpi("report", tmp_path).stderr
+    assert "metrics.jsonl:2: not a JSON object" in log and "leaves out the settings" in log
+    page = parse((tmp_path / "report.html").read_text())
+    assert len(plotted(charts(page)["Training loss"], "polyline")) == 2
+
+
+@pytest.mark.parametrize("losses", [[], [0.0], [0.0, 0.0], [1e-320, 1e308], [-1e308, 1e308], [-3]])
+def test_extreme_values_stay_inside_the_chart(tmp_path, losses):
+    events = [train(n, loss=loss, seconds=0) for n, loss in enumerate(losses, 1)]
+    page = report(make_run(tmp_path, events))
+    assert ("No step has been taken" in text_of(page)) == (not losses)
+    for dot in page.iter("circle"):
+        assert 0 < float(dot.get("cx")) < 520 and 0 < float(dot.get("cy")) < 250
+    assert not [each for each in page.iter("text") if "n" in each.text], "inf or nan"
+
+
+def test_a_folder_that_is_no_run_is_refused_and_nothing_is_written(tmp_path):
+    assert "not the folder of a run" in t5mpi("report", tmp_path, expect=2).stderr
+    assert not list(tmp_path.iterdir())
+    make_run(tmp_path, [])
+    assert "not a file" in t5mpi("report", tmp_path, "--output", tmp_path, expect=2).stderr
