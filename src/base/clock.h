@@ -1,4 +1,4 @@
-/* clock.h: elapsed time. */
+/* clock.h: elapsed time and the time of day. */
 #pragma once
 #include <time.h>
 
@@ -6,5 +6,12 @@
 static inline double clock_seconds(void) {
     struct timespec now;
     clock_gettime(CLOCK_MONOTONIC, &now);
+    return (double)now.tv_sec + 1e-9 * (double)now.tv_nsec;
+}
+
+/* The time of day, as seconds since 1970. */
+static inline double clock_unix_seconds(void) {
+    struct timespec now;
+    clock_gettime(CLOCK_REALTIME, &now);
     return (double)now.tv_sec + 1e-9 * (double)now.tv_nsec;
 }

@@ -1,1 +1,50 @@
-int main(void) { return 1; }
+/* main.c: starts MPI, makes sure that the launch is sound, and runs the command. */
+#include "cli/dispatch.h"
+#include "run/stopping.h"
+#include "t5mpi/t5mpi.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+
+static long number_in(const char *variable) {
+    const char *text = getenv(variable);
+    return text ? strtol(text, NULL, 10) : 0;
+}
+
+/* Alone, Open MPI would look for ssh, start a daemon and probe for networks. */
+static void start_quickly_if_alone(void) {
+    if (getenv("OMPI_COMM_WORLD_SIZE") || getenv("PMIX_RANK") || getenv("PMI_RANK")) return;
+    setenv("OMPI_MCA_ess_singleton_isolated", "1", 0);
+    setenv("OMPI_MCA_pml", "ob1", 0);
+    setenv("OMPI_MCA_btl", "self", 0);
+}
+
+/* srun without PMIx can start N tasks that each think that they are the whole job. Under mpirun,
+ * and in a batch shell, Slurm's variables say nothing of the ranks. */
+static long tasks_started_apart(void) {
+    int size;
+    MPI_Comm_size(MPI_COMM_WORLD, &size);
+    const long tasks = number_in("SLURM_STEP_NUM_TASKS");
+    return size == 1 && !getenv("OMPI_COMM_WORLD_SIZE") && tasks > 1 ? tasks : 0;
+}
+
+static int refuse_separate_tasks(long tasks) {
+    if (number_in("SLURM_PROCID") == 0)
+        fprintf(stderr,
+                "t5mpi: srun started %ld tasks, but each sees an MPI world of 1, so they would "
+                "overwrite each other's work.\nLaunch with `srun --mpi=pmix`, or with `mpirun`.\n",
+                tasks);
+    return T5MPI_BAD_INPUT;
+}
+
+int main(int argc, char **argv) {
+    /* For the whole life of the process: a signal during MPI's start or end must not kill it. */
+    if (dispatch_can_stop(argc, argv)) stopping_catch_signals();
+    start_quickly_if_alone();
+    int threading;
+    MPI_Init_thread(&argc, &argv, MPI_THREAD_FUNNELED, &threading);
+    const long tasks = tasks_started_apart();
+    const int result = tasks ? refuse_separate_tasks(tasks) : t5mpi_run(MPI_COMM_WORLD, argc, argv);
+    MPI_Finalize();
+    return result;
+}

@@ -187,3 +187,12 @@ void records_append(struct buffer *out, enum records_format format, const struct
         end_cell(out, format, i + 1 == count);
     }
 }
+
+void json_append_strings(struct buffer *out, const struct string_list *texts) {
+    buffer_printf(out, "[");
+    for (size_t i = 0; i < texts->count; i++) {
+        if (i) buffer_printf(out, ", ");
+        json_append_string(out, texts->items[i]);
+    }
+    buffer_printf(out, "]");
+}

@@ -121,10 +121,6 @@ void decoder_begin(struct decoder *decoder, struct decode_job *jobs, size_t coun
     for (int32_t i = 0; i < decoder->plan.slots; i++) decoder->slots[i].job = NULL;
 }
 
-bool decoder_is_busy(const struct decoder *decoder) {
-    return decoder->busy_slots > 0 || decoder->waiting < decoder->end_of_waiting;
-}
-
 /* Returns the host's side of a new list, and where it will be on the device. */
 static int32_t *new_list(struct decoder *decoder, const int32_t **on_device, int64_t count) {
     const int64_t first = decoder->indices_used;

@@ -35,7 +35,6 @@ void decoder_lay_out(struct decoder *decoder, struct arenas *arenas);
 /* Drops any unfinished work and queues `jobs`, which it sorts by length and keeps using. */
 void decoder_begin(struct decoder *decoder, struct decode_job *jobs, size_t count,
                    decoder_sink *sink, void *context);
-bool decoder_is_busy(const struct decoder *decoder);
 /* Encodes some waiting rows, or adds one token to every row in flight. Collective over all ranks,
  * busy or not. */
 status decoder_advance(struct decoder *decoder);

@@ -21,6 +21,7 @@ static const struct progress_field fields[] = {
     FIELD(evaluations_since_best, PROGRESS_INTEGER),
     FIELD(ending, PROGRESS_ENDING),
     FIELD(metrics_bytes, PROGRESS_INTEGER),
+    FIELD(events_bytes, PROGRESS_INTEGER),
     FIELD(train_fingerprint, PROGRESS_FINGERPRINT),
     FIELD(validation_fingerprint, PROGRESS_FINGERPRINT),
     FIELD(origin, PROGRESS_TEXT),

@@ -19,6 +19,7 @@ struct progress {
 
     enum ending ending;    /* Whether training was over at this step. */
     int64_t metrics_bytes; /* The length of metrics.jsonl. */
+    int64_t events_bytes;  /* The length of TensorBoard's events. */
     uint64_t train_fingerprint, validation_fingerprint; /* Of the tokenized data. */
     char origin[512];                                   /* The model that step 0 started from. */
     char hub_commit[48];                                /* Its commit, if it came from the hub. */

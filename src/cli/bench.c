@@ -1,0 +1,39 @@
+/* bench.c: prints the speed of training steps as one JSON object. */
+#include "cli/commands.h"
+
+#include "cli/input.h"
+#include "run/bench.h"
+
+#include <stdio.h>
+#include <string.h>
+
+static double seconds_in_products(const struct bench_result *result) {
+    for (const struct op_time *op = result->ops; op < result->ops + BACKEND_OP_SLOTS; op++)
+        if (op->name && strcmp(op->name, "multiply") == 0) return op->seconds;
+    return 0;
+}
+
+static void print_result(const struct bench_result *result, const struct settings *settings) {
+    printf("{\"step_s\": %.6g, \"rows_per_s\": %.6g, \"tflops\": %.6g, \"gemm_tflops\": %.6g, "
+           "\"peak_gib\": %.4g, \"ops\": {",
+           result->step_seconds, (double)settings->train.batch_size / result->step_seconds,
+           result->flops / result->step_seconds / 1e12,
+           result->product_flops / seconds_in_products(result) / 1e12,
+           (double)result->peak_bytes / (1 << 30));
+    for (const struct op_time *op = result->ops; op < result->ops + BACKEND_OP_SLOTS; op++)
+        if (op->name) printf("\"%s\": %.6f, ", op->name, op->seconds);
+    printf("\"communication\": %.6f}}\n", result->communication_seconds);
+}
+
+status command_bench(struct grid *grid, int argc, char **argv) {
+    const struct syntax syntax = {"bench [INPUT] [key=value ...]", 0, 1, .takes_overrides = true};
+    struct settings *settings = NULL;
+    TRY(input_open(&settings, grid, &syntax, argc, argv));
+    if (!settings->model.from && !settings->model.preset)
+        settings->model.preset = string_copy("t5-small");
+    struct bench_result result;
+    const status measured = bench_run(&result, grid, settings);
+    if (measured.code == STATUS_OK && grid_is_leader(grid)) print_result(&result, settings);
+    input_close(settings);
+    return measured;
+}

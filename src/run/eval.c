@@ -1,0 +1,77 @@
+/* eval.c: one evaluation, outside training. */
+#include "run/predict.h"
+
+#include "base/log.h"
+#include "run/chosen.h"
+#include "run/evaluation.h"
+#include "run/state.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+
+struct job {
+    struct grid *grid;
+    struct settings *settings;
+    struct chosen chosen;
+    struct validation validation;
+    struct session session;
+    struct stopping stopping;
+    struct evaluation evaluation;
+};
+
+static status prepare(struct job *job, const char *weights) {
+    const struct settings *settings = job->settings;
+    if (!settings->data.validation.count)
+        return settings_refuse(settings, "data.validation",
+                               "there is nothing to evaluate on. Under [data], set validation = "
+                               "\"dev.csv\", with your file's name.");
+    TRY(chosen_open(&job->chosen, job->grid, settings, weights));
+    TRY(grid_agree_patiently(
+        job->grid, rows_read_validation(&job->validation, settings, job->chosen.source.tokenizer)));
+    dataset_describe(&job->validation.dataset, "Validation data", "eval.max_source_tokens");
+    struct session_plan plan = {0};
+    evaluation_plan(&plan, &job->validation);
+    TRY(session_open(&job->session, job->grid, job->settings, &job->chosen.source, plan));
+    stopping_begin(&job->stopping, job->grid, settings, 0, true);
+    return OK;
+}
+
+/* The scores matter more than their predictions, so a folder that cannot be written only warns. */
+static void save_predictions(const struct job *job) {
+    const char *output = job->settings->run.output;
+    char *name = string_format("eval-%s", job->chosen.which);
+    const status saved = evaluation_save(&job->evaluation, output, name);
+    if (saved.code != STATUS_OK)
+        log_warning("%s", saved.message);
+    else if (job->evaluation.predictions.size)
+        log_info("Wrote the predictions to %s/evaluations/%s.jsonl.", output, name);
+    free(name);
+}
+
+static status work(struct buffer *result, struct job *job, const char *weights) {
+    TRY(prepare(job, weights));
+    const status evaluated =
+        evaluation_run(&job->evaluation, &job->session, &job->stopping, &job->validation,
+                       job->chosen.source.tokenizer, job->chosen.step);
+    if (evaluated.code == STATUS_STOPPED) {
+        const struct state state = {"stopped", 0, stopping_reason(&job->stopping), 0};
+        TRY(grid_agree(job->grid, grid_is_leader(job->grid) ? state_write(NULL, state) : OK));
+        return fail(STATUS_STOPPED, "%s. The same command evaluates again.", evaluated.message);
+    }
+    TRY(evaluated);
+    save_predictions(job);
+    records_append(result, RECORDS_JSONL, job->evaluation.fields, job->evaluation.field_count);
+    return OK;
+}
+
+status eval_run(struct buffer *result, struct grid *grid, struct settings *settings,
+                const char *weights) {
+    struct job job = {.grid = grid, .settings = settings};
+    const status worked = work(result, &job, weights);
+    evaluation_free(&job.evaluation);
+    stopping_end(&job.stopping);
+    session_close(&job.session);
+    validation_free(&job.validation);
+    source_close(&job.chosen.source);
+    return worked;
+}

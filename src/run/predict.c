@@ -1,0 +1,215 @@
+#include "run/predict.h"
+
+#include "base/clock.h"
+#include "base/files.h"
+#include "base/log.h"
+#include "run/chosen.h"
+#include "run/draft.h"
+#include "run/state.h"
+#include "run/window.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+#include <xxhash.h>
+
+struct job {
+    struct grid *grid;
+    struct settings *settings;
+    bool scores;
+    struct string_list files;
+    struct rows rows;
+    int64_t total, done, truncated_sources;
+    struct chosen chosen;
+    struct session session;
+    struct stopping stopping;
+    struct draft draft; /* The leader's. */
+    struct draft_basis basis;
+    bool knows_weights; /* Hashing them takes a pass, which a short job never needs. */
+};
+
+static uint64_t hash_text(uint64_t hash, const char *text) {
+    return XXH3_64bits_withSeed(text, strlen(text), hash);
+}
+
+static uint64_t hash_texts(uint64_t hash, const struct string_list *texts) {
+    for (size_t i = 0; i < texts->count; i++) hash = hash_text(hash, texts->items[i]);
+    return hash;
+}
+
+/* Of what decides a record, apart from the texts. */
+static uint64_t settings_fingerprint(const struct job *job) {
+    uint64_t hash = job->scores;
+    struct buffer value = {0};
+    const char *key;
+    for (size_t i = 0; settings_entry(job->settings, i, &key, &value); i++) {
+        const bool shapes_decoding =
+            (string_starts_with(key, "decode.") && strcmp(key, "decode.batch_size") != 0) ||
+            strcmp(key, "run.seed") == 0;
+        if (string_starts_with(key, "data.max_") || strcmp(key, "predict.keep") == 0 ||
+            (shapes_decoding && !job->scores))
+            hash = hash_text(hash, buffer_text(&value));
+    }
+    buffer_free(&value);
+    return hash;
+}
+
+static status open_input(struct job *job) {
+    const struct string_list *keep = &job->settings->predict.keep;
+    rows_close(&job->rows);
+    return rows_open(&job->rows, job->settings, &job->files, job->scores, keep->items, keep->count);
+}
+
+/* One pass ahead of the work, so that a bad row is found in the first seconds. */
+static status survey_input(struct job *job) {
+    TRY(open_input(job));
+    const struct rows *rows = &job->rows;
+    uint64_t hash = 0;
+    for (bool more;; job->total++) {
+        TRY(rows_next(&job->rows, &more));
+        if (!more) break;
+        hash = hash_texts(hash_texts(hash, &rows->sources), &rows->targets);
+        for (size_t i = 0; i < rows->column_count; i++) hash = hash_texts(hash, &rows->columns[i]);
+    }
+    job->basis.input = hash;
+    if (job->total > 0) return OK;
+    return settings_refuse(job->settings, "predict.input", "%s has no rows.",
+                           job->settings->predict.input);
+}
+
+static status skip_finished_rows(struct job *job) {
+    TRY(open_input(job));
+    bool more = true;
+    for (int64_t row = 0; row < job->done && more; row++) TRY(rows_next(&job->rows, &more));
+    return OK;
+}
+
+static status check_files(const struct settings *settings, bool scores) {
+    if (!settings->predict.input)
+        return settings_refuse(settings, "predict.input",
+                               "no file to work on is named. Set predict.input, as in "
+                               "predict.input=test.csv on the command line.");
+    char *input = path_absolute(settings->predict.input);
+    char *output = path_absolute(settings->predict.output);
+    const bool are_one = strcmp(input, output) == 0;
+    free(input);
+    free(output);
+    if (!are_one) return window_check_settings(settings, scores);
+    return settings_refuse(settings, "predict.output", "%s is the input. Name another file.",
+                           settings->predict.output);
+}
+
+static status learn_weights(struct job *job) {
+    if (!job->knows_weights) TRY(chosen_fingerprint(&job->basis.weights, &job->chosen, job->grid));
+    job->knows_weights = true;
+    return OK;
+}
+
+#define ON_LEADER(job, call) grid_agree((job)->grid, grid_is_leader((job)->grid) ? (call) : OK)
+
+static status take_up_draft(struct job *job) {
+    TRY(ON_LEADER(job, draft_open(&job->draft, job->settings->predict.output)));
+    job->done = job->draft.has_note ? job->draft.note.rows : -1;
+    grid_broadcast(job->grid, &job->done, sizeof job->done);
+    if (job->done >= 0) {
+        TRY(learn_weights(job));
+        TRY(ON_LEADER(job, draft_check(&job->draft, job->basis)));
+        log_info("Resuming after row %" PRId64 " of %" PRId64 ".", job->done, job->total);
+    }
+    job->done = max_of(job->done, 0);
+    return grid_agree_patiently(job->grid, skip_finished_rows(job));
+}
+
+static status prepare(struct job *job, const char *weights) {
+    const struct settings *settings = job->settings;
+    TRY(grid_agree(job->grid, check_files(settings, job->scores)));
+    string_list_add(&job->files, settings->predict.input);
+    TRY(grid_agree_patiently(job->grid, survey_input(job)));
+    job->basis.settings = settings_fingerprint(job);
+    TRY(chosen_open(&job->chosen, job->grid, settings, weights));
+    TRY(take_up_draft(job));
+
+    const struct lengths longest = {(int32_t)settings->data.max_source_tokens,
+                                    (int32_t)settings->data.max_target_tokens};
+    const struct session_plan plan =
+        job->scores ? (struct session_plan){.measuring = longest}
+                    : (struct session_plan){.decoding = longest.source, .decoded_rows = job->total};
+    TRY(session_open(&job->session, job->grid, job->settings, &job->chosen.source, plan));
+    stopping_begin(&job->stopping, job->grid, settings, 0, true);
+    return OK;
+}
+
+static status process_window(struct job *job, struct window *window) {
+    const struct tokenizer *tokenizer = job->chosen.source.tokenizer;
+    const int64_t count = min_of(inference_window(&job->session), job->total - job->done);
+    TRY(grid_agree(job->grid,
+                   window_read(window, job->settings, &job->rows, tokenizer, job->done, count)));
+    TRY(job->scores ? window_score(window, &job->session, &job->stopping, job->total)
+                    : window_predict(window, &job->session, &job->stopping, tokenizer, job->total));
+    TRY(ON_LEADER(job, draft_append(&job->draft, &window->records, count, window->truncated)));
+    job->done += count;
+    job->truncated_sources += window->dataset.truncated_sources;
+    return OK;
+}
+
+static status commit(struct job *job, const char *state, const char *reason) {
+    TRY(learn_weights(job));
+    TRY(ON_LEADER(job, draft_commit(&job->draft, job->basis)));
+    return ON_LEADER(job, state_write(NULL, (struct state){state, job->done, reason, job->done}));
+}
+
+static status process_all(struct job *job) {
+    while (job->done < job->total) {
+        struct window window;
+        const status processed = process_window(job, &window);
+        window_free(&window);
+        TRY(processed);
+        if (job->done == job->total) break;
+        TRY(commit(job, "running", NULL));
+        if (!log_is_terminal()) log_info("%" PRId64 "/%" PRId64 " rows", job->done, job->total);
+    }
+    return OK;
+}
+
+static status complete(struct job *job, double seconds) {
+    const struct settings *settings = job->settings;
+    TRY(ON_LEADER(job, draft_complete(&job->draft)));
+    if (job->truncated_sources)
+        log_warning("%" PRId64 " sources were truncated to data.max_source_tokens = %" PRId64 ".",
+                    job->truncated_sources, settings->data.max_source_tokens);
+    if (job->draft.note.truncated)
+        log_warning("%" PRId64 " of %" PRId64 " %s = %" PRId64 ".", job->draft.note.truncated,
+                    job->total,
+                    job->scores ? "targets were truncated to data.max_target_tokens"
+                                : "predictions were cut at decode.max_tokens",
+                    job->scores ? settings->data.max_target_tokens : settings->decode.max_tokens);
+    log_info("Wrote %" PRId64 " records to %s in %s.", job->total, settings->predict.output,
+             human_seconds(seconds).text);
+    return ON_LEADER(
+        job, state_write(NULL, (struct state){"finished", job->done, "complete", job->done}));
+}
+
+static status work(struct job *job, const char *weights) {
+    TRY(prepare(job, weights));
+    const double started = clock_seconds();
+    const status processed = process_all(job);
+    log_progress_end();
+    if (processed.code == STATUS_OK) return complete(job, clock_seconds() - started);
+    if (processed.code != STATUS_STOPPED) return processed;
+    TRY(commit(job, "stopped", stopping_reason(&job->stopping)));
+    return fail(STATUS_STOPPED,
+                "%s after %" PRId64 " of %" PRId64 " rows. The same command goes on from there.",
+                processed.message, job->done, job->total);
+}
+
+status predict_run(struct grid *grid, struct settings *settings, const char *weights, bool scores) {
+    struct job job = {.grid = grid, .settings = settings, .scores = scores};
+    const status result = work(&job, weights);
+    stopping_end(&job.stopping);
+    session_close(&job.session);
+    source_close(&job.chosen.source);
+    draft_close(&job.draft);
+    rows_close(&job.rows);
+    string_list_free(&job.files);
+    return result;
+}

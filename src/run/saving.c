@@ -1,0 +1,115 @@
+/* saving.c: what a run writes to its folder, apart from its history. */
+#include "run/run.h"
+
+#include "base/clock.h"
+#include "base/files.h"
+#include "base/log.h"
+#include "run/state.h"
+#include "store/folder.h"
+#include "store/shelf.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+#include <sys/stat.h>
+
+static status write_settings(const struct settings *settings) {
+    struct buffer text = {0};
+    settings_to_toml(settings, &text);
+    char *path = path_join(settings->run.output, "settings.toml");
+    const status written = file_replace(path, text.bytes, text.size);
+    free(path);
+    buffer_free(&text);
+    return written;
+}
+
+status run_write_settings(const struct run *run) {
+    return grid_agree(run->grid, grid_is_leader(run->grid) ? write_settings(run->settings) : OK);
+}
+
+status run_write_state(const struct run *run, const char *name, const char *reason) {
+    const struct state state = {name, run->progress.step, reason, max_of(run->saved.step, 0)};
+    return grid_agree(
+        run->grid, grid_is_leader(run->grid) ? state_write(run->settings->run.output, state) : OK);
+}
+
+status run_check_weights(struct run *run) {
+    optimizer_measure_weights(run->session.optimizer);
+    TRY(grid_finish(run->grid));
+    const struct norm_report weights = optimizer_report(run->session.optimizer);
+    if (!weights.not_finite) return grid_agree(run->grid, OK);
+    return grid_agree(run->grid,
+                      fail(STATUS_DIVERGED,
+                           "at step %" PRId64 ", %s is not finite, so it is not saved.\nLower "
+                           "optimizer.learning_rate, or check the model that the run started from.",
+                           run->progress.step, weights.first->name));
+}
+
+static status write_checkpoint(struct run *run) {
+    TRY(grid_agree(run->grid, run->journal ? journal_mark(run->journal, &run->progress) : OK));
+    grid_broadcast(run->grid, &run->progress, sizeof run->progress);
+    struct buffer settings = {0};
+    settings_to_toml(run->settings, &settings);
+    struct checkpoint_header header = {run->source.architecture, run->progress, settings.bytes,
+                                       run->source.tokenizer};
+    grid_broadcast_string(run->grid, &header.settings);
+    const status saved =
+        shelf_save(run->grid, run->settings->run.output, run->settings->checkpoint.keep,
+                   run->saved.step, &header, run->session.params);
+    free(header.settings);
+    return saved;
+}
+
+static double checkpoint_bytes(const struct run *run) {
+    char *path = shelf_path(run->settings->run.output, run->progress.step);
+    struct stat info;
+    const bool exists = grid_is_leader(run->grid) && stat(path, &info) == 0;
+    free(path);
+    return exists ? (double)info.st_size : 0;
+}
+
+status run_save_if_changed(struct run *run) {
+    const struct progress *now = &run->progress, *saved = &run->saved;
+    if (now->step == saved->step && now->evaluated_step == saved->evaluated_step &&
+        now->ending == saved->ending)
+        return OK;
+    const double started = clock_seconds();
+    TRY(run_check_weights(run));
+    TRY(write_checkpoint(run));
+    run->saved = run->progress;
+    run->saved_at = clock_seconds();
+    const double seconds = run->saved_at - started;
+    run->meter.saving_seconds += seconds;
+    stopping_note_save(&run->stopping, seconds);
+    log_info("Saved step %" PRId64 " (%s) in %.2f s.", now->step,
+             human_bytes(checkpoint_bytes(run)).text, seconds);
+    return run_write_state(run, "running", NULL);
+}
+
+static status export_checkpoint(const struct run *run, const char *checkpoint, const char *folder) {
+    struct source best;
+    status exported = source_open_checkpoint(&best, NULL, run->grid, checkpoint);
+    if (exported.code == STATUS_OK)
+        exported = folder_export(run->grid, folder, best.weights, &best.architecture,
+                                 best.tokenizer, DTYPE_F32);
+    source_close(&best);
+    return exported;
+}
+
+status run_export(struct run *run) {
+    const double started = clock_seconds();
+    const char *output = run->settings->run.output;
+    const bool last_is_best =
+        run->progress.best_step < 0 || run->progress.best_step == run->progress.step;
+    char *checkpoint = last_is_best ? shelf_path(output, run->progress.step) : NULL;
+    bool is_best = run->progress.best_step >= 0;
+    if (!last_is_best) TRY(shelf_best(run->grid, &checkpoint, &is_best, output));
+    char *folder = path_join(output, "model");
+    const status exported = export_checkpoint(run, checkpoint, folder);
+    if (exported.code == STATUS_OK)
+        log_info("Wrote the %s weights, of step %" PRId64 ", to %s.", is_best ? "best" : "last",
+                 is_best ? run->progress.best_step : run->progress.step, folder);
+    free(folder);
+    free(checkpoint);
+    run->meter.saving_seconds += clock_seconds() - started;
+    return exported;
+}

@@ -1,0 +1,243 @@
+/* start.c: decides where a job starts from, and refuses a resume that would not be the same run. */
+#include "run/run.h"
+
+#include "base/files.h"
+#include "base/log.h"
+#include "base/random.h"
+#include "run/state.h"
+#include "store/shelf.h"
+
+#include <inttypes.h>
+#include <math.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+#include <xxhash.h>
+
+static status read_data(struct run *run) {
+    const struct settings *settings = run->settings;
+    if (settings->data.train.count)
+        TRY(rows_read_training(&run->training, settings, run->source.tokenizer));
+    else if (settings->train.steps != 0)
+        return settings_refuse(settings, "data.train",
+                               "no training data is named. Under [data], set train = "
+                               "\"train.csv\", with your file's name.");
+    if (!settings->data.validation.count) return OK;
+    return rows_read_validation(&run->validation, settings, run->source.tokenizer);
+}
+
+status run_read_data(struct run *run) {
+    TRY(grid_agree_patiently(run->grid, read_data(run)));
+    if (run->training.count)
+        dataset_describe(&run->training, "Training data", "data.max_source_tokens");
+    if (run->validation.dataset.count)
+        dataset_describe(&run->validation.dataset, "Validation data", "eval.max_source_tokens");
+    run->total_steps = order_total_steps(run->training.count, run->settings);
+    return OK;
+}
+
+static status refuse_change(const struct run *run, const char *key, const char *what) {
+    return settings_refuse(run->settings, key,
+                           "%s is not what %s was trained with.\nPut it back to resume. To start a "
+                           "new run from those weights, set model.from = \"%s\" and another "
+                           "run.output.",
+                           what, run->resumed_from, run->resumed_from);
+}
+
+static const char *shape_difference(const struct architecture *a, const struct architecture *b) {
+#define COMPARE(member) \
+    if (a->member != b->member) return "the model's " #member
+    COMPARE(vocab_size);
+    COMPARE(d_model);
+    COMPARE(d_ff);
+    COMPARE(d_kv);
+    COMPARE(heads);
+    COMPARE(encoder_layers);
+    COMPARE(decoder_layers);
+    COMPARE(buckets);
+    COMPARE(max_distance);
+    COMPARE(activation);
+    COMPARE(gated);
+    COMPARE(scales_output);
+#undef COMPARE
+    return NULL;
+}
+
+static bool same_text(const char *a, const char *b) { return a && b ? strcmp(a, b) == 0 : a == b; }
+
+static bool is_local(const char *path, const char *inner) {
+    char *full = path && inner ? path_join(path, inner) : string_copy(path);
+    const bool exists = full && path_exists(full);
+    free(full);
+    return exists;
+}
+
+/* A checkpoint needs no source, so one that is gone or far away is left alone unless it is new. */
+static bool source_may_differ(const struct run *run, const struct settings *stored) {
+    const struct settings *settings = run->settings;
+    const char *from = settings->model.from;
+    const bool moved = from && !same_text(from, stored->model.from);
+    int may_differ = moved || !same_text(settings->model.tokenizer, stored->model.tokenizer) ||
+                     is_local(from, "config.json") ||
+                     (!from && is_local(settings->model.tokenizer, NULL));
+    grid_reduce(run->grid, GRID_ALL, &may_differ, 1, MPI_INT, MPI_LAND);
+    return may_differ;
+}
+
+static status compare_source(const struct run *run, const struct source *named) {
+    const char *difference = shape_difference(&named->architecture, &run->source.architecture);
+    if (difference) return refuse_change(run, "model.from", difference);
+    if (tokenizer_fingerprint(named->tokenizer) != tokenizer_fingerprint(run->source.tokenizer))
+        return refuse_change(run, "model.tokenizer", "the tokenizer");
+    return OK;
+}
+
+/* A model may move to another folder, but one of another name is another model. */
+static bool same_name(const char *a, const char *b) {
+    char *names[] = {path_absolute(a), path_absolute(b)};
+    const bool same = strcmp(path_name(names[0]), path_name(names[1])) == 0;
+    free(names[0]);
+    free(names[1]);
+    return same;
+}
+
+static status check_source(struct run *run, const struct settings *stored) {
+    const char *from = run->settings->model.from;
+    if (source_may_differ(run, stored)) {
+        struct source named;
+        status compared =
+            source_open_settings(&named, run->grid, run->settings, (struct source_options){0});
+        if (compared.code == STATUS_OK) compared = compare_source(run, &named);
+        source_close(&named);
+        TRY(compared);
+    }
+    const bool is_other = from && stored->model.from && !same_name(from, stored->model.from);
+    return grid_agree(run->grid, is_other ? refuse_change(run, "model.from", "model.from") : OK);
+}
+
+/* Scores can be compared only while this stays the same. */
+static uint64_t scoring_fingerprint(const struct run *run) {
+    const struct settings *settings = run->settings;
+    if (run->validation.dataset.count == 0) return 0;
+    uint64_t hash = XXH64(settings->eval.best, strlen(settings->eval.best),
+                          dataset_fingerprint(&run->validation.dataset));
+    if (strcmp(settings->eval.best, "loss") == 0) return hash;
+    const double choices[] = {
+        (double)run->validation.input_count,
+        settings->eval.bleu_tokenizer,
+        (double)settings->decode.beams,
+        settings->decode.length_penalty,
+        settings->decode.repetition_penalty,
+        (double)settings->decode.no_repeat_ngram,
+        (double)settings->decode.min_tokens,
+        (double)settings->decode.max_tokens,
+        settings->decode.sample,
+    };
+    return XXH64(choices, sizeof choices, hash);
+}
+
+static void forget_best_if_scoring_changed(struct run *run) {
+    struct progress *progress = &run->progress;
+    const uint64_t fingerprint = scoring_fingerprint(run);
+    if (progress->validation_fingerprint == fingerprint) return;
+    if (progress->best_step >= 0)
+        log_info("What is evaluated has changed, so step %" PRId64 " no longer counts as the best.",
+                 progress->best_step);
+    progress->validation_fingerprint = fingerprint;
+    progress->best_step = -1;
+    progress->evaluations_since_best = 0;
+}
+
+/* An ended run goes on when it is given more steps, or more patience. */
+static void reopen_if_extended(struct run *run, const struct settings *stored) {
+    struct progress *progress = &run->progress;
+    const int64_t patience = run->settings->eval.patience;
+    const bool is_longer = run->total_steps > order_total_steps(run->training.count, stored);
+    const bool has_patience = patience == 0 || progress->evaluations_since_best < patience;
+    if (progress->step < run->total_steps &&
+        (progress->ending == ENDING_COMPLETE || is_longer || has_patience))
+        progress->ending = ENDING_NONE;
+}
+
+static status check_resume(struct run *run, const struct settings *stored) {
+    struct progress *progress = &run->progress;
+    TRY(check_source(run, stored));
+    TRY(settings_check_resume(run->settings, stored, false));
+    TRY(run_read_data(run));
+    const uint64_t fingerprint = dataset_fingerprint(&run->training);
+    if (progress->step > 0 && progress->train_fingerprint != fingerprint)
+        return refuse_change(run, "data.train", "the training data");
+    progress->train_fingerprint = fingerprint;
+
+    reopen_if_extended(run, stored);
+    if (progress->ending != ENDING_NONE) {
+        log_enable(false); /* The changes have been logged. */
+        const status checked = settings_check_resume(run->settings, stored, true);
+        log_enable(grid_is_leader(run->grid));
+        return checked;
+    }
+    forget_best_if_scoring_changed(run);
+    return OK;
+}
+
+static status resume(struct run *run) {
+    struct checkpoint_header header = {0};
+    struct settings *stored = NULL;
+    status result = source_open_checkpoint(&run->source, &header, run->grid, run->resumed_from);
+    run->progress = run->saved = header.progress;
+    if (result.code == STATUS_OK)
+        result = settings_from_toml(&stored, header.settings, run->resumed_from);
+    if (result.code == STATUS_OK) result = check_resume(run, stored);
+    settings_free(stored);
+    checkpoint_header_free(&header);
+    if (!isnan(run->settings->model.dropout))
+        run->source.architecture.dropout = run->settings->model.dropout;
+    return result;
+}
+
+static status refuse_to_overwrite(const struct run *run) {
+    int64_t step;
+    if (!grid_is_leader(run->grid) || !state_is_finished(run->settings->run.output, &step))
+        return OK;
+    return settings_refuse(
+        run->settings, "run.output",
+        "%s holds a finished run whose checkpoints are gone, and starting over "
+        "would replace its model.\nChoose another run.output, or remove this one.",
+        run->settings->run.output);
+}
+
+static status begin(struct run *run) {
+    TRY(grid_agree(run->grid, refuse_to_overwrite(run)));
+    TRY(source_open_settings(&run->source, run->grid, run->settings, (struct source_options){0}));
+    TRY(run_read_data(run));
+    struct progress *progress = &run->progress;
+    *progress = progress_defaults();
+    progress->train_fingerprint = dataset_fingerprint(&run->training);
+    progress->validation_fingerprint = scoring_fingerprint(run);
+    snprintf(progress->origin, sizeof progress->origin, "%s", run->source.description);
+    snprintf(progress->hub_commit, sizeof progress->hub_commit, "%s", run->source.hub_commit);
+    run->saved.step = -1;
+    return OK;
+}
+
+status run_start(struct run *run) {
+    const char *output = run->settings->run.output;
+    TRY(grid_agree_patiently(
+        run->grid, grid_is_leader(run->grid) ? ownership_take(&run->ownership, output) : OK));
+    TRY(shelf_newest(run->grid, &run->resumed_from, output));
+    return run->resumed_from ? resume(run) : begin(run);
+}
+
+void run_close(struct run *run) {
+    stopping_end(&run->stopping);
+    journal_close(run->journal);
+    session_close(&run->session);
+    validation_free(&run->validation);
+    dataset_free(&run->training);
+    source_close(&run->source);
+    free(run->rows);
+    free(run->resumed_from);
+    ownership_release(run->ownership);
+    if (run->ownership) rmdir(run->settings->run.output); /* A refusal leaves no empty folder. */
+}

@@ -1,0 +1,10 @@
+import pytest
+
+pytest.register_assert_rewrite("launch", "tiny")
+
+
+@pytest.fixture
+def tiny(tmp_path):
+    from tiny import Tiny
+
+    return Tiny(tmp_path)
