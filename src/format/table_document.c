@@ -93,7 +93,7 @@ static const char *cause_of(const json_error_t *error) {
     }
 }
 
-status document_read(struct document *document, struct table_file *file) {
+status table_document_read(struct document *document, struct table_file *file) {
     json_decref(document->root);
     document->root = NULL;
     document->object_count = 0;

@@ -13,5 +13,5 @@ struct document {
 };
 
 /* Replaces the document, which starts zeroed, with the file's next. */
-status document_read(struct document *document, struct table_file *file);
+status table_document_read(struct document *document, struct table_file *file);
 void document_free(struct document *document);

@@ -178,7 +178,7 @@ static status next_row(struct table_file *file, bool *more) {
             if (*more) return OK;
         }
         self->scope_count = self->next_scope = self->objects_passed = 0;
-        TRY(document_read(&self->document, file));
+        TRY(table_document_read(&self->document, file));
         *more = false;
         if (!self->document.root) return OK;
         TRY(collect(file, self->document.root, 0, NO_PARENT));
