@@ -7,32 +7,30 @@
 
 namespace {
 
-constexpr int SUMMING_WARPS = 32;
-
-/* Adds the parts into d_bias in a fixed order. A block takes 32 entries of one head, and its warps
- * take the rows of text in turn. */
-__global__ void __launch_bounds__(32 * SUMMING_WARPS)
-    add_bias_parts(float *d_bias, bias_parts parts, const int32_t *offsets, int rows) {
-    const int head = (int)blockIdx.y, warp = thread_index() / 32, lane = thread_index() % 32;
-    const int entry = (int)blockIdx.x * 32 + lane;
-    float sum = 0;
-    for (int row = warp; row < rows && entry < parts.width; row += SUMMING_WARPS) {
+/* Adds the parts into d_bias in a fixed order. A block takes a warp's width of one head's bias. */
+__global__ void __launch_bounds__(COLUMN_THREADS)
+    add_bias_parts(matrix<float> d_bias, bias_parts parts, const int32_t *offsets, int rows) {
+    const int head = (int)blockIdx.y;
+    const auto sum_of_row = [&](int64_t row, int64_t entry) {
         const int first = offsets[row], queries = offsets[row + 1] - first;
+        float sum = 0;
         for (int block = 0; block * parts.block_queries < queries; block++)
-            sum += parts.of(head, row, first, block)[entry];
-    }
-    float *warp_sums = reinterpret_cast<float *>(shared_memory());
-    warp_sums[thread_index()] = sum;
-    __syncthreads();
-    if (warp > 0 || entry >= parts.width) return;
-    for (int other = 1; other < SUMMING_WARPS; other++) sum += warp_sums[32 * other + lane];
-    d_bias[(int64_t)head * parts.width + entry] += sum;
+            sum += parts.of(head, (int)row, first, block)[entry];
+        return sum;
+    };
+    sum_down_columns<float>(blockIdx.x, rows, parts.width, sum_of_row,
+                            [&](int64_t entry, float sum) { d_bias.row(head)[entry] += sum; });
 }
 
 attention_job job_of(const attention &forward, const attention_grads &grads) {
-    attention_job job = {forward, grads, 0, 0, 1, nullptr, {}};
+    attention_job job = {};
+    static_cast<attention &>(job) = forward;
+    static_cast<attention_grads &>(job) = grads;
     if (job.bias.rows > 0) job.reach = (int)(job.bias.cols / 2);
-    if (job.dropout.threshold != 0) job.keep_scale = (float)job.dropout.scale;
+    const double scale = job.dropout.threshold != 0 ? job.dropout.scale : 1;
+    job.keep_scale = (float)scale;
+    job.keep_rate = (float)(1 / scale);
+    job.log2_keep_scale = (float)std::log2(scale);
     return job;
 }
 
@@ -59,7 +57,7 @@ bool has_fused_kernels(int capability) {
 bool suits_fused_kernels(const attention_job &job) {
     constexpr int64_t LONGEST_STRIDE = 1 << 23; /* Offsets within a tile have 32 bits. */
     for (const tensor &t : {job.q, job.k, job.v, job.out, job.d_q, job.d_k, job.d_v, job.d_out})
-        if (!has_aligned_rows(t) || t.stride > LONGEST_STRIDE) return false;
+        if (!rows_are_aligned(t) || t.stride % PACK != 0 || t.stride > LONGEST_STRIDE) return false;
     return job.q.type == DTYPE_BF16 &&
            (job.head_size == 64 || job.head_size == 128 || job.head_size == 256) &&
            (job.bias.rows == 0 || (job.reach >= 1 && job.reach <= FUSED_REACH));
@@ -108,8 +106,7 @@ void cuda_attend_backward(backend *backend, const attention_grads *grads,
     launch_over(backend, kernels.queries_backward, job, job.queries);
     launch_over(backend, kernels.keys_backward, job, job.keys);
     if (job.bias.rows == 0) return;
-    const dim3 grid((unsigned)divide_up(job.parts.width, 32), (unsigned)job.heads);
-    launch(backend, add_bias_parts, grid, 32 * SUMMING_WARPS, 32 * SUMMING_WARPS * sizeof(float),
-           static_cast<float *>(job.d_bias.data), job.parts, job.queries.offsets,
-           job.queries.count);
+    const dim3 grid((unsigned)divide_up(job.parts.width, WARP), (unsigned)job.heads);
+    launch(backend, add_bias_parts, grid, COLUMN_THREADS, COLUMN_REDUCTION_BYTES<float>, job.d_bias,
+           job.parts, job.queries.offsets, job.queries.count);
 }

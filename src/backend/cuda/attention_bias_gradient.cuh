@@ -19,8 +19,8 @@ template <class Tiling> struct alignas(16) diagonal_totals {
 template <class Tiling> class diagonal_fold {
   public:
     DEVICE diagonal_fold(diagonal_totals<Tiling> &warp, int offset)
-        : totals(warp.totals + (Tiling::SPAN + offset - Tiling::WARP_ROWS + lane())),
-          lines(warp.strip + lane()),
+        : totals(warp.totals + (Tiling::SPAN + offset - Tiling::WARP_ROWS + lane_index())),
+          lines(warp.strip + lane_index()),
           pairs(reinterpret_cast<float2 *>(warp.strip +
                                            (quad() * PITCH + MARGIN + 2 * place_in_quad()))),
           within_reach(offset > Tiling::FAR_BEFORE && offset < Tiling::FAR_AFTER) {}
@@ -66,11 +66,10 @@ template <class Tiling> class diagonal_fold {
     float grand_total = 0;
     float2 folded[BLOCK_DIAGONALS];
 
+    /* Only one of the two will be used, but a branch costs more than the other. */
     DEVICE void retire(int diagonal) {
-        if (within_reach)
-            pairs[4 * diagonal] = folded[diagonal];
-        else
-            grand_total += folded[diagonal].x + folded[diagonal].y;
+        pairs[4 * diagonal] = folded[diagonal];
+        grand_total += folded[diagonal].x + folded[diagonal].y;
     }
     DEVICE float half_line(int line, int first_row) const {
         constexpr int SLANT = PITCH + 1;
@@ -84,24 +83,24 @@ template <class Tiling> struct bias_gradient {
     diagonal_totals<Tiling> warps[Tiling::WARPS];
 
     DEVICE void clear() {
+        constexpr int COUNT = sizeof(bias_gradient) / sizeof(float4);
         float4 *all = reinterpret_cast<float4 *>(warps);
-        for (int i = thread_index(); i < (int)(sizeof warps / sizeof *all); i += Tiling::THREADS)
-            all[i] = {0, 0, 0, 0};
+        for (int i = thread_index(); i < COUNT; i += Tiling::THREADS) all[i] = {0, 0, 0, 0};
     }
 
     /* Warps 0 and 1 gather all that lies at or beyond the two ends. The reach is at least 1. */
     DEVICE void write(float *part, int reach, int warp) const {
         __syncthreads();
-        for (int i = 1 + thread_index(); i < 2 * reach; i += Tiling::THREADS)
-            part[i] = total_at(i - reach);
+        NO_UNROLL for (int i = 1 + thread_index(); i < 2 * reach; i += Tiling::THREADS) part[i] =
+            total_at(i - reach);
         if (warp > 1) return;
         const int first = warp == 0 ? -Tiling::SPAN : reach,
                   end = warp == 0 ? 1 - reach : Tiling::SPAN;
         float sum = 0;
-        for (int distance = first + lane(); distance < end; distance += 32)
-            sum += total_at(distance);
-        sum = sum_over_lanes<32>(sum);
-        if (lane() == 0) part[warp * 2 * reach] = sum;
+        NO_UNROLL for (int distance = first + lane_index(); distance < end; distance += 32) sum +=
+            total_at(distance);
+        sum = sum_over_lanes<WARP>(sum);
+        if (lane_index() == 0) part[warp * 2 * reach] = sum;
     }
 
   private:

@@ -15,14 +15,15 @@ constexpr int KEYS_AT_ONCE = 4; /* For each team, so that many loads are in flig
 
 template <class T> struct alignas(16) feature_group { T at[FEATURES]; };
 
-/* Features `first` onwards of a head, with zeros past its end. */
+/* Features `first` onwards of a head. A group that straddles the head's end is filled with zeros,
+ * and one wholly past it is meaningless. They stay unconverted, so that nothing waits for them. */
 template <class T, bool ALIGNED>
 DEVICE feature_group<T> read_features(const T *head, int first, int head_size) {
-    if (ALIGNED && first < head_size)
-        return *reinterpret_cast<const feature_group<T> *>(head + first);
+    if (ALIGNED)
+        return *reinterpret_cast<const feature_group<T> *>(head + min(first, head_size - FEATURES));
     feature_group<T> group;
     UNROLL for (int f = 0; f < FEATURES; f++) group.at[f] =
-        !ALIGNED && first + f < head_size ? head[first + f] : from_float<T>(0);
+        first + f < head_size ? head[first + f] : from_float<T>(0);
     return group;
 }
 
@@ -133,8 +134,8 @@ __global__ void __launch_bounds__(THREADS)
 template <class T> void launch_cached(backend *backend, const cached_attention &job) {
     int team_size = 1;
     while (team_size < WIDEST_TEAM && team_size * FEATURES < job.head_size) team_size *= 2;
-    const bool aligned = job.head_size % FEATURES == 0 && has_aligned_rows(job.q) &&
-                         has_aligned_rows(job.k) && has_aligned_rows(job.v);
+    const bool aligned = job.head_size % FEATURES == 0 && rows_are_aligned(job.q) &&
+                         rows_are_aligned(job.k) && rows_are_aligned(job.v);
     const dim3 grid((unsigned)job.q.rows, (unsigned)job.heads,
                     (unsigned)divide_up(job.head_size, team_size * FEATURES));
     launch(backend, aligned ? cached_attention_kernel<T, true> : cached_attention_kernel<T, false>,
@@ -144,8 +145,6 @@ template <class T> void launch_cached(backend *backend, const cached_attention &
 } // namespace
 
 void cuda_attend_cached(backend *backend, const cached_attention *attention) {
-    if (attention->q.type == DTYPE_BF16)
-        launch_cached<bf16>(backend, *attention);
-    else
-        launch_cached<float>(backend, *attention);
+    with_element_type(attention->q.type,
+                      [&](auto element) { launch_cached<decltype(element)>(backend, *attention); });
 }

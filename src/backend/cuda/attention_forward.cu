@@ -76,6 +76,7 @@ __global__ void __launch_bounds__(Tiling::THREADS, Tiling::HEAD_SIZE == 64 ? 3 :
     memory.q.request(block.of_queries<const bf16>(job.q), first_query);
     walk.request(0);
     memory.bias.fill(job, block, 1);
+    walk.write_codes(0);
     uint32_t codes[Tiling::scores::LANE_ROWS];
     UNROLL for (int i = 0; i < Tiling::scores::LANE_ROWS; i++) codes[i] =
         DROPS ? code_of_row(block.queries, warp_query, i) : 0;
@@ -102,9 +103,10 @@ __global__ void __launch_bounds__(Tiling::THREADS, Tiling::HEAD_SIZE == 64 ? 3 :
     }
     if (walk.end == 0) await_requests(); /* The results leave by way of the queries' tile. */
 
-    running.finish(job.keep_scale, block.log_sums(job) + warp_query,
-                   block.queries.count - warp_query);
-    memory.q.from_row(warp_row).write_through(block.of_queries<bf16>(job.out), warp_query,
+    const attention_block results = block_for_results<Tiling>(job);
+    running.finish(job.keep_scale, results.log_sums(job) + warp_query,
+                   results.queries.count - warp_query);
+    memory.q.from_row(warp_row).write_through(results.of_queries<bf16>(job.out), warp_query,
                                               running.out);
 }
 

@@ -76,20 +76,28 @@ DEVICE void await_requests() {
     __syncthreads();
 }
 
+/* The block's row of text once more, for writing results. Reading its offsets again spares the
+ * registers that would carry them through the loop, where none is free. */
+template <class Tiling> DEVICE attention_block block_for_results(const attention_job &job) {
+    return attention_block(job, Tiling::HEAD_SIZE, false);
+}
+
 /* The dropout code of a lane's row i, of the warp's rows from `first` on. It comes by a shuffle
  * because the compiler, to save a register, would work a hash out again for every tile. */
 DEVICE uint32_t code_of_row(const attention_side &side, int first, int i) {
-    const float own = __uint_as_float(side.code(first + lane()));
+    const float own = __uint_as_float(side.code(first + lane_index()));
     return __float_as_uint(shuffle(own, quad() + row_step(i)));
 }
 
 /* A note in the form that makes the backward short. With p = scaled_probability(score, note):
  *     dropout(P) = p where kept, or else 0
  *     dS = p (d_out v' + note.delta) where kept, or else p note.delta
- * An infinite log sum, for a query past the row's end, makes p zero. */
-DEVICE query_note fused_note(float log_sum, float delta, uint32_t code, float keep_scale) {
-    return {fmaf(log_sum, -LOG2_E, log2f(keep_scale)), -delta * (1 / keep_scale), code};
+ */
+DEVICE query_note fused_note(const attention_job &job, float log_sum, float delta, uint32_t code) {
+    return {fmaf(log_sum, -LOG2_E, job.log2_keep_scale), -delta * job.keep_rate, code};
 }
+/* Makes p zero for a query past the row's end. */
+DEVICE query_note fused_note_of_no_query() { return {-INFINITY, 0, 0}; }
 DEVICE float scaled_probability(float score, const query_note &note) {
     return ex2(fmaf(score, LOG2_E, note.log_sum));
 }
@@ -97,15 +105,17 @@ DEVICE float scaled_probability(float score, const query_note &note) {
 /* A head's bias over column - row, with -infinity where the causal mask hides a key. Scores start
  * from it, so neither costs any arithmetic. */
 template <class Tiling, bool BIASED> struct bias_table {
-    static constexpr int SIZE = 2 * Tiling::SPAN;
+    /* Rounded up, so that filling it takes no branch and all its loads are in flight together. */
+    static constexpr int SIZE = ((2 * Tiling::SPAN - 1) / Tiling::THREADS + 1) * Tiling::THREADS;
     float entries[BIASED ? SIZE : 1];
 
     /* `direction` is 1 when the columns are keys, and -1 when they are queries. */
     DEVICE void fill(const attention_job &job, const attention_block &block, int direction) {
         UNROLL for (int first = 0; first < (BIASED ? SIZE : 0); first += Tiling::THREADS) {
             const int i = first + thread_index(), distance = direction * (i - Tiling::SPAN);
-            const float bias = block.bias(job, distance);
-            if (i < SIZE) entries[i] = job.causal && distance > 0 ? -INFINITY : bias;
+
+            const float mask = job.causal && distance > 0 ? -INFINITY : 0;
+            entries[i] = block.bias(job, distance) + mask;
         }
     }
     /* A lane's elements on one diagonal have one address, and share one load. */
@@ -137,39 +147,45 @@ template <class Tiling, bool DROPS> struct key_walk {
     const attention_job &job;
     const attention_block &block;
     key_buffer<Tiling> *buffers;
-    int end;      /* Of the keys that the block's queries see. */
-    int warp_end; /* Tiles that begin here or later mean nothing to this warp. */
+    int end;               /* Of the keys that the block's queries see. */
+    int warp_query;        /* The first of this warp's queries. */
+    bool warp_has_queries; /* Taken by a vote, which keeps it in a predicate and not a register. */
 
     DEVICE key_walk(const attention_job &whole, const attention_block &own,
                     key_buffer<Tiling> (&two)[2], int first_query, int first_warp_query)
         : job(whole), block(own), buffers(two),
-          end(own.keys_seen(whole, first_query + Tiling::ROWS)),
-          warp_end(first_warp_query >= own.queries.count ? 0
-                   : whole.causal                        ? first_warp_query + Tiling::WARP_ROWS
-                                                         : end) {}
+          end(own.keys_seen(whole, first_query + Tiling::ROWS)), warp_query(first_warp_query),
+          warp_has_queries(any_lane(first_warp_query < own.queries.count)) {}
 
     DEVICE key_buffer<Tiling> &buffer(int first) const {
         return buffers[(unsigned)first / Tiling::COLUMNS % 2];
     }
+    DEVICE token_rows<const bf16> seen(const tensor &t) const {
+        return {block.of_keys<const bf16>(t).data, t.stride, end};
+    }
     /* Also closes the group of whatever the block has requested before. */
     DEVICE void request(int first) const {
         if (first < end) {
-            buffer(first).k.request(block.of_keys<const bf16>(job.k), first);
-            buffer(first).v.request(block.of_keys<const bf16>(job.v), first);
-            if (DROPS && thread_index() < Tiling::COLUMNS)
-                buffer(first).codes[thread_index()] = block.keys.code(first + thread_index());
+            buffer(first).k.request(seen(job.k), first);
+            buffer(first).v.request(seen(job.v), first);
         }
         cp_async_commit();
+    }
+    /* Apart from `request`, so that a block's first loads need not wait for the keys' place. */
+    DEVICE void write_codes(int first) const {
+        if (DROPS && thread_index() < Tiling::COLUMNS)
+            buffer(first).codes[thread_index()] = block.keys.code(first + thread_index());
     }
     /* Waits for the tile at `first` and requests the next. Returns whether this warp needs it. */
     DEVICE bool arrive_at(int first) const {
         await_requests();
         request(first + Tiling::COLUMNS);
-        return first < warp_end;
+        write_codes(first + Tiling::COLUMNS);
+        return warp_has_queries && !(job.causal && first - warp_query >= Tiling::WARP_ROWS);
     }
-    DEVICE bool is_ragged(int first) const { return first + Tiling::COLUMNS > block.keys.count; }
+    DEVICE bool is_ragged(int first) const { return first + Tiling::COLUMNS > end; }
     /* Whether a lane's column `step` of the tile at `first` is past the last key. */
     DEVICE bool is_past_end(int first, int step) const {
-        return step >= block.keys.count - first - 2 * place_in_quad();
+        return step >= end - first - 2 * place_in_quad();
     }
 };

@@ -9,7 +9,7 @@
  * some keys in the last kernel, and walks over the other side in tiles. So every result has one
  * owner and one order of summation. `log_sums` holds natural logarithms in both families. */
 #pragma once
-#include "backend/cuda/launch.cuh"
+#include "backend/cuda/reduce.cuh"
 
 #include <algorithm>
 #include <cmath>
@@ -18,7 +18,8 @@
  * kernels keep the two numbers in the form that saves them most arithmetic. */
 struct alignas(16) query_note {
     float log_sum, delta;
-    uint32_t code; /* Of dropout. */
+    uint32_t code;        /* Of dropout. */
+    uint32_t padding = 0; /* Lets a note be written in one piece. */
 };
 
 /* Each block of the queries' backward sums its own part of d_bias, and a last kernel adds them up.
@@ -41,9 +42,10 @@ struct bias_parts {
 
 /* The one argument of every kernel. The forward leaves the gradients empty. */
 struct attention_job : attention, attention_grads {
-    int reach;         /* Of the bias. */
-    int first_row;     /* The row of text of blockIdx.z = 0. */
-    float keep_scale;  /* Multiplies what dropout keeps. */
+    int reach;        /* Of the bias. */
+    int first_row;    /* The row of text of blockIdx.z = 0. */
+    float keep_scale; /* Multiplies what dropout keeps. */
+    float keep_rate, log2_keep_scale;
     query_note *notes; /* [heads, queries.tokens] */
     bias_parts parts;
 };
@@ -64,11 +66,6 @@ struct attention_kernels {
 /* These take any job. */
 attention_kernels portable_attention_kernels(const attention_job &job);
 
-/* Whether every row begins on a multiple of 16 bytes. */
-inline bool has_aligned_rows(const tensor &t) {
-    return ((uintptr_t)t.data | (size_t)t.stride * dtype_size(t.type)) % 16 == 0;
-}
-
 DEVICE int thread_index() { return (int)threadIdx.x; }
 DEVICE int clamped(int x, int least, int most) { return max(least, min(most, x)); }
 
@@ -86,15 +83,18 @@ template <class T> struct token_rows {
 /* The queries, or the keys, of this block's row of text. */
 struct attention_side {
     int first, count;
-    uint32_t salt, first_place;
+    uint32_t salt;
 
-    DEVICE attention_side(const sequences &all, int row, uint32_t dropout_salt, bool dropping)
-        : first(all.offsets[row]), count(all.offsets[row + 1] - first), salt(dropout_salt),
-          first_place(dropping && count > 0 ? (uint32_t)all.places[first] : 0) {}
+    /* dropout_code hashes salt + place * PLACE_STEP, so the row's first place can be part of the
+     * salt, where it needs no register of its own. */
+    static constexpr uint32_t PLACE_STEP = 0x9e3779b9u;
 
-    DEVICE uint32_t code(int token) const {
-        return dropout_code(salt, first_place + (uint32_t)token);
+    DEVICE attention_side(const sequences &all, int row, uint32_t head_salt, bool dropping)
+        : first(all.offsets[row]), count(all.offsets[row + 1] - first),
+          salt(head_salt + (dropping && count > 0 ? (uint32_t)all.places[first] : 0) * PLACE_STEP) {
     }
+
+    DEVICE uint32_t code(int token) const { return dropout_code(salt, (uint32_t)token); }
 };
 
 /* The head (blockIdx.y) and row of text (blockIdx.z) of this block. */
@@ -139,8 +139,8 @@ struct attention_block {
   private:
     template <class T>
     DEVICE token_rows<T> slice(const tensor &t, const attention_side &side) const {
-        return {static_cast<T *>(t.data) + (side.first * t.stride + head * head_size), t.stride,
-                side.count};
+        const uint32_t column = (uint32_t)(head * head_size);
+        return {static_cast<T *>(t.data) + (side.first * t.stride + column), t.stride, side.count};
     }
     DEVICE int64_t first_statistic(const attention_job &job) const {
         return (int64_t)head * job.queries.tokens + queries.first;

@@ -37,7 +37,7 @@ template <class Tiling, bool BIASED> struct keys_memory {
         if (first + thread_index() < block.queries.count)
             cp_async(note, block.notes(job) + first + thread_index(), true);
         else
-            *note = fused_note(INFINITY, 0, 0, 1);
+            *note = fused_note_of_no_query();
     }
 };
 
@@ -78,11 +78,9 @@ __global__ void __launch_bounds__(Tiling::THREADS, 2) fused_keys_backward(attent
     const int warp_row = warp_index() * Tiling::WARP_ROWS, warp_key = first_key + warp_row;
     if (first_key >= block.keys.count) return;
     auto &memory = shared_memory_as<keys_memory<Tiling, BIASED>>();
-    /* The first queries that can see the block's keys, and the warp's. */
+    /* The queries that can see the block's keys. */
     const int start = job.causal ? first_key : 0, end = block.queries.count;
-    const int warp_start = warp_key >= block.keys.count ? end
-                           : job.causal                 ? warp_key / Tiling::CHUNK * Tiling::CHUNK
-                                                        : 0;
+    const bool warp_has_keys = any_lane(warp_key < block.keys.count);
 
     memory.k.request(block.of_keys<const bf16>(job.k), first_key);
     memory.v.request(block.of_keys<const bf16>(job.v), first_key);
@@ -97,18 +95,21 @@ __global__ void __launch_bounds__(Tiling::THREADS, 2) fused_keys_backward(attent
     for (int first = start; first < end; first += Tiling::COLUMNS) {
         await_requests();
         memory.request_queries(job, block, first + Tiling::COLUMNS);
+        if (!warp_has_keys) continue;
         const int offset = Tiling::offset(first, warp_key);
+        const int hidden =
+            BIASED && job.causal ? max(0, -offset) / Tiling::CHUNK * Tiling::CHUNK : 0;
         const int columns = min((int)Tiling::COLUMNS, end - first);
         /* Unrolled, this would have the compiler keep k and v in registers, and spill. */
-        NO_UNROLL for (int chunk = max(0, warp_start - first); chunk < columns;
-                       chunk += Tiling::CHUNK)
+        NO_UNROLL for (int chunk = hidden; chunk < columns; chunk += Tiling::CHUNK)
             keys.add_chunk(memory.bias.scores_at(offset + chunk), memory.buffer(first), chunk);
     }
     if (start >= end) await_requests(); /* The results leave by way of the keys' tiles. */
 
-    k_tile.write_through(block.of_keys<bf16>(job.d_k).from_feature(first_feature), warp_key,
+    const attention_block results = block_for_results<Tiling>(job);
+    k_tile.write_through(results.of_keys<bf16>(job.d_k).from_feature(first_feature), warp_key,
                          keys.d_k);
-    v_tile.write_through(block.of_keys<bf16>(job.d_v).from_feature(first_feature), warp_key,
+    v_tile.write_through(results.of_keys<bf16>(job.d_v).from_feature(first_feature), warp_key,
                          keys.d_v);
 }
 

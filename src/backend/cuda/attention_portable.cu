@@ -216,7 +216,7 @@ struct diagonal_sums {
             part[reach + distance] += sum;
     }
     DEVICE void finish() const {
-        const float ends[] = {sum_over_lanes<32>(before), sum_over_lanes<32>(after)};
+        const float ends[] = {sum_over_lanes<WARP>(before), sum_over_lanes<WARP>(after)};
         for (int warp = 0; warp < 2 * TILE / 32; warp++) {
             __syncthreads();
             if (thread_index() != 32 * warp) continue;

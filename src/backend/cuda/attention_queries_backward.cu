@@ -118,16 +118,16 @@ __global__ void __launch_bounds__(Tiling::THREADS, 2) fused_queries_backward(att
                                                                warp_query + quad() + row_step(i));
     if constexpr (BIASED) memory.d_bias.clear();
     memory.bias.fill(job, block, 1);
+    walk.write_codes(0);
     await_requests();
 
     query_note notes[LANE_ROWS];
     UNROLL for (int i = 0; i < LANE_ROWS; i++) {
         const int query = warp_query + quad() + row_step(i);
         const bool exists = query < block.queries.count;
-        notes[i] = fused_note(exists ? results[i].log_sum : INFINITY,
-                              results[i].delta(memory.d_out.from_row(warp_row + row_step(i))),
-                              DROPS ? code_of_row(block.queries, warp_query, i) : 0,
-                              DROPS ? job.keep_scale : 1);
+        const float delta = results[i].delta(memory.d_out.from_row(warp_row + row_step(i)));
+        const uint32_t code = DROPS ? code_of_row(block.queries, warp_query, i) : 0;
+        notes[i] = fused_note(job, exists ? results[i].log_sum : INFINITY, delta, code);
         if (exists && place_in_quad() == 0) block.notes(job)[query] = notes[i];
     }
 

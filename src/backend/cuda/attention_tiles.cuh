@@ -3,7 +3,6 @@
 #pragma once
 #include "backend/cuda/attention_job.cuh"
 
-DEVICE int lane() { return (int)(threadIdx.x % 32); }
 DEVICE int quad() { return (int)(threadIdx.x % 32 / 4); }
 DEVICE int place_in_quad() { return (int)(threadIdx.x % 4); }
 
@@ -55,15 +54,16 @@ template <int WIDTH> struct shared_tile {
 
     /* Each of these reads the 16 x 16 block of rows 16 m and features 16 n onwards. */
     DEVICE void read_as_left(uint32_t (&a)[4], int m, int n) const {
-        ldmatrix(a, from_row(16 * m).cell(lane() % 16, lane() / 16, 2 * n));
+        ldmatrix(a, from_row(16 * m).cell(lane_index() % 16, lane_index() / 16, 2 * n));
     }
     /* As two right operands whose inner dimension is the features: one for each 8 rows. */
     DEVICE void read_for_dots(uint32_t (&b)[4], int m, int n) const {
-        ldmatrix(b, from_row(16 * m).cell(lane() / 16 * 8 + lane() % 8, lane() / 8 % 2, 2 * n));
+        ldmatrix(b, from_row(16 * m).cell(lane_index() / 16 * 8 + lane_index() % 8,
+                                          lane_index() / 8 % 2, 2 * n));
     }
     /* As two right operands whose inner dimension is the rows: one for each 8 features. */
     DEVICE void read_for_weighting(uint32_t (&b)[4], int m, int n) const {
-        ldmatrix_trans(b, from_row(16 * m).cell(lane() % 16, lane() / 16, 2 * n));
+        ldmatrix_trans(b, from_row(16 * m).cell(lane_index() % 16, lane_index() / 16, 2 * n));
     }
 
     /* The block begins to copy ROWS tokens from `first` on, and zeros where there are none. */
@@ -72,8 +72,11 @@ template <int WIDTH> struct shared_tile {
         constexpr int ROWS_AT_ONCE = THREADS / 8;
         static_assert(ROWS_AT_ONCE % 8 == 0 && ROWS % ROWS_AT_ONCE == 0);
         const int row = (int)(threadIdx.x / 8), own_cell = (int)(threadIdx.x % 8);
-        const int stride = (int)tokens.stride, left = tokens.count - first - row;
-        const bf16 *source = tokens.data + (int64_t)first * stride + (row * stride + 8 * own_cell);
+        const int left = tokens.count - first - row;
+        const uint32_t stride = (uint32_t)tokens.stride;
+        /* The lane's part has 32 bits, and is cheap enough to work out again for every tile. */
+        const uint32_t lane_offset = (uint32_t)row * stride + 8 * (uint32_t)own_cell;
+        const bf16 *source = tokens.data + (uint64_t)(uint32_t)first * stride + lane_offset;
         char *target = cell(row, own_cell);
         UNROLL for (int r = 0; r < ROWS; r += ROWS_AT_ONCE, source += ROWS_AT_ONCE * stride) {
             UNROLL for (int line = 0; line < LINES; line++)
@@ -94,7 +97,8 @@ template <int WIDTH> struct shared_tile {
             }
         }
         __syncwarp();
-        const int row = lane() / 8, own_cell = lane() % 8, left = tokens.count - first - row;
+        const int row = lane_index() / 8, own_cell = lane_index() % 8,
+                  left = tokens.count - first - row;
         /* Stepping a pointer to bf16 would make nvcc split these stores into four. */
         uint4 *target = reinterpret_cast<uint4 *>(tokens.row(first + row)) + own_cell;
         const int cells_apart = (int)tokens.stride / 8;
