@@ -10,6 +10,7 @@ status command_score(struct grid *grid, int argc, char **argv);
 status command_check(struct grid *grid, int argc, char **argv);
 status command_export(struct grid *grid, int argc, char **argv);
 status command_inspect(struct grid *grid, int argc, char **argv);
+status command_tokenize(struct grid *grid, int argc, char **argv);
 status command_report(struct grid *grid, int argc, char **argv);
 status command_bench(struct grid *grid, int argc, char **argv);
 status command_selftest(struct grid *grid, int argc, char **argv);

@@ -178,26 +178,37 @@ static status fetch_all(struct hub_cache *cache, struct hub_client *client, cons
     return hub_cache_publish(cache);
 }
 
-static status refuse_uncached(const struct hub_cache *cache, const char *reason) {
-    return fail(STATUS_BAD_INPUT,
-                "there is no such folder, no complete copy in %s, and %s Run `t5mpi check INPUT` "
-                "on the login node, or wherever there is a network, to fetch it.",
-                cache->folder, reason);
-}
-
-static status download(char **folder, const char *name, enum hub_need need) {
+static status download(char **folder, bool *is_cut_off, const char *name, enum hub_need need) {
     struct hub_cache cache;
     hub_cache_open(&cache, name);
     char *token = hub_cache_token();
     struct hub_client *client = hub_client_create(name, token);
     status result = fetch_all(&cache, client, name, need);
-    if (result.code == STATUS_IO && !hub_client_was_answered(client))
-        result = refuse_uncached(&cache, result.message);
+    *is_cut_off = result.code == STATUS_IO && !hub_client_was_answered(client);
     if (result.code == STATUS_OK) *folder = string_copy(cache.snapshot);
     hub_client_destroy(client);
     free(token);
     hub_cache_close(&cache);
     return result;
+}
+
+/* Leaves `folder` NULL if the cached copy is the one to use. */
+static status update(char **folder, const struct hub_cache *cache, const char *name,
+                     enum hub_need need) {
+    const char *offline = offline_variable();
+    bool is_cut_off = true;
+    const status result = offline ? fail(STATUS_IO, "%s forbids a download.", offline)
+                                  : download(folder, &is_cut_off, name, need);
+    if (result.code == STATUS_OK) return OK;
+    if (is_usable(cache, need)) {
+        if (!offline) log_warning("%s: the cached copy is used, since %s", name, result.message);
+        return OK;
+    }
+    if (!is_cut_off) return result;
+    return fail(STATUS_BAD_INPUT,
+                "there is no such folder, no complete copy in %s, and %s\nRun `t5mpi check INPUT` "
+                "on the login node, or wherever there is a network, to fetch it.",
+                cache->folder, result.message);
 }
 
 status hub_fetch(char **folder, const char *name, enum hub_need need, bool refresh) {
@@ -206,19 +217,8 @@ status hub_fetch(char **folder, const char *name, enum hub_need need, bool refre
         return fail(STATUS_BAD_INPUT, "%s: not a hub name, such as google-t5/t5-small.", name);
     struct hub_cache cache;
     hub_cache_open(&cache, name);
-    const char *offline = offline_variable();
-    status result = OK;
-    if (offline) {
-        char *reason = string_format("%s forbids a download.", offline);
-        if (!is_usable(&cache, need)) result = refuse_uncached(&cache, reason);
-        free(reason);
-    } else if (refresh || !is_complete(&cache, need)) {
-        result = download(folder, name, need);
-    }
-    if (result.code != STATUS_OK && is_usable(&cache, need)) {
-        log_warning("%s: the hub did not provide it, so the cached copy is used.", name);
-        result = OK;
-    }
+    const status result =
+        refresh || !is_complete(&cache, need) ? update(folder, &cache, name, need) : OK;
     if (result.code == STATUS_OK && !*folder) *folder = string_copy(cache.snapshot);
     hub_cache_close(&cache);
     return status_within(result, "%s", name);

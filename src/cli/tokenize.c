@@ -1,0 +1,136 @@
+/* t5mpi tokenize: lines of text to lines of ids, and back. */
+#include "base/files.h"
+#include "base/memory.h"
+#include "cli/arguments.h"
+#include "cli/commands.h"
+#include "format/hub.h"
+#include "store/source.h"
+#include "text/tokenizer.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <utf8proc.h>
+
+static const char separators[] = " \t";
+static const char byte_order_mark[] = "\xEF\xBB\xBF";
+
+struct translator {
+    const struct tokenizer *tokenizer;
+    struct token_list tokens;
+    struct buffer text;
+};
+
+static bool is_utf8(const char *text) {
+    utf8proc_int32_t point;
+    for (utf8proc_ssize_t length; *text; text += length)
+        if ((length = utf8proc_iterate((const utf8proc_uint8_t *)text, -1, &point)) < 0)
+            return false;
+    return true;
+}
+
+static status encode_line(struct translator *translator, const char *line) {
+    if (!is_utf8(line))
+        return fail(STATUS_BAD_INPUT, "this is not UTF-8. Convert it first, as with iconv.");
+    tokenizer_encode(translator->tokenizer, &translator->tokens, line);
+    for (size_t i = 0; i < translator->tokens.count; i++)
+        printf(i ? " %d" : "%d", translator->tokens.ids[i]);
+    return OK;
+}
+
+static status decode_line(struct translator *translator, const char *line) {
+    struct token_list *tokens = &translator->tokens;
+    while (*(line += strspn(line, separators))) {
+        const size_t length = strcspn(line, separators);
+        if (strspn(line, "0123456789") != length || length > 9)
+            return fail(STATUS_BAD_INPUT,
+                        "\"%.*s\" is not an id. --decode takes whole numbers between spaces.",
+                        (int)min_of((int64_t)length, 40), line);
+        tokens->ids =
+            memory_reserve(tokens->ids, &tokens->capacity, tokens->count + 1, sizeof(int32_t));
+        tokens->ids[tokens->count++] = (int32_t)strtol(line, NULL, 10);
+        line += length;
+    }
+    buffer_clear(&translator->text);
+    tokenizer_decode(translator->tokenizer, &translator->text, tokens->ids, tokens->count);
+    /* Bytes can spell a line end, which would put the output out of step with the input. */
+    for (const char *at = buffer_text(&translator->text); *at; at++)
+        putchar(*at == '\n' || *at == '\r' ? ' ' : *at);
+    return OK;
+}
+
+static status translate_line(struct translator *translator, char *line, size_t length,
+                             bool decodes) {
+    if (strlen(line) != length)
+        return fail(STATUS_BAD_INPUT, "it holds a NUL byte. Is it UTF-16? Convert it to UTF-8.");
+    if (length > 0 && line[length - 1] == '\n') line[--length] = '\0';
+    if (length > 0 && line[length - 1] == '\r') line[--length] = '\0';
+    translator->tokens.count = 0;
+    TRY(decodes ? decode_line(translator, line) : encode_line(translator, line));
+    /* Each line goes out at once, for a program that waits for it. */
+    return putchar('\n') == EOF || fflush(stdout) != 0 ? fail_errno("cannot write its result") : OK;
+}
+
+static status translate_input(const struct tokenizer *tokenizer, bool decodes) {
+    struct translator translator = {.tokenizer = tokenizer};
+    char *line = NULL;
+    size_t capacity = 0;
+    status result = OK;
+    for (size_t number = 1; result.code == STATUS_OK; number++) {
+        const ssize_t length = getline(&line, &capacity, stdin);
+        if (length < 0) break;
+        const size_t mark =
+            number == 1 && string_starts_with(line, byte_order_mark) ? strlen(byte_order_mark) : 0;
+        result = translate_line(&translator, line + mark, (size_t)length - mark, decodes);
+        result = status_within(result, "stdin:%zu", number);
+    }
+    if (ferror(stdin)) result = fail_errno("stdin: cannot read it");
+    free(line);
+    free(translator.tokens.ids);
+    buffer_free(&translator.text);
+    return result;
+}
+
+/* The tokenizer of a run or checkpoint is stored with its weights. Any other is read alone. */
+static bool is_checkpointed(const char *model) {
+    char *settings = path_join(model, "settings.toml");
+    const bool answer = path_exists(settings) || string_ends_with(model, ".h5");
+    free(settings);
+    return answer;
+}
+
+static status open_alone(struct tokenizer **out, const char *model) {
+    char *folder = NULL;
+    if (strcmp(model, "bytes") != 0 && !path_exists(model) && hub_is_name(model))
+        TRY(hub_fetch(&folder, model, HUB_TOKENIZER, false));
+    const status opened = tokenizer_open(out, folder ? folder : model);
+    free(folder);
+    return opened;
+}
+
+static status tokenize(struct source *source, const struct grid *grid, const char *model,
+                       bool decodes) {
+    const bool leads = grid_is_leader(grid);
+    bool has_weights = is_checkpointed(model);
+    grid_broadcast(grid, &has_weights, sizeof has_weights);
+    TRY(has_weights
+            ? source_open(source, grid, model)
+            : grid_agree_patiently(grid, leads ? open_alone(&source->tokenizer, model) : OK));
+    return grid_agree_patiently(grid, leads ? translate_input(source->tokenizer, decodes) : OK);
+}
+
+status command_tokenize(struct grid *grid, int argc, char **argv) {
+    const char *decode = NULL;
+    const struct syntax syntax = {.usage = "tokenize MODEL [--decode]",
+                                  .least_words = 1,
+                                  .most_words = 1,
+                                  .options = {{"decode", &decode, true}}};
+    struct arguments arguments = {0};
+    struct source source = {0};
+    status result = arguments_parse(&arguments, &syntax, argc, argv);
+    if (result.code == STATUS_OK)
+        result = tokenize(&source, grid, arguments.words.items[0], decode != NULL);
+    source_close(&source);
+    arguments_free(&arguments);
+    return result;
+}

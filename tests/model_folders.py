@@ -1,0 +1,61 @@
+"""Small generated Hugging Face folders, for the tests of import, export and the hub."""
+
+import json
+import random
+
+LFS_POINTER = "version https://git-lfs.github.com/spec/v1\noid sha256:4d7a\nsize 791656\n"
+SIZES = {"vocab_size": 400, "d_model": 24, "d_ff": 40, "d_kv": 5, "num_heads": 3, "num_layers": 2}
+SYLLABLES = "the an in par k wal s or qu é ü ta ble mo on e a n o".split()
+
+
+def generated_sentences(count, seed):
+    draw = random.Random(seed)
+
+    def word():
+        return "".join(draw.choices(SYLLABLES, k=draw.randint(1, 4))) + draw.choice(
+            [""] * 8 + [","]
+        )
+
+    return [" ".join(word() for _ in range(draw.randint(1, 12))) for _ in range(count)]
+
+
+def train_spiece(path, **options):
+    """A vocabulary laid out as T5's is."""
+    import sentencepiece
+
+    options = {"vocab_size": 150, "pad_id": 0, "eos_id": 1, "unk_id": 2, "bos_id": -1, **options}
+    with path.open("wb") as model:
+        sentencepiece.SentencePieceTrainer.train(
+            sentence_iterator=iter(generated_sentences(500, seed=0)),
+            model_writer=model,
+            num_threads=1,
+            minloglevel=2,
+            **options,
+        )
+    return path
+
+
+def edit_json(path, **changes):
+    path.write_text(json.dumps({**json.loads(path.read_text()), **changes}))
+
+
+def use_bytes(folder):
+    (folder / "tokenizer_config.json").write_text('{"tokenizer_class": "ByT5Tokenizer"}')
+
+
+def save_model(folder, tied=True, scaled=True, shard_size="1GB", dtype="float32", **sizes):
+    """Saves random weights with transformers, and returns the model. It adds no tokenizer."""
+    import torch
+    from transformers import T5Config, T5ForConditionalGeneration
+
+    torch.manual_seed(0)
+    config = T5Config(**{**SIZES, **sizes}, decoder_start_token_id=0)
+    config.scale_decoder_outputs = scaled
+    model = T5ForConditionalGeneration(config).eval()
+    if not tied:
+        model.lm_head.weight = torch.nn.Parameter(torch.randn_like(model.shared.weight))
+    for name, parameter in model.named_parameters():
+        if "layer_norm" in name:
+            parameter.data.uniform_(0.5, 1.5)
+    model.to(getattr(torch, dtype)).save_pretrained(folder, max_shard_size=shard_size)
+    return model

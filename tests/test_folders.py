@@ -1,0 +1,243 @@
+"""Hugging Face folders in and out, through `t5mpi export`, against transformers."""
+
+import fcntl
+import json
+import os
+import resource
+import shutil
+
+import pytest
+from launch import t5mpi
+from model_folders import LFS_POINTER, edit_json, save_model, train_spiece, use_bytes
+
+WEIGHTS = "model.safetensors"
+QUERY = "encoder.block.1.layer.0.SelfAttention.q.weight"
+
+
+def tensors_of(folder):
+    from safetensors.torch import load_file
+
+    return {
+        name: tensor
+        for path in folder.glob("*.safetensors")
+        for name, tensor in load_file(path).items()
+    }
+
+
+def rewrite(folder, change):
+    from safetensors.torch import save_file
+
+    tensors = {name: tensor.clone() for name, tensor in tensors_of(folder).items()}
+    change(tensors)
+    save_file(tensors, folder / WEIGHTS)
+
+
+def contents(folder):
+    return {path.name: path.read_bytes() for path in folder.iterdir()}
+
+
+def assert_same_tensors(found, expected):
+    assert found.keys() == expected.keys()
+    for name, tensor in expected.items():
+        assert found[name].dtype == tensor.dtype and found[name].equal(tensor), name
+
+
+def logits_of(model):
+    import torch
+
+    with torch.no_grad():
+        source, target = torch.arange(5, 45)[None], torch.arange(0, 90, 9)[None]
+        return model(input_ids=source, decoder_input_ids=target).logits
+
+
+def new_folder(path, **options):
+    save_model(path, **options)
+    use_bytes(path)
+    return path
+
+
+@pytest.fixture(scope="module")
+def original(tmp_path_factory):
+    return new_folder(tmp_path_factory.mktemp("original"))
+
+
+@pytest.fixture(scope="module")
+def reference(tmp_path_factory, original):
+    folder = tmp_path_factory.mktemp("reference")
+    t5mpi("export", original, folder)
+    return contents(folder)
+
+
+@pytest.fixture
+def folder(tmp_path, original):
+    return shutil.copytree(original, tmp_path / "model")
+
+
+@pytest.fixture
+def sharded(tmp_path):
+    return new_folder(tmp_path / "sharded", shard_size="40KB")
+
+
+def refusal(folder, ranks=1):
+    output = folder.parent / "refused"
+    message = t5mpi("export", folder, output, expect=2, ranks=ranks).stderr
+    assert message.count("t5mpi: ") == 1 and not output.exists()
+    return message
+
+
+@pytest.mark.parametrize(
+    ("tied", "scaled", "feed_forward"),
+    [
+        (True, True, "relu"),
+        (False, False, "gated-gelu"),
+        (True, False, "gated-silu"),
+        (False, True, "gelu"),
+    ],
+)
+def test_transformers_loads_an_export_with_equal_logits(tmp_path, tied, scaled, feed_forward):
+    import torch
+    from transformers import T5ForConditionalGeneration
+
+    source, output = tmp_path / "in", tmp_path / "out"
+    model = save_model(source, tied, scaled, feed_forward_proj=feed_forward, num_decoder_layers=1)
+    use_bytes(source)
+    assert "warning" not in t5mpi("export", source, output, ranks=1 if tied else 3).stderr
+
+    loaded, report = T5ForConditionalGeneration.from_pretrained(output, output_loading_info=True)
+    assert not any(report.values())
+    torch.testing.assert_close(logits_of(loaded), logits_of(model), rtol=1e-5, atol=1e-5)
+    assert loaded.generate(torch.tensor([[5, 6, 1]]), max_new_tokens=2)[0, 0] == 0
+    # transformers 4 reads both tying and scaling from this one key.
+    is_plain_tied = json.loads((output / "config.json").read_text())["tie_word_embeddings"]
+    assert is_plain_tied == (tied and scaled) == ("lm_head.weight" not in tensors_of(output))
+
+
+@pytest.mark.parametrize(
+    ("stored", "option", "written"),
+    [
+        ("float32", "fp32", "float32"),
+        ("bfloat16", "bf16", "bfloat16"),
+        ("float32", "bf16", "bfloat16"),
+        ("float16", "fp32", "float32"),
+        ("float64", "fp32", "float32"),
+    ],
+)
+def test_tensors_are_bit_identical_or_rounded_as_by_torch(tmp_path, stored, option, written):
+    import torch
+
+    # The embedding takes several blocks, and the ranks' shares end in the middle of its rows.
+    source = new_folder(tmp_path / "in", tied=False, scaled=False, dtype=stored, vocab_size=100003)
+    t5mpi(
+        "export", source, tmp_path / "out", "--dtype", option, ranks=3 if stored == written else 1
+    )
+    expected = {name: t.to(getattr(torch, written)) for name, t in tensors_of(source).items()}
+    assert_same_tensors(tensors_of(tmp_path / "out"), expected)
+
+
+@pytest.mark.sanitize
+def test_shards_and_rank_counts_give_the_same_files(tmp_path, sharded, reference):
+    assert len(list(sharded.glob("*.safetensors"))) > 2
+    t5mpi("export", sharded, tmp_path / "out", ranks=3)
+    assert contents(tmp_path / "out") == reference
+
+
+@pytest.mark.parametrize(
+    "names",
+    [["decoder.embed_tokens"], ["lm_head"], ["shared", "encoder.embed_tokens", "lm_head"]],
+)
+def test_aliases_of_the_embedding_and_the_stray_bias_load_quietly(folder, reference, names):
+    def change(tensors):
+        embedding = tensors.pop("shared.weight")
+        tensors.update({f"{name}.weight": embedding.clone() for name in names})
+        stray = "decoder.block.0.layer.1.EncDecAttention.relative_attention_bias.weight"
+        tensors[stray] = embedding[:32, :3].clone()
+
+    rewrite(folder, change)
+    assert "warning" not in t5mpi("export", folder, folder.parent / "out").stderr
+    assert contents(folder.parent / "out") == reference
+
+
+def test_a_head_that_differs_in_its_last_value_is_kept(tmp_path):
+    def change(tensors):
+        tensors["lm_head.weight"] = tensors["shared.weight"].clone()
+        tensors["lm_head.weight"][-1, -1] += 1
+
+    source = new_folder(tmp_path / "in", vocab_size=30000)
+    rewrite(source, change)
+    t5mpi("export", source, tmp_path / "out")
+    assert "lm_head.weight" in tensors_of(tmp_path / "out")
+
+
+def test_tensors_with_no_place_are_reported(folder):
+    edit_json(folder / "config.json", num_layers=1)
+    message = t5mpi("export", folder, folder.parent / "out").stderr
+    assert "no place for 8 of the tensors, such as encoder.block.1." in message
+
+
+def test_a_wrong_shape_or_type_or_a_missing_tensor_is_refused_by_name(folder):
+    rewrite(folder, lambda tensors: tensors.update({QUERY: tensors[QUERY].T.contiguous()}))
+    assert f"{QUERY} has shape [24, 15], but config.json gives it [15, 24]" in refusal(folder, 3)
+    rewrite(folder, lambda tensors: tensors.update({QUERY: tensors[QUERY].char()}))
+    assert f"{QUERY} has type I8" in refusal(folder)
+    rewrite(folder, lambda tensors: tensors.pop(QUERY))
+    assert f"{QUERY} is missing" in refusal(folder)
+
+
+@pytest.mark.sanitize
+def test_a_bad_shard_is_refused_by_name(sharded):
+    shard = sorted(sharded.glob("*.safetensors"))[1]
+    os.truncate(shard, shard.stat().st_size - 1)
+    assert f"{shard.name}: the file is cut short" in refusal(sharded)
+    shard.unlink()
+    assert f"{shard.name}, which the index names, is missing" in refusal(sharded)
+    edit_json(sharded / f"{WEIGHTS}.index.json", weight_map={QUERY: "../other.safetensors"})
+    assert "is not the name of a file in this folder" in refusal(sharded)
+
+
+def test_files_that_are_not_weights_are_refused_with_the_remedy(folder):
+    (folder / WEIGHTS).write_text(LFS_POINTER)
+    assert f"{WEIGHTS}: this is a Git LFS pointer" in refusal(folder)
+    (folder / WEIGHTS).write_text("<html>Sign in to continue</html>")
+    assert f"{WEIGHTS}: not a safetensors file" in refusal(folder)
+    (folder / WEIGHTS).rename(folder / "pytorch_model.bin")
+    assert "save_pretrained" in refusal(folder)
+    edit_json(folder / "config.json", model_type="bart")
+    assert 'config.json: "model_type" is "bart"' in refusal(folder)
+
+
+def test_an_export_replaces_an_earlier_model_and_nothing_else(sharded, original, reference):
+    train_spiece(sharded / "spiece.model")
+    for name in ["tokenizer.json", "added_tokens.json", "notes.txt"]:
+        (sharded / name).write_text("{}")
+    (sharded / ".export.partial").mkdir()
+    (sharded / ".export.partial" / WEIGHTS).write_text("left by a job that was killed")
+    t5mpi("export", original, sharded)
+    assert contents(sharded) == {**reference, "notes.txt": b"{}"}
+
+
+def test_a_folder_can_be_exported_onto_itself(sharded, reference):
+    t5mpi("export", sharded, sharded, ranks=2)
+    assert contents(sharded) == reference
+
+
+def test_an_export_leaves_alone_what_is_not_its_to_replace(tmp_path, original):
+    (tmp_path / "config.json").write_text('{"editor": "vi"}')
+    assert "not a model's" in t5mpi("export", original, tmp_path, expect=2).stderr
+    assert "is a file" in t5mpi("export", original, tmp_path / "config.json", expect=2).stderr
+    assert contents(tmp_path) == {"config.json": b'{"editor": "vi"}'}
+
+    (tmp_path / "config.json").unlink()
+    holder = os.open(tmp_path, os.O_RDONLY)
+    fcntl.flock(holder, fcntl.LOCK_EX)
+    assert "another job" in t5mpi("export", original, tmp_path, expect=2).stderr
+    os.close(holder)
+
+
+def test_no_room_is_reported_and_the_earlier_model_stays(tmp_path, folder):
+    def limit_file_size():
+        resource.setrlimit(resource.RLIMIT_FSIZE, (16 << 20, 16 << 20))
+
+    large, before = new_folder(tmp_path / "large", vocab_size=200000), contents(folder)
+    message = t5mpi("export", large, folder, expect=1, preexec_fn=limit_file_size).stderr
+    assert "there is no room for the model's 18." in message
+    assert contents(folder) == before

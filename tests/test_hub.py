@@ -1,0 +1,238 @@
+"""Models by name, against a mock hub, with huggingface_hub as the other user of the cache."""
+
+import time
+from pathlib import Path
+
+import pytest
+from launch import start, t5mpi
+from mock_hub import MockHub, etag_of
+from model_folders import save_model, use_bytes
+
+NAME, WEIGHTS = "acme/tiny", "model.safetensors"
+UNSET = "HF_HUB_CACHE HUGGINGFACE_HUB_CACHE HF_TOKEN HUGGING_FACE_HUB_TOKEN HF_TOKEN_PATH".split()
+
+
+def files_of(folder, **options):
+    save_model(folder, **options)
+    use_bytes(folder)
+    (folder / "generation_config.json").unlink()
+    return {path.name: path.read_bytes() for path in folder.iterdir()}
+
+
+@pytest.fixture(scope="module")
+def files(tmp_path_factory):
+    return files_of(tmp_path_factory.mktemp("model"))
+
+
+@pytest.fixture
+def hub(files, tmp_path, monkeypatch):
+    mock = MockHub()
+    mock.publish(dict(files))
+    mock.cache = tmp_path / "home" / "hub" / "models--acme--tiny"
+    for variable in [*UNSET, "HF_HUB_OFFLINE", "TRANSFORMERS_OFFLINE"]:
+        monkeypatch.delenv(variable, raising=False)
+    monkeypatch.setenv("HF_ENDPOINT", mock.url + "/")
+    monkeypatch.setenv("HF_HOME", str(tmp_path / "home"))
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    monkeypatch.chdir(tmp_path)
+    yield mock
+    mock.stop()
+
+
+def fetch(name=NAME, **options):
+    return t5mpi("export", name, "out", **options).stderr
+
+
+def cached(hub):
+    snapshot = hub.cache / "snapshots" / (hub.cache / "refs" / "main").read_text()
+    return {path.name: path.read_bytes() for path in snapshot.iterdir()}
+
+
+def downloads(hub):
+    return [request for request in hub.requests if request.server == "store"]
+
+
+def leave_partial(hub, files, body):
+    (hub.cache / "blobs").mkdir(parents=True)
+    (hub.cache / "blobs" / f"{etag_of(WEIGHTS, files[WEIGHTS])}.incomplete").write_bytes(body)
+
+
+def test_one_rank_downloads_and_later_runs_make_no_request(hub, files):
+    fetch(ranks=3)
+    assert cached(hub) == files and len(downloads(hub)) == 1
+    hub.requests.clear()
+    fetch()
+    assert hub.requests == []
+
+
+def test_huggingface_hub_reads_the_cache_written_here(hub, files):
+    from huggingface_hub import hf_hub_download, scan_cache_dir
+
+    fetch()
+    hub.requests.clear()
+    options = {"cache_dir": hub.cache.parent, "endpoint": hub.url}
+    for offline in [True, False]:
+        path = hf_hub_download(NAME, WEIGHTS, local_files_only=offline, **options)
+        assert Path(path).read_bytes() == files[WEIGHTS]
+    assert downloads(hub) == []
+    report = scan_cache_dir(hub.cache.parent)
+    assert not report.warnings and [repo.nb_files for repo in report.repos] == [len(files)]
+
+
+def test_a_cache_written_by_huggingface_hub_needs_no_request(hub, files, tmp_path):
+    from huggingface_hub import hf_hub_download
+
+    for name in files:
+        hf_hub_download(NAME, name, cache_dir=tmp_path / "elsewhere", endpoint=hub.url)
+    hub.requests.clear()
+    fetch(env={"HF_HUB_CACHE": str(tmp_path / "elsewhere")})
+    assert hub.requests == []
+
+
+def test_tokenize_fetches_no_weights(hub):
+    assert t5mpi("tokenize", NAME, stdin="a\n").stdout == "100 1\n"
+    assert WEIGHTS not in cached(hub)
+
+
+@pytest.mark.sanitize
+def test_shards_come_from_one_commit_though_the_branch_moves(hub, tmp_path):
+    sharded = files_of(tmp_path / "sharded", shard_size="40KB")
+    hub.publish(sharded)
+
+    def move_branch(request, *answer):
+        hub.publish({name: b"newer" for name in sharded})
+        return answer
+
+    hub.tamper = move_branch
+    fetch()
+    assert cached(hub) == sharded
+
+
+def test_only_check_moves_to_a_new_commit_and_a_failure_keeps_the_old(hub, files, tmp_path):
+    (tmp_path / "rows.csv").write_text("source_text,target_text\na,b\n")
+    (tmp_path / "input.toml").write_text(f'model.from = "{NAME}"\ndata.train = "rows.csv"\n')
+    fetch()
+    newer = {**files, WEIGHTS: files[WEIGHTS][:-4] + bytes(4)}
+    hub.publish(newer)
+    fetch()
+    assert cached(hub) == files
+
+    honest = hub.tamper
+    hub.tamper = lambda request, *answer: (410, {}, b"") if request.server == "store" else answer
+    assert "the cached copy is used" in t5mpi("check", "input.toml").stderr
+    assert cached(hub) == files
+    hub.tamper = honest
+    t5mpi("check", "input.toml")
+    assert cached(hub) == newer
+    hub.stop()
+    assert "the cached copy is used" in t5mpi("check", "input.toml").stderr
+
+
+@pytest.mark.sanitize
+def test_the_token_reaches_the_hub_and_no_other_host(hub, tmp_path):
+    (tmp_path / "home").mkdir()
+    (tmp_path / "home" / "token").write_text("made-up\n")
+    fetch("tiny")
+    seen = {(request.server, request.headers["Authorization"]) for request in hub.requests}
+    assert seen == {("hub", "Bearer made-up"), ("store", None)}
+
+
+def test_a_mirror_with_bare_404s_and_busy_spells_serves(hub, files):
+    def mirror(request, code, headers, body):
+        is_first = [(r.method, r.path) for r in hub.requests].count(request[1:3]) == 1
+        if is_first and request.path.endswith(WEIGHTS):
+            return (429 if request.method == "HEAD" else 503), {}, b"busy"
+        return (404, {}, b"") if code == 404 else (code, headers, body)
+
+    hub.tamper = mirror
+    fetch()
+    assert cached(hub) == files
+
+
+@pytest.mark.sanitize
+def test_a_broken_transfer_goes_on_from_where_it_stopped(hub, files):
+    def cut_once(request, code, headers, body):
+        if request.server == "store" and len(downloads(hub)) == 1:
+            return code, {**headers, "Content-Length": len(body)}, body[:30000]
+        return code, headers, body
+
+    leave_partial(hub, files, files[WEIGHTS][:1000])
+    hub.tamper = cut_once
+    fetch()
+    assert [r.headers["Range"] for r in downloads(hub)] == ["bytes=1000-", "bytes=31000-"]
+    assert cached(hub) == files
+
+
+def test_a_server_that_ignores_ranges_is_read_from_the_start(hub, files):
+    leave_partial(hub, files, files[WEIGHTS][:1000])
+    hub.tamper = lambda request, *answer: (
+        (200, {}, files[WEIGHTS]) if request.server == "store" else answer
+    )
+    fetch()
+    assert cached(hub) == files and len(downloads(hub)) == 1
+
+
+def test_a_damaged_partial_file_is_downloaded_again(hub, files):
+    leave_partial(hub, files, bytes(1000))
+    fetch()
+    assert cached(hub) == files
+
+
+@pytest.mark.parametrize("name", [WEIGHTS, "config.json"])
+def test_a_file_with_the_wrong_hash_never_enters_the_cache(hub, files, name):
+    hub.tamper = lambda request, code, headers, body: (
+        (code, headers, body[:-1] + b"?" if body == files[name] else body)
+    )
+    assert f"{name} arrived twice with the wrong checksum" in fetch(expect=1)
+    assert not list(hub.cache.glob(f"blobs/{etag_of(name, files[name])}*"))
+
+
+def test_two_jobs_share_one_download(hub):
+    def slowly(request, *answer):
+        time.sleep(1 if request.server == "store" else 0)
+        return answer
+
+    hub.tamper = slowly
+    jobs = [start("export", NAME, f"out{i}") for i in range(2)]
+    messages = [job.communicate(timeout=60)[1] for job in jobs]
+    assert [job.returncode for job in jobs] == [0, 0], messages
+    assert len(downloads(hub)) == 1
+
+
+@pytest.mark.parametrize(
+    ("header", "words"), [("ETag", "cannot name a file"), ("X-Repo-Commit", "no valid commit")]
+)
+def test_a_tag_or_commit_that_would_leave_the_cache_is_refused(hub, tmp_path, header, words):
+    hub.tamper = lambda request, code, headers, body: (code, {**headers, header: "../../x"}, body)
+    assert words in fetch(expect=1)
+    assert not [path for path in tmp_path.rglob("*") if path.is_file()]
+
+
+def test_repositories_that_cannot_serve_are_refused_with_the_cause(hub, files):
+    assert "the hub has no such model" in fetch("acme/typo", expect=2)
+    hub.publish({**files, "config.json": b'{"model_type": "gpt2"}'})
+    assert 'its "model_type" is "gpt2"' in fetch(expect=2)
+    hub.publish({"config.json": files["config.json"], "pytorch_model.bin": b"PK"})
+    assert "save_pretrained" in fetch(expect=2)
+    hub.tamper = lambda *answer: (403, {"X-Error-Code": "GatedRepo"}, b"")
+    assert "gated" in fetch(expect=2)
+    assert downloads(hub) == []
+
+
+@pytest.mark.parametrize("variable", ["HF_HUB_OFFLINE", "TRANSFORMERS_OFFLINE"])
+def test_offline_variables_forbid_requests(hub, variable):
+    assert "t5mpi check" in fetch(env={variable: "True"}, expect=2)
+    assert hub.requests == []
+    fetch()
+    fetch(env={variable: "1"})
+
+
+def test_with_no_network_it_refuses_at_once_on_every_rank(hub):
+    hub.stop()
+    message = fetch(ranks=2, expect=2, timeout=20)
+    assert message.count("`t5mpi check INPUT` on the login node") == 1
+
+
+def test_a_silent_network_is_given_up_on(hub):
+    hub.servers[0].shutdown()  # Its socket still accepts connections, and nobody answers.
+    assert "login node" in fetch(env={"HF_HUB_ETAG_TIMEOUT": "1"}, expect=2, timeout=20)

@@ -1,0 +1,223 @@
+"""`t5mpi tokenize` against SentencePiece and transformers."""
+
+import json
+import random
+import shutil
+
+import pytest
+import sentencepiece
+from launch import real_data, t5mpi
+from model_folders import LFS_POINTER, edit_json, generated_sentences, save_model, train_spiece
+
+AWKWARD = [
+    "",
+    " ",
+    "  two   spaces ",
+    "tab\there",
+    "ﬁ ① 你好 {x}",
+    "a\u00a0b\u200bc",
+    "😀 \ufdd0 é",
+]
+WITH_SENTINELS = [
+    "the <extra_id_0> walks in <extra_id_1> park",
+    "a<extra_id_10>b<extra_id_1><extra_id_99>",
+    "<extra_id_0>, then  <extra_id_100> <extra_id_",
+    "<pad>one</s> two <unk>",
+]
+
+
+def encode(model, lines):
+    output = t5mpi("tokenize", model, stdin="".join(line + "\n" for line in lines)).stdout
+    return [[int(word) for word in line.split()] for line in output.splitlines()]
+
+
+def decode(model, rows):
+    lines = "".join(" ".join(map(str, row)) + "\n" for row in rows)
+    return t5mpi("tokenize", model, "--decode", stdin=lines).stdout.split("\n")[:-1]
+
+
+def theirs(folder):
+    from transformers import AutoTokenizer
+
+    return AutoTokenizer.from_pretrained(folder)
+
+
+def sentencepiece_ids(path, lines):
+    processor = sentencepiece.SentencePieceProcessor(model_file=str(path))
+    return [[*ids, processor.eos_id()] for ids in processor.encode(lines)]
+
+
+def folder_of(path, spiece, **config):
+    path.mkdir(exist_ok=True)
+    shutil.copy(spiece, path / "spiece.model")
+    (path / "tokenizer_config.json").write_text(
+        json.dumps({"tokenizer_class": "T5Tokenizer", **config})
+    )
+    return path
+
+
+def exported(folder):
+    """The folder that `t5mpi export` makes of a model with this tokenizer."""
+    save_model(folder, vocab_size=700)
+    t5mpi("export", folder, folder / "export")
+    return folder / "export"
+
+
+@pytest.fixture(scope="module")
+def spiece(tmp_path_factory):
+    return train_spiece(tmp_path_factory.mktemp("spiece") / "spiece.model")
+
+
+@pytest.fixture(scope="module")
+def saved(tmp_path_factory, spiece):
+    """The same tokenizer, as transformers 5 saves it."""
+    folder = tmp_path_factory.mktemp("saved")
+    theirs(folder_of(tmp_path_factory.mktemp("plain"), spiece)).save_pretrained(folder)
+    (folder / "spiece.model").unlink(missing_ok=True)
+    return folder
+
+
+def test_ids_equal_sentencepieces_from_either_file(spiece, saved):
+    lines = generated_sentences(300, seed=1) + AWKWARD
+    expected = sentencepiece_ids(spiece, lines)
+    assert encode(spiece, lines) == expected
+    assert encode(saved, lines) == expected
+    assert encode(saved / "tokenizer.json", lines) == expected
+
+
+def test_ids_equal_sentencepieces_on_xquad_and_botchan(tmp_path):
+    model = real_data("t5-spiece.model")
+    lines = real_data("botchan.txt").read_text("utf-8-sig").splitlines()
+    for language in ["en", "de", "zh"]:
+        for article in json.loads(real_data(f"xquad.{language}.json").read_text())["data"]:
+            for paragraph in article["paragraphs"]:
+                lines.append(paragraph["context"].replace("\n", " "))
+                lines += [question["question"] for question in paragraph["qas"]]
+    theirs(folder_of(tmp_path / "plain", model)).save_pretrained(tmp_path / "saved")
+    (tmp_path / "saved" / "spiece.model").unlink(missing_ok=True)
+
+    found = encode(model, lines)
+    assert encode(tmp_path / "saved", lines) == found
+    # Versions of SentencePiece round differently where two orders of the same pieces tie exactly,
+    # as in "----". Those after 0.2.1 part from those before on 7 of these lines.
+    pairs = zip(found, sentencepiece_ids(model, lines), strict=True)
+    ties = [(ours, expected) for ours, expected in pairs if ours != expected]
+    assert all(sorted(ours) == sorted(expected) for ours, expected in ties) and len(ties) <= 7
+
+
+def test_legacy_key_decides_the_space_after_a_sentinel(tmp_path):
+    model, lines = real_data("t5-spiece.model"), ["<extra_id_0>, then", "The <extra_id_0> walks"]
+    walks = [37, 32099, 10681, 1]
+    assert encode(folder_of(tmp_path, model), lines) == [[32099, 3, 6, 258, 1], walks]
+    assert encode(folder_of(tmp_path, model, legacy=False), lines) == [[32099, 6, 258, 1], walks]
+
+
+def test_sentinels_and_decoding_equal_transformers(spiece, saved):
+    oracle = theirs(saved)
+    lines = generated_sentences(50, seed=2) + WITH_SENTINELS
+    assert encode(spiece, lines) == encode(saved, lines) == oracle(lines).input_ids
+
+    draw = random.Random(3)
+    rows = [draw.choices([0, *range(2, len(oracle))], k=draw.randrange(12)) for _ in range(300)]
+    expected = [
+        oracle.decode(row, skip_special_tokens=True, clean_up_tokenization_spaces=False)
+        for row in rows
+    ]
+    assert decode(spiece, rows) == expected
+    assert decode(saved, [[len(oracle), *row, 1, 50] for row in rows]) == expected
+
+
+def test_bytes_equal_byt5s_and_survive_an_export(tmp_path):
+    from transformers import ByT5Tokenizer
+
+    oracle = ByT5Tokenizer()
+    oracle.save_pretrained(tmp_path)
+    lines = [*AWKWARD, *WITH_SENTINELS[:3], "hé <extra_id_124> a"]
+    assert encode("bytes", lines) == encode(tmp_path, lines) == oracle(lines).input_ids
+    assert theirs(exported(tmp_path))(WITH_SENTINELS).input_ids == encode("bytes", WITH_SENTINELS)
+
+    draw = random.Random(4)
+    rows = [draw.choices([0, 2, *range(20, 384)], k=30) for _ in range(300)]
+    assert decode("bytes", rows) == oracle.batch_decode(rows, skip_special_tokens=True)
+    assert decode("bytes", [[100, 13, 3, 101]]) == ["a b"]
+
+
+@pytest.mark.parametrize("listed_in", ["tokenizer.json", "added_tokens.json"])
+def test_added_tokens_are_honoured_and_exported(tmp_path, spiece, saved, listed_in):
+    oracle = theirs(saved)
+    first = len(oracle)
+    oracle.add_tokens(["{", "{{", "<"])
+    if listed_in == "tokenizer.json":
+        oracle.save_pretrained(tmp_path)
+    else:
+        added = {"{": first, "{{": first + 1, "<": first + 2}
+        (folder_of(tmp_path, spiece) / listed_in).write_text(json.dumps(added))
+    lines = ["n<3 { {{{a", "<extra_id_3><<"]
+    expected = oracle(lines).input_ids
+
+    assert encode(tmp_path, lines) == expected
+    assert decode(tmp_path, expected) == oracle.batch_decode(expected, skip_special_tokens=True)
+    assert theirs(exported(tmp_path))(lines).input_ids == expected
+
+
+@pytest.mark.sanitize
+def test_without_legacy_added_tokens_round_trip_and_transformers_agrees(tmp_path, spiece, saved):
+    first = len(theirs(saved))
+    added = {first + i: {"content": text, "normalized": True} for i, text in enumerate("<{}")}
+    folder = folder_of(tmp_path, spiece, legacy=False, added_tokens_decoder=added)
+    lines = ["n<a", "{o}", "an < e { }", "<"]
+    assert decode(folder, encode(folder, lines)) == lines
+
+    lines += WITH_SENTINELS + generated_sentences(20, seed=5)
+    oracle = theirs(exported(folder))
+    oracle.save_pretrained(tmp_path / "again")
+    assert oracle(lines).input_ids == encode(folder, lines) == encode(tmp_path / "again", lines)
+
+
+def test_byte_fallback_and_other_special_ids_survive_an_export(tmp_path):
+    options = {"byte_fallback": True, "vocab_size": 400, "unk_id": 0, "eos_id": 2, "pad_id": -1}
+    model = train_spiece(tmp_path / "spiece.model", bos_id=1, **options)
+    lines = ["the 東京 {x}", "😀"]
+    expected = sentencepiece_ids(model, lines)
+    assert encode(model, lines) == expected
+    assert decode(model, expected) == lines
+
+    folder = exported(tmp_path)
+    assert theirs(folder)(lines).input_ids == expected
+    (folder / "spiece.model").unlink()
+    assert encode(folder, lines) == expected
+
+
+def test_line_ends_and_a_mark_are_not_text_on_any_rank_count():
+    output = t5mpi("tokenize", "bytes", stdin="\ufeffa\r\n\nb", ranks=2).stdout
+    assert output == "100 1\n1\n101 1\n"
+
+
+@pytest.mark.parametrize(
+    ("options", "text", "words"),
+    [
+        (["--decode"], "5 6\n7 x8\n", 'stdin:2: "x8" is not an id'),
+        (["--decode"], "99999999999\n", "is not an id"),
+        ([], "a\0b\n", "stdin:1: it holds a NUL"),
+    ],
+)
+def test_bad_lines_are_refused_by_number(options, text, words):
+    assert words in t5mpi("tokenize", "bytes", *options, stdin=text, expect=2).stderr
+
+
+def test_damaged_tokenizers_are_refused_by_name(tmp_path, spiece):
+    def refusal():
+        return t5mpi("tokenize", tmp_path, expect=2).stderr
+
+    folder_of(tmp_path, spiece, added_tokens_decoder={"5": {"content": "<new>"}})
+    assert "tokenizer_config.json: id 5 belongs to both" in refusal()
+    edit_json(tmp_path / "tokenizer_config.json", added_tokens_decoder={"900": {"content": "<n>"}})
+    assert "no token has id" in refusal()
+    (tmp_path / "spiece.model").write_text(LFS_POINTER)
+    assert "spiece.model: this is a Git LFS pointer" in refusal()
+    (tmp_path / "spiece.model").write_bytes(spiece.read_bytes()[:2000])
+    assert "spiece.model: not a SentencePiece model" in refusal()
+    (tmp_path / "spiece.model").unlink()
+    assert "no spiece.model or tokenizer.json" in refusal()
+    (tmp_path / "tokenizer.json").write_text('{"model": {"type": "BPE", "vocab": {}}}')
+    assert 'tokenizer.json: its model is of type "BPE"' in refusal()
