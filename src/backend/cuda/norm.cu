@@ -82,13 +82,13 @@ __global__ void __launch_bounds__(BACKWARD_THREADS)
     pack<N> d_scale;
     for (int64_t token = blockIdx.x; token < rows.tokens; token += gridDim.x) {
         const float inverse_rms = rows.inverse_rms[token];
-        const row_mask mask = rows.masks.row(token);
         pack<N> unit, d_normed, d_stream;
         if (is_inside) {
             d_stream = load(n, grads.d_stream.row(token) + c);
             d_normed = load(n, grads.d_normed.row(token) + c);
             unit = load(n, rows.stream.row(token) + c) * inverse_rms;
         }
+        const row_mask mask = rows.masks.row(token); /* After the loads, which it would hold up. */
         const pack<N> d_unit = d_normed * scale;
         const float dot = grads.row_dots ? grads.row_dots[token] : block_sum((d_unit * unit).sum());
         if (!is_inside) continue;

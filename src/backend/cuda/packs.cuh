@@ -57,10 +57,11 @@ DEVICE pack<PACK> load(pack_size<PACK>, const float *from) {
     return pack<PACK>::of([&](int i) { return values[i]; });
 }
 
+/* nvcc splits some plain 16-byte stores into four. __stwb is the same store, which it cannot. */
 DEVICE void store(float *to, const pack<PACK> &x) {
     float4 *halves = reinterpret_cast<float4 *>(to);
-    halves[0] = make_float4(x.at[0], x.at[1], x.at[2], x.at[3]);
-    halves[1] = make_float4(x.at[4], x.at[5], x.at[6], x.at[7]);
+    __stwb(halves, make_float4(x.at[0], x.at[1], x.at[2], x.at[3]));
+    __stwb(halves + 1, make_float4(x.at[4], x.at[5], x.at[6], x.at[7]));
 }
 
 DEVICE pack<PACK> load(pack_size<PACK>, const bf16 *from) {
@@ -72,9 +73,9 @@ DEVICE pack<PACK> load(pack_size<PACK>, const bf16 *from) {
 }
 
 DEVICE void store(bf16 *to, const pack<PACK> &x) {
-    *reinterpret_cast<uint4 *>(to) =
-        make_uint4(pack_bf16(x.at[0], x.at[1]), pack_bf16(x.at[2], x.at[3]),
-                   pack_bf16(x.at[4], x.at[5]), pack_bf16(x.at[6], x.at[7]));
+    __stwb(reinterpret_cast<uint4 *>(to),
+           make_uint4(pack_bf16(x.at[0], x.at[1]), pack_bf16(x.at[2], x.at[3]),
+                      pack_bf16(x.at[4], x.at[5]), pack_bf16(x.at[6], x.at[7])));
 }
 
 template <class T, int N> DEVICE void add_into(T *to, const pack<N> &x) {

@@ -54,6 +54,8 @@ inline int __float_as_int(float x) { return emulator::reinterpret_bits<int>(x); 
 template <class A, class B> emulator::common_integer<A, B> min(A a, B b) { return a < b ? a : b; }
 template <class A, class B> emulator::common_integer<A, B> max(A a, B b) { return a > b ? a : b; }
 
+template <class T> void __stwb(T *to, T value) { *to = value; }
+
 inline float rsqrtf(float x) { return 1 / sqrtf(x); }
 // The C library declares these names for its own use.
 #define __expf expf
