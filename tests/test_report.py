@@ -48,8 +48,10 @@ def text_of(element):
 
 
 def table(page, first_heading):
-    [found] = [each for each in page.iter("table") if text_of(each[0][0]) == first_heading][:1]
-    return [[text_of(cell) for cell in row] for row in found]
+    found = next(
+        each for each in page.iter("table") if text_of(each.find(".//th")) == first_heading
+    )
+    return [[text_of(cell) for cell in row] for row in found.iter("tr")]
 
 
 def charts(page):
