@@ -221,3 +221,15 @@ def test_damaged_tokenizers_are_refused_by_name(tmp_path, spiece):
     assert "no spiece.model or tokenizer.json" in refusal()
     (tmp_path / "tokenizer.json").write_text('{"model": {"type": "BPE", "vocab": {}}}')
     assert 'tokenizer.json: its model is of type "BPE"' in refusal()
+
+
+def test_a_run_and_its_checkpoint_carry_the_tokenizer(tmp_path, spiece):
+    model, run = folder_of(tmp_path / "model", spiece, legacy=False), tmp_path / "run"
+    save_model(model)
+    (tmp_path / "rows.csv").write_text("source_text,target_text\nthe park,walks\n")
+    (tmp_path / "input.toml").write_text('model.from = "model"\ndata.train = "rows.csv"\n')
+    t5mpi(tmp_path / "input.toml", f"run.output={run}", "train.steps=1", "run.device=reference")
+    expected = encode(model, WITH_SENTINELS)
+    shutil.rmtree(model)
+    for source in [run, run / "model", *run.glob("checkpoints/*.h5")]:
+        assert encode(source, WITH_SENTINELS) == expected

@@ -92,6 +92,7 @@ static status read_pieces(struct vocabulary *vocabulary, const json_t *model, co
 
 /* The file's pieces have no kinds, and end with the sentinels, which are no part of the model. */
 static void set_special_tokens_apart(struct vocabulary *vocabulary, const json_t *added) {
+    REQUIRE(vocabulary->tokens);
     for (size_t i = 0; i < json_array_size(added); i++) {
         const json_t *entry = json_array_get(added, i);
         const int64_t id = model_json_whole(json_object_get(entry, "id"), vocabulary->count - 1);
