@@ -3,6 +3,7 @@
 #include "run/stopping.h"
 #include "t5mpi/t5mpi.h"
 
+#include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -40,6 +41,7 @@ static int refuse_separate_tasks(long tasks) {
 int main(int argc, char **argv) {
     /* For the whole life of the process: a signal during MPI's start or end must not kill it. */
     if (dispatch_can_stop(argc, argv)) stopping_catch_signals();
+    signal(SIGXFSZ, SIG_IGN); /* MPI's shared memory counts against a file-size limit too. */
     start_quickly_if_alone();
     int threading;
     MPI_Init_thread(&argc, &argv, MPI_THREAD_FUNNELED, &threading);
