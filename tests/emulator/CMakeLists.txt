@@ -4,7 +4,7 @@ include(CheckCXXSourceRuns)
 
 # Device code runs on fibers, which AddressSanitizer cannot follow, and it must be fast in every
 # build. The emulator guards its memory instead. The back end's C files keep the build's sanitizers.
-set(device_options -O2 -g1 -fno-sanitize=all -fno-strict-aliasing -fcf-protection=none)
+set(device_options -g1 -fno-sanitize=all -fno-strict-aliasing -fcf-protection=none)
 check_cxx_source_runs("int main() { return !__builtin_cpu_supports(\"avx2\"); }" EMULATOR_HAS_AVX2)
 if(EMULATOR_HAS_AVX2)
     list(APPEND device_options -mavx2 -mfma)
@@ -24,9 +24,11 @@ list(FILTER host_code EXCLUDE REGEX "/absent.c$")
 
 # Kernels come in two builds. In a target with the property TRACED, they report every access to
 # device/tracing.cpp; in the others they are fast, and only their alignment is checked.
+# -O2 would triple the time to compile them.
 set(traced -fsanitize=thread --param=tsan-instrument-func-entry-exit=0)
 set(aligned -fsanitize=alignment -fno-sanitize-recover=alignment)
-set(kernel_options ${device_options} "$<IF:$<BOOL:$<TARGET_PROPERTY:TRACED>>,${traced},${aligned}>")
+set(kernel_options ${device_options} -O1
+                   "$<IF:$<BOOL:$<TARGET_PROPERTY:TRACED>>,${traced},${aligned}>")
 set_source_files_properties(${kernels} planted.cu replay.cu PROPERTIES LANGUAGE CXX
                             COMPILE_OPTIONS "${kernel_options}")
 

@@ -98,7 +98,6 @@ const Pages &shared_pages() {
 
 void run_grid(dim3 grid, unsigned thread_count, size_t shared_bytes,
               const std::function<void()> &thread_body) {
-    explain_faults();
     prepare_threads(thread_count);
     kernel = thread_body;
     trace_boundary(Boundary::new_launch);

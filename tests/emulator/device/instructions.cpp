@@ -43,10 +43,9 @@ void require_aligned(const void *address, const char *what) {
 // Returns its offset.
 uint32_t require_shared_chunk(const void *address, const char *what) {
     require_aligned(address, what);
-    const size_t offset = static_cast<size_t>(static_cast<const char *>(address) - block.shared);
-    if (offset >= block.shared_bytes || offset + CHUNK > block.shared_bytes)
+    if (!is_within(address, CHUNK, block.shared, block.shared_bytes))
         die("%s at %p is outside shared memory", what, address);
-    return static_cast<uint32_t>(offset);
+    return static_cast<uint32_t>(static_cast<const char *>(address) - block.shared);
 }
 
 float low_half(uint32_t pair) { return __uint_as_float(pair << 16); }

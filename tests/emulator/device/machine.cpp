@@ -1,5 +1,6 @@
 #include "machine.hpp"
 
+#include "cuda_runtime.h"
 #include "report.hpp"
 
 #include <algorithm>
@@ -16,6 +17,7 @@ constexpr size_t KIB = 1024, MIB = 1024 * KIB;
 // clang-format off
 constexpr Card CARDS[] = {
     // key   name                             capability  SMs  shared     memory
+    {"V100", "Tesla V100-SXM2-16GB (emulated)",  7, 0,    80,  96 * KIB,  16384 * MIB},
     {"T4",   "Tesla T4 (emulated)",              7, 5,    40,  64 * KIB,  15360 * MIB},
     {"A100", "NVIDIA A100-SXM4-40GB (emulated)", 8, 0,    108, 163 * KIB, 40960 * MIB},
     {"L4",   "NVIDIA L4 (emulated)",             8, 9,    58,  99 * KIB,  23034 * MIB},
@@ -42,7 +44,7 @@ Card chosen_card() {
     const std::string key = text_setting("EMULATED_CARD", "H100");
     for (const Card &card : CARDS)
         if (key == card.key) return card;
-    die("EMULATED_CARD is \"%s\", not T4, A100, L4 or H100", key.c_str());
+    die("EMULATED_CARD is \"%s\", not V100, T4, A100, L4 or H100", key.c_str());
 }
 
 // An entry of CUDA_VISIBLE_DEVICES is a number, or the start of a UUID. Returns -1 for no GPU.
@@ -75,7 +77,7 @@ Machine read_machine() {
         die("EMULATED_ORDER is \"%s\", not forward or reverse", order.c_str());
     Machine read;
     read.card = chosen_card();
-    read.has_driver = number_setting("EMULATED_DRIVER", 1) > 0;
+    read.driver = static_cast<int>(number_setting("EMULATED_DRIVER", CUDART_VERSION));
     read.visible = visible_gpus(static_cast<int>(number_setting("EMULATED_GPUS", 8)));
     read.reversed = order == "reverse";
     read.dry_above = static_cast<size_t>(number_setting("EMULATED_DRY_ABOVE_MIB", 1e9)) * MIB;

@@ -14,7 +14,7 @@ struct Card {
 
 struct Machine {
     Card card;
-    bool has_driver;
+    int driver;               // Its CUDA version, as 13000; 0 for none.
     std::vector<int> visible; // The node's numbers for this process's devices 0, 1 and so on.
     bool reversed;            // Streams, blocks, warps and lanes run from last to first.
     size_t dry_above;         // Once more device memory is in use, work is only counted.

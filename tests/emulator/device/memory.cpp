@@ -1,5 +1,6 @@
 #include "memory.hpp"
 
+#include "lanes.hpp"
 #include "machine.hpp"
 #include "pages.hpp"
 #include "report.hpp"
@@ -7,8 +8,9 @@
 #include "streams.hpp"
 
 #include <algorithm>
+#include <csignal>
 #include <map>
-#include <sys/mman.h>
+#include <utility>
 
 using namespace emulator;
 
@@ -18,51 +20,78 @@ constexpr size_t ALIGNMENT = 256;
 
 struct Allocation {
     Pages pages;
+    char *begin;
     size_t bytes;
     Space space;
     int gpu;
-    bool backed; // False for device memory taken in a dry run, which is addresses only.
+    bool is_fresh = true; // Never touched, so that it takes no memory yet.
+    Allocation *next_open = nullptr;
+
+    void open() {
+        pages.set_accessible(true);
+        if (std::exchange(is_fresh, false)) memset(pages.begin, POISON, pages.size);
+    }
 };
 
-std::map<const char *, Allocation> allocations;
+std::map<const char *, Allocation> allocations; // By their first page.
 size_t device_bytes;
+thread_local bool has_device_access;
+Allocation *first_open; // The device allocations that have been touched under this access.
+struct sigaction earlier_handler;
 
-bool is_live_on_device(const Allocation &allocation) {
-    return allocation.space == Space::device && allocation.gpu == current_gpu() &&
-           allocation.backed;
+Allocation *allocation_around(const void *address) {
+    auto found = allocations.upper_bound(static_cast<const char *>(address));
+    if (found == allocations.begin()) return nullptr;
+    Allocation &allocation = (--found)->second;
+    return address < allocation.pages.begin + allocation.pages.size ? &allocation : nullptr;
 }
 
-void set_device_accessible(bool accessible) {
-    for (const auto &[begin, allocation] : allocations)
-        if (is_live_on_device(allocation)) allocation.pages.set_accessible(accessible);
+// Opening an allocation when it is first touched keeps a sync cheap, however many there are.
+void on_fault(int, siginfo_t *fault, void *) {
+    Allocation *allocation = allocation_around(fault->si_addr);
+    if (allocation && has_device_access && allocation->gpu == current_gpu()) {
+        allocation->open();
+        allocation->next_open = std::exchange(first_open, allocation);
+        return;
+    }
+    if (has_device_access && running)
+        die("a kernel touched %p, outside device and shared memory", fault->si_addr);
+    if (allocation) die("host code touched device memory at %p", fault->si_addr);
+    sigaction(SIGSEGV, &earlier_handler, nullptr); // The access is tried again, for that handler.
+}
+
+void handle_faults() {
+    static bool installed;
+    if (std::exchange(installed, true)) return;
+    struct sigaction handler = {};
+    handler.sa_sigaction = on_fault;
+    handler.sa_flags = SA_SIGINFO;
+    sigaction(SIGSEGV, &handler, &earlier_handler);
 }
 
 void *allocate(size_t bytes, Space space) {
-    explain_faults();
-    const bool backed = space == Space::pinned || !is_dry();
+    if (bytes == 0) return nullptr;
+    handle_faults();
     const Pages pages(bytes);
-    if (backed) {
-        madvise(pages.begin, pages.size, MADV_HUGEPAGE); // Fewer entries to change at each sync.
-        pages.set_accessible(true);
-        memset(pages.begin, POISON, pages.size);
-        pages.set_accessible(space == Space::pinned);
-    }
-    char *begin = pages.place_at_end(bytes, ALIGNMENT);
-    allocations.insert({begin, {pages, bytes, space, current_gpu(), backed}});
+    Allocation allocation = {pages, pages.place_at_end(bytes, ALIGNMENT), bytes, space,
+                             current_gpu()};
+    if (space == Space::pinned) allocation.open();
+    allocations.insert({pages.begin, allocation});
     counts.allocations++;
     counts.leaked_allocations++;
-    return begin;
+    return allocation.begin;
 }
 
 cudaError_t release(void *memory, Space space) {
     if (!memory) return cudaSuccess;
-    const auto found = allocations.find(static_cast<char *>(memory));
-    if (found == allocations.end() || found->second.space != space)
+    const Allocation *allocation = allocation_around(memory);
+    if (!allocation || allocation->begin != memory || allocation->space != space)
         return refuse(cudaErrorInvalidValue);
     await_device();
-    if (space == Space::device) device_bytes -= found->second.bytes;
-    found->second.pages.retire();
-    allocations.erase(found);
+    if (space == Space::device) device_bytes -= allocation->bytes;
+    const Pages pages = allocation->pages;
+    allocations.erase(pages.begin);
+    pages.retire();
     counts.leaked_allocations--;
     return cudaSuccess;
 }
@@ -70,14 +99,11 @@ cudaError_t release(void *memory, Space space) {
 } // namespace
 
 Space emulator::space_of(const void *begin, size_t bytes) {
-    const char *first = static_cast<const char *>(begin);
-    auto found = allocations.upper_bound(first);
-    if (found == allocations.begin()) return Space::pageable;
-    const auto &[start, allocation] = *--found;
-    if (first >= allocation.pages.begin + allocation.pages.size) return Space::pageable;
-    if (static_cast<size_t>(first - start) + bytes > allocation.bytes) return Space::invalid;
-    const bool elsewhere = allocation.space == Space::device && allocation.gpu != current_gpu();
-    return elsewhere ? Space::invalid : allocation.space;
+    const Allocation *allocation = allocation_around(begin);
+    if (!allocation) return Space::pageable;
+    const bool elsewhere = allocation->space == Space::device && allocation->gpu != current_gpu();
+    const bool fits = is_within(begin, bytes, allocation->begin, allocation->bytes);
+    return fits && !elsewhere ? allocation->space : Space::invalid;
 }
 
 void emulator::require_device_memory(const void *begin, size_t bytes, const char *what) {
@@ -85,15 +111,20 @@ void emulator::require_device_memory(const void *begin, size_t bytes, const char
         die("%s, %zu bytes at %p, is outside device memory", what, bytes, begin);
 }
 
-DeviceAccess::DeviceAccess() { set_device_accessible(true); }
+DeviceAccess::DeviceAccess() {
+    handle_faults();
+    has_device_access = true;
+}
 
-DeviceAccess::~DeviceAccess() { set_device_accessible(false); }
+DeviceAccess::~DeviceAccess() {
+    has_device_access = false;
+    for (; first_open; first_open = first_open->next_open) first_open->pages.set_accessible(false);
+}
 
 void emulator::require_no_overrun() {
-    for (const auto &[begin, allocation] : allocations)
-        if (is_live_on_device(allocation) &&
-            !allocation.pages.is_untouched_around(begin, allocation.bytes))
-            die("a kernel wrote outside an allocation of %zu bytes", allocation.bytes);
+    for (const Allocation *open = first_open; open; open = open->next_open)
+        if (!open->pages.is_untouched_around(open->begin, open->bytes))
+            die("a kernel wrote outside an allocation of %zu bytes", open->bytes);
 }
 
 bool emulator::is_dry() {
@@ -106,13 +137,13 @@ cudaError_t cudaMalloc(void **memory, size_t bytes) {
     device_bytes += bytes;
     counts.peak_device_bytes = std::max<uint64_t>(counts.peak_device_bytes, device_bytes);
     counts.gpus_used |= uint64_t{1} << current_gpu() % 64;
-    *memory = bytes ? allocate(bytes, Space::device) : nullptr;
+    *memory = allocate(bytes, Space::device);
     return cudaSuccess;
 }
 
 cudaError_t cudaMallocHost(void **memory, size_t bytes) {
     BEGIN_CUDA_CALL();
-    *memory = bytes ? allocate(bytes, Space::pinned) : nullptr;
+    *memory = allocate(bytes, Space::pinned);
     return cudaSuccess;
 }
 

@@ -16,13 +16,13 @@ Space space_of(const void *begin, size_t bytes);
 // Aborts unless all the bytes are in one allocation on the current GPU.
 void require_device_memory(const void *begin, size_t bytes, const char *what);
 
-// While one exists, the current GPU's memory can be touched.
+// While one exists, the calling thread may touch the current GPU's memory.
 struct DeviceAccess {
     DeviceAccess();
     ~DeviceAccess();
 };
 
-// Aborts if the alignment gap around an allocation has been written. Needs DeviceAccess.
+// Aborts if the alignment gap around an allocation has been written.
 void require_no_overrun();
 
 // Whether so much memory is in use that work is counted and not done.

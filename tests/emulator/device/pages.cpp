@@ -1,13 +1,9 @@
 #include "pages.hpp"
 
-#include "lanes.hpp"
-#include "memory.hpp"
 #include "report.hpp"
 
-#include <csignal>
 #include <sys/mman.h>
 #include <unistd.h>
-#include <utility>
 
 namespace emulator {
 namespace {
@@ -16,21 +12,12 @@ constexpr size_t MARGIN = 2 << 20;
 constexpr size_t WATCHED_BEFORE = 256;
 constexpr int RESERVED = MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE;
 
-struct sigaction earlier_handler;
-
 size_t rounded_up(size_t bytes, size_t unit) { return (bytes + unit - 1) / unit * unit; }
 
 bool is_poison(const char *begin, const char *end) {
     unsigned char common = POISON;
     for (const char *byte = begin; byte < end; byte++) common &= static_cast<unsigned char>(*byte);
     return common == POISON;
-}
-
-void on_fault(int, siginfo_t *fault, void *) {
-    if (running) die("a kernel touched %p, outside device and shared memory", fault->si_addr);
-    if (space_of(fault->si_addr, 1) == Space::device)
-        die("host code touched device memory at %p", fault->si_addr);
-    sigaction(SIGSEGV, &earlier_handler, nullptr); // The access is tried again, for that handler.
 }
 
 } // namespace
@@ -58,15 +45,6 @@ char *Pages::place_at_end(size_t bytes, size_t alignment) const {
 
 bool Pages::is_untouched_around(const char *placed, size_t bytes) const {
     return is_poison(placed - WATCHED_BEFORE, placed) && is_poison(placed + bytes, begin + size);
-}
-
-void explain_faults() {
-    static bool installed;
-    if (std::exchange(installed, true)) return;
-    struct sigaction handler = {};
-    handler.sa_sigaction = on_fault;
-    handler.sa_flags = SA_SIGINFO;
-    sigaction(SIGSEGV, &handler, &earlier_handler);
 }
 
 } // namespace emulator

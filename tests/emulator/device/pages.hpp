@@ -1,6 +1,7 @@
-// pages.hpp: memory between inaccessible pages, and the messages for touching them.
+// pages.hpp: memory between inaccessible pages.
 #pragma once
 #include <cstddef>
+#include <cstdint>
 
 namespace emulator {
 
@@ -23,7 +24,10 @@ class Pages {
     size_t size;
 };
 
-// From now on, a fault in a kernel or on device memory is explained before the process aborts.
-void explain_faults();
+inline bool is_within(const void *address, size_t bytes, const char *begin, size_t size) {
+    const uintptr_t offset =
+        reinterpret_cast<uintptr_t>(address) - reinterpret_cast<uintptr_t>(begin);
+    return offset < size && bytes <= size - offset;
+}
 
 } // namespace emulator

@@ -46,9 +46,10 @@ int gpu_of(int device) { return machine().visible[static_cast<size_t>(device)]; 
 cudaError_t emulator::refuse(cudaError_t error) { return last_error = error; }
 
 cudaError_t emulator::begin_call(const char *name) {
-    if (!machine().has_driver) return refuse(cudaErrorInsufficientDriver);
+    if (machine().driver < CUDART_VERSION) return refuse(cudaErrorInsufficientDriver);
     if (device_count() == 0) return refuse(cudaErrorNoDevice);
-    return is_to_fail(name) ? refuse(cudaErrorUnknown) : cudaSuccess;
+    if (!is_to_fail(name)) return cudaSuccess;
+    return refuse(strstr(name, "Malloc") ? cudaErrorMemoryAllocation : cudaErrorUnknown);
 }
 
 int emulator::current_gpu() { return gpu_of(current_device); }
@@ -60,7 +61,7 @@ const char *cudaGetErrorString(cudaError_t error) { return text_of(error).text; 
 cudaError_t cudaGetLastError() { return std::exchange(last_error, cudaSuccess); }
 
 cudaError_t cudaDriverGetVersion(int *version) {
-    *version = machine().has_driver ? CUDART_VERSION : 0;
+    *version = machine().driver;
     return cudaSuccess;
 }
 

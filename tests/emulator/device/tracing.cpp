@@ -4,6 +4,7 @@
 
 #include "blocks.hpp"
 #include "memory.hpp"
+#include "pages.hpp"
 #include "report.hpp"
 
 #include <array>
@@ -30,12 +31,6 @@ bool is_tracing;
 // Time passes at each boundary. These are the times of the latest of each kind, or of a wider one.
 uint32_t now, block_start, block_barrier, warp_barrier;
 std::unordered_map<uintptr_t, std::array<History, GRAINS_PER_PAGE>> histories;
-
-bool is_within(const void *address, size_t bytes, const char *begin, size_t size) {
-    const uintptr_t offset =
-        reinterpret_cast<uintptr_t>(address) - reinterpret_cast<uintptr_t>(begin);
-    return offset < size && offset + bytes <= size;
-}
 
 // Each block has shared memory of its own, but nothing orders two blocks in device memory.
 bool is_settled(Access earlier, bool in_shared) {
