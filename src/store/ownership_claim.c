@@ -143,7 +143,7 @@ bool claim_job_has_ended(const struct claim *other, const struct claim *own) {
     char *command = string_format(
         "timeout 10 squeue --noheader --states=all --format=%%T --jobs=%" PRId64 " 2>&1",
         other->job);
-    FILE *output = popen(command, "re"); /* NOLINT(cert-env33-c): only a number varies. */
+    FILE *output = popen(command, "re");
     free(command);
     if (!output) return false;
     char reply[256] = {0};

@@ -1,0 +1,19 @@
+"""Builds faults.c, whose first comment lists the faults, and gives environments that load it."""
+
+import subprocess
+from pathlib import Path
+
+
+class Faults:
+    def __init__(self, folder):
+        self.library = Path(folder) / "faults.so"
+        source = Path(__file__).with_suffix(".c")
+        subprocess.run(["cc", "-shared", "-fPIC", "-o", self.library, source, "-ldl"], check=True)
+
+    def environment(self, fault, **details):
+        """`details` are path, after and rank."""
+        return {
+            "LD_PRELOAD": str(self.library),
+            "FAULT": fault,
+            **{f"FAULT_{name.upper()}": str(value) for name, value in details.items()},
+        }

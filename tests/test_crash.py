@@ -1,0 +1,150 @@
+"""SIGKILL at seeded moments changes no result. T5MPI_CRASH_KILLS sets the number of kills."""
+
+import itertools
+import os
+import random
+import signal
+import subprocess
+import time
+from collections import Counter
+from contextlib import suppress
+from pathlib import Path
+
+from checkpoint_files import progress, read, snapshot, steps
+from faults import Faults
+from launch import read_jsonl, start, t5mpi
+from tiny import assert_identical, checkpoints, state
+
+KILLS = int(os.environ.get("T5MPI_CRASH_KILLS", "8"))
+RANKS = 2
+
+# Chance alone would seldom hit the short phases. For each, the paths that it changes, a bound on
+# the calls that pass before the kill, and the ranks that make such calls.
+PHASES = {
+    "saving": ("*.h5.partial", 4000, RANKS),
+    "renaming and pruning": ("*.h5", 12, 1),
+    "evaluating": ("*/evaluations/*", 8, 1),
+    "logging": ("*/metrics.jsonl", 12, 1),
+    "exporting": ("*/model/*", 40, 1),
+}
+AT_ANY_TIME = ["one rank", "all ranks", "all ranks and mpirun"]
+
+
+def ranks_of(job):
+    """The process ids of mpirun's children."""
+    ranks = []
+    with suppress(OSError):
+        for task in Path(f"/proc/{job.pid}/task").iterdir():
+            ranks += map(int, (task / "children").read_text().split())
+    return ranks
+
+
+def kill(job, victims, rank=0):
+    ranks = ranks_of(job) if job.poll() is None else []
+    for pid in ranks[rank : rank + 1] if victims == "one rank" else ranks:
+        with suppress(ProcessLookupError):
+            os.kill(pid, signal.SIGKILL)
+    if victims == "all ranks and mpirun":
+        job.kill()
+
+
+def was_killed(job):
+    try:
+        log = job.communicate(timeout=30)[1]
+    except subprocess.TimeoutExpired:
+        survivors = ranks_of(job)
+        kill(job, "all ranks and mpirun")
+        assert not survivors, "the job hangs"
+        return True  # mpirun itself can hang when a rank dies as it connects.
+    assert "Skipped" not in log and "t5mpi:" not in log and "Process received signal" not in log, (
+        log
+    )
+    return job.returncode != 0
+
+
+class Crashes:
+    def __init__(self, tiny):
+        self.tiny = tiny
+        self.options = [
+            f"grid.model={RANKS}",
+            "train.steps=9",
+            "checkpoint.every=2",
+            "eval.every=3",
+        ]
+        self.options += [f"data.validation={tiny.dev}", 'eval.metrics=["loss", "chrf"]']
+        self.options += ["decode.max_tokens=8"]
+        self.faults = Faults(tiny.folder)
+        self.generator = random.Random(int(os.environ.get("T5MPI_CRASH_SEED", "0")))
+        # What killed ranks leave behind stays in the test's folder.
+        litter = str(tiny.folder)
+        self.env = {"OMPI_MCA_btl_vader_backing_directory": litter, "TMPDIR": litter}
+        started = time.monotonic()
+        self.unbroken = self.finish("unbroken")
+        self.seconds = time.monotonic() - started
+
+    def finish(self, name):
+        return self.tiny.train(name, *self.options, ranks=RANKS, env=self.env)
+
+    def attempt(self, name, kind):
+        """True if the job was killed, and false if it finished first."""
+        env = self.env
+        if kind in PHASES:
+            path, calls, ranks = PHASES[kind]
+            after, rank = self.generator.randrange(calls), self.generator.randrange(ranks)
+            env = env | self.faults.environment("kill", path=path, after=after, rank=rank)
+        with start(*self.tiny.arguments(name, *self.options), ranks=RANKS, env=env) as job:
+            if kind in AT_ANY_TIME:
+                while job.poll() is None and len(ranks_of(job)) < RANKS:
+                    time.sleep(0.005)
+                time.sleep(self.generator.uniform(0, self.seconds))
+                kill(job, kind, self.generator.randrange(RANKS))
+            return was_killed(job)
+
+
+def history(output):
+    """metrics.jsonl without its timings and its marks of a resume."""
+    return [
+        {key: value for key, value in event.items() if key not in ("seconds", "time", "resumed")}
+        for event in read_jsonl(output / "metrics.jsonl")
+    ]
+
+
+def assert_resumable(output, unbroken):
+    for path in checkpoints(output):
+        read(path)
+    if checkpoints(output):
+        assert progress(checkpoints(output)[-1])["best_step"] in [-1, *steps(output)]
+    if (output / "model/config.json").exists():
+        assert snapshot(unbroken / "model").items() <= snapshot(output / "model").items()
+
+
+def assert_same_run(output, unbroken):
+    assert_identical(output, unbroken)
+    assert history(output) == history(unbroken)
+    assert snapshot(output / "model") == snapshot(unbroken / "model")
+    assert state(output) == state(unbroken)
+    assert set(steps(unbroken)) <= set(steps(output))
+    assert [*output.rglob("*.h5.partial*"), *output.glob(".owner-*")] == []
+
+
+def test_a_run_that_is_killed_again_and_again_ends_as_the_unbroken_one(tiny):
+    crashes = Crashes(tiny)
+    unbroken = crashes.unbroken
+    assert [event["step"] for event in history(unbroken) if event["event"] == "train"] == [
+        *range(1, 10)
+    ]
+    t5mpi("export", unbroken / "model", tiny.folder / "loaded")
+
+    kills, run = Counter(), 0
+    kinds = itertools.cycle([*PHASES, *AT_ANY_TIME])
+    kind = next(kinds)
+    while kills.total() < KILLS:
+        run += 1
+        assert run <= 10 * KILLS, f"no kill lands while {kind}"
+        output = tiny.folder / f"run-{run}"
+        while kills.total() < KILLS and crashes.attempt(output, kind):
+            kills[kind] += 1
+            kind = next(kinds)
+            assert_resumable(output, unbroken)
+        assert_same_run(crashes.finish(output), unbroken)
+    print(f"{run} runs; kills: {dict(kills)}")

@@ -1,0 +1,19 @@
+#include "unit.h"
+
+#include "store/progress.h"
+
+static void checkpoints_store_every_member_of_the_progress(void **state) {
+    (void)state;
+    size_t count, stored_bytes = 0;
+    const struct progress_field *fields = progress_fields(&count);
+    for (size_t i = 0; i < count; i++) stored_bytes += fields[i].size;
+    const size_t padding_after_ending = sizeof(int64_t) - sizeof(enum ending);
+    assert_int_equal(stored_bytes + padding_after_ending, sizeof(struct progress));
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(checkpoints_store_every_member_of_the_progress),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
