@@ -1,9 +1,17 @@
 /* attention_cases.c: the relative bias, and attention in training and in decoding. */
 #include "backend/check/trial.h"
 
-#include <math.h>
+#include "base/memory.h"
 
-enum { CAUSAL = OWN_FLAG, CROSS = OWN_FLAG << 1, LINKED = OWN_FLAG << 2 };
+#include <math.h>
+#include <stdlib.h>
+
+enum {
+    CAUSAL = OWN_FLAG,
+    CROSS = OWN_FLAG << 1,
+    LINKED = OWN_FLAG << 2,
+    RISING = OWN_FLAG << 3, /* The bias grows along the keys, so each tile outdoes the last. */
+};
 
 #define HEADS(number, size) .heads = (number), .cols = (size)
 #define SELF(distance, rows, ...) .reach = (distance), .count = (rows), .queries = {__VA_ARGS__}
@@ -19,6 +27,7 @@ static const struct shape bias_shapes[] = {
     {0},
 };
 
+/* `rows` counts further rows of text, all empty, that follow the first. */
 static const struct shape attention_shapes[] = {
     {"encoder",            HEADS(1,  64), SELF(  8, 1, 19),             .flags = QUICK | DROPOUT, .layout = STRIDED},
     {"decoder",            HEADS(2,  64), SELF(128, 3, 17, 0, 1),       .flags = CAUSAL | DROPOUT | SPLIT},
@@ -28,6 +37,13 @@ static const struct shape attention_shapes[] = {
     {"whole tiles",        HEADS(1,  64), SELF( 20, 2, 64, 128)},
     {"head size 128",      HEADS(2, 128), SELF( 16, 2, 70, 2),          .flags = DROPOUT | SPLIT, .layout = STRIDED},
     {"head size 256",      HEADS(1, 256), SELF(128, 2, 5, 67),          .flags = CAUSAL | DROPOUT},
+    {"far tiles",          HEADS(1,  64), SELF(128, 1, 270),            .flags = DROPOUT},
+    {"far, size 128",      HEADS(1, 128), SELF(100, 1, 200)},
+    {"far, size 256",      HEADS(1, 256), SELF(128, 1, 165)},
+    {"causal, size 128",   HEADS(1, 128), SELF(  1, 1, 131),            .flags = CAUSAL},
+    {"rising scores",      HEADS(1,  64), SELF(128, 1, 135),            .flags = RISING},
+    {"long reach",         HEADS(1,  64), SELF(131, 1, 140),            .flags = DROPOUT},
+    {"head size 72",       HEADS(2,  72), SELF(  7, 2, 66, 3),          .flags = DROPOUT},
     {"head size 8",        HEADS(3,   8), SELF(  2, 5, 7, 0, 33, 1, 0), .flags = DROPOUT | SPLIT},
     {"long, head size 8",  HEADS(1,   8), SELF(128, 1, 277),            .flags = DROPOUT},
     {"head size 20",       HEADS(2,  20), SELF(  3, 2, 71, 9),          .flags = CAUSAL | DROPOUT, .layout = UNALIGNED},
@@ -38,6 +54,7 @@ static const struct shape attention_shapes[] = {
     {"small scores",       HEADS(1,  64), SELF(  6, 1, 21),             .offset = -120, .flags = CAUSAL},
     {"small, head size 8", HEADS(1,   8), SELF(  6, 1, 21),             .offset = -120},
     {"only empty rows",    HEADS(2,  64), SELF(  4, 2, 0, 0),           .flags = DROPOUT},
+    {"many empty rows",    HEADS(1,  64), SELF(  2, 3, 3, 2, 5),        .flags = DROPOUT, .rows = 65534},
     {"no rows",            HEADS(2,  64), SELF(  4, 0, 0),              .flags = DROPOUT},
     {"no heads",           HEADS(0,  64), SELF(  4, 1, 5),              .flags = DROPOUT},
 
@@ -61,6 +78,8 @@ static const struct shape cached_shapes[] = {
     {"head size 20",       HEADS(2,  20), .count = 3, .keys = {5, 66, 1},        .reach =   7, .layout = UNALIGNED},
     {"head size 128",      HEADS(2, 128), .count = 2, .keys = {12, 35},          .flags = CROSS | LINKED, .layout = MIXED},
     {"head size 256",      HEADS(1, 256), .count = 1, .keys = {37},              .reach =  16},
+    {"head size 264",      HEADS(2, 264), .count = 2, .keys = {21, 2},           .reach =   5},
+    {"rising scores",      HEADS(1,  64), .count = 1, .keys = {150},             .reach = 128, .flags = RISING},
     {"small scores",       HEADS(1,  64), .count = 1, .keys = {11},              .reach =   3, .offset = -120},
     {"no queries",         HEADS(2,  64), .count = 0,                            .reach =   4},
     {"no heads",           HEADS(0,  64), .count = 1, .keys = {3},               .reach =   4},
@@ -78,6 +97,15 @@ static tensor new_bias(struct trial *t, const struct shape *s) {
 static tensor random_bias(struct trial *t, const struct shape *s, double middle) {
     const tensor bias = new_bias(t, s);
     return bias.data ? trial_fill(t, bias, middle, 2) : bias;
+}
+
+/* What is added to the scores. */
+static tensor score_bias(struct trial *t, const struct shape *s) {
+    const tensor bias = random_bias(t, s, s->offset);
+    for (int64_t head = 0; trial_has(t, RISING) && head < bias.rows; head++)
+        for (int64_t i = 0; i < bias.cols; i++)
+            trial_set(t, bias, head, i, (double)(i - s->reach) / 6);
+    return bias;
 }
 
 static void spread_bias(struct trial *t, const struct shape *s) {
@@ -108,22 +136,21 @@ static tensor random_heads(struct trial *t, const struct shape *s, int64_t token
 
 /* ---- Training ---- */
 
-struct attention_case {
-    struct attention op;
-    int32_t query_offsets[MOST_TEXT_ROWS + 1], key_offsets[MOST_TEXT_ROWS + 1];
-};
-
-static struct sequences make_sequences(struct trial *t, const int *lengths, int32_t *offsets) {
-    struct sequences rows = {.count = t->shape->count, .host_offsets = offsets};
+static struct sequences make_sequences(struct trial *t, const int *lengths) {
+    const int32_t empty = t->shape->rows;
+    struct sequences rows = {.count = empty + t->shape->count};
+    int32_t *offsets = memory_new((size_t)rows.count + 1, sizeof *offsets);
     for (int32_t row = 0; row < rows.count; row++) {
-        rows.tokens = offsets[row + 1] = offsets[row] + lengths[row];
-        rows.longest = (int32_t)max_of(rows.longest, lengths[row]);
+        const int32_t length = row == 0 ? lengths[0] : row > empty ? lengths[row - empty] : 0;
+        rows.tokens = offsets[row + 1] = offsets[row] + length;
+        rows.longest = (int32_t)max_of(rows.longest, length);
     }
+    rows.host_offsets = offsets;
     rows.offsets = trial_array(t, offsets, rows.count + 1);
     const tensor places = trial_dense(t, DTYPE_I32, 1, rows.tokens);
     for (int32_t row = 0; row < rows.count; row++) {
         const int32_t first = trial_draw(t, 1 << 20);
-        for (int32_t i = 0; i < lengths[row]; i++)
+        for (int32_t i = 0; i < offsets[row + 1] - offsets[row]; i++)
             trial_set(t, places, 0, offsets[row] + i, first + i);
     }
     rows.places = places.data;
@@ -133,19 +160,23 @@ static struct sequences make_sequences(struct trial *t, const int *lengths, int3
     return rows;
 }
 
-static void run_forward(struct trial *t, const struct shape *s, struct attention_case *c) {
-    *c = (struct attention_case){.op = {.heads = s->heads,
-                                        .head_size = s->cols,
-                                        .first_head = trial_first(t),
-                                        .causal = trial_has(t, CAUSAL),
-                                        .dropout = trial_dropout(t)}};
-    struct attention *a = &c->op;
-    a->queries = make_sequences(t, s->queries, c->query_offsets);
-    a->keys = trial_has(t, CROSS) ? make_sequences(t, s->keys, c->key_offsets) : a->queries;
+static void free_sequences(const struct attention *a) {
+    if (a->keys.host_offsets != a->queries.host_offsets) free((void *)a->keys.host_offsets);
+    free((void *)a->queries.host_offsets);
+}
+
+static void run_forward(struct trial *t, const struct shape *s, struct attention *a) {
+    *a = (struct attention){.heads = s->heads,
+                            .head_size = s->cols,
+                            .first_head = trial_first(t),
+                            .causal = trial_has(t, CAUSAL),
+                            .dropout = trial_dropout(t)};
+    a->queries = make_sequences(t, s->queries);
+    a->keys = trial_has(t, CROSS) ? make_sequences(t, s->keys) : a->queries;
     a->q = random_heads(t, s, a->queries.tokens);
     a->k = random_heads(t, s, a->keys.tokens);
     a->v = trial_fill(t, new_heads(t, s, a->keys.tokens), 0, 1);
-    a->bias = random_bias(t, s, s->offset);
+    a->bias = score_bias(t, s);
     a->out = trial_output(t, "out", NARROW, new_heads(t, s, a->queries.tokens));
     a->log_sums = trial_dense(t, t->wide, s->heads, a->queries.tokens);
     trial_output(t, "log_sums", UNSPECIFIED, a->log_sums);
@@ -153,20 +184,22 @@ static void run_forward(struct trial *t, const struct shape *s, struct attention
 }
 
 static void attend(struct trial *t, const struct shape *s) {
-    struct attention_case c;
-    run_forward(t, s, &c);
+    struct attention a;
+    run_forward(t, s, &a);
+    free_sequences(&a);
 }
 
 static void attend_backward(struct trial *t, const struct shape *s) {
-    struct attention_case c;
-    run_forward(t, s, &c);
+    struct attention a;
+    run_forward(t, s, &a);
     struct attention_grads g = {.d_bias = random_bias(t, s, 0)};
     if (g.d_bias.data) trial_output(t, "d_bias", NARROW, g.d_bias);
-    g.d_out = trial_fill(t, new_heads(t, s, c.op.q.rows), 0, 1);
-    g.d_q = trial_output(t, "d_q", NARROW, new_heads(t, s, c.op.q.rows));
-    g.d_k = trial_output(t, "d_k", NARROW, new_heads(t, s, c.op.k.rows));
-    g.d_v = trial_output(t, "d_v", NARROW, new_heads(t, s, c.op.v.rows));
-    RUN(t, attend_backward, &g, &c.op);
+    g.d_out = trial_fill(t, new_heads(t, s, a.q.rows), 0, 1);
+    g.d_q = trial_output(t, "d_q", NARROW, new_heads(t, s, a.q.rows));
+    g.d_k = trial_output(t, "d_k", NARROW, new_heads(t, s, a.k.rows));
+    g.d_v = trial_output(t, "d_v", NARROW, new_heads(t, s, a.v.rows));
+    RUN(t, attend_backward, &g, &a);
+    free_sequences(&a);
 }
 
 /* ---- Decoding ---- */
@@ -185,7 +218,7 @@ static void attend_cached(struct trial *t, const struct shape *s) {
     a.q = random_heads(t, s, s->count);
     a.k = random_heads(t, s, cache_rows);
     a.v = trial_fill(t, new_heads(t, s, cache_rows), 0, 1);
-    a.bias = random_bias(t, s, s->offset);
+    a.bias = score_bias(t, s);
     a.out = trial_output(t, "out", NARROW, new_heads(t, s, s->count));
     t->workload.tokens = t->workload.sequences = s->count;
     t->workload.longest = a.longest;

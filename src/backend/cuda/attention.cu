@@ -77,7 +77,9 @@ void launch_over(backend *backend, const attention_kernel &kernel, attention_job
     constexpr int DEEPEST_GRID = 65535;
     const int64_t blocks = divide_up(owned.longest, kernel.block_tokens) * kernel.slices;
     for (job.first_row = 0; job.first_row < owned.count; job.first_row += DEEPEST_GRID) {
-        const int rows = std::min(DEEPEST_GRID, owned.count - job.first_row);
+        const int32_t *offsets = owned.host_offsets + job.first_row;
+        int rows = std::min(DEEPEST_GRID, owned.count - job.first_row);
+        while (rows > 0 && offsets[rows - 1] == offsets[rows]) rows--; /* Empty, so no blocks. */
         launch(backend, kernel.function,
                dim3((unsigned)blocks, (unsigned)job.heads, (unsigned)rows), kernel.threads,
                kernel.shared_bytes, job);
