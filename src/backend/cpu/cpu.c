@@ -13,7 +13,7 @@ enum {
     HUGE_PAGE = 2 << 20,
     /* oneDNN takes 0.3 ms to prepare each new shape of a bf16 product, and none for fp32. */
     BF16_TOKEN_MULTIPLE = 16,
-    LOSS_TOKENS = 512, /* With fewer, packing the vocabulary's weights takes a visible share. */
+    LOSS_TOKENS = 256, /* With 128, the bf16 products of the loss are 10% slower. */
 };
 
 struct instruction_set {

@@ -125,7 +125,8 @@ INLINE vec load_bf16(const uint16_t *from) {
 
 INLINE void store_bf16(uint16_t *to, vec x) {
     const vec_bits bits = (vec_bits)x, nearest_even = bits + 0x7fff + (bits >> 16 & 1);
-    const vec_bits rounded = nearest_even | (vec_bits)(x != x); /* All ones is NaN. */
+    /* NOLINTNEXTLINE(misc-redundant-expression): it finds NaN, which becomes all ones. */
+    const vec_bits rounded = nearest_even | (vec_bits)(x != x);
     const vec_halves halves = __builtin_convertvector(rounded >> 16, vec_halves);
     memcpy(to, &halves, sizeof halves);
 }
