@@ -2,6 +2,7 @@
 
 import json
 import random
+import time
 from pathlib import Path
 
 import h5py
@@ -127,3 +128,26 @@ def assert_close(ours, theirs, tolerance):
     for name, expected in theirs.items():
         assert ours[name].shape == expected.shape, name
         assert np.abs(ours[name] - expected).max() <= tolerance * np.abs(expected).max(), name
+
+
+# After one such AdamW step, the first moment in the checkpoint is the gradient itself.
+GRADIENT_STEP = ["train.steps=1", "optimizer.betas=[0.0, 0.999]", "optimizer.clip_norm=0"]
+
+
+def gradients(output):
+    found = tensors(output, "optimizer").items()
+    return {name.removesuffix("/m"): array for name, array in found if name.endswith("/m")}
+
+
+def wait_until(condition, job, seconds=120):
+    """Waits for `condition()` while the job lives."""
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert job.poll() is None, job.communicate()[1]
+        assert time.monotonic() < deadline
+        time.sleep(0.005)
+
+
+def lines_logged(output):
+    path = Path(output) / "metrics.jsonl"
+    return path.read_bytes().count(b"\n") if path.exists() else 0

@@ -78,15 +78,24 @@ void tensor_set(tensor t, int64_t row, int64_t col, double value) {
     }
 }
 
+/* Model files are mostly fp32 or bf16, so those conversions have loops that vectorize. */
+static void convert_row(tensor to, tensor from) {
+    if (to.type == from.type) {
+        memmove(to.data, from.data, tensor_bytes(to));
+    } else if (to.type == DTYPE_F32 && from.type == DTYPE_BF16) {
+        for (int64_t i = 0; i < to.cols; i++)
+            ((float *)to.data)[i] = bf16_value(((const uint16_t *)from.data)[i]);
+    } else if (to.type == DTYPE_BF16 && from.type == DTYPE_F32) {
+        for (int64_t i = 0; i < to.cols; i++)
+            ((uint16_t *)to.data)[i] = bf16_bits(((const float *)from.data)[i]);
+    } else {
+        for (int64_t i = 0; i < to.cols; i++) tensor_set(to, 0, i, tensor_get(from, 0, i));
+    }
+}
+
 void tensor_convert(tensor to, tensor from) {
     REQUIRE(to.rows == from.rows && to.cols == from.cols);
     if (tensor_is_empty(to)) return;
-    for (int64_t row = 0; row < to.rows; row++) {
-        if (to.type == from.type)
-            memmove(address_of(to, row, 0), address_of(from, row, 0),
-                    (size_t)to.cols * dtype_size(to.type));
-        else
-            for (int64_t col = 0; col < to.cols; col++)
-                tensor_set(to, row, col, tensor_get(from, row, col));
-    }
+    for (int64_t row = 0; row < to.rows; row++)
+        convert_row(tensor_rows(to, row, 1), tensor_rows(from, row, 1));
 }

@@ -12,10 +12,12 @@ static long number_in(const char *variable) {
     return text ? strtol(text, NULL, 10) : 0;
 }
 
-/* Alone, Open MPI would look for ssh, start a daemon and probe for networks. */
+/* Alone, Open MPI would look for ssh, start a daemon, probe for networks, and race other lone
+ * processes for one session folder. */
 static void start_quickly_if_alone(void) {
     if (getenv("OMPI_COMM_WORLD_SIZE") || getenv("PMIX_RANK") || getenv("PMI_RANK")) return;
     setenv("OMPI_MCA_ess_singleton_isolated", "1", 0);
+    setenv("OMPI_MCA_orte_create_session_dirs", "0", 0);
     setenv("OMPI_MCA_pml", "ob1", 0);
     setenv("OMPI_MCA_btl", "self", 0);
 }

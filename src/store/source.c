@@ -114,8 +114,19 @@ static status open_model(struct source *out, const struct grid *grid, const char
     }
 }
 
+static status check_vocabulary(const struct source *source, bool is_preset) {
+    const int32_t entries = tokenizer_size(source->tokenizer);
+    if (entries <= source->architecture.vocab_size) return OK;
+    return fail(STATUS_BAD_INPUT,
+                "the tokenizer has %d entries, but the model has only %d rows.\n%s", entries,
+                source->architecture.vocab_size,
+                is_preset ? "Raise model.vocab_size, or choose a smaller model.tokenizer."
+                          : "Use the tokenizer that the model was trained with.");
+}
+
 status source_open(struct source *out, const struct grid *grid, const char *model) {
-    return open_model(out, grid, model, (struct source_options){0});
+    TRY(open_model(out, grid, model, (struct source_options){0}));
+    return status_within(check_vocabulary(out, false), "%s", model);
 }
 
 static void override_size(int32_t *size, int64_t setting) {
@@ -159,17 +170,6 @@ static status replace_tokenizer(struct source *source, const struct grid *grid, 
     return grid_agree(grid, opened);
 }
 
-static status check_vocabulary(const struct source *source, const struct settings *settings) {
-    const int32_t entries = tokenizer_size(source->tokenizer);
-    if (entries <= source->architecture.vocab_size) return OK;
-    return settings_refuse(settings, settings->model.tokenizer ? "model.tokenizer" : "model.from",
-                           "the tokenizer has %d entries, but the model has only %d rows.\n%s",
-                           entries, source->architecture.vocab_size,
-                           settings->model.preset
-                               ? "Raise model.vocab_size, or choose a smaller model.tokenizer."
-                               : "Use the tokenizer that the model was trained with.");
-}
-
 status source_open_settings(struct source *out, const struct grid *grid,
                             const struct settings *settings, struct source_options options) {
     *out = (struct source){0};
@@ -192,7 +192,9 @@ status source_open_settings(struct source *out, const struct grid *grid,
     if (tokenizer)
         TRY(status_within(replace_tokenizer(out, grid, tokenizer, options.refresh),
                           "%s: model.tokenizer", settings_place(settings, "model.tokenizer")));
-    return check_vocabulary(out, settings);
+    if (settings->model.preset) out->architecture.end_id = tokenizer_end_id(out->tokenizer);
+    return status_within(check_vocabulary(out, settings->model.preset != NULL), "%s",
+                         settings_place(settings, tokenizer ? "model.tokenizer" : "model.from"));
 }
 
 void source_close(struct source *source) {

@@ -44,3 +44,17 @@ void tokenizer_encode(const struct tokenizer *tokenizer, struct token_list *ids,
 /* Appends valid UTF-8. Stops at the end token and skips special ids, as transformers does. */
 void tokenizer_decode(const struct tokenizer *tokenizer, struct buffer *text, const int32_t *ids,
                       size_t count);
+
+/* Appends the ids of `text` alone, with no start or end token. Safe to call from several threads.
+ */
+void tokenizer_encode_bare(const struct tokenizer *tokenizer, struct token_list *ids,
+                           const char *text);
+/* The token that tokenizer_encode puts before a text, or -1 if it puts none. */
+int32_t tokenizer_start_id(const struct tokenizer *tokenizer);
+/* Pretraining's sentinels, of which number 0 marks a row's first span. */
+int32_t tokenizer_sentinel_count(const struct tokenizer *tokenizer);
+int32_t tokenizer_sentinel_id(const struct tokenizer *tokenizer, int32_t number);
+/* Appends each distinct character of `text` that does not survive encoding: those that become the
+ * unknown token, and line breaks and tabs that become spaces. Safe to call from several threads. */
+void tokenizer_list_losses(const struct tokenizer *tokenizer, struct string_list *lost,
+                           const char *text);

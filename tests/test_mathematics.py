@@ -1,0 +1,197 @@
+"""Losses, gradients and updates against transformers, PyTorch and optax."""
+
+import numpy as np
+import oracle
+import pytest
+from launch import events
+from model_folders import save_model, use_bytes
+from tiny import GRADIENT_STEP, LONG_ROW, Tiny, assert_close, gradients, losses, tensors
+
+ARCHITECTURES = {
+    "original": {},
+    "gated": {"tied": False, "scaled": False, "feed_forward_proj": "gated-gelu"},
+    "erf": {"feed_forward_proj": "gelu", "num_decoder_layers": 3},
+    "silu": {
+        "tied": False,
+        "feed_forward_proj": "gated-silu",
+        "relative_attention_num_buckets": 8,
+        "relative_attention_max_distance": 20,
+    },
+}
+FP64 = ["run.device=reference", "run.precision=fp64"]
+
+
+class Pair:
+    """One generated model and its rows, for t5mpi and for transformers."""
+
+    def __init__(self, folder, architecture, dtype="float32", longest=30, **sizes):
+        self.tiny = Tiny(folder, rows=20, longest=longest)
+        model = folder / "start"
+        made = save_model(model, **ARCHITECTURES[architecture], **sizes)
+        if made.lm_head.weight is not made.shared.weight:
+            made.lm_head.weight.data *= made.config.d_model**-0.5
+            made.save_pretrained(model)
+        use_bytes(model)
+        self.tiny.input.write_text(
+            '[run]\ndevice = "cpu"\nprecision = "fp32"\n[model]\nfrom = "start"\ndropout = 0.0\n'
+            '[data]\ntrain = "train.jsonl"\nshuffle = false\n'
+        )
+        self.model = oracle.load_model(model, dtype)
+
+    def loss(self, step, smoothing=0.0, z_loss=0.0):
+        """Batches of 8, 8 and 4 rows, over and over."""
+        import torch
+
+        first = (step - 1) % 3 * 8
+        batch = oracle.byte_batch(self.tiny.rows[first : first + 8])
+        logits, labels = oracle.logits_and_labels(self.model, *batch)
+        loss = torch.nn.functional.cross_entropy(logits, labels, label_smoothing=smoothing)
+        return loss + z_loss * logits.logsumexp(-1).square().mean()
+
+    def gradients(self, loss):
+        self.model.zero_grad()
+        loss.backward()
+        return oracle.arrays(self.model, lambda parameter: parameter.grad)
+
+
+@pytest.mark.parametrize("architecture", ARCHITECTURES)
+def test_loss_and_every_gradient_equal_transformers_in_fp64(tmp_path, architecture):
+    pair = Pair(tmp_path, architecture, "float64", longest=LONG_ROW)
+    output = pair.tiny.train("run", *FP64, *GRADIENT_STEP)
+    loss = pair.loss(1)
+    expected = pair.gradients(loss)
+    (event,) = events(output, "train")
+    assert event["loss"] == pytest.approx(loss.item(), rel=1e-9)
+    norm = np.sqrt(sum(np.square(gradient).sum() for gradient in expected.values()))
+    assert event["grad_norm"] == pytest.approx(norm, rel=1e-9)
+    assert_close(gradients(output), expected, 1e-9)
+
+
+@pytest.mark.parametrize(
+    ("precision", "dtype", "tolerance"), [(FP64, "float64", 1e-9), ([], "float32", 1e-4)]
+)
+def test_label_smoothing_and_z_loss_equal_autograd(tmp_path, precision, dtype, tolerance):
+    pair = Pair(tmp_path, "gated", dtype)
+    settings = ["train.label_smoothing=0.1", "train.z_loss=0.01", *precision, *GRADIENT_STEP]
+    output = pair.tiny.train("run", *settings, grid=(1, 2))
+    objective = pair.loss(1, smoothing=0.1, z_loss=0.01)
+    (event,) = events(output, "train")
+    assert event["objective"] == pytest.approx(objective.item(), rel=tolerance)
+    assert event["loss"] == pytest.approx(pair.loss(1).item(), rel=tolerance)
+    assert_close(gradients(output), pair.gradients(objective), tolerance)
+
+
+@pytest.mark.parametrize("architecture", ["original", "gated"])
+def test_twenty_adamw_steps_follow_pytorch(tmp_path, architecture):
+    import torch
+    from transformers import get_linear_schedule_with_warmup
+
+    pair = Pair(tmp_path, architecture)
+    output = pair.tiny.train(
+        "run",
+        "train.steps=20",
+        "optimizer.learning_rate=1e-3",
+        "optimizer.weight_decay=0.5",
+        "optimizer.schedule=linear",
+        "optimizer.warmup_steps=4",
+    )
+    groups = [
+        {"params": [parameter], "weight_decay": 0 if "norm" in name or "bias" in name else 0.5}
+        for name, parameter in pair.model.named_parameters()
+    ]
+    optimizer = torch.optim.AdamW(groups, lr=1e-3)
+    schedule = get_linear_schedule_with_warmup(optimizer, 4, 20)
+    expected = []
+    for step in range(1, 21):
+        loss = pair.loss(step)
+        pair.gradients(loss)
+        torch.nn.utils.clip_grad_norm_(pair.model.parameters(), 1.0)
+        optimizer.step()
+        schedule.step()
+        expected.append(loss.item())
+    assert losses(output) == pytest.approx(expected, rel=1e-4)
+    assert_close(tensors(output), oracle.arrays(pair.model), 1e-4)
+
+
+@pytest.mark.parametrize(
+    ("architecture", "scales"), [("original", True), ("gated", True), ("gated", False)]
+)
+def test_twenty_adafactor_steps_follow_optax(tmp_path, architecture, scales):
+    import jax
+    import optax
+    import torch
+
+    sizes = {"d_model": 128, "d_ff": 136, "d_kv": 64, "num_heads": 2, "num_layers": 1}
+    pair = Pair(tmp_path, architecture, **sizes)
+    overrides = [] if scales else ["optimizer.scale_by_parameter=false"]
+    output = pair.tiny.train("run", "train.steps=20", "optimizer.name=adafactor", *overrides)
+    assert tensors(output, "optimizer")["shared.weight/row"].shape == (400,)
+
+    optimizer = optax.adafactor(1e-3, multiply_by_parameter_scale=scales)  # Else as in T5X.
+    update = jax.jit(optimizer.update)
+    weights = oracle.arrays(pair.model)
+    state = optimizer.init(weights)
+    expected = []
+    for step in range(1, 21):
+        loss = pair.loss(step)
+        changes, state = update(pair.gradients(loss), state, weights)
+        for name, parameter in pair.model.named_parameters():
+            weights[name] = weights[name] + np.array(changes[name])
+            parameter.data = torch.tensor(weights[name])
+        expected.append(loss.item())
+    assert losses(output) == pytest.approx(expected, rel=1e-4)
+    assert_close(tensors(output), weights, 1e-4)
+
+
+@pytest.mark.parametrize("name", ["constant", "linear", "cosine", "inverse_sqrt"])
+def test_schedules_equal_transformers(tiny, name):
+    import torch
+    from transformers import get_scheduler
+
+    settings = ["train.steps=12", "optimizer.warmup_steps=3", f"optimizer.schedule={name}"]
+    rates = [event["learning_rate"] for event in events(tiny.train("run", *settings), "train")]
+    optimizer = torch.optim.SGD([torch.zeros(1)], lr=1e-2)
+    their_name = "constant_with_warmup" if name == "constant" else name
+    (factor,) = get_scheduler(their_name, optimizer, 3, 12).lr_lambdas
+    assert rates == pytest.approx([1e-2 * factor(done) for done in range(12)], rel=1e-12)
+
+
+def test_a_constant_warm_up_gives_the_pretraining_schedule_of_t5x(tiny):
+    settings = ["optimizer.schedule=inverse_sqrt", "optimizer.warmup=constant"]
+    output = tiny.train("run", "train.steps=8", "optimizer.warmup_steps=4", *settings)
+    rates = [event["learning_rate"] for event in events(output, "train")]
+    assert rates == pytest.approx([2e-2 / max(done, 4) ** 0.5 for done in range(8)], rel=1e-12)
+
+
+def test_dropout_has_a_gradient_that_matches_its_loss(tiny):
+    """A step against the gradient lowers the same batch's loss, under the same masks, as due."""
+    rate, settings = 1e-7, [*FP64, *GRADIENT_STEP, "model.dropout=0.3"]
+    first = tiny.train("first", *settings, f"optimizer.learning_rate={rate}")
+    second = tiny.train("second", *settings, f"model.from={first}")
+    steps = [np.square(g) / (np.abs(g) + 1e-8) for g in gradients(first).values()]
+    due = rate * sum(step.sum() for step in steps)
+    assert losses(first)[0] - losses(second)[0] == pytest.approx(due, rel=1e-4)
+    assert losses(first) != losses(tiny.train("plain", *settings, "model.dropout=0"))
+
+
+def test_fresh_weights_have_the_published_deviations(tiny):
+    sizes = ["model.d_model=256", "model.d_ff=512", "model.d_kv=16", "train.steps=0"]
+    weights = tensors(tiny.train("run", *sizes))
+    block = "decoder.block.1.layer"
+    deviations = {
+        "shared": 1,
+        "lm_head": 256**-0.5,
+        f"{block}.0.SelfAttention.q": (256 * 16) ** -0.5,
+        f"{block}.1.EncDecAttention.k": 256**-0.5,
+        f"{block}.1.EncDecAttention.o": 96**-0.5,
+        f"{block}.2.DenseReluDense.wi_1": 256**-0.5,
+        f"{block}.2.DenseReluDense.wo": 512**-0.5,
+    }
+    for name, deviation in deviations.items():
+        values = weights[f"{name}.weight"]
+        assert values.std() == pytest.approx(deviation, rel=0.02), name
+        assert abs(values.mean()) < 0.03 * deviation, name
+    assert (weights[f"{block}.0.layer_norm.weight"] == 1).all()
+    assert len({array.tobytes() for array in weights.values() if array.ndim == 2}) == sum(
+        array.ndim == 2 for array in weights.values()
+    )
