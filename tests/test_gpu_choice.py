@@ -1,0 +1,98 @@
+"""Ranks find their own GPUs, and unusable ones are refused, on an emulated node."""
+
+import re
+
+import emulated
+import launch
+import pytest
+
+ONE_STEP = [
+    "bench",
+    "run.device=cuda",
+    "model.preset=t5-small",
+    "model.d_model=8",
+    "model.d_ff=8",
+    "model.d_kv=4",
+    "model.heads=2",
+    "model.encoder_layers=1",
+    "model.decoder_layers=1",
+    "model.vocab_size=16",
+    "data.max_source_tokens=4",
+    "data.max_target_tokens=4",
+    "train.steps=1",
+]
+# Gives each rank the CUDA_VISIBLE_DEVICES at its own place in $VIEWS, as Slurm would.
+WITH_OWN_VIEW = (
+    'views=($VIEWS); CUDA_VISIBLE_DEVICES=${views[${OMPI_COMM_WORLD_RANK:-0}]} exec "$0" "$@"'
+)
+
+
+def run(views, *overrides, expect=0, **machine):
+    words = ["-c", WITH_OWN_VIEW, launch.EMULATED, *ONE_STEP, *overrides]
+    env = {**emulated.machine(**machine), "VIEWS": " ".join(views)}
+    return launch.t5mpi(*words, program="bash", ranks=len(views), env=env, expect=expect).stderr
+
+
+def chosen(log):
+    """Each rank's number for its GPU, and the GPU's UUID."""
+    found = re.findall(r"rank \d+ on \S+: GPU (\d+) \(.*(GPU-\w+)\)", log)
+    return [int(number) for number, _ in found], [uuid for _, uuid in found]
+
+
+@pytest.mark.parametrize(
+    ("views", "overrides", "numbers"),
+    [
+        (["0,1,2", "0,1,2"], [], [0, 1]),
+        (["3", "5"], [], [0, 0]),
+        (["0,1", "1,0"], [], [0, 0]),
+        (["0,1", "0"], [], [1, 0]),
+        (["0,1,2", "0,1,2"], ["run.devices=[2,0]"], [2, 0]),
+    ],
+)
+def test_each_rank_takes_a_gpu_of_its_own(views, overrides, numbers):
+    taken, uuids = chosen(run(views, *overrides))
+    assert taken == numbers
+    assert len(set(uuids)) == len(views)
+
+
+def test_ranks_that_may_share_are_spread_evenly():
+    taken, _ = chosen(run(["0,1"] * 3, "run.share_devices=true"))
+    assert taken == [0, 1, 0]
+
+
+@pytest.mark.parametrize(
+    ("views", "overrides", "message"),
+    [
+        (["0,1"] * 3, [], "3 ranks but only 2 GPUs"),
+        (["4", "4"], [], "2 ranks but only 1 GPU for"),
+        (["0,1"] * 2, ["run.devices=[1]"], "2 ranks but only 1 GPU for them in run.devices"),
+        (["0,1"], ["run.devices=[2]"], "names GPU 2, but the last one"),
+        (["0", "1"], ["run.devices=[1,0]"], "cannot see it"),
+        (["0", "-1"], [], "rank 1 on .* has no GPU: no GPU is visible"),
+        (["0"], ["run.precision=fp64"], "has no fp64"),
+    ],
+)
+def test_a_choice_that_cannot_be_met_is_refused_once(views, overrides, message):
+    assert len(re.findall(message, run(views, *overrides, expect=2))) == 1
+
+
+@pytest.mark.parametrize("precision", ["bf16", "tf32"])
+def test_a_t4_refuses_what_it_lacks_and_names_the_remedy(precision):
+    log = run(["0"], f"run.precision={precision}", card="T4", expect=2)
+    assert f"has no {precision}" in log
+    assert 'run.precision = "fp32"' in log
+
+
+@pytest.mark.parametrize(("card", "precision"), [("T4", "fp32"), ("A100", "bf16")])
+def test_auto_takes_the_fastest_precision_of_the_card(card, precision):
+    assert f"on cuda in {precision}" in run(["0"], card=card)
+
+
+def test_without_a_driver_auto_says_why_it_takes_the_cpu():
+    log = run(["0"], "run.device=auto", driver=0)
+    assert "Running on the CPU, because no NVIDIA driver is loaded." in log
+
+
+def test_a_build_without_kernels_for_the_card_says_how_to_rebuild():
+    log = run(["0"], card="L4", fail="cudaFuncGetAttributes:1", expect=1)
+    assert "Rebuild it with 89 among CMAKE_CUDA_ARCHITECTURES" in log

@@ -1,0 +1,96 @@
+"""`t5mpi selftest` passes on a sound machine and fails on a broken one."""
+
+import os
+import re
+import subprocess
+
+import emulated
+import launch
+import pytest
+
+
+def table(job):
+    """Each row's result, by its name."""
+    return dict(re.findall(r"^(.+?) +(ok|FAILED|-) ", job.stdout, re.MULTILINE))
+
+
+def on_emulator(*overrides, ranks=1, expect=0, **machine):
+    env = emulated.machine(**machine)
+    return launch.t5mpi(
+        "selftest", *overrides, program=launch.EMULATED, ranks=ranks, env=env, expect=expect
+    )
+
+
+def test_the_cpu_passes_on_both_axes_of_a_grid():
+    rows = table(launch.t5mpi("selftest", "run.device=cpu", "run.precision=fp32", ranks=4))
+    for name in ("attend", "fp32 gather, data axis", "fp64 sum, model axis", "loss after training"):
+        assert rows[name] == "ok"
+    assert rows["speed of sums, model axis"] == "-"
+    assert "FAILED" not in rows.values()
+
+
+def test_two_ranks_pass_on_one_emulated_gpu():
+    job = on_emulator("grid.model=2", "run.devices=[0]", "run.share_devices=true", ranks=2)
+    rows = table(job)
+    assert rows["bf16 sum, model axis"] == rows["loss after training"] == "ok"
+    assert "FAILED" not in rows.values()
+
+
+def test_a_gpu_that_computes_nothing_fails_with_the_first_op_named():
+    job = on_emulator(dry_above_mib=0, expect=1)
+    assert table(job)["multiply"] == "FAILED"
+    assert "checks failed. The first: zero fails" in job.stderr
+    assert "passed" not in job.stdout
+
+
+def test_a_grid_that_does_not_fit_the_ranks_is_bad_input():
+    assert "does not divide" in launch.t5mpi("selftest", "grid.model=2", expect=2).stderr
+
+
+@pytest.fixture
+def gpu_report(tmp_path):
+    """Runs scripts/gpu-report.sh among mocks of the programs that it starts."""
+
+    def run(**programs):
+        mocks = {
+            "nvidia-smi": "echo 'GPU 0: mock'",
+            "mpirun": 'shift 2; "$@"',
+            "t5mpi": """echo '{"rows_per_s": 12.5, "peak_gib": 3}'""",
+            "ctest": "true",
+            "compute-sanitizer": "true",
+            "python": "false",
+        }
+        for name, body in {**mocks, **programs}.items():
+            (tmp_path / name).write_text(f"#!/bin/sh\n{body}\n")
+            (tmp_path / name).chmod(0o755)
+        env = {"PATH": f"{tmp_path}:{os.environ['PATH']}", "T5MPI_BUILD": tmp_path}
+        report = tmp_path / "report.md"
+        job = subprocess.run(
+            [launch.ROOT / "scripts" / "gpu-report.sh", report],
+            env={**env, "PYTHON": "python"},
+            capture_output=True,
+            timeout=60,
+        )
+        return job.returncode, report.read_text() if report.exists() else None
+
+    return run
+
+
+def test_the_gpu_report_lists_speeds_and_what_it_skipped(gpu_report):
+    status, report = gpu_report()
+    assert status == 0
+    assert "| t5-v1_1-base, batch 64: t5mpi | rows_per_s: 12.5 peak_gib: 3 |" in report
+    assert "| Tests for two GPUs | skipped" in report
+    assert "| PyTorch | skipped" in report
+
+
+def test_the_gpu_report_goes_on_after_a_failure_and_then_fails(gpu_report):
+    status, report = gpu_report(**{"compute-sanitizer": "echo 'a race'; exit 1"})
+    assert status == 1
+    assert "| compute-sanitizer racecheck | FAILED |" in report
+    assert "    a race" in report
+    assert "| The main job | passed |" in report
+
+
+def test_the_gpu_report_refuses_a_host_without_gpus(gpu_report):
+    assert gpu_report(**{"nvidia-smi": "exit 9"}) == (2, None)
