@@ -209,6 +209,7 @@ static status add_special_tokens(struct reader *reader) {
 }
 
 static status read_all(struct reader *reader, struct buffer *model) {
+    reader->vocabulary->start_id = -1;
     TRY(read_pieces(reader, model));
     TRY(read_options(reader));
     TRY(add_listed_tokens(reader));

@@ -6,6 +6,9 @@
 
 enum { VOCABULARY_LIMIT = 1 << 22 };
 
+/* How SentencePiece spells a space. */
+#define SPACE_MARK "▁"
+
 /* Numbered as in a SentencePiece file. */
 enum piece_kind {
     PIECE_NORMAL = 1,
@@ -33,6 +36,7 @@ struct vocabulary {
     size_t capacity;
     int32_t count, piece_count;
     int32_t end_id, unknown_id, pad_id;
+    int32_t start_id;       /* Put before every text; -1 for none. */
     struct buffer charsmap; /* SentencePiece's compiled rules of normalization. */
     bool has_byte_fallback;
     bool adds_prefix, trims_spaces; /* SentencePiece's handling of spaces. */
