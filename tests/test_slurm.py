@@ -1,0 +1,294 @@
+"""The job scripts, on a real Slurm of the tests' own."""
+
+import json
+import shutil
+import subprocess
+import time
+
+import launch
+import pytest
+from slurm_cluster import ENDED, SEARCH_PATH, Cluster, wait_until
+from tiny import Tiny, assert_identical, checkpoints, state
+
+pytestmark = pytest.mark.slurm
+
+JOBS = launch.ROOT / "jobs"
+EIGHT_RANKS = ["--nodes=2", "--ntasks=8"]
+RUN = ["input.toml", "run.output=run", "run.threads=1"]
+
+# However fast the machine, the run lasts until the test has interrupted it, and then ends soon.
+ENDLESS = """\
+if ((${{SLURM_RESTART_COUNT:-0}} < {interruptions})); then
+    {delay}
+    steps=1000000
+else
+    newest=$(find {output}/checkpoints -name 'step-*.h5' -printf '%f\\n' | sort | tail -n 1)
+    steps=$((10#0${{newest:5:8}} + 3))
+fi
+{start} "$REAL" "$@" train.steps=$steps
+"""
+
+
+def endless(interruptions=1, delay="", output="run", start="exec"):
+    return ENDLESS.format(interruptions=interruptions, delay=delay, output=output, start=start)
+
+
+def executable(path, script):
+    path.parent.mkdir(exist_ok=True)
+    path.write_text(f"#!/bin/bash\n{script}")
+    path.chmod(0o755)
+    return path
+
+
+class Job:
+    """A job submitted from a tiny run's folder. `wrapper` is a script around the program, $REAL."""
+
+    def __init__(self, cluster, tiny, *options, words=RUN, script="finetune", wrapper="", env=None):
+        self.cluster, self.tiny, self.output = cluster, tiny, tiny.folder / "run"
+        program = executable(tiny.folder / "wrapper", wrapper) if wrapper else launch.PROGRAM
+        env = {"T5MPI": str(program), "REAL": str(launch.PROGRAM), **(env or {})}
+        command = ["sbatch", "--parsable", *options, JOBS / f"{script}.slurm", *words]
+        self.id = cluster.ask(*command, cwd=tiny.folder, env=env).strip()
+
+    def log(self):
+        return "".join(path.read_text() for path in self.tiny.folder.glob(f"slurm-{self.id}*.out"))
+
+    def wait_for(self, condition):
+        def check():
+            facts = self.cluster.facts(self.id)
+            if facts["JobState"] == "PENDING" and facts["Reason"] == "BeginTime":
+                # Slurm holds a requeued job back for longer than it must. In the second in which
+                # the last attempt ended, though, the node would take the new one for revoked.
+                time.sleep(1.5)
+                self.cluster.ask("scontrol", "update", f"job={self.id}", "start=now", check=False)
+            return condition(facts) and facts
+
+        return wait_until(check, self.log)
+
+    def wait_until_training(self, attempt=1):
+        def is_training(facts):
+            assert facts["JobState"] not in ENDED, self.log()
+            return "loss" in self.log().partition(f"job {self.id}: attempt {attempt} ")[2]
+
+        self.wait_for(is_training)
+
+    def assert_ends(self, outcome, restarts, status=None):
+        facts = self.wait_for(lambda facts: facts["JobState"] in ENDED)
+        assert (facts["JobState"], int(facts["Restarts"])) == (outcome, restarts), self.log()
+        assert status is None or facts["ExitCode"] == f"{status}:0", self.log()
+        assert not (self.tiny.folder / f".t5mpi-job-{self.id}").exists()
+
+    def assert_resumes_and_finishes(self, restarts=1):
+        self.assert_ends("COMPLETED", restarts)
+        assert self.log().count("Resuming at step") == restarts, self.log()
+        assert state(self.output)["state"] == "finished"
+        steps = [event["step"] for event in launch.events(self.output, "train")]
+        assert steps == list(range(1, state(self.output)["step"] + 1))
+
+    def assert_equals_an_unbroken_run(self, grid):
+        steps = f"train.steps={state(self.output)['step']}"
+        assert_identical(self.output, self.tiny.train("whole", steps, "run.threads=1", grid=grid))
+
+    def assert_saved(self, reason):
+        status = state(self.output)
+        assert (status["state"], status["reason"]) == ("stopped", reason)
+        assert checkpoints(self.output)[-1].name == f"step-{status['step']:08}.h5"
+
+
+@pytest.fixture(scope="module")
+def timed(tmp_path_factory):
+    """Time limits are whole minutes, so these jobs idle on their own node while other tests run."""
+    near_the_deadline = "sleep $((T5MPI_DEADLINE - EPOCHSECONDS - 8))"
+    wrappers = {
+        "warned": endless(delay=near_the_deadline),
+        "stuck": endless(delay="exec sleep 600"),
+    }
+    with Cluster(nodes=1) as cluster:
+        yield {
+            name: Job(cluster, Tiny(tmp_path_factory.mktemp(name)), "--time=1", wrapper=wrapper)
+            for name, wrapper in wrappers.items()
+        }
+
+
+@pytest.fixture(scope="module")
+def cluster(timed):
+    with Cluster(nodes=2) as started:
+        yield started
+
+
+@pytest.fixture(scope="module")
+def one_node():
+    with Cluster(nodes=1) as started:
+        yield started
+
+
+@pytest.fixture
+def without_pmix(tiny):
+    """The environment of a site whose srun has no PMIx."""
+    srun = executable(
+        tiny.folder / "bin" / "srun",
+        "[[ $1 == --mpi=pmix ]] && exit 1\n"
+        "[[ $1 == --mpi=list ]] && exec echo none pmi2\n"
+        f'exec {shutil.which("srun")} "$@"\n',
+    )
+    return {"PATH": f"{srun.parent}:{SEARCH_PATH}"}
+
+
+@pytest.mark.parametrize("partition", ["graceful", "abrupt"])
+def test_a_preempted_job_finishes_with_the_same_bits(cluster, tiny, partition):
+    options = [*EIGHT_RANKS, f"--partition={partition}"]
+    job = Job(cluster, tiny, *options, words=[*RUN, "grid.model=2"], wrapper=endless())
+    job.wait_until_training()
+    cluster.preempt()
+    job.assert_resumes_and_finishes()
+    job.assert_equals_an_unbroken_run(grid=(4, 2))
+
+
+def test_a_job_warned_twice_logs_three_attempts_and_finishes_with_the_same_bits(cluster, tiny):
+    job = Job(cluster, tiny, *EIGHT_RANKS, words=[*RUN, "grid.model=2"], wrapper=endless(2))
+    for attempt, receiver in enumerate([[], ["--batch"]], start=1):
+        job.wait_until_training(attempt)
+        cluster.ask("scancel", *receiver, "--signal=USR1", job.id)
+    job.assert_resumes_and_finishes(restarts=2)
+    assert all(f"attempt {attempt} on node[0-1]" in job.log() for attempt in (1, 2, 3))
+    job.assert_equals_an_unbroken_run(grid=(4, 2))
+
+
+@pytest.mark.parametrize(
+    ("options", "outcome"), [([], "CANCELLED"), (["--batch", "--signal=TERM"], "FAILED")]
+)
+def test_a_cancelled_job_saves_and_is_not_requeued(cluster, tiny, options, outcome):
+    job = Job(cluster, tiny, "--ntasks=2", wrapper=endless())
+    job.wait_until_training()
+    cluster.ask("scancel", *options, job.id)
+    job.assert_ends(outcome, restarts=0)
+    job.assert_saved("signal")
+
+
+def test_a_stop_file_ends_the_job(cluster, tiny):
+    job = Job(cluster, tiny, "--ntasks=2", wrapper=endless())
+    job.wait_until_training()
+    (job.output / "STOP").touch()
+    job.assert_ends("FAILED", restarts=0, status=75)
+    job.assert_saved("stop_file")
+    assert not (job.output / "STOP").exists()
+
+
+def test_a_bad_input_is_not_requeued(cluster, tiny):
+    job = Job(cluster, tiny, "--ntasks=2", words=["train.stepz=1"])
+    job.assert_ends("FAILED", restarts=0, status=2)
+    assert job.log().count('Did you mean "train.steps"?') == 1
+
+
+def test_a_crash_is_not_requeued(cluster, tiny):
+    Job(cluster, tiny, wrapper="kill -KILL $$").assert_ends("FAILED", restarts=0, status=137)
+
+
+def test_a_job_that_makes_no_progress_is_given_up(cluster, tiny):
+    job = Job(cluster, tiny, words=[*RUN, "run.time_limit=0.01s"])
+    job.assert_ends("FAILED", restarts=3, status=1)
+    assert "giving up: 3 attempts in a row saved nothing new" in job.log()
+
+
+def test_singleton_tasks_are_refused_but_one_process_alone_runs(cluster, tiny):
+    def srun(tasks):
+        alone = ["env", "-u", "SLURM_STEP_ID", "-u", "SLURM_STEPID", launch.PROGRAM, *RUN]
+        words = ["srun", "--mpi=none", f"--ntasks={tasks}", *alone]
+        options = {"env": cluster.environment, "cwd": tiny.folder, "timeout": 120}
+        return subprocess.run(words, capture_output=True, text=True, **options)
+
+    refused = srun(4)
+    assert refused.returncode == 2
+    assert refused.stderr.count("`srun --mpi=pmix`, or with `mpirun`") == 1
+    assert not (tiny.folder / "run").exists()
+
+    batch = ["sbatch", "--wait", "--ntasks=4", "--wrap", f'"$REAL" {" ".join(RUN)}']
+    cluster.ask(*batch, cwd=tiny.folder, env={"REAL": str(launch.PROGRAM)})
+    assert state(tiny.folder / "run")["state"] == "finished"
+
+
+def test_each_task_of_an_array_has_its_own_folder_and_requeues_only_itself(cluster, tiny):
+    wrapper = endless(output="run/task-$SLURM_ARRAY_TASK_ID")
+    job = Job(cluster, tiny, "--array=1-2", words=[*RUN, "run.seed=%a"], wrapper=wrapper)
+    array = job.id
+    for task in (2, 1):  # The last task has the id of the whole array.
+        job.id, job.output = f"{array}_{task}", tiny.folder / "run" / f"task-{task}"
+        job.wait_until_training()
+        assert cluster.facts(job.id)["Restarts"] == "0"
+        cluster.ask("scancel", "--batch", "--signal=USR1", job.id)
+        job.assert_resumes_and_finishes()
+        assert f"seed = {task}\n" in (job.output / "settings.toml").read_text()
+
+
+def test_an_array_may_not_predict_into_one_file(cluster, tiny):
+    job = Job(cluster, tiny, "--array=1", script="predict")
+    job.assert_ends("FAILED", restarts=0, status=2)
+    assert "predict.output=NAME-%a.jsonl" in job.log()
+
+
+@pytest.mark.parametrize("launcher", ["srun", "mpirun"])
+def test_each_gpu_gets_a_rank_unless_tasks_are_counted(cluster, tiny, launcher):
+    options = ["--nodes=2", "--gpus-per-node=2"]
+    env = {"T5MPI_LAUNCHER": launcher}
+    job = Job(cluster, tiny, *options, wrapper='echo "rank on $SLURMD_NODENAME"', env=env)
+    job.assert_ends("COMPLETED", restarts=0)
+    assert [job.log().count(f"rank on {node}") for node in cluster.nodes] == [2, 2]
+
+
+@pytest.mark.parametrize("site", ["cluster", "one_node"])
+def test_mpirun_lets_a_slow_save_end_after_sigterm(request, site, tiny, without_pmix):
+    cluster = request.getfixturevalue(site)
+    # Left to itself, mpirun kills the ranks at once here, and within two seconds at most sites.
+    slow = f"trap : TERM\n{endless(start='')}(($? == 0)) && exit\nsleep 3; echo rank lived; exit 75"
+    options = [f"--nodes={len(cluster.nodes)}", "--ntasks=2", "--partition=abrupt"]
+    job = Job(cluster, tiny, *options, wrapper=slow, env=without_pmix)
+    job.wait_until_training()
+    cluster.preempt()
+    job.assert_resumes_and_finishes()
+    assert "rank lived" in job.log()
+    job.assert_equals_an_unbroken_run(grid=(2, 1))
+
+
+def test_ranks_that_mpirun_forked_still_use_the_grace_time(one_node, tiny, without_pmix):
+    job = Job(one_node, tiny, wrapper=endless(delay="sleep 6"), env=without_pmix)
+    job.wait_until_training()
+    one_node.preempt()
+    job.assert_resumes_and_finishes()
+    assert "requeuing." in job.log()
+
+
+def test_the_other_scripts_find_the_program_in_the_submit_folder_or_on_the_path(cluster, tiny):
+    tiny.train("run")
+    folder = tiny.folder / "bin"
+    folder.mkdir()
+    (folder / "t5mpi").symlink_to(launch.PROGRAM)
+    on_path = {"T5MPI": "", "PATH": f"{folder}:{SEARCH_PATH}"}
+    words = ["run.output=run", "data.validation=dev.jsonl"]
+    job = Job(cluster, tiny, "--ntasks=2", script="evaluate", words=words, env=on_path)
+    job.assert_ends("COMPLETED", restarts=0)
+    (scores,) = [json.loads(line) for line in job.log().splitlines() if line.startswith("{")]
+    assert scores["rows"] == len(tiny.dev_rows)
+
+    (folder / "t5mpi").rename(tiny.folder / "t5mpi")
+    words = ["run.output=run", "predict.input=dev.jsonl", "decode.max_tokens=4"]
+    job = Job(cluster, tiny, "--ntasks=2", script="predict", words=words, env={"T5MPI": ""})
+    job.assert_ends("COMPLETED", restarts=0)
+    assert len(launch.read_jsonl(job.output / "predictions.jsonl")) == len(tiny.dev_rows)
+
+    job = Job(cluster, tiny, script="selftest", words=[], wrapper='echo "arguments: [$*]"')
+    job.assert_ends("COMPLETED", restarts=0)
+    assert "arguments: [selftest]" in job.log()
+
+
+def test_a_job_saves_and_requeues_before_its_time_limit(timed):
+    job = timed["warned"]
+    job.assert_resumes_and_finishes()
+    assert "stopped by the time limit" in job.log()
+    assert "DUE TO TIME LIMIT" not in job.log()
+    job.assert_equals_an_unbroken_run(grid=(1, 1))
+
+
+def test_a_job_that_overruns_its_time_limit_is_requeued_too(timed):
+    job = timed["stuck"]
+    job.assert_ends("COMPLETED", restarts=1)
+    assert "DUE TO TIME LIMIT" in job.log()
