@@ -24,10 +24,10 @@ list(FILTER host_code EXCLUDE REGEX "/absent.c$")
 
 # Kernels come in two builds. In a target with the property TRACED, they report every access to
 # device/tracing.cpp; in the others they are fast, and only their alignment is checked.
-# -O2 would triple the time to compile them.
+# Induction-variable optimization would double the time to compile them.
 set(traced -fsanitize=thread --param=tsan-instrument-func-entry-exit=0)
 set(aligned -fsanitize=alignment -fno-sanitize-recover=alignment)
-set(kernel_options ${device_options} -O1
+set(kernel_options ${device_options} -O2 -fno-ivopts
                    "$<IF:$<BOOL:$<TARGET_PROPERTY:TRACED>>,${traced},${aligned}>")
 set_source_files_properties(${kernels} planted.cu replay.cu PROPERTIES LANGUAGE CXX
                             COMPILE_OPTIONS "${kernel_options}")
@@ -43,6 +43,12 @@ target_link_libraries(t5mpi-emulated PRIVATE t5mpi_cli t5mpi_emulated_gpu)
 
 add_executable(emulated-check check_ops.c)
 target_link_libraries(emulated-check PRIVATE t5mpi_grid t5mpi_emulated_gpu)
+
+# Counts from before a change would be wrong, and make the programs complain.
+foreach(program t5mpi-emulated emulated-check)
+    add_custom_command(TARGET ${program} PRE_LINK COMMAND find . -name "*.gcda" -delete VERBATIM)
+endforeach()
+
 add_executable(traced-check check_ops.c ${kernels} ${host_code})
 target_link_libraries(traced-check PRIVATE t5mpi_grid emulator)
 
