@@ -36,6 +36,16 @@ static struct instruction_set choose_instruction_set(void) {
     return (struct instruction_set){"baseline vectors", cpu_baseline_ops, false};
 }
 
+/* On AMD's processors the bf16 vector instruction has twice the rate of fp32. Intel's get their
+ * bf16 speed from matrix units instead, which only oneDNN uses. */
+static bool has_fast_bf16_vectors(void) {
+#ifdef __x86_64__
+    return __builtin_cpu_is("amd");
+#else
+    return false;
+#endif
+}
+
 static status resolve_precision(enum precision *precision, bool has_bf16) {
     if (*precision == PRECISION_FP64)
         return fail(STATUS_BAD_INPUT, "the cpu back end has no run.precision = \"fp64\".\n"
@@ -57,13 +67,14 @@ status cpu_open(struct backend *backend) {
     struct cpu *cpu = memory_new(1, sizeof *cpu);
     cpu->onednn = onednn;
     cpu->has_bf16 = set.has_bf16;
+    const bool native_bf16 = set.has_bf16 && request->precision == PRECISION_BF16;
+    cpu->pairs_tiles = native_bf16 && has_fast_bf16_vectors();
     if (request->threads < 1) request->threads = 1;
     cpu_begin_flushing(request->threads);
 
     backend->state = cpu;
     backend->ops = set.ops;
-    backend->token_multiple =
-        set.has_bf16 && request->precision == PRECISION_BF16 ? BF16_TOKEN_MULTIPLE : 1;
+    backend->token_multiple = native_bf16 ? BF16_TOKEN_MULTIPLE : 1;
     backend->loss_tokens = LOSS_TOKENS;
     const dnnl_version_t *version = dnnl_version();
     snprintf(backend->description, sizeof backend->description,

@@ -7,7 +7,8 @@ struct onednn;
 
 struct cpu {
     struct onednn *onednn;
-    bool has_bf16; /* The processor multiplies bf16 itself. */
+    bool has_bf16;    /* The processor multiplies bf16 itself. */
+    bool pairs_tiles; /* Attention's products round their factors to bf16. */
     status failure;
 };
 

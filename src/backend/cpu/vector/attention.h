@@ -1,10 +1,10 @@
-/* attention.h: attention in training, in fp32 whatever the compute type.
+/* attention.h: attention in training, on fp32 copies whatever the compute type.
  *
  * A thread takes one head of one row of text at a time, and walks it in panels of queries and
  * blocks of keys, so that scores never leave the cache. Scores lie with the queries along the
  * vectors: the softmax then needs no sums across lanes, and keys and values no transposing. */
 #pragma once
-#include "backend/cpu/vector/tiles.h"
+#include "backend/cpu/vector/packing.h"
 
 enum {
     PANEL = 64,
@@ -58,6 +58,7 @@ static int64_t attention_scratch(const struct backend *backend, int64_t longest,
 struct attention_job {
     const struct attention *op;
     const struct attention_grads *grads; /* NULL in the forward. */
+    tile_product *multiply;
     float *workspaces, *bias_sums;
     int64_t longest;
 };
@@ -68,6 +69,7 @@ struct head {
     int64_t index;
     struct range queries, keys;
     struct dropout_salts salts;
+    tile_product *multiply;
     struct workspace w;
 };
 
@@ -143,6 +145,10 @@ struct meeting {
     float scale;
 };
 
+static float dropout_scale(const struct attention *a) {
+    return a->dropout.threshold ? (float)a->dropout.scale : 1;
+}
+
 /* Leaves q k' in w.scores. */
 static struct meeting meet_keys(const struct head *h, const struct panel *p, int64_t first) {
     const struct attention *a = h->op;
@@ -150,14 +156,14 @@ static struct meeting meet_keys(const struct head *h, const struct panel *p, int
                         .count = min_of(KEY_BLOCK, p->keys - first),
                         .bias = a->bias.rows ? h->w.bias + distances_of(h, p, first) : NULL,
                         .threshold = a->dropout.threshold,
-                        .scale = (float)a->dropout.scale};
+                        .scale = dropout_scale(a)};
     if (m.threshold) {
         const uint32_t place = (uint32_t)a->keys.places[h->keys.first + first];
         for (uint32_t j = 0; j < KEY_BLOCK; j++)
             m.codes[j] = dropout_code(h->salts.column, place + j);
     }
-    multiply_tiles(h->w.scores, as_is(rows_from(h->w.k, first)), h->w.q_across,
-                   (struct sides){m.count, p->count, a->head_size}, false);
+    h->multiply(h->w.scores, as_is(rows_from(h->w.k, first)), h->w.q_across,
+                (struct sides){m.count, p->count, a->head_size}, false);
     return m;
 }
 
@@ -165,10 +171,10 @@ INLINE vec biased(const struct meeting *m, int64_t key, int64_t query, vec score
     return m->bias ? score + load_floats(m->bias + query - key) : score;
 }
 
-INLINE vec keep_factors(const struct meeting *m, const struct panel *p, int64_t key,
-                        int64_t query) {
-    if (!m->threshold) return splat(1);
-    return dropout_factors(p->codes + query, m->codes[key], m->threshold, m->scale);
+/* Dropout without its scale. */
+INLINE vec kept(const struct meeting *m, const struct panel *p, int64_t key, int64_t query, vec x) {
+    if (!m->threshold) return x;
+    return keep_where(dropout_keeps_lanes(p->codes + query, m->codes[key], m->threshold), x);
 }
 
 /* ---- Forward ---- */
@@ -179,7 +185,8 @@ struct running_softmax {
     float fading[PANEL]; /* By which the latest block shrank all that came before. */
 };
 
-/* Turns a block's scores into weights, relative to the largest score so far. */
+/* Turns a block's scores into weights, relative to the largest score so far. Dropout's scale
+ * comes last, so that the largest weight is 1 and loses nothing to rounding. */
 static void weigh_scores(float *restrict scores, struct running_softmax *restrict s,
                          const struct meeting *restrict m, const struct panel *restrict p) {
     FOR_VECTORS(i, p->count) {
@@ -194,7 +201,7 @@ static void weigh_scores(float *restrict scores, struct running_softmax *restric
         for (int64_t j = 0; j < m->count; j++) {
             float *at = scores + j * PANEL_STRIDE + i;
             const vec weight = exponential(load_floats(at) - largest);
-            store_floats(at, weight * keep_factors(m, p, j, i));
+            store_floats(at, kept(m, p, j, i, weight));
             sum += weight;
         }
         const vec fading = exponential(before - largest);
@@ -215,15 +222,16 @@ static void attend_panel(const struct head *h, const struct panel *p) {
             const struct span out = floats_at(line_of(h->w.result, i), padded);
             if (s.fading[i] != 1) scale_span(out, s.fading[i], out);
         }
-        multiply_tiles(h->w.result, transposed(h->w.scores), rows_from(h->w.v, first),
-                       (struct sides){p->count, size, m.count}, first > 0);
+        h->multiply(h->w.result, transposed(h->w.scores), rows_from(h->w.v, first),
+                    (struct sides){p->count, size, m.count}, first > 0);
     }
     const tensor out = at_panel(h, p, h->op->out);
     float *log_sums = log_sums_of(h, p);
     for (int64_t i = 0; i < p->count; i++) {
         log_sums[i] = p->keys ? s.largest[i] + logf(s.sums[i]) : 0;
         if (p->keys)
-            scale_span(row_of(out, i), 1 / s.sums[i], floats_at(line_of(h->w.result, i), padded));
+            scale_span(row_of(out, i), dropout_scale(h->op) / s.sums[i],
+                       floats_at(line_of(h->w.result, i), padded));
         else
             clear_span(row_of(out, i));
     }
@@ -267,7 +275,7 @@ static void weigh_scores_backward(float *restrict scores, float *restrict d_scor
             const int64_t at = j * PANEL_STRIDE + i;
             const vec score = biased(m, j, i, load_floats(scores + at));
             const vec weight = exponential(score - load_floats(s->log_sums + i));
-            const vec keep = keep_factors(m, p, j, i);
+            const vec keep = kept(m, p, j, i, splat(m->scale));
             const vec d_score = weight * multiply_add(keep, load_floats(d_scores + at),
                                                       -load_floats(s->mean_d_p + i));
             store_floats(scores + at, weight * keep);
@@ -286,15 +294,15 @@ static void attend_panel_backward(const struct head *h, const struct panel *p,
     clear_rows(w->result, 0, round_up(p->count, TILE_ROWS));
     for (int64_t first = 0; first < p->keys; first += KEY_BLOCK) {
         const struct meeting m = meet_keys(h, p, first);
-        multiply_tiles(w->d_scores, as_is(rows_from(w->v, first)), w->d_out_across,
-                       (struct sides){m.count, p->count, size}, false);
+        h->multiply(w->d_scores, as_is(rows_from(w->v, first)), w->d_out_across,
+                    (struct sides){m.count, p->count, size}, false);
         weigh_scores_backward(w->scores.data, w->d_scores.data,
                               w->d_bias + distances_of(h, p, first), &s, &m, p);
         const struct sides by_key = {m.count, size, p->count};
-        multiply_tiles(rows_from(w->d_v, first), as_is(w->scores), w->d_out, by_key, true);
-        multiply_tiles(rows_from(w->d_k, first), as_is(w->d_scores), w->q, by_key, true);
-        multiply_tiles(w->result, transposed(w->d_scores), rows_from(w->k, first),
-                       (struct sides){p->count, size, m.count}, true);
+        h->multiply(rows_from(w->d_v, first), as_is(w->scores), w->d_out, by_key, true);
+        h->multiply(rows_from(w->d_k, first), as_is(w->d_scores), w->q, by_key, true);
+        h->multiply(w->result, transposed(w->d_scores), rows_from(w->k, first),
+                    (struct sides){p->count, size, m.count}, true);
     }
     unpack(at_panel(h, p, g->d_q), w->result);
 }
@@ -335,6 +343,7 @@ static void attend_heads(const void *context, struct part part) {
     const struct span bias_sums = bias_sums_of(job, part.index);
     struct head h = {
         .op = a,
+        .multiply = job->multiply,
         .w = lay_out_workspace(job->workspaces + part.thread * each, job->longest, a->head_size)};
     if (job->grads) clear_span(bias_sums);
     for (int64_t item = part.first; item < part.end; item++) {
@@ -355,6 +364,10 @@ static void run_attention(struct backend *backend, const struct attention_grads 
                           const struct attention *a) {
     struct attention_job job = {
         .op = a, .grads = g, .longest = max_of(a->queries.longest, a->keys.longest)};
+    job.multiply = multiply_tiles;
+#if VECTOR_BITS == 512
+    if (((const struct cpu *)backend->state)->pairs_tiles) job.multiply = cpu_multiply_paired_tiles;
+#endif
     job.workspaces = cpu_scratch(
         backend, attention_scratch(backend, job.longest, a->head_size, tensor_count(a->bias)));
     job.bias_sums = job.workspaces + attention_scratch(backend, job.longest, a->head_size, 0);

@@ -41,7 +41,8 @@ INLINE struct row_mask mask_of_token(const struct coded_mask *mask, int64_t toke
 
 INLINE vec drop(struct row_mask mask, int64_t i, vec x) {
     if (!mask.threshold) return x;
-    return x * dropout_factors(mask.column_codes + i, mask.code, mask.threshold, mask.scale);
+    const vec_bool keeps = dropout_keeps_lanes(mask.column_codes + i, mask.code, mask.threshold);
+    return x * keep_where(keeps, splat(mask.scale));
 }
 
 /* ---- Copies ---- */

@@ -74,16 +74,16 @@ INLINE void store(struct span s, int64_t i, vec x) {
         store_tail(address_in(s, i), s.is_bf16, s.count - i, x);
 }
 
-static void clear_span(struct span s) {
+static inline void clear_span(struct span s) {
     if (s.count > 0) memset(s.data, 0, (size_t)s.count * (s.is_bf16 ? 2 : 4));
 }
 
 /* to = factor from. `to` may be longer, up to the next whole vector, and gets zeros there. */
-static void scale_span(struct span to, float factor, struct span from) {
+static inline void scale_span(struct span to, float factor, struct span from) {
     FOR_VECTORS(i, from.count) store(to, i, factor * load(from, i));
 }
 
-static void add_span(struct span to, struct span from) {
+static inline void add_span(struct span to, struct span from) {
     FOR_VECTORS(i, to.count) store(to, i, load(to, i) + load(from, i));
 }
 

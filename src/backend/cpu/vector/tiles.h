@@ -2,6 +2,10 @@
 #pragma once
 #include "backend/cpu/vector/span.h"
 
+#ifndef TILE_STEP
+#define TILE_STEP multiply_add
+#endif
+
 enum { TILE_ROWS = 4 };
 
 /* Padded to whole tiles: a multiple of TILE_ROWS rows and of LANES columns. */
@@ -29,6 +33,15 @@ struct sides {
     int64_t rows, cols, inner;
 };
 
+/* c = a b, plus c when accumulating. It reads and writes the padding of the rows and columns. */
+typedef void tile_product(struct matrix c, struct factor a, struct matrix b, struct sides sides,
+                          bool accumulate);
+
+#if VECTOR_BITS == 512
+/* Rounds both factors to bf16. For up to 64 rows. */
+tile_product cpu_multiply_paired_tiles;
+#endif
+
 /* One strip of columns. `vectors`, its width, is a constant in each use. */
 INLINE void multiply_strip(struct matrix c, struct factor a, struct matrix b, struct sides sides,
                            bool accumulate, int vectors) {
@@ -43,7 +56,7 @@ INLINE void multiply_strip(struct matrix c, struct factor a, struct matrix b, st
             UNROLL for (int r = 0; r < TILE_ROWS; r++) {
                 const vec x = splat(left[r * a.row_step]);
                 UNROLL for (int v = 0; v < vectors; v++) sums[r][v] =
-                    multiply_add(x, loaded[v], sums[r][v]);
+                    TILE_STEP(x, loaded[v], sums[r][v]);
             }
         }
         UNROLL for (int r = 0; r < TILE_ROWS; r++) UNROLL for (int64_t v = 0; v < vectors; v++)
@@ -51,7 +64,6 @@ INLINE void multiply_strip(struct matrix c, struct factor a, struct matrix b, st
     }
 }
 
-/* c = a b, plus c when accumulating. It reads and writes the padding of the rows and columns. */
 static void multiply_tiles(struct matrix c, struct factor a, struct matrix b, struct sides sides,
                            bool accumulate) {
     for (int64_t left = divide_up(sides.cols, LANES); left > 0;) {
@@ -65,30 +77,5 @@ static void multiply_tiles(struct matrix c, struct factor a, struct matrix b, st
         c.data += vectors * LANES;
         b.data += vectors * LANES;
         left -= vectors;
-    }
-}
-
-static void clear_rows(struct matrix m, int64_t first, int64_t end) {
-    clear_span(floats_at(line_of(m, first), (end - first) * m.stride));
-}
-
-/* Copies x into a matrix, with zeros in the padding. */
-static void pack(struct matrix to, tensor x) {
-    for (int64_t row = 0; row < x.rows; row++)
-        scale_span(floats_at(line_of(to, row), round_up(x.cols, LANES)), 1, row_of(x, row));
-    clear_rows(to, x.rows, round_up(x.rows, TILE_ROWS));
-}
-
-static void unpack(tensor x, struct matrix from) {
-    for (int64_t row = 0; row < x.rows; row++)
-        scale_span(row_of(x, row), 1, floats_at(line_of(from, row), round_up(x.cols, LANES)));
-}
-
-/* `from` has `rows` and `cols`. The rows of `to` are padded with zeros to whole vectors. */
-static void transpose(struct matrix to, struct matrix from, int64_t rows, int64_t cols) {
-    for (int64_t col = 0; col < cols; col++) {
-        float *line = line_of(to, col);
-        store_floats(line + (rows - 1) / LANES * LANES, splat(0));
-        for (int64_t row = 0; row < rows; row++) line[row] = line_of(from, row)[col];
     }
 }

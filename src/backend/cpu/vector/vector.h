@@ -131,9 +131,9 @@ INLINE void store_bf16(uint16_t *to, vec x) {
     memcpy(to, &halves, sizeof halves);
 }
 
-/* Dropout, as base/dropout.h defines it, for a vector of codes against one. */
-INLINE vec dropout_factors(const uint32_t *codes, uint32_t code, uint32_t threshold, float scale) {
+/* dropout_keeps, for a vector of codes against one. */
+INLINE vec_bool dropout_keeps_lanes(const uint32_t *codes, uint32_t code, uint32_t threshold) {
     vec_bits others;
     memcpy(&others, codes, sizeof others);
-    return keep_where(others * code >= threshold, splat(scale));
+    return others * code >= threshold;
 }
