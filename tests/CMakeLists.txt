@@ -17,3 +17,8 @@ endforeach()
 if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/emulator/CMakeLists.txt)
     add_subdirectory(emulator)
 endif()
+
+if(TARGET t5mpi_gpu)
+    set_target_properties(t5mpi_gpu PROPERTIES
+                          CUDA_COMPILER_LAUNCHER ${CMAKE_CURRENT_SOURCE_DIR}/keep_ptxas_report.sh)
+endif()
