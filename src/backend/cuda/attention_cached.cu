@@ -19,12 +19,14 @@ template <class T> struct alignas(16) feature_group { T at[FEATURES]; };
  * and one wholly past it is meaningless. They stay unconverted, so that nothing waits for them. */
 template <class T, bool ALIGNED>
 DEVICE feature_group<T> read_features(const T *head, int first, int head_size) {
-    if (ALIGNED)
+    if constexpr (ALIGNED) {
         return *reinterpret_cast<const feature_group<T> *>(head + min(first, head_size - FEATURES));
-    feature_group<T> group;
-    UNROLL for (int f = 0; f < FEATURES; f++) group.at[f] =
-        first + f < head_size ? head[first + f] : from_float<T>(0);
-    return group;
+    } else {
+        feature_group<T> group;
+        UNROLL for (int f = 0; f < FEATURES; f++) group.at[f] =
+            first + f < head_size ? head[first + f] : from_float<T>(0);
+        return group;
+    }
 }
 
 /* One thread's share of a softmax over some keys, not yet divided by its sum. */
