@@ -139,8 +139,8 @@ struct attention_block {
   private:
     template <class T>
     DEVICE token_rows<T> slice(const tensor &t, const attention_side &side) const {
-        const uint32_t column = (uint32_t)(head * head_size);
-        return {static_cast<T *>(t.data) + (side.first * t.stride + column), t.stride, side.count};
+        return {static_cast<T *>(t.data) + (side.first * t.stride + head * head_size), t.stride,
+                side.count};
     }
     DEVICE int64_t first_statistic(const attention_job &job) const {
         return (int64_t)head * job.queries.tokens + queries.first;

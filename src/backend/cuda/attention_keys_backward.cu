@@ -80,6 +80,8 @@ __global__ void __launch_bounds__(Tiling::THREADS, 2) fused_keys_backward(attent
     auto &memory = shared_memory_as<keys_memory<Tiling, BIASED>>();
     /* The queries that can see the block's keys. */
     const int start = job.causal ? first_key : 0, end = block.queries.count;
+    /* Whether whole chunks of those can still come before a warp's keys. */
+    const bool skips_chunks = BIASED && Tiling::ROWS > Tiling::CHUNK && job.causal;
     const bool warp_has_keys = any_lane(warp_key < block.keys.count);
 
     memory.k.request(block.of_keys<const bf16>(job.k), first_key);
@@ -97,8 +99,7 @@ __global__ void __launch_bounds__(Tiling::THREADS, 2) fused_keys_backward(attent
         memory.request_queries(job, block, first + Tiling::COLUMNS);
         if (!warp_has_keys) continue;
         const int offset = Tiling::offset(first, warp_key);
-        const int hidden =
-            BIASED && job.causal ? max(0, -offset) / Tiling::CHUNK * Tiling::CHUNK : 0;
+        const int hidden = skips_chunks ? max(0, -offset) / Tiling::CHUNK * Tiling::CHUNK : 0;
         const int columns = min((int)Tiling::COLUMNS, end - first);
         /* Unrolled, this would have the compiler keep k and v in registers, and spill. */
         NO_UNROLL for (int chunk = hidden; chunk < columns; chunk += Tiling::CHUNK)
