@@ -43,16 +43,23 @@ def chosen(log):
     ("views", "overrides", "numbers"),
     [
         (["0,1,2", "0,1,2"], [], [0, 1]),
-        (["3", "5"], [], [0, 0]),
         (["0,1", "1,0"], [], [0, 0]),
         (["0,1", "0"], [], [1, 0]),
         (["0,1,2", "0,1,2"], ["run.devices=[2,0]"], [2, 0]),
     ],
 )
 def test_each_rank_takes_a_gpu_of_its_own(views, overrides, numbers):
-    taken, uuids = chosen(run(views, *overrides))
+    log = run(views, *overrides)
+    taken, uuids = chosen(log)
     assert taken == numbers
     assert len(set(uuids)) == len(views)
+    assert "NVLink" not in log
+
+
+def test_ranks_that_see_one_gpu_each_take_it_and_are_warned():
+    log = run(["3", "5"])
+    assert len(set(chosen(log)[1])) == 2
+    assert "NCCL may not use NVLink" in log
 
 
 def test_ranks_that_may_share_are_spread_evenly():

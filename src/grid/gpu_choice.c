@@ -1,5 +1,6 @@
 #include "grid/gpu_choice.h"
 
+#include "base/log.h"
 #include "base/memory.h"
 #include "grid/watchdog.h"
 
@@ -113,6 +114,10 @@ static status choose_for_node(struct node *node, bool *is_shared, const struct s
         choose_freely(node);
     const int used = count_gpus_in_use(node);
     *is_shared = used < node->ranks;
+    if (!*is_shared && node->views[0].count < used)
+        log_warning("the ranks on %s cannot see each other's GPUs, so NCCL may not use NVLink. "
+                    "Under Slurm, prefer --gpus-per-node to --gpus-per-task.",
+                    node->name);
     if (!*is_shared || settings->run.share_devices) return OK;
     return settings_refuse(settings, is_listed ? "run.devices" : "run.share_devices",
                            "%s has %d ranks but only %d GPU%s for them%s.\nStart one rank per GPU, "
