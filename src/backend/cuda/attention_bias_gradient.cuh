@@ -47,8 +47,9 @@ template <class Tiling> class diagonal_fold {
         __syncwarp();
         /* With no store among them, the loads can overlap. */
         float updated[Tiling::DIAGONALS / 32];
-        UNROLL for (int i = 0; i < Tiling::DIAGONALS; i += 32) updated[i / 32] =
-            totals[i] + (half_line(i, 0) + half_line(i, 4));
+        UNROLL for (int i = 0; i < Tiling::DIAGONALS; i += 32) {
+            updated[i / 32] = totals[i] + (half_line(i, 0) + half_line(i, 4));
+        }
         UNROLL for (int i = 0; i < Tiling::DIAGONALS; i += 32) totals[i] = updated[i / 32];
     }
 
@@ -91,14 +92,16 @@ template <class Tiling> struct bias_gradient {
     /* Warps 0 and 1 gather all that lies at or beyond the two ends. The reach is at least 1. */
     DEVICE void write(float *part, int reach, int warp) const {
         __syncthreads();
-        NO_UNROLL for (int i = 1 + thread_index(); i < 2 * reach; i += Tiling::THREADS) part[i] =
-            total_at(i - reach);
+        NO_UNROLL for (int i = 1 + thread_index(); i < 2 * reach; i += Tiling::THREADS) {
+            part[i] = total_at(i - reach);
+        }
         if (warp > 1) return;
         const int first = warp == 0 ? -Tiling::SPAN : reach,
                   end = warp == 0 ? 1 - reach : Tiling::SPAN;
         float sum = 0;
-        NO_UNROLL for (int distance = first + lane_index(); distance < end; distance += 32) sum +=
-            total_at(distance);
+        NO_UNROLL for (int distance = first + lane_index(); distance < end; distance += 32) {
+            sum += total_at(distance);
+        }
         sum = sum_over_lanes<WARP>(sum);
         if (lane_index() == 0) part[warp * 2 * reach] = sum;
     }
@@ -106,8 +109,9 @@ template <class Tiling> struct bias_gradient {
   private:
     DEVICE float total_at(int distance) const {
         float sum = 0;
-        UNROLL for (int w = 0; w < Tiling::WARPS; w++) sum +=
-            warps[w].totals[Tiling::SPAN + distance];
+        UNROLL for (int w = 0; w < Tiling::WARPS; w++) {
+            sum += warps[w].totals[Tiling::SPAN + distance];
+        }
         return sum;
     }
 };

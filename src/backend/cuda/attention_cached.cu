@@ -23,8 +23,9 @@ DEVICE feature_group<T> read_features(const T *head, int first, int head_size) {
         return *reinterpret_cast<const feature_group<T> *>(head + min(first, head_size - FEATURES));
     } else {
         feature_group<T> group;
-        UNROLL for (int f = 0; f < FEATURES; f++) group.at[f] =
-            first + f < head_size ? head[first + f] : from_float<T>(0);
+        UNROLL for (int f = 0; f < FEATURES; f++) {
+            group.at[f] = first + f < head_size ? head[first + f] : from_float<T>(0);
+        }
         return group;
     }
 }
@@ -92,8 +93,9 @@ template <class T, bool ALIGNED> struct cached_query {
         const feature_group<T> q = read(job.q, blockIdx.x, first_feature);
         UNROLL for (int n = 0; n < KEYS_AT_ONCE; n++) {
             const feature_group<T> k = read(job.k, rows[n], first_feature);
-            UNROLL for (int f = 0; f < FEATURES; f++) dots[n] +=
-                to_float(q.at[f]) * to_float(k.at[f]);
+            UNROLL for (int f = 0; f < FEATURES; f++) {
+                dots[n] += to_float(q.at[f]) * to_float(k.at[f]);
+            }
         }
     }
 };

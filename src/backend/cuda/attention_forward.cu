@@ -78,8 +78,9 @@ __global__ void __launch_bounds__(Tiling::THREADS, Tiling::HEAD_SIZE == 64 ? 3 :
     memory.bias.fill(job, block, 1);
     walk.write_codes(0);
     uint32_t codes[Tiling::scores::LANE_ROWS];
-    UNROLL for (int i = 0; i < Tiling::scores::LANE_ROWS; i++) codes[i] =
-        DROPS ? code_of_row(block.queries, warp_query, i) : 0;
+    UNROLL for (int i = 0; i < Tiling::scores::LANE_ROWS; i++) {
+        codes[i] = DROPS ? code_of_row(block.queries, warp_query, i) : 0;
+    }
     own_tokens<Tiling::WARP_ROWS, Tiling::HEAD_SIZE> q(memory.q.from_row(warp_row));
     running_attention<Tiling> running;
 

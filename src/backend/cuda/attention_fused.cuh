@@ -91,8 +91,7 @@ DEVICE uint32_t code_of_row(const attention_side &side, int first, int i) {
 
 /* A note in the form that makes the backward short. With p = scaled_probability(score, note):
  *     dropout(P) = p where kept, or else 0
- *     dS = p (d_out v' + note.delta) where kept, or else p note.delta
- */
+ *     dS = p (d_out v' + note.delta) where kept, or else p note.delta */
 DEVICE query_note fused_note(const attention_job &job, float log_sum, float delta, uint32_t code) {
     return {fmaf(log_sum, -LOG2_E, job.log2_keep_scale), -delta * job.keep_rate, code};
 }
@@ -113,7 +112,6 @@ template <class Tiling, bool BIASED> struct bias_table {
     DEVICE void fill(const attention_job &job, const attention_block &block, int direction) {
         UNROLL for (int first = 0; first < (BIASED ? SIZE : 0); first += Tiling::THREADS) {
             const int i = first + thread_index(), distance = direction * (i - Tiling::SPAN);
-
             const float mask = job.causal && distance > 0 ? -INFINITY : 0;
             entries[i] = block.bias(job, distance) + mask;
         }

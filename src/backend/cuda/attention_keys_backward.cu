@@ -73,8 +73,8 @@ template <class Tiling, bool BIASED, bool DROPS>
 __global__ void __launch_bounds__(Tiling::THREADS, 2) fused_keys_backward(attention_job job) {
     using own_rows = own_tokens<Tiling::WARP_ROWS, Tiling::HEAD_SIZE>;
     const attention_block block(job, Tiling::HEAD_SIZE, DROPS);
-    const int first_key = (int)(blockIdx.x / SLICES<Tiling>)*Tiling::ROWS;
-    const int first_feature = (int)(blockIdx.x % SLICES<Tiling>)*MOST_FEATURES;
+    const int first_key = Tiling::ROWS * (int)(blockIdx.x / SLICES<Tiling>);
+    const int first_feature = MOST_FEATURES * (int)(blockIdx.x % SLICES<Tiling>);
     const int warp_row = warp_index() * Tiling::WARP_ROWS, warp_key = first_key + warp_row;
     if (first_key >= block.keys.count) return;
     auto &memory = shared_memory_as<keys_memory<Tiling, BIASED>>();
@@ -91,8 +91,9 @@ __global__ void __launch_bounds__(Tiling::THREADS, 2) fused_keys_backward(attent
     const auto k_tile = memory.k.from_row(warp_row), v_tile = memory.v.from_row(warp_row);
     warp_keys<Tiling, DROPS> keys{own_rows(k_tile), own_rows(v_tile), first_feature,
                                   job.dropout.threshold};
-    UNROLL for (int i = 0; i < (DROPS ? Tiling::scores::LANE_ROWS : 0); i++) keys.codes[i] =
-        code_of_row(block.keys, warp_key, i);
+    UNROLL for (int i = 0; i < (DROPS ? Tiling::scores::LANE_ROWS : 0); i++) {
+        keys.codes[i] = code_of_row(block.keys, warp_key, i);
+    }
 
     for (int first = start; first < end; first += Tiling::COLUMNS) {
         await_requests();

@@ -42,8 +42,10 @@ template <class Tiling> struct forward_result {
     /* The query is row quad() of `d_out`. */
     DEVICE float delta(typename Tiling::tile d_out) const {
         float sum = 0;
-        UNROLL for (int c = 0; c < CELLS; c++) sum +=
-            dot(out[c], *reinterpret_cast<uint4 *>(d_out.cell(quad(), place_in_quad(), 4 * c)));
+        UNROLL for (int c = 0; c < CELLS; c++) {
+            sum +=
+                dot(out[c], *reinterpret_cast<uint4 *>(d_out.cell(quad(), place_in_quad(), 4 * c)));
+        }
         return sum_over_lanes<4>(sum);
     }
 };
@@ -114,8 +116,9 @@ __global__ void __launch_bounds__(Tiling::THREADS, 2) fused_queries_backward(att
     memory.d_out.request(block.of_queries<const bf16>(job.d_out), first_query);
     walk.request(0);
     forward_result<Tiling> results[LANE_ROWS];
-    UNROLL for (int i = 0; i < LANE_ROWS; i++) results[i].read(job, block,
-                                                               warp_query + quad() + row_step(i));
+    UNROLL for (int i = 0; i < LANE_ROWS; i++) {
+        results[i].read(job, block, warp_query + quad() + row_step(i));
+    }
     if constexpr (BIASED) memory.d_bias.clear();
     memory.bias.fill(job, block, 1);
     walk.write_codes(0);

@@ -104,10 +104,12 @@ template <int WIDTH> struct shared_tile {
         const int cells_apart = (int)tokens.stride / 8;
         UNROLL for (int line = 0; line < FEATURES / 64; line++) {
             uint4 cells[ROWS / 4];
-            UNROLL for (int r = 0; r < ROWS; r += 4) cells[r / 4] =
-                *reinterpret_cast<uint4 *>(cell(row + r, own_cell, 8 * line));
-            UNROLL for (int r = 0; r < ROWS; r += 4) if (r < left)
-                target[r * cells_apart + 8 * line] = cells[r / 4];
+            UNROLL for (int r = 0; r < ROWS; r += 4) {
+                cells[r / 4] = *reinterpret_cast<uint4 *>(cell(row + r, own_cell, 8 * line));
+            }
+            UNROLL for (int r = 0; r < ROWS; r += 4) {
+                if (r < left) target[r * cells_apart + 8 * line] = cells[r / 4];
+            }
         }
     }
 };
@@ -158,8 +160,9 @@ DEVICE void add_weighted(fragment<ROWS, FEATURES> &sums, const fragment<ROWS, CO
     uint32_t operands[COLUMNS / 16][ROWS / 16][4];
     UNROLL for (int m = 0; m < ROWS / 16; m++) {
         UNROLL for (int k = 0; k < COLUMNS / 16; k++) {
-            UNROLL for (int part = 0; part < 4; part++) operands[k][m][part] =
-                weights.pair(2 * m + part % 2, 4 * k + part / 2 * 2);
+            UNROLL for (int part = 0; part < 4; part++) {
+                operands[k][m][part] = weights.pair(2 * m + part % 2, 4 * k + part / 2 * 2);
+            }
         }
     }
     UNROLL for (int k = 0; k < COLUMNS / 16; k++) {

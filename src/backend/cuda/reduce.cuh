@@ -7,7 +7,7 @@ constexpr int MOST_WARPS = 32;
 /* The shared memory that reduce_block needs. */
 template <class T> constexpr size_t BLOCK_REDUCTION_BYTES = MOST_WARPS * sizeof(T);
 
-DEVICE int lane_index() { return (int)threadIdx.x % WARP; }
+DEVICE int lane_index() { return (int)(threadIdx.x % WARP); }
 DEVICE int block_warps() { return (int)blockDim.x / WARP; }
 
 template <class T> DEVICE T shuffle_words_xor(T x, int mask) {
