@@ -21,11 +21,11 @@ RANKS = 2
 # Chance alone would seldom hit the short phases. For each, the paths that it changes, a bound on
 # the calls that pass before the kill, and the ranks that make such calls.
 PHASES = {
-    "saving": ("*.h5.partial", 4000, RANKS),
-    "renaming and pruning": ("*.h5", 12, 1),
-    "evaluating": ("*/evaluations/*", 8, 1),
-    "logging": ("*/metrics.jsonl", 12, 1),
-    "exporting": ("*/model/*", 40, 1),
+    "saving": ("*.h5.partial", 2000, RANKS),
+    "renaming and pruning": ("*.h5", 5, 1),
+    "evaluating": ("*/evaluations/*", 4, 1),
+    "logging": ("*/metrics.jsonl", 5, 1),
+    "exporting": ("*/model/*", 48, 1),
 }
 AT_ANY_TIME = ["one rank", "all ranks", "all ranks and mpirun"]
 
@@ -136,7 +136,7 @@ def test_a_run_that_is_killed_again_and_again_ends_as_the_unbroken_one(tiny):
     t5mpi("export", unbroken / "model", tiny.folder / "loaded")
 
     kills, run = Counter(), 0
-    kinds = itertools.cycle([*PHASES, *AT_ANY_TIME])
+    kinds = itertools.cycle([*AT_ANY_TIME, *PHASES])
     kind = next(kinds)
     while kills.total() < KILLS:
         run += 1
@@ -146,5 +146,7 @@ def test_a_run_that_is_killed_again_and_again_ends_as_the_unbroken_one(tiny):
             kills[kind] += 1
             kind = next(kinds)
             assert_resumable(output, unbroken)
-        assert_same_run(crashes.finish(output), unbroken)
+        if kills.total() == KILLS:
+            crashes.finish(output)
+        assert_same_run(output, unbroken)
     print(f"{run} runs; kills: {dict(kills)}")

@@ -13,6 +13,7 @@
 #include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
+#include <xxhash.h>
 
 enum { LARGEST_FILE = 1 << 16, START_TIME_FIELD = 22 };
 enum { PROCESS_GONE = -1, PROCESS_HIDDEN = -2 };
@@ -69,7 +70,10 @@ struct claim claim_own(const char *folder) {
                           .job = strtoll(environment("SLURM_JOB_ID"), NULL, 10),
                           .restarts = strtoll(environment("SLURM_RESTART_COUNT"), NULL, 10)};
     struct stat info;
-    if (stat(folder, &info) == 0) claim.folder = (int64_t)info.st_ino;
+    if (stat(folder, &info) == 0) claim.inode = (int64_t)info.st_ino;
+    char *path = path_absolute(folder);
+    claim.place = XXH32(path, strlen(path), 0);
+    free(path);
     gethostname(claim.host, sizeof claim.host - 1);
     name_machine(claim.machine, sizeof claim.machine);
     snprintf(claim.cluster, sizeof claim.cluster, "%s", environment("SLURM_CLUSTER_NAME"));
@@ -81,11 +85,11 @@ struct claim claim_own(const char *folder) {
 status claim_write(const struct claim *claim, const char *path) {
     const int descriptor = open(path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
     if (descriptor < 0) return fail_errno("%s: cannot write it", path);
-    json_t *object =
-        json_pack("{ss ss sI sI sI ss sI sI}", "host", claim->host, "machine", claim->machine,
-                  "pid", (json_int_t)claim->pid, "started", (json_int_t)claim->started, "folder",
-                  (json_int_t)claim->folder, "cluster", claim->cluster, "job",
-                  (json_int_t)claim->job, "restarts", (json_int_t)claim->restarts);
+    json_t *object = json_pack("{ss ss sI sI sI sI ss sI sI}", "host", claim->host, "machine",
+                               claim->machine, "pid", (json_int_t)claim->pid, "started",
+                               (json_int_t)claim->started, "inode", (json_int_t)claim->inode,
+                               "place", (json_int_t)claim->place, "cluster", claim->cluster, "job",
+                               (json_int_t)claim->job, "restarts", (json_int_t)claim->restarts);
     char *text = json_dumps(object, 0);
     REQUIRE(text);
     status result = file_write_at(descriptor, text, strlen(text), 0, path);
@@ -112,7 +116,8 @@ status claim_read(struct claim *out, const char *path) {
     buffer_free(&text);
     *out = (struct claim){.pid = integer_at(object, "pid"),
                           .started = integer_at(object, "started"),
-                          .folder = integer_at(object, "folder"),
+                          .inode = integer_at(object, "inode"),
+                          .place = integer_at(object, "place"),
                           .job = integer_at(object, "job"),
                           .restarts = integer_at(object, "restarts")};
     copy_text_at(out->host, sizeof out->host, object, "host");
@@ -129,7 +134,7 @@ static bool in_one_cluster(const struct claim *a, const struct claim *b) {
 
 enum verdict claim_judge(const struct claim *other, const struct claim *own) {
     if (own->machine[0] && strcmp(other->machine, own->machine) == 0) {
-        if (other->folder != own->folder) return CLAIM_DEAD;
+        if (other->inode != own->inode && other->place != own->place) return CLAIM_DEAD;
         const int64_t started = start_time(other->pid);
         if (started != PROCESS_HIDDEN) return started == other->started ? CLAIM_LIVE : CLAIM_DEAD;
     }

@@ -9,7 +9,7 @@ struct claim {
     char host[256];
     char machine[96];     /* One boot and one process namespace: where `pid` means this process. */
     int64_t pid, started; /* The start time tells it from a later process of the same id. */
-    int64_t folder;       /* The inode of the run's folder, which tells it from a copy. */
+    int64_t inode, place; /* Of the folder; `place` hashes its path. A copy differs in both. */
     char cluster[64];     /* Slurm's; `job` is 0 outside it. */
     int64_t job, restarts;
 };
