@@ -5,6 +5,7 @@ set(T5MPI_CUDA AUTO CACHE STRING "Build the cuda back end: ON, OFF, or AUTO when
 option(T5MPI_TESTS "Build the tests and the GPU emulator" OFF)
 option(T5MPI_WERROR "Treat warnings as errors" OFF)
 option(T5MPI_SANITIZE "Build with the address and undefined-behaviour sanitizers" OFF)
+option(T5MPI_FUZZ "Build tests/fuzz with libFuzzer; needs clang. See scripts/fuzz.sh" OFF)
 
 if(NOT CMAKE_BUILD_TYPE)
     set(CMAKE_BUILD_TYPE Release)
@@ -22,7 +23,7 @@ include(cmake/cuda.cmake)
 t5mpi_layer(base USES m Threads::Threads)
 t5mpi_layer(settings USES t5mpi_base PkgConfig::tomlplusplus PkgConfig::utf8proc)
 t5mpi_layer(format USES t5mpi_base PkgConfig::jansson PkgConfig::curl PkgConfig::archive
-            PkgConfig::utf8proc PkgConfig::xxhash)
+            PkgConfig::utf8proc PkgConfig::xxhash PkgConfig::zlib)
 t5mpi_layer(text USES t5mpi_base PkgConfig::jansson PkgConfig::sentencepiece PkgConfig::utf8proc
             PkgConfig::pcre2 PkgConfig::xxhash)
 t5mpi_layer(backend FOLDERS reference cpu check USES t5mpi_base OpenMP::OpenMP_C dnnl)

@@ -165,6 +165,25 @@ def test_every_kind_of_file_reads_the_same_however_it_is_saved(read, kind, way):
     assert ("read as Windows-1252" in read.log) == (way == "Windows-1252")
 
 
+def test_no_changed_byte_of_a_gzip_file_changes_its_rows(read):
+    members = [gzip.compress(line, compresslevel=0) for line in [b"one\n", b"two\n"]]
+    whole = b"".join(members)
+    assert read.rows("a.txt.gz", whole + bytes(9), patterns=["text"]) == [["one"], ["two"]]
+    unchecked = {start + at for start in [0, len(members[0])] for at in range(4, 10)}  # Time, OS.
+    for at in set(range(2, len(whole))) - unchecked:
+        damaged = whole[:at] + bytes([whole[at] ^ 2]) + whole[at + 1 :]
+        assert "damaged or cut short" in read.refusal("a.txt.gz", damaged, patterns=["text"])
+
+
+def test_zstds_checksum_is_verified_at_the_end_of_a_long_file(read):
+    text = b"row\n" * 100_000
+    frame = bytearray(zstd(text) + bytes.fromhex("0507d42f"))  # The low half of the text's XXH64.
+    frame[4] |= 4
+    assert len(read.rows("a.txt.zst", bytes(frame), patterns=["text"])) == 100_000
+    frame[frame.index(b"row")] = ord("c")
+    assert "checksum" in read.refusal("a.txt.zst", bytes(frame), patterns=["text"])
+
+
 def test_a_line_end_split_between_two_blocks_counts_once(read):
     lines = ["x" * 65535, "y", "z"]
     places = read.values("a.txt", "\r\n".join(lines), "--places", patterns=["text"])

@@ -3,8 +3,8 @@
 #include "base/memory.h"
 #include "format/table_kinds.h"
 #include "format/table_notes.h"
+#include "format/unpacker.h"
 
-#include <archive.h>
 #include <iconv.h>
 #include <stdlib.h>
 #include <string.h>
@@ -22,7 +22,7 @@ struct lines {
     const char *path;
     size_t limit;
     int64_t number;
-    struct archive *archive;
+    struct unpacker *unpacker;
     enum encoding encoding;
     iconv_t converter; /* Open for ENCODING_WESTERN and ENCODING_WIDE. */
     char raw[BLOCK_SIZE];
@@ -37,16 +37,14 @@ static const char save_as_utf8[] = "Save the file as UTF-8, for example with ico
 static const char utf8_mark[] = "\xef\xbb\xbf";
 
 static status read_raw(struct lines *lines) {
-    const la_ssize_t got = archive_read_data(lines->archive, lines->raw + lines->raw_size,
-                                             BLOCK_SIZE - lines->raw_size);
-    if (got < 0) {
-        const char *cause = archive_error_string(lines->archive);
-        return table_refuse(lines->path, lines->number,
-                            "the file is damaged or cut short after this line (%s).",
-                            cause ? cause : "cannot unpack it");
-    }
-    lines->raw_size += (size_t)got;
-    return OK;
+    size_t got;
+    const char *damage = unpacker_read(lines->unpacker, lines->raw + lines->raw_size,
+                                       BLOCK_SIZE - lines->raw_size, &got);
+    lines->raw_size += got;
+    if (!damage) return OK;
+    return fail(STATUS_BAD_INPUT,
+                "%s: the file is damaged or cut short (%s). Copy or download it again.",
+                lines->path, damage);
 }
 
 /* Tells UTF-16 and UTF-32 by their marks, or UTF-16 by the zero bytes beside ASCII letters. */
@@ -75,23 +73,7 @@ status lines_open(struct lines **out, const char *path, size_t limit) {
     struct lines *lines = *out = memory_new(1, sizeof *lines);
     lines->path = path;
     lines->limit = limit;
-    lines->archive = archive_read_new();
-    archive_read_support_filter_gzip(lines->archive);
-    archive_read_support_filter_zstd(lines->archive);
-    archive_read_support_format_raw(lines->archive);
-    archive_read_support_format_empty(lines->archive);
-
-    struct archive_entry *entry;
-    int result = archive_read_open_filename(lines->archive, path, BLOCK_SIZE);
-    if (result == ARCHIVE_OK) result = archive_read_next_header(lines->archive, &entry);
-    if (result == ARCHIVE_EOF) {
-        archive_read_free(lines->archive);
-        lines->archive = NULL;
-        return OK;
-    }
-    if (result != ARCHIVE_OK)
-        return fail(STATUS_BAD_INPUT, "%s: the file is damaged or cut short.", path);
-
+    lines->unpacker = unpacker_open(path);
     TRY(read_raw(lines));
     TRY(table_refuse_binary(path, lines->raw, lines->raw_size));
     if (lines->raw_size >= 3 && memcmp(lines->raw, utf8_mark, 3) == 0)
@@ -104,7 +86,7 @@ void lines_close(struct lines *lines) {
     if (!lines) return;
     if (lines->encoding == ENCODING_WESTERN || lines->encoding == ENCODING_WIDE)
         iconv_close(lines->converter);
-    archive_read_free(lines->archive);
+    unpacker_close(lines->unpacker);
     buffer_free(&lines->line);
     buffer_free(&lines->converted);
     free(lines);
@@ -113,7 +95,7 @@ void lines_close(struct lines *lines) {
 /* Replaces the block, leaving it empty at the end of the file. */
 static status refill(struct lines *lines) {
     lines->at = lines->block_size = 0;
-    if (lines->archive && lines->raw_size < BLOCK_SIZE) TRY(read_raw(lines));
+    TRY(read_raw(lines));
     if (lines->encoding == ENCODING_WIDE) {
         char *from = lines->raw, *to = lines->block;
         size_t room = sizeof lines->block - 1;
