@@ -7,6 +7,7 @@ import pytest
 from launch import start, t5mpi
 from mock_hub import MockHub, etag_of
 from model_folders import save_model, use_bytes
+from tokenizing import encode, save_codet5_style
 
 NAME, WEIGHTS = "acme/tiny", "model.safetensors"
 UNSET = "HF_HUB_CACHE HUGGINGFACE_HUB_CACHE HF_TOKEN HUGGING_FACE_HUB_TOKEN HF_TOKEN_PATH".split()
@@ -87,6 +88,14 @@ def test_a_cache_written_by_huggingface_hub_needs_no_request(hub, files, tmp_pat
     hub.requests.clear()
     fetch(env={"HF_HUB_CACHE": str(tmp_path / "elsewhere")})
     assert hub.requests == []
+
+
+def test_a_tokenizer_of_pieces_and_merges_is_fetched_once(hub, tmp_path):
+    folder = save_codet5_style(tmp_path / "pairs")
+    hub.publish({path.name: path.read_bytes() for path in folder.iterdir()})
+    assert encode(NAME, ["the park"]) == encode(folder, ["the park"])
+    hub.requests.clear()
+    assert encode(NAME, [""]) == [[1, 2]] and hub.requests == []
 
 
 def test_tokenize_fetches_no_weights(hub):

@@ -8,59 +8,21 @@ import pytest
 import sentencepiece
 from launch import real_data, t5mpi
 from model_folders import LFS_POINTER, edit_json, generated_sentences, save_model, train_spiece
-
-AWKWARD = [
-    "",
-    " ",
-    "  two   spaces ",
-    "tab\there",
-    "ﬁ ① 你好 {x}",
-    "a\u00a0b\u200bc",
-    "😀 \ufdd0 é",
-]
-WITH_SENTINELS = [
-    "the <extra_id_0> walks in <extra_id_1> park",
-    "a<extra_id_10>b<extra_id_1><extra_id_99>",
-    "<extra_id_0>, then  <extra_id_100> <extra_id_",
-    "<pad>one</s> two <unk>",
-]
-
-
-def encode(model, lines):
-    output = t5mpi("tokenize", model, stdin="".join(line + "\n" for line in lines)).stdout
-    return [[int(word) for word in line.split()] for line in output.splitlines()]
-
-
-def decode(model, rows):
-    lines = "".join(" ".join(map(str, row)) + "\n" for row in rows)
-    return t5mpi("tokenize", model, "--decode", stdin=lines).stdout.split("\n")[:-1]
-
-
-def theirs(folder):
-    from transformers import AutoTokenizer
-
-    return AutoTokenizer.from_pretrained(folder)
+from tokenizing import (
+    AWKWARD,
+    WITH_SENTINELS,
+    decode,
+    encode,
+    exported,
+    folder_of,
+    real_lines,
+    theirs,
+)
 
 
 def sentencepiece_ids(path, lines):
     processor = sentencepiece.SentencePieceProcessor(model_file=str(path))
     return [[*ids, processor.eos_id()] for ids in processor.encode(lines)]
-
-
-def folder_of(path, spiece, **config):
-    path.mkdir(exist_ok=True)
-    shutil.copy(spiece, path / "spiece.model")
-    (path / "tokenizer_config.json").write_text(
-        json.dumps({"tokenizer_class": "T5Tokenizer", **config})
-    )
-    return path
-
-
-def exported(folder):
-    """The folder that `t5mpi export` makes of a model with this tokenizer."""
-    save_model(folder, vocab_size=700)
-    t5mpi("export", folder, folder / "export")
-    return folder / "export"
 
 
 @pytest.fixture(scope="module")
@@ -87,12 +49,7 @@ def test_ids_equal_sentencepieces_from_either_file(spiece, saved):
 
 def test_ids_equal_sentencepieces_on_xquad_and_botchan(tmp_path):
     model = real_data("t5-spiece.model")
-    lines = real_data("botchan.txt").read_text("utf-8-sig").splitlines()
-    for language in ["en", "de", "zh"]:
-        for article in json.loads(real_data(f"xquad.{language}.json").read_text())["data"]:
-            for paragraph in article["paragraphs"]:
-                lines.append(paragraph["context"].replace("\n", " "))
-                lines += [question["question"] for question in paragraph["qas"]]
+    lines = real_lines()
     theirs(folder_of(tmp_path / "plain", model)).save_pretrained(tmp_path / "saved")
     (tmp_path / "saved" / "spiece.model").unlink(missing_ok=True)
 
@@ -132,7 +89,7 @@ def test_bytes_equal_byt5s_and_survive_an_export(tmp_path):
 
     oracle = ByT5Tokenizer()
     oracle.save_pretrained(tmp_path)
-    lines = [*AWKWARD, *WITH_SENTINELS[:3], "hé <extra_id_124> a"]
+    lines = [*AWKWARD, *WITH_SENTINELS, "hé <extra_id_124> a", "a \u3000<pad>\t b"]
     assert encode("bytes", lines) == encode(tmp_path, lines) == oracle(lines).input_ids
     assert theirs(exported(tmp_path))(WITH_SENTINELS).input_ids == encode("bytes", WITH_SENTINELS)
 
@@ -140,6 +97,13 @@ def test_bytes_equal_byt5s_and_survive_an_export(tmp_path):
     rows = [draw.choices([0, 2, *range(20, 384)], k=30) for _ in range(300)]
     assert decode("bytes", rows) == oracle.batch_decode(rows, skip_special_tokens=True)
     assert decode("bytes", [[100, 13, 3, 101]]) == ["a b"]
+
+
+def test_bytes_equal_byt5s_on_xquad_and_botchan():
+    from transformers import ByT5Tokenizer
+
+    lines = real_lines()
+    assert encode("bytes", lines) == ByT5Tokenizer()(lines).input_ids
 
 
 @pytest.mark.parametrize("listed_in", ["tokenizer.json", "added_tokens.json"])
@@ -172,6 +136,19 @@ def test_without_legacy_added_tokens_round_trip_and_transformers_agrees(tmp_path
     oracle = theirs(exported(folder))
     oracle.save_pretrained(tmp_path / "again")
     assert oracle(lines).input_ids == encode(folder, lines) == encode(tmp_path / "again", lines)
+
+
+def test_added_tokens_swallow_the_spaces_that_their_flags_say(tmp_path, spiece, saved):
+    first = len(theirs(saved))
+    flags = {"<": {"lstrip": True}, "{": {"rstrip": True}, "}": {}}
+    added = {
+        first + i: {"content": text, "normalized": True, **flags[text]}
+        for i, text in enumerate(flags)
+    }
+    folder = folder_of(tmp_path, spiece, legacy=False, added_tokens_decoder=added)
+    lines = ["a < e {  o } n", "{ <"]
+    assert decode(folder, encode(folder, lines)) == ["a< e {o } n", "{<"]
+    assert theirs(exported(folder))(lines).input_ids == encode(folder, lines)
 
 
 def test_byte_fallback_and_other_special_ids_survive_an_export(tmp_path):
@@ -219,8 +196,8 @@ def test_damaged_tokenizers_are_refused_by_name(tmp_path, spiece):
     assert "spiece.model: not a SentencePiece model" in refusal()
     (tmp_path / "spiece.model").unlink()
     assert "no spiece.model or tokenizer.json" in refusal()
-    (tmp_path / "tokenizer.json").write_text('{"model": {"type": "BPE", "vocab": {}}}')
-    assert 'tokenizer.json: its model is of type "BPE"' in refusal()
+    (tmp_path / "tokenizer.json").write_text('{"model": {"type": "WordPiece", "vocab": {}}}')
+    assert 'tokenizer.json: its model is of type "WordPiece"' in refusal()
 
 
 def test_a_run_and_its_checkpoint_carry_the_tokenizer(tmp_path, spiece):

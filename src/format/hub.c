@@ -72,6 +72,7 @@ static status list_shards(struct string_list *shards, const struct hub_cache *ca
 
 static bool has_tokenizer(const struct hub_cache *cache) {
     if (hub_cache_has(cache, "spiece.model") || hub_cache_has(cache, "tokenizer.json")) return true;
+    if (hub_cache_has(cache, "vocab.json") && hub_cache_has(cache, "merges.txt")) return true;
     json_t *config = cached_json(cache, "tokenizer_config.json");
     const bool is_bytes = strcmp(model_json_text(config, "tokenizer_class"), "ByT5Tokenizer") == 0;
     json_decref(config);
@@ -96,7 +97,9 @@ static bool is_usable(const struct hub_cache *cache, enum hub_need need) {
 
 static bool is_complete(const struct hub_cache *cache, enum hub_need need) {
     const bool has_none = hub_cache_knows_absent(cache, "spiece.model") &&
-                          hub_cache_knows_absent(cache, "tokenizer.json");
+                          hub_cache_knows_absent(cache, "tokenizer.json") &&
+                          (hub_cache_knows_absent(cache, "vocab.json") ||
+                           hub_cache_knows_absent(cache, "merges.txt"));
     return is_usable(cache, need) && (has_none || has_tokenizer(cache));
 }
 
@@ -172,9 +175,14 @@ static status fetch_all(struct hub_cache *cache, struct hub_client *client, cons
     TRY(choose_commit(cache, client));
     for (size_t i = 0; i < COUNT_OF(small_files); i++)
         TRY(fetch_file(cache, client, small_files[i]));
+    if (!has_tokenizer(cache)) {
+        TRY(fetch_file(cache, client, "vocab.json"));
+        TRY(fetch_file(cache, client, "merges.txt"));
+    }
     if (need == HUB_MODEL) TRY(fetch_weights(cache, client, name));
     if (!is_usable(cache, need))
-        return fail(STATUS_BAD_INPUT, "this repository has no spiece.model or tokenizer.json.");
+        return fail(STATUS_BAD_INPUT,
+                    "this repository has no spiece.model, tokenizer.json or vocab.json.");
     return hub_cache_publish(cache);
 }
 

@@ -162,8 +162,8 @@ static void reopen_if_extended(struct run *run, const struct settings *stored) {
 
 static status check_resume(struct run *run, const struct settings *stored) {
     struct progress *progress = &run->progress;
-    TRY(check_source(run, stored));
     TRY(settings_check_resume(run->settings, stored, false));
+    TRY(check_source(run, stored));
     TRY(run_read_data(run));
     const uint64_t fingerprint = dataset_fingerprint(&run->training);
     if (progress->step > 0 && progress->train_fingerprint != fingerprint)

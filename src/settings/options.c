@@ -53,6 +53,9 @@ const struct option_spec option_table[] = {
     {OPTION(model.tokenizer, FREE), .path = PATH_OR_NAME, .otherwise = "the model's own",
      .help = "A SentencePiece file, a folder, a hub name or \"bytes\". A resume refuses a "
              "tokenizer whose contents differ."},
+    {OPTION(model.add_tokens, REFUSED), .fallback = "[]",
+     .help = "Texts that become tokens of their own, such as [\"<\", \"{\", \"\\n\"]. The embedding "
+             "grows if its spare rows are too few."},
     {OPTION(model.d_model, REFUSED), MODEL_SIZE(65536),
      .help = "The width of the residual stream."},
     {OPTION(model.d_ff, REFUSED), MODEL_SIZE(1 << 20),

@@ -49,6 +49,7 @@ struct settings {
     } run;
     struct {
         char *from, *preset, *tokenizer;
+        struct string_list add_tokens;
         int64_t d_model, d_ff, d_kv, heads, encoder_layers, decoder_layers, vocab_size;
         double dropout;
     } model;

@@ -3,6 +3,7 @@
 #include "base/files.h"
 #include "format/hub.h"
 #include "store/folder.h"
+#include "store/grown.h"
 #include "store/shelf.h"
 
 #include <math.h>
@@ -170,6 +171,20 @@ static status replace_tokenizer(struct source *source, const struct grid *grid, 
     return grid_agree(grid, opened);
 }
 
+static status add_tokens(struct source *source, const struct settings *settings) {
+    int32_t *rows = &source->architecture.vocab_size;
+    const struct growth growth = {.old_rows = *rows,
+                                  .trained_rows = tokenizer_size(source->tokenizer),
+                                  .seed = (uint64_t)settings->run.seed};
+    TRY(tokenizer_add_tokens(&source->tokenizer, &settings->model.add_tokens));
+    if (tokenizer_size(source->tokenizer) <= *rows) return OK;
+    if (settings->model.vocab_size != SETTING_UNSET) return check_vocabulary(source, true);
+    *rows = tokenizer_size(source->tokenizer);
+    /* Fresh weights have whatever rows they are asked for. */
+    if (!settings->model.preset) source->weights = weights_grown(source->weights, growth);
+    return OK;
+}
+
 status source_open_settings(struct source *out, const struct grid *grid,
                             const struct settings *settings, struct source_options options) {
     *out = (struct source){0};
@@ -193,8 +208,10 @@ status source_open_settings(struct source *out, const struct grid *grid,
         TRY(status_within(replace_tokenizer(out, grid, tokenizer, options.refresh),
                           "%s: model.tokenizer", settings_place(settings, "model.tokenizer")));
     if (settings->model.preset) out->architecture.end_id = tokenizer_end_id(out->tokenizer);
-    return status_within(check_vocabulary(out, settings->model.preset != NULL), "%s",
-                         settings_place(settings, tokenizer ? "model.tokenizer" : "model.from"));
+    TRY(status_within(check_vocabulary(out, settings->model.preset != NULL), "%s",
+                      settings_place(settings, tokenizer ? "model.tokenizer" : "model.from")));
+    return status_within(add_tokens(out, settings), "%s: model.add_tokens",
+                         settings_place(settings, "model.add_tokens"));
 }
 
 void source_close(struct source *source) {

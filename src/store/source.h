@@ -21,7 +21,8 @@ struct source_options {
 
 /* Opens a hub name, a Hugging Face folder, a checkpoint, or a run's best checkpoint. */
 status source_open(struct source *out, const struct grid *grid, const char *model);
-/* Opens what [model] describes: `from` or a preset, with its tokenizer and dropout. */
+/* Opens what [model] describes: `from` or a preset, with its tokenizer, added tokens and dropout.
+ */
 status source_open_settings(struct source *out, const struct grid *grid,
                             const struct settings *settings, struct source_options options);
 /* Opens a checkpoint that has been verified. `header` may be NULL; if not, it receives the progress

@@ -121,6 +121,8 @@ static uint32_t word_at(const char *bytes, size_t index) {
     return word;
 }
 
+static size_t offset_of(uint32_t unit) { return (unit >> 10) << ((unit & 512) >> 6); }
+
 /* The library follows the offsets of this trie without checking them. It is a byte count, the
  * units in blocks of 256, and then the replacements, each ending in a NUL. */
 static bool charsmap_is_sound(const struct buffer *charsmap) {
@@ -133,7 +135,7 @@ static bool charsmap_is_sound(const struct buffer *charsmap) {
     for (size_t i = 0; i < count; i++) {
         const uint32_t unit = word_at(units, i), is_value = unit >> 31, has_value = unit & 256;
         if (is_value && i > 0) continue;
-        const size_t children = i ^ ((unit >> 10) << ((unit & 512) >> 6));
+        const size_t children = i ^ offset_of(unit);
         if (children >= count) return false;
         if (has_value && (word_at(units, children) & 0x7fffffff) >= replacements_size) return false;
     }
@@ -153,6 +155,25 @@ status spiece_read(struct vocabulary *vocabulary, const struct buffer *model, co
                     "%s: its table for normalizing text is damaged. Copy or download it again.",
                     label);
     return OK;
+}
+
+static bool starts_with_a_rule(const struct buffer *charsmap, const char *text) {
+    const char *units = charsmap->bytes + 4;
+    for (size_t at = offset_of(word_at(units, 0)); *text; text++) {
+        at ^= (unsigned char)*text;
+        const uint32_t unit = word_at(units, at);
+        if ((unit & 0x800000ff) != (unsigned char)*text) return false;
+        if (unit & 256) return true;
+        at ^= offset_of(unit);
+    }
+    return false;
+}
+
+bool spiece_may_change(const struct vocabulary *vocabulary, const char *text) {
+    if (text[0] == ' ' || string_ends_with(text, " ") || strstr(text, "  ")) return true;
+    for (; vocabulary->charsmap.size && *text; text++)
+        if (starts_with_a_rule(&vocabulary->charsmap, text)) return true;
+    return false;
 }
 
 static void put_varint(struct buffer *out, uint64_t value) {

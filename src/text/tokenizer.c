@@ -12,9 +12,8 @@
 enum { FILE_LIMIT = 256 << 20, CODE_POINTS = 0x110000, BYTE_SENTINELS = 100 };
 
 static int compare_added(const void *left, const void *right) {
-    const struct added_token *a = left, *b = right;
-    if (a->text[0] != b->text[0]) return (unsigned char)a->text[0] - (unsigned char)b->text[0];
-    return (a->size < b->size) - (a->size > b->size);
+    return strcmp(((const struct added_token *)left)->text,
+                  ((const struct added_token *)right)->text);
 }
 
 static void index_added_tokens(struct tokenizer *tokenizer) {
@@ -63,7 +62,9 @@ static void index_sentinels(struct tokenizer *tokenizer) {
 
 static status start_segmenter(struct tokenizer *tokenizer, struct buffer *model,
                               const char *label) {
-    if (tokenizer->vocabulary.segmentation == SEGMENT_BYTES) return OK;
+    if (tokenizer->vocabulary.segmentation == SEGMENT_BYTE_PAIRS)
+        tokenizer->bpe = bpe_create(&tokenizer->vocabulary);
+    if (!vocabulary_uses_sentencepiece(&tokenizer->vocabulary)) return OK;
     if (!tokenizer->vocabulary.is_legacy)
         spiece_append_piece(model, &(struct token){.text = STAND_IN, .kind = PIECE_USER_DEFINED});
     char why[256];
@@ -129,6 +130,7 @@ void tokenizer_close(struct tokenizer *tokenizer) {
     if (!tokenizer) return;
     for (size_t i = 0; i < tokenizer->file_count; i++) buffer_free(&tokenizer->files[i].contents);
     segmenter_destroy(tokenizer->segmenter);
+    bpe_destroy(tokenizer->bpe);
     vocabulary_free(&tokenizer->vocabulary);
     free(tokenizer->added);
     free(tokenizer->sentinels);

@@ -1,5 +1,6 @@
 /* tokenizer.h: text to token ids and back. */
 #pragma once
+#include "base/memory.h"
 #include "base/status.h"
 #include "base/strings.h"
 
@@ -13,6 +14,13 @@ struct token_list {
     size_t count, capacity;
 };
 
+/* Lengthens the list, and returns the first of the new places. */
+static inline int32_t *token_list_extend(struct token_list *list, size_t more) {
+    list->ids = memory_reserve(list->ids, &list->capacity, list->count + more, sizeof(int32_t));
+    list->count += more;
+    return list->ids + list->count - more;
+}
+
 /* One of the files that stand for a tokenizer in a Hugging Face folder. */
 struct tokenizer_file {
     char name[64];
@@ -20,7 +28,7 @@ struct tokenizer_file {
 };
 
 /* Every file of a folder that has a say in its tokenizer. */
-enum { TOKENIZER_FILE_NAME_COUNT = 5 };
+enum { TOKENIZER_FILE_NAME_COUNT = 7 };
 extern const char *const tokenizer_file_names[TOKENIZER_FILE_NAME_COUNT];
 
 /* Opens a SentencePiece file, a tokenizer.json, a Hugging Face folder, or "bytes". */
@@ -28,6 +36,9 @@ status tokenizer_open(struct tokenizer **out, const char *path);
 /* Rebuilds a tokenizer from copies of what tokenizer_files gave; `label` is for messages. */
 status tokenizer_from_files(struct tokenizer **out, const struct tokenizer_file *files,
                             size_t count, const char *label);
+/* Replaces the tokenizer by one that also has these tokens, or by NULL on failure. New ones take
+ * the next ids, and turn `legacy` off. Those that it has already change nothing. */
+status tokenizer_add_tokens(struct tokenizer **tokenizer, const struct string_list *texts);
 /* Accepts NULL. */
 void tokenizer_close(struct tokenizer *tokenizer);
 /* The files that an export and a checkpoint carry. They belong to the tokenizer. */
@@ -38,15 +49,15 @@ uint64_t tokenizer_fingerprint(const struct tokenizer *tokenizer);
 /* The number of ids, sentinels and added tokens included. */
 int32_t tokenizer_size(const struct tokenizer *tokenizer);
 int32_t tokenizer_end_id(const struct tokenizer *tokenizer);
+/* -1 if there is none. */
 int32_t tokenizer_unknown_id(const struct tokenizer *tokenizer);
-/* Appends the ids of `text`, then the end token. Safe to call from several threads. */
+/* Appends any start token, the ids of `text` and the end token. Safe from several threads. */
 void tokenizer_encode(const struct tokenizer *tokenizer, struct token_list *ids, const char *text);
 /* Appends valid UTF-8. Stops at the end token and skips special ids, as transformers does. */
 void tokenizer_decode(const struct tokenizer *tokenizer, struct buffer *text, const int32_t *ids,
                       size_t count);
 
-/* Appends the ids of `text` alone, with no start or end token. Safe to call from several threads.
- */
+/* Appends the ids of `text` alone, with no start or end token. Safe from several threads. */
 void tokenizer_encode_bare(const struct tokenizer *tokenizer, struct token_list *ids,
                            const char *text);
 /* The token that tokenizer_encode puts before a text, or -1 if it puts none. */

@@ -3,9 +3,9 @@
 #include "text/tokenizer.h"
 #include "text/vocabulary.h"
 
-enum { TOKENIZER_MOST_FILES = 3 };
+enum { TOKENIZER_MOST_FILES = 4 };
 
-/* Fills an empty vocabulary, and `model` with its SentencePiece model unless it is made of bytes.
+/* Fills an empty vocabulary, and `model` with its SentencePiece model if it has one.
  * Free both on failure too. `label` is the folder, or the file if there is only the model. */
 status tokenizer_folder_read(struct vocabulary *vocabulary, struct buffer *model,
                              const struct tokenizer_file *files, size_t count, const char *label);

@@ -1,6 +1,7 @@
 #include "text/tokenizer_json.h"
 
 #include "base/model_json.h"
+#include "text/bpe_files.h"
 #include "text/spiece.h"
 
 #include <float.h>
@@ -109,8 +110,8 @@ status tokenizer_json_to_spiece(struct buffer *model, const json_t *root, const 
     /* Early files name no type, and only a Unigram model has a list for a vocabulary. */
     if (!has_type(source, "Unigram") && !json_is_array(json_object_get(source, "vocab")))
         return fail(STATUS_BAD_INPUT,
-                    "%s: its model is of type \"%s\", and only T5's Unigram is supported.", label,
-                    model_json_text(source, "type"));
+                    "%s: its model is of type \"%s\", and only Unigram and BPE are supported.",
+                    label, model_json_text(source, "type"));
     struct vocabulary vocabulary = {0};
     status result = read_pieces(&vocabulary, source, label);
     if (result.code == STATUS_OK)
@@ -125,8 +126,8 @@ status tokenizer_json_to_spiece(struct buffer *model, const json_t *root, const 
 
 json_t *tokenizer_json_of_token(const struct token *token) {
     return json_pack("{ss sb sb sb sb sb}", "content", token->text, "single_word", false, "lstrip",
-                     false, "rstrip", false, "normalized", token->keeps_space, "special",
-                     token->is_special);
+                     token->strips_before, "rstrip", token->strips_after, "normalized",
+                     token->keeps_space, "special", token->is_special);
 }
 
 static json_t *normalizer_of(const struct vocabulary *vocabulary) {
@@ -163,31 +164,75 @@ static json_t *template_part(const char *kind, const char *id) {
     return json_pack("{s{ss si}}", kind, "id", id, "type_id", 0);
 }
 
-/* Puts the end token after each text. */
-static json_t *post_processor_of(const struct vocabulary *vocabulary) {
-    const char *end = vocabulary->tokens[vocabulary->end_id].text;
-    return json_pack("{ss s[oo] s[oooo] s{s{ss s[i] s[s]}}}", "type", "TemplateProcessing",
-                     "single", template_part("Sequence", "A"), template_part("SpecialToken", end),
-                     "pair", template_part("Sequence", "A"), template_part("SpecialToken", end),
-                     template_part("Sequence", "B"), template_part("SpecialToken", end),
-                     "special_tokens", end, "id", end, "ids", vocabulary->end_id, "tokens", end);
+static void append_special(json_t *template, json_t *specials, const struct vocabulary *vocabulary,
+                           int32_t id) {
+    if (id < 0) return;
+    const char *text = vocabulary->tokens[id].text;
+    json_array_append_new(template, template_part("SpecialToken", text));
+    json_object_set_new(specials, text,
+                        json_pack("{ss s[i] s[s]}", "id", text, "ids", id, "tokens", text));
 }
 
-json_t *tokenizer_json_of(const struct vocabulary *vocabulary) {
-    json_t *pieces = json_array(), *added = json_array();
+/* Puts any start token first, and the end token after each text. */
+static json_t *post_processor_of(const struct vocabulary *vocabulary) {
+    json_t *single = json_array(), *specials = json_object();
+    append_special(single, specials, vocabulary, vocabulary->start_id);
+    json_array_append_new(single, template_part("Sequence", "A"));
+    append_special(single, specials, vocabulary, vocabulary->end_id);
+    json_t *pair = json_copy(single);
+    json_array_append_new(pair, template_part("Sequence", "B"));
+    append_special(pair, specials, vocabulary, vocabulary->end_id);
+    return json_pack("{ss so so so}", "type", "TemplateProcessing", "single", single, "pair", pair,
+                     "special_tokens", specials);
+}
+
+const char *tokenizer_json_start_token(const json_t *root) {
+    const json_t *step = json_object_get(root, "post_processor");
+    const json_t *steps = json_object_get(step, "processors");
+    if (json_array_size(steps)) step = json_array_get(steps, json_array_size(steps) - 1);
+    const json_t *cls = json_array_get(json_object_get(step, "cls"), 0);
+    if (json_is_string(cls)) return json_string_value(cls);
+    const json_t *first = json_array_get(json_object_get(step, "single"), 0);
+    return model_json_text(json_object_get(first, "SpecialToken"), "id");
+}
+
+static json_t *added_tokens_of(const struct vocabulary *vocabulary) {
+    json_t *added = json_array();
     for (int32_t id = 0; id < vocabulary->count; id++) {
-        const struct token *token = &vocabulary->tokens[id];
-        if (id < vocabulary->piece_count)
-            json_array_append_new(pieces, json_pack("[sf]", token->text, (double)token->score));
-        if (!token->is_added) continue;
-        json_t *entry = tokenizer_json_of_token(token);
+        if (!vocabulary->tokens[id].is_added) continue;
+        json_t *entry = tokenizer_json_of_token(&vocabulary->tokens[id]);
         json_object_set_new(entry, "id", json_integer(id));
         json_array_append_new(added, entry);
     }
+    return added;
+}
+
+static json_t *unigram_parts_of(const struct vocabulary *vocabulary) {
+    json_t *pieces = json_array();
+    for (int32_t id = 0; id < vocabulary->piece_count; id++) {
+        const struct token *token = &vocabulary->tokens[id];
+        json_array_append_new(pieces, json_pack("[sf]", token->text, (double)token->score));
+    }
     json_t *model = json_pack("{ss si so sb}", "type", "Unigram", "unk_id", vocabulary->unknown_id,
                               "vocab", pieces, "byte_fallback", vocabulary->has_byte_fallback);
-    return json_pack("{ss so so so so so so}", "version", "1.0", "added_tokens", added,
-                     "normalizer", normalizer_of(vocabulary), "pre_tokenizer",
-                     metaspace_of(vocabulary), "post_processor", post_processor_of(vocabulary),
-                     "decoder", decoder_of(vocabulary), "model", model);
+    return json_pack("{so so so so}", "normalizer", normalizer_of(vocabulary), "pre_tokenizer",
+                     metaspace_of(vocabulary), "decoder", decoder_of(vocabulary), "model", model);
+}
+
+static json_t *bpe_parts_of(const struct vocabulary *vocabulary) {
+    json_t *bytes = json_pack("{ss sb sb}", "type", "ByteLevel", "add_prefix_space",
+                              vocabulary->adds_prefix, "trim_offsets", true);
+    json_t *model = json_pack("{ss so so}", "type", "BPE", "vocab", bpe_pieces_of(vocabulary),
+                              "merges", bpe_merges_of(vocabulary));
+    return json_pack("{sn sO so so}", "normalizer", "pre_tokenizer", bytes, "decoder", bytes,
+                     "model", model);
+}
+
+json_t *tokenizer_json_of(const struct vocabulary *vocabulary) {
+    json_t *root =
+        json_pack("{ss so so}", "version", "1.0", "added_tokens", added_tokens_of(vocabulary),
+                  "post_processor", post_processor_of(vocabulary));
+    const bool is_bpe = vocabulary->segmentation == SEGMENT_BYTE_PAIRS;
+    json_object_update_new(root, is_bpe ? bpe_parts_of(vocabulary) : unigram_parts_of(vocabulary));
+    return root;
 }

@@ -6,7 +6,9 @@
 
 /* Appends the SentencePiece model that segments as the file's Unigram model does. */
 status tokenizer_json_to_spiece(struct buffer *model, const json_t *root, const char *label);
-/* A new document for a unigram vocabulary. */
+/* A new document for a unigram or byte-pair vocabulary. */
 json_t *tokenizer_json_of(const struct vocabulary *vocabulary);
+/* The token that the file puts before each text, or "". */
+const char *tokenizer_json_start_token(const json_t *root);
 /* A new object that describes an added token, without its id. */
 json_t *tokenizer_json_of_token(const struct token *token);

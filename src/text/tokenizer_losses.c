@@ -69,6 +69,7 @@ static int compare_points(const void *left, const void *right) {
 
 void tokenizer_list_losses(const struct tokenizer *tokenizer, struct string_list *lost,
                            const char *text) {
+    if (!tokenizer->segmenter) return; /* Every byte has a piece. */
     struct points points = {0};
     while (*text) {
         const char *start = text;

@@ -1,5 +1,6 @@
 /* tokenizer_parts.h: the inside of a tokenizer, for the files that implement tokenizer.h. */
 #pragma once
+#include "text/bpe.h"
 #include "text/segmenter.h"
 #include "text/tokenizer_folder.h"
 
@@ -18,7 +19,8 @@ struct added_token {
 struct tokenizer {
     struct vocabulary vocabulary;
     struct segmenter *segmenter; /* Only for a SentencePiece model. */
-    struct added_token *added;   /* By first byte, and then the longest first. */
+    struct bpe *bpe;             /* Only for a byte-pair encoding. */
+    struct added_token *added;   /* In the order of strcmp. */
     size_t added_from[257];      /* Where those with each first byte start. */
     int32_t *sentinels, sentinel_count;
     atomic_uchar *fates; /* By code point: whether it survives encoding, once that is known. */

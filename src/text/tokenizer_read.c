@@ -1,6 +1,7 @@
 /* Reads a tokenizer from the files that any version of transformers may have saved. */
 #include "base/files.h"
 #include "base/model_json.h"
+#include "text/bpe_files.h"
 #include "text/spiece.h"
 #include "text/tokenizer_folder.h"
 #include "text/tokenizer_json.h"
@@ -9,7 +10,7 @@
 #include <stdlib.h>
 
 enum { T5_SENTINELS = 100, BYT5_SENTINELS = 125, MOST_SENTINELS = 10000, MOST_UNLISTED = 10000 };
-enum { SPIECE, CONFIG, WHOLE, ADDED, SPECIAL };
+enum { SPIECE, CONFIG, WHOLE, ADDED, SPECIAL, PIECES, MERGES };
 
 const char *const tokenizer_file_names[TOKENIZER_FILE_NAME_COUNT] = {
     [SPIECE] = "spiece.model",
@@ -17,15 +18,18 @@ const char *const tokenizer_file_names[TOKENIZER_FILE_NAME_COUNT] = {
     [WHOLE] = "tokenizer.json",
     [ADDED] = "added_tokens.json",
     [SPECIAL] = "special_tokens_map.json",
+    [PIECES] = "vocab.json",
+    [MERGES] = "merges.txt",
 };
 
 struct reader {
     struct vocabulary *vocabulary;
     const char *label;
-    const struct buffer *spiece;
+    const struct buffer *spiece, *merges;
     char *paths[TOKENIZER_FILE_NAME_COUNT];
     json_t *documents[TOKENIZER_FILE_NAME_COUNT]; /* NULL where there is no such file. */
     json_t *ids;                                  /* Of the added tokens so far, by text. */
+    json_t *described;                            /* Has the text of each whose flags are known. */
 };
 
 static status parse_files(struct reader *reader, const struct tokenizer_file *files, size_t count) {
@@ -39,6 +43,8 @@ static status parse_files(struct reader *reader, const struct tokenizer_file *fi
             if (strcmp(files[i].name, name) == 0) contents = &files[i].contents;
         if (kind == SPIECE)
             reader->spiece = contents;
+        else if (kind == MERGES)
+            reader->merges = contents;
         else if (contents)
             TRY(model_json_parse(&reader->documents[kind], contents->bytes, contents->size,
                                  reader->paths[kind]));
@@ -56,13 +62,21 @@ static status read_pieces(struct reader *reader, struct buffer *model) {
         buffer_append(model, buffer_text(reader->spiece), reader->spiece->size);
         return spiece_read(reader->vocabulary, model, reader->paths[SPIECE]);
     }
-    if (!reader->documents[WHOLE])
-        return fail(STATUS_BAD_INPUT,
-                    "%s: there is no spiece.model or tokenizer.json here. Set model.tokenizer to a "
-                    "SentencePiece file, a folder, a hub name or \"bytes\".",
-                    reader->label);
-    TRY(tokenizer_json_to_spiece(model, reader->documents[WHOLE], reader->paths[WHOLE]));
-    return spiece_read(reader->vocabulary, model, reader->paths[WHOLE]);
+    const json_t *whole = reader->documents[WHOLE];
+    if (json_object_get(json_object_get(whole, "model"), "merges"))
+        return bpe_read_whole(reader->vocabulary, whole, reader->paths[WHOLE]);
+    if (whole) {
+        TRY(tokenizer_json_to_spiece(model, whole, reader->paths[WHOLE]));
+        return spiece_read(reader->vocabulary, model, reader->paths[WHOLE]);
+    }
+    if (reader->documents[PIECES] && reader->merges)
+        return bpe_read_plain(reader->vocabulary, reader->documents[PIECES], reader->paths[PIECES],
+                              reader->merges, reader->paths[MERGES]);
+    return fail(STATUS_BAD_INPUT,
+                "%s: there is no spiece.model or tokenizer.json here, nor vocab.json with "
+                "merges.txt. Set model.tokenizer to a SentencePiece file, a folder, a hub name or "
+                "\"bytes\".",
+                reader->label);
 }
 
 static status read_options(struct reader *reader) {
@@ -71,7 +85,10 @@ static status read_options(struct reader *reader) {
     if (legacy && !json_is_boolean(legacy) && !json_is_null(legacy))
         return fail(STATUS_BAD_INPUT, "%s: \"legacy\" must be true or false.",
                     reader->paths[CONFIG]);
-    vocabulary->is_legacy = !json_is_false(legacy) || vocabulary->segmentation == SEGMENT_BYTES;
+    vocabulary->is_legacy = !json_is_false(legacy) || !vocabulary_uses_sentencepiece(vocabulary);
+    const json_t *prefix = json_object_get(reader->documents[CONFIG], "add_prefix_space");
+    if (vocabulary->segmentation == SEGMENT_BYTE_PAIRS && json_is_boolean(prefix))
+        vocabulary->adds_prefix = json_is_true(prefix);
     const int64_t length =
         model_json_whole(json_object_get(reader->documents[CONFIG], "model_max_length"), INT32_MAX);
     vocabulary->max_length = length > 0 ? (int32_t)length : 512;
@@ -100,13 +117,23 @@ static status add_token(struct reader *reader, const char *text, int64_t id, boo
     return OK;
 }
 
+/* Takes the flags of an added token from the first object that describes it. */
+static void describe_token(struct reader *reader, int64_t id, const json_t *entry) {
+    struct token *token = &reader->vocabulary->tokens[id];
+    if (!json_is_object(entry) || json_object_get(reader->described, token->text)) return;
+    json_object_set_new(reader->described, token->text, json_true());
+    token->strips_before = json_is_true(json_object_get(entry, "lstrip"));
+    token->strips_after = json_is_true(json_object_get(entry, "rstrip"));
+    /* transformers finds such a token only after it has trimmed the text around it as a whole. */
+    token->keeps_space =
+        json_is_true(json_object_get(entry, "normalized")) && !reader->vocabulary->is_legacy;
+}
+
 static status add_described_token(struct reader *reader, const json_t *entry, int64_t id,
                                   const char *path) {
     TRY(add_token(reader, model_json_text(entry, "content"), id,
                   json_is_true(json_object_get(entry, "special")), path));
-    /* transformers finds such a token only after it has trimmed the text around it as a whole. */
-    if (json_is_true(json_object_get(entry, "normalized")) && !reader->vocabulary->is_legacy)
-        reader->vocabulary->tokens[id].keeps_space = true;
+    describe_token(reader, id, entry);
     return OK;
 }
 
@@ -135,7 +162,8 @@ static status add_listed_tokens(struct reader *reader) {
 /* Sentinels that no file lists follow the pieces: counting up after bytes, and down otherwise. */
 static status add_sentinels(struct reader *reader) {
     const struct vocabulary *vocabulary = reader->vocabulary;
-    if (json_object_get(reader->ids, "<extra_id_0>") ||
+    if (vocabulary->segmentation == SEGMENT_BYTE_PAIRS ||
+        json_object_get(reader->ids, "<extra_id_0>") ||
         vocabulary_find(vocabulary, "▁<extra_id_0>") >= 0)
         return OK;
     const bool is_bytes = vocabulary->segmentation == SEGMENT_BYTES;
@@ -174,10 +202,60 @@ static status add_special_token(struct reader *reader, const char *text, int32_t
     return add_token(reader, text, *id, true, reader->label);
 }
 
+/* What the files name for a role such as "eos_token", or NULL. */
+static const json_t *token_for_role(const struct reader *reader, const char *key) {
+    const json_t *token = json_object_get(reader->documents[CONFIG], key);
+    if (!text_of(token)[0]) token = json_object_get(reader->documents[SPECIAL], key);
+    return text_of(token)[0] ? token : NULL;
+}
+
 static const char *text_for_role(const struct reader *reader, const char *key, const char *usual) {
-    const char *text = text_of(json_object_get(reader->documents[CONFIG], key));
-    if (!text[0]) text = text_of(json_object_get(reader->documents[SPECIAL], key));
-    return text[0] ? text : usual;
+    const json_t *token = token_for_role(reader, key);
+    return token ? text_of(token) : usual;
+}
+
+static status add_role(struct reader *reader, const char *key, const char *usual, int32_t *id) {
+    TRY(add_special_token(reader, text_for_role(reader, key, usual), id));
+    describe_token(reader, *id, token_for_role(reader, key));
+    struct token *token = &reader->vocabulary->tokens[*id];
+    if (reader->vocabulary->segmentation == SEGMENT_BYTES &&
+        !json_object_get(reader->described, token->text))
+        token->strips_before = token->strips_after = true; /* ByT5Tokenizer's default. */
+    return OK;
+}
+
+/* Leaves `id` at -1 if no file names a token and the vocabulary lacks the usual one. */
+static status add_role_if_any(struct reader *reader, const char *key, const char *usual,
+                              int32_t *id) {
+    *id = -1;
+    if (!token_for_role(reader, key) && id_of(reader, usual) < 0) return OK;
+    return add_role(reader, key, usual, id);
+}
+
+/* The roles are RoBERTa's, unless a tokenizer.json spells out what goes before a text. */
+static status add_byte_pair_roles(struct reader *reader) {
+    struct vocabulary *vocabulary = reader->vocabulary;
+    TRY(add_role_if_any(reader, "unk_token", "<unk>", &vocabulary->unknown_id));
+    if (reader->documents[WHOLE]) {
+        const char *start = tokenizer_json_start_token(reader->documents[WHOLE]);
+        return start[0] ? add_special_token(reader, start, &vocabulary->start_id) : OK;
+    }
+    int32_t mask_id;
+    TRY(add_role_if_any(reader, "cls_token", "<s>", &vocabulary->start_id));
+    return add_role_if_any(reader, "mask_token", "<mask>", &mask_id);
+}
+
+static status add_unknown_piece(struct reader *reader) {
+    struct vocabulary *vocabulary = reader->vocabulary;
+    if (vocabulary->segmentation == SEGMENT_BYTES)
+        return add_role(reader, "unk_token", "<unk>", &vocabulary->unknown_id);
+    for (int32_t id = 0; id < vocabulary->piece_count; id++)
+        if (vocabulary->tokens[id].kind == PIECE_UNKNOWN) {
+            vocabulary->unknown_id = id;
+            return add_token(reader, vocabulary->tokens[id].text, id, true, reader->label);
+        }
+    return fail(STATUS_BAD_INPUT, "%s: the vocabulary has no unknown piece, which T5 needs.",
+                reader->label);
 }
 
 static status add_special_list(struct reader *reader, int file, const char *key) {
@@ -185,24 +263,26 @@ static status add_special_list(struct reader *reader, int file, const char *key)
     if (json_array_size(list) > MOST_UNLISTED)
         return fail(STATUS_BAD_INPUT, "%s: \"%s\" is longer than the limit of %d.",
                     reader->paths[file], key, MOST_UNLISTED);
-    int32_t id;
-    for (size_t i = 0; i < json_array_size(list); i++)
+    for (size_t i = 0; i < json_array_size(list); i++) {
+        int32_t id;
         TRY(add_special_token(reader, text_of(json_array_get(list, i)), &id));
+        describe_token(reader, id, json_array_get(list, i));
+    }
     return OK;
 }
 
 static status add_special_tokens(struct reader *reader) {
     struct vocabulary *vocabulary = reader->vocabulary;
-    const char *end = text_for_role(reader, "eos_token", "</s>"), *unknown = NULL;
-    for (int32_t id = 0; id < vocabulary->piece_count; id++)
-        if (vocabulary->tokens[id].kind == PIECE_UNKNOWN) unknown = vocabulary->tokens[id].text;
-    if (!unknown || id_of(reader, end) < 0)
-        return fail(STATUS_BAD_INPUT, "%s: the vocabulary has no %s, which T5 needs.",
-                    reader->label, unknown ? end : "unknown piece");
-    TRY(add_special_token(reader, end, &vocabulary->end_id));
-    TRY(add_special_token(reader, unknown, &vocabulary->unknown_id));
-    TRY(add_special_token(reader, text_for_role(reader, "pad_token", "<pad>"),
-                          &vocabulary->pad_id));
+    const char *end = text_for_role(reader, "eos_token", "</s>");
+    if (id_of(reader, end) < 0)
+        return fail(STATUS_BAD_INPUT,
+                    "%s: the vocabulary has no %s, which T5 needs. If its end token is another, "
+                    "name that as \"eos_token\" in tokenizer_config.json.",
+                    reader->label, end);
+    TRY(add_role(reader, "eos_token", end, &vocabulary->end_id));
+    TRY(vocabulary->segmentation == SEGMENT_BYTE_PAIRS ? add_byte_pair_roles(reader)
+                                                       : add_unknown_piece(reader));
+    TRY(add_role(reader, "pad_token", "<pad>", &vocabulary->pad_id));
     TRY(add_special_list(reader, CONFIG, "additional_special_tokens"));
     TRY(add_special_list(reader, CONFIG, "extra_special_tokens"));
     return add_special_list(reader, SPECIAL, "additional_special_tokens");
@@ -225,7 +305,8 @@ static status read_all(struct reader *reader, struct buffer *model) {
 
 status tokenizer_folder_read(struct vocabulary *vocabulary, struct buffer *model,
                              const struct tokenizer_file *files, size_t count, const char *label) {
-    struct reader reader = {.vocabulary = vocabulary, .label = label, .ids = json_object()};
+    struct reader reader = {
+        .vocabulary = vocabulary, .label = label, .ids = json_object(), .described = json_object()};
     status result = parse_files(&reader, files, count);
     if (result.code == STATUS_OK) result = read_all(&reader, model);
     for (int kind = 0; kind < TOKENIZER_FILE_NAME_COUNT; kind++) {
@@ -233,5 +314,6 @@ status tokenizer_folder_read(struct vocabulary *vocabulary, struct buffer *model
         free(reader.paths[kind]);
     }
     json_decref(reader.ids);
+    json_decref(reader.described);
     return result;
 }

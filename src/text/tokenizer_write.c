@@ -1,13 +1,16 @@
 /* Writes a tokenizer as files that transformers 4 and 5 both load. */
+#include "text/bpe_files.h"
 #include "text/tokenizer_folder.h"
 #include "text/tokenizer_json.h"
 
 #include <stdio.h>
 #include <stdlib.h>
 
-/* Version 5's T5Tokenizer ignores `legacy`, byte fallback and the id of the unknown piece. Where
- * they matter, the folder spells everything out in tokenizer.json, for the generic class. */
+/* Version 5's T5Tokenizer ignores `legacy`, byte fallback and the id of the unknown piece, and
+ * RobertaTokenizer adds tokens of its own. Where that matters, the folder spells everything out in
+ * tokenizer.json, for the generic class. */
 static bool needs_generic_class(const struct vocabulary *vocabulary) {
+    if (vocabulary->segmentation == SEGMENT_BYTE_PAIRS) return true;
     return vocabulary->segmentation == SEGMENT_UNIGRAM &&
            (!vocabulary->is_legacy || vocabulary->has_byte_fallback ||
             vocabulary->unknown_id != 2 || !vocabulary->charsmap.size);
@@ -16,6 +19,10 @@ static bool needs_generic_class(const struct vocabulary *vocabulary) {
 static const char *class_of(const struct vocabulary *vocabulary) {
     if (vocabulary->segmentation == SEGMENT_BYTES) return "ByT5Tokenizer";
     return needs_generic_class(vocabulary) ? "PreTrainedTokenizerFast" : "T5Tokenizer";
+}
+
+static const char *text_or_null(const struct vocabulary *vocabulary, int32_t id) {
+    return id < 0 ? NULL : vocabulary->tokens[id].text;
 }
 
 static json_t *config_of(const struct vocabulary *vocabulary) {
@@ -27,19 +34,24 @@ static json_t *config_of(const struct vocabulary *vocabulary) {
         char key[16];
         snprintf(key, sizeof key, "%d", id);
         json_object_set_new(added, key, tokenizer_json_of_token(&tokens[id]));
-        const bool has_role =
-            id == vocabulary->end_id || id == vocabulary->unknown_id || id == vocabulary->pad_id;
+        const bool has_role = id == vocabulary->end_id || id == vocabulary->unknown_id ||
+                              id == vocabulary->pad_id || id == vocabulary->start_id;
         if (has_role || !tokens[id].is_special) continue;
         json_array_append_new(special, json_string(tokens[id].text));
         sentinels += string_starts_with(tokens[id].text, "<extra_id_");
     }
-    return json_pack(
-        "{ss ss ss ss si sb sb si s[ss] so so}", "tokenizer_class", class_of(vocabulary),
-        "eos_token", tokens[vocabulary->end_id].text, "unk_token",
-        tokens[vocabulary->unknown_id].text, "pad_token", tokens[vocabulary->pad_id].text,
-        "extra_ids", sentinels, "legacy", vocabulary->is_legacy, "clean_up_tokenization_spaces",
-        false, "model_max_length", vocabulary->max_length, "model_input_names", "input_ids",
-        "attention_mask", "additional_special_tokens", special, "added_tokens_decoder", added);
+    json_t *config =
+        json_pack("{ss ss ss* ss* ss si sb sb si s[ss] so so}", "tokenizer_class",
+                  class_of(vocabulary), "eos_token", tokens[vocabulary->end_id].text, "bos_token",
+                  text_or_null(vocabulary, vocabulary->start_id), "unk_token",
+                  text_or_null(vocabulary, vocabulary->unknown_id), "pad_token",
+                  tokens[vocabulary->pad_id].text, "extra_ids", sentinels, "legacy",
+                  vocabulary->is_legacy, "clean_up_tokenization_spaces", false, "model_max_length",
+                  vocabulary->max_length, "model_input_names", "input_ids", "attention_mask",
+                  "additional_special_tokens", special, "added_tokens_decoder", added);
+    if (vocabulary->segmentation == SEGMENT_BYTE_PAIRS)
+        json_object_set_new(config, "add_prefix_space", json_boolean(vocabulary->adds_prefix));
+    return config;
 }
 
 /* Takes over `document`. */
@@ -57,9 +69,13 @@ size_t tokenizer_folder_write(struct tokenizer_file files[TOKENIZER_MOST_FILES],
                               const struct vocabulary *vocabulary, const struct buffer *model) {
     size_t count = 0;
     fill_with_json(&files[count++], "tokenizer_config.json", config_of(vocabulary), JSON_INDENT(2));
-    if (vocabulary->segmentation != SEGMENT_BYTES) {
+    if (vocabulary_uses_sentencepiece(vocabulary)) {
         files[count] = (struct tokenizer_file){.name = "spiece.model"};
         buffer_append(&files[count++].contents, model->bytes, model->size);
+    } else if (vocabulary->segmentation == SEGMENT_BYTE_PAIRS) {
+        fill_with_json(&files[count++], "vocab.json", bpe_pieces_of(vocabulary), JSON_COMPACT);
+        files[count] = (struct tokenizer_file){.name = "merges.txt"};
+        bpe_write_merges(&files[count++].contents, vocabulary);
     }
     if (needs_generic_class(vocabulary))
         fill_with_json(&files[count++], "tokenizer.json", tokenizer_json_of(vocabulary),

@@ -1,0 +1,12 @@
+/* grown.h: a model's weights, with more rows for the tokens that were added to its vocabulary. */
+#pragma once
+#include "param/weights.h"
+
+struct growth {
+    int32_t old_rows;
+    int32_t trained_rows; /* The first of those, which the old tokenizer had entries for. */
+    uint64_t seed;
+};
+
+/* Takes over `old`. New rows depend only on the old ones, the seed and their place. */
+struct weights *weights_grown(struct weights *old, struct growth growth);
