@@ -14,6 +14,8 @@ foreach(source ${programs})
     endif()
 endforeach()
 
+add_subdirectory(fuzz)
+
 if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/emulator/CMakeLists.txt)
     add_subdirectory(emulator)
 endif()

@@ -1,0 +1,152 @@
+"""Generates the inputs that the fuzz targets start from: seeds.py TARGET FOLDER."""
+
+import base64
+import gzip
+import json
+import struct
+import sys
+from pathlib import Path
+
+TESTS = Path(__file__).resolve().parent.parent
+PART_MARK = b"\n=====\n"
+
+
+def table():
+    rows = 'Title\n\nSource Text,target\n"a, ""b""\nc",é\r\n\n1,2\n'
+    row = {"q": "é\n", "n": 1.5, "answers": [{"text": "a"}, {"text": None}], "t": {"en": True}}
+    lines = f"{json.dumps(row)}\n\n{json.dumps(row, indent=1)}\n"
+    nested = json.dumps({"data": [{"title": "x", "qas": [row, row]}]}, indent=1)
+    for encoding in ["utf-8", "utf-8-sig", "utf-16", "utf-16-be", "utf-32", "cp1252"]:
+        yield "a", "", "source_text", "{{{target}}}", rows.encode(encoding)
+    yield "a", "", "a", "b", "sep=;\na;b;\n1,5;'2';\n"
+    yield "b", "", "a", "x {b} {a}", 'a\tb\r"1\t2\r'
+    yield "c", "", "{q}: {t.en} {n}", "answers[].text", lines
+    yield "d", "", "q", "answers[0].text", json.dumps([row, row])
+    yield "d", "data[].qas[]", "{title} {q}", "answers[].text", nested
+    yield "e", "", "text", "", "one\n\n two\x1a"
+    yield "e", "", "text", "", gzip.compress(b"one\n", mtime=0) * 2
+    yield "e", "", "text", "", b"\x28\xb5\x2f\xfd\x20\x04\x21\x00\x00one\n"
+
+
+def settings():
+    text = (
+        'extends = "base.toml"\n[run]\ndevices = [0, 1]\ntime_limit = "3h50m"\nthreads = "auto"\n'
+        '[model]\npreset = "t5-small"\nd_model = 8\ndropout = 0.1\n'
+        '[data]\ntrain = ["a*.csv", \'b\\c\']\nsource = "é: {q}"\nshuffle = false\n'
+        '[optimizer]\nbetas = [0.9, 0.99]\nschedule = "cosine"\n'
+    )
+    base = 'checkpoint.every = "epoch"\n[eval]\nevery = 5\nmetrics = ["loss", "bleu"]\n'
+    for encoding in ["utf-8", "utf-16", "cp1252"]:
+        yield text.encode(encoding), base
+    yield "", "", "train.epochs=1.5", "eval.metrics=loss,bleu", "model.from=a/b", "run.output=~/x"
+    yield "", "", "decode.beams=4", "optimizer.betas=0.9,0.99", "eval.every=10m", "data.train=a.csv"
+    for page in sorted((TESTS.parent / "docs").glob("*.md")):
+        for block in page.read_text().split("```toml\n")[1:]:
+            yield (block.split("```")[0],)
+
+
+def safetensors():
+    header, at = {"__metadata__": {"format": "pt"}}, 0
+    for name, width in {"F32": 4, "F16": 2, "BF16": 2, "F64": 8, "I8": 1}.items():
+        header[name] = {"dtype": name, "shape": [2, 3], "data_offsets": [at, at + 6 * width]}
+        at += 6 * width
+    text = json.dumps(header).encode()
+    index = {"metadata": {}, "weight_map": {"a": "1.safetensors", "b": "2.safetensors"}}
+    yield text, bytes(range(at)), json.dumps(index)
+    yield "", len(text).to_bytes(8, "little") + text + bytes(at)
+
+
+def config():
+    sizes = "vocab_size d_model d_ff d_kv num_heads num_layers num_decoder_layers".split()
+    first = {"model_type": "t5", **dict.fromkeys(sizes, 8), "decoder_start_token_id": 0}
+    second = {
+        "feed_forward_proj": "gated-gelu",
+        "dense_act_fn": "gelu_new",
+        "is_gated_act": True,
+        "tie_word_embeddings": False,
+        "scale_decoder_outputs": False,
+        "relative_attention_num_buckets": 32,
+        "relative_attention_max_distance": 128,
+        "dropout_rate": 0.1,
+        "layer_norm_epsilon": 1e-6,
+        "initializer_factor": 1.0,
+        "eos_token_id": 1,
+        "pad_token_id": 0,
+    }
+    yield (json.dumps(first),)
+    yield (json.dumps({**first, **second}),)
+
+
+def field(number, body):
+    """A protocol buffer's field of under 16,384 bytes."""
+    size = [len(body)] if len(body) < 128 else [len(body) & 127 | 128, len(body) >> 7]
+    return bytes([number << 3 | 2, *size]) + body
+
+
+def charsmap():
+    """SentencePiece's trie for one rule, which makes a tab a space."""
+    units = [0] * 256
+    units[0], units[1 ^ 9], units[2] = 1 << 10, (1 ^ 9 ^ 2) << 10 | 256 | 9, 1 << 31
+    return struct.pack("<257I", 1024, *units) + b" \0"
+
+
+def tokenizer():
+    text, additions = "ab <extra_id_0>\t<m> é{a's 12  \n</s>", "{ ab \t"
+    pieces = ["<pad>", "</s>", "<unk>", "▁", "a", "b", "▁ab"]
+    spiece = b"".join(
+        field(1, field(1, piece.encode()) + struct.pack("<Bf2B", 21, -2, 24, kind))
+        for piece, kind in zip(pieces, [3, 3, 2, 1, 1, 4, 1], strict=True)
+    )
+    mask = {"content": "<m>", "lstrip": True, "rstrip": True, "normalized": True, "special": True}
+    options = {"extra_ids": 2, "legacy": False, "added_tokens_decoder": {"9": mask}}
+    specials = {"eos_token": "</s>", "additional_special_tokens": [mask, "<n>"]}
+    normalizer = {
+        "type": "Precompiled",
+        "precompiled_charsmap": base64.b64encode(charsmap()).decode(),
+    }
+    unigram = {
+        "added_tokens": [{"id": 7, **mask}, {"id": 8, "content": "<extra_id_0>"}],
+        "normalizer": {"type": "Sequence", "normalizers": [normalizer, {"type": "Strip"}]},
+        "model": {"type": "Unigram", "unk_id": 2, "vocab": [[piece, -1.5] for piece in pieces]},
+    }
+    alphabet = map(chr, [*range(33, 127), *range(161, 173), *range(174, 324)])
+    ids = {piece: id for id, piece in enumerate(["<s>", "</s>", *alphabet, "ab", "Ġab"])}
+    pairs = {
+        "pre_tokenizer": {"type": "ByteLevel", "add_prefix_space": True},
+        "post_processor": {"cls": ["<s>", 0]},
+        "model": {"type": "BPE", "vocab": ids, "merges": ["a b", ["Ġ", "ab"]]},
+    }
+    for files in [
+        [spiece + field(3, field(2, charsmap())), options],
+        [
+            spiece + field(2, b"\x18\x02") + field(3, b"\x18\0\x20\0"),
+            {"extra_ids": 1},
+            "",
+            {"{": 8},
+        ],
+        ["", {"tokenizer_class": "ByT5Tokenizer", "extra_ids": 1}, "", "", specials],
+        ["", "", unigram],
+        ["", "", pairs],
+        ["", {"mask_token": mask}, "", "", specials, ids, "#version: 0.2\na b\r\nĠ ab\n"],
+    ]:
+        texts = [json.dumps(f, ensure_ascii=False) if isinstance(f, dict) else f for f in files]
+        yield text, additions, *texts
+        yield text, "", *texts
+
+
+TARGETS = {seeds.__name__: seeds for seeds in [table, settings, safetensors, config, tokenizer]}
+
+
+def write(target, folder):
+    """Returns the paths of the files."""
+    folder.mkdir(parents=True, exist_ok=True)
+    paths = []
+    for number, parts in enumerate(TARGETS[target]()):
+        paths.append(folder / f"seed-{number}")
+        encoded = [part.encode() if isinstance(part, str) else part for part in parts]
+        paths[-1].write_bytes(PART_MARK.join(encoded))
+    return paths
+
+
+if __name__ == "__main__":
+    write(sys.argv[1], Path(sys.argv[2]))
