@@ -50,7 +50,7 @@ def test_seven_rows_count_once_on_any_grid(trained, ranks, model):
     assert alone["rows"] == 7
     assert alone["chrf"] > 0
     spread = evaluate(trained, EVERY_METRIC, f"grid.model={model}", ranks=ranks)
-    assert spread == pytest.approx(alone, rel=1e-5)
+    assert spread == {**alone, "loss": pytest.approx(alone["loss"], rel=1e-5)}
 
 
 def test_grouped_rows_are_one_input_with_references_as_written(trained, tmp_path):

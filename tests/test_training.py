@@ -32,7 +32,7 @@ def snapshot(folder):
 @pytest.mark.sanitize
 def test_a_run_leaves_what_the_manual_promises(tiny):
     output = tiny.train("run", f"data.validation={tiny.dev}", grid=(2, 1))
-    names = ["checkpoints", "metrics.jsonl", "model", "report.html", "settings.toml"]
+    names = ["cache", "checkpoints", "metrics.jsonl", "model", "report.html", "settings.toml"]
     assert sorted(path.name for path in output.iterdir()) == [*names, "status.json", "tensorboard"]
     assert state(output) == {"state": "finished", "step": 4, "reason": "complete", "saved_step": 4}
     assert [(event["step"], event["rows"]) for event in events(output, "eval")] == [(3, 7), (4, 7)]

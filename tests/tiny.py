@@ -7,7 +7,7 @@ from pathlib import Path
 
 import h5py
 import numpy as np
-from launch import events, t5mpi
+from launch import driver, events, t5mpi
 
 INPUT = """\
 [run]
@@ -151,3 +151,10 @@ def wait_until(condition, job, seconds=120):
 def lines_logged(output):
     path = Path(output) / "metrics.jsonl"
     return path.read_bytes().count(b"\n") if path.exists() else 0
+
+
+def batches_and_validation(tiny, *overrides, **options):
+    """The rows that a run would see, each as [source ids, target ids]."""
+    printed = t5mpi(*tiny.arguments("rows", *overrides), program=driver("data_rows"), **options)
+    *batches, validation = map(json.loads, printed.stdout.splitlines())
+    return batches, validation

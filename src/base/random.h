@@ -10,7 +10,7 @@
 #endif
 
 /* What a stream is for: the first index derived from the run's seed. */
-enum random_use { RANDOM_INIT, RANDOM_SHUFFLE, RANDOM_DROPOUT, RANDOM_SAMPLE };
+enum random_use { RANDOM_INIT, RANDOM_SHUFFLE, RANDOM_DROPOUT, RANDOM_SAMPLE, RANDOM_NOISE };
 
 PORTABLE uint64_t random_mix(uint64_t x) {
     x = (x ^ (x >> 30)) * 0xbf58476d1ce4e5b9u;

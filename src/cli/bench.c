@@ -13,10 +13,10 @@ static double seconds_in_products(const struct bench_result *result) {
     return 0;
 }
 
-static void print_result(const struct bench_result *result, const struct settings *settings) {
+static void print_result(const struct bench_result *result) {
     printf("{\"step_s\": %.6g, \"rows_per_s\": %.6g, \"tflops\": %.6g, \"gemm_tflops\": %.6g, "
            "\"peak_gib\": %.4g, \"ops\": {",
-           result->step_seconds, (double)settings->train.batch_size / result->step_seconds,
+           result->step_seconds, (double)result->rows / result->step_seconds,
            result->flops / result->step_seconds / 1e12,
            result->product_flops / seconds_in_products(result) / 1e12,
            (double)result->peak_bytes / (1 << 30));
@@ -33,7 +33,7 @@ status command_bench(struct grid *grid, int argc, char **argv) {
         settings->model.preset = string_copy("t5-small");
     struct bench_result result;
     const status measured = bench_run(&result, grid, settings);
-    if (measured.code == STATUS_OK && grid_is_leader(grid)) print_result(&result, settings);
+    if (measured.code == STATUS_OK && grid_is_leader(grid)) print_result(&result);
     input_close(settings);
     return measured;
 }

@@ -1,4 +1,4 @@
-/* check.c: finds on a login node what would stop a job, and fetches its model. */
+/* check.c: `check` and `prepare`, which do ahead of a job what needs no GPU. */
 #include "cli/commands.h"
 
 #include "base/log.h"
@@ -27,18 +27,22 @@ static status count_ranks(int *ranks, const char *text, const struct run *run) {
 }
 
 /* A file that only evaluates or predicts names no training data. */
-static status check_data(struct run *run) {
-    struct settings *settings = run->settings;
-    if (!settings->data.train.count &&
-        (settings->data.validation.count || settings->predict.input)) {
-        log_info("There is no data.train, so this input is for eval, predict and score.");
-        settings->train.steps = 0;
-    }
-    return run_read_data(run);
+static void allow_no_training(struct settings *settings) {
+    const struct settings *first = settings_task(settings, 0).settings;
+    if (first->data.train.count || (!first->data.validation.count && !settings->predict.input))
+        return;
+    log_info("There is no data.train, so this input is for eval, predict and score.");
+    settings->train.steps = 0;
+}
+
+static status open_and_describe_data(struct run *run) {
+    TRY(run_open_data(run));
+    mixture_describe(&run->data, run->grid, true);
+    return OK;
 }
 
 static status check(struct run *run, const char *ranks_text) {
-    const struct settings *settings = run->settings;
+    struct settings *settings = run->settings;
     int ranks = 1, model_ranks = 1;
     TRY(count_ranks(&ranks, ranks_text, run));
     TRY(window_check_settings(settings, false));
@@ -49,10 +53,22 @@ static status check(struct run *run, const char *ranks_text) {
     log_info("Model: %s, with %" PRId64 " parameters.", run->source.description,
              params_total(params));
     params_destroy(params);
-    TRY(check_data(run));
-    log_info("Plan: %" PRId64 " steps of %" PRId64 " rows, on a grid of %d data x %d model.",
-             run->total_steps, settings->train.batch_size, ranks / model_ranks, model_ranks);
+    allow_no_training(settings);
+    TRY(open_and_describe_data(run));
+    const bool counts_tokens = settings->train.batch_tokens != SETTING_UNSET;
+    log_info("Plan: %" PRId64 " steps of %" PRId64 " %s, on a grid of %d data x %d model.",
+             run->total_steps,
+             counts_tokens ? settings->train.batch_tokens : settings->train.batch_size,
+             counts_tokens ? "source tokens" : "rows", ranks / model_ranks, model_ranks);
     log_info("The input is ready, and the job needs no network.");
+    return OK;
+}
+
+static status prepare(struct run *run) {
+    TRY(source_open_settings(&run->source, run->grid, run->settings, (struct source_options){0}));
+    TRY(open_and_describe_data(run));
+    mixture_keep(&run->data);
+    log_info("The tokens are in %s.", run->settings->data.cache);
     return OK;
 }
 
@@ -63,6 +79,16 @@ status command_check(struct grid *grid, int argc, char **argv) {
     struct run run = {.grid = grid};
     TRY(input_open(&run.settings, grid, &syntax, argc, argv));
     const status result = check(&run, ranks);
+    run_close(&run);
+    input_close(run.settings);
+    return result;
+}
+
+status command_prepare(struct grid *grid, int argc, char **argv) {
+    const struct syntax syntax = {"prepare INPUT [key=value ...]", 1, 1, .takes_overrides = true};
+    struct run run = {.grid = grid};
+    TRY(input_open(&run.settings, grid, &syntax, argc, argv));
+    const status result = prepare(&run);
     run_close(&run);
     input_close(run.settings);
     return result;

@@ -8,6 +8,7 @@ status command_eval(struct grid *grid, int argc, char **argv);
 status command_predict(struct grid *grid, int argc, char **argv);
 status command_score(struct grid *grid, int argc, char **argv);
 status command_check(struct grid *grid, int argc, char **argv);
+status command_prepare(struct grid *grid, int argc, char **argv);
 status command_export(struct grid *grid, int argc, char **argv);
 status command_inspect(struct grid *grid, int argc, char **argv);
 status command_tokenize(struct grid *grid, int argc, char **argv);

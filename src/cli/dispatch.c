@@ -29,6 +29,7 @@ static const struct command {
     // clang-format off
     {"train",     command_train,    true,  "[train] INPUT",            "train, resuming where run.output has a checkpoint"},
     {"check",     command_check,    false, "check INPUT [--ranks N]",  "validate everything and fetch the model"},
+    {"prepare",   command_prepare,  false, "prepare INPUT",            "tokenize the training data ahead of the job"},
     {"eval",      command_eval,     true,  "eval INPUT",               "print eval.metrics on data.validation"},
     {"predict",   command_predict,  true,  "predict INPUT",            "decode predict.input into predict.output"},
     {"score",     command_score,    true,  "score INPUT",              "the same, with each given target's log-probability"},

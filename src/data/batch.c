@@ -42,11 +42,19 @@ double row_cost_of(struct row_cost cost, struct lengths lengths) {
 
 static int hand_count(const struct batch_plan *plan) { return plan->replicas * plan->micro_count; }
 
-/* Some hand always holds fewer than an equal count of rows, and so has room for any row. */
-struct lengths batch_tokens_needed(const struct batch_plan *plan) {
-    const int64_t rows = divide_up(plan->rows, hand_count(plan));
-    return (struct lengths){(int32_t)(rows * plan->longest.source),
-                            (int32_t)(rows * plan->longest.target)};
+/* Some hand always holds fewer than an equal count of rows, and so has room for any row. Likewise,
+ * fewer than half of the hands can hold over twice an equal share of either side's tokens. */
+struct lengths batch_tokens_needed(struct batch_bounds bounds, int hands) {
+    const int64_t rows = divide_up(bounds.rows, hands);
+    const int64_t by_rows[] = {rows * bounds.longest.source, rows * bounds.longest.target};
+    const struct lengths all = bounds.tokens;
+    const int64_t by_tokens[] = {
+        min_of(all.source, divide_up(2 * (int64_t)all.source, hands) + bounds.longest.source),
+        min_of(all.target, divide_up(2 * (int64_t)all.target, hands) + bounds.longest.target)};
+    const bool tokens_are_tighter =
+        all.source && by_tokens[0] + by_tokens[1] < by_rows[0] + by_rows[1];
+    const int64_t *needed = tokens_are_tighter ? by_tokens : by_rows;
+    return (struct lengths){(int32_t)needed[0], (int32_t)needed[1]};
 }
 
 struct batcher *batcher_create(const struct batch_plan *plan, struct backend *backend) {

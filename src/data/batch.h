@@ -16,10 +16,16 @@ struct row_cost {
 };
 double row_cost_of(struct row_cost cost, struct lengths lengths);
 
+/* What no batch exceeds, over all replicas. */
+struct batch_bounds {
+    int64_t rows;
+    struct lengths longest;
+    struct lengths tokens; /* Or zeros, when the rows alone limit them. */
+};
+
 struct batch_plan {
     int64_t rows; /* At most, over all replicas. */
     int replicas, replica, micro_count;
-    struct lengths longest;
     struct lengths tokens; /* At most, in one micro-batch, without filler. */
     struct row_cost cost;
     int32_t start_id;
@@ -48,8 +54,8 @@ struct batch {
 
 struct batcher;
 
-/* The tokens that a micro-batch must have room for, so that any batch of the plan can be dealt. */
-struct lengths batch_tokens_needed(const struct batch_plan *plan);
+/* The tokens that each of `hands` micro-batches needs room for, so that any batch can be dealt. */
+struct lengths batch_tokens_needed(struct batch_bounds bounds, int hands);
 struct batcher *batcher_create(const struct batch_plan *plan, struct backend *backend);
 void batcher_destroy(struct batcher *batcher);
 void batcher_lay_out(struct batcher *batcher, struct arena *device, struct arena *pinned);

@@ -1,47 +1,71 @@
 #include "data/dataset.h"
 
-#include "base/log.h"
 #include "base/memory.h"
-#include "base/tensor.h"
 
-#include <inttypes.h>
 #include <stdlib.h>
+#include <string.h>
 #include <xxhash.h>
 
-static int32_t append_side(struct dataset *dataset, const struct tokenizer *tokenizer,
-                           const char *text, int32_t limit, int64_t *truncated) {
-    struct token_list *tokens = &dataset->tokens;
-    const size_t start = tokens->count;
-    tokenizer_encode(tokenizer, tokens, text);
-    if (tokens->count - start > (size_t)limit) {
-        tokens->count = start + (size_t)limit;
-        tokens->ids[tokens->count - 1] = tokenizer_end_id(tokenizer);
-        ++*truncated;
-    }
-    const int32_t unknown = tokenizer_unknown_id(tokenizer);
-    for (size_t i = start; i < tokens->count; i++)
-        dataset->unknown_tokens += tokens->ids[i] == unknown;
-    return (int32_t)(tokens->count - start);
+struct encoding encoding_of(const struct settings *settings, const struct tokenizer *tokenizer) {
+    struct encoding encoding = {.tokenizer = tokenizer,
+                                .limits = {(int32_t)settings->data.max_source_tokens,
+                                           (int32_t)settings->data.max_target_tokens}};
+    if (settings->data.source_prefix)
+        tokenizer_encode_bare(tokenizer, &encoding.prefix, settings->data.source_prefix);
+    return encoding;
 }
 
-void dataset_add(struct dataset *dataset, const struct tokenizer *tokenizer, const char *source,
-                 const char *target) {
+void encoding_free(struct encoding *encoding) {
+    free(encoding->prefix.ids);
+    encoding->prefix = (struct token_list){0};
+}
+
+static void end_row(struct dataset *dataset, size_t source_end) {
     const size_t row = (size_t)dataset->count++;
     dataset->ends =
         memory_reserve(dataset->ends, &dataset->ends_capacity, 2 * row + 2, sizeof(size_t));
-    struct lengths added = {0};
-    added.source = append_side(dataset, tokenizer, source, dataset->limits.source,
-                               &dataset->truncated_sources);
-    dataset->ends[2 * row] = dataset->tokens.count;
-    if (target)
-        added.target = append_side(dataset, tokenizer, target, dataset->limits.target,
-                                   &dataset->truncated_targets);
+    dataset->ends[2 * row] = source_end;
     dataset->ends[2 * row + 1] = dataset->tokens.count;
+    const struct example added = dataset_row(dataset, (int64_t)row);
+    dataset->target_tokens += added.target_length;
+    dataset->longest =
+        lengths_max(dataset->longest, (struct lengths){added.source_length, added.target_length});
+}
 
-    dataset->source_tokens += added.source;
-    dataset->target_tokens += added.target;
-    dataset->longest.source = (int32_t)max_of(dataset->longest.source, added.source);
-    dataset->longest.target = (int32_t)max_of(dataset->longest.target, added.target);
+static void append_text(struct token_list *tokens, const struct encoding *encoding,
+                        struct survey *survey, enum survey_side side, const char *text) {
+    const size_t start = tokens->count;
+    if (encoding->is_running_text) {
+        tokenizer_encode_bare(encoding->tokenizer, tokens, text);
+    } else {
+        if (side == SURVEY_SOURCE)
+            token_list_append(tokens, encoding->prefix.ids, encoding->prefix.count);
+        tokenizer_encode(encoding->tokenizer, tokens, text);
+    }
+    const size_t length = tokens->count - start;
+    const size_t limit =
+        (size_t)(side == SURVEY_SOURCE ? encoding->limits.source : encoding->limits.target);
+    const bool truncates = !encoding->is_running_text && length > limit;
+    survey_add(survey, side, encoding->tokenizer, text, tokens->ids + start, length, truncates);
+    if (!truncates) return;
+    tokens->count = start + limit;
+    tokens->ids[tokens->count - 1] = tokenizer_end_id(encoding->tokenizer);
+}
+
+void dataset_add_texts(struct dataset *dataset, const struct encoding *encoding,
+                       struct survey *survey, const char *source, const char *target) {
+    token_list_append(&dataset->tokens, NULL, 0); /* So that even no ids have an address. */
+    append_text(&dataset->tokens, encoding, survey, SURVEY_SOURCE, source);
+    const size_t source_end = dataset->tokens.count;
+    if (target) append_text(&dataset->tokens, encoding, survey, SURVEY_TARGET, target);
+    end_row(dataset, source_end);
+}
+
+void dataset_add(struct dataset *dataset, struct example row) {
+    token_list_append(&dataset->tokens, row.source, (size_t)row.source_length);
+    const size_t source_end = dataset->tokens.count;
+    token_list_append(&dataset->tokens, row.target, (size_t)row.target_length);
+    end_row(dataset, source_end);
 }
 
 struct example dataset_row(const struct dataset *dataset, int64_t row) {
@@ -51,34 +75,34 @@ struct example dataset_row(const struct dataset *dataset, int64_t row) {
                             (int32_t)(ends[0] - start), (int32_t)(ends[1] - ends[0])};
 }
 
-uint64_t dataset_fingerprint(const struct dataset *dataset) {
-    if (dataset->count == 0) return 0;
-    const uint64_t of_rows = XXH64(dataset->ends, 2 * (size_t)dataset->count * sizeof(size_t), 0);
-    return XXH64(dataset->tokens.ids, dataset->tokens.count * sizeof(int32_t), of_rows);
-}
-
-void dataset_describe(const struct dataset *dataset, const char *label,
-                      const char *source_limit_key) {
-    const double rows = (double)dataset->count;
-    log_info("%s: %" PRId64 " rows. Sources have %.0f tokens on average and %d at most, targets "
-             "%.0f and %d.",
-             label, dataset->count, (double)dataset->source_tokens / rows, dataset->longest.source,
-             (double)dataset->target_tokens / rows, dataset->longest.target);
-    if (dataset->truncated_sources)
-        log_warning("%" PRId64 " sources are truncated to %d tokens. To keep them whole, raise %s.",
-                    dataset->truncated_sources, dataset->limits.source, source_limit_key);
-    if (dataset->truncated_targets)
-        log_warning("%" PRId64 " targets are truncated to %d tokens. To keep them whole, raise "
-                    "data.max_target_tokens.",
-                    dataset->truncated_targets, dataset->limits.target);
-    if (dataset->unknown_tokens)
-        log_warning("%" PRId64 " tokens are unknown: the vocabulary lacks their characters, so the "
-                    "model can neither read nor write them.",
-                    dataset->unknown_tokens);
+void dataset_clear(struct dataset *dataset) {
+    dataset->count = dataset->target_tokens = 0;
+    dataset->longest = (struct lengths){0};
+    dataset->tokens.count = 0;
 }
 
 void dataset_free(struct dataset *dataset) {
     free(dataset->tokens.ids);
     free(dataset->ends);
-    *dataset = (struct dataset){.limits = dataset->limits};
+    *dataset = (struct dataset){0};
+}
+
+/* A polynomial in the rows' hashes, so that parts can be hashed apart. Checkpoints hold it. */
+static const uint64_t row_multiplier = 0x9e3779b97f4a7c15u;
+
+uint64_t dataset_fingerprint(const struct dataset *dataset) {
+    uint64_t fingerprint = 0;
+    for (int64_t i = dataset->count - 1; i >= 0; i--) {
+        const struct example row = dataset_row(dataset, i);
+        const size_t ids = (size_t)row.source_length + (size_t)row.target_length;
+        fingerprint = fingerprint * row_multiplier +
+                      XXH64(row.source, ids * sizeof(int32_t), (uint64_t)row.source_length);
+    }
+    return fingerprint;
+}
+
+uint64_t dataset_fingerprint_from(uint64_t fingerprint, int64_t first_row) {
+    for (uint64_t power = row_multiplier; first_row > 0; first_row /= 2, power *= power)
+        if (first_row % 2) fingerprint *= power;
+    return fingerprint;
 }

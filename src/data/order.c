@@ -1,28 +1,194 @@
 #include "data/order.h"
 
+#include "base/memory.h"
 #include "base/random.h"
-#include "base/tensor.h"
 
 #include <math.h>
+#include <stdlib.h>
 
-int64_t order_next_batch(struct example *rows, struct cursor *cursor, const struct dataset *dataset,
-                         const struct settings *settings) {
-    const uint64_t shuffle = random_bits((uint64_t)settings->run.seed, RANDOM_SHUFFLE);
-    const uint64_t key = random_bits(shuffle, (uint64_t)cursor->epoch);
-    const int64_t count = min_of(settings->train.batch_size, dataset->count - cursor->row);
-    for (int64_t i = 0; i < count; i++) {
-        const int64_t place = cursor->row + i;
-        rows[i] = dataset_row(
-            dataset, settings->data.shuffle ? random_permuted(key, place, dataset->count) : place);
+enum { LEAST_THREADED_ROWS = 64, SPARE_LONGEST_TARGETS = 8 };
+static const double spare_targets = 1.5;
+
+/* A row of a task, in one of the task's own epochs. */
+struct pick {
+    const struct task *task;
+    int64_t row;
+    uint64_t noise_key;
+    size_t room; /* Where in order->ids a chunk and its row are made. */
+};
+
+static int32_t shortest_source(const struct task *task) {
+    if (task->objective.count) return task->objective.shortest_source;
+    const int32_t shortest = survey_length(&cache_summary(task->cache)->survey, SURVEY_SOURCE, 0);
+    return (int32_t)min_of(shortest, task->settings->data.max_source_tokens);
+}
+
+static double targets_per_source_token(const struct task *task) {
+    const struct objective *objective = &task->objective;
+    if (objective->count) return (double)objective->longest.target / objective->longest.source;
+    const struct cache_summary *summary = cache_summary(task->cache);
+    return (double)summary->target_tokens / (double)(summary->tokens - summary->target_tokens);
+}
+
+/* Memory is laid out ahead, so a batch of source tokens also needs limits on its rows and targets.
+ * They are wide enough to be rarely met. */
+static struct batch_bounds bounds_of(const struct mixture *mixture) {
+    const struct settings *settings = mixture->settings;
+    struct batch_bounds bounds = {.rows = settings->train.batch_size,
+                                  .longest = mixture_longest(mixture)};
+    if (settings->train.batch_tokens == SETTING_UNSET) return bounds;
+    const int64_t tokens = max_of(settings->train.batch_tokens, bounds.longest.source);
+    int64_t shortest = tokens;
+    double ratio = 0;
+    for (const struct task *t = mixture->tasks;
+         mixture->rows && t < mixture->tasks + mixture->count; t++) {
+        shortest = min_of(shortest, shortest_source(t));
+        ratio = fmax(ratio, targets_per_source_token(t));
+    }
+    bounds.rows = tokens / shortest + (int64_t)mixture->count; /* A task's last chunk is shorter. */
+    const double targets =
+        spare_targets * ratio * (double)tokens + SPARE_LONGEST_TARGETS * bounds.longest.target;
+    bounds.tokens = (struct lengths){(int32_t)tokens, (int32_t)fmin(targets, INT32_MAX)};
+    return bounds;
+}
+
+void order_create(struct order *order, const struct mixture *mixture) {
+    const struct batch_bounds bounds = bounds_of(mixture);
+    *order = (struct order){
+        .mixture = mixture,
+        .bounds = bounds,
+        .cuts = memory_new(mixture->count, sizeof *order->cuts),
+        .rows = memory_new((size_t)bounds.rows, sizeof *order->rows),
+        .task_rows = memory_new(mixture->count, sizeof *order->task_rows),
+        .picks = memory_new((size_t)bounds.rows, sizeof *order->picks),
+    };
+    double left = 0;
+    for (size_t i = mixture->count; mixture->rows && i-- > 0;) {
+        left += mixture->tasks[i].share;
+        order->cuts[i] = (uint32_t)fmin(round(mixture->tasks[i].share / left * 0x1p32), UINT32_MAX);
+    }
+}
+
+void order_destroy(struct order *order) {
+    free(order->cuts);
+    free(order->rows);
+    free(order->task_rows);
+    free(order->picks);
+    free(order->ids);
+}
+
+/* places * cut / 2^32, rounded to nearest, without overflow. */
+static int64_t part_of(int64_t places, uint32_t cut) {
+    const uint64_t high = (uint64_t)places >> 32, low = (uint64_t)places & UINT32_MAX;
+    return (int64_t)(high * cut + ((low * cut + (UINT64_C(1) << 31)) >> 32));
+}
+
+/* Each task in turn takes evenly spaced places from those that are left, so its shares are exact
+ * and its own position needs no counting. Turns `place` into that position. */
+static size_t task_at(const struct order *order, int64_t *place) {
+    size_t task = 0;
+    for (; task + 1 < order->mixture->count; task++) {
+        const int64_t taken_before = part_of(*place, order->cuts[task]);
+        const bool takes = part_of(*place + 1, order->cuts[task]) > taken_before;
+        *place = takes ? taken_before : *place - taken_before;
+        if (takes) break;
+    }
+    return task;
+}
+
+static uint64_t epoch_key(const struct order *order, enum random_use use, size_t task,
+                          int64_t epoch) {
+    const uint64_t key = random_bits((uint64_t)order->mixture->settings->run.seed, use);
+    return random_bits(key, (uint64_t)task << 48 | (uint64_t)epoch);
+}
+
+static struct pick pick_at(const struct order *order, int64_t place) {
+    const size_t index = task_at(order, &place);
+    const struct task *task = &order->mixture->tasks[index];
+    const int64_t epoch = place / task->rows;
+    int64_t row = place % task->rows;
+    if (task->settings->data.shuffle)
+        row = random_permuted(epoch_key(order, RANDOM_SHUFFLE, index, epoch), row, task->rows);
+    return (struct pick){
+        task, row, random_bits(epoch_key(order, RANDOM_NOISE, index, epoch), (uint64_t)row), 0};
+}
+
+static struct range chunk_of(const struct pick *pick) {
+    const int64_t length = pick->task->objective.chunk_length, first = pick->row * length;
+    return (struct range){first, min_of(length, cache_summary(pick->task->cache)->tokens - first)};
+}
+
+static struct lengths lengths_of(const struct pick *pick) {
+    if (pick->task->objective.count)
+        return objective_lengths(&pick->task->objective, pick->noise_key,
+                                 (int32_t)chunk_of(pick).count);
+    const struct example row = cache_row(pick->task->cache, pick->row);
+    return (struct lengths){row.source_length, row.target_length};
+}
+
+/* Fills order->picks. A batch has at least one row, however long. */
+static int64_t pick_batch(struct order *order, struct cursor *cursor) {
+    const struct mixture *mixture = order->mixture;
+    const int64_t most_rows = min_of(order->bounds.rows, mixture->rows - cursor->row);
+    int64_t count = 0, sources = 0, targets = 0;
+    for (; count < most_rows; count++) {
+        order->picks[count] = pick_at(order, cursor->epoch * mixture->rows + cursor->row + count);
+        if (!order->bounds.tokens.source) continue;
+        const struct lengths lengths = lengths_of(&order->picks[count]);
+        sources += lengths.source;
+        targets += lengths.target;
+        if (count > 0 && (sources > mixture->settings->train.batch_tokens ||
+                          targets > order->bounds.tokens.target))
+            break;
     }
     cursor->row += count;
-    if (cursor->row == dataset->count) *cursor = (struct cursor){cursor->epoch + 1, 0};
+    if (cursor->row == mixture->rows) *cursor = (struct cursor){cursor->epoch + 1, 0};
     return count;
 }
 
-int64_t order_total_steps(int64_t rows, const struct settings *settings) {
+static struct example row_of(const struct order *order, const struct pick *pick) {
+    const struct task *task = pick->task;
+    if (!task->objective.count) return cache_row(task->cache, pick->row);
+    const struct range chunk = chunk_of(pick);
+    int32_t *ids = order->ids + pick->room;
+    cache_copy_tokens(task->cache, ids, chunk);
+    return objective_apply(&task->objective, ids + chunk.count, pick->noise_key, ids,
+                           (int32_t)chunk.count);
+}
+
+int64_t order_next_batch(struct order *order, struct cursor *cursor) {
+    const struct mixture *mixture = order->mixture;
+    const int64_t count = pick_batch(order, cursor);
+    size_t room = 0;
+    for (size_t i = 0; i < mixture->count; i++) order->task_rows[i] = 0;
+    for (struct pick *pick = order->picks; pick < order->picks + count; pick++) {
+        const struct objective *objective = &pick->task->objective;
+        order->task_rows[pick->task - mixture->tasks]++;
+        pick->room = room;
+        if (objective->count)
+            room += (size_t)(objective->chunk_length + objective->longest.source +
+                             objective->longest.target);
+    }
+    order->ids = memory_reserve(order->ids, &order->id_capacity, room, sizeof *order->ids);
+#pragma omp parallel for num_threads(mixture->settings->data.workers) if (count >= \
+                                                                          LEAST_THREADED_ROWS)
+    for (int64_t i = 0; i < count; i++) order->rows[i] = row_of(order, &order->picks[i]);
+    return count;
+}
+
+/* 1.1 epochs of 10 steps is 11, not 12. */
+static int64_t whole_units(double epochs, int64_t per_epoch) {
+    return (int64_t)ceil(epochs * (double)per_epoch * (1 - 1e-15));
+}
+
+int64_t order_total_steps(struct order *order, const struct settings *settings) {
     if (settings->train.steps != SETTING_UNSET) return settings->train.steps;
-    const double steps =
-        settings->train.epochs * (double)divide_up(rows, settings->train.batch_size);
-    return (int64_t)ceil(steps * (1 - 1e-15)); /* 1.1 epochs of 10 steps is 11, not 12. */
+    const int64_t rows = order->mixture->rows;
+    if (!order->bounds.tokens.source)
+        return whole_units(settings->train.epochs, divide_up(rows, order->bounds.rows));
+    int64_t steps = 0;
+    const int64_t end = whole_units(settings->train.epochs, rows);
+    for (struct cursor cursor = {0}; cursor.epoch * rows + cursor.row < end; steps++)
+        pick_batch(order, &cursor);
+    return steps;
 }

@@ -1,15 +1,36 @@
-/* order.h: which rows make up each training batch. Checkpoints rely on exactly this order. */
+/* order.h: which rows make up each training batch.
+ *
+ * Training reads one endless stream of rows. What stands at a place in it follows from the seed and
+ * that place alone, so any grid resumes anywhere at once. Checkpoints rely on exactly this order.
+ */
 #pragma once
-#include "data/dataset.h"
+#include "data/batch.h"
+#include "data/mixture.h"
 
 /* Where the next batch starts. */
 struct cursor {
     int64_t epoch, row;
 };
 
-/* Writes the batch at `cursor` and returns its size: train.batch_size, or what is left of the
- * epoch. Moves the cursor past it. */
-int64_t order_next_batch(struct example *rows, struct cursor *cursor, const struct dataset *dataset,
-                         const struct settings *settings);
-/* The run's length: train.steps, or train.epochs rounded up to whole steps. */
-int64_t order_total_steps(int64_t rows, const struct settings *settings);
+struct order {
+    const struct mixture *mixture;
+    struct batch_bounds bounds;
+    uint32_t *cuts; /* By task: its part, in 2^-32, of the rows that earlier tasks leave. */
+
+    /* The last batch that was made. */
+    struct example *rows;
+    int64_t *task_rows; /* By task. */
+    struct pick *picks;
+    int32_t *ids;
+    size_t id_capacity;
+};
+
+void order_create(struct order *order, const struct mixture *mixture);
+/* Accepts a zeroed order. */
+void order_destroy(struct order *order);
+
+/* Makes the batch at `cursor`, returns its size, and moves the cursor past it. No batch spans two
+ * epochs. */
+int64_t order_next_batch(struct order *order, struct cursor *cursor);
+/* The length of a run by the steps or epochs of `settings`, rounded up to whole steps. */
+int64_t order_total_steps(struct order *order, const struct settings *settings);

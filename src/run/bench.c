@@ -16,6 +16,7 @@ enum { DEFAULT_STEPS = 5, MOST_STEPS = 100000, FIRST_PLAIN_ID = 2 };
 struct bench {
     struct session session;
     struct lengths lengths;
+    int64_t row_count;
     int32_t *ids;
     struct example *rows;
     const struct batch *batch;
@@ -24,7 +25,7 @@ struct bench {
 
 static void make_rows(struct bench *bench) {
     const struct settings *settings = bench->session.settings;
-    const size_t rows = (size_t)settings->train.batch_size;
+    const size_t rows = (size_t)bench->row_count;
     const size_t row_length = (size_t)bench->lengths.source + (size_t)bench->lengths.target;
     const uint64_t choices =
         (uint64_t)max_of(1, bench->session.params->architecture.vocab_size - FIRST_PLAIN_ID);
@@ -41,8 +42,7 @@ static void make_rows(struct bench *bench) {
 }
 
 static void build_batch(struct bench *bench) {
-    bench->batch = batcher_build(bench->session.training_batches, bench->rows,
-                                 bench->session.settings->train.batch_size);
+    bench->batch = batcher_build(bench->session.training_batches, bench->rows, bench->row_count);
 }
 
 static status take_step(struct bench *bench, double *loss) {
@@ -104,7 +104,8 @@ static status measure(struct bench_result *out, struct bench *bench) {
     TRY(profile_step(out, bench));
 
     const struct row_cost cost = model_row_cost(&session->params->architecture);
-    const double passes = 3 * (double)session->settings->train.batch_size; /* Backward costs two. */
+    out->rows = bench->row_count;
+    const double passes = 3 * (double)bench->row_count; /* Backward costs two. */
     out->flops = passes * row_cost_of(cost, bench->lengths);
     out->product_flops =
         passes * row_cost_of((struct row_cost){.s = cost.s, .t = cost.t}, bench->lengths);
@@ -118,12 +119,14 @@ status bench_run(struct bench_result *out, struct grid *grid, struct settings *s
     *out = (struct bench_result){0};
     struct bench bench = {.lengths = {(int32_t)settings->data.max_source_tokens,
                                       (int32_t)settings->data.max_target_tokens}};
+    const struct batch_bounds batch = session_batch_of(settings, bench.lengths);
+    bench.row_count = batch.rows;
     const struct source_options options = {.without_tokenizer = true, .threads = cores_claim(grid)};
     struct source source;
     status result = source_open_settings(&source, grid, settings, options);
     if (result.code == STATUS_OK)
         result = session_open(&bench.session, grid, settings, &source,
-                              (struct session_plan){.training = bench.lengths});
+                              (struct session_plan){.training = batch});
     source_close(&source);
     if (result.code == STATUS_OK) result = measure(out, &bench);
     session_close(&bench.session);

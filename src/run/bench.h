@@ -5,6 +5,7 @@
 #include "settings/settings.h"
 
 struct bench_result {
+    int64_t rows; /* Of a step. */
     double first_loss, last_loss;
     double step_seconds;         /* The median, after a first step that does not count. */
     double flops, product_flops; /* Of one step, over all ranks: in all, and in linear layers. */

@@ -13,24 +13,30 @@ struct job {
     struct grid *grid;
     struct settings *settings;
     struct chosen chosen;
-    struct validation validation;
+    struct mixture data;
     struct session session;
     struct stopping stopping;
     struct evaluation evaluation;
 };
 
+static bool names_validation(const struct settings *settings) {
+    for (size_t i = 0; i < settings_task_count(settings); i++)
+        if (settings_task(settings, i).settings->data.validation.count) return true;
+    return false;
+}
+
 static status prepare(struct job *job, const char *weights) {
     const struct settings *settings = job->settings;
-    if (!settings->data.validation.count)
-        return settings_refuse(settings, "data.validation",
-                               "there is nothing to evaluate on. Under [data], set validation = "
-                               "\"dev.csv\", with your file's name.");
+    if (!names_validation(settings))
+        return settings_refuse(
+            settings, "data.validation",
+            "there is no data.validation to evaluate on. Under [data], set validation = "
+            "\"dev.csv\", with your file's name.");
     TRY(chosen_open(&job->chosen, job->grid, settings, weights));
-    TRY(grid_agree_patiently(
-        job->grid, rows_read_validation(&job->validation, settings, job->chosen.source.tokenizer)));
-    dataset_describe(&job->validation.dataset, "Validation data", "eval.max_source_tokens");
+    TRY(mixture_open(&job->data, job->grid, settings, job->chosen.source.tokenizer, false, NULL));
+    mixture_describe(&job->data, job->grid, false);
     struct session_plan plan = {0};
-    evaluation_plan(&plan, &job->validation);
+    evaluation_plan(&plan, &job->data);
     TRY(session_open(&job->session, job->grid, job->settings, &job->chosen.source, plan));
     stopping_begin(&job->stopping, job->grid, settings, 0, true);
     return OK;
@@ -50,9 +56,8 @@ static void save_predictions(const struct job *job) {
 
 static status work(struct buffer *result, struct job *job, const char *weights) {
     TRY(prepare(job, weights));
-    const status evaluated =
-        evaluation_run(&job->evaluation, &job->session, &job->stopping, &job->validation,
-                       job->chosen.source.tokenizer, job->chosen.step);
+    const status evaluated = evaluation_run(&job->evaluation, &job->session, &job->stopping,
+                                            &job->data, job->chosen.step);
     if (evaluated.code == STATUS_STOPPED) {
         const struct state state = {"stopped", 0, stopping_reason(&job->stopping), 0};
         TRY(grid_agree(job->grid, grid_is_leader(job->grid) ? state_write(NULL, state) : OK));
@@ -60,7 +65,9 @@ static status work(struct buffer *result, struct job *job, const char *weights) 
     }
     TRY(evaluated);
     save_predictions(job);
-    records_append(result, RECORDS_JSONL, job->evaluation.fields, job->evaluation.field_count);
+    for (size_t i = 0; i < job->evaluation.task_count; i++)
+        records_append(result, RECORDS_JSONL, job->evaluation.tasks[i].fields,
+                       job->evaluation.tasks[i].count);
     return OK;
 }
 
@@ -71,7 +78,7 @@ status eval_run(struct buffer *result, struct grid *grid, struct settings *setti
     evaluation_free(&job.evaluation);
     stopping_end(&job.stopping);
     session_close(&job.session);
-    validation_free(&job.validation);
+    mixture_close(&job.data);
     source_close(&job.chosen.source);
     return worked;
 }

@@ -33,7 +33,7 @@ static status measure_micro(double *losses, struct session *session,
 static status measure_batches(double *losses, struct session *session, struct stopping *stopping,
                               const struct dataset *rows, struct example *examples,
                               struct task_progress progress) {
-    const int64_t most = session->settings->train.batch_size;
+    const int64_t most = session->measured_rows;
     for (int64_t first = 0; first < rows->count; first += most) {
         const int64_t count = min_of(most, rows->count - first);
         for (int64_t i = 0; i < count; i++) examples[i] = dataset_row(rows, first + i);
@@ -51,8 +51,7 @@ static status measure_batches(double *losses, struct session *session, struct st
 
 status inference_measure(double *losses, struct session *session, struct stopping *stopping,
                          const struct dataset *rows, struct task_progress progress) {
-    struct example *examples =
-        memory_new((size_t)session->settings->train.batch_size, sizeof *examples);
+    struct example *examples = memory_new((size_t)session->measured_rows, sizeof *examples);
     const status measured = measure_batches(losses, session, stopping, rows, examples, progress);
     free(examples);
     return measured;

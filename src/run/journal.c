@@ -68,7 +68,7 @@ void journal_close(struct journal *journal) {
 }
 
 status journal_add(struct journal *journal, const struct field *fields, size_t count) {
-    REQUIRE(count >= 2 && count < MOST_FIELDS);
+    REQUIRE(count > 2 && count < MOST_FIELDS);
     const double now = clock_unix_seconds();
     struct field stamped[MOST_FIELDS];
     memcpy(stamped, fields, count * sizeof *fields);
@@ -82,10 +82,12 @@ status journal_add(struct journal *journal, const struct field *fields, size_t c
     TRY(written);
     journal->bytes += (int64_t)journal->line.size;
 
+    const bool has_task = strcmp(fields[2].name, "task") == 0;
     for (const struct field *field = fields; field < fields + count; field++) {
         if (field->kind != FIELD_REAL) continue;
-        char tag[64];
-        snprintf(tag, sizeof tag, "%s/%s", fields[0].text, field->name);
+        char tag[128];
+        snprintf(tag, sizeof tag, "%s/%s%s%s", fields[0].text, has_task ? fields[2].text : "",
+                 has_task ? "/" : "", field->name);
         tensorboard_scalar(journal->board, tag, fields[1].integer, now, field->real);
     }
     return tensorboard_flush(journal->board);

@@ -19,7 +19,9 @@ struct job {
     bool scores;
     struct string_list files;
     struct rows rows;
-    int64_t total, done, truncated_sources;
+    struct encoding encoding;
+    struct survey survey; /* Of this job's rows. */
+    int64_t total, done;
     struct chosen chosen;
     struct session session;
     struct stopping stopping;
@@ -47,7 +49,7 @@ static uint64_t settings_fingerprint(const struct job *job) {
             (string_starts_with(key, "decode.") && strcmp(key, "decode.batch_size") != 0) ||
             strcmp(key, "run.seed") == 0;
         if (string_starts_with(key, "data.max_") || strcmp(key, "predict.keep") == 0 ||
-            (shapes_decoding && !job->scores))
+            strcmp(key, "data.source_prefix") == 0 || (shapes_decoding && !job->scores))
             hash = hash_text(hash, buffer_text(&value));
     }
     buffer_free(&value);
@@ -129,10 +131,10 @@ static status prepare(struct job *job, const char *weights) {
     TRY(chosen_open(&job->chosen, job->grid, settings, weights));
     TRY(take_up_draft(job));
 
-    const struct lengths longest = {(int32_t)settings->data.max_source_tokens,
-                                    (int32_t)settings->data.max_target_tokens};
+    job->encoding = encoding_of(settings, job->chosen.source.tokenizer);
+    const struct lengths longest = job->encoding.limits;
     const struct session_plan plan =
-        job->scores ? (struct session_plan){.measuring = longest}
+        job->scores ? (struct session_plan){.measuring = session_batch_of(settings, longest)}
                     : (struct session_plan){.decoding = longest.source, .decoded_rows = job->total};
     TRY(session_open(&job->session, job->grid, job->settings, &job->chosen.source, plan));
     stopping_begin(&job->stopping, job->grid, settings, 0, true);
@@ -142,13 +144,13 @@ static status prepare(struct job *job, const char *weights) {
 static status process_window(struct job *job, struct window *window) {
     const struct tokenizer *tokenizer = job->chosen.source.tokenizer;
     const int64_t count = min_of(inference_window(&job->session), job->total - job->done);
-    TRY(grid_agree(job->grid,
-                   window_read(window, job->settings, &job->rows, tokenizer, job->done, count)));
+    TRY(grid_agree(job->grid, window_read(window, job->settings, &job->rows, &job->encoding,
+                                          job->done, count)));
     TRY(job->scores ? window_score(window, &job->session, &job->stopping, job->total)
                     : window_predict(window, &job->session, &job->stopping, tokenizer, job->total));
     TRY(ON_LEADER(job, draft_append(&job->draft, &window->records, count, window->truncated)));
     job->done += count;
-    job->truncated_sources += window->dataset.truncated_sources;
+    survey_merge(&job->survey, &window->survey);
     return OK;
 }
 
@@ -174,9 +176,8 @@ static status process_all(struct job *job) {
 static status complete(struct job *job, double seconds) {
     const struct settings *settings = job->settings;
     TRY(ON_LEADER(job, draft_complete(&job->draft)));
-    if (job->truncated_sources)
-        log_warning("%" PRId64 " sources were truncated to data.max_source_tokens = %" PRId64 ".",
-                    job->truncated_sources, settings->data.max_source_tokens);
+    survey_warn(&job->survey, SURVEY_SOURCE, "data.max_source_tokens",
+                settings->data.max_source_tokens);
     if (job->draft.note.truncated)
         log_warning("%" PRId64 " of %" PRId64 " %s = %" PRId64 ".", job->draft.note.truncated,
                     job->total,
@@ -210,6 +211,8 @@ status predict_run(struct grid *grid, struct settings *settings, const char *wei
     source_close(&job.chosen.source);
     draft_close(&job.draft);
     rows_close(&job.rows);
+    encoding_free(&job.encoding);
+    survey_free(&job.survey);
     string_list_free(&job.files);
     return result;
 }

@@ -11,14 +11,15 @@ struct run {
     struct grid *grid;
     struct settings *settings;
     struct source source; /* The model at this job's first step. */
-    struct dataset training;
-    struct validation validation;
+    struct mixture data;
+    struct order order;
     int64_t total_steps;
 
     struct progress progress;
     struct progress saved; /* In the newest checkpoint; its step is -1 when there is none. */
     char *resumed_from;    /* That checkpoint, at the start; or NULL. */
     double saved_at;
+    bool made_folder;
 
     struct session session;
     struct stopping stopping;
@@ -26,14 +27,15 @@ struct run {
     struct ownership *ownership; /* These two are the leader's. */
     struct journal *journal;
 
-    struct example *rows;
     const struct batch *batch; /* The next step's, already on its way to the device. */
     struct cursor after_batch;
+    struct buffer task_rows; /* Of the step in hand, in a mixture: a JSON object. */
 };
 
 /* start.c. It changes nothing on disk, apart from taking the folder. */
-/* Reads and checks data.train and data.validation, with the source's tokenizer. */
-status run_read_data(struct run *run);
+/* Opens the data with the source's tokenizer, and counts the steps. Only a run of no steps may name
+ * no training data. */
+status run_open_data(struct run *run);
 /* Takes the folder, then the newest checkpoint or else the model, and the data. */
 status run_start(struct run *run);
 /* Frees all that the run holds; accepts one that is partly made. */

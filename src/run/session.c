@@ -36,32 +36,44 @@ status session_model_ranks(int *out, const struct settings *settings,
     return OK;
 }
 
-static status check_size(const struct settings *settings, const char *key, int64_t rows,
-                         int64_t length) {
-    if (rows * length <= MOST_TOKENS) return OK;
+static status check_size(const struct settings *settings, const char *key, int64_t tokens) {
+    if (tokens <= MOST_TOKENS) return OK;
     return settings_refuse(settings, key,
-                           "%" PRId64 " rows of up to %" PRId64 " tokens are more than the limit "
-                           "of %d tokens at once. Lower %s.",
-                           rows, length, MOST_TOKENS, key);
+                           "this asks for up to %" PRId64
+                           " tokens at once, and the limit is %d. Lower %s.",
+                           tokens, MOST_TOKENS, key);
+}
+
+struct batch_bounds session_batch_of(const struct settings *settings, struct lengths longest) {
+    if (longest.source == 0) return (struct batch_bounds){0};
+    const int64_t tokens = settings->train.batch_tokens;
+    return (struct batch_bounds){.rows = tokens == SETTING_UNSET
+                                             ? settings->train.batch_size
+                                             : max_of(1, tokens / longest.source),
+                                 .longest = longest};
 }
 
 static status plan_batches(struct batch_plan *plan, const struct session *session,
-                           struct lengths longest) {
+                           struct batch_bounds bounds) {
     const struct settings *settings = session->settings;
-    const int64_t rows = settings->train.batch_size, accumulate = settings->train.accumulate;
-    TRY(check_size(settings, "train.batch_size", rows, max_of(longest.source, longest.target)));
+    if (bounds.tokens.source)
+        TRY(check_size(settings, "train.batch_tokens",
+                       max_of(bounds.tokens.source, bounds.tokens.target)));
+    else
+        TRY(check_size(settings, "train.batch_size",
+                       bounds.rows * max_of(bounds.longest.source, bounds.longest.target)));
     const int replicas = grid_size(session->grid, GRID_DATA);
+    const int micro_count =
+        (int)min_of(max_of(settings->train.accumulate, 1), divide_up(bounds.rows, replicas));
     *plan = (struct batch_plan){
-        .rows = rows,
+        .rows = bounds.rows,
         .replicas = replicas,
         .replica = grid_rank(session->grid, GRID_DATA),
-        .micro_count =
-            accumulate == SETTING_UNSET ? 1 : (int)min_of(accumulate, divide_up(rows, replicas)),
-        .longest = longest,
+        .micro_count = micro_count,
+        .tokens = batch_tokens_needed(bounds, replicas * micro_count),
         .cost = model_row_cost(&session->params->architecture),
         .start_id = session->params->architecture.start_id,
     };
-    plan->tokens = batch_tokens_needed(plan);
     return OK;
 }
 
@@ -76,13 +88,14 @@ static status plan_decoding(struct decoder_plan *out, const struct session *sess
         .longest_source = plan.decoding,
         .id_limit = tokenizer_size(tokenizer),
     };
-    return check_size(settings, "decode.batch_size", (int64_t)out->slots * out->rules.lanes,
-                      max_of(out->rules.max_tokens, plan.decoding));
+    return check_size(settings, "decode.batch_size",
+                      (int64_t)out->slots * out->rules.lanes *
+                          max_of(out->rules.max_tokens, plan.decoding));
 }
 
-static status create_training(struct session *session, struct lengths longest) {
+static status create_training(struct session *session, struct batch_bounds bounds) {
     struct batch_plan batches;
-    TRY(plan_batches(&batches, session, longest));
+    TRY(plan_batches(&batches, session, bounds));
     session->training_batches = batcher_create(&batches, session->backend);
     session->trainer =
         model_create(session->params, session->grid, session->backend, batches.tokens, true);
@@ -94,14 +107,13 @@ static status create_reading(struct session *session, const struct tokenizer *to
                              struct session_plan plan) {
     struct batch_plan batches = {0};
     struct decoder_plan decoding = {0};
-    if (plan.measuring.source) TRY(plan_batches(&batches, session, plan.measuring));
+    if (plan.measuring.rows) TRY(plan_batches(&batches, session, plan.measuring));
     if (plan.decoding) TRY(plan_decoding(&decoding, session, tokenizer, plan));
-    const struct lengths for_decoding = decoder_tokens_needed(&decoding);
-    const struct lengths tokens = {(int32_t)max_of(batches.tokens.source, for_decoding.source),
-                                   (int32_t)max_of(batches.tokens.target, for_decoding.target)};
+    const struct lengths tokens = lengths_max(batches.tokens, decoder_tokens_needed(&decoding));
     session->reader = model_create(session->params, session->grid, session->backend, tokens, false);
     if (plan.decoding) session->decoder = decoder_create(session->reader, &decoding);
-    if (plan.measuring.source) {
+    if (plan.measuring.rows) {
+        session->measured_rows = plan.measuring.rows;
         session->measuring_batches = batcher_create(&batches, session->backend);
         session->host_losses =
             tensor_of(NULL, session->backend->wide, batches.tokens.target, LOSS_COUNT);
@@ -140,23 +152,17 @@ static void lay_out(struct session *session) {
 
 static struct workload workload_of(const struct session *session, struct session_plan plan) {
     const struct settings *settings = session->settings;
-    const int64_t lengths[] = {
-        plan.training.source,
-        plan.training.target,
-        plan.measuring.source,
-        plan.measuring.target,
-        plan.decoding,
-        plan.decoding ? settings->decode.max_tokens : 0,
-        session->backend->token_multiple,
-    };
-    struct workload workload = {0};
-    for (size_t i = 0; i < COUNT_OF(lengths); i++)
-        workload.longest = max_of(workload.longest, lengths[i]);
+    const struct lengths decoded = {plan.decoding,
+                                    plan.decoding ? (int32_t)settings->decode.max_tokens : 0};
+    const struct lengths longest =
+        lengths_max(lengths_max(plan.training.longest, plan.measuring.longest), decoded);
+    const int64_t rows = max_of(max_of(plan.training.rows, plan.measuring.rows),
+                                plan.decoding ? settings->decode.batch_size : 0);
+    struct workload workload = {.longest = max_of(max_of(longest.source, longest.target),
+                                                  session->backend->token_multiple)};
     if (session->trainer) model_add_workload(session->trainer, &workload);
     if (session->reader) model_add_workload(session->reader, &workload);
-    const int64_t rows =
-        max_of(settings->train.batch_size, plan.decoding ? settings->decode.batch_size : 0);
-    workload.sequences = min_of(rows, workload.tokens) + 1;
+    workload.sequences = min_of(rows, workload.tokens) + 1; /* With the filler. */
     return workload;
 }
 
@@ -184,9 +190,9 @@ static status take_memory(struct session *session, struct session_plan plan) {
     return OK;
 }
 
-static status open_device(struct session *session, const struct architecture *architecture) {
-    struct grid *grid = session->grid;
-    struct settings *settings = session->settings;
+status session_connect(struct session *session, struct grid *grid, struct settings *settings,
+                       const struct architecture *architecture) {
+    *session = (struct session){.grid = grid, .settings = settings};
     int model_ranks = 1;
     TRY(session_model_ranks(&model_ranks, settings, architecture, grid_size(grid, GRID_ALL)));
     grid_arrange(grid, model_ranks);
@@ -204,13 +210,11 @@ static status open_device(struct session *session, const struct architecture *ar
 
 status session_open(struct session *session, struct grid *grid, struct settings *settings,
                     const struct source *source, struct session_plan plan) {
-    *session = (struct session){.grid = grid, .settings = settings};
-    TRY(open_device(session, &source->architecture));
+    if (!session->backend) TRY(session_connect(session, grid, settings, &source->architecture));
     session->params = params_create(&source->architecture, grid_size(grid, GRID_MODEL),
                                     grid_rank(grid, GRID_MODEL));
-    if (plan.training.source) TRY(create_training(session, plan.training));
-    if (plan.measuring.source || plan.decoding)
-        TRY(create_reading(session, source->tokenizer, plan));
+    if (plan.training.rows) TRY(create_training(session, plan.training));
+    if (plan.measuring.rows || plan.decoding) TRY(create_reading(session, source->tokenizer, plan));
     TRY(grid_agree(grid, take_memory(session, plan)));
     log_info("Memory per rank: %s for the model%s, %s for activations.",
              human_bytes((double)session->arenas.kept.used).text,

@@ -4,10 +4,10 @@
 #include "optim/optimizer.h"
 #include "store/source.h"
 
-/* The longest rows of each kind of work. A source length of 0 means none of that kind. */
+/* The size of each kind of work. Zeros mean none of that kind. */
 struct session_plan {
-    struct lengths training, measuring;
-    int32_t decoding;
+    struct batch_bounds training, measuring;
+    int32_t decoding;     /* The longest source. */
     int64_t decoded_rows; /* At most, at once: a small file needs few slots. */
 };
 
@@ -24,6 +24,7 @@ struct session {
 
     struct model *reader; /* For measuring and decoding. */
     struct batcher *measuring_batches;
+    int64_t measured_rows; /* At once. */
     tensor host_losses;
     struct decoder *decoder;
 
@@ -34,9 +35,14 @@ struct session {
 status session_model_ranks(int *out, const struct settings *settings,
                            const struct architecture *architecture, int ranks);
 
-/* The rest are collective over all ranks. */
-/* Arranges the grid, takes a device and memory, and loads the source's weights. Close the session
- * whether or not this fails. */
+/* A batch, by train.batch_size or train.batch_tokens, of rows that may all be the `longest`. */
+struct batch_bounds session_batch_of(const struct settings *settings, struct lengths longest);
+
+/* The rest are collective over all ranks. Close the session whether or not they fail. */
+/* Arranges the grid and takes a device, for a zeroed session. */
+status session_connect(struct session *session, struct grid *grid, struct settings *settings,
+                       const struct architecture *architecture);
+/* Connects if that is still to do, takes memory, and loads the source's weights. */
 status session_open(struct session *session, struct grid *grid, struct settings *settings,
                     const struct source *source, struct session_plan plan);
 /* Accepts a zeroed session. */

@@ -15,25 +15,19 @@
 #include <unistd.h>
 #include <xxhash.h>
 
-static status read_data(struct run *run) {
-    const struct settings *settings = run->settings;
-    if (settings->data.train.count)
-        TRY(rows_read_training(&run->training, settings, run->source.tokenizer));
-    else if (settings->train.steps != 0)
-        return settings_refuse(settings, "data.train",
-                               "no training data is named. Under [data], set train = "
-                               "\"train.csv\", with your file's name.");
-    if (!settings->data.validation.count) return OK;
-    return rows_read_validation(&run->validation, settings, run->source.tokenizer);
+static void note_whether_new(struct run *run) {
+    run->made_folder |= grid_is_leader(run->grid) && !path_exists(run->settings->run.output);
 }
 
-status run_read_data(struct run *run) {
-    TRY(grid_agree_patiently(run->grid, read_data(run)));
-    if (run->training.count)
-        dataset_describe(&run->training, "Training data", "data.max_source_tokens");
-    if (run->validation.dataset.count)
-        dataset_describe(&run->validation.dataset, "Validation data", "eval.max_source_tokens");
-    run->total_steps = order_total_steps(run->training.count, run->settings);
+status run_open_data(struct run *run) {
+    const struct settings *settings = run->settings;
+    note_whether_new(run);
+    const bool trains =
+        settings->train.steps != 0 || settings_task(settings, 0).settings->data.train.count;
+    TRY(mixture_open(&run->data, run->grid, settings, run->source.tokenizer, trains,
+                     stopping_is_signalled));
+    order_create(&run->order, &run->data);
+    run->total_steps = order_total_steps(&run->order, settings);
     return OK;
 }
 
@@ -119,12 +113,16 @@ static status check_source(struct run *run, const struct settings *stored) {
 /* Scores can be compared only while this stays the same. */
 static uint64_t scoring_fingerprint(const struct run *run) {
     const struct settings *settings = run->settings;
-    if (run->validation.dataset.count == 0) return 0;
-    uint64_t hash = XXH64(settings->eval.best, strlen(settings->eval.best),
-                          dataset_fingerprint(&run->validation.dataset));
-    if (strcmp(settings->eval.best, "loss") == 0) return hash;
+    if (!mixture_has_validation(&run->data)) return 0;
+    uint64_t hash = XXH64(settings->eval.best, strlen(settings->eval.best), 0);
+    size_t inputs = 0;
+    for (const struct task *t = run->data.tasks; t < run->data.tasks + run->data.count; t++) {
+        hash = random_bits(hash, dataset_fingerprint(&t->validation.rows));
+        inputs += t->validation.input_count;
+    }
+    if (string_ends_with(settings->eval.best, "loss")) return hash;
     const double choices[] = {
-        (double)run->validation.input_count,
+        (double)inputs,
         settings->eval.bleu_tokenizer,
         (double)settings->decode.beams,
         settings->decode.length_penalty,
@@ -153,7 +151,8 @@ static void forget_best_if_scoring_changed(struct run *run) {
 static void reopen_if_extended(struct run *run, const struct settings *stored) {
     struct progress *progress = &run->progress;
     const int64_t patience = run->settings->eval.patience;
-    const bool is_longer = run->total_steps > order_total_steps(run->training.count, stored);
+    const bool is_longer = progress->ending == ENDING_PATIENCE &&
+                           run->total_steps > order_total_steps(&run->order, stored);
     const bool has_patience = patience == 0 || progress->evaluations_since_best < patience;
     if (progress->step < run->total_steps &&
         (progress->ending == ENDING_COMPLETE || is_longer || has_patience))
@@ -164,8 +163,8 @@ static status check_resume(struct run *run, const struct settings *stored) {
     struct progress *progress = &run->progress;
     TRY(settings_check_resume(run->settings, stored, false));
     TRY(check_source(run, stored));
-    TRY(run_read_data(run));
-    const uint64_t fingerprint = dataset_fingerprint(&run->training);
+    TRY(run_open_data(run));
+    const uint64_t fingerprint = mixture_fingerprint(&run->data);
     if (progress->step > 0 && progress->train_fingerprint != fingerprint)
         return refuse_change(run, "data.train", "the training data");
     progress->train_fingerprint = fingerprint;
@@ -210,10 +209,12 @@ static status refuse_to_overwrite(const struct run *run) {
 static status begin(struct run *run) {
     TRY(grid_agree(run->grid, refuse_to_overwrite(run)));
     TRY(source_open_settings(&run->source, run->grid, run->settings, (struct source_options){0}));
-    TRY(run_read_data(run));
+    TRY(session_connect(&run->session, run->grid, run->settings, &run->source.architecture));
+    TRY(run_open_data(run));
+    mixture_describe(&run->data, run->grid, false);
     struct progress *progress = &run->progress;
     *progress = progress_defaults();
-    progress->train_fingerprint = dataset_fingerprint(&run->training);
+    progress->train_fingerprint = mixture_fingerprint(&run->data);
     progress->validation_fingerprint = scoring_fingerprint(run);
     snprintf(progress->origin, sizeof progress->origin, "%s", run->source.description);
     snprintf(progress->hub_commit, sizeof progress->hub_commit, "%s", run->source.hub_commit);
@@ -223,6 +224,7 @@ static status begin(struct run *run) {
 
 status run_start(struct run *run) {
     const char *output = run->settings->run.output;
+    note_whether_new(run);
     TRY(grid_agree_patiently(
         run->grid, grid_is_leader(run->grid) ? ownership_take(&run->ownership, output) : OK));
     TRY(shelf_newest(run->grid, &run->resumed_from, output));
@@ -233,11 +235,11 @@ void run_close(struct run *run) {
     stopping_end(&run->stopping);
     journal_close(run->journal);
     session_close(&run->session);
-    validation_free(&run->validation);
-    dataset_free(&run->training);
+    order_destroy(&run->order);
+    mixture_close(&run->data);
     source_close(&run->source);
-    free(run->rows);
+    buffer_free(&run->task_rows);
     free(run->resumed_from);
     ownership_release(run->ownership);
-    if (run->ownership) rmdir(run->settings->run.output); /* A refusal leaves no empty folder. */
+    if (run->made_folder) rmdir(run->settings->run.output); /* A refusal leaves no empty folder. */
 }

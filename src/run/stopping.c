@@ -48,6 +48,8 @@ void stopping_release_signals(void) {
         sigaction(caught_signals[i], &earlier_actions[i], NULL);
 }
 
+bool stopping_is_signalled(void) { return signalled; }
+
 static double deadline_of(const struct settings *settings) {
     const double limit = settings->run.time_limit.seconds;
     const char *text = getenv("T5MPI_DEADLINE");

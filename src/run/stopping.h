@@ -19,6 +19,9 @@ struct stopping {
 void stopping_catch_signals(void);
 void stopping_release_signals(void);
 
+/* True once this process has been signalled. For work that ranks do apart. */
+bool stopping_is_signalled(void);
+
 /* Also catches SIGINT, which until now ends a start-up that has nothing to lose. `saved_bytes` is
  * what a stop must write. With `obeys_stop_file`, the run's STOP file counts. */
 void stopping_begin(struct stopping *stopping, const struct grid *grid,

@@ -21,10 +21,19 @@ enum { MOST_SKIPPED_IN_A_ROW = 5 };
 
 static void build_next_batch(struct run *run) {
     const double started = clock_seconds();
-    const int64_t count =
-        order_next_batch(run->rows, &run->after_batch, &run->training, run->settings);
-    run->batch = batcher_build(run->session.training_batches, run->rows, count);
+    const int64_t count = order_next_batch(&run->order, &run->after_batch);
+    run->batch = batcher_build(run->session.training_batches, run->order.rows, count);
     meter_add_data(&run->meter, clock_seconds() - started);
+}
+
+/* Call it before the next batch is made. */
+static void note_task_rows(struct run *run) {
+    const struct task_list *tasks = &run->settings->data.mixture;
+    buffer_clear(&run->task_rows);
+    for (size_t i = 0; i < tasks->count; i++)
+        buffer_printf(&run->task_rows, "%s\"%s\": %" PRId64 "%s", i ? ", " : "{",
+                      tasks->items[i].name, run->order.task_rows[i],
+                      i + 1 < tasks->count ? "" : "}");
 }
 
 static status record_step(struct run *run, const struct step_result *result, double rate,
@@ -32,7 +41,7 @@ static status record_step(struct run *run, const struct step_result *result, dou
     const struct settings *settings = run->settings;
     const double seconds = meter_end_step(&run->meter);
     meter_show(&run->meter, run->progress.step, result->loss, seconds, batch);
-    struct field fields[12] = {
+    struct field fields[13] = {
         {"event", FIELD_TEXT, .text = "train"},
         {"step", FIELD_INTEGER, .integer = run->progress.step},
         {"loss", FIELD_REAL, .real = result->loss},
@@ -46,6 +55,8 @@ static status record_step(struct run *run, const struct step_result *result, dou
     size_t count = 9;
     if (settings->train.label_smoothing > 0 || settings->train.z_loss > 0)
         fields[count++] = (struct field){"objective", FIELD_REAL, .real = result->objective};
+    if (run->task_rows.size)
+        fields[count++] = (struct field){"task_rows", FIELD_JSON, .text = run->task_rows.bytes};
     if (!result->is_finite) fields[count++] = (struct field){"skipped", FIELD_BOOL, .integer = 1};
     if (run->resumed_from && run->meter.steps == 1)
         fields[count++] = (struct field){"resumed", FIELD_BOOL, .integer = 1};
@@ -80,6 +91,7 @@ static status take_step(struct run *run) {
     if (!run->batch) build_next_batch(run);
     const struct batch *batch = run->batch;
     const struct cursor after_batch = run->after_batch;
+    note_task_rows(run);
 
     step_begin(session);
     for (int i = 0; i < batch->micro_count; i++) {
@@ -114,13 +126,13 @@ static bool is_due(const struct run *run, struct interval interval) {
 /* This follows from the saved progress, so an evaluation that a stop cut short is still owed. */
 static bool owes_evaluation(const struct run *run) {
     const struct progress *progress = &run->progress;
-    return run->validation.dataset.count > 0 && progress->evaluated_step < progress->step &&
+    return mixture_has_validation(&run->data) && progress->evaluated_step < progress->step &&
            (progress->step >= run->total_steps || is_due(run, run->settings->eval.every));
 }
 
 static void rank_score(struct run *run, double score) {
     struct progress *progress = &run->progress;
-    const bool lower_is_better = strcmp(run->settings->eval.best, "loss") == 0;
+    const bool lower_is_better = string_ends_with(run->settings->eval.best, "loss");
     const bool is_better =
         lower_is_better ? score < progress->best_score : score > progress->best_score;
     progress->evaluated_step = progress->step;
@@ -139,14 +151,16 @@ static status record_evaluation(const struct run *run, const struct evaluation *
     if (evaluation->samples.size)
         journal_add_text(run->journal, "eval/predictions", run->progress.step,
                          evaluation->samples.bytes);
-    return journal_add(run->journal, evaluation->fields, evaluation->field_count);
+    for (size_t i = 0; i < evaluation->task_count; i++)
+        TRY(journal_add(run->journal, evaluation->tasks[i].fields, evaluation->tasks[i].count));
+    return OK;
 }
 
 static status evaluate(struct run *run) {
     const double started = clock_seconds();
     struct evaluation evaluation;
-    status result = evaluation_run(&evaluation, &run->session, &run->stopping, &run->validation,
-                                   run->source.tokenizer, run->progress.step);
+    status result =
+        evaluation_run(&evaluation, &run->session, &run->stopping, &run->data, run->progress.step);
     if (result.code == STATUS_OK) {
         rank_score(run, evaluation_score(&evaluation, run->settings->eval.best));
         char title[64];
@@ -188,9 +202,8 @@ static status train_to_the_end(struct run *run) {
 }
 
 static status load_onto_devices(struct run *run) {
-    struct session_plan plan = {.training = run->training.longest};
-    plan.training.source = (int32_t)max_of(plan.training.source, 1); /* Even for no steps. */
-    evaluation_plan(&plan, &run->validation);
+    struct session_plan plan = {.training = run->order.bounds};
+    evaluation_plan(&plan, &run->data);
     TRY(session_open(&run->session, run->grid, run->settings, &run->source, plan));
     weights_close(run->source.weights); /* Or a pruned checkpoint would keep its space. */
     run->source.weights = NULL;
@@ -212,7 +225,7 @@ static status prepare_to_train(struct run *run) {
                    (double)parameters * copies * (double)dtype_size(run->session.backend->wide),
                    true);
     meter_start(&run->meter, &run->session, run->total_steps);
-    run->rows = memory_new((size_t)run->settings->train.batch_size, sizeof *run->rows);
+    mixture_keep(&run->data);
     run->after_batch = (struct cursor){progress->epoch, progress->row};
     run->saved_at = clock_seconds();
     return OK;

@@ -37,18 +37,15 @@ static void keep(struct string_list *kept, const struct string_list *values) {
 }
 
 status window_read(struct window *window, const struct settings *settings, struct rows *rows,
-                   const struct tokenizer *tokenizer, int64_t first_row, int64_t most) {
-    *window = (struct window){.settings = settings,
-                              .first_row = first_row,
-                              .dataset.limits = {(int32_t)settings->data.max_source_tokens,
-                                                 (int32_t)settings->data.max_target_tokens}};
+                   const struct encoding *encoding, int64_t first_row, int64_t most) {
+    *window = (struct window){.settings = settings, .first_row = first_row};
     for (bool more; window->dataset.count < most;) {
         TRY(rows_next(rows, &more));
         if (!more)
             return fail(STATUS_IO, "%s has become shorter while it was being read.",
                         settings->predict.input);
-        dataset_add(&window->dataset, tokenizer, rows->sources.items[0],
-                    rows->has_targets ? rows->targets.items[0] : NULL);
+        dataset_add_texts(&window->dataset, encoding, &window->survey, rows->sources.items[0],
+                          rows->has_targets ? rows->targets.items[0] : NULL);
         for (size_t i = 0; i < rows->column_count; i++) keep(&window->kept, &rows->columns[i]);
     }
     return OK;
@@ -56,6 +53,7 @@ status window_read(struct window *window, const struct settings *settings, struc
 
 void window_free(struct window *window) {
     dataset_free(&window->dataset);
+    survey_free(&window->survey);
     string_list_free(&window->kept);
     buffer_free(&window->records);
 }
@@ -140,7 +138,7 @@ status window_score(struct window *window, struct session *session, struct stopp
         };
         add_record(window, i, fields, COUNT_OF(fields));
     }
-    window->truncated = rows->truncated_targets;
+    window->truncated = survey_truncated(&window->survey, SURVEY_TARGET);
     free(losses);
     return measured;
 }

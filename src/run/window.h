@@ -7,16 +7,17 @@ struct window {
     const struct settings *settings;
     int64_t first_row;
     struct dataset dataset;
+    struct survey survey;
     struct string_list kept; /* For each row, the text of each predict.keep column. */
     struct buffer records;   /* On the leader, once the rows are processed. */
-    int64_t truncated;       /* Outputs that reached decode.max_tokens. */
+    int64_t truncated;       /* Predictions or targets that reached their limit. */
 };
 
 /* Refuses an output format or kept columns that cannot be written. */
 status window_check_settings(const struct settings *settings, bool scores);
 /* Reads up to `most` rows. Free the window whether or not this fails. */
 status window_read(struct window *window, const struct settings *settings, struct rows *rows,
-                   const struct tokenizer *tokenizer, int64_t first_row, int64_t most);
+                   const struct encoding *encoding, int64_t first_row, int64_t most);
 void window_free(struct window *window);
 
 /* Collective over all ranks. `total` is the rows of the whole file. */

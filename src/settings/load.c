@@ -5,6 +5,7 @@
 #include "settings/paths.h"
 #include "settings/provenance.h"
 #include "settings/relations.h"
+#include "settings/tasks.h"
 #include "settings/value.h"
 
 #include <stdlib.h>
@@ -51,6 +52,41 @@ static status assign(struct settings *settings, const struct layer *layer, const
     return relations_displace(settings, key);
 }
 
+static status assign_to_task(struct task_list *tasks, const struct layer *layer,
+                             const struct literal *item) {
+    bool is_own = false;
+    TRY(tasks_read_own(tasks, item, &is_own));
+    if (is_own) return OK;
+    char *key = string_format("data.%s", item->key);
+    const struct option_spec *option = option_find(key);
+    const status result =
+        option && !option->per_task
+            ? fail(STATUS_BAD_INPUT, "%s holds for all tasks. Put it under [data].", item->key)
+            : assign(tasks->items[tasks->count - 1].settings, layer, key, item);
+    free(key);
+    return result;
+}
+
+/* A layer's list of tasks replaces any earlier one. */
+static status assign_tasks(struct settings *settings, const struct layer *layer,
+                           const struct literal *list) {
+    struct task_list *tasks = &settings->data.mixture;
+    TRY(locate(assign(settings, layer, "data.mixture", list), layer, list));
+    for (const struct literal *table = list->items; table < list->items + list->count; table++) {
+        char *place = place_in(layer, table);
+        const status added = tasks_add(tasks, place);
+        free(place);
+        TRY(locate(added, layer, table));
+        for (size_t i = 0; i < table->count; i++)
+            TRY(locate(assign_to_task(tasks, layer, &table->items[i]), layer, &table->items[i]));
+        if (!tasks->items[tasks->count - 1].name)
+            return locate(
+                fail(STATUS_BAD_INPUT, "this task has no name. Add name = \"first\", say."), layer,
+                table);
+    }
+    return OK;
+}
+
 static bool is_table_name(const char *name) {
     for (size_t i = 0; i < option_count; i++)
         if (option_is_in_table(&option_table[i], name)) return true;
@@ -60,6 +96,7 @@ static bool is_table_name(const char *name) {
 static status apply_item(struct settings *settings, const struct layer *layer, const char *key,
                          const struct literal *item) {
     const bool is_table = item->kind == LITERAL_TABLE;
+    if (strcmp(key, "data.mixture") == 0) return assign_tasks(settings, layer, item);
     if (is_table_name(key) && !is_table) {
         const status refusal = fail(STATUS_BAD_INPUT,
                                     "%s is a table: write [%s] on a line, and its keys under it.\n"
@@ -146,14 +183,18 @@ static status apply_file(struct chain *chain, const char *path) {
 static status apply_override(struct settings *settings, const char *word) {
     static const struct layer layer = {LAYER_COMMAND_LINE, command_line, "."};
     const char *equals = strchr(word, '=');
-    if (!document_is_utf8(word)) return fail(STATUS_BAD_INPUT, "an override is not UTF-8 text.");
+    if (!document_is_utf8(word))
+        return fail(STATUS_BAD_INPUT, "%s: an override is not UTF-8 text.", command_line);
     if (!equals)
         return fail(STATUS_BAD_INPUT,
-                    "\"%.100s\" is not of the form key=value, as train.steps=10 is.", word);
+                    "%s: \"%.100s\" is not of the form key=value, as train.steps=10 is.",
+                    command_line, word);
     char *key = string_format("%.*s", (int)(equals - word), word);
     const struct option_spec *option = option_find(key);
     struct literal value = option ? value_from_word(option, equals + 1) : (struct literal){0};
-    const status result = assign(settings, &layer, key, &value);
+    const status result = option && option->type == OPTION_TASKS
+                              ? assign_tasks(settings, &layer, &value)
+                              : locate(assign(settings, &layer, key, &value), &layer, &value);
     literal_free(&value);
     free(key);
     return result;
@@ -163,6 +204,7 @@ static status apply_override(struct settings *settings, const char *word) {
 static status complete(struct settings **out, struct settings *settings, const char *input,
                        status result) {
     if (result.code == STATUS_OK) {
+        tasks_inherit(settings, input);
         relations_derive(settings, input);
         result = relations_check(settings);
     }
@@ -176,7 +218,7 @@ status settings_load(struct settings **out, const char *path, char *const *overr
     status result = path ? apply_file(&chain, path) : OK;
     string_list_free(&chain.files);
     for (int i = 0; i < count && result.code == STATUS_OK; i++)
-        result = status_within(apply_override(chain.settings, overrides[i]), "%s", command_line);
+        result = apply_override(chain.settings, overrides[i]);
     return complete(out, chain.settings, path, result);
 }
 

@@ -9,7 +9,9 @@
         int64_t: OPTION_INTEGER, double: OPTION_REAL, bool: OPTION_BOOLEAN,               \
         unsigned: OPTION_CHOICE, char *: OPTION_STRING, struct duration: OPTION_DURATION, \
         struct interval: OPTION_INTERVAL, struct string_list: OPTION_STRINGS,             \
-        struct integer_list: OPTION_INTEGERS, struct real_pair: OPTION_PAIR)
+        struct integer_list: OPTION_INTEGERS, struct real_pair: OPTION_PAIR,              \
+        struct task_list: OPTION_TASKS)
+#define TASK_OPTION(member, rule) OPTION(member, rule), .per_task = true
 #define CHOICES(...) .choices = (const char *const[]){__VA_ARGS__, NULL}
 #define AUTOMATIC .fallback = "auto", .word = "auto"
 #define FRACTION .min = 0, .max = 1, .below_max = true
@@ -73,28 +75,53 @@ const struct option_spec option_table[] = {
      .help = "Ranks that share one copy of the model. It must divide the number of ranks; the "
              "copies then share each batch."},
 
-    {OPTION(data.train, FREE), .fallback = "[]", .path = PATH_GLOB,
+    {TASK_OPTION(data.train, FREE), .fallback = "[]", .path = PATH_GLOB,
      .help = "The rows to train on. A resume refuses files whose contents differ."},
-    {OPTION(data.validation, FREE), .fallback = "[]", .path = PATH_GLOB,
+    {TASK_OPTION(data.validation, FREE), .fallback = "[]", .path = PATH_GLOB,
      .help = "The rows to evaluate on."},
-    {OPTION(data.records, REFUSED),
+    {TASK_OPTION(data.records, REFUSED),
      .help = "Where the rows are in a nested JSON file, such as \"data[].paragraphs[].qas[]\". "
              "They see their parents' fields."},
-    {OPTION(data.source, REFUSED), .fallback = "source_text",
+    {TASK_OPTION(data.source, REFUSED), .fallback = "source_text",
      .help = "The model's input: a column, a path, or a template such as \"question: {question} "
              "context: {context}\"."},
-    {OPTION(data.target, REFUSED), .fallback = "target_text",
+    {TASK_OPTION(data.target, REFUSED), .fallback = "target_text",
      .help = "The wanted output, written likewise. A path with several values, such as "
              "\"answers[].text\", trains on the first and evaluates against all."},
-    {OPTION(data.max_source_tokens, REFUSED), .fallback = "512", .min = 2, .max = MOST_TOKENS,
+    {TASK_OPTION(data.source_prefix, REFUSED),
+     .help = "A text that is tokenized alone and put before every source, such as \"[S2S]\"."},
+    {TASK_OPTION(data.max_source_tokens, REFUSED), .fallback = "512", .min = 2, .max = MOST_TOKENS,
      .help = "A longer source is cut to this many tokens, with the end token."},
-    {OPTION(data.max_target_tokens, REFUSED), .fallback = "512", .min = 2, .max = MOST_TOKENS,
+    {TASK_OPTION(data.max_target_tokens, REFUSED), .fallback = "512", .min = 2, .max = MOST_TOKENS,
      .help = "A longer target is cut to this many tokens, with the end token."},
-    {OPTION(data.shuffle, REFUSED), .fallback = "true",
+    {TASK_OPTION(data.objective, REFUSED), .fallback = "supervised",
+     CHOICES("supervised", "span_corruption", "prefix_lm", "ul2"),
+     .help = "What to learn. All but \"supervised\" join the source texts, cut them into chunks, "
+             "and make each chunk a row by hiding part of it."},
+    {TASK_OPTION(data.noise_density, REFUSED), .fallback = "0.15", FRACTION, .above_min = true,
+     .help = "The share of tokens that span corruption hides."},
+    {TASK_OPTION(data.mean_span, REFUSED), .fallback = "3", .min = 1, .max = MOST_TOKENS,
+     .help = "The mean length of the spans that it hides."},
+    {TASK_OPTION(data.shuffle, REFUSED), .fallback = "true",
      .help = "Take the rows in a new order each epoch. With false, they come in file order."},
+    {OPTION(data.workers, FREE), .fallback = "2", .min = 1, .max = 1024,
+     .help = "Threads of each rank that tokenize and build batches."},
+    {OPTION(data.cache, FREE), .path = PATH_PLAIN, .otherwise = "cache in run.output",
+     .help = "The folder for tokenized training data. Runs may share one."},
+    {OPTION(data.mixture, FREE), .fallback = "[]",
+     .help = "Several tasks, each a [[data.mixture]] table with a name, a rate (a weight, or "
+             "\"size\" by default) and its own keys from data.train to data.shuffle. A resume "
+             "refuses tasks that give other rows."},
+    {OPTION(data.mixture_temperature, REFUSED), .fallback = "1", .min = 0.1, .max = 1e6,
+     .help = "A rate of \"size\" is the task's rows to the power of one over this."},
+    {OPTION(data.mixture_cap, REFUSED), .min = 1, .otherwise = "no cap",
+     .help = "A rate of \"size\" counts at most this many rows."},
 
     {OPTION(train.batch_size, REFUSED), .fallback = "8", .min = 1, .max = MOST_ROWS,
      .help = "Rows per update, over all ranks. An epoch's last batch may be smaller."},
+    {OPTION(train.batch_tokens, REFUSED), .min = 2, .max = 1 << 26,
+     .help = "Instead of train.batch_size: each update takes as many rows as hold this many source "
+             "tokens."},
     {OPTION(train.accumulate, LOGGED), AUTOMATIC, .min = 1, .max = MOST_ROWS,
      .help = "Micro-batches per update. More of them need less memory and give the same result."},
     {OPTION(train.epochs, LOGGED), .above_min = true, .max = 1e6,
@@ -154,7 +181,8 @@ const struct option_spec option_table[] = {
      .help = "The limit on sources in evaluation, where it differs from training."},
     {OPTION(eval.best, LOGGED), .fallback = "loss",
      .help = "The score that picks the best checkpoint: a field that eval.metrics gives, such as "
-             "\"bleu\", \"rougeL\" or \"squad_f1\"."},
+             "\"bleu\", \"rougeL\" or \"squad_f1\". In a mixture, \"task/field\" is one "
+             "task's, and a bare field the mean over the tasks."},
     {OPTION(eval.patience, LOGGED), .fallback = "0",
      .help = "Finish after this many evaluations without a better score; 0 turns that off."},
 

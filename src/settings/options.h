@@ -13,6 +13,7 @@ enum option_type {
     OPTION_STRINGS,
     OPTION_INTEGERS,
     OPTION_PAIR,
+    OPTION_TASKS,
 };
 
 enum path_kind { PATH_NONE, PATH_PLAIN, PATH_GLOB, PATH_OR_NAME };
@@ -37,6 +38,7 @@ struct option_spec {
     double min, max;            /* A max of 0 is no bound. */
     bool above_min, below_max;  /* The bound itself is not allowed. */
     bool counts_steps_only;     /* An interval that takes no duration. */
+    bool per_task;              /* A task of a mixture may set it. */
     enum path_kind path;
     const char *help;
 };

@@ -9,9 +9,10 @@ enum { LAYER_DEFAULT = 0, LAYER_COMMAND_LINE = INT_MAX };
 
 struct origin {
     int layer;
-    char *place;  /* NULL for a default. */
-    char *note;   /* What the run made of it. */
-    bool derived; /* A default that follows from other settings. */
+    char *place;       /* NULL for a default. */
+    char *note;        /* What the run made of it. */
+    bool derived;      /* A default that follows from other settings. */
+    bool is_inherited; /* A task has it from the run. */
 };
 
 struct provenance {
@@ -22,5 +23,5 @@ struct provenance {
 struct origin *provenance_of(const struct settings *settings, const char *key);
 /* Returns settings in which every option has its fallback. */
 struct settings *provenance_new_settings(const char *input);
-/* Makes a setting that has no fallback as if it had never been given. */
+/* Leaves a setting with no value, as if it had no fallback and had never been given. */
 void provenance_forget(struct settings *settings, const char *key);

@@ -9,6 +9,7 @@
 #include <string.h>
 
 static const char *const rivals[][2] = {{"train.epochs", "train.steps"},
+                                        {"train.batch_size", "train.batch_tokens"},
                                         {"model.from", "model.preset"}};
 
 static const char *const preset_sizes[] = {
@@ -91,6 +92,8 @@ void relations_derive(struct settings *settings, const char *input) {
         settings->eval.max_source_tokens = settings->data.max_source_tokens;
     if (derives(settings, "decode.max_tokens"))
         settings->decode.max_tokens = settings->data.max_target_tokens;
+    if (derives(settings, "data.cache"))
+        settings->data.cache = path_join(settings->run.output, "cache");
     if (derives(settings, "predict.output"))
         settings->predict.output = path_join(settings->run.output, "predictions.jsonl");
 }
@@ -106,8 +109,26 @@ static status check_sizes(const struct settings *settings) {
     return OK;
 }
 
-static status check_best(const struct settings *settings) {
+static status check_best_task(const struct settings *settings) {
     const char *best = settings->eval.best;
+    const size_t length = strcspn(best, "/");
+    if (!best[length]) return OK;
+    const struct task_list *tasks = &settings->data.mixture;
+    for (const struct task_settings *task = tasks->items; task < tasks->items + tasks->count;
+         task++)
+        if (strlen(task->name) == length && strncmp(task->name, best, length) == 0 &&
+            task->settings->data.validation.count)
+            return OK;
+    return settings_refuse(settings, "eval.best",
+                           "eval.best names the task \"%.*s\", but data.mixture has no such task "
+                           "with validation data.",
+                           (int)length, best);
+}
+
+static status check_best(const struct settings *settings) {
+    TRY(check_best_task(settings));
+    const char *slash = strchr(settings->eval.best, '/');
+    const char *best = slash ? slash + 1 : settings->eval.best;
     if (strcmp(best, "loss") == 0) return OK;
     for (size_t i = 0; i < COUNT_OF(scores); i++) {
         if (strcmp(best, scores[i].field) != 0) continue;

@@ -10,6 +10,12 @@ enum { SETTING_UNSET = -1 };
 
 enum device_choice { DEVICE_AUTO, DEVICE_CUDA, DEVICE_CPU, DEVICE_REFERENCE };
 enum precision_choice { CHOOSE_AUTO, CHOOSE_FP32, CHOOSE_TF32, CHOOSE_BF16, CHOOSE_FP64 };
+enum objective_name {
+    OBJECTIVE_SUPERVISED,
+    OBJECTIVE_SPAN_CORRUPTION,
+    OBJECTIVE_PREFIX_LM,
+    OBJECTIVE_UL2
+};
 enum optimizer_name { OPTIMIZER_ADAMW, OPTIMIZER_ADAFACTOR };
 enum schedule { SCHEDULE_CONSTANT, SCHEDULE_LINEAR, SCHEDULE_COSINE, SCHEDULE_INVERSE_SQRT };
 enum warmup { WARMUP_LINEAR, WARMUP_CONSTANT };
@@ -36,6 +42,18 @@ struct interval {
     bool epoch;
 };
 
+/* One [[data.mixture]] table. */
+struct task_settings {
+    char *name;
+    double rate;               /* NAN for "size". */
+    struct settings *settings; /* The run's, with the task's own data.* keys in their place. */
+};
+
+struct task_list {
+    struct task_settings *items;
+    size_t count;
+};
+
 struct settings {
     struct {
         char *output;
@@ -58,12 +76,20 @@ struct settings {
     } grid;
     struct {
         struct string_list train, validation; /* Patterns for glob(3), with its escapes. */
-        char *records, *source, *target;
+        char *records, *source, *target, *source_prefix;
         int64_t max_source_tokens, max_target_tokens;
+        enum objective_name objective;
+        double noise_density, mean_span;
         bool shuffle;
+        int64_t workers;
+        char *cache;
+        struct task_list mixture;
+        double mixture_temperature;
+        int64_t mixture_cap;
     } data;
     struct {
-        int64_t batch_size, accumulate;
+        int64_t batch_size, batch_tokens; /* Exactly one of these two is set. */
+        int64_t accumulate;
         double epochs; /* Exactly one of these two is set. */
         int64_t steps;
         double label_smoothing, z_loss;
@@ -119,6 +145,10 @@ status settings_load(struct settings **out, const char *path, char *const *overr
 status settings_from_toml(struct settings **out, const char *text, const char *label);
 /* Accepts NULL. */
 void settings_free(struct settings *settings);
+
+/* The tasks of a mixture; without one, a single task with no name and the run's own settings. */
+size_t settings_task_count(const struct settings *settings);
+struct task_settings settings_task(const struct settings *settings, size_t index);
 
 /* Where `key` was set, to start a message: "input.toml:14", "command line", or the file's name. */
 const char *settings_place(const struct settings *settings, const char *key);

@@ -1,6 +1,7 @@
 #include "settings/value.h"
 
 #include "base/memory.h"
+#include "settings/tasks.h"
 
 #include <math.h>
 #include <stdlib.h>
@@ -97,6 +98,12 @@ static bool read_pair(struct real_pair *out, const struct option_spec *option,
     return is_number(option, &literal->items[0]) && is_number(option, &literal->items[1]);
 }
 
+static bool is_list_of_tables(const struct literal *literal) {
+    for (size_t i = 0; i < literal->count; i++)
+        if (literal->items[i].kind != LITERAL_TABLE) return false;
+    return literal->kind == LITERAL_LIST;
+}
+
 static bool read_member(void *member, const struct option_spec *option,
                         const struct literal *literal) {
     switch (option->type) {
@@ -112,6 +119,7 @@ static bool read_member(void *member, const struct option_spec *option,
     case OPTION_STRINGS: return read_strings(member, option, literal);
     case OPTION_INTEGERS: return read_integers(member, option, literal);
     case OPTION_PAIR: return read_pair(member, option, literal);
+    case OPTION_TASKS: return is_list_of_tables(literal); /* The loader reads the tables. */
     }
     return false;
 }
@@ -158,6 +166,7 @@ void value_clear(void *member, const struct option_spec *option) {
         free(((struct integer_list *)member)->items);
         *(struct integer_list *)member = (struct integer_list){0};
         break;
+    case OPTION_TASKS: tasks_free(member); break;
     case OPTION_BOOLEAN:
     case OPTION_CHOICE:
     case OPTION_PAIR: break; /* These always have a value. */

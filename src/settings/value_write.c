@@ -1,6 +1,7 @@
 #include "settings/value.h"
 
 #include "settings/paths.h"
+#include "settings/tasks.h"
 
 #include <inttypes.h>
 #include <math.h>
@@ -122,6 +123,7 @@ void value_write(struct buffer *text, const struct option_spec *option, const vo
     case OPTION_STRINGS: write_strings(text, option, member); break;
     case OPTION_INTEGERS: write_integers(text, member); break;
     case OPTION_PAIR: write_pair(text, member); break;
+    case OPTION_TASKS: tasks_write(text, member); break;
     }
 }
 
@@ -156,6 +158,7 @@ void value_describe(struct buffer *text, const struct option_spec *option) {
     case OPTION_DURATION: buffer_printf(text, "%s", duration); break;
     case OPTION_INTEGERS: describe_range(text, "a list of whole numbers", option); break;
     case OPTION_PAIR: describe_range(text, "a list of two numbers", option); break;
+    case OPTION_TASKS: buffer_printf(text, "a list of tables, each under [[data.mixture]]"); break;
     case OPTION_INTERVAL:
         describe_range(text, "\"epoch\", or a number of steps", option);
         if (!option->counts_steps_only) buffer_printf(text, ", or %s", duration);

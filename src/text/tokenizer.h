@@ -21,6 +21,11 @@ static inline int32_t *token_list_extend(struct token_list *list, size_t more) {
     return list->ids + list->count - more;
 }
 
+static inline void token_list_append(struct token_list *list, const int32_t *ids, size_t count) {
+    int32_t *added = token_list_extend(list, count);
+    for (size_t i = 0; i < count; i++) added[i] = ids[i];
+}
+
 /* One of the files that stand for a tokenizer in a Hugging Face folder. */
 struct tokenizer_file {
     char name[64];

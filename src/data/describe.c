@@ -1,0 +1,101 @@
+/* describe.c: the report on a run's data. */
+#include "data/mixture.h"
+
+#include "base/log.h"
+#include "base/memory.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+#include <xxhash.h>
+
+enum { QUICKLY_SEARCHED_ROWS = 1 << 20, QUICKLY_SEARCHED_TOKENS = 1 << 26 }; /* Per rank. */
+
+static uint64_t source_hash(struct example row) {
+    return XXH3_64bits(row.source, (size_t)row.source_length * sizeof(int32_t));
+}
+
+static int ascending(const void *left, const void *right) {
+    const uint64_t a = *(const uint64_t *)left, b = *(const uint64_t *)right;
+    return (a > b) - (a < b);
+}
+
+/* Counts the rows of `held_out` whose source is that of one of the first `searched` training rows.
+ */
+static int64_t count_shared(const struct dataset *held_out, const struct cache *cache,
+                            int64_t searched, const struct grid *grid) {
+    const size_t count = (size_t)held_out->count;
+    uint64_t *hashes = memory_new(count, sizeof *hashes);
+    bool *is_found = memory_new(count, sizeof *is_found);
+    for (size_t i = 0; i < count; i++) hashes[i] = source_hash(dataset_row(held_out, (int64_t)i));
+    qsort(hashes, count, sizeof *hashes, ascending);
+
+    const struct range mine =
+        range_share(searched, grid_size(grid, GRID_ALL), grid_rank(grid, GRID_ALL));
+    for (int64_t row = mine.first; row < mine.first + mine.count; row++) {
+        const uint64_t hash = source_hash(cache_row(cache, row));
+        const uint64_t *found = bsearch(&hash, hashes, count, sizeof hash, ascending);
+        if (found) is_found[found - hashes] = true;
+    }
+    grid_agree_patiently(grid, OK);
+    grid_reduce(grid, GRID_ALL, is_found, (int)count, MPI_C_BOOL, MPI_LOR);
+    int64_t shared = 0;
+    for (size_t i = 0; i < count; i++) /* A search for equal hashes always ends at the same one. */
+        shared += is_found[(const uint64_t *)bsearch(&hashes[i], hashes, count, sizeof *hashes,
+                                                     ascending) -
+                           hashes];
+    free(is_found);
+    free(hashes);
+    return shared;
+}
+
+static void warn_of_shared_rows(const struct task *task, const struct grid *grid,
+                                bool is_thorough) {
+    const struct cache_summary *summary = cache_summary(task->cache);
+    const struct dataset *held_out =
+        task->objective.count ? &task->validation.texts : &task->validation.rows;
+    const int64_t quickly = min_of(
+        QUICKLY_SEARCHED_ROWS, QUICKLY_SEARCHED_TOKENS / divide_up(summary->tokens, summary->rows));
+    const int64_t searched =
+        is_thorough ? summary->rows : min_of(summary->rows, quickly * grid_size(grid, GRID_ALL));
+    const int64_t shared = count_shared(held_out, task->cache, searched, grid);
+    if (shared)
+        log_warning("%s%" PRId64 " of the %" PRId64
+                    " validation %s also in the training data, which flatters the scores.",
+                    searched < summary->rows ? "at least " : "", shared, held_out->count,
+                    task->objective.count ? "texts are" : "rows have a source that is");
+}
+
+static void describe_rows(const struct task *task, const char *kind, int64_t rows,
+                          const struct survey *survey, const char *limit_key,
+                          int64_t source_limit) {
+    struct buffer line = {0};
+    buffer_printf(&line, "%s data%s%s: %" PRId64 " rows", kind, task->name ? " of " : "",
+                  task->name ? task->name : "", rows);
+    if (task->objective.count)
+        buffer_printf(
+            &line,
+            ", each a chunk of %d tokens that gives a source of up to %d and a target of up to %d",
+            task->objective.chunk_length, task->objective.longest.source,
+            task->objective.longest.target);
+    log_info("%s.", line.bytes);
+    buffer_free(&line);
+    for (enum survey_side side = 0; side < SURVEY_SIDES; side++) survey_log_lengths(survey, side);
+    survey_warn(survey, SURVEY_SOURCE, limit_key, source_limit);
+    survey_warn(survey, SURVEY_TARGET, "data.max_target_tokens",
+                task->settings->data.max_target_tokens);
+}
+
+void mixture_describe(const struct mixture *mixture, const struct grid *grid, bool is_thorough) {
+    for (const struct task *task = mixture->tasks; task < mixture->tasks + mixture->count; task++) {
+        const struct validation *validation = &task->validation;
+        if (task->cache)
+            describe_rows(task, "Training", task->rows, &cache_summary(task->cache)->survey,
+                          "data.max_source_tokens", task->settings->data.max_source_tokens);
+        if (task->cache && task->name)
+            log_info("  share of the mixture: %.3g%%", 100 * task->share);
+        if (validation->rows.count)
+            describe_rows(task, "Validation", validation->rows.count, &validation->survey,
+                          "eval.max_source_tokens", task->settings->eval.max_source_tokens);
+        if (task->cache && validation->rows.count) warn_of_shared_rows(task, grid, is_thorough);
+    }
+}

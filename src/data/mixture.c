@@ -1,0 +1,140 @@
+#include "data/mixture.h"
+
+#include "base/memory.h"
+#include "base/random.h"
+
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+#include <xxhash.h>
+
+static status open_training(struct task *task, struct cache_request request) {
+    const struct settings *settings = task->settings;
+    if (!settings->data.train.count)
+        return settings_refuse(settings, "data.train",
+                               "no training data is named. Under %s, set train = \"train.csv\", "
+                               "with your file's name.",
+                               task->name ? "[[data.mixture]]" : "[data]");
+    struct encoding encoding = encoding_of(settings, task->objective.tokenizer);
+    encoding.is_running_text = task->objective.count > 0;
+    request.settings = settings;
+    request.encoding = &encoding;
+    const status opened = cache_open(&task->cache, &request);
+    encoding_free(&encoding);
+    TRY(opened);
+    const struct cache_summary *summary = cache_summary(task->cache);
+    task->rows =
+        task->objective.count ? objective_chunks(&task->objective, summary->tokens) : summary->rows;
+    if (task->rows > 0) return OK;
+    return settings_refuse(settings, "data.train",
+                           "%s has no rows. Point data.train at a file with data.",
+                           settings->data.train.items[0]);
+}
+
+static status open_without_cache(struct task *task, const struct tokenizer *tokenizer) {
+    const struct settings *settings = task->settings;
+    struct encoding encoding = encoding_of(settings, tokenizer);
+    const size_t prefix_length = encoding.prefix.count;
+    encoding_free(&encoding);
+    if ((int64_t)prefix_length + 1 >=
+        min_of(settings->data.max_source_tokens, settings->eval.max_source_tokens))
+        return settings_refuse(settings, "data.source_prefix",
+                               "data.source_prefix has %zu tokens, which leaves no room for text. "
+                               "Shorten it, or raise data.max_source_tokens.",
+                               prefix_length);
+    TRY(objective_open(&task->objective, settings, tokenizer));
+    if (!settings->data.validation.count) return OK;
+    return validation_read(&task->validation, settings, &task->objective);
+}
+
+static void share_out(struct mixture *mixture) {
+    const struct settings *settings = mixture->settings;
+    const int64_t cap =
+        settings->data.mixture_cap == SETTING_UNSET ? INT64_MAX : settings->data.mixture_cap;
+    double total = 0;
+    for (size_t i = 0; i < mixture->count; i++) {
+        struct task *task = &mixture->tasks[i];
+        const double rate = settings_task(settings, i).rate;
+        task->share = isnan(rate) ? pow((double)min_of(task->rows, cap),
+                                        1 / settings->data.mixture_temperature)
+                                  : rate;
+        total += task->share;
+        mixture->rows += task->rows;
+    }
+    for (size_t i = 0; i < mixture->count; i++) mixture->tasks[i].share /= total;
+}
+
+status mixture_open(struct mixture *out, const struct grid *grid, const struct settings *settings,
+                    const struct tokenizer *tokenizer, bool trains, bool (*should_stop)(void)) {
+    const size_t count = settings_task_count(settings);
+    *out = (struct mixture){settings, memory_new(count, sizeof(struct task)), count, 0};
+    for (size_t i = 0; i < count; i++) {
+        const struct task_settings named = settings_task(settings, i);
+        out->tasks[i] = (struct task){.name = named.name, .settings = named.settings};
+        TRY(grid_agree_patiently(grid, open_without_cache(&out->tasks[i], tokenizer)));
+    }
+    if (!trains) return OK;
+    const struct cache_request request = {grid, settings->data.cache, .should_stop = should_stop};
+    for (size_t i = 0; i < count; i++) TRY(open_training(&out->tasks[i], request));
+    share_out(out);
+    return OK;
+}
+
+void mixture_close(struct mixture *mixture) {
+    /* Backwards, so that the task that made the cache's folder finds it empty. */
+    for (size_t i = mixture->count; i-- > 0;) {
+        cache_close(mixture->tasks[i].cache);
+        validation_free(&mixture->tasks[i].validation);
+        objective_free(&mixture->tasks[i].objective);
+    }
+    free(mixture->tasks);
+    *mixture = (struct mixture){0};
+}
+
+void mixture_keep(const struct mixture *mixture) {
+    for (size_t i = 0; i < mixture->count; i++)
+        if (mixture->tasks[i].cache) cache_keep(mixture->tasks[i].cache);
+}
+
+bool mixture_has_validation(const struct mixture *mixture) {
+    for (size_t i = 0; i < mixture->count; i++)
+        if (mixture->tasks[i].validation.rows.count > 0) return true;
+    return false;
+}
+
+static uint64_t task_fingerprint(const struct task *task) {
+    const struct objective *objective = &task->objective;
+    uint64_t hash =
+        random_bits(cache_summary(task->cache)->fingerprint, task->settings->data.shuffle);
+    hash = random_bits(hash, (uint64_t)llround(task->share * 0x1p32));
+    for (const struct denoiser *d = objective->denoisers;
+         d < objective->denoisers + objective->count; d++) {
+        const double shape[] = {objective->chunk_length, d->density, d->mean_span};
+        hash =
+            XXH64(d->lead.ids, d->lead.count * sizeof(int32_t), XXH64(shape, sizeof shape, hash));
+    }
+    return hash;
+}
+
+uint64_t mixture_fingerprint(const struct mixture *mixture) {
+    uint64_t hash = 0;
+    for (size_t i = 0; i < mixture->count && mixture->rows > 0; i++)
+        hash = random_bits(hash, task_fingerprint(&mixture->tasks[i]));
+    return hash;
+}
+
+static struct lengths longest_of(const struct task *task) {
+    if (task->objective.count) return task->objective.longest;
+    const struct survey *survey = &cache_summary(task->cache)->survey;
+    return (struct lengths){(int32_t)min_of(survey_length(survey, SURVEY_SOURCE, 1),
+                                            task->settings->data.max_source_tokens),
+                            (int32_t)min_of(survey_length(survey, SURVEY_TARGET, 1),
+                                            task->settings->data.max_target_tokens)};
+}
+
+struct lengths mixture_longest(const struct mixture *mixture) {
+    struct lengths longest = {0};
+    for (size_t i = 0; i < mixture->count && mixture->rows > 0; i++)
+        longest = lengths_max(longest, longest_of(&mixture->tasks[i]));
+    return longest;
+}

@@ -1,0 +1,41 @@
+/* mixture.h: a run's data: one task, or several with their shares of the training rows. */
+#pragma once
+#include "data/cache.h"
+#include "data/validation.h"
+
+struct task {
+    const char *name; /* NULL outside a mixture. */
+    const struct settings *settings;
+    struct objective objective;
+    struct validation validation; /* It may have no rows. */
+
+    struct cache *cache; /* NULL when training rows were not asked for. */
+    int64_t rows;
+    double share;
+};
+
+struct mixture {
+    const struct settings *settings;
+    struct task *tasks;
+    size_t count;
+    int64_t rows; /* Of all tasks: the length of an epoch. */
+};
+
+/* Reads the validation rows and, with `trains`, opens the training rows in the cache. Collective
+ * over all ranks. Close the mixture whether or not this fails. */
+status mixture_open(struct mixture *out, const struct grid *grid, const struct settings *settings,
+                    const struct tokenizer *tokenizer, bool trains, bool (*should_stop)(void));
+/* Accepts a zeroed mixture. */
+void mixture_close(struct mixture *mixture);
+/* See cache_keep. */
+void mixture_keep(const struct mixture *mixture);
+
+bool mixture_has_validation(const struct mixture *mixture);
+/* Equal when the training rows and their order are, for one seed; 0 when there are none. */
+uint64_t mixture_fingerprint(const struct mixture *mixture);
+/* The longest training rows. */
+struct lengths mixture_longest(const struct mixture *mixture);
+
+/* describe.c: logs the report on the data. Unless `is_thorough`, it searches only the start of a
+ * huge training set for validation rows. Collective over all ranks. */
+void mixture_describe(const struct mixture *mixture, const struct grid *grid, bool is_thorough);

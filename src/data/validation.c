@@ -1,0 +1,138 @@
+#include "data/validation.h"
+
+#include "base/memory.h"
+#include "base/random.h"
+#include "base/tensor.h"
+#include "data/rows.h"
+
+#include <jansson.h>
+#include <stdlib.h>
+#include <string.h>
+
+struct reader {
+    struct validation *validation;
+    const struct settings *settings;
+    const struct objective *objective;
+    struct encoding encoding;
+    struct rows rows;
+    json_t *groups; /* From each value of the grouping column to its input's index. */
+};
+
+static bool needs_predictions(const struct settings *settings) {
+    const struct string_list *metrics = &settings->eval.metrics;
+    return metrics->count > (string_list_has(metrics, "loss") ? 1 : 0);
+}
+
+/* For the row that is about to be added. */
+static struct eval_input *new_input(struct validation *validation, const char *source) {
+    validation->inputs = memory_reserve(validation->inputs, &validation->input_capacity,
+                                        validation->input_count + 1, sizeof *validation->inputs);
+    struct eval_input *input = &validation->inputs[validation->input_count++];
+    *input = (struct eval_input){.row = validation->rows.count, .source = string_copy(source)};
+    return input;
+}
+
+static struct eval_input *input_of_row(const struct reader *reader) {
+    struct validation *validation = reader->validation;
+    if (reader->rows.column_count) {
+        const char *group = reader->rows.columns[0].items[0];
+        const json_t *known = json_object_get(reader->groups, group);
+        if (known) return &validation->inputs[json_integer_value(known)];
+        json_object_set_new_nocheck(reader->groups, group,
+                                    json_integer((json_int_t)validation->input_count));
+    }
+    return new_input(validation, reader->rows.sources.items[0]);
+}
+
+static status read_pairs(struct reader *reader) {
+    struct validation *validation = reader->validation;
+    const struct rows *rows = &reader->rows;
+    for (bool more; validation->rows.count != reader->settings->eval.max_rows;) {
+        TRY(rows_next(&reader->rows, &more));
+        if (!more) break;
+        struct eval_input *input =
+            needs_predictions(reader->settings) ? input_of_row(reader) : NULL;
+        for (size_t i = 0; input && i < rows->targets.count; i++)
+            string_list_add(&input->references, rows->targets.items[i]);
+        dataset_add_texts(&validation->rows, &reader->encoding, &validation->survey,
+                          rows->sources.items[0], rows->targets.items[0]);
+    }
+    return OK;
+}
+
+/* Its reference is the hidden text, as a prediction would be decoded. */
+static void add_decoded_input(const struct reader *reader, struct example row) {
+    struct buffer source = {0}, target = {0};
+    tokenizer_decode(reader->encoding.tokenizer, &source, row.source, (size_t)row.source_length);
+    tokenizer_decode(reader->encoding.tokenizer, &target, row.target, (size_t)row.target_length);
+    string_list_add(&new_input(reader->validation, buffer_text(&source))->references,
+                    buffer_text(&target));
+    buffer_free(&source);
+    buffer_free(&target);
+}
+
+static void cut_into_rows(const struct reader *reader, int64_t tokens) {
+    struct validation *validation = reader->validation;
+    const struct objective *objective = reader->objective;
+    int32_t *room = memory_new(
+        (size_t)objective->longest.source + (size_t)objective->longest.target, sizeof *room);
+    for (int64_t chunk = 0; chunk < objective_chunks(objective, tokens); chunk++) {
+        const int64_t first = chunk * objective->chunk_length;
+        const struct example row =
+            objective_apply(objective, room, random_bits(RANDOM_NOISE, (uint64_t)chunk),
+                            validation->texts.tokens.ids + first,
+                            (int32_t)min_of(objective->chunk_length, tokens - first));
+        if (needs_predictions(reader->settings)) add_decoded_input(reader, row);
+        dataset_add(&validation->rows, row);
+    }
+    free(room);
+}
+
+static status read_running_text(struct reader *reader) {
+    struct dataset *texts = &reader->validation->texts;
+    const int64_t most_rows = reader->settings->eval.max_rows;
+    const int64_t most_tokens =
+        most_rows == SETTING_UNSET ? INT64_MAX
+                                   : min_of(most_rows, INT32_MAX) * reader->objective->chunk_length;
+    for (bool more; (int64_t)texts->tokens.count < most_tokens;) {
+        TRY(rows_next(&reader->rows, &more));
+        if (!more) break;
+        dataset_add_texts(texts, &reader->encoding, &reader->validation->survey,
+                          reader->rows.sources.items[0], NULL);
+    }
+    cut_into_rows(reader, min_of((int64_t)texts->tokens.count, most_tokens));
+    return OK;
+}
+
+status validation_read(struct validation *out, const struct settings *settings,
+                       const struct objective *objective) {
+    *out = (struct validation){0};
+    const bool has_pairs = objective->count == 0;
+    struct reader reader = {out, settings, objective, encoding_of(settings, objective->tokenizer),
+                            .groups = json_object()};
+    reader.encoding.limits.source = (int32_t)settings->eval.max_source_tokens;
+    reader.encoding.is_running_text = !has_pairs;
+    status read = rows_open(&reader.rows, settings, &settings->data.validation, has_pairs,
+                            &settings->eval.group_by, has_pairs && settings->eval.group_by ? 1 : 0);
+    if (read.code == STATUS_OK) read = has_pairs ? read_pairs(&reader) : read_running_text(&reader);
+    rows_close(&reader.rows);
+    json_decref(reader.groups);
+    encoding_free(&reader.encoding);
+    TRY(read);
+    if (out->rows.count > 0) return OK;
+    return settings_refuse(settings, "data.validation",
+                           "%s has no rows. Point data.validation at a file with data.",
+                           settings->data.validation.items[0]);
+}
+
+void validation_free(struct validation *validation) {
+    dataset_free(&validation->rows);
+    dataset_free(&validation->texts);
+    survey_free(&validation->survey);
+    for (size_t i = 0; i < validation->input_count; i++) {
+        free(validation->inputs[i].source);
+        string_list_free(&validation->inputs[i].references);
+    }
+    free(validation->inputs);
+    *validation = (struct validation){0};
+}
