@@ -142,6 +142,14 @@ def test_byte_tokenizers_take_tokens_too(tmp_path, save_tokenizer):
     assert decode(export, encode(export, lines)) == lines
 
 
+def test_a_preset_gets_fresh_rows_for_forty_tokens(tmp_path):
+    project = Project(tmp_path)
+    project.input.write_text('[model]\npreset = "t5-small"\nd_model = 8\nd_ff = 8\nd_kv = 2\n')
+    run = project.train("run", MANY, f"model.tokenizer={real_data('t5-spiece.model')}")
+    embedding = weights(run / "model")["shared.weight"]
+    assert len(embedding) == 32140 and embedding[32128:].std() > embedding.std() / 2
+
+
 def test_a_presets_size_is_kept_if_it_is_set(project):
     project.input.write_text(
         '[model]\npreset = "t5-small"\ntokenizer = "bytes"\nvocab_size = 385\nd_model = 8\n'
