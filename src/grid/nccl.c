@@ -23,6 +23,7 @@ struct nccl_transport {
 };
 
 static bool check_cuda(struct nccl_transport *self, cudaError_t error, const char *what) {
+    if (error != cudaSuccess) cudaGetLastError(); /* Or the next launch would take the blame. */
     if (error != cudaSuccess && self->failure.code == STATUS_OK)
         self->failure = fail(STATUS_DEVICE, "%s failed on rank %d: %s.", what,
                              grid_rank(self->grid, GRID_ALL), cudaGetErrorString(error));
