@@ -24,38 +24,37 @@ list(FILTER host_code EXCLUDE REGEX "/absent.c$")
 
 # Kernels come in two builds. In a target with the property TRACED, they report every access to
 # device/tracing.cpp; in the others they are fast, and only their alignment is checked.
-# Induction-variable optimization would double the time to compile them.
-set(traced -fsanitize=thread --param=tsan-instrument-func-entry-exit=0)
+set(traced -O1 -fsanitize=thread --param=tsan-instrument-func-entry-exit=0)
 set(aligned -fsanitize=alignment -fno-sanitize-recover=alignment)
-set(kernel_options ${device_options} -O2 -fno-ivopts
+set(kernel_options ${device_options} -O2 -fno-ivopts # That pass doubles the time to compile.
                    "$<IF:$<BOOL:$<TARGET_PROPERTY:TRACED>>,${traced},${aligned}>")
 set_source_files_properties(${kernels} planted.cu replay.cu PROPERTIES LANGUAGE CXX
                             COMPILE_OPTIONS "${kernel_options}")
+# Most of an fp32 run's time is spent here.
+set_property(SOURCE ${PROJECT_SOURCE_DIR}/src/backend/cuda/attention_portable.cu
+             APPEND PROPERTY COMPILE_OPTIONS -O3)
 
-# These objects count their lines, for coverage.sh.
-add_library(t5mpi_emulated_gpu OBJECT ${kernels} ${host_code})
-target_link_libraries(t5mpi_emulated_gpu PUBLIC emulator)
+foreach(build emulated traced)
+    add_library(t5mpi_${build}_gpu OBJECT ${kernels} ${host_code})
+    target_link_libraries(t5mpi_${build}_gpu PUBLIC emulator)
+    add_executable(t5mpi-${build} ${PROJECT_SOURCE_DIR}/src/cli/main.c)
+    target_link_libraries(t5mpi-${build} PRIVATE t5mpi_cli t5mpi_${build}_gpu)
+    add_executable(${build}-check check_ops.c)
+    target_link_libraries(${build}-check PRIVATE t5mpi_grid t5mpi_${build}_gpu)
+    add_executable(${build}-planted planted.cu)
+    target_link_libraries(${build}-planted PRIVATE emulator)
+endforeach()
+add_executable(emulated-replay replay.cu)
+target_link_libraries(emulated-replay PRIVATE emulator)
+
+set_target_properties(t5mpi_traced_gpu traced-planted PROPERTIES TRACED ON)
+if(T5MPI_SANITIZE) # These would only repeat the plain build's work.
+    set_target_properties(t5mpi_traced_gpu t5mpi-traced traced-check PROPERTIES EXCLUDE_FROM_ALL ON)
+endif()
+
+# The fast build counts its lines for coverage.sh. Counts from before a change would be wrong.
 target_compile_options(t5mpi_emulated_gpu PRIVATE --coverage -fprofile-update=single)
 target_link_options(t5mpi_emulated_gpu INTERFACE --coverage)
-
-add_executable(t5mpi-emulated ${PROJECT_SOURCE_DIR}/src/cli/main.c)
-target_link_libraries(t5mpi-emulated PRIVATE t5mpi_cli t5mpi_emulated_gpu)
-
-add_executable(emulated-check check_ops.c)
-target_link_libraries(emulated-check PRIVATE t5mpi_grid t5mpi_emulated_gpu)
-
-# Counts from before a change would be wrong, and make the programs complain.
 foreach(program t5mpi-emulated emulated-check)
     add_custom_command(TARGET ${program} PRE_LINK COMMAND find . -name "*.gcda" -delete VERBATIM)
 endforeach()
-
-add_executable(traced-check check_ops.c ${kernels} ${host_code})
-target_link_libraries(traced-check PRIVATE t5mpi_grid emulator)
-
-foreach(program emulated-replay emulated-planted traced-planted)
-    string(REGEX MATCH "[a-z]+$" source ${program})
-    add_executable(${program} ${source}.cu)
-    target_link_libraries(${program} PRIVATE emulator)
-endforeach()
-
-set_target_properties(traced-check traced-planted PROPERTIES TRACED ON)

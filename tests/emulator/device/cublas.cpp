@@ -25,6 +25,8 @@ struct cublasContext {
 
 namespace {
 
+constexpr size_t STRIP = 8;
+
 // Column-major, as it is stored.
 struct Matrix {
     char *data;
@@ -73,35 +75,49 @@ float to_tf32(float x) {
     return isfinite(x) ? __uint_as_float((__float_as_uint(x) + 0x1000) & ~0x1fffu) : x;
 }
 
-// The matrix or its transpose, dense and column-major.
-std::vector<float> unpacked(const Matrix &matrix, bool transposed, bool tf32) {
-    std::vector<float> values(matrix.rows * matrix.columns);
-    const size_t row_step = transposed ? matrix.columns : 1;
-    const size_t column_step = transposed ? 1 : matrix.rows;
-    for (size_t column = 0; column < matrix.columns; column++)
-        for (size_t row = 0; row < matrix.rows; row++)
-            values[row * row_step + column * column_step] = matrix.get(row, column);
+// Cuts the matrix, or its transpose, into strips of STRIP rows, the last one filled up with zeros.
+// Each strip is column-major.
+std::vector<float> in_strips(const Matrix &matrix, bool transposed, bool tf32) {
+    const size_t rows = transposed ? matrix.columns : matrix.rows;
+    const size_t columns = transposed ? matrix.rows : matrix.columns;
+    std::vector<float> values((rows + STRIP - 1) / STRIP * STRIP * columns);
+    for (size_t row = 0; row < rows; row++) {
+        float *to = values.data() + row / STRIP * STRIP * columns + row % STRIP;
+        for (size_t column = 0; column < columns; column++)
+            to[column * STRIP] = transposed ? matrix.get(column, row) : matrix.get(row, column);
+    }
     if (tf32) std::transform(values.begin(), values.end(), values.begin(), to_tf32);
     return values;
 }
 
-void multiply(const Product &product) {
-    const std::vector<float> a = unpacked(product.a, product.transpose_a, product.tf32);
-    const std::vector<float> b = unpacked(product.b, product.transpose_b, product.tf32);
-    const Matrix &c = product.c;
-    const size_t inner = a.size() / c.rows;
-    std::vector<float> sums(c.rows);
-    for (size_t column = 0; column < c.columns; column++) {
-        std::fill(sums.begin(), sums.end(), 0.0f);
-        for (size_t k = 0; k < inner; k++) {
-            const float *a_column = &a[k * c.rows], factor = b[column * inner + k];
-            for (size_t row = 0; row < c.rows; row++) sums[row] += a_column[row] * factor;
-        }
-        for (size_t row = 0; row < c.rows; row++) {
-            const float kept = product.beta == 0 ? 0 : product.beta * c.get(row, column);
-            c.set(row, column, product.alpha * sums[row] + kept);
-        }
+// Computes the square of C at (row, column) from a strip of A and one of B's transpose.
+void multiply_strips(const Product &product, size_t row, size_t column, const float *a,
+                     const float *b, size_t inner) {
+    using Floats = float __attribute__((vector_size(STRIP * sizeof(float))));
+    Floats sums[STRIP] = {};
+    for (size_t k = 0; k < inner; k++) {
+        Floats a_column;
+        memcpy(&a_column, a + k * STRIP, sizeof a_column);
+        for (size_t j = 0; j < STRIP; j++) sums[j] += a_column * b[k * STRIP + j];
     }
+    float square[STRIP][STRIP];
+    memcpy(square, sums, sizeof square);
+    const Matrix c = product.c;
+    for (size_t j = 0; j < std::min(STRIP, c.columns - column); j++)
+        for (size_t i = 0; i < std::min(STRIP, c.rows - row); i++) {
+            const float kept = product.beta == 0 ? 0 : product.beta * c.get(row + i, column + j);
+            c.set(row + i, column + j, product.alpha * square[j][i] + kept);
+        }
+}
+
+void multiply(const Product &product) {
+    const std::vector<float> a = in_strips(product.a, product.transpose_a, product.tf32);
+    const std::vector<float> b = in_strips(product.b, !product.transpose_b, product.tf32);
+    const size_t inner = product.transpose_a ? product.a.rows : product.a.columns;
+    for (size_t column = 0; column < product.c.columns; column += STRIP)
+        for (size_t row = 0; row < product.c.rows; row += STRIP)
+            multiply_strips(product, row, column, a.data() + row * inner, b.data() + column * inner,
+                            inner);
 }
 
 bool is_supported(const Product &product) {
@@ -112,7 +128,7 @@ bool is_supported(const Product &product) {
 
 } // namespace
 
-const char *cublasGetStatusName(cublasStatus_t status) {
+const char *cublasGetStatusString(cublasStatus_t status) {
     switch (status) {
     case CUBLAS_STATUS_SUCCESS: return "CUBLAS_STATUS_SUCCESS";
     case CUBLAS_STATUS_NOT_INITIALIZED: return "CUBLAS_STATUS_NOT_INITIALIZED";
@@ -121,8 +137,6 @@ const char *cublasGetStatusName(cublasStatus_t status) {
     default: return "CUBLAS_STATUS_EXECUTION_FAILED";
     }
 }
-
-const char *cublasGetStatusString(cublasStatus_t status) { return cublasGetStatusName(status); }
 
 cublasStatus_t cublasCreate(cublasHandle_t *handle) {
     if (begin_call(__func__) != cudaSuccess) return CUBLAS_STATUS_NOT_INITIALIZED;

@@ -147,10 +147,6 @@ cudaError_t cudaMallocHost(void **memory, size_t bytes) {
     return cudaSuccess;
 }
 
-cudaError_t cudaHostAlloc(void **memory, size_t bytes, unsigned) {
-    return cudaMallocHost(memory, bytes);
-}
-
 cudaError_t cudaFree(void *memory) {
     BEGIN_CUDA_CALL();
     return release(memory, Space::device);
@@ -159,11 +155,4 @@ cudaError_t cudaFree(void *memory) {
 cudaError_t cudaFreeHost(void *memory) {
     BEGIN_CUDA_CALL();
     return release(memory, Space::pinned);
-}
-
-cudaError_t cudaMemGetInfo(size_t *free_bytes, size_t *total_bytes) {
-    BEGIN_CUDA_CALL();
-    *total_bytes = machine().card.memory;
-    *free_bytes = *total_bytes - device_bytes;
-    return cudaSuccess;
 }

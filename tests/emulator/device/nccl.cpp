@@ -84,7 +84,6 @@ bool share_a_gpu(const std::vector<Member> &members) {
 
 size_t size_of(ncclDataType_t type) {
     switch (type) {
-    case ncclInt8:
     case ncclUint8: return 1;
     case ncclFloat16:
     case ncclBfloat16: return 2;
@@ -195,11 +194,6 @@ const char *ncclGetErrorString(ncclResult_t result) {
 }
 
 const char *ncclGetLastError(ncclComm_t) { return last_error.c_str(); }
-
-ncclResult_t ncclGetVersion(int *version) {
-    *version = NCCL_MAJOR * 10000 + NCCL_MINOR * 100 + NCCL_PATCH;
-    return ncclSuccess;
-}
 
 ncclResult_t ncclGetUniqueId(ncclUniqueId *id) {
     static int made;

@@ -13,30 +13,6 @@ namespace {
 thread_local cudaError_t last_error = cudaSuccess;
 thread_local int current_device = 0;
 
-struct ErrorText {
-    cudaError_t error;
-    const char *name, *text;
-};
-
-#define NAMED(error) error, #error
-constexpr ErrorText ERROR_TEXTS[] = {
-    {NAMED(cudaSuccess), "no error"},
-    {NAMED(cudaErrorInvalidValue), "invalid argument"},
-    {NAMED(cudaErrorMemoryAllocation), "out of memory"},
-    {NAMED(cudaErrorInvalidPitchValue), "invalid pitch argument"},
-    {NAMED(cudaErrorInsufficientDriver),
-     "CUDA driver version is insufficient for CUDA runtime version"},
-    {NAMED(cudaErrorNoDevice), "no CUDA-capable device is detected"},
-    {NAMED(cudaErrorInvalidDevice), "invalid device ordinal"},
-    {NAMED(cudaErrorInvalidResourceHandle), "invalid resource handle"},
-};
-
-ErrorText text_of(cudaError_t error) {
-    for (const ErrorText &known : ERROR_TEXTS)
-        if (known.error == error) return known;
-    return {NAMED(cudaErrorUnknown), "unknown error"};
-}
-
 int device_count() { return static_cast<int>(machine().visible.size()); }
 
 int gpu_of(int device) { return machine().visible[static_cast<size_t>(device)]; }
@@ -54,19 +30,23 @@ cudaError_t emulator::begin_call(const char *name) {
 
 int emulator::current_gpu() { return gpu_of(current_device); }
 
-const char *cudaGetErrorName(cudaError_t error) { return text_of(error).name; }
-
-const char *cudaGetErrorString(cudaError_t error) { return text_of(error).text; }
+const char *cudaGetErrorString(cudaError_t error) {
+    switch (error) {
+    case cudaSuccess: return "no error";
+    case cudaErrorInvalidValue: return "invalid argument";
+    case cudaErrorMemoryAllocation: return "out of memory";
+    case cudaErrorInsufficientDriver: return "CUDA driver version is insufficient";
+    case cudaErrorNoDevice: return "no CUDA-capable device is detected";
+    case cudaErrorInvalidDevice: return "invalid device ordinal";
+    case cudaErrorInvalidResourceHandle: return "invalid resource handle";
+    default: return "unknown error";
+    }
+}
 
 cudaError_t cudaGetLastError() { return std::exchange(last_error, cudaSuccess); }
 
 cudaError_t cudaDriverGetVersion(int *version) {
     *version = machine().driver;
-    return cudaSuccess;
-}
-
-cudaError_t cudaRuntimeGetVersion(int *version) {
-    *version = CUDART_VERSION;
     return cudaSuccess;
 }
 

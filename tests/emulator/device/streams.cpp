@@ -123,23 +123,11 @@ cudaError_t cudaDeviceSynchronize() {
     return cudaSuccess;
 }
 
-cudaError_t cudaDeviceGetStreamPriorityRange(int *least, int *greatest) {
-    BEGIN_CUDA_CALL();
-    if (least) *least = 0;
-    if (greatest) *greatest = -5;
-    return cudaSuccess;
-}
-
 cudaError_t cudaStreamCreateWithFlags(cudaStream_t *stream, unsigned flags) {
     BEGIN_CUDA_CALL();
     if (flags > cudaStreamNonBlocking) return refuse(cudaErrorInvalidValue);
     *stream = &streams.emplace_back(CUstream_st{current_gpu(), false, flags == cudaStreamDefault});
     return cudaSuccess;
-}
-
-// A priority is only a hint, so nothing may depend on it.
-cudaError_t cudaStreamCreateWithPriority(cudaStream_t *stream, unsigned flags, int) {
-    return cudaStreamCreateWithFlags(stream, flags);
 }
 
 cudaError_t cudaStreamDestroy(cudaStream_t stream) {
@@ -184,12 +172,5 @@ cudaError_t cudaEventRecord(cudaEvent_t event, cudaStream_t stream) {
     if (!is_usable(stream) || !exists(event) || event->gpu != current_gpu())
         return refuse(cudaErrorInvalidResourceHandle);
     event->recorded = {add_task(resolved(stream), {})};
-    return cudaSuccess;
-}
-
-cudaError_t cudaEventSynchronize(cudaEvent_t event) {
-    BEGIN_CUDA_CALL();
-    if (!exists(event)) return refuse(cudaErrorInvalidResourceHandle);
-    await(event->recorded);
     return cudaSuccess;
 }

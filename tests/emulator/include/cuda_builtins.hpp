@@ -10,15 +10,12 @@
 #define __device__
 #define __forceinline__ inline __attribute__((always_inline))
 #define __launch_bounds__(...)
-#define __grid_constant__
 #define __align__(bytes) __attribute__((aligned(bytes)))
 
 // clang-format off
 struct uint3 { unsigned x, y, z; };
-struct alignas(8) int2 { int x, y; };
 struct alignas(8) uint2 { unsigned x, y; };
 struct alignas(8) float2 { float x, y; };
-struct alignas(16) int4 { int x, y, z, w; };
 struct alignas(16) uint4 { unsigned x, y, z, w; };
 struct alignas(16) float4 { float x, y, z, w; };
 // clang-format on
@@ -28,8 +25,6 @@ struct dim3 {
     constexpr dim3(unsigned nx = 1, unsigned ny = 1, unsigned nz = 1) : x(nx), y(ny), z(nz) {}
 };
 
-inline uint2 make_uint2(unsigned x, unsigned y) { return {x, y}; }
-inline float2 make_float2(float x, float y) { return {x, y}; }
 inline uint4 make_uint4(unsigned x, unsigned y, unsigned z, unsigned w) { return {x, y, z, w}; }
 inline float4 make_float4(float x, float y, float z, float w) { return {x, y, z, w}; }
 
@@ -47,9 +42,7 @@ using common_integer =
 } // namespace emulator
 
 inline float __uint_as_float(unsigned bits) { return emulator::reinterpret_bits<float>(bits); }
-inline float __int_as_float(int bits) { return emulator::reinterpret_bits<float>(bits); }
 inline unsigned __float_as_uint(float x) { return emulator::reinterpret_bits<unsigned>(x); }
-inline int __float_as_int(float x) { return emulator::reinterpret_bits<int>(x); }
 
 template <class A, class B> emulator::common_integer<A, B> min(A a, B b) { return a < b ? a : b; }
 template <class A, class B> emulator::common_integer<A, B> max(A a, B b) { return a > b ? a : b; }
@@ -57,7 +50,3 @@ template <class A, class B> emulator::common_integer<A, B> max(A a, B b) { retur
 template <class T> void __stwb(T *to, T value) { *to = value; }
 
 inline float rsqrtf(float x) { return 1 / sqrtf(x); }
-// The C library declares these names for its own use.
-#define __expf expf
-#define __logf logf
-#define __log2f log2f

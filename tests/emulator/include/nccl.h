@@ -13,19 +13,14 @@ typedef enum {
     ncclInvalidArgument = 4,
     ncclInvalidUsage = 5,
     ncclRemoteError = 6,
-    ncclInProgress = 7,
 } ncclResult_t;
 
 typedef enum {
-    ncclInt8 = 0,
-    ncclChar = 0,
     ncclUint8 = 1,
     ncclInt32 = 2,
     ncclFloat16 = 6,
     ncclFloat32 = 7,
-    ncclFloat = 7,
     ncclFloat64 = 8,
-    ncclDouble = 8,
     ncclBfloat16 = 9,
 } ncclDataType_t;
 
@@ -43,7 +38,6 @@ extern "C" {
 
 const char *ncclGetErrorString(ncclResult_t result);
 const char *ncclGetLastError(ncclComm_t comm);
-ncclResult_t ncclGetVersion(int *version);
 ncclResult_t ncclGetUniqueId(ncclUniqueId *id);
 ncclResult_t ncclCommInitRank(ncclComm_t *comm, int ranks, ncclUniqueId id, int rank);
 ncclResult_t ncclCommGetAsyncError(ncclComm_t comm, ncclResult_t *error);
