@@ -12,6 +12,8 @@
 
 enum { AXES = 2 }; /* GRID_DATA and GRID_MODEL. */
 
+#define BF16_IN_NCCL ((ncclDataType_t)9) /* Older releases declare ncclBfloat16 only for C++. */
+
 struct nccl_transport {
     struct transport base;
     const struct grid *grid;
@@ -56,7 +58,7 @@ static struct nccl_transport *begin_collective(struct transport *transport) {
 
 static void start_sum(struct transport *transport, enum grid_axis axis, tensor x) {
     static const ncclDataType_t types[] = {
-        [DTYPE_F32] = ncclFloat32, [DTYPE_F64] = ncclFloat64, [DTYPE_BF16] = ncclBfloat16,
+        [DTYPE_F32] = ncclFloat32, [DTYPE_F64] = ncclFloat64, [DTYPE_BF16] = BF16_IN_NCCL,
         [DTYPE_F16] = ncclFloat16, [DTYPE_I32] = ncclInt32,
     };
     struct nccl_transport *self = begin_collective(transport);
