@@ -115,6 +115,45 @@ def test_a_bad_row_late_in_the_file_is_refused_once_by_line(shared):
     assert not shared.cache.exists()
 
 
+def test_one_ranks_failure_ends_the_others_work(shared):
+    shared.data.write_text(shared.data.read_text() * 10 + "never reached\n")
+    bad = shared.folder / "bad.jsonl"
+    bad.write_text("{\n")
+    refused = shared.run("prepare", "run", f"data.train=[{shared.data},{bad}]", ranks=2, expect=2)
+    assert "bad.jsonl:1" in refused.stderr
+
+
+def test_a_file_that_changes_during_the_build_leaves_no_entry(shared):
+    shared.data.write_text(shared.data.read_text() * 10)
+    with start("prepare", *shared.arguments("run")) as job:
+        wait_until(lambda: any(shared.cache.glob("partial*/part-0")), job)
+        with shared.data.open("a") as file:
+            file.write("\n")
+        assert "changed while it was tokenized" in job.communicate(timeout=200)[1]
+    assert job.returncode == 2
+    assert not shared.cache.exists()
+
+
+def test_a_cache_that_cannot_be_written_names_its_setting(tiny):
+    failed = tiny.run("prepare", "run", f"data.cache={tiny.data}/cache", ranks=2, expect=1)
+    assert failed.stderr.count("Set data.cache to a folder") == 1
+
+
+def test_notes_on_files_are_shown_once_from_any_rank_and_from_the_cache(tiny):
+    saved = "Title\nsource_text,target_text\n\ncafé,a\n".encode("cp1252")
+    for name, ranks in [("first.csv", 2), ("copy.csv", 1)]:
+        path = tiny.folder / name
+        path.write_bytes(saved)
+        settings = [f"data.train=[{tiny.data},{path}]"]
+        settings += [f"data.validation={path}"] * (ranks == 1)
+        log = tiny.run("prepare", "run", *settings, ranks=ranks).stderr
+        assert ("Tokenized" in log) == (name == "first.csv")
+        for note in [':1: skipped "Title"', ":3: skipped 1 empty row", ":4: not UTF-8"]:
+            assert log.count(name + note) == 1
+    log = tiny.run("prepare", "run", settings[0]).stderr
+    assert 'copy.csv:1: skipped "Title"' in log
+
+
 def test_the_report_gives_percentiles_empty_rows_and_shared_rows(tiny):
     rows = generated_rows(200) + [{"source_text": "lone", "target_text": " "}] * 3
     write_jsonl(tiny.data, rows)

@@ -172,6 +172,14 @@ def test_impossible_noise_is_refused(corpus, overrides, words):
     assert not (corpus.tiny.folder / "run").exists()
 
 
+def test_text_that_gives_no_row_is_refused_with_the_cause(tiny):
+    path = tiny.folder / "one.txt"
+    path.write_text("a\n")
+    assert "set data.objective" in tiny.run("check", "run", f"data.train={path}", expect=2).stderr
+    settings = ["data.objective=prefix_lm", f"data.train={path}"]
+    assert "too little text" in tiny.run("check", "run", *settings, expect=2).stderr
+
+
 def marked_tasks(tiny, sizes, *keys):
     """Tasks a, b, c..., whose sources are the task's letter and the row's number."""
     for letter, size, more in zip("abc", sizes, keys or [""] * len(sizes), strict=False):
@@ -222,6 +230,19 @@ def test_tasks_get_their_shares_and_each_visits_its_rows_in_turn(tiny, keys, ove
 def test_a_mistaken_mixture_is_refused_by_line(tiny, text, words):
     tiny.input.write_text(text + "\n")
     assert words in tiny.run("check", "run", expect=2).stderr
+
+
+def test_a_mixtures_settings_read_back_the_same(tiny):
+    keys = [
+        'source_prefix = "b"\nmax_target_tokens = 600',
+        "source = '\"{source_text}\\'\nrate = 9",
+    ]
+    marked_tasks(tiny, [5, 3], *keys)
+    saved = tiny.train("run", "data.source_prefix=[S]", "train.steps=2") / "settings.toml"
+    assert "# max_tokens = 600" in saved.read_text()
+    expected = batches_and_validation(tiny, "data.source_prefix=[S]", "train.steps=2")
+    tiny.input = saved
+    assert batches_and_validation(tiny) == expected
 
 
 @pytest.mark.sanitize
@@ -291,6 +312,11 @@ def test_a_batch_by_tokens_takes_as_many_rows_as_fit(tiny):
 def test_a_row_longer_than_the_token_batch_goes_alone(tiny):
     steps = events(tiny.train("run", "train.batch_tokens=3", "train.epochs=1"), "train")
     assert [event["rows"] for event in steps] == [1] * len(tiny.rows)
+
+
+def test_a_token_batch_larger_than_the_data_needs_memory_only_for_the_data(tiny):
+    steps = events(tiny.train("run", f"train.batch_tokens={2**26}", "train.steps=1"), "train")
+    assert steps[0]["rows"] == len(tiny.rows)
 
 
 def test_t5_small_gives_transformers_loss_on_corrupted_botchan(tiny):

@@ -22,6 +22,7 @@ enum { SECONDS_WORTH_KEEPING = 10, SECONDS_UNTIL_ABANDONED = 7 * 24 * 3600 };
 
 struct cache {
     struct cache_map map;
+    uint64_t key;
     char *folder, *entry;
     char *draft; /* On the leader, the folder of a build that has not become the entry. */
     bool made_folder;
@@ -67,7 +68,18 @@ static status start_draft(struct cache *cache) {
     cache->draft = string_format("%s/%s%d.%.0f-%d", cache->folder, prefix, (int)getpid(),
                                  clock_unix_seconds() * 1e6, drafts++);
     free(prefix);
-    return folder_create(cache->draft);
+    return cache_advise(folder_create(cache->draft));
+}
+
+/* Otherwise the entry would hold other text than its name says, for good. */
+static status check_unchanged(const struct cache *cache, const struct cache_request *request,
+                              const struct string_list *paths) {
+    uint64_t key;
+    TRY(cache_key(&key, request, paths));
+    if (key == cache->key) return OK;
+    return settings_refuse(request->settings, "data.train",
+                           "a file of data.train changed while it was tokenized. Start again once "
+                           "it is complete.");
 }
 
 static status build(struct cache *cache, const struct cache_request *request,
@@ -82,6 +94,7 @@ static status build(struct cache *cache, const struct cache_request *request,
         built = grid_agree_patiently(grid, cache_map_open(&cache->map, draft, turn_of(grid)));
     free(draft);
     TRY(built);
+    TRY(check_unchanged(cache, request, paths));
     const double seconds = clock_seconds() - started;
     log_info("Tokenized %s%s in %s.", paths->items[0],
              paths->count > 1 ? " and the other files" : "", human_seconds(seconds).text);
@@ -89,22 +102,28 @@ static status build(struct cache *cache, const struct cache_request *request,
     return OK;
 }
 
+/* A node that cannot see an entry must not take it for damaged, which would remove it. */
+static status map_entry(struct cache *cache, const struct grid *grid) {
+    if (path_exists(cache->entry)) return cache_map_open(&cache->map, cache->entry, turn_of(grid));
+    return cache_advise(
+        fail(STATUS_IO, "%s: rank %d cannot see it.", cache->entry, grid_rank(grid, GRID_ALL)));
+}
+
 static status map_or_build(struct cache *cache, const struct cache_request *request,
                            const struct string_list *paths) {
     const struct grid *grid = request->grid;
-    uint64_t key;
-    TRY(cache_key(&key, request, paths));
-    cache->entry = string_format("%s/%016" PRIx64, cache->folder, key);
+    TRY(cache_key(&cache->key, request, paths));
+    cache->entry = string_format("%s/%016" PRIx64, cache->folder, cache->key);
     bool exists = path_exists(cache->entry);
     grid_broadcast(grid, &exists, sizeof exists);
     if (!exists) return build(cache, request, paths);
 
-    const status mapped =
-        grid_agree_patiently(grid, cache_map_open(&cache->map, cache->entry, turn_of(grid)));
+    const status mapped = grid_agree_patiently(grid, map_entry(cache, grid));
     if (mapped.code != STATUS_DAMAGED) return mapped;
     log_warning("%s, so the data is tokenized again.", mapped.message);
     cache_map_close(&cache->map);
-    TRY(grid_agree_patiently(grid, grid_is_leader(grid) ? folder_remove(cache->entry) : OK));
+    TRY(grid_agree_patiently(grid, grid_is_leader(grid) ? cache_advise(folder_remove(cache->entry))
+                                                        : OK));
     return build(cache, request, paths);
 }
 
@@ -125,6 +144,7 @@ status cache_open(struct cache **out, const struct cache_request *request) {
     struct string_list paths = {0};
     status opened = list_files(&paths, request);
     if (opened.code == STATUS_OK) opened = map_or_build(cache, request, &paths);
+    if (opened.code == STATUS_OK) survey_log_notes(&cache->map.summary.survey, &paths);
     string_list_free(&paths);
     return opened;
 }

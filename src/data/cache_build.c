@@ -9,12 +9,14 @@
 #include "base/log.h"
 #include "base/memory.h"
 #include "data/rows.h"
+#include "format/table_notes.h"
 
 #include <fcntl.h>
 #include <inttypes.h>
 #include <jansson.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
 #include <unistd.h>
 #include <xxhash.h>
 
@@ -44,6 +46,8 @@ struct builder {
     const struct cache_request *request;
     int part, parts;
     char *path;
+    char *alarm; /* A rank that fails makes this folder, so that the others need not finish. */
+    bool is_alarmed;
     int descriptor;
     int64_t written, text_bytes;
     double logged_at;
@@ -81,8 +85,8 @@ static void tokenize_block(struct pending_block *pending, const struct encoding 
 static status write_block(struct builder *builder, struct pending_block *pending) {
     pending->built.block.part = builder->part;
     pending->built.block.offset = builder->written;
-    TRY(file_write_at(builder->descriptor, pending->bytes.bytes, pending->bytes.size,
-                      builder->written, builder->path));
+    TRY(cache_advise(file_write_at(builder->descriptor, pending->bytes.bytes, pending->bytes.size,
+                                   builder->written, builder->path)));
     builder->written += (int64_t)pending->bytes.size;
     builder->text_bytes += (int64_t)pending->texts.size;
     buffer_append(&builder->built, &pending->built, sizeof pending->built);
@@ -92,12 +96,19 @@ static status write_block(struct builder *builder, struct pending_block *pending
     return OK;
 }
 
-static status flush(struct builder *builder) {
+static status check_for_stop(struct builder *builder) {
     const struct cache_request *request = builder->request;
-    const int count = builder->pending_count;
     if (request->should_stop && request->should_stop())
         return fail(STATUS_STOPPED, "stopped by a signal while tokenizing, which will start over. "
                                     "`t5mpi prepare` does it ahead of the job.");
+    builder->is_alarmed = path_exists(builder->alarm);
+    return builder->is_alarmed ? fail(STATUS_STOPPED, "another rank has failed") : OK;
+}
+
+static status flush(struct builder *builder) {
+    const struct cache_request *request = builder->request;
+    const int count = builder->pending_count;
+    TRY(check_for_stop(builder));
 #pragma omp parallel for schedule(dynamic) \
     num_threads(request->settings->data.workers) if (count > 1)
     for (int i = 0; i < count; i++) tokenize_block(&builder->pending[i], request->encoding);
@@ -149,11 +160,16 @@ static status read_own_files(struct builder *builder, const struct string_list *
         const struct range turn = {part / files,
                                    files < parts ? divide_up(parts - file, files) : 1};
         const struct string_list path = {.items = &paths->items[file], .count = 1};
+        struct table_notes notes = {0};
+        table_notes_collect(&notes);
         struct rows rows;
         status read = rows_open(&rows, request->settings, &path,
                                 !request->encoding->is_running_text, NULL, 0);
         if (read.code == STATUS_OK) read = read_file(builder, &rows, file, turn);
         rows_close(&rows);
+        table_notes_collect(NULL);
+        survey_add_notes(&builder->survey, (size_t)file, &notes.texts);
+        table_notes_free(&notes);
         TRY(read);
     }
     return flush(builder);
@@ -165,12 +181,20 @@ static status write_part(struct builder *builder, const char *entry,
     builder->path = string_format("%s/part-%d", entry, builder->part);
     builder->descriptor = open(builder->path, O_WRONLY | O_CREAT | O_CLOEXEC, 0666);
     if (builder->descriptor < 0)
-        return fail_errno("%s: cannot write it (every node must see data.cache)", builder->path);
+        return cache_advise(fail_errno("%s: cannot write it", builder->path));
     status written = read_own_files(builder, paths);
     if (written.code == STATUS_OK && fsync(builder->descriptor) != 0)
-        written = fail_errno("%s: cannot write it", builder->path);
+        written = cache_advise(fail_errno("%s: cannot write it", builder->path));
     close(builder->descriptor);
     return written;
+}
+
+/* Only a rank with a failure of its own reports one, so that the user sees the cause. */
+static status write_parts(struct builder *builder, const char *entry,
+                          const struct string_list *paths) {
+    const status written = write_part(builder, entry, paths);
+    if (written.code != STATUS_OK) mkdir(builder->alarm, 0777);
+    return grid_agree_patiently(builder->request->grid, builder->is_alarmed ? OK : written);
 }
 
 static int in_row_order(const void *left, const void *right) {
@@ -210,7 +234,7 @@ static status write_index(const char *entry, int parts, const struct buffer *all
         XXH3_64bits(index.bytes + sizeof header.checksum, index.size - sizeof header.checksum);
     memcpy(index.bytes, &header, sizeof header);
     char *path = path_join(entry, "index");
-    const status written = file_replace(path, index.bytes, index.size);
+    const status written = cache_advise(file_replace(path, index.bytes, index.size));
     free(path);
     buffer_free(&index);
     return written;
@@ -237,12 +261,13 @@ status cache_build(const char *entry, const struct cache_request *request,
         .request = request,
         .part = grid_rank(request->grid, GRID_ALL),
         .parts = (int)min_of(grid_size(request->grid, GRID_ALL), MOST_PARTS),
+        .alarm = path_join(entry, "failed"),
         .logged_at = clock_seconds(),
         .pending = memory_new((size_t)most_pending, sizeof(struct pending_block)),
         .most_pending = most_pending,
     };
     json_object_seed(0); /* Before threads would race to do it. */
-    status result = grid_agree_patiently(request->grid, write_part(&builder, entry, paths));
+    status result = write_parts(&builder, entry, paths);
     if (result.code == STATUS_OK) result = combine_parts(&builder, entry);
     for (struct pending_block *p = builder.pending; p < builder.pending + most_pending; p++) {
         buffer_free(&p->texts);
@@ -252,6 +277,7 @@ status cache_build(const char *entry, const struct cache_request *request,
     }
     free(builder.pending);
     free(builder.path);
+    free(builder.alarm);
     buffer_free(&builder.built);
     survey_free(&builder.survey);
     return result;

@@ -25,6 +25,14 @@ static inline size_t cache_block_bytes(const struct cache_block *block) {
     return (size_t)(2 * block->rows + block->tokens) * sizeof(int32_t);
 }
 
+/* Adds the remedy to a failure to write in the cache. */
+static inline status cache_advise(status written) {
+    if (written.code == STATUS_OK) return OK;
+    return fail(written.code,
+                "%s\nSet data.cache to a folder with free space that every node can write to.",
+                written.message);
+}
+
 /* Both are collective over all ranks. `paths` are the data files, the same on every rank. */
 status cache_key(uint64_t *key, const struct cache_request *request,
                  const struct string_list *paths);

@@ -17,7 +17,7 @@
 
 enum {
     READ_AT_ONCE = 1 << 20,
-    LEAST_REMEMBERED = 64 << 20, /* Bytes. A smaller file is hashed at every start. */
+    LEAST_REMEMBERED = 64 << 20, /* Bytes in all. Less data is hashed at every start. */
     SECONDS_TO_SETTLE = 2, /* A file's times may not show a change within one of their ticks. */
 };
 
@@ -33,7 +33,7 @@ static status hash_contents(uint64_t *hash, int descriptor, int64_t size, const 
     return read;
 }
 
-/* Where the hash of a large file is remembered, for as long as the file is untouched. */
+/* Where a file's hash is remembered, for as long as the file is untouched. */
 static char *stamp_path(const char *folder, const struct stat *info) {
     const int64_t identity[] = {(int64_t)info->st_ino, info->st_size,        info->st_mtim.tv_sec,
                                 info->st_mtim.tv_nsec, info->st_ctim.tv_sec, info->st_ctim.tv_nsec};
@@ -50,14 +50,15 @@ static bool recall(uint64_t *hash, const char *stamp) {
     return is_whole;
 }
 
-static status hash_open_file(uint64_t *hash, int descriptor, const char *path, const char *folder) {
+static status hash_open_file(uint64_t *hash, int descriptor, const char *path, const char *folder,
+                             int64_t least_remembered) {
     struct stat info;
     if (fstat(descriptor, &info) != 0) return fail_errno("%s: cannot read it", path);
     if (!S_ISREG(info.st_mode))
         return fail(STATUS_BAD_INPUT, "%s: this is a pipe or a device. Save the data as a file.",
                     path);
     const bool remembers =
-        info.st_size >= LEAST_REMEMBERED && time(NULL) - info.st_ctim.tv_sec >= SECONDS_TO_SETTLE;
+        info.st_size >= least_remembered && time(NULL) - info.st_ctim.tv_sec >= SECONDS_TO_SETTLE;
     char *stamp = stamp_path(folder, &info);
     status result = OK;
     if (!remembers || !recall(hash, stamp)) {
@@ -71,12 +72,13 @@ static status hash_open_file(uint64_t *hash, int descriptor, const char *path, c
 }
 
 /* The same bytes read differently under another extension. */
-static status hash_file(uint64_t *hash, const char *path, const char *folder) {
+static status hash_file(uint64_t *hash, const char *path, const char *folder,
+                        int64_t least_remembered) {
     enum table_kind kind;
     TRY(table_kind_of(&kind, path));
     const int descriptor = open(path, O_RDONLY | O_NONBLOCK | O_CLOEXEC);
     if (descriptor < 0) return fail_errno("%s: cannot open it", path);
-    const status hashed = hash_open_file(hash, descriptor, path, folder);
+    const status hashed = hash_open_file(hash, descriptor, path, folder, least_remembered);
     close(descriptor);
     *hash = random_bits(*hash, kind);
     return hashed;
@@ -104,7 +106,8 @@ status cache_key(uint64_t *key, const struct cache_request *request,
     for (size_t i = (size_t)grid_rank(grid, GRID_ALL); i < paths->count && hashed.code == STATUS_OK;
          i += (size_t)grid_size(grid, GRID_ALL)) {
         uint64_t hash = 0;
-        hashed = hash_file(&hash, paths->items[i], request->folder);
+        hashed = hash_file(&hash, paths->items[i], request->folder,
+                           LEAST_REMEMBERED / (int64_t)paths->count);
         *key ^= random_bits(hash, i);
     }
     TRY(grid_agree_patiently(grid, hashed));

@@ -26,9 +26,9 @@ static status open_training(struct task *task, struct cache_request request) {
     task->rows =
         task->objective.count ? objective_chunks(&task->objective, summary->tokens) : summary->rows;
     if (task->rows > 0) return OK;
-    return settings_refuse(settings, "data.train",
-                           "%s has no rows. Point data.train at a file with data.",
-                           settings->data.train.items[0]);
+    return settings_refuse(
+        settings, "data.train", "%s has %s. Point data.train at a file with data.",
+        settings->data.train.items[0], summary->rows ? "too little text" : "no rows");
 }
 
 static status open_without_cache(struct task *task, const struct tokenizer *tokenizer) {

@@ -46,6 +46,7 @@ static struct batch_bounds bounds_of(const struct mixture *mixture) {
         ratio = fmax(ratio, targets_per_source_token(t));
     }
     bounds.rows = tokens / shortest + (int64_t)mixture->count; /* A task's last chunk is shorter. */
+    if (mixture->rows) bounds.rows = min_of(bounds.rows, mixture->rows);
     const double targets =
         spare_targets * ratio * (double)tokens + SPARE_LONGEST_TARGETS * bounds.longest.target;
     bounds.tokens = (struct lengths){(int32_t)tokens, (int32_t)fmin(targets, INT32_MAX)};

@@ -4,6 +4,7 @@
 #include "base/log.h"
 #include "base/memory.h"
 #include "base/tensor.h"
+#include "format/table_notes.h"
 
 #include <ctype.h>
 #include <inttypes.h>
@@ -58,6 +59,13 @@ void survey_add(struct survey *survey, enum survey_side side, const struct token
     if (lost.count) count(counts, "lossy", 1);
     for (size_t i = 0; i < lost.count; i++) count(branch(counts, "lost"), lost.items[i], 1);
     string_list_free(&lost);
+}
+
+void survey_add_notes(struct survey *survey, size_t file, const struct string_list *notes) {
+    char *number = string_format("%zu", file);
+    for (size_t i = 0; i < notes->count; i++)
+        count(branch(branch(root_of(survey), "notes"), number), notes->items[i], 1);
+    free(number);
 }
 
 static void add_tree(json_t *sum, json_t *part) {
@@ -119,6 +127,16 @@ int32_t survey_length(const struct survey *survey, enum survey_side side, double
 
 int64_t survey_truncated(const struct survey *survey, enum survey_side side) {
     return counter_of(survey, side, "truncated");
+}
+
+void survey_log_notes(const struct survey *survey, const struct string_list *paths) {
+    for (size_t file = 0; file < paths->count; file++) {
+        char *number = string_format("%zu", file);
+        json_t *notes = json_object_get(json_object_get(survey->counts, "notes"), number), *value;
+        const char *note;
+        json_object_foreach(notes, note, value) table_notes_repeat(paths->items[file], note);
+        free(number);
+    }
 }
 
 void survey_log_lengths(const struct survey *survey, enum survey_side side) {

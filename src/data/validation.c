@@ -120,9 +120,9 @@ status validation_read(struct validation *out, const struct settings *settings,
     encoding_free(&reader.encoding);
     TRY(read);
     if (out->rows.count > 0) return OK;
-    return settings_refuse(settings, "data.validation",
-                           "%s has no rows. Point data.validation at a file with data.",
-                           settings->data.validation.items[0]);
+    return settings_refuse(
+        settings, "data.validation", "%s has %s. Point data.validation at a file with data.",
+        settings->data.validation.items[0], out->texts.count ? "too little text" : "no rows");
 }
 
 void validation_free(struct validation *validation) {

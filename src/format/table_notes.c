@@ -21,10 +21,10 @@ status table_refuse(const char *path, int64_t line, const char *format, ...) {
 
 static int compare_keys(const void *a, const void *b) { return strcmp(a, b); }
 
-static bool is_news(const char *path, const char *format) {
+static bool is_news(const char *path, const char *what) {
     static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
     static void *said;
-    char *key = string_format("%s\n%s", path, format);
+    char *key = string_format("%s\n%s", path, what);
     pthread_mutex_lock(&lock);
     char *const *stored = tsearch(key, &said, compare_keys);
     const bool added = stored && *stored == key;
@@ -33,14 +33,31 @@ static bool is_news(const char *path, const char *format) {
     return added;
 }
 
+static _Thread_local struct table_notes *collected;
+
+void table_notes_collect(struct table_notes *notes) { collected = notes; }
+
+void table_notes_free(struct table_notes *notes) {
+    string_list_free(&notes->texts);
+    string_list_free(&notes->formats);
+}
+
+void table_notes_repeat(const char *path, const char *text) {
+    if (is_news(path, text)) log_warning("%s:%s", path, text);
+}
+
 void table_note(const char *path, int64_t line, const char *format, ...) {
-    if (!is_news(path, format)) return;
+    if (collected ? string_list_has(&collected->formats, format) : !is_news(path, format)) return;
     char text[1000];
+    const size_t used = (size_t)snprintf(text, sizeof text, "%" PRId64 ": ", line);
     va_list arguments;
     va_start(arguments, format);
-    vsnprintf(text, sizeof text, format, arguments);
+    vsnprintf(text + used, sizeof text - used, format, arguments);
     va_end(arguments);
-    log_warning("%s:%" PRId64 ": %s", path, line, text);
+    table_notes_repeat(path, text);
+    if (!collected) return;
+    string_list_add(&collected->formats, format);
+    string_list_add(&collected->texts, text);
 }
 
 struct excerpt excerpt_of(const char *text) {

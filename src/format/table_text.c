@@ -16,7 +16,8 @@ static status open_text(struct table_file *file) {
     if (file->fields->count <= 1) return OK;
     return fail(STATUS_BAD_INPUT,
                 "%s: a line of a text file is one field, but the settings ask for %s. If the file "
-                "has columns under a header, end its name in .tsv or .csv.",
+                "has columns under a header, end its name in .tsv or .csv. To pretrain on it, "
+                "set data.objective.",
                 file->path, excerpt_of_list(file->fields).text);
 }
 

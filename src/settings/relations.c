@@ -79,6 +79,15 @@ static void enter_subfolder(struct settings *settings) {
     settings->run.output = output;
 }
 
+static int64_t longest_target(const struct settings *settings) {
+    int64_t longest = settings->data.max_target_tokens;
+    for (size_t i = 0; i < settings->data.mixture.count; i++) {
+        const int64_t limit = settings->data.mixture.items[i].settings->data.max_target_tokens;
+        if (limit > longest) longest = limit;
+    }
+    return longest;
+}
+
 void relations_derive(struct settings *settings, const char *input) {
     const bool adafactor = settings->optimizer.name == OPTIMIZER_ADAFACTOR;
     if (!settings->run.output) settings->run.output = default_output(input);
@@ -91,7 +100,7 @@ void relations_derive(struct settings *settings, const char *input) {
     if (derives(settings, "eval.max_source_tokens"))
         settings->eval.max_source_tokens = settings->data.max_source_tokens;
     if (derives(settings, "decode.max_tokens"))
-        settings->decode.max_tokens = settings->data.max_target_tokens;
+        settings->decode.max_tokens = longest_target(settings);
     if (derives(settings, "data.cache"))
         settings->data.cache = path_join(settings->run.output, "cache");
     if (derives(settings, "predict.output"))
