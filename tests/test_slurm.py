@@ -275,9 +275,10 @@ def test_the_other_scripts_find_the_program_in_the_submit_folder_or_on_the_path(
     job.assert_ends("COMPLETED", restarts=0)
     assert len(launch.read_jsonl(job.output / "predictions.jsonl")) == len(tiny.dev_rows)
 
-    job = Job(cluster, tiny, script="selftest", words=[], wrapper='echo "arguments: [$*]"')
-    job.assert_ends("COMPLETED", restarts=0)
-    assert "arguments: [selftest]" in job.log()
+    for script, arguments in [("selftest", "selftest"), ("pretrain", "train input.toml")]:
+        job = Job(cluster, tiny, script=script, words=[], wrapper='echo "arguments: [$*]"')
+        job.assert_ends("COMPLETED", restarts=0)
+        assert f"arguments: [{arguments}]" in job.log()
 
 
 def test_a_job_saves_and_requeues_before_its_time_limit(timed):
