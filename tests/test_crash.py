@@ -6,7 +6,6 @@ import random
 import signal
 import subprocess
 import time
-from collections import Counter
 from contextlib import suppress
 from pathlib import Path
 
@@ -85,6 +84,18 @@ class Crashes:
     def finish(self, name):
         return self.tiny.train(name, *self.options, ranks=RANKS, env=self.env)
 
+    def kill_at_some_moment(self, job, victims):
+        started = time.monotonic()
+        while job.poll() is None and len(ranks_of(job)) < RANKS:
+            time.sleep(0.005)
+        try:
+            job.wait(self.generator.uniform(0, self.seconds))
+        except subprocess.TimeoutExpired:
+            kill(job, victims, self.generator.randrange(RANKS))
+            self.seconds *= 1.1
+        else:  # The span of the moments follows the machine's speed, which changes with its load.
+            self.seconds = max(self.seconds / 2, time.monotonic() - started)
+
     def attempt(self, name, kind):
         """True if the job was killed, and false if it finished first."""
         env = self.env
@@ -94,10 +105,7 @@ class Crashes:
             env = env | self.faults.environment("kill", path=path, after=after, rank=rank)
         with start(*self.tiny.arguments(name, *self.options), ranks=RANKS, env=env) as job:
             if kind in AT_ANY_TIME:
-                while job.poll() is None and len(ranks_of(job)) < RANKS:
-                    time.sleep(0.005)
-                time.sleep(self.generator.uniform(0, self.seconds))
-                kill(job, kind, self.generator.randrange(RANKS))
+                self.kill_at_some_moment(job, kind)
             return was_killed(job)
 
 
@@ -135,18 +143,18 @@ def test_a_run_that_is_killed_again_and_again_ends_as_the_unbroken_one(tiny):
     ]
     t5mpi("export", unbroken / "model", tiny.folder / "loaded")
 
-    kills, run = Counter(), 0
+    kills = run = 0
     kinds = itertools.cycle([*AT_ANY_TIME, *PHASES])
     kind = next(kinds)
-    while kills.total() < KILLS:
+    while kills < KILLS:
         run += 1
         assert run <= 10 * KILLS, f"no kill lands while {kind}"
         output = tiny.folder / f"run-{run}"
-        while kills.total() < KILLS and crashes.attempt(output, kind):
-            kills[kind] += 1
+        while kills < KILLS and crashes.attempt(output, kind):
+            kills += 1
+            print(f"kill {kills}, in run {run}: {kind}")
             kind = next(kinds)
             assert_resumable(output, unbroken)
-        if kills.total() == KILLS:
+        if kills == KILLS:
             crashes.finish(output)
         assert_same_run(output, unbroken)
-    print(f"{run} runs; kills: {dict(kills)}")
