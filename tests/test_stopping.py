@@ -78,6 +78,23 @@ def test_the_stop_file_is_obeyed_and_removed(tiny):
     assert_stopped_with_nothing_lost(tiny, "stop_file")
 
 
+@pytest.mark.parametrize("command", ["eval", "predict"])
+def test_the_stop_file_of_a_training_job_is_left_to_it(tiny, command):
+    stop_file = tiny.folder / "run" / "STOP"
+    settings = [f"data.validation={tiny.dev}", f"predict.input={tiny.dev}", "decode.max_tokens=2"]
+    with running(*tiny.arguments("run", ENDLESS)) as job:
+        wait_until(lambda: lines_logged(stop_file.parent) >= 2, job)
+        job.send_signal(signal.SIGSTOP)
+        stop_file.touch()
+        tiny.run(command, "run", *settings)
+        job.send_signal(signal.SIGCONT)
+        assert ending(job)[0] == 75
+
+    stop_file.touch()
+    assert "the STOP file" in tiny.run(command, "run", *settings, expect=75).stderr
+    tiny.run(command, "run", *settings, "decode.max_tokens=3")  # No finished row forbids it.
+
+
 @pytest.mark.parametrize("source", ["setting", "job"])
 def test_the_time_limit_stops_the_run(tiny, source):
     limit = ["run.time_limit=3s"] if source == "setting" else []
@@ -87,6 +104,15 @@ def test_the_time_limit_stops_the_run(tiny, source):
     steps = state(tiny.folder / "run")["step"] + 1
     output = tiny.train("run", f"train.steps={steps}")
     assert [event["step"] for event in events(output, "train")] == list(range(1, steps + 1))
+
+
+@pytest.mark.parametrize("reason", ["time_limit", "signal"])
+def test_tokenizing_gives_way_to_the_job_script(tiny, reason):
+    asking = {"T5MPI_DEADLINE": "1"} if reason == "time_limit" else {"T5MPI_STOP_REQUEST": "."}
+    assert "while tokenizing" in tiny.run("train", "run", env=asking, ranks=2, expect=75).stderr
+    stopped = {"state": "stopped", "step": 0, "reason": reason, "saved_step": 0}
+    assert state(tiny.folder / "run") == stopped
+    assert state(tiny.train("run"))["state"] == "finished"
 
 
 @pytest.mark.parametrize("metric", ["loss", "chrf"])

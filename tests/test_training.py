@@ -169,6 +169,33 @@ def test_a_finished_run_without_its_checkpoints_is_not_overwritten(tiny):
     assert snapshot(output) == before
 
 
+def test_a_new_run_never_replaces_the_model_that_it_starts_from(tiny):
+    output = tiny.folder / "run"
+    t5mpi("export", tiny.train("made", "train.steps=0"), output / "model")
+    before = snapshot(output)
+    refused = tiny.run("train", "run", f"model.from={output / 'model'}", expect=2)
+    assert "would replace its model/ folder" in refused.stderr
+    assert snapshot(output) == before
+
+
+def test_a_run_that_falls_back_to_its_ending_forgets_the_later_steps(tiny):
+    model = tiny.train("run") / "model" / "model.safetensors"
+    at_step_4 = model.read_bytes()
+    output = tiny.train("run", "train.steps=6")
+    checkpoints(output)[-1].unlink()
+    tiny.train("run")
+    assert (state(output)["state"], state(output)["step"]) == ("finished", 4)
+    assert [event["step"] for event in events(output, "train")] == [1, 2, 3, 4]
+    assert model.read_bytes() == at_step_4
+
+
+def test_a_model_larger_than_the_host_is_refused_with_both_sizes(tiny):
+    sizes = ["model.d_model=65536", "model.d_ff=1048576", "model.encoder_layers=100"]
+    refused = tiny.run("train", "run", *sizes, ranks=2, expect=2).stderr
+    assert len(re.findall(r"need [\d.]+ TiB .* only [\d.]+ .iB of memory", refused)) == 1
+    assert not (tiny.folder / "run").exists()
+
+
 @pytest.fixture
 def from_folder(tiny):
     """Two steps from an exported model, in the folder `start`."""

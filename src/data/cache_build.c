@@ -99,7 +99,7 @@ static status write_block(struct builder *builder, struct pending_block *pending
 static status check_for_stop(struct builder *builder) {
     const struct cache_request *request = builder->request;
     if (request->should_stop && request->should_stop())
-        return fail(STATUS_STOPPED, "stopped by a signal while tokenizing, which will start over. "
+        return fail(STATUS_STOPPED, "stopped while tokenizing, which will start over. "
                                     "`t5mpi prepare` does it ahead of the job.");
     builder->is_alarmed = path_exists(builder->alarm);
     return builder->is_alarmed ? fail(STATUS_STOPPED, "another rank has failed") : OK;

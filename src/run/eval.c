@@ -38,7 +38,7 @@ static status prepare(struct job *job, const char *weights) {
     struct session_plan plan = {0};
     evaluation_plan(&plan, &job->data);
     TRY(session_open(&job->session, job->grid, job->settings, &job->chosen.source, plan));
-    stopping_begin(&job->stopping, job->grid, settings, 0, true);
+    stopping_begin(&job->stopping, job->grid, settings, 0, false);
     return OK;
 }
 

@@ -137,7 +137,7 @@ static status prepare(struct job *job, const char *weights) {
         job->scores ? (struct session_plan){.measuring = session_batch_of(settings, longest)}
                     : (struct session_plan){.decoding = longest.source, .decoded_rows = job->total};
     TRY(session_open(&job->session, job->grid, job->settings, &job->chosen.source, plan));
-    stopping_begin(&job->stopping, job->grid, settings, 0, true);
+    stopping_begin(&job->stopping, job->grid, settings, 0, false);
     return OK;
 }
 
@@ -154,10 +154,17 @@ static status process_window(struct job *job, struct window *window) {
     return OK;
 }
 
-static status commit(struct job *job, const char *state, const char *reason) {
-    TRY(learn_weights(job));
-    TRY(ON_LEADER(job, draft_commit(&job->draft, job->basis)));
+static status tell_job_script(const struct job *job, const char *state, const char *reason) {
     return ON_LEADER(job, state_write(NULL, (struct state){state, job->done, reason, job->done}));
+}
+
+/* A draft with no rows is not kept, as it would only make the next job refuse a change. */
+static status commit(struct job *job, const char *state, const char *reason) {
+    if (job->done > 0) {
+        TRY(learn_weights(job));
+        TRY(ON_LEADER(job, draft_commit(&job->draft, job->basis)));
+    }
+    return tell_job_script(job, state, reason);
 }
 
 static status process_all(struct job *job) {
@@ -186,8 +193,7 @@ static status complete(struct job *job, double seconds) {
                     job->scores ? settings->data.max_target_tokens : settings->decode.max_tokens);
     log_info("Wrote %" PRId64 " records to %s in %s.", job->total, settings->predict.output,
              human_seconds(seconds).text);
-    return ON_LEADER(
-        job, state_write(NULL, (struct state){"finished", job->done, "complete", job->done}));
+    return tell_job_script(job, "finished", "complete");
 }
 
 static status work(struct job *job, const char *weights) {

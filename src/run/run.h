@@ -48,6 +48,8 @@ status run_write_state(const struct run *run, const char *name, const char *reas
 /* Fails, naming the tensor, if a weight is not finite. */
 status run_check_weights(struct run *run);
 status run_save_if_changed(struct run *run);
+/* True if model/ holds a whole model. Not collective. */
+bool run_has_model(const struct run *run);
 /* Writes the best weights, else the last, as model/. */
 status run_export(struct run *run);
 

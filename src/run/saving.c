@@ -85,6 +85,13 @@ status run_save_if_changed(struct run *run) {
     return run_write_state(run, "running", NULL);
 }
 
+bool run_has_model(const struct run *run) {
+    char *config = path_join(run->settings->run.output, "model/config.json");
+    const bool exists = path_exists(config);
+    free(config);
+    return exists;
+}
+
 static status export_checkpoint(const struct run *run, const char *checkpoint, const char *folder) {
     struct source best;
     status exported = source_open_checkpoint(&best, NULL, run->grid, checkpoint);

@@ -4,6 +4,7 @@
 #include "base/log.h"
 #include "base/memory.h"
 #include "grid/binding.h"
+#include "grid/host_memory.h"
 
 #include <inttypes.h>
 
@@ -173,10 +174,34 @@ static status take(struct session *session, struct arena *arena, bool pinned, co
     return OK;
 }
 
+/* The kernel lends more memory than there is, and later kills the job without a word. Room for
+ * activations that is never filled costs nothing, so too much of that is only a risk. */
+static status check_host_memory(const struct session *session) {
+    if (session->backend->request.kind == BACKEND_CUDA) return OK;
+    const struct arenas *arenas = &session->arenas;
+    double bytes[] = {(double)arenas->kept.used, (double)(arenas->work.used + arenas->pinned.used)};
+    grid_reduce(session->grid, GRID_NODE, bytes, COUNT_OF(bytes), MPI_DOUBLE, MPI_SUM);
+    const double certain = bytes[0], at_most = bytes[0] + bytes[1], limit = host_memory_limit();
+    if (certain > limit)
+        return fail(STATUS_BAD_INPUT,
+                    "the ranks of one node need %s for the model%s, but may use only %s of memory."
+                    "\nRaise grid.model so that more ranks share one copy, run fewer ranks on a "
+                    "node, or ask for more memory.",
+                    human_bytes(certain).text, session->trainer ? " and its training state" : "",
+                    human_bytes(limit).text);
+    if (at_most > limit)
+        log_warning("with rows of the greatest length, this node's ranks would need %s, but may "
+                    "use only %s of memory. If the job is killed, raise train.accumulate or lower "
+                    "decode.batch_size.",
+                    human_bytes(at_most).text, human_bytes(limit).text);
+    return OK;
+}
+
 static status take_memory(struct session *session, struct session_plan plan) {
     struct arenas *arenas = &session->arenas;
     const struct workload workload = workload_of(session, plan);
     lay_out(session);
+    TRY(check_host_memory(session));
     TRY(take(session, &arenas->kept, false,
              "this rank's share of the model and its training state"));
     TRY(take(session, &arenas->work, false, "one micro-batch's activations, or decoding"));

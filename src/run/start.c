@@ -4,7 +4,6 @@
 #include "base/files.h"
 #include "base/log.h"
 #include "base/random.h"
-#include "run/state.h"
 #include "store/shelf.h"
 
 #include <inttypes.h>
@@ -25,7 +24,7 @@ status run_open_data(struct run *run) {
     const bool trains =
         settings->train.steps != 0 || settings_task(settings, 0).settings->data.train.count;
     TRY(mixture_open(&run->data, run->grid, settings, run->source.tokenizer, trains,
-                     stopping_is_signalled));
+                     stopping_is_due));
     order_create(&run->order, &run->data);
     run->total_steps = order_total_steps(&run->order, settings);
     return OK;
@@ -195,15 +194,15 @@ static status resume(struct run *run) {
     return result;
 }
 
+/* A run saves before it exports, so a model with no checkpoint beside it is the only copy. */
 static status refuse_to_overwrite(const struct run *run) {
-    int64_t step;
-    if (!grid_is_leader(run->grid) || !state_is_finished(run->settings->run.output, &step))
-        return OK;
-    return settings_refuse(
-        run->settings, "run.output",
-        "%s holds a finished run whose checkpoints are gone, and starting over "
-        "would replace its model.\nChoose another run.output, or remove this one.",
-        run->settings->run.output);
+    const char *output = run->settings->run.output;
+    if (!grid_is_leader(run->grid) || !run_has_model(run)) return OK;
+    return settings_refuse(run->settings, "run.output",
+                           "%s has no checkpoint to resume from, and starting over would replace "
+                           "its model/ folder, which a finished run or another program left."
+                           "\nChoose another run.output, or move that folder away.",
+                           output);
 }
 
 static status begin(struct run *run) {

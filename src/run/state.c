@@ -44,13 +44,13 @@ status state_write(const char *output, struct state state) {
     return written;
 }
 
-bool state_is_finished(const char *output, int64_t *step) {
+bool state_is(const char *output, const char *name, int64_t *step) {
     char *path = path_join(output, "status.json");
     json_t *state = json_load_file(path, 0, NULL);
-    const char *name = json_string_value(json_object_get(state, "state"));
-    const bool is_finished = name && strcmp(name, "finished") == 0;
-    *step = json_integer_value(json_object_get(state, "step"));
+    const char *found = json_string_value(json_object_get(state, "state"));
+    const bool matches = found && strcmp(found, name) == 0;
+    if (step) *step = json_integer_value(json_object_get(state, "step"));
     json_decref(state);
     free(path);
-    return is_finished;
+    return matches;
 }

@@ -14,5 +14,5 @@ struct state {
 
 /* With `output` NULL, writes only the copy. */
 status state_write(const char *output, struct state state);
-/* True if the run's status.json says "finished"; `step` then receives its step. */
-bool state_is_finished(const char *output, int64_t *step);
+/* True if the run's status.json names this state. `step`, unless NULL, receives its step. */
+bool state_is(const char *output, const char *name, int64_t *step);

@@ -8,8 +8,9 @@ enum stop_reason { STOP_NONE, STOP_TIME_LIMIT, STOP_SIGNAL, STOP_FILE };
 
 struct stopping {
     const struct grid *grid;
-    char *stop_file; /* Or NULL. */
-    double deadline; /* On clock_seconds; infinite when there is none. */
+    const char *output; /* The run's folder. */
+    char *stop_file;
+    bool owns_run;
     double save_seconds, longest_gap, checked_at, looked_at;
     enum stop_reason reason;
 };
@@ -19,14 +20,20 @@ struct stopping {
 void stopping_catch_signals(void);
 void stopping_release_signals(void);
 
-/* True once this process has been signalled. For work that ranks do apart. */
-bool stopping_is_signalled(void);
+/* Takes the time limit from the settings and from the job script. stopping_begin does it too. */
+void stopping_set_deadline(const struct settings *settings);
+/* For work that ranks do apart, with nothing to save: true once this process has been asked to stop
+ * or its time is up. */
+bool stopping_is_due(void);
+/* After such work was cut short: why, as in status.json. Collective over all ranks. */
+const char *stopping_why_due(const struct grid *grid);
 
 /* Also catches SIGINT, which until now ends a start-up that has nothing to lose. `saved_bytes` is
- * what a stop must write. With `obeys_stop_file`, the run's STOP file counts. */
+ * what a stop must write. A job that does not own the run leaves its STOP file to one that is
+ * training there. */
 void stopping_begin(struct stopping *stopping, const struct grid *grid,
-                    const struct settings *settings, double saved_bytes, bool obeys_stop_file);
-/* Accepts a zeroed one. Removes the STOP file if it was obeyed. */
+                    const struct settings *settings, double saved_bytes, bool owns_run);
+/* Accepts a zeroed one. Removes the STOP file if it was obeyed. May be called again. */
 void stopping_end(struct stopping *stopping);
 /* Fails with STATUS_STOPPED on every rank once any has a reason. Collective over all ranks. */
 status stopping_check(struct stopping *stopping);

@@ -132,6 +132,7 @@ static bool owes_evaluation(const struct run *run) {
 
 static void rank_score(struct run *run, double score) {
     struct progress *progress = &run->progress;
+    grid_broadcast(run->grid, &score, sizeof score); /* All ranks must decide alike to save. */
     const bool lower_is_better = string_ends_with(run->settings->eval.best, "loss");
     const bool is_better =
         lower_is_better ? score < progress->best_score : score > progress->best_score;
@@ -264,6 +265,7 @@ static status finish(struct run *run) {
 static status stop(struct run *run, status stopped) {
     run->session.backend->timing = false;
     if (run->progress.step > 0) TRY(run_save_if_changed(run));
+    stopping_end(&run->stopping); /* Before another job in this folder can heed the STOP file. */
     TRY(run_write_state(run, "stopped", stopping_reason(&run->stopping)));
     return fail(STATUS_STOPPED, "%s at step %" PRId64 ". The same command goes on from there.",
                 stopped.message, run->progress.step);
@@ -278,7 +280,8 @@ static void note_stall(void *context, const char *message) {
 static status train_and_record_outcome(struct run *run) {
     watchdog_on_stall(note_stall, run);
     status result = open_history(run);
-    if (result.code == STATUS_OK) result = train_to_the_end(run);
+    if (result.code == STATUS_OK && run->progress.ending == ENDING_NONE)
+        result = train_to_the_end(run);
     log_progress_end();
     if (result.code == STATUS_OK) result = finish(run);
     if (result.code == STATUS_STOPPED) result = stop(run, result);
@@ -291,13 +294,11 @@ static status train_and_record_outcome(struct run *run) {
 /* Training is over, but a job may have been killed before it had written the model. */
 static status confirm_ending(struct run *run) {
     const char *output = run->settings->run.output;
-    char *config = path_join(output, "model/config.json");
     int64_t step = 0;
     bool is_finished =
-        state_is_finished(output, &step) && step == run->progress.step && path_exists(config);
-    free(config);
+        state_is(output, "finished", &step) && step == run->progress.step && run_has_model(run);
     grid_broadcast(run->grid, &is_finished, sizeof is_finished);
-    if (!is_finished) TRY(finish(run));
+    if (!is_finished) TRY(train_and_record_outcome(run));
     log_info("This run is complete at step %" PRId64 "; its model is in %s/model. To train on, "
              "raise %s.",
              run->progress.step, output,
@@ -307,7 +308,11 @@ static status confirm_ending(struct run *run) {
 }
 
 static status start_and_train(struct run *run) {
-    TRY(run_start(run));
+    stopping_set_deadline(run->settings);
+    const status started = run_start(run);
+    if (started.code == STATUS_STOPPED)
+        TRY(run_write_state(run, "stopped", stopping_why_due(run->grid)));
+    TRY(started);
     if (run->progress.ending != ENDING_NONE) return confirm_ending(run);
     TRY(prepare_to_train(run));
     return train_and_record_outcome(run);
