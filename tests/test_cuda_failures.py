@@ -85,6 +85,13 @@ def test_a_failure_between_gpus_is_named_and_ends_every_rank(tiny, fail, status,
     assert "emulator:" not in log
 
 
+def test_a_gpu_that_fails_while_its_peer_waits_ends_the_job_with_the_cause(tiny):
+    settings = ["grid.model=2", "train.steps=0"]  # Its only collective measures the weights.
+    log, _ = train(tiny, *settings, ranks=2, fail="ncclAllReduce:1:1", expect=1)
+    assert log.count("ncclAllReduce failed on rank 1") == 1
+    assert state(tiny.folder / "run")["state"] == "failed"
+
+
 @pytest.mark.parametrize(
     ("machine", "status", "message"),
     [

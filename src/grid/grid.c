@@ -77,7 +77,9 @@ static int vote_of(const struct grid *grid, const status *mine) {
 }
 
 static status status_of_rank(const struct grid *grid, int failed_rank, status mine) {
-    if (failed_rank != INT_MAX) broadcast_from(grid, failed_rank, &mine, sizeof mine);
+    if (failed_rank == INT_MAX) return mine;
+    watchdog_expect_stall(NULL); /* Every rank has come, and will hear. */
+    broadcast_from(grid, failed_rank, &mine, sizeof mine);
     return mine;
 }
 
@@ -218,6 +220,7 @@ status grid_finish(struct grid *grid) {
     forget_queued_work(grid);
     if (finished.code == STATUS_OK && grid->transport)
         finished = grid->transport->check(grid->transport);
+    if (finished.code != STATUS_OK) watchdog_expect_stall(finished.message);
     return grid_agree(grid, finished);
 }
 

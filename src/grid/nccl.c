@@ -24,21 +24,27 @@ struct nccl_transport {
     status failure; /* The first one. */
 };
 
+static void keep_failure(struct nccl_transport *self, status failure) {
+    if (self->failure.code != STATUS_OK) return;
+    self->failure = failure;
+    watchdog_expect_stall(failure.message);
+}
+
 static bool check_cuda(struct nccl_transport *self, cudaError_t error, const char *what) {
-    if (error != cudaSuccess) cudaGetLastError(); /* Or the next launch would take the blame. */
-    if (error != cudaSuccess && self->failure.code == STATUS_OK)
-        self->failure = fail(STATUS_DEVICE, "%s failed on rank %d: %s.", what,
-                             grid_rank(self->grid, GRID_ALL), cudaGetErrorString(error));
-    return error == cudaSuccess;
+    if (error == cudaSuccess) return true;
+    cudaGetLastError(); /* Or the next launch would take the blame. */
+    keep_failure(self, fail(STATUS_DEVICE, "%s failed on rank %d: %s.", what,
+                            grid_rank(self->grid, GRID_ALL), cudaGetErrorString(error)));
+    return false;
 }
 
 static void check_nccl(struct nccl_transport *self, ncclResult_t result, const char *what) {
-    if (result != ncclSuccess && self->failure.code == STATUS_OK)
-        self->failure = fail(STATUS_DEVICE,
-                             "%s failed on rank %d: %s. %s\n"
-                             "Run `t5mpi selftest` on the same nodes with NCCL_DEBUG=WARN.",
-                             what, grid_rank(self->grid, GRID_ALL), ncclGetErrorString(result),
-                             ncclGetLastError(NULL));
+    if (result == ncclSuccess) return;
+    keep_failure(self, fail(STATUS_DEVICE,
+                            "%s failed on rank %d: %s. %s\n"
+                            "Run `t5mpi selftest` on the same nodes with NCCL_DEBUG=WARN.",
+                            what, grid_rank(self->grid, GRID_ALL), ncclGetErrorString(result),
+                            ncclGetLastError(NULL)));
 }
 
 /* A wait holds on to what the event had recorded at that moment, so one event serves every time. */
@@ -114,6 +120,7 @@ static void close_transport(struct transport *transport) {
         check_cuda(self, cudaEventDestroy(self->communicated), "cudaEventDestroy");
     if (self->stream) check_cuda(self, cudaStreamDestroy(self->stream), "cudaStreamDestroy");
     if (is_sound && self->failure.code != STATUS_OK) log_warning("%s", self->failure.message);
+    watchdog_expect_stall(NULL);
     free(self);
 }
 

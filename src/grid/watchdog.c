@@ -10,7 +10,7 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-enum { DEEPEST = 8 };
+enum { DEEPEST = 8, SECONDS_AFTER_A_FAILURE = 15 };
 
 static struct {
     pthread_mutex_t lock;
@@ -22,6 +22,7 @@ static struct {
     double limit, since;
     const char *waits[DEEPEST];
     int depth;
+    char *cause;
     void (*last_words)(void *context, const char *message);
     void *context;
 } dog = {.lock = PTHREAD_MUTEX_INITIALIZER, .stopping = PTHREAD_COND_INITIALIZER};
@@ -29,11 +30,14 @@ static struct {
 static void end_job(void) {
     char host[64] = {0};
     gethostname(host, sizeof host - 1);
-    char *message = string_format(
-        "rank %d on %s has waited %s in %s: another rank has stalled or died.\n"
-        "The same command resumes from the last checkpoint. If the wait was sound, raise "
-        "run.stall_timeout.",
-        dog.rank, host, human_seconds(dog.limit).text, dog.waits[dog.depth - 1]);
+    char *message =
+        dog.cause
+            ? dog.cause
+            : string_format(
+                  "rank %d on %s has waited %s in %s: another rank has stalled or died.\n"
+                  "The same command resumes from the last checkpoint. If the wait was sound, raise "
+                  "run.stall_timeout.",
+                  dog.rank, host, human_seconds(dog.limit).text, dog.waits[dog.depth - 1]);
     log_progress_end();
     fprintf(stderr, "t5mpi: %s\n", message);
     alarm(10); /* In case the file system or MPI itself is what hangs. */
@@ -47,7 +51,8 @@ static void *watch(void *unused) {
     const double patience = dog.limit + fmin(dog.rank, 4);
     pthread_mutex_lock(&dog.lock);
     while (dog.running) {
-        if (dog.depth > 0 && clock_seconds() - dog.since > patience) end_job();
+        const double allowed = dog.cause ? fmin(dog.limit, SECONDS_AFTER_A_FAILURE) : patience;
+        if (dog.depth > 0 && clock_seconds() - dog.since > allowed) end_job();
         struct timespec wake;
         clock_gettime(CLOCK_REALTIME, &wake);
         wake.tv_sec += wake.tv_nsec >= 750000000;
@@ -82,6 +87,14 @@ void watchdog_on_stall(void (*last_words)(void *context, const char *message), v
     pthread_mutex_lock(&dog.lock);
     dog.last_words = last_words;
     dog.context = context;
+    pthread_mutex_unlock(&dog.lock);
+}
+
+void watchdog_expect_stall(const char *cause) {
+    pthread_mutex_lock(&dog.lock);
+    free(dog.cause);
+    dog.cause = string_copy(cause);
+    dog.since = clock_seconds();
     pthread_mutex_unlock(&dog.lock);
 }
 

@@ -30,7 +30,7 @@ static const struct shape bias_shapes[] = {
 /* `rows` counts further rows of text, all empty, that follow the first. */
 static const struct shape attention_shapes[] = {
     {"encoder",            HEADS(1,  64), SELF(  8, 1, 19),             .flags = QUICK | DROPOUT, .layout = STRIDED},
-    {"decoder",            HEADS(2,  64), SELF(128, 3, 17, 0, 1),       .flags = CAUSAL | DROPOUT | SPLIT},
+    {"decoder",            HEADS(2,  64), SELF(128, 3, 17, 0, 1),       .flags = QUICK | CAUSAL | DROPOUT | SPLIT},
     {"long encoder",       HEADS(1,  64), SELF(128, 2, 3, 139),         .flags = DROPOUT, .layout = STRIDED},
     {"long decoder",       HEADS(1,  64), SELF(128, 1, 134),            .flags = CAUSAL},
     {"short reach",        HEADS(1,  64), SELF(  5, 1, 200),            .flags = CAUSAL | DROPOUT},
@@ -58,7 +58,7 @@ static const struct shape attention_shapes[] = {
     {"no rows",            HEADS(2,  64), SELF(  4, 0, 0),              .flags = DROPOUT},
     {"no heads",           HEADS(0,  64), SELF(  4, 1, 5),              .flags = DROPOUT},
 
-    {"cross",              HEADS(1,  64), .count = 1, .queries = {5},           .keys = {18},           .flags = CROSS | QUICK},
+    {"cross",              HEADS(1,  64), .count = 1, .queries = {5},           .keys = {70},           .flags = CROSS | QUICK | DROPOUT},
     {"ragged cross",       HEADS(2,  64), .count = 4, .queries = {9, 0, 4, 66}, .keys = {133, 6, 0, 3}, .flags = CROSS | DROPOUT | SPLIT, .layout = STRIDED},
     {"odd cross",          HEADS(2,  20), .count = 4, .queries = {0, 35, 3, 1}, .keys = {4, 7, 0, 40},  .flags = CROSS | DROPOUT, .layout = UNALIGNED},
     {"cross, size 128",    HEADS(1, 128), .count = 2, .queries = {3, 17},       .keys = {65, 0},        .flags = CROSS},
