@@ -47,17 +47,24 @@ def kill(job, victims, rank=0):
         job.kill()
 
 
+def is_running(pid):
+    with suppress(OSError):
+        return Path(f"/proc/{pid}/stat").read_text().rpartition(") ")[2][0] != "Z"
+    return False
+
+
 def was_killed(job):
     try:
         log = job.communicate(timeout=30)[1]
     except subprocess.TimeoutExpired:
-        survivors = ranks_of(job)
+        survivors = list(filter(is_running, ranks_of(job)))
         kill(job, "all ranks and mpirun")
-        assert not survivors, "the job hangs"
-        return True  # mpirun itself can hang when a rank dies as it connects.
-    assert "Skipped" not in log and "t5mpi:" not in log and "Process received signal" not in log, (
-        log
-    )
+        assert len(survivors) < RANKS, "the job hangs with no rank killed"
+        # Ending the others is mpirun's work, and it can hang when a rank dies as it connects.
+        print(f"mpirun hung, with {len(survivors)} ranks running")
+        return True
+    for complaint in ("Skipped", "t5mpi:", "Process received signal"):
+        assert complaint not in log
     return job.returncode != 0
 
 
