@@ -232,7 +232,8 @@ def test_what_cannot_be_done_is_refused(trained, overrides, words):
     assert not list(path.parent.glob("refused*"))
 
 
-def test_the_input_is_never_overwritten(trained):
-    before = trained.input.read_bytes()
-    trained.write(name=trained.input.name, expect=2)
-    assert trained.input.read_bytes() == before
+def test_data_is_never_overwritten(trained):
+    for path in (trained.input, trained.tiny.data):
+        before = path.read_bytes()
+        trained.write(name=path.name, expect=2)
+        assert path.read_bytes() == before

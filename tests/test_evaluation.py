@@ -113,6 +113,10 @@ def test_device_memory_does_not_grow_with_the_file(trained, tmp_path):
     assert memory(1) == memory(1000) != []
 
 
+def test_a_small_file_takes_little_memory_whatever_the_batch(trained):
+    assert evaluate(trained, "train.batch_size=1000000") == evaluate(trained)
+
+
 @pytest.fixture
 def overfitting(tiny):
     """Settings under which the validation loss soon gets worse."""

@@ -119,7 +119,7 @@ status bench_run(struct bench_result *out, struct grid *grid, struct settings *s
     *out = (struct bench_result){0};
     struct bench bench = {.lengths = {(int32_t)settings->data.max_source_tokens,
                                       (int32_t)settings->data.max_target_tokens}};
-    const struct batch_bounds batch = session_batch_of(settings, bench.lengths);
+    const struct batch_bounds batch = session_batch_of(settings, INT64_MAX, bench.lengths);
     bench.row_count = batch.rows;
     const struct source_options options = {.without_tokenizer = true, .threads = cores_claim(grid)};
     struct source source;

@@ -86,18 +86,37 @@ static status skip_finished_rows(struct job *job) {
     return OK;
 }
 
+static bool names_file(const struct string_list *patterns, const char *path) {
+    struct string_list files = {0};
+    if (path_exists(path))
+        table_list_files(&files, patterns); /* Those that are missing are safe. */
+    char *wanted = path_absolute(path);
+    bool is_named = false;
+    for (size_t i = 0; i < files.count && !is_named; i++) {
+        char *file = path_absolute(files.items[i]);
+        is_named = strcmp(file, wanted) == 0;
+        free(file);
+    }
+    free(wanted);
+    string_list_free(&files);
+    return is_named;
+}
+
 static status check_files(const struct settings *settings, bool scores) {
     if (!settings->predict.input)
         return settings_refuse(settings, "predict.input",
                                "no file to work on is named. Set predict.input, as in "
                                "predict.input=test.csv on the command line.");
-    char *input = path_absolute(settings->predict.input);
-    char *output = path_absolute(settings->predict.output);
-    const bool are_one = strcmp(input, output) == 0;
-    free(input);
-    free(output);
-    if (!are_one) return window_check_settings(settings, scores);
-    return settings_refuse(settings, "predict.output", "%s is the input. Name another file.",
+    const struct string_list input = {.items = (char **)&settings->predict.input, .count = 1};
+    bool is_data = names_file(&input, settings->predict.output);
+    for (size_t i = 0; i < settings_task_count(settings); i++) {
+        const struct settings *task = settings_task(settings, i).settings;
+        is_data = is_data || names_file(&task->data.train, settings->predict.output) ||
+                  names_file(&task->data.validation, settings->predict.output);
+    }
+    if (!is_data) return window_check_settings(settings, scores);
+    return settings_refuse(settings, "predict.output",
+                           "%s holds this run's data. Name another file.",
                            settings->predict.output);
 }
 
@@ -134,8 +153,9 @@ static status prepare(struct job *job, const char *weights) {
     job->encoding = encoding_of(settings, job->chosen.source.tokenizer);
     const struct lengths longest = job->encoding.limits;
     const struct session_plan plan =
-        job->scores ? (struct session_plan){.measuring = session_batch_of(settings, longest)}
-                    : (struct session_plan){.decoding = longest.source, .decoded_rows = job->total};
+        job->scores
+            ? (struct session_plan){.measuring = session_batch_of(settings, job->total, longest)}
+            : (struct session_plan){.decoding = longest.source, .decoded_rows = job->total};
     TRY(session_open(&job->session, job->grid, job->settings, &job->chosen.source, plan));
     stopping_begin(&job->stopping, job->grid, settings, 0, false);
     return OK;

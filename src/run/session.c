@@ -45,13 +45,13 @@ static status check_size(const struct settings *settings, const char *key, int64
                            tokens, MOST_TOKENS, key);
 }
 
-struct batch_bounds session_batch_of(const struct settings *settings, struct lengths longest) {
-    if (longest.source == 0) return (struct batch_bounds){0};
+struct batch_bounds session_batch_of(const struct settings *settings, int64_t rows,
+                                     struct lengths longest) {
+    if (rows == 0) return (struct batch_bounds){0};
     const int64_t tokens = settings->train.batch_tokens;
-    return (struct batch_bounds){.rows = tokens == SETTING_UNSET
-                                             ? settings->train.batch_size
-                                             : max_of(1, tokens / longest.source),
-                                 .longest = longest};
+    const int64_t asked =
+        tokens == SETTING_UNSET ? settings->train.batch_size : max_of(1, tokens / longest.source);
+    return (struct batch_bounds){.rows = min_of(asked, rows), .longest = longest};
 }
 
 static status plan_batches(struct batch_plan *plan, const struct session *session,

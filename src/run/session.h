@@ -35,8 +35,10 @@ struct session {
 status session_model_ranks(int *out, const struct settings *settings,
                            const struct architecture *architecture, int ranks);
 
-/* A batch, by train.batch_size or train.batch_tokens, of rows that may all be the `longest`. */
-struct batch_bounds session_batch_of(const struct settings *settings, struct lengths longest);
+/* A batch, by train.batch_size or train.batch_tokens, of at most `rows` that may all be the
+ * `longest`. */
+struct batch_bounds session_batch_of(const struct settings *settings, int64_t rows,
+                                     struct lengths longest);
 
 /* The rest are collective over all ranks. Close the session whether or not they fail. */
 /* Arranges the grid and takes a device, for a zeroed session. */

@@ -130,6 +130,9 @@ static uint64_t scoring_fingerprint(const struct run *run) {
         (double)settings->decode.min_tokens,
         (double)settings->decode.max_tokens,
         settings->decode.sample,
+        settings->decode.temperature,
+        (double)settings->decode.top_k,
+        settings->decode.top_p,
     };
     return XXH64(choices, sizeof choices, hash);
 }
