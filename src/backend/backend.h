@@ -3,7 +3,14 @@
 #include "backend/ops.h"
 
 enum backend_kind { BACKEND_REFERENCE, BACKEND_CPU, BACKEND_CUDA };
-enum precision { PRECISION_AUTO, PRECISION_FP32, PRECISION_TF32, PRECISION_BF16, PRECISION_FP64 };
+enum precision {
+    PRECISION_AUTO,
+    PRECISION_FP32,
+    PRECISION_TF32,
+    PRECISION_BF16,
+    PRECISION_FP64,
+    PRECISION_FP16
+};
 
 struct backend_request {
     enum backend_kind kind;

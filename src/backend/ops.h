@@ -31,7 +31,7 @@ struct mask {
 
 /* c = alpha op(a) op(b), plus c when accumulating. An inner size of 0 gives a product of zeros. */
 struct product {
-    tensor c;    /* compute or wide; wide when accumulating */
+    tensor c;    /* compute or wide */
     tensor a, b; /* compute */
     bool transpose_a, transpose_b, accumulate;
     double alpha;
@@ -43,7 +43,7 @@ struct residual_norm {
     tensor stream;      /* wide; may be `previous` */
     tensor inverse_rms; /* wide, dense [tokens, 1] */
     tensor previous;    /* wide; counts as zeros when it has no rows */
-    tensor branch;      /* compute */
+    tensor branch;      /* compute or wide; with no rows, the stream is just `previous` */
     tensor scale;       /* wide [1, width] */
     double epsilon;
     struct mask mask;
@@ -66,6 +66,33 @@ struct hidden_layer {
     enum activation activation;
     bool gated;
     struct mask mask;
+    /* For fp16, and zeros otherwise. The input and the hidden vector are both stored divided by
+     * 2^shrink; their gradients are those of the true values. The forward sets `overflowed`
+     * (wide [1, 1]) to 1 if a stored value of either is infinite, and else leaves it alone. */
+    int32_t shrink;
+    tensor overflowed;
+};
+
+/* The top-1 routing of a Switch layer. Its experts' inputs and outputs lie in slots, by expert. */
+struct routing {
+    tensor probabilities; /* wide, dense [tokens, experts] */
+    tensor log_sums;      /* wide, dense [tokens, 1]: Z, the logsumexp of a token's logits */
+    int32_t *choices;     /* [tokens]: the expert of the largest logit, the lowest among equals */
+    const int32_t *slots; /* [tokens]: or -1, for a token that no expert serves */
+    const int32_t *tokens_in_slots; /* [slots]: or -1, for a slot that only fills up a product */
+};
+
+/* For a token with probabilities p, in a row of text whose n tokens choose expert e counts[e]
+ * times: loss = balance_weight experts / n^2 sum(counts p) + z_weight Z^2 d_logits is the gradient
+ * of loss_scale loss + d_gates[slot] p[choice]. A token with no slot lacks the second term. Both
+ * results are 0 for a token whose row is negative. */
+struct routing_grads {
+    tensor d_logits;       /* compute [tokens, experts] */
+    tensor losses;         /* wide, dense [tokens, 1] */
+    tensor d_gates;        /* wide, dense [slots, 1] */
+    const int32_t *rows;   /* [tokens] */
+    const int32_t *counts; /* [rows of text, experts] */
+    double balance_weight, z_weight, loss_scale;
 };
 
 /* For each row of text and each head: out = dropout(softmax(q k' + bias)) v, with no scaling.
@@ -158,7 +185,7 @@ struct update_rule {
 
 /* The largest sizes that ops will be given. */
 struct workload {
-    int64_t tokens, sequences, longest; /* Of a micro-batch, on either side. */
+    int64_t tokens, sequences, longest; /* Of a micro-batch, on either side. Slots count too. */
     int64_t heads, head_size, reach;
     int64_t width;   /* Of any activation but the logits. */
     int64_t vocab;   /* Columns of the logits. */
@@ -185,6 +212,8 @@ struct backend_ops {
     void (*zero)(struct backend *, tensor x);
     /* y = dropout(x). Each is compute or wide, and they may be one tensor. */
     void (*convert)(struct backend *, tensor y, tensor x, struct mask mask);
+    /* y += dropout(x). Both are compute, or both wide. */
+    void (*add)(struct backend *, tensor y, tensor x, struct mask mask);
     void (*multiply)(struct backend *, const struct product *);
     /* y[t] = table[ids[t] - first_id], or zeros where the table has no such row. Both compute. */
     void (*embed)(struct backend *, tensor y, tensor table, const int32_t *ids, int32_t first_id);
@@ -207,6 +236,22 @@ struct backend_ops {
     void (*attend)(struct backend *, const struct attention *);
     void (*attend_backward)(struct backend *, const struct attention_grads *,
                             const struct attention *);
+
+    /* ---- Switch layers ---- */
+
+    /* y = x (1 + amplitude dropout_noise), with the mask's codes whatever its threshold. Both are
+     * compute, and they may be one tensor. */
+    void (*jitter)(struct backend *, tensor y, tensor x, struct mask mask, double amplitude);
+    /* Turns the logits in `probabilities` into their softmax, and writes log_sums and choices. A
+     * choice is an expert even when the logits are not finite. */
+    void (*route)(struct backend *, const struct routing *);
+    void (*route_backward)(struct backend *, const struct routing_grads *, const struct routing *);
+    /* y[t] = p[t, choice] x[slot], or zeros with no slot. Both are compute, or both wide. */
+    void (*combine)(struct backend *, tensor y, tensor x, const struct routing *);
+    /* For a slot's token t, d_x[slot] = p[t, choice] d_y[t] and d_gates[slot] = d_y[t] . x[slot];
+     * zeros for a slot with no token. d_x and d_y are compute, and x is as in the forward. */
+    void (*combine_backward)(struct backend *, tensor d_x, tensor d_gates, tensor d_y, tensor x,
+                             const struct routing *);
 
     /* ---- Loss ---- */
 

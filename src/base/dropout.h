@@ -41,3 +41,8 @@ PORTABLE uint32_t dropout_code(uint32_t salt, uint32_t index) {
 PORTABLE bool dropout_keeps(uint32_t threshold, uint32_t row_code, uint32_t column_code) {
     return row_code * column_code >= threshold;
 }
+
+/* The same product as a number in [-1, 1), exact in fp32. */
+PORTABLE float dropout_noise(uint32_t row_code, uint32_t column_code) {
+    return (float)(row_code * column_code >> 8) / (1 << 23) - 1;
+}
