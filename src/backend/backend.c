@@ -8,11 +8,11 @@
 
 static const struct {
     const char *name;
-    status (*open)(struct backend *);
+    status (*open)(struct backend *), (*describe)(struct backend *);
 } kinds[] = {
-    [BACKEND_REFERENCE] = {"reference", reference_open},
-    [BACKEND_CPU] = {"cpu", cpu_open},
-    [BACKEND_CUDA] = {"cuda", cuda_open},
+    [BACKEND_REFERENCE] = {"reference", reference_open, reference_open},
+    [BACKEND_CPU] = {"cpu", cpu_open, cpu_describe},
+    [BACKEND_CUDA] = {"cuda", cuda_open, cuda_describe},
 };
 
 static const struct {
@@ -30,10 +30,11 @@ const char *backend_kind_name(enum backend_kind kind) { return kinds[kind].name;
 
 const char *precision_name(enum precision precision) { return precisions[precision].name; }
 
-status backend_create(struct backend **out, struct backend_request request) {
+static status make(struct backend **out, struct backend_request request,
+                   status (*open)(struct backend *)) {
     struct backend *backend = memory_new(1, sizeof *backend);
     backend->request = request;
-    const status opened = kinds[request.kind].open(backend);
+    const status opened = open(backend);
     if (opened.code != STATUS_OK) {
         free(backend);
         return opened;
@@ -43,6 +44,14 @@ status backend_create(struct backend **out, struct backend_request request) {
     backend->wide = precisions[backend->request.precision].wide;
     *out = backend;
     return OK;
+}
+
+status backend_create(struct backend **out, struct backend_request request) {
+    return make(out, request, kinds[request.kind].open);
+}
+
+status backend_describe(struct backend **out, struct backend_request request) {
+    return make(out, request, kinds[request.kind].describe);
 }
 
 void backend_destroy(struct backend *backend) {

@@ -54,6 +54,9 @@ void backend_end_op(struct backend *backend, size_t offset, const char *name);
 
 /* Fails, as bad input, when the device or its precision is not to be had. */
 status backend_create(struct backend **out, struct backend_request request);
+/* Makes a back end that only counts, and touches no device or driver. Of its ops it has
+ * scratch_bytes and destroy; its fields are the real one's, taking a GPU to have bf16. */
+status backend_describe(struct backend **out, struct backend_request request);
 /* Accepts NULL. */
 void backend_destroy(struct backend *backend);
 const char *backend_kind_name(enum backend_kind kind);
@@ -72,8 +75,10 @@ status backend_finish(struct backend *backend);
 status backend_write(struct backend *backend, tensor to, const void *host);
 status backend_read(struct backend *backend, void *host, tensor from);
 
-/* For backend_create: each checks backend->request, resolves its precision and fills in its part.
- */
+/* For backend_create and backend_describe: each checks backend->request, resolves its precision and
+ * fills in its part. */
 status reference_open(struct backend *backend);
 status cpu_open(struct backend *backend);
+status cpu_describe(struct backend *backend);
 status cuda_open(struct backend *backend);
+status cuda_describe(struct backend *backend);

@@ -37,7 +37,8 @@ struct product {
     double alpha;
 };
 
-/* stream = previous + dropout(branch);  normed = scale * stream / sqrt(mean(stream^2) + epsilon) */
+/* stream = previous + dropout(branch);  normed = scale * stream / sqrt(mean(stream^2) + epsilon)
+ * The same stream always gives the same bits of `normed`, with or without a branch. */
 struct residual_norm {
     tensor normed;      /* compute [tokens, width] */
     tensor stream;      /* wide; may be `previous` */
@@ -83,7 +84,7 @@ struct routing {
 };
 
 /* For a token with probabilities p, in a row of text whose n tokens choose expert e counts[e]
- * times: loss = balance_weight experts / n^2 sum(counts p) + z_weight Z^2 d_logits is the gradient
+ * times, loss = balance_weight experts / n^2 sum(counts p) + z_weight Z^2. d_logits is the gradient
  * of loss_scale loss + d_gates[slot] p[choice]. A token with no slot lacks the second term. Both
  * results are 0 for a token whose row is negative. */
 struct routing_grads {

@@ -47,6 +47,21 @@ static void an_unknown_op_is_refused(void **state) {
     backend_destroy(backend);
 }
 
+static void a_gpu_is_described_without_one(void **state) {
+    (void)state;
+    struct backend *backend;
+    struct backend_request request = {BACKEND_CUDA, PRECISION_AUTO, 1, 0};
+    assert_ok(backend_describe(&backend, request));
+    assert_int_equal(backend->compute, DTYPE_BF16);
+    assert_int_equal(backend->token_multiple, 128);
+    /* The norm's backward has 528 rows of sums, and one for each token. */
+    const struct workload workload = {.tokens = 4096, .width = 1024};
+    assert_int_equal(backend->ops->scratch_bytes(backend, &workload), 4 * (528 * 1024 + 4096));
+    backend_destroy(backend);
+    request.precision = PRECISION_FP64;
+    assert_fails(backend_describe(&backend, request), STATUS_BAD_INPUT, "no fp64");
+}
+
 /* ---- Broken ops ---- */
 
 static void multiply_slightly_off(struct backend *backend, const struct product *product) {
@@ -129,6 +144,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(the_reference_passes_every_op_in_narrow_types),
         cmocka_unit_test(an_unknown_op_is_refused),
+        cmocka_unit_test(a_gpu_is_described_without_one),
         cmocka_unit_test(wrong_values_are_caught),
         cmocka_unit_test(stray_writes_are_caught),
         cmocka_unit_test(a_full_device_is_reported),

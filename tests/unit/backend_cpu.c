@@ -55,6 +55,20 @@ static void other_precisions_are_refused_with_a_remedy(void **state) {
         STATUS_BAD_INPUT, "\"fp32\"");
 }
 
+static void a_description_counts_as_the_real_one_does(void **state) {
+    (void)state;
+    const struct workload workload = {4096, 16, 512, 12, 64, 128, 2048, 32128, 200};
+    struct backend *real = open_cpu(PRECISION_AUTO, 3), *described;
+    assert_ok(
+        backend_describe(&described, (struct backend_request){BACKEND_CPU, PRECISION_AUTO, 3, 0}));
+    assert_int_equal(described->compute, real->compute);
+    assert_int_equal(described->token_multiple, real->token_multiple);
+    assert_int_equal(described->ops->scratch_bytes(described, &workload),
+                     real->ops->scratch_bytes(real, &workload));
+    backend_destroy(described);
+    backend_destroy(real);
+}
+
 static bool has_subnormals(void) {
     volatile float least = FLT_MIN, half = least / 2;
     return half * 2 == least;
@@ -135,6 +149,7 @@ int main(int count, char **arguments) {
         cmocka_unit_test(every_op_agrees_with_the_reference),
         cmocka_unit_test(the_limit_on_onednn_also_limits_the_vector_code),
         cmocka_unit_test(other_precisions_are_refused_with_a_remedy),
+        cmocka_unit_test(a_description_counts_as_the_real_one_does),
         cmocka_unit_test(the_callers_modes_are_left_as_they_were),
         cmocka_unit_test(threads_repeat_their_sums_bit_for_bit),
     };

@@ -117,8 +117,11 @@ static void every_activation_has_the_gradient_of_its_forward(void **state) {
     upstream = noise(TOKENS, WIDTH);
     for (enum activation f = ACTIVATION_RELU; f <= ACTIVATION_SILU; f++)
         for (int64_t halves = 1; halves <= 2; halves++) {
-            const struct hidden_layer h = {fresh(TOKENS, WIDTH), noise(TOKENS, halves * WIDTH), f,
-                                           halves == 2, some_mask()};
+            const struct hidden_layer h = {.hidden = fresh(TOKENS, WIDTH),
+                                           .input = noise(TOKENS, halves * WIDTH),
+                                           .activation = f,
+                                           .gated = halves == 2,
+                                           .mask = some_mask()};
             const tensor d_input = fresh(TOKENS, halves * WIDTH);
             OP(backend, activate_backward, d_input, upstream, &h);
             assert_gradient(d_input, h.input, hidden_objective, &h);
@@ -255,6 +258,100 @@ static void the_loss_has_the_gradient_of_its_objective(void **state) {
     assert_gradient(d_logits, l.logits, loss_objective, &l);
 }
 
+/* ---- Switch layers ---- */
+
+enum { EXPERTS = 3, SLOTS = 6 };
+
+struct switch_layer {
+    tensor logits, x, y;
+    struct routing routing;
+    struct routing_grads grads;
+};
+
+static double switch_objective(const void *context) {
+    const struct switch_layer *s = context;
+    tensor_convert(s->routing.probabilities, s->logits);
+    OP(backend, route, &s->routing);
+    OP(backend, combine, s->y, s->x, &s->routing);
+    double sum = dot(s->y, upstream);
+    for (int t = 0; t < TOKENS; t++) {
+        if (s->grads.rows[t] < 0) continue;
+        double n = 0, crowding = 0;
+        for (int e = 0; e < EXPERTS; e++) {
+            const int32_t count = s->grads.counts[s->grads.rows[t] * EXPERTS + e];
+            n += count;
+            crowding += count * tensor_get(s->routing.probabilities, t, e);
+        }
+        const double z = tensor_get(s->routing.log_sums, t, 0);
+        sum += s->grads.loss_scale *
+               (s->grads.balance_weight * EXPERTS / (n * n) * crowding + s->grads.z_weight * z * z);
+    }
+    return sum;
+}
+
+static void a_switch_layer_has_the_gradients_of_its_gates_and_losses(void **state) {
+    (void)state;
+    static const int32_t slots[TOKENS] = {2, 0, -1, 5, 1, 4, -1};
+    static const int32_t tokens_in_slots[SLOTS] = {1, 4, 0, -1, 5, 3};
+    static const int32_t rows[TOKENS] = {0, 0, 0, 0, 1, 1, -1}, counts[] = {1, 3, 0, 1, 0, 1};
+    int32_t choices[TOKENS];
+    const struct switch_layer s = {
+        noise(TOKENS, EXPERTS),
+        noise(SLOTS, WIDTH),
+        fresh(TOKENS, WIDTH),
+        {fresh(TOKENS, EXPERTS), fresh(TOKENS, 1), choices, slots, tokens_in_slots},
+        {fresh(TOKENS, EXPERTS), fresh(TOKENS, 1), fresh(SLOTS, 1), rows, counts, 0.8, 0.1, 0.7}};
+    const tensor d_x = fresh(SLOTS, WIDTH);
+    upstream = noise(TOKENS, WIDTH);
+    double losses = (switch_objective(&s) - dot(s.y, upstream)) / s.grads.loss_scale;
+    OP(backend, combine_backward, d_x, s.grads.d_gates, upstream, s.x, &s.routing);
+    OP(backend, route_backward, &s.grads, &s.routing);
+    for (int t = 0; t < TOKENS; t++) losses -= tensor_get(s.grads.losses, t, 0);
+    assert_true(fabs(losses) < 1e-13);
+    assert_gradient(d_x, s.x, switch_objective, &s);
+    assert_gradient(s.grads.d_logits, s.logits, switch_objective, &s);
+}
+
+static void the_router_takes_a_softmax_and_the_first_of_equals(void **state) {
+    (void)state;
+    double logits[] = {0, log(2), log(2), NAN, NAN, NAN}, log_sums[2];
+    int32_t choices[] = {-1, -1};
+    const struct routing r = {.probabilities = tensor_of(logits, DTYPE_F64, 2, EXPERTS),
+                              .log_sums = tensor_of(log_sums, DTYPE_F64, 2, 1),
+                              .choices = choices};
+    OP(backend, route, &r);
+    assert_true(fabs(logits[0] - 0.2) + fabs(logits[2] - 0.4) + fabs(log_sums[0] - log(5)) < 1e-15);
+    assert_int_equal(choices[0], 1);
+    assert_int_equal(choices[1], 0);
+}
+
+static void adding_is_the_gradient_of_dropout(void **state) {
+    (void)state;
+    const tensor x = noise(TOKENS, WIDTH), y = fresh(TOKENS, WIDTH), d_x = fresh(TOKENS, WIDTH);
+    upstream = noise(TOKENS, WIDTH);
+    tensor_convert(d_x, x);
+    OP(backend, convert, y, x, some_mask());
+    OP(backend, add, d_x, upstream, some_mask());
+    assert_true(fabs(dot(d_x, x) - dot(x, x) - dot(y, upstream)) < 1e-12);
+}
+
+static void jitter_is_uniform_within_its_amplitude(void **state) {
+    (void)state;
+    enum { FEATURES = 1024, COUNT = TOKENS * FEATURES };
+    const tensor x = fresh(TOKENS, FEATURES);
+    double *values = x.data, mean = 0, variance = 0;
+    for (int i = 0; i < COUNT; i++) values[i] = 2;
+    OP(backend, jitter, x, x, (struct mask){{.key = 5}, places, 0}, 0.25);
+    for (int i = 0; i < COUNT; i++) {
+        const double unit = (values[i] / 2 - 1) / 0.25;
+        assert_true(fabs(unit) <= 1);
+        mean += unit / COUNT;
+        variance += unit * unit / COUNT;
+    }
+    assert_true(fabs(mean) < 5 * sqrt(1.0 / 3 / COUNT));
+    assert_true(fabs(variance - 1.0 / 3) < 5 * sqrt(4.0 / 45 / COUNT));
+}
+
 static void fresh_memory_holds_nan(void **state) {
     (void)state;
     const tensor x = fresh(1, 1);
@@ -334,6 +431,10 @@ int main(void) {
         cmocka_unit_test(attention_has_the_gradients_of_its_forward),
         cmocka_unit_test(cached_attention_equals_causal_attention),
         cmocka_unit_test(the_loss_has_the_gradient_of_its_objective),
+        cmocka_unit_test(a_switch_layer_has_the_gradients_of_its_gates_and_losses),
+        cmocka_unit_test(the_router_takes_a_softmax_and_the_first_of_equals),
+        cmocka_unit_test(adding_is_the_gradient_of_dropout),
+        cmocka_unit_test(jitter_is_uniform_within_its_amplitude),
         cmocka_unit_test(fresh_memory_holds_nan),
         cmocka_unit_test(tf32_is_refused),
         cmocka_unit_test(dropout_has_its_rate_and_no_correlations),

@@ -7,8 +7,8 @@
 #include <stdio.h>
 #include <string.h>
 
-static const struct op_cases *const families[] = {layer_cases, attention_cases, logit_cases,
-                                                  optimizer_cases};
+static const struct op_cases *const families[] = {layer_cases, attention_cases, routing_cases,
+                                                  logit_cases, optimizer_cases};
 
 struct checker {
     struct backend *tested, *oracle;

@@ -45,7 +45,8 @@ static double error_of(const struct trial *t, const struct operand *o, double fo
                        double expected, double size) {
     if (o->accuracy == EXACT) expected = trial_round(expected, o->type);
     if (found == expected || (isnan(found) && isnan(expected))) return 0;
-    if (o->accuracy == EXACT || !isfinite(found) || !isfinite(expected)) return INFINITY;
+    if (o->accuracy == EXACT || o->accuracy == REPEATED) return INFINITY;
+    if (!isfinite(found) || !isfinite(expected)) return INFINITY;
     if (o->accuracy == RELATIVE) size = fabs(expected);
     return fabs(found - expected) / (STORED_UNITS * unit_of(o->type) * fabs(expected) +
                                      arithmetic_error(t, o->accuracy) * size);
@@ -103,7 +104,11 @@ status trial_compare(struct trial *tested, struct trial *oracle, double *error) 
     TRY(fetch_results(tested));
     REQUIRE(tested->count == oracle->count);
     *error = 0;
-    for (size_t i = 0; i < tested->count; i++)
-        TRY(compare_values(tested, &tested->operands[i], oracle->operands[i].host, error));
+    for (size_t i = 0; i < tested->count; i++) {
+        const struct operand *o = &tested->operands[i];
+        const struct operand *expected =
+            o->accuracy == REPEATED ? &tested->operands[o->original] : &oracle->operands[i];
+        TRY(compare_values(tested, o, expected->host, error));
+    }
     return OK;
 }

@@ -14,6 +14,7 @@ enum {
     FIRST_LAYER = OWN_FLAG << 5,
     GATED = OWN_FLAG << 6,
     SATURATED = OWN_FLAG << 7,
+    NO_BRANCH = OWN_FLAG << 8,
     WEIGHT_GRADIENT = TRANSPOSE_A | TO_WIDE | ACCUMULATE,
 };
 
@@ -27,6 +28,9 @@ static const struct shape token_shapes[] = {
     {"in place and odd",        4,   19,   5, UNALIGNED, .flags = ALIASED | FROM_WIDE | TO_WIDE},
     {"odd",                     7,   37,  11, UNALIGNED, .flags = DROPOUT | SPLIT | FROM_WIDE},
     {"odd and dense",           5,   21,   6, ALIGNED,   .flags = DROPOUT | TO_WIDE},
+    {"wide to wide",            5,   80,   3, STRIDED,   .flags = DROPOUT | FROM_WIDE | TO_WIDE},
+    {"no branch",               4,   27,   3, MIXED,     .flags = NO_BRANCH},
+    {"no branch, in place",     5,   64,   3, ALIGNED,   .flags = NO_BRANCH | DROPOUT | ALIASED},
     {"partly aligned",          4,   32,   5, MIXED,     .flags = DROPOUT | SPLIT},
     {"one element",             1,    1,   1, ALIGNED,   .flags = FIRST_LAYER},
     {"wide",                    3, 4104,   3, ALIGNED,   .flags = DROPOUT | SPLIT},
@@ -57,6 +61,19 @@ static const struct shape product_shapes[] = {
     {"a long sum",              6,   10, 1100, STRIDED,   .flags = 0},
     {"a long forward sum",      5,    9, 1100, ALIGNED,   .flags = TRANSPOSE_B},
     {"many tokens",            20,    9,  600, ALIGNED,   .flags = WEIGHT_GRADIENT},
+    {"added to few rows",       5,   30,   32, STRIDED,   .flags = TRANSPOSE_B | ACCUMULATE},
+    {"a long sum added",       14,   12, 1100, MIXED,     .flags = ACCUMULATE},
+    {"down to rank 2",        130,    2,   64, STRIDED,   .flags = TRANSPOSE_B},
+    {"up from rank 1",        130,   64,    1, ALIGNED,   .flags = TRANSPOSE_B | ACCUMULATE},
+    {"up from strided rank 1", 33,   40,    1, STRIDED,   .flags = TRANSPOSE_B | ACCUMULATE},
+    {"up from rank 3",         48,   35,    3, UNALIGNED, .flags = TRANSPOSE_B | ACCUMULATE},
+    {"up from rank 8",        112,   96,    8, STRIDED,   .flags = TRANSPOSE_B | ACCUMULATE},
+    {"few rows from rank 4",    3,   24,    4, MIXED,     .flags = TRANSPOSE_B | ACCUMULATE},
+    {"back from rank 1",       20,   48,    1, STRIDED,   .flags = ACCUMULATE},
+    {"back from rank 5",       64,   72,    5, MIXED,     .flags = ACCUMULATE},
+    {"back to rank 1",         32,    1,   40, ALIGNED,   .flags = 0},
+    {"a gradient of rank 1",    1,   40,   32, STRIDED,   .flags = WEIGHT_GRADIENT},
+    {"a column's gradient",    40,    1,   32, STRIDED,   .flags = WEIGHT_GRADIENT},
     {"no rows",                 0,    8,    8, ALIGNED,   .flags = TRANSPOSE_B},
     {"no columns",              4,    0,    8, ALIGNED,   .flags = TRANSPOSE_B},
     {"an empty sum",            4,    9,    0, ALIGNED,   .flags = TRANSPOSE_B},
@@ -113,6 +130,25 @@ static void convert(struct trial *t, const struct shape *s) {
     trial_output(t, "y", trial_has(t, DROPOUT) ? RELATIVE : EXACT, y);
     const struct mask mask = trial_mask(t, s->rows);
     RUN(t, convert, y, x, mask);
+}
+
+static void add(struct trial *t, const struct shape *s) {
+    reserve_rows(t, s->rows, s->cols);
+    const tensor x = trial_random(t, type_by(t, TO_WIDE), s->rows, s->cols);
+    const tensor y = trial_random(t, type_by(t, TO_WIDE), s->rows, s->cols);
+    trial_output(t, "y", ABSOLUTE, y);
+    const struct mask mask = trial_mask(t, s->rows);
+    RUN(t, add, y, x, mask);
+}
+
+static void jitter(struct trial *t, const struct shape *s) {
+    reserve_rows(t, s->rows, s->cols);
+    const tensor x = trial_random(t, t->compute, s->rows, s->cols);
+    const tensor y = trial_has(t, ALIASED) ? x : trial_view(t, t->compute, s->rows, s->cols);
+    trial_output(t, "y", RELATIVE, y);
+    struct mask mask = trial_mask(t, s->rows);
+    if (!mask.places) mask.places = trial_distinct(t, s->rows, 1 << 20);
+    RUN(t, jitter, y, x, mask, 0.4);
 }
 
 static tensor factor(struct trial *t, bool transposed, int64_t rows, int64_t cols) {
@@ -195,7 +231,8 @@ static struct residual_norm make_norm(struct trial *t, const struct shape *s) {
 
 static void residual_norm(struct trial *t, const struct shape *s) {
     struct residual_norm n = make_norm(t, s);
-    n.branch = trial_random(t, t->compute, s->rows, s->cols);
+    if (!trial_has(t, NO_BRANCH))
+        n.branch = trial_random(t, type_by(t, FROM_WIDE), s->rows, s->cols);
     if (trial_has(t, ALIASED))
         n.previous = trial_fill(t, n.stream, 0, 1);
     else if (!trial_has(t, FIRST_LAYER))
@@ -203,7 +240,12 @@ static void residual_norm(struct trial *t, const struct shape *s) {
     n.normed = trial_output(t, "normed", ABSOLUTE, trial_view(t, t->compute, s->rows, s->cols));
     trial_output(t, "stream", ABSOLUTE, n.stream);
     trial_output(t, "inverse_rms", RELATIVE, n.inverse_rms);
+    struct residual_norm again = {
+        .stream = n.stream, .previous = n.stream, .scale = n.scale, .epsilon = n.epsilon};
+    again.normed = trial_repeat(t, "normed, made again", n.normed);
+    again.inverse_rms = trial_repeat(t, "inverse_rms, made again", n.inverse_rms);
     RUN(t, residual_norm, &n);
+    RUN(t, residual_norm, &again);
 }
 
 static void residual_norm_backward(struct trial *t, const struct shape *s) {
@@ -250,6 +292,8 @@ static void activate_backward(struct trial *t, const struct shape *s) {
 const struct op_cases layer_cases[] = {
     {"zero", zero, token_shapes},
     {"convert", convert, token_shapes},
+    {"add", add, token_shapes},
+    {"jitter", jitter, token_shapes},
     {"multiply", multiply, product_shapes},
     {"embed", embed, token_shapes},
     {"embed_backward", embed_backward, token_shapes},

@@ -10,6 +10,7 @@ enum {
     TINY_GRADIENTS = OWN_FLAG << 1,
     ZERO_GRADIENTS = OWN_FLAG << 2,
     UNSCALED = OWN_FLAG << 3,
+    ANYWHERE = OWN_FLAG << 4, /* Shares may touch any edge of the whole, or none. */
 };
 
 /* Even entries of a list are factored under Adafactor. */
@@ -26,6 +27,8 @@ static const struct shape update_shapes[] = {
     {"zero gradients",     4,    8, .count =   2, .flags = ZERO_GRADIENTS},
     {"no rows here",       0,    8, .count =   2, .flags = SPLIT},
     {"no columns here",    4,    0, .count =   2, .flags = SPLIT},
+    {"any ranges",         3,   16, .count =  40, .flags = RAGGED | ANYWHERE},
+    {"nothing here",       0,    0, .count =   8, .flags = ANYWHERE},
     {"an empty list",      4,    8, .count =   0},
     {0},
 };
@@ -66,14 +69,26 @@ static void add_factors(struct trial *t, struct update *u, enum stage stage, int
     u->column_sums = make_moment(t, sums ? "column_sums" : NULL, 1, cols, rows);
 }
 
+/* A side of a whole parameter, and where a share's `count` rows or columns begin in it. */
+static struct range place_share(struct trial *t, int64_t count, int64_t before, int64_t after) {
+    if (trial_has(t, ANYWHERE)) {
+        before = (int64_t)4 * trial_draw(t, 3);
+        after = trial_draw(t, 2) + (before + count == 0);
+    } else if (!trial_has(t, SPLIT)) {
+        before = after = 0;
+    }
+    return (struct range){before, before + count + after};
+}
+
 static struct update make_update(struct trial *t, const struct shape *s, enum stage stage,
                                  int index) {
-    const bool ragged = trial_has(t, RAGGED), split = trial_has(t, SPLIT);
+    const bool ragged = trial_has(t, RAGGED);
     const int64_t rows = ragged ? trial_draw(t, s->rows + 1) : s->rows;
     const int64_t cols = ragged ? trial_draw(t, s->cols + 1) : s->cols;
-    const int64_t whole_rows = rows + (split ? 5 : 0), whole_cols = cols + (split ? 4 : 0);
-    struct update u = {.first_row = split ? 2 : 0,
-                       .first_col = split ? 3 : 0,
+    const struct range down = place_share(t, rows, 2, 3), across = place_share(t, cols, 3, 1);
+    const int64_t whole_rows = down.count, whole_cols = across.count;
+    struct update u = {.first_row = down.first,
+                       .first_col = across.first,
                        .whole_count = whole_rows * whole_cols,
                        .decays = index % 3 != 1};
     t->workload.tensors = s->count;
@@ -91,6 +106,8 @@ static struct update make_update(struct trial *t, const struct shape *s, enum st
     else
         u.v = make_moment(t, stage == ADAMW || stage == ADAFACTOR_MOMENTS ? "v" : NULL, rows, cols,
                           1);
+    if (tensor_is_empty(u.grad)) /* Such a share need not have an address. */
+        u.master.data = u.value.data = u.grad.data = u.m.data = u.v.data = NULL;
     return u;
 }
 

@@ -106,6 +106,13 @@ tensor trial_output(struct trial *t, const char *name, enum accuracy accuracy, t
     return x;
 }
 
+tensor trial_repeat(struct trial *t, const char *name, tensor x) {
+    const size_t original = (size_t)(operand_of(t, x) - t->operands);
+    const tensor twin = new_operand(t, t->operands[original].type, x.rows, x.cols, true);
+    operand_of(t, twin)->original = original;
+    return trial_output(t, name, REPEATED, twin);
+}
+
 tensor trial_random(struct trial *t, enum dtype type, int64_t rows, int64_t cols) {
     return trial_fill(t, trial_view(t, type, rows, cols), 0, 1);
 }

@@ -41,12 +41,14 @@ enum accuracy {
     RELATIVE,    /* Wide arithmetic with no cancellation: judged against each element's size. */
     ABSOLUTE,    /* Wide arithmetic: judged against the tensor's largest element. */
     NARROW,      /* The same, with operands rounded to the products' precision on the way. */
+    REPEATED,    /* Equal to another output of the same back end. */
 };
 
 /* A tensor in an allocation of its own, with guards before it, after it and between its rows. */
 struct operand {
     const char *name;
     enum accuracy accuracy;
+    size_t original; /* The operand that it repeats, if it does. */
     enum dtype type; /* As it is under test. */
     tensor device, host;
     char *device_memory, *host_memory;
@@ -74,7 +76,8 @@ struct op_cases {
 };
 
 /* Each list ends with a NULL op. */
-extern const struct op_cases layer_cases[], attention_cases[], logit_cases[], optimizer_cases[];
+extern const struct op_cases layer_cases[], attention_cases[], routing_cases[], logit_cases[],
+    optimizer_cases[];
 
 /* Calls an op, after uploading the tensors made so far. */
 #define RUN(trial, name, ...) \
@@ -90,6 +93,8 @@ tensor trial_dense(struct trial *t, enum dtype type, int64_t rows, int64_t cols)
 void trial_set(struct trial *t, tensor x, int64_t row, int64_t col, double value);
 tensor trial_fill(struct trial *t, tensor x, double middle, double spread);
 tensor trial_output(struct trial *t, const char *name, enum accuracy accuracy, tensor x);
+/* A new output like x, which must come out equal to it. */
+tensor trial_repeat(struct trial *t, const char *name, tensor x);
 /* A view with values between -1 and 1. */
 tensor trial_random(struct trial *t, enum dtype type, int64_t rows, int64_t cols);
 

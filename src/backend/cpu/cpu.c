@@ -57,22 +57,12 @@ static status resolve_precision(enum precision *precision, bool has_bf16) {
     return OK;
 }
 
-status cpu_open(struct backend *backend) {
+status cpu_describe(struct backend *backend) {
     struct backend_request *request = &backend->request;
     const struct instruction_set set = choose_instruction_set();
     TRY(resolve_precision(&request->precision, set.has_bf16));
-    struct onednn *onednn;
-    TRY(onednn_create(&onednn));
-
-    struct cpu *cpu = memory_new(1, sizeof *cpu);
-    cpu->onednn = onednn;
-    cpu->has_bf16 = set.has_bf16;
-    const bool native_bf16 = set.has_bf16 && request->precision == PRECISION_BF16;
-    cpu->pairs_tiles = native_bf16 && has_fast_bf16_vectors();
     if (request->threads < 1) request->threads = 1;
-    cpu_begin_flushing(request->threads);
-
-    backend->state = cpu;
+    const bool native_bf16 = set.has_bf16 && request->precision == PRECISION_BF16;
     backend->ops = set.ops;
     backend->token_multiple = native_bf16 ? BF16_TOKEN_MULTIPLE : 1;
     backend->loss_tokens = LOSS_TOKENS;
@@ -83,8 +73,23 @@ status cpu_open(struct backend *backend) {
     return OK;
 }
 
+status cpu_open(struct backend *backend) {
+    TRY(cpu_describe(backend));
+    struct onednn *onednn;
+    TRY(onednn_create(&onednn));
+    struct cpu *cpu = memory_new(1, sizeof *cpu);
+    cpu->onednn = onednn;
+    cpu->has_bf16 = choose_instruction_set().has_bf16;
+    cpu->pairs_tiles =
+        cpu->has_bf16 && backend->request.precision == PRECISION_BF16 && has_fast_bf16_vectors();
+    cpu_begin_flushing(backend->request.threads);
+    backend->state = cpu;
+    return OK;
+}
+
 void cpu_destroy(struct backend *backend) {
     struct cpu *cpu = backend->state;
+    if (!cpu) return; /* It was only described. */
     cpu_end_flushing(backend->request.threads);
     onednn_destroy(cpu->onednn);
     free(cpu);

@@ -24,6 +24,28 @@ void reference_convert(struct backend *backend, tensor y, tensor x, struct mask 
             tensor_set(y, t, c, mask_factor(mask, t, c) * tensor_get(x, t, c));
 }
 
+void reference_add(struct backend *backend, tensor y, tensor x, struct mask mask) {
+    (void)backend;
+    REQUIRE(y.rows == x.rows && y.cols == x.cols && y.type == x.type);
+    for (int64_t t = 0; t < y.rows; t++)
+        for (int64_t c = 0; c < y.cols; c++)
+            add_to(y, t, c, mask_factor(mask, t, c) * tensor_get(x, t, c));
+}
+
+void reference_jitter(struct backend *backend, tensor y, tensor x, struct mask mask,
+                      double amplitude) {
+    REQUIRE(y.rows == x.rows && y.cols == x.cols);
+    REQUIRE(y.type == backend->compute && x.type == backend->compute);
+    const struct dropout_salts salts = dropout_salts_of(mask.dropout, 0);
+    for (int64_t t = 0; t < y.rows; t++)
+        for (int64_t c = 0; c < y.cols; c++) {
+            const double noise =
+                dropout_noise(dropout_code(salts.row, (uint32_t)mask.places[t]),
+                              dropout_code(salts.column, (uint32_t)(mask.first_feature + c)));
+            tensor_set(y, t, c, tensor_get(x, t, c) * (1 + amplitude * noise));
+        }
+}
+
 void reference_scatter_rows(struct backend *backend, tensor cache, tensor x, const int32_t *rows) {
     (void)backend;
     for (int64_t t = 0; t < x.rows; t++)
@@ -68,10 +90,10 @@ void reference_residual_norm(struct backend *backend, const struct residual_norm
     for (int64_t t = 0; t < n->stream.rows; t++) {
         double squares = 0;
         for (int64_t c = 0; c < width; c++) {
-            const double previous = n->previous.rows ? tensor_get(n->previous, t, c) : 0;
-            const double branch = mask_factor(n->mask, t, c) * tensor_get(n->branch, t, c);
-            tensor_set(n->stream, t, c, previous + branch);
-            squares += square(previous + branch);
+            double sum = n->previous.rows ? tensor_get(n->previous, t, c) : 0;
+            if (n->branch.rows) sum += mask_factor(n->mask, t, c) * tensor_get(n->branch, t, c);
+            tensor_set(n->stream, t, c, sum);
+            squares += square(tensor_get(n->stream, t, c));
         }
         const double inverse_rms = 1 / sqrt(squares / (double)width + n->epsilon);
         tensor_set(n->inverse_rms, t, 0, inverse_rms);

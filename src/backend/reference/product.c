@@ -39,7 +39,7 @@ void reference_multiply(struct backend *backend, const struct product *p) {
     REQUIRE(p->c.cols == (p->transpose_b ? p->b.rows : p->b.cols));
     REQUIRE(inner == (p->transpose_b ? p->b.cols : p->b.rows));
     REQUIRE(p->a.type == backend->compute && p->b.type == backend->compute);
-    REQUIRE(p->c.type == backend->wide || (p->c.type == backend->compute && !p->accumulate));
+    REQUIRE(p->c.type == backend->wide || p->c.type == backend->compute);
     for (int64_t row = 0; row < p->c.rows; row += TILE)
         for (int64_t col = 0; col < p->c.cols; col += TILE) multiply_tile(p, inner, row, col);
 }

@@ -10,6 +10,8 @@ REFERENCE_OP(multiply);
 
 REFERENCE_OP(zero);
 REFERENCE_OP(convert);
+REFERENCE_OP(add);
+REFERENCE_OP(jitter);
 REFERENCE_OP(embed);
 REFERENCE_OP(embed_backward);
 REFERENCE_OP(residual_norm);
@@ -23,6 +25,11 @@ REFERENCE_OP(spread_bias_backward);
 REFERENCE_OP(attend);
 REFERENCE_OP(attend_backward);
 REFERENCE_OP(attend_cached);
+
+REFERENCE_OP(route);
+REFERENCE_OP(route_backward);
+REFERENCE_OP(combine);
+REFERENCE_OP(combine_backward);
 
 REFERENCE_OP(summarize_logits);
 REFERENCE_OP(token_loss);

@@ -22,8 +22,7 @@ struct row_mask {
     float scale;
 };
 
-static struct coded_mask code_mask(const struct backend *backend, struct mask mask, int64_t width) {
-    if (!mask.dropout.threshold) return (struct coded_mask){0};
+static struct coded_mask codes_of(const struct backend *backend, struct mask mask, int64_t width) {
     const struct dropout_salts salts = dropout_salts_of(mask.dropout, 0);
     const int64_t count = whole_lines(width);
     uint32_t *codes = (uint32_t *)cpu_scratch(backend, count);
@@ -33,8 +32,12 @@ static struct coded_mask code_mask(const struct backend *backend, struct mask ma
                                (float)mask.dropout.scale};
 }
 
+static struct coded_mask code_mask(const struct backend *backend, struct mask mask, int64_t width) {
+    return mask.dropout.threshold ? codes_of(backend, mask, width) : (struct coded_mask){0};
+}
+
 INLINE struct row_mask mask_of_token(const struct coded_mask *mask, int64_t token) {
-    const uint32_t place = mask->threshold ? (uint32_t)mask->places[token] : 0;
+    const uint32_t place = mask->places ? (uint32_t)mask->places[token] : 0;
     return (struct row_mask){mask->column_codes, dropout_code(mask->row_salt, place),
                              mask->threshold, mask->scale};
 }
@@ -59,6 +62,7 @@ static void zero(struct backend *backend, tensor x) {
 struct conversion {
     tensor y, x;
     struct coded_mask mask;
+    float amplitude; /* Of a jitter. */
 };
 
 static void convert_rows(const void *context, struct part part) {
@@ -71,8 +75,41 @@ static void convert_rows(const void *context, struct part part) {
 }
 
 static void convert(struct backend *backend, tensor y, tensor x, struct mask mask) {
-    const struct conversion conversion = {y, x, code_mask(backend, mask, y.cols)};
+    const struct conversion conversion = {y, x, code_mask(backend, mask, y.cols), 0};
     cpu_split(backend, y.rows, y.cols, convert_rows, &conversion);
+}
+
+static void add_rows(const void *context, struct part part) {
+    const struct conversion *c = context;
+    for (int64_t t = part.first; t < part.end; t++) {
+        const struct span y = row_of(c->y, t), x = row_of(c->x, t);
+        const struct row_mask mask = mask_of_token(&c->mask, t);
+        FOR_VECTORS(i, y.count) store(y, i, load(y, i) + drop(mask, i, load(x, i)));
+    }
+}
+
+static void add(struct backend *backend, tensor y, tensor x, struct mask mask) {
+    const struct conversion conversion = {y, x, code_mask(backend, mask, y.cols), 0};
+    cpu_split(backend, y.rows, y.cols, add_rows, &conversion);
+}
+
+static void jitter_rows(const void *context, struct part part) {
+    const struct conversion *c = context;
+    const float amplitude = c->amplitude;
+    for (int64_t t = part.first; t < part.end; t++) {
+        const struct span y = row_of(c->y, t), x = row_of(c->x, t);
+        const struct row_mask mask = mask_of_token(&c->mask, t);
+        FOR_VECTORS(i, y.count) {
+            const vec noise = dropout_noise_lanes(mask.column_codes + i, mask.code);
+            store(y, i, load(x, i) * (1 + amplitude * noise));
+        }
+    }
+}
+
+static void jitter(struct backend *backend, tensor y, tensor x, struct mask mask,
+                   double amplitude) {
+    const struct conversion conversion = {y, x, codes_of(backend, mask, y.cols), (float)amplitude};
+    cpu_split(backend, y.rows, y.cols, jitter_rows, &conversion);
 }
 
 /* ---- Embedding ---- */
@@ -135,17 +172,18 @@ static void norm_rows(const void *context, struct part part) {
     const struct norm_job *job = context;
     const struct residual_norm *n = job->op;
     const int64_t width = n->stream.cols;
-    const bool has_previous = n->previous.rows > 0;
+    const bool has_previous = n->previous.rows > 0, has_branch = n->branch.rows > 0;
     const struct span scale = floats_at(n->scale.data, width);
     for (int64_t t = part.first; t < part.end; t++) {
         const struct span stream = floats_at(floats_of(n->stream, t), width);
         const struct span previous = floats_at(floats_of(n->previous, has_previous ? t : 0), width);
-        const struct span branch = row_of(n->branch, t), normed = row_of(n->normed, t);
+        const struct span branch = row_of(n->branch, has_branch ? t : 0);
+        const struct span normed = row_of(n->normed, t);
         const struct row_mask mask = mask_of_token(&job->mask, t);
         vec squares = {0};
         FOR_VECTORS(i, width) {
-            vec x = drop(mask, i, load(branch, i));
-            if (has_previous) x += load(previous, i);
+            vec x = has_previous ? load(previous, i) : splat(0);
+            if (has_branch) x += drop(mask, i, load(branch, i));
             store(stream, i, x);
             squares = multiply_add(x, x, squares);
         }

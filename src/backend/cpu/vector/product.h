@@ -25,10 +25,12 @@ INLINE void store_sums(const struct product *p, int64_t row, int64_t col, quad s
         return;
     }
     for (int i = 0; i < c.count; i++) {
+        uint16_t *narrow = c.data;
+        float *wide = c.data;
         if (c.is_bf16)
-            ((uint16_t *)c.data)[i] = bf16_bits(sums[i]);
+            narrow[i] = bf16_bits(sums[i] + (p->accumulate ? bf16_value(narrow[i]) : 0));
         else
-            ((float *)c.data)[i] = sums[i] + (p->accumulate ? ((float *)c.data)[i] : 0);
+            wide[i] = sums[i] + (p->accumulate ? wide[i] : 0);
     }
 }
 
@@ -103,6 +105,7 @@ static void multiply_widened_block(struct backend *backend, const struct product
     const tensor c = block_of(p->c, false, rows, cols);
     struct product block = *p;
     block.c = c.type == DTYPE_F32 ? c : tensor_of(sums, DTYPE_F32, c.rows, c.cols);
+    if (c.type != DTYPE_F32 && p->accumulate) convert(backend, block.c, c, (struct mask){0});
     for (int64_t first = 0; first < inner; first += WIDENED_SIDE) {
         const struct range terms = widened_range(first, inner);
         block.a = widened(backend, a, block_of(p->a, p->transpose_a, rows, terms));

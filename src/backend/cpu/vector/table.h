@@ -7,6 +7,7 @@
 #include "backend/cpu/vector/loss.h"
 #include "backend/cpu/vector/optimizers.h"
 #include "backend/cpu/vector/product.h"
+#include "backend/cpu/vector/routing.h"
 
 static size_t scratch_bytes(const struct backend *backend, const struct workload *w) {
     const int64_t needs[] = {
@@ -31,6 +32,7 @@ static const struct backend_ops ops = {
     .finish = cpu_finish,
     .zero = zero,
     .convert = convert,
+    .add = add,
     .multiply = multiply,
     .embed = embed,
     .embed_backward = embed_backward,
@@ -42,6 +44,11 @@ static const struct backend_ops ops = {
     .spread_bias_backward = reference_spread_bias_backward,
     .attend = attend,
     .attend_backward = run_attention,
+    .jitter = jitter,
+    .route = route,
+    .route_backward = route_backward,
+    .combine = combine,
+    .combine_backward = combine_backward,
     .summarize_logits = summarize_logits,
     .token_loss = token_loss,
     .sum_columns = reference_sum_columns,

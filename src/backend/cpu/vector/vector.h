@@ -131,9 +131,18 @@ INLINE void store_bf16(uint16_t *to, vec x) {
     memcpy(to, &halves, sizeof halves);
 }
 
-/* dropout_keeps, for a vector of codes against one. */
-INLINE vec_bool dropout_keeps_lanes(const uint32_t *codes, uint32_t code, uint32_t threshold) {
+/* ---- dropout_keeps and dropout_noise, for a vector of codes against one ---- */
+
+INLINE vec_bits code_products(const uint32_t *codes, uint32_t code) {
     vec_bits others;
     memcpy(&others, codes, sizeof others);
-    return others * code >= threshold;
+    return others * code;
+}
+
+INLINE vec_bool dropout_keeps_lanes(const uint32_t *codes, uint32_t code, uint32_t threshold) {
+    return code_products(codes, code) >= threshold;
+}
+
+INLINE vec dropout_noise_lanes(const uint32_t *codes, uint32_t code) {
+    return __builtin_convertvector((vec_bool)(code_products(codes, code) >> 8), vec) * 0x1p-23f - 1;
 }

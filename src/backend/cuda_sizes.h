@@ -1,0 +1,14 @@
+/* cuda_sizes.h: the sizes that the cuda back end works in. They need no toolkit, so that any build
+ * can plan a GPU's memory. */
+#pragma once
+#include "backend/backend.h"
+
+enum {
+    CUDA_EMBED_CHUNK = 32,         /* Tokens that share a row of carries. */
+    CUDA_NORM_BLOCKS = 528,        /* Each has a part of the scale's gradient. */
+    CUDA_LEAST_BLOCK_QUERIES = 32, /* That share a part of the bias's gradient. */
+    CUDA_QUERY_NOTE_BYTES = 16,
+    CUDA_OPTIMIZER_SCRATCH_BYTES = 513 << 10,
+};
+
+size_t cuda_scratch_bytes(const struct backend *backend, const struct workload *workload);
