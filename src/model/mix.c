@@ -11,8 +11,12 @@ static struct hidden_layer hidden_layer_of(const struct pass *pass, int index) {
     const struct params *params = pass->model->params;
     struct mask mask = pass_mask(pass, index, SITE_INNER);
     mask.first_feature = (int32_t)params->ffn.first;
-    return (struct hidden_layer){in_use(pass, sublayer->mixed), in_use(pass, sublayer->projected),
-                                 params->architecture.activation, params->architecture.gated, mask};
+    return (struct hidden_layer){in_use(pass, sublayer->mixed),
+                                 in_use(pass, sublayer->projected),
+                                 params->architecture.activation,
+                                 params->architecture.gated,
+                                 mask,
+                                 .shrink = 0};
 }
 
 static void feed_forward(const struct pass *pass, int index) {
