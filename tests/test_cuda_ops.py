@@ -26,6 +26,11 @@ def test_every_op_passes_with_the_same_errors_in_both_orders(tmp_path, precision
     assert tables[0] == tables[1]
 
 
+def test_every_op_passes_in_fp16_on_a_t4(tmp_path):
+    _, counted = check(tmp_path, "fp16", card="T4")
+    assert counted["matrix_loads"] == 0
+
+
 @pytest.mark.parametrize(("card", "precision"), [("T4", "fp32"), ("L4", "bf16"), ("A100", "bf16")])
 def test_attention_fits_cards_with_less_shared_memory(tmp_path, card, precision):
     for op in ATTENTION:
@@ -34,7 +39,10 @@ def test_attention_fits_cards_with_less_shared_memory(tmp_path, card, precision)
         assert (counted["matrix_loads"] > 0) == on_tensor_cores
 
 
-# The kernels are templates, and bf16 reaches all their code; fp32 adds only its element size.
-@pytest.mark.parametrize("arguments", [("bf16",), ("fp32", "all", "quick")], ids=" ".join)
+# The kernels are templates, and bf16 reaches nearly all their code; fp32 adds only its element
+# size, and fp16 its watch for overflows.
+@pytest.mark.parametrize(
+    "arguments", [("bf16",), ("fp32", "all", "quick"), ("fp16", "activate")], ids=" ".join
+)
 def test_no_kernel_races_or_strays_from_its_memory(tmp_path, arguments):
     check(tmp_path, *arguments, program=TRACED)

@@ -4,6 +4,7 @@
 #include "base/memory.h"
 #include "base/strings.h"
 
+#include <stdio.h>
 #include <stdlib.h>
 
 static const struct {
@@ -23,6 +24,7 @@ static const struct {
     [PRECISION_FP32] = {"fp32", DTYPE_F32, DTYPE_F32},
     [PRECISION_TF32] = {"tf32", DTYPE_F32, DTYPE_F32},
     [PRECISION_BF16] = {"bf16", DTYPE_BF16, DTYPE_F32},
+    [PRECISION_FP16] = {"fp16", DTYPE_F16, DTYPE_F32},
     [PRECISION_FP64] = {"fp64", DTYPE_F64, DTYPE_F64},
 };
 
@@ -34,6 +36,7 @@ static status make(struct backend **out, struct backend_request request,
                    status (*open)(struct backend *)) {
     struct backend *backend = memory_new(1, sizeof *backend);
     backend->request = request;
+    snprintf(backend->description, sizeof backend->description, "%s", kinds[request.kind].name);
     const status opened = open(backend);
     if (opened.code != STATUS_OK) {
         free(backend);

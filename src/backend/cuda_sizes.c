@@ -1,7 +1,5 @@
 #include "backend/cuda_sizes.h"
 
-#include <stdio.h>
-
 enum {
     TOKEN_MULTIPLE = 128, /* cuBLAS spends 0.3 ms on each shape that it has not seen. */
     LOSS_TOKENS = 2048,
@@ -33,6 +31,5 @@ status cuda_describe(struct backend *backend) {
     backend->ops = &counting;
     backend->token_multiple = TOKEN_MULTIPLE;
     backend->loss_tokens = LOSS_TOKENS;
-    snprintf(backend->description, sizeof backend->description, "a GPU");
     return OK;
 }

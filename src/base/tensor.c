@@ -56,6 +56,18 @@ static double f16_value(uint16_t bits) {
     return bits >> 15 ? -size : size;
 }
 
+static uint16_t f16_bits(double value) {
+    enum { LEAST_EXPONENT = -14, INFINITE = 0x7c00, NOT_A_NUMBER = 0x7e00 };
+    if (isnan(value)) return NOT_A_NUMBER;
+    const int sign = signbit(value) ? 0x8000 : 0;
+    const double size = fabs(value);
+    if (size >= 65520) return (uint16_t)(sign | INFINITE);
+    const int exponent = ilogb(fmax(size, ldexp(1, LEAST_EXPONENT)));
+    /* The leading one, or a carry from the rounding, moves into the exponent's bits. */
+    const int steps = (int)rint(ldexp(size, 10 - exponent));
+    return (uint16_t)(sign | (((exponent - LEAST_EXPONENT) << 10) + steps));
+}
+
 double tensor_get(tensor t, int64_t row, int64_t col) {
     const int64_t i = row * t.stride + col;
     switch (t.type) {
@@ -69,11 +81,11 @@ double tensor_get(tensor t, int64_t row, int64_t col) {
 
 void tensor_set(tensor t, int64_t row, int64_t col, double value) {
     const int64_t i = row * t.stride + col;
-    REQUIRE(t.type != DTYPE_F16); /* It is read from model files, and never written. */
     switch (t.type) {
     case DTYPE_F32: ((float *)t.data)[i] = (float)value; break;
     case DTYPE_F64: ((double *)t.data)[i] = value; break;
     case DTYPE_BF16: ((uint16_t *)t.data)[i] = bf16_bits((float)value); break;
+    case DTYPE_F16: ((uint16_t *)t.data)[i] = f16_bits(value); break;
     default: ((int32_t *)t.data)[i] = (int32_t)value;
     }
 }

@@ -28,8 +28,8 @@ static struct backend *open_reference(enum precision precision) {
 
 static void the_reference_passes_every_op_in_narrow_types(void **state) {
     (void)state;
-    const enum precision precisions[] = {PRECISION_FP32, PRECISION_BF16};
-    for (int i = 0; i < 2; i++)
+    const enum precision precisions[] = {PRECISION_FP32, PRECISION_BF16, PRECISION_FP16};
+    for (int i = 0; i < 3; i++)
         for (enum check_depth depth = CHECK_QUICK; depth <= CHECK_FULL; depth++) {
             struct backend *backend = open_reference(precisions[i]);
             struct tally tally = {0};
@@ -100,6 +100,18 @@ static void adamw_on_one_batch(struct backend *backend, const struct update *upd
     sound->adamw(backend, updates, (int)min_of(count, 64), rule);
 }
 
+static void activate_unwatched(struct backend *backend, const struct hidden_layer *layer) {
+    struct hidden_layer unwatched = *layer;
+    unwatched.overflowed = (tensor){0};
+    sound->activate(backend, &unwatched);
+}
+
+static void norm_again_by_another_sum(struct backend *backend, const struct residual_norm *norm) {
+    struct residual_norm other = *norm;
+    if (!norm->branch.rows) other.epsilon *= 1.0001;
+    sound->residual_norm(backend, &other);
+}
+
 static void *allocate_nothing(struct backend *backend, size_t bytes, bool pinned) {
     (void)backend, (void)bytes, (void)pinned;
     return NULL;
@@ -125,6 +137,9 @@ static void wrong_values_are_caught(void **state) {
     assert_caught(attend, attend_as_the_first_rank, PRECISION_BF16, "attend", "\"decoder\": out[");
     assert_caught(zero, zero_one_too_few, PRECISION_BF16, "zero", "nan instead of 0");
     assert_caught(adamw, adamw_on_one_batch, PRECISION_FP32, "adamw", "a long list");
+    assert_caught(activate, activate_unwatched, PRECISION_FP16, "activate", "overflowed[");
+    assert_caught(residual_norm, norm_again_by_another_sum, PRECISION_FP32, "residual_norm",
+                  "made again[");
 }
 
 static void stray_writes_are_caught(void **state) {

@@ -53,6 +53,9 @@ static void other_precisions_are_refused_with_a_remedy(void **state) {
     assert_fails(
         backend_create(&backend, (struct backend_request){BACKEND_CPU, PRECISION_TF32, 1, 0}),
         STATUS_BAD_INPUT, "\"fp32\"");
+    assert_fails(
+        backend_create(&backend, (struct backend_request){BACKEND_CPU, PRECISION_FP16, 1, 0}),
+        STATUS_BAD_INPUT, "\"bf16\"");
 }
 
 static void a_description_counts_as_the_real_one_does(void **state) {

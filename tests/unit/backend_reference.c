@@ -140,6 +140,25 @@ static void activations_have_their_known_values_at_one(void **state) {
     }
 }
 
+static void shrinking_scales_what_is_stored_and_no_gradient(void **state) {
+    (void)state;
+    upstream = noise(TOKENS, WIDTH);
+    for (int64_t halves = 1; halves <= 2; halves++) {
+        struct hidden_layer h = {.hidden = fresh(TOKENS, WIDTH),
+                                 .input = noise(TOKENS, halves * WIDTH),
+                                 .activation = ACTIVATION_GELU_TANH,
+                                 .gated = halves == 2};
+        const tensor d_whole = fresh(TOKENS, h.input.cols), d_shrunk = fresh(TOKENS, h.input.cols);
+        const double whole = hidden_objective(&h);
+        OP(backend, activate_backward, d_whole, upstream, &h);
+        h.shrink = 3;
+        for (int64_t i = 0; i < tensor_count(h.input); i++) ((double *)h.input.data)[i] /= 8;
+        assert_true(8 * hidden_objective(&h) == whole);
+        OP(backend, activate_backward, d_shrunk, upstream, &h);
+        assert_memory_equal(d_shrunk.data, d_whole.data, tensor_bytes(d_whole));
+    }
+}
+
 static const int32_t ids[TOKENS] = {4, 2, 9, 4, 3, 0, 4}, order[TOKENS] = {5, 1, 4, 0, 3, 6, 2};
 
 static double embed_objective(const void *context) {
@@ -355,8 +374,32 @@ static void jitter_is_uniform_within_its_amplitude(void **state) {
 static void fresh_memory_holds_nan(void **state) {
     (void)state;
     const tensor x = fresh(1, 1);
-    for (enum dtype type = DTYPE_F32; type <= DTYPE_BF16; type++)
+    for (enum dtype type = DTYPE_F32; type <= DTYPE_F16; type++)
         assert_true(isnan(tensor_get(tensor_of(x.data, type, 1, 1), 0, 0)));
+}
+
+static uint16_t fp16_bits(double value) {
+    uint16_t bits;
+    tensor_set(tensor_of(&bits, DTYPE_F16, 1, 1), 0, 0, value);
+    return bits;
+}
+
+static double fp16_value(uint16_t bits) {
+    return tensor_get(tensor_of(&bits, DTYPE_F16, 1, 1), 0, 0);
+}
+
+static void fp16_rounds_to_the_nearest_even_across_its_range(void **state) {
+    (void)state;
+    enum { INFINITE = 0x7c00, SIGN = 0x8000 };
+    assert_true(fp16_value(1) == 0x1p-24 && fp16_value(0x3c00) == 1);
+    assert_true(fp16_value(INFINITE - 1) == 65504 && isnan(fp16_value(fp16_bits(NAN))));
+    for (uint16_t low = 0, high = 1; low < INFINITE; low++, high++) {
+        const double tie = (fp16_value(low) + fmin(fp16_value(high), 65536)) / 2;
+        assert_int_equal(fp16_bits(-fp16_value(low)), SIGN | low);
+        assert_int_equal(fp16_bits(nextafter(tie, 0)), low);
+        assert_int_equal(fp16_bits(tie), low % 2 ? high : low);
+        assert_int_equal(fp16_bits(nextafter(tie, INFINITY)), high);
+    }
 }
 
 static void tf32_is_refused(void **state) {
@@ -427,6 +470,7 @@ int main(void) {
         cmocka_unit_test(the_norm_has_the_gradients_of_its_forward),
         cmocka_unit_test(every_activation_has_the_gradient_of_its_forward),
         cmocka_unit_test(activations_have_their_known_values_at_one),
+        cmocka_unit_test(shrinking_scales_what_is_stored_and_no_gradient),
         cmocka_unit_test(the_embedding_has_the_gradient_of_its_forward),
         cmocka_unit_test(attention_has_the_gradients_of_its_forward),
         cmocka_unit_test(cached_attention_equals_causal_attention),
@@ -436,6 +480,7 @@ int main(void) {
         cmocka_unit_test(adding_is_the_gradient_of_dropout),
         cmocka_unit_test(jitter_is_uniform_within_its_amplitude),
         cmocka_unit_test(fresh_memory_holds_nan),
+        cmocka_unit_test(fp16_rounds_to_the_nearest_even_across_its_range),
         cmocka_unit_test(tf32_is_refused),
         cmocka_unit_test(dropout_has_its_rate_and_no_correlations),
         cmocka_unit_test(dropout_varies_between_rows_and_columns_as_chance_would),

@@ -23,7 +23,14 @@ enum {
 #define TF32_UNIT 0x1p-10 /* Tensor cores may cut their operands instead of rounding them. */
 
 static double unit_of(enum dtype type) {
-    return type == DTYPE_BF16 ? 0x1p-8 : type == DTYPE_F32 ? 0x1p-24 : 0x1p-53;
+    static const double units[] = {
+        [DTYPE_BF16] = 0x1p-8, [DTYPE_F16] = 0x1p-11, [DTYPE_F32] = 0x1p-24, [DTYPE_F64] = 0x1p-53};
+    return units[type];
+}
+
+/* Below the normal numbers of fp16, its steps stop shrinking. */
+static double stored_error(enum dtype type, double value) {
+    return STORED_UNITS * unit_of(type) * fmax(fabs(value), type == DTYPE_F16 ? 0x1p-14 : 0);
 }
 
 static double arithmetic_error(const struct trial *t, enum accuracy accuracy) {
@@ -43,13 +50,13 @@ static double size_of(tensor x) {
 /* The error as a fraction of its tolerance. NaN is expected where nothing is to be written. */
 static double error_of(const struct trial *t, const struct operand *o, double found,
                        double expected, double size) {
-    if (o->accuracy == EXACT) expected = trial_round(expected, o->type);
+    if (o->accuracy == EXACT || isinf(found)) expected = trial_round(expected, o->type);
     if (found == expected || (isnan(found) && isnan(expected))) return 0;
     if (o->accuracy == EXACT || o->accuracy == REPEATED) return INFINITY;
     if (!isfinite(found) || !isfinite(expected)) return INFINITY;
     if (o->accuracy == RELATIVE) size = fabs(expected);
-    return fabs(found - expected) / (STORED_UNITS * unit_of(o->type) * fabs(expected) +
-                                     arithmetic_error(t, o->accuracy) * size);
+    return fabs(found - expected) /
+           (stored_error(o->type, expected) + arithmetic_error(t, o->accuracy) * size);
 }
 
 static status compare_values(const struct trial *t, const struct operand *o, tensor expected,

@@ -3,6 +3,7 @@
 
 #include "base/memory.h"
 
+#include <math.h>
 #include <stdlib.h>
 
 enum {
@@ -15,6 +16,8 @@ enum {
     GATED = OWN_FLAG << 6,
     SATURATED = OWN_FLAG << 7,
     NO_BRANCH = OWN_FLAG << 8,
+    EXTREME = OWN_FLAG << 9, /* Values at the ends of fp16's range. */
+    SHRUNK = OWN_FLAG << 10,
     WEIGHT_GRADIENT = TRANSPOSE_A | TO_WIDE | ACCUMULATE,
 };
 
@@ -29,6 +32,7 @@ static const struct shape token_shapes[] = {
     {"odd",                     7,   37,  11, UNALIGNED, .flags = DROPOUT | SPLIT | FROM_WIDE},
     {"odd and dense",           5,   21,   6, ALIGNED,   .flags = DROPOUT | TO_WIDE},
     {"wide to wide",            5,   80,   3, STRIDED,   .flags = DROPOUT | FROM_WIDE | TO_WIDE},
+    {"extremes",                2,   13,   3, STRIDED,   .flags = FROM_WIDE | EXTREME},
     {"no branch",               4,   27,   3, MIXED,     .flags = NO_BRANCH},
     {"no branch, in place",     5,   64,   3, ALIGNED,   .flags = NO_BRANCH | DROPOUT | ALIASED},
     {"partly aligned",          4,   32,   5, MIXED,     .flags = DROPOUT | SPLIT},
@@ -99,6 +103,12 @@ static const struct shape activation_shapes[] = {
     {"saturated GELU",          2,   32, 0, ALIGNED,   ACTIVATION(GELU_TANH, GATED | SATURATED)},
     {"saturated exact GELU",    2,   32, 0, ALIGNED,   ACTIVATION(GELU_ERF, SATURATED)},
     {"saturated SiLU",          2,   32, 0, ALIGNED,   ACTIVATION(SILU, SATURATED)},
+    {"shrunk ReLU in place",    4,   40, 0, ALIGNED,   ACTIVATION(RELU, SHRUNK | DROPOUT | ALIASED)},
+    {"shrunk gated GELU",       4,   24, 0, STRIDED,   ACTIVATION(GELU_TANH, SHRUNK | GATED)},
+    {"odd shrunk SiLU",         3,   19, 0, UNALIGNED, ACTIVATION(SILU, SHRUNK | DROPOUT)},
+    {"an infinite input",       2,   16, 0, ALIGNED,   ACTIVATION(RELU, EXTREME | ALIASED)},
+    {"an infinite gate",        2,    9, 0, ALIGNED,   ACTIVATION(RELU, EXTREME | GATED)},
+    {"a product past 65504",   70,   16, 0, ALIGNED,   ACTIVATION(RELU, SATURATED | GATED)},
     {"wide",                    2, 2824, 0, ALIGNED,   ACTIVATION(GELU_TANH, GATED | DROPOUT)},
     {"many tokens",           601,   56, 0, ALIGNED,   ACTIVATION(RELU, DROPOUT | SPLIT)},
     {"no tokens",               0,   16, 0, ALIGNED,   ACTIVATION(RELU, DROPOUT)},
@@ -122,9 +132,20 @@ static void zero(struct trial *t, const struct shape *s) {
     RUN(t, zero, x);
 }
 
+/* Ties, subnormals, and both sides of the step to infinity. */
+static void plant_extremes(struct trial *t, tensor x) {
+    const double sizes[] = {65504,   65519.99, 65520,       1e9,  0x1p-24, 0x1p-25, 0x1.01p-25,
+                            0x3p-25, 1e-6,     0x1.ffcp-15, 2049, 2051,    0};
+    for (int64_t i = 0; i < (int64_t)COUNT_OF(sizes); i++) {
+        trial_set(t, x, 0, i, sizes[i]);
+        trial_set(t, x, 1, x.cols - 1 - i, -sizes[i]);
+    }
+}
+
 static void convert(struct trial *t, const struct shape *s) {
     reserve_rows(t, s->rows, s->cols);
     const tensor x = trial_random(t, type_by(t, FROM_WIDE), s->rows, s->cols);
+    if (trial_has(t, EXTREME)) plant_extremes(t, x);
     const tensor y =
         trial_has(t, ALIASED) ? x : trial_view(t, type_by(t, TO_WIDE), s->rows, s->cols);
     trial_output(t, "y", trial_has(t, DROPOUT) ? RELATIVE : EXACT, y);
@@ -266,7 +287,12 @@ static struct hidden_layer make_hidden_layer(struct trial *t, const struct shape
     struct hidden_layer h = {
         .activation = s->activation, .gated = trial_has(t, GATED), .mask = trial_mask(t, s->rows)};
     h.input = trial_view(t, t->compute, s->rows, h.gated ? 2 * s->cols : s->cols);
-    trial_fill(t, h.input, 0, trial_has(t, SATURATED) ? 300 : 4);
+    if (t->compute == DTYPE_F16 && trial_has(t, SHRUNK)) h.shrink = 2;
+    trial_fill(t, h.input, 0, ldexp(trial_has(t, SATURATED) ? 300 : 4, -h.shrink));
+    if (trial_has(t, EXTREME)) { /* ReLU keeps the infinity out of the hidden vector. */
+        trial_set(t, h.input, 1, s->cols - 1, -1);
+        trial_set(t, h.input, 1, h.input.cols - 1, -INFINITY);
+    }
     if (!tensor_is_empty(h.input)) trial_set(t, h.input, 0, 0, 0); /* ReLU's slope is 0 here. */
     const bool in_place = trial_has(t, ALIASED) && s->activation == ACTIVATION_RELU;
     h.hidden = in_place ? h.input : trial_view(t, t->compute, s->rows, s->cols);
@@ -274,10 +300,21 @@ static struct hidden_layer make_hidden_layer(struct trial *t, const struct shape
     return h;
 }
 
+/* The oracle's fp64 holds what fp16 cannot, so it has to be told. */
+static void expect_overflow(const struct hidden_layer *h) {
+    for (int64_t row = 0; row < h->hidden.rows; row++)
+        for (int64_t col = 0; col < h->hidden.cols; col++)
+            if (isinf(trial_round(tensor_get(h->hidden, row, col), DTYPE_F16)))
+                tensor_set(h->overflowed, 0, 0, 1);
+}
+
 static void activate(struct trial *t, const struct shape *s) {
-    const struct hidden_layer h = make_hidden_layer(t, s);
+    struct hidden_layer h = make_hidden_layer(t, s);
     trial_output(t, "hidden", ABSOLUTE, h.hidden);
+    if (t->compute == DTYPE_F16)
+        h.overflowed = trial_output(t, "overflowed", EXACT, trial_random(t, t->wide, 1, 1));
     RUN(t, activate, &h);
+    if (t->compute == DTYPE_F16 && t->is_oracle && trial_ready(t)) expect_overflow(&h);
 }
 
 static void activate_backward(struct trial *t, const struct shape *s) {

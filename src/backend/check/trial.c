@@ -75,7 +75,7 @@ double trial_round(double value, enum dtype type) {
     union {
         double f64;
         float f32;
-        uint16_t bf16;
+        uint16_t narrow;
         int32_t i32;
     } element;
     const tensor one = tensor_of(&element, type, 1, 1);

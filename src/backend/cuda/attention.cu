@@ -35,11 +35,14 @@ attention_job job_of(const attention &forward, const attention_grads &grads) {
 }
 
 /* The scratch memory holds the notes, then the parts of d_bias. */
-void assign_scratch(attention_job &job, void *scratch, int block_queries) {
-    job.notes = static_cast<query_note *>(scratch);
+void assign_scratch(attention_job &job, const backend *backend, int block_queries) {
+    job.notes = static_cast<query_note *>(backend->scratch);
     job.parts = {reinterpret_cast<float *>(job.notes + (int64_t)job.heads * job.queries.tokens),
                  (int)bias_parts::count_for(job.queries.tokens, job.queries.count, block_queries),
                  2 * job.reach + 1, block_queries};
+    const float *end = job.parts.data + job.bias.rows * job.parts.count * job.parts.width;
+    REQUIRE(static_cast<const void *>(end) <=
+            static_cast<char *>(backend->scratch) + backend->scratch_bytes);
 }
 
 /* Whether the code that this card runs has the fused kernels. A build for sm_75 alone still runs
@@ -88,13 +91,6 @@ void launch_over(backend *backend, const attention_kernel &kernel, attention_job
 
 } // namespace
 
-size_t cuda_attention_scratch_bytes(const backend *, const workload *workload) {
-    const int64_t parts = bias_parts::count_for(workload->tokens, workload->sequences,
-                                                bias_parts::LEAST_BLOCK_QUERIES);
-    return (size_t)(workload->heads * workload->tokens) * sizeof(query_note) +
-           (size_t)(workload->heads * parts * (2 * workload->reach + 1)) * sizeof(float);
-}
-
 void cuda_attend(backend *backend, const attention *attention) {
     const attention_job job = job_of(*attention, {});
     launch_over(backend, choose_kernels(backend, job).forward, job, job.queries);
@@ -104,7 +100,7 @@ void cuda_attend_backward(backend *backend, const attention_grads *grads,
                           const attention *attention) {
     attention_job job = job_of(*attention, *grads);
     const attention_kernels kernels = choose_kernels(backend, job);
-    assign_scratch(job, backend->scratch, kernels.queries_backward.block_tokens);
+    assign_scratch(job, backend, kernels.queries_backward.block_tokens);
     launch_over(backend, kernels.queries_backward, job, job.queries);
     launch_over(backend, kernels.keys_backward, job, job.keys);
     if (job.bias.rows == 0) return;

@@ -21,6 +21,7 @@ struct alignas(16) query_note {
     uint32_t code;        /* Of dropout. */
     uint32_t padding = 0; /* Lets a note be written in one piece. */
 };
+static_assert(sizeof(query_note) == CUDA_QUERY_NOTE_BYTES);
 
 /* Each block of the queries' backward sums its own part of d_bias, and a last kernel adds them up.
  * Numbering the parts by their first token keeps them few when the rows' lengths differ. */
@@ -29,7 +30,7 @@ struct bias_parts {
     int count, width;  /* The width is the bias's. */
     int block_queries; /* How many queries a part covers. */
 
-    static constexpr int LEAST_BLOCK_QUERIES = 32;
+    static constexpr int LEAST_BLOCK_QUERIES = CUDA_LEAST_BLOCK_QUERIES;
     static int64_t count_for(int64_t tokens, int64_t rows, int queries_per_block) {
         return tokens / queries_per_block + rows;
     }

@@ -322,6 +322,8 @@ template <class T> attention_kernels kernels_for(int head_size) {
 } // namespace
 
 attention_kernels portable_attention_kernels(const attention_job &job) {
-    return job.q.type == DTYPE_BF16 ? kernels_for<bf16>(job.head_size)
-                                    : kernels_for<float>(job.head_size);
+    attention_kernels kernels = {};
+    with_element_type(
+        job.q.type, [&](auto element) { kernels = kernels_for<decltype(element)>(job.head_size); });
+    return kernels;
 }

@@ -85,6 +85,7 @@ struct batch_scratch {
     double parts[MOST_TENSORS * MOST_BLOCKS_PER_TENSOR];
     float row_means[MOST_TENSORS]; /* Adafactor's. */
 };
+static_assert(sizeof(batch_scratch) <= CUDA_OPTIMIZER_SCRATCH_BYTES);
 
 inline batch_scratch *batch_scratch_of(const struct backend *backend) {
     REQUIRE(backend->scratch_bytes >= sizeof(batch_scratch));

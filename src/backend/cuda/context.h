@@ -7,7 +7,7 @@
 extern "C" {
 #endif
 
-#include "backend/backend.h"
+#include "backend/cuda_sizes.h"
 
 struct cuda_context {
     cudaStream_t stream; /* Every op runs on it. */

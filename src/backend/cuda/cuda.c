@@ -12,8 +12,6 @@ enum {
     OLDEST_CAPABILITY = 75,
     BF16_CAPABILITY = 80,            /* And tf32's. */
     BLAS_WORKSPACE_BYTES = 32 << 20, /* What NVIDIA recommends for the largest cards. */
-    TOKEN_MULTIPLE = 128,            /* cuBLAS spends 0.3 ms on each shape that it has not seen. */
-    LOSS_TOKENS = 2048,
 };
 
 static void keep_failure(struct backend *backend, const char *what, const char *reason) {
@@ -36,18 +34,6 @@ bool cuda_check_blas(struct backend *backend, cublasStatus_t error, const char *
 
 static cudaStream_t stream_of(const struct backend *backend) {
     return cuda_context_of(backend)->stream;
-}
-
-static size_t scratch_bytes(const struct backend *backend, const struct workload *workload) {
-    const size_t needs[] = {
-        cuda_attention_scratch_bytes(backend, workload),
-        cuda_embed_scratch_bytes(workload),
-        cuda_norm_scratch_bytes(workload),
-        cuda_optimizer_scratch_bytes(),
-    };
-    size_t most = 0;
-    for (size_t i = 0; i < COUNT_OF(needs); i++) most = needs[i] > most ? needs[i] : most;
-    return most;
 }
 
 static void *allocate(struct backend *backend, size_t bytes, bool pinned) {
@@ -106,7 +92,7 @@ static void destroy(struct backend *backend) {
 
 static const struct backend_ops ops = {
     .destroy = destroy,
-    .scratch_bytes = scratch_bytes,
+    .scratch_bytes = cuda_scratch_bytes,
     .allocate = allocate,
     .release = release,
     .upload = upload,
@@ -114,6 +100,7 @@ static const struct backend_ops ops = {
     .finish = finish,
     .zero = zero,
     .convert = cuda_convert,
+    .add = cuda_add,
     .multiply = cuda_multiply,
     .embed = cuda_embed,
     .embed_backward = cuda_embed_backward,
@@ -125,6 +112,11 @@ static const struct backend_ops ops = {
     .spread_bias_backward = cuda_spread_bias_backward,
     .attend = cuda_attend,
     .attend_backward = cuda_attend_backward,
+    .jitter = cuda_jitter,
+    .route = cuda_route,
+    .route_backward = cuda_route_backward,
+    .combine = cuda_combine,
+    .combine_backward = cuda_combine_backward,
     .summarize_logits = cuda_summarize_logits,
     .token_loss = cuda_token_loss,
     .sum_columns = cuda_sum_columns,
@@ -164,12 +156,10 @@ static status resolve_precision(struct backend *backend) {
     enum precision *precision = &backend->request.precision;
     const bool has_bf16 = cuda_context_of(backend)->capability >= BF16_CAPABILITY;
     if (*precision == PRECISION_AUTO) *precision = has_bf16 ? PRECISION_BF16 : PRECISION_FP32;
-    if (*precision == PRECISION_FP64)
-        return fail(STATUS_BAD_INPUT, "the cuda back end has no fp64.\nSet run.precision = "
-                                      "\"fp32\", or run.device = \"reference\".");
-    if (*precision == PRECISION_FP32 || has_bf16) return OK;
+    if (has_bf16 || (*precision != PRECISION_BF16 && *precision != PRECISION_TF32)) return OK;
     return fail(STATUS_BAD_INPUT,
-                "%s has no %s, which needs sm_%d or later.\nSet run.precision = \"fp32\".",
+                "%s has no %s, which needs sm_%d or later.\n"
+                "Set run.precision = \"fp16\", or the slower \"fp32\".",
                 backend->description, precision_name(*precision), BF16_CAPABILITY);
 }
 
@@ -191,7 +181,7 @@ static status require_kernels(struct backend *backend) {
 }
 
 /* Setting the stream resets the workspace, so it comes first. The math mode keeps the partial sums
- * of a bf16 result in fp32. */
+ * of a 16-bit result in fp32. */
 static bool start_blas(struct backend *backend) {
     struct cuda_context *context = cuda_context_of(backend);
     cublasHandle_t blas;
@@ -213,6 +203,8 @@ static status start(struct backend *backend) {
     struct cuda_context *context = cuda_context_of(backend);
     TRY(identify(backend));
     TRY(resolve_precision(backend));
+    TRY(cuda_describe(backend));
+    backend->ops = &ops;
     TRY(require_kernels(backend));
     if (cuda_check(backend, cudaStreamCreateWithFlags(&context->stream, cudaStreamNonBlocking),
                    "cudaStreamCreateWithFlags"))
@@ -222,9 +214,6 @@ static status start(struct backend *backend) {
 
 status cuda_open(struct backend *backend) {
     backend->state = memory_new(1, sizeof(struct cuda_context));
-    backend->ops = &ops;
-    backend->token_multiple = TOKEN_MULTIPLE;
-    backend->loss_tokens = LOSS_TOKENS;
     const status started = start(backend);
     if (started.code != STATUS_OK) destroy(backend);
     return started;

@@ -1,6 +1,8 @@
-/* elements.cu: conversion and the feed-forward's activations, each fused with its dropout. */
+/* elements.cu: copies, sums and the feed-forward's activations, each fused with its dropout. */
 #include "backend/cuda/kernels.h"
 #include "backend/cuda/masks.cuh"
+
+#include <type_traits>
 
 namespace {
 
@@ -10,6 +12,23 @@ __global__ void convert(span columns, matrix<To> y, matrix<From> x, token_mask m
     const row_mask mask = masks.row(token);
     walk_row(columns, [&](int64_t c, auto n) {
         store(y.row(token) + c, mask.apply(load(n, x.row(token) + c), c));
+    });
+}
+
+template <class T> __global__ void add(span columns, matrix<T> y, matrix<T> x, token_mask masks) {
+    const int64_t token = blockIdx.x;
+    const row_mask mask = masks.row(token);
+    walk_row(columns, [&](int64_t c, auto n) {
+        add_into(y.row(token) + c, mask.apply(load(n, x.row(token) + c), c));
+    });
+}
+
+template <class T>
+__global__ void jitter(span columns, matrix<T> y, matrix<T> x, token_mask masks, float amplitude) {
+    const int64_t token = blockIdx.x;
+    const row_mask mask = masks.row_at(masks.places[token]);
+    walk_row(columns, [&](int64_t c, auto n) {
+        store(y.row(token) + c, load(n, x.row(token) + c) * (mask.noise(n, c) * amplitude + 1));
     });
 }
 
@@ -43,25 +62,54 @@ template <activation KIND, int N> DEVICE pack<N> slopes_at(const pack<N> &x) {
     return x.map([](float at) { return activation_at<KIND>(at).slope; });
 }
 
-template <class T, activation KIND, bool GATED>
-__global__ void activate(span columns, matrix<T> hidden, matrix<T> input, token_mask masks) {
-    const int64_t token = blockIdx.x;
-    const row_mask mask = masks.row(token);
-    walk_row(columns, [&](int64_t c, auto n) {
-        const T *x = input.row(token) + c;
-        const auto gate = GATED ? load(n, x + columns.count) : filled(n, 1);
-        store(hidden.row(token) + c, mask.apply(values_at<KIND>(load(n, x)) * gate, c));
-    });
-}
+/* Keeps a hidden layer within the range of fp16. In other types it does nothing. */
+template <class T> struct range_guard {
+    static constexpr bool ACTS = std::is_same_v<T, fp16>;
+    float up, down;
+    unsigned *overflowed; /* The bits of a float. */
+
+    range_guard(const hidden_layer *layer)
+        : up(ldexpf(1, layer->shrink)), down(1 / up),
+          overflowed(static_cast<unsigned *>(layer->overflowed.data)) {}
+
+    template <int N> DEVICE pack<N> true_values(const pack<N> &x) const {
+        return ACTS ? x * up : x;
+    }
+    template <int N> DEVICE pack<N> shrunk(const pack<N> &x) const { return ACTS ? x * down : x; }
+    /* Every thread that reports writes the same, so their order does not matter. */
+    template <int N> DEVICE void watch(const pack<N> &stored) const {
+        constexpr float ROUNDS_TO_INFINITY = 65520;
+        if (ACTS && overflowed &&
+            stored.map([](float at) { return fabsf(at); }).largest() >= ROUNDS_TO_INFINITY)
+            atomicExch(overflowed, __float_as_uint(1));
+    }
+};
 
 template <class T, activation KIND, bool GATED>
-__global__ void activate_backward(span columns, matrix<T> d_input, matrix<T> d_hidden,
-                                  matrix<T> input, token_mask masks) {
+__global__ void activate(span columns, matrix<T> hidden, matrix<T> input, token_mask masks,
+                         range_guard<T> range) {
     const int64_t token = blockIdx.x;
     const row_mask mask = masks.row(token);
     walk_row(columns, [&](int64_t c, auto n) {
         const auto x = load(n, input.row(token) + c);
         const auto gate = GATED ? load(n, input.row(token) + columns.count + c) : filled(n, 1);
+        const auto values = values_at<KIND>(range.true_values(x));
+        /* A gate is already shrunk. */
+        const auto result = mask.apply(GATED ? values * gate : range.shrunk(values), c);
+        store(hidden.row(token) + c, result);
+        range.watch(x), range.watch(gate), range.watch(result);
+    });
+}
+
+template <class T, activation KIND, bool GATED>
+__global__ void activate_backward(span columns, matrix<T> d_input, matrix<T> d_hidden,
+                                  matrix<T> input, token_mask masks, range_guard<T> range) {
+    const int64_t token = blockIdx.x;
+    const row_mask mask = masks.row(token);
+    walk_row(columns, [&](int64_t c, auto n) {
+        const T *stored = input.row(token) + c;
+        const auto x = range.true_values(load(n, stored));
+        const auto gate = GATED ? range.true_values(load(n, stored + columns.count)) : filled(n, 1);
         const auto d_product = mask.apply(load(n, d_hidden.row(token) + c), c);
         store(d_input.row(token) + c, d_product * gate * slopes_at<KIND>(x));
         if constexpr (GATED)
@@ -70,8 +118,8 @@ __global__ void activate_backward(span columns, matrix<T> d_input, matrix<T> d_h
 }
 
 template <class T> struct activation_kernels {
-    void (*forward)(span, matrix<T>, matrix<T>, token_mask);
-    void (*backward)(span, matrix<T>, matrix<T>, matrix<T>, token_mask);
+    void (*forward)(span, matrix<T>, matrix<T>, token_mask, range_guard<T>);
+    void (*backward)(span, matrix<T>, matrix<T>, matrix<T>, token_mask, range_guard<T>);
 };
 
 template <class T, activation KIND> activation_kernels<T> kernels_of_kind(bool gated) {
@@ -97,11 +145,26 @@ span hidden_columns(const hidden_layer *layer, tensor hidden, tensor d_input) {
 } // namespace
 
 void cuda_convert(struct backend *backend, tensor y, tensor x, struct mask mask) {
-    with_element_type(y.type, [&](auto to) {
-        with_element_type(x.type, [&](auto from) {
-            launch_rows(backend, convert<decltype(to), decltype(from)>, y.rows,
-                        span_over(y.cols, {y, x}), y, x, mask);
+    with_element_type(backend->compute, [&](auto element) {
+        with_wide_or<decltype(element)>(y.type, [&](auto to) {
+            with_wide_or<decltype(element)>(x.type, [&](auto from) {
+                launch_rows(backend, convert<decltype(to), decltype(from)>, y.rows,
+                            span_over(y.cols, {y, x}), y, x, mask);
+            });
         });
+    });
+}
+
+void cuda_add(struct backend *backend, tensor y, tensor x, struct mask mask) {
+    with_element_type(y.type, [&](auto element) {
+        launch_rows(backend, add<decltype(element)>, y.rows, span_over(y.cols, {y, x}), y, x, mask);
+    });
+}
+
+void cuda_jitter(struct backend *backend, tensor y, tensor x, struct mask mask, double amplitude) {
+    with_element_type(backend->compute, [&](auto element) {
+        launch_rows(backend, jitter<decltype(element)>, y.rows, span_over(y.cols, {y, x}), y, x,
+                    mask, amplitude);
     });
 }
 
@@ -109,7 +172,7 @@ void cuda_activate(struct backend *backend, const struct hidden_layer *layer) {
     with_element_type(backend->compute, [&](auto element) {
         launch_rows(backend, kernels_for<decltype(element)>(layer).forward, layer->hidden.rows,
                     hidden_columns(layer, layer->hidden, tensor{}), layer->hidden, layer->input,
-                    layer->mask);
+                    layer->mask, layer);
     });
 }
 
@@ -118,6 +181,6 @@ void cuda_activate_backward(struct backend *backend, tensor d_input, tensor d_hi
     with_element_type(backend->compute, [&](auto element) {
         launch_rows(backend, kernels_for<decltype(element)>(layer).backward, d_hidden.rows,
                     hidden_columns(layer, d_hidden, d_input), d_input, d_hidden, layer->input,
-                    layer->mask);
+                    layer->mask, layer);
     });
 }

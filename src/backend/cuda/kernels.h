@@ -11,6 +11,8 @@ void cuda_multiply(struct backend *, const struct product *);
 
 /* elements.cu */
 void cuda_convert(struct backend *, tensor y, tensor x, struct mask mask);
+void cuda_add(struct backend *, tensor y, tensor x, struct mask mask);
+void cuda_jitter(struct backend *, tensor y, tensor x, struct mask mask, double amplitude);
 void cuda_activate(struct backend *, const struct hidden_layer *);
 void cuda_activate_backward(struct backend *, tensor d_input, tensor d_hidden,
                             const struct hidden_layer *);
@@ -19,7 +21,6 @@ void cuda_activate_backward(struct backend *, tensor d_input, tensor d_hidden,
 void cuda_embed(struct backend *, tensor y, tensor table, const int32_t *ids, int32_t first_id);
 void cuda_embed_backward(struct backend *, tensor d_table, tensor d_y, const int32_t *ids,
                          const int32_t *order, int32_t first_id);
-size_t cuda_embed_scratch_bytes(const struct workload *);
 void cuda_spread_bias(struct backend *, tensor bias, tensor table, const int32_t *buckets);
 void cuda_spread_bias_backward(struct backend *, tensor d_table, tensor d_bias,
                                const int32_t *buckets);
@@ -29,7 +30,13 @@ void cuda_scatter_rows(struct backend *, tensor cache, tensor x, const int32_t *
 void cuda_residual_norm(struct backend *, const struct residual_norm *);
 void cuda_residual_norm_backward(struct backend *, const struct residual_norm_grads *,
                                  const struct residual_norm *);
-size_t cuda_norm_scratch_bytes(const struct workload *);
+
+/* routing.cu */
+void cuda_route(struct backend *, const struct routing *);
+void cuda_route_backward(struct backend *, const struct routing_grads *, const struct routing *);
+void cuda_combine(struct backend *, tensor y, tensor x, const struct routing *);
+void cuda_combine_backward(struct backend *, tensor d_x, tensor d_gates, tensor d_y, tensor x,
+                           const struct routing *);
 
 /* columns.cu: the totals may also be fp32. */
 void cuda_sum_columns(struct backend *, tensor totals, tensor x);
@@ -46,7 +53,6 @@ void cuda_top_logits(struct backend *, tensor best, tensor ids, tensor logits, i
 
 /* squares.cu */
 void cuda_sum_squares(struct backend *, tensor squares, const tensor *tensors, int count);
-size_t cuda_optimizer_scratch_bytes(void);
 
 /* adamw.cu */
 void cuda_adamw(struct backend *, const struct update *, int count, const struct update_rule *);

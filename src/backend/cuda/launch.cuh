@@ -4,8 +4,10 @@
 #include "backend/cuda/warp.cuh"
 
 #include <cuda_bf16.h>
+#include <cuda_fp16.h>
 
 using bf16 = __nv_bfloat16;
+using fp16 = __half;
 
 /* Queues a kernel on the back end's stream, unless the grid is empty or an op has already failed.
  */
@@ -19,12 +21,22 @@ void launch(struct backend *backend, void (*kernel)(Params...), dim3 grid, int t
     cuda_check(backend, error, "a kernel launch");
 }
 
-/* Calls `body` with a value of the C++ type for `type`, which is fp32 or bf16. */
+/* Calls `body` with a value of the C++ type for `type`, which is fp32, bf16 or fp16. */
 template <class Body> void with_element_type(enum dtype type, Body body) {
     if (type == DTYPE_BF16)
         body(bf16{});
+    else if (type == DTYPE_F16)
+        body(fp16{});
     else
         body(float{});
+}
+
+/* The same for a type that is either fp32 or the compute type T. */
+template <class T, class Body> void with_wide_or(enum dtype type, Body body) {
+    if (type == DTYPE_F32)
+        body(float{});
+    else
+        body(T{});
 }
 
 /* A grid of enough blocks for `count` items. */
@@ -34,11 +46,13 @@ inline dim3 blocks_for(int64_t count, int64_t per_block) {
 
 DEVICE float to_float(float x) { return x; }
 DEVICE float to_float(bf16 x) { return __bfloat162float(x); }
+DEVICE float to_float(fp16 x) { return __half2float(x); }
 
 /* Rounds to nearest, ties to even. */
 template <class T> DEVICE T from_float(float x);
 template <> DEVICE float from_float<float>(float x) { return x; }
 template <> DEVICE bf16 from_float<bf16>(float x) { return __float2bfloat16_rn(x); }
+template <> DEVICE fp16 from_float<fp16>(float x) { return __float2half_rn(x); }
 
 template <class T> DEVICE float load(const T *from) { return to_float(*from); }
 template <class T> DEVICE void store(T *to, float x) { *to = from_float<T>(x); }

@@ -27,7 +27,7 @@ __global__ void embed(span columns, matrix<T> y, vocabulary<T> table, const int3
 /* The backward cuts the sorted tokens into chunks, so that a frequent id is shared by many blocks.
  * A run of one id is added to the table by the chunk where it starts. Each later chunk that it
  * reaches leaves a carry, and a second kernel adds those in order. */
-constexpr int CHUNK = 32;
+constexpr int CHUNK = CUDA_EMBED_CHUNK;
 
 struct sorted_tokens {
     const int32_t *ids, *order;
@@ -122,10 +122,6 @@ void cuda_embed(struct backend *backend, tensor y, tensor table, const int32_t *
         launch_rows(backend, embed<T>, y.rows, span_over(y.cols, {y, table}), y,
                     vocabulary<T>(table, first_id), ids);
     });
-}
-
-size_t cuda_embed_scratch_bytes(const struct workload *workload) {
-    return tensor_bytes(carries_for(nullptr, workload->tokens, workload->width));
 }
 
 void cuda_embed_backward(struct backend *backend, tensor d_table, tensor d_y, const int32_t *ids,

@@ -6,12 +6,16 @@ struct row_mask {
     uint32_t threshold, code, column_salt, first_feature;
     float scale;
 
+    DEVICE uint32_t column_code(int64_t column) const {
+        return dropout_code(column_salt, first_feature + (uint32_t)column);
+    }
+    template <int N> DEVICE pack<N> noise(pack_size<N>, int64_t column) const {
+        return pack<N>::of([&](int i) { return dropout_noise(code, column_code(column + i)); });
+    }
     template <int N> DEVICE pack<N> apply(const pack<N> &x, int64_t column) const {
         if (threshold == 0) return x;
         return pack<N>::of([&](int i) {
-            const uint32_t feature = first_feature + (uint32_t)column + (uint32_t)i;
-            const bool kept = dropout_keeps(threshold, code, dropout_code(column_salt, feature));
-            return kept ? x.at[i] * scale : 0.0f;
+            return dropout_keeps(threshold, code, column_code(column + i)) ? x.at[i] * scale : 0.0f;
         });
     }
 };
@@ -27,8 +31,10 @@ struct token_mask {
           threshold(mask.dropout.threshold), first_feature((uint32_t)mask.first_feature),
           scale((float)mask.dropout.scale) {}
 
-    DEVICE row_mask row(int64_t token) const {
-        const uint32_t code = threshold ? dropout_code(salts.row, (uint32_t)places[token]) : 0;
-        return {threshold, code, salts.column, first_feature, scale};
+    DEVICE row_mask row_at(int32_t place) const {
+        return {threshold, dropout_code(salts.row, (uint32_t)place), salts.column, first_feature,
+                scale};
     }
+    /* Without dropout there need be no places. */
+    DEVICE row_mask row(int64_t token) const { return row_at(threshold ? places[token] : 0); }
 };

@@ -5,10 +5,6 @@
 
 namespace {
 
-constexpr int ROW_WARPS = 4; /* In a block whose warps each have a row. */
-
-DEVICE int64_t row_of_warp() { return (int64_t)blockIdx.x * ROW_WARPS + warp_index(); }
-
 /* What the forward and the backward both know. */
 struct norm_rows {
     matrix<float> stream;
@@ -23,24 +19,37 @@ struct norm_rows {
           tokens(norm->stream.rows) {}
 };
 
+/* A warp's walk over a row, in which a lane has the same elements in the same order whether or not
+ * they are aligned. So a norm that is made again from its stream has the same bits. */
+template <class Body> DEVICE void walk_in_order(span run, Body body) {
+    NO_UNROLL for (int64_t first = lane_index() * PACK; first < run.count; first += WARP * PACK) {
+        if (first < run.packed) {
+            body(first, pack_size<PACK>{});
+            continue;
+        }
+        NO_UNROLL for (int64_t i = first; i < first + PACK && i < run.count; i++)
+            body(i, pack_size<1>{});
+    }
+}
+
 /* The second pass reads back, from the cache, what the same lane wrote in the first. */
-template <class T>
+template <class T, class Branch>
 __global__ void normalize(span columns, norm_rows rows, matrix<T> normed, matrix<float> previous,
-                          matrix<T> branch, float epsilon) {
+                          matrix<Branch> branch, float epsilon) {
     const int64_t token = row_of_warp();
     if (token >= rows.tokens) return;
     const row_mask mask = rows.masks.row(token);
     float *stream = rows.stream.row(token);
     float squares = 0;
-    walk(columns, lane_index(), WARP, [&](int64_t c, auto n) {
-        const auto before = previous.data ? load(n, previous.row(token) + c) : filled(n, 0);
-        const auto sum = before + mask.apply(load(n, branch.row(token) + c), c);
+    walk_in_order(columns, [&](int64_t c, auto n) {
+        auto sum = previous.data ? load(n, previous.row(token) + c) : filled(n, 0);
+        if (branch.data) sum = sum + mask.apply(load(n, branch.row(token) + c), c);
         store(stream + c, sum);
-        squares += (sum * sum).sum();
+        UNROLL for (const float x : sum.at) squares = fmaf(x, x, squares);
     });
     const float inverse_rms = 1 / sqrtf(warp_sum(squares) / (float)columns.count + epsilon);
     if (lane_index() == 0) rows.inverse_rms[token] = inverse_rms;
-    walk(columns, lane_index(), WARP, [&](int64_t c, auto n) {
+    walk_in_order(columns, [&](int64_t c, auto n) {
         store(normed.row(token) + c, load(n, stream + c) * inverse_rms * load(n, rows.scale + c));
     });
 }
@@ -48,7 +57,7 @@ __global__ void normalize(span columns, norm_rows rows, matrix<T> normed, matrix
 /* In the backward, a block walks a fixed set of rows, and a thread keeps the scale's gradient for
  * its own pack of columns in registers. The count of blocks fills an H100, and is the same on every
  * card so that the order of the sum is too. */
-constexpr int BACKWARD_BLOCKS = 528, BACKWARD_THREADS = 512;
+constexpr int BACKWARD_BLOCKS = CUDA_NORM_BLOCKS, BACKWARD_THREADS = 512;
 
 template <class T> struct norm_grads {
     matrix<T> d_branch, d_normed;
@@ -123,8 +132,7 @@ void launch_backward(struct backend *backend, const residual_norm_grads *d,
     norm_grads<T> grads = {d->d_branch, d->d_normed, d->d_stream, parts, nullptr};
     if (grid.y > 1) {
         grads.row_dots = grads.d_scale_parts.data + tensor_count(parts);
-        launch(backend, find_row_dots<T>, blocks_for(tokens, ROW_WARPS), ROW_WARPS * WARP, 0,
-               columns, norm, grads);
+        launch_warp_rows(backend, find_row_dots<T>, tokens, columns, norm, grads);
     }
     launch(backend, is_packed ? &normalize_backward<T, PACK> : &normalize_backward<T, 1>, grid,
            threads, BLOCK_REDUCTION_BYTES<float>, width, norm, grads);
@@ -134,17 +142,16 @@ void launch_backward(struct backend *backend, const residual_norm_grads *d,
 
 void cuda_residual_norm(struct backend *backend, const struct residual_norm *norm) {
     const tensor previous = norm->previous.rows ? norm->previous : tensor{};
-    const span columns = span_over(
-        norm->stream.cols, {norm->normed, norm->stream, previous, norm->branch, norm->scale});
+    const tensor branch = norm->branch.rows ? norm->branch : tensor{};
+    const span columns =
+        span_over(norm->stream.cols, {norm->normed, norm->stream, previous, branch, norm->scale});
     with_element_type(backend->compute, [&](auto element) {
-        launch(backend, normalize<decltype(element)>, blocks_for(norm->stream.rows, ROW_WARPS),
-               ROW_WARPS * WARP, 0, columns, norm, norm->normed, previous, norm->branch,
-               norm->epsilon);
+        using T = decltype(element);
+        with_wide_or<T>(branch.type, [&](auto added) {
+            launch_warp_rows(backend, normalize<T, decltype(added)>, norm->stream.rows, columns,
+                             norm, norm->normed, previous, branch, norm->epsilon);
+        });
     });
-}
-
-size_t cuda_norm_scratch_bytes(const struct workload *workload) {
-    return backward_scratch_bytes(workload->tokens, workload->width);
 }
 
 void cuda_residual_norm_backward(struct backend *backend, const struct residual_norm_grads *grads,

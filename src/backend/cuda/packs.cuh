@@ -78,6 +78,24 @@ DEVICE void store(bf16 *to, const pack<PACK> &x) {
                       pack_bf16(x.at[4], x.at[5]), pack_bf16(x.at[6], x.at[7])));
 }
 
+DEVICE pack<PACK> load(pack_size<PACK>, const fp16 *from) {
+    const uint4 bits = *reinterpret_cast<const uint4 *>(from);
+    const uint32_t pairs[] = {bits.x, bits.y, bits.z, bits.w};
+    return pack<PACK>::of(
+        [&](int i) { return to_float(__ushort_as_half((uint16_t)(pairs[i / 2] >> i % 2 * 16))); });
+}
+
+DEVICE uint32_t pack_fp16(float low, float high) {
+    return __half_as_ushort(from_float<fp16>(low)) |
+           (uint32_t)__half_as_ushort(from_float<fp16>(high)) << 16;
+}
+
+DEVICE void store(fp16 *to, const pack<PACK> &x) {
+    __stwb(reinterpret_cast<uint4 *>(to),
+           make_uint4(pack_fp16(x.at[0], x.at[1]), pack_fp16(x.at[2], x.at[3]),
+                      pack_fp16(x.at[4], x.at[5]), pack_fp16(x.at[6], x.at[7])));
+}
+
 template <class T, int N> DEVICE void add_into(T *to, const pack<N> &x) {
     store(to, load(pack_size<N>{}, to) + x);
 }

@@ -1,7 +1,9 @@
 /* product.c: matrix products, through cuBLAS. */
 #include "backend/cuda/kernels.h"
 
-static cudaDataType_t type_of(tensor t) { return t.type == DTYPE_BF16 ? CUDA_R_16BF : CUDA_R_32F; }
+static cudaDataType_t type_of(tensor t) {
+    return t.type == DTYPE_BF16 ? CUDA_R_16BF : t.type == DTYPE_F16 ? CUDA_R_16F : CUDA_R_32F;
+}
 
 static cublasOperation_t operation(bool transposed) {
     return transposed ? CUBLAS_OP_T : CUBLAS_OP_N;

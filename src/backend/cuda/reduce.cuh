@@ -45,6 +45,19 @@ template <class T> DEVICE T block_sum(T x) {
     return reduce_block(x, [](T a, T b) { return a + b; });
 }
 
+/* ---- Kernels in which each warp has a row ---- */
+
+constexpr int ROW_WARPS = 4;
+
+/* It may lie past the last. */
+DEVICE int64_t row_of_warp() { return (int64_t)blockIdx.x * ROW_WARPS + warp_index(); }
+
+template <class... Params, class... Args>
+void launch_warp_rows(struct backend *backend, void (*kernel)(Params...), int64_t rows,
+                      Args... args) {
+    launch(backend, kernel, blocks_for(rows, ROW_WARPS), ROW_WARPS * WARP, 0, args...);
+}
+
 /* ---- Sums down columns: a block has a column for each lane, and its warps share the rows ---- */
 
 constexpr int COLUMN_THREADS = 512;

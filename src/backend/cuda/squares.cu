@@ -31,8 +31,6 @@ __global__ void add_parts(double *sums, block_map map, const batch_scratch *scra
 
 } // namespace
 
-size_t cuda_optimizer_scratch_bytes(void) { return sizeof(batch_scratch); }
-
 void cuda_add_parts(struct backend *backend, double *sums, const block_map &map) {
     launch(backend, add_parts, blocks_for(map.count, 1), WARP, 0, sums, map,
            batch_scratch_of(backend));

@@ -159,16 +159,30 @@ static struct curve curve_at(enum activation activation, double x) {
     return (struct curve){x * gate, gate + x * d_gate};
 }
 
+static double true_input(const struct hidden_layer *h, int64_t token, int64_t column) {
+    return ldexp(tensor_get(h->input, token, column), h->shrink);
+}
+
+static void note_overflow(const struct hidden_layer *h, tensor stored) {
+    if (tensor_is_empty(h->overflowed)) return;
+    for (int64_t t = 0; t < stored.rows; t++)
+        for (int64_t c = 0; c < stored.cols; c++)
+            if (isinf(tensor_get(stored, t, c))) tensor_set(h->overflowed, 0, 0, 1);
+}
+
 void reference_activate(struct backend *backend, const struct hidden_layer *h) {
     (void)backend;
     const int64_t width = h->hidden.cols;
     REQUIRE(h->input.cols == (h->gated ? 2 : 1) * width);
+    note_overflow(h, h->input);
     for (int64_t t = 0; t < h->hidden.rows; t++)
         for (int64_t c = 0; c < width; c++) {
-            const struct curve f = curve_at(h->activation, tensor_get(h->input, t, c));
-            const double right = h->gated ? tensor_get(h->input, t, width + c) : 1;
-            tensor_set(h->hidden, t, c, mask_factor(h->mask, t, c) * f.value * right);
+            const struct curve f = curve_at(h->activation, true_input(h, t, c));
+            const double right = h->gated ? true_input(h, t, width + c) : 1;
+            const double hidden = mask_factor(h->mask, t, c) * f.value * right;
+            tensor_set(h->hidden, t, c, ldexp(hidden, -h->shrink));
         }
+    note_overflow(h, h->hidden);
 }
 
 void reference_activate_backward(struct backend *backend, tensor d_input, tensor d_hidden,
@@ -177,8 +191,8 @@ void reference_activate_backward(struct backend *backend, tensor d_input, tensor
     const int64_t width = d_hidden.cols;
     for (int64_t t = 0; t < d_hidden.rows; t++)
         for (int64_t c = 0; c < width; c++) {
-            const struct curve f = curve_at(h->activation, tensor_get(h->input, t, c));
-            const double right = h->gated ? tensor_get(h->input, t, width + c) : 1;
+            const struct curve f = curve_at(h->activation, true_input(h, t, c));
+            const double right = h->gated ? true_input(h, t, width + c) : 1;
             const double d = mask_factor(h->mask, t, c) * tensor_get(d_hidden, t, c);
             tensor_set(d_input, t, c, d * f.slope * right);
             if (h->gated) tensor_set(d_input, t, width + c, d * f.value);

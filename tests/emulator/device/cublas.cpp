@@ -1,6 +1,7 @@
 // cublas.cpp: cublasGemmEx, with the real library's rules for its arguments.
 #include "cublas_v2.h"
 #include "cuda_bf16.h"
+#include "cuda_fp16.h"
 #include "faults.hpp"
 #include "machine.hpp"
 #include "memory.hpp"
@@ -39,11 +40,14 @@ struct Matrix {
     }
     float get(size_t row, size_t column) const {
         if (type == CUDA_R_32F) return *reinterpret_cast<float *>(at(row, column));
+        if (type == CUDA_R_16F) return __half2float(*reinterpret_cast<__half *>(at(row, column)));
         return __bfloat162float(*reinterpret_cast<__nv_bfloat16 *>(at(row, column)));
     }
     void set(size_t row, size_t column, float x) const {
         if (type == CUDA_R_32F)
             *reinterpret_cast<float *>(at(row, column)) = x;
+        else if (type == CUDA_R_16F)
+            *reinterpret_cast<__half *>(at(row, column)) = __float2half_rn(x);
         else
             *reinterpret_cast<__nv_bfloat16 *>(at(row, column)) = __float2bfloat16_rn(x);
     }
@@ -122,8 +126,8 @@ void multiply(const Product &product) {
 
 bool is_supported(const Product &product) {
     if (product.a.type != product.b.type) return false;
-    if (product.a.type == CUDA_R_32F) return product.c.type == CUDA_R_32F;
-    return machine().card.major >= 8;
+    if (product.c.type != product.a.type && product.c.type != CUDA_R_32F) return false;
+    return product.a.type != CUDA_R_16BF || machine().card.major >= 8;
 }
 
 } // namespace

@@ -9,6 +9,7 @@
 
 #include <array>
 #include <unordered_map>
+#include <utility>
 
 extern "C" const char __executable_start[], _end[]; // From the linker.
 
@@ -110,6 +111,11 @@ ANSWER_ACCESSES_OF(8)
 ANSWER_ACCESSES_OF(16)
 void __tsan_read_range(const void *address, size_t bytes) { trace_access(address, bytes, false); }
 void __tsan_write_range(const void *address, size_t bytes) { trace_access(address, bytes, true); }
+// Atomic accesses may meet, as reads may.
+unsigned __tsan_atomic32_exchange(unsigned *address, unsigned value, int) {
+    trace_access(address, sizeof value, false);
+    return std::exchange(*address, value);
+}
 }
 
 } // namespace emulator

@@ -49,4 +49,8 @@ template <class A, class B> emulator::common_integer<A, B> max(A a, B b) { retur
 
 template <class T> void __stwb(T *to, T value) { *to = value; }
 
+inline unsigned atomicExch(unsigned *to, unsigned value) {
+    return __atomic_exchange_n(to, value, __ATOMIC_RELAXED);
+}
+
 inline float rsqrtf(float x) { return 1 / sqrtf(x); }
