@@ -56,5 +56,6 @@ endif()
 target_compile_options(t5mpi_emulated_gpu PRIVATE --coverage -fprofile-update=single)
 target_link_options(t5mpi_emulated_gpu INTERFACE --coverage)
 foreach(program t5mpi-emulated emulated-check)
-    add_custom_command(TARGET ${program} PRE_LINK COMMAND find . -name "*.gcda" -delete VERBATIM)
+    add_custom_command(TARGET ${program} PRE_LINK VERBATIM # Both may run at once.
+                       COMMAND find . -name "*.gcda" -exec rm -f {} +)
 endforeach()
