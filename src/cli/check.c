@@ -49,7 +49,7 @@ static status check(struct run *run, const char *ranks_text) {
     TRY(source_open_settings(&run->source, run->grid, settings,
                              (struct source_options){.refresh = true}));
     TRY(session_model_ranks(&model_ranks, settings, &run->source.architecture, ranks));
-    struct params *params = params_create(&run->source.architecture, 1, 0);
+    struct params *params = params_whole(&run->source.architecture, NULL);
     log_info("Model: %s, with %" PRId64 " parameters.", run->source.description,
              params_total(params));
     params_destroy(params);

@@ -49,7 +49,7 @@ static void describe_header(json_t *out, const struct checkpoint_header *header)
     for (size_t i = 0; i < count; i++)
         json_object_set_new(out, fields[i].name, json_field(&header->progress, &fields[i]));
 
-    struct params *params = params_create(&header->architecture, 1, 0);
+    struct params *params = params_whole(&header->architecture, NULL);
     json_object_set_new(out, "parameters", json_integer(params_total(params)));
     params_destroy(params);
     json_object_set_new(out, "tokenizer_size", json_integer(tokenizer_size(header->tokenizer)));

@@ -168,6 +168,7 @@ static struct side_writer begin_side(struct staging *staging, struct side *side,
     writer.order = stage(staging, &side->order, tokens);
     writer.offsets[0] = 0;
     side->sequences.host_offsets = writer.offsets;
+    side->host_places = writer.places;
     return writer;
 }
 

@@ -35,7 +35,8 @@ struct batch_plan {
 struct side {
     struct sequences sequences;
     const int32_t *ids;
-    const int32_t *order; /* The tokens by id, then by position. */
+    const int32_t *order;       /* The tokens by id, then by position. */
+    const int32_t *host_places; /* sequences.places, in host memory. */
 };
 
 struct micro_batch {

@@ -12,7 +12,7 @@ enum { MOST_RANKS_LISTED = 64 };
 
 static const enum precision precisions[] = {
     [CHOOSE_AUTO] = PRECISION_AUTO, [CHOOSE_FP32] = PRECISION_FP32, [CHOOSE_TF32] = PRECISION_TF32,
-    [CHOOSE_BF16] = PRECISION_BF16, [CHOOSE_FP64] = PRECISION_FP64,
+    [CHOOSE_BF16] = PRECISION_BF16, [CHOOSE_FP64] = PRECISION_FP64, [CHOOSE_FP16] = PRECISION_FP16,
 };
 
 static struct short_text host_name(void) {

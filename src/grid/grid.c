@@ -176,15 +176,22 @@ static void watch_queued_work(struct grid *grid) {
     watchdog_enter("a collective between GPUs");
 }
 
-static void start(struct grid *grid, enum grid_axis axis, tensor x, bool gathers) {
+enum collective { SUM, GATHER, SCATTER_SUM };
+
+static void start(struct grid *grid, enum grid_axis axis, tensor x, enum collective collective) {
     REQUIRE((axis == GRID_DATA || axis == GRID_MODEL) && tensor_is_dense(x));
+    REQUIRE(collective == SUM || x.rows % grid->sizes[axis] == 0);
     if (grid->sizes[axis] == 1 || tensor_is_empty(x)) return;
     struct transport *transport = grid->transport;
     watch_queued_work(grid);
     watchdog_enter(axis == GRID_DATA ? "a collective over the data axis"
                                      : "a collective over the model axis");
     const double started = clock_seconds();
-    (gathers ? transport->start_gather : transport->start_sum)(transport, axis, x);
+    switch (collective) {
+    case SUM: transport->start_sum(transport, axis, x); break;
+    case GATHER: transport->start_gather(transport, axis, x); break;
+    case SCATTER_SUM: transport->start_scatter_sum(transport, axis, x);
+    }
     if (grid->backend->timing) {
         transport->join(transport);
         backend_finish(grid->backend); /* A failure stays, for grid_finish. */
@@ -193,8 +200,14 @@ static void start(struct grid *grid, enum grid_axis axis, tensor x, bool gathers
     watchdog_leave();
 }
 
-void grid_start_sum(struct grid *grid, enum grid_axis axis, tensor x) {
-    start(grid, axis, x, false);
+void grid_start_sum(struct grid *grid, enum grid_axis axis, tensor x) { start(grid, axis, x, SUM); }
+
+void grid_start_scatter_sum(struct grid *grid, enum grid_axis axis, tensor all) {
+    start(grid, axis, all, SCATTER_SUM);
+}
+
+void grid_start_gather(struct grid *grid, enum grid_axis axis, tensor all) {
+    start(grid, axis, all, GATHER);
 }
 
 void grid_join(struct grid *grid) {
@@ -203,15 +216,20 @@ void grid_join(struct grid *grid) {
 
 void grid_sum(struct grid *grid, enum grid_axis axis, tensor x) {
     if (grid->sizes[axis] == 1) return;
-    start(grid, axis, x, false);
+    start(grid, axis, x, SUM);
     grid_join(grid);
 }
 
 void grid_gather(struct grid *grid, enum grid_axis axis, tensor all) {
     if (grid->sizes[axis] == 1) return;
-    REQUIRE(all.rows % grid->sizes[axis] == 0);
-    start(grid, axis, all, true);
+    start(grid, axis, all, GATHER);
     grid_join(grid);
+}
+
+bool grid_wait(struct grid *grid) {
+    const status finished = backend_finish(grid->backend);
+    if (finished.code != STATUS_OK) watchdog_expect_stall(finished.message);
+    return finished.code == STATUS_OK;
 }
 
 status grid_finish(struct grid *grid) {

@@ -50,6 +50,13 @@ void grid_start_sum(struct grid *grid, enum grid_axis axis, tensor x);
 void grid_join(struct grid *grid);
 /* `all` holds an equal run of rows per rank; each brings its own and receives the others'. */
 void grid_gather(struct grid *grid, enum grid_axis axis, tensor all);
+/* Like grid_start_sum and grid_gather: `all` holds an equal run of rows per rank. After the first,
+ * each rank has the sums of its own run, and the other runs are undefined. */
+void grid_start_scatter_sum(struct grid *grid, enum grid_axis axis, tensor all);
+void grid_start_gather(struct grid *grid, enum grid_axis axis, tensor all);
+/* Waits for this rank's ops so far, so that the host can read a download. Returns false after a
+ * failure, which stays for grid_finish. Not collective. */
+bool grid_wait(struct grid *grid);
 /* Waits for ops and collectives, and agrees on their first failure. Collective over all ranks. */
 status grid_finish(struct grid *grid);
 /* Seconds spent in these collectives while the back end was timing. */

@@ -53,6 +53,23 @@ static void start_gather(struct transport *base, enum grid_axis axis, tensor all
                   grid_comm(grid, axis));
 }
 
+/* A piece of each rank's run is packed, so that MPI's temporaries stay small. */
+static void start_scatter_sum(struct transport *base, enum grid_axis axis, tensor all) {
+    const struct mpi_transport *transport = (struct mpi_transport *)base;
+    const int ranks = grid_size(transport->grid, axis);
+    const tensor runs = tensor_of(all.data, all.type, ranks, tensor_count(all) / ranks);
+    const int64_t most = min_of(runs.cols, divide_up(ELEMENTS_PER_SUM, ranks));
+    void *packed = memory_new((size_t)(ranks * most), dtype_size(all.type));
+    for (int64_t first = 0; first < runs.cols; first += most) {
+        const tensor pieces = tensor_cols(runs, first, min_of(most, runs.cols - first));
+        tensor_convert(tensor_of(packed, all.type, ranks, pieces.cols), pieces);
+        MPI_Reduce_scatter_block(
+            packed, tensor_rows(pieces, grid_rank(transport->grid, axis), 1).data, (int)pieces.cols,
+            mpi_type(all.type), MPI_SUM, grid_comm(transport->grid, axis));
+    }
+    free(packed);
+}
+
 static void join(struct transport *base) { (void)base; }
 
 static status check(struct transport *base) {
@@ -67,7 +84,8 @@ static void close_transport(struct transport *base) {
 
 status transport_open_mpi(struct transport **out, const struct grid *grid) {
     struct mpi_transport *transport = memory_new(1, sizeof *transport);
-    transport->base = (struct transport){start_sum, start_gather, join, check, close_transport};
+    transport->base = (struct transport){start_sum, start_gather, start_scatter_sum,
+                                         join,      check,        close_transport};
     transport->grid = grid;
     MPI_Op_create(add_bf16, true, &transport->bf16_sum);
     *out = &transport->base;

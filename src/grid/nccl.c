@@ -62,11 +62,12 @@ static struct nccl_transport *begin_collective(struct transport *transport) {
     return self;
 }
 
+static const ncclDataType_t types[] = {
+    [DTYPE_F32] = ncclFloat32, [DTYPE_F64] = ncclFloat64, [DTYPE_BF16] = BF16_IN_NCCL,
+    [DTYPE_F16] = ncclFloat16, [DTYPE_I32] = ncclInt32,
+};
+
 static void start_sum(struct transport *transport, enum grid_axis axis, tensor x) {
-    static const ncclDataType_t types[] = {
-        [DTYPE_F32] = ncclFloat32, [DTYPE_F64] = ncclFloat64, [DTYPE_BF16] = BF16_IN_NCCL,
-        [DTYPE_F16] = ncclFloat16, [DTYPE_I32] = ncclInt32,
-    };
     struct nccl_transport *self = begin_collective(transport);
     check_nccl(self,
                ncclAllReduce(x.data, x.data, (size_t)tensor_count(x), types[x.type], ncclSum,
@@ -81,6 +82,16 @@ static void start_gather(struct transport *transport, enum grid_axis axis, tenso
     check_nccl(self,
                ncclAllGather(mine, all.data, bytes, ncclUint8, self->comms[axis], self->stream),
                "ncclAllGather");
+}
+
+static void start_scatter_sum(struct transport *transport, enum grid_axis axis, tensor all) {
+    struct nccl_transport *self = begin_collective(transport);
+    const int64_t rows = all.rows / grid_size(self->grid, axis);
+    const tensor mine = tensor_rows(all, rows * grid_rank(self->grid, axis), rows);
+    check_nccl(self,
+               ncclReduceScatter(all.data, mine.data, (size_t)tensor_count(mine), types[all.type],
+                                 ncclSum, self->comms[axis], self->stream),
+               "ncclReduceScatter");
 }
 
 static void join(struct transport *transport) {
@@ -175,7 +186,7 @@ status transport_open_nccl(struct transport **out, const struct grid *grid, stru
     if (shares_devices) pose_as_separate_hosts(grid);
     struct nccl_transport *self = memory_new(1, sizeof *self);
     *self = (struct nccl_transport){
-        .base = {start_sum, start_gather, join, check, close_transport},
+        .base = {start_sum, start_gather, start_scatter_sum, join, check, close_transport},
         .grid = grid,
         .compute = cuda_context_of(backend)->stream,
         .is_joined = true,

@@ -7,6 +7,7 @@ struct transport {
     /* Each begins after the ops issued so far, and may run beside later ones until `join`. */
     void (*start_sum)(struct transport *, enum grid_axis, tensor x);
     void (*start_gather)(struct transport *, enum grid_axis, tensor all);
+    void (*start_scatter_sum)(struct transport *, enum grid_axis, tensor all);
     /* Makes later ops wait for every collective started so far. */
     void (*join)(struct transport *);
     /* The first failure so far. Does not wait. */

@@ -97,7 +97,7 @@ void decoder_lay_out(struct decoder *decoder, struct arenas *arenas) {
                                     s->kind == SELF_ATTENTION ? own_places : source_places,
                                     2 * s->mixed.cols);
 
-    const int64_t indices = max_of(6 * lanes + own_places, model->tokens.source);
+    const int64_t indices = max_of(6 * lanes + own_places, model->plan.tokens.source);
     decoder->indices = (struct mirrored){arena_tensor(&arenas->work, DTYPE_I32, 1, indices),
                                          arena_tensor(&arenas->pinned, DTYPE_I32, 1, indices)};
     batcher_lay_out(decoder->batcher, &arenas->work, &arenas->pinned);
@@ -164,15 +164,16 @@ static void encode_waiting(struct decoder *decoder) {
     int64_t tokens = 0;
     const int32_t rows = admit(decoder, &places, &tokens);
     const struct batch *batch = batcher_build(decoder->batcher, decoder->admitted, rows);
-    const struct pass pass = {model, &model->stacks[STACK_ENCODER],
-                              .side = &batch->micros[0].source};
+    const struct pass pass = {model, &model->stacks[STACK_ENCODER], &batch->micros[0].source,
+                              .rows = rows};
     const tensor memory = stack_forward(&pass);
 
     const struct layer_stack *stack = &model->stacks[STACK_DECODER];
     for (struct sublayer *s = stack->sublayers; s < stack->sublayers + stack->count; s++) {
         if (s->kind != CROSS_ATTENTION) continue;
         const tensor projected = in_use(&pass, s->memory_projected);
-        linear_forward(model, projected, memory, s->memory_in);
+        traffic_visit(model->params, model->grid, s->bucket, USE_VALUES, NULL);
+        linear_forward(linear_of(model, s->memory_in, memory, NULL), projected);
         OP(model->backend, scatter_rows, s->cache, tensor_rows(projected, 0, tokens), places);
     }
 }
@@ -248,12 +249,21 @@ static status choose_next_tokens(struct decoder *decoder) {
     return OK;
 }
 
+/* Replicas that share their parameters all make each pass, with or without rows of their own. */
+static bool on_any_in_step(const struct decoder *decoder, bool mine) {
+    int any = mine;
+    if (traffic_is_in_step(decoder->model->params))
+        grid_reduce(decoder->model->grid, GRID_DATA, &any, 1, MPI_INT, MPI_LOR);
+    return any;
+}
+
 status decoder_advance(struct decoder *decoder) {
     const int32_t free_slots = decoder->plan.slots - decoder->busy_slots;
     const int32_t enough =
         decoder->is_refilling ? 1 : (int32_t)divide_up(decoder->plan.slots, REFILL_DIVISOR);
-    decoder->is_refilling = decoder->waiting < decoder->end_of_waiting && free_slots >= enough;
-    const bool decodes = !decoder->is_refilling && decoder->busy_slots > 0;
+    decoder->is_refilling =
+        on_any_in_step(decoder, decoder->waiting < decoder->end_of_waiting && free_slots >= enough);
+    const bool decodes = !decoder->is_refilling && on_any_in_step(decoder, decoder->busy_slots > 0);
     if (decoder->is_refilling) encode_waiting(decoder);
     if (decodes) forecast_next_tokens(decoder);
     TRY(grid_finish(decoder->model->grid));

@@ -8,18 +8,23 @@ static struct weight *head_of(const struct model *model) {
     return params_weight(model->params, ROLE_HEAD, STACK_DECODER, 0);
 }
 
-static double output_scale(const struct model *model) {
+static struct linear linear_on(const struct model *model, tensor output, const int32_t *places) {
     const struct architecture *a = &model->params->architecture;
-    return a->scales_output ? 1 / sqrt(a->d_model) : 1;
+    struct linear head = linear_of(model, head_of(model), output, places);
+    if (a->scales_output) head.factor = 1 / sqrt(a->d_model);
+    return head;
+}
+
+static tensor logits_of(struct linear head, tensor room) {
+    const tensor padded =
+        tensor_cols(tensor_rows(room, 0, head.x.rows), 0, head.weight->value.rows);
+    linear_forward(head, padded);
+    return tensor_cols(padded, 0, head.model->params->vocab.count);
 }
 
 tensor head_logits(const struct model *model, tensor room, tensor output) {
-    const tensor weight = head_of(model)->value;
-    const tensor padded = tensor_cols(tensor_rows(room, 0, output.rows), 0, weight.rows);
-    const struct product product = {padded, output, weight, .transpose_b = true,
-                                    .alpha = output_scale(model)};
-    OP(model->backend, multiply, &product);
-    return tensor_cols(padded, 0, model->params->vocab.count);
+    traffic_visit(model->params, model->grid, head_of(model)->bucket, USE_VALUES, NULL);
+    return logits_of(linear_on(model, output, NULL), room);
 }
 
 tensor head_summaries(const struct model *model, tensor room, tensor logits,
@@ -32,23 +37,13 @@ tensor head_summaries(const struct model *model, tensor room, tensor logits,
     return all;
 }
 
-static void logits_backward(const struct model *model, tensor d_output, tensor d_logits,
-                            tensor output) {
-    struct weight *head = head_of(model);
-    const double alpha = output_scale(model);
-    const struct product to_output = {d_output, d_logits, head->value, .alpha = alpha};
-    const struct product to_weight = {
-        head->grad,    d_logits, output, .transpose_a = true, .accumulate = !head->grad_is_stale,
-        .alpha = alpha};
-    OP(model->backend, multiply, &to_output);
-    OP(model->backend, multiply, &to_weight);
-    head->grad_is_stale = false;
-}
-
-static void chunk_loss(const struct model *model, tensor output, struct range chunk,
-                       const int32_t *labels, const struct training_rule *rule) {
-    const tensor rows = tensor_rows(output, chunk.first, chunk.count);
-    const tensor logits = head_logits(model, model->logits, rows);
+static void chunk_loss(const struct pass *pass, tensor output, struct range chunk,
+                       const int32_t *labels) {
+    const struct model *model = pass->model;
+    const struct training_rule *rule = model->rule;
+    const struct linear head = linear_on(model, tensor_rows(output, chunk.first, chunk.count),
+                                         pass->side->sequences.places + chunk.first);
+    const tensor logits = logits_of(head, model->logits);
     struct token_loss loss = {
         .losses = tensor_rows(model->losses, chunk.first, chunk.count),
         .logits = logits,
@@ -62,21 +57,27 @@ static void chunk_loss(const struct model *model, tensor output, struct range ch
         loss.d_logits = tensor_rows(model->d_logits, 0, chunk.count);
         loss.smoothing = rule->label_smoothing;
         loss.z_loss = rule->z_loss;
-        loss.weight = rule->loss_weight;
+        loss.weight = rule->loss_scale / (double)rule->batch->target_tokens;
     }
     OP(model->backend, token_loss, &loss);
-    if (rule)
-        logits_backward(model, tensor_rows(model->branch, chunk.first, chunk.count), loss.d_logits,
-                        rows);
+    if (!rule) return;
+    if (stack_has_backward(pass->stack))
+        linear_backward_input(head, tensor_rows(model->branch, chunk.first, chunk.count),
+                              loss.d_logits, false);
+    linear_backward_weight(head, loss.d_logits);
 }
 
-void head_loss(const struct model *model, tensor output, const int32_t *labels,
-               const struct training_rule *rule) {
+void head_loss(const struct pass *pass, tensor output, const int32_t *labels) {
+    const struct model *model = pass->model;
+    struct bucket *bucket = head_of(model)->bucket;
+    traffic_visit(model->params, model->grid, bucket,
+                  model->rule ? USE_VALUES | USE_GRADS : USE_VALUES, NULL);
     const int64_t most = model->logits.rows;
     for (int64_t first = 0; first < output.rows; first += most)
-        chunk_loss(model, output, (struct range){first, min_of(most, output.rows - first)}, labels,
-                   rule);
-    if (!rule) return;
-    params_grad(model->params, head_of(model)); /* With no tokens, nothing has replaced it. */
-    grid_sum(model->grid, GRID_MODEL, tensor_rows(model->branch, 0, output.rows));
+        chunk_loss(pass, output, (struct range){first, min_of(most, output.rows - first)}, labels);
+    if (!model->rule) return;
+    if (stack_has_backward(pass->stack))
+        grid_sum(model->grid, GRID_MODEL, in_use(pass, model->branch));
+    traffic_leave(model->params, model->grid, bucket,
+                  model->rule->is_last && !model->params->architecture.tied);
 }

@@ -8,18 +8,44 @@
 
 enum sublayer_kind { SELF_ATTENTION, CROSS_ATTENTION, FEED_FORWARD };
 
+/* A device tensor and its copy in pinned memory. */
+struct mirrored {
+    tensor device, host;
+};
+
 /* Tensors here have room for the most tokens; a pass uses their first rows. */
 struct norm {
     struct weight *scale;
     tensor stream, inverse_rms, normed;
 };
 
+struct expert {
+    struct weight *in, *out;
+    struct range slots; /* In the pass in hand. */
+};
+
+/* What a Switch feed-forward has besides. Its `projected` and `mixed` have a row for each slot. */
+struct sparse {
+    struct weight *router;
+    struct expert *experts;
+    tensor probabilities, log_sums, choices, lists;
+    tensor inputs, outputs; /* By slot. */
+    /* Of the pass in hand; the arrays are parts of `lists`. */
+    struct routing routing;
+    const int32_t *slot_places, *rows, *counts;
+    int64_t slot_count, dropped;
+};
+
 struct sublayer {
     enum sublayer_kind kind;
     int layer;
+    struct bucket *bucket;
     struct norm norm;
     struct weight *in, *out;
-    struct weight *memory_in; /* Cross-attention's keys and values, from the encoder's output. */
+    struct weight *memory_in;  /* Cross-attention's keys and values, from the encoder's output. */
+    struct weight *bias_table; /* Of self-attention; NULL where it shares the first layer's. */
+    struct sparse *sparse;     /* Or NULL. */
+    int32_t shrink;            /* See `struct hidden_layer`. */
     tensor projected, memory_projected, mixed, log_sums;
     tensor cache; /* While decoding: keys beside values, for every place in the cache. */
 };
@@ -28,21 +54,32 @@ struct layer_stack {
     enum stack which;
     struct sublayer *sublayers;
     int count;
+    /* The backward pass ends at this sublayer, as all before it is frozen. The final norm counts as
+     * sublayer `count`, so a stack with no backward pass has count + 1. */
+    int lowest;
     struct norm final_norm; /* Its `normed` is the stack's output. */
-    struct weight *bias_table;
-    tensor buckets, host_buckets, bias, d_bias;
+    struct mirrored buckets, overflows;
+    tensor bias, d_bias;
 };
 
 struct model {
     struct params *params;
     struct grid *grid;
     struct backend *backend;
-    struct lengths tokens;
-    bool trains;
+    struct model_plan plan;
+    const struct training_rule *rule; /* During model_train, and else NULL. */
     struct layer_stack stacks[STACK_COUNT];
-    tensor branch; /* Also its gradient, and that of a norm's output: one is live at a time. */
-    tensor d_stream, d_memory, d_mixed, d_projected, d_memory_projected;
+
+    /* One sublayer's branch, its gradient and that of a norm's output are live in turn. */
+    tensor branch;
+    tensor wide_branch; /* The forward's. It is the same tensor, unless the compute type is fp16. */
+    tensor d_stream;    /* Also the forward's stream, where that is not kept. */
+    tensor d_memory, d_mixed, d_projected, d_memory_projected;
+    tensor d_frozen_scale; /* Written and never read. */
     tensor logits, d_logits, summaries, losses;
+    tensor narrowed, dropped;                         /* For adapters. */
+    tensor by_slot, d_gates, d_routes, router_losses; /* For Switch layers... */
+    tensor host_choices, host_lists;                  /* ...in pinned memory. */
 };
 
 /* Where the queries of one decoding step find their keys. See `struct cached_attention`. */
@@ -61,10 +98,9 @@ struct pass {
     struct model *model;
     struct layer_stack *stack;
     const struct side *side;
+    int32_t rows;                   /* Of the side, without its filler. */
     const struct side *source;      /* The encoder's side, when this is the decoder's. */
     const struct cache_step *cache; /* In place of `source`, when decoding. */
-    uint64_t dropout_key;
-    double dropout;
 };
 
 /* The first rows of a tensor: one for each token of the pass. */
@@ -72,36 +108,74 @@ static inline tensor in_use(const struct pass *pass, tensor t) {
     return tensor_rows(t, 0, pass->side->sequences.tokens);
 }
 
+/* Gives a work buffer the dense shape of the tensor whose gradient it will hold. */
+static inline tensor shaped_like(tensor room, tensor value) {
+    return tensor_of(room.data, room.type, value.rows, value.cols);
+}
+
 /* Dropout acts on each norm's incoming branch and inside each sublayer. Sublayer `index` has both
  * sites; the final norm counts as one more, whose inner site is the stack's output. */
 enum dropout_site { SITE_BRANCH, SITE_INNER };
 struct mask pass_mask(const struct pass *pass, int index, enum dropout_site site);
+/* What the step's dropout key is spent on. */
+enum noise_use { NOISE_OF_STACKS, NOISE_OF_ADAPTERS = STACK_COUNT, NOISE_OF_ROUTERS };
 
-/* linear.c */
-void linear_forward(const struct model *model, tensor y, tensor x, const struct weight *weight);
-void linear_backward_input(const struct model *model, tensor d_x, tensor d_y,
-                           const struct weight *weight);
-void linear_backward_weight(const struct model *model, struct weight *weight, tensor d_y, tensor x);
+/* linear.c: y = factor x W', and the adapters' part. */
+struct linear {
+    const struct model *model;
+    struct weight *weight; /* The first of its role. */
+    tensor x;
+    const int32_t *places; /* Of x's rows, in training. */
+    double factor;
+    int32_t x_shrink, y_shrink; /* Each is stored divided by 2 to this power. Gradients are not. */
+};
+static inline struct linear linear_of(const struct model *model, struct weight *weight, tensor x,
+                                      const int32_t *places) {
+    return (struct linear){model, weight, x, places, .factor = 1};
+}
+void linear_forward(struct linear linear, tensor y);
+void linear_backward_input(struct linear linear, tensor d_x, tensor d_y, bool accumulates);
+void linear_backward_weight(struct linear linear, tensor d_y);
 
 /* mix.c: from a sublayer's `projected` to its `mixed`, and from `d_mixed` to what it returns. */
 void mix_forward(const struct pass *pass, int index);
 tensor mix_backward(const struct pass *pass, int index, tensor d_mixed);
 
+/* experts.c: a Switch feed-forward, from its norm's output on. */
+int64_t experts_slot_room(const struct model *model, int64_t tokens);
+int64_t experts_list_room(const struct model *model, int64_t tokens);
+/* Chooses each token's expert and slot. It waits for the device. */
+void experts_route(const struct pass *pass, int index);
+void experts_forward(const struct pass *pass, int index);
+void experts_combine(const struct pass *pass, int index, tensor branch);
+/* Replaces the branch's gradient with this rank's part of the normed stream's. */
+void experts_backward(const struct pass *pass, int index, tensor d_branch);
+
 /* stack.c. The backward pass starts from the output's whole gradient, in the compute or wide type.
  */
 tensor stack_forward(const struct pass *pass);
 void stack_backward(const struct pass *pass, tensor d_output);
+static inline bool stack_has_backward(const struct layer_stack *stack) {
+    return stack->lowest <= stack->count;
+}
+
+/* overflow.c: keeps hidden vectors within fp16's range. In other precisions, these do nothing. */
+void overflow_clear(const struct pass *pass);
+/* Shrinks those that have overflowed since; true if any has, and the pass must be repeated. */
+bool overflow_shrink(const struct pass *pass);
 
 /* bias.c: the relative position bias, as one value for each head and distance. */
 void bias_prepare(const struct model *model, const struct layer_stack *stack);
-void bias_forward(const struct model *model, const struct layer_stack *stack);
-void bias_backward(const struct model *model, const struct layer_stack *stack);
+void bias_forward(const struct model *model, const struct layer_stack *stack,
+                  const struct weight *table);
+/* Moves the stack's d_bias into the table's gradient, and clears it for any layer below. */
+void bias_backward(const struct model *model, const struct layer_stack *stack,
+                   struct weight *table);
 
 /* head.c */
 /* Writes this rank's logits, with any padding columns, into `room`; returns those without. */
 tensor head_logits(const struct model *model, tensor room, tensor output);
 /* Returns the summaries of every model rank's logits, rank by rank, in `room`. */
 tensor head_summaries(const struct model *model, tensor room, tensor logits, const int32_t *labels);
-/* Fills model->losses. With a rule, also the head's gradient, and the output's in model->branch. */
-void head_loss(const struct model *model, tensor output, const int32_t *labels,
-               const struct training_rule *rule);
+/* Fills model->losses. In training, also the head's gradient, and the output's in model->branch. */
+void head_loss(const struct pass *pass, tensor output, const int32_t *labels);

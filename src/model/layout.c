@@ -18,54 +18,108 @@ static struct widths widths_of(const struct params *params, enum sublayer_kind k
     }
 }
 
-static void lay_out_norm(const struct model *model, struct norm *norm, struct arena *arena,
-                         int64_t tokens) {
-    const int64_t width = model->params->architecture.d_model;
-    norm->stream = arena_tensor(arena, model->backend->wide, tokens, width);
-    norm->inverse_rms = arena_tensor(arena, model->backend->wide, tokens, 1);
-    norm->normed = arena_tensor(arena, model->backend->compute, tokens, width);
+static int64_t tokens_of(const struct model *model, enum stack which) {
+    return which == STACK_ENCODER ? model->plan.tokens.source : model->plan.tokens.target;
 }
 
-static void lay_out_sublayer(const struct model *model, struct sublayer *sublayer,
+static int64_t most_tokens(const struct model *model) {
+    return max_of(model->plan.tokens.source, model->plan.tokens.target);
+}
+
+/* The most rows of any activation. */
+static int64_t most_slots(const struct model *model) {
+    return experts_slot_room(model, most_tokens(model));
+}
+
+static tensor take_stream(const struct model *model, struct arena *arena, enum dtype type,
+                          int64_t tokens) {
+    return arena_tensor(arena, type, tokens, model->params->architecture.d_model);
+}
+
+static void lay_out_normed(const struct model *model, struct norm *norm, struct arena *arena,
+                           int64_t tokens) {
+    norm->inverse_rms = arena_tensor(arena, model->backend->wide, tokens, 1);
+    norm->normed = take_stream(model, arena, model->backend->compute, tokens);
+}
+
+/* What the backward pass reads, and can recompute. */
+static void lay_out_interior(const struct model *model, struct sublayer *sublayer,
                              struct arena *arena, int64_t tokens) {
     const struct params *params = model->params;
     const enum dtype compute = model->backend->compute;
     const struct widths widths = widths_of(params, sublayer->kind);
+    const int64_t rows = sublayer->sparse ? experts_slot_room(model, tokens) : tokens;
     /* ReLU's output tells its backward pass all that its input would. */
     const bool is_in_place = sublayer->kind == FEED_FORWARD && !params->architecture.gated &&
                              params->architecture.activation == ACTIVATION_RELU;
-    lay_out_norm(model, &sublayer->norm, arena, tokens);
-    sublayer->projected = arena_tensor(arena, compute, tokens, widths.projected);
+    lay_out_normed(model, &sublayer->norm, arena, tokens);
+    sublayer->projected = arena_tensor(arena, compute, rows, widths.projected);
     sublayer->mixed =
-        is_in_place ? sublayer->projected : arena_tensor(arena, compute, tokens, widths.mixed);
+        is_in_place ? sublayer->projected : arena_tensor(arena, compute, rows, widths.mixed);
     if (sublayer->kind != FEED_FORWARD)
         sublayer->log_sums = arena_tensor(arena, model->backend->wide, params->heads.count, tokens);
     if (sublayer->kind == CROSS_ATTENTION)
         sublayer->memory_projected =
-            arena_tensor(arena, compute, model->tokens.source, 2 * widths.mixed);
+            arena_tensor(arena, compute, model->plan.tokens.source, 2 * widths.mixed);
+    if (sublayer->sparse) {
+        sublayer->sparse->inputs = take_stream(model, arena, compute, rows);
+        sublayer->sparse->outputs = take_stream(model, arena, model->wide_branch.type, rows);
+    }
 }
 
-/* Without a backward pass, every sublayer starts at one place, and so they share one stream. */
-static void lay_out_stack(const struct model *model, struct layer_stack *stack,
-                          struct arenas *arenas, int64_t tokens) {
-    struct arena *work = &arenas->work;
-    const size_t start = work->used;
-    size_t end = start;
-    for (int i = 0; i < stack->count; i++) {
-        lay_out_sublayer(model, &stack->sublayers[i], work, tokens);
-        if (work->used > end) end = work->used;
-        if (!model->trains) work->used = start;
-    }
-    lay_out_norm(model, &stack->final_norm, work, tokens);
-    if (work->used < end) work->used = end;
+/* The backward pass reads this too, but recomputing it would mean waiting for the device. */
+static void lay_out_routing(const struct model *model, struct sparse *sparse, struct arena *arena,
+                            int64_t tokens) {
+    const enum dtype wide = model->backend->wide;
+    sparse->probabilities = arena_tensor(arena, wide, tokens, model->params->architecture.experts);
+    sparse->log_sums = arena_tensor(arena, wide, tokens, 1);
+    sparse->choices = arena_tensor(arena, DTYPE_I32, tokens, 1);
+    sparse->lists = arena_tensor(arena, DTYPE_I32, 1, experts_list_room(model, tokens));
+}
 
+/* What no backward pass needs to find again starts at one place for all sublayers. */
+static void lay_out_shared(const struct model *model, struct layer_stack *stack, struct arena start,
+                           struct arena *work) {
+    const int64_t tokens = tokens_of(model, stack->which);
+    for (int i = 0; i < stack->count; i++) {
+        struct sublayer *sublayer = &stack->sublayers[i];
+        struct arena own = start;
+        if (i < stack->lowest || model->plan.recomputes)
+            lay_out_interior(model, sublayer, &own, tokens);
+        if (i < stack->lowest && sublayer->sparse)
+            lay_out_routing(model, sublayer->sparse, &own, tokens);
+        sublayer->norm.stream = model->d_stream;
+        if (own.used > work->used) work->used = own.used;
+    }
+    stack->final_norm.stream = model->d_stream;
+}
+
+static void lay_out_kept(const struct model *model, struct layer_stack *stack, struct arena *work) {
+    const int64_t tokens = tokens_of(model, stack->which);
+    const enum dtype wide = model->backend->wide;
+    for (int i = stack->lowest; i < stack->count; i++) {
+        struct sublayer *sublayer = &stack->sublayers[i];
+        sublayer->norm.stream = take_stream(model, work, wide, tokens);
+        if (!model->plan.recomputes) lay_out_interior(model, sublayer, work, tokens);
+        if (sublayer->sparse) lay_out_routing(model, sublayer->sparse, work, tokens);
+    }
+    if (stack_has_backward(stack))
+        stack->final_norm.stream = take_stream(model, work, wide, tokens);
+    lay_out_normed(model, &stack->final_norm, work, tokens);
+}
+
+static void lay_out_small_parts(const struct model *model, struct layer_stack *stack,
+                                struct arenas *arenas) {
     const struct params *params = model->params;
+    const enum dtype wide = model->backend->wide;
     const int64_t distances = 2 * (int64_t)params->architecture.max_distance + 1;
-    stack->host_buckets = arena_tensor(&arenas->pinned, DTYPE_I32, 1, distances);
-    stack->buckets = arena_tensor(&arenas->kept, DTYPE_I32, 1, distances);
-    stack->bias = arena_tensor(work, model->backend->wide, params->heads.count, distances);
-    if (model->trains)
-        stack->d_bias = arena_tensor(work, model->backend->wide, params->heads.count, distances);
+    stack->buckets = (struct mirrored){arena_tensor(&arenas->kept, DTYPE_I32, 1, distances),
+                                       arena_tensor(&arenas->pinned, DTYPE_I32, 1, distances)};
+    stack->overflows = (struct mirrored){arena_tensor(&arenas->work, wide, 1, stack->count),
+                                         arena_tensor(&arenas->pinned, wide, 1, stack->count)};
+    stack->bias = arena_tensor(&arenas->work, wide, params->heads.count, distances);
+    if (model->plan.trains)
+        stack->d_bias = arena_tensor(&arenas->work, wide, params->heads.count, distances);
 }
 
 static int64_t padded_vocab(const struct params *params) {
@@ -74,38 +128,69 @@ static int64_t padded_vocab(const struct params *params) {
 
 static void lay_out_head(struct model *model, struct arena *work) {
     const struct backend *backend = model->backend;
-    const int64_t chunk = min_of(backend->loss_tokens, model->tokens.target);
-    const int64_t ranks = grid_size(model->grid, GRID_MODEL), vocab = padded_vocab(model->params);
+    const int64_t tokens = model->plan.tokens.target, chunk = min_of(backend->loss_tokens, tokens);
+    const int64_t ranks = model->params->placement.model_size, vocab = padded_vocab(model->params);
     model->logits = model->d_logits = arena_tensor(work, backend->wide, chunk, vocab);
-    if (model->trains && backend->compute != backend->wide)
+    if (model->plan.trains && backend->compute != backend->wide)
         model->d_logits = arena_tensor(work, backend->compute, chunk, vocab);
     model->summaries = arena_tensor(work, backend->wide, ranks * chunk, SUMMARY_COUNT);
-    model->losses = arena_tensor(work, backend->wide, model->tokens.target, LOSS_COUNT);
+    model->losses = arena_tensor(work, backend->wide, tokens, LOSS_COUNT);
 }
 
-static void lay_out_backward(struct model *model, struct arena *work, int64_t tokens) {
+static void lay_out_backward(struct model *model, struct arenas *arenas) {
     const struct params *params = model->params;
     const struct backend *backend = model->backend;
+    struct arena *work = &arenas->work;
     const struct widths self = widths_of(params, SELF_ATTENTION);
     const struct widths ffn = widths_of(params, FEED_FORWARD);
-    const int64_t width = params->architecture.d_model, source = model->tokens.source;
+    const int64_t source = model->plan.tokens.source, rows = most_slots(model);
     const int64_t ffn_apart = params->architecture.gated ? ffn.projected : 0;
-    model->d_stream = arena_tensor(work, backend->wide, tokens, width);
-    model->d_memory = arena_tensor(work, backend->wide, source, width);
-    model->d_mixed = arena_tensor(work, backend->compute, tokens, max_of(self.mixed, ffn.mixed));
+    const int64_t mixed = max_of(self.mixed, ffn.mixed), width = params->architecture.d_model;
+    model->d_memory = take_stream(model, work, backend->wide, source);
+    model->d_mixed = arena_tensor(work, backend->compute, rows, mixed);
     model->d_projected =
-        arena_tensor(work, backend->compute, tokens, max_of(self.projected, ffn_apart));
+        arena_tensor(work, backend->compute, rows, max_of(self.projected, ffn_apart));
     model->d_memory_projected = arena_tensor(work, backend->compute, source, 2 * self.mixed);
+    model->d_frozen_scale = take_stream(model, &arenas->kept, backend->wide, 1);
+    if (params->adapter_rank && params->adapter_dropout > 0)
+        model->dropped = arena_tensor(work, backend->wide, rows, max_of(width, mixed));
+}
+
+static void lay_out_routers(struct model *model, struct arenas *arenas) {
+    const struct backend *backend = model->backend;
+    const int64_t tokens = most_tokens(model), slots = most_slots(model);
+    struct arena *work = &arenas->work;
+    model->host_choices = arena_tensor(&arenas->pinned, DTYPE_I32, tokens, 1);
+    model->host_lists =
+        arena_tensor(&arenas->pinned, DTYPE_I32, 1, experts_list_room(model, tokens));
+    if (!model->plan.trains) return;
+    model->by_slot = take_stream(model, work, backend->compute, slots);
+    model->d_gates = arena_tensor(work, backend->wide, slots, 1);
+    model->d_routes =
+        arena_tensor(work, backend->compute, tokens, model->params->architecture.experts);
+    model->router_losses = arena_tensor(work, backend->wide, tokens, 1);
 }
 
 void model_lay_out(struct model *model, struct arenas *arenas) {
-    const int64_t tokens = max_of(model->tokens.source, model->tokens.target);
-    model->branch = arena_tensor(&arenas->work, model->backend->compute, tokens,
-                                 model->params->architecture.d_model);
-    lay_out_stack(model, &model->stacks[STACK_ENCODER], arenas, model->tokens.source);
-    lay_out_stack(model, &model->stacks[STACK_DECODER], arenas, model->tokens.target);
-    lay_out_head(model, &arenas->work);
-    if (model->trains) lay_out_backward(model, &arenas->work, tokens);
+    const struct backend *backend = model->backend;
+    struct arena *work = &arenas->work;
+    const int64_t tokens = most_tokens(model);
+    model->branch = model->wide_branch = take_stream(model, work, backend->compute, tokens);
+    if (backend->compute == DTYPE_F16)
+        model->wide_branch = take_stream(model, work, backend->wide, tokens);
+    model->d_stream = take_stream(model, work, backend->wide, tokens);
+    model->narrowed =
+        arena_tensor(work, backend->compute, most_slots(model), model->params->adapter_rank);
+
+    const struct arena shared = *work;
+    for (int i = 0; i < STACK_COUNT; i++) lay_out_shared(model, &model->stacks[i], shared, work);
+    for (int i = 0; i < STACK_COUNT; i++) {
+        lay_out_kept(model, &model->stacks[i], work);
+        lay_out_small_parts(model, &model->stacks[i], arenas);
+    }
+    lay_out_head(model, work);
+    if (model->plan.trains) lay_out_backward(model, arenas);
+    if (model->params->architecture.experts) lay_out_routers(model, arenas);
 }
 
 void model_add_workload(const struct model *model, struct workload *workload) {
@@ -113,11 +198,12 @@ void model_add_workload(const struct model *model, struct workload *workload) {
     const struct architecture *a = &params->architecture;
     const int64_t projected = max_of(widths_of(params, SELF_ATTENTION).projected,
                                      widths_of(params, FEED_FORWARD).projected);
-    workload->tokens = max_of(workload->tokens, max_of(model->tokens.source, model->tokens.target));
+    const int64_t narrow = max_of(max_of(a->buckets, a->experts), params->adapter_rank);
+    workload->tokens = max_of(workload->tokens, most_slots(model));
     workload->heads = params->heads.count;
     workload->head_size = a->d_kv;
     workload->reach = a->max_distance;
-    workload->width = max_of(max_of(a->d_model, a->buckets), projected);
+    workload->width = max_of(max_of(a->d_model, narrow), projected);
     workload->vocab = padded_vocab(params);
     workload->tensors = params->count;
 }

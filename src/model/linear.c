@@ -1,23 +1,132 @@
-/* linear.c: y = x W', with W stored as [out, in]. */
+/* linear.c: y = x W', with W stored as [out, in], and LoRA's adapters beside it. */
 #include "model/layers.h"
 
-void linear_forward(const struct model *model, tensor y, tensor x, const struct weight *weight) {
-    const struct product product = {y, x, weight->value, .transpose_b = true, .alpha = 1};
-    OP(model->backend, multiply, &product);
+#include <math.h>
+
+static void multiply(const struct linear *linear, struct product product) {
+    OP(linear->model->backend, multiply, &product);
 }
 
-void linear_backward_input(const struct model *model, tensor d_x, tensor d_y,
-                           const struct weight *weight) {
-    const struct product product = {d_x, d_y, weight->value, .alpha = 1};
-    OP(model->backend, multiply, &product);
-}
-
-/* The step's first micro-batch overwrites, which saves zeroing and reading the gradient. */
-void linear_backward_weight(const struct model *model, struct weight *weight, tensor d_y,
-                            tensor x) {
-    const struct product product = {
-        weight->grad, d_y, x, .transpose_a = true, .accumulate = !weight->grad_is_stale,
-        .alpha = 1};
-    OP(model->backend, multiply, &product);
+/* The step's first writer overwrites, which saves zeroing and reading the gradient. */
+static void add_to_grad(const struct linear *linear, struct weight *weight, tensor d_y, tensor x,
+                        double alpha) {
+    multiply(linear, (struct product){weight->grad, d_y, x, .transpose_a = true,
+                                      .accumulate = !weight->grad_is_stale, .alpha = alpha});
     weight->grad_is_stale = false;
+}
+
+/* ---- Adapters. Their narrow products are cheap, so each is repeated and none is kept. ---- */
+
+static struct mask adapter_mask(const struct linear *linear, const struct param *base) {
+    const struct model *model = linear->model;
+    if (!model->rule) return (struct mask){0};
+    const uint64_t key = random_bits(random_bits(model->rule->dropout_key, NOISE_OF_ADAPTERS),
+                                     (uint64_t)(base - model->params->items));
+    return (struct mask){dropout_at_rate(key, model->params->adapter_dropout), linear->places,
+                         (int32_t)base->slice.cols.first};
+}
+
+static tensor dropped_input(const struct linear *linear, const struct param *base) {
+    const struct mask mask = adapter_mask(linear, base);
+    if (mask.dropout.threshold == 0) return linear->x;
+    const tensor dropped =
+        tensor_of(linear->model->dropped.data, linear->x.type, linear->x.rows, linear->x.cols);
+    OP(linear->model->backend, convert, dropped, linear->x, mask);
+    return dropped;
+}
+
+static tensor narrowed_input(const struct linear *linear, const struct param *base, tensor x) {
+    const tensor narrowed = tensor_rows(linear->model->narrowed, 0, x.rows);
+    multiply(linear,
+             (struct product){narrowed, x, base->down->value, .transpose_b = true, .alpha = 1});
+    return narrowed;
+}
+
+static double adapter_factor(const struct linear *linear) {
+    return linear->factor * linear->model->params->adapter_scale;
+}
+
+static tensor narrowed_grad(const struct linear *linear, const struct param *base, tensor d_y) {
+    const tensor d_narrowed = tensor_rows(linear->model->narrowed, 0, d_y.rows);
+    multiply(linear,
+             (struct product){d_narrowed, d_y, base->up->value, .alpha = adapter_factor(linear)});
+    return d_narrowed;
+}
+
+static void adapter_forward(const struct linear *linear, const struct param *base, tensor y,
+                            tensor unused) {
+    (void)unused;
+    const tensor narrowed = narrowed_input(linear, base, dropped_input(linear, base));
+    const double alpha = ldexp(adapter_factor(linear), linear->x_shrink - linear->y_shrink);
+    multiply(linear, (struct product){y, narrowed, base->up->value, .transpose_b = true,
+                                      .accumulate = true, .alpha = alpha});
+}
+
+static void adapter_backward_input(const struct linear *linear, const struct param *base,
+                                   tensor d_y, tensor d_x) {
+    const struct mask mask = adapter_mask(linear, base);
+    const bool drops = mask.dropout.threshold != 0;
+    const tensor part =
+        drops ? tensor_of(linear->model->dropped.data, d_x.type, d_x.rows, d_x.cols) : d_x;
+    multiply(linear, (struct product){part, narrowed_grad(linear, base, d_y), base->down->value,
+                                      .accumulate = !drops, .alpha = 1});
+    if (drops) OP(linear->model->backend, add, d_x, part, mask);
+}
+
+static void adapter_backward_weight(const struct linear *linear, const struct param *base,
+                                    tensor d_y, tensor unused) {
+    (void)unused;
+    const tensor x = dropped_input(linear, base);
+    const double growth = ldexp(1, linear->x_shrink);
+    if (base->up->trains)
+        add_to_grad(linear, base->up, d_y, narrowed_input(linear, base, x),
+                    growth * adapter_factor(linear));
+    if (base->down->trains)
+        add_to_grad(linear, base->down, narrowed_grad(linear, base, d_y), x, growth);
+}
+
+typedef void adapter_pass(const struct linear *, const struct param *base, tensor own_columns,
+                          tensor other);
+
+/* Under LoRA, all of a role is frozen alike, so it is one weight. */
+static void for_each_adapter(const struct linear *linear, adapter_pass *pass, tensor columns,
+                             tensor other) {
+    const struct param *first = &linear->model->params->items[linear->weight->first_param];
+    const int64_t width = first->slice.rows.count;
+    for (int i = 0; i < linear->weight->param_count; i++)
+        if (first[i].down) pass(linear, &first[i], tensor_cols(columns, i * width, width), other);
+}
+
+/* ---- The weights of one role, each with its own columns of y ---- */
+
+static struct weight *next_of_role(struct weight *weight, int64_t *column) {
+    *column += weight->value.rows;
+    return weight->is_continued ? weight + 1 : NULL;
+}
+
+void linear_forward(struct linear linear, tensor y) {
+    const double alpha = ldexp(linear.factor, linear.x_shrink - linear.y_shrink);
+    int64_t column = 0;
+    for (struct weight *w = linear.weight; w; w = next_of_role(w, &column))
+        multiply(&linear, (struct product){tensor_cols(y, column, w->value.rows), linear.x,
+                                           w->value, .transpose_b = true, .alpha = alpha});
+    for_each_adapter(&linear, adapter_forward, y, (tensor){0});
+}
+
+void linear_backward_input(struct linear linear, tensor d_x, tensor d_y, bool accumulates) {
+    int64_t column = 0;
+    for (struct weight *w = linear.weight; w; w = next_of_role(w, &column))
+        multiply(&linear, (struct product){d_x, tensor_cols(d_y, column, w->value.rows), w->value,
+                                           .accumulate = accumulates || w != linear.weight,
+                                           .alpha = linear.factor});
+    for_each_adapter(&linear, adapter_backward_input, d_y, d_x);
+}
+
+void linear_backward_weight(struct linear linear, tensor d_y) {
+    int64_t column = 0;
+    for (struct weight *w = linear.weight; w; w = next_of_role(w, &column))
+        if (w->trains)
+            add_to_grad(&linear, w, tensor_cols(d_y, column, w->value.rows), linear.x,
+                        ldexp(linear.factor, linear.x_shrink));
+    for_each_adapter(&linear, adapter_backward_weight, d_y, (tensor){0});
 }

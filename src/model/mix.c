@@ -1,22 +1,24 @@
 /* mix.c: what lies between a sublayer's two products: attention, or an activation. */
 #include "model/layers.h"
 
-/* Gives a work buffer the dense shape of the tensor whose gradient it will hold. */
-static tensor shaped_like(tensor room, tensor value) {
-    return tensor_of(room.data, room.type, value.rows, value.cols);
-}
-
 static struct hidden_layer hidden_layer_of(const struct pass *pass, int index) {
     const struct sublayer *sublayer = &pass->stack->sublayers[index];
+    const struct sparse *sparse = sublayer->sparse;
     const struct params *params = pass->model->params;
-    struct mask mask = pass_mask(pass, index, SITE_INNER);
-    mask.first_feature = (int32_t)params->ffn.first;
-    return (struct hidden_layer){in_use(pass, sublayer->mixed),
-                                 in_use(pass, sublayer->projected),
-                                 params->architecture.activation,
-                                 params->architecture.gated,
-                                 mask,
-                                 .shrink = 0};
+    const int64_t rows = sparse ? sparse->slot_count : pass->side->sequences.tokens;
+    struct hidden_layer layer = {
+        .hidden = tensor_rows(sublayer->mixed, 0, rows),
+        .input = tensor_rows(sublayer->projected, 0, rows),
+        .activation = params->architecture.activation,
+        .gated = params->architecture.gated,
+        .mask = pass_mask(pass, index, SITE_INNER),
+        .shrink = sublayer->shrink,
+    };
+    layer.mask.first_feature = (int32_t)params->ffn.first;
+    if (sparse) layer.mask.places = sparse->slot_places;
+    if (layer.hidden.type == DTYPE_F16)
+        layer.overflowed = tensor_cols(pass->stack->overflows.device, index, 1);
+    return layer;
 }
 
 static void feed_forward(const struct pass *pass, int index) {
@@ -43,9 +45,11 @@ static struct qkv split_qkv(tensor own, tensor memory, int64_t width) {
                         tensor_cols(memory, memory.cols - width, width)};
 }
 
-static tensor encoder_output(const struct pass *pass) {
-    return tensor_rows(pass->model->stacks[STACK_ENCODER].final_norm.normed, 0,
-                       pass->source->sequences.tokens);
+static struct linear memory_projection(const struct pass *pass, const struct sublayer *sublayer) {
+    const struct sequences *source = &pass->source->sequences;
+    const tensor memory = pass->model->stacks[STACK_ENCODER].final_norm.normed;
+    return linear_of(pass->model, sublayer->memory_in, tensor_rows(memory, 0, source->tokens),
+                     source->places);
 }
 
 static tensor keys_and_values(const struct pass *pass, const struct sublayer *sublayer) {
@@ -81,8 +85,7 @@ static struct attention attention_of(const struct pass *pass, int index) {
 static void attend(const struct pass *pass, int index) {
     const struct sublayer *sublayer = &pass->stack->sublayers[index];
     if (sublayer->kind == CROSS_ATTENTION)
-        linear_forward(pass->model, keys_and_values(pass, sublayer), encoder_output(pass),
-                       sublayer->memory_in);
+        linear_forward(memory_projection(pass, sublayer), keys_and_values(pass, sublayer));
     const struct attention attention = attention_of(pass, index);
     OP(pass->model->backend, attend, &attention);
 }
@@ -91,12 +94,12 @@ static void attend(const struct pass *pass, int index) {
 static void memory_backward(const struct pass *pass, const struct sublayer *sublayer,
                             tensor d_keys_and_values) {
     const struct model *model = pass->model;
-    const struct product product = {tensor_rows(model->d_memory, 0, d_keys_and_values.rows),
-                                    d_keys_and_values, sublayer->memory_in->value, .alpha = 1,
-                                    .accumulate = sublayer->layer + 1 <
-                                                  model->params->architecture.decoder_layers};
-    OP(model->backend, multiply, &product);
-    linear_backward_weight(model, sublayer->memory_in, d_keys_and_values, encoder_output(pass));
+    const struct linear projection = memory_projection(pass, sublayer);
+    if (stack_has_backward(&model->stacks[STACK_ENCODER]))
+        linear_backward_input(projection, tensor_rows(model->d_memory, 0, projection.x.rows),
+                              d_keys_and_values,
+                              sublayer->layer + 1 < model->params->architecture.decoder_layers);
+    linear_backward_weight(projection, d_keys_and_values);
 }
 
 static tensor attend_backward(const struct pass *pass, int index, tensor d_mixed) {

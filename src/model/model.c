@@ -12,55 +12,87 @@ static const struct {
     [FEED_FORWARD] = {ROLE_FFN_NORM, ROLE_FFN_IN, ROLE_FFN_OUT},
 };
 
+static struct sparse *sparse_of(const struct params *params, struct weight *router) {
+    struct sparse *sparse = memory_new(1, sizeof *sparse);
+    sparse->router = router;
+    sparse->experts = memory_new((size_t)params->architecture.experts, sizeof *sparse->experts);
+    const struct bucket *bucket = router->bucket;
+    /* Backwards, to end with the first weight of each role. */
+    for (struct weight *w = bucket->weights + bucket->weight_count - 1; w > router; w--)
+        *(w->role == ROLE_FFN_IN ? &sparse->experts[w->expert].in
+                                 : &sparse->experts[w->expert].out) = w;
+    return sparse;
+}
+
 static void add_sublayer(struct layer_stack *stack, const struct params *params,
                          enum sublayer_kind kind, int layer) {
     const enum stack which = stack->which;
-    stack->sublayers[stack->count++] = (struct sublayer){
+    struct sublayer *sublayer = &stack->sublayers[stack->count++];
+    *sublayer = (struct sublayer){
         .kind = kind,
         .layer = layer,
         .norm.scale = params_weight(params, roles[kind].norm, which, layer),
         .in = params_weight(params, roles[kind].in, which, layer),
         .out = params_weight(params, roles[kind].out, which, layer),
-        .memory_in =
-            kind == CROSS_ATTENTION ? params_weight(params, ROLE_CROSS_KV, which, layer) : NULL,
     };
+    sublayer->bucket = sublayer->in->bucket;
+    if (kind == SELF_ATTENTION)
+        sublayer->bias_table = params_weight(params, ROLE_BIAS, which, layer);
+    if (kind == CROSS_ATTENTION)
+        sublayer->memory_in = params_weight(params, ROLE_CROSS_KV, which, layer);
+    if (kind == FEED_FORWARD && architecture_is_sparse(&params->architecture, which, layer))
+        sublayer->sparse = sparse_of(params, params_weight(params, ROLE_ROUTER, which, layer));
 }
 
-static void build_stack(struct layer_stack *stack, const struct params *params, enum stack which,
-                        int layers) {
+static int lowest_in_backward(const struct model *model, const struct layer_stack *stack) {
+    if (!model->plan.trains) return stack->count + 1;
+    if (params_weight(model->params, ROLE_EMBEDDING, STACK_ENCODER, 0)->trains) return 0;
+    for (int i = 0; i < stack->count; i++) {
+        const struct sublayer *sublayer = &stack->sublayers[i];
+        if (sublayer->bucket->trains || (sublayer->kind == CROSS_ATTENTION &&
+                                         stack_has_backward(&model->stacks[STACK_ENCODER])))
+            return i;
+    }
+    return stack->count + !stack->final_norm.scale->trains;
+}
+
+static void build_stack(struct model *model, enum stack which) {
+    const struct params *params = model->params;
+    const int layers = architecture_layers(&params->architecture, which);
+    struct layer_stack *stack = &model->stacks[which];
     *stack = (struct layer_stack){
         .which = which,
         .sublayers = memory_new(COUNT_OF(roles) * (size_t)layers, sizeof *stack->sublayers),
         .final_norm.scale = params_weight(params, ROLE_FINAL_NORM, which, 0),
-        .bias_table = params_weight(params, ROLE_BIAS, which, 0),
     };
     for (int layer = 0; layer < layers; layer++) {
         add_sublayer(stack, params, SELF_ATTENTION, layer);
         if (which == STACK_DECODER) add_sublayer(stack, params, CROSS_ATTENTION, layer);
         add_sublayer(stack, params, FEED_FORWARD, layer);
     }
+    stack->lowest = lowest_in_backward(model, stack);
 }
 
 struct model *model_create(struct params *params, struct grid *grid, struct backend *backend,
-                           struct lengths tokens, bool trains) {
+                           struct model_plan plan) {
     struct model *model = memory_new(1, sizeof *model);
-    *model = (struct model){
-        .params = params,
-        .grid = grid,
-        .backend = backend,
-        .tokens = {(int32_t)round_up(tokens.source, backend->token_multiple),
-                   (int32_t)round_up(tokens.target, backend->token_multiple)},
-        .trains = trains,
-    };
-    const struct architecture *a = &params->architecture;
-    build_stack(&model->stacks[STACK_ENCODER], params, STACK_ENCODER, a->encoder_layers);
-    build_stack(&model->stacks[STACK_DECODER], params, STACK_DECODER, a->decoder_layers);
+    plan.tokens = (struct lengths){(int32_t)round_up(plan.tokens.source, backend->token_multiple),
+                                   (int32_t)round_up(plan.tokens.target, backend->token_multiple)};
+    *model = (struct model){.params = params, .grid = grid, .backend = backend, .plan = plan};
+    build_stack(model, STACK_ENCODER);
+    build_stack(model, STACK_DECODER);
     return model;
 }
 
 void model_destroy(struct model *model) {
     if (!model) return;
-    for (int i = 0; i < STACK_COUNT; i++) free(model->stacks[i].sublayers);
+    for (struct layer_stack *s = model->stacks; s < model->stacks + STACK_COUNT; s++) {
+        for (int i = 0; i < s->count; i++) {
+            if (s->sublayers[i].sparse) free(s->sublayers[i].sparse->experts);
+            free(s->sublayers[i].sparse);
+        }
+        free(s->sublayers);
+    }
     free(model);
 }
 
@@ -82,36 +114,48 @@ struct row_cost model_row_cost(const struct architecture *a) {
 }
 
 static struct pass pass_through(struct model *model, enum stack which,
-                                const struct micro_batch *micro, const struct training_rule *rule) {
+                                const struct micro_batch *micro) {
     return (struct pass){
         .model = model,
         .stack = &model->stacks[which],
         .side = which == STACK_ENCODER ? &micro->source : &micro->target,
+        .rows = micro->row_count,
         .source = &micro->source,
-        .dropout_key = rule ? rule->dropout_key : 0,
-        .dropout = rule ? rule->dropout : 0,
     };
 }
 
 tensor model_measure(struct model *model, const struct micro_batch *micro) {
-    const struct pass encoder = pass_through(model, STACK_ENCODER, micro, NULL);
-    const struct pass decoder = pass_through(model, STACK_DECODER, micro, NULL);
+    const struct pass encoder = pass_through(model, STACK_ENCODER, micro);
+    const struct pass decoder = pass_through(model, STACK_DECODER, micro);
     stack_forward(&encoder);
-    head_loss(model, stack_forward(&decoder), micro->labels, NULL);
+    head_loss(&decoder, stack_forward(&decoder), micro->labels);
     return in_use(&decoder, model->losses);
 }
 
-tensor model_train(struct model *model, const struct micro_batch *micro,
-                   const struct training_rule *rule) {
-    REQUIRE(model->trains);
-    const struct pass encoder = pass_through(model, STACK_ENCODER, micro, rule);
-    const struct pass decoder = pass_through(model, STACK_DECODER, micro, rule);
-    stack_forward(&encoder);
-    head_loss(model, stack_forward(&decoder), micro->labels, rule);
+static int64_t dropped_tokens(const struct model *model) {
+    int64_t dropped = 0;
+    for (const struct layer_stack *s = model->stacks; s < model->stacks + STACK_COUNT; s++)
+        for (int i = 0; i < s->count; i++)
+            if (s->sublayers[i].sparse) dropped += s->sublayers[i].sparse->dropped;
+    return dropped;
+}
 
-    stack_backward(&decoder, in_use(&decoder, model->branch));
-    const tensor d_memory = in_use(&encoder, model->d_memory);
-    grid_sum(model->grid, GRID_MODEL, d_memory);
-    stack_backward(&encoder, d_memory);
-    return in_use(&decoder, model->losses);
+int64_t model_train(struct model *model, const struct micro_batch *micro,
+                    const struct training_rule *rule) {
+    REQUIRE(model->plan.trains);
+    const struct pass encoder = pass_through(model, STACK_ENCODER, micro);
+    const struct pass decoder = pass_through(model, STACK_DECODER, micro);
+    model->rule = rule;
+    const tensor losses = model_measure(model, micro);
+    OP(model->backend, sum_columns, tensor_cols(rule->totals, 0, LOSS_COUNT), losses);
+
+    if (stack_has_backward(decoder.stack))
+        stack_backward(&decoder, in_use(&decoder, model->branch));
+    if (stack_has_backward(encoder.stack)) {
+        const tensor d_memory = in_use(&encoder, model->d_memory);
+        grid_sum(model->grid, GRID_MODEL, d_memory);
+        stack_backward(&encoder, d_memory);
+    }
+    model->rule = NULL;
+    return dropped_tokens(model);
 }

@@ -1,8 +1,9 @@
 /* model.h: T5's forward and backward pass over one micro-batch. Passes only issue ops, and are
- * collective over the model axis. */
+ * collective over the model axis; over all ranks in training, and when parameters are sharded. Only
+ * Switch layers and fp16 make them wait for the device. */
 #pragma once
 #include "data/batch.h"
-#include "param/params.h"
+#include "param/traffic.h"
 
 /* The three kinds of memory that a run lays out. */
 struct arenas {
@@ -11,18 +12,31 @@ struct arenas {
     struct arena pinned; /* On the host. */
 };
 
+/* The columns of a step's totals, after the sums of the tokens' losses. */
+enum { TOTAL_ROUTERS = LOSS_COUNT, TOTAL_COUNT };
+
 struct training_rule {
     uint64_t dropout_key; /* Differs by seed and step. */
-    double dropout, label_smoothing, z_loss;
-    double loss_weight; /* One over the target tokens of the whole batch. */
+    double label_smoothing, z_loss;
+    double loss_scale;         /* Multiplies every gradient, to keep it within fp16's range. */
+    const struct batch *batch; /* Losses are means over all of it. */
+    bool is_last;              /* Of the step's micro-batches. */
+    /* fp64 [1, TOTAL_COUNT], added to. Each model rank has an equal part of the routers' loss. */
+    tensor totals;
+};
+
+struct model_plan {
+    struct lengths tokens; /* The room on each side. */
+    int64_t rows;          /* The most in a micro-batch. */
+    bool trains;           /* Otherwise nothing is kept for a backward pass. */
+    bool recomputes;       /* Keeps only each sublayer's input, and repeats its forward pass. */
 };
 
 struct model;
 
-/* `tokens` is the room on each side. A model that does not train keeps nothing for a backward pass,
- * so its layers share their memory. */
+/* `grid` may be NULL for a model that is only laid out. */
 struct model *model_create(struct params *params, struct grid *grid, struct backend *backend,
-                           struct lengths tokens, bool trains);
+                           struct model_plan plan);
 /* Accepts NULL. */
 void model_destroy(struct model *model);
 void model_lay_out(struct model *model, struct arenas *arenas);
@@ -32,9 +46,16 @@ void model_prepare(struct model *model);
 void model_add_workload(const struct model *model, struct workload *workload);
 struct row_cost model_row_cost(const struct architecture *architecture);
 
-/* Adds the micro-batch's gradients to the parameters'. Returns its tokens' losses, as a
- * [target tokens, LOSS_COUNT] tensor that lasts until the next pass. */
-tensor model_train(struct model *model, const struct micro_batch *micro,
-                   const struct training_rule *rule);
-/* Returns the same losses, with no dropout and no gradients. */
+/* Adds the micro-batch's gradients to the parameters', and its losses to the rule's totals. Returns
+ * how many times a token found its expert full. */
+int64_t model_train(struct model *model, const struct micro_batch *micro,
+                    const struct training_rule *rule);
+/* Returns the tokens' losses with no dropout, as a [target tokens, LOSS_COUNT] tensor that lasts
+ * until the next pass. */
 tensor model_measure(struct model *model, const struct micro_batch *micro);
+
+/* In fp16, how far each feed-forward has shrunk its hidden vector, as a digit for each layer. The
+ * text is empty when none has. */
+enum { MODEL_SHRINKS_SIZE = 2 * 1024 + 1 };
+void model_get_shrinks(const struct model *model, char text[MODEL_SHRINKS_SIZE]);
+void model_set_shrinks(struct model *model, const char *text);

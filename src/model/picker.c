@@ -22,7 +22,7 @@ void picker_destroy(struct picker *picker) {
 }
 
 static int model_ranks(const struct picker *picker) {
-    return grid_size(picker->model->grid, GRID_MODEL);
+    return picker->model->params->placement.model_size;
 }
 
 static bool takes_all(const struct picker *picker) {

@@ -4,11 +4,6 @@
 #include "model/layers.h"
 #include "model/search.h"
 
-/* A device tensor and its copy in pinned memory. */
-struct mirrored {
-    tensor device, host;
-};
-
 struct picker {
     const struct model *model;
     const struct search_rules *rules;

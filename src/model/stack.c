@@ -4,13 +4,22 @@
 #include "base/random.h"
 
 struct mask pass_mask(const struct pass *pass, int index, enum dropout_site site) {
-    const uint64_t stack_key = random_bits(pass->dropout_key, pass->stack->which);
+    const struct model *model = pass->model;
+    if (!model->rule) return (struct mask){0};
+    const uint64_t stack_key =
+        random_bits(model->rule->dropout_key, NOISE_OF_STACKS + (uint64_t)pass->stack->which);
     const uint64_t key = random_bits(stack_key, 2 * (uint64_t)index + site);
-    return (struct mask){dropout_at_rate(key, pass->dropout), pass->side->sequences.places, 0};
+    return (struct mask){dropout_at_rate(key, model->params->architecture.dropout),
+                         pass->side->sequences.places, 0};
 }
 
 static const struct norm *norm_at(const struct layer_stack *stack, int index) {
     return index == stack->count ? &stack->final_norm : &stack->sublayers[index].norm;
+}
+
+/* NULL outside the sublayers from `lowest` on. */
+static struct bucket *bucket_at(const struct layer_stack *stack, int index, int lowest) {
+    return index >= lowest && index < stack->count ? stack->sublayers[index].bucket : NULL;
 }
 
 static struct residual_norm residual_norm_of(const struct pass *pass, int index) {
@@ -20,7 +29,7 @@ static struct residual_norm residual_norm_of(const struct pass *pass, int index)
         .stream = in_use(pass, norm->stream),
         .inverse_rms = in_use(pass, norm->inverse_rms),
         .previous = index ? in_use(pass, norm_at(pass->stack, index - 1)->stream) : (tensor){0},
-        .branch = in_use(pass, pass->model->branch),
+        .branch = in_use(pass, index ? pass->model->wide_branch : pass->model->branch),
         .scale = norm->scale->value,
         .epsilon = pass->model->params->architecture.norm_epsilon,
         .mask = pass_mask(pass, index, SITE_BRANCH),
@@ -34,82 +43,165 @@ static tensor norm_forward(const struct pass *pass, int index) {
     return norm.normed;
 }
 
+static void norm_again(const struct pass *pass, int index) {
+    struct residual_norm norm = residual_norm_of(pass, index);
+    norm.previous = norm.stream;
+    norm.branch = (tensor){0};
+    OP(pass->model->backend, residual_norm, &norm);
+}
+
 /* Turns the gradient of the norm's output, in model->branch, into that of its incoming branch. */
 static void norm_backward(const struct pass *pass, int index) {
     const struct model *model = pass->model;
     const struct residual_norm norm = residual_norm_of(pass, index);
+    struct weight *scale = norm_at(pass->stack, index)->scale;
     const struct residual_norm_grads grads = {
-        .d_branch = norm.branch,
+        .d_branch = in_use(pass, model->branch),
         .d_stream = in_use(pass, model->d_stream),
-        .d_scale = params_grad(model->params, norm_at(pass->stack, index)->scale),
-        .d_normed = norm.branch,
+        .d_scale = scale->trains ? traffic_grad(model->params, scale) : model->d_frozen_scale,
+        .d_normed = in_use(pass, model->branch),
     };
     OP(model->backend, residual_norm_backward, &grads, &norm);
+}
+
+static struct linear way_in(const struct pass *pass, const struct sublayer *sublayer) {
+    struct linear in = linear_of(pass->model, sublayer->in, in_use(pass, sublayer->norm.normed),
+                                 pass->side->sequences.places);
+    in.y_shrink = sublayer->shrink;
+    return in;
+}
+
+static struct linear way_out(const struct pass *pass, const struct sublayer *sublayer) {
+    struct linear out = linear_of(pass->model, sublayer->out, in_use(pass, sublayer->mixed),
+                                  pass->side->sequences.places);
+    out.x_shrink = sublayer->shrink;
+    return out;
+}
+
+/* From the normed stream, all that the backward pass reads. It needs no other rank. */
+static void sublayer_interior(const struct pass *pass, int index) {
+    const struct sublayer *sublayer = &pass->stack->sublayers[index];
+    if (sublayer->sparse) {
+        experts_forward(pass, index);
+        return;
+    }
+    linear_forward(way_in(pass, sublayer), in_use(pass, sublayer->projected));
+    mix_forward(pass, index);
 }
 
 static void sublayer_forward(const struct pass *pass, int index) {
     const struct model *model = pass->model;
     const struct sublayer *sublayer = &pass->stack->sublayers[index];
-    const tensor branch = in_use(pass, model->branch);
-    const tensor normed = norm_forward(pass, index);
-    linear_forward(model, in_use(pass, sublayer->projected), normed, sublayer->in);
-    mix_forward(pass, index);
-    linear_forward(model, branch, in_use(pass, sublayer->mixed), sublayer->out);
+    const tensor branch = in_use(pass, model->wide_branch);
+    traffic_visit(model->params, model->grid, sublayer->bucket, USE_VALUES,
+                  bucket_at(pass->stack, index + 1, 0));
+    norm_forward(pass, index);
+    if (sublayer->bias_table) bias_forward(model, pass->stack, sublayer->bias_table);
+    if (sublayer->sparse) experts_route(pass, index);
+    sublayer_interior(pass, index);
+    if (sublayer->sparse)
+        experts_combine(pass, index, branch);
+    else
+        linear_forward(way_out(pass, sublayer), branch);
     grid_sum(model->grid, GRID_MODEL, branch);
-}
-
-static void sublayer_backward(const struct pass *pass, int index) {
-    const struct model *model = pass->model;
-    const struct sublayer *sublayer = &pass->stack->sublayers[index];
-    const tensor d_branch = in_use(pass, model->branch), mixed = in_use(pass, sublayer->mixed);
-    const tensor d_mixed = tensor_of(model->d_mixed.data, mixed.type, mixed.rows, mixed.cols);
-    linear_backward_weight(model, sublayer->out, d_branch, mixed);
-    linear_backward_input(model, d_mixed, d_branch, sublayer->out);
-    const tensor d_projected = mix_backward(pass, index, d_mixed);
-
-    const tensor d_normed = d_branch;
-    linear_backward_input(model, d_normed, d_projected, sublayer->in);
-    grid_start_sum(model->grid, GRID_MODEL, d_normed);
-    linear_backward_weight(model, sublayer->in, d_projected, in_use(pass, sublayer->norm.normed));
-    grid_join(model->grid); /* Before the norm, so that its replicas stay equal. */
-    norm_backward(pass, index);
 }
 
 static struct weight *embedding_of(const struct model *model) {
     return params_weight(model->params, ROLE_EMBEDDING, STACK_ENCODER, 0);
 }
 
-tensor stack_forward(const struct pass *pass) {
+static bool needs_normed_grad(const struct pass *pass, int index) {
+    return index > pass->stack->lowest || norm_at(pass->stack, index)->scale->trains ||
+           embedding_of(pass->model)->trains;
+}
+
+/* Like experts_backward, it replaces d_branch; and it starts the sum of the result. */
+static void dense_backward(const struct pass *pass, int index, tensor d_branch) {
     const struct model *model = pass->model;
+    const struct sublayer *sublayer = &pass->stack->sublayers[index];
+    const struct linear in = way_in(pass, sublayer), out = way_out(pass, sublayer);
+    const tensor d_mixed = shaped_like(model->d_mixed, out.x);
+    linear_backward_weight(out, d_branch);
+    linear_backward_input(out, d_mixed, d_branch, false);
+    const tensor d_projected = mix_backward(pass, index, d_mixed);
+    if (needs_normed_grad(pass, index)) {
+        linear_backward_input(in, d_branch, d_projected, false);
+        grid_start_sum(model->grid, GRID_MODEL, d_branch);
+    }
+    linear_backward_weight(in, d_projected);
+}
+
+static void sublayer_backward(const struct pass *pass, int index) {
+    const struct model *model = pass->model;
+    const struct layer_stack *stack = pass->stack;
+    const struct sublayer *sublayer = &stack->sublayers[index];
+    const tensor d_branch = in_use(pass, model->branch);
+    traffic_visit(model->params, model->grid, sublayer->bucket, USE_VALUES | USE_GRADS,
+                  bucket_at(stack, index - 1, stack->lowest));
+    if (sublayer->bias_table && model->params->architecture.family == FAMILY_UMT5)
+        bias_forward(model, stack, sublayer->bias_table); /* Later layers have replaced it. */
+    if (model->plan.recomputes) {
+        norm_again(pass, index);
+        sublayer_interior(pass, index);
+    }
+    if (sublayer->sparse) {
+        experts_backward(pass, index, d_branch);
+        grid_start_sum(model->grid, GRID_MODEL, d_branch);
+    } else {
+        dense_backward(pass, index, d_branch);
+    }
+    if (sublayer->bias_table) bias_backward(model, stack, sublayer->bias_table);
+    /* Before the norm, so that its replicas stay equal. */
+    if (grid_size(model->grid, GRID_MODEL) > 1) grid_join(model->grid);
+    traffic_leave(model->params, model->grid, sublayer->bucket, model->rule->is_last);
+    if (needs_normed_grad(pass, index)) norm_backward(pass, index);
+}
+
+static void embed(const struct pass *pass) {
+    const struct model *model = pass->model;
+    const struct weight *embedding = embedding_of(model);
     const struct range vocab = model->params->vocab;
     const tensor branch = in_use(pass, model->branch);
-    OP(model->backend, embed, branch, tensor_rows(embedding_of(model)->value, 0, vocab.count),
+    traffic_visit(model->params, model->grid, embedding->bucket, USE_VALUES,
+                  bucket_at(pass->stack, 0, 0));
+    OP(model->backend, embed, branch, tensor_rows(embedding->value, 0, vocab.count),
        pass->side->ids, (int32_t)vocab.first);
     grid_sum(model->grid, GRID_MODEL, branch);
-    bias_forward(model, pass->stack);
+}
 
+static void embed_backward(const struct pass *pass) {
+    const struct model *model = pass->model;
+    struct weight *embedding = embedding_of(model);
+    const struct range vocab = model->params->vocab;
+    traffic_visit(model->params, model->grid, embedding->bucket, USE_GRADS, NULL);
+    OP(model->backend, embed_backward,
+       tensor_rows(traffic_grad(model->params, embedding), 0, vocab.count),
+       in_use(pass, model->branch), pass->side->ids, pass->side->order, (int32_t)vocab.first);
+    traffic_leave(model->params, model->grid, embedding->bucket, false);
+}
+
+tensor stack_forward(const struct pass *pass) {
     const int count = pass->stack->count;
-    for (int i = 0; i < count; i++) sublayer_forward(pass, i);
+    do {
+        overflow_clear(pass);
+        embed(pass);
+        for (int i = 0; i < count; i++) sublayer_forward(pass, i);
+    } while (overflow_shrink(pass));
     const tensor output = norm_forward(pass, count);
-    if (pass->dropout > 0)
-        OP(model->backend, convert, output, output, pass_mask(pass, count, SITE_INNER));
+    const struct mask mask = pass_mask(pass, count, SITE_INNER);
+    if (mask.dropout.threshold) OP(pass->model->backend, convert, output, output, mask);
     return output;
 }
 
 void stack_backward(const struct pass *pass, tensor d_output) {
     const struct model *model = pass->model;
-    const struct range vocab = model->params->vocab;
-    const tensor d_branch = in_use(pass, model->branch);
-    const int count = pass->stack->count;
-    OP(model->backend, convert, d_branch, d_output, pass_mask(pass, count, SITE_INNER));
+    const struct layer_stack *stack = pass->stack;
+    OP(model->backend, convert, in_use(pass, model->branch), d_output,
+       pass_mask(pass, stack->count, SITE_INNER));
     OP(model->backend, zero, in_use(pass, model->d_stream));
-    OP(model->backend, zero, pass->stack->d_bias);
+    OP(model->backend, zero, stack->d_bias);
 
-    norm_backward(pass, count);
-    for (int i = count - 1; i >= 0; i--) sublayer_backward(pass, i);
-
-    bias_backward(model, pass->stack);
-    OP(model->backend, embed_backward,
-       tensor_rows(params_grad(model->params, embedding_of(model)), 0, vocab.count), d_branch,
-       pass->side->ids, pass->side->order, (int32_t)vocab.first);
+    norm_backward(pass, stack->count);
+    for (int i = stack->count - 1; i >= stack->lowest; i--) sublayer_backward(pass, i);
+    if (embedding_of(model)->trains) embed_backward(pass);
 }

@@ -1,6 +1,7 @@
 #include "optim/optimizer.h"
 
 #include "base/memory.h"
+#include "param/traffic.h"
 
 #include <math.h>
 #include <stdlib.h>
@@ -13,32 +14,40 @@ struct optimizer {
     const struct settings *settings;
     struct params *params;
     struct grid *grid;
-    /* The split parameters come first in these lists, so one sum completes their statistics. */
+    /* The parameters that train: the sharded ones, then the other split ones, then the rest. So one
+     * sum over each axis completes their statistics. */
     struct param **members;
     struct update *updates;
     tensor *grads, *masters;
-    int split_count;
-    tensor factor_sums; /* Every row_sums and column_sums, as one row. */
+    int count, sharded_count, split_count;
+    tensor factor_sums, sharded_sums, split_sums; /* Their row_sums and column_sums, as one row. */
     tensor squares, host_squares;
 };
 
+static int enlist(struct optimizer *optimizer, bool is_sharded, bool is_split) {
+    const struct params *params = optimizer->params;
+    for (struct param *p = params->items; p < params->items + params->count; p++)
+        if (p->trains && p->is_sharded == is_sharded && p->is_split == is_split)
+            optimizer->members[optimizer->count++] = p;
+    return optimizer->count;
+}
+
 struct optimizer *optimizer_create(const struct settings *settings, struct params *params,
                                    struct grid *grid) {
-    const size_t count = (size_t)params->count;
+    const size_t most = (size_t)params->count;
     struct optimizer *optimizer = memory_new(1, sizeof *optimizer);
     *optimizer = (struct optimizer){
         .settings = settings,
         .params = params,
         .grid = grid,
-        .members = memory_new(count, sizeof(struct param *)),
-        .updates = memory_new(count, sizeof(struct update)),
-        .grads = memory_new(count, sizeof(tensor)),
-        .masters = memory_new(count, sizeof(tensor)),
+        .members = memory_new(most, sizeof(struct param *)),
+        .updates = memory_new(most, sizeof(struct update)),
+        .grads = memory_new(most, sizeof(tensor)),
+        .masters = memory_new(most, sizeof(tensor)),
     };
-    for (size_t i = 0; i < count; i++) optimizer->split_count += params->items[i].is_split;
-    struct param **split = optimizer->members, **whole = split + optimizer->split_count;
-    for (struct param *param = params->items; param < params->items + count; param++)
-        *(param->is_split ? split++ : whole++) = param;
+    optimizer->sharded_count = enlist(optimizer, true, true);
+    optimizer->split_count = enlist(optimizer, false, true);
+    enlist(optimizer, false, false);
     return optimizer;
 }
 
@@ -59,20 +68,22 @@ static bool is_factored(const struct optimizer *optimizer, const struct param *p
 static void lay_out_state(const struct optimizer *optimizer, struct param *param,
                           struct arena *arena) {
     const tensor share = param->master;
-    if (is_factored(optimizer, param)) {
-        param->state[SLOT_ROW] = arena_tensor(arena, share.type, 1, param->rows);
+    const bool factors = is_factored(optimizer, param);
+    bool *has = param->has_state;
+    has[SLOT_ROW] = has[SLOT_COLUMN] = factors;
+    has[SLOT_V] = !factors;
+    has[SLOT_M] = optimizer->settings->optimizer.name == OPTIMIZER_ADAMW;
+    if (has[SLOT_ROW]) param->state[SLOT_ROW] = arena_tensor(arena, share.type, 1, param->rows);
+    if (has[SLOT_COLUMN])
         param->state[SLOT_COLUMN] = arena_tensor(arena, share.type, 1, param->cols);
-        return;
-    }
-    param->state[SLOT_V] = arena_tensor(arena, share.type, share.rows, share.cols);
-    if (optimizer->settings->optimizer.name == OPTIMIZER_ADAMW)
-        param->state[SLOT_M] = arena_tensor(arena, share.type, share.rows, share.cols);
+    if (has[SLOT_V]) param->state[SLOT_V] = arena_tensor(arena, share.type, share.rows, share.cols);
+    if (has[SLOT_M]) param->state[SLOT_M] = arena_tensor(arena, share.type, share.rows, share.cols);
 }
 
 static struct update update_of(const struct param *param) {
     return (struct update){
         .master = param->master,
-        .value = param->value.type == param->master.type ? (tensor){0} : param->value,
+        .value = param->copy,
         .grad = param->grad,
         .m = param->state[SLOT_M],
         .v = param->state[SLOT_V],
@@ -86,7 +97,7 @@ static struct update update_of(const struct param *param) {
 }
 
 void optimizer_lay_out(struct optimizer *optimizer, struct arena *device, struct arena *pinned) {
-    const int count = optimizer->params->count;
+    const int count = optimizer->count;
     const enum dtype wide = optimizer->params->backend->wide;
     for (int i = 0; i < count; i++) {
         struct param *param = optimizer->members[i];
@@ -96,22 +107,25 @@ void optimizer_lay_out(struct optimizer *optimizer, struct arena *device, struct
         optimizer->masters[i] = param->master;
     }
     const struct arena before_sums = *device;
-    for (struct update *update = optimizer->updates; update < optimizer->updates + count;
-         update++) {
+    for (int i = 0; i < count; i++) {
+        struct update *update = &optimizer->updates[i];
         update->row_sums = arena_tensor(device, wide, update->row.rows, update->row.cols);
         update->column_sums = arena_tensor(device, wide, update->column.rows, update->column.cols);
+        optimizer->factor_sums = arena_taken_since(device, before_sums, wide);
+        if (i < optimizer->sharded_count) optimizer->sharded_sums = optimizer->factor_sums;
+        if (i < optimizer->split_count) optimizer->split_sums = optimizer->factor_sums;
     }
-    optimizer->factor_sums = arena_taken_since(device, before_sums, wide);
     optimizer->squares = arena_tensor(device, DTYPE_F64, 2, count);
     optimizer->host_squares = arena_tensor(pinned, DTYPE_F64, 1, count);
 }
 
 static void complete_squares(const struct optimizer *optimizer, tensor squares) {
     grid_sum(optimizer->grid, GRID_MODEL, tensor_cols(squares, 0, optimizer->split_count));
+    grid_sum(optimizer->grid, GRID_DATA, tensor_cols(squares, 0, optimizer->sharded_count));
 }
 
 static void sum_squares(const struct optimizer *optimizer, tensor squares, const tensor *tensors) {
-    OP(optimizer->params->backend, sum_squares, squares, tensors, optimizer->params->count);
+    OP(optimizer->params->backend, sum_squares, squares, tensors, optimizer->count);
     complete_squares(optimizer, squares);
 }
 
@@ -123,7 +137,7 @@ static void measure(const struct optimizer *optimizer, const tensor *tensors) {
 }
 
 void optimizer_reduce_grads(struct optimizer *optimizer) {
-    grid_sum(optimizer->grid, GRID_DATA, optimizer->params->grads);
+    traffic_end_step(optimizer->params, optimizer->grid);
     measure(optimizer, optimizer->grads);
 }
 
@@ -134,7 +148,7 @@ void optimizer_measure_weights(struct optimizer *optimizer) {
 struct norm_report optimizer_report(const struct optimizer *optimizer) {
     const double *squares = optimizer->host_squares.data;
     struct norm_report report = {0};
-    for (int i = 0; i < optimizer->params->count; i++) {
+    for (int i = 0; i < optimizer->count; i++) {
         report.norm += squares[i];
         if (!isfinite(squares[i]) && report.not_finite++ == 0) report.first = optimizer->members[i];
     }
@@ -142,41 +156,47 @@ struct norm_report optimizer_report(const struct optimizer *optimizer) {
     return report;
 }
 
-static void adafactor(const struct optimizer *optimizer, const struct update_rule *rule) {
+static void adafactor(const struct optimizer *optimizer, struct update_rule rule, int64_t number) {
+    rule.beta2 = 1 - pow((double)number, adafactor_decay_exponent);
+    rule.scale_by_parameter = optimizer->settings->optimizer.scale_by_parameter;
     struct backend *backend = optimizer->params->backend;
     const struct update *updates = optimizer->updates;
-    const int count = optimizer->params->count;
+    const int count = optimizer->count;
     OP(backend, zero, optimizer->factor_sums);
-    OP(backend, adafactor_sums, updates, count, rule);
-    grid_sum(optimizer->grid, GRID_MODEL, optimizer->factor_sums); /* Only split ones factor. */
+    OP(backend, adafactor_sums, updates, count, &rule);
+    grid_sum(optimizer->grid, GRID_MODEL, optimizer->split_sums);
+    grid_sum(optimizer->grid, GRID_DATA, optimizer->sharded_sums);
 
     const tensor step_squares = tensor_rows(optimizer->squares, 0, 1);
-    OP(backend, adafactor_moments, step_squares, updates, count, rule);
+    OP(backend, adafactor_moments, step_squares, updates, count, &rule);
     complete_squares(optimizer, step_squares);
-    if (rule->scale_by_parameter)
+    if (rule.scale_by_parameter)
         sum_squares(optimizer, tensor_rows(optimizer->squares, 1, 1), optimizer->masters);
-    OP(backend, adafactor_step, updates, count, rule, optimizer->squares);
+    OP(backend, adafactor_step, updates, count, &rule, optimizer->squares);
 }
 
-void optimizer_update(struct optimizer *optimizer, double learning_rate, int64_t count,
-                      double grad_norm) {
+static void adamw(const struct optimizer *optimizer, struct update_rule rule, int64_t number) {
     const struct settings *settings = optimizer->settings;
-    const double clip = settings->optimizer.clip_norm;
-    struct update_rule rule = {
-        .grad_scale = clip > 0 ? fmin(1, clip / (grad_norm + clip_epsilon)) : 1,
-        .learning_rate = learning_rate,
-        .weight_decay = settings->optimizer.weight_decay,
-    };
-    if (settings->optimizer.name == OPTIMIZER_ADAFACTOR) {
-        rule.beta2 = 1 - pow((double)count, adafactor_decay_exponent);
-        rule.scale_by_parameter = settings->optimizer.scale_by_parameter;
-        adafactor(optimizer, &rule);
-        return;
-    }
     rule.beta1 = settings->optimizer.betas.first;
     rule.beta2 = settings->optimizer.betas.second;
     rule.epsilon = settings->optimizer.epsilon;
-    rule.correction1 = 1 - pow(rule.beta1, (double)count);
-    rule.correction2 = 1 - pow(rule.beta2, (double)count);
-    OP(optimizer->params->backend, adamw, optimizer->updates, optimizer->params->count, &rule);
+    rule.correction1 = 1 - pow(rule.beta1, (double)number);
+    rule.correction2 = 1 - pow(rule.beta2, (double)number);
+    OP(optimizer->params->backend, adamw, optimizer->updates, optimizer->count, &rule);
+}
+
+void optimizer_update(struct optimizer *optimizer, double learning_rate, int64_t count,
+                      double grad_norm, double loss_scale) {
+    const struct settings *settings = optimizer->settings;
+    const double clip = settings->optimizer.clip_norm;
+    const struct update_rule rule = {
+        .grad_scale = (clip > 0 ? fmin(1, clip / (grad_norm + clip_epsilon)) : 1) / loss_scale,
+        .learning_rate = learning_rate,
+        .weight_decay = settings->optimizer.weight_decay,
+    };
+    if (settings->optimizer.name == OPTIMIZER_ADAFACTOR)
+        adafactor(optimizer, rule, count);
+    else
+        adamw(optimizer, rule, count);
+    traffic_publish(optimizer->params, optimizer->grid);
 }

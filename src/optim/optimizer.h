@@ -6,7 +6,7 @@
 
 struct optimizer;
 
-/* The size of all gradients, or of all weights. */
+/* The size of all gradients, or of all weights that train. */
 struct norm_report {
     double norm;
     int not_finite;            /* How many tensors are not. */
@@ -17,16 +17,17 @@ struct optimizer *optimizer_create(const struct settings *settings, struct param
                                    struct grid *grid);
 /* Accepts NULL. */
 void optimizer_destroy(struct optimizer *optimizer);
-/* Places the state, after params_lay_out, in an arena that will start as zeros. */
+/* Places the state, after the parameters' gradients, in an arena that will start as zeros. */
 void optimizer_lay_out(struct optimizer *optimizer, struct arena *device, struct arena *pinned);
 
 /* These only issue ops, and are collective over all ranks. */
 /* Sums the gradients over the data axis, and measures them. */
 void optimizer_reduce_grads(struct optimizer *optimizer);
 void optimizer_measure_weights(struct optimizer *optimizer);
-/* Applies update number `count`, from 1, clipping by the gradients' measured norm. */
+/* Applies update number `count`, from 1, clipping by the gradients' norm. They are `loss_scale`
+ * times too large, and the norm is not. */
 void optimizer_update(struct optimizer *optimizer, double learning_rate, int64_t count,
-                      double grad_norm);
+                      double grad_norm, double loss_scale);
 
 /* What was last measured, once the back end has finished. */
 struct norm_report optimizer_report(const struct optimizer *optimizer);

@@ -7,37 +7,58 @@
 
 enum { MOST_WIDTH = 1 << 20, MOST_VOCABULARY = 1 << 22, MOST_LAYERS = 1024 };
 
-/* The fallbacks are those of transformers. */
+static const struct {
+    const char *type, *class_prefix, *feed_forward;
+} families[] = {
+    [FAMILY_T5] = {"t5", "T5", "relu"},
+    [FAMILY_MT5] = {"mt5", "MT5", "gated-gelu"},
+    [FAMILY_UMT5] = {"umt5", "UMT5", "gated-gelu"},
+    [FAMILY_SWITCH] = {"switch_transformers", "SwitchTransformers", "relu"},
+};
+
+/* The fallbacks are those of transformers, by family. */
+enum { ABSENT = -1 };
+#define AT(member) offsetof(struct architecture, member)
+// clang-format off
+#define ALL(value) {value, value, value, value}
+#define SWITCH_ONLY(value) {ABSENT, ABSENT, ABSENT, value}
+
 static const struct whole_key {
     const char *name;
     size_t offset;
-    int32_t fallback, least, most;
+    int32_t fallbacks[COUNT_OF(families)], least, most;
 } whole_keys[] = {
-#define AT(member) offsetof(struct architecture, member)
-    {"vocab_size", AT(vocab_size), 32128, 2, MOST_VOCABULARY},
-    {"d_model", AT(d_model), 512, 1, MOST_WIDTH},
-    {"d_ff", AT(d_ff), 2048, 1, MOST_WIDTH},
-    {"d_kv", AT(d_kv), 64, 1, 4096},
-    {"num_heads", AT(heads), 8, 1, 4096},
-    {"num_layers", AT(encoder_layers), 6, 1, MOST_LAYERS},
-    {"num_decoder_layers", AT(decoder_layers), 0 /* As many as the encoder. */, 1, MOST_LAYERS},
-    {"relative_attention_num_buckets", AT(buckets), 32, 4, 4096},
-    {"relative_attention_max_distance", AT(max_distance), 128, 2, 1 << 20},
-    {"decoder_start_token_id", AT(start_id), 0, 0, MOST_VOCABULARY},
-    {"eos_token_id", AT(end_id), 1, 0, MOST_VOCABULARY},
-    {"pad_token_id", AT(pad_id), 0, 0, MOST_VOCABULARY},
+    {"vocab_size", AT(vocab_size), {32128, 250112, 250112, 32128}, 2, MOST_VOCABULARY},
+    {"d_model", AT(d_model), {512, 512, 512, 768}, 1, MOST_WIDTH},
+    {"d_ff", AT(d_ff), {2048, 1024, 1024, 2048}, 1, MOST_WIDTH},
+    {"d_kv", AT(d_kv), ALL(64), 1, 4096},
+    {"num_heads", AT(heads), {8, 6, 6, 12}, 1, 4096},
+    {"num_layers", AT(encoder_layers), {6, 8, 8, 12}, 1, MOST_LAYERS},
+    {"num_decoder_layers", AT(decoder_layers), ALL(0) /* As many as the encoder. */, 1, MOST_LAYERS},
+    {"relative_attention_num_buckets", AT(buckets), ALL(32), 4, 4096},
+    {"relative_attention_max_distance", AT(max_distance), ALL(128), 2, 1 << 20},
+    {"decoder_start_token_id", AT(start_id), ALL(0), 0, MOST_VOCABULARY},
+    {"eos_token_id", AT(end_id), ALL(1), 0, MOST_VOCABULARY},
+    {"pad_token_id", AT(pad_id), ALL(0), 0, MOST_VOCABULARY},
+    {"num_experts", AT(experts), SWITCH_ONLY(8), 1, 2048},
+    {"expert_capacity", AT(expert_capacity), SWITCH_ONLY(64), 1, 1 << 30},
+    {"num_sparse_encoder_layers", AT(sparse_layers[STACK_ENCODER]), SWITCH_ONLY(3), 0, MOST_LAYERS + 1},
+    {"num_sparse_decoder_layers", AT(sparse_layers[STACK_DECODER]), SWITCH_ONLY(3), 0, MOST_LAYERS + 1},
 };
 
 static const struct real_key {
     const char *name;
     size_t offset;
-    double fallback, limit; /* Values run from 0 to just below the limit. */
+    double fallbacks[COUNT_OF(families)], limit; /* Values run from 0 to just below the limit. */
 } real_keys[] = {
-    {"dropout_rate", AT(dropout), 0.1, 1},
-    {"layer_norm_epsilon", AT(norm_epsilon), 1e-6, 1},
-    {"initializer_factor", AT(initializer_factor), 1, 1000},
-#undef AT
+    {"dropout_rate", AT(dropout), ALL(0.1), 1},
+    {"layer_norm_epsilon", AT(norm_epsilon), ALL(1e-6), 1},
+    {"initializer_factor", AT(initializer_factor), ALL(1), 1000},
+    {"router_jitter_noise", AT(router_jitter), SWITCH_ONLY(0.01), 1},
+    {"router_aux_loss_coef", AT(router_aux_loss), SWITCH_ONLY(0.001), 1000},
+    {"router_z_loss_coef", AT(router_z_loss), SWITCH_ONLY(0.001), 1000},
 };
+// clang-format on
 
 /* An activation is written under the first of its names. */
 static const struct {
@@ -60,10 +81,12 @@ static const json_t *given(const json_t *root, const char *key) {
 
 static status read_whole(struct architecture *out, const json_t *root,
                          const struct whole_key *key) {
+    const int32_t fallback = key->fallbacks[out->family];
+    if (fallback == ABSENT) return OK;
     const json_t *value = given(root, key->name);
     if (json_is_array(value) && json_array_size(value) && strcmp(key->name, "eos_token_id") == 0)
         value = json_array_get(value, 0);
-    const int64_t number = value ? model_json_whole(value, key->most) : key->fallback;
+    const int64_t number = value ? model_json_whole(value, key->most) : fallback;
     if (value && number < key->least)
         return fail(STATUS_BAD_INPUT, "\"%s\" must be a whole number from %d to %d.", key->name,
                     key->least, key->most);
@@ -75,8 +98,10 @@ static status read_whole(struct architecture *out, const json_t *root,
 }
 
 static status read_real(struct architecture *out, const json_t *root, const struct real_key *key) {
+    const double fallback = key->fallbacks[out->family];
+    if (fallback == ABSENT) return OK;
     const json_t *value = given(root, key->name);
-    const double number = value ? json_number_value(value) : key->fallback;
+    const double number = value ? json_number_value(value) : fallback;
     if ((value && !json_is_number(value)) || number < 0 || number >= key->limit)
         return fail(STATUS_BAD_INPUT, "\"%s\" must be a number, at least 0 and below %g.",
                     key->name, key->limit);
@@ -102,7 +127,7 @@ static status read_text(const char **out, const json_t *root, const char *key) {
 }
 
 static status read_feed_forward(struct architecture *out, const json_t *root) {
-    const char *name = "relu";
+    const char *name = families[out->family].feed_forward;
     TRY(read_text(&name, root, "feed_forward_proj"));
     out->gated = string_starts_with(name, "gated-");
     if (strcmp(name, "gated-gelu") == 0)
@@ -121,19 +146,38 @@ static status read_feed_forward(struct architecture *out, const json_t *root) {
                 given(root, "dense_act_fn") ? "dense_act_fn" : "feed_forward_proj", name);
 }
 
-static status check_family(const json_t *root) {
+static status read_family(struct architecture *out, const json_t *root) {
     /* The first T5 folders name no type. */
     const char *type = given(root, "d_kv") ? "t5" : "";
     TRY(read_text(&type, root, "model_type"));
-    if (strcmp(type, "t5") == 0) return OK;
+    for (size_t i = 0; i < COUNT_OF(families); i++) {
+        out->family = (enum family)i;
+        if (strcmp(type, families[i].type) == 0) return OK;
+    }
     return fail(STATUS_BAD_INPUT,
-                "\"model_type\" is \"%s\", and only \"t5\" is supported: T5 1.0, T5 1.1 and "
-                "Flan-T5.",
+                "\"model_type\" is \"%s\". Those supported are t5, mt5, umt5 and "
+                "switch_transformers.",
                 type);
 }
 
+static status read_head(struct architecture *out, const json_t *root) {
+    const bool is_multilingual = out->family == FAMILY_MT5 || out->family == FAMILY_UMT5;
+    out->tied = !is_multilingual;
+    TRY(read_flag(&out->tied, root, "tie_word_embeddings"));
+    out->scales_output = out->tied && !is_multilingual;
+    return read_flag(&out->scales_output, root, "scale_decoder_outputs");
+}
+
+static status refuse_router_bias(const json_t *root) {
+    bool has_bias = false;
+    TRY(read_flag(&has_bias, root, "router_bias"));
+    if (!has_bias) return OK;
+    return fail(STATUS_BAD_INPUT,
+                "\"router_bias\" is true, and routers with a bias are not supported.");
+}
+
 static status read_architecture(struct architecture *out, const json_t *root) {
-    TRY(check_family(root));
+    TRY(read_family(out, root));
     for (size_t i = 0; i < COUNT_OF(whole_keys); i++) TRY(read_whole(out, root, &whole_keys[i]));
     for (size_t i = 0; i < COUNT_OF(real_keys); i++) TRY(read_real(out, root, &real_keys[i]));
     if (out->decoder_layers == 0) out->decoder_layers = out->encoder_layers;
@@ -141,10 +185,8 @@ static status read_architecture(struct architecture *out, const json_t *root) {
         return fail(STATUS_BAD_INPUT, "\"relative_attention_max_distance\" must be more than half "
                                       "of \"relative_attention_num_buckets\".");
     TRY(read_feed_forward(out, root));
-    out->tied = true;
-    TRY(read_flag(&out->tied, root, "tie_word_embeddings"));
-    out->scales_output = out->tied;
-    return read_flag(&out->scales_output, root, "scale_decoder_outputs");
+    TRY(refuse_router_bias(root));
+    return read_head(out, root);
 }
 
 status config_parse(struct architecture *out, const char *text, size_t size, const char *label) {
@@ -171,16 +213,21 @@ static void write_feed_forward(struct buffer *text, const struct architecture *a
 
 void config_write(struct buffer *text, const struct architecture *architecture) {
     const char *base = (const char *)architecture;
-    buffer_printf(text, "{\n"
-                        "  \"model_type\": \"t5\",\n"
-                        "  \"architectures\": [\"T5ForConditionalGeneration\"],\n"
-                        "  \"is_encoder_decoder\": true,\n");
+    const enum family family = architecture->family;
+    buffer_printf(text,
+                  "{\n"
+                  "  \"model_type\": \"%s\",\n"
+                  "  \"architectures\": [\"%sForConditionalGeneration\"],\n"
+                  "  \"is_encoder_decoder\": true,\n",
+                  families[family].type, families[family].class_prefix);
     for (size_t i = 0; i < COUNT_OF(whole_keys); i++)
-        buffer_printf(text, "  \"%s\": %d,\n", whole_keys[i].name,
-                      *(const int32_t *)(base + whole_keys[i].offset));
+        if (whole_keys[i].fallbacks[family] != ABSENT)
+            buffer_printf(text, "  \"%s\": %d,\n", whole_keys[i].name,
+                          *(const int32_t *)(base + whole_keys[i].offset));
     for (size_t i = 0; i < COUNT_OF(real_keys); i++)
-        buffer_printf(text, "  \"%s\": %s,\n", real_keys[i].name,
-                      exact_real(*(const double *)(base + real_keys[i].offset)).text);
+        if (real_keys[i].fallbacks[family] != ABSENT)
+            buffer_printf(text, "  \"%s\": %s,\n", real_keys[i].name,
+                          exact_real(*(const double *)(base + real_keys[i].offset)).text);
     write_feed_forward(text, architecture);
     buffer_printf(text, "  \"tie_word_embeddings\": %s,\n", truth(architecture->tied));
     buffer_printf(text, "  \"scale_decoder_outputs\": %s\n}\n", truth(architecture->scales_output));

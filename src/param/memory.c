@@ -1,75 +1,153 @@
 /* memory.c: where the parameters and their gradients lie. */
 #include "param/params.h"
 
-static bool is_vocabulary(enum role role) { return role == ROLE_EMBEDDING || role == ROLE_HEAD; }
+enum { ROOMS = 2 };
+
+static const struct param *first_of(const struct params *params, const struct weight *weight) {
+    return &params->items[weight->first_param];
+}
 
 /* Norm scales and bias tables are read in the wide type. */
 static bool is_multiplied(const struct params *params, const struct weight *weight) {
-    return weight->role != ROLE_BIAS && !params->items[weight->first_param].is_vector;
+    return weight->role != ROLE_BIAS && !first_of(params, weight)->is_vector;
 }
 
-static tensor take_stacked(const struct params *params, const struct weight *weight,
-                           struct arena *arena, enum dtype type) {
-    const struct block share = params->items[weight->first_param].share;
-    const int64_t rows = weight->param_count * share.rows.count;
-    return arena_tensor(arena, type,
-                        is_vocabulary(weight->role) ? round_up(rows, PARAMS_WIDTH_MULTIPLE) : rows,
-                        share.cols.count);
+static bool is_partial(const struct params *params, const struct weight *weight) {
+    return is_multiplied(params, weight) && !first_of(params, weight)->is_split;
 }
 
-static tensor part_of(tensor stacked, const struct param *param, int index) {
-    return tensor_rows(stacked, index * param->share.rows.count, param->share.rows.count);
+bool params_travels(const struct params *params, const struct weight *weight) {
+    if (params->placement.sharding != SHARDING_NONE) return weight->is_sharded;
+    return weight->role != ROLE_ADAPTER && is_multiplied(params, weight) &&
+           !is_partial(params, weight);
 }
 
-static void lay_out_values(const struct params *params, struct weight *weight,
-                           struct arena *arena) {
-    const struct backend *backend = params->backend;
-    const tensor master = take_stacked(params, weight, arena, backend->wide);
-    const bool needs_copy = backend->compute != backend->wide && is_multiplied(params, weight);
-    weight->value = needs_copy ? take_stacked(params, weight, arena, backend->compute) : master;
-    for (int i = 0; i < weight->param_count; i++) {
-        struct param *param = &params->items[weight->first_param + i];
-        param->master = part_of(master, param, i);
-        param->value = part_of(weight->value, param, i);
-    }
+/* Between uses, only this rank's rows of it exist. */
+static bool is_transient(const struct params *params, const struct weight *weight) {
+    return weight->is_sharded && params->placement.sharding == SHARDING_PARAMETERS;
 }
 
-static void lay_out_grads(struct params *params, struct arena *arena) {
-    const enum dtype wide = params->backend->wide;
-    const struct arena before = *arena;
-    for (int w = 0; w < params->weight_count; w++) {
-        struct weight *weight = &params->weights[w];
-        weight->grad = take_stacked(params, weight, arena, wide);
-        for (int i = 0; i < weight->param_count; i++) {
-            struct param *param = &params->items[weight->first_param + i];
-            param->grad = part_of(weight->grad, param, i);
+static int64_t stacked_rows(const struct params *params, const struct weight *weight) {
+    const int64_t rows = weight->param_count * first_of(params, weight)->slice.rows.count;
+    const bool is_vocabulary = weight->role == ROLE_EMBEDDING || weight->role == ROLE_HEAD;
+    return is_vocabulary ? round_up(rows, PARAMS_WIDTH_MULTIPLE) : rows;
+}
+
+static int64_t holders(const struct params *params, const struct weight *weight) {
+    return weight->is_sharded ? params->placement.data_size : 1;
+}
+
+static struct range held_rows(const struct params *params, const struct weight *weight) {
+    const int64_t each = divide_up(stacked_rows(params, weight), holders(params, weight));
+    return (struct range){weight->is_sharded ? params->placement.data_rank * each : 0, each};
+}
+
+tensor params_padded(const struct params *params, const struct weight *weight, tensor slices) {
+    slices.rows = round_up(slices.rows, holders(params, weight));
+    return slices;
+}
+
+tensor params_own_rows(const struct params *params, const struct weight *weight, tensor slices) {
+    const struct range rows = held_rows(params, weight);
+    return tensor_rows(params_padded(params, weight, slices), rows.first, rows.count);
+}
+
+static tensor take_slices(const struct params *params, const struct weight *weight,
+                          struct arena *arena, enum dtype type) {
+    const int64_t rows = stacked_rows(params, weight);
+    const tensor padded = arena_tensor(arena, type, round_up(rows, holders(params, weight)),
+                                       first_of(params, weight)->slice.cols.count);
+    return tensor_rows(padded, 0, rows);
+}
+
+static tensor take_held(const struct params *params, const struct weight *weight,
+                        struct arena *arena, enum dtype type) {
+    return arena_tensor(arena, type, held_rows(params, weight).count,
+                        first_of(params, weight)->slice.cols.count);
+}
+
+/* Sets the share of a weight's parameter number `index`, and returns its part of `held`. */
+static tensor share_of(const struct params *params, const struct weight *weight, int index,
+                       tensor held) {
+    struct param *param = &params->items[weight->first_param + index];
+    const struct range own = held_rows(params, weight), slice = param->slice.rows;
+    const int64_t start = index * slice.count; /* Among the weight's rows. */
+    const int64_t first = max_of(start, own.first);
+    const int64_t count = min_of(start + slice.count, own.first + own.count) - first;
+    param->share.rows =
+        count > 0 ? (struct range){slice.first + first - start, count} : (struct range){0, 0};
+    return tensor_rows(held, count > 0 ? first - own.first : 0, param->share.rows.count);
+}
+
+/* Transient weights of buckets with one room start at one place. */
+static void lay_out_rooms(const struct params *params, struct arena *arena, bool grads) {
+    for (int room = 0; room < ROOMS; room++) {
+        const struct arena start = *arena;
+        for (int b = 0; b < params->bucket_count; b++) {
+            const struct bucket *bucket = &params->buckets[b];
+            struct arena own = start;
+            for (struct weight *w = bucket->weights; w < bucket->weights + bucket->weight_count;
+                 w++) {
+                if (bucket->room != room || !is_transient(params, w)) continue;
+                if (!grads) w->value = take_slices(params, w, &own, params->backend->compute);
+                if (grads && w->trains)
+                    w->grad = take_slices(params, w, &own, params->backend->wide);
+            }
+            if (own.used > arena->used) arena->used = own.used;
         }
     }
-    params->grads = arena_taken_since(arena, before, wide);
 }
 
-void params_lay_out(struct params *params, struct backend *backend, struct arena *arena,
-                    bool training) {
-    params->backend = backend;
-    for (int w = 0; w < params->weight_count; w++)
-        lay_out_values(params, &params->weights[w], arena);
-    if (training) lay_out_grads(params, arena);
-}
-
-void params_refresh(const struct params *params) {
-    for (int i = 0; i < params->count; i++) {
-        const struct param *param = &params->items[i];
-        if (param->value.data != param->master.data)
-            OP(params->backend, convert, param->value, param->master, (struct mask){0});
+static void lay_out_value(const struct params *params, struct weight *weight, struct arena *arena) {
+    const struct backend *backend = params->backend;
+    const enum dtype read = is_multiplied(params, weight) ? backend->compute : backend->wide;
+    const enum dtype held = first_of(params, weight)->is_saved ? backend->wide : read;
+    const bool stays = !is_transient(params, weight);
+    if (stays) weight->value = take_slices(params, weight, arena, read);
+    const tensor own = stays ? params_own_rows(params, weight, weight->value) : (tensor){0};
+    weight->held = stays && held == read ? own : take_held(params, weight, arena, held);
+    for (int i = 0; i < weight->param_count; i++) {
+        struct param *param = &params->items[weight->first_param + i];
+        param->master = share_of(params, weight, i, weight->held);
+        if (stays && held != read) param->copy = share_of(params, weight, i, own);
     }
 }
 
-void params_forget_grads(struct params *params) {
-    for (int w = 0; w < params->weight_count; w++) params->weights[w].grad_is_stale = true;
+void params_lay_out_values(struct params *params, struct backend *backend, struct arena *arena) {
+    params->backend = backend;
+    for (int w = 0; w < params->weight_count; w++)
+        lay_out_value(params, &params->weights[w], arena);
+    lay_out_rooms(params, arena, false);
 }
 
-tensor params_grad(const struct params *params, struct weight *weight) {
-    if (weight->grad_is_stale) OP(params->backend, zero, weight->grad);
-    weight->grad_is_stale = false;
-    return weight->grad;
+static void lay_out_grad(const struct params *params, struct weight *weight, struct arena *arena) {
+    if (!weight->trains) return;
+    if (is_transient(params, weight)) {
+        weight->held_grad = take_held(params, weight, arena, params->backend->wide);
+    } else {
+        weight->grad = take_slices(params, weight, arena, params->backend->wide);
+        weight->held_grad = params_own_rows(params, weight, weight->grad);
+    }
+    for (int i = 0; i < weight->param_count; i++)
+        params->items[weight->first_param + i].grad =
+            share_of(params, weight, i, weight->held_grad);
+}
+
+void params_lay_out_grads(struct params *params, struct arena *arena) {
+    const enum dtype wide = params->backend->wide;
+    for (struct bucket *b = params->buckets; b < params->buckets + params->bucket_count; b++) {
+        const struct arena before = *arena;
+        for (struct weight *w = b->weights; w < b->weights + b->weight_count; w++)
+            if (params_travels(params, w)) lay_out_grad(params, w, arena);
+        b->grads = arena_taken_since(arena, before, wide);
+    }
+    const struct arena before = *arena;
+    struct weight *end = params->weights + params->weight_count;
+    for (struct weight *w = params->weights; w < end; w++)
+        if (is_partial(params, w)) lay_out_grad(params, w, arena);
+    params->partial_grads = arena_taken_since(arena, before, wide);
+    for (struct weight *w = params->weights; w < end; w++)
+        if (!is_partial(params, w) && !params_travels(params, w)) lay_out_grad(params, w, arena);
+    params->small_grads = arena_taken_since(arena, before, wide);
+    lay_out_rooms(params, arena, true);
 }

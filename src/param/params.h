@@ -1,22 +1,37 @@
-/* params.h: a model's parameters under their Hugging Face names, and this rank's share of each. */
+/* params.h: a model's parameters under their Hugging Face names, and this rank's share of each.
+ *
+ * The model axis cuts a parameter into slices, which the model multiplies by. Replicas may then
+ * shard the rows of a slice. What is left is this rank's share, which it loads, updates and saves.
+ */
 #pragma once
 #include "base/arena.h"
 #include "grid/grid.h"
 #include "param/architecture.h"
+#include "param/tuning.h"
 
 /* Products are several times slower on a GPU when a width is not a multiple of this. So the
- * vocabulary and the feed-forward are split at multiples, and a vocabulary share ends in zeros. */
+ * vocabulary and the feed-forward are split at multiples, and a vocabulary slice ends in zeros. */
 enum { PARAMS_WIDTH_MULTIPLE = 8 };
 
-enum stack { STACK_ENCODER, STACK_DECODER, STACK_COUNT };
+enum sharding {
+    SHARDING_NONE,
+    SHARDING_OPTIMIZER,  /* Of masters and optimizer state. */
+    SHARDING_PARAMETERS, /* Of values and gradients too. */
+};
+
+/* Where a rank sits on the grid. */
+struct placement {
+    int model_size, model_rank, data_size, data_rank;
+    enum sharding sharding;
+};
 
 /* What the model multiplies by. Parameters of one role lie side by side, for one product. */
 enum role {
     ROLE_EMBEDDING,
     ROLE_HEAD,
-    ROLE_BIAS,
     ROLE_FINAL_NORM,
     ROLE_SELF_NORM, /* From here on, one per layer. */
+    ROLE_BIAS,      /* But this is only in the first, outside umT5. */
     ROLE_SELF_QKV,
     ROLE_SELF_OUT,
     ROLE_CROSS_NORM,
@@ -24,70 +39,125 @@ enum role {
     ROLE_CROSS_KV,
     ROLE_CROSS_OUT,
     ROLE_FFN_NORM,
-    ROLE_FFN_IN,
+    ROLE_ROUTER,
+    ROLE_FFN_IN, /* These two, one per expert in a sparse layer. */
     ROLE_FFN_OUT,
+    ROLE_ADAPTER,
 };
 
 enum optimizer_slot { SLOT_M, SLOT_V, SLOT_ROW, SLOT_COLUMN, SLOT_COUNT };
+enum draw { DRAW_CONSTANT, DRAW_NORMAL, DRAW_TRUNCATED, DRAW_UNIFORM };
 
 struct param {
     char name[96];      /* Such as "encoder.block.0.layer.0.SelfAttention.q.weight". */
     int64_t rows, cols; /* Of the whole tensor. */
     bool is_vector;     /* It has one row here, and one dimension in files. */
-    bool is_split;      /* Over the model axis. Otherwise every rank holds all of it. */
-    bool decays;
-    double deviation; /* Of fresh values; 0 for a norm's scale, which starts constant. */
-    bool truncated;   /* Fresh values lie within two deviations. */
-    struct block share;
+    bool is_linear;     /* A linear layer's weight, which may get an adapter. */
+    bool is_adapter;    /* "MODULE.lora_A.weight" or "MODULE.lora_B.weight". */
+    bool trains, decays;
+    bool is_saved;            /* In checkpoints: all but the base of a LoRA run. */
+    enum draw draw;           /* Of fresh values... */
+    double spread;            /* ...and their constant, deviation or bound. */
+    struct weight *down, *up; /* Its adapter's A and B, or NULL. */
 
-    /* Dense views of the share, in the back end's memory. Ranks along the data axis hold copies. */
-    tensor master, grad; /* wide */
-    tensor value;        /* What ops read: a copy in the compute type, or the master itself. */
-    /* wide; empty where unused. M and V are shares. ROW [1, rows] and COLUMN [1, cols] are whole,
-     * and equal on every rank. */
+    bool is_split;    /* Over the model axis. Otherwise the slice is the whole. */
+    bool splits_rows; /* If not its columns. */
+    bool is_sharded;  /* Over the data axis too. Otherwise the share is the slice. */
+    struct block slice, share;
+
+    /* Dense views of the share, which may be empty, in the back end's memory. */
+    tensor master; /* wide; but in the type that ops read, unless it is saved */
+    tensor copy;   /* What ops read, where that is not the master and stays on this rank. */
+    tensor grad;   /* wide, if it trains: complete once the replicas have summed theirs */
+    /* wide. M and V are shares. ROW [1, rows] and COLUMN [1, cols] are whole, and equal on every
+     * rank. */
+    bool has_state[SLOT_COUNT];
     tensor state[SLOT_COUNT];
 };
 
+/* The slices of consecutive parameters, one above the other. */
 struct weight {
     enum role role;
+    int expert;
+    int first_param, param_count;
+    bool trains;
+    bool is_continued; /* The next weight is the rest of its role, and differs in `trains`. */
+    struct bucket *bucket;
+
+    tensor value, grad; /* With any padding of the vocabulary. */
+    bool grad_is_stale; /* It holds an earlier gradient, which the next writer replaces. */
+
+    /* Sharded, each replica has the same number of rows of it, the last ones with padding. */
+    bool is_sharded;
+    tensor held, held_grad; /* This rank's rows: its parameters' masters and gradients. */
+    bool held_grad_is_stale;
+};
+
+/* The weights of one sublayer, or one weight outside the layers. Those of them that are large
+ * cross the data axis together; see traffic.h. */
+struct bucket {
     enum stack stack;
     int layer;
-    int first_param, param_count;
-    tensor value, grad; /* Over all its parameters, and any rows of padding. */
-    bool grad_is_stale; /* It holds the last step's, and the next writer replaces it. */
+    struct weight *weights;
+    int weight_count;
+    bool trains;  /* Any of its weights, or an adapter of one. */
+    int room;     /* Which of two it is gathered into, under SHARDING_PARAMETERS. */
+    tensor grads; /* Those that travel, as one row, under SHARDING_NONE. */
+    bool is_summed;
+};
+
+/* The buckets on their way under SHARDING_PARAMETERS, or NULL. */
+struct in_transit {
+    struct bucket *gathering, *written, *summing;
 };
 
 struct params {
     struct architecture architecture;
+    struct placement placement;
+    double adapter_scale, adapter_dropout;
+    int32_t adapter_rank;
     struct range heads, ffn, vocab; /* This rank's part of each split axis. */
-    struct param *items;            /* In an order that depends only on the architecture. */
+    struct param *items; /* In an order that depends only on the architecture; adapters last. */
     int count;
     struct weight *weights;
     int weight_count;
+    struct bucket *buckets;
+    int bucket_count;
+
     struct backend *backend; /* NULL until they are laid out. */
-    tensor grads;            /* All gradients, as one row. */
+    /* The gradients that do not travel in buckets, as one row. It starts with the partial ones:
+     * those of whole matrices, to which each model rank adds its own slices' part. */
+    tensor small_grads, partial_grads;
+    struct in_transit in_transit;
 };
 
-/* Describes the parameters of rank `model_rank` of `model_size`. Takes no device memory. */
-struct params *params_create(const struct architecture *architecture, int model_size,
-                             int model_rank);
+/* ---- table.c ---- */
+
+/* Describes one rank's parameters. Takes no device memory. `tuning` may be NULL. */
+struct params *params_create(const struct architecture *architecture, const struct tuning *tuning,
+                             struct placement placement);
+/* The same for a rank that has all of them. */
+struct params *params_whole(const struct architecture *architecture, const struct tuning *tuning);
 /* Accepts NULL. */
 void params_destroy(struct params *params);
 /* The vocabulary entries that a rank of the model axis holds. */
 struct range params_vocab_share(const struct architecture *architecture, int model_size,
                                 int model_rank);
-/* The number of values in the whole model. */
+/* The number of values in the whole model, without adapters; and of those that learn, with them. */
 int64_t params_total(const struct params *params);
-/* `stack` and `layer` are ignored for a role that has none. A tied head is the embedding. */
+int64_t params_trainable(const struct params *params);
+/* The first weight of a role, or NULL. `stack` and `layer` are ignored for a role that has none. A
+ * tied head is the embedding. */
 struct weight *params_weight(const struct params *params, enum role role, enum stack stack,
                              int layer);
 
-/* Places the values, and the gradients if `training`, in an arena that will start as zeros. */
-void params_lay_out(struct params *params, struct backend *backend, struct arena *arena,
-                    bool training);
-/* Brings every `value` up to date, after the masters were written from outside. */
-void params_refresh(const struct params *params);
-/* Marks every gradient as stale, at the start of a step. */
-void params_forget_grads(struct params *params);
-/* The gradient, ready to be added to: zeroed first if it was stale. */
-tensor params_grad(const struct params *params, struct weight *weight);
+/* ---- memory.c. The arena will start as zeros. ---- */
+
+void params_lay_out_values(struct params *params, struct backend *backend, struct arena *arena);
+void params_lay_out_grads(struct params *params, struct arena *arena);
+/* Whether a weight is one of those that cross the data axis with its bucket. */
+bool params_travels(const struct params *params, const struct weight *weight);
+/* A sharded weight's value or gradient, with its padding: an equal run of rows for each replica. */
+tensor params_padded(const struct params *params, const struct weight *weight, tensor slices);
+/* This replica's rows of that. */
+tensor params_own_rows(const struct params *params, const struct weight *weight, tensor slices);

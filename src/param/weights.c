@@ -14,7 +14,6 @@ static const double truncated_deviation = 0.87962566103423978; /* Of a unit norm
 struct fresh_weights {
     struct weights base;
     uint64_t key;
-    double norm_scale;
     int threads;
 };
 
@@ -23,6 +22,15 @@ static double truncated_normal(uint64_t key, uint64_t index) {
     for (uint64_t draw = 0; fabs(value) > 2; draw++)
         value = random_normal(random_bits(key, index), draw);
     return value / truncated_deviation;
+}
+
+static double unit_draw(enum draw draw, uint64_t key, uint64_t index) {
+    switch (draw) {
+    case DRAW_CONSTANT: return 1;
+    case DRAW_TRUNCATED: return truncated_normal(key, index);
+    case DRAW_UNIFORM: return 2 * random_uniform(key, index) - 1;
+    default: return random_normal(key, index);
+    }
 }
 
 static status read_fresh(struct weights *base, tensor host, const struct param *param,
@@ -34,10 +42,7 @@ static status read_fresh(struct weights *base, tensor host, const struct param *
         for (int64_t col = 0; col < host.cols; col++) {
             const uint64_t index =
                 (uint64_t)((block.rows.first + row) * param->cols + block.cols.first + col);
-            const double value = param->is_vector ? fresh->norm_scale
-                                 : param->truncated
-                                     ? param->deviation * truncated_normal(key, index)
-                                     : param->deviation * random_normal(key, index);
+            const double value = param->spread * unit_draw(param->draw, key, index);
             tensor_set(host, row, col, (float)value); /* So that fp64 starts where fp32 does. */
         }
     }
@@ -46,11 +51,10 @@ static status read_fresh(struct weights *base, tensor host, const struct param *
 
 static void close_fresh(struct weights *base) { free(base); }
 
-struct weights *weights_fresh(uint64_t seed, const struct architecture *architecture, int threads) {
+struct weights *weights_fresh(uint64_t seed, int threads) {
     struct fresh_weights *fresh = memory_new(1, sizeof *fresh);
     fresh->base = (struct weights){read_fresh, close_fresh};
     fresh->key = random_bits(seed, RANDOM_INIT);
-    fresh->norm_scale = architecture->initializer_factor;
     fresh->threads = threads;
     return &fresh->base;
 }
@@ -60,17 +64,19 @@ void weights_close(struct weights *weights) {
 }
 
 static status load_param(struct weights *weights, struct backend *backend,
-                         const struct param *param, void *staging, size_t staging_bytes) {
+                         const struct param *param, char *staging, size_t staging_bytes) {
     const tensor master = param->master;
     if (tensor_is_empty(master)) return OK;
-    const int64_t rows_at_once = (int64_t)(staging_bytes / dtype_size(master.type)) / master.cols;
+    const int64_t rows_at_once = (int64_t)(staging_bytes / dtype_size(backend->wide)) / master.cols;
     for (int64_t first = 0; first < master.rows; first += rows_at_once) {
         const tensor part = tensor_rows(master, first, min_of(rows_at_once, master.rows - first));
         const struct block block = {{param->share.rows.first + first, part.rows},
                                     param->share.cols};
-        TRY(weights->read(weights, tensor_of(staging, part.type, part.rows, part.cols), param,
-                          block));
-        TRY(backend_write(backend, part, staging));
+        const tensor wide = tensor_of(staging, backend->wide, part.rows, part.cols);
+        const tensor narrow = tensor_of(staging + staging_bytes, part.type, part.rows, part.cols);
+        TRY(weights->read(weights, wide, param, block));
+        if (part.type != wide.type) tensor_convert(narrow, wide);
+        TRY(backend_write(backend, part, part.type != wide.type ? narrow.data : wide.data));
     }
     return OK;
 }
@@ -80,12 +86,10 @@ status weights_load(struct weights *weights, const struct params *params) {
     for (int i = 0; i < params->count; i++)
         staging_bytes =
             (size_t)max_of((int64_t)staging_bytes, params->items[i].cols * (int64_t)sizeof(double));
-    void *staging = memory_new(staging_bytes, 1);
+    char *staging = memory_new(2, staging_bytes);
     status loaded = OK;
     for (int i = 0; i < params->count && loaded.code == STATUS_OK; i++)
         loaded = load_param(weights, params->backend, &params->items[i], staging, staging_bytes);
     free(staging);
-    TRY(loaded);
-    params_refresh(params);
-    return OK;
+    return loaded;
 }

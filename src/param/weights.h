@@ -11,8 +11,9 @@ struct weights {
 };
 
 /* Fresh values, which depend only on the seed, the tensor's name and the element's place. */
-struct weights *weights_fresh(uint64_t seed, const struct architecture *architecture, int threads);
+struct weights *weights_fresh(uint64_t seed, int threads);
 /* Accepts NULL. */
 void weights_close(struct weights *weights);
-/* Reads this rank's share of every parameter onto its device. Not collective. */
+/* Reads this rank's share of every parameter onto its device; traffic_refresh must follow. Not
+ * collective. */
 status weights_load(struct weights *weights, const struct params *params);

@@ -41,22 +41,17 @@ static void make_rows(struct bench *bench) {
     }
 }
 
-static void build_batch(struct bench *bench) {
+static void build_batch(void *context) {
+    struct bench *bench = context;
     bench->batch = batcher_build(bench->session.training_batches, bench->rows, bench->row_count);
 }
 
 static status take_step(struct bench *bench, double *loss) {
     struct session *session = &bench->session;
-    const struct batch *batch = bench->batch;
-    bench->step++;
-    step_begin(session);
-    for (int i = 0; i < batch->micro_count; i++) step_accumulate(session, batch, i, bench->step);
-    step_reduce(session);
-    build_batch(bench);
     struct step_result result;
-    TRY(step_conclude(&result, session, batch));
-    optimizer_update(session->optimizer, session->settings->optimizer.learning_rate, bench->step,
-                     result.grads.norm);
+    TRY(step_find_gradient(&result, session, bench->batch, ++bench->step,
+                           (struct step_hooks){bench, .meanwhile = build_batch}));
+    step_update(session, &result, session->settings->optimizer.learning_rate, bench->step);
     *loss = result.loss;
     return OK;
 }

@@ -74,7 +74,7 @@ static status hash_param(uint64_t *hash, struct weights *weights, const struct p
 }
 
 status chosen_fingerprint(uint64_t *out, const struct chosen *chosen, const struct grid *grid) {
-    struct params *params = params_create(&chosen->source.architecture, 1, 0);
+    struct params *params = params_whole(&chosen->source.architecture, NULL);
     status read = OK;
     *out = 0;
     for (int i = grid_rank(grid, GRID_ALL); i < params->count && read.code == STATUS_OK;

@@ -10,6 +10,13 @@
 
 enum { MOST_TOKENS = 1 << 28 }; /* In one batch or cache, whose indices are 32 bits wide. */
 
+enum { FIRST_LOSS_SCALE = 1 << 16 };
+
+static const enum sharding shardings[] = {[SHARD_AUTO] = SHARDING_NONE,
+                                          [SHARD_NONE] = SHARDING_NONE,
+                                          [SHARD_OPTIMIZER] = SHARDING_OPTIMIZER,
+                                          [SHARD_PARAMETERS] = SHARDING_PARAMETERS};
+
 static status refuse_model_ranks(const struct settings *settings, int ranks, int heads) {
     struct buffer choices = {0};
     for (int size = 1; size <= ranks && size <= heads; size++)
@@ -98,8 +105,10 @@ static status create_training(struct session *session, struct batch_bounds bound
     struct batch_plan batches;
     TRY(plan_batches(&batches, session, bounds));
     session->training_batches = batcher_create(&batches, session->backend);
-    session->trainer =
-        model_create(session->params, session->grid, session->backend, batches.tokens, true);
+    const struct model_plan plan = {batches.tokens, min_of(bounds.rows, batches.tokens.source),
+                                    true, session->settings->grid.recompute == RECOMPUTE_LAYERS};
+    session->trainer = model_create(session->params, session->grid, session->backend, plan);
+    session->loss_scale = session->backend->compute == DTYPE_F16 ? FIRST_LOSS_SCALE : 1;
     session->optimizer = optimizer_create(session->settings, session->params, session->grid);
     return OK;
 }
@@ -111,7 +120,8 @@ static status create_reading(struct session *session, const struct tokenizer *to
     if (plan.measuring.rows) TRY(plan_batches(&batches, session, plan.measuring));
     if (plan.decoding) TRY(plan_decoding(&decoding, session, tokenizer, plan));
     const struct lengths tokens = lengths_max(batches.tokens, decoder_tokens_needed(&decoding));
-    session->reader = model_create(session->params, session->grid, session->backend, tokens, false);
+    const struct model_plan reading = {tokens, .rows = max_of(batches.rows, decoding.slots)};
+    session->reader = model_create(session->params, session->grid, session->backend, reading);
     if (plan.decoding) session->decoder = decoder_create(session->reader, &decoding);
     if (plan.measuring.rows) {
         session->measured_rows = plan.measuring.rows;
@@ -123,10 +133,11 @@ static status create_reading(struct session *session, const struct tokenizer *to
 }
 
 static void lay_out_training(struct session *session, struct arenas *arenas) {
+    params_lay_out_grads(session->params, &arenas->kept);
     optimizer_lay_out(session->optimizer, &arenas->kept, &arenas->pinned);
     batcher_lay_out(session->training_batches, &arenas->kept, &arenas->pinned);
-    session->totals = arena_tensor(&arenas->kept, DTYPE_F64, 1, LOSS_COUNT);
-    session->host_totals = arena_tensor(&arenas->pinned, DTYPE_F64, 1, LOSS_COUNT);
+    session->totals = arena_tensor(&arenas->kept, DTYPE_F64, 1, TOTAL_COUNT);
+    session->host_totals = arena_tensor(&arenas->pinned, DTYPE_F64, 1, TOTAL_COUNT);
     model_lay_out(session->trainer, arenas);
 }
 
@@ -143,7 +154,7 @@ static void lay_out_reading(struct session *session, struct arenas *arenas) {
 static void lay_out(struct session *session) {
     struct arenas *arenas = &session->arenas;
     arenas->kept.used = arenas->work.used = arenas->pinned.used = 0;
-    params_lay_out(session->params, session->backend, &arenas->kept, session->trainer != NULL);
+    params_lay_out_values(session->params, session->backend, &arenas->kept);
     if (session->trainer) lay_out_training(session, arenas);
     const size_t for_training = arenas->work.used;
     arenas->work.used = 0;
@@ -236,8 +247,10 @@ status session_connect(struct session *session, struct grid *grid, struct settin
 status session_open(struct session *session, struct grid *grid, struct settings *settings,
                     const struct source *source, struct session_plan plan) {
     if (!session->backend) TRY(session_connect(session, grid, settings, &source->architecture));
-    session->params = params_create(&source->architecture, grid_size(grid, GRID_MODEL),
-                                    grid_rank(grid, GRID_MODEL));
+    const struct placement placement = {grid_size(grid, GRID_MODEL), grid_rank(grid, GRID_MODEL),
+                                        grid_size(grid, GRID_DATA), grid_rank(grid, GRID_DATA),
+                                        shardings[settings->grid.shard]};
+    session->params = params_create(&source->architecture, &source->tuning, placement);
     if (plan.training.rows) TRY(create_training(session, plan.training));
     if (plan.measuring.rows || plan.decoding) TRY(create_reading(session, source->tokenizer, plan));
     TRY(grid_agree(grid, take_memory(session, plan)));
@@ -246,6 +259,7 @@ status session_open(struct session *session, struct grid *grid, struct settings 
              session->trainer ? " and its training state" : "",
              human_bytes((double)session->arenas.work.used).text);
     TRY(grid_agree_patiently(grid, weights_load(source->weights, session->params)));
+    traffic_refresh(session->params, grid);
     return grid_finish(grid);
 }
 

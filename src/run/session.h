@@ -20,7 +20,9 @@ struct session {
     struct model *trainer;
     struct batcher *training_batches;
     struct optimizer *optimizer;
-    tensor totals, host_totals; /* fp64 [1, LOSS_COUNT]: the sums of a step's losses. */
+    tensor totals, host_totals; /* fp64 [1, TOTAL_COUNT]: the sums of a step's losses. */
+    int64_t dropped_tokens;     /* By this replica's Switch layers, in the step in hand. */
+    double loss_scale;          /* 1, unless the compute type is fp16. */
 
     struct model *reader; /* For measuring and decoding. */
     struct batcher *measuring_batches;

@@ -7,7 +7,6 @@
 #include "store/shelf.h"
 
 #include <inttypes.h>
-#include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -41,6 +40,8 @@ static status refuse_change(const struct run *run, const char *key, const char *
 static const char *shape_difference(const struct architecture *a, const struct architecture *b) {
 #define COMPARE(member) \
     if (a->member != b->member) return "the model's " #member
+    COMPARE(family);
+    COMPARE(experts);
     COMPARE(vocab_size);
     COMPARE(d_model);
     COMPARE(d_ff);
@@ -192,8 +193,7 @@ static status resume(struct run *run) {
     if (result.code == STATUS_OK) result = check_resume(run, stored);
     settings_free(stored);
     checkpoint_header_free(&header);
-    if (!isnan(run->settings->model.dropout))
-        run->source.architecture.dropout = run->settings->model.dropout;
+    source_apply_rates(&run->source.architecture, run->settings);
     return result;
 }
 

@@ -19,7 +19,8 @@
 
 enum { MOST_SKIPPED_IN_A_ROW = 5 };
 
-static void build_next_batch(struct run *run) {
+static void build_next_batch(void *context) {
+    struct run *run = context;
     const double started = clock_seconds();
     const int64_t count = order_next_batch(&run->order, &run->after_batch);
     run->batch = batcher_build(run->session.training_batches, run->order.rows, count);
@@ -41,7 +42,7 @@ static status record_step(struct run *run, const struct step_result *result, dou
     const struct settings *settings = run->settings;
     const double seconds = meter_end_step(&run->meter);
     meter_show(&run->meter, run->progress.step, result->loss, seconds, batch);
-    struct field fields[13] = {
+    struct field fields[15] = {
         {"event", FIELD_TEXT, .text = "train"},
         {"step", FIELD_INTEGER, .integer = run->progress.step},
         {"loss", FIELD_REAL, .real = result->loss},
@@ -53,8 +54,14 @@ static status record_step(struct run *run, const struct step_result *result, dou
         {"seconds", FIELD_REAL, .real = round(seconds * 1e6) / 1e6},
     };
     size_t count = 9;
-    if (settings->train.label_smoothing > 0 || settings->train.z_loss > 0)
+    const bool has_experts = run->source.architecture.experts > 0;
+    if (settings->train.label_smoothing > 0 || settings->train.z_loss > 0 || has_experts)
         fields[count++] = (struct field){"objective", FIELD_REAL, .real = result->objective};
+    if (has_experts)
+        fields[count++] =
+            (struct field){"dropped_tokens", FIELD_INTEGER, .integer = result->dropped_tokens};
+    if (run->session.backend->compute == DTYPE_F16)
+        fields[count++] = (struct field){"loss_scale", FIELD_REAL, .real = run->session.loss_scale};
     if (run->task_rows.size)
         fields[count++] = (struct field){"task_rows", FIELD_JSON, .text = run->task_rows.bytes};
     if (!result->is_finite) fields[count++] = (struct field){"skipped", FIELD_BOOL, .integer = 1};
@@ -83,6 +90,17 @@ static status skip_or_give_up(struct run *run, const struct step_result *result)
                 result->grads.not_finite, culprit);
 }
 
+static status heed_stop(void *context) {
+    return stopping_check(&((struct run *)context)->stopping);
+}
+
+static void note_fp16_scales(struct run *run) {
+    _Static_assert(sizeof run->progress.hidden_shrinks == MODEL_SHRINKS_SIZE, "one for each layer");
+    if (run->session.backend->compute != DTYPE_F16) return;
+    run->progress.loss_scale = run->session.loss_scale;
+    model_get_shrinks(run->session.trainer, run->progress.hidden_shrinks);
+}
+
 /* A stop between micro-batches drops the step, and leaves the progress as it was. */
 static status take_step(struct run *run) {
     struct session *session = &run->session;
@@ -93,19 +111,13 @@ static status take_step(struct run *run) {
     const struct cursor after_batch = run->after_batch;
     note_task_rows(run);
 
-    step_begin(session);
-    for (int i = 0; i < batch->micro_count; i++) {
-        TRY(stopping_check(&run->stopping));
-        step_accumulate(session, batch, i, progress->step + 1);
-    }
-    step_reduce(session);
-    build_next_batch(run);
     struct step_result result;
-    TRY(step_conclude(&result, session, batch));
+    TRY(step_find_gradient(&result, session, batch, progress->step + 1,
+                           (struct step_hooks){run, heed_stop, build_next_batch}));
 
     const double rate = schedule_rate(run->settings, ++progress->step, run->total_steps);
-    if (result.is_finite)
-        optimizer_update(session->optimizer, rate, ++progress->updates, result.grads.norm);
+    if (result.is_finite) step_update(session, &result, rate, ++progress->updates);
+    note_fp16_scales(run);
     progress->skipped_in_a_row = result.is_finite ? 0 : progress->skipped_in_a_row + 1;
     progress->epoch = after_batch.epoch;
     progress->row = after_batch.row;
@@ -159,6 +171,7 @@ static status record_evaluation(const struct run *run, const struct evaluation *
 
 static status evaluate(struct run *run) {
     const double started = clock_seconds();
+    model_set_shrinks(run->session.reader, run->progress.hidden_shrinks);
     struct evaluation evaluation;
     status result =
         evaluation_run(&evaluation, &run->session, &run->stopping, &run->data, run->progress.step);
@@ -209,6 +222,9 @@ static status load_onto_devices(struct run *run) {
     weights_close(run->source.weights); /* Or a pruned checkpoint would keep its space. */
     run->source.weights = NULL;
     if (!run->resumed_from) return OK;
+    if (run->session.backend->compute == DTYPE_F16 && run->progress.loss_scale >= 1)
+        run->session.loss_scale = run->progress.loss_scale;
+    if (run->session.trainer) model_set_shrinks(run->session.trainer, run->progress.hidden_shrinks);
     return grid_agree_patiently(run->grid,
                                 checkpoint_load_state(run->resumed_from, run->session.params));
 }

@@ -34,9 +34,9 @@ const struct option_spec option_table[] = {
     {OPTION(run.share_devices, FREE), .fallback = "false",
      .help = "Lets several ranks use one GPU, for trying a grid out."},
     {OPTION(run.precision, LOGGED), .fallback = "auto",
-     CHOICES("auto", "fp32", "tf32", "bf16", "fp64"),
+     CHOICES("auto", "fp32", "tf32", "bf16", "fp64", "fp16"),
      .help = "The type of the products' operands. \"auto\" is bf16 where the hardware has it, else "
-             "fp32. Only the reference back end has fp64."},
+             "fp32. fp16 is for GPUs without bf16. Only the reference back end has fp64."},
     {OPTION(run.threads, FREE), AUTOMATIC, .min = 1, .max = 4096,
      .help = "Threads per rank. \"auto\" is the rank's share of the cores that the job may use."},
     {OPTION(run.log_every, FREE), .fallback = "10", .min = 1,
@@ -68,12 +68,28 @@ const struct option_spec option_table[] = {
     {OPTION(model.decoder_layers, REFUSED), MODEL_SIZE(1024), .help = "Layers of the decoder."},
     {OPTION(model.vocab_size, REFUSED), .otherwise = "the preset's", .min = 2, .max = 1 << 22,
      .help = "Rows of the embedding; at least as many as the tokenizer has entries."},
+    {OPTION(model.experts, REFUSED), MODEL_SIZE(2048),
+     .help = "Experts in every second layer of a Switch preset."},
     {OPTION(model.dropout, UNTIL_FINISHED), FRACTION, .otherwise = "the model's own",
      .help = "The dropout rate in training."},
+    {OPTION(model.expert_capacity, UNTIL_FINISHED), .otherwise = "the model's own", .min = 1,
+     .max = 1 << 30, .help = "How many tokens of one row a Switch expert serves. Later ones skip the layer."},
+    {OPTION(model.router_jitter, UNTIL_FINISHED), FRACTION, .otherwise = "the model's own",
+     .help = "In training, each input of a Switch router is multiplied by 1 plus or minus up to this."},
+    {OPTION(model.router_aux_loss, UNTIL_FINISHED), .max = 100, .otherwise = "the model's own",
+     .help = "The weight of the loss that spreads each row's tokens over the experts."},
+    {OPTION(model.router_z_loss, UNTIL_FINISHED), .max = 100, .otherwise = "the model's own",
+     .help = "The weight of the penalty on the squared log of a router's softmax sum."},
 
     {OPTION(grid.model, FREE), AUTOMATIC, .min = 1, .max = 1024,
      .help = "Ranks that share one copy of the model. It must divide the number of ranks; the "
              "copies then share each batch."},
+    {OPTION(grid.shard, FREE), .fallback = "auto", CHOICES("auto", "none", "optimizer", "parameters"),
+     .help = "What the copies divide among them: nothing, the optimizer's state and master weights, "
+             "or the weights and gradients too."},
+    {OPTION(grid.recompute, FREE), .fallback = "auto", CHOICES("auto", "none", "layers"),
+     .help = "\"layers\" keeps only each sublayer's input, and computes the rest again in the "
+             "backward pass. It changes only memory and speed."},
 
     {TASK_OPTION(data.train, FREE), .fallback = "[]", .path = PATH_GLOB,
      .help = "The rows to train on. A resume refuses files whose contents differ."},

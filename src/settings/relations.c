@@ -13,8 +13,8 @@ static const char *const rivals[][2] = {{"train.epochs", "train.steps"},
                                         {"model.from", "model.preset"}};
 
 static const char *const preset_sizes[] = {
-    "model.d_model",        "model.d_ff",           "model.d_kv",      "model.heads",
-    "model.encoder_layers", "model.decoder_layers", "model.vocab_size"};
+    "model.d_model",        "model.d_ff",           "model.d_kv",       "model.heads",
+    "model.encoder_layers", "model.decoder_layers", "model.vocab_size", "model.experts"};
 
 static const struct {
     const char *field, *metric;

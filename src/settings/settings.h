@@ -9,7 +9,16 @@
 enum { SETTING_UNSET = -1 };
 
 enum device_choice { DEVICE_AUTO, DEVICE_CUDA, DEVICE_CPU, DEVICE_REFERENCE };
-enum precision_choice { CHOOSE_AUTO, CHOOSE_FP32, CHOOSE_TF32, CHOOSE_BF16, CHOOSE_FP64 };
+enum precision_choice {
+    CHOOSE_AUTO,
+    CHOOSE_FP32,
+    CHOOSE_TF32,
+    CHOOSE_BF16,
+    CHOOSE_FP64,
+    CHOOSE_FP16
+};
+enum shard_choice { SHARD_AUTO, SHARD_NONE, SHARD_OPTIMIZER, SHARD_PARAMETERS };
+enum recompute_choice { RECOMPUTE_AUTO, RECOMPUTE_NONE, RECOMPUTE_LAYERS };
 enum objective_name {
     OBJECTIVE_SUPERVISED,
     OBJECTIVE_SPAN_CORRUPTION,
@@ -68,11 +77,15 @@ struct settings {
     struct {
         char *from, *preset, *tokenizer;
         struct string_list add_tokens;
-        int64_t d_model, d_ff, d_kv, heads, encoder_layers, decoder_layers, vocab_size;
+        int64_t d_model, d_ff, d_kv, heads, encoder_layers, decoder_layers, vocab_size, experts;
         double dropout;
+        int64_t expert_capacity;
+        double router_jitter, router_aux_loss, router_z_loss;
     } model;
     struct {
         int64_t model;
+        enum shard_choice shard;
+        enum recompute_choice recompute;
     } grid;
     struct {
         struct string_list train, validation; /* Patterns for glob(3), with its escapes. */

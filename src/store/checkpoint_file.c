@@ -39,6 +39,7 @@ struct saved_tensor saved_parameter(const struct param *param) {
                                  .cols = param->cols,
                                  .is_vector = param->is_vector,
                                  .is_split = param->is_split,
+                                 .is_sharded = param->is_sharded,
                                  .share = param->share,
                                  .held = param->master};
     snprintf(saved.name, sizeof saved.name, "/parameters/%s", param->name);

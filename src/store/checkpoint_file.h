@@ -21,6 +21,7 @@ struct saved_tensor {
     int64_t rows, cols; /* Of the whole. */
     bool is_vector;
     bool is_split;      /* Over the model axis. */
+    bool is_sharded;    /* Over the data axis too. */
     struct block share; /* The part that this rank has... */
     tensor held;        /* ...in the back end's memory. */
 };

@@ -29,14 +29,14 @@ static status cannot_write(const struct save *save) {
     return fail_errno("%s: cannot write it", save->writer.path);
 }
 
-/* The leader's list is complete, since no share of the first model rank is empty. */
 static void list_tensors(struct save *save, const struct params *params) {
     save->tensors = memory_new((size_t)params->count * (1 + SLOT_COUNT), sizeof *save->tensors);
     for (int i = 0; i < params->count; i++)
-        save->tensors[save->tensor_count++] = saved_parameter(&params->items[i]);
+        if (params->items[i].is_saved)
+            save->tensors[save->tensor_count++] = saved_parameter(&params->items[i]);
     for (int i = 0; i < params->count; i++)
         for (enum optimizer_slot slot = 0; slot < SLOT_COUNT; slot++)
-            if (!tensor_is_empty(params->items[i].state[slot]))
+            if (params->items[i].has_state[slot])
                 save->tensors[save->tensor_count++] = saved_state(&params->items[i], slot);
 }
 
@@ -113,7 +113,8 @@ static status write_own_slabs(struct save *save) {
         const struct saved_tensor *saved = &save->tensors[i];
         const enum grid_axis copies = saved->is_split ? GRID_DATA : GRID_ALL;
         for (int64_t slab = 0; slab < saved_slab_count(saved); slab++)
-            if (turns[copies]++ % grid_size(save->grid, copies) == grid_rank(save->grid, copies))
+            if (saved->is_sharded ||
+                turns[copies]++ % grid_size(save->grid, copies) == grid_rank(save->grid, copies))
                 TRY(write_slab(save, saved, slab));
     }
     return OK;

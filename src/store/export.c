@@ -47,7 +47,7 @@ static void plan(struct writer *writer, const struct architecture *source, enum 
     writer->copies_head = source->tied && !is_tied;
     writer->head_scale = source->scales_output && !is_tied ? 1 / sqrt(source->d_model) : 1;
 
-    writer->params = params_create(&writer->architecture, 1, 0);
+    writer->params = params_whole(&writer->architecture, NULL);
     const size_t count = (size_t)writer->params->count;
     writer->tensors = memory_new(count, sizeof *writer->tensors);
     for (size_t i = 0; i < count; i++) {

@@ -178,7 +178,7 @@ static void find_embedding(struct folder *folder, bool config_ties) {
 
 static status check_all_tensors(struct folder *folder, struct architecture architecture) {
     architecture.tied = false; /* So that a head, if there is one, is checked too. */
-    struct params *params = params_create(&architecture, 1, 0);
+    struct params *params = params_whole(&architecture, NULL);
     status result = OK;
     const struct stored_tensor *stored;
     for (int i = 0; i < params->count && result.code == STATUS_OK; i++)

@@ -24,6 +24,8 @@ static const struct progress_field fields[] = {
     FIELD(events_bytes, PROGRESS_INTEGER),
     FIELD(train_fingerprint, PROGRESS_FINGERPRINT),
     FIELD(validation_fingerprint, PROGRESS_FINGERPRINT),
+    FIELD(loss_scale, PROGRESS_REAL),
+    FIELD(hidden_shrinks, PROGRESS_TEXT),
     FIELD(origin, PROGRESS_TEXT),
     FIELD(hub_commit, PROGRESS_TEXT),
 };

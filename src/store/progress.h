@@ -21,8 +21,10 @@ struct progress {
     int64_t metrics_bytes; /* The length of metrics.jsonl. */
     int64_t events_bytes;  /* The length of TensorBoard's events. */
     uint64_t train_fingerprint, validation_fingerprint; /* Of the tokenized data. */
-    char origin[512];                                   /* The model that step 0 started from. */
-    char hub_commit[48];                                /* Its commit, if it came from the hub. */
+    double loss_scale;         /* Of fp16; 0 if the run has never used it. */
+    char hidden_shrinks[2049]; /* Likewise; see model_get_shrinks. */
+    char origin[512];          /* The model that step 0 started from. */
+    char hub_commit[48];       /* Its commit, if it came from the hub. */
 };
 
 /* A member of struct progress. A new member needs a row in progress.c, and a default for the

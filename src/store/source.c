@@ -11,8 +11,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-static const char preset_tokenizer[] = "google-t5/t5-small"; /* Every preset shares it. */
-
 static bool holds(const char *folder, const char *name) {
     char *path = path_join(folder, name);
     const bool exists = path_exists(path);
@@ -134,9 +132,12 @@ static void override_size(int32_t *size, int64_t setting) {
     if (setting != SETTING_UNSET) *size = (int32_t)setting;
 }
 
-static status open_preset(struct source *out, const struct settings *settings, int threads) {
+static status open_preset(struct source *out, const char **tokenizer,
+                          const struct settings *settings, int threads) {
     struct architecture *a = &out->architecture;
-    if (!architecture_preset(a, settings->model.preset)) {
+    const char *own_tokenizer = architecture_preset(a, settings->model.preset);
+    if (!*tokenizer) *tokenizer = own_tokenizer;
+    if (!own_tokenizer) {
         struct buffer names = {0};
         architecture_list_presets(&names);
         const status refused =
@@ -152,7 +153,10 @@ static status open_preset(struct source *out, const struct settings *settings, i
     override_size(&a->encoder_layers, settings->model.encoder_layers);
     override_size(&a->decoder_layers, settings->model.decoder_layers);
     override_size(&a->vocab_size, settings->model.vocab_size);
-    out->weights = weights_fresh((uint64_t)settings->run.seed, a, threads > 1 ? threads : 1);
+    override_size(&a->experts, settings->model.experts);
+    for (enum stack stack = STACK_ENCODER; stack < STACK_COUNT && a->experts; stack++)
+        a->sparse_layers[stack] = architecture_layers(a, stack) / 2;
+    out->weights = weights_fresh((uint64_t)settings->run.seed, threads > 1 ? threads : 1);
     snprintf(out->description, sizeof out->description, "%s with fresh weights",
              settings->model.preset);
     return OK;
@@ -185,13 +189,25 @@ static status add_tokens(struct source *source, const struct settings *settings)
     return OK;
 }
 
+static void override_rate(double *rate, double setting) {
+    if (!isnan(setting)) *rate = setting;
+}
+
+void source_apply_rates(struct architecture *a, const struct settings *settings) {
+    override_rate(&a->dropout, settings->model.dropout);
+    if (a->family != FAMILY_SWITCH) return;
+    override_size(&a->expert_capacity, settings->model.expert_capacity);
+    override_rate(&a->router_jitter, settings->model.router_jitter);
+    override_rate(&a->router_aux_loss, settings->model.router_aux_loss);
+    override_rate(&a->router_z_loss, settings->model.router_z_loss);
+}
+
 status source_open_settings(struct source *out, const struct grid *grid,
                             const struct settings *settings, struct source_options options) {
     *out = (struct source){0};
     const char *tokenizer = settings->model.tokenizer;
     if (settings->model.preset) {
-        TRY(open_preset(out, settings, options.threads));
-        if (!tokenizer) tokenizer = preset_tokenizer;
+        TRY(open_preset(out, &tokenizer, settings, options.threads));
     } else if (settings->model.from) {
         struct source_options own = options;
         own.without_tokenizer |= tokenizer != NULL;
@@ -202,7 +218,7 @@ status source_open_settings(struct source *out, const struct grid *grid,
                                "no model is named. Under [model], set from = "
                                "\"google-t5/t5-small\", say, or a preset for fresh weights.");
     }
-    if (!isnan(settings->model.dropout)) out->architecture.dropout = settings->model.dropout;
+    source_apply_rates(&out->architecture, settings);
     if (options.without_tokenizer) return OK;
     if (tokenizer)
         TRY(status_within(replace_tokenizer(out, grid, tokenizer, options.refresh),
@@ -217,6 +233,7 @@ status source_open_settings(struct source *out, const struct grid *grid,
 void source_close(struct source *source) {
     weights_close(source->weights);
     tokenizer_close(source->tokenizer);
+    tuning_free(&source->tuning);
     source->weights = NULL;
     source->tokenizer = NULL;
 }

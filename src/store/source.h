@@ -5,6 +5,7 @@
 
 struct source {
     struct architecture architecture;
+    struct tuning tuning;
     struct tokenizer *tokenizer;
     struct weights *weights;
     char description[512]; /* For the log: "google-t5/t5-small", or a checkpoint's path. */
@@ -30,3 +31,6 @@ status source_open_settings(struct source *out, const struct grid *grid,
 status source_open_checkpoint(struct source *out, struct checkpoint_header *header,
                               const struct grid *grid, const char *path);
 void source_close(struct source *source);
+
+/* Applies the settings that change a model without changing its tensors, such as model.dropout. */
+void source_apply_rates(struct architecture *architecture, const struct settings *settings);

@@ -43,7 +43,7 @@ static void keys_mean_what_they_do_in_transformers(void **state) {
 static void a_bad_value_is_refused_with_its_key(void **state) {
     (void)state;
     static const char *const cases[][2] = {
-        {"model_type", "\"mt5\""},
+        {"model_type", "\"longt5\""},
         {"d_model", "\"512\""},
         {"d_model", "0"},
         {"d_ff", "2.5"},

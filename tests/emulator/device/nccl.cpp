@@ -129,20 +129,36 @@ std::vector<std::string> collect(const std::vector<int> &processes, const std::s
     return parts;
 }
 
+enum class Kind { SUM, GATHER, SCATTER_SUM };
+
 struct Collective {
     const char *name;
     const void *send;
     void *receive;
-    size_t count;
+    size_t count; // Of the smaller buffer.
     ncclDataType_t type;
-    bool gathers;
+    Kind kind;
+
+    size_t bytes() const { return count * size_of(type); }
+    size_t sent(const ncclComm &comm) const {
+        return bytes() * (kind == Kind::SCATTER_SUM ? comm.processes.size() : 1);
+    }
+    size_t received(const ncclComm &comm) const {
+        return bytes() * (kind == Kind::GATHER ? comm.processes.size() : 1);
+    }
+    // Where the smaller buffer lies in the larger, in place.
+    size_t own_place(const ncclComm &comm) const {
+        return kind == Kind::SUM ? 0 : bytes() * static_cast<size_t>(comm.rank);
+    }
 };
 
-void carry_out(const Collective &collective, const std::vector<std::string> &parts) {
+void carry_out(const Collective &collective, const ncclComm &comm,
+               const std::vector<std::string> &parts) {
     char *receive = static_cast<char *>(collective.receive);
+    const size_t first = collective.kind == Kind::SCATTER_SUM ? collective.own_place(comm) : 0;
     for (size_t rank = 0; rank < parts.size(); rank++) {
-        const std::string &part = parts[rank];
-        if (collective.gathers || rank == 0)
+        const std::string part = parts[rank].substr(first, collective.bytes());
+        if (collective.kind == Kind::GATHER || rank == 0)
             part.copy(receive + rank * part.size(), part.size());
         else
             add(collective.type, receive, part);
@@ -150,14 +166,15 @@ void carry_out(const Collective &collective, const std::vector<std::string> &par
 }
 
 // The buffers must be apart, or exactly in place.
-void require_valid_buffers(const Collective &collective, const ncclComm &comm, size_t bytes) {
-    const size_t received = collective.gathers ? bytes * comm.processes.size() : bytes;
-    require_device_memory(collective.send, bytes, "NCCL's send buffer");
+void require_valid_buffers(const Collective &collective, const ncclComm &comm) {
+    const size_t sent = collective.sent(comm), received = collective.received(comm);
+    require_device_memory(collective.send, sent, "NCCL's send buffer");
     require_device_memory(collective.receive, received, "NCCL's receive buffer");
     const uintptr_t send = reinterpret_cast<uintptr_t>(collective.send);
     const uintptr_t receive = reinterpret_cast<uintptr_t>(collective.receive);
-    const size_t own_place = collective.gathers ? bytes * static_cast<size_t>(comm.rank) : 0;
-    if (send < receive + received && receive < send + bytes && send != receive + own_place)
+    const size_t distance = collective.kind == Kind::GATHER ? send - receive : receive - send;
+    if (send < receive + received && receive < send + sent &&
+        distance != collective.own_place(comm))
         die("the buffers of %s overlap, but not in place", collective.name);
 }
 
@@ -165,9 +182,9 @@ ncclResult_t start(const Collective &collective, ncclComm_t comm, cudaStream_t s
     if (!is_open(comm)) return ncclInvalidArgument;
     if (is_to_fail(collective.name)) return ncclSystemError;
     if (comm->gpu != current_gpu() || !is_usable(stream)) return ncclUnhandledCudaError;
-    const size_t bytes = collective.count * size_of(collective.type);
+    const size_t bytes = collective.sent(*comm);
     if (bytes == 0) return ncclSuccess;
-    require_valid_buffers(collective, *comm, bytes);
+    require_valid_buffers(collective, *comm);
     counts.collectives++;
     counts.collective_bytes += bytes;
     const std::string call = std::string(collective.name) + " of " +
@@ -175,7 +192,7 @@ ncclResult_t start(const Collective &collective, ncclComm_t comm, cudaStream_t s
                              std::to_string(collective.type) + " on " + comm->name;
     enqueue(stream, [=] {
         if (!comm->closed)
-            carry_out(collective, collect(comm->processes, call, collective.send, bytes));
+            carry_out(collective, *comm, collect(comm->processes, call, collective.send, bytes));
     });
     return ncclSuccess;
 }
@@ -249,10 +266,15 @@ ncclResult_t ncclCommAbort(ncclComm_t comm) {
 
 ncclResult_t ncclAllReduce(const void *send, void *receive, size_t count, ncclDataType_t type,
                            ncclRedOp_t, ncclComm_t comm, cudaStream_t stream) {
-    return start({__func__, send, receive, count, type, false}, comm, stream);
+    return start({__func__, send, receive, count, type, Kind::SUM}, comm, stream);
 }
 
 ncclResult_t ncclAllGather(const void *send, void *receive, size_t count, ncclDataType_t type,
                            ncclComm_t comm, cudaStream_t stream) {
-    return start({__func__, send, receive, count, type, true}, comm, stream);
+    return start({__func__, send, receive, count, type, Kind::GATHER}, comm, stream);
+}
+
+ncclResult_t ncclReduceScatter(const void *send, void *receive, size_t count, ncclDataType_t type,
+                               ncclRedOp_t, ncclComm_t comm, cudaStream_t stream) {
+    return start({__func__, send, receive, count, type, Kind::SCATTER_SUM}, comm, stream);
 }

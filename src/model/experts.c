@@ -1,0 +1,237 @@
+/* experts.c: Switch's feed-forward. A router sends each token to one expert.
+ *
+ * The host sorts the tokens into slots by expert, so that each expert is two plain products. An
+ * expert serves only the first tokens that choose it in each row of text, so neither the grid nor
+ * the batch changes which are dropped. Every model rank routes alike, and has a slice of each
+ * expert; so the gates' gradients, and the router's, are partial. */
+#include "model/layers.h"
+
+#include <string.h>
+
+enum { MOST_SLOT_MULTIPLE = 32 };
+
+/* Each expert's slots are filled up to this, to keep products' shapes few. */
+static int64_t slot_multiple(const struct model *model) {
+    return min_of(model->backend->token_multiple, MOST_SLOT_MULTIPLE);
+}
+
+int64_t experts_slot_room(const struct model *model, int64_t tokens) {
+    return tokens +
+           min_of(model->params->architecture.experts, tokens) * (slot_multiple(model) - 1);
+}
+
+int64_t experts_list_room(const struct model *model, int64_t tokens) {
+    return 2 * tokens + 2 * experts_slot_room(model, tokens) +
+           model->plan.rows * model->params->architecture.experts;
+}
+
+static struct sparse *sparse_at(const struct pass *pass, int index) {
+    return pass->stack->sublayers[index].sparse;
+}
+
+/* ---- Slots, on the host ---- */
+
+struct lists {
+    const struct model *model;
+    const struct sparse *sparse;
+    int64_t used;
+};
+
+static int32_t *new_list(struct lists *lists, const int32_t **on_device, int64_t count,
+                         int32_t filling) {
+    int32_t *list = tensor_cols(lists->model->host_lists, lists->used, count).data;
+    *on_device = tensor_cols(lists->sparse->lists, lists->used, count).data;
+    lists->used += count;
+    for (int64_t i = 0; i < count; i++) list[i] = filling;
+    return list;
+}
+
+static void admit(struct sparse *sparse, int32_t *slot, int32_t choice) {
+    *slot = (int32_t)sparse->experts[choice].slots.count++;
+}
+
+/* Numbers each served token among its expert's. In decoding, every token is a row of its own. */
+static void admit_tokens(const struct pass *pass, struct sparse *sparse, struct lists *lists,
+                         int32_t *slots, const int32_t *choices) {
+    const struct architecture *a = &pass->model->params->architecture;
+    const struct sequences *sequences = &pass->side->sequences;
+    int32_t *rows = new_list(lists, &sparse->rows, sequences->tokens, -1);
+    int32_t *counts = new_list(lists, &sparse->counts, (int64_t)pass->rows * a->experts, 0);
+    for (int32_t e = 0; e < a->experts; e++) sparse->experts[e].slots.count = 0;
+    sparse->dropped = 0;
+    for (int32_t t = 0; pass->cache && t < sequences->tokens; t++)
+        admit(sparse, &slots[t], choices[t]);
+    for (int32_t row = 0; row < pass->rows; row++, counts += a->experts) {
+        for (int32_t t = sequences->host_offsets[row]; t < sequences->host_offsets[row + 1]; t++) {
+            rows[t] = row;
+            if (counts[choices[t]]++ < a->expert_capacity)
+                admit(sparse, &slots[t], choices[t]);
+            else
+                sparse->dropped++;
+        }
+    }
+}
+
+static void fill_slots(const struct pass *pass, struct sparse *sparse, const int32_t *choices) {
+    const struct model *model = pass->model;
+    const int32_t tokens = pass->side->sequences.tokens;
+    struct lists lists = {model, sparse, 0};
+    int32_t *slots = new_list(&lists, &sparse->routing.slots, tokens, -1);
+    admit_tokens(pass, sparse, &lists, slots, choices);
+
+    sparse->slot_count = 0;
+    for (int32_t e = 0; e < model->params->architecture.experts; e++) {
+        struct range *own = &sparse->experts[e].slots;
+        *own = (struct range){sparse->slot_count, round_up(own->count, slot_multiple(model))};
+        sparse->slot_count += own->count;
+    }
+    int32_t *in_slots = new_list(&lists, &sparse->routing.tokens_in_slots, sparse->slot_count, -1);
+    int32_t *places = new_list(&lists, &sparse->slot_places, sparse->slot_count, 0);
+    for (int32_t t = 0; t < tokens; t++) {
+        if (slots[t] < 0) continue;
+        slots[t] += (int32_t)sparse->experts[choices[t]].slots.first;
+        in_slots[slots[t]] = t;
+        if (model->rule) places[slots[t]] = pass->side->host_places[t];
+    }
+    OP(model->backend, upload, sparse->lists.data, model->host_lists.data,
+       (size_t)lists.used * sizeof(int32_t));
+}
+
+/* ---- The router ---- */
+
+/* In training, y = x times the router's noise. Otherwise, or with no noise, returns x. */
+static tensor jittered(const struct pass *pass, int index, tensor room, tensor x) {
+    const struct model *model = pass->model;
+    const double amplitude = model->params->architecture.router_jitter;
+    if (!model->rule || amplitude == 0) return x;
+    const uint64_t key = random_bits(random_bits(model->rule->dropout_key, NOISE_OF_ROUTERS),
+                                     (uint64_t)index * STACK_COUNT + pass->stack->which);
+    const struct mask mask = {dropout_at_rate(key, 0), pass->side->sequences.places, 0};
+    OP(model->backend, jitter, in_use(pass, room), x, mask, amplitude);
+    return in_use(pass, room);
+}
+
+/* Its input may be in model->by_slot. */
+static struct linear router_of(const struct pass *pass, int index) {
+    const tensor normed = in_use(pass, pass->stack->sublayers[index].norm.normed);
+    return linear_of(pass->model, sparse_at(pass, index)->router,
+                     jittered(pass, index, pass->model->by_slot, normed),
+                     pass->side->sequences.places);
+}
+
+void experts_route(const struct pass *pass, int index) {
+    const struct model *model = pass->model;
+    struct sparse *sparse = sparse_at(pass, index);
+    const tensor choices = in_use(pass, sparse->choices);
+    sparse->routing = (struct routing){.probabilities = in_use(pass, sparse->probabilities),
+                                       .log_sums = in_use(pass, sparse->log_sums),
+                                       .choices = choices.data};
+    linear_forward(router_of(pass, index), sparse->routing.probabilities);
+    OP(model->backend, route, &sparse->routing);
+    OP(model->backend, download, model->host_choices.data, choices.data, tensor_bytes(choices));
+    if (!grid_wait(model->grid)) memset(model->host_choices.data, 0, tensor_bytes(choices));
+    fill_slots(pass, sparse, model->host_choices.data);
+}
+
+/* Each loss is a mean over the stack's sparse layers, and over the batch's rows or tokens. */
+static struct routing_grads routing_grads_of(const struct pass *pass, const struct sparse *sparse) {
+    const struct model *model = pass->model;
+    const struct architecture *a = &model->params->architecture;
+    const struct batch *batch = model->rule->batch;
+    const int64_t tokens =
+        pass->stack->which == STACK_ENCODER ? batch->source_tokens : batch->target_tokens;
+    int64_t layers = 0;
+    for (int i = 0; i < pass->stack->count; i++) layers += sparse_at(pass, i) != NULL;
+    const int64_t parts = layers * grid_size(model->grid, GRID_MODEL);
+    return (struct routing_grads){
+        .d_logits = in_use(pass, model->d_routes),
+        .losses = in_use(pass, model->router_losses),
+        .d_gates = tensor_rows(model->d_gates, 0, sparse->slot_count),
+        .rows = sparse->rows,
+        .counts = sparse->counts,
+        .balance_weight = a->router_aux_loss / (double)(parts * batch->rows),
+        .z_weight = a->router_z_loss / (double)(parts * tokens),
+        .loss_scale = model->rule->loss_scale,
+    };
+}
+
+static void route_backward(const struct pass *pass, int index, tensor d_normed) {
+    const struct model *model = pass->model;
+    const struct sparse *sparse = sparse_at(pass, index);
+    const struct routing_grads grads = routing_grads_of(pass, sparse);
+    OP(model->backend, route_backward, &grads, &sparse->routing);
+    OP(model->backend, sum_columns, tensor_cols(model->rule->totals, TOTAL_ROUTERS, 1),
+       grads.losses);
+    const struct linear router = router_of(pass, index);
+    const tensor d_input = in_use(pass, model->by_slot);
+    linear_backward_weight(router, grads.d_logits);
+    linear_backward_input(router, d_input, grads.d_logits, false);
+    OP(model->backend, add, d_normed, jittered(pass, index, d_input, d_input), (struct mask){0});
+}
+
+/* ---- The experts ---- */
+
+static tensor slots_of(const struct expert *expert, tensor by_slot) {
+    return tensor_rows(by_slot, expert->slots.first, expert->slots.count);
+}
+
+static struct linear way_in(const struct pass *pass, const struct sublayer *sublayer,
+                            const struct expert *expert) {
+    struct linear in =
+        linear_of(pass->model, expert->in, slots_of(expert, sublayer->sparse->inputs),
+                  sublayer->sparse->slot_places + expert->slots.first);
+    in.y_shrink = sublayer->shrink;
+    return in;
+}
+
+static struct linear way_out(const struct pass *pass, const struct sublayer *sublayer,
+                             const struct expert *expert) {
+    struct linear out = linear_of(pass->model, expert->out, slots_of(expert, sublayer->mixed),
+                                  sublayer->sparse->slot_places + expert->slots.first);
+    out.x_shrink = sublayer->shrink;
+    return out;
+}
+
+void experts_forward(const struct pass *pass, int index) {
+    const struct sublayer *sublayer = &pass->stack->sublayers[index];
+    const struct sparse *sparse = sublayer->sparse;
+    const struct expert *end = sparse->experts + pass->model->params->architecture.experts;
+    OP(pass->model->backend, embed, tensor_rows(sparse->inputs, 0, sparse->slot_count),
+       in_use(pass, sublayer->norm.normed), sparse->routing.tokens_in_slots, 0);
+    for (const struct expert *e = sparse->experts; e < end; e++)
+        linear_forward(way_in(pass, sublayer, e), slots_of(e, sublayer->projected));
+    mix_forward(pass, index);
+    for (const struct expert *e = sparse->experts; e < end; e++)
+        linear_forward(way_out(pass, sublayer, e), slots_of(e, sparse->outputs));
+}
+
+void experts_combine(const struct pass *pass, int index, tensor branch) {
+    const struct sparse *sparse = sparse_at(pass, index);
+    OP(pass->model->backend, combine, branch, tensor_rows(sparse->outputs, 0, sparse->slot_count),
+       &sparse->routing);
+}
+
+void experts_backward(const struct pass *pass, int index, tensor d_branch) {
+    const struct model *model = pass->model;
+    const struct sublayer *sublayer = &pass->stack->sublayers[index];
+    const struct sparse *sparse = sublayer->sparse;
+    const struct expert *end = sparse->experts + model->params->architecture.experts;
+    const int64_t slots = sparse->slot_count;
+    const tensor d_by_slot = tensor_rows(model->by_slot, 0, slots); /* Outputs', then inputs'. */
+    const tensor d_mixed = shaped_like(model->d_mixed, tensor_rows(sublayer->mixed, 0, slots));
+    OP(model->backend, combine_backward, d_by_slot, tensor_rows(model->d_gates, 0, slots), d_branch,
+       tensor_rows(sparse->outputs, 0, slots), &sparse->routing);
+    for (const struct expert *e = sparse->experts; e < end; e++) {
+        const struct linear out = way_out(pass, sublayer, e);
+        linear_backward_weight(out, slots_of(e, d_by_slot));
+        linear_backward_input(out, slots_of(e, d_mixed), slots_of(e, d_by_slot), false);
+    }
+    const tensor d_projected = mix_backward(pass, index, d_mixed);
+    for (const struct expert *e = sparse->experts; e < end; e++) {
+        const struct linear in = way_in(pass, sublayer, e);
+        linear_backward_weight(in, slots_of(e, d_projected));
+        linear_backward_input(in, slots_of(e, d_by_slot), slots_of(e, d_projected), false);
+    }
+    OP(model->backend, embed, d_branch, d_by_slot, sparse->routing.slots, 0);
+    route_backward(pass, index, d_branch);
+}

@@ -1,0 +1,54 @@
+/* overflow.c: keeps the feed-forwards' hidden vectors within fp16's range.
+ *
+ * The layers after one that overflows see NaN, not infinity, so only the first is shrunk in a pass.
+ */
+#include "model/layers.h"
+
+#include <string.h>
+
+enum { SHRINK_STEP = 3, MOST_SHRINK = 9 * SHRINK_STEP }; /* So that one digit records it. */
+
+void overflow_clear(const struct pass *pass) {
+    if (pass->model->backend->compute == DTYPE_F16)
+        OP(pass->model->backend, zero, pass->stack->overflows.device);
+}
+
+bool overflow_shrink(const struct pass *pass) {
+    const struct model *model = pass->model;
+    const struct mirrored overflows = pass->stack->overflows;
+    if (model->backend->compute != DTYPE_F16) return false;
+    grid_sum(model->grid, GRID_MODEL, overflows.device);
+    if (model->rule || traffic_is_in_step(model->params))
+        grid_sum(model->grid, GRID_DATA, overflows.device);
+    OP(model->backend, download, overflows.host.data, overflows.device.data,
+       tensor_bytes(overflows.device));
+    if (!grid_wait(model->grid)) return false;
+
+    for (int i = 0; i < pass->stack->count; i++) {
+        int32_t *shrink = &pass->stack->sublayers[i].shrink;
+        if (tensor_get(overflows.host, 0, i) == 0) continue;
+        if (*shrink == MOST_SHRINK) return false;
+        *shrink += SHRINK_STEP;
+        return true;
+    }
+    return false;
+}
+
+void model_get_shrinks(const struct model *model, char text[MODEL_SHRINKS_SIZE]) {
+    size_t length = 0;
+    memset(text, 0, MODEL_SHRINKS_SIZE);
+    for (const struct layer_stack *s = model->stacks; s < model->stacks + STACK_COUNT; s++)
+        for (int i = 0; i < s->count; i++)
+            if (s->sublayers[i].kind == FEED_FORWARD)
+                text[length++] = (char)('0' + s->sublayers[i].shrink / SHRINK_STEP);
+    if (strspn(text, "0") == length) memset(text, 0, length);
+}
+
+void model_set_shrinks(struct model *model, const char *text) {
+    if (model->backend->compute != DTYPE_F16) return;
+    for (const struct layer_stack *s = model->stacks; s < model->stacks + STACK_COUNT; s++)
+        for (int i = 0; i < s->count; i++)
+            if (s->sublayers[i].kind == FEED_FORWARD)
+                s->sublayers[i].shrink =
+                    *text >= '0' && *text <= '9' ? (*text++ - '0') * SHRINK_STEP : 0;
+}
