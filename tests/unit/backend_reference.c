@@ -393,7 +393,8 @@ static void fp16_rounds_to_the_nearest_even_across_its_range(void **state) {
     enum { INFINITE = 0x7c00, SIGN = 0x8000 };
     assert_true(fp16_value(1) == 0x1p-24 && fp16_value(0x3c00) == 1);
     assert_true(fp16_value(INFINITE - 1) == 65504 && isnan(fp16_value(fp16_bits(NAN))));
-    for (uint16_t low = 0, high = 1; low < INFINITE; low++, high++) {
+    for (int bits = 0; bits < INFINITE; bits++) {
+        const uint16_t low = (uint16_t)bits, high = (uint16_t)(bits + 1);
         const double tie = (fp16_value(low) + fmin(fp16_value(high), 65536)) / 2;
         assert_int_equal(fp16_bits(-fp16_value(low)), SIGN | low);
         assert_int_equal(fp16_bits(nextafter(tie, 0)), low);
