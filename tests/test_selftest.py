@@ -36,6 +36,12 @@ def test_two_ranks_pass_on_one_emulated_gpu():
     assert "FAILED" not in rows.values()
 
 
+def test_a_t4_passes_in_fp16():
+    job = on_emulator("run.precision=fp16", card="T4")
+    assert "TFLOP/s in fp16" in job.stdout
+    assert table(job)["activate"] == table(job)["loss after training"] == "ok"
+
+
 def test_a_gpu_that_computes_nothing_fails_with_the_first_op_named():
     job = on_emulator(dry_above_mib=0, expect=1)
     assert table(job)["multiply"] == "FAILED"
