@@ -4,11 +4,10 @@
 #include "base/files.h"
 #include "base/log.h"
 #include "base/memory.h"
-#include "format/safetensors.h"
 #include "format/shard_index.h"
+#include "format/tensor_file.h"
 #include "param/config.h"
 
-#include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -31,7 +30,7 @@ struct entry {
 struct folder {
     struct weights base;
     char *path;
-    struct safetensors **files;
+    struct tensor_file **files;
     size_t file_count;
     struct entry *entries; /* The tensors of all files, by name. */
     size_t entry_count;
@@ -82,7 +81,7 @@ static status list_files(struct string_list *names, const struct folder *folder)
 }
 
 static status open_files(struct folder *folder, const struct string_list *names) {
-    folder->files = memory_new(names->count, sizeof(struct safetensors *));
+    folder->files = memory_new(names->count, sizeof(struct tensor_file *));
     for (size_t i = 0; i < names->count; i++) {
         if (!has_file(folder, names->items[i]))
             return fail(STATUS_BAD_INPUT,
@@ -90,7 +89,7 @@ static status open_files(struct folder *folder, const struct string_list *names)
                         "again.",
                         folder->path, names->items[i]);
         char *path = path_join(folder->path, names->items[i]);
-        const status opened = safetensors_open(&folder->files[folder->file_count++], path);
+        const status opened = tensor_file_open(&folder->files[folder->file_count++], path);
         free(path);
         TRY(opened);
     }
@@ -114,8 +113,8 @@ static status index_tensors(struct folder *folder) {
     for (size_t i = 1; i < total; i++)
         if (compare_names(&entries[i - 1], &entries[i]) == 0)
             return fail(STATUS_BAD_INPUT, "%s: the tensor %s is also in %s.",
-                        entries[i].stored->file->path, entries[i].name,
-                        path_name(entries[i - 1].stored->file->path));
+                        entries[i].stored->storage->path, entries[i].name,
+                        path_name(entries[i - 1].stored->storage->path));
     return OK;
 }
 
@@ -127,41 +126,13 @@ static const struct stored_tensor *claim(struct folder *folder, const char *name
     return entry ? entry->stored : NULL;
 }
 
-static void describe_shape(struct buffer *text, const int64_t *shape, int dimensions) {
-    buffer_printf(text, "[");
-    for (int i = 0; i < dimensions; i++) buffer_printf(text, "%s%" PRId64, i ? ", " : "", shape[i]);
-    buffer_printf(text, "]");
-}
-
-static status check_tensor(const struct stored_tensor *stored, const struct param *param) {
-    if (!stored->is_readable)
-        return fail(STATUS_BAD_INPUT,
-                    "%s: the tensor %s has type %s. Only F32, F16, BF16 and F64 can be read, so "
-                    "use a copy of the model that is not quantized.",
-                    stored->file->path, stored->name, stored->type_name);
-    const int64_t matrix[] = {param->rows, param->cols}, *shape = matrix + param->is_vector;
-    const int dimensions = param->is_vector ? 1 : 2;
-    if (stored->dimensions == dimensions &&
-        memcmp(stored->shape, shape, (size_t)dimensions * sizeof *shape) == 0)
-        return OK;
-    struct buffer found = {0}, expected = {0};
-    describe_shape(&found, stored->shape, stored->dimensions);
-    describe_shape(&expected, shape, dimensions);
-    const status result =
-        fail(STATUS_BAD_INPUT, "%s: the tensor %s has shape %s, but config.json gives it %s.",
-             stored->file->path, stored->name, found.bytes, expected.bytes);
-    buffer_free(&found);
-    buffer_free(&expected);
-    return result;
-}
-
 static status locate(const struct stored_tensor **out, struct folder *folder,
                      const struct param *param) {
     const bool is_embedding = strcmp(param->name, embedding_names[0]) == 0;
     *out = is_embedding ? folder->embedding : claim(folder, param->name);
     /* A model that was tied may be loaded untied, with both starting as the same values. */
     if (!*out && strcmp(param->name, head_name) == 0) *out = folder->embedding;
-    if (*out) return check_tensor(*out, param);
+    if (*out) return stored_check(*out, param->rows, param->cols, param->is_vector, "config.json");
     return fail(STATUS_BAD_INPUT,
                 "%s: the tensor %s is missing, though config.json calls for it. Was the folder "
                 "saved from a whole T5ForConditionalGeneration?",
@@ -199,9 +170,9 @@ static status compare_tensors(bool *are_equal, const struct stored_tensor *a,
     *are_equal = true;
     for (int64_t row = 0; row < rows && *are_equal; row += rows_at_once) {
         const struct block block = {{row, min_of(rows_at_once, rows - row)}, {0, cols}};
-        result = safetensors_read(tensor_of(left, type, block.rows.count, cols), a, block);
+        result = stored_read(tensor_of(left, type, block.rows.count, cols), a, block);
         if (result.code == STATUS_OK)
-            result = safetensors_read(tensor_of(right, type, block.rows.count, cols), b, block);
+            result = stored_read(tensor_of(right, type, block.rows.count, cols), b, block);
         *are_equal = result.code == STATUS_OK &&
                      memcmp(left, right, (size_t)(block.rows.count * row_bytes)) == 0;
     }
@@ -238,12 +209,12 @@ static status read_block(struct weights *base, tensor host, const struct param *
                          struct block block) {
     const struct stored_tensor *stored;
     TRY(locate(&stored, (struct folder *)base, param));
-    return safetensors_read(host, stored, block);
+    return stored_read(host, stored, block);
 }
 
 static void close_folder(struct weights *base) {
     struct folder *folder = (struct folder *)base;
-    for (size_t i = 0; i < folder->file_count; i++) safetensors_close(folder->files[i]);
+    for (size_t i = 0; i < folder->file_count; i++) tensor_file_close(folder->files[i]);
     free(folder->files);
     free(folder->entries);
     free(folder->path);

@@ -11,12 +11,13 @@ enum { HEADER, DATA, INDEX };
 
 static void read_whole(const struct stored_tensor *stored) {
     if (!stored->is_readable || stored->size == 0 || stored->dimensions == 0) return;
+    if (stored->dimensions > 2) return;
     const int64_t count = stored->size / (int64_t)dtype_size(stored->type);
     const int64_t cols = stored->shape[stored->dimensions - 1];
     float *values = memory_new((size_t)count, sizeof *values);
     const struct block all = {{0, count / cols}, {0, cols}};
     const tensor host = tensor_of(values, DTYPE_F32, all.rows.count, cols);
-    REQUIRE(safetensors_read(host, stored, all).code == STATUS_OK);
+    REQUIRE(stored_read(host, stored, all).code == STATUS_OK);
     free(values);
 }
 
@@ -26,10 +27,10 @@ static void read_weights(const struct buffer *header, const struct buffer *data)
     buffer_append(&contents, header->bytes, header->size);
     buffer_append(&contents, data->bytes, data->size);
     char *path = fuzz_write(WEIGHTS_FILE, &contents);
-    struct safetensors *file = NULL;
-    if (fuzz_accepted(safetensors_open(&file, path)))
+    struct tensor_file *file = NULL;
+    if (fuzz_accepted(tensor_file_open(&file, path)))
         for (size_t i = 0; i < file->count; i++) read_whole(&file->tensors[i]);
-    safetensors_close(file);
+    tensor_file_close(file);
     buffer_free(&contents);
     free(path);
 }

@@ -59,8 +59,8 @@ static void any_block_of_a_tensor_reads_back(void **state) {
     struct buffer contents = {0};
     generate_safetensors(&contents, ROWS, COLS);
     write_file(&contents);
-    struct safetensors *file;
-    assert_ok(safetensors_open(&file, path));
+    struct tensor_file *file;
+    assert_ok(tensor_file_open(&file, path));
     const struct block blocks[] = {
         {{0, ROWS}, {0, COLS}}, {{1, ROWS - 1}, {500, COLS - 500}}, {{7, 90}, {11, 100}},
         {{5, 0}, {0, COLS}},    {{ROWS - 1, 1}, {COLS - 1, 1}},
@@ -70,14 +70,14 @@ static void any_block_of_a_tensor_reads_back(void **state) {
         const struct block b = blocks[i / 2];
         const tensor host =
             tensor_of(memory, i % 2 ? DTYPE_F64 : DTYPE_F32, b.rows.count, b.cols.count);
-        assert_ok(safetensors_read(host, &file->tensors[1], b));
+        assert_ok(stored_read(host, &file->tensors[1], b));
         for (int64_t row = 0; row < host.rows; row++)
             for (int64_t col = 0; col < host.cols; col++)
                 assert_int_equal((int64_t)tensor_get(host, row, col),
                                  (b.rows.first + row) * COLS + b.cols.first + col);
     }
     free(memory);
-    safetensors_close(file);
+    tensor_file_close(file);
     buffer_free(&contents);
 }
 
@@ -89,12 +89,12 @@ static void a_damaged_header_is_refused_or_stays_inside_its_file(void **state) {
     for (uint64_t round = 0; round < ROUNDS; round++) {
         damage(&copy, &original, header_size, round);
         write_file(&copy);
-        struct safetensors *file;
-        if (!was_accepted(safetensors_open(&file, path))) continue;
+        struct tensor_file *file;
+        if (!was_accepted(tensor_file_open(&file, path))) continue;
         accepted++;
         for (size_t i = 0; i < file->count; i++)
             assert_in_range(file->tensors[i].offset + file->tensors[i].size, 0, copy.size);
-        safetensors_close(file);
+        tensor_file_close(file);
     }
     assert_in_range(accepted, 1, ROUNDS / 2);
     buffer_free(&original);
