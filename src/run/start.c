@@ -5,6 +5,7 @@
 #include "base/log.h"
 #include "base/random.h"
 #include "store/shelf.h"
+#include "store/tuned.h"
 
 #include <inttypes.h>
 #include <stdio.h>
@@ -193,8 +194,9 @@ static status resume(struct run *run) {
     if (result.code == STATUS_OK) result = check_resume(run, stored);
     settings_free(stored);
     checkpoint_header_free(&header);
-    source_apply_rates(&run->source.architecture, run->settings);
-    return result;
+    TRY(result);
+    TRY(source_apply_rates(&run->source.architecture, run->settings));
+    return tuned_freeze(&run->source, run->settings);
 }
 
 /* A run saves before it exports, so a model with no checkpoint beside it is the only copy. */

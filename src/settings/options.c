@@ -58,6 +58,8 @@ const struct option_spec option_table[] = {
     {OPTION(model.add_tokens, REFUSED), .fallback = "[]",
      .help = "Texts that become tokens of their own, such as [\"<\", \"{\", \"\\n\"]. The embedding "
              "grows if its spare rows are too few."},
+    {OPTION(model.freeze, REFUSED), .fallback = "[]",
+     .help = "Globs over the names of tensors that do not learn, such as \"encoder.*\"."},
     {OPTION(model.d_model, REFUSED), MODEL_SIZE(65536),
      .help = "The width of the residual stream."},
     {OPTION(model.d_ff, REFUSED), MODEL_SIZE(1 << 20),
@@ -174,6 +176,16 @@ const struct option_spec option_table[] = {
      .help = "Scale the gradient down when its global norm exceeds this; 0 turns clipping off."},
     {OPTION(optimizer.scale_by_parameter, UNTIL_FINISHED), .fallback = "true",
      .help = "Adafactor multiplies each tensor's update by the root mean square of that tensor."},
+
+    {OPTION(lora.rank, REFUSED), .otherwise = "0", .max = 4096,
+     .help = "Trains only adapters of this rank, and leaves the model as it is; 0 turns LoRA off."},
+    {OPTION(lora.alpha, REFUSED), .otherwise = "the rank", .above_min = true, .max = 1e6,
+     .help = "An adapter's output is multiplied by this over the rank."},
+    {OPTION(lora.dropout, UNTIL_FINISHED), FRACTION, .otherwise = "0",
+     .help = "The dropout rate on an adapter's input."},
+    {OPTION(lora.targets, REFUSED), .otherwise = "q and v",
+     .help = "The linear layers that get adapters, by the ends of their names: \"q\", \"wo\" or "
+             "\"EncDecAttention.k\", say."},
 
     {OPTION(checkpoint.every, LOGGED), .fallback = "30m", .min = 1,
      .help = "How often to save. A run also saves when it stops and when it ends."},

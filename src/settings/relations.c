@@ -88,6 +88,16 @@ static int64_t longest_target(const struct settings *settings) {
     return longest;
 }
 
+static void derive_lora(struct settings *settings) {
+    if (derives(settings, "lora.rank")) settings->lora.rank = 0;
+    if (derives(settings, "lora.alpha")) settings->lora.alpha = (double)settings->lora.rank;
+    if (derives(settings, "lora.dropout")) settings->lora.dropout = 0;
+    if (derives(settings, "lora.targets")) {
+        string_list_add(&settings->lora.targets, "q");
+        string_list_add(&settings->lora.targets, "v");
+    }
+}
+
 void relations_derive(struct settings *settings, const char *input) {
     const bool adafactor = settings->optimizer.name == OPTIMIZER_ADAFACTOR;
     if (!settings->run.output) settings->run.output = default_output(input);
@@ -97,6 +107,7 @@ void relations_derive(struct settings *settings, const char *input) {
     if (derives(settings, "optimizer.learning_rate"))
         settings->optimizer.learning_rate = adafactor ? 1e-3 : 1e-4;
     if (derives(settings, "optimizer.clip_norm")) settings->optimizer.clip_norm = adafactor ? 0 : 1;
+    derive_lora(settings);
     if (derives(settings, "eval.max_source_tokens"))
         settings->eval.max_source_tokens = settings->data.max_source_tokens;
     if (derives(settings, "decode.max_tokens"))
@@ -116,6 +127,20 @@ static status check_sizes(const struct settings *settings) {
                 "model.preset, or leave it out: loaded weights keep their sizes.",
                 preset_sizes[i]);
     return OK;
+}
+
+/* A rank of 0 that is given turns the other keys off on purpose. */
+static status check_lora(const struct settings *settings) {
+    static const char *const details[] = {"lora.alpha", "lora.dropout", "lora.targets"};
+    for (size_t i = 0; i < COUNT_OF(details) && !is_given(settings, "lora.rank"); i++)
+        if (is_given(settings, details[i]))
+            return settings_refuse(settings, details[i],
+                                   "%s is given, but LoRA is off.\nSet lora.rank, to 8 say.",
+                                   details[i]);
+    if (settings->lora.rank == 0 || settings->lora.targets.count) return OK;
+    return settings_refuse(settings, "lora.targets",
+                           "lora.targets is empty, so nothing would learn. Name layers, as in "
+                           "[\"q\", \"v\"].");
 }
 
 static status check_best_task(const struct settings *settings) {
@@ -173,6 +198,7 @@ static status check_decoding(const struct settings *settings) {
 
 status relations_check(const struct settings *settings) {
     TRY(check_sizes(settings));
+    TRY(check_lora(settings));
     if (settings->optimizer.schedule == SCHEDULE_INVERSE_SQRT && !settings->optimizer.warmup_steps)
         return settings_refuse(settings, "optimizer.schedule",
                                "the \"inverse_sqrt\" schedule is sqrt(warmup_steps / step).\nSet "

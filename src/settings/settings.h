@@ -76,7 +76,7 @@ struct settings {
     } run;
     struct {
         char *from, *preset, *tokenizer;
-        struct string_list add_tokens;
+        struct string_list add_tokens, freeze;
         int64_t d_model, d_ff, d_kv, heads, encoder_layers, decoder_layers, vocab_size, experts;
         double dropout;
         int64_t expert_capacity;
@@ -117,6 +117,11 @@ struct settings {
         double epsilon, weight_decay, clip_norm;
         bool scale_by_parameter;
     } optimizer;
+    struct {
+        int64_t rank;
+        double alpha, dropout;
+        struct string_list targets;
+    } lora;
     struct {
         struct interval every;
         int64_t keep;

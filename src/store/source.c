@@ -5,6 +5,7 @@
 #include "store/folder.h"
 #include "store/grown.h"
 #include "store/shelf.h"
+#include "store/tuned.h"
 
 #include <math.h>
 #include <stdio.h>
@@ -193,17 +194,32 @@ static void override_rate(double *rate, double setting) {
     if (!isnan(setting)) *rate = setting;
 }
 
-void source_apply_rates(struct architecture *a, const struct settings *settings) {
+static status refuse_switch_settings(const struct settings *settings) {
+    const char *key = settings->model.experts != SETTING_UNSET           ? "model.experts"
+                      : settings->model.expert_capacity != SETTING_UNSET ? "model.expert_capacity"
+                      : !isnan(settings->model.router_jitter)            ? "model.router_jitter"
+                      : !isnan(settings->model.router_aux_loss)          ? "model.router_aux_loss"
+                      : !isnan(settings->model.router_z_loss)            ? "model.router_z_loss"
+                                                                         : NULL;
+    if (!key) return OK;
+    return settings_refuse(settings, key,
+                           "%s is for Switch models, and this one has no experts.\nLeave it out, "
+                           "or start from a Switch model, such as the preset switch-base-8.",
+                           key);
+}
+
+status source_apply_rates(struct architecture *a, const struct settings *settings) {
     override_rate(&a->dropout, settings->model.dropout);
-    if (a->family != FAMILY_SWITCH) return;
+    if (a->family != FAMILY_SWITCH) return refuse_switch_settings(settings);
     override_size(&a->expert_capacity, settings->model.expert_capacity);
     override_rate(&a->router_jitter, settings->model.router_jitter);
     override_rate(&a->router_aux_loss, settings->model.router_aux_loss);
     override_rate(&a->router_z_loss, settings->model.router_z_loss);
+    return OK;
 }
 
-status source_open_settings(struct source *out, const struct grid *grid,
-                            const struct settings *settings, struct source_options options) {
+static status open_base(struct source *out, const struct grid *grid,
+                        const struct settings *settings, struct source_options options) {
     *out = (struct source){0};
     const char *tokenizer = settings->model.tokenizer;
     if (settings->model.preset) {
@@ -218,7 +234,7 @@ status source_open_settings(struct source *out, const struct grid *grid,
                                "no model is named. Under [model], set from = "
                                "\"google-t5/t5-small\", say, or a preset for fresh weights.");
     }
-    source_apply_rates(&out->architecture, settings);
+    TRY(source_apply_rates(&out->architecture, settings));
     if (options.without_tokenizer) return OK;
     if (tokenizer)
         TRY(status_within(replace_tokenizer(out, grid, tokenizer, options.refresh),
@@ -228,6 +244,13 @@ status source_open_settings(struct source *out, const struct grid *grid,
                       settings_place(settings, tokenizer ? "model.tokenizer" : "model.from")));
     return status_within(add_tokens(out, settings), "%s: model.add_tokens",
                          settings_place(settings, "model.add_tokens"));
+}
+
+status source_open_settings(struct source *out, const struct grid *grid,
+                            const struct settings *settings, struct source_options options) {
+    TRY(open_base(out, grid, settings, options));
+    TRY(tuned_add_adapter(out, settings));
+    return tuned_freeze(out, settings);
 }
 
 void source_close(struct source *source) {

@@ -33,4 +33,4 @@ status source_open_checkpoint(struct source *out, struct checkpoint_header *head
 void source_close(struct source *source);
 
 /* Applies the settings that change a model without changing its tensors, such as model.dropout. */
-void source_apply_rates(struct architecture *architecture, const struct settings *settings);
+status source_apply_rates(struct architecture *architecture, const struct settings *settings);

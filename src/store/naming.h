@@ -1,0 +1,22 @@
+/* naming.h: tensors as users name them in settings, and as messages list them. */
+#pragma once
+#include "param/params.h"
+#include "settings/settings.h"
+
+#define HEAD_NAME "lm_head.weight"
+#define EMBEDDING_NAME "shared.weight"
+
+/* NULL if the model has no such tensor. */
+const struct param *naming_find(const struct params *params, const char *name);
+bool naming_matches(const struct string_list *globs, const char *name);
+bool naming_matches_any(const struct params *params, const char *glob);
+/* Refuses an entry of the setting `key` that names no tensor, and says what names there are. */
+status naming_refuse(const struct settings *settings, const char *key, const char *entry,
+                     const struct params *params);
+/* The same for an entry of lora.targets. */
+status naming_refuse_target(const struct settings *settings, const char *key, const char *target,
+                            const struct params *params);
+/* Adds a line such as "Frozen: 22 tensors with 1234 values: shared.weight, encoder.*.", unless
+ * `names` is empty. */
+void naming_summarize(struct string_list *lines, const char *title, const struct params *params,
+                      const struct string_list *names);
