@@ -10,7 +10,7 @@
         unsigned: OPTION_CHOICE, char *: OPTION_STRING, struct duration: OPTION_DURATION, \
         struct interval: OPTION_INTERVAL, struct string_list: OPTION_STRINGS,             \
         struct integer_list: OPTION_INTEGERS, struct real_pair: OPTION_PAIR,              \
-        struct task_list: OPTION_TASKS)
+        struct task_list: OPTION_TASKS, struct byte_size: OPTION_BYTES)
 #define TASK_OPTION(member, rule) OPTION(member, rule), .per_task = true
 #define CHOICES(...) .choices = (const char *const[]){__VA_ARGS__, NULL}
 #define AUTOMATIC .fallback = "auto", .word = "auto"
@@ -92,6 +92,11 @@ const struct option_spec option_table[] = {
     {OPTION(grid.recompute, FREE), .fallback = "auto", CHOICES("auto", "none", "layers"),
      .help = "\"layers\" keeps only each sublayer's input, and computes the rest again in the "
              "backward pass. It changes only memory and speed."},
+    {OPTION(grid.memory, FREE), AUTOMATIC, .min = 1,
+     .help = "The memory of one rank, within which the other \"auto\" settings are chosen. \"auto\" "
+             "is the rank's share of all that its GPU or its node has."},
+    {OPTION(grid.reserve, FREE), .fallback = "3GiB",
+     .help = "The part of grid.memory that a GPU leaves to the driver, cuBLAS and NCCL."},
 
     {TASK_OPTION(data.train, FREE), .fallback = "[]", .path = PATH_GLOB,
      .help = "The rows to train on. A resume refuses files whose contents differ."},

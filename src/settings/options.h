@@ -9,6 +9,7 @@ enum option_type {
     OPTION_CHOICE,
     OPTION_STRING,
     OPTION_DURATION,
+    OPTION_BYTES,
     OPTION_INTERVAL,
     OPTION_STRINGS,
     OPTION_INTEGERS,
@@ -33,7 +34,7 @@ struct option_spec {
     enum resume_rule resume;
     const char *fallback;       /* The default, written as on the command line. */
     const char *otherwise;      /* With no fallback: in words, what holds when it is not given. */
-    const char *word;           /* What an integer may be instead: "auto" or "all". */
+    const char *word;           /* What a number may be instead: "auto" or "all". */
     const char *const *choices; /* Ends with NULL. In the order of the member's enum. */
     double min, max;            /* A max of 0 is no bound. */
     bool above_min, below_max;  /* The bound itself is not allowed. */

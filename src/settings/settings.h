@@ -44,6 +44,14 @@ struct duration {
     double seconds;
 };
 
+/* An amount of memory, such as "80GiB"; SETTING_UNSET for "auto". */
+struct byte_size {
+    int64_t bytes;
+};
+
+/* Reads a number and its unit: B, KiB, MiB, GiB or TiB, or kB, MB, GB or TB in powers of 1000. */
+bool byte_size_read(struct byte_size *out, const char *text);
+
 /* How often something happens. Exactly one member is set. */
 struct interval {
     int64_t steps;
@@ -86,6 +94,7 @@ struct settings {
         int64_t model;
         enum shard_choice shard;
         enum recompute_choice recompute;
+        struct byte_size memory, reserve;
     } grid;
     struct {
         struct string_list train, validation; /* Patterns for glob(3), with its escapes. */

@@ -6,8 +6,9 @@
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
+#include <strings.h>
 
-static const double shortest_duration = 1e-3, longest_duration = 1e9;
+static const double shortest_duration = 1e-3, longest_duration = 1e9, most_bytes = 0x1p52;
 
 static bool is_text(const struct literal *literal) {
     return literal->kind == LITERAL_STRING && literal->string[0] && !literal->holds_nul;
@@ -59,6 +60,31 @@ static bool read_duration(double *seconds, const struct literal *literal) {
         *seconds += count * unit_seconds[strchr(units, *at) - units];
     }
     return *seconds >= shortest_duration && *seconds <= longest_duration;
+}
+
+bool byte_size_read(struct byte_size *out, const char *text) {
+    static const struct {
+        const char *name;
+        double bytes;
+    } units[] = {{"B", 1},        {"kB", 1e3},     {"MB", 1e6},     {"GB", 1e9},    {"TB", 1e12},
+                 {"KiB", 0x1p10}, {"MiB", 0x1p20}, {"GiB", 0x1p30}, {"TiB", 0x1p40}};
+    char *end;
+    const double count = strtod(text, &end);
+    if (end == text || end != text + strspn(text, "0123456789.")) return false;
+    for (size_t i = 0; i < COUNT_OF(units); i++) {
+        const double bytes = count * units[i].bytes;
+        if (strcasecmp(end + strspn(end, " "), units[i].name) != 0 || bytes > most_bytes) continue;
+        out->bytes = (int64_t)bytes;
+        return true;
+    }
+    return false;
+}
+
+static bool read_bytes(struct byte_size *out, const struct option_spec *option,
+                       const struct literal *literal) {
+    return is_word(literal, option->word) ||
+           (is_text(literal) && byte_size_read(out, literal->string) &&
+            (double)out->bytes >= option->min);
 }
 
 static bool read_interval(struct interval *out, const struct option_spec *option,
@@ -115,6 +141,7 @@ static bool read_member(void *member, const struct option_spec *option,
     case OPTION_CHOICE: return read_choice(member, option, literal);
     case OPTION_STRING: *(char **)member = string_copy(literal->string); return is_text(literal);
     case OPTION_DURATION: return read_duration(&((struct duration *)member)->seconds, literal);
+    case OPTION_BYTES: return read_bytes(member, option, literal);
     case OPTION_INTERVAL: return read_interval(member, option, literal);
     case OPTION_STRINGS: return read_strings(member, option, literal);
     case OPTION_INTEGERS: return read_integers(member, option, literal);
@@ -156,6 +183,7 @@ void value_clear(void *member, const struct option_spec *option) {
     case OPTION_INTEGER: *(int64_t *)member = SETTING_UNSET; break;
     case OPTION_REAL: *(double *)member = NAN; break;
     case OPTION_DURATION: *(struct duration *)member = (struct duration){0}; break;
+    case OPTION_BYTES: ((struct byte_size *)member)->bytes = SETTING_UNSET; break;
     case OPTION_INTERVAL: *(struct interval *)member = (struct interval){0}; break;
     case OPTION_STRINGS: string_list_free(member); break;
     case OPTION_STRING:

@@ -1,5 +1,6 @@
 #include "settings/value.h"
 
+#include "base/memory.h"
 #include "settings/paths.h"
 #include "settings/tasks.h"
 
@@ -80,6 +81,16 @@ static void write_duration(struct buffer *text, double seconds) {
     buffer_printf(text, "\"");
 }
 
+static void write_bytes(struct buffer *text, const struct option_spec *option, int64_t bytes) {
+    static const char *const units[] = {"B", "KiB", "MiB", "GiB"};
+    size_t unit = 0;
+    for (; bytes > 0 && bytes % 1024 == 0 && unit + 1 < COUNT_OF(units); unit++) bytes /= 1024;
+    if (bytes == SETTING_UNSET)
+        write_integer(text, option, bytes);
+    else
+        buffer_printf(text, "\"%" PRId64 "%s\"", bytes, units[unit]);
+}
+
 static void write_interval(struct buffer *text, const struct interval *interval) {
     if (interval->epoch) value_write_string(text, "epoch");
     if (interval->steps) buffer_printf(text, "%" PRId64, interval->steps);
@@ -119,6 +130,7 @@ void value_write(struct buffer *text, const struct option_spec *option, const vo
     case OPTION_CHOICE: value_write_string(text, option->choices[*(const unsigned *)member]); break;
     case OPTION_STRING: write_text(text, option, *(char *const *)member); break;
     case OPTION_DURATION: write_duration(text, ((const struct duration *)member)->seconds); break;
+    case OPTION_BYTES: write_bytes(text, option, ((const struct byte_size *)member)->bytes); break;
     case OPTION_INTERVAL: write_interval(text, member); break;
     case OPTION_STRINGS: write_strings(text, option, member); break;
     case OPTION_INTEGERS: write_integers(text, member); break;
@@ -159,6 +171,10 @@ void value_describe(struct buffer *text, const struct option_spec *option) {
     case OPTION_INTEGERS: describe_range(text, "a list of whole numbers", option); break;
     case OPTION_PAIR: describe_range(text, "a list of two numbers", option); break;
     case OPTION_TASKS: buffer_printf(text, "a list of tables, each under [[data.mixture]]"); break;
+    case OPTION_BYTES:
+        buffer_printf(text, "a size with its unit, such as \"16GiB\" or \"500MB\"");
+        if (option->word) buffer_printf(text, ", or \"%s\"", option->word);
+        break;
     case OPTION_INTERVAL:
         describe_range(text, "\"epoch\", or a number of steps", option);
         if (!option->counts_steps_only) buffer_printf(text, ", or %s", duration);
