@@ -3,6 +3,7 @@
 # docs/slurm.md describes the behaviour.
 
 readonly STOPPED=75          # The program's exit status when it stopped with its work saved.
+readonly SEGFAULT=139
 readonly REQUEUE_SECONDS=15  # Kept back from the time limit, to end the ranks and requeue.
 readonly MOST_IDLE_ATTEMPTS=3
 
@@ -137,6 +138,18 @@ run_ranks() {
     return "$status"
 }
 
+# MPI's own start-up crashes now and then, which is no reason to lose a place in the queue.
+launch() {
+    local status
+    run_ranks "$@"
+    status=$?
+    if [[ $status != "$SEGFAULT" || -e $T5MPI_STATUS_FILE || -e $T5MPI_STOP_REQUEST ]]; then
+        return "$status"
+    fi
+    say "a rank crashed before the work began. Launching once more."
+    run_ranks "$@"
+}
+
 # A cancel sends the same signals as a preemption, and `scontrol requeue` would undo it. So only
 # Slurm's own account of the job can allow a requeue.
 should_requeue() {
@@ -181,6 +194,6 @@ run_job() {
     end=$(field EndTime)
     if [[ $end == [0-9]* ]]; then export T5MPI_DEADLINE=$((end - REQUEUE_SECONDS)); fi
     choose_launcher
-    run_ranks "$command" "${words[@]}"
+    launch "$command" "${words[@]}"
     conclude $?
 }

@@ -1,7 +1,7 @@
 #!/bin/bash
 # Makes the Python environment of the tests and the linters, once, and prints its bin folder.
 set -euo pipefail
-requirements=$(realpath "$(dirname "$0")/../tests/requirements.txt")
+tests=$(realpath "$(dirname "$0")/../tests")
 oracles=${XDG_CACHE_HOME:-$HOME/.cache}/t5mpi/oracles
 
 # conda-forge's CPU build of PyTorch is a small part of the size of PyPI's, which brings CUDA along.
@@ -14,13 +14,18 @@ create() {
     fi
 }
 
+# install LIST [OPTION ...]: does nothing if that list is the one installed last.
+install() {
+    if cmp -s "$tests/$1" "$oracles/$1"; then return; fi
+    "$oracles/bin/python" -m pip install --quiet --requirement "$tests/$1" "${@:2}"
+    cp "$tests/$1" "$oracles/$1"
+}
+
 mkdir -p "$(dirname "$oracles")"
 {
     flock 9 || true # Another checkout may be at it too.
     "$oracles/bin/python" -m pip --version &>/dev/null || create
-    if ! cmp -s "$requirements" "$oracles/installed.txt"; then
-        "$oracles/bin/python" -m pip install --quiet --requirement "$requirements"
-        cp "$requirements" "$oracles/installed.txt"
-    fi
+    install requirements.txt
+    install requirements-transformers4.txt --no-deps --upgrade --target "$oracles/transformers4"
 } >&2 9>"$oracles.lock"
 echo "$oracles/bin"

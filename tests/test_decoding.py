@@ -164,7 +164,8 @@ def test_scores_equal_transformers_on_any_grid(trained):
 
 
 def test_scoring_a_prediction_gives_its_log_probability(trained, tmp_path):
-    predicted = trained.write("decode.beams=2", 'predict.keep=["source_text"]', name="kept.jsonl")
+    ending_soon = ["decode.beams=4", "decode.length_penalty=0"]
+    predicted = trained.write(*ending_soon, 'predict.keep=["source_text"]', name="kept.jsonl")
     scored = trained.records(
         f"predict.input={predicted}", "data.target=prediction", command="score"
     )

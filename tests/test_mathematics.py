@@ -114,16 +114,23 @@ def test_twenty_adamw_steps_follow_pytorch(tmp_path, architecture):
 
 
 @pytest.mark.parametrize(
-    ("architecture", "scales"), [("original", True), ("gated", True), ("gated", False)]
+    ("architecture", "scales", "dtype", "tolerance"),
+    [
+        ("original", True, "float32", 1e-4),
+        ("gated", True, "float32", 1e-4),
+        # Steps this large magnify fp32's rounding, in either program.
+        ("gated", False, "float64", 1e-6),
+    ],
 )
-def test_twenty_adafactor_steps_follow_optax(tmp_path, architecture, scales):
+def test_twenty_adafactor_steps_follow_optax(tmp_path, architecture, scales, dtype, tolerance):
     import jax
     import optax
     import torch
 
     sizes = {"d_model": 128, "d_ff": 136, "d_kv": 64, "num_heads": 2, "num_layers": 1}
-    pair = Pair(tmp_path, architecture, **sizes)
-    overrides = [] if scales else ["optimizer.scale_by_parameter=false"]
+    jax.config.update("jax_enable_x64", dtype == "float64")
+    pair = Pair(tmp_path, architecture, dtype, **sizes)
+    overrides = [] if scales else ["optimizer.scale_by_parameter=false", *FP64]
     output = pair.tiny.train("run", "train.steps=20", "optimizer.name=adafactor", *overrides)
     assert tensors(output, "optimizer")["shared.weight/row"].shape == (400,)
 
@@ -139,8 +146,8 @@ def test_twenty_adafactor_steps_follow_optax(tmp_path, architecture, scales):
             weights[name] = weights[name] + np.array(changes[name])
             parameter.data = torch.tensor(weights[name])
         expected.append(loss.item())
-    assert losses(output) == pytest.approx(expected, rel=1e-4)
-    assert_close(tensors(output), weights, 1e-4)
+    assert losses(output) == pytest.approx(expected, rel=tolerance)
+    assert_close(tensors(output), weights, tolerance)
 
 
 @pytest.mark.parametrize("name", ["constant", "linear", "cosine", "inverse_sqrt"])

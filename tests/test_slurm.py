@@ -293,3 +293,14 @@ def test_a_job_that_overruns_its_time_limit_is_requeued_too(timed):
     job = timed["stuck"]
     job.assert_ends("COMPLETED", restarts=1)
     assert "DUE TO TIME LIMIT" in job.log()
+
+
+@pytest.mark.parametrize(("crashes", "outcome"), [(1, "COMPLETED"), (2, "FAILED")])
+def test_a_crash_at_the_start_is_launched_once_more(one_node, tiny, crashes, outcome):
+    wrapper = (
+        f'echo >>launches; (($(wc -l <launches) > {crashes})) && exec "$REAL" "$@"\n'
+        "ulimit -c 0; kill -SEGV $$\n"
+    )
+    job = Job(one_node, tiny, "--ntasks=1", wrapper=wrapper)
+    job.assert_ends(outcome, 0)
+    assert (tiny.folder / "launches").read_text() == "\n\n"

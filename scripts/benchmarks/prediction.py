@@ -79,7 +79,7 @@ def with_ctranslate2(folder: Path) -> Predictor:
             list(pieces), max_batch_size=BATCH, beam_size=beams, max_decoding_length=MOST_TOKENS
         )
         ids = [tokenizer.convert_tokens_to_ids(result.hypotheses[0]) for result in results]
-        return list(tokenizer.batch_decode(ids, skip_special_tokens=True))
+        return [str(tokenizer.decode(row, skip_special_tokens=True)) for row in ids]
 
     return predict
 

@@ -116,6 +116,10 @@ status binding_open(struct backend **out, struct grid *grid, struct settings *se
     if (settings->run.threads == SETTING_UNSET)
         settings_note(settings, "run.threads", "%d", request.threads);
     log_ranks(grid, *out);
+    if (settings->run.precision == CHOOSE_AUTO && request.kind == BACKEND_CUDA &&
+        (*out)->request.precision == PRECISION_FP32)
+        log_info(
+            "Not every GPU here has bf16. run.precision = \"fp16\" makes their products faster.");
     return grid_connect(grid, *out, is_shared);
 }
 

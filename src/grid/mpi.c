@@ -13,7 +13,7 @@ enum { ELEMENTS_PER_SUM = 1 << 20 };
 struct mpi_transport {
     struct transport base;
     const struct grid *grid;
-    MPI_Op bf16_sum;
+    MPI_Op bf16_sum, fp16_sum;
 };
 
 /* NOLINTNEXTLINE(readability-non-const-parameter): MPI fixes this signature. */
@@ -22,6 +22,24 @@ static void add_bf16(void *addends, void *sums, int *count, MPI_Datatype *type) 
     for (int i = 0; i < *count; i++) {
         uint16_t *sum = (uint16_t *)sums + i;
         *sum = bf16_bits(bf16_value(*sum) + bf16_value(((const uint16_t *)addends)[i]));
+    }
+}
+
+/* Only the reference back end has fp16 in host memory, so this need not be fast.
+ * NOLINTNEXTLINE(readability-non-const-parameter): MPI fixes this signature. */
+static void add_fp16(void *addends, void *sums, int *count, MPI_Datatype *type) {
+    (void)type;
+    const tensor addend = tensor_of(addends, DTYPE_F16, 1, *count);
+    const tensor sum = tensor_of(sums, DTYPE_F16, 1, *count);
+    for (int i = 0; i < *count; i++)
+        tensor_set(sum, 0, i, tensor_get(sum, 0, i) + tensor_get(addend, 0, i));
+}
+
+static MPI_Op sum_of(const struct mpi_transport *transport, enum dtype type) {
+    switch (type) {
+    case DTYPE_BF16: return transport->bf16_sum;
+    case DTYPE_F16: return transport->fp16_sum;
+    default: return MPI_SUM;
     }
 }
 
@@ -40,8 +58,7 @@ static void start_sum(struct transport *base, enum grid_axis axis, tensor x) {
     for (int64_t first = 0; first < flat.cols; first += ELEMENTS_PER_SUM) {
         const tensor part = tensor_cols(flat, first, min_of(ELEMENTS_PER_SUM, flat.cols - first));
         MPI_Allreduce(MPI_IN_PLACE, part.data, (int)part.cols, mpi_type(x.type),
-                      x.type == DTYPE_BF16 ? transport->bf16_sum : MPI_SUM,
-                      grid_comm(transport->grid, axis));
+                      sum_of(transport, x.type), grid_comm(transport->grid, axis));
     }
 }
 
@@ -65,7 +82,7 @@ static void start_scatter_sum(struct transport *base, enum grid_axis axis, tenso
         tensor_convert(tensor_of(packed, all.type, ranks, pieces.cols), pieces);
         MPI_Reduce_scatter_block(
             packed, tensor_rows(pieces, grid_rank(transport->grid, axis), 1).data, (int)pieces.cols,
-            mpi_type(all.type), MPI_SUM, grid_comm(transport->grid, axis));
+            mpi_type(all.type), sum_of(transport, all.type), grid_comm(transport->grid, axis));
     }
     free(packed);
 }
@@ -79,6 +96,7 @@ static status check(struct transport *base) {
 
 static void close_transport(struct transport *base) {
     MPI_Op_free(&((struct mpi_transport *)base)->bf16_sum);
+    MPI_Op_free(&((struct mpi_transport *)base)->fp16_sum);
     free(base);
 }
 
@@ -88,6 +106,7 @@ status transport_open_mpi(struct transport **out, const struct grid *grid) {
                                          join,      check,        close_transport};
     transport->grid = grid;
     MPI_Op_create(add_bf16, true, &transport->bf16_sum);
+    MPI_Op_create(add_fp16, true, &transport->fp16_sum);
     *out = &transport->base;
     return OK;
 }

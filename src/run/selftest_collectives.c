@@ -9,13 +9,13 @@
 
 enum { SHARE = 30011 }; /* Elements from each rank: a prime, so that no split of it is even. */
 
-enum collective { SUM, OVERLAPPED_SUM, GATHER };
+enum collective { SUM, OVERLAPPED_SUM, GATHER, SCATTER_SUM };
 
 struct exchange {
     struct selftest *test;
     enum collective collective;
     enum grid_axis axis;
-    tensor host, device; /* A row for a sum, and one for each rank for a gather. */
+    tensor host, device; /* A row for a whole sum, and else one for each rank. */
 };
 
 /* What the rank at `place` on this rank's line of the axis brings. */
@@ -31,7 +31,7 @@ static double expected(const struct exchange *e, int64_t row, int64_t index) {
     if (e->collective == GATHER) return brought(e, row, index);
     double sum = 0;
     for (int place = 0; place < grid_size(e->test->grid, e->axis); place++)
-        sum += brought(e, place, index);
+        sum += brought(e, place, row * SHARE + index);
     return sum;
 }
 
@@ -40,12 +40,17 @@ static status exchange(const struct exchange *e) {
     struct grid *grid = e->test->grid;
     struct backend *backend = e->test->backend;
     const int place = grid_rank(grid, e->axis);
-    for (int64_t i = 0; i < SHARE; i++)
-        tensor_set(e->host, e->collective == GATHER ? place : 0, i, brought(e, place, i));
+    const tensor mine = e->collective == GATHER ? tensor_rows(e->host, place, 1) : e->host;
+    for (int64_t i = 0; i < tensor_count(mine); i++)
+        tensor_set(mine, i / SHARE, i % SHARE, brought(e, place, i));
     OP(backend, upload, e->device.data, e->host.data, tensor_bytes(e->host));
     switch (e->collective) {
     case SUM: grid_sum(grid, e->axis, e->device); break;
     case GATHER: grid_gather(grid, e->axis, e->device); break;
+    case SCATTER_SUM:
+        grid_start_scatter_sum(grid, e->axis, e->device);
+        grid_join(grid);
+        break;
     case OVERLAPPED_SUM:
         grid_start_sum(grid, e->axis, tensor_cols(e->device, 0, SHARE / 2));
         grid_start_sum(grid, e->axis, tensor_cols(e->device, SHARE / 2, SHARE - SHARE / 2));
@@ -56,7 +61,10 @@ static status exchange(const struct exchange *e) {
 }
 
 static status compare(const struct exchange *e, const char *name) {
-    for (int64_t row = 0; row < e->host.rows; row++)
+    const struct range rows = e->collective == SCATTER_SUM
+                                  ? (struct range){grid_rank(e->test->grid, e->axis), 1}
+                                  : (struct range){0, e->host.rows};
+    for (int64_t row = rows.first; row < rows.first + rows.count; row++)
         for (int64_t i = 0; i < SHARE; i++)
             if (tensor_get(e->host, row, i) != expected(e, row, i))
                 return fail(STATUS_DEVICE, "the %s gives %g in element %" PRId64 ", not %g.", name,
@@ -74,9 +82,9 @@ static status allocate(struct exchange *e) {
 
 static status check(struct selftest *test, enum collective collective, enum grid_axis axis,
                     enum dtype type) {
-    static const char *const names[] = {"sum", "overlapped sum", "gather"};
+    static const char *const names[] = {"sum", "overlapped sum", "gather", "scattered sum"};
     const int ranks = grid_size(test->grid, axis);
-    const tensor shape = tensor_of(NULL, type, collective == GATHER ? ranks : 1, SHARE);
+    const tensor shape = tensor_of(NULL, type, collective >= GATHER ? ranks : 1, SHARE);
     struct exchange e = {test, collective, axis, shape, shape};
     char name[64];
     snprintf(name, sizeof name, "%s %s, %s axis", dtype_name(type), names[collective],
@@ -100,6 +108,7 @@ status selftest_collectives(struct selftest *test) {
         if (wide != DTYPE_F64) TRY(check(test, SUM, axis, DTYPE_F64));
         TRY(check(test, OVERLAPPED_SUM, axis, wide));
         TRY(check(test, GATHER, axis, wide));
+        if (axis == GRID_DATA) TRY(check(test, SCATTER_SUM, axis, wide));
     }
     return OK;
 }

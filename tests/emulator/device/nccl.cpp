@@ -2,6 +2,7 @@
 // communicators share one channel, so ranks that take collectives in different orders are caught.
 #include "nccl.h"
 #include "cuda_bf16.h"
+#include "cuda_fp16.h"
 #include "faults.hpp"
 #include "memory.hpp"
 #include "post.hpp"
@@ -97,6 +98,9 @@ template <class T> T sum_of(T a, T b) { return a + b; }
 template <> __nv_bfloat16 sum_of(__nv_bfloat16 a, __nv_bfloat16 b) {
     return __float2bfloat16_rn(__bfloat162float(a) + __bfloat162float(b));
 }
+template <> __half sum_of(__half a, __half b) {
+    return __float2half_rn(__half2float(a) + __half2float(b));
+}
 
 template <class T> void add(void *sums, const std::string &part) {
     T *sum = static_cast<T *>(sums);
@@ -109,6 +113,7 @@ void add(ncclDataType_t type, void *sums, const std::string &part) {
     case ncclInt32: return add<uint32_t>(sums, part);
     case ncclFloat32: return add<float>(sums, part);
     case ncclFloat64: return add<double>(sums, part);
+    case ncclFloat16: return add<__half>(sums, part);
     case ncclBfloat16: return add<__nv_bfloat16>(sums, part);
     default: die("sums of NCCL's type %d are not emulated", type);
     }
