@@ -1,7 +1,9 @@
 #!/usr/bin/env python3
 """Times `t5mpi prepare` on 50 and 500 MB of text beside bare SentencePiece, and a job's start.
 
-The text is the given file's words, in generated lines. Both programs use every core.
+The text is the given file's words, in generated lines. Both programs use every core. Releases of
+SentencePiece differ threefold in speed, so also run this with the one that t5mpi is linked to: on
+Debian, /usr/bin/python3 with python3-sentencepiece.
 """
 
 import argparse
@@ -100,8 +102,9 @@ def main() -> None:
             )
             if megabytes == 50:
                 seconds = time_sentencepiece(options.tokenizer, folder / "text.txt")
+                peer = f"SentencePiece {sentencepiece.__version__}"
                 table.append(
-                    f"| 50 MB | SentencePiece | {seconds:.1f} s | {50 / seconds:.1f} | | |"
+                    f"| 50 MB | {peer} | {seconds:.1f} s | {50 / seconds:.1f} | | |"
                 )
     print("\n".join(table))
 
