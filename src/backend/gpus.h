@@ -2,11 +2,16 @@
 #pragma once
 #include "base/status.h"
 
-enum { GPUS_MOST = 64 };
+#include <stdbool.h>
+#include <stdint.h>
+
+enum { GPUS_MOST = 64, GPUS_FIRST_WITH_BF16 = 8 /* The major compute capability. */ };
 
 struct gpu {
     char identity[48]; /* The same in every process of a node, however it numbers its GPUs. */
     char name[96];
+    int64_t memory; /* All of it, in use or not. */
+    bool has_bf16;
 };
 
 /* Lists the GPUs that this process sees, at most GPUS_MOST. When there are none, or the build has

@@ -11,8 +11,10 @@
 
 enum { BAR_CELLS = 20 };
 static const char erase_line[] = "\r\033[K";
+static const char warning_label[] = "warning: ";
 
 static bool heard = true;
+static struct string_list *kept_warnings;
 static int terminal_columns = -1; /* Unknown yet; 0 when nobody watches. */
 static char bar[512];             /* What is on screen, if anything. */
 static double bar_drawn_at;
@@ -48,11 +50,14 @@ bool log_is_terminal(void) {
 
 void log_enable(bool enabled) { heard = enabled; }
 
+void log_keep_warnings(struct string_list *list) { kept_warnings = list; }
+
 __attribute__((format(printf, 2, 0))) static void write_line(const char *label, const char *format,
                                                              va_list arguments) {
     char *line;
     if (!heard || vasprintf(&line, format, arguments) < 0) return;
     fprintf(stderr, "%s%s%s\n%s", bar[0] ? erase_line : "", label, line, bar);
+    if (kept_warnings && label == warning_label) string_list_add(kept_warnings, line);
     free(line);
 }
 
@@ -65,7 +70,7 @@ __attribute__((format(printf, 2, 0))) static void write_line(const char *label, 
     }
 
 DEFINE_LOGGER(log_info, "")
-DEFINE_LOGGER(log_warning, "warning: ")
+DEFINE_LOGGER(log_warning, warning_label)
 DEFINE_LOGGER(log_error, "t5mpi: ")
 
 void log_progress(double fraction, const char *format, ...) {

@@ -1,8 +1,6 @@
 /* log.h: messages and the progress bar, on stderr. All ranks may call these; one is heard. */
 #pragma once
-#include "base/status.h"
-
-#include <stdbool.h>
+#include "base/strings.h"
 
 /* Chooses whether this process is heard. It is, until told otherwise. */
 void log_enable(bool enabled);
@@ -10,6 +8,8 @@ void log_enable(bool enabled);
 PRINTF_LIKE(1) void log_info(const char *format, ...);
 PRINTF_LIKE(1) void log_warning(const char *format, ...);
 PRINTF_LIKE(1) void log_error(const char *format, ...);
+/* From now on, also adds each warning that is heard to `list`; NULL ends that. */
+void log_keep_warnings(struct string_list *list);
 /* True when a person watches, so that a bar is drawn. Otherwise callers log plain lines. */
 bool log_is_terminal(void);
 /* Redraws the bar, `fraction` full, with a text beside it. Does nothing off a terminal. */

@@ -2,6 +2,7 @@
 #include "cli/commands.h"
 
 #include "base/log.h"
+#include "cli/check_report.h"
 #include "cli/input.h"
 #include "run/run.h"
 #include "run/window.h"
@@ -11,28 +12,67 @@
 
 enum { MOST_RANKS = 1 << 20 };
 
-static status count_ranks(int *ranks, const char *text, const struct run *run) {
-    if (!text) {
-        const int launched = grid_size(run->grid, GRID_ALL);
-        *ranks = launched > 1 ? launched : (int)max_of(run->settings->grid.model, 1);
-        return OK;
-    }
+struct options {
+    const char *ranks, *node_ranks, *memory, *json;
+};
+
+static status read_count(int *out, const char *option, const char *text) {
     char *end;
     const long count = strtol(text, &end, 10);
     if (*end || count < 1 || count > MOST_RANKS)
-        return fail(STATUS_BAD_INPUT, "--ranks takes a whole number from 1 to %d, not \"%s\".",
+        return fail(STATUS_BAD_INPUT, "--%s takes a whole number from 1 to %d, not \"%s\".", option,
                     MOST_RANKS, text);
-    *ranks = (int)count;
+    *out = (int)count;
+    return OK;
+}
+
+/* Without --ranks, the job is this launch; or else one replica. */
+static status count_ranks(struct machine *machine, const struct run *run, struct options options) {
+    machine->ranks = (int)max_of(run->settings->grid.model, 1);
+    if (options.ranks) {
+        TRY(read_count(&machine->ranks, "ranks", options.ranks));
+    } else if (grid_size(run->grid, GRID_ALL) > 1) {
+        machine->ranks = grid_size(run->grid, GRID_ALL);
+        machine->node_ranks = grid_node_ranks(run->grid);
+    }
+    if (!options.node_ranks) return OK;
+    TRY(read_count(&machine->node_ranks, "ranks-per-node", options.node_ranks));
+    if (machine->ranks % machine->node_ranks == 0) return OK;
+    return fail(STATUS_BAD_INPUT, "--ranks-per-node %d does not divide --ranks %d.",
+                machine->node_ranks, machine->ranks);
+}
+
+static status read_memory(struct settings *settings, const char *text) {
+    struct byte_size *memory = &settings->grid.memory;
+    if (!text || (byte_size_read(memory, text) && memory->bytes > 0)) return OK;
+    return fail(STATUS_BAD_INPUT,
+                "--memory takes the memory of one rank, with its unit, such as 80GiB; not \"%s\".",
+                text);
+}
+
+static status open_model(struct findings *findings, struct run *run) {
+    const struct source *source = &run->source;
+    TRY(source_open_settings(&run->source, run->grid, run->settings,
+                             (struct source_options){.refresh = true}));
+    int model_ranks;
+    TRY(plan_model_ranks(&model_ranks, run->settings, source->architecture.heads,
+                         findings->problem.machine.ranks));
+    struct params *params = params_whole(&source->architecture, &source->tuning);
+    findings->parameters = params_total(params);
+    findings->trainable = params_trainable(params);
+    params_destroy(params);
+    log_info("Model: %s, with %" PRId64 " parameters.", source->description, findings->parameters);
     return OK;
 }
 
 /* A file that only evaluates or predicts names no training data. */
-static void allow_no_training(struct settings *settings) {
+static bool allow_no_training(struct settings *settings) {
     const struct settings *first = settings_task(settings, 0).settings;
     if (first->data.train.count || (!first->data.validation.count && !settings->predict.input))
-        return;
+        return false;
     log_info("There is no data.train, so this input is for eval, predict and score.");
     settings->train.steps = 0;
+    return true;
 }
 
 static status open_and_describe_data(struct run *run) {
@@ -41,27 +81,42 @@ static status open_and_describe_data(struct run *run) {
     return OK;
 }
 
-static status check(struct run *run, const char *ranks_text) {
-    struct settings *settings = run->settings;
-    int ranks = 1, model_ranks = 1;
-    TRY(count_ranks(&ranks, ranks_text, run));
+/* That of the job which the input is mainly for. A file to predict is taken to be long. */
+static struct demand demand_of(const struct run *run, bool trains) {
+    if (!trains && !mixture_has_validation(&run->data))
+        return (struct demand){.decoding = (int32_t)run->settings->data.max_source_tokens,
+                               .decoded_rows = INT32_MAX};
+    struct demand demand = {0};
+    if (trains) demand.training = run->order.bounds;
+    evaluation_add_demand(&demand, &run->data);
+    return demand;
+}
+
+static status plan_and_report(struct findings *findings, bool prints_json) {
+    check_log_device(findings);
+    const status planned = plan_make(&findings->plan, &findings->problem);
+    if (planned.code == STATUS_OK) check_log_plan(findings);
+    if (prints_json && findings->plan.footprint.total) check_print_json(findings);
+    return planned;
+}
+
+static status check(struct findings *findings, struct run *run, struct options options) {
+    struct problem *problem = &findings->problem;
+    struct settings *settings = problem->settings = run->settings;
+    problem->source = &run->source;
+    TRY(count_ranks(&problem->machine, run, options));
+    TRY(read_memory(settings, options.memory));
     TRY(window_check_settings(settings, false));
-    TRY(source_open_settings(&run->source, run->grid, settings,
-                             (struct source_options){.refresh = true}));
-    TRY(session_model_ranks(&model_ranks, settings, &run->source.architecture, ranks));
-    struct params *params = params_whole(&run->source.architecture, NULL);
-    log_info("Model: %s, with %" PRId64 " parameters.", run->source.description,
-             params_total(params));
-    params_destroy(params);
-    allow_no_training(settings);
+    TRY(grid_agree(run->grid,
+                   binding_imagine(&problem->backend, &problem->machine, run->grid, settings)));
+    TRY(open_model(findings, run));
+    const bool trains = !allow_no_training(settings);
     TRY(open_and_describe_data(run));
-    const bool counts_tokens = settings->train.batch_tokens != SETTING_UNSET;
-    log_info("Plan: %" PRId64 " steps of %" PRId64 " %s, on a grid of %d data x %d model.",
-             run->total_steps,
-             counts_tokens ? settings->train.batch_tokens : settings->train.batch_size,
-             counts_tokens ? "source tokens" : "rows", ranks / model_ranks, model_ranks);
-    log_info("The input is ready, and the job needs no network.");
-    return OK;
+    problem->demand = demand_of(run, trains);
+    findings->train_rows = run->data.rows;
+    findings->steps = run->total_steps;
+    return grid_agree_patiently(
+        run->grid, grid_is_leader(run->grid) ? plan_and_report(findings, options.json) : OK);
 }
 
 static status prepare(struct run *run) {
@@ -73,12 +128,24 @@ static status prepare(struct run *run) {
 }
 
 status command_check(struct grid *grid, int argc, char **argv) {
-    const char *ranks = NULL;
+    struct options options = {0};
     const struct syntax syntax = {
-        "check INPUT [--ranks N] [key=value ...]", 1, 1, true, {{"ranks", &ranks, false}}};
+        "check INPUT [--ranks N] [--ranks-per-node N] [--memory 80GiB] [--json] [key=value ...]",
+        1, 1, .takes_overrides = true,
+        .options = {{"ranks", &options.ranks, false},
+         {"ranks-per-node", &options.node_ranks, false},
+         {"memory", &options.memory, false},
+         {"json", &options.json, true}}};
     struct run run = {.grid = grid};
     TRY(input_open(&run.settings, grid, &syntax, argc, argv));
-    const status result = check(&run, ranks);
+    struct findings findings = {0};
+    log_keep_warnings(&findings.warnings);
+    status result = arguments_parse(&findings.arguments, &syntax, argc, argv);
+    if (result.code == STATUS_OK) result = check(&findings, &run, options);
+    log_keep_warnings(NULL);
+    string_list_free(&findings.warnings);
+    arguments_free(&findings.arguments);
+    backend_destroy(findings.problem.backend);
     run_close(&run);
     input_close(run.settings);
     return result;

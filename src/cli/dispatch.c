@@ -28,7 +28,7 @@ static const struct command {
 } commands[] = {
     // clang-format off
     {"train",     command_train,    true,  "[train] INPUT",            "train, resuming where run.output has a checkpoint"},
-    {"check",     command_check,    false, "check INPUT [--ranks N]",  "validate everything and fetch the model"},
+    {"check",     command_check,    false, "check INPUT [--ranks N]",  "validate, fetch the model, plan [--memory 80GiB] [--json]"},
     {"prepare",   command_prepare,  false, "prepare INPUT",            "tokenize the training data ahead of the job"},
     {"eval",      command_eval,     true,  "eval INPUT",               "print eval.metrics on data.validation"},
     {"predict",   command_predict,  true,  "predict INPUT",            "decode predict.input into predict.output"},

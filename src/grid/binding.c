@@ -4,11 +4,13 @@
 #include "base/log.h"
 #include "grid/cores.h"
 #include "grid/gpu_choice.h"
+#include "grid/host_memory.h"
 
 #include <stdlib.h>
 #include <unistd.h>
 
-enum { MOST_RANKS_LISTED = 64 };
+enum { MOST_RANKS_LISTED = 64, USUAL_NODE_RANKS = 8 };
+static const int64_t usual_gpu_memory = INT64_C(80) << 30;
 
 static const enum precision precisions[] = {
     [CHOOSE_AUTO] = PRECISION_AUTO, [CHOOSE_FP32] = PRECISION_FP32, [CHOOSE_TF32] = PRECISION_TF32,
@@ -22,7 +24,7 @@ static struct short_text host_name(void) {
 }
 
 /* Falls back to the CPU only under "auto", and only when no rank has a GPU. */
-static status choose_gpu_or_cpu(struct backend_request *request, bool *is_shared,
+static status choose_gpu_or_cpu(struct backend_request *request, struct machine *machine,
                                 const struct grid *grid, const struct settings *settings) {
     struct gpu gpus[GPUS_MOST];
     int count = 0;
@@ -42,10 +44,15 @@ static status choose_gpu_or_cpu(struct backend_request *request, bool *is_shared
                                                grid_rank(grid, GRID_ALL), host_name().text,
                                                listed.message)));
     request->kind = BACKEND_CUDA;
-    return gpu_choose(&request->gpu, is_shared, grid, settings, gpus, count);
+    int users = 1;
+    TRY(gpu_choose(&request->gpu, &users, grid, settings, gpus, count));
+    machine->memory = gpus[request->gpu].memory / users;
+    machine->shares_devices = users > 1;
+    grid_reduce(grid, GRID_ALL, &machine->shares_devices, 1, MPI_C_BOOL, MPI_LOR);
+    return OK;
 }
 
-static status choose_device(struct backend_request *request, bool *is_shared,
+static status choose_device(struct backend_request *request, struct machine *machine,
                             const struct grid *grid, const struct settings *settings) {
     const enum device_choice device = settings->run.device;
     if (device == DEVICE_AUTO && request->precision == PRECISION_FP64) {
@@ -54,7 +61,7 @@ static status choose_device(struct backend_request *request, bool *is_shared,
         return OK;
     }
     if (device == DEVICE_AUTO || device == DEVICE_CUDA)
-        return choose_gpu_or_cpu(request, is_shared, grid, settings);
+        return choose_gpu_or_cpu(request, machine, grid, settings);
     request->kind = device == DEVICE_CPU ? BACKEND_CPU : BACKEND_REFERENCE;
     return OK;
 }
@@ -96,14 +103,21 @@ static void log_ranks(const struct grid *grid, const struct backend *backend) {
     buffer_free(&line);
 }
 
-status binding_open(struct backend **out, struct grid *grid, struct settings *settings) {
+static void heed_memory_setting(struct machine *machine, const struct settings *settings) {
+    if (settings->grid.memory.bytes != SETTING_UNSET) machine->memory = settings->grid.memory.bytes;
+}
+
+status binding_open(struct backend **out, struct machine *machine, const struct grid *grid, struct settings *settings) {
     const int share = cores_claim(grid);
     struct backend_request request = {
         .precision = precisions[settings->run.precision],
         .threads = settings->run.threads == SETTING_UNSET ? share : (int)settings->run.threads,
     };
-    bool is_shared = false;
-    TRY(choose_device(&request, &is_shared, grid, settings));
+    *machine = (struct machine){.ranks = grid_size(grid, GRID_ALL), .node_ranks = grid_node_ranks(grid),
+        .memory = (int64_t)host_memory_limit() / grid_size(grid, GRID_NODE)};
+    TRY(choose_device(&request, machine, grid, settings));
+    grid_reduce(grid, GRID_ALL, &machine->memory, 1, MPI_INT64_T, MPI_MIN);
+    heed_memory_setting(machine, settings);
     const status created = create_alike(out, grid, request);
     if (created.code == STATUS_BAD_INPUT)
         return settings_refuse(settings, "run.precision", "%s", created.message);
@@ -115,15 +129,69 @@ status binding_open(struct backend **out, struct grid *grid, struct settings *se
         settings_note(settings, "run.precision", "%s", precision_name((*out)->request.precision));
     if (settings->run.threads == SETTING_UNSET)
         settings_note(settings, "run.threads", "%d", request.threads);
-    log_ranks(grid, *out);
     if (settings->run.precision == CHOOSE_AUTO && request.kind == BACKEND_CUDA &&
         (*out)->request.precision == PRECISION_FP32)
         log_info(
             "Not every GPU here has bf16. run.precision = \"fp16\" makes their products faster.");
-    return grid_connect(grid, *out, is_shared);
+    return OK;
+}
+
+status binding_connect(struct backend *backend, const struct machine *machine, struct grid *grid) {
+    log_ranks(grid, backend);
+    return grid_connect(grid, backend, machine->shares_devices);
 }
 
 void binding_close(struct backend *backend, struct grid *grid) {
     grid_disconnect(grid);
     backend_destroy(backend);
+}
+
+/* ---- A job that has not been started ---- */
+
+static enum backend_kind imagined_kind(const struct settings *settings, bool has_gpus) {
+    const enum device_choice device = settings->run.device;
+    if (device == DEVICE_REFERENCE || (device == DEVICE_AUTO && settings->run.precision == CHOOSE_FP64))
+        return BACKEND_REFERENCE;
+    return device == DEVICE_CUDA || (device == DEVICE_AUTO && has_gpus) ? BACKEND_CUDA : BACKEND_CPU;
+}
+
+static int largest_divisor(int number, int most) {
+    while (number % most != 0) most--;
+    return most;
+}
+
+/* `gpu` is NULL on a machine that has none. */
+static void imagine_gpu(struct backend_request *request, struct machine *machine,
+                        const struct gpu *gpu, const struct settings *settings) {
+    const bool is_named = settings->grid.memory.bytes != SETTING_UNSET;
+    machine->memory = gpu ? gpu->memory : usual_gpu_memory;
+    if (gpu && !gpu->has_bf16 && request->precision == PRECISION_AUTO)
+        request->precision = PRECISION_FP32;
+    if (!gpu && !is_named)
+        log_warning("this machine has no GPU, so the plan is for cards of %s. Give the size of "
+                    "yours, as in --memory 40GiB.",
+                    human_bytes((double)machine->memory).text);
+}
+
+status binding_imagine(struct backend **out, struct machine *machine, const struct grid *grid,
+                       const struct settings *settings) {
+    struct gpu gpus[GPUS_MOST];
+    int count = 0;
+    const bool has_gpus = imagined_kind(settings, true) == BACKEND_CUDA &&
+                          gpus_list(gpus, &count).code == STATUS_OK;
+    if (!machine->node_ranks)
+        machine->node_ranks = largest_divisor(machine->ranks, has_gpus ? count : USUAL_NODE_RANKS);
+    const int cores = cores_claim(grid) * grid_size(grid, GRID_NODE);
+    const int64_t threads = settings->run.threads;
+    struct backend_request request = {
+        .kind = imagined_kind(settings, has_gpus),
+        .precision = precisions[settings->run.precision],
+        .threads = (int)(threads == SETTING_UNSET ? max_of(1, cores / machine->node_ranks) : threads),
+    };
+    machine->memory = (int64_t)host_memory_limit() / machine->node_ranks;
+    if (request.kind == BACKEND_CUDA) imagine_gpu(&request, machine, has_gpus ? gpus : NULL, settings);
+    heed_memory_setting(machine, settings);
+    const status described = backend_describe(out, request);
+    if (described.code == STATUS_OK) return OK;
+    return settings_refuse(settings, "run.precision", "%s", described.message);
 }

@@ -1,11 +1,28 @@
-/* binding.h: gives each rank its device and its share of the cores. */
+/* binding.h: gives each rank its device, and its share of the cores and the memory. */
 #pragma once
 #include "grid/grid.h"
 #include "settings/settings.h"
 
-/* Makes this rank's back end as [run] asks, logs every rank's host and device, and connects the
- * grid to it. "auto" takes GPUs when every rank has one, and says so when it takes the CPU because
- * none has. Records what each "auto" became. Collective over all ranks. */
-status binding_open(struct backend **out, struct grid *grid, struct settings *settings);
-/* Undoes it; accepts NULL. Collective over all ranks. */
+/* What a job runs on. */
+struct machine {
+    int ranks, node_ranks;
+    /* Of the rank with the least: grid.memory, or its share of all that its GPU or node has. */
+    int64_t memory;
+    bool shares_devices; /* Some GPU has several ranks. */
+};
+
+/* Each is collective over all ranks. */
+
+/* Makes this rank's back end as [run] asks. "auto" takes GPUs when every rank has one, and says so
+ * when it takes the CPU because none has. Records what each "auto" became. */
+status binding_open(struct backend **out, struct machine *machine, const struct grid *grid,
+                    struct settings *settings);
+/* Once the grid is arranged, logs every rank's host and device, and connects the grid to them. */
+status binding_connect(struct backend *backend, const struct machine *machine, struct grid *grid);
+/* Undoes both; accepts NULL. */
 void binding_close(struct backend *backend, struct grid *grid);
+
+/* Makes a back end that only counts, and completes `machine`, for a job of machine->ranks on nodes
+ * like this one. machine->node_ranks may be 0. It needs no GPU, and may fail on some ranks only. */
+status binding_imagine(struct backend **out, struct machine *machine, const struct grid *grid,
+                       const struct settings *settings);

@@ -106,19 +106,19 @@ static int count_gpus_in_use(const struct node *node) {
     return count;
 }
 
-static status choose_for_node(struct node *node, bool *is_shared, const struct settings *settings) {
+static status choose_for_node(struct node *node, const struct settings *settings) {
     const bool is_listed = settings->run.devices.count > 0;
     if (is_listed)
         TRY(choose_as_listed(node, settings));
     else
         choose_freely(node);
     const int used = count_gpus_in_use(node);
-    *is_shared = used < node->ranks;
-    if (!*is_shared && node->views[0].count < used)
+    const bool is_shared = used < node->ranks;
+    if (!is_shared && node->views[0].count < used)
         log_warning("the ranks on %s cannot see each other's GPUs, so NCCL may not use NVLink. "
                     "Under Slurm, prefer --gpus-per-node to --gpus-per-task.",
                     node->name);
-    if (!*is_shared || settings->run.share_devices) return OK;
+    if (!is_shared || settings->run.share_devices) return OK;
     return settings_refuse(settings, is_listed ? "run.devices" : "run.share_devices",
                            "%s has %d ranks but only %d GPU%s for them%s.\nStart one rank per GPU, "
                            "or set run.share_devices = true to try the grid out slowly.",
@@ -126,17 +126,16 @@ static status choose_for_node(struct node *node, bool *is_shared, const struct s
                            is_listed ? " in run.devices" : "");
 }
 
-status gpu_choose(int *index, bool *is_shared, const struct grid *grid,
+status gpu_choose(int *index, int *users, const struct grid *grid,
                   const struct settings *settings, const struct gpu *gpus, int count) {
     REQUIRE(count > 0 && count <= GPUS_MOST);
     struct node node = survey_node(grid, gpus, count);
-    *is_shared = false;
-    const status chosen = choose_for_node(&node, is_shared, settings);
-    *index = node.choices[grid_rank(grid, GRID_NODE)];
+    const status chosen = choose_for_node(&node, settings);
+    const int rank = grid_rank(grid, GRID_NODE);
+    *index = node.choices[rank];
+    if (chosen.code == STATUS_OK) *users = count_users(&node, rank, *index);
     string_list_free(&node.identities);
     free(node.choices);
     free(node.views);
-    TRY(grid_agree(grid, chosen));
-    grid_reduce(grid, GRID_ALL, is_shared, 1, MPI_C_BOOL, MPI_LOR);
-    return OK;
+    return grid_agree(grid, chosen);
 }

@@ -5,7 +5,7 @@
 #include "settings/settings.h"
 
 /* Chooses one of the `count` GPUs that this rank sees, as run.devices and run.share_devices ask.
- * `is_shared` becomes true on every rank if any GPU of the job has several ranks. Collective over
+ * `users` is how many ranks have chosen that GPU. Collective over
  * all ranks, which all succeed or all fail. */
-status gpu_choose(int *index, bool *is_shared, const struct grid *grid,
+status gpu_choose(int *index, int *users, const struct grid *grid,
                   const struct settings *settings, const struct gpu *gpus, int count);

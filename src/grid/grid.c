@@ -16,6 +16,7 @@ struct grid {
     struct transport *transport;
     bool has_queued_work; /* A GPU holds collectives that nobody has waited for. */
     double seconds;
+    struct sent_bytes sent;
 };
 
 static void adopt(struct grid *grid, enum grid_axis axis) {
@@ -64,6 +65,21 @@ int grid_rank(const struct grid *grid, enum grid_axis axis) { return grid->ranks
 bool grid_is_leader(const struct grid *grid) { return grid->ranks[GRID_ALL] == 0; }
 
 MPI_Comm grid_comm(const struct grid *grid, enum grid_axis axis) { return grid->comms[axis]; }
+
+static int common_divisor(int a, int b) { return b ? common_divisor(b, a % b) : a; }
+
+int grid_node_ranks(const struct grid *grid) {
+    const int ranks = grid->sizes[GRID_ALL], rank = grid->ranks[GRID_ALL];
+    int *nodes = memory_new((size_t)ranks, sizeof *nodes); /* Each is known by its first rank. */
+    nodes[rank] = rank;
+    grid_reduce(grid, GRID_NODE, &nodes[rank], 1, MPI_INT, MPI_MIN);
+    grid_reduce(grid, GRID_ALL, nodes, ranks, MPI_INT, MPI_MAX);
+    int size = ranks;
+    for (int i = 1; i < ranks; i++)
+        if (nodes[i] != nodes[i - 1]) size = common_divisor(size, i);
+    free(nodes);
+    return size;
+}
 
 static void broadcast_from(const struct grid *grid, int root, void *bytes, size_t size) {
     REQUIRE(size <= INT_MAX);
@@ -183,6 +199,8 @@ static void start(struct grid *grid, enum grid_axis axis, tensor x, enum collect
     REQUIRE(collective == SUM || x.rows % grid->sizes[axis] == 0);
     if (grid->sizes[axis] == 1 || tensor_is_empty(x)) return;
     struct transport *transport = grid->transport;
+    *(axis == GRID_DATA ? &grid->sent.data : &grid->sent.model) +=
+        grid_ring_share((collective == SUM ? 2 : 1) * (double)tensor_bytes(x), grid->sizes[axis]);
     watch_queued_work(grid);
     watchdog_enter(axis == GRID_DATA ? "a collective over the data axis"
                                      : "a collective over the model axis");
@@ -243,3 +261,5 @@ status grid_finish(struct grid *grid) {
 }
 
 double grid_seconds(const struct grid *grid) { return grid->seconds; }
+
+struct sent_bytes grid_sent(const struct grid *grid) { return grid->sent; }

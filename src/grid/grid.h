@@ -9,6 +9,16 @@
 struct grid;
 enum grid_axis { GRID_DATA, GRID_MODEL, GRID_ALL, GRID_NODE, GRID_AXIS_COUNT };
 
+/* What one rank sends along each axis, counted as if every collective went round a ring. */
+struct sent_bytes {
+    double data, model;
+};
+
+/* A rank's part in gathering or scattering that many bytes. A sum does both. */
+static inline double grid_ring_share(double bytes, int ranks) {
+    return bytes * (ranks - 1) / ranks;
+}
+
 /* Starts with every rank on the data axis. Collective over `comm`. */
 struct grid *grid_create(MPI_Comm comm);
 /* Accepts NULL. Collective over all ranks. */
@@ -23,6 +33,8 @@ MPI_Comm grid_comm(const struct grid *grid, enum grid_axis axis);
 
 /* ---- Host memory. Each is collective over all ranks, or over its axis. ---- */
 
+/* The largest replica that no border between nodes would cut. */
+int grid_node_ranks(const struct grid *grid);
 /* Returns the lowest failing rank's status everywhere, or OK. */
 status grid_agree(const struct grid *grid, status mine);
 /* The same, for a wait of any length, such as a download: it sleeps and never counts as a stall. */
@@ -61,3 +73,5 @@ bool grid_wait(struct grid *grid);
 status grid_finish(struct grid *grid);
 /* Seconds spent in these collectives while the back end was timing. */
 double grid_seconds(const struct grid *grid);
+/* What this rank has sent in them so far. */
+struct sent_bytes grid_sent(const struct grid *grid);

@@ -78,11 +78,16 @@ static status time_steps(struct bench_result *out, struct bench *bench, double *
 static status profile_step(struct bench_result *out, struct bench *bench) {
     struct session *session = &bench->session;
     const double communicated = grid_seconds(session->grid);
+    const struct sent_bytes before = grid_sent(session->grid);
     session->backend->timing = true;
     TRY(take_step(bench, &out->last_loss));
     session->backend->timing = false;
     memcpy(out->ops, session->backend->times, sizeof out->ops);
     out->communication_seconds = grid_seconds(session->grid) - communicated;
+    const struct sent_bytes after = grid_sent(session->grid);
+    double sent[] = {after.data - before.data, after.model - before.model};
+    grid_reduce(session->grid, GRID_ALL, sent, COUNT_OF(sent), MPI_DOUBLE, MPI_MAX);
+    out->sent = (struct sent_bytes){sent[0], sent[1]};
     return grid_finish(session->grid);
 }
 
@@ -114,14 +119,14 @@ status bench_run(struct bench_result *out, struct grid *grid, struct settings *s
     *out = (struct bench_result){0};
     struct bench bench = {.lengths = {(int32_t)settings->data.max_source_tokens,
                                       (int32_t)settings->data.max_target_tokens}};
-    const struct batch_bounds batch = session_batch_of(settings, INT64_MAX, bench.lengths);
+    const struct batch_bounds batch = plan_batch_of(settings, INT64_MAX, bench.lengths);
     bench.row_count = batch.rows;
     const struct source_options options = {.without_tokenizer = true, .threads = cores_claim(grid)};
     struct source source;
     status result = source_open_settings(&source, grid, settings, options);
     if (result.code == STATUS_OK)
         result = session_open(&bench.session, grid, settings, &source,
-                              (struct session_plan){.training = batch});
+                              (struct demand){.training = batch});
     source_close(&source);
     if (result.code == STATUS_OK) result = measure(out, &bench);
     session_close(&bench.session);

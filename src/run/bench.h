@@ -13,6 +13,7 @@ struct bench_result {
     /* From one more step, in which this rank waited for each op. */
     struct op_time ops[BACKEND_OP_SLOTS];
     double communication_seconds;
+    struct sent_bytes sent; /* By the busiest rank. */
 };
 
 /* Times train.steps steps, or 5, of the model that `settings` name. Collective over all ranks. */

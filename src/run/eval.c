@@ -35,9 +35,9 @@ static status prepare(struct job *job, const char *weights) {
     TRY(chosen_open(&job->chosen, job->grid, settings, weights));
     TRY(mixture_open(&job->data, job->grid, settings, job->chosen.source.tokenizer, false, NULL));
     mixture_describe(&job->data, job->grid, false);
-    struct session_plan plan = {0};
-    evaluation_plan(&plan, &job->data);
-    TRY(session_open(&job->session, job->grid, job->settings, &job->chosen.source, plan));
+    struct demand demand = {0};
+    evaluation_add_demand(&demand, &job->data);
+    TRY(session_open(&job->session, job->grid, job->settings, &job->chosen.source, demand));
     stopping_begin(&job->stopping, job->grid, settings, 0, false);
     return OK;
 }

@@ -22,16 +22,16 @@ struct evaluator {
     int64_t truncated;
 };
 
-void evaluation_plan(struct session_plan *plan, const struct mixture *data) {
+void evaluation_add_demand(struct demand *demand, const struct mixture *data) {
     struct lengths longest = {0};
     int64_t rows = 0;
     for (const struct task *task = data->tasks; task < data->tasks + data->count; task++) {
         rows = max_of(rows, task->validation.rows.count);
         longest = lengths_max(longest, task->validation.rows.longest);
-        plan->decoded_rows = max_of(plan->decoded_rows, (int64_t)task->validation.input_count);
+        demand->decoded_rows = max_of(demand->decoded_rows, (int64_t)task->validation.input_count);
     }
-    plan->measuring = session_batch_of(data->settings, rows, longest);
-    plan->decoding = plan->decoded_rows ? longest.source : 0;
+    demand->measuring = plan_batch_of(data->settings, rows, longest);
+    demand->decoding = demand->decoded_rows ? longest.source : 0;
 }
 
 static void add_field(struct scores *scores, struct field field) {

@@ -19,8 +19,8 @@ struct evaluation {
     struct buffer predictions, samples;
 };
 
-/* Adds what evaluating needs to a session's plan. */
-void evaluation_plan(struct session_plan *plan, const struct mixture *data);
+/* Adds what evaluating needs to a session's demand. */
+void evaluation_add_demand(struct demand *demand, const struct mixture *data);
 /* Free `out` whether or not this fails. Collective over all ranks. */
 status evaluation_run(struct evaluation *out, struct session *session, struct stopping *stopping,
                       const struct mixture *data, int64_t step);

@@ -152,11 +152,11 @@ static status prepare(struct job *job, const char *weights) {
 
     job->encoding = encoding_of(settings, job->chosen.source.tokenizer);
     const struct lengths longest = job->encoding.limits;
-    const struct session_plan plan =
+    const struct demand demand =
         job->scores
-            ? (struct session_plan){.measuring = session_batch_of(settings, job->total, longest)}
-            : (struct session_plan){.decoding = longest.source, .decoded_rows = job->total};
-    TRY(session_open(&job->session, job->grid, job->settings, &job->chosen.source, plan));
+            ? (struct demand){.measuring = plan_batch_of(settings, job->total, longest)}
+            : (struct demand){.decoding = longest.source, .decoded_rows = job->total};
+    TRY(session_open(&job->session, job->grid, job->settings, &job->chosen.source, demand));
     stopping_begin(&job->stopping, job->grid, settings, 0, false);
     return OK;
 }

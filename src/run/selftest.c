@@ -2,7 +2,7 @@
 
 #include "backend/check.h"
 #include "grid/binding.h"
-#include "run/session.h"
+#include "run/plan.h"
 
 #include <stdarg.h>
 #include <stdio.h>
@@ -69,14 +69,15 @@ static status arrange_grid(struct grid *grid, struct settings *settings) {
     if (settings->grid.model == SETTING_UNSET)
         settings->grid.model = ranks >= 4 && ranks % 2 == 0 ? 2 : 1;
     int model_ranks = 1;
-    TRY(session_model_ranks(&model_ranks, settings, &(struct architecture){.heads = INT32_MAX},
-                            ranks));
+    TRY(plan_model_ranks(&model_ranks, settings, INT32_MAX, ranks));
     grid_arrange(grid, model_ranks);
     return OK;
 }
 
 static status test_device(struct selftest *test) {
-    TRY(binding_open(&test->backend, test->grid, test->settings));
+    struct machine machine;
+    TRY(binding_open(&test->backend, &machine, test->grid, test->settings));
+    TRY(binding_connect(test->backend, &machine, test->grid));
     test->device = test->backend->request;
     TRY(selftest_ops(test));
     TRY(selftest_collectives(test));

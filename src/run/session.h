@@ -2,19 +2,14 @@
 #pragma once
 #include "model/decoder.h"
 #include "optim/optimizer.h"
-#include "store/source.h"
-
-/* The size of each kind of work. Zeros mean none of that kind. */
-struct session_plan {
-    struct batch_bounds training, measuring;
-    int32_t decoding;     /* The longest source. */
-    int64_t decoded_rows; /* At most, at once: a small file needs few slots. */
-};
+#include "run/plan.h"
 
 struct session {
     struct grid *grid;
     struct settings *settings;
     struct backend *backend;
+    struct machine machine;
+    struct plan plan;
     struct params *params;
 
     struct model *trainer;
@@ -31,24 +26,17 @@ struct session {
     struct decoder *decoder;
 
     struct arenas arenas;
+    struct workload workload;
 };
 
-/* Returns the ranks per replica for a job of `ranks`, or refuses grid.model. Not collective. */
-status session_model_ranks(int *out, const struct settings *settings,
-                           const struct architecture *architecture, int ranks);
-
-/* A batch, by train.batch_size or train.batch_tokens, of at most `rows` that may all be the
- * `longest`. */
-struct batch_bounds session_batch_of(const struct settings *settings, int64_t rows,
-                                     struct lengths longest);
-
-/* The rest are collective over all ranks. Close the session whether or not they fail. */
-/* Arranges the grid and takes a device, for a zeroed session. */
+/* These two are collective over all ranks. Close the session whether or not they fail. */
+/* Takes a device, for a zeroed session, so that a fault of the launch is found before any data is
+ * read. */
 status session_connect(struct session *session, struct grid *grid, struct settings *settings,
                        const struct architecture *architecture);
-/* Connects if that is still to do, takes memory, and loads the source's weights. */
+/* Connects if that is still to do, plans, arranges the grid, takes memory, and loads the source's weights. */
 status session_open(struct session *session, struct grid *grid, struct settings *settings,
-                    const struct source *source, struct session_plan plan);
+                    const struct source *source, struct demand demand);
 /* Accepts a zeroed session. */
 void session_close(struct session *session);
 /* The most memory in use on this rank: its tensors on a GPU, or the whole process on the CPU. */

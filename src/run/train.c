@@ -216,9 +216,9 @@ static status train_to_the_end(struct run *run) {
 }
 
 static status load_onto_devices(struct run *run) {
-    struct session_plan plan = {.training = run->order.bounds};
-    evaluation_plan(&plan, &run->data);
-    TRY(session_open(&run->session, run->grid, run->settings, &run->source, plan));
+    struct demand demand = {.training = run->order.bounds};
+    evaluation_add_demand(&demand, &run->data);
+    TRY(session_open(&run->session, run->grid, run->settings, &run->source, demand));
     weights_close(run->source.weights); /* Or a pruned checkpoint would keep its space. */
     run->source.weights = NULL;
     if (!run->resumed_from) return OK;

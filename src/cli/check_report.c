@@ -1,0 +1,142 @@
+#include "cli/check_report.h"
+
+#include "base/log.h"
+#include "base/memory.h"
+#include "format/records.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+#include <string.h>
+
+enum { MIB = 1 << 20, LIBRARY_BYTES = 512 * MIB /* With room to spare, for a rank on the CPU. */ };
+
+static bool is_on_gpus(const struct findings *findings) {
+    return findings->problem.backend->request.kind == BACKEND_CUDA;
+}
+
+void check_log_device(const struct findings *findings) {
+    const struct problem *problem = &findings->problem;
+    const struct backend_request device = problem->backend->request;
+    const struct machine machine = problem->machine;
+    log_info("Planning for %d rank%s, %d to a node, on %s in %s, with %s each.", machine.ranks,
+             machine.ranks == 1 ? "" : "s", machine.node_ranks, backend_kind_name(device.kind),
+             precision_name(device.precision), human_bytes((double)machine.memory).text);
+    if (device.kind == BACKEND_CPU && problem->settings->run.device == DEVICE_AUTO)
+        log_info("This machine has no GPU. To plan for GPUs all the same, add run.device=cuda and "
+                 "their size, as in --memory 80GiB.");
+}
+
+static void append_shell_word(struct buffer *line, const char *word) {
+    const bool is_plain = !strpbrk(word, " \t\n!\"#$&'()*;<>?[\\]^`{|}~");
+    buffer_printf(line, is_plain ? " " : " '");
+    for (const char *at = word; *at; at++)
+        buffer_append(line, *at == '\'' ? "'\\''" : at, *at == '\'' ? strlen("'\\''") : 1);
+    if (!is_plain) buffer_printf(line, "'");
+}
+
+static const char *script_for(const struct problem *problem) {
+    if (!problem->demand.training.rows) return problem->demand.measuring.rows ? "evaluate" : "predict";
+    const struct settings *first = settings_task(problem->settings, 0).settings;
+    return first->data.objective == OBJECTIVE_SUPERVISED ? "finetune" : "pretrain";
+}
+
+static void append_sbatch(struct buffer *line, const struct findings *findings) {
+    const struct problem *problem = &findings->problem;
+    const struct machine machine = problem->machine;
+    const int64_t node_bytes = machine.node_ranks * (findings->plan.footprint.total + LIBRARY_BYTES);
+    buffer_printf(line, "sbatch --nodes=%d", machine.ranks / machine.node_ranks);
+    if (is_on_gpus(findings))
+        buffer_printf(line, " --gpus-per-node=%d", machine.node_ranks);
+    else
+        buffer_printf(line, " --ntasks=%d --cpus-per-task=%d --mem=%" PRId64 "M", machine.ranks,
+                      problem->backend->request.threads, divide_up(node_bytes, MIB));
+    buffer_printf(line, " jobs/%s.slurm", script_for(problem));
+    const struct string_list *overrides = &findings->arguments.overrides;
+    append_shell_word(line, findings->arguments.words.items[0]);
+    for (size_t i = 0; i < overrides->count; i++) append_shell_word(line, overrides->items[i]);
+}
+
+static void log_steps(const struct findings *findings) {
+    const struct plan *plan = &findings->plan;
+    log_info("Each step takes up to %.3g FLOPs, and the run %.3g.", plan->flops,
+             plan->flops * (double)findings->steps);
+    if (findings->problem.machine.ranks > 1)
+        log_info("In a step, a rank sends up to %s over the data axis and %s over the model axis.",
+                 human_bytes(plan->sent.data).text, human_bytes(plan->sent.model).text);
+    log_info("A checkpoint takes %s.", human_bytes(plan->checkpoint_bytes).text);
+}
+
+void check_log_plan(const struct findings *findings) {
+    const struct settings *settings = findings->problem.settings;
+    const struct arrangement chosen = findings->plan.arrangement;
+    const bool trains = findings->problem.demand.training.rows > 0;
+    const bool counts_tokens = settings->train.batch_tokens != SETTING_UNSET;
+    struct buffer text = {0};
+    if (trains)
+        buffer_printf(&text, "%" PRId64 " steps of %" PRId64 " %s, on ", findings->steps,
+                      counts_tokens ? settings->train.batch_tokens : settings->train.batch_size,
+                      counts_tokens ? "source tokens" : "rows");
+    log_info("Plan: %sa grid of %d data x %d model.", buffer_text(&text), chosen.data, chosen.model);
+    plan_log(&findings->plan);
+    if (trains) log_steps(findings);
+    buffer_clear(&text);
+    append_sbatch(&text, findings);
+    log_info("The input is ready, and the job needs no network. Submit it with:\n  %s", text.bytes);
+    buffer_free(&text);
+}
+
+static struct field integer(const char *name, int64_t value) {
+    return (struct field){name, FIELD_INTEGER, .integer = value};
+}
+
+static struct field text(const char *name, const char *value) {
+    return (struct field){name, FIELD_TEXT, .text = value};
+}
+
+static struct field object(const char *name, struct buffer *room, const struct field *fields,
+                           size_t count) {
+    records_append(room, RECORDS_JSONL, fields, count);
+    room->bytes[--room->size] = '\0'; /* The line end. */
+    return (struct field){name, FIELD_JSON, .text = room->bytes};
+}
+
+void check_print_json(const struct findings *findings) {
+    const struct plan *plan = &findings->plan;
+    const struct arrangement chosen = plan->arrangement;
+    const struct backend_request device = findings->problem.backend->request;
+    const struct field grid[] = {integer("data", chosen.data), integer("model", chosen.model),
+                                 text("shard", plan_shard_name(chosen)),
+                                 text("recompute", plan_recompute_name(chosen))};
+    const struct field sent[] = {integer("data", (int64_t)plan->sent.data),
+                                 integer("model", (int64_t)plan->sent.model)};
+    struct field kinds[MEMORY_KINDS];
+    for (enum memory_kind kind = MEMORY_WEIGHTS; kind < MEMORY_KINDS; kind++)
+        kinds[kind] = integer(plan_kind_name(kind), plan->footprint.bytes[kind]);
+
+    enum { GRID, KINDS, SENT, WARNINGS, SBATCH, LINE, ROOMS };
+    struct buffer rooms[ROOMS] = {0};
+    json_append_strings(&rooms[WARNINGS], &findings->warnings);
+    append_sbatch(&rooms[SBATCH], findings);
+    const struct field fields[] = {
+        integer("parameters", findings->parameters),
+        integer("trainable", findings->trainable),
+        text("device", backend_kind_name(device.kind)),
+        text("precision", precision_name(device.precision)),
+        object("grid", &rooms[GRID], grid, COUNT_OF(grid)),
+        integer("accumulate", chosen.accumulate),
+        integer("bytes_per_rank", plan->footprint.total),
+        object("bytes_by_kind", &rooms[KINDS], kinds, COUNT_OF(kinds)),
+        integer("bytes_available", plan->budget),
+        {"fits", FIELD_BOOL, .integer = plan_fits(plan)},
+        integer("train_rows", findings->train_rows),
+        integer("steps", findings->steps),
+        {"step_flops", FIELD_REAL, .real = plan->flops},
+        object("sent_bytes", &rooms[SENT], sent, COUNT_OF(sent)),
+        integer("checkpoint_bytes", (int64_t)plan->checkpoint_bytes),
+        text("sbatch", rooms[SBATCH].bytes),
+        {"warnings", FIELD_JSON, .text = rooms[WARNINGS].bytes},
+    };
+    records_append(&rooms[LINE], RECORDS_JSONL, fields, COUNT_OF(fields));
+    fputs(rooms[LINE].bytes, stdout);
+    for (int i = 0; i < ROOMS; i++) buffer_free(&rooms[i]);
+}

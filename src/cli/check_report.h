@@ -1,0 +1,17 @@
+/* check_report.h: what `check` says of its plan. */
+#pragma once
+#include "cli/arguments.h"
+#include "run/plan.h"
+
+struct findings {
+    struct problem problem;
+    struct plan plan;
+    int64_t parameters, trainable, train_rows, steps;
+    struct arguments arguments; /* The input and its overrides, to be given to the job too. */
+    struct string_list warnings;
+};
+
+void check_log_device(const struct findings *findings);
+/* For a plan that fits. */
+void check_log_plan(const struct findings *findings);
+void check_print_json(const struct findings *findings);

@@ -1,0 +1,91 @@
+/* plan_cost.c: the memory and the time that one arrangement takes. */
+#include "run/plan.h"
+
+#include "model/exchange.h"
+#include "run/layout.h"
+
+/* Round figures for recent hardware, which only have to put plans in order. */
+static const struct prices {
+    double within_node, between_nodes; /* FLOPs in the time that one byte takes. */
+    int32_t tokens_per_pass;           /* Whose products take as long as reading the weights. */
+} gpu_prices = {2000, 10000, 256}, cpu_prices = {50, 200, 32};
+
+/* What the time is reckoned for. */
+struct trial_batch {
+    int64_t rows;
+    struct lengths lengths;
+    int64_t passes;
+};
+
+int64_t plan_full_rows(struct batch_bounds bounds) {
+    if (!bounds.tokens.source || !bounds.longest.source) return bounds.rows;
+    return min_of(bounds.rows, divide_up(bounds.tokens.source, bounds.longest.source));
+}
+
+static struct trial_batch trial_batch_of(const struct problem *problem, int accumulate) {
+    const struct demand *demand = &problem->demand;
+    const struct settings *settings = problem->settings;
+    if (demand->training.rows || !demand->decoding) {
+        const struct batch_bounds bounds =
+            demand->training.rows ? demand->training : demand->measuring;
+        return (struct trial_batch){plan_full_rows(bounds), bounds.longest, accumulate};
+    }
+    const int32_t tokens = (int32_t)settings->decode.max_tokens;
+    return (struct trial_batch){min_of(demand->decoded_rows, settings->decode.batch_size),
+                                {demand->decoding, tokens},
+                                tokens};
+}
+
+static double cost_of(const struct plan *plan, const struct problem *problem,
+                      struct trial_batch batch, const struct params *params) {
+    const struct arrangement at = plan->arrangement;
+    const struct machine machine = problem->machine;
+    const struct prices prices =
+        problem->backend->request.kind == BACKEND_CUDA ? gpu_prices : cpu_prices;
+    const struct row_cost row = model_row_cost(&params->architecture);
+    const double forward =
+        (double)divide_up(batch.rows, at.data) * row_cost_of(row, batch.lengths) +
+        (double)batch.passes * prices.tokens_per_pass * (row.s + row.t);
+    const double share = (double)params->heads.count / params->architecture.heads;
+    const double forwards = problem->demand.training.rows ? 3 + at.recomputes : 1;
+    const bool spans_data = machine.node_ranks < machine.ranks;
+    const bool spans_model = machine.node_ranks % at.model != 0;
+    return forwards * forward * share +
+           plan->sent.data * (spans_data ? prices.between_nodes : prices.within_node) +
+           plan->sent.model * (spans_model ? prices.between_nodes : prices.within_node);
+}
+
+static double checkpoint_bytes(const struct params *params) {
+    double values = 0;
+    for (const struct param *p = params->items; p < params->items + params->count; p++) {
+        const int64_t wholes = p->is_saved + p->has_state[SLOT_M] + p->has_state[SLOT_V];
+        values += (double)(wholes * p->rows * p->cols + p->has_state[SLOT_ROW] * p->rows +
+                           p->has_state[SLOT_COLUMN] * p->cols);
+    }
+    return values * (double)dtype_size(params->backend->wide);
+}
+
+static int64_t budget_of(const struct problem *problem) {
+    const bool is_gpu = problem->backend->request.kind == BACKEND_CUDA;
+    return max_of(0, problem->machine.memory - (is_gpu ? problem->settings->grid.reserve.bytes : 0));
+}
+
+/* With no grid, the session is the first rank's, which has the largest share of every split. */
+struct plan plan_weigh(const struct problem *problem, struct arrangement arrangement) {
+    struct session session = {.settings = problem->settings, .backend = problem->backend};
+    layout_create(&session, problem->source, problem->demand, arrangement);
+    struct plan plan = {arrangement, layout_place(&session), .budget = budget_of(problem)};
+
+    const struct trial_batch batch = trial_batch_of(problem, arrangement.accumulate);
+    const int64_t own_rows = divide_up(batch.rows, arrangement.data);
+    const struct lengths tokens = {(int32_t)(own_rows * batch.lengths.source),
+                                   (int32_t)(own_rows * batch.lengths.target)};
+    const struct model *model = session.trainer ? session.trainer : session.reader;
+    if (model) plan.sent = exchange_of(model, tokens, batch.passes);
+    plan.flops = (session.trainer ? 3 : 1) * (double)batch.rows *
+                 row_cost_of(model_row_cost(&problem->source->architecture), batch.lengths);
+    plan.cost = cost_of(&plan, problem, batch, session.params);
+    if (session.trainer) plan.checkpoint_bytes = checkpoint_bytes(session.params);
+    layout_destroy(&session);
+    return plan;
+}
