@@ -297,7 +297,8 @@ def test_activations_past_the_range_of_fp16_stay_finite(tiny, precision):
 def test_bench_prints_one_object(tiny):
     sizes = ["data.max_source_tokens=20", "data.max_target_tokens=9", "train.batch_size=4"]
     result = json.loads(t5mpi("bench", tiny.input, *sizes, "grid.model=2", ranks=2).stdout)
-    assert list(result) == ["step_s", "rows_per_s", "tflops", "gemm_tflops", "peak_gib", "ops"]
+    figures = ["step_s", "rows_per_s", "tflops", "gemm_tflops", "peak_gib"]
+    assert list(result) == [*figures, "ops", "sent_bytes"]
     assert result["rows_per_s"] == pytest.approx(4 / result["step_s"], rel=1e-4)
     layer, inner = 3 * 24 * 44, 48
     encoder = 20 * (4 * 24 * inner + layer) + 2 * 20 * 20 * inner

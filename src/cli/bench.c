@@ -22,7 +22,8 @@ static void print_result(const struct bench_result *result) {
            (double)result->peak_bytes / (1 << 30));
     for (const struct op_time *op = result->ops; op < result->ops + BACKEND_OP_SLOTS; op++)
         if (op->name) printf("\"%s\": %.6f, ", op->name, op->seconds);
-    printf("\"communication\": %.6f}, \"sent_bytes\": {\"data\": %.0f, \"model\": %.0f}}\n", result->communication_seconds, result->sent.data, result->sent.model);
+    printf("\"communication\": %.6f}, \"sent_bytes\": {\"data\": %.0f, \"model\": %.0f}}\n",
+           result->communication_seconds, result->sent.data, result->sent.model);
 }
 
 status command_bench(struct grid *grid, int argc, char **argv) {

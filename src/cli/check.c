@@ -130,12 +130,12 @@ static status prepare(struct run *run) {
 status command_check(struct grid *grid, int argc, char **argv) {
     struct options options = {0};
     const struct syntax syntax = {
-        "check INPUT [--ranks N] [--ranks-per-node N] [--memory 80GiB] [--json] [key=value ...]",
-        1, 1, .takes_overrides = true,
+        "check INPUT [--ranks N] [--ranks-per-node N] [--memory 80GiB] [--json] [key=value ...]", 1,
+        1, .takes_overrides = true,
         .options = {{"ranks", &options.ranks, false},
-         {"ranks-per-node", &options.node_ranks, false},
-         {"memory", &options.memory, false},
-         {"json", &options.json, true}}};
+                    {"ranks-per-node", &options.node_ranks, false},
+                    {"memory", &options.memory, false},
+                    {"json", &options.json, true}}};
     struct run run = {.grid = grid};
     TRY(input_open(&run.settings, grid, &syntax, argc, argv));
     struct findings findings = {0};

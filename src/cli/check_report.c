@@ -3,12 +3,13 @@
 #include "base/log.h"
 #include "base/memory.h"
 #include "format/records.h"
+#include "grid/host_memory.h"
 
 #include <inttypes.h>
 #include <stdio.h>
 #include <string.h>
 
-enum { MIB = 1 << 20, LIBRARY_BYTES = 512 * MIB /* With room to spare, for a rank on the CPU. */ };
+enum { MIB = 1 << 20, LIBRARY_BYTES = 256 * MIB /* With room to spare, for a rank on the CPU. */ };
 
 static bool is_on_gpus(const struct findings *findings) {
     return findings->problem.backend->request.kind == BACKEND_CUDA;
@@ -35,7 +36,8 @@ static void append_shell_word(struct buffer *line, const char *word) {
 }
 
 static const char *script_for(const struct problem *problem) {
-    if (!problem->demand.training.rows) return problem->demand.measuring.rows ? "evaluate" : "predict";
+    if (!problem->demand.training.rows)
+        return problem->demand.measuring.rows ? "evaluate" : "predict";
     const struct settings *first = settings_task(problem->settings, 0).settings;
     return first->data.objective == OBJECTIVE_SUPERVISED ? "finetune" : "pretrain";
 }
@@ -43,13 +45,15 @@ static const char *script_for(const struct problem *problem) {
 static void append_sbatch(struct buffer *line, const struct findings *findings) {
     const struct problem *problem = &findings->problem;
     const struct machine machine = problem->machine;
-    const int64_t node_bytes = machine.node_ranks * (findings->plan.footprint.total + LIBRARY_BYTES);
+    const int64_t rank_bytes =
+        findings->plan.footprint.total * 100 / HOST_MEMORY_PERCENT + LIBRARY_BYTES;
     buffer_printf(line, "sbatch --nodes=%d", machine.ranks / machine.node_ranks);
     if (is_on_gpus(findings))
         buffer_printf(line, " --gpus-per-node=%d", machine.node_ranks);
     else
         buffer_printf(line, " --ntasks=%d --cpus-per-task=%d --mem=%" PRId64 "M", machine.ranks,
-                      problem->backend->request.threads, divide_up(node_bytes, MIB));
+                      problem->backend->request.threads,
+                      divide_up(machine.node_ranks * rank_bytes, MIB));
     buffer_printf(line, " jobs/%s.slurm", script_for(problem));
     const struct string_list *overrides = &findings->arguments.overrides;
     append_shell_word(line, findings->arguments.words.items[0]);
@@ -76,7 +80,8 @@ void check_log_plan(const struct findings *findings) {
         buffer_printf(&text, "%" PRId64 " steps of %" PRId64 " %s, on ", findings->steps,
                       counts_tokens ? settings->train.batch_tokens : settings->train.batch_size,
                       counts_tokens ? "source tokens" : "rows");
-    log_info("Plan: %sa grid of %d data x %d model.", buffer_text(&text), chosen.data, chosen.model);
+    log_info("Plan: %sa grid of %d data x %d model.", buffer_text(&text), chosen.data,
+             chosen.model);
     plan_log(&findings->plan);
     if (trains) log_steps(findings);
     buffer_clear(&text);

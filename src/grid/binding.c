@@ -107,14 +107,16 @@ static void heed_memory_setting(struct machine *machine, const struct settings *
     if (settings->grid.memory.bytes != SETTING_UNSET) machine->memory = settings->grid.memory.bytes;
 }
 
-status binding_open(struct backend **out, struct machine *machine, const struct grid *grid, struct settings *settings) {
+status binding_open(struct backend **out, struct machine *machine, const struct grid *grid,
+                    struct settings *settings) {
     const int share = cores_claim(grid);
     struct backend_request request = {
         .precision = precisions[settings->run.precision],
         .threads = settings->run.threads == SETTING_UNSET ? share : (int)settings->run.threads,
     };
-    *machine = (struct machine){.ranks = grid_size(grid, GRID_ALL), .node_ranks = grid_node_ranks(grid),
-        .memory = (int64_t)host_memory_limit() / grid_size(grid, GRID_NODE)};
+    *machine = (struct machine){.ranks = grid_size(grid, GRID_ALL),
+                                .node_ranks = grid_node_ranks(grid),
+                                .memory = host_memory_share(grid_size(grid, GRID_NODE))};
     TRY(choose_device(&request, machine, grid, settings));
     grid_reduce(grid, GRID_ALL, &machine->memory, 1, MPI_INT64_T, MPI_MIN);
     heed_memory_setting(machine, settings);
@@ -150,9 +152,11 @@ void binding_close(struct backend *backend, struct grid *grid) {
 
 static enum backend_kind imagined_kind(const struct settings *settings, bool has_gpus) {
     const enum device_choice device = settings->run.device;
-    if (device == DEVICE_REFERENCE || (device == DEVICE_AUTO && settings->run.precision == CHOOSE_FP64))
+    if (device == DEVICE_REFERENCE ||
+        (device == DEVICE_AUTO && settings->run.precision == CHOOSE_FP64))
         return BACKEND_REFERENCE;
-    return device == DEVICE_CUDA || (device == DEVICE_AUTO && has_gpus) ? BACKEND_CUDA : BACKEND_CPU;
+    return device == DEVICE_CUDA || (device == DEVICE_AUTO && has_gpus) ? BACKEND_CUDA
+                                                                        : BACKEND_CPU;
 }
 
 static int largest_divisor(int number, int most) {
@@ -177,8 +181,8 @@ status binding_imagine(struct backend **out, struct machine *machine, const stru
                        const struct settings *settings) {
     struct gpu gpus[GPUS_MOST];
     int count = 0;
-    const bool has_gpus = imagined_kind(settings, true) == BACKEND_CUDA &&
-                          gpus_list(gpus, &count).code == STATUS_OK;
+    const bool has_gpus =
+        imagined_kind(settings, true) == BACKEND_CUDA && gpus_list(gpus, &count).code == STATUS_OK;
     if (!machine->node_ranks)
         machine->node_ranks = largest_divisor(machine->ranks, has_gpus ? count : USUAL_NODE_RANKS);
     const int cores = cores_claim(grid) * grid_size(grid, GRID_NODE);
@@ -186,10 +190,12 @@ status binding_imagine(struct backend **out, struct machine *machine, const stru
     struct backend_request request = {
         .kind = imagined_kind(settings, has_gpus),
         .precision = precisions[settings->run.precision],
-        .threads = (int)(threads == SETTING_UNSET ? max_of(1, cores / machine->node_ranks) : threads),
+        .threads =
+            (int)(threads == SETTING_UNSET ? max_of(1, cores / machine->node_ranks) : threads),
     };
-    machine->memory = (int64_t)host_memory_limit() / machine->node_ranks;
-    if (request.kind == BACKEND_CUDA) imagine_gpu(&request, machine, has_gpus ? gpus : NULL, settings);
+    machine->memory = host_memory_share(machine->node_ranks);
+    if (request.kind == BACKEND_CUDA)
+        imagine_gpu(&request, machine, has_gpus ? gpus : NULL, settings);
     heed_memory_setting(machine, settings);
     const status described = backend_describe(out, request);
     if (described.code == STATUS_OK) return OK;

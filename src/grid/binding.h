@@ -6,7 +6,7 @@
 /* What a job runs on. */
 struct machine {
     int ranks, node_ranks;
-    /* Of the rank with the least: grid.memory, or its share of all that its GPU or node has. */
+    /* Of the rank with the least: grid.memory, or its share of its GPU or node. */
     int64_t memory;
     bool shares_devices; /* Some GPU has several ranks. */
 };

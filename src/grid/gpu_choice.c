@@ -126,8 +126,8 @@ static status choose_for_node(struct node *node, const struct settings *settings
                            is_listed ? " in run.devices" : "");
 }
 
-status gpu_choose(int *index, int *users, const struct grid *grid,
-                  const struct settings *settings, const struct gpu *gpus, int count) {
+status gpu_choose(int *index, int *users, const struct grid *grid, const struct settings *settings,
+                  const struct gpu *gpus, int count) {
     REQUIRE(count > 0 && count <= GPUS_MOST);
     struct node node = survey_node(grid, gpus, count);
     const status chosen = choose_for_node(&node, settings);

@@ -262,4 +262,6 @@ status grid_finish(struct grid *grid) {
 
 double grid_seconds(const struct grid *grid) { return grid->seconds; }
 
-struct sent_bytes grid_sent(const struct grid *grid) { return grid->sent; }
+struct sent_bytes grid_sent(const struct grid *grid) {
+    return grid->sent;
+}

@@ -31,7 +31,7 @@ static double least_limit(const char *mount, char *group, const char *name) {
     return least;
 }
 
-double host_memory_limit(void) {
+static double limit_of_job(void) {
     double least = (double)sysconf(_SC_PHYS_PAGES) * (double)sysconf(_SC_PAGESIZE);
     FILE *groups = fopen("/proc/self/cgroup", "r");
     if (!groups) return least;
@@ -46,4 +46,8 @@ double host_memory_limit(void) {
     }
     fclose(groups);
     return least;
+}
+
+int64_t host_memory_share(int ranks) {
+    return (int64_t)(limit_of_job() * HOST_MEMORY_PERCENT / 100) / ranks;
 }

@@ -29,7 +29,8 @@ static double visited(const struct model *model, const struct bucket *bucket, in
 
 static double visits_of_a_pass(const struct model *model) {
     const struct params *params = model->params;
-    const struct bucket *embedding = params_weight(params, ROLE_EMBEDDING, STACK_ENCODER, 0)->bucket;
+    const struct bucket *embedding =
+        params_weight(params, ROLE_EMBEDDING, STACK_ENCODER, 0)->bucket;
     double bytes = visited(model, params_weight(params, ROLE_HEAD, STACK_DECODER, 0)->bucket, 1);
     for (const struct layer_stack *s = model->stacks; s < model->stacks + STACK_COUNT; s++) {
         bytes += visited(model, embedding, 1);
@@ -83,7 +84,8 @@ static double of_a_token(const struct model *model, enum stack which, tensor d_o
 struct sent_bytes exchange_of(const struct model *model, struct lengths tokens, int64_t passes) {
     const struct params *params = model->params;
     const struct placement at = params->placement;
-    const double summaries = at.model_size * SUMMARY_COUNT * (double)dtype_size(model->backend->wide);
+    const double summaries =
+        at.model_size * SUMMARY_COUNT * (double)dtype_size(model->backend->wide);
     double over_model =
         tokens.source * of_a_token(model, STACK_ENCODER, model->d_memory) +
         tokens.target * (of_a_token(model, STACK_DECODER, model->branch) + summaries);

@@ -108,7 +108,7 @@ static void describe_remedy(struct buffer *text, const struct problem *given) {
     changed.settings = &settings;
     struct plan plan;
     if (!find_remedy(&plan, &changed)) {
-        buffer_printf(text, "No grid would fit. Give each rank more memory, or choose shorter "
+        buffer_printf(text, "More ranks would not help. Give each more memory, or choose shorter "
                             "rows or a smaller model");
         return;
     }
@@ -131,7 +131,8 @@ static status refuse_for_memory(const struct plan *smallest, const struct proble
     describe_remedy(&remedy, problem);
     const status refused = settings_refuse(
         problem->settings, "grid.memory",
-        "this does not fit on %d rank%s. Each would need %s (%s), but has only %s of memory%s.\n%s.",
+        "this does not fit on %d rank%s. Each would need %s (%s), but has only %s of "
+        "memory%s.\n%s.",
         problem->machine.ranks, problem->machine.ranks == 1 ? "" : "s",
         human_bytes((double)smallest->footprint.total).text, buffer_text(&kinds),
         human_bytes((double)smallest->budget).text, buffer_text(&reserve), buffer_text(&remedy));

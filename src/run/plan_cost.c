@@ -8,7 +8,7 @@
 static const struct prices {
     double within_node, between_nodes; /* FLOPs in the time that one byte takes. */
     int32_t tokens_per_pass;           /* Whose products take as long as reading the weights. */
-} gpu_prices = {2000, 10000, 256}, cpu_prices = {50, 200, 32};
+} gpu_prices = {2000, 4000, 256}, cpu_prices = {50, 100, 32};
 
 /* What the time is reckoned for. */
 struct trial_batch {
@@ -48,11 +48,14 @@ static double cost_of(const struct plan *plan, const struct problem *problem,
         (double)batch.passes * prices.tokens_per_pass * (row.s + row.t);
     const double share = (double)params->heads.count / params->architecture.heads;
     const double forwards = problem->demand.training.rows ? 3 + at.recomputes : 1;
-    const bool spans_data = machine.node_ranks < machine.ranks;
-    const bool spans_model = machine.node_ranks % at.model != 0;
-    return forwards * forward * share +
-           plan->sent.data * (spans_data ? prices.between_nodes : prices.within_node) +
-           plan->sent.model * (spans_model ? prices.between_nodes : prices.within_node);
+    /* Each rank of a replica has its own ring over the data axis, and they share the node's link.
+     */
+    const double rings = (double)min_of(at.model, machine.node_ranks);
+    const double over_data =
+        machine.node_ranks < machine.ranks ? rings * prices.between_nodes : prices.within_node;
+    const double over_model =
+        machine.node_ranks % at.model != 0 ? prices.between_nodes : prices.within_node;
+    return forwards * forward * share + plan->sent.data * over_data + plan->sent.model * over_model;
 }
 
 static double checkpoint_bytes(const struct params *params) {
@@ -67,7 +70,8 @@ static double checkpoint_bytes(const struct params *params) {
 
 static int64_t budget_of(const struct problem *problem) {
     const bool is_gpu = problem->backend->request.kind == BACKEND_CUDA;
-    return max_of(0, problem->machine.memory - (is_gpu ? problem->settings->grid.reserve.bytes : 0));
+    return max_of(0,
+                  problem->machine.memory - (is_gpu ? problem->settings->grid.reserve.bytes : 0));
 }
 
 /* With no grid, the session is the first rank's, which has the largest share of every split. */

@@ -43,9 +43,8 @@ static struct choices plainest_of(struct choices allowed, const struct problem *
 
 /* Any that fits is better than any that does not. */
 static void keep_better(struct plan *best, struct plan other) {
-    const bool is_better = plan_fits(&other)
-                               ? !plan_fits(best) || other.cost < best->cost
-                               : other.footprint.total < best->footprint.total;
+    const bool is_better = plan_fits(&other) ? !plan_fits(best) || other.cost < best->cost
+                                             : other.footprint.total < best->footprint.total;
     if (is_better) *best = other;
 }
 
@@ -76,10 +75,9 @@ static void search_grid(struct plan *best, const struct problem *problem, struct
         (int)max_of(1, min_of(min_of(choices.most.accumulate, asked), divide_up(rows, data)));
     for (enum sharding level = choices.least.sharding; level <= choices.most.sharding; level++)
         for (int again = choices.least.recomputes; again <= choices.most.recomputes; again++)
-            keep_better(best,
-                        with_fewest_passes(problem,
-                                           (struct arrangement){data, model, level, again, most},
-                                           choices.least.accumulate));
+            keep_better(best, with_fewest_passes(
+                                  problem, (struct arrangement){data, model, level, again, most},
+                                  choices.least.accumulate));
 }
 
 static bool search(struct plan *best, const struct problem *problem, struct choices choices) {
@@ -95,7 +93,8 @@ struct plan plan_search(const struct problem *problem) {
     struct plan best = {.footprint.total = INT64_MAX};
     if (search(&best, problem, plainest_of(allowed, problem)) || search(&best, problem, allowed))
         return best;
-    if (allowed.may_span_nodes || problem->machine.node_ranks == problem->machine.ranks) return best;
+    if (allowed.may_span_nodes || problem->machine.node_ranks == problem->machine.ranks)
+        return best;
     allowed.may_span_nodes = true;
     search(&best, problem, allowed);
     return best;

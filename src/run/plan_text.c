@@ -27,7 +27,10 @@ void plan_list_bytes(struct buffer *text, const struct footprint *footprint) {
     for (enum memory_kind kind = MEMORY_WEIGHTS; kind < MEMORY_KINDS; kind++) {
         const bool takes_turns = kind == MEMORY_DECODING && bytes[MEMORY_ACTIVATIONS];
         if (bytes[kind])
-            buffer_printf(text, "%s%s %s", kind == MEMORY_WEIGHTS ? "" : takes_turns ? " or " : ", ",
+            buffer_printf(text, "%s%s %s",
+                          kind == MEMORY_WEIGHTS ? ""
+                          : takes_turns          ? " or "
+                                                 : ", ",
                           plan_kind_name(kind), human_bytes((double)bytes[kind]).text);
     }
 }

@@ -153,9 +153,8 @@ static status prepare(struct job *job, const char *weights) {
     job->encoding = encoding_of(settings, job->chosen.source.tokenizer);
     const struct lengths longest = job->encoding.limits;
     const struct demand demand =
-        job->scores
-            ? (struct demand){.measuring = plan_batch_of(settings, job->total, longest)}
-            : (struct demand){.decoding = longest.source, .decoded_rows = job->total};
+        job->scores ? (struct demand){.measuring = plan_batch_of(settings, job->total, longest)}
+                    : (struct demand){.decoding = longest.source, .decoded_rows = job->total};
     TRY(session_open(&job->session, job->grid, job->settings, &job->chosen.source, demand));
     stopping_begin(&job->stopping, job->grid, settings, 0, false);
     return OK;

@@ -34,7 +34,8 @@ struct session {
  * read. */
 status session_connect(struct session *session, struct grid *grid, struct settings *settings,
                        const struct architecture *architecture);
-/* Connects if that is still to do, plans, arranges the grid, takes memory, and loads the source's weights. */
+/* Connects if that is still to do, plans, arranges the grid, takes memory, and loads the source's
+ * weights. */
 status session_open(struct session *session, struct grid *grid, struct settings *settings,
                     const struct source *source, struct demand demand);
 /* Accepts a zeroed session. */

@@ -94,7 +94,7 @@ const struct option_spec option_table[] = {
              "backward pass. It changes only memory and speed."},
     {OPTION(grid.memory, FREE), AUTOMATIC, .min = 1,
      .help = "The memory of one rank, within which the other \"auto\" settings are chosen. \"auto\" "
-             "is the rank's share of all that its GPU or its node has."},
+             "is the rank's share of all of its GPU, or of nine tenths of its node."},
     {OPTION(grid.reserve, FREE), .fallback = "3GiB",
      .help = "The part of grid.memory that a GPU leaves to the driver, cuBLAS and NCCL."},
 

@@ -25,7 +25,8 @@ static status describe(struct gpu *gpu, int index) {
     const cudaError_t error = cudaGetDeviceProperties(&properties, index);
     if (error != cudaSuccess)
         return fail(STATUS_DEVICE, "GPU %d does not answer (%s)", index, cudaGetErrorString(error));
-    *gpu = (struct gpu){.memory = (int64_t)properties.totalGlobalMem, .has_bf16 = properties.major >= GPUS_FIRST_WITH_BF16};
+    *gpu = (struct gpu){.memory = (int64_t)properties.totalGlobalMem,
+                        .has_bf16 = properties.major >= GPUS_FIRST_WITH_BF16};
     snprintf(gpu->name, sizeof gpu->name, "%.95s", properties.name);
     for (size_t i = 0; i < sizeof properties.uuid.bytes; i++)
         snprintf(gpu->identity + 2 * i, 3, "%02x", (unsigned char)properties.uuid.bytes[i]);
