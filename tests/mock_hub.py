@@ -9,7 +9,7 @@ Request = namedtuple("Request", "server method path headers")
 
 
 def is_large(name):
-    return name.endswith(".safetensors")
+    return name.endswith((".safetensors", ".bin"))
 
 
 def etag_of(name, body):

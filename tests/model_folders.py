@@ -3,6 +3,8 @@
 import json
 import random
 
+from launch import t5mpi
+
 LFS_POINTER = "version https://git-lfs.github.com/spec/v1\noid sha256:4d7a\nsize 791656\n"
 SIZES = {"vocab_size": 400, "d_model": 24, "d_ff": 40, "d_kv": 5, "num_heads": 3, "num_layers": 2}
 SYLLABLES = "the an in par k wal s or qu é ü ta ble mo on e a n o".split()
@@ -59,3 +61,48 @@ def save_model(folder, tied=True, scaled=True, shard_size="1GB", dtype="float32"
             parameter.data.uniform_(0.5, 1.5)
     model.to(getattr(torch, dtype)).save_pretrained(folder, max_shard_size=shard_size)
     return model
+
+
+def tensors_of(folder):
+    from safetensors.torch import load_file
+
+    return {
+        name: tensor
+        for path in folder.glob("*.safetensors")
+        for name, tensor in load_file(path).items()
+    }
+
+
+def assert_same_tensors(found, expected):
+    assert found.keys() == expected.keys()
+    for name, tensor in expected.items():
+        assert found[name].dtype == tensor.dtype and found[name].equal(tensor), name
+
+
+def new_folder(path, **options):
+    save_model(path, **options)
+    use_bytes(path)
+    return path
+
+
+def refusal(folder, ranks=1):
+    output = folder.parent / "refused"
+    message = t5mpi("export", folder, output, expect=2, ranks=ranks).stderr
+    assert message.count("t5mpi: ") == 1 and not output.exists()
+    return message
+
+
+def save_bin(folder, state, form="zip", shards=1, **options):
+    """Saves a state_dict with torch, under the names that transformers 4 gives the files."""
+    import torch
+
+    options["_use_new_zipfile_serialization"] = form == "zip"
+    if shards == 1:
+        torch.save(state, folder / "pytorch_model.bin", **options)
+        return
+    weight_map = {}
+    for shard in range(shards):
+        file, names = f"pytorch_model-{shard + 1:05}-of-{shards:05}.bin", list(state)[shard::shards]
+        torch.save({name: state[name] for name in names}, folder / file, **options)
+        weight_map |= dict.fromkeys(names, file)
+    (folder / "pytorch_model.bin.index.json").write_text(json.dumps({"weight_map": weight_map}))

@@ -8,20 +8,20 @@ import shutil
 
 import pytest
 from launch import t5mpi
-from model_folders import LFS_POINTER, edit_json, save_model, train_spiece, use_bytes
+from model_folders import (
+    LFS_POINTER,
+    assert_same_tensors,
+    edit_json,
+    new_folder,
+    refusal,
+    save_model,
+    tensors_of,
+    train_spiece,
+    use_bytes,
+)
 
 WEIGHTS = "model.safetensors"
 QUERY = "encoder.block.1.layer.0.SelfAttention.q.weight"
-
-
-def tensors_of(folder):
-    from safetensors.torch import load_file
-
-    return {
-        name: tensor
-        for path in folder.glob("*.safetensors")
-        for name, tensor in load_file(path).items()
-    }
 
 
 def rewrite(folder, change):
@@ -36,24 +36,12 @@ def contents(folder):
     return {path.name: path.read_bytes() for path in folder.iterdir()}
 
 
-def assert_same_tensors(found, expected):
-    assert found.keys() == expected.keys()
-    for name, tensor in expected.items():
-        assert found[name].dtype == tensor.dtype and found[name].equal(tensor), name
-
-
 def logits_of(model):
     import torch
 
     with torch.no_grad():
         source, target = torch.arange(5, 45)[None], torch.arange(0, 90, 9)[None]
         return model(input_ids=source, decoder_input_ids=target).logits
-
-
-def new_folder(path, **options):
-    save_model(path, **options)
-    use_bytes(path)
-    return path
 
 
 @pytest.fixture(scope="module")
@@ -76,13 +64,6 @@ def folder(tmp_path, original):
 @pytest.fixture
 def sharded(tmp_path):
     return new_folder(tmp_path / "sharded", shard_size="40KB")
-
-
-def refusal(folder, ranks=1):
-    output = folder.parent / "refused"
-    message = t5mpi("export", folder, output, expect=2, ranks=ranks).stderr
-    assert message.count("t5mpi: ") == 1 and not output.exists()
-    return message
 
 
 @pytest.mark.parametrize(
@@ -199,8 +180,8 @@ def test_files_that_are_not_weights_are_refused_with_the_remedy(folder):
     assert f"{WEIGHTS}: this is a Git LFS pointer" in refusal(folder)
     (folder / WEIGHTS).write_text("<html>Sign in to continue</html>")
     assert f"{WEIGHTS}: not a safetensors file" in refusal(folder)
-    (folder / WEIGHTS).rename(folder / "pytorch_model.bin")
-    assert "save_pretrained" in refusal(folder)
+    (folder / WEIGHTS).rename(folder / "tf_model.h5")
+    assert "there is no model.safetensors or pytorch_model.bin" in refusal(folder)
     edit_json(folder / "config.json", model_type="bart")
     assert 'config.json: "model_type" is "bart"' in refusal(folder)
 

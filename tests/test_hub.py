@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 from launch import start, t5mpi
 from mock_hub import MockHub, etag_of
-from model_folders import save_model, use_bytes
+from model_folders import assert_same_tensors, save_bin, save_model, tensors_of, use_bytes
 from tokenizing import encode, save_codet5_style
 
 NAME, WEIGHTS = "acme/tiny", "model.safetensors"
@@ -117,6 +117,24 @@ def test_shards_come_from_one_commit_though_the_branch_moves(hub, tmp_path):
     assert cached(hub) == sharded
 
 
+@pytest.mark.parametrize("shards", [1, 2])
+def test_bin_files_are_fetched_only_where_there_are_no_safetensors(hub, files, tmp_path, shards):
+    model = save_model(tmp_path / "both")
+    save_bin(tmp_path / "both", model.state_dict(), shards=shards)
+    bins = {path.name: path.read_bytes() for path in (tmp_path / "both").glob("pytorch*")}
+    hub.publish({**files, **bins})
+    fetch(env={"HF_HOME": str(tmp_path / "other")})
+    assert [Path(request.path).name for request in downloads(hub)] == [WEIGHTS]
+
+    del hub.commits[hub.main][WEIGHTS]
+    fetch()
+    assert cached(hub) == hub.commits[hub.main]
+    assert_same_tensors(tensors_of(tmp_path / "out"), tensors_of(tmp_path / "both"))
+    hub.requests.clear()
+    fetch()
+    assert hub.requests == []
+
+
 def test_only_check_moves_to_a_new_commit_and_a_failure_keeps_the_old(hub, files, tmp_path):
     (tmp_path / "rows.csv").write_text("source_text,target_text\na,b\n")
     (tmp_path / "input.toml").write_text(f'model.from = "{NAME}"\ndata.train = "rows.csv"\n')
@@ -221,8 +239,8 @@ def test_repositories_that_cannot_serve_are_refused_with_the_cause(hub, files):
     assert "the hub has no such model" in fetch("acme/typo", expect=2)
     hub.publish({**files, "config.json": b'{"model_type": "gpt2"}'})
     assert 'its "model_type" is "gpt2"' in fetch(expect=2)
-    hub.publish({"config.json": files["config.json"], "pytorch_model.bin": b"PK"})
-    assert "save_pretrained" in fetch(expect=2)
+    hub.publish({"config.json": files["config.json"], "tf_model.h5": b""})
+    assert "has no model.safetensors or pytorch_model.bin" in fetch(expect=2)
     hub.tamper = lambda *answer: (403, {"X-Error-Code": "GatedRepo"}, b"")
     assert "gated" in fetch(expect=2)
     assert downloads(hub) == []

@@ -63,13 +63,6 @@ static json_t *cached_json(const struct hub_cache *cache, const char *file) {
     return root;
 }
 
-static status list_shards(struct string_list *shards, const struct hub_cache *cache) {
-    char *path = path_join(cache->snapshot, WEIGHTS_INDEX_FILE);
-    const status result = shard_index_read(shards, path);
-    free(path);
-    return result;
-}
-
 static bool has_tokenizer(const struct hub_cache *cache) {
     if (hub_cache_has(cache, "spiece.model") || hub_cache_has(cache, "tokenizer.json")) return true;
     if (hub_cache_has(cache, "vocab.json") && hub_cache_has(cache, "merges.txt")) return true;
@@ -79,15 +72,19 @@ static bool has_tokenizer(const struct hub_cache *cache) {
     return is_bytes;
 }
 
+static bool has_all_of(const struct hub_cache *cache, const char *weights_name) {
+    struct string_list files = {0};
+    bool has_all = shard_index_expand(&files, cache->snapshot, weights_name).code == STATUS_OK;
+    for (size_t i = 0; i < files.count; i++) has_all &= hub_cache_has(cache, files.items[i]);
+    string_list_free(&files);
+    return has_all;
+}
+
 static bool has_weights(const struct hub_cache *cache) {
     if (!hub_cache_has(cache, "config.json")) return false;
-    if (hub_cache_has(cache, WEIGHTS_FILE)) return true;
-    if (!hub_cache_has(cache, WEIGHTS_INDEX_FILE)) return false;
-    struct string_list shards = {0};
-    bool has_all = list_shards(&shards, cache).code == STATUS_OK;
-    for (size_t i = 0; i < shards.count; i++) has_all &= hub_cache_has(cache, shards.items[i]);
-    string_list_free(&shards);
-    return has_all;
+    for (int i = 0; i < WEIGHTS_NAME_COUNT; i++)
+        if (hub_cache_has(cache, weights_names[i])) return has_all_of(cache, weights_names[i]);
+    return false;
 }
 
 /* A model is of use without its tokenizer, since model.tokenizer can name another. */
@@ -128,9 +125,10 @@ static status fetch_file(const struct hub_cache *cache, struct hub_client *clien
     return found.presence == HUB_PRESENT ? hub_cache_add(cache, client, file, &found) : OK;
 }
 
-static status fetch_shards(const struct hub_cache *cache, struct hub_client *client) {
+static status fetch_shards(const struct hub_cache *cache, struct hub_client *client,
+                           const char *weights_name) {
     struct string_list shards = {0};
-    status result = list_shards(&shards, cache);
+    status result = shard_index_expand(&shards, cache->snapshot, weights_name);
     for (size_t i = 0; i < shards.count && result.code == STATUS_OK; i++) {
         result = fetch_file(cache, client, shards.items[i]);
         if (result.code == STATUS_OK && !hub_cache_has(cache, shards.items[i]))
@@ -154,24 +152,21 @@ static status refuse_strangers(const struct hub_cache *cache) {
     return result;
 }
 
-static status fetch_weights(const struct hub_cache *cache, struct hub_client *client,
-                            const char *name) {
+static status fetch_weights(const struct hub_cache *cache, struct hub_client *client) {
     TRY(refuse_strangers(cache));
-    TRY(fetch_file(cache, client, WEIGHTS_FILE));
-    if (hub_cache_has(cache, WEIGHTS_FILE)) return OK;
-    TRY(fetch_file(cache, client, WEIGHTS_INDEX_FILE));
-    if (hub_cache_has(cache, WEIGHTS_INDEX_FILE)) return fetch_shards(cache, client);
-    return fail(STATUS_BAD_INPUT,
-                "this repository has no safetensors weights. If it has a pytorch_model.bin, this "
-                "makes a folder to use instead: python -c \"import transformers as t; "
-                "[c.from_pretrained('%s').save_pretrained('converted') for c in "
-                "(t.T5ForConditionalGeneration, t.AutoTokenizer)]\"",
-                name);
+    if (has_weights(cache)) return OK; /* Perhaps in a form that comes later in the list. */
+    for (int i = 0; i < WEIGHTS_NAME_COUNT; i++) {
+        TRY(fetch_file(cache, client, weights_names[i]));
+        if (hub_cache_has(cache, weights_names[i]))
+            return fetch_shards(cache, client, weights_names[i]);
+    }
+    return fail(
+        STATUS_BAD_INPUT,
+        "this repository has no model.safetensors or pytorch_model.bin, whole or in shards.");
 }
 
 /* The branch moves to the new commit last, so a fetch that fails leaves the old one in use. */
-static status fetch_all(struct hub_cache *cache, struct hub_client *client, const char *name,
-                        enum hub_need need) {
+static status fetch_all(struct hub_cache *cache, struct hub_client *client, enum hub_need need) {
     TRY(choose_commit(cache, client));
     for (size_t i = 0; i < COUNT_OF(small_files); i++)
         TRY(fetch_file(cache, client, small_files[i]));
@@ -179,7 +174,7 @@ static status fetch_all(struct hub_cache *cache, struct hub_client *client, cons
         TRY(fetch_file(cache, client, "vocab.json"));
         TRY(fetch_file(cache, client, "merges.txt"));
     }
-    if (need == HUB_MODEL) TRY(fetch_weights(cache, client, name));
+    if (need == HUB_MODEL) TRY(fetch_weights(cache, client));
     if (!is_usable(cache, need))
         return fail(STATUS_BAD_INPUT,
                     "this repository has no spiece.model, tokenizer.json or vocab.json.");
@@ -191,7 +186,7 @@ static status download(char **folder, bool *is_cut_off, const char *name, enum h
     hub_cache_open(&cache, name);
     char *token = hub_cache_token();
     struct hub_client *client = hub_client_create(name, token);
-    status result = fetch_all(&cache, client, name, need);
+    status result = fetch_all(&cache, client, need);
     *is_cut_off = result.code == STATUS_IO && !hub_client_was_answered(client);
     if (result.code == STATUS_OK) *folder = string_copy(cache.snapshot);
     hub_client_destroy(client);

@@ -3,7 +3,13 @@
 #include "base/files.h"
 #include "base/model_json.h"
 
-enum { INDEX_LIMIT = 64 << 20, MOST_SHARDS = 4096 };
+#include <stdlib.h>
+
+enum { INDEX_LIMIT = 64 << 20 };
+
+const char *const weights_names[WEIGHTS_NAME_COUNT] = {
+    "model.safetensors", "model.safetensors.index.json", "pytorch_model.bin",
+    "pytorch_model.bin.index.json"};
 
 static status add_shards(struct string_list *shards, json_t *weight_map, const char *path) {
     if (json_object_size(weight_map) == 0)
@@ -33,5 +39,16 @@ status shard_index_read(struct string_list *shards, const char *path) {
         result = add_shards(shards, json_object_get(root, "weight_map"), path);
     json_decref(root);
     buffer_free(&text);
+    return result;
+}
+
+status shard_index_expand(struct string_list *files, const char *folder, const char *name) {
+    if (!string_ends_with(name, ".index.json")) {
+        string_list_add(files, name);
+        return OK;
+    }
+    char *path = path_join(folder, name);
+    const status result = shard_index_read(files, path);
+    free(path);
     return result;
 }

@@ -4,6 +4,7 @@
 #include "base/memory.h"
 #include "base/model_json.h"
 #include "format/safetensors.h"
+#include "format/torch_file.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -57,7 +58,8 @@ status tensor_file_open_with(struct tensor_file **out, const char *path,
 }
 
 status tensor_file_open(struct tensor_file **out, const char *path) {
-    return tensor_file_open_with(out, path, safetensors_list);
+    return tensor_file_open_with(
+        out, path, string_ends_with(path, ".bin") ? torch_file_list : safetensors_list);
 }
 
 void tensor_file_close(struct tensor_file *file) {

@@ -59,24 +59,11 @@ static status read_config(struct architecture *architecture, const struct folder
 }
 
 static status list_files(struct string_list *names, const struct folder *folder) {
-    if (has_file(folder, WEIGHTS_FILE)) {
-        string_list_add(names, WEIGHTS_FILE);
-        return OK;
-    }
-    if (has_file(folder, WEIGHTS_INDEX_FILE)) {
-        char *path = path_join(folder->path, WEIGHTS_INDEX_FILE);
-        const status result = shard_index_read(names, path);
-        free(path);
-        return result;
-    }
-    if (has_file(folder, "pytorch_model.bin") || has_file(folder, "pytorch_model.bin.index.json"))
-        return fail(STATUS_BAD_INPUT,
-                    "%s: its weights are in pytorch_model.bin, and only safetensors can be read. "
-                    "To convert them, run this in that folder: python -c \"from "
-                    "transformers import T5ForConditionalGeneration as M; "
-                    "M.from_pretrained('.').save_pretrained('.')\"",
-                    folder->path);
-    return fail(STATUS_BAD_INPUT, "%s: there is no " WEIGHTS_FILE " or " WEIGHTS_INDEX_FILE ".",
+    for (int i = 0; i < WEIGHTS_NAME_COUNT; i++)
+        if (has_file(folder, weights_names[i]))
+            return shard_index_expand(names, folder->path, weights_names[i]);
+    return fail(STATUS_BAD_INPUT,
+                "%s: there is no model.safetensors or pytorch_model.bin, nor an index of shards.",
                 folder->path);
 }
 

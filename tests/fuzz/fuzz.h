@@ -2,6 +2,7 @@
 #pragma once
 #include "base/status.h"
 #include "base/strings.h"
+#include "format/tensor_file.h"
 
 #include <stdint.h>
 
@@ -17,6 +18,9 @@ char *fuzz_write(const char *name, const struct buffer *contents);
 /* True for a success. Aborts on a failure that is not a refusal of bad input. */
 bool fuzz_accepted(status result);
 void fuzz_require_utf8(const char *text);
+/* Requires that the tensors lie in their file, and that their first and last corners can be read.
+ */
+void fuzz_read_tensors(const struct tensor_file *file);
 
 /* libFuzzer's entry point. */
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);

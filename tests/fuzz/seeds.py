@@ -2,10 +2,13 @@
 
 import base64
 import gzip
+import io
 import json
 import struct
 import sys
+import zipfile
 from pathlib import Path
+from unittest import mock
 
 TESTS = Path(__file__).resolve().parent.parent
 PART_MARK = b"\n=====\n"
@@ -54,6 +57,48 @@ def safetensors():
     index = {"metadata": {}, "weight_map": {"a": "1.safetensors", "b": "2.safetensors"}}
     yield text, bytes(range(at)), json.dumps(index)
     yield "", len(text).to_bytes(8, "little") + text + bytes(at)
+
+
+def saved(save, *arguments, **options):
+    file = io.BytesIO()
+    save(file, *arguments, **options)
+    return file.getvalue()
+
+
+def zip_of(members):
+    """With every ZIP64 record and field."""
+    file = io.BytesIO()
+    with mock.patch.object(zipfile, "ZIP64_LIMIT", 0), zipfile.ZipFile(file, "w") as archive:
+        for name, body in members.items():
+            archive.writestr(name, body)
+    return file.getvalue()
+
+
+def torch():
+    import torch
+
+    def save(file, **options):
+        torch.save(tensors, file, **options)
+
+    matrix = torch.arange(12.0).reshape(3, 4)
+    tensors = torch.nn.Linear(2, 1).half().state_dict()
+    tensors |= {"a": matrix.T, "b": matrix[1:, ::2], "c": matrix[0].expand(300, 4), "d": 0.5}
+    tensors |= {"e": torch.nn.Parameter(matrix[0].bfloat16()), "f": torch.arange(2)}
+    for protocol in [2, 4]:
+        yield (saved(save, pickle_protocol=protocol, _use_new_zipfile_serialization=False),)
+        archive = zipfile.ZipFile(io.BytesIO(saved(save, pickle_protocol=protocol)))
+        yield "", archive.read("archive/data.pkl")
+    yield (saved(save),)
+    yield (zip_of({name: archive.read(name) for name in archive.namelist()}),)
+
+
+def npy():
+    import numpy as np
+
+    matrix = np.arange(6.0).reshape(2, 3)
+    arrays = [matrix, matrix.T.astype(">f4"), matrix[0].astype("f2"), matrix.astype(int)]
+    for number, array in enumerate(arrays):
+        yield (saved(np.lib.format.write_array, array, (number % 3 + 1, 0)),)
 
 
 def config():
@@ -134,7 +179,9 @@ def tokenizer():
         yield text, "", *texts
 
 
-TARGETS = {seeds.__name__: seeds for seeds in [table, settings, safetensors, config, tokenizer]}
+TARGETS = {
+    seeds.__name__: seeds for seeds in [table, settings, safetensors, torch, npy, config, tokenizer]
+}
 
 
 def write(target, folder):
