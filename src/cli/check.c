@@ -110,6 +110,7 @@ static status check(struct findings *findings, struct run *run, struct options o
     TRY(grid_agree(run->grid,
                    binding_imagine(&problem->backend, &problem->machine, run->grid, settings)));
     TRY(open_model(findings, run));
+    run_log_tensors(run);
     const bool trains = !allow_no_training(settings);
     TRY(open_and_describe_data(run));
     problem->demand = demand_of(run, trains);

@@ -6,6 +6,7 @@
 #include "param/config.h"
 #include "settings/settings.h"
 #include "store/shelf.h"
+#include "store/source.h"
 
 #include <inttypes.h>
 #include <jansson.h>
@@ -57,6 +58,11 @@ static void describe_header(json_t *out, const struct checkpoint_header *header)
     struct buffer config = {0};
     config_write(&config, &header->architecture);
     json_object_set_new(out, "config", json_loads(buffer_text(&config), 0, NULL));
+    if (header->adapter.rank) {
+        buffer_clear(&config);
+        adapter_write(&config, &header->adapter);
+        json_object_set_new(out, "adapter", json_loads(config.bytes, 0, NULL));
+    }
     buffer_free(&config);
     json_object_set_new(out, "settings", json_text(header->settings));
 }
@@ -143,6 +149,33 @@ static status describe_run(json_t *out, const struct grid *grid, const char *out
     return result.code != STATUS_OK ? result : agreed;
 }
 
+static status verify_base(const struct grid *grid, const char *path) {
+    struct source source;
+    struct checkpoint_header header = {0};
+    status result = source_open_checkpoint(&source, &header, grid, path);
+    if (result.code == STATUS_OK)
+        result = source_add_base(&source, grid, &header, NULL, (struct source_options){0});
+    checkpoint_header_free(&header);
+    source_close(&source);
+    return result;
+}
+
+/* A run's checkpoints have one base, so only the newest is asked. Collective over all ranks. */
+static status describe_base(json_t *description, const struct grid *grid, const char *path) {
+    const json_t *list = json_object_get(description, "checkpoints");
+    json_t *newest = list ? json_array_get(list, json_array_size(list) - 1) : description;
+    char *file = NULL;
+    if (json_object_get(newest, "adapter"))
+        file = list ? shelf_path(path, json_integer_value(json_object_get(newest, "step")))
+                    : string_copy(path);
+    grid_broadcast_string(grid, &file);
+    if (!file) return OK;
+    const status verified = verify_base(grid, file);
+    json_object_set_new(newest, "base_verified", json_boolean(verified.code == STATUS_OK));
+    free(file);
+    return verified;
+}
+
 /* ---- The same, for people ---- */
 
 static long long integer_at(const json_t *object, const char *key) {
@@ -182,6 +215,17 @@ static void print_choices(const json_t *checkpoint) {
     settings_free(settings);
 }
 
+static void print_adapter(const json_t *checkpoint) {
+    const json_t *adapter = json_object_get(checkpoint, "adapter");
+    if (!adapter) return;
+    const json_t *base = json_object_get(checkpoint, "base_verified");
+    printf("LoRA        rank %lld, alpha %g%s\n", integer_at(adapter, "r"),
+           json_number_value(json_object_get(adapter, "lora_alpha")),
+           !base                ? ""
+           : json_is_true(base) ? "; its base is verified"
+                                : "; its base FAILED");
+}
+
 static void print_contents(const json_t *checkpoint) {
     const json_t *config = json_object_get(checkpoint, "config");
     printf("Model       %lld parameters: %lld + %lld layers, d_model %lld, d_ff %lld, %lld heads, "
@@ -192,6 +236,7 @@ static void print_contents(const json_t *checkpoint) {
            integer_at(checkpoint, "tokenizer_size"));
     const char *commit = text_at(checkpoint, "hub_commit");
     printf("Origin      %s%s%s\n", text_at(checkpoint, "origin"), *commit ? " at " : "", commit);
+    print_adapter(checkpoint);
     printf("Progress    %lld updates in %lld steps; %lld whole epochs and %lld rows%s\n",
            integer_at(checkpoint, "updates"), integer_at(checkpoint, "step"),
            integer_at(checkpoint, "epoch"), integer_at(checkpoint, "row"),
@@ -231,7 +276,8 @@ static status inspect(const struct grid *grid, const char *path, bool as_json) {
     bool is_run = path_is_folder(path);
     grid_broadcast(grid, &is_run, sizeof is_run);
     json_t *description = json_object();
-    const status result = (is_run ? describe_run : describe_checkpoint)(description, grid, path);
+    status result = (is_run ? describe_run : describe_checkpoint)(description, grid, path);
+    if (result.code == STATUS_OK) result = describe_base(description, grid, path);
     if (grid_is_leader(grid) && json_object_size(description) > 0)
         print_description(description, as_json);
     json_decref(description);

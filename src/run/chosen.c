@@ -1,15 +1,12 @@
 #include "run/chosen.h"
 
 #include "base/log.h"
-#include "base/memory.h"
+#include "store/fingerprint.h"
 #include "store/shelf.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
-#include <xxhash.h>
-
-enum { HASHED_AT_ONCE = 1 << 20 }; /* Values. */
 
 static status find_checkpoint(char **path, struct chosen *out, const struct grid *grid,
                               const char *output, bool wants_last) {
@@ -19,9 +16,12 @@ static status find_checkpoint(char **path, struct chosen *out, const struct grid
     return OK;
 }
 
-static status open_checkpoint(struct chosen *out, const struct grid *grid, const char *path) {
+static status open_checkpoint(struct chosen *out, const struct grid *grid,
+                              const struct settings *settings, const char *path) {
     struct checkpoint_header header = {0};
-    const status opened = source_open_checkpoint(&out->source, &header, grid, path);
+    status opened = source_open_checkpoint(&out->source, &header, grid, path);
+    if (opened.code == STATUS_OK)
+        opened = source_add_base(&out->source, grid, &header, settings, (struct source_options){0});
     out->step = header.progress.step;
     checkpoint_header_free(&header);
     TRY(opened);
@@ -42,7 +42,7 @@ status chosen_open(struct chosen *out, const struct grid *grid, const struct set
     char *path = NULL;
     if (!wants_initial) TRY(find_checkpoint(&path, out, grid, settings->run.output, wants_last));
     if (path) {
-        const status opened = open_checkpoint(out, grid, path);
+        const status opened = open_checkpoint(out, grid, settings, path);
         free(path);
         return opened;
     }
@@ -58,34 +58,9 @@ status chosen_open(struct chosen *out, const struct grid *grid, const struct set
     return OK;
 }
 
-static status hash_param(uint64_t *hash, struct weights *weights, const struct param *param) {
-    const int64_t rows_at_once = divide_up(HASHED_AT_ONCE, param->cols);
-    float *values = memory_new((size_t)(rows_at_once * param->cols), sizeof *values);
-    status read = OK;
-    for (int64_t row = 0; row < param->rows && read.code == STATUS_OK; row += rows_at_once) {
-        const struct block block = {{row, min_of(rows_at_once, param->rows - row)},
-                                    {0, param->cols}};
-        const tensor host = tensor_of(values, DTYPE_F32, block.rows.count, param->cols);
-        read = weights->read(weights, host, param, block);
-        *hash = XXH3_64bits_withSeed(values, tensor_bytes(host), *hash);
-    }
-    free(values);
-    return read;
-}
-
 status chosen_fingerprint(uint64_t *out, const struct chosen *chosen, const struct grid *grid) {
-    struct params *params = params_whole(&chosen->source.architecture, NULL);
-    status read = OK;
-    *out = 0;
-    for (int i = grid_rank(grid, GRID_ALL); i < params->count && read.code == STATUS_OK;
-         i += grid_size(grid, GRID_ALL)) {
-        uint64_t hash = (uint64_t)i;
-        read = hash_param(&hash, chosen->source.weights, &params->items[i]);
-        *out ^= hash;
-    }
-    params_destroy(params);
-    TRY(grid_agree_patiently(grid, read));
-    grid_reduce(grid, GRID_ALL, out, 1, MPI_UINT64_T, MPI_BXOR);
-    *out ^= tokenizer_fingerprint(chosen->source.tokenizer);
+    const struct source *source = &chosen->source;
+    TRY(fingerprint_model(out, grid, source->weights, &source->architecture, &source->tuning));
+    *out ^= tokenizer_fingerprint(source->tokenizer);
     return OK;
 }

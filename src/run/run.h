@@ -38,6 +38,8 @@ struct run {
 status run_open_data(struct run *run);
 /* Takes the folder, then the newest checkpoint or else the model, and the data. */
 status run_start(struct run *run);
+/* Says which tensors come from where, and which learn, unless there is nothing to tell. */
+void run_log_tensors(const struct run *run);
 /* Frees all that the run holds; accepts one that is partly made. */
 void run_close(struct run *run);
 
@@ -50,7 +52,7 @@ status run_check_weights(struct run *run);
 status run_save_if_changed(struct run *run);
 /* True if model/ holds a whole model. Not collective. */
 bool run_has_model(const struct run *run);
-/* Writes the best weights, else the last, as model/. */
+/* Writes the best weights, else the last, as model/; and with LoRA, as adapter/ too. */
 status run_export(struct run *run);
 
 /* train.c */

@@ -6,7 +6,9 @@
 #include "base/log.h"
 #include "run/state.h"
 #include "store/folder.h"
+#include "store/peft.h"
 #include "store/shelf.h"
+#include "store/tuned.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
@@ -50,7 +52,7 @@ static status write_checkpoint(struct run *run) {
     struct buffer settings = {0};
     settings_to_toml(run->settings, &settings);
     struct checkpoint_header header = {run->source.architecture, run->progress, settings.bytes,
-                                       run->source.tokenizer};
+                                       run->source.tokenizer, run->source.adapter};
     grid_broadcast_string(run->grid, &header.settings);
     const status saved =
         shelf_save(run->grid, run->settings->run.output, run->settings->checkpoint.keep,
@@ -92,12 +94,38 @@ bool run_has_model(const struct run *run) {
     return exists;
 }
 
+static status export_adapter(const struct run *run, const struct source *best) {
+    char *folder = path_join(run->settings->run.output, "adapter");
+    const struct adapter *adapter = &run->source.adapter; /* It knows where the base is now. */
+    const status exported = grid_agree_patiently(
+        run->grid,
+        grid_is_leader(run->grid)
+            ? peft_export(folder, best->weights, &best->architecture, adapter, best->tokenizer)
+            : OK);
+    if (exported.code == STATUS_OK)
+        log_info("Wrote the adapter to %s%s.", folder,
+                 adapter->base ? ""
+                               : ". It names no base, since this run made its own from [model]");
+    free(folder);
+    return exported;
+}
+
+/* The adapter goes first: a run that has its model/ folder counts as exported. */
+static status export_source(const struct run *run, struct source *best,
+                            const struct checkpoint_header *header, const char *folder) {
+    if (best->adapter.rank) TRY(export_adapter(run, best));
+    TRY(source_add_base(best, run->grid, header, run->settings, (struct source_options){0}));
+    tuned_merge(best);
+    return folder_export(run->grid, folder, best->weights, &best->architecture, best->tokenizer,
+                         DTYPE_F32);
+}
+
 static status export_checkpoint(const struct run *run, const char *checkpoint, const char *folder) {
     struct source best;
-    status exported = source_open_checkpoint(&best, NULL, run->grid, checkpoint);
-    if (exported.code == STATUS_OK)
-        exported = folder_export(run->grid, folder, best.weights, &best.architecture,
-                                 best.tokenizer, DTYPE_F32);
+    struct checkpoint_header header = {0};
+    status exported = source_open_checkpoint(&best, &header, run->grid, checkpoint);
+    if (exported.code == STATUS_OK) exported = export_source(run, &best, &header, folder);
+    checkpoint_header_free(&header);
     source_close(&best);
     return exported;
 }

@@ -4,8 +4,11 @@
 #include "base/files.h"
 #include "base/log.h"
 #include "base/random.h"
+#include "store/fingerprint.h"
+#include "store/peft.h"
 #include "store/shelf.h"
 #include "store/tuned.h"
+#include "store/warm.h"
 
 #include <inttypes.h>
 #include <stdio.h>
@@ -68,11 +71,22 @@ static bool is_local(const char *path, const char *inner) {
     return exists;
 }
 
+/* A model may move to another folder, but one of another name is another model. */
+static bool same_name(const char *a, const char *b) {
+    char *names[] = {path_absolute(a), path_absolute(b)};
+    const bool same = strcmp(path_name(names[0]), path_name(names[1])) == 0;
+    free(names[0]);
+    free(names[1]);
+    return same;
+}
+
 /* A checkpoint needs no source, so one that is gone or far away is left alone unless it is new. */
 static bool source_may_differ(const struct run *run, const struct settings *stored) {
     const struct settings *settings = run->settings;
     const char *from = settings->model.from;
-    const bool moved = from && !same_text(from, stored->model.from);
+    const char *old = stored->model.from;
+    const bool is_gone = from && old && old[0] == '/' && !path_exists(from) && same_name(from, old);
+    const bool moved = from && !same_text(from, old) && !is_gone;
     int may_differ = moved || !same_text(settings->model.tokenizer, stored->model.tokenizer) ||
                      is_local(from, "config.json") ||
                      (!from && is_local(settings->model.tokenizer, NULL));
@@ -88,27 +102,41 @@ static status compare_source(const struct run *run, const struct source *named) 
     return OK;
 }
 
-/* A model may move to another folder, but one of another name is another model. */
-static bool same_name(const char *a, const char *b) {
-    char *names[] = {path_absolute(a), path_absolute(b)};
-    const bool same = strcmp(path_name(names[0]), path_name(names[1])) == 0;
-    free(names[0]);
-    free(names[1]);
+static bool same_arrays(const struct named_paths *a, const struct named_paths *b) {
+    bool same = a->names.count == b->names.count;
+    for (size_t i = 0; i < a->names.count && same; i++)
+        same = strcmp(a->names.items[i], b->names.items[i]) == 0 &&
+               same_name(a->paths.items[i], b->paths.items[i]);
     return same;
 }
 
+/* The key that names other files than the run started from, or NULL. LoRA's base has been compared
+ * by its contents. */
+static const char *other_origin(const struct run *run, const struct settings *stored) {
+    const struct settings *settings = run->settings;
+    const char *from = settings->model.from;
+    if (run->source.adapter.rank) return NULL;
+    if (from && stored->model.from && !same_name(from, stored->model.from)) return "model.from";
+    return same_arrays(&settings->model.arrays, &stored->model.arrays) ? NULL : "model.arrays";
+}
+
 static status check_source(struct run *run, const struct settings *stored) {
-    const char *from = run->settings->model.from;
     if (source_may_differ(run, stored)) {
         struct source named;
-        status compared =
-            source_open_settings(&named, run->grid, run->settings, (struct source_options){0});
+        status compared = source_open_base(&named, run->grid, run->settings,
+                                           (struct source_options){.without_arrays = true});
         if (compared.code == STATUS_OK) compared = compare_source(run, &named);
         source_close(&named);
         TRY(compared);
     }
-    const bool is_other = from && stored->model.from && !same_name(from, stored->model.from);
-    return grid_agree(run->grid, is_other ? refuse_change(run, "model.from", "model.from") : OK);
+    const char *key = other_origin(run, stored);
+    return grid_agree(run->grid, key ? refuse_change(run, key, key) : OK);
+}
+
+static status check_adapters_origin(const struct run *run, const struct settings *stored) {
+    const char *from = run->settings->lora.from, *old = stored->lora.from;
+    const bool is_same = from && old ? same_name(from, old) : from == old;
+    return grid_agree(run->grid, is_same ? OK : refuse_change(run, "lora.from", "lora.from"));
 }
 
 /* Scores can be compared only while this stays the same. */
@@ -163,9 +191,13 @@ static void reopen_if_extended(struct run *run, const struct settings *stored) {
         progress->ending = ENDING_NONE;
 }
 
-static status check_resume(struct run *run, const struct settings *stored) {
+static status check_resume(struct run *run, const struct checkpoint_header *header,
+                           const struct settings *stored) {
     struct progress *progress = &run->progress;
+    TRY(check_adapters_origin(run, stored));
     TRY(settings_check_resume(run->settings, stored, false));
+    TRY(source_add_base(&run->source, run->grid, header, run->settings,
+                        (struct source_options){0}));
     TRY(check_source(run, stored));
     TRY(run_open_data(run));
     const uint64_t fingerprint = mixture_fingerprint(&run->data);
@@ -191,23 +223,25 @@ static status resume(struct run *run) {
     run->progress = run->saved = header.progress;
     if (result.code == STATUS_OK)
         result = settings_from_toml(&stored, header.settings, run->resumed_from);
-    if (result.code == STATUS_OK) result = check_resume(run, stored);
+    if (result.code == STATUS_OK) result = check_resume(run, &header, stored);
     settings_free(stored);
     checkpoint_header_free(&header);
     TRY(result);
     TRY(source_apply_rates(&run->source.architecture, run->settings));
-    return tuned_freeze(&run->source, run->settings);
+    return tuned_apply(&run->source, run->settings);
 }
 
 /* A run saves before it exports, so a model with no checkpoint beside it is the only copy. */
 static status refuse_to_overwrite(const struct run *run) {
     const char *output = run->settings->run.output;
-    if (!grid_is_leader(run->grid) || !run_has_model(run)) return OK;
+    const bool adapts = run->settings->lora.from || run->settings->lora.rank > 0;
+    const bool has_adapter = adapts && is_local(output, "adapter/" PEFT_CONFIG_FILE);
+    if (!grid_is_leader(run->grid) || !(has_adapter || run_has_model(run))) return OK;
     return settings_refuse(run->settings, "run.output",
                            "%s has no checkpoint to resume from, and starting over would replace "
-                           "its model/ folder, which a finished run or another program left."
+                           "its %s/ folder, which a finished run or another program left."
                            "\nChoose another run.output, or move that folder away.",
-                           output);
+                           output, has_adapter ? "adapter" : "model");
 }
 
 static status begin(struct run *run) {
@@ -223,7 +257,14 @@ static status begin(struct run *run) {
     snprintf(progress->origin, sizeof progress->origin, "%s", run->source.description);
     snprintf(progress->hub_commit, sizeof progress->hub_commit, "%s", run->source.hub_commit);
     run->saved.step = -1;
-    return OK;
+    if (!run->source.adapter.rank) return OK;
+    return fingerprint_model(&progress->base_fingerprint, run->grid, run->source.weights,
+                             &run->source.architecture, NULL);
+}
+
+void run_log_tensors(const struct run *run) {
+    if (!run->resumed_from) warm_log(&run->source, run->settings);
+    tuned_log(&run->source);
 }
 
 status run_start(struct run *run) {

@@ -234,6 +234,7 @@ static status prepare_to_train(struct run *run) {
     TRY(load_onto_devices(run));
     const int64_t parameters = params_total(run->session.params);
     log_info("Model: %s, with %" PRId64 " parameters.", progress->origin, parameters);
+    run_log_tensors(run);
     if (run->resumed_from)
         log_info("Resuming at step %" PRId64 " of %" PRId64 ", from %s.", progress->step,
                  run->total_steps, run->resumed_from);

@@ -10,12 +10,13 @@
         unsigned: OPTION_CHOICE, char *: OPTION_STRING, struct duration: OPTION_DURATION, \
         struct interval: OPTION_INTERVAL, struct string_list: OPTION_STRINGS,             \
         struct integer_list: OPTION_INTEGERS, struct real_pair: OPTION_PAIR,              \
+        struct flag: OPTION_FLAG, struct named_paths: OPTION_NAMED_PATHS,                 \
         struct task_list: OPTION_TASKS, struct byte_size: OPTION_BYTES)
 #define TASK_OPTION(member, rule) OPTION(member, rule), .per_task = true
 #define CHOICES(...) .choices = (const char *const[]){__VA_ARGS__, NULL}
 #define AUTOMATIC .fallback = "auto", .word = "auto"
 #define FRACTION .min = 0, .max = 1, .below_max = true
-#define MODEL_SIZE(most) .otherwise = "the preset's", .min = 1, .max = (most)
+#define MODEL_SIZE(most) .otherwise = "the model's own", .min = 1, .max = (most)
 
 enum { MOST_TOKENS = 65536, MOST_ROWS = 1 << 20, MOST_STEPS = 2000000000 };
 
@@ -47,7 +48,7 @@ const struct option_spec option_table[] = {
      .help = "A collective that takes longer than this ends the job with a message."},
 
     {OPTION(model.from, LOGGED), .path = PATH_OR_NAME,
-     .help = "The weights to start from: a hub name, a Hugging Face folder, a t5mpi run or a "
+     .help = "The weights to start from: a hub name, a Hugging Face or PEFT folder, a t5mpi run or a "
              "checkpoint. Give this or model.preset. A resume takes its checkpoint's weights."},
     {OPTION(model.preset, REFUSED),
      .help = "Start from fresh weights of this shape, named as on the hub without the owner, such "
@@ -58,6 +59,15 @@ const struct option_spec option_table[] = {
     {OPTION(model.add_tokens, REFUSED), .fallback = "[]",
      .help = "Texts that become tokens of their own, such as [\"<\", \"{\", \"\\n\"]. The embedding "
              "grows if its spare rows are too few."},
+    {OPTION(model.load_only, REFUSED), .fallback = "[]",
+     .help = "Globs over the names of the tensors to take from model.from, such as \"encoder.*\". "
+             "The others start fresh, and may change size."},
+    {OPTION(model.load_skip, REFUSED), .fallback = "[]",
+     .help = "Globs over the names of tensors that start fresh, and may change size."},
+    {OPTION(model.arrays, LOGGED), .fallback = "{}", .path = PATH_PLAIN,
+     .help = "Tensors that start from .npy files. On a resume, the files may only have moved."},
+    {OPTION(model.tie_embeddings, REFUSED), .otherwise = "the model's own",
+     .help = "Whether the output head is the embedding. A head that is untied starts as its copy."},
     {OPTION(model.freeze, REFUSED), .fallback = "[]",
      .help = "Globs over the names of tensors that do not learn, such as \"encoder.*\"."},
     {OPTION(model.d_model, REFUSED), MODEL_SIZE(65536),
@@ -68,7 +78,7 @@ const struct option_spec option_table[] = {
     {OPTION(model.heads, REFUSED), MODEL_SIZE(1024), .help = "Attention heads per layer."},
     {OPTION(model.encoder_layers, REFUSED), MODEL_SIZE(1024), .help = "Layers of the encoder."},
     {OPTION(model.decoder_layers, REFUSED), MODEL_SIZE(1024), .help = "Layers of the decoder."},
-    {OPTION(model.vocab_size, REFUSED), .otherwise = "the preset's", .min = 2, .max = 1 << 22,
+    {OPTION(model.vocab_size, REFUSED), .otherwise = "the model's own", .min = 2, .max = 1 << 22,
      .help = "Rows of the embedding; at least as many as the tokenizer has entries."},
     {OPTION(model.experts, REFUSED), MODEL_SIZE(2048),
      .help = "Experts in every second layer of a Switch preset."},
@@ -182,6 +192,9 @@ const struct option_spec option_table[] = {
     {OPTION(optimizer.scale_by_parameter, UNTIL_FINISHED), .fallback = "true",
      .help = "Adafactor multiplies each tensor's update by the root mean square of that tensor."},
 
+    {OPTION(lora.from, LOGGED), .path = PATH_PLAIN,
+     .help = "A PEFT folder whose adapter is trained on. It gives the defaults of this table, and "
+             "only the dropout may differ. On a resume, it may only have moved."},
     {OPTION(lora.rank, REFUSED), .otherwise = "0", .max = 4096,
      .help = "Trains only adapters of this rank, and leaves the model as it is; 0 turns LoRA off."},
     {OPTION(lora.alpha, REFUSED), .otherwise = "the rank", .above_min = true, .max = 1e6,

@@ -6,6 +6,7 @@ enum option_type {
     OPTION_INTEGER,
     OPTION_REAL,
     OPTION_BOOLEAN,
+    OPTION_FLAG,
     OPTION_CHOICE,
     OPTION_STRING,
     OPTION_DURATION,
@@ -14,6 +15,7 @@ enum option_type {
     OPTION_STRINGS,
     OPTION_INTEGERS,
     OPTION_PAIR,
+    OPTION_NAMED_PATHS,
     OPTION_TASKS,
 };
 

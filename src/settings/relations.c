@@ -50,8 +50,9 @@ status relations_displace(struct settings *settings, const char *key) {
     if (layer_of(settings, rival) == layer && layer != LAYER_COMMAND_LINE)
         return fail(STATUS_BAD_INPUT, "%s and %s (%s) are both given. Keep one of them.", key,
                     rival, settings_place(settings, rival));
+    const bool drops_preset = strcmp(rival, "model.preset") == 0 && is_given(settings, rival);
     provenance_forget(settings, rival);
-    if (strcmp(key, "model.from") != 0) return OK;
+    if (!drops_preset) return OK;
     for (size_t i = 0; i < COUNT_OF(preset_sizes); i++)
         if (layer_of(settings, preset_sizes[i]) < layer)
             provenance_forget(settings, preset_sizes[i]);
@@ -89,10 +90,12 @@ static int64_t longest_target(const struct settings *settings) {
 }
 
 static void derive_lora(struct settings *settings) {
+    const bool has_no_targets = derives(settings, "lora.targets");
+    if (settings->lora.from) return; /* Only its folder can tell. */
     if (derives(settings, "lora.rank")) settings->lora.rank = 0;
     if (derives(settings, "lora.alpha")) settings->lora.alpha = (double)settings->lora.rank;
     if (derives(settings, "lora.dropout")) settings->lora.dropout = 0;
-    if (derives(settings, "lora.targets")) {
+    if (has_no_targets) {
         string_list_add(&settings->lora.targets, "q");
         string_list_add(&settings->lora.targets, "v");
     }
@@ -119,18 +122,33 @@ void relations_derive(struct settings *settings, const char *input) {
 }
 
 static status check_sizes(const struct settings *settings) {
-    for (size_t i = 0; i < COUNT_OF(preset_sizes) && !settings->model.preset; i++)
+    const bool starts_some_anew = settings->model.preset || settings->model.load_only.count ||
+                                  settings->model.load_skip.count ||
+                                  settings->model.arrays.names.count;
+    for (size_t i = 0; i < COUNT_OF(preset_sizes) && !starts_some_anew; i++)
         if (is_given(settings, preset_sizes[i]))
             return settings_refuse(
                 settings, preset_sizes[i],
-                "%s changes the size of a preset, and there is none.\nGive "
-                "model.preset, or leave it out: loaded weights keep their sizes.",
+                "%s changes a size, but loaded tensors keep theirs.\nGive model.preset, or name "
+                "the tensors that change in model.load_skip, so that they start fresh.",
                 preset_sizes[i]);
     return OK;
 }
 
+static status check_loading(const struct settings *settings) {
+    const char *key = settings->model.load_only.count   ? "model.load_only"
+                      : settings->model.load_skip.count ? "model.load_skip"
+                                                        : NULL;
+    if (!key || !settings->model.preset) return OK;
+    return settings_refuse(settings, key,
+                           "%s chooses among the tensors of model.from, but a preset loads none."
+                           "\nGive model.from instead: the sizes apply to it too.",
+                           key);
+}
+
 /* A rank of 0 that is given turns the other keys off on purpose. */
 static status check_lora(const struct settings *settings) {
+    if (settings->lora.from) return OK;
     static const char *const details[] = {"lora.alpha", "lora.dropout", "lora.targets"};
     for (size_t i = 0; i < COUNT_OF(details) && !is_given(settings, "lora.rank"); i++)
         if (is_given(settings, details[i]))
@@ -198,6 +216,7 @@ static status check_decoding(const struct settings *settings) {
 
 status relations_check(const struct settings *settings) {
     TRY(check_sizes(settings));
+    TRY(check_loading(settings));
     TRY(check_lora(settings));
     if (settings->optimizer.schedule == SCHEDULE_INVERSE_SQRT && !settings->optimizer.warmup_steps)
         return settings_refuse(settings, "optimizer.schedule",

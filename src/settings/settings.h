@@ -39,6 +39,16 @@ struct real_pair {
     double first, second;
 };
 
+/* True, false or not given. */
+struct flag {
+    bool is_set, value;
+};
+
+/* A table of names, in sorted order, with a path for each. */
+struct named_paths {
+    struct string_list names, paths;
+};
+
 /* A span of time, such as "3h50m"; 0 when not given. */
 struct duration {
     double seconds;
@@ -84,7 +94,9 @@ struct settings {
     } run;
     struct {
         char *from, *preset, *tokenizer;
-        struct string_list add_tokens, freeze;
+        struct string_list add_tokens, load_only, load_skip, freeze;
+        struct named_paths arrays;
+        struct flag tie_embeddings;
         int64_t d_model, d_ff, d_kv, heads, encoder_layers, decoder_layers, vocab_size, experts;
         double dropout;
         int64_t expert_capacity;
@@ -127,7 +139,8 @@ struct settings {
         bool scale_by_parameter;
     } optimizer;
     struct {
-        int64_t rank;
+        char *from;
+        int64_t rank; /* With `from`, these are unset unless they are given. */
         double alpha, dropout;
         struct string_list targets;
     } lora;

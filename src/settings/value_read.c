@@ -124,6 +124,33 @@ static bool read_pair(struct real_pair *out, const struct option_spec *option,
     return is_number(option, &literal->items[0]) && is_number(option, &literal->items[1]);
 }
 
+static bool add_named_path(struct named_paths *out, const char *name, const char *path) {
+    if (string_list_has(&out->names, name)) return false;
+    string_list_add(&out->names, name);
+    string_list_add(&out->paths, path);
+    char **names = out->names.items, **paths = out->paths.items;
+    for (size_t i = out->names.count - 1; i > 0 && strcmp(names[i - 1], names[i]) > 0; i--) {
+        char *later_name = names[i - 1], *later_path = paths[i - 1];
+        names[i - 1] = names[i], paths[i - 1] = paths[i];
+        names[i] = later_name, paths[i] = later_path;
+    }
+    return true;
+}
+
+/* To TOML, a name with dots and no quotes is tables within tables. */
+static bool read_named_paths(struct named_paths *out, const char *outer,
+                             const struct literal *table) {
+    bool is_read = table->kind == LITERAL_TABLE;
+    for (size_t i = 0; i < table->count && is_read; i++) {
+        const struct literal *item = &table->items[i];
+        char *name = outer ? string_format("%s.%s", outer, item->key) : string_copy(item->key);
+        is_read = is_text(item) ? add_named_path(out, name, item->string)
+                                : read_named_paths(out, name, item);
+        free(name);
+    }
+    return is_read;
+}
+
 static bool is_list_of_tables(const struct literal *literal) {
     for (size_t i = 0; i < literal->count; i++)
         if (literal->items[i].kind != LITERAL_TABLE) return false;
@@ -138,6 +165,10 @@ static bool read_member(void *member, const struct option_spec *option,
     case OPTION_BOOLEAN:
         *(bool *)member = literal->integer;
         return literal->kind == LITERAL_BOOLEAN;
+    case OPTION_FLAG:
+        *(struct flag *)member = (struct flag){true, literal->integer != 0};
+        return literal->kind == LITERAL_BOOLEAN;
+    case OPTION_NAMED_PATHS: return read_named_paths(member, NULL, literal);
     case OPTION_CHOICE: return read_choice(member, option, literal);
     case OPTION_STRING: *(char **)member = string_copy(literal->string); return is_text(literal);
     case OPTION_DURATION: return read_duration(&((struct duration *)member)->seconds, literal);
@@ -193,6 +224,11 @@ void value_clear(void *member, const struct option_spec *option) {
     case OPTION_INTEGERS:
         free(((struct integer_list *)member)->items);
         *(struct integer_list *)member = (struct integer_list){0};
+        break;
+    case OPTION_FLAG: *(struct flag *)member = (struct flag){0}; break;
+    case OPTION_NAMED_PATHS:
+        string_list_free(&((struct named_paths *)member)->names);
+        string_list_free(&((struct named_paths *)member)->paths);
         break;
     case OPTION_TASKS: tasks_free(member); break;
     case OPTION_BOOLEAN:

@@ -67,7 +67,27 @@ static struct literal list_value(const struct option_spec *option, const char *w
     return split_at_commas(option, word, strlen(word));
 }
 
+/* Takes name=path between commas too. */
+static struct literal table_value(const char *word) {
+    static const struct option_spec text = {.type = OPTION_STRING};
+    struct literal table = {0};
+    if (word[0] == '{' && parse_as_toml(&table, word)) return table;
+    const size_t braces = word[0] == '{' && string_ends_with(word, "}");
+    table = split_at_commas(&text, word + braces, strlen(word) - 2 * braces);
+    for (struct literal *item = table.items; item < table.items + table.count; item++) {
+        char *equals = item->string ? strchr(item->string, '=') : NULL, *end = equals;
+        if (!equals) return table;
+        while (end > item->string && end[-1] == ' ') end--;
+        item->key = item->string;
+        item->string = string_copy(equals + 1 + strspn(equals + 1, " "));
+        *end = '\0';
+    }
+    table.kind = LITERAL_TABLE;
+    return table;
+}
+
 struct literal value_from_word(const struct option_spec *option, const char *word) {
+    if (option->type == OPTION_NAMED_PATHS) return table_value(word);
     const bool is_list = option->type == OPTION_STRINGS || option->type == OPTION_INTEGERS ||
                          option->type == OPTION_PAIR;
     return is_list ? list_value(option, word) : single_value(option, word);

@@ -122,6 +122,22 @@ static void write_pair(struct buffer *text, const struct real_pair *pair) {
     buffer_printf(text, "[%s, %s]", exact_real(pair->first).text, exact_real(pair->second).text);
 }
 
+static void write_flag(struct buffer *text, const struct flag *flag) {
+    if (flag->is_set) buffer_printf(text, "%s", flag->value ? "true" : "false");
+}
+
+static void write_named_paths(struct buffer *text, const struct option_spec *option,
+                              const struct named_paths *table) {
+    buffer_printf(text, "{");
+    for (size_t i = 0; i < table->names.count; i++) {
+        if (i) buffer_printf(text, ", ");
+        value_write_string(text, table->names.items[i]);
+        buffer_printf(text, " = ");
+        write_text(text, option, table->paths.items[i]);
+    }
+    buffer_printf(text, "}");
+}
+
 void value_write(struct buffer *text, const struct option_spec *option, const void *member) {
     switch (option->type) {
     case OPTION_INTEGER: write_integer(text, option, *(const int64_t *)member); break;
@@ -135,6 +151,8 @@ void value_write(struct buffer *text, const struct option_spec *option, const vo
     case OPTION_STRINGS: write_strings(text, option, member); break;
     case OPTION_INTEGERS: write_integers(text, member); break;
     case OPTION_PAIR: write_pair(text, member); break;
+    case OPTION_FLAG: write_flag(text, member); break;
+    case OPTION_NAMED_PATHS: write_named_paths(text, option, member); break;
     case OPTION_TASKS: tasks_write(text, member); break;
     }
 }
@@ -164,7 +182,12 @@ void value_describe(struct buffer *text, const struct option_spec *option) {
     switch (option->type) {
     case OPTION_INTEGER: describe_range(text, "a whole number", option); break;
     case OPTION_REAL: describe_range(text, "a number", option); break;
+    case OPTION_FLAG:
     case OPTION_BOOLEAN: buffer_printf(text, "true or false"); break;
+    case OPTION_NAMED_PATHS:
+        buffer_printf(
+            text, "a table with one path for each name, such as {\"shared.weight\" = \"a.npy\"}");
+        break;
     case OPTION_CHOICE: describe_choices(text, option->choices); break;
     case OPTION_STRING: buffer_printf(text, "%s", strings[option->path]); break;
     case OPTION_DURATION: buffer_printf(text, "%s", duration); break;

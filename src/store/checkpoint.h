@@ -1,6 +1,7 @@
 /* checkpoint.h: one HDF5 file that holds a run at one step, whatever grid wrote it. */
 #pragma once
 #include "param/weights.h"
+#include "store/adapter.h"
 #include "store/progress.h"
 #include "text/tokenizer.h"
 
@@ -15,6 +16,7 @@ struct checkpoint_header {
     struct progress progress;
     char *settings; /* As settings_to_toml wrote them. */
     struct tokenizer *tokenizer;
+    struct adapter adapter;
 };
 
 /* Writes masters and optimizer state: reserved, synced, read back and only then renamed to `path`,

@@ -1,4 +1,4 @@
-/* Everything in a checkpoint but its tensors: version, progress, config, settings and tokenizer. */
+/* Everything in a checkpoint but its tensors: version, progress, configs, settings, tokenizer. */
 #include "store/checkpoint_file.h"
 
 #include "base/memory.h"
@@ -91,6 +91,11 @@ void checkpoint_write_header(hid_t file, const struct checkpoint_header *header)
     struct buffer config = {0};
     config_write(&config, &header->architecture);
     write_text(file, "config", buffer_text(&config));
+    if (header->adapter.rank) {
+        buffer_clear(&config);
+        adapter_write(&config, &header->adapter);
+        write_text(file, "adapter", config.bytes);
+    }
     buffer_free(&config);
     write_text(file, "settings", header->settings);
     write_tokenizer(file, header->tokenizer);
@@ -166,6 +171,15 @@ static status read_architecture(struct architecture *out, hid_t file, const char
     return parsed;
 }
 
+static status read_adapter(struct adapter *out, hid_t file, const char *path) {
+    if (H5Lexists(file, "adapter", H5P_DEFAULT) <= 0) return OK;
+    char *config;
+    TRY(read_text(&config, file, "adapter", path));
+    const status parsed = adapter_parse(out, config, strlen(config), path);
+    free(config);
+    return parsed;
+}
+
 static bool read_tokenizer_file(struct tokenizer_file *out, hid_t group, size_t index) {
     if (H5Lget_name_by_idx(group, ".", H5_INDEX_NAME, H5_ITER_INC, index, out->name,
                            sizeof out->name, H5P_DEFAULT) < 0)
@@ -200,6 +214,7 @@ static status read_tokenizer(struct tokenizer **out, hid_t file, const char *pat
 static status read_header(struct checkpoint_header *out, hid_t file, const char *path) {
     TRY(read_progress(&out->progress, file, path));
     TRY(read_architecture(&out->architecture, file, path));
+    TRY(read_adapter(&out->adapter, file, path));
     TRY(read_text(&out->settings, file, "settings", path));
     return read_tokenizer(&out->tokenizer, file, path);
 }
@@ -233,6 +248,7 @@ status checkpoint_read_version(int64_t *out, const char *path) {
 void checkpoint_header_free(struct checkpoint_header *header) {
     free(header->settings);
     tokenizer_close(header->tokenizer);
+    adapter_free(&header->adapter);
     *header = (struct checkpoint_header){0};
 }
 

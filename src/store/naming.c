@@ -1,5 +1,6 @@
 #include "store/naming.h"
 
+#include "base/log.h"
 #include "base/memory.h"
 
 #include <fnmatch.h>
@@ -110,8 +111,7 @@ static char *widest_glob(const struct params *params, const bool *is_chosen, con
     return string_copy(name);
 }
 
-void naming_summarize(struct string_list *lines, const char *title, const struct params *params,
-                      const struct string_list *names) {
+void naming_log(const char *title, const struct params *params, const struct string_list *names) {
     if (!names->count) return;
     bool *is_chosen = memory_new((size_t)params->count, sizeof *is_chosen);
     int64_t values = 0;
@@ -136,8 +136,7 @@ void naming_summarize(struct string_list *lines, const char *title, const struct
         free(glob);
     }
     if (unlisted) buffer_printf(&line, " and %d more", unlisted);
-    buffer_printf(&line, ").");
-    string_list_add(lines, line.bytes);
+    log_info("%s).", line.bytes);
     string_list_free(&globs);
     buffer_free(&line);
     free(is_chosen);

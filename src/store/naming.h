@@ -16,7 +16,6 @@ status naming_refuse(const struct settings *settings, const char *key, const cha
 /* The same for an entry of lora.targets. */
 status naming_refuse_target(const struct settings *settings, const char *key, const char *target,
                             const struct params *params);
-/* Adds a line such as "Frozen: 22 tensors with 1234 values: shared.weight, encoder.*.", unless
+/* Logs a line such as "Frozen: 22 tensors with 1234 values (shared.weight, encoder.*).", unless
  * `names` is empty. */
-void naming_summarize(struct string_list *lines, const char *title, const struct params *params,
-                      const struct string_list *names);
+void naming_log(const char *title, const struct params *params, const struct string_list *names);

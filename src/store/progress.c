@@ -24,6 +24,7 @@ static const struct progress_field fields[] = {
     FIELD(events_bytes, PROGRESS_INTEGER),
     FIELD(train_fingerprint, PROGRESS_FINGERPRINT),
     FIELD(validation_fingerprint, PROGRESS_FINGERPRINT),
+    FIELD(base_fingerprint, PROGRESS_FINGERPRINT),
     FIELD(loss_scale, PROGRESS_REAL),
     FIELD(hidden_shrinks, PROGRESS_TEXT),
     FIELD(origin, PROGRESS_TEXT),

@@ -21,6 +21,7 @@ struct progress {
     int64_t metrics_bytes; /* The length of metrics.jsonl. */
     int64_t events_bytes;  /* The length of TensorBoard's events. */
     uint64_t train_fingerprint, validation_fingerprint; /* Of the tokenized data. */
+    uint64_t base_fingerprint; /* Of the weights under a LoRA adapter; else 0. */
     double loss_scale;         /* Of fp16; 0 if the run has never used it. */
     char hidden_shrinks[2049]; /* Likewise; see model_get_shrinks. */
     char origin[512];          /* The model that step 0 started from. */

@@ -1,0 +1,273 @@
+"""LoRA against PEFT: gradients, checkpoints without a base, merging, and folders both ways."""
+
+import csv
+import json
+import shutil
+
+import numpy as np
+import oracle
+import pytest
+from launch import ROOT, read_jsonl, t5mpi
+from model_folders import edit_json
+from test_mathematics import FP64, Pair
+from tiny import (
+    GRADIENT_STEP,
+    assert_close,
+    assert_identical,
+    checkpoints,
+    gradients,
+    losses,
+    tensors,
+    write_jsonl,
+)
+
+TARGETS = ["q", "v", "o", "wi_0", "wo", "lm_head"]
+pytestmark = pytest.mark.filterwarnings("ignore:.*(tie_word|save)_embedding")
+LORA = ["lora.rank=3", f"lora.targets={','.join(TARGETS)}", "optimizer.learning_rate=1e-2"]
+
+
+def add_adapter(model, folder, spread=0.1, safe_serialization=True, **options):
+    """Puts an adapter whose B is not zero on the model, and saves it with PEFT."""
+    import torch
+    from peft import LoraConfig, get_peft_model
+
+    torch.manual_seed(1)
+    options = {"r": 3, "lora_alpha": 5, "task_type": "SEQ_2_SEQ_LM", **options}
+    adapted = get_peft_model(model, LoraConfig(**options)).eval()
+    for name, parameter in adapted.named_parameters():
+        if "lora_B" in name:
+            parameter.data.normal_(std=spread)
+    adapted.save_pretrained(folder, safe_serialization=safe_serialization)
+    return adapted
+
+
+def adapter_arrays(model, of=lambda parameter: parameter):
+    return {
+        name.removeprefix("base_model.model.").replace(".default", ""): of(p).detach().numpy()
+        for name, p in model.named_parameters()
+        if "lora_" in name
+    }
+
+
+def logits(model, pair):
+    return oracle.logits_and_labels(model, *oracle.byte_batch(pair.tiny.rows))[0].detach().numpy()
+
+
+def assert_same_logits(model, expected, pair):
+    assert_close({"logits": logits(model, pair)}, {"logits": logits(expected, pair)}, 1e-5)
+
+
+@pytest.fixture
+def pair(tmp_path):
+    return Pair(tmp_path, "gated", "float64")
+
+
+@pytest.mark.parametrize(
+    ("grid", "settings"),
+    [((1, 1), []), ((2, 2), []), ((2, 2), ["grid.shard=parameters", "grid.recompute=layers"])],
+)
+def test_gradients_equal_pefts_in_fp64(pair, grid, settings):
+    saved = pair.tiny.folder / "saved"
+    pair.model = add_adapter(pair.model, saved, target_modules=TARGETS)
+    settings = [f"lora.from={saved}", *FP64, *GRADIENT_STEP, *settings]
+    output = pair.tiny.train("run", *settings, grid=grid)
+    loss = pair.loss(1)
+    loss.backward()
+    assert losses(output) == pytest.approx([loss.item()], rel=1e-9)
+    expected = adapter_arrays(pair.model, lambda parameter: parameter.grad)
+    assert_close(gradients(output), expected, 1e-9)
+    assert tensors(output).keys() == expected.keys()
+
+
+def test_dropout_is_the_same_on_any_grid(pair):
+    saved = pair.tiny.folder / "saved"
+    add_adapter(pair.model, saved, target_modules=TARGETS, lora_dropout=0.3)
+    settings = [f"lora.from={saved}", *FP64, *GRADIENT_STEP]
+    alone = pair.tiny.train("alone", *settings)
+    split = pair.tiny.train("split", *settings, "train.accumulate=2", grid=(2, 2))
+    assert_close(gradients(split), gradients(alone), 1e-9)
+    assert losses(alone) != losses(pair.tiny.train("without", *settings, "lora.dropout=0"))
+
+
+def test_a_run_starts_at_its_base_and_ends_as_one_model_in_every_form(pair):
+    from peft import PeftModel
+
+    tiny, folder = pair.tiny, pair.tiny.folder
+    log = tiny.run("train", "run", *LORA, "lora.alpha=6", "train.steps=6").stderr
+    output = folder / "run"
+    assert losses(output)[0] == pytest.approx(pair.loss(1).item(), rel=1e-6)
+    assert f"Trainable: {sum(a.size for a in tensors(output).values())} parameters" in log
+
+    base = oracle.arrays(oracle.load_model(folder / "start"))
+    merged = oracle.load_model(output / "model")
+    for name, array in oracle.arrays(merged).items():
+        assert np.array_equal(array, base[name]) == (name.split(".")[-2] not in TARGETS), name
+    adapted = PeftModel.from_pretrained(oracle.load_model(folder / "start"), output / "adapter")
+    assert_same_logits(merged, adapted, pair)
+
+    for index, model in enumerate([output, checkpoints(output)[-1], output / "adapter"]):
+        t5mpi("export", model, folder / f"export{index}", ranks=2 if index == 0 else 1)
+        exported = (folder / f"export{index}" / "model.safetensors").read_bytes()
+        assert exported == (output / "model" / "model.safetensors").read_bytes()
+
+    expected = oracle.mean_loss(merged, *oracle.byte_batch(tiny.dev_rows))
+    for choice in [], [f"model.from={output}"]:
+        printed = tiny.run("eval", "run", f"data.validation={tiny.dev}", *choice).stdout
+        assert json.loads(printed)["loss"] == pytest.approx(expected, rel=1e-5)
+
+    tiny.run("predict", "run", f"predict.input={tiny.dev}", "decode.max_tokens=6")
+    sources, _ = oracle.byte_batch(tiny.dev_rows)
+    outputs = oracle.generate(merged, sources, 384, max_new_tokens=6)
+    scores = [
+        oracle.log_probability(merged, s, ids) for s, (ids,) in zip(sources, outputs, strict=True)
+    ]
+    records = read_jsonl(output / "predictions.jsonl")
+    assert [record["log_probability"] for record in records] == pytest.approx(scores, rel=1e-4)
+
+
+@pytest.mark.parametrize("precision", ["fp32", "bf16"])
+def test_a_resume_is_exact_on_a_base_that_the_settings_make(tiny, precision):
+    settings = [*LORA, "lora.dropout=0.1", "model.freeze=encoder.block.0.*"]
+    settings += [f"run.precision={precision}", "run.device=reference"]
+    whole = tiny.train("whole", *settings)
+    tiny.train("parts", *settings, "train.steps=2")
+    for change in ["lora.rank=4", "lora.alpha=4", "lora.targets=q", f"lora.from={whole}/adapter"]:
+        assert (
+            change.split("=")[0] in tiny.run("train", "parts", *settings, change, expect=2).stderr
+        )
+    assert_identical(tiny.train("parts", *settings), whole)
+    assert (
+        "lora.from to this folder"
+        in t5mpi("export", whole / "adapter", whole / "x", expect=2).stderr
+    )
+
+
+def test_a_base_that_is_gone_or_changed_is_refused_and_one_that_moved_is_found(pair):
+    from safetensors.numpy import load_file, save_file
+
+    tiny, folder = pair.tiny, pair.tiny.folder
+    settings = [*LORA, "train.steps=2", f"data.validation={tiny.dev}", f"predict.input={tiny.dev}"]
+    whole = tiny.train("whole", *settings)
+    output = tiny.train("run", *settings, "train.steps=1")
+    described = json.loads(t5mpi("inspect", output, "--json").stdout)["checkpoints"][-1]
+    assert described["base_verified"] and described["adapter"]["r"] == 3
+
+    def assert_refused(cause):
+        jobs = [[name, *tiny.arguments("run", *settings)] for name in ("train", "eval", "score")]
+        for job in [*jobs, ["inspect", output], ["export", output, folder / "export"]]:
+            message = t5mpi(*job, expect=2, env={"HF_HUB_OFFLINE": "1"}).stderr
+            assert cause in message and f"Put back {folder / 'start'}" in message
+
+    shutil.copytree(folder / "start", folder / "moved")
+    weights = load_file(folder / "start" / "model.safetensors")
+    weights["lm_head.weight"][-1, -1] += 1e-6
+    save_file(weights, folder / "start" / "model.safetensors")
+    assert_refused("now gives other weights")
+    shutil.rmtree(folder / "start")
+    assert_refused("is gone")
+
+    assert_identical(tiny.train("run", *settings, f"model.from={folder / 'moved'}"), whole)
+    t5mpi("export", output / "adapter", folder / "export")
+
+
+@pytest.mark.parametrize(
+    ("architecture", "options"),
+    [
+        ("gated", {"use_rslora": True, "target_modules": ["k", "wi", "wi_1"]}),
+        ("gated", {"target_modules": r"decoder.*\.(q|wo)", "safe_serialization": False}),
+        ("gated", {"exclude_modules": ["EncDecAttention.q"]}),
+        ("original", {"target_modules": ["v", "lm_head"]}),
+    ],
+)
+def test_pefts_folders_are_merged_and_written_back(tmp_path, architecture, options):
+    from peft import PeftModel
+
+    pair = Pair(tmp_path, architecture)
+    adapted = add_adapter(pair.model, tmp_path / "saved", **options)
+    t5mpi("export", tmp_path / "saved", tmp_path / "merged")
+    assert_same_logits(oracle.load_model(tmp_path / "merged"), adapted, pair)
+    settings = [f"lora.from={tmp_path / 'saved'}", "model.tie_embeddings=false", "train.steps=0"]
+    ours = pair.tiny.train("run", *settings) / "adapter"
+    base = json.loads((ours / "adapter_config.json").read_text())["base_model_name_or_path"]
+    assert_same_logits(PeftModel.from_pretrained(oracle.load_model(base), ours), adapted, pair)
+
+
+def test_what_is_not_plain_lora_or_contradicts_it_is_refused(tmp_path):
+    pair, saved = Pair(tmp_path, "original"), tmp_path / "saved"
+    add_adapter(pair.model, saved)
+
+    def refusal(*overrides):
+        return pair.tiny.run("check", "run", *overrides, expect=2).stderr
+
+    assert "Choose from q, k, v, o, wi, wo," in refusal("lora.rank=2", "lora.targets=q,query")
+    assert "model.tie_embeddings = false" in refusal("lora.rank=2", "lora.targets=lm_head")
+    assert "nothing would learn" in refusal("lora.rank=2", "model.freeze=*coder.*")
+    assert "LoRA is off" in refusal("lora.alpha=2")
+    assert "no adapter_config.json" in refusal(f"lora.from={tmp_path / 'start'}")
+    for change in ["lora.rank=4", "lora.rank=0", "lora.alpha=3", "lora.targets=q"]:
+        assert f"{change.split('=')[0]} is not as in" in refusal(f"lora.from={saved}", change)
+    agreeing = ["lora.rank=3", "lora.alpha=5", "lora.targets=v,q", "model.add_tokens=<new>"]
+    log = pair.tiny.run("check", "run", f"lora.from={saved}", *agreeing).stderr
+    assert "added tokens cannot learn in shared.weight, because of LoRA" in log
+
+    config = saved / "adapter_config.json"
+    original = config.read_text()
+    for key, value, words in [
+        ("peft_type", "IA3", '"peft_type" is not supported'),
+        ("use_dora", True, '"use_dora" is not supported'),
+        ("rank_pattern", {"q": 2}, '"rank_pattern" is not supported'),
+        ("alpha_pattern", {"q": 2}, '"alpha_pattern" is not supported'),
+        ("modules_to_save", ["lm_head"], '"modules_to_save" is not supported'),
+        ("lora_bias", True, '"lora_bias" is not supported'),
+        ("init_lora_weights", "pissa", '"init_lora_weights" is not supported'),
+        ("lora_alpha", "5", '"lora_alpha" must be a number'),
+        ("r", 4, "has shape [3, 24]"),
+        ("target_modules", ["q"], "v.lora_A.weight is not an adapter of a targeted"),
+        ("target_modules", ["q", "k", "v"], "k.lora_A.weight is missing"),
+        ("base_model_name_or_path", str(saved), "in a circle"),
+    ]:
+        edit_json(config, **{key: value})
+        assert words in refusal(f"model.from={saved}"), key
+        config.write_text(original)
+
+
+def test_flan_t5_small_follows_pefts_losses_and_peft_loads_the_result(tmp_path):
+    import torch
+    from peft import PeftModel
+    from transformers import AutoTokenizer
+
+    name = "google/flan-t5-small"
+    with (ROOT / "inputs" / "bookings-validation.csv").open() as file:
+        rows = [
+            {"source_text": row["request"][:40], "target_text": row["booking"][:16]}
+            for row in list(csv.DictReader(file))[:20]
+        ]
+    model = add_adapter(oracle.load_model(name), tmp_path / "saved", 0.01, r=8, lora_alpha=16)
+    (tmp_path / "input.toml").write_text(
+        f'[model]\nfrom = "{name}"\ndropout = 0.0\n[lora]\nfrom = "saved"\n'
+        f'[data]\ntrain = "{write_jsonl(tmp_path / "rows.jsonl", rows)}"\nshuffle = false\n'
+        "[train]\nbatch_size = 2\nsteps = 10\n[optimizer]\nlearning_rate = 1e-3\n"
+        '[run]\ndevice = "cpu"\nprecision = "fp32"\noutput = "run"\n'
+    )
+    t5mpi(tmp_path / "input.toml", timeout=900)
+
+    tokenizer = AutoTokenizer.from_pretrained(name)
+    sources, targets = (tokenizer([row[key] for row in rows]).input_ids for key in rows[0])
+    optimizer = torch.optim.AdamW(model.parameters(), lr=1e-3, weight_decay=0)
+    expected = []
+    for first in range(0, 20, 2):
+        batch = sources[first : first + 2], targets[first : first + 2]
+        loss = torch.nn.functional.cross_entropy(*oracle.logits_and_labels(model, *batch))
+        optimizer.zero_grad()
+        loss.backward()
+        torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0)
+        optimizer.step()
+        expected.append(loss.item())
+    assert losses(tmp_path / "run") == pytest.approx(expected, rel=1e-4)
+    assert checkpoints(tmp_path / "run")[-1].stat().st_size < 6 << 20  # The model has 294 MiB.
+
+    trained = oracle.mean_loss(model, sources[:4], targets[:4])
+    ours = tmp_path / "run" / "adapter"
+    assert json.loads((ours / "adapter_config.json").read_text())["base_model_name_or_path"] == name
+    loaded = PeftModel.from_pretrained(model.unload(), ours)
+    assert oracle.mean_loss(loaded, sources[:4], targets[:4]) == pytest.approx(trained, rel=1e-4)
