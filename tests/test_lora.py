@@ -174,7 +174,7 @@ def test_a_base_that_is_gone_or_changed_is_refused_and_one_that_moved_is_found(p
     ("architecture", "options"),
     [
         ("gated", {"use_rslora": True, "target_modules": ["k", "wi", "wi_1"]}),
-        ("gated", {"target_modules": r"decoder.*\.(q|wo)"}),
+        ("gated", {"target_modules": r"decoder.*\.(q|wo)", "safe_serialization": False}),
         ("gated", {"exclude_modules": ["EncDecAttention.q"]}),
         ("original", {"target_modules": ["v", "lm_head"]}),
     ],

@@ -8,7 +8,9 @@ static void checkpoints_store_every_member_of_the_progress(void **state) {
     const struct progress_field *fields = progress_fields(&count);
     for (size_t i = 0; i < count; i++) stored_bytes += fields[i].size;
     const size_t padding_after_ending = sizeof(int64_t) - sizeof(enum ending);
-    assert_int_equal(stored_bytes + padding_after_ending, sizeof(struct progress));
+    const size_t padding_after_texts = sizeof(int64_t) - 1; /* hidden_shrinks has an odd size. */
+    assert_int_equal(stored_bytes + padding_after_ending + padding_after_texts,
+                     sizeof(struct progress));
 }
 
 int main(void) {
