@@ -11,25 +11,16 @@ enum { LENGTH_BYTES = 8, HEADER_LIMIT = 100 << 20 };
 static const char *const type_names[] = {
     [DTYPE_F32] = "F32", [DTYPE_F64] = "F64", [DTYPE_BF16] = "BF16", [DTYPE_F16] = "F16"};
 
-static bool parse_shape(struct stored_tensor *stored, const json_t *shape) {
-    if (!json_is_array(shape) || json_array_size(shape) > STORED_MOST_DIMENSIONS) return false;
-    stored->dimensions = (int)json_array_size(shape);
-    for (int i = 0; i < stored->dimensions; i++)
-        stored->shape[i] = model_json_whole(json_array_get(shape, (size_t)i), STORED_MOST);
-    return stored_count(stored) >= 0;
-}
-
 /* Returns what is wrong with the entry, or NULL. */
 static const char *parse_entry(struct stored_tensor *stored, const json_t *entry,
                                int64_t data_start) {
     stored_set_type(stored, model_json_text(entry, "dtype"), type_names);
     if (!stored->type_name[0]) return "has no type";
-    if (!parse_shape(stored, json_object_get(entry, "shape"))) return "has no valid shape";
+    if (!stored_parse_shape(stored, json_object_get(entry, "shape"))) return "has no valid shape";
     const json_t *offsets = json_object_get(entry, "data_offsets");
     const int64_t begin = model_json_whole(json_array_get(offsets, 0), STORED_MOST);
     const int64_t end = model_json_whole(json_array_get(offsets, 1), STORED_MOST);
     if (json_array_size(offsets) != 2 || begin < 0 || end < begin) return "has no valid offsets";
-    stored_pack(stored, false);
     if (stored->is_readable && stored->size != end - begin)
         return "has a size that disagrees with its shape";
     stored->offset = data_start + begin;

@@ -1,6 +1,7 @@
 #include "format/stored.h"
 
 #include "base/memory.h"
+#include "base/model_json.h"
 
 #include <inttypes.h>
 #include <stdio.h>
@@ -42,6 +43,16 @@ void stored_pack(struct stored_tensor *stored, bool is_column_major) {
         stride *= stored->shape[axis];
     }
     stored->size = stride * (int64_t)dtype_size(stored->type);
+}
+
+bool stored_parse_shape(struct stored_tensor *stored, const json_t *shape) {
+    if (!json_is_array(shape) || json_array_size(shape) > STORED_MOST_DIMENSIONS) return false;
+    stored->dimensions = (int)json_array_size(shape);
+    for (int i = 0; i < stored->dimensions; i++)
+        stored->shape[i] = model_json_whole(json_array_get(shape, (size_t)i), STORED_MOST);
+    if (stored_count(stored) < 0) return false;
+    stored_pack(stored, false);
+    return true;
 }
 
 static void describe_shape(struct buffer *text, const int64_t *shape, int dimensions) {

@@ -3,6 +3,8 @@
 #include "base/strings.h"
 #include "base/tensor.h"
 
+struct json_t;
+
 #define STORED_REMEDY "Copy or download it again."
 #define STORED_MOST ((int64_t)1 << 52) /* Of elements. Whole numbers this large are exact reals. \
                                         */
@@ -44,3 +46,6 @@ void stored_set_type(struct stored_tensor *stored, const char *name,
 int64_t stored_count(const struct stored_tensor *stored);
 /* Sets the strides and the size of a tensor without gaps, whose shape has a count. */
 void stored_pack(struct stored_tensor *stored, bool is_column_major);
+/* Sets the shape from a JSON array, and packs a tensor that has its type in C order. False if that
+ * is not a shape. */
+bool stored_parse_shape(struct stored_tensor *stored, const struct json_t *shape);

@@ -18,6 +18,12 @@ fuzz_target(safetensors t5mpi_format)
 fuzz_target(torch t5mpi_format)
 fuzz_target(npy t5mpi_format)
 fuzz_target(tokenizer t5mpi_text)
-fuzz_target(config PkgConfig::jansson)
-# Only these two files, since their layer would bring in every back end.
-target_sources(fuzz_config PRIVATE ../../src/param/config.c ../../src/param/architecture.c)
+
+# Only these files, since their layers would bring in every back end.
+set(model_files param/architecture.c param/config.c param/table.c param/tuning.c
+                store/sparse_layers.c store/t5x.c store/t5x_find.c)
+list(TRANSFORM model_files PREPEND ${PROJECT_SOURCE_DIR}/src/)
+add_library(fuzz_model_files STATIC ${model_files})
+target_link_libraries(fuzz_model_files PUBLIC t5mpi_format MPI::MPI_C)
+fuzz_target(config fuzz_model_files)
+fuzz_target(t5x fuzz_model_files)

@@ -18,6 +18,9 @@ char *fuzz_write(const char *name, const struct buffer *contents) {
         REQUIRE(mkdtemp(folder) && atexit(remove_folder) == 0);
     }
     char *path = path_join(folder, name);
+    char *parent = path_parent(path);
+    REQUIRE(path_is_folder(parent) || folder_create(parent).code == STATUS_OK);
+    free(parent);
     remove(path); /* Some file systems wait for the disk when a file is overwritten. */
     FILE *file = fopen(path, "wb");
     REQUIRE(file && fwrite(contents->bytes, 1, contents->size, file) == contents->size);
