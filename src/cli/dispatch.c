@@ -33,7 +33,7 @@ static const struct command {
     {"eval",      command_eval,     true,  "eval INPUT",               "print eval.metrics on data.validation"},
     {"predict",   command_predict,  true,  "predict INPUT",            "decode predict.input into predict.output"},
     {"score",     command_score,    true,  "score INPUT",              "the same, with each given target's log-probability"},
-    {"export",    command_export,   false, "export MODEL DIR",         "write a Hugging Face folder [--dtype fp32|bf16]"},
+    {"export",    command_export,   false, "export MODEL DIR",         "write a Hugging Face folder [--dtype fp32|bf16] [--shard-size 5GB]"},
     {"inspect",   command_inspect,  false, "inspect PATH [--json]",    "describe and verify a run or a checkpoint"},
     {"report",    command_report,   false, "report RUN...",            "write one HTML page of curves [--output FILE]"},
     {"tokenize",  command_tokenize, false, "tokenize MODEL",           "turn lines of text into ids, or back [--decode]"},

@@ -161,10 +161,9 @@ static status read_family(struct architecture *out, const json_t *root) {
 }
 
 static status read_head(struct architecture *out, const json_t *root) {
-    const bool is_multilingual = out->family == FAMILY_MT5 || out->family == FAMILY_UMT5;
-    out->tied = !is_multilingual;
+    out->tied = out->family != FAMILY_MT5;
     TRY(read_flag(&out->tied, root, "tie_word_embeddings"));
-    out->scales_output = out->tied && !is_multilingual;
+    out->scales_output = out->tied && out->family != FAMILY_MT5;
     return read_flag(&out->scales_output, root, "scale_decoder_outputs");
 }
 

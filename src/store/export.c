@@ -12,6 +12,7 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <inttypes.h>
 #include <stdlib.h>
 #include <sys/file.h>
 #include <unistd.h>
@@ -23,9 +24,17 @@ enum {
     CONFIG_LIMIT = 16 << 20,
 };
 
+/* A file of consecutive parameters. A model that needs only one has no index. */
+struct shard {
+    char *path; /* While it is staged. */
+    struct range params;
+    struct buffer header;
+    int64_t file_size;
+};
+
 struct writer {
     const char *path;
-    char *staging, *weights_path;
+    char *staging;
     int lock;
     struct weights *weights;
     const struct tokenizer *tokenizer;
@@ -34,14 +43,16 @@ struct writer {
     double head_scale;
     struct params *params;
     struct stored_tensor *tensors; /* One for each parameter. */
-    struct buffer header;
-    int64_t file_size;
+    struct shard *shards;
+    int shard_count;
+    int64_t total_size; /* Of their files. */
     struct string_list staged; /* In the order in which they take their places. */
 };
 
-/* transformers 4 has one key for tying and scaling, so the odd cases get a head of their own. */
-static void plan(struct writer *writer, const struct architecture *source, enum dtype type) {
-    const bool is_tied = source->tied && source->scales_output;
+/* transformers 4 has one key for tying and scaling, and version 5 never scales an mT5. So the odd
+ * cases get a head of their own. */
+static void plan_tensors(struct writer *writer, const struct architecture *source, enum dtype type) {
+    const bool is_tied = source->tied && source->scales_output && source->family != FAMILY_MT5;
     writer->architecture = *source;
     writer->architecture.tied = writer->architecture.scales_output = is_tied;
     writer->copies_head = source->tied && !is_tied;
@@ -58,8 +69,28 @@ static void plan(struct writer *writer, const struct architecture *source, enum 
             .dimensions = param->is_vector ? 1 : 2,
             .shape = {param->is_vector ? param->cols : param->rows, param->cols},
         };
+        stored_pack(&writer->tensors[i], false);
     }
-    writer->file_size = safetensors_write_header(&writer->header, writer->tensors, count);
+}
+
+static void plan_shards(struct writer *writer, int64_t shard_bytes) {
+    writer->shards = memory_new((size_t)writer->params->count, sizeof *writer->shards);
+    int64_t room = -1;
+    for (int i = 0; i < writer->params->count; room -= writer->tensors[i++].size) {
+        if (writer->tensors[i].size > room) {
+            writer->shards[writer->shard_count++].params.first = i;
+            room = shard_bytes;
+        }
+        writer->shards[writer->shard_count - 1].params.count++;
+    }
+    for (int i = 0; i < writer->shard_count; i++) {
+        struct shard *shard = &writer->shards[i];
+        shard->path = writer->shard_count == 1
+                          ? path_join(writer->staging, WEIGHTS_FILE)
+                          : string_format("%s/model-%05d-of-%05d.safetensors", writer->staging, i + 1, writer->shard_count);
+        shard->file_size = safetensors_write_header(&shard->header, writer->tensors + shard->params.first, (size_t)shard->params.count);
+        writer->total_size += shard->file_size;
+    }
 }
 
 /* ---- The leader stages the small files, and makes room for the weights. ---- */
@@ -129,28 +160,49 @@ static status stage_configs(struct writer *writer) {
     return result;
 }
 
-static status reserve_weights(const struct writer *writer) {
-    const int descriptor = open(writer->weights_path, O_WRONLY | O_CLOEXEC);
-    if (descriptor < 0) return fail_errno("%s: cannot write it", writer->weights_path);
-    const bool has_room = fallocate(descriptor, 0, 0, writer->file_size) == 0 ||
+static status stage_index(struct writer *writer) {
+    struct buffer text = {0};
+    int64_t tensor_bytes = 0;
+    buffer_printf(&text, "{\n  \"weight_map\": {");
+    for (int i = 0, shard = 0; i < writer->params->count; tensor_bytes += writer->tensors[i++].size) {
+        const struct range params = writer->shards[shard].params;
+        shard += i == params.first + params.count;
+        buffer_printf(&text, "%s\n    \"%s\": \"%s\"", i ? "," : "", writer->tensors[i].name,
+                      path_name(writer->shards[shard].path));
+    }
+    buffer_printf(&text, "\n  },\n  \"metadata\": {\"total_size\": %" PRId64 "}\n}\n", tensor_bytes);
+    const status result = stage(writer, WEIGHTS_INDEX_FILE, &text);
+    buffer_free(&text);
+    return result;
+}
+
+static status stage_shard(struct writer *writer, const struct shard *shard) {
+    TRY(stage(writer, path_name(shard->path), &shard->header));
+    const int descriptor = open(shard->path, O_WRONLY | O_CLOEXEC);
+    if (descriptor < 0) return fail_errno("%s: cannot write it", shard->path);
+    const bool has_room = fallocate(descriptor, 0, 0, shard->file_size) == 0 ||
                           (errno != ENOSPC && errno != EDQUOT && errno != EFBIG);
     const status result = has_room
                               ? OK
                               : fail_errno("%s: there is no room for the model's %s", writer->path,
-                                           human_bytes((double)writer->file_size).text);
+                                           human_bytes((double)writer->total_size).text);
     close(descriptor);
     return result;
 }
 
 static status prepare(struct writer *writer) {
+    if (writer->shard_count > MOST_SHARDS)
+        return fail(STATUS_BAD_INPUT, "%s: the model would take %d shards, and the limit is %d. Raise --shard-size.",
+                    writer->path, writer->shard_count, MOST_SHARDS);
     TRY(take_folder(writer));
     TRY(stage_tokenizer(writer));
-    TRY(stage(writer, WEIGHTS_FILE, &writer->header));
-    TRY(stage_configs(writer));
-    return reserve_weights(writer);
+    /* Before its shards, so that after a kill it tells the next export which files to remove. */
+    if (writer->shard_count > 1) TRY(stage_index(writer));
+    for (int i = 0; i < writer->shard_count; i++) TRY(stage_shard(writer, &writer->shards[i]));
+    return stage_configs(writer);
 }
 
-/* ---- Each rank fills in one stretch of the weights file. ---- */
+/* ---- Each rank fills in one stretch of the shards, taken end to end. ---- */
 
 static status read_rows(const struct writer *writer, tensor host, int index, int64_t first_row) {
     struct weights *weights = writer->weights;
@@ -171,7 +223,7 @@ static status read_rows(const struct writer *writer, tensor host, int index, int
 }
 
 /* Writes the bytes of one tensor that fall in `share` of the file. */
-static status write_tensor(const struct writer *writer, int descriptor, int index,
+static status write_tensor(const struct writer *writer, int descriptor, const char *path, int index,
                            struct range share) {
     const struct stored_tensor *stored = &writer->tensors[index];
     const int64_t cols = writer->params->items[index].cols;
@@ -190,29 +242,41 @@ static status write_tensor(const struct writer *writer, int descriptor, int inde
         result = read_rows(writer, tensor_of(bytes, stored->type, rows, cols), index, row);
         if (result.code == STATUS_OK)
             result = file_write_at(descriptor, bytes + at % row_bytes, (size_t)(until - at),
-                                   stored->offset + at, writer->weights_path);
+                                   stored->offset + at, path);
         at = until;
     }
     free(bytes);
     return result;
 }
 
-static status write_share(const struct writer *writer, int ranks, int rank) {
-    const struct range units =
-        range_share(divide_up(writer->file_size, SHARE_ALIGNMENT), ranks, rank);
-    const struct range share = {units.first * SHARE_ALIGNMENT, units.count * SHARE_ALIGNMENT};
-    if (share.count == 0) return OK;
-    const int descriptor = open(writer->weights_path, O_WRONLY | O_CLOEXEC);
+static status write_shard(const struct writer *writer, const struct shard *shard, struct range share, int rank) {
+    const int descriptor = open(shard->path, O_WRONLY | O_CLOEXEC);
     if (descriptor < 0)
         return fail_errno("%s: rank %d cannot open this folder, which all nodes must share",
                           writer->path, rank);
     status result = OK;
-    for (int i = 0; i < writer->params->count && result.code == STATUS_OK; i++)
-        result = write_tensor(writer, descriptor, i, share);
+    for (int i = 0; i < shard->params.count && result.code == STATUS_OK; i++)
+        result = write_tensor(writer, descriptor, shard->path, (int)shard->params.first + i, share);
     if (result.code == STATUS_OK && fsync(descriptor) != 0)
-        result = fail_errno("%s: cannot write it", writer->weights_path);
+        result = fail_errno("%s: cannot write it", shard->path);
     close(descriptor);
     return result;
+}
+
+static status write_share(const struct writer *writer, int ranks, int rank) {
+    const struct shard *end = writer->shards + writer->shard_count;
+    int64_t total = 0;
+    for (const struct shard *shard = writer->shards; shard < end; shard++)
+        total += divide_up(shard->file_size, SHARE_ALIGNMENT);
+    const struct range units = range_share(total, ranks, rank);
+    /* It counts from the start of the shard in hand. */
+    struct range share = {units.first * SHARE_ALIGNMENT, units.count * SHARE_ALIGNMENT};
+    for (const struct shard *shard = writer->shards; shard < end; shard++) {
+        if (max_of(share.first, 0) < min_of(share.first + share.count, shard->file_size))
+            TRY(write_shard(writer, shard, share, rank));
+        share.first -= round_up(shard->file_size, SHARE_ALIGNMENT);
+    }
+    return OK;
 }
 
 /* ---- The leader puts the new files in place of the old. ---- */
@@ -230,16 +294,15 @@ static void list_old_files(struct string_list *names, const char *folder) {
     string_list_add(names, "config.json");
     for (int i = 0; i < TOKENIZER_FILE_NAME_COUNT; i++)
         string_list_add(names, tokenizer_file_names[i]);
-    string_list_add(names, WEIGHTS_INDEX_FILE);
-
-    char *index = path_join(folder, WEIGHTS_INDEX_FILE);
-    struct string_list shards = {0};
-    if (path_exists(index) && shard_index_read(&shards, index).code == STATUS_OK)
-        for (size_t i = 0; i < shards.count; i++)
-            if (string_ends_with(shards.items[i], ".safetensors"))
-                string_list_add(names, shards.items[i]);
-    string_list_free(&shards);
-    free(index);
+    for (int i = 0; i < WEIGHTS_NAME_COUNT; i++) {
+        struct string_list files = {0};
+        shard_index_expand(&files, folder, weights_names[i]); /* Most of them are absent. */
+        for (size_t j = 0; j < files.count; j++)
+            if (string_ends_with(files.items[j], ".safetensors") || string_ends_with(files.items[j], ".bin"))
+                string_list_add(names, files.items[j]);
+        string_list_free(&files);
+        string_list_add(names, weights_names[i]);
+    }
 }
 
 static status publish(const struct writer *writer) {
@@ -267,13 +330,13 @@ static status write_folder(struct writer *writer, const struct grid *grid) {
     return grid_agree(grid, leads ? publish(writer) : OK);
 }
 
-status folder_export(const struct grid *grid, const char *path, struct weights *weights,
+status folder_export_sharded(const struct grid *grid, const char *path, struct weights *weights,
                      const struct architecture *architecture, const struct tokenizer *tokenizer,
-                     enum dtype type) {
+                     enum dtype type, int64_t shard_bytes) {
     struct writer writer = {.path = path, .lock = -1, .weights = weights, .tokenizer = tokenizer};
     writer.staging = path_join(path, ".export.partial");
-    writer.weights_path = path_join(writer.staging, WEIGHTS_FILE);
-    plan(&writer, architecture, type);
+    plan_tensors(&writer, architecture, type);
+    plan_shards(&writer, shard_bytes);
     const status result = write_folder(&writer, grid);
     if (writer.lock >= 0) {
         const status removed = folder_remove(writer.staging);
@@ -281,10 +344,19 @@ status folder_export(const struct grid *grid, const char *path, struct weights *
         close(writer.lock);
     }
     string_list_free(&writer.staged);
-    buffer_free(&writer.header);
+    for (int i = 0; i < writer.shard_count; i++) {
+        buffer_free(&writer.shards[i].header);
+        free(writer.shards[i].path);
+    }
+    free(writer.shards);
     free(writer.tensors);
     params_destroy(writer.params);
-    free(writer.weights_path);
     free(writer.staging);
     return result;
+}
+
+status folder_export(const struct grid *grid, const char *path, struct weights *weights,
+                     const struct architecture *architecture, const struct tokenizer *tokenizer,
+                     enum dtype type) {
+    return folder_export_sharded(grid, path, weights, architecture, tokenizer, type, FOLDER_SHARD_BYTES);
 }

@@ -7,7 +7,9 @@
 #include "format/shard_index.h"
 #include "format/tensor_file.h"
 #include "param/config.h"
+#include "store/sparse_layers.h"
 
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -134,6 +136,17 @@ static void find_embedding(struct folder *folder, bool config_ties) {
     }
 }
 
+static bool has_experts(void *folder, enum stack stack, int layer) {
+    static const char *const signs[] = {"router.classifier", "experts.expert_0.wo"};
+    for (size_t i = 0; i < COUNT_OF(signs); i++) {
+        char name[128];
+        snprintf(name, sizeof name, "%s.block.%d.layer.%d.mlp.%s.weight",
+                 stack == STACK_ENCODER ? "encoder" : "decoder", layer, stack == STACK_ENCODER ? 1 : 2, signs[i]);
+        if (claim(folder, name)) return true;
+    }
+    return false;
+}
+
 static status check_all_tensors(struct folder *folder, struct architecture architecture) {
     architecture.tied = false; /* So that a head, if there is one, is checked too. */
     struct params *params = params_whole(&architecture, NULL);
@@ -180,6 +193,11 @@ static status decide_tying(struct architecture *architecture, struct folder *fol
     return OK;
 }
 
+/* Whatever their configurations say, which is not to be trusted after transformers 5 saved them. */
+static bool never_scales(const struct architecture *a) {
+    return a->family == FAMILY_MT5 || (a->family == FAMILY_UMT5 && !a->tied);
+}
+
 static void warn_of_unused(struct folder *folder) {
     claim(folder, stray_bias_name);
     const char *example = NULL;
@@ -217,8 +235,10 @@ static status read_folder(struct folder *folder, struct architecture *architectu
     TRY(opened);
     TRY(index_tensors(folder));
     find_embedding(folder, architecture->tied);
+    TRY(status_within(sparse_layers_fit(architecture, has_experts, folder), "%s", folder->path));
     TRY(check_all_tensors(folder, *architecture));
     TRY(decide_tying(architecture, folder));
+    if (never_scales(architecture)) architecture->scales_output = false;
     warn_of_unused(folder);
     return OK;
 }

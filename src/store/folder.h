@@ -6,9 +6,16 @@
 /* Reads config.json, and checks every tensor's presence, type and shape. Not collective. */
 status folder_open(struct weights **weights, struct architecture *architecture, const char *path);
 
-/* Writes config.json, model.safetensors (fp32 or bf16) and the tokenizer's files, sharing the work
- * among the ranks. A failure or a kill never leaves a half-written model that loads, and never
- * harms files that are not the model's. Collective over all ranks. */
+#define FOLDER_SHARD_BYTES 5000000000
+
+/* Writes config.json, safetensors (fp32 or bf16) and the tokenizer's files, sharing the work among
+ * the ranks. A shard's tensors take at most `shard_bytes`, unless it has only one. A failure or a
+ * kill never leaves a half-written model that loads, and never harms files that are not the
+ * model's. Collective over all ranks. */
+status folder_export_sharded(const struct grid *grid, const char *path, struct weights *weights,
+                     const struct architecture *architecture, const struct tokenizer *tokenizer,
+                     enum dtype type, int64_t shard_bytes);
+/* The same, with FOLDER_SHARD_BYTES. */
 status folder_export(const struct grid *grid, const char *path, struct weights *weights,
                      const struct architecture *architecture, const struct tokenizer *tokenizer,
                      enum dtype type);

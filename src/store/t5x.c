@@ -216,14 +216,27 @@ static status measure(int32_t *rows, int32_t *cols, const struct t5x *t5x, struc
     return OK;
 }
 
-static int32_t count_layers(struct t5x *t5x, enum stack stack) {
-    enum { MORE_THAN_ALLOWED = 1025 };
-    int32_t count = 1;
-    while (count < MORE_THAN_ALLOWED &&
-           (layer_view(t5x, stack, count, "pre_mlp_layer_norm/scale").is_present ||
-            layer_view(t5x, stack, count, "mlp/wo/kernel").is_present))
-        count++;
-    return count;
+/* By the last layer of which there is a trace, so that one that is missing is refused. */
+static int32_t count_layers(const struct t5x *t5x, enum stack stack) {
+    const struct tensor_file *arrays = t5x->file.arrays;
+    int64_t count = 1;
+    for (const struct stored_tensor *s = arrays->tensors; s < arrays->tensors + arrays->count; s++) {
+        if (!string_starts_with(s->name, stack_names[stack])) continue;
+        const char *rest = s->name + strlen(stack_names[stack]);
+        int layer;
+        if (sscanf(rest, "/layers_%6d/", &layer) == 1) count = max_of(count, layer + 1);
+        if (t5x->is_scanned && strstr(rest, "layer_norm/")) count = max_of(count, s->shape[1]);
+    }
+    return (int32_t)min_of(count, INT32_MAX);
+}
+
+/* A config.json has limits on every size. */
+static status check_limits(const struct architecture *architecture, const struct t5x *t5x) {
+    struct buffer text = {0};
+    config_write(&text, architecture);
+    const status result = config_parse(&(struct architecture){0}, text.bytes, text.size, "by its shapes");
+    buffer_free(&text);
+    return status_within(result, "%s", t5x->path);
 }
 
 static bool has_experts(void *t5x, enum stack stack, int layer) {
@@ -253,6 +266,7 @@ static status measure_model(struct architecture *a, struct t5x *t5x) {
     a->encoder_layers = count_layers(t5x, STACK_ENCODER);
     a->decoder_layers = count_layers(t5x, STACK_DECODER);
     a->tied = a->scales_output = !view_of(t5x, head_name).is_present;
+    TRY(check_limits(a, t5x));
     return measure_feed_forward(a, t5x);
 }
 
@@ -282,23 +296,22 @@ static const char *nearest_preset(const struct architecture *a, const struct t5x
     return name ? name : "t5-v1_1-small";
 }
 
-/* A config.json has limits on every size. */
-static status check_limits(const struct architecture *architecture, const struct t5x *t5x) {
-    struct buffer text = {0};
-    config_write(&text, architecture);
-    const status result = config_parse(&(struct architecture){0}, text.bytes, text.size, "by its shapes");
-    buffer_free(&text);
-    return status_within(result, "%s", t5x->path);
+static void follow_preset(struct architecture *a, const char *name) {
+    struct architecture preset;
+    architecture_preset(&preset, name);
+    a->family = preset.family;
+    a->activation = a->gated == preset.gated ? preset.activation : a->gated ? ACTIVATION_GELU_TANH : ACTIVATION_RELU;
+    a->expert_capacity = preset.expert_capacity;
+    a->router_jitter = preset.router_jitter;
+    a->router_aux_loss = preset.router_aux_loss;
+    a->router_z_loss = preset.router_z_loss;
 }
 
 static status describe_model(struct architecture *a, struct t5x *t5x) {
-    struct architecture shapes = {0};
-    TRY(measure_model(&shapes, t5x));
-    const char *preset = nearest_preset(&shapes, t5x);
-    architecture_preset(a, preset);
-    if (a->gated != shapes.gated) a->activation = shapes.gated ? ACTIVATION_GELU_TANH : ACTIVATION_RELU;
+    architecture_preset(a, "t5-small"); /* For what all presets share. */
     TRY(measure_model(a, t5x));
-    a->experts = shapes.experts;
+    const char *preset = nearest_preset(a, t5x);
+    follow_preset(a, preset);
     t5x->may_lack_last_norm = strcmp(preset, "ul2") == 0;
     TRY(check_limits(a, t5x));
     TRY(status_within(sparse_layers_fit(a, has_experts, t5x), "%s", t5x->path));
@@ -322,11 +335,13 @@ static status check_arrays(struct t5x *t5x, const struct architecture *architect
         result = locate(&view, t5x, &params->items[i]);
     params_destroy(params);
     TRY(result);
-    /* With no configuration to go by, an array left over means that the guess was wrong. */
+    const char *example = NULL;
+    size_t count = 0;
     for (size_t i = 0; i < arrays->count; i++)
-        if (!t5x->is_used[i])
-            return fail(STATUS_BAD_INPUT, "%s: none of the T5 families has a place for the array %s.",
-                        t5x->path, arrays->tensors[i].name);
+        if (!t5x->is_used[i] && count++ == 0) example = arrays->tensors[i].name;
+    if (example)
+        log_warning("%s: the model has no place for %zu of the arrays, such as %s. They are left out.",
+                    t5x->path, count, example);
     return OK;
 }
 

@@ -101,6 +101,23 @@ def npy():
         yield (saved(np.lib.format.write_array, array, (number % 3 + 1, 0)),)
 
 
+def t5x():
+    from t5x_checkpoints import generated_tensors, packed, t5x_arrays
+
+    def arrays(scanned=False, **options):
+        sizes = {"vocab": 4, "d": 2, "ff": 1, "heads": 2, "head": 1, "layers": (2, 1)}
+        tensors = generated_tensors(bias_per_layer=scanned, **sizes, **options)
+        return {name: a.astype("f2") for name, a in t5x_arrays(tensors, scanned).items()}
+
+    yield (packed(arrays(gated=False, tied=True, experts=2)),)
+    yield (packed(arrays(scanned=True), piece_bytes=100),)
+    leaves = arrays(scanned=True)
+    leaves["token_embedder/embedding"] = {"driver": "zarr", "kvstore": {"path": "a/"}}
+    description = {"shape": [4, 2], "chunks": [3, 2], "dtype": "<f4", "order": "C", "fill_value": None}
+    for compressor, chunk in [({"id": "gzip"}, gzip.compress(bytes(24), mtime=0)), (None, bytes(24))]:
+        yield packed(leaves), json.dumps({**description, "compressor": compressor}), chunk, chunk
+
+
 def config():
     sizes = "vocab_size d_model d_ff d_kv num_heads num_layers num_decoder_layers".split()
     first = {"model_type": "t5", **dict.fromkeys(sizes, 8), "decoder_start_token_id": 0}
@@ -180,7 +197,7 @@ def tokenizer():
 
 
 TARGETS = {
-    seeds.__name__: seeds for seeds in [table, settings, safetensors, torch, npy, config, tokenizer]
+    seeds.__name__: seeds for seeds in [table, settings, safetensors, torch, npy, t5x, config, tokenizer]
 }
 
 
@@ -196,4 +213,5 @@ def write(target, folder):
 
 
 if __name__ == "__main__":
+    sys.path.append(str(TESTS))
     write(sys.argv[1], Path(sys.argv[2]))
