@@ -39,7 +39,9 @@ def t5x_arrays(tensors, scanned=False):
     groups = {}
     for name in sorted(tensors, key=lambda name: (len(name), name)):
         array = np.asarray(tensors[name])
-        groups.setdefault(t5x_name(name, scanned), []).append(array if "shared" in name else array.T)
+        groups.setdefault(t5x_name(name, scanned), []).append(
+            array if "shared" in name else array.T
+        )
     arrays = {name: np.stack(g) if "/expert/" in name else g[0] for name, g in groups.items()}
     return scan(arrays) if scanned else arrays
 
@@ -93,15 +95,21 @@ def save_t5x(folder, arrays, **options):
     leaves = dict(arrays)
     for name, array in arrays.items():
         if array.ndim > 1:
-            store, leaves[name] = create_zarr(folder, name, array.shape, array.dtype.name, **options)
+            store, leaves[name] = create_zarr(
+                folder, name, array.shape, array.dtype.name, **options
+            )
             store.write(array).result()
     (folder / "checkpoint").write_bytes(packed(leaves))
     return folder
 
 
-def generated_tensors(gated=True, tied=False, experts=0, bias_per_layer=False, layers=(4, 2), **sizes):
+def generated_tensors(
+    gated=True, tied=False, experts=0, bias_per_layer=False, layers=(4, 2), **sizes
+):
     """Random arrays under transformers' names."""
-    vocab, d, ff, heads, head = ({"vocab": 384, "d": 12, "ff": 20, "heads": 3, "head": 5} | sizes).values()
+    vocab, d, ff, heads, head = (
+        {"vocab": 384, "d": 12, "ff": 20, "heads": 3, "head": 5} | sizes
+    ).values()
     shapes = {"shared": (vocab, d)} | ({} if tied else {"lm_head": (vocab, d)})
     network = dict.fromkeys(["wi_0", "wi_1"] if gated else ["wi"], (ff, d)) | {"wo": (d, ff)}
     attention = dict.fromkeys("qkv", (heads * head, d)) | {"o": (d, heads * head)}

@@ -10,10 +10,12 @@ import pytest
 from launch import t5mpi
 from model_folders import (
     LFS_POINTER,
+    SIZES,
     assert_same_tensors,
     edit_json,
     new_folder,
     refusal,
+    save_bin,
     save_model,
     tensors_of,
     train_spiece,
@@ -196,6 +198,38 @@ def test_an_export_replaces_an_earlier_model_and_nothing_else(sharded, original,
     assert contents(sharded) == {**reference, "notes.txt": b"{}"}
 
 
+@pytest.mark.sanitize
+def test_transformers_loads_a_sharded_export(tmp_path, original, reference):
+    from safetensors.torch import load_file
+    from transformers import T5ForConditionalGeneration
+
+    output = tmp_path / "out"
+    t5mpi("export", original, output, "--shard-size", "20kB", ranks=3)
+    index = json.loads((output / f"{WEIGHTS}.index.json").read_text())
+    shards = {path.name: load_file(path) for path in sorted(output.glob("*.safetensors"))}
+    assert list(shards) == [f"model-{i:05}-of-00005.safetensors" for i in range(1, 6)]
+    assert index["weight_map"] == {name: file for file in shards for name in shards[file]}
+    sizes = [sum(tensor.nbytes for tensor in shard.values()) for shard in shards.values()]
+    assert sizes[0] == 400 * 24 * 4 and max(sizes[1:]) <= 20000
+    assert index["metadata"]["total_size"] == sum(sizes)
+
+    loaded, report = T5ForConditionalGeneration.from_pretrained(output, output_loading_info=True)
+    assert not any(report.values())
+    assert logits_of(loaded).equal(logits_of(T5ForConditionalGeneration.from_pretrained(original)))
+    t5mpi("export", output, output)
+    assert contents(output) == reference
+    assert "its unit" in t5mpi("export", original, output, "--shard-size=5", expect=2).stderr
+
+
+def test_no_earlier_weights_outlive_a_sharded_export(tmp_path, folder, original):
+    for shards in [1, 2]:
+        save_bin(folder, tensors_of(folder), shards=shards)
+    (folder / "training_args.bin").write_text("kept")
+    for output in [folder, tmp_path / "new"]:
+        t5mpi("export", original, output, "--shard-size=50kB", ranks=1 + (output == folder))
+    assert contents(folder) == {**contents(tmp_path / "new"), "training_args.bin": b"kept"}
+
+
 def test_a_folder_can_be_exported_onto_itself(sharded, reference):
     t5mpi("export", sharded, sharded, ranks=2)
     assert contents(sharded) == reference
@@ -222,3 +256,84 @@ def test_no_room_is_reported_and_the_earlier_model_stays(tmp_path, folder):
     message = t5mpi("export", large, folder, expect=1, preexec_fn=limit_file_size).stderr
     assert "there is no room for the model's 18." in message
     assert contents(folder) == before
+
+
+def save_family(folder, prefix, has_head, **keys):
+    """Returns a model of transformers 5, which ties every head unless it is given its own."""
+    import torch
+    import transformers
+
+    torch.manual_seed(0)
+    config = getattr(transformers, f"{prefix}Config")(**{**SIZES, **keys}, decoder_start_token_id=0)
+    config._attn_implementation = "eager"
+    model = getattr(transformers, f"{prefix}ForConditionalGeneration")(config).eval()
+    if has_head:
+        model.lm_head.weight = torch.nn.Parameter(torch.randn_like(model.shared.weight))
+    model.save_pretrained(folder)
+    use_bytes(folder)
+    return model
+
+
+@pytest.mark.parametrize(
+    ("prefix", "has_head", "ties", "scales"),
+    [
+        ("MT5", True, True, False),
+        ("MT5", False, True, False),
+        ("UMT5", True, True, False),
+        ("UMT5", False, True, True),
+        ("UMT5", False, None, True),
+        ("UMT5", False, False, False),
+        ("SwitchTransformers", False, True, True),
+        ("SwitchTransformers", True, False, False),
+    ],
+)
+def test_each_family_ties_and_scales_by_its_own_rule(tmp_path, prefix, has_head, ties, scales):
+    import torch
+    from transformers import AutoModelForSeq2SeqLM
+
+    source, output = tmp_path / "in", tmp_path / "out"
+    model = save_family(source, prefix, has_head, num_decoder_layers=2)
+    edit_json(source / "config.json", tie_word_embeddings=ties, scale_decoder_outputs=None)
+    t5mpi("export", source, output)
+    assert json.loads((output / "config.json").read_text())["tie_word_embeddings"] == scales
+
+    states = []
+    model.decoder.final_layer_norm.register_forward_hook(lambda *seen: states.append(seen[2]))
+    logits_of(model)
+    expected = states[0] @ model.lm_head.weight.T * (SIZES["d_model"] ** -0.5 if scales else 1)
+    loaded, report = AutoModelForSeq2SeqLM.from_pretrained(
+        output, output_loading_info=True, attn_implementation="eager"
+    )
+    assert not any(report.values())
+    torch.testing.assert_close(logits_of(loaded), expected, rtol=1e-5, atol=1e-5)
+
+
+def test_the_tensors_tell_which_layers_of_a_switch_are_sparse(tmp_path):
+    source, output = tmp_path / "in", tmp_path / "out"
+    sparse = {"num_sparse_encoder_layers": 2, "num_sparse_decoder_layers": 3}
+    save_family(
+        source,
+        "SwitchTransformers",
+        False,
+        num_layers=4,
+        num_decoder_layers=2,
+        num_experts=2,
+        **sparse,
+    )
+    edit_json(source / "config.json", **dict.fromkeys(sparse, 1))
+    assert "warning" not in t5mpi("export", source, output).stderr
+    assert json.loads((output / "config.json").read_text()).items() >= sparse.items()
+    assert_same_tensors(tensors_of(output), tensors_of(source))
+
+    def swap_layers(tensors):
+        other = {"encoder.block.1.": "encoder.block.2.", "encoder.block.2.": "encoder.block.1."}
+        moved = {other[n[:16]] + n[16:]: tensors.pop(n) for n in list(tensors) if n[:16] in other}
+        tensors.update(moved)
+
+    rewrite(source, swap_layers)
+    assert "the encoder has experts in layers 2, 3 of 4" in refusal(source)
+
+
+def test_a_switch_whose_stacks_have_embeddings_of_their_own_is_refused(tmp_path):
+    save_family(tmp_path / "in", "SwitchTransformers", True, tie_word_embeddings=False)
+    assert "encoder.embed_tokens.weight differs from shared.weight" in refusal(tmp_path / "in")

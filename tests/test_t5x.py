@@ -101,7 +101,9 @@ def test_one_file_loads_with_its_arrays_in_pieces(tmp_path, tensors, dtype):
     import ml_dtypes  # noqa: F401 (It gives numpy bfloat16.)
 
     tensors = {name: array.astype(dtype) for name, array in tensors.items()}
-    assert_loads(one_file(tmp_path, t5x_arrays(tensors), piece_bytes=700), tmp_path / "out", tensors)
+    assert_loads(
+        one_file(tmp_path, t5x_arrays(tensors), piece_bytes=700), tmp_path / "out", tensors
+    )
 
 
 def test_other_types_and_compressors_load(tmp_path, tensors):
@@ -114,9 +116,14 @@ def test_other_types_and_compressors_load(tmp_path, tensors):
         "v": ("value", np.float16, {"dimension_separator": "/"}),
     }
     for ours, (theirs, dtype, metadata) in ways.items():
-        name, path = f"encoder.block.1.layer.0.SelfAttention.{ours}.weight", QUERY.replace("query", theirs)
+        name, path = (
+            f"encoder.block.1.layer.0.SelfAttention.{ours}.weight",
+            QUERY.replace("query", theirs),
+        )
         tensors[name] = tensors[name].astype(dtype)
-        store, arrays[path] = create_zarr(tmp_path, path, (12, 15), np.dtype(dtype).name, **metadata)
+        store, arrays[path] = create_zarr(
+            tmp_path, path, (12, 15), np.dtype(dtype).name, **metadata
+        )
         store.write(tensors[name].T).result()
     # As in version 2 of the checkpoints, and older versions of tensorstore.
     edit_json(tmp_path / QUERY_FOLDER / ".zarray", dtype="<u2")

@@ -6,11 +6,15 @@
 #include "format/msgpack.h"
 #include "format/zarr.h"
 
+#include <fcntl.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <unistd.h>
 
-static const char *const type_names[DTYPE_I32] = {
-    [DTYPE_F32] = "float32", [DTYPE_F64] = "float64", [DTYPE_BF16] = "bfloat16", [DTYPE_F16] = "float16"};
+static const char *const type_names[DTYPE_I32] = {[DTYPE_F32] = "float32",
+                                                  [DTYPE_F64] = "float64",
+                                                  [DTYPE_BF16] = "bfloat16",
+                                                  [DTYPE_F16] = "float16"};
 
 /* The storage of an array that flax cut up, as it does those over 1 GiB. */
 struct pieces {
@@ -77,8 +81,8 @@ static status describe_pieces(struct stored_tensor *stored, struct flax_file *fi
     const json_t *list = json_object_get(leaf, "chunks");
     const size_t count = json_object_size(list);
     struct pieces *pieces = memory_new(1, sizeof *pieces + count * sizeof(struct range));
-    *pieces = (struct pieces){
-        {stored->storage->path, read_pieces}, stored->storage, file->pieces, count};
+    *pieces =
+        (struct pieces){{stored->storage->path, read_pieces}, stored->storage, file->pieces, count};
     file->pieces = pieces;
     stored->storage = &pieces->storage;
     int64_t size = 0;
@@ -86,7 +90,8 @@ static status describe_pieces(struct stored_tensor *stored, struct flax_file *fi
         struct stored_tensor piece = {.name = stored->name};
         TRY(describe_inline(&piece, file, numbered(list, i)));
         if (i == 0) stored_set_type(stored, piece.type_name, type_names);
-        if (strcmp(piece.type_name, stored->type_name) != 0) return refuse_array(file, stored->name);
+        if (strcmp(piece.type_name, stored->type_name) != 0)
+            return refuse_array(file, stored->name);
         pieces->bytes[i] = (struct range){piece.offset, piece.size};
     }
     const bool is_valid = parse_numbered_shape(stored, json_object_get(leaf, "shape")) &&
@@ -131,11 +136,13 @@ static status add_arrays(struct flax_file *file, json_t *tree, const char *name)
 }
 
 bool flax_file_is_likely(const char *path) {
-    FILE *file = fopen(path, "rbe");
-    if (!file) return false;
-    const int map = fgetc(file), key = fgetc(file);
-    fclose(file);
-    return map > 0x80 && map < 0x90 && key > 0xa0 && key < 0xc0;
+    const int descriptor =
+        open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK); /* A pipe must not hang. */
+    if (descriptor < 0) return false;
+    uint8_t start[2];
+    const bool has_start = pread(descriptor, start, sizeof start, 0) == sizeof start;
+    close(descriptor);
+    return has_start && start[0] > 0x80 && start[0] < 0x90 && start[1] > 0xa0 && start[1] < 0xc0;
 }
 
 static status check_start(struct tensor_file *file) {
@@ -151,11 +158,13 @@ status flax_file_open(struct flax_file *out, const char *path) {
     json_t *root;
     TRY(msgpack_read(&root, out->arrays, (struct range){0, out->arrays->size}));
     const json_t *optimizer = json_object_get(root, "optimizer");
-    const status result = add_arrays(out, json_object_get(optimizer ? optimizer : root, "target"), "");
+    const status result =
+        add_arrays(out, json_object_get(optimizer ? optimizer : root, "target"), "");
     json_decref(root);
     TRY(result);
     if (out->arrays->count) return OK;
-    return fail(STATUS_BAD_INPUT, "%s: not a T5X checkpoint: it has no arrays under \"target\".", path);
+    return fail(STATUS_BAD_INPUT, "%s: not a T5X checkpoint: it has no arrays under \"target\".",
+                path);
 }
 
 void flax_file_close(struct flax_file *file) {

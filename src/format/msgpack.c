@@ -34,8 +34,9 @@ struct cursor {
 };
 
 static bool stop(struct cursor *cursor, const char *state) {
-    cursor->result = fail(STATUS_BAD_INPUT, "%s: the file is %s, at byte %" PRId64 ". " STORED_REMEDY,
-                          cursor->file->storage.path, state, cursor->at);
+    cursor->result =
+        fail(STATUS_BAD_INPUT, "%s: the file is %s, at byte %" PRId64 ". " STORED_REMEDY,
+             cursor->file->storage.path, state, cursor->at);
     return false;
 }
 
@@ -52,7 +53,8 @@ static struct form form_of(uint8_t first) {
     if (first < 0x90) return (struct form){MAP, 0, first & 15};
     if (first < 0xa0) return (struct form){ARRAY, 0, first & 15};
     if (first < FIRST_LONG_FORM) return (struct form){TEXT, 0, first & 31};
-    return first < 0xe0 ? long_forms[first - FIRST_LONG_FORM] : (struct form){SIGNED, 0, first - 256};
+    return first < 0xe0 ? long_forms[first - FIRST_LONG_FORM]
+                        : (struct form){SIGNED, 0, first - 256};
 }
 
 static bool read_form(struct form *form, struct cursor *cursor) {
@@ -70,7 +72,8 @@ static bool read_form(struct form *form, struct cursor *cursor) {
 
 static json_t *read_text(struct cursor *cursor, int64_t size) {
     char text[LONGEST_TEXT + 1] = {0}; /* A longer one names nothing, and is left empty. */
-    return take(cursor, size <= LONGEST_TEXT ? text : NULL, size) ? json_string_nocheck(text) : NULL;
+    return take(cursor, size <= LONGEST_TEXT ? text : NULL, size) ? json_string_nocheck(text)
+                                                                  : NULL;
 }
 
 static json_t *read_reference(struct cursor *cursor, struct form form) {
@@ -127,6 +130,7 @@ status msgpack_read(json_t **out, const struct tensor_file *file, struct range b
 
 bool msgpack_reference(struct range *bytes, const json_t *value, const struct tensor_file *file) {
     bytes->first = model_json_whole(json_object_get(value, "byte offset"), file->size);
-    bytes->count = model_json_whole(json_object_get(value, "byte count"), file->size - bytes->first);
+    bytes->count =
+        model_json_whole(json_object_get(value, "byte count"), file->size - bytes->first);
     return bytes->first >= 0 && bytes->count >= 0;
 }

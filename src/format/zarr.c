@@ -44,7 +44,9 @@ struct zarr_set {
     bool has_warned;
 };
 
-struct zarr_set *zarr_set_create(void) { return memory_new(1, sizeof(struct zarr_set)); }
+struct zarr_set *zarr_set_create(void) {
+    return memory_new(1, sizeof(struct zarr_set));
+}
 
 static void drop_oldest(struct zarr_set *set) {
     const struct chunk *oldest = &set->cached[--set->cached_count];
@@ -96,7 +98,9 @@ static status unpack(struct buffer *contents, const char *path, size_t most) {
         buffer_append(contents, block, got);
     }
     const status result =
-        damage ? fail(STATUS_BAD_INPUT, "%s: this chunk is damaged: %s. " STORED_REMEDY, path, damage) : OK;
+        damage
+            ? fail(STATUS_BAD_INPUT, "%s: this chunk is damaged: %s. " STORED_REMEDY, path, damage)
+            : OK;
     free(block);
     unpacker_close(unpacker);
     return result;
@@ -212,10 +216,11 @@ static status read_description(struct array *array) {
     char *path = path_join(array->storage.path, ".zarray");
     struct buffer text = {0};
     json_t *root = NULL;
-    status result = path_exists(path)
-                        ? file_read(&text, path, DESCRIPTION_LIMIT)
-                        : fail(STATUS_BAD_INPUT,
-                               "%s: it is missing. Copy the checkpoint again, hidden files too.", path);
+    status result =
+        path_exists(path)
+            ? file_read(&text, path, DESCRIPTION_LIMIT)
+            : fail(STATUS_BAD_INPUT,
+                   "%s: it is missing. Copy the checkpoint again, hidden files too.", path);
     if (result.code == STATUS_OK) result = model_json_parse(&root, text.bytes, text.size, path);
     if (result.code == STATUS_OK) result = parse_description(array, root, path);
     json_decref(root);
@@ -240,7 +245,8 @@ static void warn_of_absent_chunk(const struct array *array) {
 
 status zarr_open(struct stored_tensor *stored, struct zarr_set *set, const char *folder) {
     struct array *array = memory_new(1, sizeof *array);
-    *array = (struct array){.storage = {string_copy(folder), read_array}, .set = set, .next = set->arrays};
+    *array = (struct array){
+        .storage = {string_copy(folder), read_array}, .set = set, .next = set->arrays};
     set->arrays = array;
     TRY(read_description(array));
     if (array->fills_with_zero) warn_of_absent_chunk(array);

@@ -24,10 +24,10 @@ enum {
     CONFIG_LIMIT = 16 << 20,
 };
 
-/* A file of consecutive parameters. A model that needs only one has no index. */
+/* A file of consecutive tensors. A model that needs only one has no index. */
 struct shard {
     char *path; /* While it is staged. */
-    struct range params;
+    struct range tensors;
     struct buffer header;
     int64_t file_size;
 };
@@ -42,16 +42,33 @@ struct writer {
     bool copies_head;                 /* From the embedding. */
     double head_scale;
     struct params *params;
-    struct stored_tensor *tensors; /* One for each parameter. */
+    struct stored_tensor *tensors; /* One for each parameter, then any copies of the embedding. */
+    int tensor_count;
     struct shard *shards;
     int shard_count;
-    int64_t total_size; /* Of their files. */
+    int64_t total_size;        /* Of their files. */
     struct string_list staged; /* In the order in which they take their places. */
 };
 
+/* transformers 5 leaves these random in an untied Switch model, unless its files have them. */
+static char *const embedding_copies[] = {"encoder.embed_tokens.weight",
+                                         "decoder.embed_tokens.weight"};
+
+static struct param *param_of(const struct writer *writer, enum role role) {
+    return &writer->params
+                ->items[params_weight(writer->params, role, STACK_ENCODER, 0)->first_param];
+}
+
+/* The parameter that a tensor is, or is a copy of. */
+static struct param *origin_of(const struct writer *writer, int index) {
+    return index < writer->params->count ? &writer->params->items[index]
+                                         : param_of(writer, ROLE_EMBEDDING);
+}
+
 /* transformers 4 has one key for tying and scaling, and version 5 never scales an mT5. So the odd
  * cases get a head of their own. */
-static void plan_tensors(struct writer *writer, const struct architecture *source, enum dtype type) {
+static void plan_tensors(struct writer *writer, const struct architecture *source,
+                         enum dtype type) {
     const bool is_tied = source->tied && source->scales_output && source->family != FAMILY_MT5;
     writer->architecture = *source;
     writer->architecture.tied = writer->architecture.scales_output = is_tied;
@@ -59,12 +76,14 @@ static void plan_tensors(struct writer *writer, const struct architecture *sourc
     writer->head_scale = source->scales_output && !is_tied ? 1 / sqrt(source->d_model) : 1;
 
     writer->params = params_whole(&writer->architecture, NULL);
-    const size_t count = (size_t)writer->params->count;
-    writer->tensors = memory_new(count, sizeof *writer->tensors);
-    for (size_t i = 0; i < count; i++) {
-        struct param *param = &writer->params->items[i];
+    const int count = writer->params->count;
+    const bool has_copies = source->family == FAMILY_SWITCH && !is_tied;
+    writer->tensor_count = count + (has_copies ? (int)COUNT_OF(embedding_copies) : 0);
+    writer->tensors = memory_new((size_t)writer->tensor_count, sizeof *writer->tensors);
+    for (int i = 0; i < writer->tensor_count; i++) {
+        struct param *param = origin_of(writer, i);
         writer->tensors[i] = (struct stored_tensor){
-            .name = param->name,
+            .name = i < count ? param->name : embedding_copies[i - count],
             .type = type,
             .dimensions = param->is_vector ? 1 : 2,
             .shape = {param->is_vector ? param->cols : param->rows, param->cols},
@@ -74,21 +93,23 @@ static void plan_tensors(struct writer *writer, const struct architecture *sourc
 }
 
 static void plan_shards(struct writer *writer, int64_t shard_bytes) {
-    writer->shards = memory_new((size_t)writer->params->count, sizeof *writer->shards);
+    writer->shards = memory_new((size_t)writer->tensor_count, sizeof *writer->shards);
     int64_t room = -1;
-    for (int i = 0; i < writer->params->count; room -= writer->tensors[i++].size) {
+    for (int i = 0; i < writer->tensor_count; room -= writer->tensors[i++].size) {
         if (writer->tensors[i].size > room) {
-            writer->shards[writer->shard_count++].params.first = i;
+            writer->shards[writer->shard_count++].tensors.first = i;
             room = shard_bytes;
         }
-        writer->shards[writer->shard_count - 1].params.count++;
+        writer->shards[writer->shard_count - 1].tensors.count++;
     }
     for (int i = 0; i < writer->shard_count; i++) {
         struct shard *shard = &writer->shards[i];
         shard->path = writer->shard_count == 1
                           ? path_join(writer->staging, WEIGHTS_FILE)
-                          : string_format("%s/model-%05d-of-%05d.safetensors", writer->staging, i + 1, writer->shard_count);
-        shard->file_size = safetensors_write_header(&shard->header, writer->tensors + shard->params.first, (size_t)shard->params.count);
+                          : string_format("%s/model-%05d-of-%05d.safetensors", writer->staging,
+                                          i + 1, writer->shard_count);
+        shard->file_size = safetensors_write_header(
+            &shard->header, writer->tensors + shard->tensors.first, (size_t)shard->tensors.count);
         writer->total_size += shard->file_size;
     }
 }
@@ -164,13 +185,15 @@ static status stage_index(struct writer *writer) {
     struct buffer text = {0};
     int64_t tensor_bytes = 0;
     buffer_printf(&text, "{\n  \"weight_map\": {");
-    for (int i = 0, shard = 0; i < writer->params->count; tensor_bytes += writer->tensors[i++].size) {
-        const struct range params = writer->shards[shard].params;
-        shard += i == params.first + params.count;
+    for (int i = 0, shard = 0; i < writer->tensor_count;
+         tensor_bytes += writer->tensors[i++].size) {
+        const struct range held = writer->shards[shard].tensors;
+        shard += i == held.first + held.count;
         buffer_printf(&text, "%s\n    \"%s\": \"%s\"", i ? "," : "", writer->tensors[i].name,
                       path_name(writer->shards[shard].path));
     }
-    buffer_printf(&text, "\n  },\n  \"metadata\": {\"total_size\": %" PRId64 "}\n}\n", tensor_bytes);
+    buffer_printf(&text, "\n  },\n  \"metadata\": {\"total_size\": %" PRId64 "}\n}\n",
+                  tensor_bytes);
     const status result = stage(writer, WEIGHTS_INDEX_FILE, &text);
     buffer_free(&text);
     return result;
@@ -192,7 +215,8 @@ static status stage_shard(struct writer *writer, const struct shard *shard) {
 
 static status prepare(struct writer *writer) {
     if (writer->shard_count > MOST_SHARDS)
-        return fail(STATUS_BAD_INPUT, "%s: the model would take %d shards, and the limit is %d. Raise --shard-size.",
+        return fail(STATUS_BAD_INPUT,
+                    "%s: the model would take %d shards, and the limit is %d. Raise --shard-size.",
                     writer->path, writer->shard_count, MOST_SHARDS);
     TRY(take_folder(writer));
     TRY(stage_tokenizer(writer));
@@ -206,11 +230,10 @@ static status prepare(struct writer *writer) {
 
 static status read_rows(const struct writer *writer, tensor host, int index, int64_t first_row) {
     struct weights *weights = writer->weights;
-    const struct params *params = writer->params;
     const struct block block = {{first_row, host.rows}, {0, host.cols}};
-    const int embedding = params_weight(params, ROLE_EMBEDDING, STACK_ENCODER, 0)->first_param;
-    const bool is_head = index == params_weight(params, ROLE_HEAD, STACK_DECODER, 0)->first_param;
-    const struct param *param = &params->items[is_head && writer->copies_head ? embedding : index];
+    const struct param *param = origin_of(writer, index);
+    const bool is_head = param == param_of(writer, ROLE_HEAD);
+    if (is_head && writer->copies_head) param = param_of(writer, ROLE_EMBEDDING);
     if (!is_head || writer->head_scale == 1) return weights->read(weights, host, param, block);
 
     double *values = memory_new((size_t)tensor_count(host), sizeof *values);
@@ -226,7 +249,7 @@ static status read_rows(const struct writer *writer, tensor host, int index, int
 static status write_tensor(const struct writer *writer, int descriptor, const char *path, int index,
                            struct range share) {
     const struct stored_tensor *stored = &writer->tensors[index];
-    const int64_t cols = writer->params->items[index].cols;
+    const int64_t cols = origin_of(writer, index)->cols;
     const int64_t row_bytes = cols * (int64_t)dtype_size(stored->type);
     const int64_t end = min_of(share.first + share.count - stored->offset, stored->size);
     int64_t at = max_of(share.first - stored->offset, 0);
@@ -249,14 +272,16 @@ static status write_tensor(const struct writer *writer, int descriptor, const ch
     return result;
 }
 
-static status write_shard(const struct writer *writer, const struct shard *shard, struct range share, int rank) {
+static status write_shard(const struct writer *writer, const struct shard *shard,
+                          struct range share, int rank) {
     const int descriptor = open(shard->path, O_WRONLY | O_CLOEXEC);
     if (descriptor < 0)
         return fail_errno("%s: rank %d cannot open this folder, which all nodes must share",
                           writer->path, rank);
     status result = OK;
-    for (int i = 0; i < shard->params.count && result.code == STATUS_OK; i++)
-        result = write_tensor(writer, descriptor, shard->path, (int)shard->params.first + i, share);
+    for (int i = 0; i < shard->tensors.count && result.code == STATUS_OK; i++)
+        result =
+            write_tensor(writer, descriptor, shard->path, (int)shard->tensors.first + i, share);
     if (result.code == STATUS_OK && fsync(descriptor) != 0)
         result = fail_errno("%s: cannot write it", shard->path);
     close(descriptor);
@@ -298,7 +323,8 @@ static void list_old_files(struct string_list *names, const char *folder) {
         struct string_list files = {0};
         shard_index_expand(&files, folder, weights_names[i]); /* Most of them are absent. */
         for (size_t j = 0; j < files.count; j++)
-            if (string_ends_with(files.items[j], ".safetensors") || string_ends_with(files.items[j], ".bin"))
+            if (string_ends_with(files.items[j], ".safetensors") ||
+                string_ends_with(files.items[j], ".bin"))
                 string_list_add(names, files.items[j]);
         string_list_free(&files);
         string_list_add(names, weights_names[i]);
@@ -331,8 +357,9 @@ static status write_folder(struct writer *writer, const struct grid *grid) {
 }
 
 status folder_export_sharded(const struct grid *grid, const char *path, struct weights *weights,
-                     const struct architecture *architecture, const struct tokenizer *tokenizer,
-                     enum dtype type, int64_t shard_bytes) {
+                             const struct architecture *architecture,
+                             const struct tokenizer *tokenizer, enum dtype type,
+                             int64_t shard_bytes) {
     struct writer writer = {.path = path, .lock = -1, .weights = weights, .tokenizer = tokenizer};
     writer.staging = path_join(path, ".export.partial");
     plan_tensors(&writer, architecture, type);
@@ -358,5 +385,6 @@ status folder_export_sharded(const struct grid *grid, const char *path, struct w
 status folder_export(const struct grid *grid, const char *path, struct weights *weights,
                      const struct architecture *architecture, const struct tokenizer *tokenizer,
                      enum dtype type) {
-    return folder_export_sharded(grid, path, weights, architecture, tokenizer, type, FOLDER_SHARD_BYTES);
+    return folder_export_sharded(grid, path, weights, architecture, tokenizer, type,
+                                 FOLDER_SHARD_BYTES);
 }

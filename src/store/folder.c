@@ -141,7 +141,8 @@ static bool has_experts(void *folder, enum stack stack, int layer) {
     for (size_t i = 0; i < COUNT_OF(signs); i++) {
         char name[128];
         snprintf(name, sizeof name, "%s.block.%d.layer.%d.mlp.%s.weight",
-                 stack == STACK_ENCODER ? "encoder" : "decoder", layer, stack == STACK_ENCODER ? 1 : 2, signs[i]);
+                 stack == STACK_ENCODER ? "encoder" : "decoder", layer,
+                 stack == STACK_ENCODER ? 1 : 2, signs[i]);
         if (claim(folder, name)) return true;
     }
     return false;
@@ -193,6 +194,24 @@ static status decide_tying(struct architecture *architecture, struct folder *fol
     return OK;
 }
 
+/* transformers 5 gives an untied Switch model an embedding for each stack, and trains them apart.
+ */
+static status refuse_split_embedding(struct folder *folder, const struct architecture *config) {
+    if (config->family != FAMILY_SWITCH || config->tied) return OK;
+    for (size_t i = 0; embedding_names[i] != head_name; i++) {
+        const struct stored_tensor *copy = claim(folder, embedding_names[i]);
+        if (!copy || copy == folder->embedding) continue;
+        bool is_equal;
+        TRY(stored_check(copy, config->vocab_size, config->d_model, false, "config.json"));
+        TRY(compare_tensors(&is_equal, folder->embedding, copy));
+        if (!is_equal)
+            return fail(STATUS_BAD_INPUT,
+                        "%s: %s differs from %s, and the stacks must share one embedding.",
+                        folder->path, copy->name, folder->embedding->name);
+    }
+    return OK;
+}
+
 /* Whatever their configurations say, which is not to be trusted after transformers 5 saved them. */
 static bool never_scales(const struct architecture *a) {
     return a->family == FAMILY_MT5 || (a->family == FAMILY_UMT5 && !a->tied);
@@ -237,6 +256,7 @@ static status read_folder(struct folder *folder, struct architecture *architectu
     find_embedding(folder, architecture->tied);
     TRY(status_within(sparse_layers_fit(architecture, has_experts, folder), "%s", folder->path));
     TRY(check_all_tensors(folder, *architecture));
+    TRY(refuse_split_embedding(folder, architecture));
     TRY(decide_tying(architecture, folder));
     if (never_scales(architecture)) architecture->scales_output = false;
     warn_of_unused(folder);

@@ -13,8 +13,9 @@ status folder_open(struct weights **weights, struct architecture *architecture, 
  * kill never leaves a half-written model that loads, and never harms files that are not the
  * model's. Collective over all ranks. */
 status folder_export_sharded(const struct grid *grid, const char *path, struct weights *weights,
-                     const struct architecture *architecture, const struct tokenizer *tokenizer,
-                     enum dtype type, int64_t shard_bytes);
+                             const struct architecture *architecture,
+                             const struct tokenizer *tokenizer, enum dtype type,
+                             int64_t shard_bytes);
 /* The same, with FOLDER_SHARD_BYTES. */
 status folder_export(const struct grid *grid, const char *path, struct weights *weights,
                      const struct architecture *architecture, const struct tokenizer *tokenizer,

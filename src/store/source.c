@@ -9,6 +9,7 @@
 #include "store/naming.h"
 #include "store/peft.h"
 #include "store/shelf.h"
+#include "store/t5x.h"
 #include "store/tuned.h"
 #include "store/warm.h"
 
@@ -47,6 +48,7 @@ enum location {
     LOCATION_HUB,
     LOCATION_FOLDER,
     LOCATION_ADAPTER,
+    LOCATION_T5X,
     LOCATION_RUN,
     LOCATION_FILE
 };
@@ -58,6 +60,8 @@ static enum location locate(const struct grid *grid, const char *name) {
             hub_is_name(name) && !string_ends_with(name, ".h5") ? LOCATION_HUB : LOCATION_NONE;
     else if (is_adapter(name))
         location = LOCATION_ADAPTER;
+    else if (t5x_is_checkpoint(name))
+        location = LOCATION_T5X;
     else if (path_is_folder(name))
         location = holds(name, "config.json") || !holds(name, "settings.toml") ? LOCATION_FOLDER
                                                                                : LOCATION_RUN;
@@ -126,6 +130,28 @@ static status open_hub(struct source *out, const struct grid *grid, const char *
     return grid_agree(grid, opened);
 }
 
+static status replace_tokenizer(struct source *source, const struct grid *grid, const char *name,
+                                bool refresh) {
+    char *folder = NULL;
+    if (strcmp(name, "bytes") != 0 && !string_ends_with(name, ".model") &&
+        locate(grid, name) == LOCATION_HUB)
+        TRY(fetch(&folder, grid, name, HUB_TOKENIZER, refresh));
+    tokenizer_close(source->tokenizer);
+    source->tokenizer = NULL;
+    const status opened = tokenizer_open(&source->tokenizer, folder ? folder : name);
+    free(folder);
+    return grid_agree(grid, opened);
+}
+
+static status open_t5x(struct source *out, const struct grid *grid, const char *path,
+                       struct source_options options) {
+    TRY(grid_agree(grid, t5x_open(&out->weights, &out->architecture, path)));
+    if (options.without_tokenizer) return OK;
+    return status_within(
+        replace_tokenizer(out, grid, t5x_tokenizer(&out->architecture), options.refresh),
+        "%s has no tokenizer, and model.tokenizer names none, so its family's is needed", path);
+}
+
 static status open_model(struct source *out, const struct grid *grid, const char *model,
                          struct source_options options);
 
@@ -181,6 +207,7 @@ static status open_model(struct source *out, const struct grid *grid, const char
     case LOCATION_HUB: return open_hub(out, grid, model, options);
     case LOCATION_FOLDER:
         return grid_agree(grid, open_folder(out, model, !options.without_tokenizer));
+    case LOCATION_T5X: return open_t5x(out, grid, model, options);
     case LOCATION_RUN: return open_run(out, grid, model, options);
     case LOCATION_ADAPTER: return open_adapter(out, grid, model, options);
     case LOCATION_FILE:
@@ -233,19 +260,6 @@ static status open_preset(struct source *out, const char **tokenizer,
     snprintf(out->description, sizeof out->description, "%s with fresh weights",
              settings->model.preset);
     return OK;
-}
-
-static status replace_tokenizer(struct source *source, const struct grid *grid, const char *name,
-                                bool refresh) {
-    char *folder = NULL;
-    if (strcmp(name, "bytes") != 0 && !string_ends_with(name, ".model") &&
-        locate(grid, name) == LOCATION_HUB)
-        TRY(fetch(&folder, grid, name, HUB_TOKENIZER, refresh));
-    tokenizer_close(source->tokenizer);
-    source->tokenizer = NULL;
-    const status opened = tokenizer_open(&source->tokenizer, folder ? folder : name);
-    free(folder);
-    return grid_agree(grid, opened);
 }
 
 static status add_tokens(struct source *source, const struct settings *settings) {

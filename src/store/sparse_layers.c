@@ -14,7 +14,8 @@ static status fit_stack(struct architecture *a, enum stack stack, const bool *is
     if (agrees(a, stack, is_sparse)) return OK;
     const int32_t layers = architecture_layers(a, stack);
     /* One more than the layers is the count that makes none sparse. */
-    for (a->sparse_layers[stack] = layers + 1; a->sparse_layers[stack] > 0; a->sparse_layers[stack]--)
+    for (a->sparse_layers[stack] = layers + 1; a->sparse_layers[stack] > 0;
+         a->sparse_layers[stack]--)
         if (agrees(a, stack, is_sparse)) return OK;
     struct buffer list = {0};
     for (int layer = 0; layer < layers; layer++)
@@ -34,7 +35,8 @@ status sparse_layers_fit(struct architecture *architecture,
     for (enum stack stack = STACK_ENCODER; stack < STACK_COUNT && architecture->experts; stack++) {
         const int32_t layers = architecture_layers(architecture, stack);
         bool *is_sparse = memory_new((size_t)layers, sizeof *is_sparse);
-        for (int layer = 0; layer < layers; layer++) is_sparse[layer] = has_experts(tensors, stack, layer);
+        for (int layer = 0; layer < layers; layer++)
+            is_sparse[layer] = has_experts(tensors, stack, layer);
         const status result = fit_stack(architecture, stack, is_sparse);
         free(is_sparse);
         TRY(result);

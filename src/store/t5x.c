@@ -30,8 +30,11 @@ static const struct {
 };
 
 /* The modules that T5X calls otherwise. */
-static const char *const renamed[][2] = {
-    {"q", "query"}, {"k", "key"}, {"v", "value"}, {"o", "out"}, {"classifier", "router/router_weights/w"}};
+static const char *const renamed[][2] = {{"q", "query"},
+                                         {"k", "key"},
+                                         {"v", "value"},
+                                         {"o", "out"},
+                                         {"classifier", "router/router_weights/w"}};
 
 struct t5x {
     struct weights base;
@@ -143,7 +146,8 @@ static struct view param_view(struct t5x *t5x, const char *name) {
     if (sscanf(name, "%*[a-z].block.%d.layer.%d.%n", &layer, &place, &length) == 2)
         return sublayer_view(t5x, stack, layer, place, name + length);
     if (!strstr(name, "final_layer_norm")) return view_of(t5x, embedding_name);
-    return view_of(t5x, stack == STACK_ENCODER ? "encoder/encoder_norm/scale" : "decoder/decoder_norm/scale");
+    return view_of(t5x, stack == STACK_ENCODER ? "encoder/encoder_norm/scale"
+                                               : "decoder/decoder_norm/scale");
 }
 
 static status require(const struct t5x *t5x, const struct view *view) {
@@ -161,7 +165,8 @@ static bool is_transposed(const struct view *view, const struct param *param) {
 /* Leaves the view absent for a norm whose scales are all 1. */
 static status locate(struct view *view, struct t5x *t5x, const struct param *param) {
     *view = param_view(t5x, param->name);
-    if (!view->is_present && t5x->may_lack_last_norm && strstr(view->name, "/decoder_norm/")) return OK;
+    if (!view->is_present && t5x->may_lack_last_norm && strstr(view->name, "/decoder_norm/"))
+        return OK;
     TRY(require(t5x, view));
     const bool flips = is_transposed(view, param);
     return stored_check(&view->stored, flips ? param->cols : param->rows,
@@ -220,7 +225,8 @@ static status measure(int32_t *rows, int32_t *cols, const struct t5x *t5x, struc
 static int32_t count_layers(const struct t5x *t5x, enum stack stack) {
     const struct tensor_file *arrays = t5x->file.arrays;
     int64_t count = 1;
-    for (const struct stored_tensor *s = arrays->tensors; s < arrays->tensors + arrays->count; s++) {
+    for (const struct stored_tensor *s = arrays->tensors; s < arrays->tensors + arrays->count;
+         s++) {
         if (!string_starts_with(s->name, stack_names[stack])) continue;
         const char *rest = s->name + strlen(stack_names[stack]);
         int layer;
@@ -234,25 +240,31 @@ static int32_t count_layers(const struct t5x *t5x, enum stack stack) {
 static status check_limits(const struct architecture *architecture, const struct t5x *t5x) {
     struct buffer text = {0};
     config_write(&text, architecture);
-    const status result = config_parse(&(struct architecture){0}, text.bytes, text.size, "by its shapes");
+    const status result =
+        config_parse(&(struct architecture){0}, text.bytes, text.size, "by its shapes");
     buffer_free(&text);
     return status_within(result, "%s", t5x->path);
 }
 
 static bool has_experts(void *t5x, enum stack stack, int layer) {
-    return !((struct t5x *)t5x)->is_scanned && layer_view(t5x, stack, layer, router_name).is_present;
+    return !((struct t5x *)t5x)->is_scanned &&
+           layer_view(t5x, stack, layer, router_name).is_present;
 }
 
 static status measure_feed_forward(struct architecture *a, struct t5x *t5x) {
     int32_t ignored;
     const bool starts_sparse = has_experts(t5x, STACK_ENCODER, 0);
-    a->gated = layer_view(t5x, STACK_ENCODER, 0, starts_sparse ? "mlp/expert/wi_0/kernel" : "mlp/wi_0/kernel").is_present;
+    a->gated = layer_view(t5x, STACK_ENCODER, 0,
+                          starts_sparse ? "mlp/expert/wi_0/kernel" : "mlp/wi_0/kernel")
+                   .is_present;
     for (enum stack stack = STACK_ENCODER; stack < STACK_COUNT; stack++)
         for (int layer = 0; layer < architecture_layers(a, stack) && !a->experts; layer++)
             if (has_experts(t5x, stack, layer))
-                TRY(measure(&ignored, &a->experts, t5x, layer_view(t5x, stack, layer, router_name)));
+                TRY(measure(&ignored, &a->experts, t5x,
+                            layer_view(t5x, stack, layer, router_name)));
     return measure(&a->d_ff, &ignored, t5x,
-                   layer_view(t5x, STACK_ENCODER, 0, starts_sparse ? "mlp/expert/wo/kernel" : "mlp/wo/kernel"));
+                   layer_view(t5x, STACK_ENCODER, 0,
+                              starts_sparse ? "mlp/expert/wo/kernel" : "mlp/wo/kernel"));
 }
 
 static status measure_model(struct architecture *a, struct t5x *t5x) {
@@ -261,7 +273,8 @@ static status measure_model(struct architecture *a, struct t5x *t5x) {
     t5x->biases_layers = layer_view(t5x, STACK_ENCODER, 0, bias_name).is_present;
     TRY(measure(&a->vocab_size, &a->d_model, t5x, view_of(t5x, embedding_name)));
     TRY(measure(&a->heads, &a->buckets, t5x, bias_view(t5x, STACK_ENCODER, 0)));
-    TRY(measure(&ignored, &head_features, t5x, layer_view(t5x, STACK_ENCODER, 0, "attention/query/kernel")));
+    TRY(measure(&ignored, &head_features, t5x,
+                layer_view(t5x, STACK_ENCODER, 0, "attention/query/kernel")));
     a->d_kv = a->heads ? head_features / a->heads : 0;
     a->encoder_layers = count_layers(t5x, STACK_ENCODER);
     a->decoder_layers = count_layers(t5x, STACK_DECODER);
@@ -300,7 +313,9 @@ static void follow_preset(struct architecture *a, const char *name) {
     struct architecture preset;
     architecture_preset(&preset, name);
     a->family = preset.family;
-    a->activation = a->gated == preset.gated ? preset.activation : a->gated ? ACTIVATION_GELU_TANH : ACTIVATION_RELU;
+    a->activation = a->gated == preset.gated ? preset.activation
+                    : a->gated               ? ACTIVATION_GELU_TANH
+                                             : ACTIVATION_RELU;
     a->expert_capacity = preset.expert_capacity;
     a->router_jitter = preset.router_jitter;
     a->router_aux_loss = preset.router_aux_loss;
@@ -315,13 +330,14 @@ static status describe_model(struct architecture *a, struct t5x *t5x) {
     t5x->may_lack_last_norm = strcmp(preset, "ul2") == 0;
     TRY(check_limits(a, t5x));
     TRY(status_within(sparse_layers_fit(a, has_experts, t5x), "%s", t5x->path));
-    log_info("%s: T5X stores only shapes. These are like those of %s, so it is assumed to have %s%s "
-             "and relative distances up to %d.",
-             t5x->path, preset, a->gated ? "gated " : "",
-             a->activation == ACTIVATION_SILU   ? "SiLU"
-             : a->activation == ACTIVATION_RELU ? "ReLU"
-                                                : "GELU",
-             a->max_distance);
+    log_info(
+        "%s: T5X stores only shapes. These are like those of %s, so it is assumed to have %s%s "
+        "and relative distances up to %d.",
+        t5x->path, preset, a->gated ? "gated " : "",
+        a->activation == ACTIVATION_SILU   ? "SiLU"
+        : a->activation == ACTIVATION_RELU ? "ReLU"
+                                           : "GELU",
+        a->max_distance);
     return OK;
 }
 
@@ -340,12 +356,14 @@ static status check_arrays(struct t5x *t5x, const struct architecture *architect
     for (size_t i = 0; i < arrays->count; i++)
         if (!t5x->is_used[i] && count++ == 0) example = arrays->tensors[i].name;
     if (example)
-        log_warning("%s: the model has no place for %zu of the arrays, such as %s. They are left out.",
-                    t5x->path, count, example);
+        log_warning(
+            "%s: the model has no place for %zu of the arrays, such as %s. They are left out.",
+            t5x->path, count, example);
     return OK;
 }
 
-static status read_checkpoint(struct t5x *t5x, struct architecture *architecture, const char *path) {
+static status read_checkpoint(struct t5x *t5x, struct architecture *architecture,
+                              const char *path) {
     TRY(t5x_find(&t5x->path, path));
     TRY(flax_file_open(&t5x->file, t5x->path));
     t5x->is_used = memory_new(t5x->file.arrays->count, sizeof *t5x->is_used);

@@ -113,8 +113,17 @@ def t5x():
     yield (packed(arrays(scanned=True), piece_bytes=100),)
     leaves = arrays(scanned=True)
     leaves["token_embedder/embedding"] = {"driver": "zarr", "kvstore": {"path": "a/"}}
-    description = {"shape": [4, 2], "chunks": [3, 2], "dtype": "<f4", "order": "C", "fill_value": None}
-    for compressor, chunk in [({"id": "gzip"}, gzip.compress(bytes(24), mtime=0)), (None, bytes(24))]:
+    description = {
+        "shape": [4, 2],
+        "chunks": [3, 2],
+        "dtype": "<f4",
+        "order": "C",
+        "fill_value": None,
+    }
+    for compressor, chunk in [
+        ({"id": "gzip"}, gzip.compress(bytes(24), mtime=0)),
+        (None, bytes(24)),
+    ]:
         yield packed(leaves), json.dumps({**description, "compressor": compressor}), chunk, chunk
 
 
@@ -197,7 +206,8 @@ def tokenizer():
 
 
 TARGETS = {
-    seeds.__name__: seeds for seeds in [table, settings, safetensors, torch, npy, t5x, config, tokenizer]
+    seeds.__name__: seeds
+    for seeds in [table, settings, safetensors, torch, npy, t5x, config, tokenizer]
 }
 
 

@@ -11,8 +11,10 @@ static void read_corners(struct weights *weights, const struct architecture *arc
     struct params *params = params_whole(architecture, NULL);
     for (const struct param *p = params->items; p < params->items + params->count; p++) {
         float values[CORNER * CORNER];
-        const tensor host = tensor_of(values, DTYPE_F32, min_of(p->rows, CORNER), min_of(p->cols, CORNER));
-        const struct block last = {{p->rows - host.rows, host.rows}, {p->cols - host.cols, host.cols}};
+        const tensor host =
+            tensor_of(values, DTYPE_F32, min_of(p->rows, CORNER), min_of(p->cols, CORNER));
+        const struct block last = {{p->rows - host.rows, host.rows},
+                                   {p->cols - host.cols, host.cols}};
         fuzz_accepted(weights->read(weights, host, p, last));
     }
     params_destroy(params);

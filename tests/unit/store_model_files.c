@@ -11,6 +11,7 @@
 #include "text/tokenizer.h"
 
 #include <stdlib.h>
+#include <string.h>
 #include <unistd.h>
 
 enum { ROUNDS = 3000 };
@@ -77,6 +78,35 @@ static void any_block_of_a_tensor_reads_back(void **state) {
                                  (b.rows.first + row) * COLS + b.cols.first + col);
     }
     free(memory);
+    tensor_file_close(file);
+    buffer_free(&contents);
+}
+
+static void any_block_of_a_strided_view_reads_back(void **state) {
+    (void)state;
+    enum { SIDE = 1500 };
+    struct buffer contents = {0};
+    generate_safetensors(&contents, SIDE, SIDE);
+    write_file(&contents);
+    struct tensor_file *file;
+    assert_ok(tensor_file_open(&file, path));
+    /* Shapes and strides: transposed, with wide gaps, with lines of several tiles, and repeated. */
+    const int64_t views[][4] = {{SIDE, SIDE, 1, SIDE}, {9, 400, 2, 5000},      {400, 9, 5000, 2},
+                                {3, 1000, 7, 2000},    {2, 400, 900000, 2000}, {50, 70, 0, 1}};
+    double *values = memory_new((size_t)SIDE * SIDE, sizeof *values);
+    for (size_t i = 0; i < COUNT_OF(views); i++) {
+        struct stored_tensor view = file->tensors[1];
+        memcpy(view.shape, views[i], 2 * sizeof(int64_t));
+        memcpy(view.strides, views[i] + 2, 2 * sizeof(int64_t));
+        const struct block block = {{1, view.shape[0] - 1}, {2, view.shape[1] - 3}};
+        const tensor host = tensor_of(values, DTYPE_F64, block.rows.count, block.cols.count);
+        assert_ok(stored_read(host, &view, block));
+        for (int64_t row = 0; row < host.rows; row++)
+            for (int64_t col = 0; col < host.cols; col++)
+                assert_int_equal((int64_t)tensor_get(host, row, col),
+                                 (row + 1) * view.strides[0] + (col + 2) * view.strides[1]);
+    }
+    free(values);
     tensor_file_close(file);
     buffer_free(&contents);
 }
@@ -238,6 +268,7 @@ static int remove_file(void **state) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(any_block_of_a_tensor_reads_back),
+        cmocka_unit_test(any_block_of_a_strided_view_reads_back),
         cmocka_unit_test(a_damaged_header_is_refused_or_stays_inside_its_file),
         cmocka_unit_test(a_damaged_config_is_refused_or_describes_a_model),
         cmocka_unit_test(a_fingerprint_follows_the_ids_and_not_the_files),
