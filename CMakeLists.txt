@@ -1,5 +1,6 @@
 cmake_minimum_required(VERSION 3.22)
-project(t5mpi VERSION 0.1.0 LANGUAGES C CXX)
+project(t5mpi VERSION 0.1.0 LANGUAGES C CXX
+        DESCRIPTION "Trains, evaluates and runs T5 models on a grid of MPI ranks")
 
 set(T5MPI_CUDA AUTO CACHE STRING "Build the cuda back end: ON, OFF, or AUTO when nvcc is found")
 option(T5MPI_TESTS "Build the tests and the GPU emulator" OFF)
@@ -19,9 +20,10 @@ set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 include(cmake/libraries.cmake)
 include(cmake/layers.cmake)
 include(cmake/cuda.cmake)
+include(cmake/embed.cmake)
 
 t5mpi_layer(base USES m Threads::Threads)
-t5mpi_layer(settings USES t5mpi_base PkgConfig::tomlplusplus PkgConfig::utf8proc)
+t5mpi_layer(settings USES t5mpi_base tomlplusplus::tomlplusplus PkgConfig::utf8proc)
 t5mpi_layer(format USES t5mpi_base PkgConfig::jansson PkgConfig::curl PkgConfig::archive
             PkgConfig::utf8proc PkgConfig::xxhash PkgConfig::zlib)
 t5mpi_layer(text USES t5mpi_base PkgConfig::jansson PkgConfig::sentencepiece PkgConfig::utf8proc
@@ -36,11 +38,22 @@ t5mpi_layer(store USES t5mpi_param t5mpi_format t5mpi_text HDF5::HDF5)
 t5mpi_layer(run USES t5mpi_model t5mpi_optim t5mpi_store)
 t5mpi_layer(cli EXCEPT "main" USES t5mpi_run)
 target_compile_definitions(t5mpi_cli PRIVATE T5MPI_VERSION="${PROJECT_VERSION}")
+t5mpi_embed_project_files(t5mpi_cli
+                          input.toml=packaging/project.toml
+                          train.csv=inputs/bookings-train.csv
+                          validation.csv=inputs/bookings-validation.csv
+                          finetune.slurm=jobs/finetune.slurm
+                          t5mpi-job.sh=jobs/t5mpi-job.sh)
 
 # What needs CUDA is linked last, as one object library, so that the same layers also serve a build
 # without the toolkit and the tests' emulator.
 add_executable(t5mpi src/cli/main.c)
 target_link_libraries(t5mpi PRIVATE t5mpi_cli ${T5MPI_GPU_LIBRARY})
+
+if(NOT T5MPI_SANITIZE AND NOT T5MPI_FUZZ)
+    include(cmake/shared_library.cmake)
+    include(cmake/install.cmake)
+endif()
 
 if(T5MPI_TESTS)
     enable_testing()

@@ -33,4 +33,7 @@ function(t5mpi_layer name)
     endif()
     add_library(t5mpi_${name} STATIC ${sources})
     target_link_libraries(t5mpi_${name} PUBLIC t5mpi_options ${layer_USES})
+    # The same objects go into the program and into the shared library.
+    set_target_properties(t5mpi_${name} PROPERTIES POSITION_INDEPENDENT_CODE ON
+                          C_VISIBILITY_PRESET hidden CXX_VISIBILITY_PRESET hidden)
 endfunction()

@@ -1,11 +1,12 @@
 #!/bin/bash
 # Tokenizes the data on all ranks, unless `t5mpi prepare` has, and pretrains across any number of
 # preemptions and time limits. inputs/pretrain.toml is an input to start from.
-#   sbatch --nodes=8 --gpus-per-node=4 --time=24:00:00 jobs/pretrain.slurm [INPUT [key=value ...]]
+#   sbatch --nodes=8 --gpus-per-node=4 --time=24:00:00 pretrain.slurm [INPUT [key=value ...]]
 #SBATCH --job-name=t5mpi-pretrain --requeue --open-mode=append
 
 # sbatch runs a copy of this file, so look for the shared part beside the original, or the program.
 original=$(scontrol show job "$SLURM_JOB_ID" | sed -n '/^ *Command=/{s///;s/\.slurm .*//;p;q}')
+program_folder=$(dirname "${T5MPI:-.}")
 # shellcheck source=jobs/t5mpi-job.sh
-PATH=${original%/*}:jobs:$(dirname "${T5MPI:-.}")/jobs:$PATH source t5mpi-job.sh || exit 2
+PATH=${original%/*}:jobs:$program_folder:$program_folder/jobs:$PATH source t5mpi-job.sh || exit 2
 run_job train "$@"

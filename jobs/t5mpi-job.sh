@@ -36,11 +36,13 @@ is_preempted() { [[ $(field PreemptTime) == [0-9]* ]]; }
 # reported NAME: a word or number from the program's last status.
 reported() { sed -nE "s/.*\"$1\": *\"?([a-z_0-9]+).*/\1/p" "$T5MPI_STATUS_FILE" 2>/dev/null; }
 
+# The last resort is the program that came with this file: beside it, or above it in a checkout.
 find_program() {
-    local submitted=${SLURM_SUBMIT_DIR:-$PWD}/t5mpi wanted=t5mpi
-    if [[ -f $submitted && -x $submitted ]]; then wanted=$submitted; fi
-    program=$(type -P -- "${T5MPI:-$wanted}") ||
-        finish 2 "cannot find ${T5MPI:-t5mpi}. Run scripts/setup.sh, or set T5MPI to the program."
+    local here
+    here=$(dirname "$(realpath "${BASH_SOURCE[0]}")")
+    program=$(PATH=${SLURM_SUBMIT_DIR:-$PWD}:$PATH:$here:$here/.. type -P -- "${T5MPI:-t5mpi}") &&
+        [[ -x $program ]] && return
+    finish 2 "cannot find ${T5MPI:-t5mpi}. Put the program on PATH, or set T5MPI to it."
 }
 
 # Puts the task's number in place of %a, and keeps what it writes apart from its siblings'.

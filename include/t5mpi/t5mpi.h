@@ -6,6 +6,8 @@
 extern "C" {
 #endif
 
+#define T5MPI_API __attribute__((visibility("default")))
+
 enum {
     T5MPI_FINISHED = 0,
     T5MPI_FAILED = 1,
@@ -14,12 +16,12 @@ enum {
 };
 
 /* Such as "0.1.0". */
-const char *t5mpi_version(void);
+T5MPI_API const char *t5mpi_version(void);
 
 /* Runs a command line, whose argv[0] is ignored, and returns its exit status on every rank.
  * Collective over `comm`; MPI must allow threads (MPI_THREAD_FUNNELED). While it trains, evaluates
  * or predicts, it handles SIGTERM, SIGUSR1 and SIGINT. One call at a time in a process. */
-int t5mpi_run(MPI_Comm comm, int argc, char **argv);
+T5MPI_API int t5mpi_run(MPI_Comm comm, int argc, char **argv);
 
 #ifdef __cplusplus
 }

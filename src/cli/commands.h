@@ -13,5 +13,6 @@ status command_export(struct grid *grid, int argc, char **argv);
 status command_inspect(struct grid *grid, int argc, char **argv);
 status command_tokenize(struct grid *grid, int argc, char **argv);
 status command_report(struct grid *grid, int argc, char **argv);
+status command_new(struct grid *grid, int argc, char **argv);
 status command_bench(struct grid *grid, int argc, char **argv);
 status command_selftest(struct grid *grid, int argc, char **argv);

@@ -20,6 +20,7 @@
 static status command_help(struct grid *grid, int argc, char **argv);
 static status command_version(struct grid *grid, int argc, char **argv);
 
+/* cmake/manual.cmake reads these rows for the man page. */
 static const struct command {
     const char *name;
     status (*run)(struct grid *grid, int argc, char **argv);
@@ -27,6 +28,7 @@ static const struct command {
     const char *usage, *purpose;
 } commands[] = {
     // clang-format off
+    {"new",       command_new,      false, "new DIR",                  "write an input file, sample data and a job script"},
     {"train",     command_train,    true,  "[train] INPUT",            "train, resuming where run.output has a checkpoint"},
     {"check",     command_check,    false, "check INPUT [--ranks N]",  "validate, fetch the model, plan [--memory 80GiB] [--json]"},
     {"prepare",   command_prepare,  false, "prepare INPUT",            "tokenize the training data ahead of the job"},
@@ -105,8 +107,9 @@ bool dispatch_can_stop(int argc, char **argv) {
 static status dispatch(struct grid *grid, int argc, char **argv) {
     if (asks_for_usage(argc, argv)) return print_usage(grid, argc, argv);
     if (argc < 2)
-        return fail(STATUS_BAD_INPUT, "name an input file, as in `t5mpi input.toml`. "
-                                      "`t5mpi --help` lists the commands.");
+        return fail(STATUS_BAD_INPUT,
+                    "name an input file, as in `t5mpi input.toml`. `t5mpi new DIR` "
+                    "writes one, and `t5mpi --help` lists the commands.");
     const struct command *command = command_named(argv[1]);
     if (command) return command->run(grid, argc - 2, argv + 2);
     bool is_input = strpbrk(argv[1], "./") || path_exists(argv[1]);

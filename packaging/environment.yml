@@ -1,0 +1,25 @@
+# Everything that the build needs, compilers included, for a machine where you are not root.
+# docs/install.md has the commands.
+name: t5mpi
+channels:
+  - conda-forge
+  - nodefaults
+dependencies:
+  - c-compiler
+  - cxx-compiler
+  - cmake
+  - ninja
+  - pkg-config
+  - openmpi >=5
+  - hdf5 * mpi_openmpi_*
+  - onednn >=3 omp_*
+  - jansson
+  - libarchive
+  - libcurl
+  - libsentencepiece
+  - libutf8proc
+  - pcre2
+  - tomlplusplus
+  - xxhash
+  - zlib
+  - cmocka

@@ -1,0 +1,80 @@
+/* new.c: starts a project: an input file, sample data and a job script. */
+#include "cli/commands.h"
+
+#include "base/files.h"
+#include "base/log.h"
+#include "cli/arguments.h"
+#include "cli/project_files.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+/* Adds the path to `made` once the file exists. */
+static status create_file(struct string_list *made, const char *path, const char *text) {
+    const int descriptor = open(path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
+    if (descriptor < 0 && errno == EEXIST)
+        return fail(STATUS_BAD_INPUT,
+                    "%s exists already, and `new` overwrites nothing. Name another folder.", path);
+    if (descriptor < 0) return fail_errno("%s: cannot write it", path);
+    string_list_add(made, path);
+    const status written = file_write_at(descriptor, text, strlen(text), 0, path);
+    if (close(descriptor) != 0) return fail_errno("%s: cannot write it", path);
+    return written;
+}
+
+/* Leaves all of the files, or none. */
+static status create_files(const char *folder) {
+    struct string_list made = {0};
+    status result = folder_create(folder);
+    for (size_t i = 0; project_files[i].name && result.code == STATUS_OK; i++) {
+        char *path = path_join(folder, project_files[i].name);
+        result = create_file(&made, path, project_files[i].text);
+        free(path);
+    }
+    for (size_t i = 0; result.code != STATUS_OK && i < made.count; i++) unlink(made.items[i]);
+    string_list_free(&made);
+    return result;
+}
+
+/* Returns what to type in the folder to start this program. One that was not found through PATH
+ * gets a link there, which the job script finds too. */
+static char *make_program_reachable(const char *folder) {
+    if (!string_ends_with(program_invocation_name, "/t5mpi")) return string_copy("t5mpi");
+    char *program = path_absolute(program_invocation_name), *link = path_join(folder, "t5mpi");
+    char *typed = string_copy(symlink(program, link) == 0 ? "./t5mpi" : program);
+    free(program);
+    free(link);
+    return typed;
+}
+
+static status start_project(const char *folder) {
+    if (!*folder || (path_exists(folder) && !path_is_folder(folder)))
+        return fail(STATUS_BAD_INPUT, "\"%s\" is not a folder. Name a new or an empty one.",
+                    folder);
+    TRY(create_files(folder));
+    char *program = make_program_reachable(folder);
+    const char *quote = strchr(folder, ' ') ? "\"" : "";
+    log_info("Wrote an input file, sample data and a job script. Next:\n");
+    log_info("    cd %s%s%s", quote, folder, quote);
+    log_info("    %s check input.toml     # validates it, and fetches the model", program);
+    log_info("    %s input.toml           # trains; `mpirun -np 4` before it gives 4 ranks",
+             program);
+    log_info("    %s predict input.toml\n", program);
+    log_info("To train under Slurm: sbatch --gpus-per-node=4 finetune.slurm");
+    log_info("To train on your own data, name its files and columns in input.toml.");
+    free(program);
+    return OK;
+}
+
+status command_new(struct grid *grid, int argc, char **argv) {
+    const struct syntax syntax = {.usage = "new DIR", .least_words = 1, .most_words = 1};
+    struct arguments arguments;
+    status result = arguments_parse(&arguments, &syntax, argc, argv);
+    if (result.code == STATUS_OK && grid_is_leader(grid))
+        result = start_project(arguments.words.items[0]);
+    arguments_free(&arguments);
+    return grid_agree(grid, result);
+}
