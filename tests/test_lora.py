@@ -213,7 +213,7 @@ def test_what_is_not_plain_lora_or_contradicts_it_is_refused(tmp_path):
     config = saved / "adapter_config.json"
     original = config.read_text()
     for key, value, words in [
-        ("peft_type", "IA3", '"peft_type" is not supported'),
+        ("peft_type", "IA3", '"peft_type" is "IA3"'),
         ("use_dora", True, '"use_dora" is not supported'),
         ("rank_pattern", {"q": 2}, '"rank_pattern" is not supported'),
         ("alpha_pattern", {"q": 2}, '"alpha_pattern" is not supported'),

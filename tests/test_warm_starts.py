@@ -139,6 +139,22 @@ def test_a_tied_head_drops_the_old_one_and_exports_as_it_trains(untied):
     assert losses(output) == pytest.approx([untied.loss(1).item()], rel=1e-5)
 
 
+def test_a_preset_is_tied_and_untied_as_transformers_would_build_it(tiny):
+    for preset, ties in [("t5-v1_1-small", True), ("t5-small", False)]:
+        settings = [f"model.preset={preset}", f"model.tie_embeddings={json.dumps(ties)}", NO_STEPS]
+        output = tiny.train(preset, *settings)
+        assert (HEAD not in tensors(output)) == ties
+        described = json.loads(t5mpi("inspect", output, "--json").stdout)["checkpoints"][0]
+        assert described["config"]["scale_decoder_outputs"] == ties
+
+
+def test_evaluating_a_named_model_warns_that_the_input_replaces_some_of_it(untied):
+    tiny = untied.tiny
+    tiny.input.write_text(tiny.input.read_text().replace("[data]", 'load_skip = "lm_*"\n[data]'))
+    named = [f"model.from={tiny.folder / 'start'}", f"data.validation={tiny.dev}"]
+    assert "input.toml:7: model.load_skip applies to" in tiny.run("eval", "run", *named).stderr
+
+
 def test_check_counts_what_learns_and_warns_of_tokens_that_cannot(untied):
     settings = ["model.freeze=encoder.*,shared.weight", "model.add_tokens=<new>"]
     log = untied.tiny.run("check", "run", *settings).stderr

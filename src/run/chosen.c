@@ -1,8 +1,10 @@
 #include "run/chosen.h"
 
 #include "base/log.h"
+#include "base/memory.h"
 #include "store/fingerprint.h"
 #include "store/shelf.h"
+#include "store/warm.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
@@ -27,6 +29,22 @@ static status open_checkpoint(struct chosen *out, const struct grid *grid,
     TRY(opened);
     log_info("Using the run's %s weights, of step %" PRId64 ": %s.", out->which, out->step, path);
     return OK;
+}
+
+/* Whoever names a trained model for a run's input file may have forgotten what the file does to it.
+ */
+static void warn_of_alterations(const struct settings *settings) {
+    const struct {
+        const char *key;
+        bool is_used;
+    } keys[] = {{"model.load_only", settings->model.load_only.count},
+                {"model.load_skip", settings->model.load_skip.count},
+                {"model.arrays", settings->model.arrays.names.count},
+                {"lora.from", settings->lora.from}};
+    for (size_t i = 0; i < COUNT_OF(keys); i++)
+        if (keys[i].is_used && !settings_on_command_line(settings, keys[i].key))
+            log_warning("%s: %s applies to %s too, so these are not its weights as they are.",
+                        settings_place(settings, keys[i].key), keys[i].key, settings->model.from);
 }
 
 status chosen_open(struct chosen *out, const struct grid *grid, const struct settings *settings,
@@ -55,6 +73,8 @@ status chosen_open(struct chosen *out, const struct grid *grid, const struct set
     TRY(source_open_settings(&out->source, grid, settings, (struct source_options){0}));
     log_info("Using the initial weights, %s%s.", out->source.description,
              wants_initial ? "" : ", because the run has no checkpoint");
+    warm_log(&out->source, settings);
+    if (names_a_model) warn_of_alterations(settings);
     return OK;
 }
 

@@ -43,7 +43,10 @@ static status refuse_variant(const char *key) {
 }
 
 static status check_plain(const json_t *root) {
-    if (strcmp(model_json_text(root, "peft_type"), "LORA") != 0) return refuse_variant("peft_type");
+    const char *type = model_json_text(root, "peft_type");
+    if (strcmp(type, "LORA") != 0)
+        return fail(STATUS_BAD_INPUT,
+                    "\"peft_type\" is \"%.100s\", and only \"LORA\" is supported.", type);
     for (size_t i = 0; i < COUNT_OF(unsupported); i++)
         if (is_in_use(root, unsupported[i])) return refuse_variant(unsupported[i]);
     for (size_t i = 0; i < COUNT_OF(plain_starts); i++)
