@@ -5,8 +5,10 @@ import json
 import os
 import resource
 import shutil
+import signal
 
 import pytest
+from faults import Faults
 from launch import t5mpi
 from model_folders import (
     LFS_POINTER,
@@ -228,6 +230,21 @@ def test_no_earlier_weights_outlive_a_sharded_export(tmp_path, folder, original)
     for output in [folder, tmp_path / "new"]:
         t5mpi("export", original, output, "--shard-size=50kB", ranks=1 + (output == folder))
     assert contents(folder) == {**contents(tmp_path / "new"), "training_args.bin": b"kept"}
+
+
+def test_a_kill_among_the_shards_leaves_nothing_that_loads_or_lingers(
+    tmp_path, sharded, original, reference
+):
+    faults, arrivals = Faults(tmp_path), []
+    for calls in [2, 10, 18, 21]:
+        output = shutil.copytree(sharded, tmp_path / f"killed-{calls}")
+        kill = faults.environment("kill", path=f"{output}/[!.]*", after=calls)
+        t5mpi("export", original, output, "--shard-size=20kB", env=kill, expect=-signal.SIGKILL)
+        assert not (output / "config.json").exists()
+        arrivals.append(len(list(output.glob("*-of-00005.safetensors"))))
+        t5mpi("export", original, output)
+        assert contents(output) == reference
+    assert arrivals[0] == 0 < arrivals[-1] < 5
 
 
 def test_a_folder_can_be_exported_onto_itself(sharded, reference):

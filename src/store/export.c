@@ -327,7 +327,7 @@ static void list_old_files(struct string_list *names, const char *folder) {
                 string_ends_with(files.items[j], ".bin"))
                 string_list_add(names, files.items[j]);
         string_list_free(&files);
-        string_list_add(names, weights_names[i]);
+        if (!string_list_has(names, weights_names[i])) string_list_add(names, weights_names[i]);
     }
 }
 
