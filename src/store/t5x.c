@@ -254,17 +254,15 @@ static bool has_experts(void *t5x, enum stack stack, int layer) {
 static status measure_feed_forward(struct architecture *a, struct t5x *t5x) {
     int32_t ignored;
     const bool starts_sparse = has_experts(t5x, STACK_ENCODER, 0);
-    a->gated = layer_view(t5x, STACK_ENCODER, 0,
-                          starts_sparse ? "mlp/expert/wi_0/kernel" : "mlp/wi_0/kernel")
-                   .is_present;
+    const char *gate = starts_sparse ? "mlp/expert/wi_0/kernel" : "mlp/wi_0/kernel";
+    const char *output = starts_sparse ? "mlp/expert/wo/kernel" : "mlp/wo/kernel";
+    a->gated = layer_view(t5x, STACK_ENCODER, 0, gate).is_present;
     for (enum stack stack = STACK_ENCODER; stack < STACK_COUNT; stack++)
         for (int layer = 0; layer < architecture_layers(a, stack) && !a->experts; layer++)
             if (has_experts(t5x, stack, layer))
                 TRY(measure(&ignored, &a->experts, t5x,
                             layer_view(t5x, stack, layer, router_name)));
-    return measure(&a->d_ff, &ignored, t5x,
-                   layer_view(t5x, STACK_ENCODER, 0,
-                              starts_sparse ? "mlp/expert/wo/kernel" : "mlp/wo/kernel"));
+    return measure(&a->d_ff, &ignored, t5x, layer_view(t5x, STACK_ENCODER, 0, output));
 }
 
 static status measure_model(struct architecture *a, struct t5x *t5x) {
@@ -279,7 +277,7 @@ static status measure_model(struct architecture *a, struct t5x *t5x) {
     a->encoder_layers = count_layers(t5x, STACK_ENCODER);
     a->decoder_layers = count_layers(t5x, STACK_DECODER);
     a->tied = a->scales_output = !view_of(t5x, head_name).is_present;
-    TRY(check_limits(a, t5x));
+    TRY(check_limits(a, t5x)); /* Before a walk over the layers. */
     return measure_feed_forward(a, t5x);
 }
 
@@ -330,14 +328,10 @@ static status describe_model(struct architecture *a, struct t5x *t5x) {
     t5x->may_lack_last_norm = strcmp(preset, "ul2") == 0;
     TRY(check_limits(a, t5x));
     TRY(status_within(sparse_layers_fit(a, has_experts, t5x), "%s", t5x->path));
-    log_info(
-        "%s: T5X stores only shapes. These are like those of %s, so it is assumed to have %s%s "
-        "and relative distances up to %d.",
-        t5x->path, preset, a->gated ? "gated " : "",
-        a->activation == ACTIVATION_SILU   ? "SiLU"
-        : a->activation == ACTIVATION_RELU ? "ReLU"
-                                           : "GELU",
-        a->max_distance);
+    const char *activation = a->activation == ACTIVATION_SILU ? "SiLU" : a->gated ? "GELU" : "ReLU";
+    log_info("%s: T5X stores only shapes. These are like those of %s, so it is assumed to have "
+             "%s%s and relative distances up to %d.",
+             t5x->path, preset, a->gated ? "gated " : "", activation, a->max_distance);
     return OK;
 }
 
