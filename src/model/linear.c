@@ -17,13 +17,21 @@ static void add_to_grad(const struct linear *linear, struct weight *weight, tens
 
 /* ---- Adapters. Their narrow products are cheap, so each is repeated and none is kept. ---- */
 
+/* Dropout's own factor is left to the products, since x may be near the top of fp16's range. */
+static double adapter_factor(const struct linear *linear) {
+    const struct model *model = linear->model;
+    const double kept = model->rule ? 1 - model->params->adapter_dropout : 1;
+    return linear->factor * model->params->adapter_scale / kept;
+}
+
 static struct mask adapter_mask(const struct linear *linear, const struct param *base) {
     const struct model *model = linear->model;
     if (!model->rule) return (struct mask){0};
     const uint64_t key = random_bits(random_bits(model->rule->dropout_key, NOISE_OF_ADAPTERS),
                                      (uint64_t)(base - model->params->items));
-    return (struct mask){dropout_at_rate(key, model->params->adapter_dropout), linear->places,
-                         (int32_t)base->slice.cols.first};
+    struct dropout dropout = dropout_at_rate(key, model->params->adapter_dropout);
+    dropout.scale = 1;
+    return (struct mask){dropout, linear->places, (int32_t)base->slice.cols.first};
 }
 
 static tensor dropped_input(const struct linear *linear, const struct param *base) {
@@ -40,10 +48,6 @@ static tensor narrowed_input(const struct linear *linear, const struct param *ba
     multiply(linear,
              (struct product){narrowed, x, base->down->value, .transpose_b = true, .alpha = 1});
     return narrowed;
-}
-
-static double adapter_factor(const struct linear *linear) {
-    return linear->factor * linear->model->params->adapter_scale;
 }
 
 static tensor narrowed_grad(const struct linear *linear, const struct param *base, tensor d_y) {
