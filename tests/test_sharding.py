@@ -27,6 +27,8 @@ VARIANTS = {
         'lora.targets=["wi", "wo", "classifier"]',
     ),
     "frozen": ('model.freeze=["shared.*", "encoder.block.0.*", "*.k.weight"]',),
+    "final-norms-only": ('model.freeze=["shared.*", "*.block.*", "lm_head.*"]',),
+    "empty-slices": ("model.d_ff=1", "optimizer.name=adafactor"),
 }
 
 

@@ -308,6 +308,20 @@ def test_bench_prints_one_object(tiny):
     assert result["ops"]["multiply"] > 0
 
 
+def test_bench_counts_only_the_products_that_frozen_parts_and_adapters_make(tiny):
+    def flops(*overrides):
+        sizes = ["data.max_source_tokens=20", "data.max_target_tokens=9", "train.batch_size=1"]
+        result = json.loads(t5mpi("bench", tiny.input, *sizes, *overrides).stdout)
+        return result["tflops"] * 1e12 * result["step_s"]
+
+    forward, head = flops() / 3, 2 * 9 * 24 * 388
+    only_head = flops('model.freeze=["shared.*", "encoder.*", "decoder.*"]')
+    assert only_head == pytest.approx(forward + head, rel=1e-4)
+    adapter = 2 * 9 * 2 * (24 + 388)
+    adapted_head = flops("lora.rank=2", 'lora.targets=["lm_head"]')
+    assert adapted_head == pytest.approx(forward + 3 * adapter, rel=1e-4)
+
+
 def test_usage_help_and_version():
     assert "t5mpi predict INPUT" in t5mpi("--help").stdout
     assert t5mpi("--version", ranks=2).stdout.count("back ends: reference; cpu") == 1

@@ -10,7 +10,7 @@
 
 enum { NO_LABEL = -1 };
 
-/* The arithmetic of a row with s source and t target tokens, in FLOPs of the forward pass. */
+/* The arithmetic of a row with s source and t target tokens, in FLOPs. */
 struct row_cost {
     double s, t, s_s, t_t, s_t;
 };

@@ -100,19 +100,6 @@ void model_prepare(struct model *model) {
     for (int i = 0; i < STACK_COUNT; i++) bias_prepare(model, &model->stacks[i]);
 }
 
-struct row_cost model_row_cost(const struct architecture *a) {
-    const double d = a->d_model, inner = (double)a->heads * a->d_kv;
-    const double ffn = (a->gated ? 3 : 2) * d * a->d_ff;
-    const double encoder = 2.0 * a->encoder_layers, decoder = 2.0 * a->decoder_layers;
-    return (struct row_cost){
-        .s = encoder * (4 * d * inner + ffn) + decoder * 2 * d * inner,
-        .t = decoder * (6 * d * inner + ffn) + 2 * d * a->vocab_size,
-        .s_s = encoder * 2 * inner,
-        .t_t = decoder * 2 * inner,
-        .s_t = decoder * 2 * inner,
-    };
-}
-
 static struct pass pass_through(struct model *model, enum stack which,
                                 const struct micro_batch *micro) {
     return (struct pass){

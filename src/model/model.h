@@ -44,7 +44,8 @@ void model_lay_out(struct model *model, struct arenas *arenas);
 void model_prepare(struct model *model);
 /* Raises `workload` to what this model asks of the ops, apart from its rows. */
 void model_add_workload(const struct model *model, struct workload *workload);
-struct row_cost model_row_cost(const struct architecture *architecture);
+/* Over all model ranks, with as much of a backward pass as it makes, and no recomputation. */
+struct row_cost model_row_cost(const struct model *model);
 
 /* Adds the micro-batch's gradients to the parameters', and its losses to the rule's totals. Returns
  * how many times a token found its expert full. */

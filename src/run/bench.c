@@ -103,12 +103,11 @@ static status measure(struct bench_result *out, struct bench *bench) {
     TRY(timed);
     TRY(profile_step(out, bench));
 
-    const struct row_cost cost = model_row_cost(&session->params->architecture);
+    const struct row_cost cost = model_row_cost(session->trainer);
     out->rows = bench->row_count;
-    const double passes = 3 * (double)bench->row_count; /* Backward costs two. */
-    out->flops = passes * row_cost_of(cost, bench->lengths);
-    out->product_flops =
-        passes * row_cost_of((struct row_cost){.s = cost.s, .t = cost.t}, bench->lengths);
+    out->flops = (double)out->rows * row_cost_of(cost, bench->lengths);
+    out->product_flops = (double)out->rows *
+                         row_cost_of((struct row_cost){.s = cost.s, .t = cost.t}, bench->lengths);
     uint64_t peak = session_peak_bytes(session);
     grid_reduce(session->grid, GRID_ALL, &peak, 1, MPI_UINT64_T, MPI_MAX);
     out->peak_bytes = peak;

@@ -11,7 +11,6 @@ static struct batch_plan plan_batches(const struct session *session, struct batc
         .replica = params->placement.data_rank,
         .micro_count = micro_count,
         .tokens = batch_tokens_needed(bounds, replicas * micro_count),
-        .cost = model_row_cost(&params->architecture),
         .start_id = params->architecture.start_id,
     };
 }
@@ -31,11 +30,12 @@ static struct decoder_plan plan_decoding(const struct session *session,
 
 static void create_training(struct session *session, struct batch_bounds bounds,
                             struct arrangement arrangement) {
-    const struct batch_plan batches = plan_batches(session, bounds, arrangement.accumulate);
-    session->training_batches = batcher_create(&batches, session->backend);
+    struct batch_plan batches = plan_batches(session, bounds, arrangement.accumulate);
     const struct model_plan plan = {batches.tokens, min_of(bounds.rows, batches.tokens.source),
                                     true, arrangement.recomputes};
     session->trainer = model_create(session->params, session->grid, session->backend, plan);
+    batches.cost = model_row_cost(session->trainer);
+    session->training_batches = batcher_create(&batches, session->backend);
     session->optimizer = optimizer_create(session->settings, session->params, session->grid);
 }
 
@@ -51,6 +51,7 @@ static void create_reading(struct session *session, const struct tokenizer *toke
     if (demand.decoding) session->decoder = decoder_create(session->reader, &decoding);
     if (demand.measuring.rows) {
         session->measured_rows = demand.measuring.rows;
+        batches.cost = model_row_cost(session->reader);
         session->measuring_batches = batcher_create(&batches, session->backend);
         session->host_losses =
             tensor_of(NULL, session->backend->wide, batches.tokens.target, LOSS_COUNT);

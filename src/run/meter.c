@@ -45,7 +45,7 @@ void meter_show(struct meter *meter, int64_t step, double loss, double seconds,
     meter->recent.seconds += seconds;
     meter->recent.loss += loss;
     meter->recent.tokens += (double)(batch->source_tokens + batch->target_tokens);
-    meter->recent.flops += 3 * batch->cost; /* The backward pass costs two forward ones. */
+    meter->recent.flops += batch->cost;
     const bool line_is_due = step % meter->session->settings->run.log_every == 0 ||
                              step == meter->total_steps || meter->steps == 1;
     if (!line_is_due && !log_is_terminal()) return;

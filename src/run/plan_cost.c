@@ -37,17 +37,15 @@ static struct trial_batch trial_batch_of(const struct problem *problem, int accu
 }
 
 static double cost_of(const struct plan *plan, const struct problem *problem,
-                      struct trial_batch batch, const struct params *params) {
+                      struct trial_batch batch, const struct params *params, struct row_cost row) {
     const struct arrangement at = plan->arrangement;
     const struct machine machine = problem->machine;
     const struct prices prices =
         problem->backend->request.kind == BACKEND_CUDA ? gpu_prices : cpu_prices;
-    const struct row_cost row = model_row_cost(&params->architecture);
-    const double forward =
-        (double)divide_up(batch.rows, at.data) * row_cost_of(row, batch.lengths) +
-        (double)batch.passes * prices.tokens_per_pass * (row.s + row.t);
+    const double flops = (double)divide_up(batch.rows, at.data) * row_cost_of(row, batch.lengths) +
+                         (double)batch.passes * prices.tokens_per_pass * (row.s + row.t);
     const double share = (double)params->heads.count / params->architecture.heads;
-    const double forwards = problem->demand.training.rows ? 3 + at.recomputes : 1;
+    const double repeats = problem->demand.training.rows && at.recomputes ? 4.0 / 3 : 1;
     /* Each rank of a replica has its own ring over the data axis, and they share the node's link.
      */
     const double rings = (double)min_of(at.model, machine.node_ranks);
@@ -55,7 +53,7 @@ static double cost_of(const struct plan *plan, const struct problem *problem,
         machine.node_ranks < machine.ranks ? rings * prices.between_nodes : prices.within_node;
     const double over_model =
         machine.node_ranks % at.model != 0 ? prices.between_nodes : prices.within_node;
-    return forwards * forward * share + plan->sent.data * over_data + plan->sent.model * over_model;
+    return repeats * flops * share + plan->sent.data * over_data + plan->sent.model * over_model;
 }
 
 static double checkpoint_bytes(const struct params *params) {
@@ -86,9 +84,9 @@ struct plan plan_weigh(const struct problem *problem, struct arrangement arrange
                                    (int32_t)(own_rows * batch.lengths.target)};
     const struct model *model = session.trainer ? session.trainer : session.reader;
     if (model) plan.sent = exchange_of(model, tokens, batch.passes);
-    plan.flops = (session.trainer ? 3 : 1) * (double)batch.rows *
-                 row_cost_of(model_row_cost(&problem->source->architecture), batch.lengths);
-    plan.cost = cost_of(&plan, problem, batch, session.params);
+    const struct row_cost row = model ? model_row_cost(model) : (struct row_cost){0};
+    plan.flops = (double)batch.rows * row_cost_of(row, batch.lengths);
+    plan.cost = cost_of(&plan, problem, batch, session.params, row);
     if (session.trainer) plan.checkpoint_bytes = checkpoint_bytes(session.params);
     layout_destroy(&session);
     return plan;

@@ -81,13 +81,16 @@ static status skip_or_give_up(struct run *run, const struct step_result *result)
         progress->step == run->total_steps ? min_of(2, progress->step) : MOST_SKIPPED_IN_A_ROW;
     if (progress->skipped_in_a_row < most) return OK;
     TRY(run_check_weights(run));
-    return fail(STATUS_DIVERGED,
-                "the loss or gradient has not been finite since step %" PRId64 "; at step %" PRId64
-                ", %d tensors' gradients are not, first that of %s. None of these steps was "
-                "applied.\nLower optimizer.learning_rate or set optimizer.clip_norm, and start "
-                "again or resume.",
-                progress->step - progress->skipped_in_a_row + 1, progress->step,
-                result->grads.not_finite, culprit);
+    const bool is_fp16 = run->session.backend->compute == DTYPE_F16;
+    return fail(
+        STATUS_DIVERGED,
+        "the loss or gradient has not been finite since step %" PRId64 "; at step %" PRId64
+        ", %d tensors' gradients are not, first that of %s. None of these steps was "
+        "applied.\nLower optimizer.learning_rate or set optimizer.clip_norm, and start "
+        "again or resume.%s",
+        progress->step - progress->skipped_in_a_row + 1, progress->step, result->grads.not_finite,
+        culprit,
+        is_fp16 ? " If its values are too large for fp16, set run.precision to bf16 or fp32." : "");
 }
 
 static status heed_stop(void *context) {
@@ -232,15 +235,13 @@ static status load_onto_devices(struct run *run) {
 static status prepare_to_train(struct run *run) {
     const struct progress *progress = &run->progress;
     TRY(load_onto_devices(run));
-    const int64_t parameters = params_total(run->session.params);
-    log_info("Model: %s, with %" PRId64 " parameters.", progress->origin, parameters);
+    log_info("Model: %s, with %" PRId64 " parameters.", progress->origin,
+             params_total(run->session.params));
     run_log_tensors(run);
     if (run->resumed_from)
         log_info("Resuming at step %" PRId64 " of %" PRId64 ", from %s.", progress->step,
                  run->total_steps, run->resumed_from);
-    const int copies = run->settings->optimizer.name == OPTIMIZER_ADAMW ? 3 : 1;
-    stopping_begin(&run->stopping, run->grid, run->settings,
-                   (double)parameters * copies * (double)dtype_size(run->session.backend->wide),
+    stopping_begin(&run->stopping, run->grid, run->settings, run->session.plan.checkpoint_bytes,
                    true);
     meter_start(&run->meter, &run->session, run->total_steps);
     mixture_keep(&run->data);
