@@ -22,7 +22,7 @@ include(cmake/layers.cmake)
 include(cmake/cuda.cmake)
 include(cmake/embed.cmake)
 
-t5mpi_layer(base USES m Threads::Threads)
+t5mpi_layer(base USES m Threads::Threads Iconv::Iconv)
 t5mpi_layer(settings USES t5mpi_base tomlplusplus::tomlplusplus PkgConfig::utf8proc)
 t5mpi_layer(format USES t5mpi_base PkgConfig::jansson PkgConfig::curl PkgConfig::archive
             PkgConfig::utf8proc PkgConfig::xxhash PkgConfig::zlib)

@@ -6,7 +6,8 @@ enable_testing()
 
 set(hardware_refusals "has no GPU: " "ranks but only [0-9]+ GPU" "which needs sm_80")
 set(launch_anywhere OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1
-                    OMPI_MCA_rmaps_base_oversubscribe=1 OMPI_MCA_odls_base_sigkill_timeout=0)
+                    OMPI_MCA_rmaps_base_oversubscribe=1 OMPI_MCA_odls_base_sigkill_timeout=0
+                    PRTE_MCA_rmaps_default_mapping_policy=:oversubscribe)
 
 # gpu_test(NAME LABEL RANKS [key=value ...])
 function(gpu_test name label ranks)

@@ -102,7 +102,10 @@ use_mpirun() {
     # On SIGTERM, mpirun and its daemons would kill the ranks in the middle of their save.
     if "${shield[@]}" true 2>/dev/null; then
         launcher=("${shield[@]}" "${launcher[@]}")
-        if type -P orted >/dev/null; then launcher+=(--mca orte_launch_agent "${shield[*]} orted"); fi
+        case $(mpirun --version 2>&1) in
+        *") "[1-4].*) launcher+=(--mca orte_launch_agent "${shield[*]} orted") ;;
+        *) launcher+=(--prtemca prte_launch_agent "${shield[*]} prted") ;;
+        esac
     fi
 }
 

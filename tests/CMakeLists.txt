@@ -1,4 +1,6 @@
 pkg_check_modules(cmocka REQUIRED IMPORTED_TARGET cmocka)
+# cmocka 2 deprecates assert_in_range, and cmocka 1 lacks what replaces it.
+target_compile_options(PkgConfig::cmocka INTERFACE -Wno-deprecated-declarations)
 
 # unit/LAYER_*.c is a cmocka test of that layer. drivers/LAYER_*.c is a small program through which
 # the Python tests compare that layer with an oracle.

@@ -1,12 +1,30 @@
 #include "grid/cores.h"
 
+#include "base/files.h"
 #include "base/memory.h"
 
 #include <math.h>
 #include <sched.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 #include <unistd.h>
+
+/* Open MPI 5 tells a rank nothing of how it was bound, so read mpirun's own command line. On the
+ * other nodes the parent is a daemon, and there the binding stays. */
+static bool parent_is_mpirun_without_binding_options(void) {
+    static const char *const options[] = {"bind", "map", "cpu", "rankfile", "pernode"};
+    char *path = string_format("/proc/%d/cmdline", (int)getppid());
+    struct buffer words = {0};
+    bool is_plain = file_read(&words, path, 1 << 20).code == STATUS_OK &&
+                    strcmp(path_name(buffer_text(&words)), "prterun") == 0;
+    for (size_t at = 0; at < words.size; at += strlen(words.bytes + at) + 1)
+        for (size_t i = 0; words.bytes[at] == '-' && i < COUNT_OF(options); i++)
+            if (strstr(words.bytes + at, options[i])) is_plain = false;
+    buffer_free(&words);
+    free(path);
+    return is_plain;
+}
 
 static bool bound_by_default(void) {
     static const char *const choices[] = {
@@ -15,10 +33,13 @@ static bool bound_by_default(void) {
         "OMPI_MCA_hwloc_base_cpu_set",
         "OMPI_MCA_hwloc_base_cpu_list",
         "OMPI_MCA_orte_rankfile",
+        "PRTE_MCA_hwloc_default_binding_policy",
+        "PRTE_MCA_hwloc_default_cpu_list",
+        "PRTE_MCA_rmaps_default_mapping_policy",
     };
     for (size_t i = 0; i < COUNT_OF(choices); i++)
         if (getenv(choices[i])) return false;
-    return getenv("OMPI_MCA_orte_bound_at_launch") != NULL;
+    return getenv("OMPI_MCA_orte_bound_at_launch") || parent_is_mpirun_without_binding_options();
 }
 
 /* A container's limit on processor time, in cores; infinite when there is none. */
