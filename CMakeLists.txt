@@ -42,8 +42,8 @@ t5mpi_embed_project_files(t5mpi_cli
                           input.toml=packaging/project.toml
                           train.csv=inputs/bookings-train.csv
                           validation.csv=inputs/bookings-validation.csv
-                          finetune.slurm=jobs/finetune.slurm
-                          t5mpi-job.sh=jobs/t5mpi-job.sh)
+                          jobs/finetune.slurm=jobs/finetune.slurm
+                          jobs/t5mpi-job.sh=jobs/t5mpi-job.sh)
 
 # What needs CUDA is linked last, as one object library, so that the same layers also serve a build
 # without the toolkit and the tests' emulator.

@@ -1,6 +1,6 @@
 #!/bin/bash
 # Computes eval.metrics on data.validation. The scores are a JSON line in the log.
-#   sbatch --gpus-per-node=1 evaluate.slurm [INPUT [key=value ...]]
+#   sbatch --gpus-per-node=1 jobs/evaluate.slurm [INPUT [key=value ...]]
 #SBATCH --job-name=t5mpi-evaluate --requeue --open-mode=append
 
 # sbatch runs a copy of this file, so look for the shared part beside the original, or the program.

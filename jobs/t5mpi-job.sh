@@ -36,7 +36,7 @@ is_preempted() { [[ $(field PreemptTime) == [0-9]* ]]; }
 # reported NAME: a word or number from the program's last status.
 reported() { sed -nE "s/.*\"$1\": *\"?([a-z_0-9]+).*/\1/p" "$T5MPI_STATUS_FILE" 2>/dev/null; }
 
-# The last resort is the program that came with this file: beside it, or above it in a checkout.
+# The last resort is the program that came with this file: beside it, or one folder up.
 find_program() {
     local here
     here=$(dirname "$(realpath "${BASH_SOURCE[0]}")")

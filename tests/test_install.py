@@ -29,10 +29,6 @@ def shell(line, cwd, **variables):
     return done.stdout
 
 
-def contents(folder):
-    return {path.name: path.read_bytes() for path in folder.iterdir()}
-
-
 @pytest.fixture(scope="module")
 def prefix(tmp_path_factory):
     """Moved after the installation, so that nothing can rely on where it was put."""
@@ -48,7 +44,7 @@ def on_path(prefix):
 
 @pytest.fixture(scope="module")
 def project(on_path, tmp_path_factory):
-    """A new project, trained on 4 ranks into runs/first."""
+    """A new project, trained on 4 ranks into runs/input."""
     folder = tmp_path_factory.mktemp("project")
     t5mpi("new", folder, program="t5mpi", env=on_path)
     t5mpi("input.toml", *SMALL, ranks=4, program="t5mpi", env=on_path, cwd=folder)
@@ -57,15 +53,15 @@ def project(on_path, tmp_path_factory):
 
 def assert_repeats_the_project(output, project):
     assert state(output)["state"] == "finished"
-    assert losses(output) == pytest.approx(losses(project / "runs" / "first"), rel=1e-5)
+    assert losses(output) == pytest.approx(losses(project / "runs" / "input"), rel=1e-5)
 
 
 def test_a_new_project_checks_trains_and_predicts(project, on_path):
     installed = {"program": "t5mpi", "env": on_path, "cwd": project}
     assert "warning" not in t5mpi("check", "input.toml", *SMALL, **installed).stderr.lower()
-    assert len(losses(project / "runs" / "first")) == 3
+    assert len(losses(project / "runs" / "input")) == 3
     t5mpi("predict", "input.toml", *SMALL, **installed)
-    records = launch.read_jsonl(project / "runs" / "first" / "predictions.jsonl")
+    records = launch.read_jsonl(project / "runs" / "input" / "predictions.jsonl")
     assert len(records) == len((project / "validation.csv").read_text().splitlines()) - 1
     assert {"request", "prediction"} <= records[0].keys()
 
@@ -77,15 +73,20 @@ def test_what_new_says_to_type_works(found_on_path, on_path, tmp_path):
     change_folder, check, *_ = re.findall(r"^    ([^#\n]+)", said, re.MULTILINE)
     printed = shell(f"{change_folder} && {check} {shlex.join(SMALL)} 2>&1", tmp_path, **env)
     assert "The input is ready" in printed
+    (script,) = set(re.findall(r"sbatch .* (\S+\.slurm)", said + printed))
+    assert (tmp_path / "my work/first" / script).exists()
     assert (tmp_path / "my work/first/t5mpi").is_symlink() != found_on_path
 
 
 def test_new_overwrites_nothing(tmp_path):
-    (tmp_path / "finetune.slurm").write_text("mine")
+    mine = tmp_path / "jobs/finetune.slurm"
+    mine.parent.mkdir()
+    mine.write_text("mine")
     refused = t5mpi("new", tmp_path, ranks=2, expect=2).stderr
     assert refused.count("finetune.slurm exists already") == 1
-    assert "not a folder" in t5mpi("new", tmp_path / "finetune.slurm", expect=2).stderr
-    assert contents(tmp_path) == {"finetune.slurm": b"mine"}
+    assert "not a folder" in t5mpi("new", mine, expect=2).stderr
+    assert sorted(tmp_path.rglob("*")) == [mine.parent, mine]
+    assert mine.read_text() == "mine"
 
 
 def test_nothing_installed_names_the_checkout_or_the_build(prefix):
@@ -172,7 +173,7 @@ def test_job_scripts_find_their_shared_part_and_the_program(
     path, env = prefix / "share/t5mpi/jobs/finetune.slurm", {}
     if script == "new":
         t5mpi("new", tmp_path / "elsewhere", program=prefix / "bin/t5mpi")
-        path = "elsewhere/finetune.slurm"
+        path = "elsewhere/jobs/finetune.slurm"
     elif script == "copied":
         path, env = shutil.copy(path, tmp_path), on_path
     words = [path, project / "input.toml", *SMALL, "run.output=run"]

@@ -28,10 +28,12 @@ static status create_file(struct string_list *made, const char *path, const char
 /* Leaves all of the files, or none. */
 static status create_files(const char *folder) {
     struct string_list made = {0};
-    status result = folder_create(folder);
+    status result = OK;
     for (size_t i = 0; project_files[i].name && result.code == STATUS_OK; i++) {
-        char *path = path_join(folder, project_files[i].name);
-        result = create_file(&made, path, project_files[i].text);
+        char *path = path_join(folder, project_files[i].name), *parent = path_parent(path);
+        result = folder_create(parent);
+        if (result.code == STATUS_OK) result = create_file(&made, path, project_files[i].text);
+        free(parent);
         free(path);
     }
     for (size_t i = 0; result.code != STATUS_OK && i < made.count; i++) unlink(made.items[i]);
@@ -63,7 +65,7 @@ static status start_project(const char *folder) {
     log_info("    %s input.toml           # trains; `mpirun -np 4` before it gives 4 ranks",
              program);
     log_info("    %s predict input.toml\n", program);
-    log_info("To train under Slurm: sbatch --gpus-per-node=4 finetune.slurm");
+    log_info("To train under Slurm: sbatch --gpus-per-node=4 jobs/finetune.slurm");
     log_info("To train on your own data, name its files and columns in input.toml.");
     free(program);
     return OK;
