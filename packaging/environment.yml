@@ -22,4 +22,4 @@ dependencies:
   - tomlplusplus
   - xxhash
   - zlib
-  - cmocka
+  - cmocka # Only for the tests.

@@ -333,7 +333,8 @@ def test_a_file_size_limit_on_one_rank_is_named(tiny, rank):
     before = snapshot(output / "checkpoints")
     script = f'[ "$OMPI_COMM_WORLD_RANK" != {rank} ] || ulimit -f 5000; exec "$@"'
     words = ["-c", script, "bash", PROGRAM, *tiny.arguments(output, large)]
-    log = t5mpi(*words, program="bash", ranks=2, expect=1, timeout=60).stderr
+    shared_memory = {"OMPI_MCA_btl_sm_segment_size": str(4 << 20)}  # Open MPI 5 would take more.
+    log = t5mpi(*words, program="bash", ranks=2, expect=1, timeout=60, env=shared_memory).stderr
     assert_save_failed_cleanly(output, log, f"file-size limit of rank {rank}", before)
 
 
