@@ -2,7 +2,9 @@
 
 import functools
 import itertools
+import json
 import os
+import re
 import shutil
 
 import emulated
@@ -105,6 +107,16 @@ def test_in_bf16_neither_sharding_nor_recomputing_changes_a_weight(train, shard)
     settings = ("run.precision=bf16", "optimizer.clip_norm=0", "train.accumulate=1")
     ours = train(*settings, f"grid.shard={shard}", "grid.recompute=layers", grid=(2, 1))
     assert_identical(ours, train(*settings, grid=(2, 1)))
+
+
+def test_inference_in_bf16_holds_two_bytes_a_weight_and_scores_as_training_did(tiny, train):
+    settings = ("run.precision=bf16", f"data.validation={tiny.dev}")
+    run = train(*settings)
+    count = sum(array.size for array in tensors(run).values())
+    job = tiny.run("eval", run.name, *settings)
+    kibibytes = float(re.search(r"weights (\S+) KiB", job.stderr)[1])
+    assert 2 * count < 1024 * kibibytes < 2.2 * count
+    assert json.loads(job.stdout)["loss"] == events(run, "eval")[-1]["loss"]
 
 
 @pytest.mark.parametrize("optimizer", ["adamw", "adafactor"])

@@ -68,6 +68,19 @@ static uint16_t f16_bits(double value) {
     return (uint16_t)(sign | (((exponent - LEAST_EXPONENT) << 10) + steps));
 }
 
+/* The same from fp32, many times faster. */
+static uint16_t f16_bits_of_float(float value) {
+    const float size = fabsf(value);
+    if (!(size < 65520)) return f16_bits(value);
+    /* The last place of 0.5 is a subnormal's, so adding it does the rounding. */
+    const bool is_subnormal = size < 0x1p-14f;
+    const float aligned = is_subnormal ? size + 0.5f : size * 0x1p-112f;
+    uint32_t bits;
+    memcpy(&bits, &aligned, sizeof bits);
+    if (!is_subnormal) bits = (bits + 0xfff + (bits >> 13 & 1)) >> 13;
+    return (uint16_t)((signbit(value) ? 0x8000 : 0) | bits);
+}
+
 double tensor_get(tensor t, int64_t row, int64_t col) {
     const int64_t i = row * t.stride + col;
     switch (t.type) {
@@ -90,7 +103,7 @@ void tensor_set(tensor t, int64_t row, int64_t col, double value) {
     }
 }
 
-/* Model files are mostly fp32 or bf16, so those conversions have loops that vectorize. */
+/* The conversions that whole models go through have fast loops. */
 static void convert_row(tensor to, tensor from) {
     if (to.type == from.type) {
         memmove(to.data, from.data, tensor_bytes(to));
@@ -100,6 +113,9 @@ static void convert_row(tensor to, tensor from) {
     } else if (to.type == DTYPE_BF16 && from.type == DTYPE_F32) {
         for (int64_t i = 0; i < to.cols; i++)
             ((uint16_t *)to.data)[i] = bf16_bits(((const float *)from.data)[i]);
+    } else if (to.type == DTYPE_F16 && from.type == DTYPE_F32) {
+        for (int64_t i = 0; i < to.cols; i++)
+            ((uint16_t *)to.data)[i] = f16_bits_of_float(((const float *)from.data)[i]);
     } else {
         for (int64_t i = 0; i < to.cols; i++) tensor_set(to, 0, i, tensor_get(from, 0, i));
     }

@@ -86,7 +86,7 @@ static struct demand demand_of(const struct run *run, bool trains) {
     if (!trains && !mixture_has_validation(&run->data))
         return (struct demand){.decoding = (int32_t)run->settings->data.max_source_tokens,
                                .decoded_rows = INT32_MAX};
-    struct demand demand = {0};
+    struct demand demand = {.saves = trains};
     if (trains) demand.training = run->order.bounds;
     evaluation_add_demand(&demand, &run->data);
     return demand;

@@ -113,6 +113,10 @@ static void lay_out_value(const struct params *params, struct weight *weight, st
     }
 }
 
+void params_forgo_masters(struct params *params) {
+    for (int i = 0; i < params->count; i++) params->items[i].is_saved = false;
+}
+
 void params_lay_out_values(struct params *params, struct backend *backend, struct arena *arena) {
     params->backend = backend;
     for (int w = 0; w < params->weight_count; w++)

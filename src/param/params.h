@@ -55,7 +55,7 @@ struct param {
     bool is_linear;     /* A linear layer's weight, which may get an adapter. */
     bool is_adapter;    /* "MODULE.lora_A.weight" or "MODULE.lora_B.weight". */
     bool trains, decays;
-    bool is_saved;            /* In checkpoints: all but the base of a LoRA run. */
+    bool is_saved;            /* Not in inference, nor the base of a LoRA run. */
     enum draw draw;           /* Of fresh values... */
     double spread;            /* ...and their constant, deviation or bound. */
     struct weight *down, *up; /* Its adapter's A and B, or NULL. */
@@ -153,6 +153,8 @@ struct weight *params_weight(const struct params *params, enum role role, enum s
 
 /* ---- memory.c. The arena will start as zeros. ---- */
 
+/* For inference: values will be held only in the type that ops read, and cannot be saved. */
+void params_forgo_masters(struct params *params);
 void params_lay_out_values(struct params *params, struct backend *backend, struct arena *arena);
 void params_lay_out_grads(struct params *params, struct arena *arena);
 /* Whether a weight is one of those that cross the data axis with its bucket. */

@@ -81,6 +81,7 @@ void layout_create(struct session *session, const struct source *source, struct 
                                         arrangement.data, rank / arrangement.model,
                                         arrangement.sharding};
     session->params = params_create(&source->architecture, &source->tuning, placement);
+    if (!demand.training.rows && !demand.saves) params_forgo_masters(session->params);
     if (demand.training.rows) create_training(session, demand.training, arrangement);
     if (demand.measuring.rows || demand.decoding)
         create_reading(session, source->tokenizer, demand, arrangement.accumulate);

@@ -10,6 +10,7 @@ struct demand {
     struct batch_bounds training, measuring;
     int32_t decoding;     /* The longest source. */
     int64_t decoded_rows; /* At most, at once: a small file needs few slots. */
+    bool saves;           /* Checkpoints, which need master weights even if nothing trains. */
 };
 
 /* All that a plan depends on. */

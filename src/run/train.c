@@ -219,7 +219,7 @@ static status train_to_the_end(struct run *run) {
 }
 
 static status load_onto_devices(struct run *run) {
-    struct demand demand = {.training = run->order.bounds};
+    struct demand demand = {.training = run->order.bounds, .saves = true};
     evaluation_add_demand(&demand, &run->data);
     TRY(session_open(&run->session, run->grid, run->settings, &run->source, demand));
     weights_close(run->source.weights); /* Or a pruned checkpoint would keep its space. */

@@ -384,6 +384,12 @@ static uint16_t fp16_bits(double value) {
     return bits;
 }
 
+static uint16_t fp16_converted(float value) {
+    uint16_t bits;
+    tensor_convert(tensor_of(&bits, DTYPE_F16, 1, 1), tensor_of(&value, DTYPE_F32, 1, 1));
+    return bits;
+}
+
 static double fp16_value(uint16_t bits) {
     return tensor_get(tensor_of(&bits, DTYPE_F16, 1, 1), 0, 0);
 }
@@ -400,6 +406,9 @@ static void fp16_rounds_to_the_nearest_even_across_its_range(void **state) {
         assert_int_equal(fp16_bits(nextafter(tie, 0)), low);
         assert_int_equal(fp16_bits(tie), low % 2 ? high : low);
         assert_int_equal(fp16_bits(nextafter(tie, INFINITY)), high);
+        assert_int_equal(fp16_converted(-nextafterf((float)tie, 0)), SIGN | low);
+        assert_int_equal(fp16_converted((float)tie), low % 2 ? high : low);
+        assert_int_equal(fp16_converted(nextafterf((float)tie, INFINITY)), high);
     }
 }
 
