@@ -9,8 +9,9 @@ all_stages=(unit python coverage lint sanitize)
 
 build() { cmake --preset "$1" --log-level=WARNING && cmake --build --preset "$1"; }
 
-# A file's tests stay with one worker, so that they share its fixtures.
-run_pytest() { T5MPI_BUILD=$PWD/build/$1 "$oracles/python" -m pytest -n 2 --dist loadfile "${@:2}"; }
+# A file's tests stay with one worker, so that they share its fixtures. The third worker uses the
+# time in which the others wait for Slurm and MPI.
+run_pytest() { T5MPI_BUILD=$PWD/build/$1 "$oracles/python" -m pytest -n 3 --dist loadfile "${@:2}"; }
 
 run_stage() {
     case $1 in
@@ -32,8 +33,9 @@ for stage in "$@"; do
 done
 
 scripts/setup.sh --tests
+scripts/oracles.sh >/dev/null & # It mostly waits for downloads.
+build test                      # The only build here that runs nvcc.
 oracles=$(scripts/oracles.sh)
-build test # The only build here that runs nvcc.
 
 summary=("set-up and build: ${SECONDS}s")
 status=0

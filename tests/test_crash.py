@@ -24,7 +24,7 @@ PHASES = {
     "renaming and pruning": ("*.h5", 5, 1),
     "evaluating": ("*/evaluations/*", 4, 1),
     "logging": ("*/metrics.jsonl", 5, 1),
-    "exporting": ("*/model/*", 48, 1),
+    "exporting": ("*/model/*", 51, 1),
 }
 AT_ANY_TIME = ["one rank", "all ranks", "all ranks and mpirun"]
 

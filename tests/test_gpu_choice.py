@@ -87,7 +87,7 @@ def test_a_choice_that_cannot_be_met_is_refused_once(views, overrides, message):
 def test_a_t4_refuses_what_it_lacks_and_names_the_remedy(precision):
     log = run(["0"], f"run.precision={precision}", card="T4", expect=2)
     assert f"has no {precision}" in log
-    assert 'run.precision = "fp32"' in log
+    assert 'run.precision = "fp16"' in log and '"fp32"' in log
 
 
 @pytest.mark.parametrize(("card", "precision"), [("T4", "fp32"), ("A100", "bf16")])

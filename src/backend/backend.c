@@ -96,7 +96,7 @@ status backend_allocate(struct backend *backend, void **out, size_t bytes, bool 
     if (*out) return OK;
     return fail(STATUS_DEVICE,
                 "out of %s memory on %s: %s needs %s.\n"
-                "Raise train.accumulate or grid.model, or use more ranks.",
+                "Less is free than was planned. Lower grid.memory, or on a GPU raise grid.reserve.",
                 pinned ? "pinned host" : "device", backend->description, purpose,
                 human_bytes((double)bytes).text);
 }

@@ -18,7 +18,7 @@ static status failure_of(dnnl_status_t code) {
     if (code == dnnl_success) return OK;
     if (code == dnnl_out_of_memory)
         return fail(STATUS_DEVICE, "oneDNN ran out of memory.\n"
-                                   "Raise train.accumulate or grid.model, or use more nodes.");
+                                   "Lower grid.memory, or use more nodes.");
     return fail(STATUS_DEVICE, "oneDNN failed with status %d; ONEDNN_VERBOSE=1 shows where", code);
 }
 
