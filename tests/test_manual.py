@@ -32,7 +32,7 @@ def test_the_first_fine_tune_runs(tmp_path):
     script = 'set -e; PATH="$PWD/bin:$PATH"\n' + "".join(commands("docs/first-fine-tune.md"))
     assert "row,request,prediction" in shell(script, tmp_path)
     project = tmp_path / "bookings"
-    assert state(project / "runs" / "first")["state"] == "finished"
+    assert state(project / "runs" / "input")["state"] == "finished"
     assert (project / "runs" / "lora" / "adapter").is_dir() and (project / "both.html").exists()
 
 
