@@ -75,6 +75,41 @@ def test_grouped_rows_are_one_input_with_references_as_written(trained, tmp_path
     assert result["chrf"] == pytest.approx(expected, abs=1e-6)
 
 
+def test_the_bleu_tokenizer_is_the_one_that_is_set(trained, tmp_path):
+    import sacrebleu
+
+    wordy = [
+        EVERY_METRIC,
+        "decode.sample=true",
+        "decode.temperature=2",
+        "decode.min_tokens=60",
+        "decode.max_tokens=60",
+    ]
+    evaluate(trained, *wordy)
+    saved = saved_predictions(trained)
+    predictions = [record["prediction"] for record in saved]
+    references = [text + " «end»" for text in predictions]
+    rows = [
+        {"source_text": record["source"], "target_text": reference}
+        for record, reference in zip(saved, references, strict=True)
+    ]
+    settings = [f"data.validation={write_jsonl(tmp_path / 'quoted.jsonl', rows)}", *wordy]
+    expected = {
+        name: sacrebleu.corpus_bleu(predictions, [references], tokenize=name).score
+        for name in ("13a", "intl")
+    }
+    assert expected["13a"] > 1.01 * expected["intl"], predictions
+    for name, score in expected.items():
+        result = evaluate(trained, *settings, f"eval.bleu_tokenizer={name}")
+        assert result["bleu"] == pytest.approx(score, abs=1e-6)
+
+
+def test_a_model_on_the_command_line_says_why_the_run_is_not_used(trained):
+    named = [f"data.validation={trained.dev}", f"model.from={trained.folder / 'run' / 'model'}"]
+    assert "add --weights best" in trained.run("eval", "run", *named).stderr
+    assert "of step 120" in trained.run("eval", "run", *named, "--weights", "last").stderr
+
+
 def test_any_answer_in_a_nested_list_counts(trained, tmp_path):
     evaluate(trained, EVERY_METRIC)
     questions = [

@@ -264,6 +264,11 @@ def test_an_export_leaves_alone_what_is_not_its_to_replace(tmp_path, original):
     assert "another job" in t5mpi("export", original, tmp_path, expect=2).stderr
     os.close(holder)
 
+    (tmp_path / "settings.toml").touch()
+    (tmp_path / "checkpoints").mkdir()
+    assert "a run's folder" in t5mpi("export", original, tmp_path, expect=2).stderr
+    assert not (tmp_path / "config.json").exists()
+
 
 def test_no_room_is_reported_and_the_earlier_model_stays(tmp_path, folder):
     def limit_file_size():

@@ -234,3 +234,7 @@ def test_a_folder_that_is_no_run_is_refused_and_nothing_is_written(tmp_path):
     assert not list(tmp_path.iterdir())
     make_run(tmp_path, [])
     assert "not a file" in t5mpi("report", tmp_path, "--output", tmp_path, expect=2).stderr
+    data = tmp_path / "train.csv"
+    data.write_text("mine")
+    assert "not named .html" in t5mpi("report", tmp_path, "--output", data, expect=2).stderr
+    assert data.read_text() == "mine"

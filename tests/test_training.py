@@ -328,3 +328,4 @@ def test_usage_help_and_version():
     assert "clip" in t5mpi("help", "optimizer.clip_norm").stdout
     assert "--help" in t5mpi(expect=2).stderr
     assert "neither a command nor an input file" in t5mpi("trian", expect=2).stderr
+    assert "is one word" in t5mpi("train", "a.toml", "train.steps", "=", "4", expect=2).stderr

@@ -43,6 +43,13 @@ bool path_is_folder(const char *path) {
     return stat(path, &info) == 0 && S_ISDIR(info.st_mode);
 }
 
+bool folder_holds(const char *folder, const char *name) {
+    char *path = path_join(folder, name);
+    const bool exists = path_exists(path);
+    free(path);
+    return exists;
+}
+
 static status read_to_end(struct buffer *contents, int descriptor, const char *path, size_t limit) {
     char block[1 << 16];
     for (size_t total = 0; total <= limit;) {

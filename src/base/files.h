@@ -16,6 +16,7 @@ char *path_absolute(const char *path);
 const char *path_name(const char *path);
 bool path_exists(const char *path);
 bool path_is_folder(const char *path);
+bool folder_holds(const char *folder, const char *name);
 
 /* Appends the file's contents. A file that is absent or over `limit` bytes is bad input. */
 status file_read(struct buffer *contents, const char *path, size_t limit);

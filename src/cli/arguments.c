@@ -11,7 +11,10 @@ static bool is_override(const char *word) {
 }
 
 static status refuse(const struct syntax *syntax, const char *problem, const char *word) {
-    return fail(STATUS_BAD_INPUT, "%s%s.\nUsage: t5mpi %s", problem, word, syntax->usage);
+    return fail(STATUS_BAD_INPUT, "%s%s.\nUsage: t5mpi %s%s", problem, word, syntax->usage,
+                syntax->takes_overrides
+                    ? "\nA setting is one word, as in train.batch_size=4. `t5mpi help` lists them."
+                    : "");
 }
 
 /* Reads the option at argv[*at], and moves past its value. */

@@ -10,12 +10,17 @@
 #include <stdlib.h>
 #include <sys/stat.h>
 
-/* The page takes the file's place, which must not happen to a folder or a device. */
+/* The page takes the file's place, which must not happen to a folder, a device or data. */
 static status check_output(const char *path) {
     struct stat info;
-    if (*path && (stat(path, &info) != 0 || S_ISREG(info.st_mode))) return OK;
-    return fail(STATUS_BAD_INPUT, "\"%s\" is not a file. Give --output a name such as report.html.",
-                path);
+    const bool exists = stat(path, &info) == 0;
+    const char *problem = !*path || (exists && !S_ISREG(info.st_mode)) ? "is not a file"
+                          : exists && !string_ends_with(path, ".html")
+                              ? "exists, and is not named .html"
+                              : NULL;
+    if (!problem) return OK;
+    return fail(STATUS_BAD_INPUT, "\"%s\" %s. Give --output a name such as report.html.", path,
+                problem);
 }
 
 static status write_page(const struct string_list *runs, const char *output) {

@@ -93,10 +93,7 @@ static status translate_input(const struct tokenizer *tokenizer, bool decodes) {
 
 /* The tokenizer of a run or checkpoint is stored with its weights. Any other is read alone. */
 static bool is_checkpointed(const char *model) {
-    char *settings = path_join(model, "settings.toml");
-    const bool answer = path_exists(settings) || string_ends_with(model, ".h5");
-    free(settings);
-    return answer;
+    return folder_holds(model, "settings.toml") || string_ends_with(model, ".h5");
 }
 
 static status open_alone(struct tokenizer **out, const char *model) {

@@ -205,10 +205,11 @@ static status bind_columns(struct table_file *file) {
         const char *name = file->fields->items[field];
         const size_t found = find_column(&self->header, name, &self->columns[field]);
         if (found == 0)
-            return table_refuse(file->path, file->row_line,
-                                "there is no column %s. The columns are %s. Name yours in "
-                                "data.source and data.target, or add a header row.",
-                                excerpt_of(name).text, excerpt_of_list(&self->header).text);
+            return table_refuse(
+                file->path, file->row_line,
+                "there is no column %s. The columns are %s. Name yours in data.source, data.target "
+                "and predict.keep, or add a header row. In a template, a column is written {name}.",
+                excerpt_of(name).text, excerpt_of_list(&self->header).text);
         if (found > 1)
             return table_refuse(file->path, file->row_line,
                                 "%zu columns are called %s. Rename all but one.", found,

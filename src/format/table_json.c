@@ -235,8 +235,8 @@ static status refuse_missing(const struct table_file *file, const struct path *p
         add_keys(&keys, self->scopes[at].object);
     const status refusal =
         table_refuse(file->path, file->row_line,
-                     "this row has no field %s. Its fields are %s. Name yours in data.source and "
-                     "data.target, and rows that lie deeper in data.records.",
+                     "this row has no field %s. Its fields are %s. Name yours in data.source, "
+                     "data.target and predict.keep, and rows that lie deeper in data.records.",
                      excerpt_of(path->text).text, excerpt_of_list(&keys).text);
     string_list_free(&keys);
     return refusal;

@@ -71,8 +71,12 @@ status chosen_open(struct chosen *out, const struct grid *grid, const struct set
                                settings->run.output, asked);
     out->which = "initial";
     TRY(source_open_settings(&out->source, grid, settings, (struct source_options){0}));
-    log_info("Using the initial weights, %s%s.", out->source.description,
-             wants_initial ? "" : ", because the run has no checkpoint");
+    log_info(
+        "Using the initial weights, %s%s.", out->source.description,
+        asked ? ""
+        : names_a_model
+            ? ", because the command line sets model.from. For the run's own, add --weights best"
+            : ", because the run has no checkpoint");
     warm_log(&out->source, settings);
     if (names_a_model) warn_of_alterations(settings);
     return OK;

@@ -88,10 +88,7 @@ status run_save_if_changed(struct run *run) {
 }
 
 bool run_has_model(const struct run *run) {
-    char *config = path_join(run->settings->run.output, "model/config.json");
-    const bool exists = path_exists(config);
-    free(config);
-    return exists;
+    return folder_holds(run->settings->run.output, "model/config.json");
 }
 
 static status export_adapter(const struct run *run, const struct source *best) {

@@ -137,6 +137,10 @@ static status refuse_foreign_config(const char *folder) {
 static status take_folder(struct writer *writer) {
     if (path_exists(writer->path) && !path_is_folder(writer->path))
         return fail(STATUS_BAD_INPUT, "%s: is a file, and an export is a folder.", writer->path);
+    /* With a config.json in it, the run's name would mean this export from then on. */
+    if (folder_holds(writer->path, "settings.toml") && folder_holds(writer->path, "checkpoints"))
+        return fail(STATUS_BAD_INPUT,
+                    "%s: is a run's folder. Export to another, or to one inside it.", writer->path);
     TRY(refuse_foreign_config(writer->path));
     TRY(folder_create(writer->path));
     const int folder = open(writer->path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);

@@ -39,15 +39,8 @@ struct folder {
     const struct stored_tensor *embedding;
 };
 
-static bool has_file(const struct folder *folder, const char *name) {
-    char *path = path_join(folder->path, name);
-    const bool exists = path_exists(path);
-    free(path);
-    return exists;
-}
-
 static status read_config(struct architecture *architecture, const struct folder *folder) {
-    if (!has_file(folder, "config.json"))
+    if (!folder_holds(folder->path, "config.json"))
         return fail(STATUS_BAD_INPUT,
                     "%s: there is no config.json here, so it is not a Hugging Face model folder.",
                     folder->path);
@@ -62,7 +55,7 @@ static status read_config(struct architecture *architecture, const struct folder
 
 static status list_files(struct string_list *names, const struct folder *folder) {
     for (int i = 0; i < WEIGHTS_NAME_COUNT; i++)
-        if (has_file(folder, weights_names[i]))
+        if (folder_holds(folder->path, weights_names[i]))
             return shard_index_expand(names, folder->path, weights_names[i]);
     return fail(STATUS_BAD_INPUT,
                 "%s: there is no model.safetensors or pytorch_model.bin, nor an index of shards.",
@@ -72,7 +65,7 @@ static status list_files(struct string_list *names, const struct folder *folder)
 static status open_files(struct folder *folder, const struct string_list *names) {
     folder->files = memory_new(names->count, sizeof(struct tensor_file *));
     for (size_t i = 0; i < names->count; i++) {
-        if (!has_file(folder, names->items[i]))
+        if (!folder_holds(folder->path, names->items[i]))
             return fail(STATUS_BAD_INPUT,
                         "%s: the shard %s, which the index names, is missing. Copy or download it "
                         "again.",

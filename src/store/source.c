@@ -3,6 +3,7 @@
 #include "base/files.h"
 #include "base/log.h"
 #include "format/hub.h"
+#include "format/shard_index.h"
 #include "store/arrays.h"
 #include "store/folder.h"
 #include "store/grown.h"
@@ -20,13 +21,6 @@
 
 enum { MOST_STACKED_ADAPTERS = 16 };
 
-static bool holds(const char *folder, const char *name) {
-    char *path = path_join(folder, name);
-    const bool exists = path_exists(path);
-    free(path);
-    return exists;
-}
-
 static status fetch(char **folder, const struct grid *grid, const char *name, enum hub_need need,
                     bool refresh) {
     TRY(grid_agree_patiently(grid,
@@ -37,9 +31,9 @@ static status fetch(char **folder, const struct grid *grid, const char *name, en
 
 /* People save a config.json beside an adapter too. */
 static bool is_adapter(const char *folder) {
-    return holds(folder, PEFT_CONFIG_FILE) && !holds(folder, "model.safetensors") &&
-           !holds(folder, "model.safetensors.index.json") && !holds(folder, "pytorch_model.bin") &&
-           !holds(folder, "pytorch_model.bin.index.json");
+    for (int i = 0; i < WEIGHTS_NAME_COUNT; i++)
+        if (folder_holds(folder, weights_names[i])) return false;
+    return folder_holds(folder, PEFT_CONFIG_FILE);
 }
 
 /* The leader decides what a name means, so that ranks with different views still agree. */
@@ -63,8 +57,9 @@ static enum location locate(const struct grid *grid, const char *name) {
     else if (t5x_is_checkpoint(name))
         location = LOCATION_T5X;
     else if (path_is_folder(name))
-        location = holds(name, "config.json") || !holds(name, "settings.toml") ? LOCATION_FOLDER
-                                                                               : LOCATION_RUN;
+        location = folder_holds(name, "config.json") || !folder_holds(name, "settings.toml")
+                       ? LOCATION_FOLDER
+                       : LOCATION_RUN;
     grid_broadcast(grid, &location, sizeof location);
     return location;
 }
@@ -105,14 +100,14 @@ static status open_run(struct source *out, const struct grid *grid, const char *
     TRY(shelf_best(grid, &path, &is_best, run));
     if (!path)
         return fail(STATUS_BAD_INPUT, "%s: this run has no checkpoint. Train it first%s.", run,
-                    holds(run, "model") ? ", or name its model/ folder" : "");
+                    folder_holds(run, "model") ? ", or name its model/ folder" : "");
     const status opened = open_merged_checkpoint(out, grid, path, options);
     free(path);
     return opened;
 }
 
 static status open_folder(struct source *out, const char *folder, bool with_tokenizer) {
-    if (holds(folder, PEFT_CONFIG_FILE))
+    if (folder_holds(folder, PEFT_CONFIG_FILE))
         log_warning("%s holds both a model and an adapter, and only the model is read. For the "
                     "adapter too, set lora.from to this folder.",
                     folder);
@@ -162,7 +157,8 @@ static status open_adapters_base(struct source *out, const struct grid *grid, co
                     "%s: this adapter does not name its base, or names a revision of it.\nSet "
                     "model.from to the base, and lora.from to this folder.",
                     folder);
-    bool brings_tokenizer = !options.without_tokenizer && holds(folder, "tokenizer_config.json");
+    bool brings_tokenizer =
+        !options.without_tokenizer && folder_holds(folder, "tokenizer_config.json");
     grid_broadcast(grid, &brings_tokenizer, sizeof brings_tokenizer);
     options.without_tokenizer |= brings_tokenizer;
     const status opened = open_model(out, grid, adapter->base, options);

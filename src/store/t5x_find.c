@@ -9,19 +9,14 @@
 #include <stdlib.h>
 #include <string.h>
 
-static bool holds(const char *folder, const char *name) {
-    char *path = path_join(folder, name);
-    const bool exists = path_exists(path);
-    free(path);
-    return exists;
-}
-
 /* The folder that Orbax would restore, as a new string, or NULL. */
 static char *orbax_folder(const char *path) {
-    if (holds(path, "_METADATA") || holds(path, "manifest.ocdbt")) return path_absolute(path);
+    if (folder_holds(path, "_METADATA") || folder_holds(path, "manifest.ocdbt"))
+        return path_absolute(path);
     char *state = path_join(path, "state");
-    const bool is_orbax =
-        holds(state, "_METADATA") || holds(state, "manifest.ocdbt") || holds(state, "checkpoint");
+    const bool is_orbax = folder_holds(state, "_METADATA") ||
+                          folder_holds(state, "manifest.ocdbt") ||
+                          folder_holds(state, "checkpoint");
     char *absolute = is_orbax ? path_absolute(state) : NULL;
     free(state);
     return absolute;
@@ -54,7 +49,7 @@ static char *newest_in(const char *folder) {
 }
 
 bool t5x_is_checkpoint(const char *path) {
-    if (holds(path, "config.json") || holds(path, "settings.toml")) return false;
+    if (folder_holds(path, "config.json") || folder_holds(path, "settings.toml")) return false;
     char *newest = newest_in(path);
     const bool answer = newest || is_one_checkpoint(path);
     free(newest);
