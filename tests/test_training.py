@@ -146,6 +146,15 @@ def test_check_validates_and_writes_nothing(tiny):
     assert not (tiny.folder / "run").exists()
 
 
+def test_check_reads_the_file_to_predict(tiny):
+    good = [f"predict.input={tiny.dev}"]
+    bad = [*good, "predict.keep=absent"]
+    assert "would fail" not in tiny.run("check", "run", *good).stderr
+    assert tiny.run("check", "run", *bad, ranks=2).stderr.count("predict` would fail") == 1
+    assert "is ready" in tiny.run("check", "run", *good, "data.train=[]").stderr
+    assert 'no field "absent"' in tiny.run("check", "run", *bad, "data.train=[]", expect=2).stderr
+
+
 def test_a_finished_run_trains_nothing_but_takes_more_steps(tiny):
     output = tiny.train("run")
     before = snapshot(output)

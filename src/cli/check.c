@@ -4,6 +4,7 @@
 #include "base/log.h"
 #include "cli/check_report.h"
 #include "cli/input.h"
+#include "run/predict.h"
 #include "run/run.h"
 #include "run/window.h"
 
@@ -81,6 +82,15 @@ static status open_and_describe_data(struct run *run) {
     return OK;
 }
 
+/* An input that also trains or evaluates may name a file to predict that comes later. */
+static status check_prediction(struct run *run, bool trains) {
+    if (!run->settings->predict.input) return OK;
+    const status checked = predict_check(run->grid, run->settings);
+    if (!trains && !mixture_has_validation(&run->data)) return checked;
+    if (checked.code != STATUS_OK) log_warning("`t5mpi predict` would fail: %s", checked.message);
+    return OK;
+}
+
 /* That of the job which the input is mainly for. A file to predict is taken to be long. */
 static struct demand demand_of(const struct run *run, bool trains) {
     if (!trains && !mixture_has_validation(&run->data))
@@ -113,6 +123,7 @@ static status check(struct findings *findings, struct run *run, struct options o
     run_log_tensors(run);
     const bool trains = !allow_no_training(settings);
     TRY(open_and_describe_data(run));
+    TRY(check_prediction(run, trains));
     problem->demand = demand_of(run, trains);
     findings->train_rows = run->data.rows;
     findings->steps = run->total_steps;

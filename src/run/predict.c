@@ -141,11 +141,23 @@ static status take_up_draft(struct job *job) {
     return grid_agree_patiently(job->grid, skip_finished_rows(job));
 }
 
+static status check_input(struct job *job) {
+    TRY(grid_agree(job->grid, check_files(job->settings, job->scores)));
+    string_list_add(&job->files, job->settings->predict.input);
+    return grid_agree_patiently(job->grid, survey_input(job));
+}
+
+status predict_check(struct grid *grid, struct settings *settings) {
+    struct job job = {.grid = grid, .settings = settings};
+    const status result = check_input(&job);
+    rows_close(&job.rows);
+    string_list_free(&job.files);
+    return result;
+}
+
 static status prepare(struct job *job, const char *weights) {
     const struct settings *settings = job->settings;
-    TRY(grid_agree(job->grid, check_files(settings, job->scores)));
-    string_list_add(&job->files, settings->predict.input);
-    TRY(grid_agree_patiently(job->grid, survey_input(job)));
+    TRY(check_input(job));
     job->basis.settings = settings_fingerprint(job);
     TRY(chosen_open(&job->chosen, job->grid, settings, weights));
     TRY(take_up_draft(job));
