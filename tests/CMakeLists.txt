@@ -16,6 +16,11 @@ foreach(source ${programs})
     endif()
 endforeach()
 
+# Loading cuBLAS and NCCL takes longer than most tests' runs, so they use a program without them.
+add_executable(t5mpi_for_tests ${PROJECT_SOURCE_DIR}/src/cli/main.c)
+target_link_libraries(t5mpi_for_tests PRIVATE t5mpi_cli t5mpi_no_gpu)
+set_target_properties(t5mpi_for_tests PROPERTIES OUTPUT_NAME t5mpi)
+
 add_subdirectory(fuzz)
 
 if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/emulator/CMakeLists.txt)

@@ -9,7 +9,7 @@ import pytest
 
 ROOT = Path(__file__).resolve().parent.parent
 BUILD = Path(os.environ.get("T5MPI_BUILD", ROOT / "build" / "test")).resolve()
-PROGRAM = BUILD / "t5mpi"
+PROGRAM = BUILD / "tests" / "t5mpi"  # With no cuda back end. test_install.py runs the real one.
 EMULATED = BUILD / "tests" / "emulator" / "t5mpi-emulated"
 
 # Lets any user start many ranks on few cores, quickly.

@@ -119,7 +119,7 @@ def test_twenty_adamw_steps_follow_pytorch(tmp_path, architecture):
         ("original", True, "float32", 1e-4),
         ("gated", True, "float32", 1e-4),
         # Steps this large magnify fp32's rounding, in either program.
-        ("gated", False, "float64", 1e-6),
+        ("gated", False, "float64", 1e-8),
     ],
 )
 def test_twenty_adafactor_steps_follow_optax(tmp_path, architecture, scales, dtype, tolerance):
@@ -135,6 +135,11 @@ def test_twenty_adafactor_steps_follow_optax(tmp_path, architecture, scales, dty
     assert tensors(output, "optimizer")["shared.weight/row"].shape == (400,)
 
     optimizer = optax.adafactor(1e-3, multiply_by_parameter_scale=scales)  # Else as in T5X.
+    if dtype == "float64":  # The same parts, but for a decay rate that optax rounds to fp32.
+        factored = optax.scale_by_factored_rms(
+            decay_rate_fn=lambda i, r: 1 - (i.astype(float) + 1) ** -r
+        )
+        optimizer = optax.chain(factored, optax.clip_by_block_rms(1), optax.scale(-1e-3))
     update = jax.jit(optimizer.update)
     weights = oracle.arrays(pair.model)
     state = optimizer.init(weights)

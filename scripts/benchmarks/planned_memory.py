@@ -48,7 +48,7 @@ RUNS = [
 ]  # fmt: skip
 
 
-def peak_of(words):
+def peak_of(words: list[str]) -> int:
     """The largest resident set among a command's processes."""
     with tempfile.TemporaryFile() as log:
         job = subprocess.Popen(words, stdout=log, stderr=log)
@@ -60,14 +60,14 @@ def peak_of(words):
     return usage.ru_maxrss * 1024
 
 
-def compare(program, folder, ranks, settings):
+def compare(program: str, folder: Path, ranks: int, settings: str) -> tuple[int, int]:
     """Returns the planned bytes and the measured ones."""
     evaluates = "eval.metrics" in settings
     rows = [{"source_text": f"{i} source " * 40, "target_text": "target " * 10} for i in range(128)]
     (folder / "rows.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
     path = folder / "input.toml"
     path.write_text(f'[data]\n{"validation" if evaluates else "train"} = "rows.jsonl"\n')
-    words = [path, f"run.output={folder / 'run'}", *COMMON.split(), *settings.split()]
+    words = [str(path), f"run.output={folder / 'run'}", *COMMON.split(), *settings.split()]
 
     check = [program, "check", *words, f"--ranks={ranks}", "--json"]
     plan = json.loads(subprocess.run(check, capture_output=True, check=True).stdout)
@@ -76,7 +76,7 @@ def compare(program, folder, ranks, settings):
     return plan["bytes_per_rank"], peak_of(job) - idle
 
 
-def main():
+def main() -> bool:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--program", default="./t5mpi")
     parser.add_argument("--only", default="", help="a part of the names of the runs to make")

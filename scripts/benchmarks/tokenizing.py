@@ -103,9 +103,7 @@ def main() -> None:
             if megabytes == 50:
                 seconds = time_sentencepiece(options.tokenizer, folder / "text.txt")
                 peer = f"SentencePiece {sentencepiece.__version__}"
-                table.append(
-                    f"| 50 MB | {peer} | {seconds:.1f} s | {50 / seconds:.1f} | | |"
-                )
+                table.append(f"| 50 MB | {peer} | {seconds:.1f} s | {50 / seconds:.1f} | | |")
     print("\n".join(table))
 
 
