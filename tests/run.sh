@@ -4,6 +4,9 @@
 set -euo pipefail
 cd "$(dirname "$0")/.."
 export OMP_WAIT_POLICY=passive # Many ranks and threads share few cores.
+# The oldest card, and the two whose spills are checked. CUDAARCHS= gives all, in twice the time.
+export CUDAARCHS=${CUDAARCHS-"75-real;80-real;90"}
+[[ $CUDAARCHS ]] || unset CUDAARCHS
 
 all_stages=(unit python coverage lint sanitize)
 
