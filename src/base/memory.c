@@ -2,7 +2,6 @@
 
 #include <stdio.h>
 #include <stdlib.h>
-#include <sys/resource.h>
 
 static void *or_exit(void *memory, size_t count, size_t size) {
     if (memory) return memory;
@@ -20,8 +19,13 @@ void *memory_reserve(void *array, size_t *capacity, size_t needed, size_t size) 
     return or_exit(reallocarray(array, *capacity, size), *capacity, size);
 }
 
+/* Not getrusage, whose figure starts at that of the program that launched this one. */
 size_t memory_peak(void) {
-    struct rusage usage;
-    getrusage(RUSAGE_SELF, &usage);
-    return (size_t)usage.ru_maxrss * 1024;
+    FILE *file = fopen("/proc/self/status", "r");
+    if (!file) return 0;
+    size_t kibibytes = 0;
+    for (char line[128]; !kibibytes && fgets(line, sizeof line, file);)
+        if (sscanf(line, "VmHWM: %zu", &kibibytes) != 1) kibibytes = 0;
+    fclose(file);
+    return kibibytes * 1024;
 }
