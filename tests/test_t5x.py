@@ -140,6 +140,10 @@ def test_the_newest_finished_checkpoint_of_a_folder_is_taken(checkpoint, tensors
     assert log.count("checkpoint_100/checkpoint: T5X stores only shapes") == 1
 
 
+def test_tokenize_takes_a_checkpoint(original):
+    assert t5mpi("tokenize", original, stdin="a\n").stdout == "100 1\n"
+
+
 def test_heads_of_256_mean_ul2_whose_last_norm_has_no_scale(tmp_path):
     tensors = generated_tensors(tied=True, heads=1, head=256)
     arrays = t5x_arrays(tensors)

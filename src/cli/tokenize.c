@@ -4,7 +4,9 @@
 #include "cli/arguments.h"
 #include "cli/commands.h"
 #include "format/hub.h"
+#include "store/peft.h"
 #include "store/source.h"
+#include "store/t5x.h"
 #include "text/tokenizer.h"
 
 #include <stdio.h>
@@ -91,9 +93,12 @@ static status translate_input(const struct tokenizer *tokenizer, bool decodes) {
     return result;
 }
 
-/* The tokenizer of a run or checkpoint is stored with its weights. Any other is read alone. */
-static bool is_checkpointed(const char *model) {
-    return folder_holds(model, "settings.toml") || string_ends_with(model, ".h5");
+/* A run or checkpoint stores its tokenizer with the weights, T5X's follows from their shapes, and
+ * an adapter may have only its base's. Any other is read alone. */
+static bool needs_the_model(const char *model) {
+    return folder_holds(model, "settings.toml") || string_ends_with(model, ".h5") ||
+           t5x_is_checkpoint(model) ||
+           (folder_holds(model, PEFT_CONFIG_FILE) && !folder_holds(model, "tokenizer_config.json"));
 }
 
 static status open_alone(struct tokenizer **out, const char *model) {
@@ -108,7 +113,7 @@ static status open_alone(struct tokenizer **out, const char *model) {
 static status tokenize(struct source *source, const struct grid *grid, const char *model,
                        bool decodes) {
     const bool leads = grid_is_leader(grid);
-    bool has_weights = is_checkpointed(model);
+    bool has_weights = needs_the_model(model);
     grid_broadcast(grid, &has_weights, sizeof has_weights);
     TRY(has_weights
             ? source_open(source, grid, model)
