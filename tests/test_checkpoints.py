@@ -148,12 +148,25 @@ def test_a_run_that_changes_its_grid_at_every_step_equals_one_rank(tiny, optimiz
 def test_a_run_resumes_on_another_back_end_and_precision(shared, half, unbroken):
     shared.train(half, "train.steps=3", "run.device=reference", "run.precision=fp64")
     assert tensors(half)["shared.weight"].dtype == np.float64
+    assert load_file(half / "model/model.safetensors")["shared.weight"].dtype == np.float32
     in_bf16 = shutil.copytree(half, half.with_name("bf16"))
     assert losses(shared.train(half)) == pytest.approx(losses(unbroken), rel=1e-5)
     assert_close(tensors(half, "optimizer"), tensors(unbroken, "optimizer"), 1e-3)
     shared.train(in_bf16, "run.precision=bf16")
     assert losses(in_bf16) == pytest.approx(losses(unbroken), rel=2e-2)
     assert tensors(in_bf16)["shared.weight"].dtype == np.float32
+
+
+def test_a_resume_after_a_billion_steps_replays_none(shared, half):
+    """Replaying them, even at ten million a second, would pass the time-out."""
+    done = 3 * 333_333_333 + 2  # An epoch has three batches.
+    path = checkpoints(half)[-1]
+    with edited(path) as file:
+        file["progress"].attrs.update(step=done, updates=done, epoch=done // 3)
+    path.rename(path.with_name(f"step-{done}.h5"))
+    shared.train(half, f"train.steps={done + 2}", timeout=60)
+    latest = events(half, "train")[-2:]
+    assert [(event["step"], event["rows"]) for event in latest] == [(done + 1, 5), (done + 2, 8)]
 
 
 # ---- What is kept ----
@@ -206,7 +219,9 @@ def test_a_save_sweeps_what_a_killed_one_left_and_nothing_of_the_users(shared, h
     own = ["notes.txt", "step-00000001.h5.copy", "step-1.h5"]
     for name in [*own, "step-00000003.h5.partial", "step-00000009.h5.partial.locktest.1"]:
         (half / "checkpoints" / name).write_text("text")
-    shared.train(half, "checkpoint.keep=1")
+    log = shared.run("train", half, "checkpoint.keep=1").stderr
+    (warning,) = [line for line in log.splitlines() if "Skipped" in line]
+    assert "step-00000003.h5.partial" in warning and "Resuming at step 2" in log
     assert sorted(os.listdir(half / "checkpoints")) == sorted([*own, "step-00000004.h5"])
 
 

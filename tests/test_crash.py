@@ -3,6 +3,7 @@
 import itertools
 import os
 import random
+import re
 import signal
 import subprocess
 import time
@@ -63,8 +64,7 @@ def was_killed(job):
         # Ending the others is mpirun's work, and it can hang when a rank dies as it connects.
         print(f"mpirun hung, with {len(survivors)} ranks running")
         return True
-    for complaint in ("Skipped", "t5mpi:", "Process received signal"):
-        assert complaint not in log
+    assert not re.search(r"Skipped .*\.h5:|t5mpi:|Process received signal", log), log
     return job.returncode != 0
 
 

@@ -272,6 +272,7 @@ status run_start(struct run *run) {
     note_whether_new(run);
     TRY(grid_agree_patiently(
         run->grid, grid_is_leader(run->grid) ? ownership_take(&run->ownership, output) : OK));
+    if (grid_is_leader(run->grid)) shelf_name_unfinished(output);
     TRY(shelf_newest(run->grid, &run->resumed_from, output));
     return run->resumed_from ? resume(run) : begin(run);
 }

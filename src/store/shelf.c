@@ -109,6 +109,19 @@ status shelf_newest(const struct grid *grid, char **path, const char *output) {
     return result;
 }
 
+void shelf_name_unfinished(const char *output) {
+    char *path = path_join(output, FOLDER);
+    DIR *folder = opendir(path);
+    for (const struct dirent *entry; folder && (entry = readdir(folder));) {
+        int64_t step;
+        const char *rest = parse_name(&step, entry->d_name);
+        if (rest && strcmp(rest, CHECKPOINT_PARTIAL) == 0)
+            log_warning("Skipped %s/%s: its save never finished.", path, entry->d_name);
+    }
+    if (folder) closedir(folder);
+    free(path);
+}
+
 static bool has_step(const struct shelf_steps *steps, int64_t step) {
     return bsearch(&step, steps->items, steps->count, sizeof step, newest_first) != NULL;
 }

@@ -14,6 +14,9 @@ status shelf_list(const struct grid *grid, struct shelf_steps *steps, const char
 /* Finds the newest whole checkpoint, and warns of each that it skips. `path` is NULL when there are
  * none; when there are some and none is whole, it refuses. Changes nothing on disk. Collective. */
 status shelf_newest(const struct grid *grid, char **path, const char *output);
+/* Warns of each save that a killed job left. Only the folder's owner knows that none is under way.
+ */
+void shelf_name_unfinished(const char *output);
 /* The same, but the checkpoint that the newest names as best, if that is whole. `is_best` says
  * whether it is. Collective. */
 status shelf_best(const struct grid *grid, char **path, bool *is_best, const char *output);
