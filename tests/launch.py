@@ -40,6 +40,13 @@ def driver(name):
     return BUILD / "tests" / name
 
 
+def executable(path, script):
+    path.parent.mkdir(exist_ok=True)
+    path.write_text(f"#!/bin/bash\n{script}")
+    path.chmod(0o755)
+    return path
+
+
 def command(*arguments, ranks=1, program=PROGRAM):
     launcher = ["mpirun", "-np", str(ranks)] if ranks > 1 else []
     return [*launcher, str(program), *map(str, arguments)]

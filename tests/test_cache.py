@@ -177,8 +177,14 @@ def test_lost_characters_are_named_for_each_side_with_the_remedy(tiny):
     lacking = "The vocabulary lacks < (in 3), { (in 1), } (in 1), 京 (in 1), 東 (in 1)."
     assert f"3 sources lose characters in the tokenizer. {lacking}" in before
     assert "2 targets lose characters in the tokenizer. Newlines and tabs become spaces." in before
-    assert "model.add_tokens" in before
+    assert "model.add_tokens, or use a multilingual or byte-level model" in before
     assert "lose" not in tiny.run("check", "bytes").stderr
+
+
+def test_training_takes_the_first_of_several_targets(tiny):
+    write_jsonl(tiny.data, [{"source_text": "a", "answers": [{"text": "first"}, {"text": "next"}]}])
+    batches, _ = batches_and_validation(tiny, "data.target=answers[].text")
+    assert batches == [[[oracle.byte_ids("a"), oracle.byte_ids("first")]]] * 4
 
 
 def test_a_source_prefix_comes_first_everywhere(tiny):

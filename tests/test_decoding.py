@@ -3,11 +3,13 @@
 import collections
 import csv
 import math
+import shutil
 
 import oracle
 import pytest
 from emulated import machine
 from launch import EMULATED, read_jsonl
+from model_folders import edit_json
 from tiny import Tiny, generated_rows, write_jsonl
 
 BYTE_IDS = 384
@@ -90,6 +92,28 @@ def test_outputs_equal_transformers(trained, search):
             assert candidate["log_probability"] == pytest.approx(
                 oracle.log_probability(trained.model, source, ids), rel=1e-4
             )
+
+
+def test_candidates_come_best_first_with_their_scores(trained):
+    for record in trained.records("decode.beams=4", "decode.candidates=3"):
+        scores = [candidate["score"] for candidate in record["candidates"]]
+        per_token = [each["log_probability"] / each["tokens"] for each in record["candidates"]]
+        assert len(scores) == 3 and scores == sorted(scores, reverse=True)
+        assert scores == pytest.approx(per_token, rel=1e-5)
+
+
+def test_a_folders_generation_config_is_ignored(trained, tmp_path):
+    folder = shutil.copytree(trained.output / "model", tmp_path / "model")
+    edit_json(folder / "generation_config.json", num_beams=4, no_repeat_ngram_size=1, max_length=3)
+    assert trained.records(f"model.from={folder}") == trained.records()
+
+
+def test_a_line_of_a_text_file_fills_the_template(trained, tmp_path):
+    lines = tmp_path / "lines.txt"
+    lines.write_text("ab\nhg f\n")
+    whole = write_jsonl(tmp_path / "a.jsonl", [{"source_text": s} for s in ("c ab", "c hg f")])
+    records = trained.records(f"predict.input={lines}", "data.source=c {text}")
+    assert records == trained.records(f"predict.input={whole}")
 
 
 SAMPLING = ["decode.sample=true", "decode.candidates=2"]

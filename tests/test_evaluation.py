@@ -174,7 +174,7 @@ def test_patience_ends_the_run_and_the_best_is_exported(tiny, overfitting):
 
     assert "complete" in tiny.run("train", "run", *overfitting).stderr
     assert events(output, "eval") == evaluations
-    for option, event in [([], best), (["--weights", "last"], last)]:
+    for option, event in [([], best), (["--weights", "best"], best), (["--weights", "last"], last)]:
         result = evaluate(tiny, *option)
         assert (result["step"], result["loss"]) == (event["step"], event["loss"])
     initial = evaluate(tiny, "--weights", "initial")

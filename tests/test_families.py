@@ -120,6 +120,7 @@ def test_each_preset_has_as_many_parameters_as_in_transformers(tmp_path, ask):
         assert count == counted[text], name
     published = {"t5-small": 60_506_624, "mt5-small": 300_176_768, "byt5-small": 299_637_760}
     assert {name: presets[name][0] for name in published} == published
+    assert {"t5-v1_1-base", "mt5-xl", "ul2", "switch-base-8"} < presets.keys()
 
 
 @pytest.mark.sanitize
@@ -130,6 +131,9 @@ def test_jitter_dropout_and_capacity_do_not_depend_on_the_grid(tiny):
         ours, expected = (events(run, "train")[0][field] for run in (spread, alone))
         assert ours == pytest.approx(expected, rel=1e-10) and expected > 0
     assert_close(gradients(spread), gradients(alone), 1e-10)
+    config = json.loads((alone / "model" / "config.json").read_text())
+    keys = ["num_experts", "expert_capacity", "router_aux_loss_coef", "router_z_loss_coef"]
+    assert [config[key] for key in keys] == [3, 4, 0.1, 0.01]
     steady = tiny.train("steady", *SWITCH, *FP64, *GRADIENT_STEP, "model.router_jitter=0")
     assert losses(steady) != losses(alone)
 

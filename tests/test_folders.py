@@ -181,7 +181,8 @@ def test_a_bad_shard_is_refused_by_name(sharded):
 
 def test_files_that_are_not_weights_are_refused_with_the_remedy(folder):
     (folder / WEIGHTS).write_text(LFS_POINTER)
-    assert f"{WEIGHTS}: this is a Git LFS pointer" in refusal(folder)
+    message = refusal(folder)
+    assert f"{WEIGHTS}: this is a Git LFS pointer" in message and "git lfs pull" in message
     (folder / WEIGHTS).write_text("<html>Sign in to continue</html>")
     assert f"{WEIGHTS}: not a safetensors file" in refusal(folder)
     (folder / WEIGHTS).rename(folder / "tf_model.h5")

@@ -104,6 +104,8 @@ def test_a_run_starts_at_its_base_and_ends_as_one_model_in_every_form(pair):
         assert np.array_equal(array, base[name]) == (name.split(".")[-2] not in TARGETS), name
     adapted = PeftModel.from_pretrained(oracle.load_model(folder / "start"), output / "adapter")
     assert_same_logits(merged, adapted, pair)
+    assert (adapted.active_peft_config.r, adapted.active_peft_config.lora_alpha) == (3, 6)
+    assert oracle.mean_loss(merged, *oracle.byte_batch(tiny.rows[:8])) < losses(output)[0]
 
     for index, model in enumerate([output, checkpoints(output)[-1], output / "adapter"]):
         t5mpi("export", model, folder / f"export{index}", ranks=2 if index == 0 else 1)
@@ -123,6 +125,13 @@ def test_a_run_starts_at_its_base_and_ends_as_one_model_in_every_form(pair):
     ]
     records = read_jsonl(output / "predictions.jsonl")
     assert [record["log_probability"] for record in records] == pytest.approx(scores, rel=1e-4)
+
+
+def test_a_rank_alone_adapts_q_and_v_unscaled(tiny):
+    output = tiny.train("run", "lora.rank=2", "train.steps=0")
+    config = json.loads((output / "adapter" / "adapter_config.json").read_text())
+    assert (config["lora_alpha"], config["lora_dropout"]) == (2, 0)
+    assert {name.split(".")[-3] for name in tensors(output)} == {"q", "v"}
 
 
 @pytest.mark.parametrize("precision", ["fp32", "bf16"])
@@ -186,6 +195,7 @@ def test_pefts_folders_are_merged_and_written_back(tmp_path, architecture, optio
     adapted = add_adapter(pair.model, tmp_path / "saved", **options)
     t5mpi("export", tmp_path / "saved", tmp_path / "merged")
     assert_same_logits(oracle.load_model(tmp_path / "merged"), adapted, pair)
+    assert t5mpi("tokenize", tmp_path / "saved", stdin="a\n").stdout == "100 1\n"
     settings = [f"lora.from={tmp_path / 'saved'}", "model.tie_embeddings=false", "train.steps=0"]
     ours = pair.tiny.train("run", *settings) / "adapter"
     base = json.loads((ours / "adapter_config.json").read_text())["base_model_name_or_path"]

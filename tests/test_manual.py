@@ -2,10 +2,11 @@
 
 import re
 import shlex
+import shutil
 
 import launch
 import pytest
-from launch import ROOT, t5mpi
+from launch import ROOT, executable, t5mpi
 from test_install import SMALL, shell
 from tiny import state
 
@@ -16,15 +17,14 @@ def commands(page):
     return re.findall(r"^```sh\n(.*?)^```", (ROOT / page).read_text(), re.MULTILINE | re.DOTALL)
 
 
-def shrinking_program(path):
+def shrinking_program(path, settings=SMALL):
     """Stands in for t5mpi, and gives any command that reads an input file a tiny model."""
-    path.parent.mkdir(exist_ok=True)
-    small = shlex.join([*SMALL, "eval.max_rows=8"])
-    path.write_text(
-        f'#!/bin/bash\n[[ $* == *.toml* ]] && set -- "$@" {small}\n'
-        f'exec -a t5mpi {shlex.quote(str(launch.PROGRAM))} "$@"\n'
+    small = shlex.join([*settings, "eval.max_rows=8"])
+    executable(
+        path,
+        f'[[ $* == *.toml* ]] && set -- "$@" {small}\n'
+        f'exec -a t5mpi {shlex.quote(str(launch.PROGRAM))} "$@"\n',
     )
-    path.chmod(0o755)
 
 
 def test_the_first_fine_tune_runs(tmp_path):
@@ -49,6 +49,38 @@ def test_the_readme_runs(tmp_path):
     printed = shell("set -e\n" + "\n".join(lines), tmp_path)
     before, after = map(float, re.findall(r'"loss": ([\d.]+)', printed))
     assert after < before and (tmp_path / "runs" / "e2e" / "model" / "config.json").exists()
+
+
+@pytest.mark.parametrize("name", ["input", "offline"])
+def test_the_quickstart_installs_builds_trains_and_compares(tmp_path, name):
+    """Stand-ins take the place of apt-get and CMake, on a machine that lacks one library."""
+    for folder in ("jobs", "scripts", "inputs"):
+        shutil.copytree(ROOT / folder, tmp_path / folder)
+    shutil.copy(ROOT / "input.toml", tmp_path)
+    on_its_own_model = [word for word in SMALL if not word.startswith("model.")]
+    shrinking_program(tmp_path / "built", SMALL if name == "input" else on_its_own_model)
+    stand_ins = {
+        "pkg-config": "[[ $2 != jansson ]]",
+        "sudo": '[[ $1 == -n ]] || "$@"',
+        "apt-get": 'echo "apt-get $*"',
+        "cmake": "[[ $1 != --build ]] || install -D built build/release/t5mpi",
+        "nvidia-smi": "false",
+    }
+    for program, script in stand_ins.items():
+        executable(tmp_path / "bin" / program, script)
+    no_model = {"HF_HUB_OFFLINE": 1, "HF_HUB_CACHE": tmp_path / "empty"}
+    line = "PATH=$PWD/bin:$PATH; cd inputs && ../jobs/quickstart.sh"
+    printed = shell(line, tmp_path, **no_model)
+    assert re.search(r"^apt-get .* install .* libjansson-dev", printed, re.MULTILINE)
+    assert "zlib1g-dev" not in printed
+    assert ("There is no network" in printed) == (name == "offline")
+    assert state(tmp_path / "runs" / name)["state"] == "finished"
+    shown = re.findall(r"request: (.+)\n before: (.*)\n  after: (.*)", printed)
+    validation = (ROOT / "inputs" / "bookings-validation.csv").read_text().splitlines()[1:5]
+    assert all(request in row for (request, _, _), row in zip(shown, validation, strict=True))
+    for column, weights in [(1, "initial"), (2, "best")]:
+        rows = (tmp_path / "runs" / name / f"{weights}.tsv").read_text().splitlines()[1:]
+        assert [texts[column] for texts in shown] == [row.split("\t")[2] for row in rows]
 
 
 def test_every_setting_that_a_page_names_exists():

@@ -81,10 +81,15 @@ def test_label_smoothing_and_z_loss_equal_autograd(tmp_path, precision, dtype, t
     assert_close(gradients(output), pair.gradients(objective), tolerance)
 
 
-@pytest.mark.parametrize("architecture", ["original", "gated"])
-def test_twenty_adamw_steps_follow_pytorch(tmp_path, architecture):
+@pytest.mark.parametrize(
+    ("architecture", "grid", "betas", "epsilon"),
+    [("original", (1, 1), [0.9, 0.999], 1e-8), ("gated", (2, 2), [0.7, 0.9], 1e-3)],
+)
+def test_twenty_adamw_steps_follow_pytorch_into_the_export(
+    tmp_path, architecture, grid, betas, epsilon
+):
     import torch
-    from transformers import get_linear_schedule_with_warmup
+    from transformers import T5ForConditionalGeneration, get_linear_schedule_with_warmup
 
     pair = Pair(tmp_path, architecture)
     output = pair.tiny.train(
@@ -94,23 +99,37 @@ def test_twenty_adamw_steps_follow_pytorch(tmp_path, architecture):
         "optimizer.weight_decay=0.5",
         "optimizer.schedule=linear",
         "optimizer.warmup_steps=4",
+        f"optimizer.betas={betas}",
+        f"optimizer.epsilon={epsilon}",
+        grid=grid,
     )
     groups = [
         {"params": [parameter], "weight_decay": 0 if "norm" in name or "bias" in name else 0.5}
         for name, parameter in pair.model.named_parameters()
     ]
-    optimizer = torch.optim.AdamW(groups, lr=1e-3)
+    optimizer = torch.optim.AdamW(groups, lr=1e-3, betas=betas, eps=epsilon)
     schedule = get_linear_schedule_with_warmup(optimizer, 4, 20)
-    expected = []
+    expected, norms = [], []
     for step in range(1, 21):
         loss = pair.loss(step)
         pair.gradients(loss)
-        torch.nn.utils.clip_grad_norm_(pair.model.parameters(), 1.0)
+        norms.append(torch.nn.utils.clip_grad_norm_(pair.model.parameters(), 1.0).item())
         optimizer.step()
         schedule.step()
         expected.append(loss.item())
     assert losses(output) == pytest.approx(expected, rel=1e-4)
     assert_close(tensors(output), oracle.arrays(pair.model), 1e-4)
+    assert [e["grad_norm"] for e in events(output, "train")] == pytest.approx(norms, rel=1e-4)
+    assert max(norms) > 1
+
+    load = T5ForConditionalGeneration.from_pretrained
+    exported, report = load(output / "model", output_loading_info=True)
+    assert not any(report.values())
+    batch = oracle.byte_batch(pair.tiny.rows[:8])
+    ours, theirs = (
+        oracle.logits_and_labels(m, *batch)[0].detach().numpy() for m in (exported, pair.model)
+    )
+    assert_close({"logits": ours}, {"logits": theirs}, 1e-5)
 
 
 @pytest.mark.parametrize(
@@ -153,6 +172,16 @@ def test_twenty_adafactor_steps_follow_optax(tmp_path, architecture, scales, dty
         expected.append(loss.item())
     assert losses(output) == pytest.approx(expected, rel=tolerance)
     assert_close(tensors(output), weights, tolerance)
+
+
+def test_adafactor_decays_by_the_learning_rate_what_adamw_decays(tiny):
+    settings = [*FP64, "optimizer.name=adafactor", "train.steps=1"]
+    initial = tensors(tiny.train("initial", *settings, "train.steps=0"))
+    expected = tensors(tiny.train("plain", *settings))
+    for name, array in initial.items():
+        expected[name] -= 0 if "norm" in name or "bias" in name else 1e-2 * 0.5 * array
+    decayed = tiny.train("decayed", *settings, "optimizer.weight_decay=0.5")
+    assert_close(tensors(decayed), expected, 1e-12)
 
 
 @pytest.mark.parametrize("name", ["constant", "linear", "cosine", "inverse_sqrt"])

@@ -8,11 +8,13 @@ import random
 
 import oracle
 import pytest
+from checkpoint_files import progress
 from launch import events, read_jsonl, real_data, t5mpi
 from model_folders import generated_sentences, train_spiece
 from tiny import (
     assert_identical,
     batches_and_validation,
+    checkpoints,
     generated_rows,
     losses,
     state,
@@ -267,6 +269,8 @@ def test_a_mixture_is_evaluated_per_task_and_resumes_on_any_grid(corpus, spiece)
     }
     scored = [(e["step"], e["task"], e["rows"]) for e in events(unbroken, "eval")]
     assert scored == [(step, *task) for step in (3, 6) for task in [("text", 9), ("pairs", 7)]]
+    pairs = [e["loss"] for e in events(unbroken, "eval") if e["task"] == "pairs"]
+    assert progress(checkpoints(unbroken)[-1])["best_score"] == min(pairs)
     saved = read_jsonl(unbroken / "evaluations" / "step-00000006.jsonl")
     assert [record["task"] for record in saved] == ["text"] * 9 + ["pairs"] * 7
     printed = t5mpi("eval", unbroken / "settings.toml", "--weights=last").stdout.splitlines()

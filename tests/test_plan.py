@@ -217,6 +217,23 @@ def test_a_bad_size_is_refused(tiny, word, message):
 # ---- Bytes ----
 
 
+def test_the_plan_is_within_a_tenth_of_the_real_peak_and_two_model_ranks_hold_half(tiny):
+    """Resident memory, less that of the same job with a tiny model, which is the libraries'."""
+
+    def peak(*sizes):
+        result = tiny.run("bench", "run", *rows, *sizes)
+        return json.loads(result.stdout)["peak_gib"] * GIB
+
+    def planned(*words):
+        checked = tiny.run("check", "run", "--json", *rows, *large, *words)
+        return json.loads(checked.stdout)["bytes_per_rank"]
+
+    rows = ["data.max_source_tokens=8", "data.max_target_tokens=8", "train.steps=1"]
+    large = ["model.d_model=384", "model.d_ff=1024", "model.d_kv=64"]
+    assert peak(*large) - peak() == pytest.approx(planned(), rel=0.1)
+    assert planned("grid.model=2") == pytest.approx(planned() / 2, rel=0.1)
+
+
 @pytest.mark.parametrize("optimizer", ["adamw", "adafactor"])
 def test_the_checkpoint_has_the_planned_size(full, optimizer):
     settings = [f"optimizer.name={optimizer}", "model.vocab_size=16384"]

@@ -3,6 +3,7 @@
 import glob
 import os
 import random
+import re
 
 import launch
 import pytest
@@ -42,6 +43,35 @@ def test_the_settings_page_is_up_to_date():
     if os.environ.get("T5MPI_UPDATE_DOCS"):
         page.write_text(expected)
     assert page.read_text() == expected, "run this test with T5MPI_UPDATE_DOCS=1"
+
+
+# Users rely on these. The page above cannot guard them, since it is generated from the program.
+DEFAULTS = """
+    run.seed=1234 run.device=auto run.share_devices=false run.precision=auto run.threads=auto
+    run.log_every=10 run.stall_timeout=30m model.add_tokens=[] model.freeze=[]
+    grid.model=auto grid.shard=auto grid.recompute=auto grid.memory=auto grid.reserve=3GiB
+    data.source=source_text data.target=target_text data.max_source_tokens=512
+    data.max_target_tokens=512 data.objective=supervised data.noise_density=0.15 data.mean_span=3
+    data.shuffle=true data.workers=2
+    train.batch_size=8 train.accumulate=auto train.epochs=3 train.label_smoothing=0 train.z_loss=0
+    optimizer.name=adamw optimizer.learning_rate=1e-4 optimizer.schedule=constant
+    optimizer.warmup_steps=0 optimizer.warmup=linear optimizer.betas=[0.9,0.999]
+    optimizer.epsilon=1e-8 optimizer.weight_decay=0 optimizer.clip_norm=1 lora.rank=0
+    checkpoint.every=30m checkpoint.keep=2 checkpoint.at_start=false
+    eval.every=epoch eval.metrics=[loss] eval.bleu_tokenizer=13a eval.best=loss eval.patience=0
+    decode.beams=1 decode.candidates=1 decode.length_penalty=1 decode.repetition_penalty=1
+    decode.no_repeat_ngram=0 decode.min_tokens=0 decode.max_tokens=512 decode.sample=false
+    decode.temperature=1 decode.top_k=50 decode.top_p=1 predict.keep=[]
+""".split()
+
+
+def test_the_defaults_stay_what_they_are():
+    def values(*words):
+        """With those that follow from others, which are commented out."""
+        return re.findall(r"^(?:# )?(\w+ = .*?)(?:  #.*)?$", show(*words).stdout, re.MULTILINE)
+
+    assert values() == values(*DEFAULTS)
+    assert len(values()) > len(DEFAULTS)
 
 
 @pytest.mark.parametrize(
@@ -183,6 +213,14 @@ def test_a_model_is_a_path_when_it_exists_or_looks_like_one(tmp_path, written, m
         (tmp_path / "inputs" / name).mkdir()
     settings = load("inputs/job.toml", env={"HOME": "/home/user"})
     assert settings["model.tokenizer"] == meant.format(root=tmp_path)
+
+
+def test_paths_start_at_their_file_or_else_at_the_working_directory(tmp_path):
+    path = write(tmp_path / "inputs" / "job.toml", 'data.train = "a.csv"')
+    settings = load(path, "data.validation=b.csv")
+    assert settings["data.train"] == [f"{tmp_path}/inputs/a.csv"]
+    assert settings["data.validation"] == [f"{tmp_path}/b.csv"]
+    assert settings["run.output"] == f"{tmp_path}/runs/job"
 
 
 def test_the_folder_of_an_input_is_not_a_glob(tmp_path):

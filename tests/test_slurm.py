@@ -7,6 +7,7 @@ import time
 
 import launch
 import pytest
+from launch import executable
 from slurm_cluster import ENDED, SEARCH_PATH, Cluster, wait_until
 from tiny import Tiny, assert_identical, checkpoints, state
 
@@ -31,13 +32,6 @@ fi
 
 def endless(interruptions=1, delay="", output="run", start="exec"):
     return ENDLESS.format(interruptions=interruptions, delay=delay, output=output, start=start)
-
-
-def executable(path, script):
-    path.parent.mkdir(exist_ok=True)
-    path.write_text(f"#!/bin/bash\n{script}")
-    path.chmod(0o755)
-    return path
 
 
 class Job:
@@ -270,8 +264,11 @@ def test_the_other_scripts_find_the_program_in_the_submit_folder_or_on_the_path(
     assert scores["rows"] == len(tiny.dev_rows)
 
     (folder / "t5mpi").rename(tiny.folder / "t5mpi")
+    executable(folder / "t5mpi", "exit 9")  # The submit folder's comes first, and $T5MPI before it.
     words = ["run.output=run", "predict.input=dev.jsonl", "decode.max_tokens=4"]
-    job = Job(cluster, tiny, "--ntasks=2", script="predict", words=words, env={"T5MPI": ""})
+    options = ["--ntasks=2", "--job-name=mine"]
+    job = Job(cluster, tiny, *options, script="predict", words=words, env=on_path)
+    assert cluster.facts(job.id)["JobName"] == "mine"
     job.assert_ends("COMPLETED", restarts=0)
     assert len(launch.read_jsonl(job.output / "predictions.jsonl")) == len(tiny.dev_rows)
 

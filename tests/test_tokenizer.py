@@ -191,7 +191,8 @@ def test_damaged_tokenizers_are_refused_by_name(tmp_path, spiece):
     edit_json(tmp_path / "tokenizer_config.json", added_tokens_decoder={"900": {"content": "<n>"}})
     assert "no token has id" in refusal()
     (tmp_path / "spiece.model").write_text(LFS_POINTER)
-    assert "spiece.model: this is a Git LFS pointer" in refusal()
+    message = refusal()
+    assert "spiece.model: this is a Git LFS pointer" in message and "git lfs pull" in message
     (tmp_path / "spiece.model").write_bytes(spiece.read_bytes()[:2000])
     assert "spiece.model: not a SentencePiece model" in refusal()
     (tmp_path / "spiece.model").unlink()

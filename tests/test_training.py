@@ -8,9 +8,10 @@ import re
 import shutil
 import subprocess
 
+import emulated
 import numpy as np
 import pytest
-from launch import command, environment, events, t5mpi
+from launch import EMULATED, PROGRAM, command, environment, events, t5mpi
 from model_folders import train_spiece
 from safetensors.numpy import load_file, save_file
 from tiny import (
@@ -36,6 +37,7 @@ def test_a_run_leaves_what_the_manual_promises(tiny):
     assert sorted(path.name for path in output.iterdir()) == [*names, "status.json", "tensorboard"]
     assert state(output) == {"state": "finished", "step": 4, "reason": "complete", "saved_step": 4}
     assert [(event["step"], event["rows"]) for event in events(output, "eval")] == [(3, 7), (4, 7)]
+    assert all(0 < event["seconds"] < 300 for event in events(output, "train"))
     exported = load_file(output / "model" / "model.safetensors")
     assert all(np.array_equal(array, exported[name]) for name, array in tensors(output).items())
 
@@ -135,6 +137,11 @@ def test_bad_input_is_refused_once_and_leaves_nothing(tiny, override, words):
     assert not (tiny.folder / "run").exists()
 
 
+def test_every_rank_exits_with_the_refusals_status(tiny):
+    words = ["-c", '"$@"; echo $?', "bash", PROGRAM, *tiny.arguments("run", "data.target=absent")]
+    assert t5mpi(*words, program="bash", ranks=3).stdout.split() == ["2"] * 3
+
+
 def test_check_validates_and_writes_nothing(tiny):
     checked = tiny.run("check", "run", "--ranks", "6", "grid.model=2", "train.epochs=2")
     assert "6 steps of 8 rows, on a grid of 3 data x 2 model" in checked.stderr
@@ -164,9 +171,12 @@ def test_a_finished_run_trains_nothing_but_takes_more_steps(tiny):
     assert snapshot(output) == before
 
     changes = ["train.steps=6", "optimizer.learning_rate=0.5", "train.accumulate=2"]
-    log = tiny.run("train", "run", *changes).stderr
+    log = tiny.run("train", "run", *changes, "checkpoint.every=1").stderr
     assert log.count("optimizer.learning_rate changed from 0.01 to 0.5") == 1
     assert "train.steps changed from 4 to 6" in log
+    assert 'train.accumulate changed from "auto" to 2' in log
+    assert 'checkpoint.every changed from "30m" to 1' in log
+    assert [path.stem for path in checkpoints(output)] == ["step-00000005", "step-00000006"]
     assert [e["learning_rate"] for e in events(output, "train")] == [0.01] * 4 + [0.5] * 2
 
 
@@ -212,6 +222,14 @@ def from_folder(tiny):
     t5mpi("export", tiny.train("made", "train.steps=0"), start)
     tiny.train("run", f"model.from={start}", "train.steps=2")
     return tiny
+
+
+def test_a_checkpoint_to_start_from_brings_its_dropout_and_not_its_step(tiny):
+    start = checkpoints(tiny.train("made", "train.steps=1", "model.dropout=0.3"))[-1]
+    given = tiny.train("given", f"model.from={start}", "model.dropout=0.3")
+    tiny.input.write_text(tiny.input.read_text().replace("dropout = 0.1", ""))
+    assert_identical(tiny.train("own", f"model.from={start}"), given)
+    assert [event["step"] for event in events(given, "train")] == [1, 2, 3, 4]
 
 
 def assert_resume_is_refused(tiny, start, words, *overrides):
@@ -294,12 +312,17 @@ def test_a_diverging_run_fails_and_keeps_only_sound_checkpoints(tiny):
         assert all(np.isfinite(a).all() for a in tensors(tiny.folder / "run", group).values())
 
 
-@pytest.mark.parametrize("precision", ["fp32", "bf16"])
-def test_activations_past_the_range_of_fp16_stay_finite(tiny, precision):
+@pytest.mark.parametrize(
+    ("precision", "device"),
+    [("fp32", "cpu"), ("bf16", "cpu"), ("fp64", "reference"), ("tf32", "cuda")],
+)
+def test_activations_past_the_range_of_fp16_stay_finite(tiny, precision, device):
     def amplify(weights):
         weights["encoder.block.0.layer.1.DenseReluDense.wo.weight"] *= 1e6
 
-    output = tiny.train("run", poison(tiny, amplify), f"run.precision={precision}")
+    settings = [poison(tiny, amplify), f"run.precision={precision}", f"run.device={device}"]
+    on_gpu = {"program": EMULATED, "env": emulated.machine()} if device == "cuda" else {}
+    output = tiny.train("run", *settings, "train.steps=2", **on_gpu)
     assert all(math.isfinite(loss) for loss in losses(output))
 
 
@@ -314,7 +337,7 @@ def test_bench_prints_one_object(tiny):
     decoder = 9 * (6 * 24 * inner + layer) + 20 * 2 * 24 * inner + 2 * 9 * 29 * inner
     flops = 4 * 6 * (2 * (encoder + decoder) + 9 * 24 * 388)
     assert result["tflops"] * 1e12 * result["step_s"] == pytest.approx(flops, rel=1e-4)
-    assert result["ops"]["multiply"] > 0
+    assert result["ops"]["multiply"] > 0 and result["gemm_tflops"] > 0
 
 
 def test_bench_counts_only_the_products_that_frozen_parts_and_adapters_make(tiny):
@@ -333,7 +356,8 @@ def test_bench_counts_only_the_products_that_frozen_parts_and_adapters_make(tiny
 
 def test_usage_help_and_version():
     assert "t5mpi predict INPUT" in t5mpi("--help").stdout
-    assert t5mpi("--version", ranks=2).stdout.count("back ends: reference; cpu") == 1
+    version = r"t5mpi \d+\.\d+\.\d+\nback ends: reference; cpu .*\nlibraries: .*MPI.*HDF5 \d.*\n"
+    assert re.fullmatch(version, t5mpi("--version", ranks=2).stdout)
     assert "clip" in t5mpi("help", "optimizer.clip_norm").stdout
     assert "--help" in t5mpi(expect=2).stderr
     assert "neither a command nor an input file" in t5mpi("trian", expect=2).stderr
