@@ -23,6 +23,23 @@ static struct short_text host_name(void) {
     return host;
 }
 
+static enum backend_kind kind_for(const struct settings *settings, bool has_gpus) {
+    const enum device_choice device = settings->run.device;
+    if (device == DEVICE_REFERENCE ||
+        (device == DEVICE_AUTO && settings->run.precision == CHOOSE_FP64))
+        return BACKEND_REFERENCE;
+    return device == DEVICE_CUDA || (device == DEVICE_AUTO && has_gpus) ? BACKEND_CUDA
+                                                                        : BACKEND_CPU;
+}
+
+static status refuse_no_gpu(const struct grid *grid, const struct settings *settings,
+                            const char *reason) {
+    return settings_refuse(settings, "run.device",
+                           "rank %d on %s has no GPU: %s.\n"
+                           "Give every rank a GPU, or set run.device = \"cpu\".",
+                           grid_rank(grid, GRID_ALL), host_name().text, reason);
+}
+
 /* Falls back to the CPU only under "auto", and only when no rank has a GPU. */
 static status choose_gpu_or_cpu(struct backend_request *request, struct machine *machine,
                                 const struct grid *grid, const struct settings *settings) {
@@ -36,14 +53,8 @@ static status choose_gpu_or_cpu(struct backend_request *request, struct machine 
         request->kind = BACKEND_CPU;
         return OK;
     }
-    TRY(grid_agree(grid, listed.code == STATUS_OK
-                             ? OK
-                             : settings_refuse(settings, "run.device",
-                                               "rank %d on %s has no GPU: %s.\nGive every rank a "
-                                               "GPU, or set run.device = \"cpu\".",
-                                               grid_rank(grid, GRID_ALL), host_name().text,
-                                               listed.message)));
-    request->kind = BACKEND_CUDA;
+    TRY(grid_agree(grid,
+                   listed.code == STATUS_OK ? OK : refuse_no_gpu(grid, settings, listed.message)));
     int users = 1;
     TRY(gpu_choose(&request->gpu, &users, grid, settings, gpus, count));
     machine->memory = gpus[request->gpu].memory / users;
@@ -54,15 +65,10 @@ static status choose_gpu_or_cpu(struct backend_request *request, struct machine 
 
 static status choose_device(struct backend_request *request, struct machine *machine,
                             const struct grid *grid, const struct settings *settings) {
-    const enum device_choice device = settings->run.device;
-    if (device == DEVICE_AUTO && request->precision == PRECISION_FP64) {
+    request->kind = kind_for(settings, true);
+    if (request->kind == BACKEND_CUDA) return choose_gpu_or_cpu(request, machine, grid, settings);
+    if (settings->run.device == DEVICE_AUTO)
         log_info("Running on the reference back end, the only one with fp64.");
-        request->kind = BACKEND_REFERENCE;
-        return OK;
-    }
-    if (device == DEVICE_AUTO || device == DEVICE_CUDA)
-        return choose_gpu_or_cpu(request, machine, grid, settings);
-    request->kind = device == DEVICE_CPU ? BACKEND_CPU : BACKEND_REFERENCE;
     return OK;
 }
 
@@ -150,15 +156,6 @@ void binding_close(struct backend *backend, struct grid *grid) {
 
 /* ---- A job that has not been started ---- */
 
-static enum backend_kind imagined_kind(const struct settings *settings, bool has_gpus) {
-    const enum device_choice device = settings->run.device;
-    if (device == DEVICE_REFERENCE ||
-        (device == DEVICE_AUTO && settings->run.precision == CHOOSE_FP64))
-        return BACKEND_REFERENCE;
-    return device == DEVICE_CUDA || (device == DEVICE_AUTO && has_gpus) ? BACKEND_CUDA
-                                                                        : BACKEND_CPU;
-}
-
 static int largest_divisor(int number, int most) {
     while (number % most != 0) most--;
     return most;
@@ -182,13 +179,13 @@ status binding_imagine(struct backend **out, struct machine *machine, const stru
     struct gpu gpus[GPUS_MOST];
     int count = 0;
     const bool has_gpus =
-        imagined_kind(settings, true) == BACKEND_CUDA && gpus_list(gpus, &count).code == STATUS_OK;
+        kind_for(settings, true) == BACKEND_CUDA && gpus_list(gpus, &count).code == STATUS_OK;
     if (!machine->node_ranks)
         machine->node_ranks = largest_divisor(machine->ranks, has_gpus ? count : USUAL_NODE_RANKS);
     const int cores = cores_claim(grid) * grid_size(grid, GRID_NODE);
     const int64_t threads = settings->run.threads;
     struct backend_request request = {
-        .kind = imagined_kind(settings, has_gpus),
+        .kind = kind_for(settings, has_gpus),
         .precision = precisions[settings->run.precision],
         .threads =
             (int)(threads == SETTING_UNSET ? max_of(1, cores / machine->node_ranks) : threads),

@@ -2,8 +2,7 @@
 #pragma once
 #include <stdint.h>
 
-/* The kernel kills a job that fills its memory, so the rest is left to the libraries and the data.
- */
+/* The kernel kills a job that fills its memory. The rest is for the libraries and the data. */
 enum { HOST_MEMORY_PERCENT = 90 };
 
 /* For each of a node's `ranks`: an equal part of that much of what is installed or, if less, of

@@ -112,8 +112,7 @@ static status check(struct transport *transport) {
     return self->failure;
 }
 
-/* After a failure on any rank, collectives may never end, so all abort theirs instead of waiting.
- */
+/* After a failure on any rank, collectives may never end, so all abort theirs and do not wait. */
 static void close_transport(struct transport *transport) {
     struct nccl_transport *self = (struct nccl_transport *)transport;
     const bool is_sound = grid_agree(self->grid, check(transport)).code == STATUS_OK;

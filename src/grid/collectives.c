@@ -1,0 +1,112 @@
+/* collectives.c: hands a back end's tensors to the transport, and counts, times and watches them.
+ */
+#include "grid/state.h"
+
+#include "base/clock.h"
+#include "grid/transport.h"
+#include "grid/watchdog.h"
+
+status grid_connect(struct grid *grid, struct backend *backend, bool shares_devices) {
+    grid->backend = backend;
+    if (grid->sizes[GRID_ALL] == 1) return OK;
+    watchdog_enter("connecting the ranks");
+    const status opened = backend->request.kind == BACKEND_CUDA
+                              ? transport_open_nccl(&grid->transport, grid, backend, shares_devices)
+                              : transport_open_mpi(&grid->transport, grid);
+    watchdog_leave();
+    return opened;
+}
+
+static void forget_queued_work(struct grid *grid) {
+    if (grid->has_queued_work) watchdog_leave();
+    grid->has_queued_work = false;
+}
+
+void grid_disconnect(struct grid *grid) {
+    if (grid->transport) grid->transport->close(grid->transport);
+    forget_queued_work(grid);
+    grid->transport = NULL;
+    grid->backend = NULL;
+}
+
+/* A stalled GPU collective blocks some later call, so the watch stays on until grid_finish. */
+static void watch_queued_work(struct grid *grid) {
+    if (grid->has_queued_work || grid->backend->request.kind != BACKEND_CUDA) return;
+    grid->has_queued_work = true;
+    watchdog_enter("a collective between GPUs");
+}
+
+enum collective { SUM, GATHER, SCATTER_SUM };
+
+static void start(struct grid *grid, enum grid_axis axis, tensor x, enum collective collective) {
+    REQUIRE((axis == GRID_DATA || axis == GRID_MODEL) && tensor_is_dense(x));
+    REQUIRE(collective == SUM || x.rows % grid->sizes[axis] == 0);
+    if (grid->sizes[axis] == 1 || tensor_is_empty(x)) return;
+    struct transport *transport = grid->transport;
+    *(axis == GRID_DATA ? &grid->sent.data : &grid->sent.model) +=
+        grid_ring_share((collective == SUM ? 2 : 1) * (double)tensor_bytes(x), grid->sizes[axis]);
+    watch_queued_work(grid);
+    watchdog_enter(axis == GRID_DATA ? "a collective over the data axis"
+                                     : "a collective over the model axis");
+    const double started = clock_seconds();
+    switch (collective) {
+    case SUM: transport->start_sum(transport, axis, x); break;
+    case GATHER: transport->start_gather(transport, axis, x); break;
+    case SCATTER_SUM: transport->start_scatter_sum(transport, axis, x);
+    }
+    if (grid->backend->timing) {
+        transport->join(transport);
+        backend_finish(grid->backend); /* A failure stays, for grid_finish. */
+        grid->seconds += clock_seconds() - started;
+    }
+    watchdog_leave();
+}
+
+void grid_start_sum(struct grid *grid, enum grid_axis axis, tensor x) { start(grid, axis, x, SUM); }
+
+void grid_start_scatter_sum(struct grid *grid, enum grid_axis axis, tensor all) {
+    start(grid, axis, all, SCATTER_SUM);
+}
+
+void grid_start_gather(struct grid *grid, enum grid_axis axis, tensor all) {
+    start(grid, axis, all, GATHER);
+}
+
+void grid_join(struct grid *grid) {
+    if (grid->transport) grid->transport->join(grid->transport);
+}
+
+/* With nobody to wait for, these two leave collectives along the other axis running. */
+void grid_sum(struct grid *grid, enum grid_axis axis, tensor x) {
+    if (grid->sizes[axis] == 1) return;
+    start(grid, axis, x, SUM);
+    grid_join(grid);
+}
+
+void grid_gather(struct grid *grid, enum grid_axis axis, tensor all) {
+    if (grid->sizes[axis] == 1) return;
+    start(grid, axis, all, GATHER);
+    grid_join(grid);
+}
+
+bool grid_wait(struct grid *grid) {
+    const status finished = backend_finish(grid->backend);
+    if (finished.code != STATUS_OK) watchdog_expect_stall(finished.message);
+    return finished.code == STATUS_OK;
+}
+
+status grid_finish(struct grid *grid) {
+    grid_join(grid);
+    status finished = backend_finish(grid->backend);
+    forget_queued_work(grid);
+    if (finished.code == STATUS_OK && grid->transport)
+        finished = grid->transport->check(grid->transport);
+    if (finished.code != STATUS_OK) watchdog_expect_stall(finished.message);
+    return grid_agree(grid, finished);
+}
+
+double grid_seconds(const struct grid *grid) { return grid->seconds; }
+
+struct sent_bytes grid_sent(const struct grid *grid) {
+    return grid->sent;
+}

@@ -1,0 +1,15 @@
+/* state.h: what a grid holds. Private to grid.c and collectives.c. */
+#pragma once
+#include "grid/grid.h"
+
+struct grid {
+    MPI_Comm comms[GRID_AXIS_COUNT];
+    int sizes[GRID_AXIS_COUNT], ranks[GRID_AXIS_COUNT];
+
+    /* While it is connected. A lone rank has no transport. */
+    struct backend *backend;
+    struct transport *transport;
+    bool has_queued_work; /* A GPU holds collectives that nobody has waited for. */
+    double seconds;
+    struct sent_bytes sent;
+};
