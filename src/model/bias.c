@@ -1,5 +1,4 @@
-/* bias.c: the relative position bias, which the self-attention layers of a stack share, outside
- * umT5. */
+/* bias.c: the relative position bias. A stack's layers share one, except in umT5. */
 #include "model/layers.h"
 
 #include <math.h>
@@ -26,22 +25,22 @@ static int32_t bucket_of(const struct architecture *a, enum stack stack, int32_t
 
 void bias_prepare(const struct model *model, const struct layer_stack *stack) {
     const struct architecture *a = &model->params->architecture;
-    int32_t *buckets = stack->buckets.host.data;
-    for (int32_t i = 0; i < stack->buckets.host.cols; i++)
+    int32_t *buckets = stack->bias_buckets.host.data;
+    for (int32_t i = 0; i < stack->bias_buckets.host.cols; i++)
         buckets[i] = bucket_of(a, stack->which, i - a->max_distance);
-    OP(model->backend, upload, stack->buckets.device.data, buckets,
-       tensor_bytes(stack->buckets.host));
+    OP(model->backend, upload, stack->bias_buckets.device.data, buckets,
+       tensor_bytes(stack->bias_buckets.host));
 }
 
 void bias_forward(const struct model *model, const struct layer_stack *stack,
                   const struct weight *table) {
-    OP(model->backend, spread_bias, stack->bias, table->value, stack->buckets.device.data);
+    OP(model->backend, spread_bias, stack->bias, table->value, stack->bias_buckets.device.data);
 }
 
 void bias_backward(const struct model *model, const struct layer_stack *stack,
                    struct weight *table) {
     if (table->trains)
         OP(model->backend, spread_bias_backward, traffic_grad(model->params, table), stack->d_bias,
-           stack->buckets.device.data);
+           stack->bias_buckets.device.data);
     if (table->bucket->layer > 0) OP(model->backend, zero, stack->d_bias);
 }

@@ -7,11 +7,10 @@ static double linear_flops(const struct model *model, const struct weight *weigh
                            bool passes_back) {
     const struct params *params = model->params;
     const bool trains = model->plan.trains;
-    const struct param *first = &params->items[weight->first_param];
+    const struct param *first = weight->params;
     while (weight->is_continued) weight++;
-    const struct param *end = &params->items[weight->first_param + weight->param_count];
     double flops = 0;
-    for (const struct param *p = first; p < end; p++) {
+    for (const struct param *p = first; p < weight_end(weight); p++) {
         flops += 2 * (double)(p->rows * p->cols) * (1 + passes_back + (trains && p->trains));
         if (p->down)
             flops += 2 * (double)(params->adapter_rank * (p->rows + p->cols)) * (trains ? 3 : 1);
@@ -26,8 +25,8 @@ static void add_sublayer(struct row_cost *cost, const struct model *model,
     const struct sublayer *sublayer = &stack->sublayers[index];
     const bool encodes = stack->which == STACK_ENCODER, passes_back = index >= stack->lowest;
     double *of_token = encodes ? &cost->s : &cost->t;
-    *of_token += linear_flops(model, sublayer->in, passes_back) +
-                 linear_flops(model, sublayer->out, passes_back);
+    *of_token += linear_flops(model, sublayer->paths->in, passes_back) +
+                 linear_flops(model, sublayer->paths->out, passes_back);
     if (sublayer->sparse) *of_token += linear_flops(model, sublayer->sparse->router, passes_back);
 
     const double of_pair = 4.0 * a->heads * a->d_kv * (passes_back ? 3 : 1);
@@ -39,9 +38,8 @@ static void add_sublayer(struct row_cost *cost, const struct model *model,
 }
 
 struct row_cost model_row_cost(const struct model *model) {
-    const struct weight *head = params_weight(model->params, ROLE_HEAD, STACK_DECODER, 0);
     struct row_cost cost = {
-        .t = linear_flops(model, head, stack_has_backward(&model->stacks[STACK_DECODER]))};
+        .t = linear_flops(model, model->head, stack_has_backward(&model->stacks[STACK_DECODER]))};
     for (const struct layer_stack *s = model->stacks; s < model->stacks + STACK_COUNT; s++)
         for (int i = 0; i < s->count; i++) add_sublayer(&cost, model, s, i);
     return cost;

@@ -1,4 +1,6 @@
-/* Until the end, these count the bytes that go round a ring. Those of a sum go round twice. */
+/* exchange.c: the collectives of a step, added up without making them; tests/test_plan.py holds
+ * this to what the grid counts. The helpers give the bytes that go round a ring, which those of a
+ * sum do twice. */
 #include "model/exchange.h"
 
 #include "model/layers.h"
@@ -8,7 +10,7 @@ static double bytes_of(tensor x) { return (double)tensor_bytes(x); }
 static double sharded_values(const struct params *params, const struct bucket *bucket,
                              bool frozen_too) {
     double bytes = 0;
-    for (const struct weight *w = bucket->weights; w < bucket->weights + bucket->weight_count; w++)
+    for (const struct weight *w = bucket->weights; w < bucket_end(bucket); w++)
         if (w->is_sharded && (w->trains || frozen_too))
             bytes += bytes_of(params_padded(params, w, w->value));
     return bytes;
@@ -16,7 +18,7 @@ static double sharded_values(const struct params *params, const struct bucket *b
 
 static double sharded_grads(const struct model *model, const struct bucket *bucket) {
     double bytes = 0;
-    for (const struct weight *w = bucket->weights; w < bucket->weights + bucket->weight_count; w++)
+    for (const struct weight *w = bucket->weights; w < bucket_end(bucket); w++)
         if (w->is_sharded && w->trains && model->plan.trains)
             bytes += bytes_of(params_padded(model->params, w, w->grad));
     return bytes;
@@ -28,12 +30,9 @@ static double visited(const struct model *model, const struct bucket *bucket, in
 }
 
 static double visits_of_a_pass(const struct model *model) {
-    const struct params *params = model->params;
-    const struct bucket *embedding =
-        params_weight(params, ROLE_EMBEDDING, STACK_ENCODER, 0)->bucket;
-    double bytes = visited(model, params_weight(params, ROLE_HEAD, STACK_DECODER, 0)->bucket, 1);
+    double bytes = visited(model, model->head->bucket, 1);
     for (const struct layer_stack *s = model->stacks; s < model->stacks + STACK_COUNT; s++) {
-        bytes += visited(model, embedding, 1);
+        bytes += visited(model, model->embedding->bucket, 1);
         for (int i = 0; i < s->count; i++)
             bytes += visited(model, s->sublayers[i].bucket, i >= s->lowest ? 2 : 1);
     }
@@ -62,23 +61,16 @@ static double of_factors(const struct params *params, enum grid_axis axis) {
     return bytes;
 }
 
-/* Below the lowest weight that trains, no gradient is wanted. */
-static int backward_sums(const struct model *model, const struct layer_stack *stack) {
-    if (stack->lowest >= stack->count) return 0;
-    const struct sublayer *lowest = &stack->sublayers[stack->lowest];
-    const bool sums_there = lowest->sparse || lowest->norm.scale->trains ||
-                            params_weight(model->params, ROLE_EMBEDDING, STACK_ENCODER, 0)->trains;
-    return stack->count - stack->lowest - !sums_there;
-}
-
 /* The embedding, each branch forward and backward, and the gradient of the stack's output. */
 static double of_a_token(const struct model *model, enum stack which, tensor d_output) {
     const struct layer_stack *stack = &model->stacks[which];
-    const size_t element_bytes =
-        (size_t)(1 + backward_sums(model, stack)) * dtype_size(model->branch.type) +
-        (size_t)stack->count * dtype_size(model->wide_branch.type) +
-        (stack_has_backward(stack) ? dtype_size(d_output.type) : 0);
-    return 2 * (double)element_bytes * model->params->architecture.d_model;
+    size_t bytes = dtype_size(model->branch.type);
+    for (int i = 0; i < stack->count; i++) {
+        bytes += dtype_size(model->wide_branch.type);
+        if (stack->sublayers[i].needs_normed_grad) bytes += dtype_size(model->branch.type);
+    }
+    if (stack_has_backward(stack)) bytes += dtype_size(d_output.type);
+    return 2 * (double)bytes * model->params->architecture.d_model;
 }
 
 struct sent_bytes exchange_of(const struct model *model, struct lengths tokens, int64_t passes) {

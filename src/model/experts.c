@@ -1,4 +1,4 @@
-/* experts.c: Switch's feed-forward. A router sends each token to one expert.
+/* experts.c: in a Switch layer, a router sends each token to one expert, and gates its output.
  *
  * The host sorts the tokens into slots by expert, so that each expert is two plain products. An
  * expert serves only the first tokens that choose it in each row of text, so neither the grid nor
@@ -20,6 +20,7 @@ int64_t experts_slot_room(const struct model *model, int64_t tokens) {
            min_of(model->params->architecture.experts, tokens) * (slot_multiple(model) - 1);
 }
 
+/* Two lists by token, two by slot, and the counts; see fill_slots. */
 int64_t experts_list_room(const struct model *model, int64_t tokens) {
     return 2 * tokens + 2 * experts_slot_room(model, tokens) +
            model->plan.rows * model->params->architecture.experts;
@@ -46,42 +47,44 @@ static int32_t *new_list(struct lists *lists, const int32_t **on_device, int64_t
     return list;
 }
 
-static void admit(struct sparse *sparse, int32_t *slot, int32_t choice) {
-    *slot = (int32_t)sparse->experts[choice].slots.count++;
-}
+static int32_t next_slot(struct path *expert) { return (int32_t)expert->slots.count++; }
 
 /* Numbers each served token among its expert's. In decoding, every token is a row of its own. */
-static void admit_tokens(const struct pass *pass, struct sparse *sparse, struct lists *lists,
-                         int32_t *slots, const int32_t *choices) {
+static void admit_tokens(const struct pass *pass, int index, struct lists *lists, int32_t *slots,
+                         const int32_t *choices) {
+    struct sparse *sparse = sparse_at(pass, index);
+    struct path *experts = pass->stack->sublayers[index].paths;
     const struct architecture *a = &pass->model->params->architecture;
     const struct sequences *sequences = &pass->side->sequences;
     int32_t *rows = new_list(lists, &sparse->rows, sequences->tokens, -1);
     int32_t *counts = new_list(lists, &sparse->counts, (int64_t)pass->rows * a->experts, 0);
-    for (int32_t e = 0; e < a->experts; e++) sparse->experts[e].slots.count = 0;
+    for (int32_t e = 0; e < a->experts; e++) experts[e].slots.count = 0;
     sparse->dropped = 0;
     for (int32_t t = 0; pass->cache && t < sequences->tokens; t++)
-        admit(sparse, &slots[t], choices[t]);
+        slots[t] = next_slot(&experts[choices[t]]);
     for (int32_t row = 0; row < pass->rows; row++, counts += a->experts) {
         for (int32_t t = sequences->host_offsets[row]; t < sequences->host_offsets[row + 1]; t++) {
             rows[t] = row;
             if (counts[choices[t]]++ < a->expert_capacity)
-                admit(sparse, &slots[t], choices[t]);
+                slots[t] = next_slot(&experts[choices[t]]);
             else
                 sparse->dropped++;
         }
     }
 }
 
-static void fill_slots(const struct pass *pass, struct sparse *sparse, const int32_t *choices) {
+static void fill_slots(const struct pass *pass, int index, const int32_t *choices) {
     const struct model *model = pass->model;
+    struct sparse *sparse = sparse_at(pass, index);
+    struct path *experts = pass->stack->sublayers[index].paths;
     const int32_t tokens = pass->side->sequences.tokens;
     struct lists lists = {model, sparse, 0};
     int32_t *slots = new_list(&lists, &sparse->routing.slots, tokens, -1);
-    admit_tokens(pass, sparse, &lists, slots, choices);
+    admit_tokens(pass, index, &lists, slots, choices);
 
     sparse->slot_count = 0;
     for (int32_t e = 0; e < model->params->architecture.experts; e++) {
-        struct range *own = &sparse->experts[e].slots;
+        struct range *own = &experts[e].slots;
         *own = (struct range){sparse->slot_count, round_up(own->count, slot_multiple(model))};
         sparse->slot_count += own->count;
     }
@@ -89,7 +92,7 @@ static void fill_slots(const struct pass *pass, struct sparse *sparse, const int
     int32_t *places = new_list(&lists, &sparse->slot_places, sparse->slot_count, 0);
     for (int32_t t = 0; t < tokens; t++) {
         if (slots[t] < 0) continue;
-        slots[t] += (int32_t)sparse->experts[choices[t]].slots.first;
+        slots[t] += (int32_t)experts[choices[t]].slots.first;
         in_slots[slots[t]] = t;
         if (model->rule) places[slots[t]] = pass->side->host_places[t];
     }
@@ -99,13 +102,13 @@ static void fill_slots(const struct pass *pass, struct sparse *sparse, const int
 
 /* ---- The router ---- */
 
-/* In training, y = x times the router's noise. Otherwise, or with no noise, returns x. */
+/* In training, returns x times the router's noise, in `room`. With no noise, returns x itself. */
 static tensor jittered(const struct pass *pass, int index, tensor room, tensor x) {
     const struct model *model = pass->model;
     const double amplitude = model->params->architecture.router_jitter;
     if (!model->rule || amplitude == 0) return x;
-    const uint64_t key = random_bits(random_bits(model->rule->dropout_key, NOISE_OF_ROUTERS),
-                                     (uint64_t)index * STACK_COUNT + pass->stack->which);
+    const uint64_t key =
+        noise_key(model, NOISE_OF_ROUTERS, (uint64_t)index * STACK_COUNT + pass->stack->which);
     const struct mask mask = {dropout_at_rate(key, 0), pass->side->sequences.places, 0};
     OP(model->backend, jitter, in_use(pass, room), x, mask, amplitude);
     return in_use(pass, room);
@@ -130,7 +133,7 @@ void experts_route(const struct pass *pass, int index) {
     OP(model->backend, route, &sparse->routing);
     OP(model->backend, download, model->host_choices.data, choices.data, tensor_bytes(choices));
     if (!grid_wait(model->grid)) memset(model->host_choices.data, 0, tensor_bytes(choices));
-    fill_slots(pass, sparse, model->host_choices.data);
+    fill_slots(pass, index, model->host_choices.data);
 }
 
 /* Each loss is a mean over the stack's sparse layers, and over the batch's rows or tokens. */
@@ -169,69 +172,35 @@ static void route_backward(const struct pass *pass, int index, tensor d_normed) 
     OP(model->backend, add, d_normed, jittered(pass, index, d_input, d_input), (struct mask){0});
 }
 
-/* ---- The experts ---- */
+/* ---- To the slots and back. Picking rows by index is what `embed` does. ---- */
 
-static tensor slots_of(const struct expert *expert, tensor by_slot) {
-    return tensor_rows(by_slot, expert->slots.first, expert->slots.count);
+static tensor slots_in_use(const struct sparse *sparse, tensor t) {
+    return tensor_rows(t, 0, sparse->slot_count);
 }
 
-static struct linear way_in(const struct pass *pass, const struct sublayer *sublayer,
-                            const struct expert *expert) {
-    struct linear in =
-        linear_of(pass->model, expert->in, slots_of(expert, sublayer->sparse->inputs),
-                  sublayer->sparse->slot_places + expert->slots.first);
-    in.y_shrink = sublayer->shrink;
-    return in;
+void experts_dispatch(const struct pass *pass, int index) {
+    const struct sparse *sparse = sparse_at(pass, index);
+    OP(pass->model->backend, embed, slots_in_use(sparse, sparse->inputs),
+       in_use(pass, pass->stack->sublayers[index].norm.normed), sparse->routing.tokens_in_slots, 0);
 }
 
-static struct linear way_out(const struct pass *pass, const struct sublayer *sublayer,
-                             const struct expert *expert) {
-    struct linear out = linear_of(pass->model, expert->out, slots_of(expert, sublayer->mixed),
-                                  sublayer->sparse->slot_places + expert->slots.first);
-    out.x_shrink = sublayer->shrink;
-    return out;
-}
-
-void experts_forward(const struct pass *pass, int index) {
-    const struct sublayer *sublayer = &pass->stack->sublayers[index];
-    const struct sparse *sparse = sublayer->sparse;
-    const struct expert *end = sparse->experts + pass->model->params->architecture.experts;
-    OP(pass->model->backend, embed, tensor_rows(sparse->inputs, 0, sparse->slot_count),
-       in_use(pass, sublayer->norm.normed), sparse->routing.tokens_in_slots, 0);
-    for (const struct expert *e = sparse->experts; e < end; e++)
-        linear_forward(way_in(pass, sublayer, e), slots_of(e, sublayer->projected));
-    mix_forward(pass, index);
-    for (const struct expert *e = sparse->experts; e < end; e++)
-        linear_forward(way_out(pass, sublayer, e), slots_of(e, sparse->outputs));
+void experts_dispatch_backward(const struct pass *pass, int index, tensor d_normed,
+                               tensor d_inputs) {
+    OP(pass->model->backend, embed, d_normed, d_inputs, sparse_at(pass, index)->routing.slots, 0);
+    route_backward(pass, index, d_normed);
 }
 
 void experts_combine(const struct pass *pass, int index, tensor branch) {
     const struct sparse *sparse = sparse_at(pass, index);
-    OP(pass->model->backend, combine, branch, tensor_rows(sparse->outputs, 0, sparse->slot_count),
+    OP(pass->model->backend, combine, branch, slots_in_use(sparse, sparse->outputs),
        &sparse->routing);
 }
 
-void experts_backward(const struct pass *pass, int index, tensor d_branch) {
+tensor experts_combine_backward(const struct pass *pass, int index, tensor d_branch) {
     const struct model *model = pass->model;
-    const struct sublayer *sublayer = &pass->stack->sublayers[index];
-    const struct sparse *sparse = sublayer->sparse;
-    const struct expert *end = sparse->experts + model->params->architecture.experts;
-    const int64_t slots = sparse->slot_count;
-    const tensor d_by_slot = tensor_rows(model->by_slot, 0, slots); /* Outputs', then inputs'. */
-    const tensor d_mixed = shaped_like(model->d_mixed, tensor_rows(sublayer->mixed, 0, slots));
-    OP(model->backend, combine_backward, d_by_slot, tensor_rows(model->d_gates, 0, slots), d_branch,
-       tensor_rows(sparse->outputs, 0, slots), &sparse->routing);
-    for (const struct expert *e = sparse->experts; e < end; e++) {
-        const struct linear out = way_out(pass, sublayer, e);
-        linear_backward_weight(out, slots_of(e, d_by_slot));
-        linear_backward_input(out, slots_of(e, d_mixed), slots_of(e, d_by_slot), false);
-    }
-    const tensor d_projected = mix_backward(pass, index, d_mixed);
-    for (const struct expert *e = sparse->experts; e < end; e++) {
-        const struct linear in = way_in(pass, sublayer, e);
-        linear_backward_weight(in, slots_of(e, d_projected));
-        linear_backward_input(in, slots_of(e, d_by_slot), slots_of(e, d_projected), false);
-    }
-    OP(model->backend, embed, d_branch, d_by_slot, sparse->routing.slots, 0);
-    route_backward(pass, index, d_branch);
+    const struct sparse *sparse = sparse_at(pass, index);
+    const tensor d_outputs = slots_in_use(sparse, model->by_slot);
+    OP(model->backend, combine_backward, d_outputs, slots_in_use(sparse, model->d_gates), d_branch,
+       slots_in_use(sparse, sparse->outputs), &sparse->routing);
+    return d_outputs;
 }

@@ -4,13 +4,9 @@
 
 #include <math.h>
 
-static struct weight *head_of(const struct model *model) {
-    return params_weight(model->params, ROLE_HEAD, STACK_DECODER, 0);
-}
-
 static struct linear linear_on(const struct model *model, tensor output, const int32_t *places) {
     const struct architecture *a = &model->params->architecture;
-    struct linear head = linear_of(model, head_of(model), output, places);
+    struct linear head = linear_of(model, model->head, output, places);
     if (a->scales_output) head.factor = 1 / sqrt(a->d_model);
     return head;
 }
@@ -23,7 +19,7 @@ static tensor logits_of(struct linear head, tensor room) {
 }
 
 tensor head_logits(const struct model *model, tensor room, tensor output) {
-    traffic_visit(model->params, model->grid, head_of(model)->bucket, USE_VALUES, NULL);
+    traffic_visit(model->params, model->grid, model->head->bucket, USE_VALUES, NULL);
     return logits_of(linear_on(model, output, NULL), room);
 }
 
@@ -69,7 +65,7 @@ static void chunk_loss(const struct pass *pass, tensor output, struct range chun
 
 void head_loss(const struct pass *pass, tensor output, const int32_t *labels) {
     const struct model *model = pass->model;
-    struct bucket *bucket = head_of(model)->bucket;
+    struct bucket *bucket = model->head->bucket;
     traffic_visit(model->params, model->grid, bucket,
                   model->rule ? USE_VALUES | USE_GRADS : USE_VALUES, NULL);
     const int64_t most = model->logits.rows;

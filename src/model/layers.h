@@ -19,15 +19,16 @@ struct norm {
     tensor stream, inverse_rms, normed;
 };
 
-struct expert {
+/* The products before and after the mix. A Switch layer has a path for each expert, and any other
+ * sublayer has one. */
+struct path {
     struct weight *in, *out;
-    struct range slots; /* In the pass in hand. */
+    struct range slots; /* An expert's, in the pass in hand. */
 };
 
 /* What a Switch feed-forward has besides. Its `projected` and `mixed` have a row for each slot. */
 struct sparse {
     struct weight *router;
-    struct expert *experts;
     tensor probabilities, log_sums, choices, lists;
     tensor inputs, outputs; /* By slot. */
     /* Of the pass in hand; the arrays are parts of `lists`. */
@@ -38,14 +39,15 @@ struct sparse {
 
 struct sublayer {
     enum sublayer_kind kind;
-    int layer;
     struct bucket *bucket;
     struct norm norm;
-    struct weight *in, *out;
+    struct path *paths;
+    int path_count;
     struct weight *memory_in;  /* Cross-attention's keys and values, from the encoder's output. */
     struct weight *bias_table; /* Of self-attention; NULL where it shares the first layer's. */
     struct sparse *sparse;     /* Or NULL. */
     int32_t shrink;            /* See `struct hidden_layer`. */
+    bool needs_normed_grad;    /* The backward pass goes on through its norm. */
     tensor projected, memory_projected, mixed, log_sums;
     tensor cache; /* While decoding: keys beside values, for every place in the cache. */
 };
@@ -58,7 +60,7 @@ struct layer_stack {
      * sublayer `count`, so a stack with no backward pass has count + 1. */
     int lowest;
     struct norm final_norm; /* Its `normed` is the stack's output. */
-    struct mirrored buckets, overflows;
+    struct mirrored bias_buckets, overflows;
     tensor bias, d_bias;
 };
 
@@ -68,6 +70,7 @@ struct model {
     struct backend *backend;
     struct model_plan plan;
     const struct training_rule *rule; /* During model_train, and else NULL. */
+    struct weight *embedding, *head;  /* One weight, when they are tied. */
     struct layer_stack stacks[STACK_COUNT];
 
     /* One sublayer's branch, its gradient and that of a norm's output are live in turn. */
@@ -113,12 +116,16 @@ static inline tensor shaped_like(tensor room, tensor value) {
     return tensor_of(room.data, room.type, value.rows, value.cols);
 }
 
+/* What the step's dropout key is spent on. */
+enum noise_use { NOISE_OF_STACKS, NOISE_OF_ADAPTERS = STACK_COUNT, NOISE_OF_ROUTERS };
+static inline uint64_t noise_key(const struct model *model, uint64_t use, uint64_t site) {
+    return random_bits(random_bits(model->rule->dropout_key, use), site);
+}
+
 /* Dropout acts on each norm's incoming branch and inside each sublayer. Sublayer `index` has both
  * sites; the final norm counts as one more, whose inner site is the stack's output. */
 enum dropout_site { SITE_BRANCH, SITE_INNER };
 struct mask pass_mask(const struct pass *pass, int index, enum dropout_site site);
-/* What the step's dropout key is spent on. */
-enum noise_use { NOISE_OF_STACKS, NOISE_OF_ADAPTERS = STACK_COUNT, NOISE_OF_ROUTERS };
 
 /* linear.c: y = factor x W', and the adapters' part. */
 struct linear {
@@ -141,19 +148,32 @@ void linear_backward_weight(struct linear linear, tensor d_y);
 void mix_forward(const struct pass *pass, int index);
 tensor mix_backward(const struct pass *pass, int index, tensor d_mixed);
 
-/* experts.c: a Switch feed-forward, from its norm's output on. */
+/* experts.c: takes a Switch layer's tokens to their experts' slots, and back. */
 int64_t experts_slot_room(const struct model *model, int64_t tokens);
 int64_t experts_list_room(const struct model *model, int64_t tokens);
 /* Chooses each token's expert and slot. It waits for the device. */
 void experts_route(const struct pass *pass, int index);
-void experts_forward(const struct pass *pass, int index);
+/* Fills sparse->inputs. */
+void experts_dispatch(const struct pass *pass, int index);
+/* Writes this rank's part of the normed stream's gradient, through the slots and the router. */
+void experts_dispatch_backward(const struct pass *pass, int index, tensor d_normed,
+                               tensor d_inputs);
+/* Gates sparse->outputs. */
 void experts_combine(const struct pass *pass, int index, tensor branch);
-/* Replaces the branch's gradient with this rank's part of the normed stream's. */
-void experts_backward(const struct pass *pass, int index, tensor d_branch);
+/* Returns their gradient, in model->by_slot. */
+tensor experts_combine_backward(const struct pass *pass, int index, tensor d_branch);
 
-/* stack.c. The backward pass starts from the output's whole gradient, in the compute or wide type.
- */
+/* branch.c: from a sublayer's normed stream to this rank's part of its branch. */
+void branch_forward(const struct pass *pass, int index, tensor branch);
+/* Only what the backward pass reads, for recomputation. It needs no other rank. */
+void branch_interior(const struct pass *pass, int index);
+/* Where the normed stream's gradient is needed, it replaces d_branch, and is whole after
+ * grid_join. */
+void branch_backward(const struct pass *pass, int index, tensor d_branch);
+
+/* stack.c */
 tensor stack_forward(const struct pass *pass);
+/* Starts from the output's whole gradient, in the compute or wide type. */
 void stack_backward(const struct pass *pass, tensor d_output);
 static inline bool stack_has_backward(const struct layer_stack *stack) {
     return stack->lowest <= stack->count;

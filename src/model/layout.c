@@ -113,8 +113,8 @@ static void lay_out_small_parts(const struct model *model, struct layer_stack *s
     const struct params *params = model->params;
     const enum dtype wide = model->backend->wide;
     const int64_t distances = 2 * (int64_t)params->architecture.max_distance + 1;
-    stack->buckets = (struct mirrored){arena_tensor(&arenas->kept, DTYPE_I32, 1, distances),
-                                       arena_tensor(&arenas->pinned, DTYPE_I32, 1, distances)};
+    stack->bias_buckets = (struct mirrored){arena_tensor(&arenas->kept, DTYPE_I32, 1, distances),
+                                            arena_tensor(&arenas->pinned, DTYPE_I32, 1, distances)};
     stack->overflows = (struct mirrored){arena_tensor(&arenas->work, wide, 1, stack->count),
                                          arena_tensor(&arenas->pinned, wide, 1, stack->count)};
     stack->bias = arena_tensor(&arenas->work, wide, params->heads.count, distances);
@@ -205,5 +205,4 @@ void model_add_workload(const struct model *model, struct workload *workload) {
     workload->reach = a->max_distance;
     workload->width = max_of(max_of(a->d_model, narrow), projected);
     workload->vocab = padded_vocab(params);
-    workload->tensors = params->count;
 }

@@ -27,18 +27,21 @@ static double adapter_factor(const struct linear *linear) {
 static struct mask adapter_mask(const struct linear *linear, const struct param *base) {
     const struct model *model = linear->model;
     if (!model->rule) return (struct mask){0};
-    const uint64_t key = random_bits(random_bits(model->rule->dropout_key, NOISE_OF_ADAPTERS),
-                                     (uint64_t)(base - model->params->items));
+    const uint64_t key =
+        noise_key(model, NOISE_OF_ADAPTERS, (uint64_t)(base - model->params->items));
     struct dropout dropout = dropout_at_rate(key, model->params->adapter_dropout);
     dropout.scale = 1;
     return (struct mask){dropout, linear->places, (int32_t)base->slice.cols.first};
 }
 
+static tensor dropped_like(const struct linear *linear, tensor x) {
+    return tensor_of(linear->model->dropped.data, x.type, x.rows, x.cols);
+}
+
 static tensor dropped_input(const struct linear *linear, const struct param *base) {
     const struct mask mask = adapter_mask(linear, base);
     if (mask.dropout.threshold == 0) return linear->x;
-    const tensor dropped =
-        tensor_of(linear->model->dropped.data, linear->x.type, linear->x.rows, linear->x.cols);
+    const tensor dropped = dropped_like(linear, linear->x);
     OP(linear->model->backend, convert, dropped, linear->x, mask);
     return dropped;
 }
@@ -57,9 +60,7 @@ static tensor narrowed_grad(const struct linear *linear, const struct param *bas
     return d_narrowed;
 }
 
-static void adapter_forward(const struct linear *linear, const struct param *base, tensor y,
-                            tensor unused) {
-    (void)unused;
+static void adapter_forward(const struct linear *linear, const struct param *base, tensor y) {
     const tensor narrowed = narrowed_input(linear, base, dropped_input(linear, base));
     const double alpha = ldexp(adapter_factor(linear), linear->x_shrink - linear->y_shrink);
     multiply(linear, (struct product){y, narrowed, base->up->value, .transpose_b = true,
@@ -67,19 +68,17 @@ static void adapter_forward(const struct linear *linear, const struct param *bas
 }
 
 static void adapter_backward_input(const struct linear *linear, const struct param *base,
-                                   tensor d_y, tensor d_x) {
+                                   tensor d_x, tensor d_y) {
     const struct mask mask = adapter_mask(linear, base);
     const bool drops = mask.dropout.threshold != 0;
-    const tensor part =
-        drops ? tensor_of(linear->model->dropped.data, d_x.type, d_x.rows, d_x.cols) : d_x;
+    const tensor part = drops ? dropped_like(linear, d_x) : d_x;
     multiply(linear, (struct product){part, narrowed_grad(linear, base, d_y), base->down->value,
                                       .accumulate = !drops, .alpha = 1});
     if (drops) OP(linear->model->backend, add, d_x, part, mask);
 }
 
 static void adapter_backward_weight(const struct linear *linear, const struct param *base,
-                                    tensor d_y, tensor unused) {
-    (void)unused;
+                                    tensor d_y) {
     const tensor x = dropped_input(linear, base);
     const double growth = ldexp(1, linear->x_shrink);
     if (base->up->trains)
@@ -89,16 +88,10 @@ static void adapter_backward_weight(const struct linear *linear, const struct pa
         add_to_grad(linear, base->down, narrowed_grad(linear, base, d_y), x, growth);
 }
 
-typedef void adapter_pass(const struct linear *, const struct param *base, tensor own_columns,
-                          tensor other);
-
-/* Under LoRA, all of a role is frozen alike, so it is one weight. */
-static void for_each_adapter(const struct linear *linear, adapter_pass *pass, tensor columns,
-                             tensor other) {
-    const struct param *first = &linear->model->params->items[linear->weight->first_param];
-    const int64_t width = first->slice.rows.count;
-    for (int i = 0; i < linear->weight->param_count; i++)
-        if (first[i].down) pass(linear, &first[i], tensor_cols(columns, i * width, width), other);
+/* Those that `base` makes. Under LoRA, all of a role is frozen alike, and so is one weight. */
+static tensor columns_of(const struct linear *linear, const struct param *base, tensor y) {
+    const int64_t width = base->slice.rows.count;
+    return tensor_cols(y, (base - linear->weight->params) * width, width);
 }
 
 /* ---- The weights of one role, each with its own columns of y ---- */
@@ -114,7 +107,8 @@ void linear_forward(struct linear linear, tensor y) {
     for (struct weight *w = linear.weight; w; w = next_of_role(w, &column))
         multiply(&linear, (struct product){tensor_cols(y, column, w->value.rows), linear.x,
                                            w->value, .transpose_b = true, .alpha = alpha});
-    for_each_adapter(&linear, adapter_forward, y, (tensor){0});
+    for (const struct param *p = linear.weight->params; p < weight_end(linear.weight); p++)
+        if (p->down) adapter_forward(&linear, p, columns_of(&linear, p, y));
 }
 
 void linear_backward_input(struct linear linear, tensor d_x, tensor d_y, bool accumulates) {
@@ -123,7 +117,8 @@ void linear_backward_input(struct linear linear, tensor d_x, tensor d_y, bool ac
         multiply(&linear, (struct product){d_x, tensor_cols(d_y, column, w->value.rows), w->value,
                                            .accumulate = accumulates || w != linear.weight,
                                            .alpha = linear.factor});
-    for_each_adapter(&linear, adapter_backward_input, d_y, d_x);
+    for (const struct param *p = linear.weight->params; p < weight_end(linear.weight); p++)
+        if (p->down) adapter_backward_input(&linear, p, d_x, columns_of(&linear, p, d_y));
 }
 
 void linear_backward_weight(struct linear linear, tensor d_y) {
@@ -132,5 +127,6 @@ void linear_backward_weight(struct linear linear, tensor d_y) {
         if (w->trains)
             add_to_grad(&linear, w, tensor_cols(d_y, column, w->value.rows), linear.x,
                         ldexp(linear.factor, linear.x_shrink));
-    for_each_adapter(&linear, adapter_backward_weight, d_y, (tensor){0});
+    for (const struct param *p = linear.weight->params; p < weight_end(linear.weight); p++)
+        if (p->down) adapter_backward_weight(&linear, p, columns_of(&linear, p, d_y));
 }

@@ -95,10 +95,10 @@ static void memory_backward(const struct pass *pass, const struct sublayer *subl
                             tensor d_keys_and_values) {
     const struct model *model = pass->model;
     const struct linear projection = memory_projection(pass, sublayer);
+    const bool is_last = sublayer->bucket->layer + 1 == model->params->architecture.decoder_layers;
     if (stack_has_backward(&model->stacks[STACK_ENCODER]))
         linear_backward_input(projection, tensor_rows(model->d_memory, 0, projection.x.rows),
-                              d_keys_and_values,
-                              sublayer->layer + 1 < model->params->architecture.decoder_layers);
+                              d_keys_and_values, !is_last);
     linear_backward_weight(projection, d_keys_and_values);
 }
 

@@ -12,41 +12,36 @@ static const struct {
     [FEED_FORWARD] = {ROLE_FFN_NORM, ROLE_FFN_IN, ROLE_FFN_OUT},
 };
 
-static struct sparse *sparse_of(const struct params *params, struct weight *router) {
-    struct sparse *sparse = memory_new(1, sizeof *sparse);
-    sparse->router = router;
-    sparse->experts = memory_new((size_t)params->architecture.experts, sizeof *sparse->experts);
-    const struct bucket *bucket = router->bucket;
-    /* Backwards, to end with the first weight of each role. */
-    for (struct weight *w = bucket->weights + bucket->weight_count - 1; w > router; w--)
-        *(w->role == ROLE_FFN_IN ? &sparse->experts[w->expert].in
-                                 : &sparse->experts[w->expert].out) = w;
-    return sparse;
+static void add_paths(struct sublayer *sublayer, int count) {
+    sublayer->paths = memory_new((size_t)count, sizeof *sublayer->paths);
+    sublayer->path_count = count;
+    for (struct weight *w = sublayer->bucket->weights; w < bucket_end(sublayer->bucket); w++) {
+        struct path *path = &sublayer->paths[w->expert];
+        if (w->role == roles[sublayer->kind].in && !path->in) path->in = w;
+        if (w->role == roles[sublayer->kind].out) path->out = w;
+    }
 }
 
 static void add_sublayer(struct layer_stack *stack, const struct params *params,
                          enum sublayer_kind kind, int layer) {
     const enum stack which = stack->which;
+    struct weight *scale = params_weight(params, roles[kind].norm, which, layer);
     struct sublayer *sublayer = &stack->sublayers[stack->count++];
-    *sublayer = (struct sublayer){
-        .kind = kind,
-        .layer = layer,
-        .norm.scale = params_weight(params, roles[kind].norm, which, layer),
-        .in = params_weight(params, roles[kind].in, which, layer),
-        .out = params_weight(params, roles[kind].out, which, layer),
-    };
-    sublayer->bucket = sublayer->in->bucket;
+    *sublayer = (struct sublayer){.kind = kind, .bucket = scale->bucket, .norm.scale = scale};
     if (kind == SELF_ATTENTION)
         sublayer->bias_table = params_weight(params, ROLE_BIAS, which, layer);
     if (kind == CROSS_ATTENTION)
         sublayer->memory_in = params_weight(params, ROLE_CROSS_KV, which, layer);
-    if (kind == FEED_FORWARD && architecture_is_sparse(&params->architecture, which, layer))
-        sublayer->sparse = sparse_of(params, params_weight(params, ROLE_ROUTER, which, layer));
+    if (kind == FEED_FORWARD && architecture_is_sparse(&params->architecture, which, layer)) {
+        sublayer->sparse = memory_new(1, sizeof *sublayer->sparse);
+        sublayer->sparse->router = params_weight(params, ROLE_ROUTER, which, layer);
+    }
+    add_paths(sublayer, sublayer->sparse ? params->architecture.experts : 1);
 }
 
 static int lowest_in_backward(const struct model *model, const struct layer_stack *stack) {
     if (!model->plan.trains) return stack->count + 1;
-    if (params_weight(model->params, ROLE_EMBEDDING, STACK_ENCODER, 0)->trains) return 0;
+    if (model->embedding->trains) return 0;
     for (int i = 0; i < stack->count; i++) {
         const struct sublayer *sublayer = &stack->sublayers[i];
         if (sublayer->bucket->trains || (sublayer->kind == CROSS_ATTENTION &&
@@ -54,6 +49,16 @@ static int lowest_in_backward(const struct model *model, const struct layer_stac
             return i;
     }
     return stack->count + !stack->final_norm.scale->trains;
+}
+
+static void plan_backward(const struct model *model, struct layer_stack *stack) {
+    stack->lowest = lowest_in_backward(model, stack);
+    for (int i = stack->lowest; i < stack->count; i++) {
+        struct sublayer *sublayer = &stack->sublayers[i];
+        /* A router's gradient and losses are made on the way to the normed stream's. */
+        sublayer->needs_normed_grad = i > stack->lowest || model->embedding->trains ||
+                                      sublayer->norm.scale->trains || sublayer->sparse;
+    }
 }
 
 static void build_stack(struct model *model, enum stack which) {
@@ -70,7 +75,7 @@ static void build_stack(struct model *model, enum stack which) {
         if (which == STACK_DECODER) add_sublayer(stack, params, CROSS_ATTENTION, layer);
         add_sublayer(stack, params, FEED_FORWARD, layer);
     }
-    stack->lowest = lowest_in_backward(model, stack);
+    plan_backward(model, stack);
 }
 
 struct model *model_create(struct params *params, struct grid *grid, struct backend *backend,
@@ -79,6 +84,8 @@ struct model *model_create(struct params *params, struct grid *grid, struct back
     plan.tokens = (struct lengths){(int32_t)round_up(plan.tokens.source, backend->token_multiple),
                                    (int32_t)round_up(plan.tokens.target, backend->token_multiple)};
     *model = (struct model){.params = params, .grid = grid, .backend = backend, .plan = plan};
+    model->embedding = params_weight(params, ROLE_EMBEDDING, STACK_ENCODER, 0);
+    model->head = params_weight(params, ROLE_HEAD, STACK_DECODER, 0);
     build_stack(model, STACK_ENCODER);
     build_stack(model, STACK_DECODER);
     return model;
@@ -88,7 +95,7 @@ void model_destroy(struct model *model) {
     if (!model) return;
     for (struct layer_stack *s = model->stacks; s < model->stacks + STACK_COUNT; s++) {
         for (int i = 0; i < s->count; i++) {
-            if (s->sublayers[i].sparse) free(s->sublayers[i].sparse->experts);
+            free(s->sublayers[i].paths);
             free(s->sublayers[i].sparse);
         }
         free(s->sublayers);

@@ -1,7 +1,6 @@
 /* overflow.c: keeps the feed-forwards' hidden vectors within fp16's range.
  *
- * The layers after one that overflows see NaN, not infinity, so only the first is shrunk in a pass.
- */
+ * The layers after one that overflows see NaN, not infinity, so a pass shrinks only the first. */
 #include "model/layers.h"
 
 #include <string.h>

@@ -1,14 +1,11 @@
 /* stack.c: the encoder or the decoder, forward and backward. */
 #include "model/layers.h"
 
-#include "base/random.h"
-
 struct mask pass_mask(const struct pass *pass, int index, enum dropout_site site) {
     const struct model *model = pass->model;
     if (!model->rule) return (struct mask){0};
-    const uint64_t stack_key =
-        random_bits(model->rule->dropout_key, NOISE_OF_STACKS + (uint64_t)pass->stack->which);
-    const uint64_t key = random_bits(stack_key, 2 * (uint64_t)index + site);
+    const uint64_t key = noise_key(model, NOISE_OF_STACKS + (uint64_t)pass->stack->which,
+                                   2 * (uint64_t)index + site);
     return (struct mask){dropout_at_rate(key, model->params->architecture.dropout),
                          pass->side->sequences.places, 0};
 }
@@ -43,7 +40,7 @@ static tensor norm_forward(const struct pass *pass, int index) {
     return norm.normed;
 }
 
-static void norm_again(const struct pass *pass, int index) {
+static void norm_recompute(const struct pass *pass, int index) {
     struct residual_norm norm = residual_norm_of(pass, index);
     norm.previous = norm.stream;
     norm.branch = (tensor){0};
@@ -64,31 +61,6 @@ static void norm_backward(const struct pass *pass, int index) {
     OP(model->backend, residual_norm_backward, &grads, &norm);
 }
 
-static struct linear way_in(const struct pass *pass, const struct sublayer *sublayer) {
-    struct linear in = linear_of(pass->model, sublayer->in, in_use(pass, sublayer->norm.normed),
-                                 pass->side->sequences.places);
-    in.y_shrink = sublayer->shrink;
-    return in;
-}
-
-static struct linear way_out(const struct pass *pass, const struct sublayer *sublayer) {
-    struct linear out = linear_of(pass->model, sublayer->out, in_use(pass, sublayer->mixed),
-                                  pass->side->sequences.places);
-    out.x_shrink = sublayer->shrink;
-    return out;
-}
-
-/* From the normed stream, all that the backward pass reads. It needs no other rank. */
-static void sublayer_interior(const struct pass *pass, int index) {
-    const struct sublayer *sublayer = &pass->stack->sublayers[index];
-    if (sublayer->sparse) {
-        experts_forward(pass, index);
-        return;
-    }
-    linear_forward(way_in(pass, sublayer), in_use(pass, sublayer->projected));
-    mix_forward(pass, index);
-}
-
 static void sublayer_forward(const struct pass *pass, int index) {
     const struct model *model = pass->model;
     const struct sublayer *sublayer = &pass->stack->sublayers[index];
@@ -97,69 +69,33 @@ static void sublayer_forward(const struct pass *pass, int index) {
                   bucket_at(pass->stack, index + 1, 0));
     norm_forward(pass, index);
     if (sublayer->bias_table) bias_forward(model, pass->stack, sublayer->bias_table);
-    if (sublayer->sparse) experts_route(pass, index);
-    sublayer_interior(pass, index);
-    if (sublayer->sparse)
-        experts_combine(pass, index, branch);
-    else
-        linear_forward(way_out(pass, sublayer), branch);
+    branch_forward(pass, index, branch);
     grid_sum(model->grid, GRID_MODEL, branch);
-}
-
-static struct weight *embedding_of(const struct model *model) {
-    return params_weight(model->params, ROLE_EMBEDDING, STACK_ENCODER, 0);
-}
-
-static bool needs_normed_grad(const struct pass *pass, int index) {
-    return index > pass->stack->lowest || norm_at(pass->stack, index)->scale->trains ||
-           embedding_of(pass->model)->trains;
-}
-
-/* Like experts_backward, it replaces d_branch; and it starts the sum of the result. */
-static void dense_backward(const struct pass *pass, int index, tensor d_branch) {
-    const struct model *model = pass->model;
-    const struct sublayer *sublayer = &pass->stack->sublayers[index];
-    const struct linear in = way_in(pass, sublayer), out = way_out(pass, sublayer);
-    const tensor d_mixed = shaped_like(model->d_mixed, out.x);
-    linear_backward_weight(out, d_branch);
-    linear_backward_input(out, d_mixed, d_branch, false);
-    const tensor d_projected = mix_backward(pass, index, d_mixed);
-    if (needs_normed_grad(pass, index)) {
-        linear_backward_input(in, d_branch, d_projected, false);
-        grid_start_sum(model->grid, GRID_MODEL, d_branch);
-    }
-    linear_backward_weight(in, d_projected);
 }
 
 static void sublayer_backward(const struct pass *pass, int index) {
     const struct model *model = pass->model;
     const struct layer_stack *stack = pass->stack;
     const struct sublayer *sublayer = &stack->sublayers[index];
-    const tensor d_branch = in_use(pass, model->branch);
     traffic_visit(model->params, model->grid, sublayer->bucket, USE_VALUES | USE_GRADS,
                   bucket_at(stack, index - 1, stack->lowest));
     if (sublayer->bias_table && model->params->architecture.family == FAMILY_UMT5)
         bias_forward(model, stack, sublayer->bias_table); /* Later layers have replaced it. */
     if (model->plan.recomputes) {
-        norm_again(pass, index);
-        sublayer_interior(pass, index);
+        norm_recompute(pass, index);
+        branch_interior(pass, index);
     }
-    if (sublayer->sparse) {
-        experts_backward(pass, index, d_branch);
-        grid_start_sum(model->grid, GRID_MODEL, d_branch);
-    } else {
-        dense_backward(pass, index, d_branch);
-    }
+    branch_backward(pass, index, in_use(pass, model->branch));
     if (sublayer->bias_table) bias_backward(model, stack, sublayer->bias_table);
     /* Before the norm, so that its replicas stay equal. */
     if (grid_size(model->grid, GRID_MODEL) > 1) grid_join(model->grid);
     traffic_leave(model->params, model->grid, sublayer->bucket, model->rule->is_last);
-    if (needs_normed_grad(pass, index)) norm_backward(pass, index);
+    if (sublayer->needs_normed_grad) norm_backward(pass, index);
 }
 
 static void embed(const struct pass *pass) {
     const struct model *model = pass->model;
-    const struct weight *embedding = embedding_of(model);
+    const struct weight *embedding = model->embedding;
     const struct range vocab = model->params->vocab;
     const tensor branch = in_use(pass, model->branch);
     traffic_visit(model->params, model->grid, embedding->bucket, USE_VALUES,
@@ -171,7 +107,7 @@ static void embed(const struct pass *pass) {
 
 static void embed_backward(const struct pass *pass) {
     const struct model *model = pass->model;
-    struct weight *embedding = embedding_of(model);
+    struct weight *embedding = model->embedding;
     const struct range vocab = model->params->vocab;
     traffic_visit(model->params, model->grid, embedding->bucket, USE_GRADS, NULL);
     OP(model->backend, embed_backward,
@@ -203,5 +139,5 @@ void stack_backward(const struct pass *pass, tensor d_output) {
 
     norm_backward(pass, stack->count);
     for (int i = stack->count - 1; i >= stack->lowest; i--) sublayer_backward(pass, i);
-    if (embedding_of(model)->trains) embed_backward(pass);
+    if (model->embedding->trains) embed_backward(pass);
 }

@@ -24,6 +24,7 @@ struct optimizer {
     tensor squares, host_squares;
 };
 
+/* Returns the count so far. */
 static int enlist(struct optimizer *optimizer, bool is_sharded, bool is_split) {
     const struct params *params = optimizer->params;
     for (struct param *p = params->items; p < params->items + params->count; p++)
@@ -185,7 +186,7 @@ static void adamw(const struct optimizer *optimizer, struct update_rule rule, in
     OP(optimizer->params->backend, adamw, optimizer->updates, optimizer->count, &rule);
 }
 
-void optimizer_update(struct optimizer *optimizer, double learning_rate, int64_t count,
+void optimizer_update(struct optimizer *optimizer, double learning_rate, int64_t number,
                       double grad_norm, double loss_scale) {
     const struct settings *settings = optimizer->settings;
     const double clip = settings->optimizer.clip_norm;
@@ -195,8 +196,8 @@ void optimizer_update(struct optimizer *optimizer, double learning_rate, int64_t
         .weight_decay = settings->optimizer.weight_decay,
     };
     if (settings->optimizer.name == OPTIMIZER_ADAFACTOR)
-        adafactor(optimizer, rule, count);
+        adafactor(optimizer, rule, number);
     else
-        adamw(optimizer, rule, count);
+        adamw(optimizer, rule, number);
     traffic_publish(optimizer->params, optimizer->grid);
 }

@@ -9,7 +9,7 @@ struct optimizer;
 /* The size of all gradients, or of all weights that train. */
 struct norm_report {
     double norm;
-    int not_finite;            /* How many tensors are not. */
+    int not_finite;            /* How many tensors hold an infinity or a NaN. */
     const struct param *first; /* The first of those. */
 };
 
@@ -24,9 +24,9 @@ void optimizer_lay_out(struct optimizer *optimizer, struct arena *device, struct
 /* Sums the gradients over the data axis, and measures them. */
 void optimizer_reduce_grads(struct optimizer *optimizer);
 void optimizer_measure_weights(struct optimizer *optimizer);
-/* Applies update number `count`, from 1, clipping by the gradients' norm. They are `loss_scale`
+/* Applies update `number`, from 1, clipping by the gradients' norm. They are `loss_scale`
  * times too large, and the norm is not. */
-void optimizer_update(struct optimizer *optimizer, double learning_rate, int64_t count,
+void optimizer_update(struct optimizer *optimizer, double learning_rate, int64_t number,
                       double grad_norm, double loss_scale);
 
 /* What was last measured, once the back end has finished. */

@@ -26,8 +26,7 @@ struct architecture {
 
     /* Switch; zeros in the other families. */
     int32_t experts, expert_capacity;
-    int32_t
-        sparse_layers[STACK_COUNT]; /* As config.json counts them; see architecture_is_sparse. */
+    int32_t sparse_layers[STACK_COUNT]; /* As in config.json; see architecture_is_sparse. */
     double router_jitter, router_aux_loss, router_z_loss;
 };
 

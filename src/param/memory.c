@@ -3,23 +3,19 @@
 
 enum { ROOMS = 2 };
 
-static const struct param *first_of(const struct params *params, const struct weight *weight) {
-    return &params->items[weight->first_param];
-}
-
 /* Norm scales and bias tables are read in the wide type. */
-static bool is_multiplied(const struct params *params, const struct weight *weight) {
-    return weight->role != ROLE_BIAS && !first_of(params, weight)->is_vector;
+static bool is_multiplied(const struct weight *weight) {
+    return weight->role != ROLE_BIAS && !weight->params->is_vector;
 }
 
-static bool is_partial(const struct params *params, const struct weight *weight) {
-    return is_multiplied(params, weight) && !first_of(params, weight)->is_split;
+/* A whole matrix among slices: each model rank finds only a part of its gradient. */
+static bool is_partial(const struct weight *weight) {
+    return is_multiplied(weight) && !weight->params->is_split;
 }
 
 bool params_travels(const struct params *params, const struct weight *weight) {
     if (params->placement.sharding != SHARDING_NONE) return weight->is_sharded;
-    return weight->role != ROLE_ADAPTER && is_multiplied(params, weight) &&
-           !is_partial(params, weight);
+    return weight->role != ROLE_ADAPTER && is_multiplied(weight) && !is_partial(weight);
 }
 
 /* Between uses, only this rank's rows of it exist. */
@@ -27,8 +23,8 @@ static bool is_transient(const struct params *params, const struct weight *weigh
     return weight->is_sharded && params->placement.sharding == SHARDING_PARAMETERS;
 }
 
-static int64_t stacked_rows(const struct params *params, const struct weight *weight) {
-    const int64_t rows = weight->param_count * first_of(params, weight)->slice.rows.count;
+static int64_t stacked_rows(const struct weight *weight) {
+    const int64_t rows = weight->param_count * weight->params->slice.rows.count;
     const bool is_vocabulary = weight->role == ROLE_EMBEDDING || weight->role == ROLE_HEAD;
     return is_vocabulary ? round_up(rows, PARAMS_WIDTH_MULTIPLE) : rows;
 }
@@ -38,7 +34,7 @@ static int64_t holders(const struct params *params, const struct weight *weight)
 }
 
 static struct range held_rows(const struct params *params, const struct weight *weight) {
-    const int64_t each = divide_up(stacked_rows(params, weight), holders(params, weight));
+    const int64_t each = divide_up(stacked_rows(weight), holders(params, weight));
     return (struct range){weight->is_sharded ? params->placement.data_rank * each : 0, each};
 }
 
@@ -54,22 +50,22 @@ tensor params_own_rows(const struct params *params, const struct weight *weight,
 
 static tensor take_slices(const struct params *params, const struct weight *weight,
                           struct arena *arena, enum dtype type) {
-    const int64_t rows = stacked_rows(params, weight);
+    const int64_t rows = stacked_rows(weight);
     const tensor padded = arena_tensor(arena, type, round_up(rows, holders(params, weight)),
-                                       first_of(params, weight)->slice.cols.count);
+                                       weight->params->slice.cols.count);
     return tensor_rows(padded, 0, rows);
 }
 
 static tensor take_held(const struct params *params, const struct weight *weight,
                         struct arena *arena, enum dtype type) {
     return arena_tensor(arena, type, held_rows(params, weight).count,
-                        first_of(params, weight)->slice.cols.count);
+                        weight->params->slice.cols.count);
 }
 
 /* Sets the share of a weight's parameter number `index`, and returns its part of `held`. */
 static tensor share_of(const struct params *params, const struct weight *weight, int index,
                        tensor held) {
-    struct param *param = &params->items[weight->first_param + index];
+    struct param *param = &weight->params[index];
     const struct range own = held_rows(params, weight), slice = param->slice.rows;
     const int64_t start = index * slice.count; /* Among the weight's rows. */
     const int64_t first = max_of(start, own.first);
@@ -86,8 +82,7 @@ static void lay_out_rooms(const struct params *params, struct arena *arena, bool
         for (int b = 0; b < params->bucket_count; b++) {
             const struct bucket *bucket = &params->buckets[b];
             struct arena own = start;
-            for (struct weight *w = bucket->weights; w < bucket->weights + bucket->weight_count;
-                 w++) {
+            for (struct weight *w = bucket->weights; w < bucket_end(bucket); w++) {
                 if (bucket->room != room || !is_transient(params, w)) continue;
                 if (!grads) w->value = take_slices(params, w, &own, params->backend->compute);
                 if (grads && w->trains)
@@ -100,14 +95,14 @@ static void lay_out_rooms(const struct params *params, struct arena *arena, bool
 
 static void lay_out_value(const struct params *params, struct weight *weight, struct arena *arena) {
     const struct backend *backend = params->backend;
-    const enum dtype read = is_multiplied(params, weight) ? backend->compute : backend->wide;
-    const enum dtype held = first_of(params, weight)->is_saved ? backend->wide : read;
+    const enum dtype read = is_multiplied(weight) ? backend->compute : backend->wide;
+    const enum dtype held = weight->params->is_saved ? backend->wide : read;
     const bool stays = !is_transient(params, weight);
     if (stays) weight->value = take_slices(params, weight, arena, read);
     const tensor own = stays ? params_own_rows(params, weight, weight->value) : (tensor){0};
     weight->held = stays && held == read ? own : take_held(params, weight, arena, held);
     for (int i = 0; i < weight->param_count; i++) {
-        struct param *param = &params->items[weight->first_param + i];
+        struct param *param = &weight->params[i];
         param->master = share_of(params, weight, i, weight->held);
         if (stays && held != read) param->copy = share_of(params, weight, i, own);
     }
@@ -133,25 +128,24 @@ static void lay_out_grad(const struct params *params, struct weight *weight, str
         weight->held_grad = params_own_rows(params, weight, weight->grad);
     }
     for (int i = 0; i < weight->param_count; i++)
-        params->items[weight->first_param + i].grad =
-            share_of(params, weight, i, weight->held_grad);
+        weight->params[i].grad = share_of(params, weight, i, weight->held_grad);
 }
 
 void params_lay_out_grads(struct params *params, struct arena *arena) {
     const enum dtype wide = params->backend->wide;
     for (struct bucket *b = params->buckets; b < params->buckets + params->bucket_count; b++) {
         const struct arena before = *arena;
-        for (struct weight *w = b->weights; w < b->weights + b->weight_count; w++)
+        for (struct weight *w = b->weights; w < bucket_end(b); w++)
             if (params_travels(params, w)) lay_out_grad(params, w, arena);
         b->grads = arena_taken_since(arena, before, wide);
     }
     const struct arena before = *arena;
     struct weight *end = params->weights + params->weight_count;
     for (struct weight *w = params->weights; w < end; w++)
-        if (is_partial(params, w)) lay_out_grad(params, w, arena);
+        if (is_partial(w)) lay_out_grad(params, w, arena);
     params->partial_grads = arena_taken_since(arena, before, wide);
     for (struct weight *w = params->weights; w < end; w++)
-        if (!is_partial(params, w) && !params_travels(params, w)) lay_out_grad(params, w, arena);
+        if (!is_partial(w) && !params_travels(params, w)) lay_out_grad(params, w, arena);
     params->small_grads = arena_taken_since(arena, before, wide);
     lay_out_rooms(params, arena, true);
 }

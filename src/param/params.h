@@ -2,7 +2,8 @@
  *
  * The model axis cuts a parameter into slices, which the model multiplies by. Replicas may then
  * shard the rows of a slice. What is left is this rank's share, which it loads, updates and saves.
- */
+ * A `param` is one tensor of a file, a `weight` is what one product reads, and a `bucket` is what
+ * one sublayer reads. */
 #pragma once
 #include "base/arena.h"
 #include "grid/grid.h"
@@ -61,7 +62,7 @@ struct param {
     struct weight *down, *up; /* Its adapter's A and B, or NULL. */
 
     bool is_split;    /* Over the model axis. Otherwise the slice is the whole. */
-    bool splits_rows; /* If not its columns. */
+    bool splits_rows; /* A split one is cut by rows, and not by columns. */
     bool is_sharded;  /* Over the data axis too. Otherwise the share is the slice. */
     struct block slice, share;
 
@@ -69,8 +70,8 @@ struct param {
     tensor master; /* wide; but in the type that ops read, unless it is saved */
     tensor copy;   /* What ops read, where that is not the master and stays on this rank. */
     tensor grad;   /* wide, if it trains: complete once the replicas have summed theirs */
-    /* wide. M and V are shares. ROW [1, rows] and COLUMN [1, cols] are whole, and equal on every
-     * rank. */
+    /* The optimizer's, and wide. M and V are shares. ROW [1, rows] and COLUMN [1, cols] are whole,
+     * and equal on every rank. */
     bool has_state[SLOT_COUNT];
     tensor state[SLOT_COUNT];
 };
@@ -79,7 +80,8 @@ struct param {
 struct weight {
     enum role role;
     int expert;
-    int first_param, param_count;
+    struct param *params;
+    int param_count;
     bool trains;
     bool is_continued; /* The next weight is the rest of its role, and differs in `trains`. */
     struct bucket *bucket;
@@ -93,6 +95,10 @@ struct weight {
     bool held_grad_is_stale;
 };
 
+static inline struct param *weight_end(const struct weight *weight) {
+    return weight->params + weight->param_count;
+}
+
 /* The weights of one sublayer, or one weight outside the layers. Those of them that are large
  * cross the data axis together; see traffic.h. */
 struct bucket {
@@ -105,6 +111,10 @@ struct bucket {
     tensor grads; /* Those that travel, as one row, under SHARDING_NONE. */
     bool is_summed;
 };
+
+static inline struct weight *bucket_end(const struct bucket *bucket) {
+    return bucket->weights + bucket->weight_count;
+}
 
 /* The buckets on their way under SHARDING_PARAMETERS, or NULL. */
 struct in_transit {

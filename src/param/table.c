@@ -125,15 +125,15 @@ static bool can_shard(const struct params *params, const struct param_spec *spec
 /* A parameter joins the weight before it if that has its role, and is as frozen as it is. */
 static struct weight *append(const struct builder *builder, enum role role, struct param param) {
     struct params *params = builder->params;
-    struct weight *weight = params->weights + params->weight_count - (params->weight_count > 0);
-    const bool continues = params->weight_count > 0 && role != ROLE_ADAPTER &&
-                           weight->role == role && weight->bucket == builder->bucket;
+    struct weight *weight = &params->weights[max_of(params->weight_count - 1, 0)];
+    const bool continues =
+        role != ROLE_ADAPTER && weight->role == role && weight->bucket == builder->bucket;
     if (!continues || weight->trains != param.trains) {
         weight->is_continued = continues;
         weight = &params->weights[params->weight_count++];
         *weight = (struct weight){.role = role,
                                   .expert = builder->expert,
-                                  .first_param = params->count,
+                                  .params = &params->items[params->count],
                                   .trains = param.trains,
                                   .bucket = builder->bucket,
                                   .is_sharded = param.is_sharded};
@@ -247,8 +247,7 @@ static void add_adapters(struct builder *builder) {
     const struct weight *end = params->weights + params->weight_count;
     for (const struct weight *weight = params->weights; weight < end; weight++) {
         builder->bucket = weight->bucket;
-        struct param *first = &params->items[weight->first_param];
-        for (struct param *base = first; base < first + weight->param_count; base++)
+        for (struct param *base = weight->params; base < weight_end(weight); base++)
             if (base->is_linear && tuning_adapts(builder->tuning, base->name))
                 add_adapter(builder, base);
     }
@@ -268,18 +267,21 @@ struct range params_vocab_share(const struct architecture *architecture, int mod
     return aligned_share(architecture->vocab_size, model_size, model_rank);
 }
 
-static void make_room(struct params *params) {
+/* Lists point into each other, so they are made large enough at once. */
+static void allocate_lists(struct params *params) {
+    enum { MOST_IN_BUCKET = 6, MOST_IN_NETWORK = 3, WITH_ADAPTER = 3 };
     const struct architecture *a = &params->architecture;
-    size_t parts = 2 + STACK_COUNT, networks = 0;
+    size_t buckets = 2 + STACK_COUNT, networks = 0; /* The embedding, head and final norms. */
     for (enum stack stack = STACK_ENCODER; stack < STACK_COUNT; stack++)
         for (int layer = 0; layer < architecture_layers(a, stack); layer++) {
-            parts += 3;
+            buckets += 3;
             networks += architecture_is_sparse(a, stack, layer) ? (size_t)a->experts : 1;
         }
-    const size_t most = (6 * parts + 3 * networks) * (params->adapter_rank ? 3 : 1);
+    const size_t most = (MOST_IN_BUCKET * buckets + MOST_IN_NETWORK * networks) *
+                        (params->adapter_rank ? WITH_ADAPTER : 1);
     params->items = memory_new(most, sizeof *params->items);
     params->weights = memory_new(most, sizeof *params->weights);
-    params->buckets = memory_new(parts, sizeof *params->buckets);
+    params->buckets = memory_new(buckets, sizeof *params->buckets);
 }
 
 struct params *params_create(const struct architecture *architecture, const struct tuning *tuning,
@@ -298,7 +300,7 @@ struct params *params_create(const struct architecture *architecture, const stru
         .ffn = aligned_share(architecture->d_ff, placement.model_size, placement.model_rank),
         .vocab = params_vocab_share(architecture, placement.model_size, placement.model_rank),
     };
-    make_room(params);
+    allocate_lists(params);
     struct builder builder = {.params = params, .tuning = tuning};
     add_bucket(&builder, EMBEDDING, STACK_ENCODER, 0);
     if (!architecture->tied) add_bucket(&builder, HEAD, STACK_ENCODER, 0);

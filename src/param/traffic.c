@@ -2,10 +2,6 @@
 
 static const struct mask unmasked;
 
-static struct weight *end_of(const struct bucket *bucket) {
-    return bucket->weights + bucket->weight_count;
-}
-
 static void start_gather(const struct params *params, struct grid *grid,
                          const struct weight *weight) {
     grid_start_gather(grid, GRID_DATA, params_padded(params, weight, weight->value));
@@ -35,7 +31,7 @@ tensor traffic_grad(const struct params *params, struct weight *weight) {
 }
 
 static void start_summing(const struct params *params, struct grid *grid, struct bucket *bucket) {
-    for (struct weight *w = bucket->weights; w < end_of(bucket); w++) {
+    for (struct weight *w = bucket->weights; w < bucket_end(bucket); w++) {
         if (!w->trains || !params_travels(params, w)) continue;
         const tensor grad = traffic_grad(params, w);
         if (w->is_sharded) grid_start_scatter_sum(grid, GRID_DATA, params_padded(params, w, grad));
@@ -47,7 +43,7 @@ static void start_summing(const struct params *params, struct grid *grid, struct
 /* ---- Sharded parameters: a bucket is in its room for one visit. ---- */
 
 static void start_gathering(struct params *params, struct grid *grid, struct bucket *bucket) {
-    for (const struct weight *w = bucket->weights; w < end_of(bucket); w++) {
+    for (const struct weight *w = bucket->weights; w < bucket_end(bucket); w++) {
         if (!w->is_sharded) continue;
         OP(params->backend, convert, params_own_rows(params, w, w->value), w->held, unmasked);
         start_gather(params, grid, w);
@@ -56,7 +52,7 @@ static void start_gathering(struct params *params, struct grid *grid, struct buc
 }
 
 static void keep_own_sums(const struct params *params, const struct bucket *bucket) {
-    for (struct weight *w = bucket->weights; w < end_of(bucket); w++) {
+    for (struct weight *w = bucket->weights; w < bucket_end(bucket); w++) {
         if (!w->is_sharded || !w->trains) continue;
         const tensor sum = params_own_rows(params, w, w->grad);
         if (w->held_grad_is_stale)
@@ -85,7 +81,7 @@ void traffic_visit(struct params *params, struct grid *grid, struct bucket *buck
     advance(params, grid);
     if (use & USE_GRADS) {
         if (transit->summing && transit->summing->room == bucket->room) advance(params, grid);
-        for (struct weight *w = bucket->weights; w < end_of(bucket); w++)
+        for (struct weight *w = bucket->weights; w < bucket_end(bucket); w++)
             w->grad_is_stale |= w->is_sharded;
     }
     if (next && next->room != bucket->room) start_gathering(params, grid, next);

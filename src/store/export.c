@@ -55,8 +55,7 @@ static char *const embedding_copies[] = {"encoder.embed_tokens.weight",
                                          "decoder.embed_tokens.weight"};
 
 static struct param *param_of(const struct writer *writer, enum role role) {
-    return &writer->params
-                ->items[params_weight(writer->params, role, STACK_ENCODER, 0)->first_param];
+    return params_weight(writer->params, role, STACK_ENCODER, 0)->params;
 }
 
 /* The parameter that a tensor is, or is a copy of. */

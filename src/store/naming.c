@@ -46,8 +46,8 @@ static void list_sublayer_parts(struct buffer *list, const struct params *params
     for (const struct weight *w = params->weights; w < params->weights + params->weight_count;
          w++) {
         if (w->role < ROLE_SELF_NORM || w->role == ROLE_ADAPTER || w->expert > 0) continue;
-        for (int i = w->first_param; i < w->first_param + w->param_count; i++)
-            list_once(list, &seen, strstr(params->items[i].name, ".layer.") + strlen(".layer.0."));
+        for (int i = 0; i < w->param_count; i++)
+            list_once(list, &seen, strstr(w->params[i].name, ".layer.") + strlen(".layer.0."));
     }
     string_list_free(&seen);
 }
