@@ -3,12 +3,12 @@
 
 set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS src/cli/dispatch.c)
 file(READ src/cli/dispatch.c dispatch)
-set(usage_and_purpose [=[(true|false), +"([^"]+)", +"([^"]+)"}]=])
+set(usage_and_purpose [=["([^"]+)"},[^"]+purpose = "([^"]+)"]=])
 string(REGEX MATCHALL "${usage_and_purpose}" rows "${dispatch}")
 
 set(manual_commands)
 foreach(row IN LISTS rows)
-    string(REGEX REPLACE "${usage_and_purpose}" ".TP\n.B t5mpi \\2\n\\3\n" entry "${row}")
+    string(REGEX REPLACE "${usage_and_purpose}" ".TP\n.B t5mpi \\1\n\\2\n" entry "${row}")
     string(REPLACE "-" "\\-" entry "${entry}")
     string(APPEND manual_commands "${entry}")
 endforeach()

@@ -4,9 +4,7 @@
 _t5mpi_commands() { "$1" --help | sed -nE 's/^  t5mpi \[?([-a-z]+).*/\1/p'; }
 _t5mpi_keys() { "$1" help | sed -nE "s/^  ([a-z_0-9]+\.[a-z_0-9]+).*/\1$2/p"; }
 _t5mpi_values() { "$1" help "$2" | grep '^ *Allowed:' | grep -oE '"[a-z_0-9]+"|true|false' | tr -d '"'; }
-
-# A command answers an option that it lacks with its whole usage.
-_t5mpi_usage() { "$1" "$2" -- 2>&1 | sed -n 's/^Usage: //p'; }
+_t5mpi_usage() { "$1" --help | grep -F -e "  t5mpi $2 " -e "  t5mpi [$2] "; }
 
 # Prints what may stand at the cursor. Where nothing fits, bash offers file names.
 _t5mpi_candidates() {

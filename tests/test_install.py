@@ -69,13 +69,13 @@ def test_a_new_project_checks_trains_and_predicts(project, on_path):
 @pytest.mark.parametrize("found_on_path", [True, False])
 def test_what_new_says_to_type_works(found_on_path, on_path, tmp_path):
     program, env = ("t5mpi", on_path) if found_on_path else (launch.PROGRAM, {})
-    said = t5mpi("new", "my work/first", ranks=2, program=program, env=env, cwd=tmp_path).stderr
+    said = t5mpi("new", "Bob's work/first", ranks=2, program=program, env=env, cwd=tmp_path).stderr
     change_folder, check, *_ = re.findall(r"^    ([^#\n]+)", said, re.MULTILINE)
     printed = shell(f"{change_folder} && {check} {shlex.join(SMALL)} 2>&1", tmp_path, **env)
     assert "The input is ready" in printed
     (script,) = set(re.findall(r"sbatch .* (\S+\.slurm)", said + printed))
-    assert (tmp_path / "my work/first" / script).exists()
-    assert (tmp_path / "my work/first/t5mpi").is_symlink() != found_on_path
+    assert (tmp_path / "Bob's work/first" / script).exists()
+    assert (tmp_path / "Bob's work/first/t5mpi").is_symlink() != found_on_path
 
 
 def test_new_overwrites_nothing(tmp_path):
@@ -126,9 +126,10 @@ def test_the_manual_shows_the_c_program():
 def test_the_man_page_has_every_command(prefix):
     page = (prefix / "share/man/man1/t5mpi.1").read_text().replace("\\-", "-")
     entries = re.findall(r"^\.TP\n\.B (t5mpi .*)\n(.*)", page, re.MULTILINE)
-    rows = re.findall(r"^  (t5mpi .*)", t5mpi("--help").stdout, re.MULTILINE)
+    rows = re.findall(r"^  (t5mpi .*)\n +(.*)", t5mpi("--help").stdout, re.MULTILINE)
     assert rows
-    assert [" ".join(entry).split() for entry in entries] == [row.split() for row in rows]
+    assert entries == rows
+    assert "[--ranks-per-node N]" in page
 
 
 @pytest.mark.parametrize(
@@ -137,6 +138,7 @@ def test_the_man_page_has_every_command(prefix):
         ("pre", "prepare predict"),
         ("in", "inspect input.toml"),
         ("check input.toml --js", "--json"),
+        ("check input.toml --", "--ranks --ranks-per-node --memory --json"),
         ("predict input.toml --weights ", "best last initial"),
         ("export --dtype = b", "bf16"),
         ("input.toml train.ep", "train.epochs="),

@@ -315,6 +315,7 @@ def test_a_batch_by_tokens_takes_as_many_rows_as_fit(tiny):
 
 def test_a_row_longer_than_the_token_batch_goes_alone(tiny):
     steps = events(tiny.train("run", "train.batch_tokens=3", "train.epochs=1"), "train")
+    assert "3 source tokens a step" in t5mpi("inspect", tiny.folder / "run").stdout
     assert [event["rows"] for event in steps] == [1] * len(tiny.rows)
 
 

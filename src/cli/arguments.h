@@ -3,24 +3,26 @@
 #include "base/status.h"
 #include "base/strings.h"
 
-/* `--name VALUE` or `--name=VALUE`; with `is_flag`, a bare `--name`, whose value becomes "". */
-struct option {
-    const char *name;
-    const char **value; /* Left alone when the option is absent. */
-    bool is_flag;
-};
-
+/* The usage declares the options, so that none can be missing from --help. In it, "[--json]" is a
+ * flag, "[--ranks N]" takes a value, and "[key=value ...]" allows overrides. */
 struct syntax {
-    const char *usage; /* Such as "export MODEL DIR [--dtype fp32|bf16]". */
     size_t least_words, most_words;
-    bool takes_overrides;
-    struct option options[4];
+    const char *usage;
 };
 
 struct arguments {
+    const struct syntax *syntax;
     struct string_list words, overrides;
+    struct string_list option_names, option_values;
 };
+
+bool syntax_takes_overrides(const struct syntax *syntax);
 
 /* Refuses an unknown option or a wrong number of words, with the usage. Free `out` either way. */
 status arguments_parse(struct arguments *out, const struct syntax *syntax, int argc, char **argv);
 void arguments_free(struct arguments *arguments);
+/* The last value of an option of the usage, such as "--ranks": "" for a flag, NULL if absent. */
+const char *arguments_option(const struct arguments *arguments, const char *name);
+
+/* Appends a space and `word`, in quotes if a shell would need them. */
+void append_shell_word(struct buffer *line, const char *word);

@@ -1,7 +1,6 @@
 /* bench.c: prints the speed of training steps as one JSON object. */
 #include "cli/commands.h"
 
-#include "cli/input.h"
 #include "run/bench.h"
 
 #include <stdio.h>
@@ -26,15 +25,12 @@ static void print_result(const struct bench_result *result) {
            result->communication_seconds, result->sent.data, result->sent.model);
 }
 
-status command_bench(struct grid *grid, int argc, char **argv) {
-    const struct syntax syntax = {"bench [INPUT] [key=value ...]", 0, 1, .takes_overrides = true};
-    struct settings *settings = NULL;
-    TRY(input_open(&settings, grid, &syntax, argc, argv));
+status command_bench(const struct invocation *call) {
+    struct settings *settings = call->settings;
     if (!settings->model.from && !settings->model.preset)
         settings->model.preset = string_copy("t5-small");
     struct bench_result result;
-    const status measured = bench_run(&result, grid, settings);
-    if (measured.code == STATUS_OK && grid_is_leader(grid)) print_result(&result);
-    input_close(settings);
-    return measured;
+    TRY(bench_run(&result, call->grid, settings));
+    if (grid_is_leader(call->grid)) print_result(&result);
+    return OK;
 }

@@ -3,7 +3,6 @@
 
 #include "base/log.h"
 #include "cli/check_report.h"
-#include "cli/input.h"
 #include "run/predict.h"
 #include "run/run.h"
 #include "run/window.h"
@@ -13,31 +12,30 @@
 
 enum { MOST_RANKS = 1 << 20 };
 
-struct options {
-    const char *ranks, *node_ranks, *memory, *json;
-};
-
 static status read_count(int *out, const char *option, const char *text) {
     char *end;
     const long count = strtol(text, &end, 10);
     if (*end || count < 1 || count > MOST_RANKS)
-        return fail(STATUS_BAD_INPUT, "--%s takes a whole number from 1 to %d, not \"%s\".", option,
+        return fail(STATUS_BAD_INPUT, "%s takes a whole number from 1 to %d, not \"%s\".", option,
                     MOST_RANKS, text);
     *out = (int)count;
     return OK;
 }
 
 /* Without --ranks, the job is this launch; or else one replica. */
-static status count_ranks(struct machine *machine, const struct run *run, struct options options) {
+static status count_ranks(struct machine *machine, const struct run *run,
+                          const struct arguments *arguments) {
+    const char *ranks = arguments_option(arguments, "--ranks");
+    const char *node_ranks = arguments_option(arguments, "--ranks-per-node");
     machine->ranks = (int)max_of(run->settings->grid.model, 1);
-    if (options.ranks) {
-        TRY(read_count(&machine->ranks, "ranks", options.ranks));
+    if (ranks) {
+        TRY(read_count(&machine->ranks, "--ranks", ranks));
     } else if (grid_size(run->grid, GRID_ALL) > 1) {
         machine->ranks = grid_size(run->grid, GRID_ALL);
         machine->node_ranks = grid_node_ranks(run->grid);
     }
-    if (!options.node_ranks) return OK;
-    TRY(read_count(&machine->node_ranks, "ranks-per-node", options.node_ranks));
+    if (!node_ranks) return OK;
+    TRY(read_count(&machine->node_ranks, "--ranks-per-node", node_ranks));
     if (machine->ranks % machine->node_ranks == 0) return OK;
     return fail(STATUS_BAD_INPUT, "--ranks-per-node %d does not divide --ranks %d.",
                 machine->node_ranks, machine->ranks);
@@ -102,20 +100,21 @@ static struct demand demand_of(const struct run *run, bool trains) {
     return demand;
 }
 
-static status plan_and_report(struct findings *findings, bool prints_json) {
+static status plan_and_report(struct findings *findings) {
     check_log_device(findings);
     const status planned = plan_make(&findings->plan, &findings->problem);
     if (planned.code == STATUS_OK) check_log_plan(findings);
-    if (prints_json && findings->plan.footprint.total) check_print_json(findings);
+    if (arguments_option(findings->arguments, "--json") && findings->plan.footprint.total)
+        check_print_json(findings);
     return planned;
 }
 
-static status check(struct findings *findings, struct run *run, struct options options) {
+static status check(struct findings *findings, struct run *run) {
     struct problem *problem = &findings->problem;
     struct settings *settings = problem->settings = run->settings;
     problem->source = &run->source;
-    TRY(count_ranks(&problem->machine, run, options));
-    TRY(read_memory(settings, options.memory));
+    TRY(count_ranks(&problem->machine, run, findings->arguments));
+    TRY(read_memory(settings, arguments_option(findings->arguments, "--memory")));
     TRY(window_check_settings(settings, false));
     TRY(grid_agree(run->grid,
                    binding_imagine(&problem->backend, &problem->machine, run->grid, settings)));
@@ -127,8 +126,8 @@ static status check(struct findings *findings, struct run *run, struct options o
     problem->demand = demand_of(run, trains);
     findings->train_rows = run->data.rows;
     findings->steps = run->total_steps;
-    return grid_agree_patiently(
-        run->grid, grid_is_leader(run->grid) ? plan_and_report(findings, options.json) : OK);
+    return grid_agree_patiently(run->grid,
+                                grid_is_leader(run->grid) ? plan_and_report(findings) : OK);
 }
 
 static status prepare(struct run *run) {
@@ -139,36 +138,21 @@ static status prepare(struct run *run) {
     return OK;
 }
 
-status command_check(struct grid *grid, int argc, char **argv) {
-    struct options options = {0};
-    const struct syntax syntax = {
-        "check INPUT [--ranks N] [--ranks-per-node N] [--memory 80GiB] [--json] [key=value ...]", 1,
-        1, .takes_overrides = true,
-        .options = {{"ranks", &options.ranks, false},
-                    {"ranks-per-node", &options.node_ranks, false},
-                    {"memory", &options.memory, false},
-                    {"json", &options.json, true}}};
-    struct run run = {.grid = grid};
-    TRY(input_open(&run.settings, grid, &syntax, argc, argv));
-    struct findings findings = {0};
+status command_check(const struct invocation *call) {
+    struct run run = {.grid = call->grid, .settings = call->settings};
+    struct findings findings = {.arguments = &call->arguments};
     log_keep_warnings(&findings.warnings);
-    status result = arguments_parse(&findings.arguments, &syntax, argc, argv);
-    if (result.code == STATUS_OK) result = check(&findings, &run, options);
+    const status result = check(&findings, &run);
     log_keep_warnings(NULL);
     string_list_free(&findings.warnings);
-    arguments_free(&findings.arguments);
     backend_destroy(findings.problem.backend);
     run_close(&run);
-    input_close(run.settings);
     return result;
 }
 
-status command_prepare(struct grid *grid, int argc, char **argv) {
-    const struct syntax syntax = {"prepare INPUT [key=value ...]", 1, 1, .takes_overrides = true};
-    struct run run = {.grid = grid};
-    TRY(input_open(&run.settings, grid, &syntax, argc, argv));
+status command_prepare(const struct invocation *call) {
+    struct run run = {.grid = call->grid, .settings = call->settings};
     const status result = prepare(&run);
     run_close(&run);
-    input_close(run.settings);
     return result;
 }

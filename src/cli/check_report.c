@@ -7,7 +7,6 @@
 
 #include <inttypes.h>
 #include <stdio.h>
-#include <string.h>
 
 enum { MIB = 1 << 20, LIBRARY_BYTES = 256 * MIB /* With room to spare, for a rank on the CPU. */ };
 
@@ -25,14 +24,6 @@ void check_log_device(const struct findings *findings) {
     if (device.kind == BACKEND_CPU && problem->settings->run.device == DEVICE_AUTO)
         log_info("This machine has no GPU. To plan for GPUs all the same, add run.device=cuda and "
                  "their size, as in --memory 80GiB.");
-}
-
-static void append_shell_word(struct buffer *line, const char *word) {
-    const bool is_plain = !strpbrk(word, " \t\n!\"#$&'()*;<>?[\\]^`{|}~");
-    buffer_printf(line, is_plain ? " " : " '");
-    for (const char *at = word; *at; at++)
-        buffer_append(line, *at == '\'' ? "'\\''" : at, *at == '\'' ? strlen("'\\''") : 1);
-    if (!is_plain) buffer_printf(line, "'");
 }
 
 static const char *script_for(const struct problem *problem) {
@@ -55,8 +46,8 @@ static void append_sbatch(struct buffer *line, const struct findings *findings) 
                       problem->backend->request.threads,
                       divide_up(machine.node_ranks * rank_bytes, MIB));
     buffer_printf(line, " jobs/%s.slurm", script_for(problem));
-    const struct string_list *overrides = &findings->arguments.overrides;
-    append_shell_word(line, findings->arguments.words.items[0]);
+    const struct string_list *overrides = &findings->arguments->overrides;
+    append_shell_word(line, findings->arguments->words.items[0]);
     for (size_t i = 0; i < overrides->count; i++) append_shell_word(line, overrides->items[i]);
 }
 

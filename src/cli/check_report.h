@@ -7,7 +7,7 @@ struct findings {
     struct problem problem;
     struct plan plan;
     int64_t parameters, trainable, train_rows, steps;
-    struct arguments arguments; /* The input and its overrides, to be given to the job too. */
+    const struct arguments *arguments; /* The job gets the same input and overrides. */
     struct string_list warnings;
 };
 

@@ -1,18 +1,28 @@
-/* commands.h: the subcommands. Each gets the words after its name, and is collective. A failure is
- * the same on every rank. Results go to stdout from the leader. */
+/* commands.h: the commands, whose table is in dispatch.c. Each is collective, and prints its
+ * results on stdout from the leader. The dispatcher makes any rank's failure that of all. */
 #pragma once
+#include "cli/arguments.h"
 #include "grid/grid.h"
+#include "settings/settings.h"
 
-status command_train(struct grid *grid, int argc, char **argv);
-status command_eval(struct grid *grid, int argc, char **argv);
-status command_predict(struct grid *grid, int argc, char **argv);
-status command_score(struct grid *grid, int argc, char **argv);
-status command_check(struct grid *grid, int argc, char **argv);
-status command_prepare(struct grid *grid, int argc, char **argv);
-status command_export(struct grid *grid, int argc, char **argv);
-status command_inspect(struct grid *grid, int argc, char **argv);
-status command_tokenize(struct grid *grid, int argc, char **argv);
-status command_report(struct grid *grid, int argc, char **argv);
-status command_new(struct grid *grid, int argc, char **argv);
-status command_bench(struct grid *grid, int argc, char **argv);
-status command_selftest(struct grid *grid, int argc, char **argv);
+struct invocation {
+    struct grid *grid;
+    struct arguments arguments;
+    struct settings *settings; /* Of INPUT and the overrides; NULL if the command takes none. */
+};
+
+status command_new(const struct invocation *call);
+status command_train(const struct invocation *call);
+status command_check(const struct invocation *call);
+status command_prepare(const struct invocation *call);
+status command_eval(const struct invocation *call);
+status command_predict(const struct invocation *call);
+status command_score(const struct invocation *call);
+status command_export(const struct invocation *call);
+status command_inspect(const struct invocation *call);
+status command_report(const struct invocation *call);
+status command_tokenize(const struct invocation *call);
+status command_bench(const struct invocation *call);
+status command_selftest(const struct invocation *call);
+status command_help(const struct invocation *call);
+status command_version(const struct invocation *call);

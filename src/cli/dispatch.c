@@ -1,90 +1,69 @@
-/* dispatch.c: finds the command, runs it, and turns its status into a message and an exit status.
- */
+/* dispatch.c: finds the command, runs it, and turns its status into a message and an exit code. */
 #include "cli/dispatch.h"
 
-#include "backend/gpus.h"
 #include "base/files.h"
 #include "base/log.h"
 #include "base/memory.h"
 #include "cli/commands.h"
+#include "grid/watchdog.h"
 #include "run/stopping.h"
 #include "t5mpi/t5mpi.h"
 
-#include <curl/curl.h>
-#include <hdf5.h>
-#include <oneapi/dnnl/dnnl.h>
 #include <signal.h>
 #include <stdio.h>
 #include <string.h>
 
-static status command_help(struct grid *grid, int argc, char **argv);
-static status command_version(struct grid *grid, int argc, char **argv);
-
-/* cmake/manual.cmake reads these rows for the man page. */
+/* The parser, --help, the man page (cmake/manual.cmake) and the completion all follow this. */
 static const struct command {
     const char *name;
-    status (*run)(struct grid *grid, int argc, char **argv);
+    status (*run)(const struct invocation *call);
+    struct syntax syntax;
+    const char *purpose;
     bool can_stop;
-    const char *usage, *purpose;
 } commands[] = {
     // clang-format off
-    {"new",       command_new,      false, "new DIR",                  "write an input file, sample data and a job script"},
-    {"train",     command_train,    true,  "[train] INPUT",            "train, resuming where run.output has a checkpoint"},
-    {"check",     command_check,    false, "check INPUT [--ranks N]",  "validate, fetch the model, plan [--memory 80GiB] [--json]"},
-    {"prepare",   command_prepare,  false, "prepare INPUT",            "tokenize the training data ahead of the job"},
-    {"eval",      command_eval,     true,  "eval INPUT",               "print eval.metrics on data.validation"},
-    {"predict",   command_predict,  true,  "predict INPUT",            "decode predict.input into predict.output"},
-    {"score",     command_score,    true,  "score INPUT",              "the same, with each given target's log-probability"},
-    {"export",    command_export,   false, "export MODEL DIR",         "write a Hugging Face folder [--dtype fp32|bf16] [--shard-size 5GB]"},
-    {"inspect",   command_inspect,  false, "inspect PATH [--json]",    "describe and verify a run or a checkpoint"},
-    {"report",    command_report,   false, "report RUN...",            "write one HTML page of curves [--output FILE]"},
-    {"tokenize",  command_tokenize, false, "tokenize MODEL",           "turn lines of text into ids, or back [--decode]"},
-    {"bench",     command_bench,    false, "bench",                    "time training steps on synthetic rows"},
-    {"selftest",  command_selftest, false, "selftest",                 "check this machine's device and collectives"},
-    {"help",      command_help,     false, "help [KEY]",               "explain one setting or table, or list them all"},
-    {"--version", command_version,  false, "--version",                "print the version, back ends and libraries"},
+    {"new", command_new, {1, 1, "new DIR"},
+     .purpose = "write an input file, sample data and a job script"},
+    {"train", command_train, {1, 1, "[train] INPUT [key=value ...]"},
+     .purpose = "train, resuming where run.output has a checkpoint", .can_stop = true},
+    {"check", command_check,
+     {1, 1, "check INPUT [--ranks N] [--ranks-per-node N] [--memory 80GiB] [--json] [key=value ...]"},
+     .purpose = "validate the input, fetch the model, and plan the grid and its memory"},
+    {"prepare", command_prepare, {1, 1, "prepare INPUT [key=value ...]"},
+     .purpose = "tokenize the training data ahead of the job"},
+    {"eval", command_eval, {1, 1, "eval INPUT [--weights best|last|initial] [key=value ...]"},
+     .purpose = "print eval.metrics on data.validation", .can_stop = true},
+    {"predict", command_predict,
+     {1, 1, "predict INPUT [--weights best|last|initial] [key=value ...]"},
+     .purpose = "decode predict.input into predict.output", .can_stop = true},
+    {"score", command_score, {1, 1, "score INPUT [--weights best|last|initial] [key=value ...]"},
+     .purpose = "the same, with each given target's log-probability", .can_stop = true},
+    {"export", command_export, {2, 2, "export MODEL DIR [--dtype fp32|bf16] [--shard-size 5GB]"},
+     .purpose = "write a Hugging Face folder"},
+    {"inspect", command_inspect, {1, 1, "inspect PATH [--json]"},
+     .purpose = "describe and verify a run or a checkpoint"},
+    {"report", command_report, {1, SIZE_MAX, "report RUN... [--output FILE]"},
+     .purpose = "write one HTML page of curves"},
+    {"tokenize", command_tokenize, {1, 1, "tokenize MODEL [--decode]"},
+     .purpose = "turn lines of text into ids, or back"},
+    {"bench", command_bench, {0, 1, "bench [INPUT] [key=value ...]"},
+     .purpose = "time training steps on synthetic rows"},
+    {"selftest", command_selftest, {0, 0, "selftest [key=value ...]"},
+     .purpose = "check this machine's device and collectives"},
+    {"help", command_help, {0, SIZE_MAX, "help [KEY]"},
+     .purpose = "explain one setting or table, or list them all"},
+    {"--version", command_version, {0, SIZE_MAX, "--version"},
+     .purpose = "print the version, back ends and libraries"},
     // clang-format on
 };
 
-static status print_usage(struct grid *grid, int argc, char **argv) {
-    (void)argc, (void)argv;
-    if (!grid_is_leader(grid)) return OK;
+static void print_usage(void) {
     printf("t5mpi trains, evaluates and runs T5 models on a grid of MPI ranks.\n\n"
            "    mpirun -np 8 t5mpi input.toml [key=value ...]\n\n");
     for (size_t i = 0; i < COUNT_OF(commands); i++)
-        printf("  t5mpi %-24s %s\n", commands[i].usage, commands[i].purpose);
+        printf("  t5mpi %s\n      %s\n", commands[i].syntax.usage, commands[i].purpose);
     printf("\nkey=value overrides a setting, as in train.steps=10; `t5mpi help` lists them.\n"
-           "eval, predict and score take --weights best|last|initial.\n"
            "Exit status: 0 finished, 1 failed, 2 bad input, 75 stopped with the work saved.\n");
-    return OK;
-}
-
-static status command_help(struct grid *grid, int argc, char **argv) {
-    struct buffer text = {0};
-    const status found = settings_help(&text, argc ? argv[0] : NULL);
-    if (grid_is_leader(grid)) fputs(buffer_text(&text), stdout);
-    buffer_free(&text);
-    return found;
-}
-
-const char *t5mpi_version(void) { return T5MPI_VERSION; }
-
-static status command_version(struct grid *grid, int argc, char **argv) {
-    (void)argc, (void)argv;
-    if (!grid_is_leader(grid)) return OK;
-    char mpi[MPI_MAX_LIBRARY_VERSION_STRING];
-    int length;
-    MPI_Get_library_version(mpi, &length);
-    unsigned hdf5[3];
-    H5get_libversion(&hdf5[0], &hdf5[1], &hdf5[2]);
-    const dnnl_version_t *dnnl = dnnl_version();
-    printf("t5mpi %s\n"
-           "back ends: reference; cpu (oneDNN %d.%d.%d); cuda (%s)\n"
-           "libraries: %.*s; HDF5 %u.%u.%u; libcurl %s\n",
-           t5mpi_version(), dnnl->major, dnnl->minor, dnnl->patch, gpus_build_description(),
-           (int)strcspn(mpi, ",\n"), mpi, hdf5[0], hdf5[1], hdf5[2],
-           curl_version_info(CURLVERSION_NOW)->version);
-    return OK;
 }
 
 static const struct command *command_named(const char *name) {
@@ -104,17 +83,44 @@ bool dispatch_can_stop(int argc, char **argv) {
     return !command || command->can_stop;
 }
 
+static status run_with_settings(const struct command *command, struct invocation *call) {
+    const struct string_list *words = &call->arguments.words;
+    const struct string_list *overrides = &call->arguments.overrides;
+    TRY(grid_agree(call->grid, settings_load(&call->settings, words->count ? words->items[0] : NULL,
+                                             overrides->items, (int)overrides->count)));
+    watchdog_start(grid_comm(call->grid, GRID_ALL), call->settings->run.stall_timeout.seconds);
+    const status result = command->run(call);
+    watchdog_stop();
+    return result;
+}
+
+/* `argv` has the words after the command's name. */
+static status run_command(const struct command *command, struct grid *grid, int argc, char **argv) {
+    struct invocation call = {.grid = grid};
+    status result =
+        grid_agree(grid, arguments_parse(&call.arguments, &command->syntax, argc, argv));
+    if (result.code == STATUS_OK)
+        result = syntax_takes_overrides(&command->syntax) ? run_with_settings(command, &call)
+                                                          : command->run(&call);
+    settings_free(call.settings);
+    arguments_free(&call.arguments);
+    return result;
+}
+
 static status dispatch(struct grid *grid, int argc, char **argv) {
-    if (asks_for_usage(argc, argv)) return print_usage(grid, argc, argv);
+    if (asks_for_usage(argc, argv)) {
+        if (grid_is_leader(grid)) print_usage();
+        return OK;
+    }
     if (argc < 2)
         return fail(STATUS_BAD_INPUT,
                     "name an input file, as in `t5mpi input.toml`. `t5mpi new DIR` "
                     "writes one, and `t5mpi --help` lists the commands.");
     const struct command *command = command_named(argv[1]);
-    if (command) return command->run(grid, argc - 2, argv + 2);
+    if (command) return run_command(command, grid, argc - 2, argv + 2);
     bool is_input = strpbrk(argv[1], "./") || path_exists(argv[1]);
     grid_broadcast(grid, &is_input, sizeof is_input);
-    if (is_input) return command_train(grid, argc - 1, argv + 1);
+    if (is_input) return run_command(command_named("train"), grid, argc - 1, argv + 1);
     return fail(STATUS_BAD_INPUT,
                 "\"%s\" is neither a command nor an input file. `t5mpi --help` lists the commands.",
                 argv[1]);

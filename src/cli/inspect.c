@@ -1,10 +1,9 @@
-/* t5mpi inspect: describes a run or one checkpoint, and verifies the checksums. */
+/* inspect.c: describes a run or one checkpoint as JSON, and verifies the checksums. */
 #include "cli/commands.h"
 
 #include "base/files.h"
-#include "cli/arguments.h"
+#include "cli/inspect_text.h"
 #include "param/config.h"
-#include "settings/settings.h"
 #include "store/shelf.h"
 #include "store/source.h"
 
@@ -13,12 +12,9 @@
 #include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <string.h>
 #include <sys/stat.h>
 
 enum { LARGEST_STATUS_FILE = 1 << 16 };
-
-/* ---- The description, as JSON ---- */
 
 /* A path need not be UTF-8, which JSON must. */
 static json_t *json_text(const char *text) {
@@ -176,123 +172,26 @@ static status describe_base(json_t *description, const struct grid *grid, const 
     return verified;
 }
 
-/* ---- The same, for people ---- */
-
-static long long integer_at(const json_t *object, const char *key) {
-    return json_integer_value(json_object_get(object, key));
-}
-
-static const char *text_at(const json_t *object, const char *key) {
-    const char *text = json_string_value(json_object_get(object, key));
-    return text ? text : "";
-}
-
-static bool is_whole(const json_t *checkpoint) {
-    return json_is_true(json_object_get(checkpoint, "whole"));
-}
-
-static void print_verdict(const json_t *checkpoint) {
-    if (!is_whole(checkpoint))
-        printf("FAILED      %s\n", text_at(checkpoint, "error"));
-    else
-        printf("Checkpoint  %s: step %lld, %s, format version %lld, checksum verified\n",
-               text_at(checkpoint, "path"), integer_at(checkpoint, "step"),
-               human_bytes((double)integer_at(checkpoint, "bytes")).text,
-               integer_at(checkpoint, "format_version"));
-}
-
-static void print_choices(const json_t *checkpoint) {
-    struct settings *settings;
-    if (settings_from_toml(&settings, text_at(checkpoint, "settings"), "").code != STATUS_OK)
-        return;
-    printf("Optimizer   %s, learning rate %g, %" PRId64 " rows a step\n",
-           settings->optimizer.name == OPTIMIZER_ADAMW ? "adamw" : "adafactor",
-           settings->optimizer.learning_rate, settings->train.batch_size);
-    if (integer_at(checkpoint, "best_step") >= 0)
-        printf("Best        %s %g, at step %lld\n", settings->eval.best,
-               json_real_value(json_object_get(checkpoint, "best_score")),
-               integer_at(checkpoint, "best_step"));
-    settings_free(settings);
-}
-
-static void print_adapter(const json_t *checkpoint) {
-    const json_t *adapter = json_object_get(checkpoint, "adapter");
-    if (!adapter) return;
-    const json_t *base = json_object_get(checkpoint, "base_verified");
-    printf("LoRA        rank %lld, alpha %g%s\n", integer_at(adapter, "r"),
-           json_number_value(json_object_get(adapter, "lora_alpha")),
-           !base                ? ""
-           : json_is_true(base) ? "; its base is verified"
-                                : "; its base FAILED");
-}
-
-static void print_contents(const json_t *checkpoint) {
-    const json_t *config = json_object_get(checkpoint, "config");
-    printf("Model       %lld parameters: %lld + %lld layers, d_model %lld, d_ff %lld, %lld heads, "
-           "%lld tokens\n",
-           integer_at(checkpoint, "parameters"), integer_at(config, "num_layers"),
-           integer_at(config, "num_decoder_layers"), integer_at(config, "d_model"),
-           integer_at(config, "d_ff"), integer_at(config, "num_heads"),
-           integer_at(checkpoint, "tokenizer_size"));
-    const char *commit = text_at(checkpoint, "hub_commit");
-    printf("Origin      %s%s%s\n", text_at(checkpoint, "origin"), *commit ? " at " : "", commit);
-    print_adapter(checkpoint);
-    printf("Progress    %lld updates in %lld steps; %lld whole epochs and %lld rows%s\n",
-           integer_at(checkpoint, "updates"), integer_at(checkpoint, "step"),
-           integer_at(checkpoint, "epoch"), integer_at(checkpoint, "row"),
-           strcmp(text_at(checkpoint, "ending"), "none") == 0 ? "" : "; training is over");
-    print_choices(checkpoint);
-}
-
-static void print_run(const json_t *run) {
-    const char *state = text_at(run, "state"), *reason = text_at(run, "reason");
-    printf("Run         %s\n", text_at(run, "path"));
-    if (*state)
-        printf("State       %s at step %lld%s%s\n", state, integer_at(run, "step"),
-               *reason ? ": " : "", reason);
-    const json_t *list = json_object_get(run, "checkpoints"), *newest = NULL;
-    for (size_t i = 0; i < json_array_size(list); i++) {
-        print_verdict(json_array_get(list, i));
-        if (is_whole(json_array_get(list, i))) newest = json_array_get(list, i);
-    }
-    if (newest) print_contents(newest);
-    if (json_array_size(list) == 0) puts("Checkpoint  none");
-}
-
 static void print_description(const json_t *description, bool as_json) {
     if (as_json) {
         json_dumpf(description, stdout, 0);
         putchar('\n');
-    } else if (json_object_get(description, "checkpoints")) {
-        print_run(description);
-    } else if (is_whole(description)) {
-        print_verdict(description);
-        print_contents(description);
+    } else {
+        inspect_print_text(description);
     }
     fflush(stdout);
 }
 
-static status inspect(const struct grid *grid, const char *path, bool as_json) {
+status command_inspect(const struct invocation *call) {
+    const struct grid *grid = call->grid;
+    const char *path = call->arguments.words.items[0];
     bool is_run = path_is_folder(path);
     grid_broadcast(grid, &is_run, sizeof is_run);
     json_t *description = json_object();
     status result = (is_run ? describe_run : describe_checkpoint)(description, grid, path);
     if (result.code == STATUS_OK) result = describe_base(description, grid, path);
     if (grid_is_leader(grid) && json_object_size(description) > 0)
-        print_description(description, as_json);
+        print_description(description, arguments_option(&call->arguments, "--json") != NULL);
     json_decref(description);
-    return result;
-}
-
-status command_inspect(struct grid *grid, int argc, char **argv) {
-    const char *json = NULL;
-    const struct syntax syntax = {.usage = "inspect PATH [--json]",
-                                  .least_words = 1,
-                                  .most_words = 1,
-                                  .options = {{"json", &json, true}}};
-    struct arguments arguments = {0};
-    status result = arguments_parse(&arguments, &syntax, argc, argv);
-    if (result.code == STATUS_OK) result = inspect(grid, arguments.words.items[0], json != NULL);
-    arguments_free(&arguments);
     return result;
 }

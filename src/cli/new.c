@@ -3,7 +3,6 @@
 
 #include "base/files.h"
 #include "base/log.h"
-#include "cli/arguments.h"
 #include "cli/project_files.h"
 
 #include <errno.h>
@@ -58,25 +57,21 @@ static status start_project(const char *folder) {
                     folder);
     TRY(create_files(folder));
     char *program = make_program_reachable(folder);
-    const char *quote = strchr(folder, ' ') ? "\"" : "";
+    struct buffer quoted = {0};
+    append_shell_word(&quoted, folder);
     log_info("Wrote an input file, sample data and a job script. Next:\n");
-    log_info("    cd %s%s%s", quote, folder, quote);
+    log_info("    cd%s", quoted.bytes);
     log_info("    %s check input.toml     # validates it, and fetches the model", program);
     log_info("    %s input.toml           # trains; `mpirun -np 4` before it gives 4 ranks",
              program);
     log_info("    %s predict input.toml\n", program);
     log_info("To train under Slurm: sbatch --gpus-per-node=4 jobs/finetune.slurm");
     log_info("To train on your own data, name its files and columns in input.toml.");
+    buffer_free(&quoted);
     free(program);
     return OK;
 }
 
-status command_new(struct grid *grid, int argc, char **argv) {
-    const struct syntax syntax = {.usage = "new DIR", .least_words = 1, .most_words = 1};
-    struct arguments arguments;
-    status result = arguments_parse(&arguments, &syntax, argc, argv);
-    if (result.code == STATUS_OK && grid_is_leader(grid))
-        result = start_project(arguments.words.items[0]);
-    arguments_free(&arguments);
-    return grid_agree(grid, result);
+status command_new(const struct invocation *call) {
+    return grid_is_leader(call->grid) ? start_project(call->arguments.words.items[0]) : OK;
 }

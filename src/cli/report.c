@@ -1,12 +1,10 @@
-/* t5mpi report: one HTML page of curves for a run, or for several compared. */
+/* report.c: one HTML page of curves for a run, or for several compared. */
 #include "run/report.h"
 
 #include "base/files.h"
 #include "base/log.h"
-#include "cli/arguments.h"
 #include "cli/commands.h"
 
-#include <stdint.h>
 #include <stdlib.h>
 #include <sys/stat.h>
 
@@ -23,7 +21,10 @@ static status check_output(const char *path) {
                 problem);
 }
 
-static status write_page(const struct string_list *runs, const char *output) {
+status command_report(const struct invocation *call) {
+    if (!grid_is_leader(call->grid)) return OK;
+    const struct string_list *runs = &call->arguments.words;
+    const char *output = arguments_option(&call->arguments, "--output");
     char *path = output ? string_copy(output)
                         : path_join(runs->count == 1 ? runs->items[0] : ".", "report.html");
     status result = check_output(path);
@@ -31,18 +32,4 @@ static status write_page(const struct string_list *runs, const char *output) {
     if (result.code == STATUS_OK) log_info("Wrote %s.", path);
     free(path);
     return result;
-}
-
-status command_report(struct grid *grid, int argc, char **argv) {
-    const char *output = NULL;
-    const struct syntax syntax = {.usage = "report RUN... [--output FILE]",
-                                  .least_words = 1,
-                                  .most_words = SIZE_MAX,
-                                  .options = {{.name = "output", .value = &output}}};
-    struct arguments arguments = {0};
-    status result = arguments_parse(&arguments, &syntax, argc, argv);
-    if (result.code == STATUS_OK && grid_is_leader(grid))
-        result = write_page(&arguments.words, output);
-    arguments_free(&arguments);
-    return grid_agree_patiently(grid, result);
 }

@@ -1,7 +1,5 @@
-/* t5mpi tokenize: lines of text to lines of ids, and back. */
+/* tokenize.c: lines of text to lines of ids, and back. */
 #include "base/files.h"
-#include "base/memory.h"
-#include "cli/arguments.h"
 #include "cli/commands.h"
 #include "format/hub.h"
 #include "store/peft.h"
@@ -48,9 +46,7 @@ static status decode_line(struct translator *translator, const char *line) {
             return fail(STATUS_BAD_INPUT,
                         "\"%.*s\" is not an id. --decode takes whole numbers between spaces.",
                         (int)min_of((int64_t)length, 40), line);
-        tokens->ids =
-            memory_reserve(tokens->ids, &tokens->capacity, tokens->count + 1, sizeof(int32_t));
-        tokens->ids[tokens->count++] = (int32_t)strtol(line, NULL, 10);
+        *token_list_extend(tokens, 1) = (int32_t)strtol(line, NULL, 10);
         line += length;
     }
     buffer_clear(&translator->text);
@@ -121,18 +117,10 @@ static status tokenize(struct source *source, const struct grid *grid, const cha
     return grid_agree_patiently(grid, leads ? translate_input(source->tokenizer, decodes) : OK);
 }
 
-status command_tokenize(struct grid *grid, int argc, char **argv) {
-    const char *decode = NULL;
-    const struct syntax syntax = {.usage = "tokenize MODEL [--decode]",
-                                  .least_words = 1,
-                                  .most_words = 1,
-                                  .options = {{"decode", &decode, true}}};
-    struct arguments arguments = {0};
+status command_tokenize(const struct invocation *call) {
+    const bool decodes = arguments_option(&call->arguments, "--decode") != NULL;
     struct source source = {0};
-    status result = arguments_parse(&arguments, &syntax, argc, argv);
-    if (result.code == STATUS_OK)
-        result = tokenize(&source, grid, arguments.words.items[0], decode != NULL);
+    const status result = tokenize(&source, call->grid, call->arguments.words.items[0], decodes);
     source_close(&source);
-    arguments_free(&arguments);
     return result;
 }
