@@ -23,7 +23,8 @@ include(cmake/cuda.cmake)
 include(cmake/embed.cmake)
 
 t5mpi_layer(base USES m Threads::Threads Iconv::Iconv)
-t5mpi_layer(settings USES t5mpi_base tomlplusplus::tomlplusplus PkgConfig::utf8proc)
+target_link_libraries(t5mpi_base PRIVATE PkgConfig::utf8proc)
+t5mpi_layer(settings USES t5mpi_base tomlplusplus::tomlplusplus)
 t5mpi_layer(format USES t5mpi_base PkgConfig::jansson PkgConfig::curl PkgConfig::archive
             PkgConfig::utf8proc PkgConfig::xxhash PkgConfig::zlib)
 t5mpi_layer(text USES t5mpi_base PkgConfig::jansson PkgConfig::sentencepiece PkgConfig::utf8proc

@@ -1,5 +1,6 @@
 /* tokenize.c: lines of text to lines of ids, and back. */
 #include "base/files.h"
+#include "base/utf8.h"
 #include "cli/commands.h"
 #include "format/hub.h"
 #include "store/peft.h"
@@ -10,7 +11,6 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <utf8proc.h>
 
 static const char separators[] = " \t";
 static const char byte_order_mark[] = "\xEF\xBB\xBF";
@@ -21,16 +21,8 @@ struct translator {
     struct buffer text;
 };
 
-static bool is_utf8(const char *text) {
-    utf8proc_int32_t point;
-    for (utf8proc_ssize_t length; *text; text += length)
-        if ((length = utf8proc_iterate((const utf8proc_uint8_t *)text, -1, &point)) < 0)
-            return false;
-    return true;
-}
-
 static status encode_line(struct translator *translator, const char *line) {
-    if (!is_utf8(line))
+    if (!utf8_is_valid(line, strlen(line)))
         return fail(STATUS_BAD_INPUT, "this is not UTF-8. Convert it first, as with iconv.");
     tokenizer_encode(translator->tokenizer, &translator->tokens, line);
     for (size_t i = 0; i < translator->tokens.count; i++)

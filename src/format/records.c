@@ -1,12 +1,12 @@
 #include "format/records.h"
 
 #include "base/memory.h"
+#include "base/utf8.h"
 
 #include <inttypes.h>
 #include <math.h>
 #include <string.h>
 #include <strings.h>
-#include <utf8proc.h>
 
 status records_format_of(enum records_format *out, const char *path) {
     static const char *const extensions[] = {[RECORDS_JSONL] = ".jsonl",
@@ -23,54 +23,20 @@ status records_format_of(enum records_format *out, const char *path) {
                 path);
 }
 
-/* Returns the character at `text` and moves past it. A byte that is not UTF-8 gives U+FFFD. */
-static int32_t take_character(const char **text) {
-    int32_t code;
-    const utf8proc_ssize_t length =
-        utf8proc_iterate((const uint8_t *)*text, (utf8proc_ssize_t)strnlen(*text, 4), &code);
-    *text += length > 0 ? length : 1;
-    return length > 0 ? code : 0xfffd;
-}
-
-static void put_character(struct buffer *out, int32_t code) {
-    uint8_t bytes[4];
-    buffer_append(out, bytes, (size_t)utf8proc_encode_char(code, bytes));
-}
-
-/* All that some reader of lines takes for the end of one. */
-static bool ends_line(int32_t code) {
-    return (code >= '\n' && code <= '\r') || (code >= 0x1c && code <= 0x1e) || code == 0x85 ||
-           code == 0x2028 || code == 0x2029;
-}
-
 void json_append_string(struct buffer *out, const char *text) {
-    put_character(out, '"');
+    utf8_append(out, '"');
     while (*text) {
-        const int32_t code = take_character(&text);
+        const int32_t code = utf8_take(&text);
         if (code == '"' || code == '\\')
             buffer_printf(out, "\\%c", code);
         else if (code == '\n' || code == '\t')
             buffer_printf(out, "\\%c", code == '\n' ? 'n' : 't');
-        else if (code < ' ' || ends_line(code))
+        else if (code < ' ' || utf8_ends_line(code))
             buffer_printf(out, "\\u%04x", (unsigned)code);
         else
-            put_character(out, code);
+            utf8_append(out, code);
     }
-    put_character(out, '"');
-}
-
-void html_append_text(struct buffer *out, const char *text) {
-    while (*text) {
-        const int32_t code = take_character(&text);
-        if (code == '\n')
-            buffer_printf(out, "<br>");
-        else if (code < ' ' || ends_line(code))
-            put_character(out, ' ');
-        else if (code < 0x80 && strchr("&<>\"'", code))
-            buffer_printf(out, "&#%d;", code);
-        else
-            put_character(out, code);
-    }
+    utf8_append(out, '"');
 }
 
 /* A spreadsheet would run it. A plain signed number is harmless, and is left alone. */
@@ -82,31 +48,31 @@ static bool starts_formula(const char *text) {
 
 static void append_csv_text(struct buffer *out, const char *text) {
     const bool quoted = !*text || strpbrk(text, "\",;\t\r\n");
-    if (quoted) put_character(out, '"');
-    if (starts_formula(text)) put_character(out, '\'');
+    if (quoted) utf8_append(out, '"');
+    if (starts_formula(text)) utf8_append(out, '\'');
     while (*text) {
-        const int32_t code = take_character(&text);
-        if (code == '"') put_character(out, code);
-        put_character(out, code);
+        const int32_t code = utf8_take(&text);
+        if (code == '"') utf8_append(out, code);
+        utf8_append(out, code);
     }
-    if (quoted) put_character(out, '"');
+    if (quoted) utf8_append(out, '"');
 }
 
 static void append_on_one_line(struct buffer *out, const char *text) {
     while (*text) {
-        const int32_t code = take_character(&text);
-        put_character(out, code == '\t' || ends_line(code) ? ' ' : code);
+        const int32_t code = utf8_take(&text);
+        utf8_append(out, code == '\t' || utf8_ends_line(code) ? ' ' : code);
     }
 }
 
 /* Outside its strings, valid JSON has no control characters but white space. */
 static void append_json_value(struct buffer *out, const char *text) {
     while (*text) {
-        const int32_t code = take_character(&text);
-        if (code >= 0x80 && ends_line(code))
+        const int32_t code = utf8_take(&text);
+        if (code >= 0x80 && utf8_ends_line(code))
             buffer_printf(out, "\\u%04x", (unsigned)code);
         else
-            put_character(out, code < ' ' ? ' ' : code);
+            utf8_append(out, code < ' ' ? ' ' : code);
     }
 }
 
@@ -115,7 +81,7 @@ static void append_text(struct buffer *out, enum records_format format, const ch
     case RECORDS_JSONL: json_append_string(out, text); break;
     case RECORDS_CSV: append_csv_text(out, text); break;
     case RECORDS_TSV: /* A spreadsheet takes off the quotes that open a cell. */
-        if (starts_formula(text + strspn(text, "\""))) put_character(out, '\'');
+        if (starts_formula(text + strspn(text, "\""))) utf8_append(out, '\'');
         append_on_one_line(out, text);
         break;
     case RECORDS_TEXT: append_on_one_line(out, text); break;
@@ -141,7 +107,7 @@ static void append_value(struct buffer *out, enum records_format format,
 }
 
 static void end_cell(struct buffer *out, enum records_format format, bool is_last) {
-    put_character(out, is_last ? '\n' : format == RECORDS_CSV ? ',' : '\t');
+    utf8_append(out, is_last ? '\n' : format == RECORDS_CSV ? ',' : '\t');
 }
 
 void records_header(struct buffer *out, enum records_format format, const struct field *fields,

@@ -30,5 +30,3 @@ void records_append(struct buffer *out, enum records_format format, const struct
 void json_append_string(struct buffer *out, const char *text);
 /* Appends a JSON list of such strings. */
 void json_append_strings(struct buffer *out, const struct string_list *texts);
-/* Appends `text` as the content of an HTML element, on one line: a line feed becomes <br>. */
-void html_append_text(struct buffer *out, const char *text);

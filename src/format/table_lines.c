@@ -1,6 +1,7 @@
 #include "format/table_lines.h"
 
 #include "base/memory.h"
+#include "base/utf8.h"
 #include "format/table_kinds.h"
 #include "format/table_notes.h"
 #include "format/unpacker.h"
@@ -8,7 +9,6 @@
 #include <iconv.h>
 #include <stdlib.h>
 #include <string.h>
-#include <utf8proc.h>
 
 enum {
     BLOCK_SIZE = 1 << 16,
@@ -147,23 +147,6 @@ static status read_line(struct lines *lines, bool *found) {
     return OK;
 }
 
-static bool is_ascii(const struct buffer *line) {
-    unsigned char all = 0;
-    for (size_t i = 0; i < line->size; i++) all |= (unsigned char)line->bytes[i];
-    return all < 0x80;
-}
-
-static bool is_utf8(const struct buffer *line) {
-    const uint8_t *bytes = (const uint8_t *)line->bytes;
-    for (utf8proc_ssize_t at = 0, size = (utf8proc_ssize_t)line->size, step; at < size;
-         at += step) {
-        int32_t code;
-        step = bytes[at] < 0x80 ? 1 : utf8proc_iterate(bytes + at, size - at, &code);
-        if (step < 0) return false;
-    }
-    return true;
-}
-
 /* Western text has its accents among ASCII letters, and never the pairs that UTF-8 writes for
  * accents and quotation marks. Cyrillic, Greek and Asian code pages fill whole words. */
 static bool looks_western(const struct buffer *line) {
@@ -190,8 +173,8 @@ static bool convert_western(struct lines *lines) {
 
 static status decode_line(struct lines *lines, const char **text) {
     *text = buffer_text(&lines->line);
-    if (lines->encoding == ENCODING_WIDE || is_ascii(&lines->line)) return OK;
-    if (lines->encoding != ENCODING_WESTERN && is_utf8(&lines->line)) {
+    if (lines->encoding == ENCODING_WIDE || utf8_is_ascii(*text, lines->line.size)) return OK;
+    if (lines->encoding != ENCODING_WESTERN && utf8_is_valid(*text, lines->line.size)) {
         lines->encoding = ENCODING_UTF8;
         return OK;
     }

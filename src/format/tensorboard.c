@@ -4,7 +4,7 @@
 #include "base/files.h"
 #include "base/log.h"
 #include "base/memory.h"
-#include "format/records.h"
+#include "format/html.h"
 
 #include <dirent.h>
 #include <endian.h>

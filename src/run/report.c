@@ -2,7 +2,7 @@
 
 #include "base/files.h"
 #include "base/memory.h"
-#include "format/records.h"
+#include "format/html.h"
 #include "run/report_chart.h"
 #include "run/report_style.h"
 #include "run/report_tables.h"

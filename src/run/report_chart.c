@@ -1,6 +1,6 @@
 #include "run/report_chart.h"
 
-#include "format/records.h"
+#include "format/html.h"
 
 #include <math.h>
 #include <stdio.h>

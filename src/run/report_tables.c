@@ -1,7 +1,7 @@
 #include "run/report_tables.h"
 
 #include "base/memory.h"
-#include "format/records.h"
+#include "format/html.h"
 #include "run/report_chart.h"
 
 #include <math.h>

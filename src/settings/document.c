@@ -3,23 +3,14 @@
 #include "base/files.h"
 #include "base/log.h"
 #include "base/memory.h"
+#include "base/utf8.h"
 
 #include <ctype.h>
 #include <iconv.h>
 #include <stdlib.h>
 #include <string.h>
-#include <utf8proc.h>
 
 enum { LARGEST_FILE = 1 << 20, LONGEST_QUOTED_LINE = 120 };
-
-bool document_is_utf8(const char *text) {
-    for (utf8proc_int32_t code; *text;) {
-        const utf8proc_ssize_t length = utf8proc_iterate((const utf8proc_uint8_t *)text, -1, &code);
-        if (length < 0) return false;
-        text += length;
-    }
-    return true;
-}
 
 /* The name of a UTF-16 file's encoding, or NULL. With no mark, a first letter has a zero half. */
 static const char *wide_encoding(const struct buffer *text) {
@@ -45,7 +36,7 @@ static bool convert_to_utf8(struct buffer *text, const char *encoding) {
 static status decode(struct buffer *text, const char *path) {
     const char *wide = wide_encoding(text);
     bool is_text = (!wide || convert_to_utf8(text, wide)) && strlen(text->bytes) == text->size;
-    if (is_text && !document_is_utf8(text->bytes)) {
+    if (is_text && !utf8_is_valid(text->bytes, text->size)) {
         is_text = convert_to_utf8(text, "WINDOWS-1252");
         if (is_text) log_warning("%s is not UTF-8, so it is read as Windows-1252.", path);
     }

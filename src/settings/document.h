@@ -7,4 +7,3 @@
 status document_read(struct literal *table, const char *path);
 /* Parses UTF-8; `label` starts the message. */
 status document_parse(struct literal *table, const char *text, const char *label);
-bool document_is_utf8(const char *text);

@@ -1,6 +1,7 @@
 /* Builds the settings in layers: defaults, the files that the input extends, the input, overrides.
  */
 #include "base/files.h"
+#include "base/utf8.h"
 #include "settings/document.h"
 #include "settings/paths.h"
 #include "settings/provenance.h"
@@ -183,7 +184,7 @@ static status apply_file(struct chain *chain, const char *path) {
 static status apply_override(struct settings *settings, const char *word) {
     static const struct layer layer = {LAYER_COMMAND_LINE, command_line, "."};
     const char *equals = strchr(word, '=');
-    if (!document_is_utf8(word))
+    if (!utf8_is_valid(word, strlen(word)))
         return fail(STATUS_BAD_INPUT, "%s: an override is not UTF-8 text.", command_line);
     if (!equals)
         return fail(STATUS_BAD_INPUT,

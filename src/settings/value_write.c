@@ -1,6 +1,7 @@
 #include "settings/value.h"
 
 #include "base/memory.h"
+#include "base/utf8.h"
 #include "settings/paths.h"
 #include "settings/tasks.h"
 
@@ -8,24 +9,19 @@
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
-#include <utf8proc.h>
 
 void value_write_string(struct buffer *text, const char *string) {
     static const char escaped[] = "\"\\\n\t\r", letters[] = "\"\\ntr";
     buffer_printf(text, "\"");
     while (*string) {
-        utf8proc_int32_t code;
-        const utf8proc_ssize_t length =
-            utf8proc_iterate((const utf8proc_uint8_t *)string, -1, &code);
-        if (length < 0) /* A folder's name need not be UTF-8, but TOML must. */
-            buffer_printf(text, "\\uFFFD");
-        else if (strchr(escaped, *string))
-            buffer_printf(text, "\\%c", letters[strchr(escaped, *string) - escaped]);
+        const char *special = strchr(escaped, *string);
+        const int32_t code = utf8_take(&string); /* A folder's name need not be UTF-8; TOML must. */
+        if (special)
+            buffer_printf(text, "\\%c", letters[special - escaped]);
         else if (code < ' ' || code == 0x7f)
             buffer_printf(text, "\\u%04X", (unsigned)code);
         else
-            buffer_append(text, string, (size_t)length);
-        string += length < 0 ? 1 : length;
+            utf8_append(text, code);
     }
     buffer_printf(text, "\"");
 }

@@ -1,6 +1,7 @@
 #include "text/metrics_tokens.h"
 
 #include "base/memory.h"
+#include "base/utf8.h"
 
 #define PCRE2_CODE_UNIT_WIDTH 8
 #include <pcre2.h>
@@ -91,41 +92,22 @@ void splitter_destroy(struct splitter *splitter) {
 
 /* ---- Rewriting ---- */
 
-/* A byte that is not UTF-8 gives U+FFFD. */
-static struct tokens characters_of(const char *text) {
-    struct tokens characters = {0};
-    for (const char *end = text + strlen(text); text < end;) {
-        int32_t code;
-        const utf8proc_ssize_t length = utf8proc_iterate((const uint8_t *)text, end - text, &code);
-        tokens_add(&characters, length > 0 ? (uint64_t)code : 0xfffd);
-        text += length > 0 ? length : 1;
-    }
-    return characters;
-}
-
-static void put_character(struct buffer *text, int32_t code) {
-    uint8_t bytes[4];
-    buffer_append(text, bytes, (size_t)utf8proc_encode_char(code, bytes));
-}
-
 static struct buffer valid_copy(const char *text) {
     struct buffer copy = {0};
-    struct tokens characters = characters_of(text);
-    for (size_t i = 0; i < characters.count; i++)
-        put_character(&copy, (int32_t)characters.items[i]);
-    tokens_free(&characters);
+    while (*text) utf8_append(&copy, utf8_take(&text));
     return copy;
 }
 
 static void lower_case(struct buffer *text) {
     enum { DOTTED_CAPITAL_I = 0x130, COMBINING_DOT = 0x307 };
-    struct tokens characters = characters_of(buffer_text(text));
-    buffer_clear(text);
-    for (size_t i = 0; i < characters.count; i++) {
-        put_character(text, utf8proc_tolower((int32_t)characters.items[i]));
-        if (characters.items[i] == DOTTED_CAPITAL_I) put_character(text, COMBINING_DOT);
+    struct buffer lower = {0};
+    for (const char *at = buffer_text(text); *at;) {
+        const int32_t code = utf8_take(&at);
+        utf8_append(&lower, utf8proc_tolower(code));
+        if (code == DOTTED_CAPITAL_I) utf8_append(&lower, COMBINING_DOT);
     }
-    tokens_free(&characters);
+    buffer_free(text);
+    *text = lower;
 }
 
 static void fold_case(struct buffer *text) {
@@ -151,6 +133,12 @@ static void replace_all(struct buffer *text, const pcre2_code *pattern, const ch
     result.size = size;
     buffer_free(text);
     *text = result;
+}
+
+static struct tokens characters_of(const char *text) {
+    struct tokens characters = {0};
+    while (*text) tokens_add(&characters, (uint64_t)utf8_take(&text));
+    return characters;
 }
 
 static struct tokens words_of(const char *text) {

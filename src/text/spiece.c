@@ -1,8 +1,7 @@
 #include "text/spiece.h"
 
 #include "base/model_json.h"
-
-#include <utf8proc.h>
+#include "base/utf8.h"
 
 enum wire_type { WIRE_VARINT = 0, WIRE_FIXED64 = 1, WIRE_BYTES = 2, WIRE_FIXED32 = 5 };
 enum { MODEL_PIECE = 1, MODEL_TRAINER = 2, MODEL_NORMALIZER = 3 };
@@ -52,14 +51,8 @@ static bool take_field(struct span *rest, struct field *field) {
 }
 
 static bool is_text(struct span text) {
-    for (size_t at = 0; at < text.size;) {
-        utf8proc_int32_t point;
-        const utf8proc_ssize_t length = utf8proc_iterate(
-            (const utf8proc_uint8_t *)text.bytes + at, (utf8proc_ssize_t)(text.size - at), &point);
-        if (length < 0 || point == 0) return false;
-        at += (size_t)length;
-    }
-    return text.size > 0;
+    return text.size > 0 && !memchr(text.bytes, 0, text.size) &&
+           utf8_is_valid(text.bytes, text.size);
 }
 
 static bool read_piece(struct vocabulary *vocabulary, struct span rest) {

@@ -1,4 +1,5 @@
 /* Gives a tokenizer the user's own tokens. */
+#include "base/utf8.h"
 #include "text/spiece.h"
 #include "text/tokenizer_parts.h"
 
@@ -10,11 +11,6 @@ static bool can_keep_space(const struct vocabulary *vocabulary, const char *text
     return vocabulary_uses_sentencepiece(vocabulary) && !spiece_may_change(vocabulary, text);
 }
 
-static bool is_ascii(const char *text) {
-    while (*text && !(*text & 0x80)) text++;
-    return !*text;
-}
-
 /* As in transformers, a text that is already a piece keeps its id. */
 static status add_token(struct vocabulary *vocabulary, json_t *ids, const char *text) {
     if (!text[0] || strcmp(text, " ") == 0)
@@ -23,8 +19,9 @@ static status add_token(struct vocabulary *vocabulary, json_t *ids, const char *
     const json_t *known = json_object_get(ids, text);
     const int32_t id = known ? (int32_t)json_integer_value(known) : vocabulary->count;
     if (known && vocabulary->tokens[id].is_added) return OK;
-    if (known && (vocabulary->tokens[id].kind == PIECE_BYTE ||
-                  (vocabulary->segmentation == SEGMENT_BYTE_PAIRS && !is_ascii(text))))
+    if (known &&
+        (vocabulary->tokens[id].kind == PIECE_BYTE ||
+         (vocabulary->segmentation == SEGMENT_BYTE_PAIRS && !utf8_is_ascii(text, strlen(text)))))
         return fail(STATUS_BAD_INPUT,
                     "the vocabulary already spells other bytes as \"%s\". Leave it out: this "
                     "tokenizer loses no character.",

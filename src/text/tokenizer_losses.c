@@ -1,5 +1,6 @@
 /* Finds the characters of a text that its ids no longer hold. */
 #include "base/memory.h"
+#include "base/utf8.h"
 #include "text/tokenizer_parts.h"
 
 #include <stdlib.h>
@@ -52,11 +53,7 @@ static bool is_lost_after(const struct tokenizer *tokenizer, int32_t before, int
 static void gather_losses(const struct tokenizer *tokenizer, struct points *lost, const char *text,
                           const char *end) {
     for (int32_t before = ' ', point; text < end; before = point) {
-        point = (unsigned char)*text;
-        const utf8proc_ssize_t length =
-            point < 0x80 ? 1 : utf8proc_iterate((const utf8proc_uint8_t *)text, end - text, &point);
-        if (length < 0) point = 0xFFFD;
-        text += length < 0 ? 1 : length;
+        point = utf8_take(&text);
         if (!is_lost_after(tokenizer, before, point)) continue;
         lost->items = memory_reserve(lost->items, &lost->capacity, lost->count + 1, sizeof point);
         lost->items[lost->count++] = point;
