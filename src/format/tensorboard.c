@@ -4,6 +4,7 @@
 #include "base/files.h"
 #include "base/log.h"
 #include "base/memory.h"
+#include "base/protobuf.h"
 #include "format/html.h"
 
 #include <dirent.h>
@@ -11,29 +12,16 @@
 #include <errno.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <string.h>
 #include <sys/stat.h>
 #include <time.h>
 #include <unistd.h>
 
-/* A key is a field's number, then three bits for its wire type. */
-enum wire_type { VARINT = 0, FIXED64 = 1, BYTES = 2, FIXED32 = 5 };
-enum key {
-    EVENT_WALL_TIME = 1 << 3 | FIXED64,
-    EVENT_STEP = 2 << 3 | VARINT,
-    EVENT_FILE_VERSION = 3 << 3 | BYTES,
-    EVENT_SUMMARY = 5 << 3 | BYTES,
-    SUMMARY_VALUE = 1 << 3 | BYTES,
-    VALUE_TAG = 1 << 3 | BYTES,
-    VALUE_SCALAR = 2 << 3 | FIXED32,
-    VALUE_TENSOR = 8 << 3 | BYTES,
-    VALUE_METADATA = 9 << 3 | BYTES,
-    METADATA_PLUGIN = 1 << 3 | BYTES,
-    PLUGIN_NAME = 1 << 3 | BYTES,
-    TENSOR_TYPE = 1 << 3 | VARINT,
-    TENSOR_STRING = 8 << 3 | BYTES,
-};
-enum { TYPE_STRING = 7 };
+/* The numbers of each message's fields. */
+enum { EVENT_WALL_TIME = 1, EVENT_STEP = 2, EVENT_FILE_VERSION = 3, EVENT_SUMMARY = 5 };
+enum { SUMMARY_VALUE = 1 };
+enum { VALUE_TAG = 1, VALUE_SCALAR = 2, VALUE_TENSOR = 8, VALUE_METADATA = 9 };
+enum { METADATA_PLUGIN = 1, PLUGIN_NAME = 1 };
+enum { TENSOR_TYPE = 1, TENSOR_STRING = 8, TYPE_STRING = 7 };
 
 static const char file_prefix[] = "events.out.tfevents.";
 
@@ -45,34 +33,13 @@ struct tensorboard {
     uint32_t crc_table[256];
 };
 
-/* ---- Protobuf ---- */
+/* ---- Records ---- */
 
 static void put_little_endian(struct buffer *out, uint64_t value, size_t size) {
     uint8_t bytes[sizeof value];
     for (size_t i = 0; i < size; i++) bytes[i] = (uint8_t)(value >> 8 * i);
     buffer_append(out, bytes, size);
 }
-
-static void put_varint(struct buffer *out, uint64_t value) {
-    for (; value >= 0x80; value >>= 7) put_little_endian(out, value | 0x80, 1);
-    put_little_endian(out, value, 1);
-}
-
-static void put_string(struct buffer *out, enum key key, const char *text) {
-    put_varint(out, key);
-    put_varint(out, strlen(text));
-    buffer_append(out, text, strlen(text));
-}
-
-/* Appends `inner` as a field of `out`, and frees it. */
-static void put_message(struct buffer *out, enum key key, struct buffer *inner) {
-    put_varint(out, key);
-    put_varint(out, inner->size);
-    buffer_append(out, inner->bytes, inner->size);
-    buffer_free(inner);
-}
-
-/* ---- Records ---- */
 
 static void fill_crc_table(uint32_t *table) {
     const uint32_t castagnoli = 0x82f63b78;
@@ -107,20 +74,16 @@ static void write_record(struct tensorboard *board, struct buffer *event) {
 
 static struct buffer start_event(int64_t step, double wall_time) {
     struct buffer event = {0};
-    uint64_t bits;
-    memcpy(&bits, &wall_time, sizeof bits);
-    put_varint(&event, EVENT_WALL_TIME);
-    put_little_endian(&event, bits, sizeof bits);
-    put_varint(&event, EVENT_STEP);
-    put_varint(&event, (uint64_t)step);
+    protobuf_put_double(&event, EVENT_WALL_TIME, wall_time);
+    protobuf_put_integer(&event, EVENT_STEP, (uint64_t)step);
     return event;
 }
 
 static void write_value(struct tensorboard *board, int64_t step, double wall_time,
                         struct buffer *value) {
     struct buffer summary = {0}, event = start_event(step, wall_time);
-    put_message(&summary, SUMMARY_VALUE, value);
-    put_message(&event, EVENT_SUMMARY, &summary);
+    protobuf_put_message(&summary, SUMMARY_VALUE, value);
+    protobuf_put_message(&event, EVENT_SUMMARY, &summary);
     write_record(board, &event);
 }
 
@@ -193,7 +156,7 @@ status tensorboard_open(struct tensorboard **out, const char *folder, int64_t ke
         board = NULL;
     } else if (board->bytes == 0) {
         struct buffer event = start_event(0, (double)now);
-        put_string(&event, EVENT_FILE_VERSION, "brain.Event:2");
+        protobuf_put_string(&event, EVENT_FILE_VERSION, "brain.Event:2");
         write_record(board, &event);
     }
     *out = board;
@@ -204,13 +167,9 @@ int64_t tensorboard_bytes(const struct tensorboard *board) { return board->bytes
 
 void tensorboard_scalar(struct tensorboard *board, const char *tag, int64_t step, double wall_time,
                         double value) {
-    const float narrow = (float)value;
-    uint32_t bits;
-    memcpy(&bits, &narrow, sizeof bits);
     struct buffer message = {0};
-    put_string(&message, VALUE_TAG, tag);
-    put_varint(&message, VALUE_SCALAR);
-    put_little_endian(&message, bits, sizeof bits);
+    protobuf_put_string(&message, VALUE_TAG, tag);
+    protobuf_put_float(&message, VALUE_SCALAR, (float)value);
     write_value(board, step, wall_time, &message);
 }
 
@@ -223,14 +182,13 @@ void tensorboard_text(struct tensorboard *board, const char *tag, int64_t step, 
     buffer_printf(&html, "</p>");
 
     struct buffer plugin = {0}, metadata = {0}, tensor = {0}, message = {0};
-    put_string(&plugin, PLUGIN_NAME, "text");
-    put_message(&metadata, METADATA_PLUGIN, &plugin);
-    put_varint(&tensor, TENSOR_TYPE);
-    put_varint(&tensor, TYPE_STRING);
-    put_string(&tensor, TENSOR_STRING, html.bytes);
-    put_string(&message, VALUE_TAG, tag);
-    put_message(&message, VALUE_TENSOR, &tensor);
-    put_message(&message, VALUE_METADATA, &metadata);
+    protobuf_put_string(&plugin, PLUGIN_NAME, "text");
+    protobuf_put_message(&metadata, METADATA_PLUGIN, &plugin);
+    protobuf_put_integer(&tensor, TENSOR_TYPE, TYPE_STRING);
+    protobuf_put_string(&tensor, TENSOR_STRING, html.bytes);
+    protobuf_put_string(&message, VALUE_TAG, tag);
+    protobuf_put_message(&message, VALUE_TENSOR, &tensor);
+    protobuf_put_message(&message, VALUE_METADATA, &metadata);
     write_value(board, step, wall_time, &message);
     buffer_free(&html);
 }

@@ -1,54 +1,13 @@
 #include "text/spiece.h"
 
 #include "base/model_json.h"
+#include "base/protobuf.h"
 #include "base/utf8.h"
 
-enum wire_type { WIRE_VARINT = 0, WIRE_FIXED64 = 1, WIRE_BYTES = 2, WIRE_FIXED32 = 5 };
 enum { MODEL_PIECE = 1, MODEL_TRAINER = 2, MODEL_NORMALIZER = 3 };
 enum { PIECE_TEXT = 1, PIECE_SCORE = 2, PIECE_KIND = 3 };
 enum { TRAINER_TYPE = 3, TRAINER_BYTE_FALLBACK = 35, TYPE_UNIGRAM = 1 };
 enum { NORMALIZER_CHARSMAP = 2, NORMALIZER_PREFIX = 3, NORMALIZER_TRIM = 4 };
-
-struct span {
-    const char *bytes;
-    size_t size;
-};
-
-struct field {
-    uint64_t number;
-    uint64_t value;   /* Of a varint. */
-    struct span body; /* Of the other types. */
-};
-
-static bool take_varint(struct span *rest, uint64_t *value) {
-    *value = 0;
-    for (int shift = 0; shift < 64 && rest->size; shift += 7) {
-        const unsigned char byte = (unsigned char)*rest->bytes++;
-        rest->size--;
-        *value |= (uint64_t)(byte & 0x7f) << shift;
-        if (byte < 0x80) return true;
-    }
-    return false;
-}
-
-static bool take_field(struct span *rest, struct field *field) {
-    uint64_t key, size = 0;
-    if (!take_varint(rest, &key)) return false;
-    *field = (struct field){.number = key >> 3, .body = {"", 0}};
-    switch (key & 7) {
-    case WIRE_VARINT: return take_varint(rest, &field->value);
-    case WIRE_FIXED64: size = 8; break;
-    case WIRE_FIXED32: size = 4; break;
-    case WIRE_BYTES:
-        if (!take_varint(rest, &size)) return false;
-        break;
-    default: return false;
-    }
-    if (size > rest->size) return false;
-    field->body = (struct span){rest->bytes, size};
-    *rest = (struct span){rest->bytes + size, rest->size - size};
-    return true;
-}
 
 static bool is_text(struct span text) {
     return text.size > 0 && !memchr(text.bytes, 0, text.size) &&
@@ -59,8 +18,8 @@ static bool read_piece(struct vocabulary *vocabulary, struct span rest) {
     struct span text = {"", 0};
     float score = 0;
     uint64_t kind = PIECE_NORMAL;
-    for (struct field field; rest.size;) {
-        if (!take_field(&rest, &field)) return false;
+    for (struct protobuf_field field; rest.size;) {
+        if (!protobuf_take(&rest, &field)) return false;
         if (field.number == PIECE_TEXT) text = field.body;
         if (field.number == PIECE_KIND) kind = field.value;
         if (field.number == PIECE_SCORE && field.body.size == sizeof score)
@@ -74,8 +33,8 @@ static bool read_piece(struct vocabulary *vocabulary, struct span rest) {
 }
 
 static bool read_trainer(struct vocabulary *vocabulary, struct span rest) {
-    for (struct field field; rest.size;) {
-        if (!take_field(&rest, &field)) return false;
+    for (struct protobuf_field field; rest.size;) {
+        if (!protobuf_take(&rest, &field)) return false;
         if (field.number == TRAINER_BYTE_FALLBACK) vocabulary->has_byte_fallback = field.value;
         if (field.number == TRAINER_TYPE && field.value != TYPE_UNIGRAM)
             vocabulary->segmentation = SEGMENT_OTHER;
@@ -84,8 +43,8 @@ static bool read_trainer(struct vocabulary *vocabulary, struct span rest) {
 }
 
 static bool read_normalizer(struct vocabulary *vocabulary, struct span rest) {
-    for (struct field field; rest.size;) {
-        if (!take_field(&rest, &field)) return false;
+    for (struct protobuf_field field; rest.size;) {
+        if (!protobuf_take(&rest, &field)) return false;
         if (field.number == NORMALIZER_PREFIX) vocabulary->adds_prefix = field.value;
         if (field.number == NORMALIZER_TRIM) vocabulary->trims_spaces = field.value;
         if (field.number != NORMALIZER_CHARSMAP) continue;
@@ -97,8 +56,8 @@ static bool read_normalizer(struct vocabulary *vocabulary, struct span rest) {
 
 static bool read_model(struct vocabulary *vocabulary, struct span rest) {
     bool has_normalizer = false; /* It comes last, so a file cut between pieces lacks it. */
-    for (struct field field; rest.size;) {
-        if (!take_field(&rest, &field)) return false;
+    for (struct protobuf_field field; rest.size;) {
+        if (!protobuf_take(&rest, &field)) return false;
         if (field.number == MODEL_PIECE && !read_piece(vocabulary, field.body)) return false;
         if (field.number == MODEL_TRAINER && !read_trainer(vocabulary, field.body)) return false;
         if (field.number != MODEL_NORMALIZER) continue;
@@ -169,37 +128,12 @@ bool spiece_may_change(const struct vocabulary *vocabulary, const char *text) {
     return false;
 }
 
-static void put_varint(struct buffer *out, uint64_t value) {
-    do {
-        const unsigned char byte = (unsigned char)((value & 0x7f) | (value > 0x7f ? 0x80 : 0));
-        buffer_append(out, &byte, 1);
-    } while (value >>= 7);
-}
-
-static void put_number(struct buffer *out, uint64_t number, uint64_t value) {
-    put_varint(out, number << 3 | WIRE_VARINT);
-    put_varint(out, value);
-}
-
-static void put_bytes(struct buffer *out, uint64_t number, const char *bytes, size_t size) {
-    put_varint(out, number << 3 | WIRE_BYTES);
-    put_varint(out, size);
-    buffer_append(out, bytes, size);
-}
-
-/* Moves `message` into `out`, leaving it empty. */
-static void put_message(struct buffer *out, uint64_t number, struct buffer *message) {
-    put_bytes(out, number, buffer_text(message), message->size);
-    buffer_free(message);
-}
-
 void spiece_append_piece(struct buffer *model, const struct token *piece) {
     struct buffer message = {0};
-    put_bytes(&message, PIECE_TEXT, piece->text, strlen(piece->text));
-    put_varint(&message, PIECE_SCORE << 3 | WIRE_FIXED32);
-    buffer_append(&message, &piece->score, sizeof piece->score);
-    if (piece->kind != PIECE_NORMAL) put_number(&message, PIECE_KIND, piece->kind);
-    put_message(model, MODEL_PIECE, &message);
+    protobuf_put_string(&message, PIECE_TEXT, piece->text);
+    protobuf_put_float(&message, PIECE_SCORE, piece->score);
+    if (piece->kind != PIECE_NORMAL) protobuf_put_integer(&message, PIECE_KIND, piece->kind);
+    protobuf_put_message(model, MODEL_PIECE, &message);
 }
 
 void spiece_write(struct buffer *model, const struct vocabulary *vocabulary) {
@@ -208,12 +142,12 @@ void spiece_write(struct buffer *model, const struct vocabulary *vocabulary) {
     for (int32_t id = 0; id < vocabulary->piece_count; id++) {
         spiece_append_piece(model, &vocabulary->tokens[id]);
         if (vocabulary->tokens[id].kind == PIECE_UNKNOWN)
-            put_number(&trainer, TRAINER_UNKNOWN_ID, (uint64_t)id);
+            protobuf_put_integer(&trainer, TRAINER_UNKNOWN_ID, (uint64_t)id);
     }
-    put_number(&trainer, TRAINER_TYPE, TYPE_UNIGRAM);
-    put_number(&trainer, TRAINER_BYTE_FALLBACK, vocabulary->has_byte_fallback);
-    put_message(model, MODEL_TRAINER, &trainer);
-    put_bytes(&normalizer, NORMALIZER_CHARSMAP, buffer_text(&vocabulary->charsmap),
-              vocabulary->charsmap.size);
-    put_message(model, MODEL_NORMALIZER, &normalizer);
+    protobuf_put_integer(&trainer, TRAINER_TYPE, TYPE_UNIGRAM);
+    protobuf_put_integer(&trainer, TRAINER_BYTE_FALLBACK, vocabulary->has_byte_fallback);
+    protobuf_put_message(model, MODEL_TRAINER, &trainer);
+    protobuf_put_bytes(&normalizer, NORMALIZER_CHARSMAP, buffer_text(&vocabulary->charsmap),
+                       vocabulary->charsmap.size);
+    protobuf_put_message(model, MODEL_NORMALIZER, &normalizer);
 }
