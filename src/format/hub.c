@@ -1,6 +1,7 @@
 /* Decides which files a model needs, and whether the cache already has them. */
 #include "format/hub.h"
 
+#include "base/environment.h"
 #include "base/files.h"
 #include "base/log.h"
 #include "base/memory.h"
@@ -14,8 +15,7 @@
 
 enum { LONGEST_NAME_PART = 96, JSON_LIMIT = 16 << 20 };
 
-/* Any of these may be absent. A repository with none of the first few is not worth more requests.
- */
+/* Any may be absent. A repository with none of the first few is not worth more requests. */
 enum { TELLING_FILES = 4 };
 static const char *const small_files[] = {
     "config.json",    "tokenizer_config.json", "spiece.model",
@@ -40,8 +40,8 @@ bool hub_is_name(const char *text) {
 
 /* The name of the variable that forbids requests, or NULL. */
 static const char *offline_variable(void) {
-    const char *name = "HF_HUB_OFFLINE", *value = getenv(name);
-    if (!value || !value[0]) value = getenv(name = "TRANSFORMERS_OFFLINE");
+    const char *name = "HF_HUB_OFFLINE", *value = environment_value(name);
+    if (!value) value = environment_value(name = "TRANSFORMERS_OFFLINE");
     const char *truths[] = {"1", "on", "yes", "true"};
     for (size_t i = 0; value && i < COUNT_OF(truths); i++)
         if (strcasecmp(value, truths[i]) == 0) return name;

@@ -1,8 +1,10 @@
 #include "format/hub_cache.h"
 
+#include "base/environment.h"
 #include "base/files.h"
 #include "base/log.h"
 #include "format/hub_digest.h"
+#include "format/hub_download.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -17,23 +19,18 @@
 enum { SMALL_FILE_LIMIT = 64 << 10 };
 static const char spaces[] = " \t\r\n";
 
-static const char *variable(const char *name) {
-    const char *value = getenv(name);
-    return value && value[0] ? value : NULL;
-}
-
 /* As in Python, a leading "~/" is the home folder. */
 static char *expand(const char *path) {
     if (!string_starts_with(path, "~/")) return string_copy(path);
-    const struct passwd *user = variable("HOME") ? NULL : getpwuid(getuid());
-    const char *home = user ? user->pw_dir : variable("HOME");
+    const struct passwd *user = environment_value("HOME") ? NULL : getpwuid(getuid());
+    const char *home = user ? user->pw_dir : environment_value("HOME");
     return path_join(home ? home : ".", path + 2);
 }
 
 /* Where `override` says, else `name` in Hugging Face's home. */
 static char *locate(const char *override, const char *name) {
     if (override) return expand(override);
-    const char *home = variable("HF_HOME"), *caches = variable("XDG_CACHE_HOME");
+    const char *home = environment_value("HF_HOME"), *caches = environment_value("XDG_CACHE_HOME");
     char *path = home ? path_join(home, name)
                       : string_format("%s/huggingface/%s", caches ? caches : "~/.cache", name);
     char *expanded = expand(path);
@@ -58,15 +55,15 @@ static char *first_word_of_file(char *path) {
 }
 
 char *hub_cache_token(void) {
-    const char *token = variable("HF_TOKEN");
-    if (!token) token = variable("HUGGING_FACE_HUB_TOKEN");
+    const char *token = environment_value("HF_TOKEN");
+    if (!token) token = environment_value("HUGGING_FACE_HUB_TOKEN");
     if (token) return first_word(token);
-    return first_word_of_file(locate(variable("HF_TOKEN_PATH"), "token"));
+    return first_word_of_file(locate(environment_value("HF_TOKEN_PATH"), "token"));
 }
 
 void hub_cache_open(struct hub_cache *cache, const char *name) {
-    const char *override = variable("HF_HUB_CACHE"), *slash = strchr(name, '/');
-    char *root = locate(override ? override : variable("HUGGINGFACE_HUB_CACHE"), "hub");
+    const char *override = environment_value("HF_HUB_CACHE"), *slash = strchr(name, '/');
+    char *root = locate(override ? override : environment_value("HUGGINGFACE_HUB_CACHE"), "hub");
     char *key = slash ? string_format("models--%.*s--%s", (int)(slash - name), name, slash + 1)
                       : string_format("models--%s", name);
     *cache = (struct hub_cache){.folder = path_join(root, key),
@@ -162,24 +159,7 @@ static status download_blob(const char *blob, struct hub_client *client, const c
     if (stat(blob, &info) == 0 && (description->size < 0 || info.st_size == description->size))
         return OK;
     TRY(create_parent(blob));
-    char *partial = string_format("%s.incomplete", blob);
-    status result = OK;
-    bool is_intact = false;
-    /* The second try starts from nothing, in case it was the part kept from before that was bad. */
-    for (int tries = 0; tries < 2 && result.code == STATUS_OK && !is_intact; tries++) {
-        result = hub_client_download(client, partial, commit, file, description->size);
-        if (result.code == STATUS_OK)
-            result = hub_digest_check(&is_intact, partial, description->etag);
-        if (result.code == STATUS_OK && !is_intact) unlink(partial);
-    }
-    if (result.code == STATUS_OK)
-        result = is_intact ? file_rename(partial, blob)
-                           : fail(STATUS_IO,
-                                  "%s arrived twice with the wrong checksum. Is a proxy or a "
-                                  "mirror changing it?",
-                                  file);
-    free(partial);
-    return result;
+    return hub_download(blob, client, commit, file, description);
 }
 
 static status link_blob(const struct hub_cache *cache, const char *file, const char *blob) {

@@ -20,8 +20,7 @@ status hub_cache_publish(const struct hub_cache *cache);
 bool hub_cache_has(const struct hub_cache *cache, const char *file);
 bool hub_cache_knows_absent(const struct hub_cache *cache, const char *file);
 void hub_cache_note_absent(const struct hub_cache *cache, const char *file);
-/* Downloads and checks a file, unless the cache has its contents, and links it into the snapshot.
- */
+/* Downloads a file, unless the cache has its contents, and links it into the snapshot. */
 status hub_cache_add(const struct hub_cache *cache, struct hub_client *client, const char *file,
                      const struct hub_file *description);
 

@@ -1,18 +1,16 @@
 #include "format/hub_http.h"
 
-#include "base/clock.h"
-#include "base/files.h"
-#include "base/log.h"
+#include "base/environment.h"
 #include "base/memory.h"
+#include "base/strings.h"
 
 #include <curl/curl.h>
-#include <fcntl.h>
 #include <inttypes.h>
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
 #include <strings.h>
-#include <unistd.h>
+#include <time.h>
 
 enum {
     MOST_REDIRECTS = 20,
@@ -20,8 +18,6 @@ enum {
     CONNECT_SECONDS = 5,
     USUAL_TIMEOUT_SECONDS = 10,
     LONGEST_WAIT_SECONDS = 60,
-    SECONDS_BETWEEN_LINES = 10,
-    LEAST_BYTES_SHOWN = 4 << 20,
 };
 enum header { COMMIT, ETAG, LINKED_ETAG, LINKED_SIZE, LENGTH, ERROR_CODE, RETRY_AFTER, HEADERS };
 static const char *const header_names[HEADERS] = {
@@ -36,19 +32,11 @@ struct hub_client {
     char *endpoint, *name, *token;
     bool was_answered;
     /* Of the last request: */
+    const struct hub_receiver *receiver; /* NULL for a HEAD. */
+    int64_t offset, received; /* Where in the file the body starts, and its bytes so far. */
     CURLcode outcome;
     long code;
     char error[CURL_ERROR_SIZE], headers[HEADERS][160];
-};
-
-struct download {
-    struct hub_client *client;
-    const char *path, *file;
-    int descriptor;
-    int64_t done, size;
-    bool is_first_write; /* Of this request. */
-    status written;
-    double line_logged_at;
 };
 
 /* ---- One request ---- */
@@ -67,40 +55,20 @@ static size_t take_header(char *line, size_t unit, size_t count, void *context) 
     return size;
 }
 
-static void show_progress(struct download *download) {
-    if (download->size < LEAST_BYTES_SHOWN) return;
-    const double done = (double)download->done, size = (double)download->size;
-    log_progress(done / size, "%s  %s of %s", download->file, human_bytes(done).text,
-                 human_bytes(size).text);
-    if (log_is_terminal() || clock_seconds() < download->line_logged_at + SECONDS_BETWEEN_LINES)
-        return;
-    download->line_logged_at = clock_seconds();
-    log_info("%s: %s of %s", download->file, human_bytes(done).text, human_bytes(size).text);
-}
-
-static status store_bytes(struct download *download, const char *bytes, size_t size, long code) {
-    if (download->is_first_write && code == 200) { /* The server ignored the range, if any. */
-        download->done = 0;
-        if (ftruncate(download->descriptor, 0) != 0)
-            return fail_errno("%s: cannot write it", download->path);
-    }
-    download->is_first_write = false;
-    if (download->size >= 0 && download->done + (int64_t)size > download->size)
-        return fail(STATUS_IO, "the hub sent more of %s than the %" PRId64 " bytes it announced.",
-                    download->file, download->size);
-    TRY(file_write_at(download->descriptor, bytes, size, download->done, download->path));
-    download->done += (int64_t)size;
-    show_progress(download);
-    return OK;
+static bool has_body(const struct hub_client *client) {
+    return client->code == 200 || client->code == 206;
 }
 
 static size_t take_body(char *bytes, size_t unit, size_t count, void *context) {
-    struct download *download = context;
-    long code = 0;
-    if (download) curl_easy_getinfo(download->client->curl, CURLINFO_RESPONSE_CODE, &code);
-    if (code != 200 && code != 206) return unit * count;
-    download->written = store_bytes(download, bytes, unit * count, code);
-    return download->written.code == STATUS_OK ? unit * count : 0;
+    struct hub_client *client = context;
+    const struct hub_receiver *receiver = client->receiver;
+    const size_t size = unit * count;
+    curl_easy_getinfo(client->curl, CURLINFO_RESPONSE_CODE, &client->code);
+    if (!receiver || !has_body(client)) return size;
+    if (client->code == 200 && !client->received) client->offset = 0; /* It ignored any range. */
+    const int64_t at = client->offset + client->received;
+    client->received += (int64_t)size;
+    return receiver->take(receiver->context, bytes, size, at) ? size : 0;
 }
 
 /* "scheme://host:port", as a new string; "" for a URL that is not HTTP. */
@@ -137,8 +105,8 @@ static long timeout_from(const char *variable) {
     return seconds > 0 && seconds <= 86400 ? seconds : USUAL_TIMEOUT_SECONDS;
 }
 
-/* A HEAD, or with `download` a GET of what it lacks. */
-static void request(struct hub_client *client, const char *url, struct download *download) {
+static void request(struct hub_client *client, const char *url) {
+    const bool is_get = client->receiver != NULL;
     CURL *curl = client->curl;
     struct curl_slist *lines = curl_slist_append(NULL, "Accept-Encoding: identity");
     if (client->token && place_of(client, url) == AT_ENDPOINT) {
@@ -147,16 +115,14 @@ static void request(struct hub_client *client, const char *url, struct download 
         free(line);
     }
     char range[32];
-    snprintf(range, sizeof range, "%" PRId64 "-", download ? download->done : 0);
-    if (download) download->is_first_write = true;
+    snprintf(range, sizeof range, "%" PRId64 "-", client->offset);
     curl_easy_setopt(curl, CURLOPT_URL, url);
     curl_easy_setopt(curl, CURLOPT_HTTPHEADER, lines);
-    curl_easy_setopt(curl, download ? CURLOPT_HTTPGET : CURLOPT_NOBODY, 1L);
-    curl_easy_setopt(curl, CURLOPT_RANGE, download && download->done ? range : NULL);
-    curl_easy_setopt(curl, CURLOPT_WRITEDATA, download);
-    curl_easy_setopt(curl, CURLOPT_TIMEOUT, download ? 0L : timeout_from("HF_HUB_ETAG_TIMEOUT"));
+    curl_easy_setopt(curl, is_get ? CURLOPT_HTTPGET : CURLOPT_NOBODY, 1L);
+    curl_easy_setopt(curl, CURLOPT_RANGE, is_get && client->offset ? range : NULL);
+    curl_easy_setopt(curl, CURLOPT_TIMEOUT, is_get ? 0L : timeout_from("HF_HUB_ETAG_TIMEOUT"));
     curl_easy_setopt(curl, CURLOPT_LOW_SPEED_TIME,
-                     download ? timeout_from("HF_HUB_DOWNLOAD_TIMEOUT") : 0L);
+                     is_get ? timeout_from("HF_HUB_DOWNLOAD_TIMEOUT") : 0L);
 
     /* The commit is kept from one redirect to the next, since not each of them repeats it. */
     for (int i = COMMIT + 1; i < HEADERS; i++) client->headers[i][0] = '\0';
@@ -172,22 +138,21 @@ static void request(struct hub_client *client, const char *url, struct download 
 
 /* Follows redirects itself, to decide at each who sees the token. A HEAD stops short of the host
  * that stores a large file, because the hub's own answer describes it. */
-static void follow(struct hub_client *client, const char *revision, const char *file,
-                   struct download *download) {
+static void follow(struct hub_client *client, const char *revision, const char *file) {
     char *escaped = curl_easy_escape(client->curl, file, 0);
     char *url =
         string_format("%s/%s/resolve/%s/%s", client->endpoint, client->name, revision, escaped);
     curl_free(escaped);
     client->headers[COMMIT][0] = '\0';
     for (int hops = 0;; hops++) {
-        request(client, url, download);
+        request(client, url);
         char *next = NULL;
         curl_easy_getinfo(client->curl, CURLINFO_REDIRECT_URL, &next);
         free(url);
         if (client->outcome != CURLE_OK || !next || hops == MOST_REDIRECTS) return;
         const enum place place = place_of(client, next);
         if (place == NOT_HTTP) return;
-        if (!download && place == ELSEWHERE && client->headers[LINKED_ETAG][0]) return;
+        if (!client->receiver && place == ELSEWHERE && client->headers[LINKED_ETAG][0]) return;
         url = string_copy(next);
     }
 }
@@ -240,8 +205,9 @@ status hub_client_describe(struct hub_client *client, struct hub_file *out, cons
                            const char *file) {
     if (place_of(client, client->endpoint) == NOT_HTTP)
         return fail(STATUS_BAD_INPUT, "HF_ENDPOINT must start with https:// or http://.");
+    client->receiver = NULL;
     for (int retries = 0;; retries++) {
-        follow(client, revision, file, NULL);
+        follow(client, revision, file);
         /* A node with no network is told so at once. */
         const bool may_pass = client->outcome == CURLE_OK ? is_busy(client) : client->was_answered;
         if (!may_pass || retries == MOST_RETRIES) break;
@@ -260,49 +226,30 @@ status hub_client_describe(struct hub_client *client, struct hub_file *out, cons
     return OK;
 }
 
-static status transfer(struct download *download, const char *commit) {
-    struct hub_client *client = download->client;
-    int64_t furthest = download->done;
-    for (int retries = 0; download->done != download->size; retries++) {
-        follow(client, commit, download->file, download);
-        TRY(download->written);
-        const bool has_body = client->code == 200 || client->code == 206;
-        const bool ended_well = client->outcome == CURLE_OK && has_body;
-        if (download->done == download->size || (ended_well && download->size < 0)) break;
-        if (download->done > furthest) retries = 0;
-        if (download->done > furthest) furthest = download->done;
-        if (client->code == 416)
-            download->done = 0;
-        else if (client->outcome == CURLE_OK && !has_body && !is_busy(client))
-            return explain(client, download->file);
+status hub_client_get(struct hub_client *client, const struct hub_receiver *receiver,
+                      const char *commit, const char *file, int64_t held, int64_t size) {
+    client->receiver = receiver;
+    int64_t done = held, furthest = done;
+    for (int retries = 0; done != size; retries++) {
+        client->offset = done;
+        client->received = 0;
+        follow(client, commit, file);
+        if (client->outcome == CURLE_WRITE_ERROR) return explain(client, file);
+        done = client->offset + client->received;
+        const bool ended_well = client->outcome == CURLE_OK && has_body(client);
+        if (done == size || (ended_well && size < 0)) break;
+        if (done > furthest) retries = 0;
+        if (done > furthest) furthest = done;
+        if (client->code == 416) /* There is no such range. */
+            done = 0;
+        else if (client->outcome == CURLE_OK && !has_body(client) && !is_busy(client))
+            return explain(client, file);
         if (retries == MOST_RETRIES && ended_well)
-            return fail(STATUS_IO, "the hub sends less of %s than it announces.", download->file);
-        if (retries == MOST_RETRIES) return explain(client, download->file);
+            return fail(STATUS_IO, "the hub sends less of %s than it announces.", file);
+        if (retries == MOST_RETRIES) return explain(client, file);
         wait_to_retry(client, retries);
     }
-    return fsync(download->descriptor) == 0 ? OK
-                                            : fail_errno("%s: cannot write it", download->path);
-}
-
-status hub_client_download(struct hub_client *client, const char *path, const char *commit,
-                           const char *file, int64_t size) {
-    const int descriptor = open(path, O_WRONLY | O_CREAT | O_CLOEXEC, 0666);
-    if (descriptor < 0) return fail_errno("%s: cannot write it", path);
-    const int64_t held = lseek(descriptor, 0, SEEK_END);
-    struct download download = {.client = client,
-                                .path = path,
-                                .file = file,
-                                .descriptor = descriptor,
-                                .done = held > 0 && held <= size ? held : 0,
-                                .size = size,
-                                .line_logged_at = clock_seconds()};
-    if (size >= LEAST_BYTES_SHOWN)
-        log_info("Downloading %s of %s (%s)%s", file, client->name, human_bytes((double)size).text,
-                 download.done ? ", from where it stopped" : "");
-    const status result = transfer(&download, commit);
-    log_progress_end();
-    close(descriptor);
-    return result;
+    return OK;
 }
 
 /* ---- The client ---- */
@@ -311,8 +258,8 @@ status hub_client_download(struct hub_client *client, const char *path, const ch
 static void trust_site_certificates(CURL *curl) {
     const char *variables[] = {"REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "SSL_CERT_FILE"};
     for (size_t i = 0; i < COUNT_OF(variables); i++) {
-        const char *bundle = getenv(variables[i]);
-        if (!bundle || !bundle[0]) continue;
+        const char *bundle = environment_value(variables[i]);
+        if (!bundle) continue;
         curl_easy_setopt(curl, CURLOPT_CAINFO, bundle);
         return;
     }
@@ -320,8 +267,8 @@ static void trust_site_certificates(CURL *curl) {
 
 struct hub_client *hub_client_create(const char *name, const char *token) {
     struct hub_client *client = memory_new(1, sizeof *client);
-    const char *endpoint = getenv("HF_ENDPOINT");
-    client->endpoint = string_copy(endpoint && endpoint[0] ? endpoint : "https://huggingface.co");
+    const char *endpoint = environment_value("HF_ENDPOINT");
+    client->endpoint = string_copy(endpoint ? endpoint : "https://huggingface.co");
     while (string_ends_with(client->endpoint, "/"))
         client->endpoint[strlen(client->endpoint) - 1] = '\0';
     client->name = string_copy(name);
@@ -339,9 +286,9 @@ struct hub_client *hub_client_create(const char *name, const char *token) {
     curl_easy_setopt(curl, CURLOPT_HEADERFUNCTION, take_header);
     curl_easy_setopt(curl, CURLOPT_HEADERDATA, client);
     curl_easy_setopt(curl, CURLOPT_WRITEFUNCTION, take_body);
+    curl_easy_setopt(curl, CURLOPT_WRITEDATA, client);
 #if LIBCURL_VERSION_NUM >= 0x075700
-    curl_easy_setopt(curl, CURLOPT_QUICK_EXIT,
-                     1L); /* Do not wait for a name server that is silent. */
+    curl_easy_setopt(curl, CURLOPT_QUICK_EXIT, 1L); /* Do not wait for a silent name server. */
 #endif
     trust_site_certificates(curl);
     return client;
@@ -355,5 +302,7 @@ void hub_client_destroy(struct hub_client *client) {
     free(client->token);
     free(client);
 }
+
+const char *hub_client_name(const struct hub_client *client) { return client->name; }
 
 bool hub_client_was_answered(const struct hub_client *client) { return client->was_answered; }

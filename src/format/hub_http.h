@@ -3,6 +3,7 @@
 #include "base/status.h"
 
 #include <stdbool.h>
+#include <stddef.h>
 #include <stdint.h>
 
 struct hub_client;
@@ -20,14 +21,22 @@ struct hub_file {
     int64_t size; /* -1 if it is not given. */
 };
 
+struct hub_receiver {
+    /* Gets bytes and their offset in the file. False ends the transfer with a failure. */
+    bool (*take)(void *context, const char *bytes, size_t size, int64_t offset);
+    void *context;
+};
+
 /* For the repository `name`. `token` may be NULL, and goes to no host but the endpoint. */
 struct hub_client *hub_client_create(const char *name, const char *token);
 void hub_client_destroy(struct hub_client *client);
+const char *hub_client_name(const struct hub_client *client);
 /* True once any request has had an answer. */
 bool hub_client_was_answered(const struct hub_client *client);
 /* A file that is not there is no failure; a repository that is closed to us is. */
 status hub_client_describe(struct hub_client *client, struct hub_file *out, const char *revision,
                            const char *file);
-/* Brings the file at `path` to `size` bytes (-1: unknown), going on from what it already holds. */
-status hub_client_download(struct hub_client *client, const char *path, const char *commit,
-                           const char *file, int64_t size);
+/* Hands `receiver` what follows the first `held` of a file's `size` bytes (-1: unknown). It goes on
+ * after a break, and from offset 0 if the server cannot do otherwise. */
+status hub_client_get(struct hub_client *client, const struct hub_receiver *receiver,
+                      const char *commit, const char *file, int64_t held, int64_t size);

@@ -1,5 +1,6 @@
 #include "settings/paths.h"
 
+#include "base/environment.h"
 #include "base/files.h"
 
 #include <ctype.h>
@@ -51,8 +52,8 @@ static bool is_name(const char *text, const char *as_path) {
 }
 
 static char *resolved(enum path_kind kind, const char *folder, const char *text) {
-    const char *home = getenv("HOME");
-    if (starts_at_home(text) && home && home[0]) return join(kind, home, text + (text[1] ? 2 : 1));
+    const char *home = environment_value("HOME");
+    if (starts_at_home(text) && home) return join(kind, home, text + (text[1] ? 2 : 1));
     char *path = join(kind, folder, text);
     if (kind != PATH_OR_NAME) return path;
     /* A path must not come to look like a name. */

@@ -1,5 +1,6 @@
 #include "settings/relations.h"
 
+#include "base/environment.h"
 #include "base/files.h"
 #include "base/memory.h"
 #include "settings/provenance.h"
@@ -73,8 +74,8 @@ static char *default_output(const char *input) {
 
 /* The job scripts name a subfolder for each task of an array. */
 static void enter_subfolder(struct settings *settings) {
-    const char *subfolder = getenv("T5MPI_SUBFOLDER");
-    if (!subfolder || !subfolder[0]) return;
+    const char *subfolder = environment_value("T5MPI_SUBFOLDER");
+    if (!subfolder) return;
     char *output = path_join(settings->run.output, subfolder);
     free(settings->run.output);
     settings->run.output = output;
