@@ -1,6 +1,6 @@
 /* model_json.h: what the readers of a model's files share. For layers that link Jansson. */
 #pragma once
-#include "base/status.h"
+#include "base/files.h"
 
 #include <jansson.h>
 #include <math.h>
@@ -34,6 +34,16 @@ static inline status model_json_parse(json_t **out, const char *text, size_t siz
     }
     json_decref(root);
     return fail(STATUS_BAD_INPUT, "%s: expected a JSON object, in braces.", label);
+}
+
+/* The same from a file of at most `limit` bytes. */
+static inline status model_json_read(json_t **out, const char *path, size_t limit) {
+    *out = NULL;
+    struct buffer text = {0};
+    status result = file_read(&text, path, limit);
+    if (result.code == STATUS_OK) result = model_json_parse(out, text.bytes, text.size, path);
+    buffer_free(&text);
+    return result;
 }
 
 /* The value of a whole number from 0 to `most`, or -1 for anything else, NULL included. */

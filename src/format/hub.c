@@ -54,11 +54,8 @@ static const char *offline_variable(void) {
 static json_t *cached_json(const struct hub_cache *cache, const char *file) {
     if (!hub_cache_has(cache, file)) return NULL;
     char *path = path_join(cache->snapshot, file);
-    struct buffer text = {0};
-    json_t *root = NULL;
-    if (file_read(&text, path, JSON_LIMIT).code == STATUS_OK)
-        model_json_parse(&root, text.bytes, text.size, path);
-    buffer_free(&text);
+    json_t *root;
+    model_json_read(&root, path, JSON_LIMIT);
     free(path);
     return root;
 }

@@ -31,14 +31,10 @@ static status add_shards(struct string_list *shards, json_t *weight_map, const c
 }
 
 status shard_index_read(struct string_list *shards, const char *path) {
-    struct buffer text = {0};
-    json_t *root = NULL;
-    status result = file_read(&text, path, INDEX_LIMIT);
-    if (result.code == STATUS_OK) result = model_json_parse(&root, text.bytes, text.size, path);
-    if (result.code == STATUS_OK)
-        result = add_shards(shards, json_object_get(root, "weight_map"), path);
+    json_t *root;
+    TRY(model_json_read(&root, path, INDEX_LIMIT));
+    const status result = add_shards(shards, json_object_get(root, "weight_map"), path);
     json_decref(root);
-    buffer_free(&text);
     return result;
 }
 

@@ -6,9 +6,8 @@
 struct json_t;
 
 #define STORED_REMEDY "Copy or download it again."
-#define STORED_MOST                                                              \
-    ((int64_t)1 << 52) /* Of elements. Whole numbers this large are exact reals. \
-                        */
+/* The most elements of a tensor. Whole numbers this large are exact reals. */
+#define STORED_MOST ((int64_t)1 << 52)
 
 enum { STORED_MOST_DIMENSIONS = 8 };
 

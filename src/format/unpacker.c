@@ -1,5 +1,4 @@
-/* libarchive reads the file and undoes zstd. gzip is left to zlib, since libarchive skips its CRC.
- */
+/* libarchive reads the file and undoes zstd. It would skip the CRC of gzip, which zlib undoes. */
 #include "format/unpacker.h"
 
 #include "base/memory.h"

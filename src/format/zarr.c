@@ -214,17 +214,14 @@ static status parse_description(struct array *array, const json_t *root, const c
 
 static status read_description(struct array *array) {
     char *path = path_join(array->storage.path, ".zarray");
-    struct buffer text = {0};
     json_t *root = NULL;
     status result =
         path_exists(path)
-            ? file_read(&text, path, DESCRIPTION_LIMIT)
+            ? model_json_read(&root, path, DESCRIPTION_LIMIT)
             : fail(STATUS_BAD_INPUT,
                    "%s: it is missing. Copy the checkpoint again, hidden files too.", path);
-    if (result.code == STATUS_OK) result = model_json_parse(&root, text.bytes, text.size, path);
     if (result.code == STATUS_OK) result = parse_description(array, root, path);
     json_decref(root);
-    buffer_free(&text);
     free(path);
     return result;
 }

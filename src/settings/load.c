@@ -1,5 +1,4 @@
-/* Builds the settings in layers: defaults, the files that the input extends, the input, overrides.
- */
+/* Builds the settings in layers: defaults, files that the input extends, the input, overrides. */
 #include "base/files.h"
 #include "base/utf8.h"
 #include "settings/document.h"

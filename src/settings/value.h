@@ -12,7 +12,7 @@ struct literal value_from_word(const struct option_spec *option, const char *wor
 
 /* Appends the member as TOML, with paths from the root; or nothing if it is not given. */
 void value_write(struct buffer *text, const struct option_spec *option, const void *member);
-void value_write_string(struct buffer *text, const char *string);
+/* Appends what the user wrote, for a message. */
 void value_write_literal(struct buffer *text, const struct literal *literal);
 /* Appends what the option allows, in words: "a whole number from 1 to 8". */
 void value_describe(struct buffer *text, const struct option_spec *option);

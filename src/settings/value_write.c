@@ -10,7 +10,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-void value_write_string(struct buffer *text, const char *string) {
+static void write_quoted(struct buffer *text, const char *string) {
     static const char escaped[] = "\"\\\n\t\r", letters[] = "\"\\ntr";
     buffer_printf(text, "\"");
     while (*string) {
@@ -37,7 +37,7 @@ void value_write_literal(struct buffer *text, const struct literal *literal) {
         if (literal->holds_nul)
             buffer_printf(text, "text with a NUL in it");
         else
-            value_write_string(text, literal->string);
+            write_quoted(text, literal->string);
         break;
     case LITERAL_LIST:
         buffer_printf(text, "[");
@@ -54,13 +54,13 @@ static void write_integer(struct buffer *text, const struct option_spec *option,
     if (value != SETTING_UNSET)
         buffer_printf(text, "%" PRId64, value);
     else if (option->word)
-        value_write_string(text, option->word);
+        write_quoted(text, option->word);
 }
 
 static void write_text(struct buffer *text, const struct option_spec *option, const char *value) {
     if (!value) return;
     char *anchored = paths_from_root(option->path, value);
-    value_write_string(text, anchored);
+    write_quoted(text, anchored);
     free(anchored);
 }
 
@@ -88,7 +88,7 @@ static void write_bytes(struct buffer *text, const struct option_spec *option, i
 }
 
 static void write_interval(struct buffer *text, const struct interval *interval) {
-    if (interval->epoch) value_write_string(text, "epoch");
+    if (interval->epoch) write_quoted(text, "epoch");
     if (interval->steps) buffer_printf(text, "%" PRId64, interval->steps);
     write_duration(text, interval->seconds);
 }
@@ -127,7 +127,7 @@ static void write_named_paths(struct buffer *text, const struct option_spec *opt
     buffer_printf(text, "{");
     for (size_t i = 0; i < table->names.count; i++) {
         if (i) buffer_printf(text, ", ");
-        value_write_string(text, table->names.items[i]);
+        write_quoted(text, table->names.items[i]);
         buffer_printf(text, " = ");
         write_text(text, option, table->paths.items[i]);
     }
@@ -139,7 +139,7 @@ void value_write(struct buffer *text, const struct option_spec *option, const vo
     case OPTION_INTEGER: write_integer(text, option, *(const int64_t *)member); break;
     case OPTION_REAL: write_real(text, *(const double *)member); break;
     case OPTION_BOOLEAN: buffer_printf(text, "%s", *(const bool *)member ? "true" : "false"); break;
-    case OPTION_CHOICE: value_write_string(text, option->choices[*(const unsigned *)member]); break;
+    case OPTION_CHOICE: write_quoted(text, option->choices[*(const unsigned *)member]); break;
     case OPTION_STRING: write_text(text, option, *(char *const *)member); break;
     case OPTION_DURATION: write_duration(text, ((const struct duration *)member)->seconds); break;
     case OPTION_BYTES: write_bytes(text, option, ((const struct byte_size *)member)->bytes); break;
@@ -150,62 +150,5 @@ void value_write(struct buffer *text, const struct option_spec *option, const vo
     case OPTION_FLAG: write_flag(text, member); break;
     case OPTION_NAMED_PATHS: write_named_paths(text, option, member); break;
     case OPTION_TASKS: tasks_write(text, member); break;
-    }
-}
-
-static void describe_range(struct buffer *text, const char *what,
-                           const struct option_spec *option) {
-    const char *lower = option->above_min ? "above" : "from";
-    buffer_printf(text, "%s %s %.15g", what, lower, option->min);
-    if (option->max != 0) {
-        const char *upper = option->below_max ? "to below" : option->above_min ? "up to" : "to";
-        buffer_printf(text, " %s %.15g", upper, option->max);
-    } else if (!option->above_min) {
-        buffer_printf(text, " up");
-    }
-    if (option->word) buffer_printf(text, ", or \"%s\"", option->word);
-}
-
-static void describe_choices(struct buffer *text, const char *const *choices) {
-    for (size_t i = 0; choices[i]; i++)
-        buffer_printf(text, "%s\"%s\"", i == 0 ? "" : choices[i + 1] ? ", " : " or ", choices[i]);
-}
-
-void value_describe(struct buffer *text, const struct option_spec *option) {
-    static const char *const strings[] = {
-        [PATH_NONE] = "some text", [PATH_PLAIN] = "a path", [PATH_OR_NAME] = "a path or a name"};
-    static const char duration[] = "a duration with units d, h, m or s, such as \"3h50m\"";
-    switch (option->type) {
-    case OPTION_INTEGER: describe_range(text, "a whole number", option); break;
-    case OPTION_REAL: describe_range(text, "a number", option); break;
-    case OPTION_FLAG:
-    case OPTION_BOOLEAN: buffer_printf(text, "true or false"); break;
-    case OPTION_NAMED_PATHS:
-        buffer_printf(
-            text, "a table with one path for each name, such as {\"shared.weight\" = \"a.npy\"}");
-        break;
-    case OPTION_CHOICE: describe_choices(text, option->choices); break;
-    case OPTION_STRING: buffer_printf(text, "%s", strings[option->path]); break;
-    case OPTION_DURATION: buffer_printf(text, "%s", duration); break;
-    case OPTION_INTEGERS: describe_range(text, "a list of whole numbers", option); break;
-    case OPTION_PAIR: describe_range(text, "a list of two numbers", option); break;
-    case OPTION_TASKS: buffer_printf(text, "a list of tables, each under [[data.mixture]]"); break;
-    case OPTION_BYTES:
-        buffer_printf(text, "a size with its unit, such as \"16GiB\" or \"500MB\"");
-        if (option->word) buffer_printf(text, ", or \"%s\"", option->word);
-        break;
-    case OPTION_INTERVAL:
-        describe_range(text, "\"epoch\", or a number of steps", option);
-        if (!option->counts_steps_only) buffer_printf(text, ", or %s", duration);
-        break;
-    case OPTION_STRINGS:
-        if (option->choices) {
-            buffer_printf(text, "a list with any of ");
-            describe_choices(text, option->choices);
-        } else {
-            buffer_printf(text, "%s",
-                          option->path ? "a path, a glob or a list of them" : "a list of names");
-        }
-        break;
     }
 }

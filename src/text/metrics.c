@@ -118,9 +118,8 @@ size_t metrics_scores(const struct metrics *metrics, struct score *scores) {
     return count;
 }
 
-bool metrics_has_field(const struct string_list *names, const char *field) {
+bool metrics_has_field(const char *field) {
     for (size_t i = 0; i < COUNT_OF(measures); i++)
-        if (strcmp(measures[i].field, field) == 0)
-            return !names || string_list_has(names, measures[i].metric);
+        if (strcmp(measures[i].field, field) == 0) return true;
     return false;
 }

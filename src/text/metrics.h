@@ -20,6 +20,5 @@ void metrics_add(struct metrics *metrics, const char *prediction,
                  const struct string_list *references);
 /* Writes the scores of all inputs so far, at most METRICS_MOST_SCORES, and returns their number. */
 size_t metrics_scores(const struct metrics *metrics, struct score *scores);
-/* True when the metrics called `names` (with NULL, any) report this field, which "loss" never is.
- */
-bool metrics_has_field(const struct string_list *names, const char *field);
+/* True when some metric reports this field, which "loss" never is. */
+bool metrics_has_field(const char *field);

@@ -168,8 +168,6 @@ struct tokens splitter_split(const struct splitter *splitter, enum tokenization 
     return tokens;
 }
 
-/* ---- Counting ---- */
-
 void tokens_add(struct tokens *tokens, uint64_t token) {
     tokens->items =
         memory_reserve(tokens->items, &tokens->capacity, tokens->count + 1, sizeof token);
@@ -179,50 +177,4 @@ void tokens_add(struct tokens *tokens, uint64_t token) {
 void tokens_free(struct tokens *tokens) {
     free(tokens->items);
     *tokens = (struct tokens){0};
-}
-
-static int compare_tokens(const void *a, const void *b) {
-    const uint64_t x = *(const uint64_t *)a, y = *(const uint64_t *)b;
-    return (x > y) - (x < y);
-}
-
-struct tokens bag_of_ngrams(const struct tokens *tokens, size_t order) {
-    struct tokens bag = {0};
-    for (size_t i = 0; i < ngram_count(tokens, order); i++)
-        tokens_add(&bag, XXH3_64bits(tokens->items + i, order * sizeof *tokens->items));
-    if (bag.items) qsort(bag.items, bag.count, sizeof *bag.items, compare_tokens);
-    return bag;
-}
-
-size_t bag_overlap(const struct tokens *a, const struct tokens *b) {
-    size_t overlap = 0;
-    for (size_t i = 0, j = 0; i < a->count && j < b->count;) {
-        const int order = compare_tokens(&a->items[i], &b->items[j]);
-        overlap += order == 0;
-        i += order <= 0;
-        j += order >= 0;
-    }
-    return overlap;
-}
-
-void bag_unite(struct tokens *bag, const struct tokens *other) {
-    struct tokens united = {0};
-    for (size_t i = 0, j = 0; i < bag->count || j < other->count;) {
-        const int order = i == bag->count     ? 1
-                          : j == other->count ? -1
-                                              : compare_tokens(&bag->items[i], &other->items[j]);
-        tokens_add(&united, order <= 0 ? bag->items[i] : other->items[j]);
-        i += order <= 0;
-        j += order >= 0;
-    }
-    tokens_free(bag);
-    *bag = united;
-}
-
-size_t shared_ngrams(const struct tokens *a, const struct tokens *b, size_t order) {
-    struct tokens first = bag_of_ngrams(a, order), second = bag_of_ngrams(b, order);
-    const size_t shared = bag_overlap(&first, &second);
-    tokens_free(&first);
-    tokens_free(&second);
-    return shared;
 }

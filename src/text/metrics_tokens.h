@@ -1,4 +1,4 @@
-/* metrics_tokens.h: cuts texts into tokens as each metric defines them, and counts n-grams. */
+/* metrics_tokens.h: cuts texts into tokens as each metric defines them. */
 #pragma once
 #include "base/strings.h"
 
@@ -29,16 +29,3 @@ struct tokens splitter_split(const struct splitter *splitter, enum tokenization 
 
 void tokens_add(struct tokens *tokens, uint64_t token);
 void tokens_free(struct tokens *tokens);
-
-/* A bag is sorted tokens, each as often as it occurs. This is the bag of all n-grams. */
-struct tokens bag_of_ngrams(const struct tokens *tokens, size_t order);
-/* The size of the intersection. */
-size_t bag_overlap(const struct tokens *a, const struct tokens *b);
-/* Raises each count in `bag` to that in `other`. */
-void bag_unite(struct tokens *bag, const struct tokens *other);
-/* The n-grams that two texts share, each counted at most as often as either has it. */
-size_t shared_ngrams(const struct tokens *a, const struct tokens *b, size_t order);
-
-static inline size_t ngram_count(const struct tokens *tokens, size_t order) {
-    return tokens->count < order ? 0 : tokens->count - order + 1;
-}

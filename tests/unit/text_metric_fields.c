@@ -1,13 +1,12 @@
 #include "text/metrics.h"
 #include "unit.h"
 
-static void a_field_belongs_to_the_metric_that_reports_it(void **state) {
+static void only_the_scores_of_metrics_are_their_fields(void **state) {
     (void)state;
-    const struct string_list names = {.items = (char *[]){"loss", "rouge", "bleu"}, .count = 3};
-    assert_true(metrics_has_field(&names, "rougeLsum"));
-    assert_true(metrics_has_field(&names, "bleu"));
-    assert_false(metrics_has_field(&names, "rouge"));
-    assert_false(metrics_has_field(&names, "squad_f1"));
+    assert_true(metrics_has_field("rougeLsum"));
+    assert_true(metrics_has_field("bleu"));
+    assert_false(metrics_has_field("rouge"));
+    assert_false(metrics_has_field("loss"));
 }
 
 static void bytes_that_are_not_utf8_score_as_replacement_characters(void **state) {
@@ -24,7 +23,7 @@ static void bytes_that_are_not_utf8_score_as_replacement_characters(void **state
 
 int main(void) {
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test(a_field_belongs_to_the_metric_that_reports_it),
+        cmocka_unit_test(only_the_scores_of_metrics_are_their_fields),
         cmocka_unit_test(bytes_that_are_not_utf8_score_as_replacement_characters),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
