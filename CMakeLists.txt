@@ -36,8 +36,10 @@ t5mpi_layer(data USES t5mpi_grid t5mpi_format t5mpi_text)
 t5mpi_layer(model USES t5mpi_param t5mpi_data)
 t5mpi_layer(optim USES t5mpi_param)
 t5mpi_layer(store USES t5mpi_param t5mpi_format t5mpi_text HDF5::HDF5)
-t5mpi_layer(run USES t5mpi_model t5mpi_optim t5mpi_store)
-t5mpi_layer(cli EXCEPT "main" USES t5mpi_run)
+t5mpi_layer(report USES t5mpi_settings t5mpi_format t5mpi_text)
+t5mpi_layer(run USES t5mpi_model t5mpi_optim t5mpi_store t5mpi_report)
+t5mpi_layer(selftest USES t5mpi_run)
+t5mpi_layer(cli EXCEPT "main" USES t5mpi_run t5mpi_selftest)
 target_compile_definitions(t5mpi_cli PRIVATE T5MPI_VERSION="${PROJECT_VERSION}")
 t5mpi_embed_project_files(t5mpi_cli
                           input.toml=packaging/project.toml

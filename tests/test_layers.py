@@ -4,7 +4,8 @@ import re
 
 import launch
 
-LAYERS = "base settings format text backend grid param data model optim store run cli".split()
+LAYERS = """base settings format text backend grid param data model optim store report run selftest
+cli""".split()
 SOURCES = launch.ROOT / "src"
 INCLUDE = re.compile(r'^\s*#\s*include\s*["<]([^">]+)[">]', re.MULTILINE)
 

@@ -3,7 +3,7 @@
 
 #include "run/predict.h"
 #include "run/run.h"
-#include "run/selftest.h"
+#include "selftest/selftest.h"
 
 #include <stdio.h>
 

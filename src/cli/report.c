@@ -1,5 +1,5 @@
 /* report.c: one HTML page of curves for a run, or for several compared. */
-#include "run/report.h"
+#include "report/report.h"
 
 #include "base/files.h"
 #include "base/log.h"

@@ -7,7 +7,7 @@
 #include "base/memory.h"
 #include "grid/watchdog.h"
 #include "optim/schedule.h"
-#include "run/report.h"
+#include "report/report.h"
 #include "run/state.h"
 #include "run/step.h"
 

@@ -1,13 +1,13 @@
-/* report_history.h: what a report shows of one run, read from its folder. */
+/* history.h: what a report shows of one run, read from its folder. */
 #pragma once
-#include "run/report_curve.h"
+#include "report/curve.h"
 #include "settings/settings.h"
 
 #include <jansson.h>
 
 enum train_curve { CURVE_LOSS, CURVE_RATE, CURVE_GRADIENT, CURVE_SPEED, TRAIN_CURVES };
 
-struct evaluation {
+struct scored_step {
     double step;
     json_t *scores; /* By field or, in a mixture, by "task/field". */
 };
@@ -22,7 +22,7 @@ struct history {
     double *restarts; /* The first step after each. */
     size_t restart_count, restart_capacity;
 
-    struct evaluation *evaluations;
+    struct scored_step *evaluations;
     size_t evaluation_count, evaluation_capacity;
     struct string_list fields; /* All that the evaluations have. */
 
@@ -39,6 +39,6 @@ double history_number(const json_t *object, const char *key);
 /* True when `value` is a number and beats `other`, which may be NAN. */
 bool history_is_better(const char *field, double value, double other);
 /* The earliest evaluation with the best value of `field`, or NULL. */
-const struct evaluation *history_best(const struct history *history, const char *field);
+const struct scored_step *history_best(const struct history *history, const char *field);
 /* The field by which the run chooses its best checkpoint. */
 const char *history_criterion(const struct history *history);

@@ -1,4 +1,4 @@
-#include "run/report_chart.h"
+#include "report/chart.h"
 
 #include "format/html.h"
 

@@ -1,4 +1,4 @@
-/* report_style.h: the style sheet of a report. It follows the system's light or dark scheme. */
+/* style.h: the style sheet of a report. It follows the system's light or dark scheme. */
 #pragma once
 
 static const char report_style[] =

@@ -1,4 +1,4 @@
-/* report_curve.h: a series of any length, thinned to a fixed size as it arrives. */
+/* curve.h: a series of any length, thinned to a fixed size as it arrives. */
 #pragma once
 #include <stddef.h>
 #include <stdint.h>

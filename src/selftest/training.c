@@ -1,6 +1,6 @@
-/* selftest_training.c: a tiny model trains on the grid, and again on one rank with other code.
+/* training.c: a tiny model trains on the grid, and again on one rank with other code.
  * The grid never changes the result, dropout included, so the losses must agree. */
-#include "run/selftest_parts.h"
+#include "selftest/parts.h"
 
 #include "base/log.h"
 #include "run/bench.h"

@@ -1,5 +1,5 @@
-/* selftest_collectives.c: each collective on each axis, on small integers that add up exactly. */
-#include "run/selftest_parts.h"
+/* collectives.c: each collective on each axis, on small integers that add up exactly. */
+#include "selftest/parts.h"
 
 #include "base/random.h"
 

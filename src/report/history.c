@@ -1,4 +1,4 @@
-#include "run/report_history.h"
+#include "report/history.h"
 
 #include "base/files.h"
 #include "base/log.h"
@@ -49,7 +49,7 @@ static json_t *scores_at(struct history *history, double step) {
         history->evaluations = memory_reserve(history->evaluations, &history->evaluation_capacity,
                                               count + 1, sizeof *history->evaluations);
         history->evaluations[history->evaluation_count++] =
-            (struct evaluation){step, json_object()};
+            (struct scored_step){step, json_object()};
     }
     return history->evaluations[history->evaluation_count - 1].scores;
 }
@@ -185,8 +185,8 @@ bool history_is_better(const char *field, double value, double other) {
     return string_ends_with(field, "loss") ? value < other : value > other;
 }
 
-const struct evaluation *history_best(const struct history *history, const char *field) {
-    const struct evaluation *best = NULL;
+const struct scored_step *history_best(const struct history *history, const char *field) {
+    const struct scored_step *best = NULL;
     double record = NAN;
     for (size_t i = 0; i < history->evaluation_count; i++) {
         const double value = history_number(history->evaluations[i].scores, field);

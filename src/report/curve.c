@@ -1,4 +1,4 @@
-#include "run/report_curve.h"
+#include "report/curve.h"
 
 #include <math.h>
 

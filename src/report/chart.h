@@ -1,7 +1,7 @@
-/* report_chart.h: draws one quantity of one or more runs against the step, as inline SVG. */
+/* chart.h: draws one quantity of one or more runs against the step, as inline SVG. */
 #pragma once
 #include "base/strings.h"
-#include "run/report_history.h"
+#include "report/history.h"
 
 enum { REPORT_COLOURS = 8 }; /* The classes c0, c1 and so on of the page's style. */
 

@@ -1,11 +1,11 @@
-#include "run/report.h"
+#include "report/report.h"
 
 #include "base/files.h"
 #include "base/memory.h"
 #include "format/html.h"
-#include "run/report_chart.h"
-#include "run/report_style.h"
-#include "run/report_tables.h"
+#include "report/chart.h"
+#include "report/style.h"
+#include "report/tables.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
@@ -73,7 +73,7 @@ static void put_totals(struct report *report) {
         put_total(page, "Last training loss",
                   brief_number(run->curves[CURVE_LOSS].last_value).text);
     const char *criterion = history_criterion(run);
-    const struct evaluation *best = history_best(run, criterion);
+    const struct scored_step *best = history_best(run, criterion);
     if (best) {
         char *name = string_format("Best evaluated %s", criterion);
         put_total(page, name, brief_number(history_number(best->scores, criterion)).text);
@@ -133,7 +133,7 @@ static void put_training(struct report *report) {
 static void put_score_chart(struct report *report, const char *field) {
     struct curve *curves = memory_new(report->count, sizeof *curves);
     for (size_t i = 0; i < report->count; i++) {
-        const struct evaluation *evaluations = report->runs[i].evaluations;
+        const struct scored_step *evaluations = report->runs[i].evaluations;
         for (size_t j = 0; j < report->runs[i].evaluation_count; j++)
             curve_add(&curves[i], evaluations[j].step,
                       history_number(evaluations[j].scores, field));

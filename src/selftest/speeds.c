@@ -1,6 +1,6 @@
-/* selftest_speeds.c: how fast memory, products and the links between ranks are. All ranks work at
+/* speeds.c: how fast memory, products and the links between ranks are. All ranks work at
  * once, as they do in a job, and the slowest one counts. */
-#include "run/selftest_parts.h"
+#include "selftest/parts.h"
 
 #include "base/clock.h"
 #include "base/random.h"

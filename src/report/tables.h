@@ -1,7 +1,7 @@
-/* report_tables.h: the tables of a report. Each function appends HTML to the page. */
+/* tables.h: the tables of a report. Each function appends HTML to the page. */
 #pragma once
 #include "base/strings.h"
-#include "run/report_history.h"
+#include "report/history.h"
 
 struct report {
     struct buffer page;

@@ -1,4 +1,4 @@
-#include "run/selftest_parts.h"
+#include "selftest/parts.h"
 
 #include "backend/check.h"
 #include "grid/binding.h"

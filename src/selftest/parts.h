@@ -1,7 +1,7 @@
-/* selftest_parts.h: the stages of the self-test. Each is collective over all ranks. A wrong result
+/* parts.h: the stages of the self-test. Each is collective over all ranks. A wrong result
  * goes into the table and the test goes on; a stage fails only when it cannot. */
 #pragma once
-#include "run/selftest.h"
+#include "selftest/selftest.h"
 
 struct selftest {
     struct grid *grid;

@@ -1,8 +1,8 @@
-#include "run/report_tables.h"
+#include "report/tables.h"
 
 #include "base/memory.h"
 #include "format/html.h"
-#include "run/report_chart.h"
+#include "report/chart.h"
 
 #include <math.h>
 #include <stdlib.h>
@@ -85,7 +85,7 @@ static void open_score_table(struct report *report, const char *headings) {
 }
 
 /* The best value of each field among the rows, some of which may be NULL. */
-static double *best_values(const struct string_list *fields, const struct evaluation *const *rows,
+static double *best_values(const struct string_list *fields, const struct scored_step *const *rows,
                            size_t count) {
     double *best = memory_new(fields->count + 1, sizeof *best);
     for (size_t field = 0; field < fields->count; field++) {
@@ -113,7 +113,7 @@ static void put_scores(struct report *report, const json_t *scores, const double
 }
 
 void report_comparison_table(struct report *report) {
-    const struct evaluation **rows = memory_new(report->count, sizeof(struct evaluation *));
+    const struct scored_step **rows = memory_new(report->count, sizeof(struct scored_step *));
     for (size_t i = 0; i < report->count; i++)
         rows[i] = history_best(&report->runs[i], history_criterion(&report->runs[i]));
     double *best = best_values(&report->fields, rows, report->count);
@@ -132,13 +132,13 @@ void report_comparison_table(struct report *report) {
 }
 
 /* Fills `rows` with the evaluations to show, each in its own place, and leaves the rest NULL. */
-static void choose_evaluations(const struct evaluation **rows, const struct history *run) {
+static void choose_evaluations(const struct scored_step **rows, const struct history *run) {
     const size_t count = run->evaluation_count;
     const size_t stride = (count + EVALUATION_ROWS - 1) / EVALUATION_ROWS;
     for (size_t i = 0; i < count; i++)
         if (i == 0 || (count - 1 - i) % stride == 0) rows[i] = &run->evaluations[i];
     for (size_t i = 0; i < run->fields.count; i++) {
-        const struct evaluation *best = history_best(run, run->fields.items[i]);
+        const struct scored_step *best = history_best(run, run->fields.items[i]);
         if (best) rows[best - run->evaluations] = best;
     }
 }
@@ -146,9 +146,9 @@ static void choose_evaluations(const struct evaluation **rows, const struct hist
 void report_evaluation_table(struct report *report, size_t run) {
     const struct history *history = &report->runs[run];
     const size_t count = history->evaluation_count;
-    const struct evaluation **rows = memory_new(count + 1, sizeof(struct evaluation *));
+    const struct scored_step **rows = memory_new(count + 1, sizeof(struct scored_step *));
     choose_evaluations(rows, history);
-    const struct evaluation *chosen = history_best(history, history_criterion(history));
+    const struct scored_step *chosen = history_best(history, history_criterion(history));
     double *best = best_values(&report->fields, rows, count);
     size_t shown = 0;
     open_score_table(report, "<th>Step</th>");
