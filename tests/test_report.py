@@ -136,10 +136,21 @@ def test_the_table_marks_the_best_of_each_column_and_the_chosen_step(tmp_path):
     assert ["optimizer.learning_rate", "0.0001"] in table(page, "Setting")
 
 
-def test_the_tasks_of_a_mixture_get_their_own_columns(tmp_path):
+def test_the_tasks_of_a_mixture_get_their_own_columns_and_their_mean_chooses(tmp_path):
     events = [evaluation(5, task="a", loss=1.0), evaluation(5, task="b", loss=2.0, chrf=3.0)]
-    rows = table(report(make_run(tmp_path, events)), "Step")
-    assert rows == [["Step", "a/loss", "b/loss", "b/chrf"], ["5", "1.0000", "2.0000", "3.00"]]
+    events += [evaluation(6, task="a", loss=0.5), evaluation(6, task="b", loss=3.0, chrf=4.0)]
+    page = report(make_run(tmp_path, events))
+    assert table(page, "Step") == [
+        ["Step", "a/loss", "b/loss", "b/chrf"],
+        ["5 best by loss", "1.0000", "2.0000", "3.00"],
+        ["6", "0.5000", "3.0000", "4.00"],
+    ]
+    assert "Best evaluated loss1.5" in text_of(page)
+
+
+def test_a_step_that_was_skipped_for_its_gradient_alone_is_counted(tmp_path):
+    events = [train(1), train(2, grad_norm=None, skipped=True), train(3, loss=None, skipped=True)]
+    assert "Skipped steps2" in text_of(report(make_run(tmp_path, events)))
 
 
 def test_a_long_run_makes_a_small_page_that_keeps_its_spike_and_its_best(tmp_path):

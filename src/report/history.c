@@ -27,13 +27,13 @@ static double amount(const json_t *object, const char *key) {
 /* ---- metrics.jsonl ---- */
 
 static void add_step(struct history *history, const json_t *event, double step) {
-    const double loss = history_number(event, "loss"), seconds = amount(event, "seconds");
+    const double seconds = amount(event, "seconds");
     const double tokens = amount(event, "source_tokens") + amount(event, "target_tokens");
-    curve_add(&history->curves[CURVE_LOSS], step, loss);
+    curve_add(&history->curves[CURVE_LOSS], step, history_number(event, "loss"));
     curve_add(&history->curves[CURVE_RATE], step, history_number(event, "learning_rate"));
     curve_add(&history->curves[CURVE_GRADIENT], step, history_number(event, "grad_norm"));
     if (seconds > 1e-9) curve_add(&history->curves[CURVE_SPEED], step, tokens / seconds);
-    history->skipped_steps += isnan(loss) ? 1 : 0;
+    history->skipped_steps += json_is_true(json_object_get(event, "skipped"));
     history->seconds += seconds;
     history->tokens += tokens;
     if (!json_is_true(json_object_get(event, "resumed"))) return;
@@ -185,11 +185,23 @@ bool history_is_better(const char *field, double value, double other) {
     return string_ends_with(field, "loss") ? value < other : value > other;
 }
 
+double history_score(const struct scored_step *evaluation, const char *field) {
+    double sum = 0, count = 0;
+    const char *key;
+    json_t *value;
+    json_object_foreach(evaluation->scores, key, value) {
+        if (strcmp(key, field) != 0 && strcmp(path_name(key), field) != 0) continue;
+        sum += history_number(evaluation->scores, key);
+        count++;
+    }
+    return sum / count;
+}
+
 const struct scored_step *history_best(const struct history *history, const char *field) {
     const struct scored_step *best = NULL;
     double record = NAN;
     for (size_t i = 0; i < history->evaluation_count; i++) {
-        const double value = history_number(history->evaluations[i].scores, field);
+        const double value = history_score(&history->evaluations[i], field);
         if (history_is_better(field, value, record))
             best = &history->evaluations[i], record = value;
     }

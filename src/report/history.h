@@ -38,6 +38,8 @@ void history_free(struct history *history);
 double history_number(const json_t *object, const char *key);
 /* True when `value` is a number and beats `other`, which may be NAN. */
 bool history_is_better(const char *field, double value, double other);
+/* As eval.best counts it: in a mixture, a field without its task is the tasks' mean. Or NAN. */
+double history_score(const struct scored_step *evaluation, const char *field);
 /* The earliest evaluation with the best value of `field`, or NULL. */
 const struct scored_step *history_best(const struct history *history, const char *field);
 /* The field by which the run chooses its best checkpoint. */

@@ -76,7 +76,7 @@ static void put_totals(struct report *report) {
     const struct scored_step *best = history_best(run, criterion);
     if (best) {
         char *name = string_format("Best evaluated %s", criterion);
-        put_total(page, name, brief_number(history_number(best->scores, criterion)).text);
+        put_total(page, name, brief_number(history_score(best, criterion)).text);
         free(name);
     }
     if (run->curves[CURVE_SPEED].count)
