@@ -172,6 +172,7 @@ def test_a_finished_run_trains_nothing_but_takes_more_steps(tiny):
 
     changes = ["train.steps=6", "optimizer.learning_rate=0.5", "train.accumulate=2"]
     log = tiny.run("train", "run", *changes, "checkpoint.every=1").stderr
+    assert "Saved step 4" not in log and "Saved step 5" in log
     assert log.count("optimizer.learning_rate changed from 0.01 to 0.5") == 1
     assert "train.steps changed from 4 to 6" in log
     assert 'train.accumulate changed from "auto" to 2' in log

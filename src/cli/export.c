@@ -23,8 +23,8 @@ status command_export(const struct invocation *call) {
     struct source source;
     status result = source_open(&source, grid, model);
     if (result.code == STATUS_OK)
-        result = folder_export_sharded(grid, folder, source.weights, &source.architecture,
-                                       source.tokenizer, type, shard.bytes);
+        result = folder_export(grid, folder, source.weights, &source.architecture, source.tokenizer,
+                               type, shard.bytes);
     if (result.code == STATUS_OK)
         log_info("Wrote %s to %s, in %s.", source.description, folder, type_name);
     source_close(&source);

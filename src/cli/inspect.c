@@ -147,11 +147,8 @@ static status describe_run(json_t *out, const struct grid *grid, const char *out
 
 static status verify_base(const struct grid *grid, const char *path) {
     struct source source;
-    struct checkpoint_header header = {0};
-    status result = source_open_checkpoint(&source, &header, grid, path);
-    if (result.code == STATUS_OK)
-        result = source_add_base(&source, grid, &header, NULL, (struct source_options){0});
-    checkpoint_header_free(&header);
+    status result = source_open_checkpoint(&source, grid, path);
+    if (result.code == STATUS_OK) result = source_add_base(&source, grid, NULL);
     source_close(&source);
     return result;
 }

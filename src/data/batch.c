@@ -132,7 +132,7 @@ static void deal(struct batcher *batcher, const struct example *rows, int32_t co
     }
 }
 
-static void survey(struct batcher *batcher, struct batch *batch, const struct example *rows) {
+static void count_tokens(struct batcher *batcher, struct batch *batch, const struct example *rows) {
     for (int32_t i = 0; i < batch->rows; i++) {
         const struct lengths lengths = {rows[i].source_length, rows[i].target_length};
         batcher->places[i] =
@@ -250,7 +250,7 @@ const struct batch *batcher_build(struct batcher *batcher, const struct example 
     *batch =
         (struct batch){.rows = count, .micro_count = plan->micro_count, .micros = batch->micros};
     staging->used = 0;
-    survey(batcher, batch, rows);
+    count_tokens(batcher, batch, rows);
     deal(batcher, rows, (int32_t)count);
     for (int i = 0; i < plan->micro_count; i++) {
         const int hand = i * plan->replicas + plan->replica;

@@ -98,7 +98,10 @@ static const struct cache_block *block_of(const struct cache_map *map, int64_t p
     while (high - low > 1) {
         const int64_t middle = (low + high) / 2;
         const struct cache_block *block = &map->blocks[middle];
-        *((is_row ? block->first_row : block->first_token) <= place ? &low : &high) = middle;
+        if ((is_row ? block->first_row : block->first_token) <= place)
+            low = middle;
+        else
+            high = middle;
     }
     return &map->blocks[low];
 }

@@ -19,8 +19,7 @@ static int ascending(const void *left, const void *right) {
     return (a > b) - (a < b);
 }
 
-/* Counts the rows of `held_out` whose source is that of one of the first `searched` training rows.
- */
+/* Counts the rows of `held_out` whose source is among the first `searched` training rows. */
 static int64_t count_shared(const struct dataset *held_out, const struct cache *cache,
                             int64_t searched, const struct grid *grid) {
     const size_t count = (size_t)held_out->count;
@@ -36,13 +35,14 @@ static int64_t count_shared(const struct dataset *held_out, const struct cache *
         const uint64_t *found = bsearch(&hash, hashes, count, sizeof hash, ascending);
         if (found) is_found[found - hashes] = true;
     }
-    grid_agree_patiently(grid, OK);
+    grid_agree_patiently(grid, OK); /* A long search on another rank is no stall. */
     grid_reduce(grid, GRID_ALL, is_found, (int)count, MPI_C_BOOL, MPI_LOR);
     int64_t shared = 0;
-    for (size_t i = 0; i < count; i++) /* A search for equal hashes always ends at the same one. */
-        shared += is_found[(const uint64_t *)bsearch(&hashes[i], hashes, count, sizeof *hashes,
-                                                     ascending) -
-                           hashes];
+    for (size_t i = 0; i < count;
+         i++) { /* A search for equal hashes always ends at the same one. */
+        const uint64_t *found = bsearch(&hashes[i], hashes, count, sizeof *hashes, ascending);
+        shared += is_found[found - hashes];
+    }
     free(is_found);
     free(hashes);
     return shared;

@@ -1,8 +1,7 @@
 /* order.h: which rows make up each training batch.
  *
  * Training reads one endless stream of rows. What stands at a place in it follows from the seed and
- * that place alone, so any grid resumes anywhere at once. Checkpoints rely on exactly this order.
- */
+ * that place alone, so any grid resumes anywhere at once. Checkpoints rely on this very order. */
 #pragma once
 #include "data/batch.h"
 #include "data/mixture.h"

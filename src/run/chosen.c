@@ -20,19 +20,14 @@ static status find_checkpoint(char **path, struct chosen *out, const struct grid
 
 static status open_checkpoint(struct chosen *out, const struct grid *grid,
                               const struct settings *settings, const char *path) {
-    struct checkpoint_header header = {0};
-    status opened = source_open_checkpoint(&out->source, &header, grid, path);
-    if (opened.code == STATUS_OK)
-        opened = source_add_base(&out->source, grid, &header, settings, (struct source_options){0});
-    out->step = header.progress.step;
-    checkpoint_header_free(&header);
-    TRY(opened);
+    TRY(source_open_checkpoint(&out->source, grid, path));
+    TRY(source_add_base(&out->source, grid, settings));
+    out->step = out->source.progress.step;
     log_info("Using the run's %s weights, of step %" PRId64 ": %s.", out->which, out->step, path);
     return OK;
 }
 
-/* Whoever names a trained model for a run's input file may have forgotten what the file does to it.
- */
+/* Whoever names a trained model on the command line may forget what the input file does to it. */
 static void warn_of_alterations(const struct settings *settings) {
     const struct {
         const char *key;

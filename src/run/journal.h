@@ -9,8 +9,7 @@ struct journal;
 status journal_open(struct journal **out, const char *output, const struct progress *progress);
 /* Accepts NULL. */
 void journal_close(struct journal *journal);
-/* Adds one object. Its first fields are "event", "step" and any "task"; its reals are also curves.
- */
+/* Adds one object, which starts with "event", "step" and any "task". Its reals are also curves. */
 status journal_add(struct journal *journal, const struct field *fields, size_t count);
 void journal_add_text(struct journal *journal, const char *tag, int64_t step, const char *text);
 /* Syncs, and records their lengths in `progress`, which is about to be saved. */

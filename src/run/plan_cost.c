@@ -46,8 +46,7 @@ static double cost_of(const struct plan *plan, const struct problem *problem,
                          (double)batch.passes * prices.tokens_per_pass * (row.s + row.t);
     const double share = (double)params->heads.count / params->architecture.heads;
     const double repeats = problem->demand.training.rows && at.recomputes ? 4.0 / 3 : 1;
-    /* Each rank of a replica has its own ring over the data axis, and they share the node's link.
-     */
+    /* Each rank of a replica has a ring over the data axis, and they share the node's link. */
     const double rings = (double)min_of(at.model, machine.node_ranks);
     const double over_data =
         machine.node_ranks < machine.ranks ? rings * prices.between_nodes : prices.within_node;

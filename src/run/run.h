@@ -1,10 +1,11 @@
 /* run.h: the state of a training job, shared by the files that take it from start to end. Every
- * function here is collective over all ranks, and fails alike on all. */
+ * function here that returns a status is collective over all ranks, and fails alike on all. */
 #pragma once
 #include "data/order.h"
 #include "run/evaluation.h"
 #include "run/journal.h"
 #include "run/meter.h"
+#include "run/step.h"
 #include "store/ownership.h"
 
 struct run {
@@ -32,29 +33,54 @@ struct run {
     struct buffer task_rows; /* Of the step in hand, in a mixture: a JSON object. */
 };
 
-/* start.c. It changes nothing on disk, apart from taking the folder. */
+/* ---- job.c ---- */
+
+/* Trains to the last step, the end of patience or a stop, resuming where it can. */
+status train_run(struct grid *grid, struct settings *settings);
+
+/* ---- start.c and resume.c, which change nothing on disk apart from taking the folder ---- */
+
+/* Takes the folder, then the newest checkpoint or else the model, and the data. */
+status run_start(struct run *run);
+/* The part of that which follows once `resumed_from` is known. */
+status run_resume(struct run *run);
 /* Opens the data with the source's tokenizer, and counts the steps. Only a run of no steps may name
  * no training data. */
 status run_open_data(struct run *run);
-/* Takes the folder, then the newest checkpoint or else the model, and the data. */
-status run_start(struct run *run);
+/* Scores can be compared only while this stays the same. */
+uint64_t run_scoring_fingerprint(const struct run *run);
 /* Says which tensors come from where, and which learn, unless there is nothing to tell. */
 void run_log_tensors(const struct run *run);
-/* Frees all that the run holds; accepts one that is partly made. */
+/* Frees all that the run holds; accepts one that is partly made. Collective over all ranks. */
 void run_close(struct run *run);
 
-/* saving.c */
-status run_write_settings(const struct run *run);
-/* Replaces status.json. */
-status run_write_state(const struct run *run, const char *name, const char *reason);
+/* ---- train.c ---- */
+
+/* Takes steps, evaluates and saves until the progress has an ending. */
+status run_train(struct run *run);
+
+/* ---- saving.c ---- */
+
 /* Fails, naming the tensor, if a weight is not finite. */
 status run_check_weights(struct run *run);
 status run_save_if_changed(struct run *run);
-/* True if model/ holds a whole model. Not collective. */
-bool run_has_model(const struct run *run);
 /* Writes the best weights, else the last, as model/; and with LoRA, as adapter/ too. */
 status run_export(struct run *run);
+/* True if model/ holds a whole model. */
+bool run_has_model(const struct run *run);
 
-/* train.c */
-/* Trains to the last step, the end of patience or a stop, resuming where it can. */
-status train_run(struct grid *grid, struct settings *settings);
+/* ---- recording.c ---- */
+
+/* Writes settings.toml, says that the run is running, and opens the journal. */
+status run_open_records(struct run *run);
+/* Replaces status.json. */
+status run_write_state(const struct run *run, const char *name, const char *reason);
+/* The same from this rank, which is not collective. */
+status run_write_state_alone(const struct run *run, const char *name, const char *reason);
+/* Keeps the batch's rows by task for run_record_step. Call it before the next batch is made. */
+void run_note_task_rows(struct run *run);
+/* These two add to the log and the journal. */
+status run_record_step(struct run *run, const struct step_result *result, double rate,
+                       const struct batch *batch);
+status run_record_evaluation(const struct run *run, const struct evaluation *evaluation);
+void run_write_report(const struct run *run);

@@ -1,10 +1,9 @@
-/* saving.c: what a run writes to its folder, apart from its history. */
+/* saving.c: a run's checkpoints, and the model that it leaves. */
 #include "run/run.h"
 
 #include "base/clock.h"
 #include "base/files.h"
 #include "base/log.h"
-#include "run/state.h"
 #include "store/folder.h"
 #include "store/peft.h"
 #include "store/shelf.h"
@@ -14,50 +13,31 @@
 #include <stdlib.h>
 #include <sys/stat.h>
 
-static status write_settings(const struct settings *settings) {
-    struct buffer text = {0};
-    settings_to_toml(settings, &text);
-    char *path = path_join(settings->run.output, "settings.toml");
-    const status written = file_replace(path, text.bytes, text.size);
-    free(path);
-    buffer_free(&text);
-    return written;
-}
-
-status run_write_settings(const struct run *run) {
-    return grid_agree(run->grid, grid_is_leader(run->grid) ? write_settings(run->settings) : OK);
-}
-
-status run_write_state(const struct run *run, const char *name, const char *reason) {
-    const struct state state = {name, run->progress.step, reason, max_of(run->saved.step, 0)};
-    return grid_agree(
-        run->grid, grid_is_leader(run->grid) ? state_write(run->settings->run.output, state) : OK);
-}
-
 status run_check_weights(struct run *run) {
     optimizer_measure_weights(run->session.optimizer);
     TRY(grid_finish(run->grid));
     const struct norm_report weights = optimizer_report(run->session.optimizer);
-    if (!weights.not_finite) return grid_agree(run->grid, OK);
-    return grid_agree(run->grid,
-                      fail(STATUS_DIVERGED,
-                           "at step %" PRId64 ", %s is not finite, so it is not saved.\nLower "
-                           "optimizer.learning_rate, or check the model that the run started from.",
-                           run->progress.step, weights.first->name));
+    const status mine =
+        !weights.not_finite
+            ? OK
+            : fail(STATUS_DIVERGED,
+                   "at step %" PRId64 ", %s is not finite, so it is not saved.\nLower "
+                   "optimizer.learning_rate, or check the model that the run started from.",
+                   run->progress.step, weights.first->name);
+    return grid_agree(run->grid, mine);
 }
 
 static status write_checkpoint(struct run *run) {
     TRY(grid_agree(run->grid, run->journal ? journal_mark(run->journal, &run->progress) : OK));
-    grid_broadcast(run->grid, &run->progress, sizeof run->progress);
     struct buffer settings = {0};
     settings_to_toml(run->settings, &settings);
-    struct checkpoint_header header = {run->source.architecture, run->progress, settings.bytes,
-                                       run->source.tokenizer, run->source.adapter};
-    grid_broadcast_string(run->grid, &header.settings);
+    const struct checkpoint_header header = {run->source.architecture, run->progress,
+                                             settings.bytes, run->source.tokenizer,
+                                             run->source.adapter};
     const status saved =
         shelf_save(run->grid, run->settings->run.output, run->settings->checkpoint.keep,
                    run->saved.step, &header, run->session.params);
-    free(header.settings);
+    buffer_free(&settings);
     return saved;
 }
 
@@ -108,38 +88,29 @@ static status export_adapter(const struct run *run, const struct source *best) {
 }
 
 /* The adapter goes first: a run that has its model/ folder counts as exported. */
-static status export_source(const struct run *run, struct source *best,
-                            const struct checkpoint_header *header, const char *folder) {
+static status export_best(const struct run *run, struct source *best, char **checkpoint,
+                          const char *folder) {
+    bool is_best;
+    TRY(shelf_prefer_best(run->grid, checkpoint, &is_best, run->settings->run.output,
+                          &run->progress));
+    TRY(source_open_checkpoint(best, run->grid, *checkpoint));
     if (best->adapter.rank) TRY(export_adapter(run, best));
-    TRY(source_add_base(best, run->grid, header, run->settings, (struct source_options){0}));
+    TRY(source_add_base(best, run->grid, run->settings));
     tuned_merge(best);
-    return folder_export(run->grid, folder, best->weights, &best->architecture, best->tokenizer,
-                         DTYPE_F32);
-}
-
-static status export_checkpoint(const struct run *run, const char *checkpoint, const char *folder) {
-    struct source best;
-    struct checkpoint_header header = {0};
-    status exported = source_open_checkpoint(&best, &header, run->grid, checkpoint);
-    if (exported.code == STATUS_OK) exported = export_source(run, &best, &header, folder);
-    checkpoint_header_free(&header);
-    source_close(&best);
-    return exported;
+    TRY(folder_export(run->grid, folder, best->weights, &best->architecture, best->tokenizer,
+                      DTYPE_F32, FOLDER_SHARD_BYTES));
+    log_info("Wrote the %s weights, of step %" PRId64 ", to %s.", is_best ? "best" : "last",
+             best->progress.step, folder);
+    return OK;
 }
 
 status run_export(struct run *run) {
     const double started = clock_seconds();
     const char *output = run->settings->run.output;
-    const bool last_is_best =
-        run->progress.best_step < 0 || run->progress.best_step == run->progress.step;
-    char *checkpoint = last_is_best ? shelf_path(output, run->progress.step) : NULL;
-    bool is_best = run->progress.best_step >= 0;
-    if (!last_is_best) TRY(shelf_best(run->grid, &checkpoint, &is_best, output));
-    char *folder = path_join(output, "model");
-    const status exported = export_checkpoint(run, checkpoint, folder);
-    if (exported.code == STATUS_OK)
-        log_info("Wrote the %s weights, of step %" PRId64 ", to %s.", is_best ? "best" : "last",
-                 is_best ? run->progress.best_step : run->progress.step, folder);
+    char *checkpoint = shelf_path(output, run->progress.step), *folder = path_join(output, "model");
+    struct source best = {0};
+    const status exported = export_best(run, &best, &checkpoint, folder);
+    source_close(&best);
     free(folder);
     free(checkpoint);
     run->meter.saving_seconds += clock_seconds() - started;

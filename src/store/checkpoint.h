@@ -20,7 +20,8 @@ struct checkpoint_header {
 };
 
 /* Writes masters and optimizer state: reserved, synced, read back and only then renamed to `path`,
- * replacing any file there. A failure leaves nothing behind. Collective over all ranks. */
+ * replacing any file there. A failure leaves nothing behind. The header is the leader's. Collective
+ * over all ranks. */
 status checkpoint_save(const struct grid *grid, const char *path,
                        const struct checkpoint_header *header, const struct params *params);
 /* Checks the whole file against its checksums, sharing the work. Fails with STATUS_DAMAGED for a

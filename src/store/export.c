@@ -1,27 +1,24 @@
-/* Writes a Hugging Face folder. Everything is first written to a staging folder inside it, so that
- * a model that is already there stays whole until the new one is. */
+/* export.c: writes a Hugging Face folder, with each rank's stretch of the weights in parallel. */
 #include "store/folder.h"
 
 #include "base/files.h"
-#include "base/log.h"
 #include "base/memory.h"
-#include "base/model_json.h"
 #include "format/safetensors.h"
 #include "format/shard_index.h"
 #include "param/config.h"
+#include "store/staging.h"
 
 #include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>
+#include <math.h>
 #include <stdlib.h>
-#include <sys/file.h>
 #include <unistd.h>
 
 enum {
     VALUES_AT_ONCE = 1 << 20,
     /* No two ranks write to one page, which clients of a network file system cache apart. */
     SHARE_ALIGNMENT = 64 << 10,
-    CONFIG_LIMIT = 16 << 20,
 };
 
 /* A file of consecutive tensors. A model that needs only one has no index. */
@@ -34,8 +31,7 @@ struct shard {
 
 struct writer {
     const char *path;
-    char *staging;
-    int lock;
+    struct staging *staging; /* The leader's. */
     struct weights *weights;
     const struct tokenizer *tokenizer;
     struct architecture architecture; /* As exported. */
@@ -46,8 +42,7 @@ struct writer {
     int tensor_count;
     struct shard *shards;
     int shard_count;
-    int64_t total_size;        /* Of their files. */
-    struct string_list staged; /* In the order in which they take their places. */
+    int64_t total_size; /* Of their files. */
 };
 
 /* transformers 5 leaves these random in an untied Switch model, unless its files have them. */
@@ -103,10 +98,12 @@ static void plan_shards(struct writer *writer, int64_t shard_bytes) {
     }
     for (int i = 0; i < writer->shard_count; i++) {
         struct shard *shard = &writer->shards[i];
-        shard->path = writer->shard_count == 1
-                          ? path_join(writer->staging, WEIGHTS_FILE)
-                          : string_format("%s/model-%05d-of-%05d.safetensors", writer->staging,
-                                          i + 1, writer->shard_count);
+        char *name = writer->shard_count == 1
+                         ? string_copy(STAGING_FOLDER "/" WEIGHTS_FILE)
+                         : string_format(STAGING_FOLDER "/model-%05d-of-%05d.safetensors", i + 1,
+                                         writer->shard_count);
+        shard->path = path_join(writer->path, name);
+        free(name);
         shard->file_size = safetensors_write_header(
             &shard->header, writer->tensors + shard->tensors.first, (size_t)shard->tensors.count);
         writer->total_size += shard->file_size;
@@ -115,57 +112,11 @@ static void plan_shards(struct writer *writer, int64_t shard_bytes) {
 
 /* ---- The leader stages the small files, and makes room for the weights. ---- */
 
-static status refuse_foreign_config(const char *folder) {
-    char *path = path_join(folder, "config.json");
-    struct buffer text = {0};
-    json_t *root = NULL;
-    const bool is_replaceable =
-        !path_exists(path) ||
-        (file_read(&text, path, CONFIG_LIMIT).code == STATUS_OK &&
-         model_json_parse(&root, text.bytes, text.size, path).code == STATUS_OK &&
-         (json_object_get(root, "model_type") || json_object_get(root, "d_kv")));
-    json_decref(root);
-    buffer_free(&text);
-    free(path);
-    if (is_replaceable) return OK;
-    return fail(STATUS_BAD_INPUT,
-                "%s: it holds a config.json that is not a model's. Export to another folder.",
-                folder);
-}
-
-static status take_folder(struct writer *writer) {
-    if (path_exists(writer->path) && !path_is_folder(writer->path))
-        return fail(STATUS_BAD_INPUT, "%s: is a file, and an export is a folder.", writer->path);
-    /* With a config.json in it, the run's name would mean this export from then on. */
-    if (folder_holds(writer->path, "settings.toml") && folder_holds(writer->path, "checkpoints"))
-        return fail(STATUS_BAD_INPUT,
-                    "%s: is a run's folder. Export to another, or to one inside it.", writer->path);
-    TRY(refuse_foreign_config(writer->path));
-    TRY(folder_create(writer->path));
-    const int folder = open(writer->path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-    if (folder < 0) return fail_errno("%s: cannot open this folder", writer->path);
-    /* Other errors mean a file system without locks, where the export goes ahead. */
-    if (flock(folder, LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK) {
-        close(folder);
-        return fail(STATUS_BAD_INPUT, "%s: another job is writing to it.", writer->path);
-    }
-    writer->lock = folder;
-    TRY(folder_remove(writer->staging));
-    return folder_create(writer->staging);
-}
-
-static status stage(struct writer *writer, const char *name, const struct buffer *contents) {
-    char *path = path_join(writer->staging, name);
-    const status result = file_replace(path, contents->bytes, contents->size);
-    free(path);
-    string_list_add(&writer->staged, name);
-    return result;
-}
-
 static status stage_tokenizer(struct writer *writer) {
     size_t count;
     const struct tokenizer_file *files = tokenizer_files(writer->tokenizer, &count);
-    for (size_t i = 0; i < count; i++) TRY(stage(writer, files[i].name, &files[i].contents));
+    for (size_t i = 0; i < count; i++)
+        TRY(staging_add(writer->staging, files[i].name, &files[i].contents));
     return OK;
 }
 
@@ -177,8 +128,8 @@ static status stage_configs(struct writer *writer) {
                   "  \"pad_token_id\": %d\n}\n",
                   architecture->start_id, architecture->end_id, architecture->pad_id);
     config_write(&config, architecture);
-    status result = stage(writer, "generation_config.json", &generation);
-    if (result.code == STATUS_OK) result = stage(writer, "config.json", &config);
+    status result = staging_add(writer->staging, "generation_config.json", &generation);
+    if (result.code == STATUS_OK) result = staging_add(writer->staging, "config.json", &config);
     buffer_free(&generation);
     buffer_free(&config);
     return result;
@@ -197,13 +148,13 @@ static status stage_index(struct writer *writer) {
     }
     buffer_printf(&text, "\n  },\n  \"metadata\": {\"total_size\": %" PRId64 "}\n}\n",
                   tensor_bytes);
-    const status result = stage(writer, WEIGHTS_INDEX_FILE, &text);
+    const status result = staging_add(writer->staging, WEIGHTS_INDEX_FILE, &text);
     buffer_free(&text);
     return result;
 }
 
 static status stage_shard(struct writer *writer, const struct shard *shard) {
-    TRY(stage(writer, path_name(shard->path), &shard->header));
+    TRY(staging_add(writer->staging, path_name(shard->path), &shard->header));
     const int descriptor = open(shard->path, O_WRONLY | O_CLOEXEC);
     if (descriptor < 0) return fail_errno("%s: cannot write it", shard->path);
     const bool has_room = fallocate(descriptor, 0, 0, shard->file_size) == 0 ||
@@ -221,7 +172,7 @@ static status prepare(struct writer *writer) {
         return fail(STATUS_BAD_INPUT,
                     "%s: the model would take %d shards, and the limit is %d. Raise --shard-size.",
                     writer->path, writer->shard_count, MOST_SHARDS);
-    TRY(take_folder(writer));
+    TRY(staging_open(&writer->staging, writer->path));
     TRY(stage_tokenizer(writer));
     /* Before its shards, so that after a kill it tells the next export which files to remove. */
     if (writer->shard_count > 1) TRY(stage_index(writer));
@@ -307,73 +258,22 @@ static status write_share(const struct writer *writer, int ranks, int rank) {
     return OK;
 }
 
-/* ---- The leader puts the new files in place of the old. ---- */
-
-static status remove_file(const char *folder, const char *name) {
-    char *path = path_join(folder, name);
-    const status result =
-        unlink(path) == 0 || errno == ENOENT ? OK : fail_errno("%s: cannot remove it", path);
-    free(path);
-    return result;
-}
-
-static void list_old_files(struct string_list *names, const char *folder) {
-    /* It goes first and comes back last: nothing loads in between. */
-    string_list_add(names, "config.json");
-    for (int i = 0; i < TOKENIZER_FILE_NAME_COUNT; i++)
-        string_list_add(names, tokenizer_file_names[i]);
-    for (int i = 0; i < WEIGHTS_NAME_COUNT; i++) {
-        struct string_list files = {0};
-        shard_index_expand(&files, folder, weights_names[i]); /* Most of them are absent. */
-        for (size_t j = 0; j < files.count; j++)
-            if (string_ends_with(files.items[j], ".safetensors") ||
-                string_ends_with(files.items[j], ".bin"))
-                string_list_add(names, files.items[j]);
-        string_list_free(&files);
-        if (!string_list_has(names, weights_names[i])) string_list_add(names, weights_names[i]);
-    }
-}
-
-static status publish(const struct writer *writer) {
-    struct string_list old = {0};
-    list_old_files(&old, writer->path);
-    status result = OK;
-    for (size_t i = 0; i < old.count && result.code == STATUS_OK; i++)
-        result = remove_file(writer->path, old.items[i]);
-    string_list_free(&old);
-    for (size_t i = 0; i < writer->staged.count && result.code == STATUS_OK; i++) {
-        char *from = path_join(writer->staging, writer->staged.items[i]);
-        char *to = path_join(writer->path, writer->staged.items[i]);
-        result = file_rename(from, to);
-        free(from);
-        free(to);
-    }
-    return result;
-}
-
 static status write_folder(struct writer *writer, const struct grid *grid) {
     const bool leads = grid_is_leader(grid);
     TRY(grid_agree(grid, leads ? prepare(writer) : OK));
     TRY(grid_agree(grid,
                    write_share(writer, grid_size(grid, GRID_ALL), grid_rank(grid, GRID_ALL))));
-    return grid_agree(grid, leads ? publish(writer) : OK);
+    return grid_agree(grid, leads ? staging_publish(writer->staging) : OK);
 }
 
-status folder_export_sharded(const struct grid *grid, const char *path, struct weights *weights,
-                             const struct architecture *architecture,
-                             const struct tokenizer *tokenizer, enum dtype type,
-                             int64_t shard_bytes) {
-    struct writer writer = {.path = path, .lock = -1, .weights = weights, .tokenizer = tokenizer};
-    writer.staging = path_join(path, ".export.partial");
+status folder_export(const struct grid *grid, const char *path, struct weights *weights,
+                     const struct architecture *architecture, const struct tokenizer *tokenizer,
+                     enum dtype type, int64_t shard_bytes) {
+    struct writer writer = {.path = path, .weights = weights, .tokenizer = tokenizer};
     plan_tensors(&writer, architecture, type);
     plan_shards(&writer, shard_bytes);
     const status result = write_folder(&writer, grid);
-    if (writer.lock >= 0) {
-        const status removed = folder_remove(writer.staging);
-        if (removed.code != STATUS_OK) log_warning("%s", removed.message);
-        close(writer.lock);
-    }
-    string_list_free(&writer.staged);
+    staging_close(writer.staging);
     for (int i = 0; i < writer.shard_count; i++) {
         buffer_free(&writer.shards[i].header);
         free(writer.shards[i].path);
@@ -381,13 +281,5 @@ status folder_export_sharded(const struct grid *grid, const char *path, struct w
     free(writer.shards);
     free(writer.tensors);
     params_destroy(writer.params);
-    free(writer.staging);
     return result;
-}
-
-status folder_export(const struct grid *grid, const char *path, struct weights *weights,
-                     const struct architecture *architecture, const struct tokenizer *tokenizer,
-                     enum dtype type) {
-    return folder_export_sharded(grid, path, weights, architecture, tokenizer, type,
-                                 FOLDER_SHARD_BYTES);
 }

@@ -1,4 +1,4 @@
-/* Reads a Hugging Face folder. export.c writes one. */
+/* folder.c: reads a Hugging Face folder. export.c writes one. */
 #include "store/folder.h"
 
 #include "base/files.h"
@@ -13,7 +13,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { CONFIG_LIMIT = 16 << 20, COMPARED_AT_ONCE = 1 << 20 };
+enum { COMPARED_AT_ONCE = 1 << 20 };
 
 static const char head_name[] = "lm_head.weight";
 /* A file may hold the embedding under any of these. */
@@ -187,8 +187,7 @@ static status decide_tying(struct architecture *architecture, struct folder *fol
     return OK;
 }
 
-/* transformers 5 gives an untied Switch model an embedding for each stack, and trains them apart.
- */
+/* transformers 5 gives each stack of an untied Switch model an embedding that trains apart. */
 static status refuse_split_embedding(struct folder *folder, const struct architecture *config) {
     if (config->family != FAMILY_SWITCH || config->tied) return OK;
     for (size_t i = 0; embedding_names[i] != head_name; i++) {

@@ -3,6 +3,8 @@
 #include "param/weights.h"
 #include "text/tokenizer.h"
 
+enum { CONFIG_LIMIT = 16 << 20 }; /* Bytes, of a model's or an adapter's. */
+
 /* Reads config.json, and checks every tensor's presence, type and shape. Not collective. */
 status folder_open(struct weights **weights, struct architecture *architecture, const char *path);
 
@@ -12,11 +14,6 @@ status folder_open(struct weights **weights, struct architecture *architecture, 
  * the ranks. A shard's tensors take at most `shard_bytes`, unless it has only one. A failure or a
  * kill never leaves a half-written model that loads, and never harms files that are not the
  * model's. Collective over all ranks. */
-status folder_export_sharded(const struct grid *grid, const char *path, struct weights *weights,
-                             const struct architecture *architecture,
-                             const struct tokenizer *tokenizer, enum dtype type,
-                             int64_t shard_bytes);
-/* The same, with FOLDER_SHARD_BYTES. */
 status folder_export(const struct grid *grid, const char *path, struct weights *weights,
                      const struct architecture *architecture, const struct tokenizer *tokenizer,
-                     enum dtype type);
+                     enum dtype type, int64_t shard_bytes);

@@ -2,7 +2,6 @@
 #pragma once
 #include "param/weights.h"
 
-/* Reads the tensors called `names` from `over`, and all others from `under`. Takes over all three.
- */
+/* Reads the tensors called `names` from `over`, and the rest from `under`. Takes over all three. */
 struct weights *weights_overlay(struct weights *under, struct weights *over,
                                 struct string_list names);

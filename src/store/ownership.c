@@ -51,8 +51,7 @@ static int64_t last_beat(const char *path) {
     return info.st_mtim.tv_sec * 1000000000 + info.st_mtim.tv_nsec;
 }
 
-/* Waits until it is plain whether the job behind a claim lives. It compares no two hosts' clocks.
- */
+/* Waits until it is plain whether a claim's job lives. It compares no two hosts' clocks. */
 static bool rival_lives(const struct claim *rival, const char *path, const struct claim *own) {
     const enum verdict first = claim_judge(rival, own);
     if (first == CLAIM_DEAD || (first == CLAIM_UNKNOWN && claim_job_has_ended(rival, own)))

@@ -4,6 +4,7 @@
 #include "base/memory.h"
 #include "format/safetensors.h"
 #include "store/fingerprint.h"
+#include "store/folder.h"
 #include "store/naming.h"
 
 #include <fcntl.h>
@@ -18,8 +19,6 @@
 #define DOWN_SUFFIX ".lora_A.weight"
 /* Beside an adapter on the head, PEFT saves the head. */
 #define HEAD_COPY "lm_head.base_layer.weight"
-
-enum { CONFIG_LIMIT = 16 << 20 };
 
 struct peft {
     struct weights base;

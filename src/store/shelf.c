@@ -39,33 +39,44 @@ static int newest_first(const void *a, const void *b) {
     return (first < second) - (first > second);
 }
 
-/* Appends the checkpoints' steps. With `sweep`, also deletes what killed saves left, which includes
- * the files that MPI-IO names after the one that it opens. */
-static status scan(struct shelf_steps *steps, const char *output, bool sweep) {
+/* What to do with the files that killed saves left, which include those that MPI-IO names after
+ * the one that it opens. */
+enum leftovers { LEFTOVERS_IGNORED, LEFTOVERS_NAMED, LEFTOVERS_DELETED };
+
+/* Appends the checkpoints' steps. */
+static status scan(struct shelf_steps *steps, const char *output, enum leftovers leftovers) {
     char *path = path_join(output, FOLDER);
     DIR *folder = opendir(path);
     const bool is_known = folder || errno == ENOENT || errno == ENOTDIR;
     const status result = is_known ? OK : fail_errno("%s: cannot list this folder", path);
-    free(path);
-    if (!folder) return result;
     size_t capacity = 0;
-    for (const struct dirent *entry; (entry = readdir(folder));) {
+    for (const struct dirent *entry; folder && (entry = readdir(folder));) {
         int64_t step;
         const char *rest = parse_name(&step, entry->d_name);
-        if (rest && sweep && string_starts_with(rest, CHECKPOINT_PARTIAL))
+        if (!rest) continue;
+        if (leftovers == LEFTOVERS_NAMED && strcmp(rest, CHECKPOINT_PARTIAL) == 0)
+            log_warning("Skipped %s/%s: its save never finished.", path, entry->d_name);
+        if (leftovers == LEFTOVERS_DELETED && string_starts_with(rest, CHECKPOINT_PARTIAL))
             unlinkat(dirfd(folder), entry->d_name, 0);
-        if (!rest || *rest) continue;
+        if (*rest) continue;
         steps->items = memory_reserve(steps->items, &capacity, steps->count + 1, sizeof step);
         steps->items[steps->count++] = step;
     }
-    closedir(folder);
+    if (folder) closedir(folder);
+    free(path);
     if (steps->count) qsort(steps->items, steps->count, sizeof *steps->items, newest_first);
-    return OK;
+    return result;
+}
+
+void shelf_name_unfinished(const char *output) {
+    struct shelf_steps steps = {0};
+    scan(&steps, output, LEFTOVERS_NAMED);
+    free(steps.items);
 }
 
 status shelf_list(const struct grid *grid, struct shelf_steps *steps, const char *output) {
     *steps = (struct shelf_steps){0};
-    TRY(grid_agree(grid, grid_is_leader(grid) ? scan(steps, output, false) : OK));
+    TRY(grid_agree(grid, grid_is_leader(grid) ? scan(steps, output, LEFTOVERS_IGNORED) : OK));
     grid_broadcast(grid, &steps->count, sizeof steps->count);
     if (!steps->items) steps->items = memory_new(steps->count, sizeof *steps->items);
     grid_broadcast(grid, steps->items, steps->count * sizeof *steps->items);
@@ -109,52 +120,39 @@ status shelf_newest(const struct grid *grid, char **path, const char *output) {
     return result;
 }
 
-void shelf_name_unfinished(const char *output) {
-    char *path = path_join(output, FOLDER);
-    DIR *folder = opendir(path);
-    for (const struct dirent *entry; folder && (entry = readdir(folder));) {
-        int64_t step;
-        const char *rest = parse_name(&step, entry->d_name);
-        if (rest && strcmp(rest, CHECKPOINT_PARTIAL) == 0)
-            log_warning("Skipped %s/%s: its save never finished.", path, entry->d_name);
-    }
-    if (folder) closedir(folder);
-    free(path);
+static status take_if_present(const struct grid *grid, char **path, const char *output,
+                              int64_t step) {
+    char *candidate = shelf_path(output, step);
+    bool exists = path_exists(candidate);
+    free(candidate);
+    grid_broadcast(grid, &exists, sizeof exists);
+    return exists ? take_if_whole(grid, path, output, step) : OK;
 }
 
-static bool has_step(const struct shelf_steps *steps, int64_t step) {
-    return bsearch(&step, steps->items, steps->count, sizeof step, newest_first) != NULL;
-}
-
-static status find_best(const struct grid *grid, char **path, bool *is_best, const char *output,
-                        const struct shelf_steps *steps) {
-    TRY(find_newest(grid, path, output, steps));
-    if (!*path) return OK;
-    struct progress newest;
-    TRY(grid_agree(grid, checkpoint_read_progress(&newest, *path)));
-    *is_best = newest.best_step == newest.step;
-    if (*is_best || newest.best_step < 0) return OK;
+status shelf_prefer_best(const struct grid *grid, char **path, bool *is_best, const char *output,
+                         const struct progress *newest) {
+    *is_best = newest->best_step == newest->step;
+    if (*is_best || newest->best_step < 0) return OK;
     char *best = NULL;
-    if (has_step(steps, newest.best_step))
-        TRY(take_if_whole(grid, &best, output, newest.best_step));
+    TRY(take_if_present(grid, &best, output, newest->best_step));
     if (best) {
         free(*path);
         *path = best;
         *is_best = true;
     } else {
         log_warning("The best checkpoint, of step %" PRId64 ", is lost; %s stands in for it.",
-                    newest.best_step, *path);
+                    newest->best_step, *path);
     }
     return OK;
 }
 
 status shelf_best(const struct grid *grid, char **path, bool *is_best, const char *output) {
-    *path = NULL;
     *is_best = false;
-    struct shelf_steps steps;
-    TRY(shelf_list(grid, &steps, output));
-    const status result = find_best(grid, path, is_best, output, &steps);
-    free(steps.items);
+    TRY(shelf_newest(grid, path, output));
+    if (!*path) return OK;
+    struct progress newest;
+    status result = grid_agree(grid, checkpoint_read_progress(&newest, *path));
+    if (result.code == STATUS_OK) result = shelf_prefer_best(grid, path, is_best, output, &newest);
     if (result.code == STATUS_OK) return OK;
     free(*path);
     *path = NULL;
@@ -168,7 +166,7 @@ static status make_room(struct shelf_steps *steps, const char *output) {
     const status created = folder_create(folder);
     free(folder);
     TRY(created);
-    return scan(steps, output, true);
+    return scan(steps, output, LEFTOVERS_DELETED);
 }
 
 /* A file that stays costs only space, so training goes on. */

@@ -1,20 +1,17 @@
+/* source.c: finds out what kind of model a name stands for, and opens it. */
 #include "store/source.h"
 
 #include "base/files.h"
 #include "base/log.h"
 #include "format/hub.h"
 #include "format/shard_index.h"
-#include "store/arrays.h"
 #include "store/folder.h"
-#include "store/grown.h"
-#include "store/naming.h"
 #include "store/peft.h"
 #include "store/shelf.h"
 #include "store/t5x.h"
 #include "store/tuned.h"
 #include "store/warm.h"
 
-#include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -64,33 +61,31 @@ static enum location locate(const struct grid *grid, const char *name) {
     return location;
 }
 
-static status read_checkpoint(struct source *out, struct checkpoint_header *header,
-                              const char *path) {
-    TRY(checkpoint_read_header(header, path));
-    out->architecture = header->architecture;
-    out->tokenizer = header->tokenizer;
-    header->tokenizer = NULL;
-    out->adapter = header->adapter;
-    header->adapter = (struct adapter){0};
+static status read_checkpoint(struct source *out, const char *path) {
+    struct checkpoint_header header;
+    TRY(checkpoint_read_header(&header, path));
+    *out = (struct source){.architecture = header.architecture,
+                           .adapter = header.adapter,
+                           .tokenizer = header.tokenizer,
+                           .progress = header.progress,
+                           .settings = header.settings};
     snprintf(out->description, sizeof out->description, "%s", path);
-    snprintf(out->hub_commit, sizeof out->hub_commit, "%s", header->progress.hub_commit);
+    snprintf(out->hub_commit, sizeof out->hub_commit, "%s", header.progress.hub_commit);
     return checkpoint_open_weights(&out->weights, path);
 }
 
-status source_open_checkpoint(struct source *out, struct checkpoint_header *header,
-                              const struct grid *grid, const char *path) {
+status source_open_checkpoint(struct source *out, const struct grid *grid, const char *path) {
     *out = (struct source){0};
-    return grid_agree(grid, read_checkpoint(out, header, path));
+    return grid_agree(grid, read_checkpoint(out, path));
 }
 
 static status open_merged_checkpoint(struct source *out, const struct grid *grid, const char *path,
                                      struct source_options options) {
-    struct checkpoint_header header = {0};
-    status opened = source_open_checkpoint(out, &header, grid, path);
-    if (opened.code == STATUS_OK) opened = source_add_base(out, grid, &header, NULL, options);
-    checkpoint_header_free(&header);
-    if (opened.code == STATUS_OK) tuned_merge(out);
-    return opened;
+    TRY(source_open_checkpoint(out, grid, path));
+    out->depth = options.depth;
+    TRY(source_add_base(out, grid, NULL));
+    tuned_merge(out);
+    return OK;
 }
 
 static status open_run(struct source *out, const struct grid *grid, const char *run,
@@ -125,7 +120,7 @@ static status open_hub(struct source *out, const struct grid *grid, const char *
     return grid_agree(grid, opened);
 }
 
-static status replace_tokenizer(struct source *source, const struct grid *grid, const char *name,
+status source_replace_tokenizer(struct source *source, const struct grid *grid, const char *name,
                                 bool refresh) {
     char *folder = NULL;
     if (strcmp(name, "bytes") != 0 && !string_ends_with(name, ".model") &&
@@ -143,12 +138,9 @@ static status open_t5x(struct source *out, const struct grid *grid, const char *
     TRY(grid_agree(grid, t5x_open(&out->weights, &out->architecture, path)));
     if (options.without_tokenizer) return OK;
     return status_within(
-        replace_tokenizer(out, grid, t5x_tokenizer(&out->architecture), options.refresh),
+        source_replace_tokenizer(out, grid, t5x_tokenizer(&out->architecture), options.refresh),
         "%s has no tokenizer, and model.tokenizer names none, so its family's is needed", path);
 }
-
-static status open_model(struct source *out, const struct grid *grid, const char *model,
-                         struct source_options options);
 
 static status open_adapters_base(struct source *out, const struct grid *grid, const char *folder,
                                  const struct adapter *adapter, struct source_options options) {
@@ -161,7 +153,7 @@ static status open_adapters_base(struct source *out, const struct grid *grid, co
         !options.without_tokenizer && folder_holds(folder, "tokenizer_config.json");
     grid_broadcast(grid, &brings_tokenizer, sizeof brings_tokenizer);
     options.without_tokenizer |= brings_tokenizer;
-    const status opened = open_model(out, grid, adapter->base, options);
+    const status opened = source_open_named(out, grid, adapter->base, options);
     TRY(options.depth > 1
             ? opened
             : status_within(opened, "%s/" PEFT_CONFIG_FILE ": base_model_name_or_path", folder));
@@ -190,7 +182,7 @@ static status open_adapter(struct source *out, const struct grid *grid, const ch
     return OK;
 }
 
-static status open_model(struct source *out, const struct grid *grid, const char *model,
+status source_open_named(struct source *out, const struct grid *grid, const char *model,
                          struct source_options options) {
     *out = (struct source){0};
     if (++options.depth > MOST_STACKED_ADAPTERS)
@@ -222,7 +214,7 @@ static status open_model(struct source *out, const struct grid *grid, const char
     }
 }
 
-static status check_vocabulary(const struct source *source, bool may_grow) {
+status source_check_vocabulary(const struct source *source, bool may_grow) {
     const int32_t entries = tokenizer_size(source->tokenizer);
     if (entries <= source->architecture.vocab_size) return OK;
     return fail(STATUS_BAD_INPUT,
@@ -233,120 +225,8 @@ static status check_vocabulary(const struct source *source, bool may_grow) {
 }
 
 status source_open(struct source *out, const struct grid *grid, const char *model) {
-    TRY(open_model(out, grid, model, (struct source_options){0}));
-    return status_within(check_vocabulary(out, false), "%s", model);
-}
-
-static status open_preset(struct source *out, const char **tokenizer,
-                          const struct settings *settings, int threads) {
-    struct architecture *a = &out->architecture;
-    const char *own_tokenizer = architecture_preset(a, settings->model.preset);
-    if (!*tokenizer) *tokenizer = own_tokenizer;
-    if (!own_tokenizer) {
-        struct buffer names = {0};
-        architecture_list_presets(&names);
-        const status refused =
-            settings_refuse(settings, "model.preset", "there is no preset \"%s\".\nChoose from %s.",
-                            settings->model.preset, names.bytes);
-        buffer_free(&names);
-        return refused;
-    }
-    out->is_altered = true;
-    out->weights = weights_fresh((uint64_t)settings->run.seed, threads);
-    snprintf(out->description, sizeof out->description, "%s with fresh weights",
-             settings->model.preset);
-    return OK;
-}
-
-static status add_tokens(struct source *source, const struct settings *settings) {
-    int32_t *rows = &source->architecture.vocab_size;
-    const struct growth growth = {.old_rows = *rows,
-                                  .trained_rows = tokenizer_size(source->tokenizer),
-                                  .seed = (uint64_t)settings->run.seed};
-    TRY(tokenizer_add_tokens(&source->tokenizer, &settings->model.add_tokens));
-    source->has_new_tokens = tokenizer_size(source->tokenizer) > growth.trained_rows;
-    if (tokenizer_size(source->tokenizer) <= *rows) return OK;
-    if (settings->model.vocab_size != SETTING_UNSET) return check_vocabulary(source, true);
-    *rows = tokenizer_size(source->tokenizer);
-    source->is_altered = true;
-    /* Fresh weights have whatever rows they are asked for. */
-    if (!settings->model.preset) source->weights = weights_grown(source->weights, growth);
-    return OK;
-}
-
-static void override_rate(double *rate, double setting) {
-    if (!isnan(setting)) *rate = setting;
-}
-
-static status refuse_switch_settings(const struct settings *settings) {
-    const char *key = settings->model.experts != SETTING_UNSET           ? "model.experts"
-                      : settings->model.expert_capacity != SETTING_UNSET ? "model.expert_capacity"
-                      : !isnan(settings->model.router_jitter)            ? "model.router_jitter"
-                      : !isnan(settings->model.router_aux_loss)          ? "model.router_aux_loss"
-                      : !isnan(settings->model.router_z_loss)            ? "model.router_z_loss"
-                                                                         : NULL;
-    if (!key) return OK;
-    return settings_refuse(settings, key,
-                           "%s is for Switch models, and this one has no experts.\nLeave it out, "
-                           "or start from a Switch model, such as the preset switch-base-8.",
-                           key);
-}
-
-status source_apply_rates(struct architecture *a, const struct settings *settings) {
-    override_rate(&a->dropout, settings->model.dropout);
-    if (a->family != FAMILY_SWITCH) return refuse_switch_settings(settings);
-    if (settings->model.expert_capacity != SETTING_UNSET)
-        a->expert_capacity = (int32_t)settings->model.expert_capacity;
-    override_rate(&a->router_jitter, settings->model.router_jitter);
-    override_rate(&a->router_aux_loss, settings->model.router_aux_loss);
-    override_rate(&a->router_z_loss, settings->model.router_z_loss);
-    return OK;
-}
-
-static status choose_tokenizer(struct source *source, const struct grid *grid, const char *name,
-                               const struct settings *settings, bool refresh) {
-    if (name)
-        TRY(status_within(replace_tokenizer(source, grid, name, refresh), "%s: model.tokenizer",
-                          settings_place(settings, "model.tokenizer")));
-    const bool has_new_rows = !warm_loads(settings, EMBEDDING_NAME);
-    if (name && has_new_rows) source->architecture.end_id = tokenizer_end_id(source->tokenizer);
-    TRY(status_within(check_vocabulary(source, has_new_rows), "%s",
-                      settings_place(settings, name ? "model.tokenizer" : "model.from")));
-    return status_within(add_tokens(source, settings), "%s: model.add_tokens",
-                         settings_place(settings, "model.add_tokens"));
-}
-
-status source_open_base(struct source *out, const struct grid *grid,
-                        const struct settings *settings, struct source_options options) {
-    *out = (struct source){0};
-    const char *tokenizer = settings->model.tokenizer;
-    const int threads = options.threads > 1 ? options.threads : 1;
-    if (settings->model.preset) {
-        TRY(open_preset(out, &tokenizer, settings, threads));
-    } else if (settings->model.from) {
-        struct source_options own = options;
-        own.without_tokenizer |= tokenizer != NULL;
-        TRY(status_within(open_model(out, grid, settings->model.from, own), "%s",
-                          settings_place(settings, "model.from")));
-    } else {
-        return settings_refuse(settings, "model.from",
-                               "no model is named. Under [model], set from = "
-                               "\"google-t5/t5-small\", say, or a preset for fresh weights.");
-    }
-    TRY(source_apply_rates(&out->architecture, settings));
-    TRY(warm_reshape(out, settings, threads));
-    if (!options.without_tokenizer)
-        TRY(choose_tokenizer(out, grid, tokenizer, settings, options.refresh));
-    if (options.without_arrays) return OK;
-    return grid_agree(grid, arrays_add(&out->weights, &out->architecture, settings));
-}
-
-status source_open_settings(struct source *out, const struct grid *grid,
-                            const struct settings *settings, struct source_options options) {
-    TRY(source_open_base(out, grid, settings, options));
-    TRY(grid_agree(grid, tuned_add_adapter(out, settings)));
-    if (out->adapter.rank) source_name_base(&out->adapter, out);
-    return tuned_apply(out, settings);
+    TRY(source_open_named(out, grid, model, (struct source_options){0}));
+    return status_within(source_check_vocabulary(out, false), "%s", model);
 }
 
 void source_close(struct source *source) {
@@ -354,6 +234,6 @@ void source_close(struct source *source) {
     tokenizer_close(source->tokenizer);
     tuning_free(&source->tuning);
     adapter_free(&source->adapter);
-    source->weights = NULL;
-    source->tokenizer = NULL;
+    free(source->settings);
+    *source = (struct source){0};
 }

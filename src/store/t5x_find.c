@@ -1,8 +1,7 @@
-#include "store/t5x_find.h"
+/* t5x_find.c: which file holds the T5X checkpoint that a path means. */
+#include "store/t5x_parts.h"
 
 #include "base/files.h"
-#include "format/flax_file.h"
-#include "store/t5x.h"
 
 #include <dirent.h>
 #include <stdio.h>

@@ -21,7 +21,8 @@ fuzz_target(tokenizer t5mpi_text)
 
 # Only these files, since their layers would bring in every back end.
 set(model_files param/architecture.c param/config.c param/table.c param/tuning.c
-                store/sparse_layers.c store/t5x.c store/t5x_find.c)
+                store/sparse_layers.c store/t5x.c store/t5x_find.c store/t5x_shapes.c
+                store/t5x_view.c)
 list(TRANSFORM model_files PREPEND ${PROJECT_SOURCE_DIR}/src/)
 add_library(fuzz_model_files STATIC ${model_files})
 target_link_libraries(fuzz_model_files PUBLIC t5mpi_format MPI::MPI_C)

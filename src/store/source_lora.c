@@ -1,4 +1,4 @@
-/* A LoRA checkpoint holds no model. This finds its base again, and makes sure of it. */
+/* source_lora.c: a LoRA checkpoint holds no model, so this finds its base again and checks it. */
 #include "store/source.h"
 
 #include "base/files.h"
@@ -15,19 +15,18 @@ void source_name_base(struct adapter *adapter, const struct source *base) {
                                         : string_copy(name);
 }
 
-static status open_same_base(struct source *base, const struct grid *grid,
-                             const struct settings *settings, const struct progress *progress,
-                             struct source_options options) {
-    TRY(source_open_base(base, grid, settings, options));
+static status open_same_base(struct source *base, const struct source *source,
+                             const struct grid *grid, const struct settings *settings) {
+    TRY(source_open_base(base, grid, settings, (struct source_options){.depth = source->depth}));
     uint64_t fingerprint;
     TRY(fingerprint_model(&fingerprint, grid, base->weights, &base->architecture, NULL));
-    if (fingerprint == progress->base_fingerprint) return OK;
+    if (fingerprint == source->progress.base_fingerprint) return OK;
     return fail(STATUS_BAD_INPUT, "%s%s now gives other weights.", base->description,
                 base->is_altered ? ", with run.seed and the settings under [model]," : "");
 }
 
-static status refuse_base(const struct source *source, const struct progress *progress,
-                          status cause) {
+static status refuse_base(const struct source *source, status cause) {
+    const struct progress *progress = &source->progress;
     return fail(
         cause.code,
         "%s holds only a LoRA adapter, and its base is gone or has changed: %.400s\nPut back "
@@ -38,10 +37,9 @@ static status refuse_base(const struct source *source, const struct progress *pr
 }
 
 static status add_base(struct source *source, const struct grid *grid,
-                       const struct progress *progress, const struct settings *settings,
-                       struct source_options options) {
+                       const struct settings *settings) {
     struct source base;
-    const status opened = open_same_base(&base, grid, settings, progress, options);
+    const status opened = open_same_base(&base, source, grid, settings);
     if (opened.code == STATUS_OK) {
         struct weights *adapters = source->weights;
         source->weights = base.weights;
@@ -50,21 +48,18 @@ static status add_base(struct source *source, const struct grid *grid,
         source_name_base(&source->adapter, &base);
     }
     source_close(&base);
-    return opened.code == STATUS_OK ? OK : refuse_base(source, progress, opened);
+    return opened.code == STATUS_OK ? OK : refuse_base(source, opened);
 }
 
 status source_add_base(struct source *source, const struct grid *grid,
-                       const struct checkpoint_header *header, const struct settings *settings,
-                       struct source_options options) {
+                       const struct settings *settings) {
     if (!source->adapter.rank) return OK;
-    options.without_tokenizer = false; /* It decides the rows of added tokens. */
-    options.without_arrays = options.refresh = false;
     if (settings && (settings->model.from || settings->model.preset))
-        return add_base(source, grid, &header->progress, settings, options);
+        return add_base(source, grid, settings);
     struct settings *stored;
-    status result = grid_agree(grid, settings_from_toml(&stored, header->settings, "its settings"));
+    status result = grid_agree(grid, settings_from_toml(&stored, source->settings, "its settings"));
     if (result.code == STATUS_OK)
-        result = add_base(source, grid, &header->progress, stored, options);
+        result = add_base(source, grid, stored);
     else
         result = status_within(result, "%s", source->description);
     settings_free(stored);
