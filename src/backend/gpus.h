@@ -5,12 +5,11 @@
 #include <stdbool.h>
 #include <stdint.h>
 
-enum { GPUS_MOST = 64, GPUS_FIRST_WITH_BF16 = 8 /* The major compute capability. */ };
+enum { GPUS_MOST = 64 };
 
 struct gpu {
     char identity[48]; /* The same in every process of a node, however it numbers its GPUs. */
-    char name[96];
-    int64_t memory; /* All of it, in use or not. */
+    int64_t memory;    /* All of it, in use or not. */
     bool has_bf16;
 };
 

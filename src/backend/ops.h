@@ -188,9 +188,8 @@ struct update_rule {
 struct workload {
     int64_t tokens, sequences, longest; /* Of a micro-batch, on either side. Slots count too. */
     int64_t heads, head_size, reach;
-    int64_t width;   /* Of any activation but the logits. */
-    int64_t vocab;   /* Columns of the logits. */
-    int64_t tensors; /* In one list. None has a side over the larger of `width` and `vocab`. */
+    int64_t width; /* Of any activation but the logits. */
+    int64_t vocab; /* Columns of the logits. No parameter has a side over both this and `width`. */
 };
 
 struct backend_ops {

@@ -78,8 +78,7 @@ static status compare_values(const struct trial *t, const struct operand *o, ten
                 tensor_get(expected, at_row, at_col));
 }
 
-/* Takes an output's elements from `now` into the host's copy; all other bytes must be as they were.
- */
+/* Takes an output's elements from `now` into the host's copy. No other byte may have changed. */
 static status accept_contents(const struct operand *o, char *now) {
     tensor written = o->host;
     written.data = now + ((char *)o->host.data - o->host_memory);

@@ -91,7 +91,6 @@ static struct update make_update(struct trial *t, const struct shape *s, enum st
                        .first_col = across.first,
                        .whole_count = whole_rows * whole_cols,
                        .decays = index % 3 != 1};
-    t->workload.tensors = s->count;
     t->workload.width = max_of(t->workload.width, max_of(whole_rows, whole_cols));
     u.grad = trial_fill(t, trial_dense(t, t->wide, rows, cols), 0, gradient_size(t));
     if (stage == SUM_SQUARES) return u;

@@ -60,8 +60,7 @@ static void route(struct trial *t, const struct shape *s) {
     RUN(t, route, &r);
 }
 
-/* What `route` and the dealing of slots leave. Some tokens have no slot, and some slots no token.
- */
+/* What `route` and the dealing of slots leave. Some tokens have no slot, some slots no token. */
 static struct routing make_routed(struct trial *t, const struct shape *s) {
     struct routing r = make_routing(t, s);
     const double share = 1 / sqrt(s->inner); /* More than a softmax's, so that errors show. */

@@ -1,6 +1,5 @@
 /* adafactor.cu: Adafactor's three passes, between which the ranks add up their sums. */
-#include "backend/cuda/kernels.h"
-#include "backend/cuda/weights.cuh"
+#include "backend/cuda/updates.cuh"
 
 namespace {
 
@@ -12,7 +11,7 @@ struct factor {
     int32_t whole, first, count; /* The whole side, and the share's range in it. */
 };
 
-struct adafactor_tensor : weights {
+struct adafactor_tensor : updated_tensor {
     float *v;
     factor row, column; /* Their averages are NULL unless it is factored. */
     double per_element; /* 1 / the elements of the whole. */
@@ -35,9 +34,10 @@ adafactor_tensor describe(const update &u, const update_rule &rule) {
         return factor{floats_of(average), floats_of(sums), (int32_t)average.cols, (int32_t)first,
                       (int32_t)count};
     };
-    adafactor_tensor t = {
-        weights_of(u, rule), floats_of(u.v), side(u.row, u.row_sums, u.first_row, u.grad.rows),
-        side(u.column, u.column_sums, u.first_col, u.grad.cols), 1 / (double)u.whole_count};
+    adafactor_tensor t = {tensor_to_update(u, rule), floats_of(u.v),
+                          side(u.row, u.row_sums, u.first_row, u.grad.rows),
+                          side(u.column, u.column_sums, u.first_col, u.grad.cols),
+                          1 / (double)u.whole_count};
     /* A pack must lie within one row, and find its columns' factors aligned. */
     if (t.row.average && (u.grad.cols % PACK != 0 ||
                           !rows_are_aligned(tensor_cols(u.column, u.first_col, u.grad.cols))))

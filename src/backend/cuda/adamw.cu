@@ -1,10 +1,9 @@
 /* adamw.cu: AdamW in one pass, which also writes the weights' copy in the compute type. */
-#include "backend/cuda/kernels.h"
-#include "backend/cuda/weights.cuh"
+#include "backend/cuda/updates.cuh"
 
 namespace {
 
-struct adamw_tensor : weights {
+struct adamw_tensor : updated_tensor {
     float *m, *v;
 };
 
@@ -43,7 +42,7 @@ void cuda_adamw(struct backend *backend, const struct update *updates, int count
                 const struct update_rule *rule) {
     const auto describe = [&](int i) {
         const update &u = updates[i];
-        return adamw_tensor{weights_of(u, *rule), floats_of(u.m), floats_of(u.v)};
+        return adamw_tensor{tensor_to_update(u, *rule), floats_of(u.m), floats_of(u.v)};
     };
     in_batches(count, describe, [&](batch<adamw_tensor> &some, int) {
         const dim3 grid = some.deal_elements();

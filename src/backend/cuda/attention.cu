@@ -1,9 +1,5 @@
 /* attention.cu: chooses and launches the kernels of `attend` and `attend_backward`. */
-#include "backend/cuda/attention.h"
-
 #include "backend/cuda/attention_fused.cuh"
-
-#include <iterator>
 
 namespace {
 
@@ -45,18 +41,7 @@ void assign_scratch(attention_job &job, const backend *backend, int block_querie
             static_cast<char *>(backend->scratch) + backend->scratch_bytes);
 }
 
-/* Whether the code that this card runs has the fused kernels. A build for sm_75 alone still runs
- * on newer cards, but without them. */
-bool has_fused_kernels(int capability) {
-#ifdef __CUDA_ARCH_LIST__
-    constexpr int BUILT[] = {__CUDA_ARCH_LIST__};
-#else
-    constexpr int BUILT[] = {800};
-#endif
-    return std::any_of(std::begin(BUILT), std::end(BUILT),
-                       [&](int built) { return built >= 800 && built <= 10 * capability; });
-}
-
+/* A back end in bf16 has already required a card and a build of sm_80 or later. */
 bool suits_fused_kernels(const attention_job &job) {
     constexpr int64_t LONGEST_STRIDE = 1 << 23; /* Offsets within a tile have 32 bits. */
     for (const tensor &t : {job.q, job.k, job.v, job.out, job.d_q, job.d_k, job.d_v, job.d_out})
@@ -67,11 +52,10 @@ bool suits_fused_kernels(const attention_job &job) {
 }
 
 attention_kernels choose_kernels(const backend *backend, const attention_job &job) {
-    const cuda_context *card = cuda_context_of(backend);
-    if (!has_fused_kernels(card->capability) || !suits_fused_kernels(job))
-        return portable_attention_kernels(job);
-    return {fused_attention_forward(job), fused_attention_queries_backward(job, card->shared_limit),
-            fused_attention_keys_backward(job, card->shared_limit)};
+    if (!suits_fused_kernels(job)) return portable_attention_kernels(job);
+    const size_t shared_limit = cuda_context_of(backend)->shared_limit;
+    return {fused_attention_forward(job), fused_attention_queries_backward(job, shared_limit),
+            fused_attention_keys_backward(job, shared_limit)};
 }
 
 /* Gives each of the `owned` tokens to a block, in as many launches as a grid's depth requires. */

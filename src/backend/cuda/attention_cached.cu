@@ -3,8 +3,6 @@
  * The cost is that of reading k and v once. A block takes one head of one query. Its threads form
  * teams, each just wide enough to hold a key at 8 features a thread; the teams take the keys in
  * turn, each with a running softmax of its own, and are merged at the end. */
-#include "backend/cuda/attention.h"
-
 #include "backend/cuda/attention_job.cuh"
 
 namespace {

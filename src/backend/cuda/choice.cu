@@ -1,5 +1,4 @@
 /* choice.cu: what decoding takes from the logits. */
-#include "backend/cuda/kernels.h"
 #include "backend/cuda/reduce.cuh"
 
 namespace {

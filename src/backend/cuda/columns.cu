@@ -1,5 +1,4 @@
 /* columns.cu: adds up the rows of a matrix. */
-#include "backend/cuda/kernels.h"
 #include "backend/cuda/reduce.cuh"
 
 namespace {
@@ -19,6 +18,7 @@ template <class Total> void launch_sums(struct backend *backend, Total *totals, 
 
 } // namespace
 
+/* Beyond what ops.h asks, the totals may be fp32, for the norm's backward. */
 void cuda_sum_columns(struct backend *backend, tensor totals, tensor x) {
     if (totals.type == DTYPE_F64)
         launch_sums(backend, static_cast<double *>(totals.data), x);

@@ -9,18 +9,23 @@ extern "C" {
 
 #include "backend/cuda_sizes.h"
 
+enum { CUDA_BF16_CAPABILITY = 80 }; /* Also the first with tf32. */
+
 struct cuda_context {
     cudaStream_t stream; /* Every op runs on it. */
     cublasHandle_t blas;
     void *blas_workspace;
-    int capability;      /* 10 major + minor: 75 for a T4, 90 for an H100. */
-    int multiprocessors; /* On this GPU. */
+    int capability;      /* 75 for a T4, 90 for an H100. */
     size_t shared_limit; /* The most shared memory that a block can ask for. */
     status failure;      /* The first one, which `finish` reports from then on. */
 };
 
 static inline struct cuda_context *cuda_context_of(const struct backend *backend) {
     return (struct cuda_context *)backend->state;
+}
+
+static inline int cuda_capability_of(const struct cudaDeviceProp *card) {
+    return 10 * card->major + card->minor;
 }
 
 /* Keeps `error` for `finish` if it is the first failure; `what` names the call. True on success. */

@@ -1,5 +1,4 @@
 /* cuda.c: opens a GPU, moves memory, and lists the ops. */
-#include "backend/cuda/attention.h"
 #include "backend/cuda/kernels.h"
 #include "base/log.h"
 #include "base/memory.h"
@@ -10,7 +9,6 @@
 
 enum {
     OLDEST_CAPABILITY = 75,
-    BF16_CAPABILITY = 80,            /* And tf32's. */
     BLAS_WORKSPACE_BYTES = 32 << 20, /* What NVIDIA recommends for the largest cards. */
 };
 
@@ -66,7 +64,7 @@ static void download(struct backend *backend, void *host, const void *from, size
     copy(backend, host, from, bytes, cudaMemcpyDeviceToHost);
 }
 
-static void zero(struct backend *backend, tensor x) {
+void cuda_zero(struct backend *backend, tensor x) {
     if (tensor_is_empty(x)) return;
     cuda_check(backend, cudaMemsetAsync(x.data, 0, tensor_bytes(x), stream_of(backend)),
                "cudaMemsetAsync");
@@ -90,46 +88,15 @@ static void destroy(struct backend *backend) {
     free(context);
 }
 
-static const struct backend_ops ops = {
-    .destroy = destroy,
-    .scratch_bytes = cuda_scratch_bytes,
-    .allocate = allocate,
-    .release = release,
-    .upload = upload,
-    .download = download,
-    .finish = finish,
-    .zero = zero,
-    .convert = cuda_convert,
-    .add = cuda_add,
-    .multiply = cuda_multiply,
-    .embed = cuda_embed,
-    .embed_backward = cuda_embed_backward,
-    .residual_norm = cuda_residual_norm,
-    .residual_norm_backward = cuda_residual_norm_backward,
-    .activate = cuda_activate,
-    .activate_backward = cuda_activate_backward,
-    .spread_bias = cuda_spread_bias,
-    .spread_bias_backward = cuda_spread_bias_backward,
-    .attend = cuda_attend,
-    .attend_backward = cuda_attend_backward,
-    .jitter = cuda_jitter,
-    .route = cuda_route,
-    .route_backward = cuda_route_backward,
-    .combine = cuda_combine,
-    .combine_backward = cuda_combine_backward,
-    .summarize_logits = cuda_summarize_logits,
-    .token_loss = cuda_token_loss,
-    .sum_columns = cuda_sum_columns,
-    .sum_squares = cuda_sum_squares,
-    .adamw = cuda_adamw,
-    .adafactor_sums = cuda_adafactor_sums,
-    .adafactor_moments = cuda_adafactor_moments,
-    .adafactor_step = cuda_adafactor_step,
-    .scatter_rows = cuda_scatter_rows,
-    .attend_cached = cuda_attend_cached,
-    .take_logits = cuda_take_logits,
-    .top_logits = cuda_top_logits,
-};
+#define ENTRY(name) .name = cuda_##name,
+static const struct backend_ops ops = {.destroy = destroy,
+                                       .scratch_bytes = cuda_scratch_bytes,
+                                       .allocate = allocate,
+                                       .release = release,
+                                       .upload = upload,
+                                       .download = download,
+                                       .finish = finish,
+                                       FOR_EACH_OP(ENTRY)};
 
 static status identify(struct backend *backend) {
     struct cuda_context *context = cuda_context_of(backend);
@@ -138,8 +105,7 @@ static status identify(struct backend *backend) {
     struct cudaDeviceProp card;
     if (!cuda_check(backend, cudaGetDeviceProperties(&card, gpu), "cudaGetDeviceProperties"))
         return context->failure;
-    context->capability = 10 * card.major + card.minor;
-    context->multiprocessors = card.multiProcessorCount;
+    context->capability = cuda_capability_of(&card);
     context->shared_limit = card.sharedMemPerBlockOptin;
     /* Ranks that each see one GPU all call it 0, so its UUID begins as in `nvidia-smi -L`. */
     const unsigned char *uuid = (const unsigned char *)card.uuid.bytes;
@@ -154,13 +120,13 @@ static status identify(struct backend *backend) {
 
 static status resolve_precision(struct backend *backend) {
     enum precision *precision = &backend->request.precision;
-    const bool has_bf16 = cuda_context_of(backend)->capability >= BF16_CAPABILITY;
+    const bool has_bf16 = cuda_context_of(backend)->capability >= CUDA_BF16_CAPABILITY;
     if (*precision == PRECISION_AUTO) *precision = has_bf16 ? PRECISION_BF16 : PRECISION_FP32;
     if (has_bf16 || (*precision != PRECISION_BF16 && *precision != PRECISION_TF32)) return OK;
     return fail(STATUS_BAD_INPUT,
                 "%s has no %s, which needs sm_%d or later.\n"
                 "Set run.precision = \"fp16\", or the slower \"fp32\".",
-                backend->description, precision_name(*precision), BF16_CAPABILITY);
+                backend->description, precision_name(*precision), CUDA_BF16_CAPABILITY);
 }
 
 /* Code for a T4 also loads on later cards, but lacks the instructions that ops use on them. */
@@ -170,7 +136,7 @@ static status require_kernels(struct backend *backend) {
         return context->failure;
     int built_for = 0;
     const cudaError_t error = cuda_kernels_capability(&built_for);
-    if (error == cudaSuccess && built_for >= min_of(context->capability, BF16_CAPABILITY))
+    if (error == cudaSuccess && built_for >= min_of(context->capability, CUDA_BF16_CAPABILITY))
         return OK;
     return fail(STATUS_DEVICE,
                 "this t5mpi has no kernels for %s: %s.\n"
@@ -203,7 +169,7 @@ static status start(struct backend *backend) {
     struct cuda_context *context = cuda_context_of(backend);
     TRY(identify(backend));
     TRY(resolve_precision(backend));
-    TRY(cuda_describe(backend));
+    TRY(cuda_describe(backend)); /* For its sizes. */
     backend->ops = &ops;
     TRY(require_kernels(backend));
     if (cuda_check(backend, cudaStreamCreateWithFlags(&context->stream, cudaStreamNonBlocking),

@@ -1,5 +1,4 @@
 /* elements.cu: copies, sums and the feed-forward's activations, each fused with its dropout. */
-#include "backend/cuda/kernels.h"
 #include "backend/cuda/masks.cuh"
 
 #include <type_traits>

@@ -1,7 +1,7 @@
 #include "backend/gpus.h"
 
-#include <cublas_v2.h>
-#include <cuda_runtime.h>
+#include "backend/cuda/context.h"
+
 #include <nccl.h>
 #include <stdio.h>
 
@@ -26,8 +26,7 @@ static status describe(struct gpu *gpu, int index) {
     if (error != cudaSuccess)
         return fail(STATUS_DEVICE, "GPU %d does not answer (%s)", index, cudaGetErrorString(error));
     *gpu = (struct gpu){.memory = (int64_t)properties.totalGlobalMem,
-                        .has_bf16 = properties.major >= GPUS_FIRST_WITH_BF16};
-    snprintf(gpu->name, sizeof gpu->name, "%.95s", properties.name);
+                        .has_bf16 = cuda_capability_of(&properties) >= CUDA_BF16_CAPABILITY};
     for (size_t i = 0; i < sizeof properties.uuid.bytes; i++)
         snprintf(gpu->identity + 2 * i, 3, "%02x", (unsigned char)properties.uuid.bytes[i]);
     return OK;

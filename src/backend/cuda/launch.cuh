@@ -1,6 +1,6 @@
 /* launch.cuh: how an op starts a kernel, and how a kernel reads and writes elements. */
 #pragma once
-#include "backend/cuda/context.h"
+#include "backend/cuda/kernels.h"
 #include "backend/cuda/warp.cuh"
 
 #include <cuda_bf16.h>
@@ -9,8 +9,7 @@
 using bf16 = __nv_bfloat16;
 using fp16 = __half;
 
-/* Queues a kernel on the back end's stream, unless the grid is empty or an op has already failed.
- */
+/* Queues a kernel on the back end's stream, unless the grid is empty or an op has failed. */
 template <class... Params, class... Args>
 void launch(struct backend *backend, void (*kernel)(Params...), dim3 grid, int threads,
             size_t shared_bytes, Args... args) {

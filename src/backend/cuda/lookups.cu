@@ -1,7 +1,5 @@
-/* lookups.cu: ops that pick rows by index: embeddings, the relative bias and the decoder's cache.
- */
-#include "backend/cuda/kernels.h"
-#include "backend/cuda/packs.cuh"
+/* lookups.cu: ops that pick rows by index: embeddings, the relative bias and the key cache. */
+#include "backend/cuda/spans.cuh"
 
 namespace {
 

@@ -1,5 +1,4 @@
 /* loss.cu: the cross-entropy and its gradient, each in one pass over the logits. */
-#include "backend/cuda/kernels.h"
 #include "backend/cuda/reduce.cuh"
 
 namespace {
@@ -53,6 +52,13 @@ struct loss_job {
     int32_t first_id, ranks;
     float on_label, on_every_entry; /* The two parts of the smoothed target. */
     float z_loss, weight;
+
+    loss_job(const token_loss *l, tensor d_logits)
+        : losses(l->losses), logits(l->logits), summaries(l->summaries), labels(l->labels),
+          tokens(l->losses.rows), gradient_cols(d_logits.cols), first_id(l->first_id),
+          ranks(l->ranks), on_label((float)(1 - l->smoothing)),
+          on_every_entry((float)(l->smoothing / l->vocab_size)), z_loss((float)l->z_loss),
+          weight((float)l->weight) {}
 };
 
 /* One token over the whole vocabulary. */
@@ -119,14 +125,7 @@ void cuda_token_loss(struct backend *backend, const struct token_loss *loss) {
     const bool has_gradient = loss->d_logits.rows > 0;
     const tensor d_logits = has_gradient ? loss->d_logits : tensor{};
     const span columns = span_over(has_gradient ? loss->logits.cols : 0, {loss->logits, d_logits});
-    loss_job job;
-    job.losses = loss->losses, job.logits = loss->logits, job.summaries = loss->summaries;
-    job.labels = loss->labels;
-    job.tokens = loss->losses.rows, job.gradient_cols = d_logits.cols;
-    job.first_id = loss->first_id, job.ranks = loss->ranks;
-    job.on_label = (float)(1 - loss->smoothing);
-    job.on_every_entry = (float)(loss->smoothing / loss->vocab_size);
-    job.z_loss = (float)loss->z_loss, job.weight = (float)loss->weight;
+    const loss_job job(loss, d_logits);
     with_element_type(backend->compute, [&](auto element) {
         launch_rows(backend, find_loss<decltype(element)>, job.tokens, columns, d_logits, job);
     });

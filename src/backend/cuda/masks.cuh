@@ -1,6 +1,6 @@
 /* masks.cuh: dropout over [tokens, features], recomputed wherever it is needed. */
 #pragma once
-#include "backend/cuda/packs.cuh"
+#include "backend/cuda/spans.cuh"
 
 struct row_mask {
     uint32_t threshold, code, column_salt, first_feature;

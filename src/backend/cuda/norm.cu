@@ -1,5 +1,4 @@
 /* norm.cu: dropout, the residual sum and the RMS norm, in one pass over memory each way. */
-#include "backend/cuda/kernels.h"
 #include "backend/cuda/masks.cuh"
 #include "backend/cuda/reduce.cuh"
 

@@ -1,6 +1,6 @@
 /* reduce.cuh: sums and other reductions over a warp or a block, always in one order. */
 #pragma once
-#include "backend/cuda/packs.cuh"
+#include "backend/cuda/spans.cuh"
 
 constexpr int MOST_WARPS = 32;
 
@@ -20,8 +20,9 @@ template <class T> DEVICE T shuffle_words_xor(T x, int mask) {
 
 /* Every lane gets the result, so `combine` must be commutative. */
 template <class T, class Combine> DEVICE T reduce_warp(T x, Combine combine) {
-    UNROLL for (int mask = WARP / 2; mask > 0; mask /= 2) x =
-        combine(x, shuffle_words_xor(x, mask));
+    UNROLL for (int mask = WARP / 2; mask > 0; mask /= 2) {
+        x = combine(x, shuffle_words_xor(x, mask));
+    }
     return x;
 }
 

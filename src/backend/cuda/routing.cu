@@ -1,6 +1,5 @@
 /* routing.cu: a Switch layer's router, and the gates on its experts' outputs. Where a row needs a
  * sum, it has a warp. */
-#include "backend/cuda/kernels.h"
 #include "backend/cuda/reduce.cuh"
 
 namespace {

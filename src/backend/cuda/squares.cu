@@ -1,6 +1,5 @@
 /* squares.cu: the norms of many tensors. */
 #include "backend/cuda/batches.cuh"
-#include "backend/cuda/kernels.h"
 
 namespace {
 

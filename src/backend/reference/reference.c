@@ -37,51 +37,20 @@ void reference_upload(struct backend *backend, void *to, const void *from, size_
     if (bytes) memcpy(to, from, bytes);
 }
 
-status reference_finish(struct backend *backend) {
+static status finish(struct backend *backend) {
     (void)backend;
     return OK;
 }
 
-static const struct backend_ops ops = {
-    .destroy = destroy,
-    .scratch_bytes = scratch_bytes,
-    .allocate = allocate,
-    .release = release,
-    .upload = reference_upload,
-    .download = reference_upload,
-    .finish = reference_finish,
-    .zero = reference_zero,
-    .convert = reference_convert,
-    .add = reference_add,
-    .multiply = reference_multiply,
-    .embed = reference_embed,
-    .embed_backward = reference_embed_backward,
-    .residual_norm = reference_residual_norm,
-    .residual_norm_backward = reference_residual_norm_backward,
-    .activate = reference_activate,
-    .activate_backward = reference_activate_backward,
-    .spread_bias = reference_spread_bias,
-    .spread_bias_backward = reference_spread_bias_backward,
-    .attend = reference_attend,
-    .attend_backward = reference_attend_backward,
-    .jitter = reference_jitter,
-    .route = reference_route,
-    .route_backward = reference_route_backward,
-    .combine = reference_combine,
-    .combine_backward = reference_combine_backward,
-    .summarize_logits = reference_summarize_logits,
-    .token_loss = reference_token_loss,
-    .sum_columns = reference_sum_columns,
-    .sum_squares = reference_sum_squares,
-    .adamw = reference_adamw,
-    .adafactor_sums = reference_adafactor_sums,
-    .adafactor_moments = reference_adafactor_moments,
-    .adafactor_step = reference_adafactor_step,
-    .scatter_rows = reference_scatter_rows,
-    .attend_cached = reference_attend_cached,
-    .take_logits = reference_take_logits,
-    .top_logits = reference_top_logits,
-};
+#define ENTRY(name) .name = reference_##name,
+static const struct backend_ops ops = {.destroy = destroy,
+                                       .scratch_bytes = scratch_bytes,
+                                       .allocate = allocate,
+                                       .release = release,
+                                       .upload = reference_upload,
+                                       .download = reference_upload,
+                                       .finish = finish,
+                                       FOR_EACH_OP(ENTRY)};
 
 status reference_open(struct backend *backend) {
     enum precision *precision = &backend->request.precision;

@@ -16,12 +16,12 @@ constexpr size_t KIB = 1024, MIB = 1024 * KIB;
 
 // clang-format off
 constexpr Card CARDS[] = {
-    // key   name                             capability  SMs  shared     memory
-    {"V100", "Tesla V100-SXM2-16GB (emulated)",  7, 0,    80,  96 * KIB,  16384 * MIB},
-    {"T4",   "Tesla T4 (emulated)",              7, 5,    40,  64 * KIB,  15360 * MIB},
-    {"A100", "NVIDIA A100-SXM4-40GB (emulated)", 8, 0,    108, 163 * KIB, 40960 * MIB},
-    {"L4",   "NVIDIA L4 (emulated)",             8, 9,    58,  99 * KIB,  23034 * MIB},
-    {"H100", "NVIDIA H100 80GB HBM3 (emulated)", 9, 0,    132, 227 * KIB, 81559 * MIB},
+    // key   name                             capability  shared     memory
+    {"V100", "Tesla V100-SXM2-16GB (emulated)",  7, 0,    96 * KIB,  16384 * MIB},
+    {"T4",   "Tesla T4 (emulated)",              7, 5,    64 * KIB,  15360 * MIB},
+    {"A100", "NVIDIA A100-SXM4-40GB (emulated)", 8, 0,    163 * KIB, 40960 * MIB},
+    {"L4",   "NVIDIA L4 (emulated)",             8, 9,    99 * KIB,  23034 * MIB},
+    {"H100", "NVIDIA H100 80GB HBM3 (emulated)", 9, 0,    227 * KIB, 81559 * MIB},
 };
 // clang-format on
 

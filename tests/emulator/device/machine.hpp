@@ -8,7 +8,7 @@ namespace emulator {
 
 struct Card {
     const char *key, *name;
-    int major, minor, multiprocessors;
+    int major, minor;
     size_t shared_limit, memory;
 };
 

@@ -66,7 +66,6 @@ cudaError_t cudaGetDeviceProperties(cudaDeviceProp *properties, int device) {
     properties->sharedMemPerBlockOptin = card.shared_limit;
     properties->major = card.major;
     properties->minor = card.minor;
-    properties->multiProcessorCount = card.multiprocessors;
     return cudaSuccess;
 }
 

@@ -1,4 +1,4 @@
-/* weights.cuh: what the optimizers have in common. */
+/* updates.cuh: what the optimizers have in common. */
 #pragma once
 #include "backend/cuda/batches.cuh"
 
@@ -13,7 +13,8 @@ struct decay {
     }
 };
 
-struct weights {
+/* What every optimizer reads and writes of one `struct update`. */
+struct updated_tensor {
     float *master;
     void *value; /* NULL when it is the master. */
     const float *grad;
@@ -29,7 +30,7 @@ struct weights {
     }
 };
 
-inline weights weights_of(const struct update &u, const struct update_rule &rule) {
+inline updated_tensor tensor_to_update(const struct update &u, const struct update_rule &rule) {
     const span elements =
         span_over(tensor_count(u.grad), {flattened(u.master), flattened(u.value), flattened(u.grad),
                                          flattened(u.m), flattened(u.v)});
