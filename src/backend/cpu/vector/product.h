@@ -6,13 +6,20 @@ enum {
     /* Up to so many rows, repacking the weights as oneDNN does costs more than it gains. */
     FEW_ROWS = 6 * LANES,
     FEW_ROWS_WITH_BF16 = 12,
-    WEIGHT_ROWS = 4,     /* Multiplied at a time. */
-    WIDENED_SIDE = 1024, /* Of the blocks of a bf16 product that is done in fp32. */
+    WEIGHT_ROWS = 4,    /* Multiplied at a time. */
+    STAGED_SIDE = 1024, /* Of the blocks of a product that is done on copies. */
 };
 
+/* An odd number of cache lines, so that a column is spread over all sets of the cache. */
+static int64_t staged_stride(int64_t cols) { return whole_lines(cols) | 16; }
+
+static int64_t staged_block_floats(int64_t longest_side) {
+    const int64_t side = min_of(longest_side, STAGED_SIDE);
+    return side * staged_stride(side);
+}
+
 static int64_t product_scratch(const struct backend *backend, int64_t longest_side) {
-    const int64_t side = min_of(longest_side, WIDENED_SIDE);
-    return backend->compute == DTYPE_BF16 ? 3 * whole_lines(side * side) : 0;
+    return (backend->compute == DTYPE_BF16 ? 3 : 2) * staged_block_floats(longest_side);
 }
 
 /* ---- Few rows times transposed weights: dot products, which read the weights once ---- */
@@ -81,10 +88,19 @@ static void multiply_few_rows(const void *context, struct part part) {
     }
 }
 
-/* ---- bf16 by way of fp32 ---- */
+/* ---- Block by block on fp32 copies: for bf16, and for strides that slow oneDNN down ---- */
 
-static struct range widened_range(int64_t first, int64_t total) {
-    return (struct range){first, min_of(WIDENED_SIDE, total - first)};
+/* With AVX2, oneDNN reads the factors of a narrow product where they lie. If rows lie a multiple of
+ * 512 bytes apart, they evict each other from the cache, and up to half the speed is lost. */
+static bool thrashes_cache(const struct product *p) {
+    const bool is_narrow = 1.0 / (double)p->c.rows + 1.0 / (double)p->c.cols >= 0.0038;
+    const bool repays_copying = min_of(p->c.rows, p->c.cols) >= 64;
+    return VECTOR_BITS == 256 && !p->transpose_b && p->b.stride % 128 == 0 && is_narrow &&
+           repays_copying;
+}
+
+static struct range staged_range(int64_t first, int64_t total) {
+    return (struct range){first, min_of(STAGED_SIDE, total - first)};
 }
 
 static tensor block_of(tensor x, bool transposed, struct range rows, struct range cols) {
@@ -92,35 +108,40 @@ static tensor block_of(tensor x, bool transposed, struct range rows, struct rang
     return tensor_cols(tensor_rows(x, down.first, down.count), across.first, across.count);
 }
 
-static tensor widened(struct backend *backend, float *room, tensor x) {
-    const tensor wide = tensor_of(room, DTYPE_F32, x.rows, x.cols);
-    convert(backend, wide, x, (struct mask){0});
-    return wide;
+static tensor staged(struct backend *backend, float *room, tensor x) {
+    const tensor copy =
+        tensor_cols(tensor_of(room, DTYPE_F32, x.rows, staged_stride(x.cols)), 0, x.cols);
+    convert(backend, copy, x, (struct mask){0});
+    return copy;
 }
 
-static void multiply_widened_block(struct backend *backend, const struct product *p, int64_t inner,
-                                   struct range rows, struct range cols) {
-    const int64_t floats = product_scratch(backend, max_of(inner, max_of(rows.count, cols.count)));
-    float *a = cpu_scratch(backend, floats), *b = a + floats / 3, *sums = b + floats / 3;
+static void multiply_staged_block(struct backend *backend, const struct product *p, int64_t inner,
+                                  struct range rows, struct range cols) {
+    const int64_t longest = max_of(inner, max_of(rows.count, cols.count));
+    float *a = cpu_scratch(backend, product_scratch(backend, longest));
+    float *b = a + staged_block_floats(longest);
     const tensor c = block_of(p->c, false, rows, cols);
     struct product block = *p;
-    block.c = c.type == DTYPE_F32 ? c : tensor_of(sums, DTYPE_F32, c.rows, c.cols);
-    if (c.type != DTYPE_F32 && p->accumulate) convert(backend, block.c, c, (struct mask){0});
-    for (int64_t first = 0; first < inner; first += WIDENED_SIDE) {
-        const struct range terms = widened_range(first, inner);
-        block.a = widened(backend, a, block_of(p->a, p->transpose_a, rows, terms));
-        block.b = widened(backend, b, block_of(p->b, p->transpose_b, terms, cols));
+    block.c = c;
+    if (c.type != DTYPE_F32) {
+        block.c = tensor_of(b + staged_block_floats(longest), DTYPE_F32, c.rows, c.cols);
+        if (p->accumulate) convert(backend, block.c, c, (struct mask){0});
+    }
+    for (int64_t first = 0; first < inner; first += STAGED_SIDE) {
+        const struct range terms = staged_range(first, inner);
+        block.a = staged(backend, a, block_of(p->a, p->transpose_a, rows, terms));
+        block.b = staged(backend, b, block_of(p->b, p->transpose_b, terms, cols));
         onednn_multiply_fp32(backend, &block);
         block.accumulate = true;
     }
     if (c.type != DTYPE_F32) convert(backend, c, block.c, (struct mask){0});
 }
 
-static void multiply_widened(struct backend *backend, const struct product *p, int64_t inner) {
-    for (int64_t row = 0; row < p->c.rows; row += WIDENED_SIDE)
-        for (int64_t col = 0; col < p->c.cols; col += WIDENED_SIDE)
-            multiply_widened_block(backend, p, inner, widened_range(row, p->c.rows),
-                                   widened_range(col, p->c.cols));
+static void multiply_staged(struct backend *backend, const struct product *p, int64_t inner) {
+    for (int64_t row = 0; row < p->c.rows; row += STAGED_SIDE)
+        for (int64_t col = 0; col < p->c.cols; col += STAGED_SIDE)
+            multiply_staged_block(backend, p, inner, staged_range(row, p->c.rows),
+                                  staged_range(col, p->c.cols));
 }
 
 static void multiply(struct backend *backend, const struct product *p) {
@@ -134,8 +155,8 @@ static void multiply(struct backend *backend, const struct product *p) {
     else if (few_rows && !p->transpose_a && p->transpose_b && inner % LANES == 0)
         cpu_split(backend, divide_up(p->c.cols, WEIGHT_ROWS), WEIGHT_ROWS * inner,
                   multiply_few_rows, p);
-    else if (!is_bf16)
+    else if (!is_bf16 && !thrashes_cache(p))
         onednn_multiply_fp32(backend, p);
     else if (!native || !onednn_multiply_bf16(backend, p))
-        multiply_widened(backend, p, inner);
+        multiply_staged(backend, p, inner);
 }
