@@ -71,6 +71,8 @@ SEARCHES = [
     {"no_repeat_ngram": 1},
     {"no_repeat_ngram": 2, "min_tokens": 9},
     {"beams": 4},
+    {"beams": 5, "candidates": 2, "length_penalty": 0.5},
+    {"beams": 3, "length_penalty": -0.5},
     {"beams": 4, "candidates": 3, "length_penalty": 2.0},
     {"beams": 2, "length_penalty": 0.0, "min_tokens": 4},
     {"beams": 3, "candidates": 3, "repetition_penalty": 2.5, "no_repeat_ngram": 2},

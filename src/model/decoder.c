@@ -17,6 +17,7 @@ enum {
 struct slot {
     const struct decode_job *job; /* NULL when free. */
     struct search search;
+    int32_t first_source_place;
 };
 
 struct decoder {
@@ -118,7 +119,14 @@ void decoder_begin(struct decoder *decoder, struct decode_job *jobs, size_t coun
     decoder->sink = sink;
     decoder->sink_context = context;
     decoder->busy_slots = 0;
-    for (int32_t i = 0; i < decoder->plan.slots; i++) decoder->slots[i].job = NULL;
+    /* No slot ever gets a longer row than the job of its own number. Packing them so leaves the end
+     * of the cache untouched, and on a CPU that memory is never paged in. */
+    int32_t place = 0;
+    for (size_t i = 0; i < (size_t)decoder->plan.slots; i++) {
+        decoder->slots[i].job = NULL;
+        decoder->slots[i].first_source_place = place;
+        if (i < count) place += jobs[i].example.source_length;
+    }
 }
 
 /* Returns the host's side of a new list, and where it will be on the device. */
@@ -151,7 +159,7 @@ static int32_t admit(struct decoder *decoder, const int32_t **places, int64_t *t
         decoder->admitted[rows++] =
             (struct example){example.source, NULL, example.source_length, 0};
         for (int32_t t = 0; t < example.source_length; t++)
-            host_places[(*tokens)++] = i * plan->longest_source + t;
+            host_places[(*tokens)++] = slot->first_source_place + t;
     }
     decoder->busy_slots += rows;
     upload_lists(decoder);
@@ -206,7 +214,7 @@ static void list_queries(struct decoder *decoder, struct side *side, struct cach
             own_lengths[query] = live->length + 1;
             memcpy(links + link_count, live->places, (size_t)own_lengths[query] * sizeof *links);
             link_count += own_lengths[query];
-            source_starts[query] = i * plan->longest_source;
+            source_starts[query] = slot->first_source_place;
             source_lengths[query] = slot->job->example.source_length;
             cache->self.longest = (int32_t)max_of(cache->self.longest, own_lengths[query]);
             cache->cross.longest = (int32_t)max_of(cache->cross.longest, source_lengths[query]);

@@ -191,6 +191,21 @@ static bool ends(const struct search *search, const struct extension *extension)
            search->live[extension->parent].length + 1 == search->rules->max_tokens;
 }
 
+/* transformers' rule for ending a search, which judges the best beam at its present length. */
+static bool seems_settled(const struct search *search, double best_sum, double divisor) {
+    const int32_t beams = search->rules->lanes;
+    return search->done_count == beams && best_sum / divisor <= search->done[beams - 1].score;
+}
+
+/* Sums only fall. So if the best beam would miss the wanted places at any length, going on until
+ * the search seems settled cannot change the result. */
+static bool is_settled(const struct search *search, double best_sum, double divisor) {
+    const struct search_rules *rules = search->rules;
+    const double kindest = fmax(divisor, pow(rules->max_tokens, rules->length_penalty));
+    return search->done_count >= rules->candidates &&
+           best_sum / kindest < search->done[rules->candidates - 1].score;
+}
+
 static int32_t advance_beams(struct search *search, const struct forecast *forecasts,
                              struct extension *extensions) {
     const int32_t beams = search->rules->lanes;
@@ -213,9 +228,10 @@ static int32_t advance_beams(struct search *search, const struct forecast *forec
             finish(search, extension);
         }
     }
-    const bool cannot_improve = kept > 0 && search->done_count == beams &&
-                                search->spare[0].score / divisor <= search->done[beams - 1].score;
-    return cannot_improve ? 0 : kept;
+    if (kept == 0) return 0;
+    const double best_sum = search->spare[0].score;
+    return seems_settled(search, best_sum, divisor) || is_settled(search, best_sum, divisor) ? 0
+                                                                                             : kept;
 }
 
 static const struct extension *best_of(const struct extension *extensions, size_t count) {
