@@ -2,10 +2,10 @@
 
 #include "base/files.h"
 #include "base/memory.h"
+#include "grid/cgroup.h"
 
 #include <math.h>
 #include <sched.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
@@ -42,16 +42,6 @@ static bool bound_by_default(void) {
     return getenv("OMPI_MCA_orte_bound_at_launch") || parent_is_mpirun_without_binding_options();
 }
 
-/* A container's limit on processor time, in cores; infinite when there is none. */
-static double cgroup_quota(void) {
-    double quota = INFINITY, period = 1;
-    FILE *file = fopen("/sys/fs/cgroup/cpu.max", "r");
-    if (!file) return INFINITY;
-    if (fscanf(file, "%lf %lf", &quota, &period) != 2) quota = INFINITY;
-    fclose(file);
-    return quota / period;
-}
-
 /* Without task binding, Slurm's grant shows only in the environment. */
 static double slurm_grant(void) {
     const char *text = getenv("SLURM_CPUS_ON_NODE");
@@ -83,7 +73,8 @@ int cores_claim(const struct grid *grid) {
     sched_getaffinity(0, sizeof mine, &mine);
     const int in_use = cores_of_node(grid, mine);
     if (bound_by_default()) spread_over_launchers_cores(grid, &mine, in_use);
-    const double granted = fmin(cores_of_node(grid, mine), fmin(cgroup_quota(), slurm_grant()));
+    const double granted =
+        fmin(cores_of_node(grid, mine), fmin(cgroup_limits("").cores, slurm_grant()));
     const double share = fmin(CPU_COUNT(&mine), granted / grid_size(grid, GRID_NODE));
     return (int)fmax(1, share);
 }
