@@ -52,7 +52,7 @@ check() { if capture "$@"; then note "$1" passed; else fail "$1"; fi; }
 measure() {
     if capture "$@"; then
         note "$1" "$(grep -Eo '"(rows_per_s|peak_gib)": [0-9.e+]+' "$work/output" | xargs)"
-    elif grep -Eq 'out of (device )?memory' "$work/output"; then
+    elif grep -Eq 'out of (device )?memory|does not fit' "$work/output"; then
         note "$1" "does not fit"
     else
         fail "$1"
@@ -77,29 +77,25 @@ run_main_job() {
         run.output="$work/grid" run.share_devices=true grid.model=2 train.steps=5
 }
 
-# compare MODEL BATCH
-compare() {
-    measure "$1, batch $2: t5mpi" "$t5mpi" bench run.device=cuda run.precision="$precision" \
+# bench MODEL BATCH PRECISION
+bench() {
+    measure "$1, batch $2: t5mpi" "$t5mpi" bench run.device=cuda run.precision="$3" \
         model.preset="$1" model.dropout=0.1 train.batch_size="$2" train.steps=20 \
         data.max_source_tokens=512 data.max_target_tokens=114
-    local peer=("$python" scripts/benchmarks/torch_step.py --model "$1" --device cuda
-        --precision "$precision" --batch "$2" --source 512 --target 114)
-    if ((has_peer)); then
-        measure "$1, batch $2: PyTorch" "${peer[@]}"
-        measure "$1, batch $2: torch.compile" "${peer[@]}" --compile
-    fi
 }
 
 run_benchmarks() {
-    local precision=bf16 has_peer=1
-    nvidia-smi --query-gpu=compute_cap --format=csv,noheader | grep -q '^7\.' && precision=fp32
-    if ! "$python" -c 'import torch, transformers; assert torch.cuda.is_available()' 2>/dev/null; then
-        has_peer=0
-        note PyTorch "skipped: $python lacks transformers, or PyTorch for CUDA"
+    if "$python" -c 'import torch, transformers; assert torch.cuda.is_available()' 2>/dev/null; then
+        check "A step beside PyTorch's" "$python" scripts/benchmarks/compare.py --program "$t5mpi" \
+            --device cuda --only step
+        return
     fi
-    compare t5-v1_1-base 64
-    compare t5-v1_1-large 32
-    compare t5-v1_1-xl 16
+    note PyTorch "skipped: $python lacks transformers, or PyTorch for CUDA"
+    local precision=bf16
+    nvidia-smi --query-gpu=compute_cap --format=csv,noheader | grep -q '^7\.' && precision=fp32
+    bench t5-v1_1-base 64 $precision
+    bench t5-v1_1-large 32 $precision
+    bench t5-v1_1-xl 16 $precision
 }
 
 if ! nvidia-smi -L &>/dev/null || ! gpus=$(count_gpus); then

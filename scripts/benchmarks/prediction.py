@@ -1,61 +1,36 @@
-#!/usr/bin/env python3
-"""Times prediction on XQuAD rows in fp32: t5mpi, transformers and, if installed, CTranslate2.
+"""Prediction in fp32 beside transformers and CTranslate2.
 
 t5mpi is timed from launch to exit. The peers are timed with their models already loaded, on batches
 of 16: transformers in the file's order, and CTranslate2 sorted by length, as it does by itself.
 """
 
-import argparse
 import importlib
-import importlib.util
-import json
-import os
-import subprocess
-import tempfile
 import time
-from collections.abc import Callable
-from pathlib import Path
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
 
 import transformers
+from measuring import Figure, Setup, Text, core_count, seconds_of
 
-MODEL, BATCH, MOST_TOKENS = "google/flan-t5-small", 16, 32
+MODEL, ROWS, BATCH, MOST_TOKENS = "google/flan-t5-small", 500, 16, 32
 Predictor = Callable[[list[str], int], list[str]]
 
 
-def questions(path: Path) -> list[str]:
-    return [
-        f"question: {item['question']} context: {paragraph['context']}"
-        for article in json.loads(path.read_text())["data"]
-        for paragraph in article["paragraphs"]
-        for item in paragraph["qas"]
-    ]
+class Result(NamedTuple):
+    seconds: float
+    texts: list[str]
 
 
-def with_t5mpi(program: str, folder: Path) -> Predictor:
-    def predict(rows: list[str], beams: int) -> list[str]:
-        lines = [json.dumps({"source_text": row}) + "\n" for row in rows]
-        (folder / "rows.jsonl").write_text("".join(lines))
-        (folder / "input.toml").write_text(
-            f'[run]\ndevice = "cpu"\nprecision = "fp32"\n[model]\nfrom = "{MODEL}"\n'
-            f"[decode]\nbeams = {beams}\nmax_tokens = {MOST_TOKENS}\n"
-            '[predict]\ninput = "rows.jsonl"\noutput = "predictions.txt"\n'
-        )
-        subprocess.run([program, "predict", folder / "input.toml"], check=True, capture_output=True)
-        return (folder / "predictions.txt").read_text().splitlines()
-
-    return predict
-
-
-def with_transformers() -> Predictor:
+def load_transformers(setup: Setup) -> Predictor:
     tokenizer = transformers.AutoTokenizer.from_pretrained(MODEL)
-    model = transformers.AutoModelForSeq2SeqLM.from_pretrained(MODEL)
+    model = transformers.AutoModelForSeq2SeqLM.from_pretrained(MODEL).to(setup.device)
 
     def predict(rows: list[str], beams: int) -> list[str]:
         texts: list[str] = []
         for first in range(0, len(rows), BATCH):
             batch = tokenizer(
                 rows[first : first + BATCH], padding=True, truncation=True, return_tensors="pt"
-            )
+            ).to(setup.device)
             ids = model.generate(**batch, num_beams=beams, max_new_tokens=MOST_TOKENS)
             texts += tokenizer.batch_decode(ids, skip_special_tokens=True)
         return texts
@@ -63,14 +38,15 @@ def with_transformers() -> Predictor:
     return predict
 
 
-def with_ctranslate2(folder: Path) -> Predictor:
-    library = importlib.import_module("ctranslate2")
-    library.converters.TransformersConverter(MODEL).convert(str(folder / "converted"))
+def load_ctranslate2(setup: Setup) -> Predictor:
+    library, converted = importlib.import_module("ctranslate2"), str(setup.scratch / "converted")
+    library.converters.TransformersConverter(MODEL).convert(converted)
     tokenizer = transformers.AutoTokenizer.from_pretrained(MODEL)
     translator = library.Translator(
-        str(folder / "converted"),
+        converted,
+        setup.device,
         compute_type="float32",
-        intra_threads=len(os.sched_getaffinity(0)),
+        intra_threads=core_count(),
     )
 
     def predict(rows: list[str], beams: int) -> list[str]:
@@ -84,33 +60,31 @@ def with_ctranslate2(folder: Path) -> Predictor:
     return predict
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("xquad", type=Path, help="xquad.en.json")
-    parser.add_argument("--program", default="./t5mpi")
-    parser.add_argument("--rows", type=int, default=500)
-    options = parser.parse_args()
-    rows = questions(options.xquad)[: options.rows]
-    with tempfile.TemporaryDirectory() as name:
-        predictors = {"t5mpi": with_t5mpi(options.program, Path(name))}
-        predictors["transformers"] = with_transformers()
-        if importlib.util.find_spec("ctranslate2"):
-            predictors["CTranslate2"] = with_ctranslate2(Path(name))
-        print("| beams | program | time | t5mpi is faster by | outputs equal to t5mpi's |")
-        print("|---|---|---|---|---|")
-        for beams in (1, 4):
-            results = {}
-            for program, predict in predictors.items():
-                started = time.perf_counter()
-                texts = predict(rows, beams)
-                results[program] = (time.perf_counter() - started, texts)
-                seconds, (our_seconds, our_texts) = results[program][0], results["t5mpi"]
-                equal = sum(a.strip() == b.strip() for a, b in zip(texts, our_texts, strict=True))
-                ratio = seconds / our_seconds
-                print(
-                    f"| {beams} | {program} | {seconds:.1f} s | {ratio:.2f} | {equal} |", flush=True
-                )
+def with_t5mpi(setup: Setup, rows: list[Text], beams: int) -> Result:
+    job = setup.write_job(rows, f'from = "{MODEL}"')
+    settings = [f"decode.beams={beams}", f"decode.max_tokens={MOST_TOKENS}"]
+    seconds, _ = seconds_of(*setup.t5mpi("predict", job, *settings))
+    return Result(seconds, job.with_name("predictions.txt").read_text().splitlines())
 
 
-if __name__ == "__main__":
-    main()
+def with_peer(predict: Predictor, rows: list[Text], beams: int) -> Result:
+    started = time.perf_counter()
+    texts = predict([row["source_text"] for row in rows], beams)
+    return Result(time.perf_counter() - started, texts)
+
+
+def prediction(setup: Setup) -> Iterator[Figure]:
+    """Prediction with flan-t5-small"""
+    rows = setup.xquad()[:ROWS]
+    close_peer, slow_peer = load_ctranslate2(setup), load_transformers(setup)
+    for search, beams in [("greedy", 1), ("4 beams", 4)]:
+        before = with_t5mpi(setup, rows, beams)
+        peers = {"CTranslate2": with_peer(close_peer, rows, beams)}
+        ours = (before.seconds + with_t5mpi(setup, rows, beams).seconds) / 2
+        peers["transformers"] = with_peer(slow_peer, rows, beams)
+        for name, theirs in peers.items():
+            pairs = zip(before.texts, theirs.texts, strict=True)
+            remark = f"{sum(a.strip() == b.strip() for a, b in pairs)} equal outputs"
+            yield Figure(
+                f"{len(rows)} questions, {search}", ours, name, theirs.seconds, remark=remark
+            )

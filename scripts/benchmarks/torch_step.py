@@ -12,20 +12,12 @@ import time
 
 import torch
 import transformers
-
-# d_model, d_ff, heads, layers
-SIZES = {
-    "t5-small": (512, 2048, 8, 6),
-    "t5-v1_1-small": (512, 1024, 6, 8),
-    "t5-v1_1-base": (768, 2048, 12, 12),
-    "t5-v1_1-large": (1024, 2816, 16, 24),
-    "t5-v1_1-xl": (2048, 5120, 32, 24),
-}
+from shapes import SHAPES
 
 
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--model", choices=SIZES, default="t5-small")
+    parser.add_argument("--model", choices=SHAPES, default="t5-small")
     parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
     parser.add_argument("--precision", choices=["fp32", "bf16"], default="fp32")
     parser.add_argument("--compile", choices=["no", "blocks", "whole"], default="no")
@@ -35,11 +27,16 @@ def parse_arguments() -> argparse.Namespace:
 
 
 def make_model(options: argparse.Namespace) -> torch.nn.Module:
-    keys = ("d_model", "d_ff", "num_heads", "num_layers")
-    settings = dict(zip(keys, SIZES[options.model], strict=True))
-    activation = "gated-gelu" if "v1_1" in options.model else "relu"
+    shape = SHAPES[options.model]
     config = transformers.T5Config.from_dict(
-        {**settings, "feed_forward_proj": activation, "decoder_start_token_id": 0}
+        {
+            "d_model": shape.d_model,
+            "d_ff": shape.d_ff,
+            "num_heads": shape.heads,
+            "num_layers": shape.layers,
+            "feed_forward_proj": "gated-gelu" if shape.gated else "relu",
+            "decoder_start_token_id": 0,
+        }
     )
     with torch.device(options.device):
         model: torch.nn.Module = transformers.T5ForConditionalGeneration(config)

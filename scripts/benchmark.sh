@@ -1,0 +1,8 @@
+#!/bin/bash
+# Installs the peers, runs them and ./t5mpi in turn, and prints the tables of docs/performance.md.
+#   scripts/benchmark.sh --help
+set -euo pipefail
+scripts=$(dirname "$0")
+python=$("$scripts/oracles.sh")/python
+"$python" -m pip install --quiet --requirement "$scripts/benchmarks/requirements.txt" >&2
+exec "$python" "$scripts/benchmarks/compare.py" "$@"

@@ -1,0 +1,112 @@
+#!/usr/bin/env python3
+"""Runs t5mpi and its peers in turn on the same cores, and prints their figures in Markdown."""
+
+import argparse
+import importlib
+import importlib.metadata
+import re
+import sys
+import tempfile
+from pathlib import Path
+
+import prediction
+import scaling
+import training
+from measuring import Failure, Figure, Setup, core_count, run
+
+PARTS = {
+    "step": training.step,
+    "epoch": training.epoch,
+    "prediction": prediction.prediction,
+    "grids": scaling.grids,
+    "growth": scaling.growth,
+    "start": scaling.start,
+}
+DATA_FILES = ["xquad.en.json", "devset.csv"]
+PARTS_WITHOUT_DATA = {"step", "grids"}
+PEERS = ("PyTorch", "torch.compile", "Trainer", "CTranslate2", "transformers")
+
+
+def parse_arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--program", type=Path, default=Path("t5mpi"))
+    parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
+    parser.add_argument("--only", nargs="+", choices=PARTS, default=list(PARTS))
+    parser.add_argument("--data", type=Path, default=Path("data"), help=" and ".join(DATA_FILES))
+    parser.add_argument("--every", type=int, default=1, help="an epoch has every Nth row")
+    parser.add_argument("--plot", type=Path, help="an .svg or .png file to write")
+    options = parser.parse_args()
+    if not options.program.is_file():
+        parser.error(f"there is no {options.program}. Run scripts/setup.sh, or give --program.")
+    if options.every < 1:
+        parser.error("--every must be at least 1.")
+    for name in DATA_FILES if set(options.only) - PARTS_WITHOUT_DATA else []:
+        if not (options.data / name).is_file():
+            parser.error(f"there is no {options.data / name}. docs/performance.md has its source.")
+    return options
+
+
+def describe_machine(setup: Setup) -> str:
+    processor = Path("/proc/cpuinfo").read_text()
+    names = re.findall(r"model name\s*: (.*)", processor) or ["an unnamed processor"]
+    sets = [flag for flag in ("avx2", "avx512f", "avx512_bf16", "amx_bf16") if flag in processor]
+    hardware = f"{core_count()} cores of {names[0]} ({', '.join(sets) or 'no AVX2'})"
+    if setup.device == "cuda":
+        gpus = run("nvidia-smi", "--query-gpu=name", "--format=csv,noheader")
+        hardware = f"{gpus.splitlines()[0]}, {hardware}"
+    versions = "; ".join(run(setup.program, "--version").splitlines())
+    peers = [
+        f"{package.name} {package.version}"
+        for name in ("torch", "transformers", "ctranslate2")
+        for package in importlib.metadata.distributions(name=name)
+    ]
+    return f"- Hardware: {hardware}\n- Program: {versions}\n- Peers: {', '.join(peers)}"
+
+
+def table_row(figure: Figure) -> str:
+    def amount(value: float) -> str:
+        return f"{value:.{0 if value >= 100 else 1 if value >= 10 else 2}f} {figure.unit}"
+
+    cells = [figure.case, amount(figure.ours), figure.other, amount(figure.theirs)]
+    return f"| {' | '.join(cells)} | {figure.ratio:.2f} | {figure.remark} |"
+
+
+def plot(figures: list[Figure], path: Path) -> None:
+    """Only the times that were measured beside a peer's."""
+    figures = [figure for figure in figures if figure.other in PEERS and figure.unit == "s"]
+    pyplot = importlib.import_module("matplotlib.pyplot")
+    pyplot.rcParams.update({"svg.fonttype": "none", "svg.hashsalt": "t5mpi"})
+    page, axes = pyplot.subplots(figsize=(8, 1 + 0.3 * len(figures)), layout="constrained")
+    labels = [f"{figure.case}: {figure.other}" for figure in figures]
+    axes.bar_label(axes.barh(labels, [figure.ratio for figure in figures]), fmt="%.2f", padding=3)
+    axes.axvline(1, color="black", linewidth=1)
+    axes.invert_yaxis()
+    axes.set_xlabel("times as fast as the peer")
+    axes.spines[["top", "right"]].set_visible(False)
+    page.savefig(path)
+
+
+def main() -> None:
+    options = parse_arguments()
+    figures, failed = [], False
+    with tempfile.TemporaryDirectory() as scratch:
+        program = options.program.resolve()
+        setup = Setup(program, options.device, options.data, options.every, Path(scratch))
+        print(describe_machine(setup))
+        for part in map(PARTS.__getitem__, options.only):
+            print(f"\n### {part.__doc__}\n")
+            print("| case | t5mpi | beside | which takes | ratio | |\n" + "|---" * 6 + "|")
+            try:
+                for figure in part(setup):
+                    print(table_row(figure), flush=True)
+                    figures.append(figure)
+            except Failure as failure:
+                print(failure, file=sys.stderr)
+                failed = True
+    if options.plot:
+        plot(figures, options.plot)
+    sys.exit(failed)
+
+
+if __name__ == "__main__":
+    main()
