@@ -19,7 +19,7 @@ _Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__,
 #define BEFORE_BYTES "t5mpi checkpoint\nbytes "
 #define BEFORE_CHECKSUM "\nchecksum "
 
-enum { READ_BYTES = 1 << 20 };
+enum { READ_BYTES = 1 << 20, READS_AHEAD = 32 };
 
 struct seal {
     int64_t bytes;
@@ -87,6 +87,9 @@ static status sum_share(uint64_t *sum, const struct grid *grid, int descriptor, 
     char *bytes = memory_new(READ_BYTES, 1);
     status result = OK;
     for (int64_t i = reads.first; i < reads.first + reads.count && result.code == STATUS_OK; i++) {
+        if (i + READS_AHEAD < reads.first + reads.count) /* The disk works during the sums. */
+            posix_fadvise(descriptor, (i + READS_AHEAD) * READ_BYTES, READ_BYTES,
+                          POSIX_FADV_WILLNEED);
         const int64_t offset = max_of(i * READ_BYTES, SEAL_BYTES);
         const size_t size = (size_t)(min_of((i + 1) * READ_BYTES, file_bytes) - offset);
         result = file_read_at(descriptor, bytes, size, offset, label);

@@ -3,6 +3,7 @@
 #include "base/files.h"
 #include "grid/watchdog.h"
 #include "store/checkpoint_seal.h"
+#include "store/writeback.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -61,14 +62,19 @@ status slab_writer_open(struct slab_writer *writer, const struct grid *grid, con
     return result;
 }
 
+/* Where a row of the slab starts in its dataset, in bytes. */
+static int64_t row_offset(const struct saved_tensor *saved, const struct slab *slab, int64_t row) {
+    const int64_t first = (slab->block.rows.first + row) * saved->cols + slab->block.cols.first;
+    return first * (int64_t)dtype_size(slab->host.type);
+}
+
 /* Sums each run of the slab that is contiguous in the file. Without MPI-IO, writes it too. */
 static status visit_runs(struct slab_writer *writer, const struct saved_tensor *saved,
                          const struct slab *slab, int64_t tensor_offset) {
     const int64_t run_rows = slab->host.cols == saved->cols ? slab->host.rows : 1;
     for (int64_t row = 0; row < slab->host.rows; row += run_rows) {
         const tensor run = tensor_rows(slab->host, row, run_rows);
-        const int64_t first = (slab->block.rows.first + row) * saved->cols + slab->block.cols.first;
-        const int64_t offset = tensor_offset + first * (int64_t)dtype_size(run.type);
+        const int64_t offset = tensor_offset + row_offset(saved, slab, row);
         writer->checksum += seal_checksum(run.data, tensor_bytes(run), offset);
         if (!writer->is_parallel)
             TRY(file_write_at(writer->descriptor, run.data, tensor_bytes(run), offset,
@@ -83,10 +89,14 @@ status slab_writer_write(struct slab_writer *writer, const struct saved_tensor *
     errno = 0;
     const hid_t dataset = H5Dopen2(writer->file, saved->name, H5P_DEFAULT);
     if (dataset < 0) return cannot_write(writer);
-    status result = visit_runs(writer, saved, slab, (int64_t)H5Dget_offset(dataset));
+    const int64_t tensor_offset = (int64_t)H5Dget_offset(dataset);
+    status result = visit_runs(writer, saved, slab, tensor_offset);
     if (writer->is_parallel && !saved_transfer(dataset, saved, slab->block, slab->host, true))
         result = cannot_write(writer);
     H5Dclose(dataset);
+    if (slab->host.cols == saved->cols) /* Else other ranks have yet to fill the same pages. */
+        writeback_start(writer->descriptor, (int64_t)tensor_bytes(slab->host),
+                        tensor_offset + row_offset(saved, slab, 0));
     return result;
 }
 

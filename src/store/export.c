@@ -7,6 +7,7 @@
 #include "format/shard_index.h"
 #include "param/config.h"
 #include "store/staging.h"
+#include "store/writeback.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -220,6 +221,7 @@ static status write_tensor(const struct writer *writer, int descriptor, const ch
         if (result.code == STATUS_OK)
             result = file_write_at(descriptor, bytes + at % row_bytes, (size_t)(until - at),
                                    stored->offset + at, path);
+        writeback_start(descriptor, until - at, stored->offset + at);
         at = until;
     }
     free(bytes);
