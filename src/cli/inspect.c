@@ -81,8 +81,7 @@ static status describe_checkpoint(json_t *out, const struct grid *grid, const ch
     json_object_set_new(out, "path", json_text(path));
     json_object_set_new(out, "bytes", json_integer(info.st_size));
     status result = checkpoint_verify(grid, path);
-    if (result.code == STATUS_OK)
-        result = grid_agree(grid, grid_is_leader(grid) ? describe_contents(out, path) : OK);
+    if (result.code == STATUS_OK) result = ON_LEADER(grid, describe_contents(out, path));
     json_object_set_new(out, "whole", json_boolean(result.code == STATUS_OK));
     if (result.code != STATUS_OK) json_object_set_new(out, "error", json_text(result.message));
     return result;

@@ -39,6 +39,8 @@ int grid_node_ranks(const struct grid *grid);
 status grid_agree(const struct grid *grid, status mine);
 /* The same, for a wait of any length, such as a download: it sleeps and never counts as a stall. */
 status grid_agree_patiently(const struct grid *grid, status mine);
+/* Only the leader makes the call, and every rank gets its status. */
+#define ON_LEADER(grid, call) grid_agree(grid, grid_is_leader(grid) ? (call) : OK)
 /* Copy the leader's bytes, or its string (which may be NULL), to every rank. */
 void grid_broadcast(const struct grid *grid, void *bytes, size_t size);
 void grid_broadcast_string(const struct grid *grid, char **text);

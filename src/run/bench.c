@@ -4,7 +4,6 @@
 #include "base/log.h"
 #include "base/memory.h"
 #include "base/random.h"
-#include "grid/cores.h"
 #include "run/step.h"
 
 #include <inttypes.h>
@@ -120,7 +119,7 @@ status bench_run(struct bench_result *out, struct grid *grid, struct settings *s
                                       (int32_t)settings->data.max_target_tokens}};
     const struct batch_bounds batch = plan_batch_of(settings, INT64_MAX, bench.lengths);
     bench.row_count = batch.rows;
-    const struct source_options options = {.without_tokenizer = true, .threads = cores_claim(grid)};
+    const struct source_options options = {.without_tokenizer = true};
     struct source source;
     status result = source_open_settings(&source, grid, settings, options);
     if (result.code == STATUS_OK)

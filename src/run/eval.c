@@ -60,7 +60,7 @@ static status work(struct buffer *result, struct job *job, const char *weights) 
                                             &job->data, job->chosen.step);
     if (evaluated.code == STATUS_STOPPED) {
         const struct state state = {"stopped", 0, stopping_reason(&job->stopping), 0};
-        TRY(grid_agree(job->grid, grid_is_leader(job->grid) ? state_write(NULL, state) : OK));
+        TRY(ON_LEADER(job->grid, state_write(NULL, state)));
         return fail(STATUS_STOPPED, "%s. The same command evaluates again.", evaluated.message);
     }
     TRY(evaluated);

@@ -126,15 +126,13 @@ static status learn_weights(struct job *job) {
     return OK;
 }
 
-#define ON_LEADER(job, call) grid_agree((job)->grid, grid_is_leader((job)->grid) ? (call) : OK)
-
 static status take_up_draft(struct job *job) {
-    TRY(ON_LEADER(job, draft_open(&job->draft, job->settings->predict.output)));
+    TRY(ON_LEADER(job->grid, draft_open(&job->draft, job->settings->predict.output)));
     job->done = job->draft.has_note ? job->draft.note.rows : -1;
     grid_broadcast(job->grid, &job->done, sizeof job->done);
     if (job->done >= 0) {
         TRY(learn_weights(job));
-        TRY(ON_LEADER(job, draft_check(&job->draft, job->basis)));
+        TRY(ON_LEADER(job->grid, draft_check(&job->draft, job->basis)));
         log_info("Resuming after row %" PRId64 " of %" PRId64 ".", job->done, job->total);
     }
     job->done = max_of(job->done, 0);
@@ -179,21 +177,23 @@ static status process_window(struct job *job, struct window *window) {
                                           job->done, count)));
     TRY(job->scores ? window_score(window, &job->session, &job->stopping, job->total)
                     : window_predict(window, &job->session, &job->stopping, tokenizer, job->total));
-    TRY(ON_LEADER(job, draft_append(&job->draft, &window->records, count, window->truncated)));
+    TRY(ON_LEADER(job->grid,
+                  draft_append(&job->draft, &window->records, count, window->truncated)));
     job->done += count;
     survey_merge(&job->survey, &window->survey);
     return OK;
 }
 
 static status tell_job_script(const struct job *job, const char *state, const char *reason) {
-    return ON_LEADER(job, state_write(NULL, (struct state){state, job->done, reason, job->done}));
+    return ON_LEADER(job->grid,
+                     state_write(NULL, (struct state){state, job->done, reason, job->done}));
 }
 
 /* A draft with no rows is not kept, as it would only make the next job refuse a change. */
 static status commit(struct job *job, const char *state, const char *reason) {
     if (job->done > 0) {
         TRY(learn_weights(job));
-        TRY(ON_LEADER(job, draft_commit(&job->draft, job->basis)));
+        TRY(ON_LEADER(job->grid, draft_commit(&job->draft, job->basis)));
     }
     return tell_job_script(job, state, reason);
 }
@@ -213,7 +213,7 @@ static status process_all(struct job *job) {
 
 static status complete(struct job *job, double seconds) {
     const struct settings *settings = job->settings;
-    TRY(ON_LEADER(job, draft_complete(&job->draft)));
+    TRY(ON_LEADER(job->grid, draft_complete(&job->draft)));
     survey_warn(&job->survey, SURVEY_SOURCE, "data.max_source_tokens",
                 settings->data.max_source_tokens);
     if (job->draft.note.truncated)

@@ -37,9 +37,7 @@ static status open_records(struct run *run) {
     return journal_open(&run->journal, run->settings->run.output, &run->progress);
 }
 
-status run_open_records(struct run *run) {
-    return grid_agree(run->grid, grid_is_leader(run->grid) ? open_records(run) : OK);
-}
+status run_open_records(struct run *run) { return ON_LEADER(run->grid, open_records(run)); }
 
 void run_note_task_rows(struct run *run) {
     const struct task_list *tasks = &run->settings->data.mixture;

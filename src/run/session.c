@@ -49,7 +49,7 @@ static status arrange(struct session *session, const struct source *source, stru
     struct plan *plan = &session->plan;
     const struct problem problem = {session->settings, source, session->backend, session->machine,
                                     demand};
-    TRY(grid_agree(grid, grid_is_leader(grid) ? plan_make(plan, &problem) : OK));
+    TRY(ON_LEADER(grid, plan_make(plan, &problem)));
     grid_broadcast(grid, plan, sizeof *plan);
     plan_note(plan, &problem);
     grid_arrange(grid, plan->arrangement.model);

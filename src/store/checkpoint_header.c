@@ -264,5 +264,5 @@ static status check_version(const char *path) {
 
 status checkpoint_verify(const struct grid *grid, const char *path) {
     TRY(seal_verify(grid, path, path));
-    return grid_agree(grid, grid_is_leader(grid) ? check_version(path) : OK);
+    return ON_LEADER(grid, check_version(path));
 }

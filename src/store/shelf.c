@@ -76,7 +76,7 @@ void shelf_name_unfinished(const char *output) {
 
 status shelf_list(const struct grid *grid, struct shelf_steps *steps, const char *output) {
     *steps = (struct shelf_steps){0};
-    TRY(grid_agree(grid, grid_is_leader(grid) ? scan(steps, output, LEFTOVERS_IGNORED) : OK));
+    TRY(ON_LEADER(grid, scan(steps, output, LEFTOVERS_IGNORED)));
     grid_broadcast(grid, &steps->count, sizeof steps->count);
     if (!steps->items) steps->items = memory_new(steps->count, sizeof *steps->items);
     grid_broadcast(grid, steps->items, steps->count * sizeof *steps->items);
@@ -192,7 +192,7 @@ static void prune(const char *output, const struct shelf_steps *steps, int64_t k
 status shelf_save(const struct grid *grid, const char *output, int64_t keep, int64_t previous,
                   const struct checkpoint_header *header, const struct params *params) {
     struct shelf_steps before = {0}; /* Only the leader's has any. */
-    TRY(grid_agree(grid, grid_is_leader(grid) ? make_room(&before, output) : OK));
+    TRY(ON_LEADER(grid, make_room(&before, output)));
     char *path = shelf_path(output, header->progress.step);
     const status saved = checkpoint_save(grid, path, header, params);
     if (saved.code == STATUS_OK) prune(output, &before, keep, previous, &header->progress);

@@ -27,7 +27,6 @@ struct source_options {
     bool refresh;           /* Ask the hub for its newest commit, even if one is cached. */
     bool without_tokenizer; /* For synthetic rows. */
     bool without_arrays;    /* When only the shape matters. */
-    int threads;            /* That make fresh weights; 0 follows run.threads. */
     int depth;              /* The adapters that have led to this model. */
 };
 

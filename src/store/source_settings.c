@@ -99,7 +99,7 @@ status source_open_base(struct source *out, const struct grid *grid,
                         const struct settings *settings, struct source_options options) {
     *out = (struct source){0};
     const char *tokenizer = settings->model.tokenizer;
-    const int threads = options.threads ? options.threads : count_threads(grid, settings);
+    const int threads = count_threads(grid, settings);
     if (settings->model.preset) {
         TRY(open_preset(out, &tokenizer, settings, threads));
     } else if (settings->model.from) {

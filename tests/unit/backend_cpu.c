@@ -60,7 +60,7 @@ static void other_precisions_are_refused_with_a_remedy(void **state) {
 
 static void a_description_counts_as_the_real_one_does(void **state) {
     (void)state;
-    const struct workload workload = {4096, 16, 512, 12, 64, 128, 2048, 32128, 200};
+    const struct workload workload = {4096, 16, 512, 12, 64, 128, 2048, 32128};
     struct backend *real = open_cpu(PRECISION_AUTO, 3), *described;
     assert_ok(
         backend_describe(&described, (struct backend_request){BACKEND_CPU, PRECISION_AUTO, 3, 0}));
@@ -127,7 +127,7 @@ static void threads_repeat_their_sums_bit_for_bit(void **state) {
     enum { BYTES = 1 << 20, REPEATS = 6 };
     struct backend *backend = open_cpu(PRECISION_FP32, 4);
     assert_ok(backend_reserve(
-        backend, &(struct workload){TOKENS, 4, 140, HEADS, HEAD_SIZE, REACH, WIDTH, 0, 1}));
+        backend, &(struct workload){TOKENS, 4, 140, HEADS, HEAD_SIZE, REACH, WIDTH, 0}));
     char *memory = calloc(REPEATS, BYTES);
     for (size_t repeat = 0; repeat < REPEATS; repeat++) {
         run_shared_sums(backend, &(struct arena){.memory = memory + repeat * BYTES});
