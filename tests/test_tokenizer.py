@@ -165,6 +165,33 @@ def test_byte_fallback_and_other_special_ids_survive_an_export(tmp_path):
     assert encode(folder, lines) == expected
 
 
+def test_a_model_trained_without_a_first_space_has_none_after_an_export(tmp_path):
+    spiece = train_spiece(tmp_path / "bare.model", add_dummy_prefix=False)
+    lines = generated_sentences(20, seed=1)
+    export = exported(folder_of(tmp_path / "model", spiece, add_prefix_space=False))
+    expected = sentencepiece_ids(spiece, lines)
+    assert encode(export, lines) == theirs(export)(lines).input_ids == expected
+
+
+def test_keys_that_turn_off_the_first_space_are_refused(tmp_path, spiece, saved):
+    folder = folder_of(tmp_path / "plain", spiece, add_prefix_space=False)
+    message = t5mpi("tokenize", folder, expect=2).stderr
+    assert "tokenizer_config.json: it asks for no space before a text" in message
+
+    folder = shutil.copytree(saved, tmp_path / "whole")
+    edit_json(folder / "tokenizer_config.json", add_prefix_space=False)  # No version heeds it here.
+    assert encode(folder, ["a b"]) == theirs(folder)(["a b"]).input_ids
+    early = {"type": "Metaspace", "add_prefix_space": False}
+    never = {"type": "Metaspace", "prepend_scheme": "never"}
+    for step in [
+        never,
+        {"type": "Sequence", "pretokenizers": [{"type": "WhitespaceSplit"}, early]},
+    ]:
+        edit_json(folder / "tokenizer.json", pre_tokenizer=step)
+        message = t5mpi("tokenize", folder, expect=2).stderr
+        assert "tokenizer.json: it asks for no space before a text" in message
+
+
 def test_line_ends_and_a_mark_are_not_text_on_any_rank_count():
     output = t5mpi("tokenize", "bytes", stdin="\ufeffa\r\n\nb", ranks=2).stdout
     assert output == "100 1\n1\n101 1\n"

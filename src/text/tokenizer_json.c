@@ -124,6 +124,21 @@ status tokenizer_json_to_spiece(struct buffer *model, const json_t *root, const 
     return result;
 }
 
+/* Early files have "add_prefix_space" in place of the scheme. */
+static bool omits_prefix(const json_t *step) {
+    return has_type(step, "Metaspace") &&
+           (strcmp(model_json_text(step, "prepend_scheme"), "never") == 0 ||
+            json_is_false(json_object_get(step, "add_prefix_space")));
+}
+
+bool tokenizer_json_omits_prefix(const json_t *root) {
+    const json_t *step = json_object_get(root, "pre_tokenizer");
+    const json_t *steps = json_object_get(step, "pretokenizers");
+    for (size_t i = 0; i < json_array_size(steps); i++)
+        if (omits_prefix(json_array_get(steps, i))) return true;
+    return omits_prefix(step);
+}
+
 json_t *tokenizer_json_of_token(const struct token *token) {
     return json_pack("{ss sb sb sb sb sb}", "content", token->text, "single_word", false, "lstrip",
                      token->strips_before, "rstrip", token->strips_after, "normalized",

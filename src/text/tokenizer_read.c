@@ -79,6 +79,25 @@ static status read_pieces(struct reader *reader, struct buffer *model) {
                 reader->label);
 }
 
+/* T5Tokenizer heeds these keys in transformers 4 and ignores them in 5, so the files do not tell
+ * which ids the model has learnt. Only a spiece.model makes version 4 look at the config's. */
+static status refuse_omitted_prefix(const struct reader *reader) {
+    if (!vocabulary_uses_sentencepiece(reader->vocabulary) || !reader->vocabulary->adds_prefix)
+        return OK;
+    const bool config_omits =
+        reader->spiece &&
+        json_is_false(json_object_get(reader->documents[CONFIG], "add_prefix_space"));
+    if (!config_omits && !tokenizer_json_omits_prefix(reader->documents[WHOLE])) return OK;
+    return fail(STATUS_BAD_INPUT,
+                "%s: it asks for no space before a text, which t5mpi supports only in a "
+                "spiece.model trained with add_dummy_prefix=false. If the model was trained with "
+                "that space, as T5 was, %s.",
+                reader->paths[config_omits ? CONFIG : WHOLE],
+                config_omits ? "remove \"add_prefix_space\""
+                             : "give the Metaspace step \"prepend_scheme\": \"always\" and no "
+                               "\"add_prefix_space\"");
+}
+
 static status read_options(struct reader *reader) {
     struct vocabulary *vocabulary = reader->vocabulary;
     const json_t *legacy = json_object_get(reader->documents[CONFIG], "legacy");
@@ -291,6 +310,7 @@ static status add_special_tokens(struct reader *reader) {
 static status read_all(struct reader *reader, struct buffer *model) {
     reader->vocabulary->start_id = -1;
     TRY(read_pieces(reader, model));
+    TRY(refuse_omitted_prefix(reader));
     TRY(read_options(reader));
     TRY(add_listed_tokens(reader));
     TRY(add_sentinels(reader));

@@ -6,13 +6,13 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-/* Version 5's T5Tokenizer ignores `legacy`, byte fallback and the id of the unknown piece, and
- * RobertaTokenizer adds tokens of its own. Where that matters, the folder spells everything out in
- * tokenizer.json, for the generic class. */
+/* Version 5's T5Tokenizer ignores `legacy`, byte fallback, a lack of prefix and the id of the
+ * unknown piece, and RobertaTokenizer adds tokens of its own. Where that matters, the folder spells
+ * everything out in tokenizer.json, for the generic class. */
 static bool needs_generic_class(const struct vocabulary *vocabulary) {
     if (vocabulary->segmentation == SEGMENT_BYTE_PAIRS) return true;
     return vocabulary->segmentation == SEGMENT_UNIGRAM &&
-           (!vocabulary->is_legacy || vocabulary->has_byte_fallback ||
+           (!vocabulary->is_legacy || vocabulary->has_byte_fallback || !vocabulary->adds_prefix ||
             vocabulary->unknown_id != 2 || !vocabulary->charsmap.size);
 }
 
