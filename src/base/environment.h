@@ -1,9 +1,20 @@
-/* environment.h: the process's variables. */
+/* environment.h: the process's variables and its host. */
 #pragma once
 #include <stdlib.h>
+#include <unistd.h>
 
 /* NULL if the variable is absent or empty. */
 static inline const char *environment_value(const char *name) {
     const char *value = getenv(name);
     return value && value[0] ? value : NULL;
+}
+
+/* Returned by value: `host_name().text`. */
+struct host_name {
+    char text[256];
+};
+static inline struct host_name host_name(void) {
+    struct host_name host = {0};
+    gethostname(host.text, sizeof host.text - 1);
+    return host;
 }

@@ -2,6 +2,7 @@
 #include "data/cache.h"
 
 #include "base/clock.h"
+#include "base/environment.h"
 #include "base/files.h"
 #include "base/log.h"
 #include "base/memory.h"
@@ -32,11 +33,7 @@ static struct range turn_of(const struct grid *grid) {
     return (struct range){grid_rank(grid, GRID_ALL), grid_size(grid, GRID_ALL)};
 }
 
-static char *draft_prefix(void) {
-    char host[64] = {0};
-    gethostname(host, sizeof host - 1);
-    return string_format("partial.%s.", host);
-}
+static char *draft_prefix(void) { return string_format("partial.%s.", host_name().text); }
 
 /* A draft is called partial.HOST.PROCESS.UNIQUE. Only its age tells of another host's. */
 static bool is_abandoned(const char *path, const char *own_prefix) {

@@ -1,6 +1,7 @@
 /* An event file is a run of checksummed records, each an Event in protobuf's wire format. */
 #include "format/tensorboard.h"
 
+#include "base/environment.h"
 #include "base/files.h"
 #include "base/log.h"
 #include "base/memory.h"
@@ -143,11 +144,9 @@ static status open_file(struct tensorboard *board, const char *folder, int64_t k
 
 status tensorboard_open(struct tensorboard **out, const char *folder, int64_t kept_bytes) {
     const time_t now = time(NULL);
-    char host[64] = {0};
-    gethostname(host, sizeof host - 1);
     struct tensorboard *board = memory_new(1, sizeof *board);
-    board->path = string_format("%s/%s%lld.%s.%d.0", folder, file_prefix, (long long)now, host,
-                                (int)getpid());
+    board->path = string_format("%s/%s%lld.%s.%d.0", folder, file_prefix, (long long)now,
+                                host_name().text, (int)getpid());
     fill_crc_table(board->crc_table);
 
     const status opened = open_file(board, folder, kept_bytes);

@@ -1,13 +1,13 @@
 #include "grid/binding.h"
 
 #include "backend/gpus.h"
+#include "base/environment.h"
 #include "base/log.h"
 #include "grid/cores.h"
 #include "grid/gpu_choice.h"
 #include "grid/host_memory.h"
 
 #include <stdlib.h>
-#include <unistd.h>
 
 enum { MOST_RANKS_LISTED = 64, USUAL_NODE_RANKS = 8 };
 static const int64_t usual_gpu_memory = INT64_C(80) << 30;
@@ -16,12 +16,6 @@ static const enum precision precisions[] = {
     [CHOOSE_AUTO] = PRECISION_AUTO, [CHOOSE_FP32] = PRECISION_FP32, [CHOOSE_TF32] = PRECISION_TF32,
     [CHOOSE_BF16] = PRECISION_BF16, [CHOOSE_FP64] = PRECISION_FP64, [CHOOSE_FP16] = PRECISION_FP16,
 };
-
-static struct short_text host_name(void) {
-    struct short_text host = {0};
-    gethostname(host.text, sizeof host.text - 1);
-    return host;
-}
 
 static enum backend_kind kind_for(const struct settings *settings, bool has_gpus) {
     const enum device_choice device = settings->run.device;

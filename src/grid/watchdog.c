@@ -1,6 +1,7 @@
 #include "grid/watchdog.h"
 
 #include "base/clock.h"
+#include "base/environment.h"
 #include "base/log.h"
 #include "base/strings.h"
 
@@ -28,8 +29,6 @@ static struct {
 } dog = {.lock = PTHREAD_MUTEX_INITIALIZER, .stopping = PTHREAD_COND_INITIALIZER};
 
 static void end_job(void) {
-    char host[64] = {0};
-    gethostname(host, sizeof host - 1);
     char *message =
         dog.cause
             ? dog.cause
@@ -37,7 +36,8 @@ static void end_job(void) {
                   "rank %d on %s has waited %s in %s: another rank has stalled or died.\n"
                   "The same command resumes from the last checkpoint. If the wait was sound, raise "
                   "run.stall_timeout.",
-                  dog.rank, host, human_seconds(dog.limit).text, dog.waits[dog.depth - 1]);
+                  dog.rank, host_name().text, human_seconds(dog.limit).text,
+                  dog.waits[dog.depth - 1]);
     log_progress_end();
     fprintf(stderr, "t5mpi: %s\n", message);
     alarm(10); /* In case the file system or MPI itself is what hangs. */

@@ -1,5 +1,6 @@
 #include "store/ownership_claim.h"
 
+#include "base/environment.h"
 #include "base/files.h"
 #include "base/memory.h"
 
@@ -74,7 +75,7 @@ struct claim claim_own(const char *folder) {
     char *path = path_absolute(folder);
     claim.place = XXH32(path, strlen(path), 0);
     free(path);
-    gethostname(claim.host, sizeof claim.host - 1);
+    snprintf(claim.host, sizeof claim.host, "%s", host_name().text);
     name_machine(claim.machine, sizeof claim.machine);
     snprintf(claim.cluster, sizeof claim.cluster, "%s", environment("SLURM_CLUSTER_NAME"));
     make_printable(claim.host);
