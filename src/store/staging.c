@@ -22,15 +22,12 @@ struct staging {
 
 static status refuse_foreign_config(const char *folder) {
     char *path = path_join(folder, "config.json");
-    struct buffer text = {0};
     json_t *root = NULL;
     const bool is_replaceable =
         !path_exists(path) ||
-        (file_read(&text, path, CONFIG_LIMIT).code == STATUS_OK &&
-         model_json_parse(&root, text.bytes, text.size, path).code == STATUS_OK &&
+        (model_json_read(&root, path, CONFIG_LIMIT).code == STATUS_OK &&
          (json_object_get(root, "model_type") || json_object_get(root, "d_kv")));
     json_decref(root);
-    buffer_free(&text);
     free(path);
     if (is_replaceable) return OK;
     return fail(STATUS_BAD_INPUT,
