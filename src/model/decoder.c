@@ -32,8 +32,7 @@ struct decoder {
     decoder_sink *sink;
     void *sink_context;
 
-    struct mirrored indices; /* The lists of one call. */
-    int64_t indices_used;
+    struct lists lists; /* Of one call. */
     struct example *admitted;
     const struct hypothesis **queries;
     struct forecast *forecasts;
@@ -99,8 +98,8 @@ void decoder_lay_out(struct decoder *decoder, struct arenas *arenas) {
                                     2 * s->mixed.cols);
 
     const int64_t indices = max_of(6 * lanes + own_places, model->plan.tokens.source);
-    decoder->indices = (struct mirrored){arena_tensor(&arenas->work, DTYPE_I32, 1, indices),
-                                         arena_tensor(&arenas->pinned, DTYPE_I32, 1, indices)};
+    decoder->lists.room = (struct mirrored){arena_tensor(&arenas->work, DTYPE_I32, 1, indices),
+                                            arena_tensor(&arenas->pinned, DTYPE_I32, 1, indices)};
     batcher_lay_out(decoder->batcher, &arenas->work, &arenas->pinned);
     picker_lay_out(&decoder->picker, arenas);
 }
@@ -129,25 +128,11 @@ void decoder_begin(struct decoder *decoder, struct decode_job *jobs, size_t coun
     }
 }
 
-/* Returns the host's side of a new list, and where it will be on the device. */
-static int32_t *new_list(struct decoder *decoder, const int32_t **on_device, int64_t count) {
-    const int64_t first = decoder->indices_used;
-    decoder->indices_used += count;
-    *on_device = tensor_cols(decoder->indices.device, first, count).data;
-    return tensor_cols(decoder->indices.host, first, count).data;
-}
-
-static void upload_lists(struct decoder *decoder) {
-    OP(decoder->model->backend, upload, decoder->indices.device.data, decoder->indices.host.data,
-       (size_t)decoder->indices_used * sizeof(int32_t));
-    decoder->indices_used = 0;
-}
-
 /* Gives free slots to waiting rows, and lists the cache places of their tokens. */
 static int32_t admit(struct decoder *decoder, const int32_t **places, int64_t *tokens) {
     const struct decoder_plan *plan = &decoder->plan;
     const int32_t room = decoder_tokens_needed(plan).source;
-    int32_t *host_places = new_list(decoder, places, room), rows = 0;
+    int32_t *host_places = lists_add(&decoder->lists, places, room), rows = 0;
     for (int32_t i = 0; i < plan->slots && decoder->waiting < decoder->end_of_waiting; i++) {
         struct slot *slot = &decoder->slots[i];
         const struct example example = decoder->waiting->example;
@@ -162,7 +147,7 @@ static int32_t admit(struct decoder *decoder, const int32_t **places, int64_t *t
             host_places[(*tokens)++] = slot->first_source_place + t;
     }
     decoder->busy_slots += rows;
-    upload_lists(decoder);
+    lists_upload(&decoder->lists, decoder->model->backend);
     return rows;
 }
 
@@ -195,13 +180,13 @@ static int32_t cache_place(const struct decoder *decoder, int32_t lane, int32_t 
 static void list_queries(struct decoder *decoder, struct side *side, struct cache_step *cache) {
     const struct decoder_plan *plan = &decoder->plan;
     const int32_t lanes = lane_count(plan);
-    int32_t *ids = new_list(decoder, &side->ids, lanes);
-    int32_t *new_places = new_list(decoder, &cache->new_places, lanes);
-    int32_t *own_starts = new_list(decoder, &cache->self.starts, lanes);
-    int32_t *own_lengths = new_list(decoder, &cache->self.lengths, lanes);
-    int32_t *source_starts = new_list(decoder, &cache->cross.starts, lanes);
-    int32_t *source_lengths = new_list(decoder, &cache->cross.lengths, lanes);
-    int32_t *links = new_list(decoder, &cache->self.links, 0), link_count = 0, query = 0;
+    int32_t *ids = lists_add(&decoder->lists, &side->ids, lanes);
+    int32_t *new_places = lists_add(&decoder->lists, &cache->new_places, lanes);
+    int32_t *own_starts = lists_add(&decoder->lists, &cache->self.starts, lanes);
+    int32_t *own_lengths = lists_add(&decoder->lists, &cache->self.lengths, lanes);
+    int32_t *source_starts = lists_add(&decoder->lists, &cache->cross.starts, lanes);
+    int32_t *source_lengths = lists_add(&decoder->lists, &cache->cross.lengths, lanes);
+    int32_t *links = lists_add(&decoder->lists, &cache->self.links, 0), link_count = 0, query = 0;
 
     for (int32_t i = 0; i < plan->slots; i++) {
         const struct slot *slot = &decoder->slots[i];
@@ -221,8 +206,8 @@ static void list_queries(struct decoder *decoder, struct side *side, struct cach
         }
     }
     side->sequences.tokens = query;
-    decoder->indices_used += link_count;
-    upload_lists(decoder);
+    decoder->lists.used += link_count;
+    lists_upload(&decoder->lists, decoder->model->backend);
 }
 
 static void forecast_next_tokens(struct decoder *decoder) {

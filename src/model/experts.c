@@ -32,17 +32,9 @@ static struct sparse *sparse_at(const struct pass *pass, int index) {
 
 /* ---- Slots, on the host ---- */
 
-struct lists {
-    const struct model *model;
-    const struct sparse *sparse;
-    int64_t used;
-};
-
-static int32_t *new_list(struct lists *lists, const int32_t **on_device, int64_t count,
-                         int32_t filling) {
-    int32_t *list = tensor_cols(lists->model->host_lists, lists->used, count).data;
-    *on_device = tensor_cols(lists->sparse->lists, lists->used, count).data;
-    lists->used += count;
+static int32_t *filled_list(struct lists *lists, const int32_t **on_device, int64_t count,
+                            int32_t filling) {
+    int32_t *list = lists_add(lists, on_device, count);
     for (int64_t i = 0; i < count; i++) list[i] = filling;
     return list;
 }
@@ -56,8 +48,8 @@ static void admit_tokens(const struct pass *pass, int index, struct lists *lists
     struct path *experts = pass->stack->sublayers[index].paths;
     const struct architecture *a = &pass->model->params->architecture;
     const struct sequences *sequences = &pass->side->sequences;
-    int32_t *rows = new_list(lists, &sparse->rows, sequences->tokens, -1);
-    int32_t *counts = new_list(lists, &sparse->counts, (int64_t)pass->rows * a->experts, 0);
+    int32_t *rows = filled_list(lists, &sparse->rows, sequences->tokens, -1);
+    int32_t *counts = filled_list(lists, &sparse->counts, (int64_t)pass->rows * a->experts, 0);
     for (int32_t e = 0; e < a->experts; e++) experts[e].slots.count = 0;
     sparse->dropped = 0;
     for (int32_t t = 0; pass->cache && t < sequences->tokens; t++)
@@ -78,8 +70,8 @@ static void fill_slots(const struct pass *pass, int index, const int32_t *choice
     struct sparse *sparse = sparse_at(pass, index);
     struct path *experts = pass->stack->sublayers[index].paths;
     const int32_t tokens = pass->side->sequences.tokens;
-    struct lists lists = {model, sparse, 0};
-    int32_t *slots = new_list(&lists, &sparse->routing.slots, tokens, -1);
+    struct lists lists = {.room = {sparse->lists, model->host_lists}};
+    int32_t *slots = filled_list(&lists, &sparse->routing.slots, tokens, -1);
     admit_tokens(pass, index, &lists, slots, choices);
 
     sparse->slot_count = 0;
@@ -88,16 +80,16 @@ static void fill_slots(const struct pass *pass, int index, const int32_t *choice
         *own = (struct range){sparse->slot_count, round_up(own->count, slot_multiple(model))};
         sparse->slot_count += own->count;
     }
-    int32_t *in_slots = new_list(&lists, &sparse->routing.tokens_in_slots, sparse->slot_count, -1);
-    int32_t *places = new_list(&lists, &sparse->slot_places, sparse->slot_count, 0);
+    int32_t *in_slots =
+        filled_list(&lists, &sparse->routing.tokens_in_slots, sparse->slot_count, -1);
+    int32_t *places = filled_list(&lists, &sparse->slot_places, sparse->slot_count, 0);
     for (int32_t t = 0; t < tokens; t++) {
         if (slots[t] < 0) continue;
         slots[t] += (int32_t)experts[choices[t]].slots.first;
         in_slots[slots[t]] = t;
         if (model->rule) places[slots[t]] = pass->side->host_places[t];
     }
-    OP(model->backend, upload, sparse->lists.data, model->host_lists.data,
-       (size_t)lists.used * sizeof(int32_t));
+    lists_upload(&lists, model->backend);
 }
 
 /* ---- The router ---- */

@@ -13,6 +13,27 @@ struct mirrored {
     tensor device, host;
 };
 
+/* Lists of indices that the host writes one after another, and uploads at once. */
+struct lists {
+    struct mirrored room;
+    int64_t used;
+};
+
+/* Returns the host's side of a new list, and where it will be on the device. */
+static inline int32_t *lists_add(struct lists *lists, const int32_t **on_device, int64_t count) {
+    const int64_t first = lists->used;
+    lists->used += count;
+    *on_device = tensor_cols(lists->room.device, first, count).data;
+    return tensor_cols(lists->room.host, first, count).data;
+}
+
+/* The next list starts the room afresh. */
+static inline void lists_upload(struct lists *lists, struct backend *backend) {
+    OP(backend, upload, lists->room.device.data, lists->room.host.data,
+       (size_t)lists->used * sizeof(int32_t));
+    lists->used = 0;
+}
+
 /* Tensors here have room for the most tokens; a pass uses their first rows. */
 struct norm {
     struct weight *scale;
