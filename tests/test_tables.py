@@ -185,9 +185,8 @@ def test_zstds_checksum_is_verified_at_the_end_of_a_long_file(read):
 
 
 def test_a_line_end_split_between_two_blocks_counts_once(read):
-    lines = ["x" * 65535, "y", "z"]
-    places = read.values("a.txt", "\r\n".join(lines), "--places", patterns=["text"])
-    assert places == [["a.txt:1"], ["a.txt:2"], ["a.txt:3"]]
+    text = b"x" * 65535 + b"\r\ny\r\nz\0"
+    assert "a.txt:3:" in read.refusal("a.txt", text, patterns=["text"])
 
 
 def test_lists_keep_their_order_and_globs_are_sorted(read):
@@ -272,8 +271,9 @@ def test_nested_rows_see_their_parents_fields_and_know_their_lines(read):
     options = ["--records", "data[].qas[]"]
     rows = read.rows("a.json", NESTED, *options, patterns=["{title}: {q}"])
     assert rows == [["first: a"], ["own: b"], ["last: c"]]
-    places = read.run(*options, "--places", "a.json", patterns=["q"])
-    assert places == [["a.json:2"], ["a.json:3"], ["a.json:6"]]
+    for question, line in [("a", 2), ("b", 3), ("c", 6)]:
+        lacking = NESTED.replace(f'"q": "{question}"', '"other": ""')
+        assert f"a.json:{line}:" in read.refusal("a.json", lacking, *options, patterns=["q"])
 
 
 def test_a_wrong_records_path_is_refused_with_what_is_there(read):
@@ -413,7 +413,7 @@ def test_memory_does_not_grow_with_the_file(tmp_path, name, head):
         part = gzip.compress(row.encode() * 1000)
         path.write_bytes(gzip.compress(head.encode()) + part * megabytes)
         reuse = {**os.environ, "ASAN_OPTIONS": "quarantine_size_mb=0"}
-        words = [driver("format_table"), "--places", path, "--", *COLUMNS]
+        words = [driver("format_table"), path, "--", "a line of some length: {target_text}"]
         with subprocess.Popen(words, stdout=subprocess.PIPE, env=reuse) as job:
             for _ in range(megabytes * 1000 - 5000):  # The rest fills the pipe, so it still lives.
                 job.stdout.readline()

@@ -20,7 +20,7 @@ struct table {
     size_t next_path;
     const struct table_reader *reader; /* NULL when no file is open. */
     struct table_file file;
-    struct buffer place, text;
+    struct buffer text;
 };
 
 static const struct table_reader *const reader_of[] = {
@@ -108,7 +108,6 @@ void table_close(struct table *table) {
     free(table->patterns);
     string_list_free(&table->fields);
     string_list_free(&table->paths);
-    buffer_free(&table->place);
     buffer_free(&table->text);
     free(table);
 }
@@ -184,11 +183,4 @@ status table_values(struct table *table, size_t pattern, struct string_list *val
     for (size_t i = 0; i < chosen->field_count; i++) string_list_free(&fields[i]);
     free(fields);
     return result;
-}
-
-const char *table_place(struct table *table) {
-    buffer_clear(&table->place);
-    if (table->file.path)
-        buffer_printf(&table->place, "%s:%" PRId64, table->file.path, table->file.row_line);
-    return buffer_text(&table->place);
 }

@@ -26,8 +26,6 @@ status table_next(struct table *table, bool *more);
  * pattern is a column, a path ("answers[].text", which may give several) or a template of them
  * ("question: {question}"). */
 status table_values(struct table *table, size_t pattern, struct string_list *values);
-/* Where the row starts, as "file:line", for messages. */
-const char *table_place(struct table *table);
 
 /* Appends the files that `files` name, in reading order, with globs expanded. */
 status table_list_files(struct string_list *paths, const struct string_list *files);

@@ -1,4 +1,4 @@
-/* format_table [--records PATH] [--places] [--twice] FILE... -- PATTERN...
+/* format_table [--records PATH] [--twice] FILE... -- PATTERN...
  * Prints each row as a JSON list that holds, for each pattern, the list of its texts. */
 #include "base/log.h"
 #include "format/records.h"
@@ -23,7 +23,7 @@ static status describe_row(struct buffer *line, struct table *table, size_t patt
     return result;
 }
 
-static status print_rows(const struct table_request *request, bool places) {
+static status print_rows(const struct table_request *request) {
     struct table *table;
     TRY(table_open(&table, request));
     struct buffer line = {0};
@@ -31,10 +31,7 @@ static status print_rows(const struct table_request *request, bool places) {
     bool more;
     while ((result = table_next(table, &more)).code == STATUS_OK && more) {
         buffer_clear(&line);
-        if (places)
-            json_append_string(&line, table_place(table));
-        else
-            result = describe_row(&line, table, request->pattern_count);
+        result = describe_row(&line, table, request->pattern_count);
         if (result.code != STATUS_OK) break;
         printf("[%s]\n", buffer_text(&line));
     }
@@ -46,13 +43,11 @@ static status print_rows(const struct table_request *request, bool places) {
 int main(int argc, char **argv) {
     struct string_list files = {0};
     struct table_request request = {.files = &files};
-    bool places = false, twice = false;
+    bool twice = false;
     int i = 1;
     for (; i < argc && strcmp(argv[i], "--") != 0; i++) {
         if (strcmp(argv[i], "--records") == 0)
             request.records = argv[++i];
-        else if (strcmp(argv[i], "--places") == 0)
-            places = true;
         else if (strcmp(argv[i], "--twice") == 0)
             twice = true;
         else
@@ -61,8 +56,8 @@ int main(int argc, char **argv) {
     REQUIRE(i < argc);
     request.patterns = (const char *const *)argv + i + 1;
     request.pattern_count = (size_t)(argc - i - 1);
-    status result = print_rows(&request, places);
-    if (twice) result = print_rows(&request, places);
+    status result = print_rows(&request);
+    if (twice) result = print_rows(&request);
     string_list_free(&files);
     if (result.code == STATUS_OK) return 0;
     log_error("%s", result.message);

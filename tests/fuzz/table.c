@@ -11,7 +11,6 @@ enum { KIND, RECORDS, SOURCE, TARGET, CONTENTS, MOST_ROWS = 1000 };
 static bool read_row(struct table *table, size_t patterns) {
     bool more;
     if (!fuzz_accepted(table_next(table, &more)) || !more) return false;
-    REQUIRE(table_place(table)[0]);
     struct string_list values = {0};
     for (size_t i = 0; i < patterns && more; i++) {
         more = fuzz_accepted(table_values(table, i, &values));
