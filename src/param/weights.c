@@ -12,7 +12,7 @@ enum { STAGING_BYTES = 16 << 20, LEAST_THREADED = 1 << 16 };
 static const double truncated_deviation = 0.87962566103423978; /* Of a unit normal within 2. */
 
 struct fresh_weights {
-    struct weights base;
+    struct weight_reader base;
     uint64_t key;
     int threads;
 };
@@ -33,7 +33,7 @@ static double unit_draw(enum draw draw, uint64_t key, uint64_t index) {
     }
 }
 
-static status read_fresh(struct weights *base, tensor host, const struct param *param,
+static status read_fresh(struct weight_reader *base, tensor host, const struct param *param,
                          struct block block) {
     const struct fresh_weights *fresh = (struct fresh_weights *)base;
     const uint64_t key = random_bits(fresh->key, XXH64(param->name, strlen(param->name), 0));
@@ -49,21 +49,21 @@ static status read_fresh(struct weights *base, tensor host, const struct param *
     return OK;
 }
 
-static void close_fresh(struct weights *base) { free(base); }
+static void close_fresh(struct weight_reader *base) { free(base); }
 
-struct weights *weights_fresh(uint64_t seed, int threads) {
+struct weight_reader *weights_fresh(uint64_t seed, int threads) {
     struct fresh_weights *fresh = memory_new(1, sizeof *fresh);
-    fresh->base = (struct weights){read_fresh, close_fresh};
+    fresh->base = (struct weight_reader){read_fresh, close_fresh};
     fresh->key = random_bits(seed, RANDOM_INIT);
     fresh->threads = threads;
     return &fresh->base;
 }
 
-void weights_close(struct weights *weights) {
+void weights_close(struct weight_reader *weights) {
     if (weights) weights->close(weights);
 }
 
-static status load_param(struct weights *weights, struct backend *backend,
+static status load_param(struct weight_reader *weights, struct backend *backend,
                          const struct param *param, char *staging, size_t staging_bytes) {
     const tensor master = param->master;
     if (tensor_is_empty(master)) return OK;
@@ -81,7 +81,7 @@ static status load_param(struct weights *weights, struct backend *backend,
     return OK;
 }
 
-status weights_load(struct weights *weights, const struct params *params) {
+status weights_load(struct weight_reader *weights, const struct params *params) {
     size_t staging_bytes = STAGING_BYTES;
     for (int i = 0; i < params->count; i++)
         staging_bytes =

@@ -8,22 +8,23 @@
 #include <stdlib.h>
 
 struct array {
-    struct weights base;
+    struct weight_reader base;
     struct tensor_file *file;
 };
 
-static status read_array(struct weights *base, tensor host, const struct param *param,
+static status read_array(struct weight_reader *base, tensor host, const struct param *param,
                          struct block block) {
     (void)param;
     return stored_read(host, ((struct array *)base)->file->tensors, block);
 }
 
-static void close_array(struct weights *base) {
+static void close_array(struct weight_reader *base) {
     tensor_file_close(((struct array *)base)->file);
     free(base);
 }
 
-static status add_array(struct weights **weights, const struct param *param, const char *path) {
+static status add_array(struct weight_reader **weights, const struct param *param,
+                        const char *path) {
     struct tensor_file *file;
     TRY(npy_open(&file, path));
     struct array *array = memory_new(1, sizeof *array);
@@ -34,7 +35,7 @@ static status add_array(struct weights **weights, const struct param *param, con
     return stored_check(file->tensors, param->rows, param->cols, param->is_vector, "the model");
 }
 
-static status add_all(struct weights **weights, const struct params *params,
+static status add_all(struct weight_reader **weights, const struct params *params,
                       const struct settings *settings) {
     const struct named_paths *arrays = &settings->model.arrays;
     for (size_t i = 0; i < arrays->names.count; i++) {
@@ -47,7 +48,7 @@ static status add_all(struct weights **weights, const struct params *params,
     return OK;
 }
 
-status arrays_add(struct weights **weights, const struct architecture *architecture,
+status arrays_add(struct weight_reader **weights, const struct architecture *architecture,
                   const struct settings *settings) {
     struct params *params = params_whole(architecture, NULL);
     const status result = add_all(weights, params, settings);

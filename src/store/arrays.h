@@ -4,5 +4,5 @@
 #include "settings/settings.h"
 
 /* Lays model.arrays over `weights`, which stay the caller's to close. Not collective. */
-status arrays_add(struct weights **weights, const struct architecture *architecture,
+status arrays_add(struct weight_reader **weights, const struct architecture *architecture,
                   const struct settings *settings);

@@ -34,6 +34,6 @@ status checkpoint_read_progress(struct progress *out, const char *path);
 status checkpoint_read_version(int64_t *out, const char *path);
 /* Frees what checkpoint_read_header filled in; accepts a zeroed header. */
 void checkpoint_header_free(struct checkpoint_header *header);
-status checkpoint_open_weights(struct weights **out, const char *path);
+status checkpoint_open_weights(struct weight_reader **out, const char *path);
 /* Reads this rank's optimizer state, on any grid and in any precision. */
 status checkpoint_load_state(const char *path, const struct params *params);

@@ -8,7 +8,7 @@
 #include <string.h>
 
 struct checkpoint_weights {
-    struct weights base;
+    struct weight_reader base;
     hid_t file;
     char *path;
 };
@@ -38,7 +38,7 @@ static status read_block(tensor host, hid_t file, const struct saved_tensor *sav
     return result;
 }
 
-static status read_weights(struct weights *base, tensor host, const struct param *param,
+static status read_weights(struct weight_reader *base, tensor host, const struct param *param,
                            struct block block) {
     const struct checkpoint_weights *weights = (struct checkpoint_weights *)base;
     const struct saved_tensor saved = saved_parameter(param);
@@ -53,14 +53,14 @@ static status read_weights(struct weights *base, tensor host, const struct param
     return result;
 }
 
-static void close_weights(struct weights *base) {
+static void close_weights(struct weight_reader *base) {
     struct checkpoint_weights *weights = (struct checkpoint_weights *)base;
     H5Fclose(weights->file);
     free(weights->path);
     free(weights);
 }
 
-status checkpoint_open_weights(struct weights **out, const char *path) {
+status checkpoint_open_weights(struct weight_reader **out, const char *path) {
     hid_t file;
     TRY(checkpoint_open(&file, path));
     struct checkpoint_weights *weights = memory_new(1, sizeof *weights);

@@ -33,7 +33,7 @@ struct shard {
 struct writer {
     const char *path;
     struct staging *staging; /* The leader's. */
-    struct weights *weights;
+    struct weight_reader *weights;
     const struct tokenizer *tokenizer;
     struct architecture architecture; /* As exported. */
     bool copies_head;                 /* From the embedding. */
@@ -184,7 +184,7 @@ static status prepare(struct writer *writer) {
 /* ---- Each rank fills in one stretch of the shards, taken end to end. ---- */
 
 static status read_rows(const struct writer *writer, tensor host, int index, int64_t first_row) {
-    struct weights *weights = writer->weights;
+    struct weight_reader *weights = writer->weights;
     const struct block block = {{first_row, host.rows}, {0, host.cols}};
     const struct param *param = origin_of(writer, index);
     const bool is_head = param == param_of(writer, ROLE_HEAD);
@@ -268,7 +268,7 @@ static status write_folder(struct writer *writer, const struct grid *grid) {
     return grid_agree(grid, leads ? staging_publish(writer->staging) : OK);
 }
 
-status folder_export(const struct grid *grid, const char *path, struct weights *weights,
+status folder_export(const struct grid *grid, const char *path, struct weight_reader *weights,
                      const struct architecture *architecture, const struct tokenizer *tokenizer,
                      enum dtype type, int64_t shard_bytes) {
     struct writer writer = {.path = path, .weights = weights, .tokenizer = tokenizer};

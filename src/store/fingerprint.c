@@ -7,7 +7,8 @@
 
 enum { HASHED_AT_ONCE = 1 << 20 }; /* Values. */
 
-status fingerprint_tensor(uint64_t *hash, struct weights *weights, const struct param *param) {
+status fingerprint_tensor(uint64_t *hash, struct weight_reader *weights,
+                          const struct param *param) {
     const int64_t rows_at_once = min_of(divide_up(HASHED_AT_ONCE, param->cols), param->rows);
     float *values = memory_new((size_t)(rows_at_once * param->cols), sizeof *values);
     status read = OK;
@@ -22,7 +23,7 @@ status fingerprint_tensor(uint64_t *hash, struct weights *weights, const struct 
     return read;
 }
 
-status fingerprint_model(uint64_t *out, const struct grid *grid, struct weights *weights,
+status fingerprint_model(uint64_t *out, const struct grid *grid, struct weight_reader *weights,
                          const struct architecture *architecture, const struct tuning *tuning) {
     struct params *params = params_whole(architecture, tuning);
     status read = OK;

@@ -30,7 +30,7 @@ struct entry {
 };
 
 struct folder {
-    struct weights base;
+    struct weight_reader base;
     char *path;
     struct tensor_file **files;
     size_t file_count;
@@ -221,14 +221,14 @@ static void warn_of_unused(struct folder *folder) {
                     folder->path, count, example);
 }
 
-static status read_block(struct weights *base, tensor host, const struct param *param,
+static status read_block(struct weight_reader *base, tensor host, const struct param *param,
                          struct block block) {
     const struct stored_tensor *stored;
     TRY(locate(&stored, (struct folder *)base, param));
     return stored_read(host, stored, block);
 }
 
-static void close_folder(struct weights *base) {
+static void close_folder(struct weight_reader *base) {
     struct folder *folder = (struct folder *)base;
     for (size_t i = 0; i < folder->file_count; i++) tensor_file_close(folder->files[i]);
     free(folder->files);
@@ -255,9 +255,10 @@ static status read_folder(struct folder *folder, struct architecture *architectu
     return OK;
 }
 
-status folder_open(struct weights **weights, struct architecture *architecture, const char *path) {
+status folder_open(struct weight_reader **weights, struct architecture *architecture,
+                   const char *path) {
     struct folder *folder = memory_new(1, sizeof *folder);
-    folder->base = (struct weights){read_block, close_folder};
+    folder->base = (struct weight_reader){read_block, close_folder};
     folder->path = string_copy(path);
     const status result = read_folder(folder, architecture);
     *weights = result.code == STATUS_OK ? &folder->base : NULL;

@@ -6,7 +6,8 @@
 enum { CONFIG_LIMIT = 16 << 20 }; /* Bytes, of a model's or an adapter's. */
 
 /* Reads config.json, and checks every tensor's presence, type and shape. Not collective. */
-status folder_open(struct weights **weights, struct architecture *architecture, const char *path);
+status folder_open(struct weight_reader **weights, struct architecture *architecture,
+                   const char *path);
 
 #define FOLDER_SHARD_BYTES 5000000000
 
@@ -14,6 +15,6 @@ status folder_open(struct weights **weights, struct architecture *architecture, 
  * the ranks. A shard's tensors take at most `shard_bytes`, unless it has only one. A failure or a
  * kill never leaves a half-written model that loads, and never harms files that are not the
  * model's. Collective over all ranks. */
-status folder_export(const struct grid *grid, const char *path, struct weights *weights,
+status folder_export(const struct grid *grid, const char *path, struct weight_reader *weights,
                      const struct architecture *architecture, const struct tokenizer *tokenizer,
                      enum dtype type, int64_t shard_bytes);

@@ -10,8 +10,8 @@
 enum { MOST_SAMPLES = 1024 };
 
 struct grown {
-    struct weights base;
-    struct weights *old;
+    struct weight_reader base;
+    struct weight_reader *old;
     struct growth growth;
 };
 
@@ -57,7 +57,7 @@ static status invent_rows(const struct grown *grown, tensor host, const struct p
     return measured;
 }
 
-static status read_grown(struct weights *base, tensor host, const struct param *param,
+static status read_grown(struct weight_reader *base, tensor host, const struct param *param,
                          struct block block) {
     const struct grown *grown = (struct grown *)base;
     const bool is_embedding = strcmp(param->name, "shared.weight") == 0;
@@ -75,12 +75,12 @@ static status read_grown(struct weights *base, tensor host, const struct param *
     return invent_rows(grown, tensor_rows(host, kept, rest.rows.count), &old, rest, is_embedding);
 }
 
-static void close_grown(struct weights *base) {
+static void close_grown(struct weight_reader *base) {
     weights_close(((struct grown *)base)->old);
     free(base);
 }
 
-struct weights *weights_grown(struct weights *old, struct growth growth) {
+struct weight_reader *weights_grown(struct weight_reader *old, struct growth growth) {
     struct grown *grown = memory_new(1, sizeof *grown);
     *grown = (struct grown){{read_grown, close_grown}, old, growth};
     return &grown->base;

@@ -7,8 +7,8 @@
 #include <string.h>
 
 struct merged {
-    struct weights base;
-    struct weights *parts;
+    struct weight_reader base;
+    struct weight_reader *parts;
     struct tuning tuning;
 };
 
@@ -36,10 +36,10 @@ static void add_product(tensor sum, double scale, tensor up, tensor down) {
     }
 }
 
-static status read_merged(struct weights *base, tensor host, const struct param *param,
+static status read_merged(struct weight_reader *base, tensor host, const struct param *param,
                           struct block block) {
     const struct merged *merged = (struct merged *)base;
-    struct weights *parts = merged->parts;
+    struct weight_reader *parts = merged->parts;
     if (!param->is_linear || !tuning_adapts(&merged->tuning, param->name))
         return parts->read(parts, host, param, block);
 
@@ -60,14 +60,14 @@ static status read_merged(struct weights *base, tensor host, const struct param 
     return read;
 }
 
-static void close_merged(struct weights *base) {
+static void close_merged(struct weight_reader *base) {
     struct merged *merged = (struct merged *)base;
     weights_close(merged->parts);
     tuning_free(&merged->tuning);
     free(merged);
 }
 
-struct weights *weights_merged(struct weights *parts, struct tuning tuning) {
+struct weight_reader *weights_merged(struct weight_reader *parts, struct tuning tuning) {
     struct merged *merged = memory_new(1, sizeof *merged);
     *merged = (struct merged){{read_merged, close_merged}, parts, tuning};
     return &merged->base;

@@ -3,4 +3,4 @@
 #include "param/weights.h"
 
 /* `parts` has the base and the adapters. Takes over both arguments. */
-struct weights *weights_merged(struct weights *parts, struct tuning tuning);
+struct weight_reader *weights_merged(struct weight_reader *parts, struct tuning tuning);

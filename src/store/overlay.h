@@ -3,5 +3,5 @@
 #include "param/weights.h"
 
 /* Reads the tensors called `names` from `over`, and the rest from `under`. Takes over all three. */
-struct weights *weights_overlay(struct weights *under, struct weights *over,
-                                struct string_list names);
+struct weight_reader *weights_overlay(struct weight_reader *under, struct weight_reader *over,
+                                      struct string_list names);

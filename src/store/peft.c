@@ -21,7 +21,7 @@
 #define HEAD_COPY "lm_head.base_layer.weight"
 
 struct peft {
-    struct weights base;
+    struct weight_reader base;
     struct tensor_file *file;
 };
 
@@ -39,14 +39,14 @@ static status find(const struct stored_tensor **out, const struct tensor_file *f
                 file->storage.path, name);
 }
 
-static status read_peft(struct weights *base, tensor host, const struct param *param,
+static status read_peft(struct weight_reader *base, tensor host, const struct param *param,
                         struct block block) {
     const struct stored_tensor *stored;
     TRY(find(&stored, ((struct peft *)base)->file, param));
     return stored_read(host, stored, block);
 }
 
-static void close_peft(struct weights *base) {
+static void close_peft(struct weight_reader *base) {
     tensor_file_close(((struct peft *)base)->file);
     free(base);
 }
@@ -90,9 +90,9 @@ static void list_modules(struct string_list *modules, const struct tensor_file *
     }
 }
 
-status peft_open(struct weights **out, struct adapter *adapter, const char *folder) {
+status peft_open(struct weight_reader **out, struct adapter *adapter, const char *folder) {
     struct peft *peft = memory_new(1, sizeof *peft);
-    peft->base = (struct weights){read_peft, close_peft};
+    peft->base = (struct weight_reader){read_peft, close_peft};
     *out = &peft->base;
     TRY(read_config(adapter, folder));
     TRY(open_tensors(&peft->file, folder));
@@ -101,7 +101,8 @@ status peft_open(struct weights **out, struct adapter *adapter, const char *fold
     return fail(STATUS_BAD_INPUT, "%s: it holds no tensors.", peft->file->storage.path);
 }
 
-static status check_head_copy(struct peft *peft, const struct param *head, struct weights *model) {
+static status check_head_copy(struct peft *peft, const struct param *head,
+                              struct weight_reader *model) {
     const struct param copy = {.name = HEAD_COPY, .rows = head->rows, .cols = head->cols};
     uint64_t theirs = 0, ours = 0;
     TRY(fingerprint_tensor(&theirs, &peft->base, &copy));
@@ -113,7 +114,8 @@ static status check_head_copy(struct peft *peft, const struct param *head, struc
                 peft->file->storage.path);
 }
 
-status peft_check(struct weights *opened, const struct params *params, struct weights *model) {
+status peft_check(struct weight_reader *opened, const struct params *params,
+                  struct weight_reader *model) {
     struct peft *peft = (struct peft *)opened;
     const struct tensor_file *file = peft->file;
     const struct stored_tensor *stored;
@@ -137,7 +139,7 @@ status peft_check(struct weights *opened, const struct params *params, struct we
 /* ---- Writing ---- */
 
 static status write_tensor(int descriptor, const char *path, const struct stored_tensor *stored,
-                           struct weights *weights, const struct param *param) {
+                           struct weight_reader *weights, const struct param *param) {
     const tensor host =
         tensor_of(memory_new((size_t)stored->size, 1), DTYPE_F32, param->rows, param->cols);
     status result =
@@ -148,7 +150,7 @@ static status write_tensor(int descriptor, const char *path, const struct stored
     return result;
 }
 
-static status write_tensors(int descriptor, const char *path, struct weights *weights,
+static status write_tensors(int descriptor, const char *path, struct weight_reader *weights,
                             const struct params *params) {
     const struct param *end = params->items + params->count, *first = params->items;
     while (first < end && !first->is_adapter) first++;
@@ -173,7 +175,7 @@ static status write_tensors(int descriptor, const char *path, struct weights *we
     return fsync(descriptor) == 0 ? OK : fail_errno("%s: cannot write it", path);
 }
 
-static status replace_tensors(const char *folder, struct weights *weights,
+static status replace_tensors(const char *folder, struct weight_reader *weights,
                               const struct params *params) {
     char *path = path_join(folder, TENSORS_FILE), *partial = string_format("%s.partial", path);
     const int descriptor = open(partial, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666);
@@ -194,7 +196,7 @@ static status replace_file(const char *folder, const char *name, const struct bu
     return result;
 }
 
-status peft_export(const char *folder, struct weights *weights,
+status peft_export(const char *folder, struct weight_reader *weights,
                    const struct architecture *architecture, const struct adapter *adapter,
                    const struct tokenizer *tokenizer) {
     TRY(folder_create(folder));

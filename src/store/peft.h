@@ -7,13 +7,14 @@
 #define PEFT_CONFIG_FILE "adapter_config.json"
 
 /* Opens the folder's tensors. Free the adapter and close the weights whether or not it fails. */
-status peft_open(struct weights **out, struct adapter *adapter, const char *folder);
+status peft_open(struct weight_reader **out, struct adapter *adapter, const char *folder);
 /* Refuses unless what peft_open gave holds exactly the adapters of `params`, on the weights of
  * `model`. */
-status peft_check(struct weights *opened, const struct params *params, struct weights *model);
+status peft_check(struct weight_reader *opened, const struct params *params,
+                  struct weight_reader *model);
 
 /* Writes the adapter and the tokenizer. Each file takes its place whole, and the configuration
  * last. For one rank. */
-status peft_export(const char *folder, struct weights *weights,
+status peft_export(const char *folder, struct weight_reader *weights,
                    const struct architecture *architecture, const struct adapter *adapter,
                    const struct tokenizer *tokenizer);

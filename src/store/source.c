@@ -168,7 +168,7 @@ static status open_adapters_base(struct source *out, const struct grid *grid, co
 static status open_adapter(struct source *out, const struct grid *grid, const char *folder,
                            struct source_options options) {
     struct adapter adapter = {0};
-    struct weights *tensors;
+    struct weight_reader *tensors;
     status opened = grid_agree(grid, peft_open(&tensors, &adapter, folder));
     if (opened.code == STATUS_OK) opened = open_adapters_base(out, grid, folder, &adapter, options);
     if (opened.code != STATUS_OK) {

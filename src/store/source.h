@@ -8,7 +8,7 @@ struct source {
     struct adapter adapter;
     struct tuning tuning;
     struct tokenizer *tokenizer;
-    struct weights *weights;
+    struct weight_reader *weights;
     char description[512]; /* For the log: "google-t5/t5-small", or a checkpoint's path. */
     char hub_commit[48];   /* Empty unless it came from the hub. */
 

@@ -41,7 +41,7 @@ static status add_base(struct source *source, const struct grid *grid,
     struct source base;
     const status opened = open_same_base(&base, source, grid, settings);
     if (opened.code == STATUS_OK) {
-        struct weights *adapters = source->weights;
+        struct weight_reader *adapters = source->weights;
         source->weights = base.weights;
         base.weights = NULL;
         tuned_attach(source, adapters);

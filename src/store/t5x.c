@@ -40,7 +40,7 @@ static status read_transposed(tensor host, const struct view *view, struct block
     return OK;
 }
 
-static status read_block(struct weights *base, tensor host, const struct param *param,
+static status read_block(struct weight_reader *base, tensor host, const struct param *param,
                          struct block block) {
     struct view view;
     TRY(locate(&view, (struct t5x *)base, param));
@@ -50,7 +50,7 @@ static status read_block(struct weights *base, tensor host, const struct param *
     return OK;
 }
 
-static void close_t5x(struct weights *base) {
+static void close_t5x(struct weight_reader *base) {
     struct t5x *t5x = (struct t5x *)base;
     flax_file_close(&t5x->file);
     free(t5x->is_used);
@@ -88,9 +88,10 @@ static status read_checkpoint(struct t5x *t5x, struct architecture *architecture
     return check_arrays(t5x, architecture);
 }
 
-status t5x_open(struct weights **weights, struct architecture *architecture, const char *path) {
+status t5x_open(struct weight_reader **weights, struct architecture *architecture,
+                const char *path) {
     struct t5x *t5x = memory_new(1, sizeof *t5x);
-    t5x->base = (struct weights){.read = read_block, .close = close_t5x};
+    t5x->base = (struct weight_reader){.read = read_block, .close = close_t5x};
     const status result = read_checkpoint(t5x, architecture, path);
     *weights = result.code == STATUS_OK ? &t5x->base : NULL;
     if (!*weights) close_t5x(&t5x->base);

@@ -6,6 +6,7 @@
 bool t5x_is_checkpoint(const char *path);
 /* Opens it, or the newest in it, and checks every array's presence, type and shape. The sizes come
  * from the shapes, and the rest from the preset that they resemble, which the log names. */
-status t5x_open(struct weights **weights, struct architecture *architecture, const char *path);
+status t5x_open(struct weight_reader **weights, struct architecture *architecture,
+                const char *path);
 /* What model.tokenizer would call the tokenizer that such a model most likely has. */
 const char *t5x_tokenizer(const struct architecture *architecture);

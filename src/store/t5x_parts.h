@@ -10,7 +10,7 @@
 enum { T5X_NAME_BYTES = 128 };
 
 struct t5x {
-    struct weights base;
+    struct weight_reader base;
     char *path;
     struct flax_file file;
     bool *is_used;      /* For each array. */

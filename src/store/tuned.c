@@ -9,7 +9,7 @@
 #include <inttypes.h>
 #include <math.h>
 
-void tuned_attach(struct source *source, struct weights *adapters) {
+void tuned_attach(struct source *source, struct weight_reader *adapters) {
     source->tuning = adapter_tuning(&source->adapter);
     struct params *params = params_whole(&source->architecture, &source->tuning);
     struct string_list names = {0};
@@ -19,7 +19,7 @@ void tuned_attach(struct source *source, struct weights *adapters) {
     source->weights = weights_overlay(source->weights, adapters, names);
 }
 
-status tuned_attach_peft(struct source *source, struct weights *opened) {
+status tuned_attach_peft(struct source *source, struct weight_reader *opened) {
     tuned_attach(source, opened);
     struct params *params = params_whole(&source->architecture, &source->tuning);
     const status checked = peft_check(opened, params, source->weights);
@@ -87,7 +87,7 @@ static status check_agreement(const struct adapter *adapter, const struct params
 static status add_saved(struct source *source, const struct params *base,
                         const struct settings *settings) {
     const char *place = settings_place(settings, "lora.from");
-    struct weights *opened;
+    struct weight_reader *opened;
     status result =
         status_within(peft_open(&opened, &source->adapter, settings->lora.from), "%s", place);
     if (result.code == STATUS_OK) result = check_agreement(&source->adapter, base, settings);

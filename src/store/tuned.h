@@ -5,9 +5,9 @@
 /* Puts on the source the adapter that [lora] asks for, if any: a fresh one, or lora.from. */
 status tuned_add_adapter(struct source *source, const struct settings *settings);
 /* Lays `adapters`, which has the tensors of source->adapter, over its weights. Takes it over. */
-void tuned_attach(struct source *source, struct weights *adapters);
+void tuned_attach(struct source *source, struct weight_reader *adapters);
 /* The same for what peft_open gave, which must fit the source. */
-status tuned_attach_peft(struct source *source, struct weights *opened);
+status tuned_attach_peft(struct source *source, struct weight_reader *opened);
 /* Folds any adapter into the weights. */
 void tuned_merge(struct source *source);
 

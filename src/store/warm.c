@@ -24,12 +24,12 @@ static const struct param *counterpart(const struct params *stored, const char *
 /* ---- A source's weights, for a model of another shape ---- */
 
 struct translated {
-    struct weights base;
-    struct weights *inner;
+    struct weight_reader base;
+    struct weight_reader *inner;
     struct params *stored;
 };
 
-static status read_translated(struct weights *base, tensor host, const struct param *param,
+static status read_translated(struct weight_reader *base, tensor host, const struct param *param,
                               struct block block) {
     const struct translated *translated = (struct translated *)base;
     const struct param *stored = counterpart(translated->stored, param->name);
@@ -37,7 +37,7 @@ static status read_translated(struct weights *base, tensor host, const struct pa
     return translated->inner->read(translated->inner, host, stored, block);
 }
 
-static void close_translated(struct weights *base) {
+static void close_translated(struct weight_reader *base) {
     struct translated *translated = (struct translated *)base;
     weights_close(translated->inner);
     params_destroy(translated->stored);

@@ -7,7 +7,7 @@
 
 enum { CORNER = 20 };
 
-static void read_corners(struct weights *weights, const struct architecture *architecture) {
+static void read_corners(struct weight_reader *weights, const struct architecture *architecture) {
     struct params *params = params_whole(architecture, NULL);
     for (const struct param *p = params->items; p < params->items + params->count; p++) {
         float values[CORNER * CORNER];
@@ -25,7 +25,7 @@ void fuzz_one(const struct buffer parts[MOST_PARTS]) {
     free(fuzz_write("a/.zarray", &parts[1]));
     free(fuzz_write("a/0.0", &parts[2]));
     free(fuzz_write("a/1.0", &parts[3]));
-    struct weights *weights;
+    struct weight_reader *weights;
     struct architecture architecture;
     if (fuzz_accepted(t5x_open(&weights, &architecture, path))) {
         read_corners(weights, &architecture);
