@@ -27,8 +27,7 @@ status run_write_state_alone(const struct run *run, const char *name, const char
 }
 
 status run_write_state(const struct run *run, const char *name, const char *reason) {
-    return grid_agree(run->grid,
-                      grid_is_leader(run->grid) ? run_write_state_alone(run, name, reason) : OK);
+    return ON_LEADER(run->grid, run_write_state_alone(run, name, reason));
 }
 
 static status open_records(struct run *run) {

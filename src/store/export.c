@@ -261,11 +261,10 @@ static status write_share(const struct writer *writer, int ranks, int rank) {
 }
 
 static status write_folder(struct writer *writer, const struct grid *grid) {
-    const bool leads = grid_is_leader(grid);
-    TRY(grid_agree(grid, leads ? prepare(writer) : OK));
+    TRY(ON_LEADER(grid, prepare(writer)));
     TRY(grid_agree(grid,
                    write_share(writer, grid_size(grid, GRID_ALL), grid_rank(grid, GRID_ALL))));
-    return grid_agree(grid, leads ? staging_publish(writer->staging) : OK);
+    return ON_LEADER(grid, staging_publish(writer->staging));
 }
 
 status folder_export(const struct grid *grid, const char *path, struct weight_reader *weights,
