@@ -85,17 +85,17 @@ bench() {
 }
 
 run_benchmarks() {
-    if "$python" -c 'import torch, transformers; assert torch.cuda.is_available()' 2>/dev/null; then
-        check "A step beside PyTorch's" "$python" scripts/benchmarks/compare.py --program "$t5mpi" \
-            --device cuda --only step
-        return
-    fi
-    note PyTorch "skipped: $python lacks transformers, or PyTorch for CUDA"
     local precision=bf16
     nvidia-smi --query-gpu=compute_cap --format=csv,noheader | grep -q '^7\.' && precision=fp32
     bench t5-v1_1-base 64 $precision
     bench t5-v1_1-large 32 $precision
     bench t5-v1_1-xl 16 $precision
+    if "$python" -c 'import torch, transformers; assert torch.cuda.is_available()' 2>/dev/null; then
+        check "Those steps beside PyTorch" "$python" scripts/benchmarks/compare.py \
+            --program "$t5mpi" --device cuda --only step
+    else
+        note PyTorch "skipped: $python lacks transformers, or PyTorch for CUDA"
+    fi
 }
 
 if ! nvidia-smi -L &>/dev/null || ! gpus=$(count_gpus); then

@@ -4,6 +4,7 @@
 import argparse
 import importlib
 import importlib.metadata
+import os
 import re
 import sys
 import tempfile
@@ -11,8 +12,9 @@ from pathlib import Path
 
 import prediction
 import scaling
+import torch
 import training
-from measuring import Failure, Figure, Setup, core_count, run
+from measuring import Figure, Setup, core_count, run
 
 PARTS = {
     "step": training.step,
@@ -38,6 +40,11 @@ def parse_arguments() -> argparse.Namespace:
     options = parser.parse_args()
     if not options.program.is_file():
         parser.error(f"there is no {options.program}. Run scripts/setup.sh, or give --program.")
+    if options.device == "cuda":  # The Trainer would take every GPU, or else the CPU.
+        first_gpu = os.environ.get("CUDA_VISIBLE_DEVICES", "0").split(",")[0]
+        os.environ["CUDA_VISIBLE_DEVICES"] = first_gpu
+        if not torch.cuda.is_available():
+            parser.error("this PyTorch sees no GPU. Set PYTHON to one that has PyTorch for CUDA.")
     if options.every < 1:
         parser.error("--every must be at least 1.")
     for name in DATA_FILES if set(options.only) - PARTS_WITHOUT_DATA else []:
@@ -88,7 +95,7 @@ def plot(figures: list[Figure], path: Path) -> None:
 
 def main() -> None:
     options = parse_arguments()
-    figures, failed = [], False
+    figures = []
     with tempfile.TemporaryDirectory() as scratch:
         program = options.program.resolve()
         setup = Setup(program, options.device, options.data, options.every, Path(scratch))
@@ -96,16 +103,13 @@ def main() -> None:
         for part in map(PARTS.__getitem__, options.only):
             print(f"\n### {part.__doc__}\n")
             print("| case | t5mpi | beside | which takes | ratio | |\n" + "|---" * 6 + "|")
-            try:
+            with setup.going_on():
                 for figure in part(setup):
                     print(table_row(figure), flush=True)
                     figures.append(figure)
-            except Failure as failure:
-                print(failure, file=sys.stderr)
-                failed = True
     if options.plot:
         plot(figures, options.plot)
-    sys.exit(failed)
+    sys.exit(setup.failures > 0)
 
 
 if __name__ == "__main__":

@@ -3,11 +3,14 @@
 import csv
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -74,6 +77,16 @@ class Setup:
     data: Path
     every: int
     scratch: Path
+    failures: int = 0
+
+    @contextmanager
+    def going_on(self) -> Iterator[None]:
+        """Reports a failure, so that it costs only its own figures."""
+        try:
+            yield
+        except Failure as failure:
+            print(failure, file=sys.stderr)
+            self.failures += not re.search("out of (device )?memory|does not fit", str(failure))
 
     def t5mpi(self, *words: Word, precision: str = "fp32") -> list[Word]:
         return [self.program, *words, f"run.device={self.device}", f"run.precision={precision}"]

@@ -3,17 +3,17 @@
 import json
 import re
 import statistics
-import sys
 from collections.abc import Iterator
 from typing import Any
 
-from measuring import Failure, Figure, Setup, Word, measure, peer, run, seconds_of, training_steps
+from measuring import Figure, Setup, Word, measure, peer, run, seconds_of, training_steps
 
 BATCHES = {
     "cpu": {"t5-small": 8, "t5-v1_1-small": 8},
     "cuda": {"t5-v1_1-base": 64, "t5-v1_1-large": 32, "t5-v1_1-xl": 16},
 }
 STEPS = {"cpu": 3, "cuda": 20}
+LIBRARIES = {"cpu": "oneDNN", "cuda": "cuBLAS"}
 MODEL = "google-t5/t5-small"
 
 
@@ -32,10 +32,9 @@ def precisions(setup: Setup) -> list[str]:
         return ["fp32", "bf16"] if "avx512_bf16" in processor.read() else ["fp32"]
 
 
-def onednn_tflops(setup: Setup, model: str, batch: int) -> float:
-    library = re.findall(r"libdnnl\S* => (\S+)", run("ldd", setup.program))[0]
-    rate = measure(*peer("onednn_rate.py", library=library, model=model, batch=batch))
-    return float(rate["tflops"])
+def library_tflops(setup: Setup, **step: Word) -> float:
+    onednn = re.findall(r"libdnnl\S* => (\S+)", run("ldd", setup.program))[0]
+    return float(measure(*peer("product_rate.py", library=onednn, **step))["tflops"])
 
 
 def time_shares(ours: Any) -> str:
@@ -44,46 +43,31 @@ def time_shares(ours: Any) -> str:
     return f"products take {ops['multiply'] / total:.0%}, attention {attention / total:.0%}"
 
 
-def measure_if_it_fits(*command: Word) -> Any:
-    try:
-        return measure(*command)
-    except Failure as failure:
-        if not re.search("out of (device )?memory|does not fit", str(failure)):
-            raise
-        print(f"Left out for want of memory: {failure}", file=sys.stderr)
-        return None
-
-
 def one_step(setup: Setup, model: str, batch: int, precision: str) -> Iterator[Figure]:
-    case = f"{model}, batch {batch}, {precision}"
-    has_sgemm = setup.device == "cpu" and precision == "fp32"
-    rates = [onednn_tflops(setup, model, batch)] if has_sgemm else []
-    if (ours := measure_if_it_fits(*bench(setup, model, batch, precision))) is None:
-        return
-    step, work = ours["step_s"], ours["step_s"] * ours["tflops"]
-    if has_sgemm:
-        rate = statistics.mean([*rates, onednn_tflops(setup, model, batch)])
-        remark = f"{rate * 1000:.0f} GFLOP/s"
-        yield Figure(case, step, "its FLOPs at oneDNN's rate", work / rate, remark=remark)
-    at_own_rate = work / ours["gemm_tflops"]
-    yield Figure(
-        case, step, "its FLOPs at its products' rate", at_own_rate, remark=time_shares(ours)
-    )
+    case, library = f"{model}, batch {batch}, {precision}", LIBRARIES[setup.device]
+    step: dict[str, Word] = dict(model=model, batch=batch, precision=precision, device=setup.device)
+    rate_before = library_tflops(setup, **step)
+    ours = measure(*bench(setup, model, batch, precision))
+    rate = (rate_before + library_tflops(setup, **step)) / 2
+    ideal = ours["step_s"] * ours["tflops"] / rate
+    other = f"its FLOPs at {library}'s {rate * 1000:.0f} GFLOP/s"
+    yield Figure(case, ours["step_s"], other, ideal, remark=time_shares(ours))
 
-    command = peer("torch_step.py", model=model, batch=batch, precision=precision)
-    command += [f"--device={setup.device}", f"--steps={STEPS[setup.device]}"]
     for name, part in [("PyTorch", "no"), ("torch.compile", "whole")]:
-        if (theirs := measure_if_it_fits(*command, f"--compile={part}")) is None:
-            continue
-        yield Figure(case, step, name, theirs["step_s"])
-        yield Figure(f"{case}: memory", ours["peak_gib"], name, theirs["peak_gib"], "GiB")
+        with setup.going_on():  # On a GPU, it often does not fit.
+            theirs = measure(
+                *peer("torch_step.py", compile=part, steps=STEPS[setup.device], **step)
+            )
+            yield Figure(case, ours["step_s"], name, theirs["step_s"])
+            yield Figure(f"{case}: memory", ours["peak_gib"], name, theirs["peak_gib"], "GiB")
 
 
 def step(setup: Setup) -> Iterator[Figure]:
     """A training step"""
     for precision in precisions(setup):
         for model, batch in BATCHES[setup.device].items():
-            yield from one_step(setup, model, batch, precision)
+            with setup.going_on():
+                yield from one_step(setup, model, batch, precision)
 
 
 def epoch(setup: Setup) -> Iterator[Figure]:
