@@ -93,10 +93,10 @@ static void multiply_few_rows(const void *context, struct part part) {
 /* With AVX2, oneDNN reads the factors of a narrow product where they lie. If rows lie a multiple of
  * 512 bytes apart, they evict each other from the cache, and up to half the speed is lost. */
 static bool thrashes_cache(const struct product *p) {
+    if (VECTOR_BITS != 256 || p->transpose_b) return false;
     const bool is_narrow = 1.0 / (double)p->c.rows + 1.0 / (double)p->c.cols >= 0.0038;
     const bool repays_copying = min_of(p->c.rows, p->c.cols) >= 64;
-    return VECTOR_BITS == 256 && !p->transpose_b && p->b.stride % 128 == 0 && is_narrow &&
-           repays_copying;
+    return p->b.stride % 128 == 0 && is_narrow && repays_copying;
 }
 
 static struct range staged_range(int64_t first, int64_t total) {
