@@ -13,6 +13,7 @@ need() { "${@:2}" &>/dev/null || missing+=("$1"); }
 program() { command -v "$1"; }
 library() { pkg-config --exists "$1"; }
 header() { echo "#include <$1>" | "${CXX:-c++}" -x c++ -E -; }
+tidy_finds() { clang-tidy --checks='-*,misc-unused-alias-decls' /dev/null -- -x c -include "$1"; }
 parallel_hdf5() { program h5pcc || program h5pcc.openmpi || [[ -d ${HDF5_ROOT:-} ]]; }
 onednn() { header oneapi/dnnl/dnnl.h || [[ -d ${DNNLROOT:-} ]]; }
 
@@ -43,6 +44,7 @@ look_for_test_needs() {
     need git program git
     need clang-format program clang-format
     need clang-tidy program clang-tidy
+    need libomp-dev tidy_finds omp.h
     need shellcheck program shellcheck
     program micromamba >/dev/null || need python3-venv python3 -c "import ensurepip"
     if ((EUID == 0)); then # Only root can start the tests' private Slurm.

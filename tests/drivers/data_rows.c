@@ -35,7 +35,8 @@ static void print_rows(const struct mixture *mixture) {
 }
 
 int main(int argc, char **argv) {
-    MPI_Init(&argc, &argv);
+    int threading;
+    MPI_Init_thread(&argc, &argv, MPI_THREAD_FUNNELED, &threading);
     struct grid *grid = grid_create(MPI_COMM_WORLD);
     log_enable(grid_is_leader(grid));
     struct settings *settings = NULL;
