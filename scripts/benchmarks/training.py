@@ -13,6 +13,7 @@ BATCHES = {
     "cuda": {"t5-v1_1-base": 64, "t5-v1_1-large": 32, "t5-v1_1-xl": 16},
 }
 STEPS = {"cpu": 3, "cuda": 20}
+TURNS = {"cpu": 3, "cuda": 1}  # The fastest counts: shared cores lose a third for minutes on end.
 LIBRARIES = {"cpu": "oneDNN", "cuda": "cuBLAS"}
 MODEL = "google-t5/t5-small"
 
@@ -32,9 +33,19 @@ def precisions(setup: Setup) -> list[str]:
         return ["fp32", "bf16"] if "avx512_bf16" in processor.read() else ["fp32"]
 
 
-def library_tflops(setup: Setup, **step: Word) -> float:
-    onednn = re.findall(r"libdnnl\S* => (\S+)", run("ldd", setup.program))[0]
-    return float(measure(*peer("product_rate.py", library=onednn, **step))["tflops"])
+def onednn_of(setup: Setup) -> str:
+    return str(re.findall(r"libdnnl\S* => (\S+)", run("ldd", setup.program))[0])
+
+
+def in_turns(setup: Setup, commands: dict[str, list[Word]]) -> dict[str, list[Any]]:
+    """A command that fails has no further turns. On a GPU, the peers often do not fit."""
+    results: dict[str, list[Any]] = {name: [] for name in commands}
+    for turn in range(TURNS[setup.device]):
+        for name, command in commands.items():
+            if len(results[name]) == turn:
+                with setup.going_on():
+                    results[name].append(measure(*command))
+    return {name: runs for name, runs in results.items() if runs}
 
 
 def time_shares(ours: Any) -> str:
@@ -46,20 +57,32 @@ def time_shares(ours: Any) -> str:
 def one_step(setup: Setup, model: str, batch: int, precision: str) -> Iterator[Figure]:
     case, library = f"{model}, batch {batch}, {precision}", LIBRARIES[setup.device]
     step: dict[str, Word] = dict(model=model, batch=batch, precision=precision, device=setup.device)
-    rate_before = library_tflops(setup, **step)
-    ours = measure(*bench(setup, model, batch, precision))
-    rate = (rate_before + library_tflops(setup, **step)) / 2
-    ideal = ours["step_s"] * ours["tflops"] / rate
-    other = f"its FLOPs at {library}'s {rate * 1000:.0f} GFLOP/s"
-    yield Figure(case, ours["step_s"], other, ideal, remark=time_shares(ours))
-
-    for name, part in [("PyTorch", "no"), ("torch.compile", "whole")]:
-        with setup.going_on():  # On a GPU, it often does not fit.
-            theirs = measure(
-                *peer("torch_step.py", compile=part, steps=STEPS[setup.device], **step)
-            )
-            yield Figure(case, ours["step_s"], name, theirs["step_s"])
-            yield Figure(f"{case}: memory", ours["peak_gib"], name, theirs["peak_gib"], "GiB")
+    torch_step = peer("torch_step.py", steps=STEPS[setup.device], **step)
+    results = in_turns(
+        setup,
+        {
+            library: peer("product_rate.py", library=onednn_of(setup), **step),
+            "t5mpi": bench(setup, model, batch, precision),
+            "PyTorch": [*torch_step, "--compile=no"],
+            "torch.compile": [*torch_step, "--compile=whole"],
+        },
+    )
+    rates = [result["tflops"] for result in results.pop(library, [])]
+    fastest = {name: min(runs, key=lambda r: r["step_s"]) for name, runs in results.items()}
+    if not (ours := fastest.pop("t5mpi", None)):
+        return
+    if rates:
+        other = f"its FLOPs at {library}'s {max(rates) * 1000:.0f} GFLOP/s"
+        ideal = ours["step_s"] * ours["tflops"] / max(rates)
+        yield Figure(case, ours["step_s"], other, ideal, remark=time_shares(ours))
+    for name, theirs in fastest.items():
+        ratios = [
+            their_run["step_s"] / our_run["step_s"]
+            for our_run, their_run in zip(results["t5mpi"], results[name], strict=False)
+        ]
+        remark = f"from {min(ratios):.2f} to {max(ratios):.2f} in single turns"
+        yield Figure(case, ours["step_s"], name, theirs["step_s"], remark=remark)
+        yield Figure(f"{case}: memory", ours["peak_gib"], name, theirs["peak_gib"], "GiB")
 
 
 def step(setup: Setup) -> Iterator[Figure]:
