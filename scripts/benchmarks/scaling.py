@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from measuring import Failure, Figure, Setup, Word, core_count, measure, training_steps
-from training import MODEL, bench
+from training import MODEL, bench, fastest, in_turns, range_of_ratios
 
 TINY = 'preset = "t5-small"\ntokenizer = "bytes"\nvocab_size = 384\nd_model = 64\nd_ff = 128\n'
 TINY += "d_kv = 16\nheads = 4\nencoder_layers = 2\ndecoder_layers = 2"
@@ -22,19 +22,19 @@ def grids(setup: Setup) -> Iterator[Figure]:
     command = bench(setup, "t5-small", 8)
     mpirun: list[Word] = ["mpirun", "--oversubscribe"]
     mpirun += ["--allow-run-as-root"] if os.geteuid() == 0 else []
-    before = measure(*command)["step_s"]
-    for data, model in [(2, 1), (1, 2), (8, 1), (4, 2)]:
-        spread = measure(*mpirun, "-np", data * model, *command, f"grid.model={model}")
-        after = measure(*command)["step_s"]
-        waiting = spread["ops"]["communication"] / sum(spread["ops"].values())
-        yield Figure(
-            f"{data}x{model}",
-            spread["step_s"],
-            f"one rank of {core_count()} threads",
-            (before + after) / 2,
-            remark=f"communication takes {waiting:.0%}",
-        )
-        before = after
+    alone = f"one rank of {core_count()} threads"
+    commands = {alone: command} | {
+        f"{data}x{model}": [*mpirun, "-np", data * model, *command, f"grid.model={model}"]
+        for data, model in [(2, 1), (1, 2), (8, 1), (4, 2)]
+    }
+    results = in_turns(setup, commands)
+    if not (one_rank := results.pop(alone, None)):
+        return
+    for grid, runs in results.items():
+        best = fastest(runs)
+        waiting = best["ops"]["communication"] / sum(best["ops"].values())
+        remark = f"{range_of_ratios(runs, one_rank)}; communication takes {waiting:.0%}"
+        yield Figure(grid, best["step_s"], alone, fastest(one_rank)["step_s"], remark=remark)
 
 
 def logged_steps(setup: Setup, job: Path, steps: int) -> Iterator[tuple[int, int]]:

@@ -48,6 +48,15 @@ def in_turns(setup: Setup, commands: dict[str, list[Word]]) -> dict[str, list[An
     return {name: runs for name, runs in results.items() if runs}
 
 
+def fastest(runs: list[Any]) -> Any:
+    return min(runs, key=lambda result: result["step_s"])
+
+
+def range_of_ratios(ours: list[Any], theirs: list[Any]) -> str:
+    ratios = [other["step_s"] / own["step_s"] for own, other in zip(ours, theirs, strict=False)]
+    return f"from {min(ratios):.2f} to {max(ratios):.2f} in single turns"
+
+
 def time_shares(ours: Any) -> str:
     ops, total = ours["ops"], sum(ours["ops"].values())
     attention = ops["attend"] + ops["attend_backward"]
@@ -68,19 +77,15 @@ def one_step(setup: Setup, model: str, batch: int, precision: str) -> Iterator[F
         },
     )
     rates = [result["tflops"] for result in results.pop(library, [])]
-    fastest = {name: min(runs, key=lambda r: r["step_s"]) for name, runs in results.items()}
-    if not (ours := fastest.pop("t5mpi", None)):
+    if not (our_runs := results.pop("t5mpi", None)):
         return
+    ours = fastest(our_runs)
     if rates:
         other = f"its FLOPs at {library}'s {max(rates) * 1000:.0f} GFLOP/s"
         ideal = ours["step_s"] * ours["tflops"] / max(rates)
         yield Figure(case, ours["step_s"], other, ideal, remark=time_shares(ours))
-    for name, theirs in fastest.items():
-        ratios = [
-            their_run["step_s"] / our_run["step_s"]
-            for our_run, their_run in zip(results["t5mpi"], results[name], strict=False)
-        ]
-        remark = f"from {min(ratios):.2f} to {max(ratios):.2f} in single turns"
+    for name, runs in results.items():
+        theirs, remark = fastest(runs), range_of_ratios(our_runs, runs)
         yield Figure(case, ours["step_s"], name, theirs["step_s"], remark=remark)
         yield Figure(f"{case}: memory", ours["peak_gib"], name, theirs["peak_gib"], "GiB")
 
