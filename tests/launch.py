@@ -3,6 +3,7 @@
 import json
 import os
 import subprocess
+import tempfile
 from pathlib import Path
 
 import pytest
@@ -26,6 +27,7 @@ MPI_ENVIRONMENT = {
     "OMPI_MCA_odls_base_sigkill_timeout": "0",
     "OMP_WAIT_POLICY": "passive",
 }
+SESSION_FOLDERS = tempfile.TemporaryDirectory(prefix="mpi-", ignore_cleanup_errors=True)
 
 
 def real_data(name):
@@ -53,7 +55,9 @@ def command(*arguments, ranks=1, program=PROGRAM):
 
 
 def environment(extra=None):
-    return {**os.environ, **MPI_ENVIRONMENT, **(extra or {})}
+    # In Open MPI 4, a job that ends removes the shared folder under one that is starting.
+    own_folder = {"OMPI_MCA_orte_tmpdir_base": tempfile.mkdtemp(dir=SESSION_FOLDERS.name)}
+    return {**os.environ, **MPI_ENVIRONMENT, **own_folder, **(extra or {})}
 
 
 def start(*arguments, ranks=1, program=PROGRAM, env=None, **options):
