@@ -26,13 +26,19 @@ list(FILTER host_code EXCLUDE REGEX "/absent.c$")
 # device/tracing.cpp; in the others they are fast, and only their alignment is checked.
 set(traced -O1 -fsanitize=thread --param=tsan-instrument-func-entry-exit=0)
 set(aligned -fsanitize=alignment -fno-sanitize-recover=alignment)
+set(is_traced $<BOOL:$<TARGET_PROPERTY:TRACED>>)
 set(kernel_options ${device_options} -O2 -fno-ivopts # That pass doubles the time to compile.
-                   "$<IF:$<BOOL:$<TARGET_PROPERTY:TRACED>>,${traced},${aligned}>")
+                   "$<IF:${is_traced},${traced},${aligned}>")
 set_source_files_properties(${kernels} planted.cu replay.cu PROPERTIES LANGUAGE CXX
                             COMPILE_OPTIONS "${kernel_options}")
-# Most of an fp32 run's time is spent here.
+if(T5MPI_SANITIZE) # This build is about the host code; the plain one checks the kernels.
+    set_property(SOURCE ${kernels} APPEND PROPERTY COMPILE_OPTIONS -O1 -fno-sanitize=alignment)
+endif()
+# Most of an fp32 run's time is spent here, and checking alignment would more than double it. So the
+# traced build checks it instead.
 set_property(SOURCE ${PROJECT_SOURCE_DIR}/src/backend/cuda/attention_portable.cu
-             APPEND PROPERTY COMPILE_OPTIONS -O3)
+             APPEND PROPERTY COMPILE_OPTIONS
+             "$<IF:${is_traced},${aligned};-O3,-fno-sanitize=alignment;-O3;-fivopts>")
 
 foreach(build emulated traced)
     add_library(t5mpi_${build}_gpu OBJECT ${kernels} ${host_code})
@@ -48,8 +54,9 @@ add_executable(emulated-replay replay.cu)
 target_link_libraries(emulated-replay PRIVATE emulator)
 
 set_target_properties(t5mpi_traced_gpu traced-planted PROPERTIES TRACED ON)
-if(T5MPI_SANITIZE) # These would only repeat the plain build's work.
+if(T5MPI_SANITIZE) # Tracing and counting lines would only repeat the plain build's work.
     set_target_properties(t5mpi_traced_gpu t5mpi-traced traced-check PROPERTIES EXCLUDE_FROM_ALL ON)
+    return()
 endif()
 
 # The fast build counts its lines for coverage.sh. Counts from before a change would be wrong.
