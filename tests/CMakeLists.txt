@@ -2,6 +2,8 @@ pkg_check_modules(cmocka REQUIRED IMPORTED_TARGET cmocka)
 # cmocka 2 deprecates assert_in_range, and cmocka 1 lacks what replaces it.
 target_compile_options(PkgConfig::cmocka INTERFACE -Wno-deprecated-declarations)
 
+set(passive_threads OMP_WAIT_POLICY=passive) # The tests may have more threads than there are cores.
+
 # unit/LAYER_*.c is a cmocka test of that layer. drivers/LAYER_*.c is a small program through which
 # the Python tests compare that layer with an oracle.
 file(GLOB programs CONFIGURE_DEPENDS unit/*.c drivers/*.c)
@@ -12,8 +14,14 @@ foreach(source ${programs})
     target_link_libraries(${name} PRIVATE t5mpi_${layer} t5mpi_no_gpu PkgConfig::cmocka)
     if(source MATCHES "/unit/[^/]*$")
         add_test(NAME ${name} COMMAND ${name})
-        set_tests_properties(${name} PROPERTIES TIMEOUT 300)
+        set_tests_properties(${name} PROPERTIES TIMEOUT 300 ENVIRONMENT ${passive_threads})
     endif()
+endforeach()
+
+foreach(isa AVX512_CORE AVX2 SSE41)
+    add_test(NAME backend_cpu_${isa} COMMAND backend_cpu)
+    set_tests_properties(backend_cpu_${isa} PROPERTIES TIMEOUT 300 ENVIRONMENT
+                         "ONEDNN_MAX_CPU_ISA=${isa};DNNL_MAX_CPU_ISA=${isa};${passive_threads}")
 endforeach()
 
 # Loading cuBLAS and NCCL takes longer than most tests' runs, so they use a program without them.

@@ -1,5 +1,5 @@
 /* The cpu back end on each instruction set that this processor has. oneDNN reads its limit once,
- * so the program runs itself again for each. */
+ * so CTest runs the program again for each. */
 #include "unit.h"
 
 #include "backend/check.h"
@@ -7,10 +7,7 @@
 
 #include <float.h>
 #include <omp.h>
-#include <spawn.h>
 #include <stdlib.h>
-#include <sys/wait.h>
-#include <unistd.h>
 
 static const char *limit; /* The value of ONEDNN_MAX_CPU_ISA. */
 
@@ -137,17 +134,7 @@ static void threads_repeat_their_sums_bit_for_bit(void **state) {
     backend_destroy(backend);
 }
 
-static bool passes_with_limit(char *program, char *isa) {
-    setenv("ONEDNN_MAX_CPU_ISA", isa, 1);
-    setenv("DNNL_MAX_CPU_ISA", isa, 1);
-    setenv("OMP_WAIT_POLICY", "passive", 1);
-    pid_t child;
-    int outcome;
-    return posix_spawn(&child, program, NULL, NULL, (char *[]){program, isa, NULL}, environ) == 0 &&
-           waitpid(child, &outcome, 0) == child && outcome == 0;
-}
-
-int main(int count, char **arguments) {
+int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(every_op_agrees_with_the_reference),
         cmocka_unit_test(the_limit_on_onednn_also_limits_the_vector_code),
@@ -156,12 +143,7 @@ int main(int count, char **arguments) {
         cmocka_unit_test(the_callers_modes_are_left_as_they_were),
         cmocka_unit_test(threads_repeat_their_sums_bit_for_bit),
     };
-    if (count > 1) {
-        limit = arguments[1];
-        return cmocka_run_group_tests_name(limit, tests, NULL, NULL);
-    }
-    char *const limits[] = {"ALL", "AVX512_CORE", "AVX2", "SSE41"};
-    int failures = 0;
-    for (int i = 0; i < 4; i++) failures += !passes_with_limit(arguments[0], limits[i]);
-    return failures;
+    limit = getenv("ONEDNN_MAX_CPU_ISA");
+    if (!limit) limit = "ALL";
+    return cmocka_run_group_tests_name(limit, tests, NULL, NULL);
 }
