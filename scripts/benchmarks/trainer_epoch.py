@@ -14,7 +14,7 @@ import transformers
 LONGEST = 512
 
 
-class StepClock(transformers.TrainerCallback):
+class StepClock(transformers.TrainerCallback):  # type: ignore[misc]
     def __init__(self) -> None:
         self.ends: list[float] = []
 
