@@ -18,6 +18,8 @@ foreach(source ${programs})
     endif()
 endforeach()
 
+set_property(TEST backend_cpu APPEND PROPERTY ENVIRONMENT
+             ONEDNN_MAX_CPU_ISA=ALL DNNL_MAX_CPU_ISA=ALL)
 foreach(isa AVX512_CORE AVX2 SSE41)
     add_test(NAME backend_cpu_${isa} COMMAND backend_cpu)
     set_tests_properties(backend_cpu_${isa} PROPERTIES TIMEOUT 300 ENVIRONMENT

@@ -23,7 +23,7 @@ file(GLOB host_code CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/src/backend/cuda/*.c
 list(FILTER host_code EXCLUDE REGEX "/absent.c$")
 
 # Kernels come in two builds. In a target with the property TRACED, they report every access to
-# device/tracing.cpp; in the others they are fast, and only their alignment is checked.
+# device/tracing.cpp; in the others they are fast, and at most their alignment is checked.
 set(traced -O1 -fsanitize=thread --param=tsan-instrument-func-entry-exit=0)
 set(aligned -fsanitize=alignment -fno-sanitize-recover=alignment)
 set(is_traced $<BOOL:$<TARGET_PROPERTY:TRACED>>)
