@@ -7,6 +7,7 @@ enum status_code {
     STATUS_IO,
     STATUS_DAMAGED, /* A stored file fails its checks. */
     STATUS_DEVICE,
+    STATUS_PEER_LOST, /* Another rank or the network has failed, so a new attempt may succeed. */
     STATUS_DIVERGED,
     STATUS_STOPPED, /* Asked to stop, with the work saved: exit status 75. */
 };

@@ -1,0 +1,27 @@
+/* stop.h: whether this process has been asked to stop. Every loop that can take long polls it. */
+#pragma once
+#include "base/status.h"
+
+#include <stdbool.h>
+
+/* When several apply, the last of these counts. */
+enum stop_reason { STOP_NONE, STOP_TIME_LIMIT, STOP_SIGNAL, STOP_FILE };
+
+/* These two are safe on any thread and in a signal handler. */
+void stop_request(enum stop_reason reason);
+enum stop_reason stop_requested(void);
+void stop_forget(void);
+
+/* Sets what stop_check calls to look at the clock and at files; NULL for nothing. */
+void stop_set_poll(void (*poll)(void *context), void *context);
+/* While deferred, stop_check passes, so that a stop does not cut short the save that it asks for.
+ */
+void stop_defer(bool is_deferred);
+/* Fails with STATUS_STOPPED once a stop was requested. Cheap, and for the main thread. Ranks learn
+ * of a stop at different times, so the failure needs an agreement like any other. */
+status stop_check(void);
+
+/* The STATUS_STOPPED failure: "stopped by a signal". */
+status stop_failure(enum stop_reason reason);
+/* As in status.json: "signal", "time_limit" or "stop_file". */
+const char *stop_name(enum stop_reason reason);
