@@ -1,11 +1,14 @@
 """A call of CUDA, cuBLAS or NCCL that fails is reported once, and nothing hangs or crashes."""
 
+import socket
+
 import emulated
 import pytest
 from launch import EMULATED
 from tiny import Tiny, state
 
 SMALL_RUN = ["run.device=cuda", "model.encoder_layers=1", "model.decoder_layers=1", "train.steps=2"]
+FIRST_TIMED_STEP = 21  # In which the host waits for every op and collective.
 
 
 def train(tiny, *overrides, expect, ranks=1, name="run", **machine):
@@ -74,7 +77,6 @@ def test_a_failure_in_the_last_step_fails_the_run(tiny, sound, call, counter, me
         ("ncclGetUniqueId:1:0", 1, "ncclGetUniqueId failed on rank 0"),
         ("ncclCommInitRank:1:1", 1, "ncclCommInitRank failed on rank 1"),
         ("cudaEventRecord:9:1", 1, "cudaEventRecord failed on rank 1"),
-        ("ncclCommGetAsyncError:3:1", 1, "a collective failed on rank 1"),
         ("ncclAllGather:1", 1, "ncclAllGather failed on rank 0"),
         ("ncclCommDestroy:1", 0, "closing a communicator failed on rank 0"),
     ],
@@ -90,6 +92,53 @@ def test_a_gpu_that_fails_while_its_peer_waits_ends_the_job_with_the_cause(tiny)
     log, _ = train(tiny, *settings, ranks=2, fail="ncclAllReduce:1:1", expect=1)
     assert log.count("ncclAllReduce failed on rank 1") == 1
     assert state(tiny.folder / "run")["state"] == "failed"
+
+
+def lost_link(rank):
+    return (
+        f"a collective failed on rank {rank} on {socket.gethostname()}: remote process exited or "
+        "there was a network error. NET/IB: Got completion with error 12"
+    )
+
+
+@pytest.fixture(scope="module")
+def collectives(tmp_path_factory):
+    """How many a split model has made after a number of steps."""
+    tiny = Tiny(tmp_path_factory.mktemp("split"))
+
+    def count(steps):
+        settings = ["grid.model=2", f"train.steps={steps}"]
+        return train(tiny, *settings, ranks=2, name=f"run-{steps}", expect=0)[1][0]["collectives"]
+
+    one, two = count(1), count(2)
+    return lambda steps: one + round((steps - 1) * (two - one))
+
+
+# A host that never hears of the error outlasts the emulator's patience, which aborts.
+@pytest.mark.parametrize(
+    ("steps", "precision", "machine"),
+    [
+        pytest.param(0.5, "fp32", {}, id="at the end of a step", marks=pytest.mark.sanitize),
+        pytest.param(0.2, "fp16", {}, id="within a step"),
+        pytest.param(FIRST_TIMED_STEP - 0.5, "fp32", {}, id="while timing"),
+        pytest.param(0.5, "fp32", {"queue_depth": 32}, id="in a launch"),
+    ],
+)
+def test_a_lost_link_ends_the_job_with_nccls_reason(tiny, collectives, steps, precision, machine):
+    settings = ["grid.model=2", f"run.precision={precision}", f"train.steps={FIRST_TIMED_STEP}"]
+    machine = {"fail": f"link:{collectives(steps)}", "patience": 30, **machine}
+    log, counts = train(tiny, *settings, ranks=2, expect=1, **machine)
+    assert log.count(lost_link(0)) == 1
+    assert [counted["leaked_allocations"] for counted in counts] == [0, 0]
+    assert state(tiny.folder / "run")["state"] == "failed"
+    assert not list(tiny.folder.glob("run/checkpoints/*.h5"))
+
+
+def test_a_lost_link_that_only_one_rank_hears_of_ends_the_job_too(tiny, collectives):
+    fail = f"link:{collectives(0.5)}:1"
+    log, _ = train(tiny, "grid.model=2", ranks=2, fail=fail, patience=60, expect=1)
+    assert log.count(lost_link(1)) == 1
+    assert "emulator:" not in log
 
 
 @pytest.mark.parametrize(

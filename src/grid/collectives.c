@@ -89,19 +89,22 @@ void grid_gather(struct grid *grid, enum grid_axis axis, tensor all) {
     grid_join(grid);
 }
 
-bool grid_wait(struct grid *grid) {
+/* A lost peer is reported first: its aborted collective leaves tensors that ops may fail on. */
+static status wait_for_ops(struct grid *grid) {
     const status finished = backend_finish(grid->backend);
-    if (finished.code != STATUS_OK) watchdog_expect_stall(finished.message);
-    return finished.code == STATUS_OK;
+    const status sent = grid->transport ? grid->transport->check(grid->transport) : OK;
+    const status first =
+        sent.code == STATUS_PEER_LOST || finished.code == STATUS_OK ? sent : finished;
+    if (first.code != STATUS_OK) watchdog_expect_stall(first.message);
+    return first;
 }
+
+bool grid_wait(struct grid *grid) { return wait_for_ops(grid).code == STATUS_OK; }
 
 status grid_finish(struct grid *grid) {
     grid_join(grid);
-    status finished = backend_finish(grid->backend);
+    const status finished = wait_for_ops(grid);
     forget_queued_work(grid);
-    if (finished.code == STATUS_OK && grid->transport)
-        finished = grid->transport->check(grid->transport);
-    if (finished.code != STATUS_OK) watchdog_expect_stall(finished.message);
     return grid_agree(grid, finished);
 }
 

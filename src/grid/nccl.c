@@ -3,14 +3,18 @@
 #include "grid/transport.h"
 
 #include "backend/cuda/context.h"
+#include "base/environment.h"
 #include "base/log.h"
 #include "base/memory.h"
 #include "grid/watchdog.h"
 
 #include <nccl.h>
+#include <pthread.h>
 #include <stdlib.h>
+#include <time.h>
 
 enum { AXES = 2 }; /* GRID_DATA and GRID_MODEL. */
+enum { POLL_NANOSECONDS = 20 * 1000 * 1000 };
 
 #define BF16_IN_NCCL ((ncclDataType_t)9) /* Older releases declare ncclBfloat16 only for C++. */
 
@@ -19,33 +23,125 @@ struct nccl_transport {
     const struct grid *grid;
     cudaStream_t compute, stream;
     cudaEvent_t computed, communicated;
-    ncclComm_t comms[AXES]; /* NULL for an axis of one rank. */
     bool is_joined;
+
+    pthread_t poller;
+    pthread_mutex_t comms_lock; /* No communicator may be aborted while a call is using it. */
+    ncclComm_t comms[AXES];     /* NULL for an axis of one rank, and after an abort. */
+
+    pthread_mutex_t lock; /* For these two. It is never held during a call that can block. */
+    bool is_polling;
     status failure; /* The first one. */
 };
 
 static void keep_failure(struct nccl_transport *self, status failure) {
-    if (self->failure.code != STATUS_OK) return;
-    self->failure = failure;
-    watchdog_expect_stall(failure.message);
+    pthread_mutex_lock(&self->lock);
+    if (self->failure.code == STATUS_OK) {
+        self->failure = failure;
+        watchdog_expect_stall(failure.message);
+    }
+    pthread_mutex_unlock(&self->lock);
+}
+
+static status check(struct transport *transport) {
+    struct nccl_transport *self = (struct nccl_transport *)transport;
+    pthread_mutex_lock(&self->lock);
+    const status failure = self->failure;
+    pthread_mutex_unlock(&self->lock);
+    return failure;
 }
 
 static bool check_cuda(struct nccl_transport *self, cudaError_t error, const char *what) {
     if (error == cudaSuccess) return true;
     cudaGetLastError(); /* Or the next launch would take the blame. */
-    keep_failure(self, fail(STATUS_DEVICE, "%s failed on rank %d: %s.", what,
-                            grid_rank(self->grid, GRID_ALL), cudaGetErrorString(error)));
+    keep_failure(self, fail(STATUS_DEVICE, "%s failed on rank %d on %s: %s.", what,
+                            grid_rank(self->grid, GRID_ALL), host_name().text,
+                            cudaGetErrorString(error)));
     return false;
 }
 
-static void check_nccl(struct nccl_transport *self, ncclResult_t result, const char *what) {
-    if (result == ncclSuccess) return;
-    keep_failure(self, fail(STATUS_DEVICE,
-                            "%s failed on rank %d: %s. %s\n"
-                            "Run `t5mpi selftest` on the same nodes with NCCL_DEBUG=WARN.",
-                            what, grid_rank(self->grid, GRID_ALL), ncclGetErrorString(result),
-                            ncclGetLastError(NULL)));
+static void keep_nccl_failure(struct nccl_transport *self, ncclResult_t result, const char *what,
+                              bool is_peer_lost) {
+    keep_failure(self,
+                 fail(is_peer_lost ? STATUS_PEER_LOST : STATUS_DEVICE,
+                      "%s failed on rank %d on %s: %s. %.600s\n%s `t5mpi selftest` on the same "
+                      "nodes with NCCL_DEBUG=WARN.",
+                      what, grid_rank(self->grid, GRID_ALL), host_name().text,
+                      ncclGetErrorString(result), ncclGetLastError(NULL),
+                      is_peer_lost ? "The same command resumes from the last checkpoint. If "
+                                     "this happens again, run"
+                                   : "Run"));
 }
+
+static void check_nccl(struct nccl_transport *self, ncclResult_t result, const char *what) {
+    if (result != ncclSuccess) keep_nccl_failure(self, result, what, result == ncclRemoteError);
+}
+
+/* ---- Errors that come later ---- */
+
+/* Ends the collectives in flight, which leaves their tensors undefined. The aborts are grouped
+ * because each waits for the GPU, which the other communicator may be holding up. */
+static void abort_comms(struct nccl_transport *self) {
+    pthread_mutex_lock(&self->comms_lock);
+    check_nccl(self, ncclGroupStart(), "ncclGroupStart");
+    for (int axis = 0; axis < AXES; axis++) {
+        if (self->comms[axis]) check_nccl(self, ncclCommAbort(self->comms[axis]), "ncclCommAbort");
+        self->comms[axis] = NULL;
+    }
+    check_nccl(self, ncclGroupEnd(), "ncclGroupEnd");
+    pthread_mutex_unlock(&self->comms_lock);
+}
+
+/* NCCL reports a broken connection as a remote error or, from some transports, a system error. */
+static bool find_async_error(struct nccl_transport *self) {
+    for (int axis = 0; axis < AXES; axis++) {
+        if (!self->comms[axis]) continue;
+        ncclResult_t error = ncclSuccess;
+        check_nccl(self, ncclCommGetAsyncError(self->comms[axis], &error), "ncclCommGetAsyncError");
+        if (error == ncclSuccess) continue;
+        keep_nccl_failure(self, error, "a collective",
+                          error == ncclRemoteError || error == ncclSystemError);
+        return true;
+    }
+    return false;
+}
+
+static bool is_polling(struct nccl_transport *self) {
+    pthread_mutex_lock(&self->lock);
+    const bool polls = self->is_polling;
+    pthread_mutex_unlock(&self->lock);
+    return polls;
+}
+
+/* After a network error a collective never completes, and the host blocks in whichever launch, copy
+ * or wait comes next. So a thread looks for errors, and aborts to release the host. If the host is
+ * blocked inside NCCL, or the other ranks do not notice, the watchdog ends the job. */
+static void *poll_for_errors(void *context) {
+    struct nccl_transport *self = context;
+    while (is_polling(self)) {
+        if (find_async_error(self)) abort_comms(self);
+        nanosleep(&(struct timespec){.tv_nsec = POLL_NANOSECONDS}, NULL);
+    }
+    return NULL;
+}
+
+static status start_polling(struct nccl_transport *self) {
+    self->is_polling = true;
+    if (pthread_create(&self->poller, NULL, poll_for_errors, self) == 0) return OK;
+    self->is_polling = false;
+    return fail(STATUS_DEVICE, "%s cannot start a thread. Raise its limit, `ulimit -u`.",
+                host_name().text);
+}
+
+static void stop_polling(struct nccl_transport *self) {
+    if (!is_polling(self)) return;
+    pthread_mutex_lock(&self->lock);
+    self->is_polling = false;
+    pthread_mutex_unlock(&self->lock);
+    pthread_join(self->poller, NULL);
+}
+
+/* ---- Collectives ---- */
 
 /* A wait holds on to what the event had recorded at that moment, so one event serves every time. */
 static void make_wait(struct nccl_transport *self, cudaStream_t waiter, cudaStream_t awaited,
@@ -54,13 +150,16 @@ static void make_wait(struct nccl_transport *self, cudaStream_t waiter, cudaStre
     check_cuda(self, cudaStreamWaitEvent(waiter, event, 0), "cudaStreamWaitEvent");
 }
 
-/* A collective starts even after a failure here, since the other ranks will wait for it. */
-static struct nccl_transport *begin_collective(struct transport *transport) {
-    struct nccl_transport *self = (struct nccl_transport *)transport;
+/* Returns NULL once the communicator is aborted. After any other failure the collective still
+ * starts, since the other ranks will wait for it. */
+static ncclComm_t begin_collective(struct nccl_transport *self, enum grid_axis axis) {
     make_wait(self, self->stream, self->compute, self->computed);
     self->is_joined = false;
-    return self;
+    pthread_mutex_lock(&self->comms_lock);
+    return self->comms[axis];
 }
+
+static void end_collective(struct nccl_transport *self) { pthread_mutex_unlock(&self->comms_lock); }
 
 static const ncclDataType_t types[] = {
     [DTYPE_F32] = ncclFloat32, [DTYPE_F64] = ncclFloat64, [DTYPE_BF16] = BF16_IN_NCCL,
@@ -68,30 +167,38 @@ static const ncclDataType_t types[] = {
 };
 
 static void start_sum(struct transport *transport, enum grid_axis axis, tensor x) {
-    struct nccl_transport *self = begin_collective(transport);
-    check_nccl(self,
-               ncclAllReduce(x.data, x.data, (size_t)tensor_count(x), types[x.type], ncclSum,
-                             self->comms[axis], self->stream),
-               "ncclAllReduce");
+    struct nccl_transport *self = (struct nccl_transport *)transport;
+    ncclComm_t comm = begin_collective(self, axis);
+    if (comm)
+        check_nccl(self,
+                   ncclAllReduce(x.data, x.data, (size_t)tensor_count(x), types[x.type], ncclSum,
+                                 comm, self->stream),
+                   "ncclAllReduce");
+    end_collective(self);
 }
 
 static void start_gather(struct transport *transport, enum grid_axis axis, tensor all) {
-    struct nccl_transport *self = begin_collective(transport);
+    struct nccl_transport *self = (struct nccl_transport *)transport;
     const size_t bytes = tensor_bytes(all) / (size_t)grid_size(self->grid, axis);
     const char *mine = (const char *)all.data + bytes * (size_t)grid_rank(self->grid, axis);
-    check_nccl(self,
-               ncclAllGather(mine, all.data, bytes, ncclUint8, self->comms[axis], self->stream),
-               "ncclAllGather");
+    ncclComm_t comm = begin_collective(self, axis);
+    if (comm)
+        check_nccl(self, ncclAllGather(mine, all.data, bytes, ncclUint8, comm, self->stream),
+                   "ncclAllGather");
+    end_collective(self);
 }
 
 static void start_scatter_sum(struct transport *transport, enum grid_axis axis, tensor all) {
-    struct nccl_transport *self = begin_collective(transport);
+    struct nccl_transport *self = (struct nccl_transport *)transport;
     const int64_t rows = all.rows / grid_size(self->grid, axis);
     const tensor mine = tensor_rows(all, rows * grid_rank(self->grid, axis), rows);
-    check_nccl(self,
-               ncclReduceScatter(all.data, mine.data, (size_t)tensor_count(mine), types[all.type],
-                                 ncclSum, self->comms[axis], self->stream),
-               "ncclReduceScatter");
+    ncclComm_t comm = begin_collective(self, axis);
+    if (comm)
+        check_nccl(self,
+                   ncclReduceScatter(all.data, mine.data, (size_t)tensor_count(mine),
+                                     types[all.type], ncclSum, comm, self->stream),
+                   "ncclReduceScatter");
+    end_collective(self);
 }
 
 static void join(struct transport *transport) {
@@ -100,30 +207,29 @@ static void join(struct transport *transport) {
     self->is_joined = true;
 }
 
-static status check(struct transport *transport) {
-    struct nccl_transport *self = (struct nccl_transport *)transport;
-    for (int axis = 0; axis < AXES; axis++) {
-        if (!self->comms[axis]) continue;
-        ncclResult_t result = ncclSuccess;
-        check_nccl(self, ncclCommGetAsyncError(self->comms[axis], &result),
-                   "ncclCommGetAsyncError");
-        check_nccl(self, result, "a collective");
-    }
-    return self->failure;
+/* ---- Opening and closing ---- */
+
+static void destroy_comms(struct nccl_transport *self) {
+    for (int axis = 0; axis < AXES; axis++)
+        if (self->comms[axis])
+            check_nccl(self, ncclCommDestroy(self->comms[axis]), "closing a communicator");
 }
 
 /* After a failure on any rank, collectives may never end, so all abort theirs and do not wait. */
 static void close_transport(struct transport *transport) {
     struct nccl_transport *self = (struct nccl_transport *)transport;
-    const bool is_sound = grid_agree(self->grid, check(transport)).code == STATUS_OK;
+    const status agreed = grid_agree(self->grid, check(transport));
+    const bool is_sound = agreed.code == STATUS_OK;
     watchdog_enter("the end of NCCL");
-    if (is_sound) check_cuda(self, cudaStreamSynchronize(self->stream), "cudaStreamSynchronize");
-    for (int axis = 0; axis < AXES; axis++) {
-        ncclComm_t comm = self->comms[axis];
-        if (comm)
-            check_nccl(self, is_sound ? ncclCommDestroy(comm) : ncclCommAbort(comm),
-                       "closing a communicator");
-    }
+    if (is_sound)
+        check_cuda(self, cudaStreamSynchronize(self->stream), "cudaStreamSynchronize");
+    else
+        watchdog_expect_stall(agreed.message); /* An abort can hang too. */
+    stop_polling(self);
+    if (is_sound)
+        destroy_comms(self);
+    else
+        abort_comms(self);
     watchdog_leave();
     if (self->computed) check_cuda(self, cudaEventDestroy(self->computed), "cudaEventDestroy");
     if (self->communicated)
@@ -177,7 +283,8 @@ static status connect_axis(struct nccl_transport *self, enum grid_axis axis) {
 static status connect_axes(struct nccl_transport *self) {
     TRY(create_stream(self));
     TRY(connect_axis(self, GRID_DATA));
-    return connect_axis(self, GRID_MODEL);
+    TRY(connect_axis(self, GRID_MODEL));
+    return grid_agree(self->grid, start_polling(self));
 }
 
 status transport_open_nccl(struct transport **out, const struct grid *grid, struct backend *backend,
@@ -189,6 +296,8 @@ status transport_open_nccl(struct transport **out, const struct grid *grid, stru
         .grid = grid,
         .compute = cuda_context_of(backend)->stream,
         .is_joined = true,
+        .comms_lock = PTHREAD_MUTEX_INITIALIZER,
+        .lock = PTHREAD_MUTEX_INITIALIZER,
     };
     const status connected = connect_axes(self);
     if (connected.code == STATUS_OK)

@@ -74,7 +74,7 @@ void session_close(struct session *session) {
     if (!session->grid) return;
     layout_destroy(session);
     if (session->backend) {
-        grid_join(session->grid);
+        grid_disconnect(session->grid); /* Waits for the collectives, or aborts them. */
         backend_finish(session->backend);
         backend_release(session->backend, session->arenas.kept.memory, false);
         backend_release(session->backend, session->arenas.work.memory, false);

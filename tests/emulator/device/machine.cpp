@@ -81,6 +81,7 @@ Machine read_machine() {
     read.visible = visible_gpus(static_cast<int>(number_setting("EMULATED_GPUS", 8)));
     read.reversed = order == "reverse";
     read.dry_above = static_cast<size_t>(number_setting("EMULATED_DRY_ABOVE_MIB", 1e9)) * MIB;
+    read.queue_depth = static_cast<size_t>(number_setting("EMULATED_QUEUE_DEPTH", 1e9));
     read.patience = number_setting("EMULATED_PATIENCE", 120);
     return read;
 }

@@ -18,6 +18,7 @@ struct Machine {
     std::vector<int> visible; // The node's numbers for this process's devices 0, 1 and so on.
     bool reversed;            // Streams, blocks, warps and lanes run from last to first.
     size_t dry_above;         // Once more device memory is in use, work is only counted.
+    size_t queue_depth;       // A call blocks while its stream holds more work than this.
     double patience;          // Seconds that a collective waits for a peer.
 };
 

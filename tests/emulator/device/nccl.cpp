@@ -11,6 +11,7 @@
 #include "streams.hpp"
 
 #include <algorithm>
+#include <atomic>
 #include <cstdlib>
 #include <deque>
 #include <set>
@@ -20,9 +21,10 @@ using namespace emulator;
 struct ncclComm {
     std::string name;
     std::vector<int> processes; // By rank.
-    int rank, gpu;
-    ncclResult_t async_error = ncclSuccess;
-    bool closed = false;
+    int rank = 0, gpu = 0;
+    // Another thread may poll the communicator, and abort it.
+    std::atomic<ncclResult_t> async_error = ncclSuccess;
+    std::atomic<bool> closed = false;
 };
 
 namespace {
@@ -41,7 +43,7 @@ struct Member {
     char host_id[116];
 };
 
-std::string last_error;
+std::atomic<const char *> last_error = "";
 std::deque<ncclComm> communicators; // They stay for good, so that the use of a closed one is seen.
 
 bool is_open(ncclComm_t comm) { return comm && !comm->closed; }
@@ -183,6 +185,13 @@ void require_valid_buffers(const Collective &collective, const ncclComm &comm) {
         die("the buffers of %s overlap, but not in place", collective.name);
 }
 
+// As in NCCL, the collective never completes: it holds up its stream until ncclCommAbort.
+void lose_link(ncclComm &comm, const std::string &call) {
+    last_error = "NET/IB: Got completion with error 12";
+    comm.async_error = ncclRemoteError;
+    wait_until([&] { return comm.closed.load(); }, call);
+}
+
 ncclResult_t start(const Collective &collective, ncclComm_t comm, cudaStream_t stream) {
     if (!is_open(comm)) return ncclInvalidArgument;
     if (is_to_fail(collective.name)) return ncclSystemError;
@@ -196,6 +205,7 @@ ncclResult_t start(const Collective &collective, ncclComm_t comm, cudaStream_t s
                              std::to_string(collective.count) + " elements of type " +
                              std::to_string(collective.type) + " on " + comm->name;
     enqueue(stream, [=] {
+        if (is_to_fail("link")) lose_link(*comm, call);
         if (!comm->closed)
             carry_out(collective, *comm, collect(comm->processes, call, collective.send, bytes));
     });
@@ -215,7 +225,7 @@ const char *ncclGetErrorString(ncclResult_t result) {
     }
 }
 
-const char *ncclGetLastError(ncclComm_t) { return last_error.c_str(); }
+const char *ncclGetLastError(ncclComm_t) { return last_error; }
 
 ncclResult_t ncclGetUniqueId(ncclUniqueId *id) {
     static int made;
@@ -240,17 +250,18 @@ ncclResult_t ncclCommInitRank(ncclComm_t *comm, int ranks, ncclUniqueId id, int 
         return ncclInvalidUsage;
     }
     if (is_to_fail(__func__)) return ncclSystemError;
-    const std::string name = "communicator " + std::to_string(meeting.serial) + " of rank " +
-                             std::to_string(meeting.host_process);
-    *comm = &communicators.emplace_back(ncclComm{name, {}, rank, self.gpu});
-    for (const Member &member : members) (*comm)->processes.push_back(member.process);
+    ncclComm &made = communicators.emplace_back();
+    made.name = "communicator " + std::to_string(meeting.serial) + " of rank " +
+                std::to_string(meeting.host_process);
+    made.rank = rank;
+    made.gpu = self.gpu;
+    for (const Member &member : members) made.processes.push_back(member.process);
+    *comm = &made;
     return ncclSuccess;
 }
 
-// A failure that a test asks of this call is the communicator's, and it stays.
 ncclResult_t ncclCommGetAsyncError(ncclComm_t comm, ncclResult_t *error) {
     if (!is_open(comm)) return ncclInvalidArgument;
-    if (is_to_fail(__func__)) comm->async_error = ncclRemoteError;
     *error = comm->async_error;
     return ncclSuccess;
 }
@@ -261,6 +272,10 @@ ncclResult_t ncclCommDestroy(ncclComm_t comm) {
     comm->closed = true;
     return is_to_fail(__func__) ? ncclSystemError : ncclSuccess;
 }
+
+// t5mpi groups only aborts, which take effect at once here.
+ncclResult_t ncclGroupStart() { return ncclSuccess; }
+ncclResult_t ncclGroupEnd() { return ncclSuccess; }
 
 // Collectives that are still queued are dropped.
 ncclResult_t ncclCommAbort(ncclComm_t comm) {

@@ -13,18 +13,6 @@ namespace {
 
 constexpr int FIRST_TAG = 16384; // Clear of the program's own.
 
-template <class Test> void wait_until(Test is_done, const std::string &purpose) {
-    using namespace std::chrono;
-    const auto start = steady_clock::now();
-    while (!is_done()) {
-        const duration<double> waited = steady_clock::now() - start;
-        if (waited.count() > machine().patience)
-            die("rank %d would hang: after %.0f s, a peer has still not joined %s", world_rank(),
-                waited.count(), purpose.c_str());
-        std::this_thread::sleep_for(std::min(waited / 4, duration<double>(2ms)));
-    }
-}
-
 std::string receive(int source, int tag, const std::string &purpose) {
     MPI_Status status;
     const auto has_arrived = [&] {
@@ -43,6 +31,18 @@ std::string receive(int source, int tag, const std::string &purpose) {
 }
 
 } // namespace
+
+void wait_until(const std::function<bool()> &is_done, const std::string &purpose) {
+    using namespace std::chrono;
+    const auto start = steady_clock::now();
+    while (!is_done()) {
+        const duration<double> waited = steady_clock::now() - start;
+        if (waited.count() > machine().patience)
+            die("rank %d would hang: after %.0f s, a peer has still not joined %s", world_rank(),
+                waited.count(), purpose.c_str());
+        std::this_thread::sleep_for(std::min(waited / 4, duration<double>(2ms)));
+    }
+}
 
 std::vector<std::string> trade(int channel, const std::string &message, const std::vector<int> &to,
                                const std::vector<int> &from, const std::string &purpose) {

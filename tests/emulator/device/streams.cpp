@@ -105,7 +105,8 @@ bool emulator::is_usable(cudaStream_t stream) {
 }
 
 void emulator::enqueue(cudaStream_t stream, std::function<void()> work) {
-    add_task(resolved(stream), {{}, std::move(work)});
+    const Mark end = add_task(resolved(stream), {{}, std::move(work)});
+    if (end.stream->queue.size() > machine().queue_depth) await({end});
 }
 
 void emulator::await_stream(cudaStream_t stream) { await({end_of(resolved(stream))}); }
