@@ -3,10 +3,13 @@
 #include "unit.h"
 
 #include "backend/check.h"
+#include "backend/cpu/choice.h"
+#include "backend/cpu/cpu.h"
 #include "base/arena.h"
 
 #include <float.h>
 #include <omp.h>
+#include <oneapi/dnnl/dnnl.h>
 #include <stdlib.h>
 
 static const char *limit; /* The value of ONEDNN_MAX_CPU_ISA. */
@@ -33,12 +36,65 @@ static void every_op_agrees_with_the_reference(void **state) {
 static void the_limit_on_onednn_also_limits_the_vector_code(void **state) {
     (void)state;
     struct backend *backend = open_cpu(PRECISION_AUTO, 1);
-    const bool has_bf16 = strstr(backend->description, "with bf16");
+    const bool has_bf16 = strstr(backend->description, "bf16");
     assert_int_equal(backend->request.precision, has_bf16 ? PRECISION_BF16 : PRECISION_FP32);
     if (strcmp(limit, "ALL") != 0) assert_false(has_bf16);
     if (strcmp(limit, "AVX2") == 0) assert_null(strstr(backend->description, "AVX-512"));
     if (strcmp(limit, "SSE41") == 0) assert_non_null(strstr(backend->description, "baseline"));
     backend_destroy(backend);
+}
+
+static void bf16_is_chosen_only_where_it_is_the_faster_type(void **state) {
+    (void)state;
+    enum { OMP = DNNL_RUNTIME_OMP, AMX = dnnl_cpu_isa_avx512_core_amx };
+    enum { AVX512_BF16 = dnnl_cpu_isa_avx512_core_bf16, AVX2 = dnnl_cpu_isa_avx2 };
+    static const struct {
+        struct cpu_facts facts;
+        unsigned vectors, bf16;
+        const char *name, *limit;
+    } rows[] = {
+        {{CPU_X86_OTHER, true, AMX, OMP}, CPU_AVX512, CPU_BF16_AMX, "AMX", NULL},
+        /* Cooper Lake, or a later Xeon whose AMX is hidden or refused. */
+        {{CPU_X86_OTHER, true, AVX512_BF16, OMP}, CPU_AVX512, CPU_BF16_WIDENED, "AVX-512", NULL},
+        {{CPU_X86_AMD, true, AVX512_BF16, OMP}, CPU_AVX512, CPU_BF16_VECTORS, "with bf16", NULL},
+        {{CPU_X86_AMD, true, AVX2, OMP}, CPU_AVX2, CPU_BF16_WIDENED, "AVX2", NULL},
+        {{CPU_X86_OTHER, false, AVX2, OMP}, CPU_BASELINE, CPU_BF16_WIDENED, "baseline", NULL},
+        /* oneDNN's numbers for SVE overlap those for AVX2. */
+        {{CPU_NOT_X86, true, AVX2, OMP}, CPU_BASELINE, CPU_BF16_WIDENED, "baseline", "BLAS"},
+        {{CPU_X86_OTHER, true, AMX, DNNL_RUNTIME_TBB},
+         CPU_AVX512,
+         CPU_BF16_WIDENED,
+         "AVX-512",
+         "OpenMP"},
+        {{CPU_X86_AMD, true, AVX512_BF16, DNNL_RUNTIME_SYCL},
+         CPU_AVX512,
+         CPU_BF16_WIDENED,
+         "AVX-512",
+         "OpenMP"},
+        {{CPU_X86_AMD, true, AVX2, DNNL_RUNTIME_SEQ}, CPU_AVX2, CPU_BF16_WIDENED, "AVX2", "OpenMP"},
+    };
+    for (size_t i = 0; i < sizeof rows / sizeof *rows; i++) {
+        const struct cpu_choice choice = cpu_choose(rows[i].facts);
+        assert_int_equal(choice.vectors, rows[i].vectors);
+        assert_int_equal(choice.bf16, rows[i].bf16);
+        assert_int_equal(choice.uses_onednn, rows[i].facts.runtime == OMP);
+        assert_non_null(strstr(choice.name, rows[i].name));
+        assert_int_equal(strstr(choice.name, "bf16") != NULL, rows[i].bf16 != CPU_BF16_WIDENED);
+        assert_true(rows[i].limit ? strstr(choice.limit, rows[i].limit) != NULL : !choice.limit[0]);
+    }
+}
+
+static void products_agree_with_the_reference_without_onednn(void **state) {
+    (void)state;
+    const enum precision precisions[] = {PRECISION_FP32, PRECISION_BF16};
+    for (int i = 0; i < 2; i++) {
+        struct backend *backend = open_cpu(precisions[i], 3);
+        struct cpu *cpu = backend->state;
+        if (cpu->onednn) onednn_destroy(cpu->onednn);
+        *cpu = (struct cpu){0};
+        assert_ok(check_ops(backend, CHECK_FULL, "multiply", NULL, NULL));
+        backend_destroy(backend);
+    }
 }
 
 static void other_precisions_are_refused_with_a_remedy(void **state) {
@@ -138,6 +194,8 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(every_op_agrees_with_the_reference),
         cmocka_unit_test(the_limit_on_onednn_also_limits_the_vector_code),
+        cmocka_unit_test(bf16_is_chosen_only_where_it_is_the_faster_type),
+        cmocka_unit_test(products_agree_with_the_reference_without_onednn),
         cmocka_unit_test(other_precisions_are_refused_with_a_remedy),
         cmocka_unit_test(a_description_counts_as_the_real_one_does),
         cmocka_unit_test(the_callers_modes_are_left_as_they_were),

@@ -1,6 +1,7 @@
-/* cpu.c: chooses the code for this processor, and hands out memory. */
+/* cpu.c: opens the back end, and hands out memory. */
 #include "backend/cpu/cpu.h"
 
+#include "backend/cpu/choice.h"
 #include "base/arena.h"
 #include "base/memory.h"
 
@@ -16,37 +17,17 @@ enum {
     LOSS_TOKENS = 256, /* With 128, the bf16 products of the loss are 10% slower. */
 };
 
-struct instruction_set {
-    const char *name;
-    const struct backend_ops *ops;
-    bool has_bf16;
-};
-
-/* It follows oneDNN's choice, so that ONEDNN_MAX_CPU_ISA limits all of the back end. */
-static struct instruction_set choose_instruction_set(void) {
+static const struct backend_ops *ops_for(struct cpu_choice choice) {
 #ifdef __x86_64__
-    const unsigned isa = (unsigned)dnnl_get_effective_cpu_isa();
-#define INCLUDES(name) ((isa & dnnl_cpu_isa_##name) == dnnl_cpu_isa_##name)
-    if (INCLUDES(avx512_core_bf16))
-        return (struct instruction_set){"AVX-512 with bf16", cpu_avx512_ops, true};
-    if (INCLUDES(avx512_core)) return (struct instruction_set){"AVX-512", cpu_avx512_ops, false};
-    if (INCLUDES(avx2) && __builtin_cpu_supports("fma"))
-        return (struct instruction_set){"AVX2", cpu_avx2_ops, false};
-#endif
-    return (struct instruction_set){"baseline vectors", cpu_baseline_ops, false};
-}
-
-/* On AMD's processors the bf16 vector instruction has twice the rate of fp32. Intel's get their
- * bf16 speed from matrix units instead, which only oneDNN uses. */
-static bool has_fast_bf16_vectors(void) {
-#ifdef __x86_64__
-    return __builtin_cpu_is("amd");
+    if (choice.vectors == CPU_AVX512) return cpu_avx512_ops;
+    if (choice.vectors == CPU_AVX2) return cpu_avx2_ops;
 #else
-    return false;
+    (void)choice;
 #endif
+    return cpu_baseline_ops;
 }
 
-static status resolve_precision(enum precision *precision, bool has_bf16) {
+static status resolve_precision(enum precision *precision, bool fast_bf16) {
     if (*precision == PRECISION_FP64)
         return fail(STATUS_BAD_INPUT, "the cpu back end has no run.precision = \"fp64\".\n"
                                       "Set run.device = \"reference\", or choose \"fp32\".");
@@ -57,35 +38,38 @@ static status resolve_precision(enum precision *precision, bool has_bf16) {
         return fail(STATUS_BAD_INPUT,
                     "run.precision = \"fp16\" is for GPUs; the cpu back end has none.\n"
                     "Set it to \"bf16\", \"fp32\" or \"auto\".");
-    if (*precision == PRECISION_AUTO) *precision = has_bf16 ? PRECISION_BF16 : PRECISION_FP32;
+    if (*precision == PRECISION_AUTO) *precision = fast_bf16 ? PRECISION_BF16 : PRECISION_FP32;
     return OK;
 }
 
 status cpu_describe(struct backend *backend) {
     struct backend_request *request = &backend->request;
-    const struct instruction_set set = choose_instruction_set();
-    TRY(resolve_precision(&request->precision, set.has_bf16));
+    const struct cpu_choice choice = cpu_choose(cpu_facts_here());
+    const bool fast_bf16 = choice.bf16 != CPU_BF16_WIDENED;
+    TRY(resolve_precision(&request->precision, fast_bf16));
     if (request->threads < 1) request->threads = 1;
-    const bool native_bf16 = set.has_bf16 && request->precision == PRECISION_BF16;
-    backend->ops = set.ops;
+    const bool native_bf16 = fast_bf16 && request->precision == PRECISION_BF16;
+    backend->ops = ops_for(choice);
     backend->token_multiple = native_bf16 ? BF16_TOKEN_MULTIPLE : 1;
     backend->loss_tokens = LOSS_TOKENS;
     const dnnl_version_t *version = dnnl_version();
     snprintf(backend->description, sizeof backend->description,
-             "%d CPU thread%s (%s, oneDNN %d.%d)", request->threads,
-             request->threads == 1 ? "" : "s", set.name, version->major, version->minor);
+             "%d CPU thread%s (%s, oneDNN %d.%d%s)", request->threads,
+             request->threads == 1 ? "" : "s", choice.name, version->major, version->minor,
+             choice.limit);
     return OK;
 }
 
 status cpu_open(struct backend *backend) {
     TRY(cpu_describe(backend));
-    struct onednn *onednn;
-    TRY(onednn_create(&onednn));
+    const struct cpu_choice choice = cpu_choose(cpu_facts_here());
+    struct onednn *onednn = NULL;
+    if (choice.uses_onednn) TRY(onednn_create(&onednn));
     struct cpu *cpu = memory_new(1, sizeof *cpu);
     cpu->onednn = onednn;
-    cpu->has_bf16 = choose_instruction_set().has_bf16;
+    cpu->has_bf16 = choice.bf16 != CPU_BF16_WIDENED;
     cpu->pairs_tiles =
-        cpu->has_bf16 && backend->request.precision == PRECISION_BF16 && has_fast_bf16_vectors();
+        choice.bf16 == CPU_BF16_VECTORS && backend->request.precision == PRECISION_BF16;
     cpu_begin_flushing(backend->request.threads);
     backend->state = cpu;
     return OK;
@@ -95,7 +79,7 @@ void cpu_destroy(struct backend *backend) {
     struct cpu *cpu = backend->state;
     if (!cpu) return; /* It was only described. */
     cpu_end_flushing(backend->request.threads);
-    onednn_destroy(cpu->onednn);
+    if (cpu->onednn) onednn_destroy(cpu->onednn);
     free(cpu);
 }
 

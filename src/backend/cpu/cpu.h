@@ -6,9 +6,9 @@
 struct onednn;
 
 struct cpu {
-    struct onednn *onednn;
-    bool has_bf16;    /* The processor multiplies bf16 itself. */
-    bool pairs_tiles; /* Attention's products round their factors to bf16. */
+    struct onednn *onednn; /* NULL if its threads are not OpenMP's. */
+    bool has_bf16;         /* oneDNN multiplies bf16 faster than fp32. */
+    bool pairs_tiles;      /* Attention's products round their factors to bf16. */
     status failure;
 };
 

@@ -1,6 +1,7 @@
-/* product.h: chooses how to multiply, and has the two ways that oneDNN lacks. */
+/* product.h: chooses how to multiply, and has the ways that do without oneDNN. */
 #pragma once
 #include "backend/cpu/vector/layers.h"
+#include "backend/cpu/vector/packing.h"
 
 enum {
     /* Up to so many rows, repacking the weights as oneDNN does costs more than it gains. */
@@ -8,6 +9,7 @@ enum {
     FEW_ROWS_WITH_BF16 = 12,
     WEIGHT_ROWS = 4,    /* Multiplied at a time. */
     STAGED_SIDE = 1024, /* Of the blocks of a product that is done on copies. */
+    TILED_SIDE = 96,    /* Of the blocks of a product on tiles.h, in whole vectors. */
 };
 
 /* An odd number of cache lines, so that a column is spread over all sets of the cache. */
@@ -88,6 +90,58 @@ static void multiply_few_rows(const void *context, struct part part) {
     }
 }
 
+/* ---- fp32: on oneDNN, or on attention's tiles when oneDNN's threads are not ours ---- */
+
+static tensor block_of(tensor x, bool is_transposed, struct range rows, struct range cols) {
+    const struct range down = is_transposed ? cols : rows, across = is_transposed ? rows : cols;
+    return tensor_cols(tensor_rows(x, down.first, down.count), across.first, across.count);
+}
+
+static struct range tiled_range(int64_t first, int64_t total) {
+    return (struct range){first, min_of(TILED_SIDE, total - first)};
+}
+
+/* Its copies are on the stack, because multiply_staged may hold the scratch memory. */
+static void multiply_tiled_block(const struct product *p, struct range rows, struct range cols) {
+    _Alignas(64) float copies[3][TILED_SIDE * TILED_SIDE];
+    const struct matrix a = {copies[0], TILED_SIDE}, b = {copies[1], TILED_SIDE};
+    const struct matrix sums = {copies[2], TILED_SIDE};
+    const int64_t inner = p->transpose_a ? p->a.rows : p->a.cols;
+    for (int64_t first = 0; first < inner; first += TILED_SIDE) {
+        const struct range terms = tiled_range(first, inner);
+        const tensor right = block_of(p->b, p->transpose_b, terms, cols);
+        pack(a, block_of(p->a, p->transpose_a, rows, terms));
+        if (p->transpose_b)
+            transpose(b, (struct matrix){right.data, right.stride}, right.rows, right.cols);
+        else
+            pack(b, right);
+        multiply_tiles(sums, p->transpose_a ? transposed(a) : as_is(a), b,
+                       (struct sides){rows.count, cols.count, terms.count}, first > 0);
+    }
+    for (int64_t row = 0; row < rows.count; row++) {
+        float *c = span_in(p->c, rows.first + row, cols.first, cols.count).data;
+        for (int64_t col = 0; col < cols.count; col++)
+            c[col] = (float)p->alpha * line_of(sums, row)[col] + (p->accumulate ? c[col] : 0);
+    }
+}
+
+static void multiply_tiled_blocks(const void *context, struct part part) {
+    const struct product *p = context;
+    const int64_t across = divide_up(p->c.cols, TILED_SIDE);
+    for (int64_t block = part.first; block < part.end; block++)
+        multiply_tiled_block(p, tiled_range(block / across * TILED_SIDE, p->c.rows),
+                             tiled_range(block % across * TILED_SIDE, p->c.cols));
+}
+
+static void multiply_fp32(struct backend *backend, const struct product *p) {
+    const struct cpu *cpu = backend->state;
+    if (cpu->onednn)
+        onednn_multiply_fp32(backend, p);
+    else
+        cpu_split(backend, divide_up(p->c.rows, TILED_SIDE) * divide_up(p->c.cols, TILED_SIDE),
+                  (int64_t)TILED_SIDE * TILED_SIDE, multiply_tiled_blocks, p);
+}
+
 /* ---- Block by block on fp32 copies: for bf16, and for strides that slow oneDNN down ---- */
 
 /* With AVX2, oneDNN reads the factors of a narrow product where they lie. If rows lie a multiple of
@@ -101,11 +155,6 @@ static bool thrashes_cache(const struct product *p) {
 
 static struct range staged_range(int64_t first, int64_t total) {
     return (struct range){first, min_of(STAGED_SIDE, total - first)};
-}
-
-static tensor block_of(tensor x, bool transposed, struct range rows, struct range cols) {
-    const struct range down = transposed ? cols : rows, across = transposed ? rows : cols;
-    return tensor_cols(tensor_rows(x, down.first, down.count), across.first, across.count);
 }
 
 static tensor staged(struct backend *backend, float *room, tensor x) {
@@ -131,7 +180,7 @@ static void multiply_staged_block(struct backend *backend, const struct product 
         const struct range terms = staged_range(first, inner);
         block.a = staged(backend, a, block_of(p->a, p->transpose_a, rows, terms));
         block.b = staged(backend, b, block_of(p->b, p->transpose_b, terms, cols));
-        onednn_multiply_fp32(backend, &block);
+        multiply_fp32(backend, &block);
         block.accumulate = true;
     }
     if (c.type != DTYPE_F32) convert(backend, c, block.c, (struct mask){0});
@@ -156,7 +205,7 @@ static void multiply(struct backend *backend, const struct product *p) {
         cpu_split(backend, divide_up(p->c.cols, WEIGHT_ROWS), WEIGHT_ROWS * inner,
                   multiply_few_rows, p);
     else if (!is_bf16 && !thrashes_cache(p))
-        onednn_multiply_fp32(backend, p);
+        multiply_fp32(backend, p);
     else if (!native || !onednn_multiply_bf16(backend, p))
         multiply_staged(backend, p, inner);
 }
