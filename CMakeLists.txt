@@ -26,7 +26,7 @@ t5mpi_layer(base USES m Threads::Threads Iconv::Iconv)
 target_link_libraries(t5mpi_base PRIVATE PkgConfig::utf8proc)
 t5mpi_layer(settings USES t5mpi_base tomlplusplus::tomlplusplus)
 t5mpi_layer(format USES t5mpi_base PkgConfig::jansson PkgConfig::curl PkgConfig::archive
-            PkgConfig::utf8proc PkgConfig::xxhash PkgConfig::zlib)
+            PkgConfig::nettle PkgConfig::utf8proc PkgConfig::xxhash PkgConfig::zlib)
 t5mpi_layer(text USES t5mpi_base PkgConfig::jansson PkgConfig::sentencepiece PkgConfig::utf8proc
             PkgConfig::pcre2 PkgConfig::xxhash)
 t5mpi_layer(backend FOLDERS reference cpu check USES t5mpi_base OpenMP::OpenMP_C dnnl)

@@ -18,6 +18,7 @@ dependencies:
   - libcurl
   - libsentencepiece
   - libutf8proc
+  - nettle
   - pcre2
   - tomlplusplus
   - xxhash

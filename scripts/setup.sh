@@ -35,6 +35,7 @@ look_for_build_needs() {
     need libtomlplusplus-dev library tomlplusplus
     need libutf8proc-dev library libutf8proc
     need libxxhash-dev library libxxhash
+    need nettle-dev library nettle
     need zlib1g-dev library zlib
     need ca-certificates test -d /etc/pki -o -e /etc/ssl/certs/ca-certificates.crt
 }

@@ -30,6 +30,8 @@ class Handler(BaseHTTPRequestHandler):
         self.end_headers()
         if self.command == "GET":
             self.wfile.write(body)
+        if hub.stalls(request):
+            hub.stopping.wait()
 
     do_HEAD = do_GET
 
@@ -43,6 +45,8 @@ class MockHub:
     def __init__(self):
         self.commits, self.main, self.requests = {}, None, []
         self.tamper = lambda request, code, headers, body: (code, headers, body)
+        self.stalls = lambda request: False  # After its answer, with the connection open.
+        self.stopping = threading.Event()
         self.servers = []
         self.url, self.store_url = self.start("hub"), self.start("store")
 
@@ -54,6 +58,7 @@ class MockHub:
         return f"http://127.0.0.1:{server.server_port}"
 
     def stop(self):
+        self.stopping.set()
         while self.servers:
             server = self.servers.pop()
             server.shutdown()
@@ -81,6 +86,7 @@ class MockHub:
         headers = {**headers, "ETag": "W/" + etag} if request.server == "hub" else {}
         if "Range" not in request.headers:
             return 200, headers, body
-        first = int(request.headers["Range"].removeprefix("bytes=").removesuffix("-"))
-        headers["Content-Range"] = f"bytes {first}-{len(body) - 1}/{len(body)}"
-        return 206, headers, body[first:]
+        first, last = request.headers["Range"].removeprefix("bytes=").split("-")
+        part = body[int(first) : int(last or len(body)) + 1]
+        headers["Content-Range"] = f"bytes {first}-{int(first) + len(part) - 1}/{len(body)}"
+        return 206, headers, part

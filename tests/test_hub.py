@@ -1,16 +1,21 @@
 """Models by name, against a mock hub, with huggingface_hub as the other user of the cache."""
 
+import hashlib
+import subprocess
+import sys
 import time
 from pathlib import Path
 
 import pytest
-from launch import start, t5mpi
-from mock_hub import MockHub, etag_of
+from launch import environment, start, t5mpi
+from mock_hub import MockHub, Request, etag_of
 from model_folders import assert_same_tensors, save_bin, save_model, tensors_of, use_bytes
 from tokenizing import encode, save_codet5_style
 
 NAME, WEIGHTS = "acme/tiny", "model.safetensors"
 UNSET = "HF_HUB_CACHE HUGGINGFACE_HUB_CACHE HF_TOKEN HUGGING_FACE_HUB_TOKEN HF_TOKEN_PATH".split()
+SWITCHES = ["HF_HUB_OFFLINE", "TRANSFORMERS_OFFLINE", "HF_HUB_DISABLE_IMPLICIT_TOKEN"]
+Files = dict[str, bytes]
 
 
 def files_of(folder, **options):
@@ -30,7 +35,7 @@ def hub(files, tmp_path, monkeypatch):
     mock = MockHub()
     mock.publish(dict(files))
     mock.cache = tmp_path / "home" / "hub" / "models--acme--tiny"
-    for variable in [*UNSET, "HF_HUB_OFFLINE", "TRANSFORMERS_OFFLINE"]:
+    for variable in [*UNSET, *SWITCHES]:
         monkeypatch.delenv(variable, raising=False)
     monkeypatch.setenv("HF_ENDPOINT", mock.url + "/")
     monkeypatch.setenv("HF_HOME", str(tmp_path / "home"))
@@ -227,7 +232,7 @@ def test_two_jobs_share_one_download(hub):
 
 
 @pytest.mark.parametrize(
-    ("header", "words"), [("ETag", "cannot name a file"), ("X-Repo-Commit", "no valid commit")]
+    ("header", "words"), [("ETag", "cannot be verified"), ("X-Repo-Commit", "no valid commit")]
 )
 def test_a_tag_or_commit_that_would_leave_the_cache_is_refused(hub, tmp_path, header, words):
     hub.tamper = lambda request, code, headers, body: (code, {**headers, header: "../../x"}, body)
@@ -263,3 +268,151 @@ def test_with_no_network_it_refuses_at_once_on_every_rank(hub):
 def test_a_silent_network_is_given_up_on(hub):
     hub.servers[0].shutdown()  # Its socket still accepts connections, and nobody answers.
     assert "login node" in fetch(env={"HF_HUB_ETAG_TIMEOUT": "1"}, expect=2, timeout=20)
+
+
+# ---- Tokens and limits ----
+
+
+def test_an_expired_token_is_dropped_for_a_public_model_and_named_for_a_private_one(
+    hub: MockHub, files: Files
+) -> None:
+    hub.tamper = lambda request, *answer: (
+        (401, {}, b"") if request.headers["Authorization"] else answer
+    )
+    assert fetch(env={"HF_TOKEN": "expired"}).count("the hub refused your token") == 1
+    assert cached(hub) == files
+    assert len([request for request in hub.requests if request.headers["Authorization"]]) == 1
+    assert "token was refused" in fetch("acme/private", env={"HF_TOKEN": "expired"}, expect=2)
+
+
+def test_the_token_can_be_held_back(hub: MockHub) -> None:
+    env = {"HF_TOKEN": "made-up", "HF_HUB_DISABLE_IMPLICIT_TOKEN": "1"}
+    fetch(env=env)
+    assert "unset HF_HUB_DISABLE_IMPLICIT_TOKEN" in fetch("acme/private", env=env, expect=2)
+    assert {request.headers["Authorization"] for request in hub.requests} == {None}
+
+
+def test_a_rate_limit_is_waited_out_with_no_request_in_between(hub: MockHub, files: Files) -> None:
+    times = []
+
+    def limited(request: Request, *answer: object) -> tuple[object, ...]:
+        times.append(time.monotonic())
+        return (429, {"RateLimit": '"resolvers";r=0;t=1'}, b"") if len(times) == 1 else answer
+
+    hub.tamper = limited
+    fetch()
+    assert cached(hub) == files and times[1] - times[0] >= 1
+
+
+def test_a_rate_limit_that_lasts_suggests_a_token(hub: MockHub) -> None:
+    hub.tamper = lambda *answer: (429, {}, b"")
+    message = fetch(expect=1)
+    assert "too many requests" in message and "set HF_TOKEN" in message
+
+
+# ---- Hashes and sizes ----
+
+
+def tag_weights(hub: MockHub, etag: str, body: bytes) -> None:
+    """Makes the hub a mirror that serves `body` itself as the weights, with this ETag."""
+    hub.tamper = lambda request, *answer: (
+        (200, {"ETag": f'"{etag}"'}, body) if request.path.endswith(WEIGHTS) else answer
+    )
+
+
+@pytest.mark.sanitize
+@pytest.mark.parametrize("algorithm", ["md5", "sha1"])
+def test_a_mirrors_own_hash_is_checked(hub: MockHub, files: Files, algorithm: str) -> None:
+    etag = hashlib.new(algorithm, files[WEIGHTS]).hexdigest()
+    tag_weights(hub, etag, files[WEIGHTS][:-1] + b"?")
+    assert "wrong checksum" in fetch(expect=1)
+    tag_weights(hub, etag, files[WEIGHTS])
+    fetch()
+    assert cached(hub) == files
+
+
+def test_a_file_with_no_hash_is_refused_and_the_remedy_works(hub: MockHub, files: Files) -> None:
+    from huggingface_hub import hf_hub_download
+
+    tag_weights(hub, "0" * 32 + "-7", files[WEIGHTS])  # As S3 tags an upload in parts.
+    message = fetch(expect=1)
+    assert f"{WEIGHTS} cannot be verified" in message and f"hf download {NAME}" in message
+    assert not [r for r in hub.requests if r.method == "GET" and r.path.endswith(WEIGHTS)]
+
+    mirror = hub.tamper
+
+    def with_commit(request: Request, *answer: object) -> tuple[object, ...]:
+        code, headers, body = mirror(request, *answer)
+        return code, {**headers, "X-Repo-Commit": hub.main}, body
+
+    hub.tamper = with_commit
+    hf_hub_download(NAME, WEIGHTS, cache_dir=hub.cache.parent, endpoint=hub.url)
+    fetch()
+
+
+@pytest.mark.parametrize("with_size", [True, False])
+def test_a_redirect_within_the_endpoint_keeps_the_hubs_hash_and_a_size(
+    hub: MockHub, files: Files, with_size: bool
+) -> None:
+    def own_store(
+        request: Request, code: int, headers: dict[str, object], body: bytes
+    ) -> tuple[object, ...]:
+        if request.path == "/store":
+            stored = hub.answer(request._replace(server="store", path=path))
+            return stored[0], {"ETag": '"' + "f" * 64 + '"'}, stored[2]
+        if code == 302:
+            headers["Location"] = "/store"
+            if not with_size:
+                del headers["X-Linked-Size"]
+        return code, headers, body
+
+    path = f"/{NAME}/resolve/main/{WEIGHTS}"
+    leave_partial(hub, files, files[WEIGHTS][:1000])  # It is resumed only if the size is known.
+    hub.tamper = own_store
+    fetch()
+    assert cached(hub) == files
+    gets = [r for r in hub.requests if (r.method, r.path) == ("GET", "/store")]
+    assert [request.headers["Range"] for request in gets] == ["bytes=1000-"]
+
+
+def test_a_huge_file_is_asked_for_in_bounded_ranges(hub: MockHub) -> None:
+    def huge(
+        request: Request, code: int, headers: dict[str, object], body: bytes
+    ) -> tuple[object, ...]:
+        if request.server == "store":  # It cuts ranges short, and gives up after seven.
+            return (206, {}, bytes(1000)) if len(downloads(hub)) <= 7 else (410, {}, b"")
+        return code, {**headers, "X-Linked-Size": 60 * 10**9} if code == 302 else headers, body
+
+    hub.tamper = huge
+    assert "HTTP 410" in fetch(expect=1)
+    assert [request.headers["Range"] for request in downloads(hub)] == [
+        f"bytes={first}-{first + 2**30 - 1}" for first in range(0, 8000, 1000)
+    ]
+
+
+# ---- Names and paths ----
+
+
+@pytest.mark.parametrize("others", [[], ["tokenizer_config.json"], ["config.json"]])
+def test_an_adapters_name_is_called_an_adapters(
+    hub: MockHub, files: Files, others: list[str]
+) -> None:
+    hub.publish({"adapter_config.json": b"{}", **{name: files[name] for name in others}})
+    assert f"PEFT adapter, which is read only from a folder.\nRun `hf download {NAME} " in fetch(
+        expect=2
+    )
+
+
+@pytest.mark.sanitize
+@pytest.mark.parametrize(
+    ("variable", "value"),
+    [("HF_HOME", "$SCRATCH/a b/${WHO}x/$NOT_SET/${WHO/$"), ("HF_HUB_CACHE", "~/$WHO.*")],
+)
+def test_paths_are_expanded_as_huggingface_hub_does(
+    hub: MockHub, tmp_path: Path, variable: str, value: str
+) -> None:
+    env = {variable: value, "SCRATCH": str(tmp_path), "HOME": str(tmp_path), "WHO": "me"}
+    script = "from huggingface_hub import constants; print(constants.HF_HUB_CACHE, end='')"
+    expected = subprocess.check_output([sys.executable, "-c", script], env=environment(env))
+    fetch(env=env)
+    assert (Path(expected.decode()) / hub.cache.name / "refs" / "main").exists()

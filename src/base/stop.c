@@ -1,5 +1,7 @@
 #include "base/stop.h"
 
+#include "base/clock.h"
+
 #include <stdatomic.h>
 
 static const struct {
@@ -44,3 +46,11 @@ status stop_failure(enum stop_reason reason) {
 }
 
 const char *stop_name(enum stop_reason reason) { return reasons[reason].name; }
+
+status stop_sleep(double seconds) {
+    for (const double end = clock_seconds() + seconds; clock_seconds() < end;) {
+        TRY(stop_check());
+        nanosleep(&(struct timespec){.tv_nsec = 50000000}, NULL);
+    }
+    return stop_check();
+}

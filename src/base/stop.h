@@ -20,6 +20,8 @@ void stop_defer(bool is_deferred);
 /* Fails with STATUS_STOPPED once a stop was requested. Cheap, and for the main thread. Ranks learn
  * of a stop at different times, so the failure needs an agreement like any other. */
 status stop_check(void);
+/* Sleeps, but fails as stop_check does as soon as a stop is requested. */
+status stop_sleep(double seconds);
 
 /* The STATUS_STOPPED failure: "stopped by a signal". */
 status stop_failure(enum stop_reason reason);

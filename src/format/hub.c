@@ -11,7 +11,6 @@
 
 #include <ctype.h>
 #include <stdlib.h>
-#include <strings.h>
 
 enum { LONGEST_NAME_PART = 96, JSON_LIMIT = 16 << 20 };
 
@@ -40,12 +39,9 @@ bool hub_is_name(const char *text) {
 
 /* The name of the variable that forbids requests, or NULL. */
 static const char *offline_variable(void) {
-    const char *name = "HF_HUB_OFFLINE", *value = environment_value(name);
-    if (!value) value = environment_value(name = "TRANSFORMERS_OFFLINE");
-    const char *truths[] = {"1", "on", "yes", "true"};
-    for (size_t i = 0; value && i < COUNT_OF(truths); i++)
-        if (strcasecmp(value, truths[i]) == 0) return name;
-    return NULL;
+    const char *name =
+        environment_value("HF_HUB_OFFLINE") ? "HF_HUB_OFFLINE" : "TRANSFORMERS_OFFLINE";
+    return environment_is_true(name) ? name : NULL;
 }
 
 /* ---- What the cache holds ---- */
@@ -178,12 +174,25 @@ static status fetch_all(struct hub_cache *cache, struct hub_client *client, enum
     return hub_cache_publish(cache);
 }
 
+/* An adapter's repository lacks a model's files, which would be a misleading cause to give. */
+static status blame_adapter(status refusal, struct hub_client *client) {
+    struct hub_file found;
+    const status asked = hub_client_describe(client, &found, "main", "adapter_config.json");
+    if (asked.code == STATUS_STOPPED) return asked;
+    if (asked.code != STATUS_OK || found.presence != HUB_PRESENT) return refusal;
+    return fail(STATUS_BAD_INPUT,
+                "this is a PEFT adapter, which is read only from a folder.\nRun `hf download %s "
+                "--local-dir adapter`, and name that folder instead.",
+                hub_client_name(client));
+}
+
 static status download(char **folder, bool *is_cut_off, const char *name, enum hub_need need) {
     struct hub_cache cache;
     hub_cache_open(&cache, name);
     char *token = hub_cache_token();
     struct hub_client *client = hub_client_create(name, token);
     status result = fetch_all(&cache, client, need);
+    if (result.code == STATUS_BAD_INPUT) result = blame_adapter(result, client);
     *is_cut_off = result.code == STATUS_IO && !hub_client_was_answered(client);
     if (result.code == STATUS_OK) *folder = string_copy(cache.snapshot);
     hub_client_destroy(client);
@@ -199,7 +208,7 @@ static status update(char **folder, const struct hub_cache *cache, const char *n
     bool is_cut_off = true;
     const status result = offline ? fail(STATUS_IO, "%s forbids a download.", offline)
                                   : download(folder, &is_cut_off, name, need);
-    if (result.code == STATUS_OK) return OK;
+    if (result.code == STATUS_OK || result.code == STATUS_STOPPED) return result;
     if (is_usable(cache, need)) {
         if (!offline) log_warning("%s: the cached copy is used, since %s", name, result.message);
         return OK;
@@ -221,5 +230,5 @@ status hub_fetch(char **folder, const char *name, enum hub_need need, bool refre
         refresh || !is_complete(&cache, need) ? update(folder, &cache, name, need) : OK;
     if (result.code == STATUS_OK && !*folder) *folder = string_copy(cache.snapshot);
     hub_cache_close(&cache);
-    return status_within(result, "%s", name);
+    return result.code == STATUS_STOPPED ? result : status_within(result, "%s", name);
 }

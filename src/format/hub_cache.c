@@ -3,9 +3,11 @@
 #include "base/environment.h"
 #include "base/files.h"
 #include "base/log.h"
+#include "base/stop.h"
 #include "format/hub_digest.h"
 #include "format/hub_download.h"
 
+#include <ctype.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <pwd.h>
@@ -19,12 +21,49 @@
 enum { SMALL_FILE_LIMIT = 64 << 10 };
 static const char spaces[] = " \t\r\n";
 
-/* As in Python, a leading "~/" is the home folder. */
+/* As Python's expanduser: a leading "~" or "~user" is a home folder. */
+static char *expand_home(const char *path) {
+    if (path[0] != '~') return string_copy(path);
+    const size_t length = strcspn(path, "/");
+    const char *home = length == 1 ? environment_value("HOME") : NULL;
+    if (!home) {
+        char *name = string_format("%.*s", (int)length - 1, path + 1);
+        const struct passwd *user = name[0] ? getpwnam(name) : getpwuid(getuid());
+        free(name);
+        if (user) home = user->pw_dir;
+    }
+    return home ? string_format("%s%s", home, path + length) : string_copy(path);
+}
+
+/* Appends the value of the $NAME or ${NAME} that `text` starts with, and returns its length in
+ * `text`: 0 if there is none, or if it is not set. */
+static size_t append_variable(struct buffer *out, const char *text) {
+    if (text[0] != '$') return 0;
+    const size_t braces = text[1] == '{';
+    const char *start = text + 1 + braces;
+    size_t length = 0;
+    while (isalnum((unsigned char)start[length]) || start[length] == '_') length++;
+    if (braces && start[length] != '}') return 0;
+    char *name = string_format("%.*s", (int)length, start);
+    const char *value = getenv(name);
+    free(name);
+    if (value) buffer_printf(out, "%s", value);
+    return value ? 1 + length + 2 * braces : 0;
+}
+
+/* As huggingface_hub reads a path. wordexp would also split it, and treat quotes and globs. */
 static char *expand(const char *path) {
-    if (!string_starts_with(path, "~/")) return string_copy(path);
-    const struct passwd *user = environment_value("HOME") ? NULL : getpwuid(getuid());
-    const char *home = user ? user->pw_dir : environment_value("HOME");
-    return path_join(home ? home : ".", path + 2);
+    char *from_home = expand_home(path);
+    struct buffer expanded = {0};
+    for (const char *rest = from_home; *rest;) {
+        const size_t used = append_variable(&expanded, rest);
+        if (!used) buffer_append(&expanded, rest, 1);
+        rest += used ? used : 1;
+    }
+    free(from_home);
+    char *result = string_copy(buffer_text(&expanded));
+    buffer_free(&expanded);
+    return result;
 }
 
 /* Where `override` says, else `name` in Hugging Face's home. */
@@ -55,6 +94,7 @@ static char *first_word_of_file(char *path) {
 }
 
 char *hub_cache_token(void) {
+    if (environment_is_true("HF_HUB_DISABLE_IMPLICIT_TOKEN")) return NULL;
     const char *token = environment_value("HF_TOKEN");
     if (!token) token = environment_value("HUGGING_FACE_HUB_TOKEN");
     if (token) return first_word(token);
@@ -96,6 +136,10 @@ static status create_parent(const char *path) {
     return result;
 }
 
+static bool is_held_elsewhere(int descriptor) {
+    return flock(descriptor, LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK;
+}
+
 /* Waits for the lock that huggingface_hub takes too; close `*descriptor` to release it. On a file
  * system without locks it goes on, and the checksum catches a collision. */
 static status lock(int *descriptor, const struct hub_cache *cache, const char *key,
@@ -106,10 +150,12 @@ static status lock(int *descriptor, const struct hub_cache *cache, const char *k
     const status opened = *descriptor < 0 ? fail_errno("%s: cannot write it", path) : OK;
     free(path);
     TRY(opened);
-    if (flock(*descriptor, LOCK_EX | LOCK_NB) == 0 || errno != EWOULDBLOCK) return OK;
+    if (!is_held_elsewhere(*descriptor)) return OK;
     log_info("Waiting for another process, which is fetching %s", what);
-    while (flock(*descriptor, LOCK_EX) != 0 && errno == EINTR) continue;
-    return OK;
+    status waited = OK;
+    while (waited.code == STATUS_OK && is_held_elsewhere(*descriptor)) waited = stop_sleep(0.1);
+    if (waited.code != STATUS_OK) close(*descriptor);
+    return waited;
 }
 
 status hub_cache_publish(const struct hub_cache *cache) {
@@ -178,9 +224,13 @@ static status link_blob(const struct hub_cache *cache, const char *file, const c
 status hub_cache_add(const struct hub_cache *cache, struct hub_client *client, const char *file,
                      const struct hub_file *description) {
     const char *etag = description->etag;
-    if (!etag[0] || etag[0] == '.' || strchr(etag, '/'))
-        return fail(STATUS_IO, "the hub gave %s the tag \"%s\", which cannot name a file.", file,
-                    etag);
+    /* This also keeps the tag, which names the blob, from leaving the cache. */
+    if (!hub_digest_is_known(etag))
+        return fail(STATUS_IO,
+                    "%s cannot be verified: its ETag \"%s\" is no SHA-256, SHA-1 or MD5.\nSet "
+                    "HF_ENDPOINT to a mirror that keeps the hub's ETags, or fill the cache "
+                    "unverified with `hf download %s`.",
+                    file, etag, hub_client_name(client));
     int descriptor;
     TRY(lock(&descriptor, cache, etag, file));
     char *blob = string_format("%s/blobs/%s", cache->folder, etag);

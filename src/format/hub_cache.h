@@ -24,5 +24,5 @@ void hub_cache_note_absent(const struct hub_cache *cache, const char *file);
 status hub_cache_add(const struct hub_cache *cache, struct hub_client *client, const char *file,
                      const struct hub_file *description);
 
-/* The user's token as a new string, or NULL. */
+/* The user's token as a new string; NULL if there is none, or if it is not to be sent. */
 char *hub_cache_token(void);

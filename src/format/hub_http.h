@@ -27,7 +27,8 @@ struct hub_receiver {
     void *context;
 };
 
-/* For the repository `name`. `token` may be NULL, and goes to no host but the endpoint. */
+/* For the repository `name`. `token` may be NULL, and goes to no host but the endpoint. Once
+ * refused, it is dropped. Requests and the waits between them heed a stop. */
 struct hub_client *hub_client_create(const char *name, const char *token);
 void hub_client_destroy(struct hub_client *client);
 const char *hub_client_name(const struct hub_client *client);
