@@ -3,9 +3,17 @@
 include(GNUInstallDirs)
 include(CMakePackageConfigHelpers)
 
+# The program is linked a second time for installing. CMake pads the RUNPATH of a target that it will
+# install with an empty entry, which is the current folder, and the first one is run where it lies.
+add_executable(t5mpi_installed src/cli/main.c)
+target_link_libraries(t5mpi_installed PRIVATE t5mpi_cli ${T5MPI_GPU_LIBRARY})
+set_target_properties(t5mpi_installed PROPERTIES OUTPUT_NAME t5mpi RUNTIME_OUTPUT_DIRECTORY packaging)
+add_dependencies(t5mpi t5mpi_installed)
+
 # The program and the library remember where their libraries were: a cluster's are in odd places.
-set_target_properties(t5mpi libt5mpi PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
-install(TARGETS t5mpi)
+set_target_properties(t5mpi_installed libt5mpi PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON
+                      BUILD_WITH_INSTALL_RPATH ON)
+install(TARGETS t5mpi_installed)
 install(TARGETS libt5mpi EXPORT t5mpi-targets INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
 install(DIRECTORY include/ TYPE INCLUDE)
 

@@ -4,6 +4,7 @@ import re
 import shlex
 import shutil
 import subprocess
+from pathlib import Path
 
 import launch
 import pytest
@@ -54,6 +55,15 @@ def project(on_path, tmp_path_factory):
 def assert_repeats_the_project(output, project):
     assert state(output)["state"] == "finished"
     assert losses(output) == pytest.approx(losses(project / "runs" / "input"), rel=1e-5)
+
+
+def test_no_program_looks_for_libraries_in_the_current_folder(prefix: Path) -> None:
+    """scripts/setup.sh copies the first of these to ./t5mpi."""
+    for program in [launch.BUILD / "t5mpi", prefix / "bin" / "t5mpi", *prefix.glob("lib*/*.so")]:
+        entries = shell('readelf --dynamic "$FILE"', prefix, FILE=program)
+        assert "(NEEDED)" in entries
+        for path in re.findall(r"\(R(?:UN)?PATH\).*\[(.*)\]", entries):
+            assert all(folder.startswith("/") for folder in path.split(":")), (program, path)
 
 
 def test_a_new_project_checks_trains_and_predicts(project, on_path):
