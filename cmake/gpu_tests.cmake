@@ -19,7 +19,7 @@ function(gpu_test name label ranks)
                          ENVIRONMENT "${launch_anywhere}")
 endfunction()
 
-foreach(precision fp32 tf32 bf16)
+foreach(precision fp32 tf32 bf16 fp16)
     gpu_test(ops_in_${precision} one-gpu 1 run.precision=${precision})
 endforeach()
 gpu_test(shared_by_a_2x2_grid one-gpu 4 grid.model=2 run.devices=[0] run.share_devices=true)

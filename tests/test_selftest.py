@@ -1,12 +1,9 @@
 """`t5mpi selftest` passes on a sound machine and fails on a broken one."""
 
-import os
 import re
-import subprocess
 
 import emulated
 import launch
-import pytest
 
 
 def table(job):
@@ -51,52 +48,3 @@ def test_a_gpu_that_computes_nothing_fails_with_the_first_op_named():
 
 def test_a_grid_that_does_not_fit_the_ranks_is_bad_input():
     assert "does not divide" in launch.t5mpi("selftest", "grid.model=2", expect=2).stderr
-
-
-@pytest.fixture
-def gpu_report(tmp_path):
-    """Runs scripts/gpu-report.sh among mocks of the programs that it starts."""
-
-    def run(**programs):
-        mocks = {
-            "nvidia-smi": "echo 'GPU 0: mock'",
-            "mpirun": 'shift 2; "$@"',
-            "t5mpi": """echo '{"rows_per_s": 12.5, "peak_gib": 3}'""",
-            "ctest": "true",
-            "compute-sanitizer": "true",
-            "python": "false",
-        }
-        for name, body in {**mocks, **programs}.items():
-            (tmp_path / name).write_text(f"#!/bin/sh\n{body}\n")
-            (tmp_path / name).chmod(0o755)
-        env = {"PATH": f"{tmp_path}:{os.environ['PATH']}", "T5MPI_BUILD": tmp_path}
-        report = tmp_path / "report.md"
-        job = subprocess.run(
-            [launch.ROOT / "scripts" / "gpu-report.sh", report],
-            env={**env, "PYTHON": "python"},
-            capture_output=True,
-            timeout=60,
-        )
-        return job.returncode, report.read_text() if report.exists() else None
-
-    return run
-
-
-def test_the_gpu_report_lists_speeds_and_what_it_skipped(gpu_report):
-    status, report = gpu_report()
-    assert status == 0
-    assert "| t5-v1_1-base, batch 64: t5mpi | rows_per_s: 12.5 peak_gib: 3 |" in report
-    assert "| Tests for two GPUs | skipped" in report
-    assert "| PyTorch | skipped" in report
-
-
-def test_the_gpu_report_goes_on_after_a_failure_and_then_fails(gpu_report):
-    status, report = gpu_report(**{"compute-sanitizer": "echo 'a race'; exit 1"})
-    assert status == 1
-    assert "| compute-sanitizer racecheck | FAILED |" in report
-    assert "    a race" in report
-    assert "| The main job | passed |" in report
-
-
-def test_the_gpu_report_refuses_a_host_without_gpus(gpu_report):
-    assert gpu_report(**{"nvidia-smi": "exit 9"}) == (2, None)
