@@ -46,6 +46,10 @@ t5mpi_embed_project_files(t5mpi_cli
                           train.csv=inputs/bookings-train.csv
                           validation.csv=inputs/bookings-validation.csv
                           jobs/finetune.slurm=jobs/finetune.slurm
+                          jobs/pretrain.slurm=jobs/pretrain.slurm
+                          jobs/evaluate.slurm=jobs/evaluate.slurm
+                          jobs/predict.slurm=jobs/predict.slurm
+                          jobs/selftest.slurm=jobs/selftest.slurm
                           jobs/t5mpi-job.sh=jobs/t5mpi-job.sh)
 
 # What needs CUDA is linked last, as one object library, so that the same layers also serve a build

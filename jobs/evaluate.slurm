@@ -1,6 +1,7 @@
 #!/bin/bash
 # Computes eval.metrics on data.validation. The scores are a JSON line in the log.
-#   sbatch --gpus-per-node=1 jobs/evaluate.slurm [INPUT [key=value ...]]
+#   sbatch --nodes=1 --ntasks-per-node=1 --gpus-per-node=1 --cpus-per-task=4 --mem=8G --time=4:00:00 \
+#       jobs/evaluate.slurm [INPUT [key=value ...]]
 #SBATCH --job-name=t5mpi-evaluate --requeue --open-mode=append
 
 # sbatch runs a copy of this file, so look for the shared part beside the original, or the program.

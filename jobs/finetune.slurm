@@ -1,6 +1,7 @@
 #!/bin/bash
 # Trains, and requeues itself after a preemption and before each time limit until it is done.
-#   sbatch --nodes=2 --gpus-per-node=4 --time=4:00:00 jobs/finetune.slurm [INPUT [key=value ...]]
+#   sbatch --nodes=2 --ntasks-per-node=4 --gpus-per-node=4 --cpus-per-task=4 --mem=32G --time=4:00:00 \
+#       jobs/finetune.slurm [INPUT [key=value ...]]
 #SBATCH --job-name=t5mpi-finetune --requeue --open-mode=append
 
 # In a copy of your own, add #SBATCH lines above, and here any `module load` that t5mpi needs.

@@ -1,6 +1,7 @@
 #!/bin/bash
 # Decodes predict.input into predict.output, and goes on where it was after a requeue.
-#   sbatch --gpus-per-node=4 jobs/predict.slurm [INPUT [key=value ...]]
+#   sbatch --nodes=1 --ntasks-per-node=4 --gpus-per-node=4 --cpus-per-task=4 --mem=32G --time=4:00:00 \
+#       jobs/predict.slurm [INPUT [key=value ...]]
 #SBATCH --job-name=t5mpi-predict --requeue --open-mode=append
 
 # sbatch runs a copy of this file, so look for the shared part beside the original, or the program.

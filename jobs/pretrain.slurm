@@ -1,7 +1,8 @@
 #!/bin/bash
 # Tokenizes the data on all ranks, unless `t5mpi prepare` has, and pretrains across any number of
 # preemptions and time limits. inputs/pretrain.toml is an input to start from.
-#   sbatch --nodes=8 --gpus-per-node=4 --time=24:00:00 jobs/pretrain.slurm [INPUT [key=value ...]]
+#   sbatch --nodes=8 --ntasks-per-node=4 --gpus-per-node=4 --cpus-per-task=4 --mem=32G --time=24:00:00 \
+#       jobs/pretrain.slurm [INPUT [key=value ...]]
 #SBATCH --job-name=t5mpi-pretrain --requeue --open-mode=append
 
 # sbatch runs a copy of this file, so look for the shared part beside the original, or the program.

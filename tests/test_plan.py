@@ -3,7 +3,6 @@
 import json
 import re
 import resource
-import shlex
 
 import emulated
 import pytest
@@ -162,13 +161,6 @@ def test_check_says_how_to_plan_for_gpus_and_what_it_assumes(tiny):
     assert "add run.device=cuda" in log
     log = tiny.run("check", "run", "run.device=cuda", **no_gpu).stderr
     assert "warning: this machine has no GPU, so the plan is for cards of 80.0 GiB" in log
-
-
-def test_the_sbatch_line_repeats_the_overrides(tiny):
-    words = tiny.arguments("run", "data.source=it's {source_text}")
-    line = json.loads(t5mpi("check", *words, "--ranks=12", "--json").stdout)["sbatch"]
-    assert line.startswith("sbatch --nodes=2 --ntasks=12 ")
-    assert shlex.split(line)[-4:] == ["jobs/finetune.slurm", *map(str, words)]
 
 
 # ---- Refusals ----

@@ -109,7 +109,8 @@ def test_ul2_is_planned_for_16_cards_of_80_gib(plans):
     assert (plan["device"], plan["grid"]["data"] * plan["grid"]["model"]) == ("cuda", 16)
     # Masters and gradients in fp32 have to be somewhere.
     assert 8 * plan["parameters"] / 16 < plan["bytes_per_rank"] <= 77 * GIB
-    assert "--nodes=2 --gpus-per-node=8 jobs/finetune.slurm inputs/xsum-ul2.toml" in plan["sbatch"]
+    assert "sbatch --nodes=2 --ntasks-per-node=8 --gpus-per-node=8 " in plan["sbatch"]
+    assert "jobs/finetune.slurm inputs/xsum-ul2.toml" in plan["sbatch"]
 
 
 def table_row(name, plan):

@@ -2,13 +2,12 @@
 
 #include "base/log.h"
 #include "base/memory.h"
+#include "cli/sbatch.h"
 #include "format/records.h"
-#include "grid/host_memory.h"
 
 #include <inttypes.h>
 #include <stdio.h>
-
-enum { MIB = 1 << 20, LIBRARY_BYTES = 256 * MIB /* With room to spare, for a rank on the CPU. */ };
+#include <stdlib.h>
 
 static bool is_on_gpus(const struct findings *findings) {
     return findings->problem.backend->request.kind == BACKEND_CUDA;
@@ -33,22 +32,78 @@ static const char *script_for(const struct problem *problem) {
     return first->data.objective == OBJECTIVE_SUPERVISED ? "finetune" : "pretrain";
 }
 
-static void append_sbatch(struct buffer *line, const struct findings *findings) {
-    const struct problem *problem = &findings->problem;
-    const struct machine machine = problem->machine;
-    const int64_t rank_bytes =
-        findings->plan.footprint.total * 100 / HOST_MEMORY_PERCENT + LIBRARY_BYTES;
-    buffer_printf(line, "sbatch --nodes=%d", machine.ranks / machine.node_ranks);
-    if (is_on_gpus(findings))
-        buffer_printf(line, " --gpus-per-node=%d", machine.node_ranks);
+/* The most that the plan's tensors take on the job's CPUs. Those run the job's threads and not this
+ * machine's, and "auto" may mean fp32 there. */
+static int64_t bytes_on_job_cpus(const struct findings *findings, int threads) {
+    struct problem problem = findings->problem;
+    struct backend_request request = problem.backend->request;
+    request.threads = threads;
+    const bool may_widen =
+        problem.settings->run.precision == CHOOSE_AUTO && request.precision == PRECISION_BF16;
+    int64_t most = 0;
+    for (int widened = 0; widened <= may_widen; widened++) {
+        if (widened) request.precision = PRECISION_FP32;
+        REQUIRE(backend_describe(&problem.backend, request).code == STATUS_OK);
+        most = max_of(most, plan_weigh(&problem, findings->plan.arrangement).footprint.total);
+        backend_destroy(problem.backend);
+    }
+    return most;
+}
+
+static struct resources resources_of(const struct findings *findings) {
+    const struct settings *settings = findings->problem.settings;
+    const struct machine machine = findings->problem.machine;
+    const int threads = (int)settings->run.threads;
+    struct resources resources = {
+        .nodes = machine.ranks / machine.node_ranks,
+        .node_ranks = machine.node_ranks,
+        .rank_cpus = settings->run.threads == SETTING_UNSET ? SBATCH_USUAL_CPUS : threads,
+        .on_gpus = is_on_gpus(findings),
+        .time_limit = settings->run.time_limit.seconds,
+    };
+    if (resources.on_gpus)
+        resources.rank_cpus = (int)max_of(resources.rank_cpus, SBATCH_USUAL_CPUS);
     else
-        buffer_printf(line, " --ntasks=%d --cpus-per-task=%d --mem=%" PRId64 "M", machine.ranks,
-                      problem->backend->request.threads,
-                      divide_up(machine.node_ranks * rank_bytes, MIB));
-    buffer_printf(line, " jobs/%s.slurm", script_for(problem));
+        resources.tensor_bytes = bytes_on_job_cpus(findings, resources.rank_cpus);
+    return resources;
+}
+
+/* A job on GPUs measures their memory itself, which is safer than a size that was typed. */
+static void append_assumptions(struct buffer *line, const struct findings *findings) {
+    const struct problem *problem = &findings->problem;
+    if (problem->settings->run.device == DEVICE_AUTO)
+        buffer_printf(line, " run.device=%s", backend_kind_name(problem->backend->request.kind));
+    const char *memory = arguments_option(findings->arguments, "--memory");
+    if (!memory || is_on_gpus(findings)) return;
+    char *override = string_format("grid.memory=%s", memory);
+    append_shell_word(line, override);
+    free(override);
+}
+
+/* Returns whether the job script exists. */
+static bool append_sbatch(struct buffer *line, const struct findings *findings) {
+    const bool has_script =
+        sbatch_append_command(line, resources_of(findings), script_for(&findings->problem));
     const struct string_list *overrides = &findings->arguments->overrides;
     append_shell_word(line, findings->arguments->words.items[0]);
     for (size_t i = 0; i < overrides->count; i++) append_shell_word(line, overrides->items[i]);
+    append_assumptions(line, findings);
+    return has_script;
+}
+
+static void log_sbatch(const struct findings *findings) {
+    const struct demand *demand = &findings->problem.demand;
+    struct buffer line = {0};
+    if (!append_sbatch(&line, findings))
+        log_warning("the job scripts are neither in jobs/ nor beside the program. `t5mpi new DIR` "
+                    "writes them: copy its jobs/ here.");
+    if (!demand->training.rows && demand->measuring.rows)
+        log_info("An evaluation starts over after a requeue, so --time must cover all of it.");
+    else
+        log_info("The job requeues itself until it is done, so --time is no estimate: change it to "
+                 "suit your partition.");
+    log_info("The input is ready, and the job needs no network. Submit it with:\n  %s", line.bytes);
+    buffer_free(&line);
 }
 
 static void log_steps(const struct findings *findings) {
@@ -75,9 +130,7 @@ void check_log_plan(const struct findings *findings) {
              chosen.model);
     plan_log(&findings->plan);
     if (trains) log_steps(findings);
-    buffer_clear(&text);
-    append_sbatch(&text, findings);
-    log_info("The input is ready, and the job needs no network. Submit it with:\n  %s", text.bytes);
+    log_sbatch(findings);
     buffer_free(&text);
 }
 

@@ -23,7 +23,7 @@ static const struct command {
 } commands[] = {
     // clang-format off
     {"new", command_new, {1, 1, "new DIR"},
-     .purpose = "write an input file, sample data and a job script"},
+     .purpose = "write an input file, sample data and job scripts"},
     {"train", command_train, {1, 1, "[train] INPUT [key=value ...]"},
      .purpose = "train, resuming where run.output has a checkpoint", .can_stop = true},
     {"check", command_check,

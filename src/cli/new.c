@@ -1,9 +1,10 @@
-/* new.c: starts a project: an input file, sample data and a job script. */
+/* new.c: starts a project: an input file, sample data and job scripts. */
 #include "cli/commands.h"
 
 #include "base/files.h"
 #include "base/log.h"
 #include "cli/project_files.h"
+#include "cli/sbatch.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -51,6 +52,17 @@ static char *make_program_reachable(const char *folder) {
     return typed;
 }
 
+static void log_sbatch(void) {
+    const struct resources one_gpu = {
+        .nodes = 1, .node_ranks = 1, .rank_cpus = SBATCH_USUAL_CPUS, .on_gpus = true};
+    struct buffer line = {0};
+    sbatch_append_options(&line, one_gpu);
+    log_info("Under Slurm, submit the line that `check` prints. For one GPU, it is like:\n"
+             "  %s jobs/finetune.slurm",
+             line.bytes);
+    buffer_free(&line);
+}
+
 static status start_project(const char *folder) {
     if (!*folder || (path_exists(folder) && !path_is_folder(folder)))
         return fail(STATUS_BAD_INPUT, "\"%s\" is not a folder. Name a new or an empty one.",
@@ -59,13 +71,13 @@ static status start_project(const char *folder) {
     char *program = make_program_reachable(folder);
     struct buffer quoted = {0};
     append_shell_word(&quoted, folder);
-    log_info("Wrote an input file, sample data and a job script. Next:\n");
+    log_info("Wrote an input file, sample data and job scripts. Next:\n");
     log_info("    cd%s", quoted.bytes);
     log_info("    %s check input.toml     # validates it, and fetches the model", program);
     log_info("    %s input.toml           # trains; `mpirun -np 4` before it gives 4 ranks",
              program);
     log_info("    %s predict input.toml\n", program);
-    log_info("To train under Slurm: sbatch --gpus-per-node=4 jobs/finetune.slurm");
+    log_sbatch();
     log_info("To train on your own data, name its files and columns in input.toml.");
     buffer_free(&quoted);
     free(program);

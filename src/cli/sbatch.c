@@ -1,0 +1,106 @@
+#include "cli/sbatch.h"
+
+#include "base/environment.h"
+#include "base/files.h"
+#include "base/memory.h"
+#include "base/tensor.h"
+#include "cli/arguments.h"
+#include "grid/host_memory.h"
+
+#include <inttypes.h>
+#include <math.h>
+#include <string.h>
+
+enum {
+    MIB = 1 << 20,
+    LIBRARY_MIB = 256, /* With room to spare, for a rank on the CPU. */
+    /* The host's side of CUDA, cuBLAS and NCCL. Weights only pass through the host in pieces. */
+    GPU_RANK_MIB = 8 << 10,
+    /* Of one attempt, since a job requeues itself. Most partitions allow it. */
+    USUAL_MINUTES = 4 * 60,
+    LAUNCH_MINUTES = 5, /* Around the time that run.time_limit counts. */
+};
+
+static void append_memory(struct buffer *line, struct resources resources) {
+    const int64_t rank_mib =
+        resources.on_gpus
+            ? GPU_RANK_MIB
+            : divide_up(resources.tensor_bytes * 100 / HOST_MEMORY_PERCENT, MIB) + LIBRARY_MIB;
+    const int64_t mib = resources.node_ranks * rank_mib;
+    buffer_printf(line, " --mem=%" PRId64 "%s", mib % 1024 ? mib : mib / 1024,
+                  mib % 1024 ? "M" : "G");
+}
+
+void sbatch_append_options(struct buffer *line, struct resources resources) {
+    buffer_printf(line, "sbatch --nodes=%d --ntasks-per-node=%d", resources.nodes,
+                  resources.node_ranks);
+    if (resources.on_gpus) buffer_printf(line, " --gpus-per-node=%d", resources.node_ranks);
+    buffer_printf(line, " --cpus-per-task=%d", resources.rank_cpus);
+    append_memory(line, resources);
+    const double minutes =
+        resources.time_limit > 0 ? ceil(resources.time_limit / 60) + LAUNCH_MINUTES : USUAL_MINUTES;
+    buffer_printf(line, " --time=%.0f:%02.0f:00", floor(minutes / 60), fmod(minutes, 60));
+}
+
+/* The working directory's script comes first, since a user may have added the site's lines to it.
+ * Next are those that came with the program: in an installation, or in the checkout above a build.
+ */
+static char *find_script(const char *relative, const char *program) {
+    if (path_exists(relative)) return string_copy(relative);
+    static const char *const places[] = {".", "../share/t5mpi", "../..", "../../.."};
+    char *folder = path_parent(program), *found = NULL;
+    for (size_t i = 0; i < COUNT_OF(places) && !found; i++) {
+        char *path = string_format("%s/%s/%s", folder, places[i], relative);
+        found = realpath(path, NULL);
+        free(path);
+    }
+    free(folder);
+    return found;
+}
+
+static bool holds_program(const char *folder, size_t length) {
+    char *path = string_format("%.*s/t5mpi", (int)length, folder);
+    const bool holds = access(path, X_OK) == 0 && !path_is_folder(path);
+    free(path);
+    return holds;
+}
+
+/* Looks where find_program in t5mpi-job.sh does. */
+static bool job_finds_a_program(const char *script) {
+    if (environment_value("T5MPI")) return true;
+    char *jobs = path_parent(script), *link = path_join(jobs, "t5mpi-job.sh");
+    char *shared = realpath(link, NULL), *here = path_parent(shared ? shared : link);
+    const char *path = environment_value("PATH");
+    char *folders = string_format(".:%s:%s:%s/..:", path ? path : ".", here, here);
+    bool finds = false;
+    for (const char *at = folders; *at && !finds; at += strcspn(at, ":") + 1)
+        finds = holds_program(at, strcspn(at, ":"));
+    free(folders);
+    free(here);
+    free(shared);
+    free(link);
+    free(jobs);
+    return finds;
+}
+
+bool sbatch_append_command(struct buffer *line, struct resources resources, const char *name) {
+    char *program = realpath("/proc/self/exe", NULL);
+    char *relative = string_format("jobs/%s.slurm", name);
+    char *found = find_script(relative, program ? program : "t5mpi");
+    const char *script = found ? found : relative;
+    /* Under another name, this is a program that calls the library. */
+    if (program && string_starts_with(path_name(program), "t5mpi") &&
+        !job_finds_a_program(script)) {
+        struct buffer word = {0};
+        append_shell_word(&word, program);
+        buffer_printf(line, "T5MPI=%s ", word.bytes + 1);
+        buffer_free(&word);
+    }
+    sbatch_append_options(line, resources);
+    append_shell_word(line, script);
+    const bool exists = found != NULL;
+    free(found);
+    free(relative);
+    free(program);
+    return exists;
+}
