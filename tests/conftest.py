@@ -1,6 +1,6 @@
 import pytest
 
-pytest.register_assert_rewrite("launch", "tiny")
+pytest.register_assert_rewrite("launch", "slurm_job", "tiny")
 
 
 @pytest.fixture

@@ -12,6 +12,7 @@ ROOT = Path(__file__).resolve().parent.parent
 BUILD = Path(os.environ.get("T5MPI_BUILD", ROOT / "build" / "test")).resolve()
 PROGRAM = BUILD / "tests" / "t5mpi"  # With no cuda back end. test_install.py runs the real one.
 EMULATED = BUILD / "tests" / "emulator" / "t5mpi-emulated"
+MPIRUN = os.environ.get("T5MPI_MPIRUN", "mpirun")  # That of the MPI which the build links.
 
 # Lets any user start many ranks on few cores, quickly.
 MPI_ENVIRONMENT = {
@@ -25,6 +26,7 @@ MPI_ENVIRONMENT = {
     "OMPI_MCA_pml": "ob1",
     "OMPI_MCA_btl": "self,vader",
     "OMPI_MCA_odls_base_sigkill_timeout": "0",
+    "UCX_TLS": "self,sm",  # MPICH then opens no port.
     "OMP_WAIT_POLICY": "passive",
 }
 SESSION_FOLDERS = tempfile.TemporaryDirectory(prefix="mpi-", ignore_cleanup_errors=True)
@@ -50,7 +52,7 @@ def executable(path, script):
 
 
 def command(*arguments, ranks=1, program=PROGRAM):
-    launcher = ["mpirun", "-np", str(ranks)] if ranks > 1 else []
+    launcher = [MPIRUN, "-np", str(ranks)] if ranks > 1 else []
     return [*launcher, str(program), *map(str, arguments)]
 
 

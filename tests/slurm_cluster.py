@@ -1,6 +1,7 @@
 """A private Slurm on loopback, whose daemons are children of the test process."""
 
 import contextlib
+import functools
 import os
 import random
 import re
@@ -15,7 +16,9 @@ import launch
 import pytest
 
 SEARCH_PATH = f"{os.environ['PATH']}:/usr/sbin"
-ENDED = {"COMPLETED", "FAILED", "CANCELLED", "TIMEOUT", "NODE_FAIL"}
+ENDED = {"COMPLETED", "FAILED", "CANCELLED", "TIMEOUT", "NODE_FAIL", "PREEMPTED"}
+# Slurm binds to the host's CPUs by number, which fails where a container allows only some of them.
+CONFINES_CPUS = len(os.sched_getaffinity(0)) == os.cpu_count()
 
 CONFIGURATION = """\
 ClusterName=tests
@@ -31,10 +34,13 @@ SlurmctldPidFile={home}/controller.pid
 SlurmdPidFile={home}/%n/pid
 MailProg=/bin/true
 ProctrackType=proctrack/linuxproc
-TaskPlugin=task/none
+TaskPlugin={task_plugin}
+# A node's tasks share the job's CPUs. The host may have too few for each task to get its own.
+TaskPluginParam=none
 SlurmdParameters=config_overrides
 SelectType=select/cons_tres
-SelectTypeParameters=CR_Core
+SelectTypeParameters=CR_Core_Memory
+DefMemPerCPU=2000
 SchedulerParameters=batch_sched_delay=0,sched_interval=1
 PreemptType=preempt/partition_prio
 PreemptMode=REQUEUE
@@ -44,8 +50,9 @@ GresTypes=gpu
 FirstJobId={port}000
 PartitionName=graceful Nodes=ALL PriorityTier=1 GraceTime=120 Default=YES
 PartitionName=abrupt Nodes=ALL PriorityTier=1 GraceTime=0
+PartitionName=cancelling Nodes=ALL PriorityTier=1 GraceTime=0 PreemptMode=CANCEL
 PartitionName=urgent Nodes=ALL PriorityTier=2 PreemptMode=OFF
-NodeName=DEFAULT CPUs=8 Sockets=1 CoresPerSocket=8 Gres=gpu:2
+NodeName=DEFAULT CPUs=8 Sockets=1 CoresPerSocket=8 RealMemory=64000 Gres=gpu:2
 """
 
 
@@ -55,6 +62,11 @@ def wait_until(condition, what, seconds=180):
         assert time.monotonic() < deadline, f"timed out waiting for {what()}"
         time.sleep(0.1)
     return result
+
+
+@functools.cache
+def uses_mpich():
+    return b"HYDRA" in subprocess.run([launch.MPIRUN, "--version"], capture_output=True).stdout
 
 
 def loopback_address():
@@ -74,7 +86,9 @@ def free_port(address):
 
 
 class Cluster:
-    """Nodes of 8 CPUs and 2 pretended GPUs. The partition `urgent` preempts the other two.
+    """Nodes of 8 CPUs, 64 GB and 2 pretended GPUs. The partition `urgent` preempts the others.
+
+    A job is bound to the CPUs that it was granted; a node's 8 wrap around the host's own.
 
     A single node takes the host's name, so that mpirun forks the ranks itself. With more, it starts
     them through its daemons, as on remote nodes.
@@ -124,7 +138,11 @@ class Cluster:
     def _configure(self):
         home = self.home
         text = CONFIGURATION.format(
-            host=self.host, address=self.address, port=free_port(self.address), home=home
+            host=self.host,
+            address=self.address,
+            port=free_port(self.address),
+            home=home,
+            task_plugin="task/affinity" if CONFINES_CPUS else "task/none",
         )
         for node in self.nodes:
             (home / node / "spool").mkdir(parents=True)

@@ -1,4 +1,4 @@
-"""The job scripts, on a real Slurm of the tests' own."""
+"""How jobs stop, end and requeue, on a real Slurm of the tests' own."""
 
 import json
 import shutil
@@ -8,85 +8,13 @@ import time
 import launch
 import pytest
 from launch import executable
-from slurm_cluster import ENDED, SEARCH_PATH, Cluster, wait_until
-from tiny import Tiny, assert_identical, checkpoints, state
+from slurm_cluster import SEARCH_PATH, Cluster, uses_mpich
+from slurm_job import RUN, Job, endless
+from tiny import Tiny, state
 
 pytestmark = pytest.mark.slurm
 
-JOBS = launch.ROOT / "jobs"
 EIGHT_RANKS = ["--nodes=2", "--ntasks=8"]
-RUN = ["input.toml", "run.output=run", "run.threads=1"]
-
-# However fast the machine, the run lasts until the test has interrupted it, and then ends soon.
-ENDLESS = """\
-if ((${{SLURM_RESTART_COUNT:-0}} < {interruptions})); then
-    {delay}
-    steps=1000000
-else
-    newest=$(find {output}/checkpoints -name 'step-*.h5' -printf '%f\\n' | sort | tail -n 1)
-    steps=$((10#0${{newest:5:8}} + 3))
-fi
-{start} "$REAL" "$@" train.steps=$steps
-"""
-
-
-def endless(interruptions=1, delay="", output="run", start="exec"):
-    return ENDLESS.format(interruptions=interruptions, delay=delay, output=output, start=start)
-
-
-class Job:
-    """A job submitted from a tiny run's folder. `wrapper` is a script around the program, $REAL."""
-
-    def __init__(self, cluster, tiny, *options, words=RUN, script="finetune", wrapper="", env=None):
-        self.cluster, self.tiny, self.output = cluster, tiny, tiny.folder / "run"
-        program = executable(tiny.folder / "wrapper", wrapper) if wrapper else launch.PROGRAM
-        env = {"T5MPI": str(program), "REAL": str(launch.PROGRAM), **(env or {})}
-        command = ["sbatch", "--parsable", *options, JOBS / f"{script}.slurm", *words]
-        self.id = cluster.ask(*command, cwd=tiny.folder, env=env).strip()
-
-    def log(self):
-        return "".join(path.read_text() for path in self.tiny.folder.glob(f"slurm-{self.id}*.out"))
-
-    def wait_for(self, condition):
-        def check():
-            facts = self.cluster.facts(self.id)
-            if facts["JobState"] == "PENDING" and facts["Reason"] == "BeginTime":
-                # Slurm holds a requeued job back for longer than it must. In the second in which
-                # the last attempt ended, though, the node would take the new one for revoked.
-                time.sleep(1.5)
-                self.cluster.ask("scontrol", "update", f"job={self.id}", "start=now", check=False)
-            return condition(facts) and facts
-
-        return wait_until(check, self.log)
-
-    def wait_until_training(self, attempt=1):
-        def is_training(facts):
-            assert facts["JobState"] not in ENDED, self.log()
-            return "loss" in self.log().partition(f"job {self.id}: attempt {attempt} ")[2]
-
-        self.wait_for(is_training)
-
-    def assert_ends(self, outcome, restarts, status=None):
-        facts = self.wait_for(lambda facts: facts["JobState"] in ENDED)
-        assert (facts["JobState"], int(facts["Restarts"])) == (outcome, restarts), self.log()
-        assert status is None or facts["ExitCode"] == f"{status}:0", self.log()
-        assert not (self.tiny.folder / f".t5mpi-job-{self.id}").exists()
-
-    def assert_resumes_and_finishes(self, restarts=1):
-        self.assert_ends("COMPLETED", restarts)
-        assert self.log().count("Resuming at step") == restarts, self.log()
-        assert state(self.output)["state"] == "finished"
-        steps = [event["step"] for event in launch.events(self.output, "train")]
-        assert steps == list(range(1, state(self.output)["step"] + 1))
-
-    def assert_equals_an_unbroken_run(self, grid):
-        steps = f"train.steps={state(self.output)['step']}"
-        assert_identical(self.output, self.tiny.train("whole", steps, "run.threads=1", grid=grid))
-
-    def assert_saved(self, reason):
-        status = state(self.output)
-        assert (status["state"], status["reason"]) == ("stopped", reason)
-        assert checkpoints(self.output)[-1].name == f"step-{status['step']:08}.h5"
 
 
 @pytest.fixture(scope="module")
@@ -119,6 +47,8 @@ def one_node():
 @pytest.fixture
 def without_pmix(tiny):
     """The environment of a site whose srun has no PMIx."""
+    if uses_mpich():
+        pytest.skip("only Open MPI's daemons can be shielded from SIGTERM")
     srun = executable(
         tiny.folder / "bin" / "srun",
         "[[ $1 == --mpi=pmix ]] && exit 1\n"
@@ -128,7 +58,7 @@ def without_pmix(tiny):
     return {"PATH": f"{srun.parent}:{SEARCH_PATH}"}
 
 
-@pytest.mark.parametrize("partition", ["graceful", "abrupt"])
+@pytest.mark.parametrize("partition", ["graceful", "abrupt", "cancelling"])
 def test_a_preempted_job_finishes_with_the_same_bits(cluster, tiny, partition):
     options = [*EIGHT_RANKS, f"--partition={partition}"]
     job = Job(cluster, tiny, *options, words=[*RUN, "grid.model=2"], wrapper=endless())
@@ -159,6 +89,18 @@ def test_a_cancelled_job_saves_and_is_not_requeued(cluster, tiny, options, outco
     job.assert_saved("signal")
 
 
+def test_a_job_cancelled_within_its_grace_time_stays_cancelled(cluster, tiny):
+    slow = "trap 'echo warned' TERM; echo loss; until [[ -e go ]]; do sleep 0.1; done; exit 75"
+    job = Job(cluster, tiny, wrapper=slow)
+    job.wait_until_training()
+    cluster.preempt()
+    job.wait_for(lambda _: "warned" in job.log())
+    time.sleep(2.5)  # The record has whole seconds.
+    cluster.ask("scancel", job.id)
+    (tiny.folder / "go").touch()
+    job.assert_ends("CANCELLED", restarts=0)
+
+
 def test_a_stop_file_ends_the_job(cluster, tiny):
     job = Job(cluster, tiny, "--ntasks=2", wrapper=endless())
     job.wait_until_training()
@@ -178,10 +120,12 @@ def test_a_crash_is_not_requeued(cluster, tiny):
     Job(cluster, tiny, wrapper="kill -KILL $$").assert_ends("FAILED", restarts=0, status=137)
 
 
-def test_a_job_that_makes_no_progress_is_given_up(cluster, tiny):
-    job = Job(cluster, tiny, words=[*RUN, "run.time_limit=0.01s"])
-    job.assert_ends("FAILED", restarts=3, status=1)
-    assert "giving up: 3 attempts in a row saved nothing new" in job.log()
+def test_a_job_that_loses_a_peer_is_requeued_though_its_launcher_stays(cluster, tiny):
+    lost = '{"state": "failed", "step": 0, "reason": "x", "saved_step": 0, "stalled": true}'
+    stall = f"echo '{lost}' >$T5MPI_STATUS_FILE; exec sleep 600"
+    job = Job(cluster, tiny, "--nodes=2", wrapper=endless(delay=stall))
+    job.assert_ends("COMPLETED", restarts=1)
+    assert state(job.output)["state"] == "finished"
 
 
 def test_singleton_tasks_are_refused_but_one_process_alone_runs(cluster, tiny):
@@ -193,7 +137,7 @@ def test_singleton_tasks_are_refused_but_one_process_alone_runs(cluster, tiny):
 
     refused = srun(4)
     assert refused.returncode == 2
-    assert refused.stderr.count("`srun --mpi=pmix`, or with `mpirun`") == 1
+    assert refused.stderr.count("each sees an MPI world of 1") == 1
     assert not (tiny.folder / "run").exists()
 
     batch = ["sbatch", "--wait", "--ntasks=4", "--wrap", f'"$REAL" {" ".join(RUN)}']
@@ -220,18 +164,13 @@ def test_an_array_may_not_predict_into_one_file(cluster, tiny):
     assert "predict.output=NAME-%a.jsonl" in job.log()
 
 
-@pytest.mark.parametrize("launcher", ["srun", "mpirun"])
-def test_each_gpu_gets_a_rank_unless_tasks_are_counted(cluster, tiny, launcher):
-    options = ["--nodes=2", "--gpus-per-node=2"]
-    env = {"T5MPI_LAUNCHER": launcher}
-    job = Job(cluster, tiny, *options, wrapper='echo "rank on $SLURMD_NODENAME"', env=env)
-    job.assert_ends("COMPLETED", restarts=0)
-    assert [job.log().count(f"rank on {node}") for node in cluster.nodes] == [2, 2]
-
-
-@pytest.mark.parametrize("site", ["cluster", "one_node"])
-def test_mpirun_lets_a_slow_save_end_after_sigterm(request, site, tiny, without_pmix):
+@pytest.mark.parametrize(
+    ("site", "shield"), [("cluster", "env"), ("cluster", "perl"), ("one_node", "env")]
+)
+def test_mpirun_lets_a_slow_save_end_after_sigterm(request, site, shield, tiny, without_pmix):
     cluster = request.getfixturevalue(site)
+    if shield == "perl":
+        executable(tiny.folder / "bin" / "env", "exit 125")  # As before coreutils 8.31.
     # Left to itself, mpirun kills the ranks at once here, and within two seconds at most sites.
     slow = f"trap : TERM\n{endless(start='')}(($? == 0)) && exit\nsleep 3; echo rank lived; exit 75"
     options = [f"--nodes={len(cluster.nodes)}", "--ntasks=2", "--partition=abrupt"]
@@ -290,14 +229,3 @@ def test_a_job_that_overruns_its_time_limit_is_requeued_too(timed):
     job = timed["stuck"]
     job.assert_ends("COMPLETED", restarts=1)
     assert "DUE TO TIME LIMIT" in job.log()
-
-
-@pytest.mark.parametrize(("crashes", "outcome"), [(1, "COMPLETED"), (2, "FAILED")])
-def test_a_crash_at_the_start_is_launched_once_more(one_node, tiny, crashes, outcome):
-    wrapper = (
-        f'echo >>launches; (($(wc -l <launches) > {crashes})) && exec "$REAL" "$@"\n'
-        "ulimit -c 0; kill -SEGV $$\n"
-    )
-    job = Job(one_node, tiny, "--ntasks=1", wrapper=wrapper)
-    job.assert_ends(outcome, 0)
-    assert (tiny.folder / "launches").read_text() == "\n\n"
