@@ -296,6 +296,21 @@ def test_the_second_call_adds_to_a_first_that_was_cut_off(tmp_path: Path, how: s
     assert found["compute-sanitizer synccheck"] == found["Self-test in bf16"] == "passed"
 
 
+@pytest.mark.parametrize("has_gpu", [True, False])
+def test_a_checkout_is_built_first_but_only_on_a_host_with_a_gpu(
+    tmp_path: Path, has_gpu: bool
+) -> None:
+    scripts = shutil.copytree(ROOT / "scripts", tmp_path / "scripts")
+    built = executable(tmp_path / "built", f"{STAND_IN}\n{DISPATCH}")
+    executable(scripts / "setup.sh", f"cp {built} {tmp_path / 't5mpi'}")
+    executable(tmp_path / "bin" / "nvidia-smi", "true" if has_gpu else "exit 9")
+    path = f"{tmp_path / 'bin'}:{os.environ['PATH']}"
+    job = start(scripts / SCRIPT.name, tmp_path, "--only", "bf16", PATH=path)
+    messages = finish(job, 0 if has_gpu else 2)
+    assert ("Self-test in bf16: passed" if has_gpu else "No GPU is visible") in messages
+    assert (tmp_path / "t5mpi").exists() == has_gpu
+
+
 def test_the_sanitizers_filter_matches_every_kernel() -> None:
     reports = list(launch.BUILD.glob("CMakeFiles/t5mpi_gpu.dir/src/backend/cuda/*.ptxas"))
     if not reports:
