@@ -29,8 +29,18 @@ static double unit_of(enum dtype type) {
 }
 
 /* Below the normal numbers of fp16, its steps stop shrinking. */
-static double stored_error(enum dtype type, double value) {
-    return STORED_UNITS * unit_of(type) * fmax(fabs(value), type == DTYPE_F16 ? 0x1p-14 : 0);
+static double rounding_error(enum dtype type, double value) {
+    return unit_of(type) * fmax(fabs(value), type == DTYPE_F16 ? 0x1p-14 : 0);
+}
+
+/* A GPU may round a product p to c's type and then add it to c in memory. With a unit u,
+ *     |round(c + round(p)) - (c + p)| <= u |c + p| + (1 + u) u |p|.
+ * Every output is allowed the first term. This is the second, which matters where c cancels p. */
+static double addend_error(const struct trial *t, const struct operand *o, int64_t row, int64_t col,
+                           double expected) {
+    if (o->accuracy != ADDED) return 0;
+    const double addend = expected - tensor_get(t->operands[o->original].host, row, col);
+    return (1 + unit_of(o->type)) * rounding_error(o->type, addend);
 }
 
 static double arithmetic_error(const struct trial *t, enum accuracy accuracy) {
@@ -48,15 +58,17 @@ static double size_of(tensor x) {
 }
 
 /* The error as a fraction of its tolerance. NaN is expected where nothing is to be written. */
-static double error_of(const struct trial *t, const struct operand *o, double found,
+static double error_of(const struct trial *t, const struct operand *o, int64_t row, int64_t col,
                        double expected, double size) {
+    const double found = tensor_get(o->host, row, col);
     if (o->accuracy == EXACT || isinf(found)) expected = trial_round(expected, o->type);
     if (found == expected || (isnan(found) && isnan(expected))) return 0;
     if (o->accuracy == EXACT || o->accuracy == REPEATED) return INFINITY;
     if (!isfinite(found) || !isfinite(expected)) return INFINITY;
     if (o->accuracy == RELATIVE) size = fabs(expected);
     return fabs(found - expected) /
-           (stored_error(o->type, expected) + arithmetic_error(t, o->accuracy) * size);
+           (STORED_UNITS * rounding_error(o->type, expected) +
+            addend_error(t, o, row, col, expected) + arithmetic_error(t, o->accuracy) * size);
 }
 
 static status compare_values(const struct trial *t, const struct operand *o, tensor expected,
@@ -67,8 +79,7 @@ static status compare_values(const struct trial *t, const struct operand *o, ten
     int64_t at_row = 0, at_col = 0;
     for (int64_t row = 0; row < expected.rows; row++)
         for (int64_t col = 0; col < expected.cols; col++) {
-            const double error =
-                error_of(t, o, tensor_get(o->host, row, col), tensor_get(expected, row, col), size);
+            const double error = error_of(t, o, row, col, tensor_get(expected, row, col), size);
             if (error > largest) largest = error, at_row = row, at_col = col;
         }
     *worst = fmax(*worst, largest);

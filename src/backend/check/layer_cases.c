@@ -187,7 +187,10 @@ static void multiply(struct trial *t, const struct shape *s) {
     p.b = factor(t, p.transpose_b, s->inner, s->cols);
     p.c = trial_view(t, type_by(t, TO_WIDE), s->rows, s->cols);
     if (p.accumulate) trial_fill(t, p.c, 0, 1);
-    trial_output(t, "c", t->precision == PRECISION_TF32 ? NARROW : ABSOLUTE, p.c);
+    if (p.accumulate && dtype_size(type_by(t, TO_WIDE)) == 2)
+        trial_added_to(t, "c", p.c);
+    else
+        trial_output(t, "c", t->precision == PRECISION_TF32 ? NARROW : ABSOLUTE, p.c);
     reserve_rows(t, p.a.rows, max_of(p.a.cols, s->cols));
     RUN(t, multiply, &p);
 }

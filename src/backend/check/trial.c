@@ -113,6 +113,14 @@ tensor trial_repeat(struct trial *t, const char *name, tensor x) {
     return trial_output(t, name, REPEATED, twin);
 }
 
+void trial_added_to(struct trial *t, const char *name, tensor x) {
+    const enum dtype type = operand_of(t, x)->type;
+    const struct operand *before = operand_of(t, new_operand(t, type, x.rows, x.cols, true));
+    tensor_convert(before->host, operand_of(t, x)->host);
+    operand_of(t, x)->original = (size_t)(before - t->operands);
+    trial_output(t, name, ADDED, x);
+}
+
 tensor trial_random(struct trial *t, enum dtype type, int64_t rows, int64_t cols) {
     return trial_fill(t, trial_view(t, type, rows, cols), 0, 1);
 }

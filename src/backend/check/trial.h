@@ -40,7 +40,8 @@ enum accuracy {
     EXACT,       /* Equal to the reference's, once that is rounded. */
     RELATIVE,    /* Wide arithmetic with no cancellation: judged against each element's size. */
     ABSOLUTE,    /* Wide arithmetic: judged against the tensor's largest element. */
-    NARROW,      /* The same, with operands rounded to the products' precision on the way. */
+    ADDED,       /* The same, for a sum whose addend may first be rounded to the tensor's type. */
+    NARROW,      /* Like ABSOLUTE, with operands rounded to the products' precision. */
     REPEATED,    /* Equal to another output of the same back end. */
 };
 
@@ -48,7 +49,8 @@ enum accuracy {
 struct operand {
     const char *name;
     enum accuracy accuracy;
-    size_t original; /* The operand that it repeats, if it does. */
+    size_t
+        original; /* The operand that it repeats, or that holds what it was before an addition. */
     enum dtype type; /* As it is under test. */
     tensor device, host;
     char *device_memory, *host_memory;
@@ -95,6 +97,8 @@ tensor trial_fill(struct trial *t, tensor x, double middle, double spread);
 tensor trial_output(struct trial *t, const char *name, enum accuracy accuracy, tensor x);
 /* A new output like x, which must come out equal to it. */
 tensor trial_repeat(struct trial *t, const char *name, tensor x);
+/* Makes x, once it is filled, an output that the op adds to. */
+void trial_added_to(struct trial *t, const char *name, tensor x);
 /* A view with values between -1 and 1. */
 tensor trial_random(struct trial *t, enum dtype type, int64_t rows, int64_t cols);
 
