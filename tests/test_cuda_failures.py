@@ -8,6 +8,7 @@ from launch import EMULATED
 from tiny import Tiny, state
 
 SMALL_RUN = ["run.device=cuda", "model.encoder_layers=1", "model.decoder_layers=1", "train.steps=2"]
+WARM_UP_SUMS = 3
 FIRST_TIMED_STEP = 21  # In which the host waits for every op and collective.
 
 
@@ -78,6 +79,7 @@ def test_a_failure_in_the_last_step_fails_the_run(tiny, sound, call, counter, me
         ("ncclCommInitRank:1:1", 1, "ncclCommInitRank failed on rank 1"),
         ("cudaEventRecord:9:1", 1, "cudaEventRecord failed on rank 1"),
         ("ncclAllGather:1", 1, "ncclAllGather failed on rank 0"),
+        ("cudaMemGetInfo:2:1", 1, "rank 1: cudaMemGetInfo failed"),
         ("ncclCommDestroy:1", 0, "closing a communicator failed on rank 0"),
     ],
 )
@@ -88,8 +90,8 @@ def test_a_failure_between_gpus_is_named_and_ends_every_rank(tiny, fail, status,
 
 
 def test_a_gpu_that_fails_while_its_peer_waits_ends_the_job_with_the_cause(tiny):
-    settings = ["grid.model=2", "train.steps=0"]  # Its only collective measures the weights.
-    log, _ = train(tiny, *settings, ranks=2, fail="ncclAllReduce:1:1", expect=1)
+    settings = ["grid.model=2", "train.steps=0"]  # Its last collective measures the weights.
+    log, _ = train(tiny, *settings, ranks=2, fail=f"ncclAllReduce:{WARM_UP_SUMS + 1}:1", expect=1)
     assert log.count("ncclAllReduce failed on rank 1") == 1
     assert state(tiny.folder / "run")["state"] == "failed"
 

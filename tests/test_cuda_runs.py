@@ -113,6 +113,18 @@ def test_neither_a_resume_nor_the_order_of_streams_and_threads_changes_a_bit(
     assert_identical(train(f"resumed-{precision}", *settings, order="reverse"), unbroken)
 
 
+def test_a_rerun_repeats_where_an_nvswitch_could_sum_unless_the_user_asks_for_that(tiny):
+    def train(name, **variables):
+        env = {**emulated.machine(card="H100"), **variables}
+        settings = ["run.device=cuda", "train.steps=2"]
+        return tiny.train(name, *settings, grid=(3, 1), program=EMULATED, env=env)
+
+    first = train("first")
+    assert_identical(train("second"), first)
+    with pytest.raises(AssertionError):
+        assert_identical(train("in-switch", NCCL_NVLS_ENABLE="1"), first)
+
+
 @pytest.mark.sanitize
 @pytest.mark.parametrize(("precision", "order"), [("fp32", "reverse"), ("tf32", "forward")])
 def test_the_original_t5_matches_with_micro_batches_and_validation(tiny, precision, order):

@@ -112,7 +112,7 @@ def test_thousands_of_ranks_and_experts_are_planned_in_seconds(full):
     before = resource.getrusage(resource.RUSAGE_CHILDREN).ru_utime
     settings = ["train.batch_size=8192", "optimizer.name=adafactor"]
     plan = full.plan_preset("switch-base-256", 4096, "16GiB", *settings)
-    assert plan["bytes_per_rank"] <= plan["bytes_available"] == 13 * GIB
+    assert plan["bytes_per_rank"] <= plan["bytes_available"] == 12 * GIB
     assert plan["grid"]["shard"] == "parameters"
     assert resource.getrusage(resource.RUSAGE_CHILDREN).ru_utime - before < 10
 
@@ -147,11 +147,33 @@ def test_a_gpu_gives_all_its_memory_less_the_reserve(tiny):
     words = ["run.device=auto", "run.precision=auto", "grid.reserve=1GiB"]
     plan = json.loads(tiny.run("check", "run", "--json", *words, **options).stdout)
     assert (plan["device"], plan["precision"]) == ("cuda", "fp32")
-    assert plan["bytes_available"] == 14 * GIB
+    assert plan["bytes_available"] == 14914 * 2**20 - GIB
 
     shared = ["run.devices=[0]", "run.share_devices=true", "grid.reserve=7.5GiB"]
     refused = tiny.run("train", "run", *words, *shared, ranks=2, expect=2, **options).stderr
     assert "only 0 B of memory, after a grid.reserve of 7.50 GiB" in refused
+
+
+@pytest.mark.parametrize(
+    ("ranks", "words", "reserve"),
+    [
+        (1, [], 1),
+        (2, ["grid.model=1"], 2.5),
+        (2, ["grid.model=2"], 2.5),
+        (4, ["grid.model=2"], 4),
+        (4, ["grid.model=2", "run.devices=[0]", "run.share_devices=true"], 1.25),
+        (4, ["grid.model=2", "grid.reserve=3GiB"], 3),
+    ],
+)
+def test_the_reserve_follows_the_communicators_unless_it_is_given(full, ranks, words, reserve):
+    plan = full.plan(ranks, "--memory=16GiB", "run.device=cuda", *words)
+    assert plan["bytes_available"] == (16 - reserve) * GIB
+
+
+def test_a_plan_for_an_absent_card_fits_an_h100(full):
+    assumed = full.plan(1, "run.device=cuda")
+    real = full.plan(1, "run.device=cuda", program=EMULATED, env=emulated.machine(card="H100"))
+    assert 0 <= real["bytes_available"] - assumed["bytes_available"] < GIB / 2
 
 
 def test_check_says_how_to_plan_for_gpus_and_what_it_assumes(tiny):
@@ -160,7 +182,7 @@ def test_check_says_how_to_plan_for_gpus_and_what_it_assumes(tiny):
     assert "on cpu in fp32" in log
     assert "add run.device=cuda" in log
     log = tiny.run("check", "run", "run.device=cuda", **no_gpu).stderr
-    assert "warning: this machine has no GPU, so the plan is for cards of 80.0 GiB" in log
+    assert "warning: this machine has no GPU, so the plan is for cards of 79.0 GiB" in log
 
 
 # ---- Refusals ----
@@ -197,7 +219,7 @@ def test_a_run_whose_beam_search_alone_cannot_fit_is_refused(full):
         ("--memory=80", "with its unit"),
         ("--memory=0GiB", "with its unit"),
         ("grid.memory=-1GiB", 'such as "16GiB"'),
-        ("grid.reserve=auto", 'such as "16GiB"'),
+        ("grid.reserve=much", 'such as "16GiB"'),
         ("--ranks-per-node=3", "does not divide"),
         ("--memory=1KiB", "More ranks would not help"),
     ],

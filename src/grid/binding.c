@@ -5,12 +5,14 @@
 #include "base/log.h"
 #include "grid/cores.h"
 #include "grid/gpu_choice.h"
+#include "grid/gpu_waste.h"
 #include "grid/host_memory.h"
 
 #include <stdlib.h>
 
 enum { MOST_RANKS_LISTED = 64, USUAL_NODE_RANKS = 8 };
-static const int64_t usual_gpu_memory = INT64_C(80) << 30;
+/* CUDA reports a little more than this of an 80 GB A100 or H100. */
+static const int64_t usual_gpu_memory = INT64_C(79) << 30;
 
 static const enum precision precisions[] = {
     [CHOOSE_AUTO] = PRECISION_AUTO, [CHOOSE_FP32] = PRECISION_FP32, [CHOOSE_TF32] = PRECISION_TF32,
@@ -29,9 +31,19 @@ static enum backend_kind kind_for(const struct settings *settings, bool has_gpus
 static status refuse_no_gpu(const struct grid *grid, const struct settings *settings,
                             const char *reason) {
     return settings_refuse(settings, "run.device",
-                           "rank %d on %s has no GPU: %s.\n"
-                           "Give every rank a GPU, or set run.device = \"cpu\".",
-                           grid_rank(grid, GRID_ALL), host_name().text, reason);
+                           "rank %d on %s has no GPU: %s.\n%s, or set run.device = \"cpu\".",
+                           grid_rank(grid, GRID_ALL), host_name().text, reason, gpus_remedy());
+}
+
+/* A job that went on would hold its GPUs idle, perhaps for days. */
+static status refuse_unusable_grant(const struct settings *settings, const char *reason) {
+    const int granted = gpu_waste_granted();
+    if (!granted) return OK;
+    return settings_refuse(settings, "run.device",
+                           "Slurm gave this job %d GPU%s on %s, but %s.\n%s, or set run.device = "
+                           "\"cpu\" and ask for no GPUs.",
+                           granted, granted == 1 ? "" : "s", host_name().text, reason,
+                           gpus_remedy());
 }
 
 /* Falls back to the CPU only under "auto", and only when no rank has a GPU. */
@@ -43,17 +55,21 @@ static status choose_gpu_or_cpu(struct backend_request *request, struct machine 
     int ranks_with_gpus = listed.code == STATUS_OK;
     grid_reduce(grid, GRID_ALL, &ranks_with_gpus, 1, MPI_INT, MPI_SUM);
     if (ranks_with_gpus == 0 && settings->run.device == DEVICE_AUTO) {
+        TRY(grid_agree(grid, refuse_unusable_grant(settings, listed.message)));
         log_info("Running on the CPU, because %s.", listed.message);
         request->kind = BACKEND_CPU;
         return OK;
     }
     TRY(grid_agree(grid,
                    listed.code == STATUS_OK ? OK : refuse_no_gpu(grid, settings, listed.message)));
-    int users = 1;
-    TRY(gpu_choose(&request->gpu, &users, grid, settings, gpus, count));
-    machine->memory = gpus[request->gpu].memory / users;
-    machine->shares_devices = users > 1;
-    grid_reduce(grid, GRID_ALL, &machine->shares_devices, 1, MPI_C_BOOL, MPI_LOR);
+    struct gpu_choice choice;
+    TRY(gpu_choose(&choice, grid, settings, gpus, count));
+    gpu_links_configure(grid, choice.links);
+    request->gpu = choice.index;
+    machine->memory = gpus[choice.index].memory / choice.users;
+    machine->shares_cards = choice.links.shares_cards;
+    machine->gpu_users = choice.users;
+    machine->gpu_uses_host_memory = gpus[choice.index].uses_host_memory;
     return OK;
 }
 
@@ -63,6 +79,10 @@ static status choose_device(struct backend_request *request, struct machine *mac
     if (request->kind == BACKEND_CUDA) return choose_gpu_or_cpu(request, machine, grid, settings);
     if (settings->run.device == DEVICE_AUTO)
         log_info("Running on the reference back end, the only one with fp64.");
+    const int granted = gpu_waste_granted();
+    gpu_waste_warn_idle(grid, granted, granted, "",
+                        "These settings run on the CPU: ask Slurm for no GPUs, or set run.device = "
+                        "\"cuda\"");
     return OK;
 }
 
@@ -124,6 +144,7 @@ status binding_open(struct backend **out, struct machine *machine, const struct 
     if (created.code == STATUS_BAD_INPUT)
         return settings_refuse(settings, "run.precision", "%s", created.message);
     TRY(created);
+    if (request.kind == BACKEND_CUDA) gpu_waste_warn_starved(grid, share);
 
     if (settings->run.device == DEVICE_AUTO)
         settings_note(settings, "run.device", "%s", backend_kind_name(request.kind));
@@ -138,9 +159,9 @@ status binding_open(struct backend **out, struct machine *machine, const struct 
     return OK;
 }
 
-status binding_connect(struct backend *backend, const struct machine *machine, struct grid *grid) {
+status binding_connect(struct backend *backend, struct grid *grid) {
     log_ranks(grid, backend);
-    return grid_connect(grid, backend, machine->shares_devices);
+    return grid_connect(grid, backend);
 }
 
 void binding_close(struct backend *backend, struct grid *grid) {
@@ -155,17 +176,22 @@ static int largest_divisor(int number, int most) {
     return most;
 }
 
-/* `gpu` is NULL on a machine that has none. */
+/* `gpu` is the first of `count`, or NULL on a machine that has none. */
 static void imagine_gpu(struct backend_request *request, struct machine *machine,
-                        const struct gpu *gpu, const struct settings *settings) {
+                        const struct gpu *gpu, int count, const struct settings *settings) {
+    const int64_t cards = settings->run.devices.count ? (int64_t)settings->run.devices.count
+                          : gpu                       ? count
+                                                      : machine->node_ranks;
+    const int64_t users = settings->run.share_devices ? divide_up(machine->node_ranks, cards) : 1;
+    machine->shares_cards = users > 1;
     const bool is_named = settings->grid.memory.bytes != SETTING_UNSET;
-    machine->memory = gpu ? gpu->memory : usual_gpu_memory;
+    machine->memory = (gpu ? gpu->memory : usual_gpu_memory) / users;
     if (gpu && !gpu->has_bf16 && request->precision == PRECISION_AUTO)
         request->precision = PRECISION_FP32;
     if (!gpu && !is_named)
         log_warning("this machine has no GPU, so the plan is for cards of %s. Give the size of "
-                    "yours, as in --memory 40GiB.",
-                    human_bytes((double)machine->memory).text);
+                    "yours, as in --memory 39GiB for a card of 40 GB.",
+                    human_bytes((double)usual_gpu_memory).text);
 }
 
 status binding_imagine(struct backend **out, struct machine *machine, const struct grid *grid,
@@ -186,7 +212,7 @@ status binding_imagine(struct backend **out, struct machine *machine, const stru
     };
     machine->memory = host_memory_share(machine->node_ranks);
     if (request.kind == BACKEND_CUDA)
-        imagine_gpu(&request, machine, has_gpus ? gpus : NULL, settings);
+        imagine_gpu(&request, machine, has_gpus ? gpus : NULL, count, settings);
     heed_memory_setting(machine, settings);
     const status described = backend_describe(out, request);
     if (described.code == STATUS_OK) return OK;

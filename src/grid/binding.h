@@ -8,17 +8,21 @@ struct machine {
     int ranks, node_ranks;
     /* Of the rank with the least: grid.memory, or its share of its GPU or node. */
     int64_t memory;
-    bool shares_devices; /* Some GPU has several ranks. */
+    bool shares_cards; /* Some card has several ranks. */
+
+    /* Of this rank's own GPU. */
+    int gpu_users;
+    bool gpu_uses_host_memory;
 };
 
 /* Each is collective over all ranks. */
 
-/* Makes this rank's back end as [run] asks. "auto" takes GPUs when every rank has one, and says so
- * when it takes the CPU because none has. Records what each "auto" became. */
+/* Makes this rank's back end as [run] asks. "auto" takes GPUs when every rank has one, and the
+ * CPU, saying so, when none has and Slurm granted none. Records what each "auto" became. */
 status binding_open(struct backend **out, struct machine *machine, const struct grid *grid,
                     struct settings *settings);
 /* Once the grid is arranged, logs every rank's host and device, and connects the grid to them. */
-status binding_connect(struct backend *backend, const struct machine *machine, struct grid *grid);
+status binding_connect(struct backend *backend, struct grid *grid);
 /* Undoes both; accepts NULL. */
 void binding_close(struct backend *backend, struct grid *grid);
 

@@ -6,12 +6,12 @@
 #include "grid/transport.h"
 #include "grid/watchdog.h"
 
-status grid_connect(struct grid *grid, struct backend *backend, bool shares_devices) {
+status grid_connect(struct grid *grid, struct backend *backend) {
     grid->backend = backend;
     if (grid->sizes[GRID_ALL] == 1) return OK;
     watchdog_enter("connecting the ranks");
     const status opened = backend->request.kind == BACKEND_CUDA
-                              ? transport_open_nccl(&grid->transport, grid, backend, shares_devices)
+                              ? transport_open_nccl(&grid->transport, grid, backend)
                               : transport_open_mpi(&grid->transport, grid);
     watchdog_leave();
     return opened;

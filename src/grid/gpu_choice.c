@@ -1,7 +1,7 @@
 #include "grid/gpu_choice.h"
 
-#include "base/log.h"
 #include "base/memory.h"
+#include "grid/gpu_waste.h"
 #include "grid/watchdog.h"
 
 #include <stdlib.h>
@@ -48,21 +48,30 @@ static struct node survey_node(const struct grid *grid, const struct gpu *gpus, 
     return node;
 }
 
-/* How many ranks have so far chosen the GPU that `viewer` knows by `index`. */
-static int count_users(const struct node *node, int viewer, int index) {
-    const char *identity = node->views[viewer].gpus[index].identity;
+static const struct gpu *chosen_by(const struct node *node, int rank) {
+    return &node->views[rank].gpus[node->choices[rank]];
+}
+
+/* How many ranks have so far chosen that GPU. */
+static int count_users(const struct node *node, const char *identity) {
     int users = 0;
-    for (int rank = 0; rank < node->ranks; rank++) {
-        const int choice = node->choices[rank];
-        users += choice >= 0 && strcmp(node->views[rank].gpus[choice].identity, identity) == 0;
-    }
+    for (int rank = 0; rank < node->ranks; rank++)
+        users += node->choices[rank] >= 0 && strcmp(chosen_by(node, rank)->identity, identity) == 0;
     return users;
 }
 
+/* Returns -1 for a GPU that is not in the view. */
+static int index_in(const struct view *view, const char *identity) {
+    for (int i = 0; i < view->count; i++)
+        if (strcmp(view->gpus[i].identity, identity) == 0) return i;
+    return -1;
+}
+
 static int least_used(const struct node *node, int rank) {
+    const struct gpu *gpus = node->views[rank].gpus;
     int best = 0;
     for (int i = 1; i < node->views[rank].count; i++)
-        if (count_users(node, rank, i) < count_users(node, rank, best)) best = i;
+        if (count_users(node, gpus[i].identity) < count_users(node, gpus[best].identity)) best = i;
     return best;
 }
 
@@ -82,9 +91,7 @@ static status choose_as_listed(struct node *node, const struct settings *setting
                                    "run.devices names GPU %lld, but the last one that this job "
                                    "sees on %s is GPU %zu.\nCorrect the list, or leave it out.",
                                    number, node->name, node->identities.count - 1);
-        for (int i = 0; i < node->views[rank].count; i++)
-            if (strcmp(node->views[rank].gpus[i].identity, node->identities.items[number]) == 0)
-                node->choices[rank] = i;
+        node->choices[rank] = index_in(&node->views[rank], node->identities.items[number]);
         if (node->choices[rank] < 0)
             return settings_refuse(settings, "run.devices",
                                    "run.devices gives GPU %lld of %s to its rank %d, which cannot "
@@ -96,14 +103,10 @@ static status choose_as_listed(struct node *node, const struct settings *setting
 }
 
 static int count_gpus_in_use(const struct node *node) {
-    struct string_list used = {0};
-    for (int rank = 0; rank < node->ranks; rank++) {
-        const char *identity = node->views[rank].gpus[node->choices[rank]].identity;
-        if (!string_list_has(&used, identity)) string_list_add(&used, identity);
-    }
-    const int count = (int)used.count;
-    string_list_free(&used);
-    return count;
+    int used = 0;
+    for (size_t i = 0; i < node->identities.count; i++)
+        used += count_users(node, node->identities.items[i]) > 0;
+    return used;
 }
 
 static status choose_for_node(struct node *node, const struct settings *settings) {
@@ -113,12 +116,7 @@ static status choose_for_node(struct node *node, const struct settings *settings
     else
         choose_freely(node);
     const int used = count_gpus_in_use(node);
-    const bool is_shared = used < node->ranks;
-    if (!is_shared && node->views[0].count < used)
-        log_warning("the ranks on %s cannot see each other's GPUs, so NCCL may not use NVLink. "
-                    "Under Slurm, prefer --gpus-per-node to --gpus-per-task.",
-                    node->name);
-    if (!is_shared || settings->run.share_devices) return OK;
+    if (used == node->ranks || settings->run.share_devices) return OK;
     return settings_refuse(settings, is_listed ? "run.devices" : "run.share_devices",
                            "%s has %d ranks but only %d GPU%s for them%s.\nStart one rank per GPU, "
                            "or set run.share_devices = true to try the grid out slowly.",
@@ -126,16 +124,52 @@ static status choose_for_node(struct node *node, const struct settings *settings
                            is_listed ? " in run.devices" : "");
 }
 
-status gpu_choose(int *index, int *users, const struct grid *grid, const struct settings *settings,
+static struct gpu_links find_links(const struct grid *grid, const struct node *node) {
+    const int me = grid_rank(grid, GRID_NODE);
+    bool shares = false, is_hidden = false;
+    for (int rank = 0; rank < node->ranks; rank++) {
+        if (rank == me) continue;
+        const struct gpu *theirs = chosen_by(node, rank);
+        shares |= strcmp(theirs->pci_address, chosen_by(node, me)->pci_address) == 0;
+        is_hidden |= index_in(&node->views[me], theirs->identity) < 0;
+    }
+    bool anywhere[] = {shares, is_hidden};
+    grid_reduce(grid, GRID_ALL, anywhere, COUNT_OF(anywhere), MPI_C_BOOL, MPI_LOR);
+    return (struct gpu_links){.shares_cards = anywhere[0], .has_hidden_peers = anywhere[1]};
+}
+
+/* Outside Slurm, a GPU that run.devices leaves out is not the job's. */
+static void warn_of_idle_gpus(const struct grid *grid, const struct node *node,
+                              const struct settings *settings) {
+    const bool is_listed = settings->run.devices.count > 0;
+    const int granted = gpu_waste_granted(), used = count_gpus_in_use(node);
+    const int held =
+        is_listed && !granted ? used : (int)max_of(granted, (int)node->identities.count);
+    struct buffer names = {0};
+    for (size_t i = 0; i < node->identities.count; i++)
+        if (count_users(node, node->identities.items[i]) == 0)
+            buffer_printf(&names, "%sGPU-%.8s", names.size ? ", " : "", node->identities.items[i]);
+    gpu_waste_warn_idle(grid, held - used, held, buffer_text(&names),
+                        is_listed ? "Leave run.devices out, and start one rank per GPU"
+                                  : "Start one rank per GPU, with mpirun's -np or Slurm's "
+                                    "--ntasks-per-node");
+    buffer_free(&names);
+}
+
+status gpu_choose(struct gpu_choice *out, const struct grid *grid, const struct settings *settings,
                   const struct gpu *gpus, int count) {
     REQUIRE(count > 0 && count <= GPUS_MOST);
     struct node node = survey_node(grid, gpus, count);
-    const status chosen = choose_for_node(&node, settings);
-    const int rank = grid_rank(grid, GRID_NODE);
-    *index = node.choices[rank];
-    if (chosen.code == STATUS_OK) *users = count_users(&node, rank, *index);
+    const status chosen = grid_agree(grid, choose_for_node(&node, settings));
+    if (chosen.code == STATUS_OK) {
+        const int rank = grid_rank(grid, GRID_NODE);
+        *out = (struct gpu_choice){node.choices[rank],
+                                   count_users(&node, chosen_by(&node, rank)->identity),
+                                   find_links(grid, &node)};
+        warn_of_idle_gpus(grid, &node, settings);
+    }
     string_list_free(&node.identities);
     free(node.choices);
     free(node.views);
-    return grid_agree(grid, chosen);
+    return chosen;
 }

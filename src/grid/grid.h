@@ -54,7 +54,7 @@ void grid_collect(const struct grid *grid, enum grid_axis axis, struct buffer *a
  * Tensors are dense. Every rank of the axis ends with the same bits. ---- */
 
 /* Chooses the transport for `backend`, after grid_arrange. Collective over all ranks. */
-status grid_connect(struct grid *grid, struct backend *backend, bool shares_devices);
+status grid_connect(struct grid *grid, struct backend *backend);
 /* Closes the transport, if any. Call it before destroying the back end. Collective. */
 void grid_disconnect(struct grid *grid);
 /* Replaces `x` with its sum along `axis`. */

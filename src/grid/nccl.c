@@ -240,17 +240,6 @@ static void close_transport(struct transport *transport) {
     free(self);
 }
 
-/* NCCL refuses two ranks on one GPU of a host, so each rank poses as a host, and they talk through
- * the network. The loopback interface serves only while they really are on one node. NCCL reads
- * these variables once, in its first call. */
-static void pose_as_separate_hosts(const struct grid *grid) {
-    char *host = string_format("t5mpi-rank-%d", grid_rank(grid, GRID_ALL));
-    setenv("NCCL_HOSTID", host, true);
-    free(host);
-    if (grid_size(grid, GRID_NODE) == grid_size(grid, GRID_ALL))
-        setenv("NCCL_SOCKET_IFNAME", "lo", false);
-}
-
 static bool create_event(struct nccl_transport *self, cudaEvent_t *event) {
     return check_cuda(self, cudaEventCreateWithFlags(event, cudaEventDisableTiming),
                       "cudaEventCreateWithFlags");
@@ -287,9 +276,8 @@ static status connect_axes(struct nccl_transport *self) {
     return grid_agree(self->grid, start_polling(self));
 }
 
-status transport_open_nccl(struct transport **out, const struct grid *grid, struct backend *backend,
-                           bool shares_devices) {
-    if (shares_devices) pose_as_separate_hosts(grid);
+status transport_open_nccl(struct transport **out, const struct grid *grid,
+                           struct backend *backend) {
     struct nccl_transport *self = memory_new(1, sizeof *self);
     *self = (struct nccl_transport){
         .base = {start_sum, start_gather, start_scatter_sum, join, check, close_transport},

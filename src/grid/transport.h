@@ -17,5 +17,5 @@ struct transport {
 
 /* Collective over all ranks, which all succeed or all fail. */
 status transport_open_mpi(struct transport **out, const struct grid *grid);
-status transport_open_nccl(struct transport **out, const struct grid *grid, struct backend *backend,
-                           bool shares_devices);
+status transport_open_nccl(struct transport **out, const struct grid *grid,
+                           struct backend *backend);

@@ -125,9 +125,9 @@ static void describe_remedy(struct buffer *text, const struct problem *given) {
 static status refuse_for_memory(const struct plan *smallest, const struct problem *problem) {
     struct buffer kinds = {0}, reserve = {0}, remedy = {0};
     plan_list_bytes(&kinds, &smallest->footprint);
-    if (smallest->budget < problem->machine.memory)
+    if (smallest->reserve > 0)
         buffer_printf(&reserve, ", after a grid.reserve of %s",
-                      human_bytes((double)problem->settings->grid.reserve.bytes).text);
+                      human_bytes((double)smallest->reserve).text);
     describe_remedy(&remedy, problem);
     const status refused = settings_refuse(
         problem->settings, "grid.memory",

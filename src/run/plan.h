@@ -47,7 +47,7 @@ struct footprint {
 struct plan {
     struct arrangement arrangement;
     struct footprint footprint; /* Of the largest rank. */
-    int64_t budget;
+    int64_t budget, reserve;    /* A rank's memory is the two together. */
     /* Of a batch in which every row has the greatest length. */
     double flops;           /* Over all ranks, without any that are repeated. */
     struct sent_bytes sent; /* By the busiest rank. */

@@ -65,17 +65,25 @@ static double checkpoint_bytes(const struct params *params) {
     return values * (double)dtype_size(params->backend->wide);
 }
 
-static int64_t budget_of(const struct problem *problem) {
-    const bool is_gpu = problem->backend->request.kind == BACKEND_CUDA;
-    return max_of(0,
-                  problem->machine.memory - (is_gpu ? problem->settings->grid.reserve.bytes : 0));
+/* For the CUDA context and cuBLAS, and for NCCL's communicator on each axis with several ranks.
+ * Ranks that share a card talk through the network, which takes few buffers. */
+static int64_t reserve_of(const struct problem *problem, struct arrangement arrangement) {
+    enum { BASE_MIB = 1024, COMMUNICATOR_MIB = 1536, SHARED_COMMUNICATOR_MIB = 128 };
+    if (problem->backend->request.kind != BACKEND_CUDA) return 0;
+    const int64_t given = problem->settings->grid.reserve.bytes;
+    if (given != SETTING_UNSET) return given;
+    const int64_t communicators = (arrangement.data > 1) + (arrangement.model > 1);
+    const int64_t each = problem->machine.shares_cards ? SHARED_COMMUNICATOR_MIB : COMMUNICATOR_MIB;
+    return (BASE_MIB + communicators * each) << 20;
 }
 
 /* With no grid, the session is the first rank's, which has the largest share of every split. */
 struct plan plan_weigh(const struct problem *problem, struct arrangement arrangement) {
     struct session session = {.settings = problem->settings, .backend = problem->backend};
     layout_create(&session, problem->source, problem->demand, arrangement);
-    struct plan plan = {arrangement, layout_place(&session), .budget = budget_of(problem)};
+    struct plan plan = {arrangement, layout_place(&session),
+                        .reserve = reserve_of(problem, arrangement)};
+    plan.budget = max_of(0, problem->machine.memory - plan.reserve);
 
     const struct trial_batch batch = trial_batch_of(problem, arrangement.accumulate);
     const int64_t own_rows = divide_up(batch.rows, arrangement.data);

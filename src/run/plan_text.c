@@ -58,6 +58,8 @@ void plan_note(const struct plan *plan, const struct problem *problem) {
     if (settings->grid.memory.bytes == SETTING_UNSET)
         settings_note(settings, "grid.memory", "%s",
                       human_bytes((double)problem->machine.memory).text);
+    if (settings->grid.reserve.bytes == SETTING_UNSET)
+        settings_note(settings, "grid.reserve", "%s", human_bytes((double)plan->reserve).text);
     if (settings->train.accumulate == SETTING_UNSET)
         settings_note(settings, "train.accumulate", "%d", chosen.accumulate);
 }

@@ -3,6 +3,7 @@
 #include "backend/check.h"
 #include "base/memory.h"
 #include "run/layout.h"
+#include "run/warm_up.h"
 
 enum { FIRST_LOSS_SCALE = 1 << 16 };
 
@@ -53,7 +54,8 @@ static status arrange(struct session *session, const struct source *source, stru
     grid_broadcast(grid, plan, sizeof *plan);
     plan_note(plan, &problem);
     grid_arrange(grid, plan->arrangement.model);
-    TRY(binding_connect(session->backend, &session->machine, grid));
+    TRY(session->backend->request.kind == BACKEND_CUDA ? warm_up_gpus(session)
+                                                       : binding_connect(session->backend, grid));
     plan_log(plan);
     return OK;
 }

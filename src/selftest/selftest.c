@@ -77,7 +77,7 @@ static status arrange_grid(struct grid *grid, struct settings *settings) {
 static status test_device(struct selftest *test) {
     struct machine machine;
     TRY(binding_open(&test->backend, &machine, test->grid, test->settings));
-    TRY(binding_connect(test->backend, &machine, test->grid));
+    TRY(binding_connect(test->backend, test->grid));
     test->device = test->backend->request;
     TRY(selftest_ops(test));
     TRY(selftest_collectives(test));

@@ -105,8 +105,9 @@ const struct option_spec option_table[] = {
     {OPTION(grid.memory, FREE), AUTOMATIC, .min = 1,
      .help = "The memory of one rank, within which the other \"auto\" settings are chosen. \"auto\" "
              "is the rank's share of all of its GPU, or of nine tenths of its node."},
-    {OPTION(grid.reserve, FREE), .fallback = "3GiB",
-     .help = "The part of grid.memory that a GPU leaves to the driver, cuBLAS and NCCL."},
+    {OPTION(grid.reserve, FREE), AUTOMATIC,
+     .help = "The part of grid.memory that a GPU leaves to the driver, cuBLAS and NCCL. \"auto\" is "
+             "1 GiB, and for each axis that has several ranks 1.5 GiB more, or 128 MiB on shared GPUs."},
 
     {TASK_OPTION(data.train, FREE), .fallback = "[]", .path = PATH_GLOB,
      .help = "The rows to train on. A resume refuses files whose contents differ."},

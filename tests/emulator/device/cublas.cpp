@@ -3,6 +3,7 @@
 #include "cuda_bf16.h"
 #include "cuda_fp16.h"
 #include "faults.hpp"
+#include "ledger.hpp"
 #include "machine.hpp"
 #include "memory.hpp"
 #include "report.hpp"
@@ -18,6 +19,7 @@ struct cublasContext {
     int gpu;
     cudaStream_t stream = nullptr;
     int math_mode = CUBLAS_DEFAULT_MATH;
+    size_t bytes = 0; // Of its kernels, which the first product loads.
 };
 
 #define BEGIN_BLAS_CALL(handle)                          \
@@ -26,7 +28,7 @@ struct cublasContext {
 
 namespace {
 
-constexpr size_t STRIP = 8;
+constexpr size_t STRIP = 8, KERNEL_BYTES = 64 * MIB;
 
 // Column-major, as it is stored.
 struct Matrix {
@@ -42,6 +44,10 @@ struct Matrix {
         if (type == CUDA_R_32F) return *reinterpret_cast<float *>(at(row, column));
         if (type == CUDA_R_16F) return __half2float(*reinterpret_cast<__half *>(at(row, column)));
         return __bfloat162float(*reinterpret_cast<__nv_bfloat16 *>(at(row, column)));
+    }
+    float rounded(float x) const {
+        if (type == CUDA_R_16F) return __half2float(__float2half_rn(x));
+        return type == CUDA_R_32F ? x : __bfloat162float(__float2bfloat16_rn(x));
     }
     void set(size_t row, size_t column, float x) const {
         if (type == CUDA_R_32F)
@@ -94,23 +100,33 @@ std::vector<float> in_strips(const Matrix &matrix, bool transposed, bool tf32) {
     return values;
 }
 
+using Floats = float __attribute__((vector_size(STRIP * sizeof(float))));
+
+void round_square(Floats (&sums)[STRIP], const Matrix &c) {
+    for (Floats &column : sums)
+        for (size_t i = 0; i < STRIP; i++) column[i] = c.rounded(column[i]);
+}
+
 // Computes the square of C at (row, column) from a strip of A and one of B's transpose.
 void multiply_strips(const Product &product, size_t row, size_t column, const float *a,
                      const float *b, size_t inner) {
-    using Floats = float __attribute__((vector_size(STRIP * sizeof(float))));
+    const Matrix c = product.c;
+    const Rounding rounding = product.beta == 0 ? Rounding::ONCE : machine().rounding;
     Floats sums[STRIP] = {};
     for (size_t k = 0; k < inner; k++) {
         Floats a_column;
         memcpy(&a_column, a + k * STRIP, sizeof a_column);
         for (size_t j = 0; j < STRIP; j++) sums[j] += a_column * b[k * STRIP + j];
+        if (rounding == Rounding::ALWAYS) round_square(sums, c);
     }
     float square[STRIP][STRIP];
     memcpy(square, sums, sizeof square);
-    const Matrix c = product.c;
     for (size_t j = 0; j < std::min(STRIP, c.columns - column); j++)
         for (size_t i = 0; i < std::min(STRIP, c.rows - row); i++) {
             const float kept = product.beta == 0 ? 0 : product.beta * c.get(row + i, column + j);
-            c.set(row + i, column + j, product.alpha * square[j][i] + kept);
+            const float added = product.alpha * square[j][i];
+            c.set(row + i, column + j,
+                  (rounding == Rounding::TWICE ? c.rounded(added) : added) + kept);
         }
 }
 
@@ -136,10 +152,16 @@ const char *cublasGetStatusString(cublasStatus_t status) {
     switch (status) {
     case CUBLAS_STATUS_SUCCESS: return "CUBLAS_STATUS_SUCCESS";
     case CUBLAS_STATUS_NOT_INITIALIZED: return "CUBLAS_STATUS_NOT_INITIALIZED";
+    case CUBLAS_STATUS_ALLOC_FAILED: return "CUBLAS_STATUS_ALLOC_FAILED";
     case CUBLAS_STATUS_INVALID_VALUE: return "CUBLAS_STATUS_INVALID_VALUE";
     case CUBLAS_STATUS_NOT_SUPPORTED: return "CUBLAS_STATUS_NOT_SUPPORTED";
     default: return "CUBLAS_STATUS_EXECUTION_FAILED";
     }
+}
+
+cublasStatus_t cublasGetProperty(libraryPropertyType type, int *value) {
+    *value = type == MAJOR_VERSION ? 13 : type == MINOR_VERSION ? 1 : 0;
+    return CUBLAS_STATUS_SUCCESS;
 }
 
 cublasStatus_t cublasCreate(cublasHandle_t *handle) {
@@ -151,6 +173,7 @@ cublasStatus_t cublasCreate(cublasHandle_t *handle) {
 cublasStatus_t cublasDestroy(cublasHandle_t handle) {
     if (!handle) return CUBLAS_STATUS_NOT_INITIALIZED;
     await_device();
+    return_bytes(handle->gpu, handle->bytes);
     delete handle;
     return is_to_fail(__func__) ? CUBLAS_STATUS_EXECUTION_FAILED : CUBLAS_STATUS_SUCCESS;
 }
@@ -202,6 +225,8 @@ cublasStatus_t cublasGemmEx(cublasHandle_t handle, cublasOperation_t op_a, cubla
     require_on_device(product.a, "cublasGemmEx's A");
     require_on_device(product.b, "cublasGemmEx's B");
     require_on_device(product.c, "cublasGemmEx's C");
+    if (!take_bytes(handle->gpu, KERNEL_BYTES - handle->bytes)) return CUBLAS_STATUS_ALLOC_FAILED;
+    handle->bytes = KERNEL_BYTES;
     counts.products++;
     enqueue(handle->stream, [product] { multiply(product); });
     return CUBLAS_STATUS_SUCCESS;

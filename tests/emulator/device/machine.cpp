@@ -12,16 +12,14 @@
 namespace emulator {
 namespace {
 
-constexpr size_t KIB = 1024, MIB = 1024 * KIB;
-
 // clang-format off
 constexpr Card CARDS[] = {
-    // key   name                             capability  shared     memory
-    {"V100", "Tesla V100-SXM2-16GB (emulated)",  7, 0,    96 * KIB,  16384 * MIB},
-    {"T4",   "Tesla T4 (emulated)",              7, 5,    64 * KIB,  15360 * MIB},
-    {"A100", "NVIDIA A100-SXM4-40GB (emulated)", 8, 0,    163 * KIB, 40960 * MIB},
-    {"L4",   "NVIDIA L4 (emulated)",             8, 9,    99 * KIB,  23034 * MIB},
-    {"H100", "NVIDIA H100 80GB HBM3 (emulated)", 9, 0,    227 * KIB, 81559 * MIB},
+    // key   name                             capability  shared     memory       context
+    {"V100", "Tesla V100-SXM2-16GB (emulated)",  7, 0,    96 * KIB,  16145 * MIB, 310 * MIB},
+    {"T4",   "Tesla T4 (emulated)",              7, 5,    64 * KIB,  14914 * MIB, 150 * MIB},
+    {"A100", "NVIDIA A100-SXM4-40GB (emulated)", 8, 0,    163 * KIB, 40442 * MIB, 420 * MIB},
+    {"L4",   "NVIDIA L4 (emulated)",             8, 9,    99 * KIB,  22574 * MIB, 250 * MIB},
+    {"H100", "NVIDIA H100 80GB HBM3 (emulated)", 9, 0,    227 * KIB, 81090 * MIB, 530 * MIB},
 };
 // clang-format on
 
@@ -45,6 +43,14 @@ Card chosen_card() {
     for (const Card &card : CARDS)
         if (key == card.key) return card;
     die("EMULATED_CARD is \"%s\", not V100, T4, A100, L4 or H100", key.c_str());
+}
+
+Rounding chosen_rounding() {
+    const std::string word = text_setting("EMULATED_ROUNDING", "once");
+    if (word == "once") return Rounding::ONCE;
+    if (word == "twice") return Rounding::TWICE;
+    if (word == "always") return Rounding::ALWAYS;
+    die("EMULATED_ROUNDING is \"%s\", not once, twice or always", word.c_str());
 }
 
 // An entry of CUDA_VISIBLE_DEVICES is a number, or the start of a UUID. Returns -1 for no GPU.
@@ -79,6 +85,9 @@ Machine read_machine() {
     read.card = chosen_card();
     read.driver = static_cast<int>(number_setting("EMULATED_DRIVER", CUDART_VERSION));
     read.visible = visible_gpus(static_cast<int>(number_setting("EMULATED_GPUS", 8)));
+    read.slices = std::max(1, static_cast<int>(number_setting("EMULATED_SLICES", 1)));
+    read.nccl_bytes = static_cast<size_t>(number_setting("EMULATED_NCCL_MIB", 640)) * MIB;
+    read.rounding = chosen_rounding();
     read.reversed = order == "reverse";
     read.dry_above = static_cast<size_t>(number_setting("EMULATED_DRY_ABOVE_MIB", 1e9)) * MIB;
     read.queue_depth = static_cast<size_t>(number_setting("EMULATED_QUEUE_DEPTH", 1e9));

@@ -1,6 +1,7 @@
 #include "memory.hpp"
 
 #include "lanes.hpp"
+#include "ledger.hpp"
 #include "machine.hpp"
 #include "pages.hpp"
 #include "report.hpp"
@@ -88,7 +89,10 @@ cudaError_t release(void *memory, Space space) {
     if (!allocation || allocation->begin != memory || allocation->space != space)
         return refuse(cudaErrorInvalidValue);
     await_device();
-    if (space == Space::device) device_bytes -= allocation->bytes;
+    if (space == Space::device) {
+        device_bytes -= allocation->bytes;
+        return_bytes(allocation->gpu, allocation->bytes);
+    }
     const Pages pages = allocation->pages;
     allocations.erase(pages.begin);
     pages.retire();
@@ -133,11 +137,18 @@ bool emulator::is_dry() {
 
 cudaError_t cudaMalloc(void **memory, size_t bytes) {
     BEGIN_CUDA_CALL();
-    if (bytes > machine().card.memory - device_bytes) return refuse(cudaErrorMemoryAllocation);
+    if (!take_bytes(current_gpu(), bytes)) return refuse(cudaErrorMemoryAllocation);
     device_bytes += bytes;
     counts.peak_device_bytes = std::max<uint64_t>(counts.peak_device_bytes, device_bytes);
     counts.gpus_used |= uint64_t{1} << current_gpu() % 64;
     *memory = allocate(bytes, Space::device);
+    return cudaSuccess;
+}
+
+cudaError_t cudaMemGetInfo(size_t *free, size_t *total) {
+    BEGIN_CUDA_CALL();
+    *free = free_bytes(current_gpu());
+    *total = machine().card.memory;
     return cudaSuccess;
 }
 

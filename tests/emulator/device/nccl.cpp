@@ -4,6 +4,8 @@
 #include "cuda_bf16.h"
 #include "cuda_fp16.h"
 #include "faults.hpp"
+#include "ledger.hpp"
+#include "machine.hpp"
 #include "memory.hpp"
 #include "post.hpp"
 #include "report.hpp"
@@ -14,6 +16,7 @@
 #include <atomic>
 #include <cstdlib>
 #include <deque>
+#include <random>
 #include <set>
 
 using namespace emulator;
@@ -22,6 +25,13 @@ struct ncclComm {
     std::string name;
     std::vector<int> processes; // By rank.
     int rank = 0, gpu = 0;
+    bool can_connect = true;
+    bool sums_in_switch = false; // With NVLS, in an order that differs from call to call.
+    std::minstd_rand order{std::random_device()()}; // Seeded again, alike on every rank.
+    // Memory comes in eight parts: two at first, and one with each kind's first small and first
+    // large collective.
+    size_t part_bytes = 0, taken_bytes = 0;
+    std::set<std::pair<int, bool>> algorithms;
     // Another thread may poll the communicator, and abort it.
     std::atomic<ncclResult_t> async_error = ncclSuccess;
     std::atomic<bool> closed = false;
@@ -30,16 +40,19 @@ struct ncclComm {
 namespace {
 
 constexpr int COLLECTIVE_CHANNEL = 0;
+constexpr size_t LARGE_BYTES = 64 * KIB;
 
 // What an ncclUniqueId holds: the process that made it, which introduces the ranks to each other.
 struct Meeting {
     int host_process, serial;
+    unsigned seed;
 
     int channel() const { return 1 + serial % 1024 * 8 + host_process % 8; }
 };
 
 struct Member {
     int rank, process, gpu;
+    uint64_t visible; // Bit n: it sees the node's GPU n.
     char host_id[116];
 };
 
@@ -55,7 +68,7 @@ template <class T> std::string bytes_of(const T *items, size_t count) {
 // Returns all members by rank, once each has arrived.
 std::vector<Member> introduce(Meeting meeting, const Member &self, size_t ranks) {
     const std::string purpose = "ncclCommInitRank";
-    std::vector<Member> members(ranks, Member{-1, -1, -1, ""});
+    std::vector<Member> members(ranks, Member{-1, -1, -1, 0, ""});
     if (self.process != meeting.host_process) {
         const std::vector<int> host = {meeting.host_process};
         const std::string all =
@@ -79,10 +92,51 @@ std::vector<Member> introduce(Meeting meeting, const Member &self, size_t ranks)
     return members;
 }
 
-bool share_a_gpu(const std::vector<Member> &members) {
-    std::set<std::pair<std::string, int>> gpus;
-    for (const Member &member : members) gpus.insert({member.host_id, member.gpu});
-    return gpus.size() < members.size();
+// NCCL knows a GPU by its PCI address, which MIG slices share.
+bool share_a_card(const std::vector<Member> &members) {
+    std::set<std::pair<std::string, int>> cards;
+    for (const Member &member : members) cards.insert({member.host_id, pci_bus_of(member.gpu)});
+    return cards.size() < members.size();
+}
+
+bool is_set_to(const char *variable, const char *value) {
+    const char *text = getenv(variable);
+    return text && strcmp(text, value) == 0;
+}
+
+bool are_neighbours(const Member &a, const Member &b) { return strcmp(a.host_id, b.host_id) == 0; }
+
+// NCCL maps a neighbour's memory even if one cannot see the other's GPU, which a cgroup forbids.
+bool has_hidden_neighbour(const std::vector<Member> &members) {
+    for (const Member &a : members)
+        for (const Member &b : members)
+            if (are_neighbours(a, b) && !(a.visible >> b.gpu & 1)) return true;
+    return false;
+}
+
+void choose_transport(ncclComm &comm, const std::vector<Member> &members, const Member &self) {
+    const auto neighbours = std::count_if(members.begin(), members.end(), [&](const Member &other) {
+        return are_neighbours(self, other);
+    });
+    const bool uses_p2p = !is_set_to("NCCL_P2P_DISABLE", "1");
+    comm.can_connect = !uses_p2p || !has_hidden_neighbour(members);
+    comm.sums_in_switch = uses_p2p && machine().card.major >= 9 && neighbours > 2 &&
+                          !is_set_to("NCCL_NVLS_ENABLE", "0");
+    comm.part_bytes = machine().nccl_bytes / (neighbours > 1 ? 8 : 64); // Sockets need few buffers.
+}
+
+bool take_parts(ncclComm &comm, size_t parts) {
+    if (!take_bytes(comm.gpu, parts * comm.part_bytes)) {
+        last_error = "Cuda failure 2 'out of memory'";
+        return false;
+    }
+    comm.taken_bytes += parts * comm.part_bytes;
+    return true;
+}
+
+void close_communicator(ncclComm &comm) {
+    return_bytes(comm.gpu, comm.taken_bytes);
+    comm.closed = true;
 }
 
 size_t size_of(ncclDataType_t type) {
@@ -159,8 +213,9 @@ struct Collective {
     }
 };
 
-void carry_out(const Collective &collective, const ncclComm &comm,
-               const std::vector<std::string> &parts) {
+void carry_out(const Collective &collective, ncclComm &comm, std::vector<std::string> parts) {
+    if (comm.sums_in_switch && collective.kind != Kind::GATHER)
+        std::shuffle(parts.begin(), parts.end(), comm.order);
     char *receive = static_cast<char *>(collective.receive);
     const size_t first = collective.kind == Kind::SCATTER_SUM ? collective.own_place(comm) : 0;
     for (size_t rank = 0; rank < parts.size(); rank++) {
@@ -185,6 +240,18 @@ void require_valid_buffers(const Collective &collective, const ncclComm &comm) {
         die("the buffers of %s overlap, but not in place", collective.name);
 }
 
+// Since release 2.22, NCCL connects and takes buffers when it first uses an algorithm.
+bool connect_for(const Collective &collective, ncclComm &comm) {
+    if (!comm.can_connect) {
+        last_error = "Cuda failure 101 'invalid device ordinal'";
+        return false;
+    }
+    const bool is_large = std::max(collective.sent(comm), collective.received(comm)) >= LARGE_BYTES;
+    const bool is_new =
+        comm.algorithms.insert({static_cast<int>(collective.kind), is_large}).second;
+    return !is_new || take_parts(comm, 1);
+}
+
 // As in NCCL, the collective never completes: it holds up its stream until ncclCommAbort.
 void lose_link(ncclComm &comm, const std::string &call) {
     last_error = "NET/IB: Got completion with error 12";
@@ -199,6 +266,7 @@ ncclResult_t start(const Collective &collective, ncclComm_t comm, cudaStream_t s
     const size_t bytes = collective.sent(*comm);
     if (bytes == 0) return ncclSuccess;
     require_valid_buffers(collective, *comm);
+    if (!connect_for(collective, *comm)) return ncclUnhandledCudaError;
     counts.collectives++;
     counts.collective_bytes += bytes;
     const std::string call = std::string(collective.name) + " of " +
@@ -227,10 +295,15 @@ const char *ncclGetErrorString(ncclResult_t result) {
 
 const char *ncclGetLastError(ncclComm_t) { return last_error; }
 
+ncclResult_t ncclGetVersion(int *version) {
+    *version = 22809;
+    return ncclSuccess;
+}
+
 ncclResult_t ncclGetUniqueId(ncclUniqueId *id) {
     static int made;
     if (is_to_fail(__func__)) return ncclSystemError;
-    const Meeting meeting = {world_rank(), made++};
+    const Meeting meeting = {world_rank(), made++, std::random_device()()};
     *id = {};
     memcpy(id->internal, &meeting, sizeof meeting);
     return ncclSuccess;
@@ -241,11 +314,12 @@ ncclResult_t ncclCommInitRank(ncclComm_t *comm, int ranks, ncclUniqueId id, int 
     if (rank < 0 || rank >= ranks) return ncclInvalidArgument;
     Meeting meeting;
     memcpy(&meeting, id.internal, sizeof meeting);
-    Member self = {rank, world_rank(), current_gpu(), ""};
+    Member self = {rank, world_rank(), current_gpu(), 0, ""};
+    for (const int gpu : machine().visible) self.visible |= uint64_t{1} << gpu;
     if (const char *host_id = getenv("NCCL_HOSTID"))
         strncpy(self.host_id, host_id, sizeof self.host_id - 1);
     const std::vector<Member> members = introduce(meeting, self, static_cast<size_t>(ranks));
-    if (share_a_gpu(members)) {
+    if (share_a_card(members)) {
         last_error = "Duplicate GPU detected";
         return ncclInvalidUsage;
     }
@@ -256,6 +330,9 @@ ncclResult_t ncclCommInitRank(ncclComm_t *comm, int ranks, ncclUniqueId id, int 
     made.rank = rank;
     made.gpu = self.gpu;
     for (const Member &member : members) made.processes.push_back(member.process);
+    made.order.seed(meeting.seed);
+    choose_transport(made, members, self);
+    if (!take_parts(made, 2)) return ncclUnhandledCudaError;
     *comm = &made;
     return ncclSuccess;
 }
@@ -269,7 +346,7 @@ ncclResult_t ncclCommGetAsyncError(ncclComm_t comm, ncclResult_t *error) {
 ncclResult_t ncclCommDestroy(ncclComm_t comm) {
     if (!is_open(comm)) return ncclInvalidArgument;
     await_device();
-    comm->closed = true;
+    close_communicator(*comm);
     return is_to_fail(__func__) ? ncclSystemError : ncclSuccess;
 }
 
@@ -280,7 +357,7 @@ ncclResult_t ncclGroupEnd() { return ncclSuccess; }
 // Collectives that are still queued are dropped.
 ncclResult_t ncclCommAbort(ncclComm_t comm) {
     if (!is_open(comm)) return ncclInvalidArgument;
-    comm->closed = true;
+    close_communicator(*comm);
     return ncclSuccess;
 }
 

@@ -1,9 +1,11 @@
 #include "runtime.hpp"
 
 #include "faults.hpp"
+#include "ledger.hpp"
 #include "machine.hpp"
 
 #include <cstdio>
+#include <set>
 #include <utility>
 
 using namespace emulator;
@@ -64,6 +66,10 @@ cudaError_t cudaGetDeviceProperties(cudaDeviceProp *properties, int device) {
     uuid_bytes(gpu_of(device)).copy(properties->uuid.bytes, sizeof properties->uuid.bytes);
     properties->totalGlobalMem = card.memory;
     properties->sharedMemPerBlockOptin = card.shared_limit;
+    properties->reservedSharedMemPerBlock = card.shared_reserved();
+    properties->sharedMemPerMultiprocessor = card.shared_limit + card.shared_reserved();
+    properties->pciDomainID = properties->pciDeviceID = properties->integrated = 0;
+    properties->pciBusID = pci_bus_of(gpu_of(device));
     properties->major = card.major;
     properties->minor = card.minor;
     return cudaSuccess;
@@ -72,6 +78,10 @@ cudaError_t cudaGetDeviceProperties(cudaDeviceProp *properties, int device) {
 cudaError_t cudaSetDevice(int device) {
     BEGIN_CUDA_CALL();
     if (device < 0 || device >= device_count()) return refuse(cudaErrorInvalidDevice);
+    static std::set<int> contexts;
+    if (!contexts.count(device) && !take_bytes(gpu_of(device), machine().card.context))
+        return refuse(cudaErrorMemoryAllocation);
+    contexts.insert(device);
     current_device = device;
     return cudaSuccess;
 }

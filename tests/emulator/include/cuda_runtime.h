@@ -41,7 +41,9 @@ struct cudaDeviceProp {
     char name[256];
     cudaUUID_t uuid;
     size_t totalGlobalMem, sharedMemPerBlockOptin;
-    int major, minor;
+    size_t sharedMemPerMultiprocessor, reservedSharedMemPerBlock;
+    int major, minor, integrated;
+    int pciDomainID, pciBusID, pciDeviceID;
 };
 
 struct cudaFuncAttributes {
@@ -63,6 +65,7 @@ cudaError_t cudaDeviceSynchronize(void);
 
 cudaError_t cudaMalloc(void **memory, size_t bytes);
 cudaError_t cudaFree(void *memory);
+cudaError_t cudaMemGetInfo(size_t *free, size_t *total);
 cudaError_t cudaMallocHost(void **memory, size_t bytes);
 cudaError_t cudaFreeHost(void *memory);
 
