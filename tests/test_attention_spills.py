@@ -7,17 +7,19 @@ import pytest
 
 REPORTS = launch.BUILD / "CMakeFiles" / "t5mpi_gpu.dir" / "src" / "backend" / "cuda"
 
-# The most bytes that a thread may spill, by head size. At 64 and 128 they are those of kernels of
-# the same design whose speed was measured on an H100. They hold for this release of nvcc.
+# The most bytes that a thread may spill, by head size, rows per warp and columns per tile. They are
+# those of kernels of the same design whose speed was measured on an H100, and hold for this release
+# of nvcc. No other tiling may spill.
 NVCC_RELEASE = "13.0"
 BUDGETS = {
-    "forward": {64: 0, 128: 32, 256: 0},
-    "queries_backward": {64: 60, 128: 104, 256: 0},
-    "keys_backward": {64: 40, 128: 4, 256: 0},
+    "forward": {(128, 32, 64): 32},
+    "queries_backward": {(64, 32, 64): 60, (128, 32, 32): 104},
+    "keys_backward": {(64, 32, 64): 40, (128, 16, 64): 4},
 }
 
 KERNEL = re.compile(
-    r"entry function '\S+tilingILi(?P<head_size>\d+)E\S+' for 'sm_(?P<architecture>\d+)'\n.*\n"
+    r"entry function '\S+tilingILi(?P<head_size>\d+)ELi(?P<rows>\d+)ELi(?P<columns>\d+)E\S+' "
+    r"for 'sm_(?P<architecture>\d+)'\n.*\n"
     r" *(?P<stack>\d+) bytes stack frame, (?P<spilled>\d+) bytes spill stores"
 )
 
@@ -40,8 +42,9 @@ def compiled_kernels(name, architecture):
 @pytest.mark.parametrize("name", BUDGETS)
 def test_no_fused_kernel_spills_more_than_its_budget(name, architecture):
     kernels = compiled_kernels(name, architecture)
-    assert {kernel["head_size"] for kernel in kernels} == set(BUDGETS[name])
+    assert {kernel["head_size"] for kernel in kernels} == {64, 128, 256}
     for kernel in kernels:
-        assert kernel["spilled"] <= BUDGETS[name][kernel["head_size"]], kernel
+        tiling = kernel["head_size"], kernel["rows"], kernel["columns"]
+        assert kernel["spilled"] <= BUDGETS[name].get(tiling, 0), kernel
         # A larger frame would be an array in local memory, which ptxas does not call a spill.
         assert kernel["stack"] < kernel["spilled"] + 16, kernel

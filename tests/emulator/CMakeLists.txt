@@ -29,7 +29,7 @@ set(aligned -fsanitize=alignment -fno-sanitize-recover=alignment)
 set(is_traced $<BOOL:$<TARGET_PROPERTY:TRACED>>)
 set(kernel_options ${device_options} -O2 -fno-ivopts # That pass doubles the time to compile.
                    "$<IF:${is_traced},${traced},${aligned}>")
-set_source_files_properties(${kernels} planted.cu replay.cu PROPERTIES LANGUAGE CXX
+set_source_files_properties(${kernels} planted.cu replay.cu tilings.cu PROPERTIES LANGUAGE CXX
                             COMPILE_OPTIONS "${kernel_options}")
 if(T5MPI_SANITIZE) # This build is about the host code; the plain one checks the kernels.
     set_property(SOURCE ${kernels} APPEND PROPERTY COMPILE_OPTIONS -O1 -fno-sanitize=alignment)
@@ -52,6 +52,8 @@ foreach(build emulated traced)
 endforeach()
 add_executable(emulated-replay replay.cu)
 target_link_libraries(emulated-replay PRIVATE emulator)
+add_executable(emulated-tilings tilings.cu)
+target_link_libraries(emulated-tilings PRIVATE t5mpi_grid t5mpi_emulated_gpu)
 
 set_target_properties(t5mpi_traced_gpu traced-planted PROPERTIES TRACED ON)
 if(T5MPI_SANITIZE) # Tracing and counting lines would only repeat the plain build's work.

@@ -53,9 +53,9 @@ bool suits_fused_kernels(const attention_job &job) {
 
 attention_kernels choose_kernels(const backend *backend, const attention_job &job) {
     if (!suits_fused_kernels(job)) return portable_attention_kernels(job);
-    const size_t shared_limit = cuda_context_of(backend)->shared_limit;
-    return {fused_attention_forward(job), fused_attention_queries_backward(job, shared_limit),
-            fused_attention_keys_backward(job, shared_limit)};
+    const sm_memory sm = cuda_context_of(backend)->sm;
+    return {fused_attention_forward(job, sm), fused_attention_queries_backward(job, sm),
+            fused_attention_keys_backward(job, sm)};
 }
 
 /* Gives each of the `owned` tokens to a block, in as many launches as a grid's depth requires. */

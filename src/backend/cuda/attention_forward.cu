@@ -120,10 +120,14 @@ template <class Tiling, bool BIASED, bool DROPS> struct forward {
 
 } // namespace
 
-attention_kernel fused_attention_forward(const attention_job &job) {
+attention_kernel fused_attention_forward(const attention_job &job, sm_memory sm) {
     switch (job.head_size) {
-    case 64: return variant_for<forward, tiling<64, 32, 64, 64>>(job);
-    case 128: return variant_for<forward, tiling<128, 32, 64, 64>>(job);
-    default: return variant_for<forward, tiling<256, 16, 32, 32>>(job);
+    case 64:
+        return busiest_variant<forward, tiling<64, 32, 64, 64>, tiling<64, 32, 32, 32>>(job, sm);
+    case 128:
+        return busiest_variant<forward, tiling<128, 32, 64, 64>, tiling<128, 32, 32, 32>,
+                               tiling<128, 16, 16, 16>>(job, sm);
+    default:
+        return busiest_variant<forward, tiling<256, 16, 32, 32>, tiling<256, 16, 16, 16>>(job, sm);
     }
 }

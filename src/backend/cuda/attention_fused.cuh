@@ -9,11 +9,10 @@
 constexpr int FUSED_REACH = 128;
 constexpr float LOG2_E = 1.44269504f;
 
-/* Each is for a bf16 job whose head size is 64, 128 or 256, with aligned rows. Each gives its
- * fastest kernel within `shared_limit` or, if there is none, its smallest. */
-attention_kernel fused_attention_forward(const attention_job &job);
-attention_kernel fused_attention_queries_backward(const attention_job &job, size_t shared_limit);
-attention_kernel fused_attention_keys_backward(const attention_job &job, size_t shared_limit);
+/* Each is for a bf16 job whose head size is 64, 128 or 256, with aligned rows. */
+attention_kernel fused_attention_forward(const attention_job &job, sm_memory sm);
+attention_kernel fused_attention_queries_backward(const attention_job &job, sm_memory sm);
+attention_kernel fused_attention_keys_backward(const attention_job &job, sm_memory sm);
 
 /* How a kernel cuts up its work. A warp holds the scores of CHUNK columns at a time. */
 template <int HEAD_SIZE_, int WARP_ROWS_, int COLUMNS_, int CHUNK_, int WARPS_ = 4> struct tiling {
@@ -46,11 +45,25 @@ attention_kernel variant_for(const attention_job &job) {
                  : Kernel<Tiling, false, false>::describe();
 }
 
-/* Likewise, with the second tiling where the first does not fit. */
-template <template <class, bool, bool> class Kernel, class Roomy, class Compact>
-attention_kernel variant_within(const attention_job &job, size_t shared_limit) {
-    const attention_kernel roomy = variant_for<Kernel, Roomy>(job);
-    return roomy.shared_bytes <= shared_limit ? roomy : variant_for<Kernel, Compact>(job);
+/* How many of a kernel's threads an SM's shared memory has room for, up to two warps for each of
+ * its four schedulers. With one, nothing hides barriers, loads and the softmax; and most of these
+ * kernels have too many registers for a third. */
+inline int resident_threads(const attention_kernel &kernel, sm_memory sm) {
+    constexpr int ALLOCATION_UNIT = 128, ENOUGH_THREADS = 2 * 4 * WARP;
+    const int64_t block_bytes =
+        round_up((int64_t)(kernel.shared_bytes + sm.reserved_per_block), ALLOCATION_UNIT);
+    return (int)min_of((int64_t)sm.bytes / block_bytes * kernel.threads, ENOUGH_THREADS);
+}
+
+/* The variant that keeps an SM busiest. Larger tilings come first and win ties, because they load
+ * less and have fewer barriers. */
+template <template <class, bool, bool> class Kernel, class... Tilings>
+attention_kernel busiest_variant(const attention_job &job, sm_memory sm) {
+    const attention_kernel kernels[] = {variant_for<Kernel, Tilings>(job)...};
+    attention_kernel best = kernels[0];
+    for (const attention_kernel &kernel : kernels)
+        if (resident_threads(kernel, sm) > resident_threads(best, sm)) best = kernel;
+    return best;
 }
 
 template <class Layout> DEVICE Layout &shared_memory_as() {

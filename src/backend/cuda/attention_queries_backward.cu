@@ -157,14 +157,15 @@ template <class Tiling, bool BIASED, bool DROPS> struct backward {
 
 } // namespace
 
-attention_kernel fused_attention_queries_backward(const attention_job &job, size_t shared_limit) {
+attention_kernel fused_attention_queries_backward(const attention_job &job, sm_memory sm) {
     switch (job.head_size) {
-    case 64: return variant_for<backward, tiling<64, 32, 64, 32>>(job);
+    case 64:
+        return busiest_variant<backward, tiling<64, 32, 64, 32>, tiling<64, 32, 32, 32>,
+                               tiling<64, 16, 32, 32>>(job, sm);
     case 128:
-        return variant_within<backward, tiling<128, 32, 32, 32>, tiling<128, 16, 32, 32>>(
-            job, shared_limit);
+        return busiest_variant<backward, tiling<128, 32, 32, 32>, tiling<128, 16, 32, 32>>(job, sm);
     default:
-        return variant_within<backward, tiling<256, 16, 16, 16>, tiling<256, 16, 16, 16, 2>>(
-            job, shared_limit);
+        return busiest_variant<backward, tiling<256, 16, 16, 16>, tiling<256, 16, 16, 16, 2>>(job,
+                                                                                              sm);
     }
 }

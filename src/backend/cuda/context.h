@@ -11,13 +11,18 @@ extern "C" {
 
 enum { CUDA_BF16_CAPABILITY = 80 }; /* Also the first with tf32. */
 
+/* The shared memory of one SM, and how much of it the driver keeps for each resident block. */
+struct sm_memory {
+    size_t bytes, reserved_per_block;
+};
+
 struct cuda_context {
     cudaStream_t stream; /* Every op runs on it. */
     cublasHandle_t blas;
     void *blas_workspace;
-    int capability;      /* 75 for a T4, 90 for an H100. */
-    size_t shared_limit; /* The most shared memory that a block can ask for. */
-    status failure;      /* The first one, which `finish` reports from then on. */
+    int capability; /* 75 for a T4, 90 for an H100. */
+    struct sm_memory sm;
+    status failure; /* The first one, which `finish` reports from then on. */
 };
 
 static inline struct cuda_context *cuda_context_of(const struct backend *backend) {

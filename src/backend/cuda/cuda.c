@@ -106,7 +106,8 @@ static status identify(struct backend *backend) {
     if (!cuda_check(backend, cudaGetDeviceProperties(&card, gpu), "cudaGetDeviceProperties"))
         return context->failure;
     context->capability = cuda_capability_of(&card);
-    context->shared_limit = card.sharedMemPerBlockOptin;
+    context->sm =
+        (struct sm_memory){card.sharedMemPerMultiprocessor, card.reservedSharedMemPerBlock};
     /* Ranks that each see one GPU all call it 0, so its UUID begins as in `nvidia-smi -L`. */
     const unsigned char *uuid = (const unsigned char *)card.uuid.bytes;
     snprintf(backend->description, sizeof backend->description,
