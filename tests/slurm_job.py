@@ -34,6 +34,7 @@ class Job:
 
     def __init__(self, cluster, tiny, *options, words=RUN, script="finetune", wrapper="", env=None):
         self.cluster, self.tiny, self.output = cluster, tiny, tiny.folder / "run"
+        self.options, self.words = options, words
         program = executable(tiny.folder / "wrapper", wrapper) if wrapper else launch.PROGRAM
         env = {"T5MPI": str(program), "REAL": str(launch.PROGRAM), **(env or {})}
         if wrapper and uses_mpich():  # The job script cannot see which MPI a wrapper starts.
@@ -84,9 +85,11 @@ class Job:
         steps = [event["step"] for event in launch.events(self.output, "train")]
         assert steps == list(range(1, state(self.output)["step"] + 1))
 
-    def assert_equals_an_unbroken_run(self, grid):
-        steps = f"train.steps={state(self.output)['step']}"
-        assert_identical(self.output, self.tiny.train("whole", steps, "run.threads=1", grid=grid))
+    def assert_equals_an_unbroken_run(self):
+        """One with the same options: the order of MPICH's sums follows the ranks' nodes."""
+        words = [*self.words, f"train.steps={state(self.output)['step']}", "run.output=whole"]
+        Job(self.cluster, self.tiny, *self.options, words=words).assert_ends("COMPLETED", 0)
+        assert_identical(self.output, self.tiny.folder / "whole")
 
     def assert_saved(self, reason):
         status = state(self.output)

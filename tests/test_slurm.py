@@ -14,7 +14,7 @@ from tiny import Tiny, state
 
 pytestmark = pytest.mark.slurm
 
-EIGHT_RANKS = ["--nodes=2", "--ntasks=8"]
+EIGHT_RANKS = ["--nodes=2", "--ntasks-per-node=4"]
 
 
 @pytest.fixture(scope="module")
@@ -65,7 +65,7 @@ def test_a_preempted_job_finishes_with_the_same_bits(cluster, tiny, partition):
     job.wait_until_training()
     cluster.preempt()
     job.assert_resumes_and_finishes()
-    job.assert_equals_an_unbroken_run(grid=(4, 2))
+    job.assert_equals_an_unbroken_run()
 
 
 def test_a_job_warned_twice_logs_three_attempts_and_finishes_with_the_same_bits(cluster, tiny):
@@ -75,7 +75,7 @@ def test_a_job_warned_twice_logs_three_attempts_and_finishes_with_the_same_bits(
         cluster.ask("scancel", *receiver, "--signal=USR1", job.id)
     job.assert_resumes_and_finishes(restarts=2)
     assert all(f"attempt {attempt} on node[0-1]" in job.log() for attempt in (1, 2, 3))
-    job.assert_equals_an_unbroken_run(grid=(4, 2))
+    job.assert_equals_an_unbroken_run()
 
 
 @pytest.mark.parametrize(
@@ -179,7 +179,7 @@ def test_mpirun_lets_a_slow_save_end_after_sigterm(request, site, shield, tiny, 
     cluster.preempt()
     job.assert_resumes_and_finishes()
     assert "rank lived" in job.log()
-    job.assert_equals_an_unbroken_run(grid=(2, 1))
+    job.assert_equals_an_unbroken_run()
 
 
 def test_ranks_that_mpirun_forked_still_use_the_grace_time(one_node, tiny, without_pmix):
@@ -222,7 +222,7 @@ def test_a_job_saves_and_requeues_before_its_time_limit(timed):
     job.assert_resumes_and_finishes()
     assert "stopped by the time limit" in job.log()
     assert "DUE TO TIME LIMIT" not in job.log()
-    job.assert_equals_an_unbroken_run(grid=(1, 1))
+    job.assert_equals_an_unbroken_run()
 
 
 def test_a_job_that_overruns_its_time_limit_is_requeued_too(timed):
