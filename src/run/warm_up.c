@@ -42,11 +42,11 @@ static status run_collectives(struct grid *grid, tensor buffer) {
     return grid_finish(grid);
 }
 
-/* A small model has no large collectives, so it needs no large trial. */
+/* A collective moves a small part of a rank's tensors, so a small model needs no large trial. */
 static status measure_after_collectives(struct gpu_share *out, struct session *session) {
     struct grid *grid = session->grid;
     if (grid_size(grid, GRID_ALL) == 1) return measure(out, session);
-    const int64_t bytes = min_of(session->plan.footprint.total, LARGEST_COLLECTIVE);
+    const int64_t bytes = min_of(session->plan.footprint.total / 8, LARGEST_COLLECTIVE);
     const int64_t count = max_of(bytes / (int64_t)sizeof(float), grid_size(grid, GRID_ALL));
     tensor buffer = tensor_of(NULL, DTYPE_F32, 1, count);
     status result =
