@@ -1,13 +1,24 @@
 #include "base/files.h"
 
+#include "base/clock.h"
+#include "base/memory.h"
+#include "base/stop.h"
+
+#include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <ftw.h>
+#include <limits.h>
+#include <poll.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
+#include <xxhash.h>
+
+enum { MOST_LINKS = 40, HASHED_AT_ONCE = 1 << 20, POLL_MILLISECONDS = 100 };
+enum { SECONDS_TO_BE_LISTED = 2, SECONDS_TO_BE_FOUND = 90 };
 
 char *path_join(const char *folder, const char *name) {
     if (name[0] == '/' || folder[0] == '\0' || strcmp(folder, ".") == 0) return string_copy(name);
@@ -50,11 +61,54 @@ bool folder_holds(const char *folder, const char *name) {
     return exists;
 }
 
+char *path_target(const char *path) {
+    char *target = string_copy(path), link[PATH_MAX];
+    ssize_t length;
+    for (int i = 0; i < MOST_LINKS && (length = readlink(target, link, PATH_MAX - 1)) > 0; i++) {
+        link[length] = '\0';
+        char *folder = path_parent(target);
+        free(target);
+        target = path_join(folder, link);
+        free(folder);
+    }
+    return target;
+}
+
+/* Opening a folder also makes NFS forget what it knew of the names in it. */
+static bool folder_lists(const char *folder, const char *name) {
+    DIR *listing = opendir(folder);
+    bool is_listed = false;
+    for (const struct dirent *item; listing && !is_listed && (item = readdir(listing));)
+        is_listed = strcmp(item->d_name, name) == 0;
+    if (listing) closedir(listing);
+    return is_listed;
+}
+
+bool path_await(const char *path) {
+    if (path_exists(path)) return true;
+    if (errno != ENOENT) return false;
+    char *parent = path_parent(path);
+    bool may_come = strcmp(parent, path) != 0 && path_await(parent);
+    for (const double start = clock_awake_seconds(); may_come && !path_exists(path);) {
+        struct stat link;
+        if (lstat(path, &link) == 0) break; /* It leads nowhere. */
+        const bool is_listed = folder_lists(parent, path_name(path));
+        may_come = clock_awake_seconds() - start <
+                   (is_listed ? SECONDS_TO_BE_FOUND : SECONDS_TO_BE_LISTED);
+        poll(NULL, 0, POLL_MILLISECONDS);
+    }
+    free(parent);
+    return path_exists(path);
+}
+
 static status read_to_end(struct buffer *contents, int descriptor, const char *path, size_t limit) {
     char block[1 << 16];
     for (size_t total = 0; total <= limit;) {
+        /* A pipe may stay empty for any time, in which a stop must be heeded. */
+        while (poll(&(struct pollfd){descriptor, POLLIN, 0}, 1, POLL_MILLISECONDS) == 0)
+            TRY(stop_check());
         const ssize_t got = read(descriptor, block, sizeof block);
-        if (got < 0 && errno == EINTR) continue;
+        if (got < 0 && (errno == EINTR || errno == EAGAIN)) continue;
         if (got < 0) return fail_errno("%s: cannot read it", path);
         buffer_append(contents, block, (size_t)got);
         if (got == 0) return OK;
@@ -66,7 +120,7 @@ static status read_to_end(struct buffer *contents, int descriptor, const char *p
 
 status file_read(struct buffer *contents, const char *path, size_t limit) {
     if (path_is_folder(path)) return fail(STATUS_BAD_INPUT, "%s: is a folder, not a file.", path);
-    const int descriptor = open(path, O_RDONLY | O_CLOEXEC);
+    const int descriptor = open(path, O_RDONLY | O_NONBLOCK | O_CLOEXEC);
     if (descriptor < 0)
         return fail(STATUS_BAD_INPUT, "%s: cannot open it: %s.", path, strerror(errno));
     const status result = read_to_end(contents, descriptor, path, limit);
@@ -84,6 +138,30 @@ status file_read_at(int descriptor, void *bytes, size_t size, int64_t offset, co
         done += (size_t)got;
     }
     return OK;
+}
+
+static status hash_blocks(uint64_t *hash, int descriptor, char *block, const char *path) {
+    struct stat info;
+    if (fstat(descriptor, &info) != 0) return fail_errno("%s: cannot read it", path);
+    *hash = 0;
+    for (int64_t at = 0; at < info.st_size; at += HASHED_AT_ONCE) {
+        const int64_t left = info.st_size - at;
+        const size_t bytes = left < HASHED_AT_ONCE ? (size_t)left : HASHED_AT_ONCE;
+        TRY(stop_check());
+        TRY(file_read_at(descriptor, block, bytes, at, path));
+        *hash = XXH3_64bits_withSeed(block, bytes, *hash);
+    }
+    return OK;
+}
+
+status file_hash(uint64_t *hash, const char *path) {
+    const int descriptor = open(path, O_RDONLY | O_NONBLOCK | O_CLOEXEC);
+    if (descriptor < 0) return fail_errno("%s: cannot open it", path);
+    char *block = memory_new(HASHED_AT_ONCE, 1);
+    const status hashed = hash_blocks(hash, descriptor, block, path);
+    free(block);
+    close(descriptor);
+    return hashed;
 }
 
 status file_write_at(int descriptor, const void *bytes, size_t size, int64_t offset,
@@ -120,11 +198,12 @@ static status write_synced(const char *path, const void *bytes, size_t size, con
 }
 
 status file_replace(const char *path, const void *bytes, size_t size) {
-    char *partial = string_format("%s.partial", path);
+    char *target = path_target(path), *partial = string_format("%s.partial", target);
     status result = write_synced(partial, bytes, size, path);
-    if (result.code == STATUS_OK) result = file_rename(partial, path);
+    if (result.code == STATUS_OK) result = file_rename(partial, target);
     if (result.code != STATUS_OK) unlink(partial);
     free(partial);
+    free(target);
     return result;
 }
 
@@ -134,7 +213,10 @@ status folder_create(const char *path) {
     for (size_t i = 1, length = strlen(path); i <= length; i++) {
         if (path[i] != '/' && path[i] != '\0') continue;
         prefix[i] = '\0';
-        if (mkdir(prefix, 0777) != 0 && !path_is_folder(prefix) && !cause) cause = errno;
+        const int refusal = mkdir(prefix, 0777) == 0 ? 0 : errno;
+        /* Another node may have made it since this one last looked. */
+        if (refusal == EEXIST) path_await(prefix);
+        if (refusal && !cause && !path_is_folder(prefix)) cause = refusal;
         prefix[i] = path[i];
     }
     free(prefix);

@@ -17,10 +17,18 @@ const char *path_name(const char *path);
 bool path_exists(const char *path);
 bool path_is_folder(const char *path);
 bool folder_holds(const char *folder, const char *name);
+/* Where a write to `path` belongs: the end of any symbolic links, which need not exist. */
+char *path_target(const char *path);
+/* Like path_exists, for what another node has just made. A network file system may remember for a
+ * minute that there was no such file, so this waits for as long as the folder lists the name. */
+bool path_await(const char *path);
 
 /* Appends the file's contents. A file that is absent or over `limit` bytes is bad input. */
 status file_read(struct buffer *contents, const char *path, size_t limit);
-/* Replaces the file in one synced step: a reader or a crash sees the old or the new. */
+/* A hash of the contents. It heeds a stop. */
+status file_hash(uint64_t *hash, const char *path);
+/* Replaces the file in one synced step: a reader or a crash sees the old or the new. A symbolic
+ * link stays, and its target is replaced. */
 status file_replace(const char *path, const void *bytes, size_t size);
 /* Transfer exactly `size` bytes at `offset`; `path` is for the message. */
 status file_read_at(int descriptor, void *bytes, size_t size, int64_t offset, const char *path);

@@ -127,3 +127,12 @@ void tensor_convert(tensor to, tensor from) {
     for (int64_t row = 0; row < to.rows; row++)
         convert_row(tensor_rows(to, row, 1), tensor_rows(from, row, 1));
 }
+
+bool tensor_is_finite(tensor t) {
+    REQUIRE(tensor_is_dense(t) && (t.type == DTYPE_F32 || t.type == DTYPE_BF16));
+    int is_finite = true;
+    for (int64_t i = 0; i < tensor_count(t); i++)
+        is_finite &= 0 != isfinite(t.type == DTYPE_F32 ? ((const float *)t.data)[i]
+                                                       : bf16_value(((const uint16_t *)t.data)[i]));
+    return is_finite;
+}

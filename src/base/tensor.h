@@ -45,5 +45,6 @@ size_t tensor_bytes(tensor t);
 /* For host memory only. Values are rounded to nearest, ties to even. */
 double tensor_get(tensor t, int64_t row, int64_t col);
 void tensor_set(tensor t, int64_t row, int64_t col, double value);
+bool tensor_is_finite(tensor t); /* Of fp32 or bf16. */
 /* Copies between two host views of one shape, converting the type. */
 void tensor_convert(tensor to, tensor from);

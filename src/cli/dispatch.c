@@ -4,12 +4,14 @@
 #include "base/files.h"
 #include "base/log.h"
 #include "base/memory.h"
+#include "base/signals.h"
 #include "cli/commands.h"
+#include "grid/compare.h"
+#include "grid/launcher.h"
 #include "grid/watchdog.h"
-#include "run/stopping.h"
+#include "run/state.h"
 #include "t5mpi/t5mpi.h"
 
-#include <signal.h>
 #include <stdio.h>
 #include <string.h>
 
@@ -83,15 +85,22 @@ bool dispatch_can_stop(int argc, char **argv) {
     return !command || command->can_stop;
 }
 
+static status compare_settings(const struct grid *grid, const struct settings *settings) {
+    struct buffer lines = {0};
+    settings_list_shared(settings, &lines);
+    const status compared = grid_compare_lines(grid, lines.bytes, "a setting");
+    buffer_free(&lines);
+    return compared;
+}
+
 static status run_with_settings(const struct command *command, struct invocation *call) {
     const struct string_list *words = &call->arguments.words;
     const struct string_list *overrides = &call->arguments.overrides;
     TRY(grid_agree(call->grid, settings_load(&call->settings, words->count ? words->items[0] : NULL,
                                              overrides->items, (int)overrides->count)));
-    watchdog_start(grid_comm(call->grid, GRID_ALL), call->settings->run.stall_timeout.seconds);
-    const status result = command->run(call);
-    watchdog_stop();
-    return result;
+    TRY(compare_settings(call->grid, call->settings));
+    watchdog_set_limit(call->settings->run.stall_timeout.seconds);
+    return command->run(call);
 }
 
 /* `argv` has the words after the command's name. */
@@ -107,7 +116,19 @@ static status run_command(const struct command *command, struct grid *grid, int 
     return result;
 }
 
+/* Overrides are compared later, as settings. */
+static status compare_commands(const struct grid *grid, int argc, char **argv) {
+    struct buffer lines = {0};
+    buffer_printf(&lines, "t5mpi %s\n", T5MPI_VERSION);
+    for (int i = 1; i < argc; i++)
+        if (argv[i][0] == '-' || !strchr(argv[i], '=')) buffer_printf(&lines, "%s\n", argv[i]);
+    const status compared = grid_compare_lines(grid, lines.bytes, "the command");
+    buffer_free(&lines);
+    return compared;
+}
+
 static status dispatch(struct grid *grid, int argc, char **argv) {
+    TRY(compare_commands(grid, argc, argv));
     if (asks_for_usage(argc, argv)) {
         if (grid_is_leader(grid)) print_usage();
         return OK;
@@ -135,24 +156,43 @@ static int exit_status_of(enum status_code code) {
     }
 }
 
-int t5mpi_run(MPI_Comm comm, int argc, char **argv) {
-    const bool can_stop = dispatch_can_stop(argc, argv);
-    if (can_stop) stopping_catch_signals();
-    /* Then a file-size limit is an error to report, not a death. */
-    void (*earlier_action)(int) = signal(SIGXFSZ, SIG_IGN);
-    struct grid *grid = grid_create(comm);
-    log_enable(grid_is_leader(grid));
+static void note_stall(void *context, const char *message) {
+    (void)context;
+    state_write(NULL,
+                (struct state){"failed", 0, message, STATE_STEP_AS_BEFORE, .is_stalled = true});
+}
 
+static status run_and_report(struct grid *grid, int argc, char **argv) {
     status result = dispatch(grid, argc, argv);
-    if (fflush(stdout) != 0 && result.code == STATUS_OK)
+    if ((fflush(stdout) != 0 || ferror(stdout)) && result.code == STATUS_OK)
         result = fail_errno("cannot write to stdout");
+    clearerr(stdout);
     result = grid_agree_patiently(grid, result);
+    if (result.code == STATUS_PEER_LOST && grid_is_leader(grid)) note_stall(NULL, result.message);
     log_progress_end();
     if (result.code != STATUS_OK) log_error("%s", result.message);
+    /* A launcher may kill the leader, message unsent, once any rank exits. */
+    grid_agree(grid, OK);
+    return result;
+}
 
-    MPI_Barrier(comm); /* A launcher may kill the leader, message unsent, once any rank exits. */
+int t5mpi_run(MPI_Comm comm, int argc, char **argv) {
+    const bool can_stop = dispatch_can_stop(argc, argv);
+    signals_begin(can_stop);
+    watchdog_start();
+    watchdog_on_stall(note_stall, NULL);
+    watchdog_connect(comm);
+    struct grid *grid = grid_create(comm);
+    log_enable(grid_is_leader(grid));
+    if (can_stop) launcher_pause_on_term();
+
+    const status result = run_and_report(grid, argc, argv);
+
+    launcher_resume();
     grid_destroy(grid);
-    signal(SIGXFSZ, earlier_action);
-    if (can_stop) stopping_release_signals();
+    watchdog_on_stall(NULL, NULL);
+    watchdog_disconnect();
+    watchdog_stop();
+    signals_end();
     return exit_status_of(result.code);
 }

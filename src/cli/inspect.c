@@ -4,6 +4,7 @@
 #include "base/files.h"
 #include "cli/inspect_text.h"
 #include "param/config.h"
+#include "run/state.h"
 #include "store/shelf.h"
 #include "store/source.h"
 
@@ -13,8 +14,6 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/stat.h>
-
-enum { LARGEST_STATUS_FILE = 1 << 16 };
 
 /* A path need not be UTF-8, which JSON must. */
 static json_t *json_text(const char *text) {
@@ -87,17 +86,6 @@ static status describe_checkpoint(json_t *out, const struct grid *grid, const ch
     return result;
 }
 
-/* The contents of status.json, or NULL. */
-static json_t *read_run_status(const char *output) {
-    char *path = path_join(output, "status.json");
-    struct buffer text = {0};
-    file_read(&text, path, LARGEST_STATUS_FILE);
-    json_t *object = json_loads(buffer_text(&text), 0, NULL);
-    buffer_free(&text);
-    free(path);
-    return object;
-}
-
 static bool has_vanished(const struct grid *grid, const char *path) {
     bool is_gone = !path_exists(path);
     grid_broadcast(grid, &is_gone, sizeof is_gone);
@@ -125,10 +113,10 @@ static status describe_shelf(json_t *list, const struct grid *grid, const char *
 }
 
 static status describe_run(json_t *out, const struct grid *grid, const char *output) {
-    json_t *run_status = read_run_status(output), *list = json_array();
+    json_t *run_status = grid_is_leader(grid) ? state_read(output) : NULL, *list = json_array();
     const status result = describe_shelf(list, grid, output);
     const status found =
-        run_status || json_array_size(list) > 0
+        !grid_is_leader(grid) || run_status || json_array_size(list) > 0
             ? OK
             : fail(STATUS_BAD_INPUT,
                    "%s: holds no status.json and no checkpoints/step-N.h5. Give the folder that "
@@ -175,7 +163,6 @@ static void print_description(const json_t *description, bool as_json) {
     } else {
         inspect_print_text(description);
     }
-    fflush(stdout);
 }
 
 status command_inspect(const struct invocation *call) {

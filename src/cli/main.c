@@ -1,11 +1,13 @@
 /* main.c: starts MPI, makes sure that the launch is sound, and runs the command. */
+#include "base/signals.h"
 #include "cli/dispatch.h"
-#include "run/stopping.h"
+#include "grid/watchdog.h"
 #include "t5mpi/t5mpi.h"
 
-#include <signal.h>
+#include <fcntl.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <unistd.h>
 
 static long number_in(const char *variable) {
     const char *text = getenv(variable);
@@ -40,15 +42,32 @@ static int refuse_separate_tasks(long tasks) {
     return T5MPI_BAD_INPUT;
 }
 
+/* Or the log would be written into the first file that is opened. */
+static void fill_closed_standard_streams(void) {
+    int descriptor;
+    do descriptor = open("/dev/null", O_RDONLY);
+    while (descriptor >= 0 && descriptor <= STDERR_FILENO);
+    close(descriptor);
+}
+
 int main(int argc, char **argv) {
-    /* For the whole life of the process: a signal during MPI's start or end must not kill it. */
-    if (dispatch_can_stop(argc, argv)) stopping_catch_signals();
-    signal(SIGXFSZ, SIG_IGN); /* MPI's shared memory counts against a file-size limit too. */
+    fill_closed_standard_streams();
+    /* Before MPI starts its threads, and never ended: no stop signal may kill this process. */
+    signals_begin(dispatch_can_stop(argc, argv));
     start_quickly_if_alone();
+    /* Open MPI names a shared file pointer's semaphore after the file alone, so one that another
+     * user's job left in /dev/shm would fail a save. t5mpi uses no shared file pointer. */
+    setenv("OMPI_MCA_sharedfp", "^sm,lockedfile", 0);
+    watchdog_start();
+    watchdog_enter("the start of MPI");
     int threading;
     MPI_Init_thread(&argc, &argv, MPI_THREAD_FUNNELED, &threading);
+    watchdog_leave();
     const long tasks = tasks_started_apart();
     const int result = tasks ? refuse_separate_tasks(tasks) : t5mpi_run(MPI_COMM_WORLD, argc, argv);
+    watchdog_enter("the end of MPI");
     MPI_Finalize();
+    watchdog_leave();
+    watchdog_stop();
     return result;
 }

@@ -4,6 +4,7 @@
 #include "base/files.h"
 #include "base/log.h"
 #include "cli/commands.h"
+#include "run/state.h"
 
 #include <stdlib.h>
 #include <sys/stat.h>
@@ -28,7 +29,7 @@ status command_report(const struct invocation *call) {
     char *path = output ? string_copy(output)
                         : path_join(runs->count == 1 ? runs->items[0] : ".", "report.html");
     status result = check_output(path);
-    if (result.code == STATUS_OK) result = report_write(path, runs);
+    if (result.code == STATUS_OK) result = report_write(path, runs, state_read);
     if (result.code == STATUS_OK) log_info("Wrote %s.", path);
     free(path);
     return result;

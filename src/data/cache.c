@@ -8,6 +8,7 @@
 #include "base/memory.h"
 #include "data/cache_map.h"
 #include "format/table.h"
+#include "grid/compare.h"
 
 #include <dirent.h>
 #include <errno.h>
@@ -87,6 +88,8 @@ static status build(struct cache *cache, const struct cache_request *request,
     char *draft = string_copy(cache->draft);
     grid_broadcast_string(grid, &draft);
     status built = cache_build(draft, request, paths);
+    if (built.code == STATUS_STOPPED)
+        log_info("Tokenizing will start over. `t5mpi prepare` does it ahead of the job.");
     if (built.code == STATUS_OK)
         built = grid_agree_patiently(grid, cache_map_open(&cache->map, draft, turn_of(grid)));
     free(draft);
@@ -101,7 +104,7 @@ static status build(struct cache *cache, const struct cache_request *request,
 
 /* A node that cannot see an entry must not take it for damaged, which would remove it. */
 static status map_entry(struct cache *cache, const struct grid *grid) {
-    if (path_exists(cache->entry)) return cache_map_open(&cache->map, cache->entry, turn_of(grid));
+    if (path_await(cache->entry)) return cache_map_open(&cache->map, cache->entry, turn_of(grid));
     return cache_advise(
         fail(STATUS_IO, "%s: rank %d cannot see it.", cache->entry, grid_rank(grid, GRID_ALL)));
 }
@@ -111,7 +114,7 @@ static status map_or_build(struct cache *cache, const struct cache_request *requ
     const struct grid *grid = request->grid;
     TRY(cache_key(&cache->key, request, paths));
     cache->entry = string_format("%s/%016" PRIx64, cache->folder, cache->key);
-    bool exists = path_exists(cache->entry);
+    bool exists = grid_is_leader(grid) && path_exists(cache->entry);
     grid_broadcast(grid, &exists, sizeof exists);
     if (!exists) return build(cache, request, paths);
 
@@ -126,13 +129,7 @@ static status map_or_build(struct cache *cache, const struct cache_request *requ
 
 static status list_files(struct string_list *paths, const struct cache_request *request) {
     TRY(grid_agree(request->grid, table_list_files(paths, &request->settings->data.train)));
-    int64_t counts[] = {(int64_t)paths->count, -(int64_t)paths->count};
-    grid_reduce(request->grid, GRID_ALL, counts, 2, MPI_INT64_T, MPI_MAX);
-    if (counts[0] == -counts[1]) return OK;
-    return settings_refuse(request->settings, "data.train",
-                           "data.train matches %" PRId64 " files on one rank and %" PRId64
-                           " on another. Every node must see the same files.",
-                           counts[0], -counts[1]);
+    return grid_compare_files(request->grid, paths, "the list of files in data.train");
 }
 
 status cache_open(struct cache **out, const struct cache_request *request) {

@@ -11,7 +11,6 @@ struct cache_request {
     const char *folder;
     const struct settings *settings; /* The task's. */
     const struct encoding *encoding;
-    bool (*should_stop)(void); /* Or NULL. A build that it interrupts fails with STATUS_STOPPED. */
 };
 
 struct cache_summary {

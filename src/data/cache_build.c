@@ -96,11 +96,7 @@ static status write_block(struct builder *builder, struct pending_block *pending
     return OK;
 }
 
-static status check_for_stop(struct builder *builder) {
-    const struct cache_request *request = builder->request;
-    if (request->should_stop && request->should_stop())
-        return fail(STATUS_STOPPED, "stopped while tokenizing, which will start over. "
-                                    "`t5mpi prepare` does it ahead of the job.");
+static status heed_alarm(struct builder *builder) {
     builder->is_alarmed = path_exists(builder->alarm);
     return builder->is_alarmed ? fail(STATUS_STOPPED, "another rank has failed") : OK;
 }
@@ -108,7 +104,7 @@ static status check_for_stop(struct builder *builder) {
 static status flush(struct builder *builder) {
     const struct cache_request *request = builder->request;
     const int count = builder->pending_count;
-    TRY(check_for_stop(builder));
+    TRY(heed_alarm(builder));
 #pragma omp parallel for schedule(dynamic) \
     num_threads(request->settings->data.workers) if (count > 1)
     for (int i = 0; i < count; i++) tokenize_block(&builder->pending[i], request->encoding);
@@ -179,6 +175,7 @@ static status write_part(struct builder *builder, const char *entry,
                          const struct string_list *paths) {
     if (builder->part >= builder->parts) return OK;
     builder->path = string_format("%s/part-%d", entry, builder->part);
+    path_await(entry);
     builder->descriptor = open(builder->path, O_WRONLY | O_CREAT | O_CLOEXEC, 0666);
     if (builder->descriptor < 0)
         return cache_advise(fail_errno("%s: cannot write it", builder->path));

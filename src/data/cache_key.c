@@ -2,36 +2,20 @@
 #include "data/cache_format.h"
 
 #include "base/files.h"
-#include "base/memory.h"
 #include "base/random.h"
 #include "format/table_kinds.h"
 
-#include <fcntl.h>
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
 #include <time.h>
-#include <unistd.h>
 #include <xxhash.h>
 
 enum {
-    READ_AT_ONCE = 1 << 20,
     LEAST_REMEMBERED = 64 << 20, /* Bytes in all. Less data is hashed at every start. */
     SECONDS_TO_SETTLE = 2, /* A file's times may not show a change within one of their ticks. */
 };
-
-static status hash_contents(uint64_t *hash, int descriptor, int64_t size, const char *path) {
-    char *block = memory_new(READ_AT_ONCE, 1);
-    status read = OK;
-    for (int64_t at = 0; at < size && read.code == STATUS_OK; at += READ_AT_ONCE) {
-        const size_t bytes = (size_t)min_of(READ_AT_ONCE, size - at);
-        read = file_read_at(descriptor, block, bytes, at, path);
-        *hash = XXH3_64bits_withSeed(block, bytes, *hash);
-    }
-    free(block);
-    return read;
-}
 
 /* Where a file's hash is remembered, for as long as the file is untouched. */
 static char *stamp_path(const char *folder, const struct stat *info) {
@@ -50,19 +34,16 @@ static bool recall(uint64_t *hash, const char *stamp) {
     return is_whole;
 }
 
-static status hash_open_file(uint64_t *hash, int descriptor, const char *path, const char *folder,
-                             int64_t least_remembered) {
+static status hash_contents(uint64_t *hash, const char *path, const char *folder,
+                            int64_t least_remembered) {
     struct stat info;
-    if (fstat(descriptor, &info) != 0) return fail_errno("%s: cannot read it", path);
-    if (!S_ISREG(info.st_mode))
-        return fail(STATUS_BAD_INPUT, "%s: this is a pipe or a device. Save the data as a file.",
-                    path);
+    if (stat(path, &info) != 0) return fail_errno("%s: cannot read it", path);
     const bool remembers =
         info.st_size >= least_remembered && time(NULL) - info.st_ctim.tv_sec >= SECONDS_TO_SETTLE;
     char *stamp = stamp_path(folder, &info);
     status result = OK;
     if (!remembers || !recall(hash, stamp)) {
-        result = hash_contents(hash, descriptor, info.st_size, path);
+        result = file_hash(hash, path);
         /* Failing to remember only costs time. */
         if (remembers && result.code == STATUS_OK && folder_create(folder).code == STATUS_OK)
             file_replace(stamp, hash, sizeof *hash);
@@ -76,12 +57,9 @@ static status hash_file(uint64_t *hash, const char *path, const char *folder,
                         int64_t least_remembered) {
     enum table_kind kind;
     TRY(table_kind_of(&kind, path));
-    const int descriptor = open(path, O_RDONLY | O_NONBLOCK | O_CLOEXEC);
-    if (descriptor < 0) return fail_errno("%s: cannot open it", path);
-    const status hashed = hash_open_file(hash, descriptor, path, folder, least_remembered);
-    close(descriptor);
+    TRY(hash_contents(hash, path, folder, least_remembered));
     *hash = random_bits(*hash, kind);
-    return hashed;
+    return OK;
 }
 
 static uint64_t hash_text(uint64_t hash, const char *text) {

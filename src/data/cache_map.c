@@ -20,7 +20,8 @@ static status map_open_file(struct mapping *mapping, int descriptor, const char 
     if (info.st_size == 0) return OK;
     void *bytes = mmap(NULL, (size_t)info.st_size, PROT_READ, MAP_SHARED, descriptor, 0);
     if (bytes == MAP_FAILED) return fail_errno("%s: cannot map it into memory", path);
-    *mapping = (struct mapping){bytes, (size_t)info.st_size};
+    *mapping = (struct mapping){bytes, (size_t)info.st_size, .path = string_copy(path)};
+    cache_guard(mapping);
     return OK;
 }
 
@@ -80,13 +81,16 @@ status cache_map_open(struct cache_map *map, const char *entry, struct range tur
     return check_blocks(map, entry, turn);
 }
 
-static void unmap(struct mapping mapping) {
-    if (mapping.bytes) munmap((void *)mapping.bytes, mapping.size);
+static void unmap(struct mapping *mapping) {
+    if (!mapping->bytes) return;
+    cache_guard_release(mapping);
+    munmap((void *)mapping->bytes, mapping->size);
+    free(mapping->path);
 }
 
 void cache_map_close(struct cache_map *map) {
-    for (int part = 0; map->parts && part < map->header.parts; part++) unmap(map->parts[part]);
-    unmap(map->index);
+    for (int part = 0; map->parts && part < map->header.parts; part++) unmap(&map->parts[part]);
+    unmap(&map->index);
     free(map->parts);
     survey_free(&map->summary.survey);
     *map = (struct cache_map){0};
@@ -94,6 +98,7 @@ void cache_map_close(struct cache_map *map) {
 
 /* The last block that starts at or before a row, or a token. */
 static const struct cache_block *block_of(const struct cache_map *map, int64_t place, bool is_row) {
+    cache_guard_check(&map->index);
     int64_t low = 0, high = map->header.blocks;
     while (high - low > 1) {
         const int64_t middle = (low + high) / 2;
@@ -107,6 +112,7 @@ static const struct cache_block *block_of(const struct cache_map *map, int64_t p
 }
 
 static const uint32_t *ends_of(const struct cache_map *map, const struct cache_block *block) {
+    cache_guard_check(&map->parts[block->part]);
     return (const void *)(map->parts[block->part].bytes + block->offset);
 }
 

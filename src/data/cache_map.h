@@ -1,11 +1,7 @@
 /* cache_map.h: a cache entry's files in memory. Private to the cache. */
 #pragma once
 #include "data/cache_format.h"
-
-struct mapping {
-    const char *bytes;
-    size_t size;
-};
+#include "data/cache_guard.h"
 
 struct cache_map {
     struct mapping index, *parts;

@@ -3,6 +3,7 @@
 
 #include "base/log.h"
 #include "base/memory.h"
+#include "base/stop.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
@@ -31,6 +32,7 @@ static int64_t count_shared(const struct dataset *held_out, const struct cache *
     const struct range mine =
         range_share(searched, grid_size(grid, GRID_ALL), grid_rank(grid, GRID_ALL));
     for (int64_t row = mine.first; row < mine.first + mine.count; row++) {
+        if (stop_check().code != STATUS_OK) break; /* The next phase heeds it. */
         const uint64_t hash = source_hash(cache_row(cache, row));
         const uint64_t *found = bsearch(&hash, hashes, count, sizeof hash, ascending);
         if (found) is_found[found - hashes] = true;

@@ -2,6 +2,7 @@
 
 #include "base/memory.h"
 #include "base/random.h"
+#include "data/rows.h"
 
 #include <math.h>
 #include <stdlib.h>
@@ -65,16 +66,17 @@ static void share_out(struct mixture *mixture) {
 }
 
 status mixture_open(struct mixture *out, const struct grid *grid, const struct settings *settings,
-                    const struct tokenizer *tokenizer, bool trains, bool (*should_stop)(void)) {
+                    const struct tokenizer *tokenizer, bool trains) {
     const size_t count = settings_task_count(settings);
     *out = (struct mixture){settings, memory_new(count, sizeof(struct task)), count, 0};
     for (size_t i = 0; i < count; i++) {
         const struct task_settings named = settings_task(settings, i);
         out->tasks[i] = (struct task){.name = named.name, .settings = named.settings};
+        TRY(rows_compare_files(grid, &named.settings->data.validation, "data.validation"));
         TRY(grid_agree_patiently(grid, open_without_cache(&out->tasks[i], tokenizer)));
     }
     if (!trains) return OK;
-    const struct cache_request request = {grid, settings->data.cache, .should_stop = should_stop};
+    const struct cache_request request = {.grid = grid, .folder = settings->data.cache};
     for (size_t i = 0; i < count; i++) TRY(open_training(&out->tasks[i], request));
     share_out(out);
     return OK;

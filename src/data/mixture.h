@@ -24,7 +24,7 @@ struct mixture {
 /* Reads the validation rows and, with `trains`, opens the training rows in the cache. Collective
  * over all ranks. Close the mixture whether or not this fails. */
 status mixture_open(struct mixture *out, const struct grid *grid, const struct settings *settings,
-                    const struct tokenizer *tokenizer, bool trains, bool (*should_stop)(void));
+                    const struct tokenizer *tokenizer, bool trains);
 /* Accepts a zeroed mixture. */
 void mixture_close(struct mixture *mixture);
 /* See cache_keep. */

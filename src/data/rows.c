@@ -1,6 +1,7 @@
 #include "data/rows.h"
 
 #include "base/memory.h"
+#include "grid/compare.h"
 
 #include <stdlib.h>
 
@@ -43,4 +44,15 @@ void rows_close(struct rows *rows) {
     free(rows->columns);
     free((void *)rows->request.patterns);
     *rows = (struct rows){0};
+}
+
+status rows_compare_files(const struct grid *grid, const struct string_list *files,
+                          const char *key) {
+    struct string_list paths = {0};
+    char *what = string_format("the list of files in %s", key);
+    status compared = grid_agree(grid, table_list_files(&paths, files));
+    if (compared.code == STATUS_OK) compared = grid_compare_files(grid, &paths, what);
+    free(what);
+    string_list_free(&paths);
+    return compared;
 }

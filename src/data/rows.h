@@ -1,6 +1,7 @@
 /* rows.h: reads files as the [data] table describes them. */
 #pragma once
 #include "format/table.h"
+#include "grid/grid.h"
 #include "settings/settings.h"
 
 /* A table with the texts of its current row. */
@@ -20,3 +21,7 @@ status rows_open(struct rows *rows, const struct settings *settings,
                  size_t column_count);
 status rows_next(struct rows *rows, bool *more);
 void rows_close(struct rows *rows);
+/* Refuses unless `files`, the value of the setting `key`, are the same for every rank. Collective
+ * over all ranks. */
+status rows_compare_files(const struct grid *grid, const struct string_list *files,
+                          const char *key);

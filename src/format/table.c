@@ -2,6 +2,7 @@
 
 #include "base/files.h"
 #include "base/memory.h"
+#include "base/stop.h"
 #include "format/table_file.h"
 #include "format/table_notes.h"
 #include "format/table_pattern.h"
@@ -11,6 +12,7 @@
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 struct table {
@@ -32,8 +34,12 @@ static status add_path(struct string_list *paths, const char *path) {
     if (path_is_folder(path))
         return fail(STATUS_BAD_INPUT, "%s: is a folder. Name its files, as in \"%s/*.csv\".", path,
                     path);
-    if (access(path, R_OK) != 0)
+    struct stat info;
+    if (access(path, R_OK) != 0 || stat(path, &info) != 0)
         return fail(STATUS_BAD_INPUT, "%s: cannot open it: %s.", path, strerror(errno));
+    if (!S_ISREG(info.st_mode)) /* Every rank reads it, and most read it twice. */
+        return fail(STATUS_BAD_INPUT, "%s: this is a pipe or a device. Save the data as a file.",
+                    path);
     enum table_kind kind;
     TRY(table_kind_of(&kind, path));
     string_list_add(paths, path);
@@ -122,6 +128,7 @@ static void note_what_was_skipped(const struct table_file *file) {
 
 status table_next(struct table *table, bool *more) {
     *more = false;
+    TRY(stop_check());
     while (table->reader) {
         TRY(table->reader->next(&table->file, more));
         table->file.has_rows |= *more;

@@ -2,9 +2,11 @@
 #include "grid/state.h"
 
 #include "base/memory.h"
+#include "base/stop.h"
 #include "grid/watchdog.h"
 
 #include <limits.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <time.h>
@@ -16,21 +18,27 @@ static void adopt(struct grid *grid, enum grid_axis axis) {
 
 static void split_axes(struct grid *grid, int model) {
     const int rank = grid->ranks[GRID_ALL];
+    watchdog_enter("the arranging of the grid");
     MPI_Comm_split(grid->comms[GRID_ALL], rank % model, rank, &grid->comms[GRID_DATA]);
     MPI_Comm_split(grid->comms[GRID_ALL], rank / model, rank, &grid->comms[GRID_MODEL]);
+    watchdog_leave();
     adopt(grid, GRID_DATA);
     adopt(grid, GRID_MODEL);
 }
 
 struct grid *grid_create(MPI_Comm comm) {
     struct grid *grid = memory_new(1, sizeof *grid);
+    watchdog_enter("the making of the grid");
     MPI_Comm_dup(comm, &grid->comms[GRID_ALL]);
     MPI_Comm_set_errhandler(grid->comms[GRID_ALL], MPI_ERRORS_ARE_FATAL);
     adopt(grid, GRID_ALL);
     MPI_Comm_split_type(grid->comms[GRID_ALL], MPI_COMM_TYPE_SHARED, 0, MPI_INFO_NULL,
                         &grid->comms[GRID_NODE]);
+    watchdog_leave();
     adopt(grid, GRID_NODE);
     split_axes(grid, 1);
+    grid->leaders_host = host_name();
+    grid_broadcast(grid, &grid->leaders_host, sizeof grid->leaders_host);
     return grid;
 }
 
@@ -53,6 +61,8 @@ int grid_size(const struct grid *grid, enum grid_axis axis) { return grid->sizes
 int grid_rank(const struct grid *grid, enum grid_axis axis) { return grid->ranks[axis]; }
 
 bool grid_is_leader(const struct grid *grid) { return grid->ranks[GRID_ALL] == 0; }
+
+const char *grid_leaders_host(const struct grid *grid) { return grid->leaders_host.text; }
 
 MPI_Comm grid_comm(const struct grid *grid, enum grid_axis axis) { return grid->comms[axis]; }
 
@@ -78,33 +88,56 @@ static void broadcast_from(const struct grid *grid, int root, void *bytes, size_
     watchdog_leave();
 }
 
-static int vote_of(const struct grid *grid, const status *mine) {
-    return mine->code == STATUS_OK ? INT_MAX : grid->ranks[GRID_ALL];
+/* The minimum over all ranks is the lowest failing rank, and 0 if any rank has not failed. */
+struct vote {
+    int failed_rank, all_failed;
+};
+
+static struct vote vote_of(const struct grid *grid, const status *mine) {
+    const bool has_failed = mine->code != STATUS_OK;
+    return (struct vote){has_failed ? grid->ranks[GRID_ALL] : INT_MAX, has_failed};
 }
 
-static status status_of_rank(const struct grid *grid, int failed_rank, status mine) {
-    if (failed_rank == INT_MAX) return mine;
+/* The place goes at the end of the first line, which says what is wrong. */
+static status with_place(const struct grid *grid, status mine) {
+    char rank[32];
+    snprintf(rank, sizeof rank, "rank %d", grid->ranks[GRID_ALL]);
+    if (strstr(mine.message, rank) && strstr(mine.message, host_name().text)) return mine;
+    const int length = (int)strcspn(mine.message, "\n");
+    return fail(mine.code, "%.*s (Seen by %s on %s.)%s", length, mine.message, rank,
+                host_name().text, mine.message + length);
+}
+
+static status outcome_of(const struct grid *grid, struct vote vote, status mine) {
+    watchdog_note_meeting();
+    if (vote.failed_rank == INT_MAX) return mine;
     watchdog_expect_stall(NULL); /* Every rank has come, and will hear. */
-    broadcast_from(grid, failed_rank, &mine, sizeof mine);
+    const bool is_one_node = grid->sizes[GRID_NODE] == grid->sizes[GRID_ALL];
+    if (!vote.all_failed && mine.code != STATUS_STOPPED && !(is_one_node && vote.failed_rank == 0))
+        mine = with_place(grid, mine);
+    broadcast_from(grid, vote.failed_rank, &mine, sizeof mine);
     return mine;
 }
 
 status grid_agree(const struct grid *grid, status mine) {
-    int failed_rank = vote_of(grid, &mine);
-    grid_reduce(grid, GRID_ALL, &failed_rank, 1, MPI_INT, MPI_MIN);
-    return status_of_rank(grid, failed_rank, mine);
+    struct vote vote = vote_of(grid, &mine);
+    grid_reduce(grid, GRID_ALL, &vote, 2, MPI_INT, MPI_MIN);
+    return outcome_of(grid, vote, mine);
 }
 
 status grid_agree_patiently(const struct grid *grid, status mine) {
-    int failed_rank = vote_of(grid, &mine), done = 0;
+    struct vote vote = vote_of(grid, &mine);
     MPI_Request request;
-    MPI_Iallreduce(MPI_IN_PLACE, &failed_rank, 1, MPI_INT, MPI_MIN, grid->comms[GRID_ALL],
-                   &request);
+    watchdog_enter_patiently("a wait for the other ranks' work");
+    MPI_Iallreduce(MPI_IN_PLACE, &vote, 2, MPI_INT, MPI_MIN, grid->comms[GRID_ALL], &request);
+    int done = 0;
     for (long nap_ns = 10000; MPI_Test(&request, &done, MPI_STATUS_IGNORE), !done;) {
+        stop_check(); /* What the leader sees here, the heartbeats tell those who still work. */
         nanosleep(&(struct timespec){.tv_nsec = nap_ns}, NULL);
         nap_ns = min_of(nap_ns + nap_ns / 8, 5000000);
     }
-    return status_of_rank(grid, failed_rank, mine);
+    watchdog_leave();
+    return outcome_of(grid, vote, mine);
 }
 
 void grid_broadcast(const struct grid *grid, void *bytes, size_t size) {

@@ -29,15 +29,18 @@ int grid_size(const struct grid *grid, enum grid_axis axis);
 int grid_rank(const struct grid *grid, enum grid_axis axis);
 /* True on the one rank that writes small files and is heard in the log. */
 bool grid_is_leader(const struct grid *grid);
+const char *grid_leaders_host(const struct grid *grid);
 MPI_Comm grid_comm(const struct grid *grid, enum grid_axis axis);
 
 /* ---- Host memory. Each is collective over all ranks, or over its axis. ---- */
 
 /* The largest replica that no border between nodes would cut. */
 int grid_node_ranks(const struct grid *grid);
-/* Returns the lowest failing rank's status everywhere, or OK. */
+/* Returns the lowest failing rank's status everywhere, or OK. Where the failure may be that node's
+ * alone, the message gains the rank and its host. */
 status grid_agree(const struct grid *grid, status mine);
-/* The same, for a wait of any length, such as a download: it sleeps and never counts as a stall. */
+/* The same, for a wait of any length, such as a download. It sleeps, and counts as a stall only
+ * when a rank stops answering or stays blocked. */
 status grid_agree_patiently(const struct grid *grid, status mine);
 /* Only the leader makes the call, and every rank gets its status. */
 #define ON_LEADER(grid, call) grid_agree(grid, grid_is_leader(grid) ? (call) : OK)

@@ -1,10 +1,12 @@
 /* state.h: what a grid holds. Private to grid.c and collectives.c. */
 #pragma once
+#include "base/environment.h"
 #include "grid/grid.h"
 
 struct grid {
     MPI_Comm comms[GRID_AXIS_COUNT];
     int sizes[GRID_AXIS_COUNT], ranks[GRID_AXIS_COUNT];
+    struct host_name leaders_host;
 
     /* While it is connected. A lone rank has no transport. */
     struct backend *backend;

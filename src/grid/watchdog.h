@@ -1,16 +1,28 @@
-/* watchdog.h: ends the job, with a message, when a wait for other ranks lasts too long. */
+/* watchdog.h: ends the job when a wait for other ranks lasts too long, and names the rank that did
+ * not come. Time in which this process is suspended does not count. */
 #pragma once
 #include <mpi.h>
 
-/* Starts watching. A limit of 0 watches nothing. */
-void watchdog_start(MPI_Comm comm, double limit_seconds);
+/* These need no MPI, so that its start and end are watched too. Calls nest. */
+void watchdog_start(void);
 void watchdog_stop(void);
+/* Starts the heartbeats, which also spread a stop request. Collective over `comm`. */
+void watchdog_connect(MPI_Comm comm);
+void watchdog_disconnect(void);
+/* Until this is called, the limit is run.stall_timeout's default. */
+void watchdog_set_limit(double seconds);
+
 /* Sets what is called, on another thread, just before the job is ended; NULL for nothing. */
 void watchdog_on_stall(void (*last_words)(void *context, const char *message), void *context);
 /* This rank's device has failed, so its peers may be stuck on theirs and never come to hear of it.
  * A short wait now ends the job, with `cause` as the message. NULL takes that back. */
 void watchdog_expect_stall(const char *cause);
+
 /* Bracket each call that waits for other ranks; `what` is a literal such as "a checkpoint write".
  * They may nest, and each one restarts the clock. */
 void watchdog_enter(const char *what);
+/* The same for a wait of any length. Only a rank that stays silent or blocked counts as a stall. */
+void watchdog_enter_patiently(const char *what);
 void watchdog_leave(void);
+/* All ranks have just met, so their counts of waits, which show who is behind, start afresh. */
+void watchdog_note_meeting(void);

@@ -2,6 +2,7 @@
 
 #include "base/memory.h"
 #include "base/random.h"
+#include "base/stop.h"
 
 #include <math.h>
 #include <stdlib.h>
@@ -74,6 +75,7 @@ static status load_param(struct weight_reader *weights, struct backend *backend,
                                     param->share.cols};
         const tensor wide = tensor_of(staging, backend->wide, part.rows, part.cols);
         const tensor narrow = tensor_of(staging + staging_bytes, part.type, part.rows, part.cols);
+        TRY(stop_check());
         TRY(weights->read(weights, wide, param, block));
         if (part.type != wide.type) tensor_convert(narrow, wide);
         TRY(backend_write(backend, part, part.type != wide.type ? narrow.data : wide.data));

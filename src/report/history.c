@@ -147,7 +147,7 @@ static void read_settings(struct history *history, const char *path) {
 
 status history_read(struct history *out, const char *folder) {
     char *whole = path_absolute(folder), *metrics = path_join(folder, "metrics.jsonl");
-    char *settings = path_join(folder, "settings.toml"), *state = path_join(folder, "status.json");
+    char *settings = path_join(folder, "settings.toml");
     *out = (struct history){.name = string_copy(path_name(whole)), .samples = json_array()};
     status result = OK;
     if (!path_exists(metrics) && !path_exists(settings))
@@ -158,11 +158,9 @@ status history_read(struct history *out, const char *folder) {
     if (result.code == STATUS_OK) result = read_objects(out, metrics, take_event);
     if (result.code == STATUS_OK) result = read_samples(out, folder);
     read_settings(out, settings);
-    out->status = json_load_file(state, 0, NULL);
     free(whole);
     free(metrics);
     free(settings);
-    free(state);
     return result;
 }
 

@@ -219,9 +219,11 @@ static bool names_clash(const struct report *report) {
     return false;
 }
 
-static status read_runs(struct report *report, const struct string_list *folders) {
+static status read_runs(struct report *report, const struct string_list *folders,
+                        json_t *(*read_status)(const char *)) {
     for (size_t i = 0; i < report->count; i++) {
         TRY(history_read(&report->runs[i], folders->items[i]));
+        report->runs[i].status = read_status(folders->items[i]);
         const struct string_list *fields = &report->runs[i].fields;
         for (size_t j = 0; j < fields->count; j++)
             if (!string_list_has(&report->fields, fields->items[j]))
@@ -235,11 +237,12 @@ static status read_runs(struct report *report, const struct string_list *folders
     return OK;
 }
 
-status report_write(const char *path, const struct string_list *run_folders) {
+status report_write(const char *path, const struct string_list *run_folders,
+                    json_t *(*read_status)(const char *run_folder)) {
     REQUIRE(run_folders->count > 0);
     struct report report = {.runs = memory_new(run_folders->count, sizeof *report.runs),
                             .count = run_folders->count};
-    status result = read_runs(&report, run_folders);
+    status result = read_runs(&report, run_folders, read_status);
     if (result.code == STATUS_OK) {
         put_page(&report);
         result = file_replace(path, report.page.bytes, report.page.size);

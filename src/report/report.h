@@ -3,5 +3,9 @@
 #include "base/status.h"
 #include "base/strings.h"
 
-/* Reads what the runs have left so far, and replaces the file at `path`. For one rank. */
-status report_write(const char *path, const struct string_list *run_folders);
+#include <jansson.h>
+
+/* Reads what the runs have left so far, and replaces the file at `path`. `read_status` gives a
+ * run's status.json, or NULL. For one rank. */
+status report_write(const char *path, const struct string_list *run_folders,
+                    json_t *(*read_status)(const char *run_folder));

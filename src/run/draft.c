@@ -7,6 +7,7 @@
 #include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 enum { LONGEST_NOTE = 4096 };
@@ -28,13 +29,16 @@ static status read_note(struct draft *draft) {
     return fail(STATUS_BAD_INPUT, "%s is damaged. Remove it to start over.", draft->folder);
 }
 
-status draft_open(struct draft *draft, const char *path) {
+status draft_open(struct draft *draft, const char *output) {
+    char *path = path_target(output);
     *draft =
         (struct draft){.path = path, .folder = string_format("%s.partial", path), .descriptor = -1};
     draft->records_path = path_join(draft->folder, path_name(path));
     draft->note_path = path_join(draft->folder, "progress");
-    if (path_is_folder(path))
-        return fail(STATUS_BAD_INPUT, "%s is a folder. Set predict.output to a file.", path);
+    struct stat info;
+    if (stat(output, &info) == 0 && !S_ISREG(info.st_mode))
+        return fail(STATUS_BAD_INPUT, "%s is %s. Set predict.output to a file.", output,
+                    S_ISDIR(info.st_mode) ? "a folder" : "a pipe or a device");
     TRY(ownership_take(&draft->ownership, draft->folder));
     /* A note without records is what a kill leaves just after the file was moved out. */
     draft->has_note = path_exists(draft->note_path) && path_exists(draft->records_path);
@@ -106,4 +110,5 @@ void draft_close(struct draft *draft) {
     free(draft->records_path);
     free(draft->note_path);
     free(draft->folder);
+    free(draft->path);
 }

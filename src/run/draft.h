@@ -17,7 +17,7 @@ struct draft_note {
 };
 
 struct draft {
-    const char *path;
+    char *path; /* Past any symbolic link. */
     char *folder, *records_path, *note_path;
     struct ownership *ownership;
     int descriptor;
@@ -25,8 +25,8 @@ struct draft {
     struct draft_note note;
 };
 
-/* Takes up the draft of `path`, or starts one. Close it whether or not this fails. */
-status draft_open(struct draft *draft, const char *path);
+/* Takes up the draft of `output`, or starts one. Close it whether or not this fails. */
+status draft_open(struct draft *draft, const char *output);
 /* Refuses, changing nothing, if an earlier job worked from another basis. */
 status draft_check(const struct draft *draft, struct draft_basis basis);
 status draft_append(struct draft *draft, const struct buffer *records, int64_t rows,

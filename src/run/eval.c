@@ -2,6 +2,7 @@
 #include "run/predict.h"
 
 #include "base/log.h"
+#include "base/stop.h"
 #include "run/chosen.h"
 #include "run/evaluation.h"
 #include "run/state.h"
@@ -33,13 +34,11 @@ static status prepare(struct job *job, const char *weights) {
             "there is no data.validation to evaluate on. Under [data], set validation = "
             "\"dev.csv\", with your file's name.");
     TRY(chosen_open(&job->chosen, job->grid, settings, weights));
-    TRY(mixture_open(&job->data, job->grid, settings, job->chosen.source.tokenizer, false, NULL));
+    TRY(mixture_open(&job->data, job->grid, settings, job->chosen.source.tokenizer, false));
     mixture_describe(&job->data, job->grid, false);
     struct demand demand = {0};
     evaluation_add_demand(&demand, &job->data);
-    TRY(session_open(&job->session, job->grid, job->settings, &job->chosen.source, demand));
-    stopping_begin(&job->stopping, job->grid, settings, 0, false);
-    return OK;
+    return session_open(&job->session, job->grid, job->settings, &job->chosen.source, demand);
 }
 
 /* The scores matter more than their predictions, so a folder that cannot be written only warns. */
@@ -55,13 +54,16 @@ static void save_predictions(const struct job *job) {
 }
 
 static status work(struct buffer *result, struct job *job, const char *weights) {
-    TRY(prepare(job, weights));
-    const status evaluated = evaluation_run(&job->evaluation, &job->session, &job->stopping,
-                                            &job->data, job->chosen.step);
+    stopping_begin(&job->stopping, job->grid, job->settings);
+    status evaluated = prepare(job, weights);
+    if (evaluated.code == STATUS_OK)
+        evaluated = evaluation_run(&job->evaluation, &job->session, &job->stopping, &job->data,
+                                   job->chosen.step);
     if (evaluated.code == STATUS_STOPPED) {
-        const struct state state = {"stopped", 0, stopping_reason(&job->stopping), 0};
+        const status stopped = stopping_agree(&job->stopping);
+        const struct state state = {.name = "stopped", .reason = stop_name(stop_requested())};
         TRY(ON_LEADER(job->grid, state_write(NULL, state)));
-        return fail(STATUS_STOPPED, "%s. The same command evaluates again.", evaluated.message);
+        return fail(STATUS_STOPPED, "%s. The same command evaluates again.", stopped.message);
     }
     TRY(evaluated);
     save_predictions(job);

@@ -3,10 +3,12 @@
 
 #include "base/clock.h"
 #include "base/log.h"
+#include "base/stop.h"
 #include "grid/watchdog.h"
-#include "run/state.h"
+#include "store/shelf.h"
 
 #include <inttypes.h>
+#include <stdlib.h>
 
 static status load_onto_devices(struct run *run) {
     struct demand demand = {.training = run->order.bounds, .saves = true};
@@ -31,8 +33,7 @@ static status prepare_to_train(struct run *run) {
     if (run->resumed_from)
         log_info("Resuming at step %" PRId64 " of %" PRId64 ", from %s.", progress->step,
                  run->total_steps, run->resumed_from);
-    stopping_begin(&run->stopping, run->grid, run->settings, run->session.plan.checkpoint_bytes,
-                   true);
+    stopping_expect_save(&run->stopping, run->session.plan.checkpoint_bytes);
     meter_start(&run->meter, &run->session, run->total_steps);
     mixture_keep(&run->data);
     run->after_batch = (struct cursor){progress->epoch, progress->row};
@@ -52,17 +53,18 @@ static status finish(struct run *run) {
     return OK;
 }
 
-static status stop(struct run *run, status stopped) {
+static status stop(struct run *run) {
+    const status stopped = stopping_agree(&run->stopping);
     run->session.backend->timing = false;
     if (run->progress.step > 0) TRY(run_save_if_changed(run));
     stopping_end(&run->stopping); /* Before another job in this folder can heed the STOP file. */
-    TRY(run_write_state(run, "stopped", stopping_reason(&run->stopping)));
+    TRY(run_write_state(run, "stopped", stop_name(stop_requested())));
     return fail(STATUS_STOPPED, "%s at step %" PRId64 ". The same command goes on from there.",
                 stopped.message, run->progress.step);
 }
 
 static void note_stall(void *context, const char *message) {
-    run_write_state_alone(context, "failed", message);
+    run_write_failure(context, message, true);
 }
 
 static status train_and_record_outcome(struct run *run) {
@@ -71,9 +73,9 @@ static status train_and_record_outcome(struct run *run) {
     if (result.code == STATUS_OK && run->progress.ending == ENDING_NONE) result = run_train(run);
     log_progress_end();
     if (result.code == STATUS_OK) result = finish(run);
-    if (result.code == STATUS_STOPPED) result = stop(run, result);
-    if (result.code != STATUS_OK && result.code != STATUS_STOPPED)
-        run_write_state(run, "failed", result.message);
+    if (result.code == STATUS_STOPPED) result = stop(run);
+    if (result.code != STATUS_OK && result.code != STATUS_STOPPED && grid_is_leader(run->grid))
+        run_write_failure(run, result.message, result.code == STATUS_PEER_LOST);
     watchdog_on_stall(NULL, NULL);
     return result;
 }
@@ -94,14 +96,31 @@ static status confirm_ending(struct run *run) {
     return OK;
 }
 
+/* The run is where its newest checkpoint is, though that may not have been opened yet. */
+static status stop_while_starting(struct run *run) {
+    const char *output = run->settings->run.output;
+    const status stopped = stopping_agree(&run->stopping);
+    stopping_end(&run->stopping);
+    struct shelf_steps steps;
+    TRY(shelf_list(run->grid, &steps, output));
+    const int64_t step = steps.count ? steps.items[0] : 0;
+    free(steps.items);
+    const bool may_write = run->ownership && !state_is(output, "finished", NULL);
+    const struct state state = {"stopped", step, stop_name(stop_requested()), .saved_step = step};
+    TRY(ON_LEADER(run->grid, state_write(may_write ? output : NULL, state)));
+    return fail(STATUS_STOPPED,
+                "%s while starting. The same command goes on from step %" PRId64 ".",
+                stopped.message, step);
+}
+
 static status start_and_train(struct run *run) {
-    stopping_set_deadline(run->settings);
-    const status started = run_start(run);
-    if (started.code == STATUS_STOPPED)
-        TRY(run_write_state(run, "stopped", stopping_why_due(run->grid)));
+    stopping_begin(&run->stopping, run->grid, run->settings);
+    status started = run_start(run);
+    const bool has_ended = started.code == STATUS_OK && run->progress.ending != ENDING_NONE;
+    if (has_ended) return confirm_ending(run);
+    if (started.code == STATUS_OK) started = prepare_to_train(run);
+    if (started.code == STATUS_STOPPED) return stop_while_starting(run);
     TRY(started);
-    if (run->progress.ending != ENDING_NONE) return confirm_ending(run);
-    TRY(prepare_to_train(run));
     return train_and_record_outcome(run);
 }
 

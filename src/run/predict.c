@@ -3,6 +3,7 @@
 #include "base/clock.h"
 #include "base/files.h"
 #include "base/log.h"
+#include "base/stop.h"
 #include "run/chosen.h"
 #include "run/draft.h"
 #include "run/state.h"
@@ -142,6 +143,7 @@ static status take_up_draft(struct job *job) {
 static status check_input(struct job *job) {
     TRY(grid_agree(job->grid, check_files(job->settings, job->scores)));
     string_list_add(&job->files, job->settings->predict.input);
+    TRY(rows_compare_files(job->grid, &job->files, "predict.input"));
     return grid_agree_patiently(job->grid, survey_input(job));
 }
 
@@ -165,9 +167,7 @@ static status prepare(struct job *job, const char *weights) {
     const struct demand demand =
         job->scores ? (struct demand){.measuring = plan_batch_of(settings, job->total, longest)}
                     : (struct demand){.decoding = longest.source, .decoded_rows = job->total};
-    TRY(session_open(&job->session, job->grid, job->settings, &job->chosen.source, demand));
-    stopping_begin(&job->stopping, job->grid, settings, 0, false);
-    return OK;
+    return session_open(&job->session, job->grid, job->settings, &job->chosen.source, demand);
 }
 
 static status process_window(struct job *job, struct window *window) {
@@ -185,14 +185,17 @@ static status process_window(struct job *job, struct window *window) {
 }
 
 static status tell_job_script(const struct job *job, const char *state, const char *reason) {
-    return ON_LEADER(job->grid,
-                     state_write(NULL, (struct state){state, job->done, reason, job->done}));
+    return ON_LEADER(job->grid, state_write(NULL, (struct state){state, job->done, reason,
+                                                                 .saved_step = job->done}));
 }
 
 /* A draft with no rows is not kept, as it would only make the next job refuse a change. */
 static status commit(struct job *job, const char *state, const char *reason) {
     if (job->done > 0) {
-        TRY(learn_weights(job));
+        stop_defer(true);
+        const status learnt = learn_weights(job);
+        stop_defer(false);
+        TRY(learnt);
         TRY(ON_LEADER(job->grid, draft_commit(&job->draft, job->basis)));
     }
     return tell_job_script(job, state, reason);
@@ -227,17 +230,29 @@ static status complete(struct job *job, double seconds) {
     return tell_job_script(job, "finished", "complete");
 }
 
+static status stop_while_starting(const struct job *job) {
+    const status stopped = stopping_agree(&job->stopping);
+    const struct state state = {"stopped", 0, stop_name(stop_requested()),
+                                .saved_step = STATE_STEP_AS_BEFORE};
+    TRY(ON_LEADER(job->grid, state_write(NULL, state)));
+    return fail(STATUS_STOPPED, "%s while starting. The same command goes on.", stopped.message);
+}
+
 static status work(struct job *job, const char *weights) {
-    TRY(prepare(job, weights));
+    stopping_begin(&job->stopping, job->grid, job->settings);
+    const status prepared = prepare(job, weights);
+    if (prepared.code == STATUS_STOPPED) return stop_while_starting(job);
+    TRY(prepared);
     const double started = clock_seconds();
     const status processed = process_all(job);
     log_progress_end();
     if (processed.code == STATUS_OK) return complete(job, clock_seconds() - started);
     if (processed.code != STATUS_STOPPED) return processed;
-    TRY(commit(job, "stopped", stopping_reason(&job->stopping)));
+    const status stopped = stopping_agree(&job->stopping);
+    TRY(commit(job, "stopped", stop_name(stop_requested())));
     return fail(STATUS_STOPPED,
                 "%s after %" PRId64 " of %" PRId64 " rows. The same command goes on from there.",
-                processed.message, job->done, job->total);
+                stopped.message, job->done, job->total);
 }
 
 status predict_run(struct grid *grid, struct settings *settings, const char *weights, bool scores) {

@@ -4,7 +4,6 @@
 #include "base/files.h"
 #include "base/log.h"
 #include "report/report.h"
-#include "run/state.h"
 
 #include <inttypes.h>
 #include <math.h>
@@ -21,19 +20,28 @@ static status write_settings(const struct settings *settings) {
     return written;
 }
 
-status run_write_state_alone(const struct run *run, const char *name, const char *reason) {
-    return state_write(run->settings->run.output, (struct state){name, run->progress.step, reason,
-                                                                 max_of(run->saved.step, 0)});
+static struct state state_of(const struct run *run, const char *name, const char *reason) {
+    return (struct state){name, run->progress.step, reason,
+                          .saved_step = max_of(run->saved.step, 0)};
 }
 
 status run_write_state(const struct run *run, const char *name, const char *reason) {
-    return ON_LEADER(run->grid, run_write_state_alone(run, name, reason));
+    return ON_LEADER(run->grid,
+                     state_write(run->settings->run.output, state_of(run, name, reason)));
+}
+
+void run_write_failure(const struct run *run, const char *message, bool is_stalled) {
+    struct state state = state_of(run, "failed", message);
+    state.is_stalled = is_stalled;
+    state_write(run->settings->run.output, state);
 }
 
 static status open_records(struct run *run) {
+    const char *output = run->settings->run.output;
     TRY(write_settings(run->settings));
-    TRY(run_write_state_alone(run, "running", NULL));
-    return journal_open(&run->journal, run->settings->run.output, &run->progress);
+    run->death_notice = state_fail_on_death(output, ownership_claim_path(run->ownership));
+    TRY(state_write(output, state_of(run, "running", NULL)));
+    return journal_open(&run->journal, output, &run->progress);
 }
 
 status run_open_records(struct run *run) { return ON_LEADER(run->grid, open_records(run)); }
@@ -104,7 +112,7 @@ status run_record_evaluation(const struct run *run, const struct evaluation *eva
 void run_write_report(const struct run *run) {
     char *path = path_join(run->settings->run.output, "report.html");
     const struct string_list runs = {.items = &run->settings->run.output, .count = 1};
-    const status written = grid_is_leader(run->grid) ? report_write(path, &runs) : OK;
+    const status written = grid_is_leader(run->grid) ? report_write(path, &runs, state_read) : OK;
     if (written.code != STATUS_OK) log_warning("%s", written.message);
     free(path);
 }

@@ -5,6 +5,7 @@
 #include "run/evaluation.h"
 #include "run/journal.h"
 #include "run/meter.h"
+#include "run/state.h"
 #include "run/step.h"
 #include "store/ownership.h"
 
@@ -25,8 +26,9 @@ struct run {
     struct session session;
     struct stopping stopping;
     struct meter meter;
-    struct ownership *ownership; /* These two are the leader's. */
+    struct ownership *ownership; /* These three are the leader's. */
     struct journal *journal;
+    struct exit_hook death_notice;
 
     const struct batch *batch; /* The next step's, already on its way to the device. */
     struct cursor after_batch;
@@ -75,8 +77,8 @@ bool run_has_model(const struct run *run);
 status run_open_records(struct run *run);
 /* Replaces status.json. */
 status run_write_state(const struct run *run, const char *name, const char *reason);
-/* The same from this rank, which is not collective. */
-status run_write_state_alone(const struct run *run, const char *name, const char *reason);
+/* The same for a failure, from this rank, which is not collective. */
+void run_write_failure(const struct run *run, const char *message, bool is_stalled);
 /* Keeps the batch's rows by task for run_record_step. Call it before the next batch is made. */
 void run_note_task_rows(struct run *run);
 /* These two add to the log and the journal. */

@@ -4,6 +4,7 @@
 #include "base/clock.h"
 #include "base/files.h"
 #include "base/log.h"
+#include "base/stop.h"
 #include "store/folder.h"
 #include "store/peft.h"
 #include "store/shelf.h"
@@ -54,12 +55,15 @@ status run_save_if_changed(struct run *run) {
     if (now->step == saved->step && now->evaluated_step == saved->evaluated_step &&
         now->ending == saved->ending)
         return OK;
-    const double started = clock_seconds();
+    const double started = clock_awake_seconds();
     TRY(run_check_weights(run));
-    TRY(write_checkpoint(run));
+    stop_defer(true);
+    const status written = write_checkpoint(run);
+    stop_defer(false);
+    TRY(written);
     run->saved = run->progress;
     run->saved_at = clock_seconds();
-    const double seconds = run->saved_at - started;
+    const double seconds = clock_awake_seconds() - started;
     run->meter.saving_seconds += seconds;
     stopping_note_save(&run->stopping, seconds);
     log_info("Saved step %" PRId64 " (%s) in %.2f s.", now->step,

@@ -1,6 +1,7 @@
 /* start.c: takes a run's folder, and opens the model and the data that a job starts from. */
 #include "run/run.h"
 
+#include "base/environment.h"
 #include "base/files.h"
 #include "base/log.h"
 #include "base/random.h"
@@ -25,8 +26,7 @@ status run_open_data(struct run *run) {
     note_whether_new(run);
     const bool trains =
         settings->train.steps != 0 || settings_task(settings, 0).settings->data.train.count;
-    TRY(mixture_open(&run->data, run->grid, settings, run->source.tokenizer, trains,
-                     stopping_is_due));
+    TRY(mixture_open(&run->data, run->grid, settings, run->source.tokenizer, trains));
     order_create(&run->order, &run->data);
     run->total_steps = order_total_steps(&run->order, settings);
     return OK;
@@ -95,11 +95,33 @@ void run_log_tensors(const struct run *run) {
     tuned_log(&run->source);
 }
 
+/* A node that cannot see the leader's claim would otherwise be found out by the first save. */
+static status check_folder_is_shared(const struct run *run) {
+    const char *output = run->settings->run.output;
+    char *name =
+        run->ownership ? string_copy(path_name(ownership_claim_path(run->ownership))) : NULL;
+    grid_broadcast_string(run->grid, &name);
+    char *claim = path_join(output, name);
+    const status seen =
+        path_await(claim)
+            ? OK
+            : settings_refuse(run->settings, "run.output",
+                              "%s is not the same folder for rank %d on %s as for rank 0 on %s.\n"
+                              "Set run.output to a folder that all nodes share.",
+                              output, grid_rank(run->grid, GRID_ALL), host_name().text,
+                              grid_leaders_host(run->grid));
+    free(claim);
+    free(name);
+    return grid_agree_patiently(run->grid, seen);
+}
+
 status run_start(struct run *run) {
     const char *output = run->settings->run.output;
     note_whether_new(run);
     TRY(grid_agree_patiently(
         run->grid, grid_is_leader(run->grid) ? ownership_take(&run->ownership, output) : OK));
+    run->stopping.owns_run = true;
+    TRY(check_folder_is_shared(run));
     if (grid_is_leader(run->grid)) shelf_name_unfinished(output);
     TRY(shelf_newest(run->grid, &run->resumed_from, output));
     return run->resumed_from ? run_resume(run) : begin(run);
@@ -114,6 +136,7 @@ void run_close(struct run *run) {
     source_close(&run->source);
     buffer_free(&run->task_rows);
     free(run->resumed_from);
+    exit_hook_cancel(&run->death_notice);
     ownership_release(run->ownership);
     if (run->made_folder) rmdir(run->settings->run.output); /* A refusal leaves no empty folder. */
 }

@@ -1,43 +1,30 @@
-/* stopping.h: notices a signal, the STOP file or the time limit, and gets all ranks to agree. */
+/* stopping.h: looks for the STOP file and at the time limit, and gets all ranks to agree on a stop.
+ */
 #pragma once
 #include "grid/grid.h"
 #include "settings/settings.h"
-
-/* When several apply, the last of these counts. */
-enum stop_reason { STOP_NONE, STOP_TIME_LIMIT, STOP_SIGNAL, STOP_FILE };
 
 struct stopping {
     const struct grid *grid;
     const char *output; /* The run's folder. */
     char *stop_file;
+    /* A job that does not own the run leaves its STOP file to one that is training there. */
     bool owns_run;
-    double save_seconds, longest_gap, checked_at, looked_at;
-    enum stop_reason reason;
+    double deadline, looked_at;                   /* On clock_seconds. */
+    double save_seconds, longest_gap, checked_at; /* On clock_awake_seconds. */
 };
 
-/* From now on SIGTERM and SIGUSR1 only ask for a stop, and the time limit's clock runs. Calls nest;
- * the outermost release puts the earlier handlers back. */
-void stopping_catch_signals(void);
-void stopping_release_signals(void);
-
-/* Takes the time limit from the settings and from the job script. stopping_begin does it too. */
-void stopping_set_deadline(const struct settings *settings);
-/* For work that ranks do apart, with nothing to save: true once this process has been asked to stop
- * or its time is up. */
-bool stopping_is_due(void);
-/* After such work was cut short: why, as in status.json. Collective over all ranks. */
-const char *stopping_why_due(const struct grid *grid);
-
-/* Also catches SIGINT, which until now ends a start-up that has nothing to lose. `saved_bytes` is
- * what a stop must write. A job that does not own the run leaves its STOP file to one that is
- * training there. */
+/* From now on stop_check heeds the files and the time limit, in every phase of the job. */
 void stopping_begin(struct stopping *stopping, const struct grid *grid,
-                    const struct settings *settings, double saved_bytes, bool owns_run);
+                    const struct settings *settings);
 /* Accepts a zeroed one. Removes the STOP file if it was obeyed. May be called again. */
 void stopping_end(struct stopping *stopping);
 /* Fails with STATUS_STOPPED on every rank once any has a reason. Collective over all ranks. */
 status stopping_check(struct stopping *stopping);
-/* Replaces the estimate of a save's time, from which the time limit's margin is taken. */
+/* After work was cut short: the failure that says why. stop_requested() is then the same on every
+ * rank. Collective over all ranks. */
+status stopping_agree(const struct stopping *stopping);
+/* The time limit's margin follows from a save's time: first a guess from its size, then the last.
+ */
+void stopping_expect_save(struct stopping *stopping, double bytes);
 void stopping_note_save(struct stopping *stopping, double seconds);
-/* As in status.json: "signal", "time_limit" or "stop_file". */
-const char *stopping_reason(const struct stopping *stopping);

@@ -2,6 +2,8 @@
 #include "settings/provenance.h"
 #include "settings/value.h"
 
+#include <string.h>
+
 bool settings_entry(const struct settings *settings, size_t index, const char **key,
                     struct buffer *value) {
     if (index >= option_count) return false;
@@ -38,4 +40,30 @@ void settings_to_toml(const struct settings *settings, struct buffer *text) {
         write_line(text, option, provenance_of(settings, key), &value);
     }
     buffer_free(&value);
+}
+
+static bool is_per_node(const struct option_spec *option) {
+    return strcmp(option->key, "run.threads") == 0 || strcmp(option->key, "run.devices") == 0 ||
+           strcmp(option->key, "data.workers") == 0;
+}
+
+static void list_options(struct buffer *lines, const struct settings *settings, const char *task) {
+    for (size_t i = 0; i < option_count; i++) {
+        struct option_spec option = option_table[i];
+        if (option.type == OPTION_TASKS || is_per_node(&option) || (task && !option.per_task))
+            continue;
+        option.path = PATH_NONE;
+        buffer_printf(lines, "%s%s%s = ", task ? task : "", task ? ": " : "", option.key);
+        value_write(lines, &option, option_value(settings, &option));
+        buffer_printf(lines, "\n");
+    }
+}
+
+void settings_list_shared(const struct settings *settings, struct buffer *lines) {
+    list_options(lines, settings, NULL);
+    for (size_t i = 0; i < settings->data.mixture.count; i++) {
+        const struct task_settings *task = &settings->data.mixture.items[i];
+        buffer_printf(lines, "%s: rate = %.17g\n", task->name, task->rate);
+        list_options(lines, task->settings, task->name);
+    }
 }

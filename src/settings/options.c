@@ -45,7 +45,7 @@ const struct option_spec option_table[] = {
     {OPTION(run.time_limit, FREE), .otherwise = "none, or the job's under Slurm",
      .help = "Be saved and gone this long after the start, with exit status 75."},
     {OPTION(run.stall_timeout, FREE), .fallback = "30m",
-     .help = "A collective that takes longer than this ends the job with a message."},
+     .help = "A longer wait for another rank ends the job, with a message that names that rank."},
 
     {OPTION(model.from, LOGGED), .path = PATH_OR_NAME,
      .help = "The weights to start from: a hub name, a Hugging Face or PEFT folder, a t5mpi run or a "

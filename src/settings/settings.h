@@ -202,6 +202,9 @@ void settings_note(struct settings *settings, const char *key, const char *forma
 
 /* Appends every setting as an input file that gives the same run from any folder. */
 void settings_to_toml(const struct settings *settings, struct buffer *text);
+/* Appends a line for each setting in which all ranks of a job must agree. Paths stay as they were
+ * given, since ranks may have working directories of their own. */
+void settings_list_shared(const struct settings *settings, struct buffer *lines);
 /* Applies each key's resume rule to what differs from `stored`: ignores it, logs old and new, or
  * refuses. A `finished` run also refuses what would have changed its weights, but for its length.
  */

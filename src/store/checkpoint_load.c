@@ -2,6 +2,7 @@
 #include "store/checkpoint_file.h"
 
 #include "base/memory.h"
+#include "base/stop.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
@@ -75,6 +76,7 @@ static status load_slots(hid_t file, const struct param *param, struct backend *
         const struct saved_tensor saved = saved_state(param, slot);
         for (int64_t i = 0; i < saved_slab_count(&saved); i++) {
             const struct slab slab = saved_slab(&saved, i, staging);
+            TRY(stop_check());
             TRY(read_block(slab.host, file, &saved, slab.block, path));
             TRY(backend_write(backend, slab.held, slab.host.data));
         }

@@ -91,6 +91,7 @@ static status create_file(struct save *save, const struct checkpoint_header *hea
 /* Meets alone what would leave the other ranks waiting in a collective open. */
 static status join_file(struct save *save) {
     struct stat info;
+    path_await(save->partial);
     save->writer.descriptor = open(save->partial, O_RDWR | O_CLOEXEC);
     if (save->writer.descriptor < 0 || fstat(save->writer.descriptor, &info) != 0)
         return fail_errno("%s: all nodes must share this folder, but rank %d cannot write there",

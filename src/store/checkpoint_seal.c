@@ -3,6 +3,8 @@
 #include "base/files.h"
 #include "base/memory.h"
 #include "base/random.h"
+#include "base/stop.h"
+#include "grid/compare.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -94,30 +96,34 @@ static status sum_share(uint64_t *sum, const struct grid *grid, int descriptor, 
         const size_t size = (size_t)(min_of((i + 1) * READ_BYTES, file_bytes) - offset);
         result = file_read_at(descriptor, bytes, size, offset, label);
         *sum += seal_checksum(bytes, size, offset);
+        if (result.code == STATUS_OK) result = stop_check();
     }
     free(bytes);
     return result;
 }
 
-/* Gives values whose sum over the ranks is zero when the file is whole. */
-static status find_excess(uint64_t *excess, const struct grid *grid, const char *path,
-                          const char *label) {
-    const int descriptor = open(path, O_RDONLY | O_NONBLOCK | O_CLOEXEC);
-    if (descriptor < 0)
-        return fail(STATUS_BAD_INPUT, "%s: cannot open it: %s.", label, strerror(errno));
+/* A copy on another node that is whole in itself must not be taken for a damaged one. */
+static status verify_open_file(const struct grid *grid, int descriptor, const char *path,
+                               const char *label) {
     struct seal seal = {0};
-    status result = read_seal(&seal, descriptor, label);
-    *excess = grid_is_leader(grid) ? -seal.checksum : 0;
-    if (result.code == STATUS_OK) result = sum_share(excess, grid, descriptor, seal.bytes, label);
-    close(descriptor);
-    return result;
+    TRY(grid_agree(grid, descriptor < 0 ? fail(STATUS_BAD_INPUT, "%s: cannot open it: %s.", label,
+                                               strerror(errno))
+                                        : read_seal(&seal, descriptor, label)));
+    TRY(grid_compare(grid, seal.checksum, "%s", path));
+    uint64_t sum = 0;
+    TRY(grid_agree(grid, sum_share(&sum, grid, descriptor, seal.bytes, label)));
+    grid_reduce(grid, GRID_ALL, &sum, 1, MPI_UINT64_T, MPI_SUM);
+    if (sum == seal.checksum) return OK;
+    return fail(STATUS_DAMAGED, "%s: the file is damaged: its contents fail their checksum.",
+                label);
 }
 
 status seal_verify(const struct grid *grid, const char *path, const char *label) {
-    uint64_t excess = 0;
-    TRY(grid_agree(grid, find_excess(&excess, grid, path, label)));
-    grid_reduce(grid, GRID_ALL, &excess, 1, MPI_UINT64_T, MPI_SUM);
-    if (excess == 0) return OK;
-    return fail(STATUS_DAMAGED, "%s: the file is damaged: its contents fail their checksum.",
-                label);
+    bool exists = grid_is_leader(grid) && path_exists(path);
+    grid_broadcast(grid, &exists, sizeof exists);
+    if (exists) path_await(path);
+    const int descriptor = open(path, O_RDONLY | O_NONBLOCK | O_CLOEXEC);
+    const status verified = verify_open_file(grid, descriptor, path, label);
+    if (descriptor >= 0) close(descriptor);
+    return verified;
 }

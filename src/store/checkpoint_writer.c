@@ -59,7 +59,10 @@ status slab_writer_open(struct slab_writer *writer, const struct grid *grid, con
     const status result = writer->file < 0 ? cannot_write(writer) : OK;
     H5Pclose(access);
     watchdog_leave();
-    return result;
+    /* Every rank has opened the file by itself, so a refusal of all is MPI-IO's own. */
+    writer->is_parallel = writer->file >= 0;
+    grid_reduce(grid, GRID_ALL, &writer->is_parallel, 1, MPI_C_BOOL, MPI_LOR);
+    return writer->is_parallel ? result : checkpoint_open(&writer->file, name);
 }
 
 /* Where a row of the slab starts in its dataset, in bytes. */

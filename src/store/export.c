@@ -3,6 +3,7 @@
 
 #include "base/files.h"
 #include "base/memory.h"
+#include "base/stop.h"
 #include "format/safetensors.h"
 #include "format/shard_index.h"
 #include "param/config.h"
@@ -200,6 +201,14 @@ static status read_rows(const struct writer *writer, tensor host, int index, int
     return result;
 }
 
+static status check_finite(const struct writer *writer, tensor host, int index) {
+    if (tensor_is_finite(host)) return OK;
+    return fail(STATUS_BAD_INPUT,
+                "%s: not written, because %s has values that are not finite in %s.\nThe model has "
+                "diverged or is damaged. Export an earlier checkpoint.",
+                writer->path, writer->tensors[index].name, dtype_name(host.type));
+}
+
 /* Writes the bytes of one tensor that fall in `share` of the file. */
 static status write_tensor(const struct writer *writer, int descriptor, const char *path, int index,
                            struct range share) {
@@ -217,7 +226,10 @@ static status write_tensor(const struct writer *writer, int descriptor, const ch
         const int64_t row = at / row_bytes;
         const int64_t rows = min_of(rows_at_once, divide_up(end, row_bytes) - row);
         const int64_t until = min_of((row + rows) * row_bytes, end);
-        result = read_rows(writer, tensor_of(bytes, stored->type, rows, cols), index, row);
+        const tensor host = tensor_of(bytes, stored->type, rows, cols);
+        result = stop_check();
+        if (result.code == STATUS_OK) result = read_rows(writer, host, index, row);
+        if (result.code == STATUS_OK) result = check_finite(writer, host, index);
         if (result.code == STATUS_OK)
             result = file_write_at(descriptor, bytes + at % row_bytes, (size_t)(until - at),
                                    stored->offset + at, path);
@@ -230,6 +242,7 @@ static status write_tensor(const struct writer *writer, int descriptor, const ch
 
 static status write_shard(const struct writer *writer, const struct shard *shard,
                           struct range share, int rank) {
+    path_await(shard->path);
     const int descriptor = open(shard->path, O_WRONLY | O_CLOEXEC);
     if (descriptor < 0)
         return fail_errno("%s: rank %d cannot open this folder, which all nodes must share",

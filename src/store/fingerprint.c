@@ -1,6 +1,7 @@
 #include "store/fingerprint.h"
 
 #include "base/memory.h"
+#include "base/stop.h"
 
 #include <stdlib.h>
 #include <xxhash.h>
@@ -16,7 +17,8 @@ status fingerprint_tensor(uint64_t *hash, struct weight_reader *weights,
         const struct block block = {{row, min_of(rows_at_once, param->rows - row)},
                                     {0, param->cols}};
         const tensor host = tensor_of(values, DTYPE_F32, block.rows.count, param->cols);
-        read = weights->read(weights, host, param, block);
+        read = stop_check();
+        if (read.code == STATUS_OK) read = weights->read(weights, host, param, block);
         *hash = XXH3_64bits_withSeed(values, tensor_bytes(host), *hash);
     }
     free(values);

@@ -8,6 +8,7 @@
 #include "base/log.h"
 #include "base/memory.h"
 #include "base/random.h"
+#include "base/stop.h"
 #include "store/ownership_claim.h"
 
 #include <dirent.h>
@@ -27,6 +28,7 @@ enum {
     BEAT_SECONDS = 1,
     SILENT_SECONDS = 15, /* An owner elsewhere that misses its beats for this long is dead. */
     DYING_SECONDS = 2,   /* A rank outlives its killed launcher by about a second. */
+    MOST_CLOCK_SKEW_SECONDS = 300,
     POLL_MICROSECONDS = 20000,
 };
 
@@ -51,20 +53,26 @@ static int64_t last_beat(const char *path) {
     return info.st_mtim.tv_sec * 1000000000 + info.st_mtim.tv_nsec;
 }
 
-/* Waits until it is plain whether a claim's job lives. It compares no two hosts' clocks. */
-static bool rival_lives(const struct claim *rival, const char *path, const struct claim *own) {
-    const enum verdict first = claim_judge(rival, own);
-    if (first == CLAIM_DEAD || (first == CLAIM_UNKNOWN && claim_job_has_ended(rival, own)))
-        return false;
+/* Waits until it is plain whether a claim's job lives. A job that would take the folder compares no
+ * two hosts' clocks, outwaits a dying rank, and gives way to a stop. */
+static bool rival_lives(const struct claim *rival, const char *path, const struct claim *own,
+                        bool would_take) {
+    enum verdict verdict = claim_judge(rival, own);
+    if (verdict == CLAIM_UNKNOWN && (verdict = claim_ask_slurm(rival, own)) == CLAIM_LIVE)
+        return true;
+    if (verdict == CLAIM_DEAD) return false;
     const int64_t first_beat = last_beat(path);
+    const bool is_long_silent =
+        !would_take && clock_unix_seconds() - 1e-9 * (double)first_beat > MOST_CLOCK_SKEW_SECONDS;
     for (const double start = clock_seconds();; usleep(POLL_MICROSECONDS)) {
-        const enum verdict verdict = claim_judge(rival, own);
+        verdict = claim_judge(rival, own);
         const int64_t beat = last_beat(path);
         const double waited = clock_seconds() - start;
         if (verdict == CLAIM_DEAD || beat < 0) return false;
-        if (verdict == CLAIM_LIVE && waited > DYING_SECONDS) return true;
+        if (verdict == CLAIM_LIVE && (!would_take || waited > DYING_SECONDS)) return true;
         if (verdict == CLAIM_UNKNOWN && beat != first_beat) return true;
-        if (waited > SILENT_SECONDS) return false;
+        if (would_take && stop_check().code != STATUS_OK) return true;
+        if (waited > (is_long_silent ? 2 * BEAT_SECONDS : SILENT_SECONDS)) return false;
     }
 }
 
@@ -99,7 +107,8 @@ static status outlast(struct ownership *ownership, const char *path) {
     struct claim rival;
     const status loaded = claim_read(&rival, path);
     if (loaded.code != STATUS_OK) return loaded.code == STATUS_DAMAGED ? OK : loaded;
-    if (rival_lives(&rival, path, &ownership->claim)) return refuse(ownership->output, &rival);
+    if (rival_lives(&rival, path, &ownership->claim, true))
+        return stop_requested() ? stop_check() : refuse(ownership->output, &rival);
     string_list_add(&ownership->dead, path);
     return OK;
 }
@@ -112,6 +121,21 @@ static status outlast_rivals(struct ownership *ownership) {
         result = outlast(ownership, paths.items[i]);
     string_list_free(&paths);
     return result;
+}
+
+bool ownership_is_held(const char *output) {
+    const struct ownership onlooker = {.output = output, .claim = claim_own(output), .path = ""};
+    struct string_list paths = {0};
+    list_rivals(&paths, &onlooker);
+    bool is_held = false;
+    for (size_t i = 0; i < paths.count && !is_held; i++) {
+        struct claim owner;
+        const enum status_code code = claim_read(&owner, paths.items[i]).code;
+        is_held = code == STATUS_OK ? rival_lives(&owner, paths.items[i], &onlooker.claim, false)
+                                    : code != STATUS_DAMAGED;
+    }
+    string_list_free(&paths);
+    return is_held;
 }
 
 /* ---- Taking ---- */
@@ -198,6 +222,8 @@ status ownership_take(struct ownership **out, const char *output) {
     if (!*out) destroy(ownership);
     return result;
 }
+
+const char *ownership_claim_path(const struct ownership *ownership) { return ownership->path; }
 
 void ownership_release(struct ownership *ownership) {
     if (!ownership) return;

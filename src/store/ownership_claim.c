@@ -144,20 +144,23 @@ enum verdict claim_judge(const struct claim *other, const struct claim *own) {
     return is_earlier_attempt ? CLAIM_DEAD : CLAIM_UNKNOWN;
 }
 
-bool claim_job_has_ended(const struct claim *other, const struct claim *own) {
-    if (!in_one_cluster(other, own) || other->job == own->job) return false;
+enum verdict claim_ask_slurm(const struct claim *other, const struct claim *own) {
+    const bool may_know = own->job > 0 ? in_one_cluster(other, own) : other->job > 0;
+    if (!may_know || other->job == own->job) return CLAIM_UNKNOWN;
+    /* The child inherits this thread's blocked signals. */
     char *command = string_format(
-        "timeout 10 squeue --noheader --states=all --format=%%T --jobs=%" PRId64 " 2>&1",
+        "timeout -s KILL 10 squeue --noheader --states=all --format=%%T --jobs=%" PRId64 " 2>&1",
         other->job);
     FILE *output = popen(command, "re");
     free(command);
-    if (!output) return false;
+    if (!output) return CLAIM_UNKNOWN;
     char reply[256] = {0};
     const size_t length = fread(reply, 1, sizeof reply - 1, output);
     pclose(output);
     /* The id of an array's last job stands for all its jobs, and then says nothing. */
-    if (length == 0 || strcspn(reply, "\n") < length - 1) return false;
-    for (size_t i = 0; i < COUNT_OF(ended_replies); i++)
-        if (strstr(reply, ended_replies[i])) return true;
-    return false;
+    if (length == 0 || strcspn(reply, "\n") < length - 1) return CLAIM_UNKNOWN;
+    if (strstr(reply, "SUSPENDED") || strstr(reply, "STOPPED")) return CLAIM_LIVE;
+    for (size_t i = 0; i < COUNT_OF(ended_replies) && own->job > 0; i++)
+        if (strstr(reply, ended_replies[i])) return CLAIM_DEAD;
+    return CLAIM_UNKNOWN;
 }

@@ -24,5 +24,6 @@ status claim_write(const struct claim *claim, const char *path);
 status claim_read(struct claim *out, const char *path);
 /* Whether the process behind `other` lives, as far as this machine and the job ids show. */
 enum verdict claim_judge(const struct claim *other, const struct claim *own);
-/* True if both are jobs of one Slurm cluster, and it says that `other` has ended. */
-bool claim_job_has_ended(const struct claim *other, const struct claim *own);
+/* What Slurm says of the job behind `other`: CLAIM_LIVE if it is suspended, and CLAIM_DEAD if it
+ * has ended and is known to be of this cluster. */
+enum verdict claim_ask_slurm(const struct claim *other, const struct claim *own);

@@ -66,12 +66,16 @@ static status read_config(struct adapter *adapter, const char *folder) {
     return result;
 }
 
+const char *peft_tensors_name(const char *folder) {
+    const bool is_old =
+        folder_holds(folder, OLD_TENSORS_FILE) && !folder_holds(folder, TENSORS_FILE);
+    return is_old ? OLD_TENSORS_FILE : TENSORS_FILE;
+}
+
 static status open_tensors(struct tensor_file **out, const char *folder) {
-    char *path = path_join(folder, TENSORS_FILE), *old = path_join(folder, OLD_TENSORS_FILE);
-    const status result =
-        tensor_file_open(out, path_exists(old) && !path_exists(path) ? old : path);
+    char *path = path_join(folder, peft_tensors_name(folder));
+    const status result = tensor_file_open(out, path);
     free(path);
-    free(old);
     return result;
 }
 

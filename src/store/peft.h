@@ -6,6 +6,9 @@
 
 #define PEFT_CONFIG_FILE "adapter_config.json"
 
+/* The name of the file in `folder` that holds the adapter's tensors. */
+const char *peft_tensors_name(const char *folder);
+
 /* Opens the folder's tensors. Free the adapter and close the weights whether or not it fails. */
 status peft_open(struct weight_reader **out, struct adapter *adapter, const char *folder);
 /* Refuses unless what peft_open gave holds exactly the adapters of `params`, on the weights of

@@ -5,9 +5,11 @@
 #include "base/log.h"
 #include "format/hub.h"
 #include "format/shard_index.h"
+#include "grid/compare.h"
 #include "store/folder.h"
 #include "store/peft.h"
 #include "store/shelf.h"
+#include "store/source_compare.h"
 #include "store/t5x.h"
 #include "store/tuned.h"
 #include "store/warm.h"
@@ -23,6 +25,7 @@ static status fetch(char **folder, const struct grid *grid, const char *name, en
     TRY(grid_agree_patiently(grid,
                              grid_is_leader(grid) ? hub_fetch(folder, name, need, refresh) : OK));
     grid_broadcast_string(grid, folder);
+    path_await(*folder);
     return OK;
 }
 
@@ -44,7 +47,7 @@ enum location {
     LOCATION_FILE
 };
 
-static enum location locate(const struct grid *grid, const char *name) {
+static enum location location_of(const char *name) {
     enum location location = LOCATION_FILE;
     if (!path_exists(name))
         location =
@@ -57,6 +60,11 @@ static enum location locate(const struct grid *grid, const char *name) {
         location = folder_holds(name, "config.json") || !folder_holds(name, "settings.toml")
                        ? LOCATION_FOLDER
                        : LOCATION_RUN;
+    return location;
+}
+
+static enum location locate(const struct grid *grid, const char *name) {
+    enum location location = grid_is_leader(grid) ? location_of(name) : LOCATION_NONE;
     grid_broadcast(grid, &location, sizeof location);
     return location;
 }
@@ -101,13 +109,23 @@ static status open_run(struct source *out, const struct grid *grid, const char *
     return opened;
 }
 
-static status open_folder(struct source *out, const char *folder, bool with_tokenizer) {
+static status open_tokenizer(struct source *source, const struct grid *grid, const char *name) {
+    tokenizer_close(source->tokenizer);
+    source->tokenizer = NULL;
+    TRY(grid_agree(grid, tokenizer_open(&source->tokenizer, name)));
+    return grid_compare(grid, tokenizer_fingerprint(source->tokenizer), "the tokenizer of %s",
+                        name);
+}
+
+static status open_folder(struct source *out, const struct grid *grid, const char *folder,
+                          bool with_tokenizer) {
     if (folder_holds(folder, PEFT_CONFIG_FILE))
         log_warning("%s holds both a model and an adapter, and only the model is read. For the "
                     "adapter too, set lora.from to this folder.",
                     folder);
-    TRY(folder_open(&out->weights, &out->architecture, folder));
-    return with_tokenizer ? tokenizer_open(&out->tokenizer, folder) : OK;
+    TRY(grid_agree(grid, folder_open(&out->weights, &out->architecture, folder)));
+    TRY(source_compare_folder(grid, folder));
+    return with_tokenizer ? open_tokenizer(out, grid, folder) : OK;
 }
 
 static status open_hub(struct source *out, const struct grid *grid, const char *name,
@@ -115,9 +133,9 @@ static status open_hub(struct source *out, const struct grid *grid, const char *
     char *folder = NULL;
     TRY(fetch(&folder, grid, name, HUB_MODEL, options.refresh));
     snprintf(out->hub_commit, sizeof out->hub_commit, "%s", path_name(folder));
-    const status opened = open_folder(out, folder, !options.without_tokenizer);
+    const status opened = open_folder(out, grid, folder, !options.without_tokenizer);
     free(folder);
-    return grid_agree(grid, opened);
+    return opened;
 }
 
 status source_replace_tokenizer(struct source *source, const struct grid *grid, const char *name,
@@ -126,16 +144,15 @@ status source_replace_tokenizer(struct source *source, const struct grid *grid, 
     if (strcmp(name, "bytes") != 0 && !string_ends_with(name, ".model") &&
         locate(grid, name) == LOCATION_HUB)
         TRY(fetch(&folder, grid, name, HUB_TOKENIZER, refresh));
-    tokenizer_close(source->tokenizer);
-    source->tokenizer = NULL;
-    const status opened = tokenizer_open(&source->tokenizer, folder ? folder : name);
+    const status opened = open_tokenizer(source, grid, folder ? folder : name);
     free(folder);
-    return grid_agree(grid, opened);
+    return opened;
 }
 
 static status open_t5x(struct source *out, const struct grid *grid, const char *path,
                        struct source_options options) {
     TRY(grid_agree(grid, t5x_open(&out->weights, &out->architecture, path)));
+    TRY(source_compare_t5x(grid, path));
     if (options.without_tokenizer) return OK;
     return status_within(
         source_replace_tokenizer(out, grid, t5x_tokenizer(&out->architecture), options.refresh),
@@ -159,10 +176,7 @@ static status open_adapters_base(struct source *out, const struct grid *grid, co
             : status_within(opened, "%s/" PEFT_CONFIG_FILE ": base_model_name_or_path", folder));
     snprintf(out->description, sizeof out->description, "%s", folder);
     if (out->architecture.tied && string_list_has(&adapter->targets, "lm_head")) warm_untie(out);
-    if (!brings_tokenizer) return OK;
-    tokenizer_close(out->tokenizer);
-    out->tokenizer = NULL;
-    return grid_agree(grid, tokenizer_open(&out->tokenizer, folder));
+    return brings_tokenizer ? open_tokenizer(out, grid, folder) : OK;
 }
 
 static status open_adapter(struct source *out, const struct grid *grid, const char *folder,
@@ -170,6 +184,7 @@ static status open_adapter(struct source *out, const struct grid *grid, const ch
     struct adapter adapter = {0};
     struct weight_reader *tensors;
     status opened = grid_agree(grid, peft_open(&tensors, &adapter, folder));
+    if (opened.code == STATUS_OK) opened = source_compare_adapter(grid, folder);
     if (opened.code == STATUS_OK) opened = open_adapters_base(out, grid, folder, &adapter, options);
     if (opened.code != STATUS_OK) {
         adapter_free(&adapter);
@@ -193,8 +208,7 @@ status source_open_named(struct source *out, const struct grid *grid, const char
     snprintf(out->description, sizeof out->description, "%s", model);
     switch (locate(grid, model)) {
     case LOCATION_HUB: return open_hub(out, grid, model, options);
-    case LOCATION_FOLDER:
-        return grid_agree(grid, open_folder(out, model, !options.without_tokenizer));
+    case LOCATION_FOLDER: return open_folder(out, grid, model, !options.without_tokenizer);
     case LOCATION_T5X: return open_t5x(out, grid, model, options);
     case LOCATION_RUN: return open_run(out, grid, model, options);
     case LOCATION_ADAPTER: return open_adapter(out, grid, model, options);

@@ -1,10 +1,12 @@
 /* source_settings.c: opens the model that [model] and [lora] describe. */
 #include "store/source.h"
 
+#include "grid/compare.h"
 #include "grid/cores.h"
 #include "store/arrays.h"
 #include "store/grown.h"
 #include "store/naming.h"
+#include "store/source_compare.h"
 #include "store/tuned.h"
 #include "store/warm.h"
 
@@ -117,13 +119,15 @@ status source_open_base(struct source *out, const struct grid *grid,
     if (!options.without_tokenizer)
         TRY(choose_tokenizer(out, grid, tokenizer, settings, options.refresh));
     if (options.without_arrays) return OK;
-    return grid_agree(grid, arrays_add(&out->weights, &out->architecture, settings));
+    TRY(grid_agree(grid, arrays_add(&out->weights, &out->architecture, settings)));
+    return grid_compare_files(grid, &settings->model.arrays.paths, "model.arrays");
 }
 
 status source_open_settings(struct source *out, const struct grid *grid,
                             const struct settings *settings, struct source_options options) {
     TRY(source_open_base(out, grid, settings, options));
     TRY(grid_agree(grid, tuned_add_adapter(out, settings)));
+    if (settings->lora.from) TRY(source_compare_adapter(grid, settings->lora.from));
     if (out->adapter.rank) source_name_base(&out->adapter, out);
     return tuned_apply(out, settings);
 }

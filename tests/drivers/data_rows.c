@@ -44,8 +44,7 @@ int main(int argc, char **argv) {
     struct mixture mixture = {0};
     status result = settings_load(&settings, argv[1], argv + 2, argc - 2);
     if (result.code == STATUS_OK) result = tokenizer_open(&tokenizer, settings->model.tokenizer);
-    if (result.code == STATUS_OK)
-        result = mixture_open(&mixture, grid, settings, tokenizer, true, NULL);
+    if (result.code == STATUS_OK) result = mixture_open(&mixture, grid, settings, tokenizer, true);
     if (result.code != STATUS_OK)
         log_error("%s", result.message);
     else if (grid_is_leader(grid))

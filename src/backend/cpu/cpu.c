@@ -70,6 +70,7 @@ status cpu_open(struct backend *backend) {
     cpu->has_bf16 = choice.bf16 != CPU_BF16_WIDENED;
     cpu->pairs_tiles =
         choice.bf16 == CPU_BF16_VECTORS && backend->request.precision == PRECISION_BF16;
+    cpu_block_signals(backend->request.threads);
     cpu_begin_flushing(backend->request.threads);
     backend->state = cpu;
     return OK;

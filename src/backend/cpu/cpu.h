@@ -50,6 +50,8 @@ typedef void cpu_task(const void *context, struct part part);
 int cpu_split(const struct backend *backend, int64_t items, int64_t cost, cpu_task *task,
               const void *context);
 int cpu_most_parts(const struct backend *backend);
+/* OpenMP threads that a caller of the library started have its signal mask. See base/signals.h. */
+void cpu_block_signals(int threads);
 /* Subnormal numbers are up to a hundred times slower, and moments and probabilities decay into
  * them. Between these calls, which may nest, the caller and its OpenMP threads take them for 0. */
 void cpu_begin_flushing(int threads);

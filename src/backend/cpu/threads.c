@@ -1,5 +1,8 @@
-/* threads.c: deals an op's items to OpenMP threads, and sets their floating-point mode. */
+/* threads.c: deals an op's items to OpenMP threads, and sets their signal mask and floating-point
+ * mode. */
 #include "backend/cpu/cpu.h"
+
+#include "base/signals.h"
 
 #include <omp.h>
 #ifdef __x86_64__
@@ -31,6 +34,11 @@ int cpu_split(const struct backend *backend, int64_t items, int64_t cost, cpu_ta
              (struct part){share.first, share.first + share.count, index, omp_get_thread_num()});
     }
     return parts;
+}
+
+void cpu_block_signals(int threads) {
+#pragma omp parallel num_threads(threads)
+    if (omp_get_thread_num() > 0) signals_block();
 }
 
 #ifdef __x86_64__
