@@ -53,6 +53,8 @@ look_for_test_needs() {
         need slurmd program slurmd
         need slurm-client program sbatch
         need munge program munged
+        need iproute2 program ip # And the test hosts.
+        need bindfs program bindfs
     fi
 }
 

@@ -5,6 +5,9 @@
  *   quota         syncing a checkpoint fails, as on NFS
  *   lost_write    one write to a checkpoint reports success and does nothing
  *   kill          the process dies of SIGKILL at a call that changes a file
+ *   freeze        it stops there, as by SIGSTOP
+ *   slow, busy    the first sync sleeps, or computes, for $FAULT_SECONDS
+ *   signal        it gets SIGTERM at a read or a write, and aborts if it makes many more of them
  *
  * Only calls on paths that match $FAULT_PATH count, the first $FAULT_AFTER of them succeed, and
  * with $FAULT_RANK only that rank is affected. */
@@ -22,6 +25,7 @@
 #include <string.h>
 #include <sys/file.h>
 #include <sys/uio.h>
+#include <time.h>
 #include <unistd.h>
 
 #define REAL(name) (__extension__(__typeof__(&name)) dlsym(RTLD_NEXT, #name))
@@ -32,7 +36,7 @@ static const char *setting(const char *name, const char *fallback) {
 }
 
 static bool is_fault(const char *fault) {
-    const char *rank = setting("OMPI_COMM_WORLD_RANK", "0");
+    const char *rank = setting("OMPI_COMM_WORLD_RANK", setting("PMI_RANK", "0"));
     return strcmp(setting("FAULT", ""), fault) == 0 &&
            strcmp(setting("FAULT_RANK", rank), rank) == 0;
 }
@@ -57,8 +61,41 @@ static int fail_with(int cause) {
     return -1;
 }
 
+static void signal_if_due(int descriptor) {
+    static int calls;
+    if (!strikes("signal", descriptor)) return;
+    if (calls == 0) kill(getpid(), SIGTERM);
+    usleep(100000); /* Time for the signal to arrive. */
+    if (++calls > 8) abort();
+}
+
+static void delay_if_due(int descriptor) {
+    static bool has_struck;
+    const bool sleeps = strikes("slow", descriptor);
+    if (has_struck || !(sleeps || strikes("busy", descriptor))) return;
+    has_struck = true;
+    const long seconds = strtol(setting("FAULT_SECONDS", "0"), NULL, 10);
+    for (const time_t end = time(NULL) + seconds; time(NULL) <= end;)
+        if (sleeps) sleep((unsigned)seconds + 1);
+}
+
+ssize_t read(int descriptor, void *bytes, size_t size) {
+    signal_if_due(descriptor);
+    return REAL(read)(descriptor, bytes, size);
+}
+
+ssize_t pread(int descriptor, void *bytes, size_t size, off_t offset) {
+    signal_if_due(descriptor);
+    return REAL(pread)(descriptor, bytes, size, offset);
+}
+
+ssize_t pread64(int descriptor, void *bytes, size_t size, off64_t offset) {
+    return pread(descriptor, bytes, size, offset);
+}
+
 /* What a write of `size` bytes returns instead of being done, or 0. */
 static ssize_t spoil_write(int descriptor, size_t size) {
+    signal_if_due(descriptor);
     if (strikes("kill", descriptor)) raise(SIGKILL);
     if (strikes("full", descriptor)) return fail_with(ENOSPC);
     return strikes("lost_write", descriptor) ? (ssize_t)size : 0;
@@ -95,6 +132,8 @@ int fallocate(int descriptor, int mode, off_t offset, off_t size) {
 }
 
 int fsync(int descriptor) {
+    delay_if_due(descriptor);
+    if (strikes("freeze", descriptor)) raise(SIGSTOP);
     if (strikes("kill", descriptor)) raise(SIGKILL);
     return strikes("quota", descriptor) ? fail_with(EDQUOT) : REAL(fsync)(descriptor);
 }

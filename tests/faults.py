@@ -11,7 +11,7 @@ class Faults:
         subprocess.run(["cc", "-shared", "-fPIC", "-o", self.library, source, "-ldl"], check=True)
 
     def environment(self, fault, **details):
-        """`details` are path, after and rank."""
+        """`details` are path, after, rank and seconds."""
         return {
             "LD_PRELOAD": str(self.library),
             "FAULT": fault,

@@ -1,7 +1,9 @@
 """Starts the programs under test, alone or under mpirun, and reads what a run leaves."""
 
+import contextlib
 import json
 import os
+import signal
 import subprocess
 import tempfile
 from pathlib import Path
@@ -67,6 +69,45 @@ def start(*arguments, ranks=1, program=PROGRAM, env=None, **options):
     options = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True, **options}
     words = command(*arguments, ranks=ranks, program=program)
     return subprocess.Popen(words, env=environment(env), **options)
+
+
+def process_name(process):
+    with contextlib.suppress(OSError):
+        return Path(f"/proc/{process}/comm").read_text().strip()
+
+
+def send_signal(process, number):
+    with contextlib.suppress(ProcessLookupError):
+        os.kill(process, number)
+
+
+def ranks_of(job):
+    """The process ids of the ranks that this mpirun started, itself or through a daemon."""
+    found, launchers = [], [job.pid]
+    for launcher in launchers:
+        for child in Path(f"/proc/{launcher}/task/{launcher}/children").read_text().split():
+            name = process_name(child) or ""
+            if name.startswith(("t5mpi", "hydra")):
+                (found if name.startswith("t5mpi") else launchers).append(int(child))
+    return sorted(found)
+
+
+@contextlib.contextmanager
+def running(*arguments, **options):
+    """Starts a job, and kills it at the end if it is still there."""
+    with start(*arguments, **options) as job:
+        try:
+            yield job
+        finally:
+            if job.poll() is None:
+                for process in [*ranks_of(job), job.pid]:
+                    send_signal(process, signal.SIGKILL)
+
+
+def ending(job):
+    """The exit status and the log."""
+    log = job.communicate(timeout=120)[1]
+    return job.returncode, log
 
 
 def t5mpi(*arguments, expect=0, timeout=300, stdin="", **options):

@@ -2,14 +2,23 @@
 
 import gzip
 import json
+import os
 import re
 
 import numpy as np
 import oracle
 import pytest
-from launch import events, start
+from launch import ending, events, running, start
 from model_folders import train_spiece
-from tiny import batches_and_validation, generated_rows, losses, wait_until, write_jsonl
+from tiny import (
+    ENDLESS,
+    batches_and_validation,
+    generated_rows,
+    lines_logged,
+    losses,
+    wait_until,
+    write_jsonl,
+)
 
 
 def entries(cache):
@@ -87,6 +96,17 @@ def test_a_damaged_entry_is_built_again(tiny, name, damage):
         path.write_bytes(contents if damage == "flip" else contents[:30])
     assert "tokenized again" in tiny.run("train", "second", cache).stderr
     assert losses(tiny.folder / "second") == expected
+
+
+@pytest.mark.parametrize(("name", "cut"), [("part-0", None), ("part-0", 8), ("index", None)])
+def test_an_entry_that_shrinks_under_a_job_ends_it_with_a_message(tiny, name, cut):
+    with running(*tiny.arguments("run", ENDLESS)) as job:
+        wait_until(lambda: lines_logged(tiny.folder / "run") >= 2, job)
+        [path] = (tiny.folder / "run" / "cache").glob(f"*/{name}")
+        os.truncate(path, path.stat().st_size - cut if cut else 0)
+        status, log = ending(job)
+    assert status == 1 and f"{name}: this file of the token cache was cut short" in log
+    assert len(losses(tiny.train("run"))) == 4
 
 
 def test_jobs_that_build_at_once_leave_one_entry(shared):

@@ -11,7 +11,6 @@ import h5py
 import numpy as np
 import pytest
 from checkpoint_files import edited, flip, progress, read, snapshot, steps
-from faults import Faults
 from launch import PROGRAM, ROOT, command, environment, events, start, t5mpi
 from safetensors.numpy import load_file
 from slurm_cluster import wait_until
@@ -41,11 +40,6 @@ def two_steps(shared):
 def half(two_steps, tmp_path):
     """A run with the checkpoints of steps 1 and 2, for a test to change."""
     return shutil.copytree(two_steps, tmp_path / "half")
-
-
-@pytest.fixture(scope="module")
-def faults(tmp_path_factory):
-    return Faults(tmp_path_factory.mktemp("faults"))
 
 
 # ---- The format ----
@@ -376,6 +370,21 @@ def test_a_really_full_disk_is_named_and_the_run_goes_on_once_there_is_room(
     assert job.returncode == 1, job.stderr
     assert_save_failed_cleanly(failed, job.stderr, "No space left on device", before)
     assert_identical(shared.train(failed), unbroken)
+
+
+@pytest.mark.parametrize("component", [None, "sm"])
+def test_a_semaphore_that_another_user_left_fails_no_save(tiny, component):
+    """A folder in its place cannot be opened either. A caller of the library may have chosen sm."""
+    private = ["unshare", "--map-root-user", "--mount"]
+    if subprocess.run([*private, "mount", "-t", "tmpfs", "tmpfs", "/dev/shm"]).returncode:
+        pytest.skip("no file system can be mounted in a private namespace")
+    script = """mount -t tmpfs tmpfs /dev/shm &&
+        mkdir /dev/shm/sem.OMPIO_step-00000004.h5.partial && exec "$@" """
+    words = [*private, "sh", "-c", script, "sh", *command(*tiny.arguments("run"), ranks=2)]
+    env = environment({"OMPI_MCA_sharedfp": component} if component else {})
+    job = subprocess.run(words, env=env, capture_output=True, text=True, timeout=60)
+    assert job.returncode == 0, job.stderr
+    assert steps(tiny.folder / "run") == [4]
 
 
 def test_saves_and_resumes_need_no_file_locks(shared, half, unbroken, faults):

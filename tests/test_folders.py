@@ -159,6 +159,14 @@ def test_tensors_with_no_place_are_reported(folder):
     assert "no place for 8 of the tensors, such as encoder.block.1." in message
 
 
+@pytest.mark.parametrize(("value", "dtype"), [(float("nan"), "fp32"), (3.4e38, "bf16")])
+def test_weights_that_are_not_finite_are_not_exported(tmp_path, folder, value, dtype):
+    rewrite(folder, lambda tensors: tensors[QUERY][-1, -1].fill_(value))
+    log = t5mpi("export", folder, tmp_path / "out", "--dtype", dtype, ranks=2, expect=2).stderr
+    assert f"{QUERY} has values that are not finite in {dtype}" in log
+    assert os.listdir(tmp_path / "out") == []
+
+
 def test_a_wrong_shape_or_type_or_a_missing_tensor_is_refused_by_name(folder):
     rewrite(folder, lambda tensors: tensors.update({QUERY: tensors[QUERY].T.contiguous()}))
     assert f"{QUERY} has shape [24, 15], but config.json gives it [15, 24]" in refusal(folder, 3)

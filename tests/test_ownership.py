@@ -11,7 +11,7 @@ from contextlib import ExitStack, contextmanager
 import pytest
 from checkpoint_files import snapshot
 from faults import Faults
-from launch import start
+from launch import start, t5mpi
 from slurm_cluster import wait_until
 from tiny import state
 
@@ -152,6 +152,16 @@ def test_slurm_shows_at_once_that_a_job_on_another_node_has_ended(tiny, successo
     else:
         with beating(claim):
             assert "Slurm job 7" in tiny.run("train", "run", env=env, expect=2).stderr
+
+
+def test_a_job_that_slurm_has_suspended_keeps_its_folder_and_is_not_called_dead(tiny):
+    with owner(tiny, slurm(tiny.folder, 7)) as first:
+        first.send_signal(signal.SIGSTOP)
+        move_to_another_host(tiny.folder / "run")
+        env = slurm(tiny.folder, 8, squeue="SUSPENDED")
+        assert "Slurm job 7" in tiny.run("train", "run", env=env, expect=2).stderr
+        described = t5mpi("inspect", tiny.folder / "run", env={"PATH": env["PATH"]}).stdout
+        assert "running at step" in described
 
 
 @pytest.mark.sanitize

@@ -1,14 +1,17 @@
-"""Signals, the STOP file, time limits and stalls."""
+"""Signals, the STOP file and time limits, in each phase of a job; and jobs that are killed."""
 
-import contextlib
+import json
 import os
+import shutil
 import signal
+import subprocess
 import time
-from pathlib import Path
 
 import pytest
-from launch import events, read_jsonl, start, t5mpi
+from launch import command as command_line
+from launch import ending, environment, events, ranks_of, read_jsonl, running, t5mpi
 from tiny import (
+    ENDLESS,
     assert_identical,
     checkpoints,
     generated_rows,
@@ -17,30 +20,6 @@ from tiny import (
     wait_until,
     write_jsonl,
 )
-
-ENDLESS = "train.steps=1000000"
-
-
-def ranks_of(job):
-    """The process ids that this mpirun started."""
-    children = Path(f"/proc/{job.pid}/task/{job.pid}/children").read_text()
-    return sorted(map(int, children.split()))
-
-
-@contextlib.contextmanager
-def running(*arguments, **options):
-    with start(*arguments, **options) as job:
-        try:
-            yield job
-        finally:
-            if job.poll() is None:
-                for process in [*ranks_of(job), job.pid]:
-                    os.kill(process, signal.SIGKILL)
-
-
-def ending(job):
-    log = job.communicate(timeout=120)[1]
-    return job.returncode, log
 
 
 def assert_stopped_with_nothing_lost(tiny, reason, *overrides, grid=(1, 1)):
@@ -107,9 +86,9 @@ def test_the_time_limit_stops_the_run(tiny, source):
 
 
 @pytest.mark.parametrize("reason", ["time_limit", "signal"])
-def test_tokenizing_gives_way_to_the_job_script(tiny, reason):
+def test_the_start_gives_way_to_the_job_script(tiny, reason):
     asking = {"T5MPI_DEADLINE": "1"} if reason == "time_limit" else {"T5MPI_STOP_REQUEST": "."}
-    assert "while tokenizing" in tiny.run("train", "run", env=asking, ranks=2, expect=75).stderr
+    assert "while starting" in tiny.run("train", "run", env=asking, ranks=2, expect=75).stderr
     stopped = {"state": "stopped", "step": 0, "reason": reason, "saved_step": 0}
     assert state(tiny.folder / "run") == stopped
     assert state(tiny.train("run"))["state"] == "finished"
@@ -136,14 +115,118 @@ def test_a_stop_cuts_an_evaluation_short_and_the_resume_repeats_it(tiny, metric)
     assert [(e["step"], e["rows"]) for e in events(output, "eval")] == [(2, len(rows))]
 
 
-def test_a_stalled_collective_ends_the_job_with_a_message(tiny):
-    with running(*tiny.arguments("run", ENDLESS, "run.stall_timeout=5s"), ranks=2) as job:
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP])
+def test_a_signal_at_mpirun_leaves_time_for_a_slow_save(tiny, faults, number):
+    """mpirun sends SIGTERM after a second, and SIGKILL after another."""
+    env = {**faults.environment("slow", seconds=2), "OMPI_MCA_odls_base_sigkill_timeout": "1"}
+    with running(*tiny.arguments("run", ENDLESS), ranks=2, env=env) as job:
         wait_until(lambda: lines_logged(tiny.folder / "run") >= 2, job)
-        os.kill(ranks_of(job)[-1], signal.SIGSTOP)
-        status, log = ending(job)
-    assert status == 1
-    assert "another rank has stalled" in log
-    assert state(tiny.folder / "run")["state"] == "failed"
+        job.send_signal(number)
+        assert "stopped by a signal at step" in ending(job)[1]
+    assert_stopped_with_nothing_lost(tiny, "signal", grid=(2, 1))
+
+
+def test_a_hangup_under_nohup_and_a_closed_log_stop_nothing(tiny):
+    words = ["nohup", *command_line(*tiny.arguments("run", ENDLESS, "run.log_every=1"))]
+    pipes = {"stdout": subprocess.DEVNULL, "stderr": subprocess.PIPE}
+    with subprocess.Popen(words, env=environment(), **pipes) as job:
+        try:
+            wait_until(lambda: lines_logged(tiny.folder / "run") >= 2, job)
+            job.stderr.close()
+            job.send_signal(signal.SIGHUP)
+            steps = lines_logged(tiny.folder / "run")
+            wait_until(lambda: lines_logged(tiny.folder / "run") >= steps + 100, job)
+        finally:
+            job.terminate()
+    assert job.returncode == 75
+    assert_stopped_with_nothing_lost(tiny, "signal")
+
+
+def test_a_log_that_is_closed_from_the_start_goes_into_no_file(tiny):
+    tiny.train("run", "run.log_every=1", preexec_fn=lambda: os.closerange(0, 3))
+    assert_identical(tiny.folder / "run", tiny.train("plain"))
+
+
+@pytest.mark.parametrize(
+    ("command", "setting", "reads"),
+    [
+        ("train", "data.train", 2),  # While it is hashed.
+        ("train", "data.train", 50),  # While it is tokenized.
+        ("eval", "data.validation", 2),
+        ("predict", "predict.input", 2),
+    ],
+)
+def test_reading_data_heeds_a_stop(tiny, faults, command, setting, reads):
+    large = tiny.folder / "large.jsonl"
+    large.write_bytes(tiny.data.read_bytes() * 20_000)
+    env = faults.environment("signal", path="*/large.jsonl", after=reads)
+    log = tiny.run(command, "run", f"{setting}={large}", env=env, expect=75).stderr
+    assert "stopped by a signal" in log
+
+
+def test_loading_and_exporting_heed_a_stop(tiny, faults):
+    output, expected = tiny.folder / "run", tiny.train("unbroken")
+    stopped = {"state": "stopped", "step": 4, "reason": "signal", "saved_step": 4}
+    exporting = faults.environment("signal", path="*/model.safetensors", after=2)
+    tiny.run("train", "run", env=exporting, expect=75)
+    assert state(output) == stopped and not (output / "model" / "config.json").exists()
+
+    verifying = faults.environment("signal", path="*.h5")
+    log = tiny.run("train", "run", env=verifying, expect=75).stderr
+    assert "while starting. The same command goes on from step 4" in log
+    assert state(output) == stopped
+    assert_identical(tiny.train("run"), expected)
+    tiny.run("train", "run", env=verifying, expect=75)
+    assert state(output)["state"] == "finished"
+
+    (tiny.folder / "from.toml").write_text('model.from = "run/model"\ndata.train = "train.jsonl"')
+    loading = faults.environment("signal", path="*/model.safetensors", after=5)
+    t5mpi("from.toml", env=loading, cwd=tiny.folder, expect=75)
+
+
+def test_a_stop_at_a_waiting_rank_reaches_the_one_that_works(tiny):
+    """Rank 1 reads its input file from a pipe that nobody writes to."""
+    for name in "ab":
+        (tiny.folder / name).mkdir()
+    shutil.copy(tiny.input, tiny.folder / "a")
+    os.mkfifo(tiny.folder / "b" / "input.toml")
+    first, second = (
+        ["-np", "1", "-wdir", tiny.folder / n, *command_line("input.toml")] for n in "ab"
+    )
+    with running(*first, ":", *second, program="mpirun") as job:
+        wait_until(lambda: len(ranks_of(job)) == 2, job)
+        pipe = os.open(tiny.folder / "b" / "input.toml", os.O_WRONLY)  # It waits for the reader.
+        os.kill(ranks_of(job)[0], signal.SIGUSR1)
+        assert ending(job)[0] == 75
+        os.close(pipe)
+
+
+@pytest.mark.parametrize(
+    ("command", "key"),
+    [("train", "data.train"), ("eval", "data.validation"), ("predict", "predict.input")],
+)
+def test_a_pipe_is_refused_as_data(tiny, command, key):
+    os.mkfifo(pipe := tiny.folder / "pipe.csv")
+    log = tiny.run(command, "run", f"{key}={pipe}", expect=2, timeout=60).stderr
+    assert "pipe.csv: this is a pipe or a device" in log
+
+
+def test_a_killed_job_is_called_dead_and_leaves_the_stop_file_to_others(tiny):
+    output = tiny.folder / "run"
+    with running(*tiny.arguments("run", ENDLESS, "checkpoint.every=2")) as job:
+        wait_until(lambda: lines_logged(output) >= 5, job)
+    deadline = time.monotonic() + 60
+    while state(output)["state"] == "running" and time.monotonic() < deadline:
+        time.sleep(0.01)
+    assert (state(output)["state"], state(output)["reason"]) == ("failed", "the job was killed")
+
+    # As a power cut leaves it.
+    (output / "status.json").write_text(json.dumps({"state": "running", "step": 4, "reason": None}))
+    assert "failed at step 4: the job was killed" in t5mpi("inspect", output).stdout
+    for command in ("eval", "predict"):
+        (output / "STOP").touch()
+        settings = [f"data.validation={tiny.dev}", f"predict.input={tiny.dev}"]
+        assert "the STOP file" in tiny.run(command, "run", *settings, expect=75).stderr
 
 
 def test_separate_tasks_are_refused_but_one_process_in_an_allocation_runs(tiny):

@@ -40,6 +40,7 @@ learning_rate = 1e-2
 # With one of these rows in the data, Adafactor factors, and attention reaches its far buckets.
 WIDE = ["model.d_model=128", "model.d_kv=64", "model.d_ff=136", "model.encoder_layers=1"]
 LONG_ROW = 140
+ENDLESS = "train.steps=1000000"
 
 
 def generated_rows(count, seed=0, longest=30):
