@@ -342,6 +342,7 @@ REFUSALS = [
     ("a.csv", HEAD + "a\0,b\n", "a.csv:2: holds a zero byte"),
     ("a.csv", (HEAD + "é,a\n").encode() + b"\xe9,b\n", "a.csv:3: this line is not UTF-8"),
     ("a.csv", HEAD.encode() + b"\xe9,a\n" + "é,b\n".encode(), "a.csv:3: the encoding is mixed"),
+    ("a.csv", HEAD.encode() + b"\xe9,a\n" + "Straße £5,b\n".encode(), "a.csv:3: the encoding is"),
     ("a.csv", (HEAD + "добрый вечер,b\n").encode("cp1251"), "a.csv:2: the encoding is mixed, or"),
     ("a.csv", HEAD.encode("utf-16") + b"\x00\xd8a\x00", "a.csv:2: the file starts as UTF-16"),
     ("a.csv.gz", gzip.compress(CLEAN["csv"].encode())[:-20], "damaged or cut short"),

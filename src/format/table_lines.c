@@ -174,7 +174,8 @@ static bool convert_western(struct lines *lines) {
 static status decode_line(struct lines *lines, const char **text) {
     *text = buffer_text(&lines->line);
     if (lines->encoding == ENCODING_WIDE || utf8_is_ascii(*text, lines->line.size)) return OK;
-    if (lines->encoding != ENCODING_WESTERN && utf8_is_valid(*text, lines->line.size)) {
+    const bool is_utf8 = utf8_is_valid(*text, lines->line.size);
+    if (lines->encoding != ENCODING_WESTERN && is_utf8) {
         lines->encoding = ENCODING_UTF8;
         return OK;
     }
@@ -186,7 +187,7 @@ static status decode_line(struct lines *lines, const char **text) {
         if (looks_western(&lines->line))
             table_note(lines->path, lines->number, "not UTF-8, so read as Windows-1252.");
     }
-    if (!looks_western(&lines->line) || !convert_western(lines))
+    if (is_utf8 || !looks_western(&lines->line) || !convert_western(lines))
         return table_refuse(lines->path, lines->number,
                             "the encoding is mixed, or is not UTF-8, UTF-16 or Windows-1252. %s",
                             save_as_utf8);
