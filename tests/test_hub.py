@@ -1,9 +1,13 @@
 """Models by name, against a mock hub, with huggingface_hub as the other user of the cache."""
 
+import fcntl
 import hashlib
+import os
+import signal
 import subprocess
 import sys
 import time
+from collections.abc import Callable
 from pathlib import Path
 
 import pytest
@@ -416,3 +420,95 @@ def test_paths_are_expanded_as_huggingface_hub_does(
     expected = subprocess.check_output([sys.executable, "-c", script], env=environment(env))
     fetch(env=env)
     assert (Path(expected.decode()) / hub.cache.name / "refs" / "main").exists()
+
+
+# ---- Stops ----
+
+PATIENT = {"HF_HUB_ETAG_TIMEOUT": "3600", "HF_HUB_DOWNLOAD_TIMEOUT": "3600"}
+
+
+def training(folder: Path) -> list[str]:
+    (folder / "rows.csv").write_text("source_text,target_text\na,b\n")
+    (folder / "input.toml").write_text(f'model.from = "{NAME}"\ndata.train = "rows.csv"\n')
+    return ["input.toml", "train.steps=0"]
+
+
+def stop_when(folder: Path, is_waiting: Callable[[str], object]) -> None:
+    """Sends SIGTERM to a training job once `is_waiting(log)`, and requires status 75."""
+    log = folder / "log"
+    with log.open("w") as stderr, start(*training(folder), env=PATIENT, stderr=stderr) as job:
+        try:
+            deadline = time.monotonic() + 60
+            while not is_waiting(log.read_text()):
+                assert job.poll() is None and time.monotonic() < deadline, log.read_text()
+                time.sleep(0.02)
+            job.send_signal(signal.SIGTERM)
+            assert job.wait(30) == 75, log.read_text()
+        finally:
+            job.kill()
+
+
+def stall_weights(hub: MockHub) -> None:
+    hub.stalls = lambda request: request.server == "store"
+    hub.tamper = lambda request, code, headers, body: (
+        (code, {"Content-Length": len(body)}, body[:1000])
+        if request.server == "store"
+        else (code, headers, body)
+    )
+
+
+@pytest.mark.sanitize
+def test_a_stop_ends_a_stalled_download_and_the_next_attempt_resumes_it(
+    hub: MockHub, files: Files, tmp_path: Path
+) -> None:
+    honest = hub.tamper, hub.stalls
+    stall_weights(hub)
+    partial = hub.cache / "blobs" / f"{etag_of(WEIGHTS, files[WEIGHTS])}.incomplete"
+    stop_when(tmp_path, lambda log: partial.exists() and partial.stat().st_size == 1000)
+    hub.tamper, hub.stalls = honest
+    t5mpi(*training(tmp_path))
+    assert [request.headers["Range"] for request in downloads(hub)] == [None, "bytes=1000-"]
+    assert cached(hub) == files
+
+
+def test_the_time_limit_ends_a_download_on_every_rank(hub: MockHub, tmp_path: Path) -> None:
+    stall_weights(hub)
+    t5mpi(*training(tmp_path), "run.time_limit=3s", ranks=2, env=PATIENT, expect=75, timeout=60)
+
+
+def test_a_stop_ends_the_wait_for_an_answer(hub: MockHub, tmp_path: Path) -> None:
+    hub.tamper = lambda request, *answer: hub.stopping.wait() and answer
+    stop_when(tmp_path, lambda log: hub.requests)
+    assert len(hub.requests) == 1
+
+
+def test_a_stop_ends_the_wait_for_a_rate_limit(hub: MockHub, tmp_path: Path) -> None:
+    hub.tamper = lambda *answer: (429, {"RateLimit": '"resolvers";r=0;t=280'}, b"")
+    stop_when(tmp_path, lambda log: "Waiting 4m41s" in log)
+    assert len(hub.requests) == 1
+
+
+def test_a_stop_ends_the_wait_for_another_jobs_download(
+    hub: MockHub, files: Files, tmp_path: Path
+) -> None:
+    locks = hub.cache.parent / ".locks" / hub.cache.name
+    locks.mkdir(parents=True)
+    with (locks / f"{etag_of(WEIGHTS, files[WEIGHTS])}.lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        stop_when(tmp_path, lambda log: "Waiting for another process" in log)
+    assert downloads(hub) == []
+
+
+def test_a_stop_ends_the_hashing_of_a_large_file_and_keeps_it(
+    hub: MockHub, files: Files, tmp_path: Path
+) -> None:
+    size = 2**40  # Sparse.
+    leave_partial(hub, files, b"")
+    (partial,) = (hub.cache / "blobs").iterdir()
+    os.truncate(partial, size)
+    hub.tamper = lambda request, code, headers, body: (
+        (code, {**headers, "X-Linked-Size": size} if code == 302 else headers, body)
+    )
+    stop_when(tmp_path, lambda log: f"Downloading {WEIGHTS}" in log)
+    assert partial.stat().st_size == size
+    partial.unlink()
