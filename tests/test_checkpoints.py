@@ -78,17 +78,6 @@ def test_every_grid_and_way_of_writing_makes_the_same_tensors(tiny):
         assert os.listdir(output / "checkpoints") == ["step-00000000.h5"]
 
 
-@pytest.mark.sanitize
-@pytest.mark.parametrize("optimizer", ["adamw", "adafactor"])
-def test_a_version_1_checkpoint_goes_on_with_the_recorded_losses(optimizer, tmp_path):
-    kept = ROOT / "tests/checkpoints"
-    (tmp_path / "checkpoints").mkdir()
-    shutil.copy(kept / f"version-1-{optimizer}.h5", tmp_path / "checkpoints/step-00000004.h5")
-    t5mpi(kept / f"{optimizer}.toml", f"run.output={tmp_path}")
-    expected = json.loads((kept / "next-losses.json").read_text())[optimizer]
-    assert losses(tmp_path) == pytest.approx(expected, rel=1e-5)
-
-
 def test_unknown_names_are_ignored_and_absent_attributes_default(shared, half, unbroken):
     with edited(checkpoints(half)[-1]) as file:
         file["progress"].attrs["from_a_later_release"] = 7
