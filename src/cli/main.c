@@ -37,7 +37,9 @@ static int refuse_separate_tasks(long tasks) {
     if (number_in("SLURM_PROCID") == 0)
         fprintf(stderr,
                 "t5mpi: srun started %ld tasks, but each sees an MPI world of 1, so they would "
-                "overwrite each other's work.\nLaunch with `srun --mpi=pmix`, or with `mpirun`.\n",
+                "overwrite each other's work.\nLaunch with `srun --mpi=pmix` (Open MPI), `srun "
+                "--mpi=pmi2` (MPICH) or `mpirun`. For the job scripts, set SLURM_MPI_TYPE or "
+                "T5MPI_LAUNCHER.\n",
                 tasks);
     return T5MPI_BAD_INPUT;
 }
