@@ -60,7 +60,7 @@ def test_ranks_that_cannot_see_each_others_gpus_run_and_are_told_the_cost(views,
     log = run(views)
     taken, uuids = chosen(log)
     assert (taken, len(set(uuids))) == (numbers, 2)
-    assert re.search("warning: .*through host memory, not NVLink.*--gpu-bind=none", log)
+    assert re.search("warning: .*through host memory, not NVLink.*--gpus-per-node", log)
 
 
 def test_whoever_insists_on_p2p_between_hidden_gpus_gets_nccls_error():
@@ -72,7 +72,7 @@ def test_mig_slices_of_one_card_work_together_without_sharing():
     log = run(["0", "1"], slices=2)
     assert len(set(chosen(log)[1])) == 2
     assert "MIG slices of one card" in log
-    assert "--gpu-bind" not in log
+    assert "through host memory" not in log
 
 
 def test_ranks_that_may_share_are_spread_evenly():

@@ -23,7 +23,7 @@ static void avoid_hidden_peers(void) {
     setenv("NCCL_P2P_DISABLE", "1", false);
     const char *disabled = environment_value("NCCL_P2P_DISABLE");
     log_warning("the ranks of a node cannot see each other's GPUs, so %s. Under Slurm, ask for "
-                "--gpus-per-node, or add --gpu-bind=none to srun's options.",
+                "--gpus-per-node, or launch with the job scripts.",
                 disabled && strcmp(disabled, "1") == 0
                     ? "their collectives go through host memory, not NVLink or direct PCIe copies, "
                       "and may take several times as long"
