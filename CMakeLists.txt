@@ -18,28 +18,11 @@ set(CMAKE_CXX_EXTENSIONS OFF)
 set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 
 include(cmake/libraries.cmake)
-include(cmake/layers.cmake)
+include(cmake/folder.cmake)
 include(cmake/cuda.cmake)
 include(cmake/embed.cmake)
 
-t5mpi_layer(base USES m Threads::Threads Iconv::Iconv)
-target_link_libraries(t5mpi_base PRIVATE PkgConfig::utf8proc PkgConfig::xxhash)
-t5mpi_layer(settings USES t5mpi_base tomlplusplus::tomlplusplus)
-t5mpi_layer(format USES t5mpi_base PkgConfig::jansson PkgConfig::curl PkgConfig::archive
-            PkgConfig::nettle PkgConfig::utf8proc PkgConfig::xxhash PkgConfig::zlib)
-t5mpi_layer(text USES t5mpi_base PkgConfig::jansson PkgConfig::sentencepiece PkgConfig::utf8proc
-            PkgConfig::pcre2 PkgConfig::xxhash)
-t5mpi_layer(backend FOLDERS reference cpu check USES t5mpi_base OpenMP::OpenMP_C dnnl)
-t5mpi_layer(grid EXCEPT "nccl" USES t5mpi_backend t5mpi_settings MPI::MPI_C PkgConfig::xxhash)
-t5mpi_layer(param USES t5mpi_grid PkgConfig::jansson PkgConfig::xxhash)
-t5mpi_layer(data USES t5mpi_grid t5mpi_format t5mpi_text)
-t5mpi_layer(model USES t5mpi_param t5mpi_data)
-t5mpi_layer(optim USES t5mpi_param)
-t5mpi_layer(store USES t5mpi_param t5mpi_format t5mpi_text HDF5::HDF5)
-t5mpi_layer(report USES t5mpi_settings t5mpi_format t5mpi_text)
-t5mpi_layer(run USES t5mpi_model t5mpi_optim t5mpi_store t5mpi_report)
-t5mpi_layer(selftest USES t5mpi_run)
-t5mpi_layer(cli EXCEPT "main" USES t5mpi_run t5mpi_selftest)
+include(src/folders.cmake)
 target_compile_definitions(t5mpi_cli PRIVATE T5MPI_VERSION="${PROJECT_VERSION}")
 t5mpi_embed_project_files(t5mpi_cli
                           input.toml=packaging/project.toml

@@ -4,14 +4,13 @@ target_compile_options(PkgConfig::cmocka INTERFACE -Wno-deprecated-declarations)
 
 set(passive_threads OMP_WAIT_POLICY=passive) # The tests may have more threads than there are cores.
 
-# unit/LAYER_*.c is a cmocka test of that layer. drivers/LAYER_*.c is a small program through which
-# the Python tests compare that layer with an oracle.
+# Each file in unit/ is a cmocka test. Each in drivers/ is a small program through which the Python
+# tests compare a part of t5mpi with an oracle.
 file(GLOB programs CONFIGURE_DEPENDS unit/*.c drivers/*.c)
 foreach(source ${programs})
     get_filename_component(name ${source} NAME_WE)
-    string(REGEX MATCH "^[a-z]+" layer ${name})
     add_executable(${name} ${source})
-    target_link_libraries(${name} PRIVATE t5mpi_${layer} t5mpi_no_gpu PkgConfig::cmocka)
+    target_link_libraries(${name} PRIVATE t5mpi_cli t5mpi_no_gpu PkgConfig::cmocka)
     if(source MATCHES "/unit/[^/]*$")
         add_test(NAME ${name} COMMAND ${name})
         set_tests_properties(${name} PROPERTIES TIMEOUT 300 ENVIRONMENT ${passive_threads})

@@ -1,7 +1,7 @@
 /* bench.c: prints the speed of training steps as one JSON object. */
 #include "cli/commands.h"
 
-#include "run/bench.h"
+#include "diagnostics/bench.h"
 
 #include <stdio.h>
 #include <string.h>

@@ -3,9 +3,9 @@
 
 #include "base/log.h"
 #include "cli/check_report.h"
-#include "run/predict.h"
-#include "run/run.h"
-#include "run/window.h"
+#include "infer/chunk.h"
+#include "infer/predict.h"
+#include "train/run.h"
 
 #include <inttypes.h>
 #include <stdlib.h>

@@ -3,7 +3,7 @@
 #include "base/log.h"
 #include "base/memory.h"
 #include "cli/sbatch.h"
-#include "format/records.h"
+#include "io/table/writer.h"
 
 #include <inttypes.h>
 #include <stdio.h>

@@ -1,7 +1,7 @@
 /* check_report.h: what `check` says of its plan. */
 #pragma once
 #include "cli/arguments.h"
-#include "run/plan.h"
+#include "engine/plan.h"
 
 struct findings {
     struct problem problem;

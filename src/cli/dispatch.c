@@ -7,10 +7,10 @@
 #include "base/signals.h"
 #include "cli/commands.h"
 #include "grid/compare.h"
-#include "grid/launcher.h"
-#include "grid/watchdog.h"
-#include "run/state.h"
+#include "job/state.h"
 #include "t5mpi/t5mpi.h"
+#include "watchdog/launcher.h"
+#include "watchdog/watchdog.h"
 
 #include <stdio.h>
 #include <string.h>

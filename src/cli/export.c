@@ -2,8 +2,8 @@
 #include "cli/commands.h"
 
 #include "base/log.h"
-#include "store/folder.h"
-#include "store/source.h"
+#include "weights/hf/folder.h"
+#include "weights/model_source.h"
 
 #include <string.h>
 

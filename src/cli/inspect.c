@@ -1,12 +1,12 @@
 /* inspect.c: describes a run or one checkpoint as JSON, and verifies the checksums. */
 #include "cli/commands.h"
 
+#include "arch/config.h"
 #include "base/files.h"
+#include "checkpoint/directory.h"
 #include "cli/inspect_text.h"
-#include "param/config.h"
-#include "run/state.h"
-#include "store/shelf.h"
-#include "store/source.h"
+#include "job/state.h"
+#include "weights/model_source.h"
 
 #include <inttypes.h>
 #include <jansson.h>

@@ -1,9 +1,9 @@
 /* jobs.c: the commands that only hand their settings to a job of src/run. */
 #include "cli/commands.h"
 
-#include "run/predict.h"
-#include "run/run.h"
-#include "selftest/selftest.h"
+#include "diagnostics/selftest.h"
+#include "infer/predict.h"
+#include "train/run.h"
 
 #include <stdio.h>
 

@@ -1,8 +1,8 @@
 /* main.c: starts MPI, makes sure that the launch is sound, and runs the command. */
 #include "base/signals.h"
 #include "cli/dispatch.h"
-#include "grid/watchdog.h"
 #include "t5mpi/t5mpi.h"
+#include "watchdog/watchdog.h"
 
 #include <fcntl.h>
 #include <stdio.h>

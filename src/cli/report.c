@@ -4,7 +4,7 @@
 #include "base/files.h"
 #include "base/log.h"
 #include "cli/commands.h"
-#include "run/state.h"
+#include "job/state.h"
 
 #include <stdlib.h>
 #include <sys/stat.h>

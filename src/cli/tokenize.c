@@ -2,11 +2,11 @@
 #include "base/files.h"
 #include "base/utf8.h"
 #include "cli/commands.h"
-#include "format/hub.h"
-#include "store/peft.h"
-#include "store/source.h"
-#include "store/t5x.h"
-#include "text/tokenizer.h"
+#include "io/hub/hub.h"
+#include "tokenizer/tokenizer.h"
+#include "weights/model_source.h"
+#include "weights/peft/peft.h"
+#include "weights/t5x/t5x.h"
 
 #include <stdio.h>
 #include <stdlib.h>

@@ -2,7 +2,7 @@
 
 #include "base/memory.h"
 #include "base/random.h"
-#include "data/rows.h"
+#include "data/rows/rows.h"
 
 #include <math.h>
 #include <stdlib.h>

@@ -1,6 +1,6 @@
 /* mixture.h: a run's data: one task, or several with their shares of the training rows. */
 #pragma once
-#include "data/cache.h"
+#include "data/cache/cache.h"
 #include "data/validation.h"
 
 struct task {

@@ -1,7 +1,7 @@
 /* objective.h: turns a chunk of running text into a row, by hiding part of it.
  * Checkpoints rely on exactly these rows. */
 #pragma once
-#include "data/dataset.h"
+#include "data/rows/dataset.h"
 
 enum { MOST_DENOISERS = 7 };
 

@@ -3,7 +3,7 @@
  * Training reads one endless stream of rows. What stands at a place in it follows from the seed and
  * that place alone, so any grid resumes anywhere at once. Checkpoints rely on this very order. */
 #pragma once
-#include "data/batch.h"
+#include "data/batch/batch.h"
 #include "data/mixture.h"
 
 /* Where the next batch starts. */

@@ -3,7 +3,7 @@
 #include "base/memory.h"
 #include "base/random.h"
 #include "base/tensor.h"
-#include "data/rows.h"
+#include "data/rows/rows.h"
 
 #include <jansson.h>
 #include <stdlib.h>

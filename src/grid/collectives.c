@@ -4,7 +4,7 @@
 
 #include "base/clock.h"
 #include "grid/transport.h"
-#include "grid/watchdog.h"
+#include "watchdog/watchdog.h"
 
 status grid_connect(struct grid *grid, struct backend *backend) {
     grid->backend = backend;

@@ -3,7 +3,7 @@
 
 #include "base/memory.h"
 #include "base/stop.h"
-#include "grid/watchdog.h"
+#include "watchdog/watchdog.h"
 
 #include <limits.h>
 #include <stdio.h>

@@ -6,7 +6,7 @@
 #include "base/environment.h"
 #include "base/log.h"
 #include "base/memory.h"
-#include "grid/watchdog.h"
+#include "watchdog/watchdog.h"
 
 #include <nccl.h>
 #include <pthread.h>

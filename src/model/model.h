@@ -2,8 +2,8 @@
  * collective over the model axis; over all ranks in training, and when parameters are sharded. Only
  * Switch layers and fp16 make them wait for the device. */
 #pragma once
-#include "data/batch.h"
-#include "param/traffic.h"
+#include "data/batch/batch.h"
+#include "param/data_parallel.h"
 
 /* The three kinds of memory that a run lays out. */
 struct arenas {

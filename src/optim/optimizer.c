@@ -1,7 +1,7 @@
 #include "optim/optimizer.h"
 
 #include "base/memory.h"
-#include "param/traffic.h"
+#include "param/data_parallel.h"
 
 #include <math.h>
 #include <stdlib.h>

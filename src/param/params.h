@@ -5,10 +5,10 @@
  * A `param` is one tensor of a file, a `weight` is what one product reads, and a `bucket` is what
  * one sublayer reads. */
 #pragma once
+#include "arch/architecture.h"
+#include "arch/tuning.h"
 #include "base/arena.h"
 #include "grid/grid.h"
-#include "param/architecture.h"
-#include "param/tuning.h"
 
 /* Products are several times slower on a GPU when a width is not a multiple of this. So the
  * vocabulary and the feed-forward are split at multiples, and a vocabulary slice ends in zeros. */

@@ -1,6 +1,6 @@
 #include "report/chart.h"
 
-#include "format/html.h"
+#include "report/html.h"
 
 #include <math.h>
 #include <stdio.h>

@@ -3,7 +3,7 @@
 #include "base/files.h"
 #include "base/log.h"
 #include "base/memory.h"
-#include "text/metrics.h"
+#include "metrics/metrics.h"
 
 #include <dirent.h>
 #include <errno.h>

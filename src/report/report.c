@@ -2,8 +2,8 @@
 
 #include "base/files.h"
 #include "base/memory.h"
-#include "format/html.h"
 #include "report/chart.h"
+#include "report/html.h"
 #include "report/style.h"
 #include "report/tables.h"
 

@@ -1,8 +1,8 @@
 #include "report/tables.h"
 
 #include "base/memory.h"
-#include "format/html.h"
 #include "report/chart.h"
+#include "report/html.h"
 
 #include <math.h>
 #include <stdlib.h>

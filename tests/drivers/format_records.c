@@ -1,7 +1,7 @@
 /* format_records PATH
  * Reads a JSON list of objects from stdin and prints them as records in the format of PATH. */
 #include "base/log.h"
-#include "format/records.h"
+#include "io/table/writer.h"
 
 #include <jansson.h>
 #include <math.h>

@@ -1,8 +1,8 @@
 /* format_table [--records PATH] [--twice] FILE... -- PATTERN...
  * Prints each row as a JSON list that holds, for each pattern, the list of its texts. */
 #include "base/log.h"
-#include "format/records.h"
-#include "format/table.h"
+#include "io/table/table.h"
+#include "io/table/writer.h"
 
 #include <stdio.h>
 #include <string.h>

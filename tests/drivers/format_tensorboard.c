@@ -2,7 +2,7 @@
  * Writes train/loss = 1 / step at time 1000 + step, then each text at a step beyond 32 bits, and
  * prints the length of the events. */
 #include "base/log.h"
-#include "format/tensorboard.h"
+#include "report/tensorboard.h"
 
 #include <stdio.h>
 #include <stdlib.h>

@@ -1,5 +1,5 @@
 /* Prints a JSON object that gives each preset's parameter count and config.json. */
-#include "param/config.h"
+#include "arch/config.h"
 #include "param/params.h"
 
 #include <inttypes.h>

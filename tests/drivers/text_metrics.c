@@ -1,7 +1,7 @@
 /* text_metrics 13a|intl METRIC...
  * Reads corpora from stdin, one a line, each a JSON list of [prediction, reference, ...], and
  * prints each one's scores as a JSON object. */
-#include "text/metrics.h"
+#include "metrics/metrics.h"
 
 #include <jansson.h>
 #include <stdio.h>

@@ -1,6 +1,6 @@
 # With T5MPI_FUZZ these are libFuzzer programs. Otherwise they replay the files that they are given.
 add_library(fuzz_support STATIC fuzz.c tensors.c)
-target_link_libraries(fuzz_support PUBLIC t5mpi_format)
+target_link_libraries(fuzz_support PUBLIC t5mpi_io_tensors)
 
 function(fuzz_target name)
     add_executable(fuzz_${name} ${name}.c)
@@ -12,19 +12,11 @@ function(fuzz_target name)
     endif()
 endfunction()
 
-fuzz_target(table t5mpi_format)
+fuzz_target(table t5mpi_io_table)
 fuzz_target(settings t5mpi_settings)
-fuzz_target(safetensors t5mpi_format)
-fuzz_target(torch t5mpi_format)
-fuzz_target(npy t5mpi_format)
-fuzz_target(tokenizer t5mpi_text)
-
-# Only these files, since their layers would bring in every back end.
-set(model_files param/architecture.c param/config.c param/table.c param/tuning.c
-                store/sparse_layers.c store/t5x.c store/t5x_find.c store/t5x_shapes.c
-                store/t5x_view.c)
-list(TRANSFORM model_files PREPEND ${PROJECT_SOURCE_DIR}/src/)
-add_library(fuzz_model_files STATIC ${model_files})
-target_link_libraries(fuzz_model_files PUBLIC t5mpi_format MPI::MPI_C)
-fuzz_target(config fuzz_model_files)
-fuzz_target(t5x fuzz_model_files)
+fuzz_target(safetensors)
+fuzz_target(torch)
+fuzz_target(npy)
+fuzz_target(tokenizer t5mpi_tokenizer)
+fuzz_target(config t5mpi_arch)
+fuzz_target(t5x t5mpi_weights_t5x)

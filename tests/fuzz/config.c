@@ -1,5 +1,5 @@
 /* config.json, which is the only part. What is accepted must be written and read back the same. */
-#include "param/config.h"
+#include "arch/config.h"
 #include "fuzz.h"
 
 #include <string.h>

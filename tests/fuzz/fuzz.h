@@ -2,7 +2,7 @@
 #pragma once
 #include "base/status.h"
 #include "base/strings.h"
-#include "format/tensor_file.h"
+#include "io/tensors/tensor_file.h"
 
 #include <stdint.h>
 

@@ -1,5 +1,5 @@
 /* A .npy file, which is the only part. */
-#include "format/npy.h"
+#include "io/tensors/npy.h"
 #include "fuzz.h"
 
 #include <stdlib.h>

@@ -1,7 +1,7 @@
 /* Files of weights. The parts: a header, the data after it, and an index of shards. With no header,
  * the data is the whole file. */
-#include "format/shard_index.h"
 #include "fuzz.h"
+#include "io/tensors/shard_index.h"
 
 #include <stdlib.h>
 

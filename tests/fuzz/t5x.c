@@ -1,6 +1,6 @@
 /* A T5X checkpoint. The parts: its msgpack file; then the description and two chunks of the zarr
  * array "a". */
-#include "store/t5x.h"
+#include "weights/t5x/t5x.h"
 #include "fuzz.h"
 
 #include <stdlib.h>

@@ -1,5 +1,5 @@
 /* Data files. The parts: the kind's letter, data.records, two patterns, and the file. */
-#include "format/table.h"
+#include "io/table/table.h"
 #include "base/memory.h"
 #include "fuzz.h"
 

@@ -1,6 +1,6 @@
 /* Tokenizers. The parts: a text, tokens to add with spaces between them, and then each file of
  * tokenizer_file_names, which is absent if it is empty. */
-#include "text/tokenizer.h"
+#include "tokenizer/tokenizer.h"
 #include "fuzz.h"
 
 #include <stdio.h>

@@ -2,7 +2,7 @@
 #include "unit.h"
 
 #include "base/files.h"
-#include "grid/cgroup.h"
+#include "device/cgroup.h"
 
 #include <math.h>
 #include <stdlib.h>

@@ -1,7 +1,7 @@
 #include "unit.h"
 
 #include "base/strings.h"
-#include "grid/stall.h"
+#include "watchdog/stall.h"
 
 #include <stdio.h>
 #include <stdlib.h>

@@ -1,5 +1,5 @@
 /* config.json, read and written. */
-#include "param/config.h"
+#include "arch/config.h"
 #include "unit.h"
 
 #include "base/memory.h"

@@ -1,14 +1,14 @@
 /* The readers of a model's files: blocks of tensors, fingerprints, and damage of any kind. */
 #include "unit.h"
 
+#include "arch/config.h"
 #include "base/files.h"
 #include "base/memory.h"
 #include "base/random.h"
-#include "format/hub.h"
-#include "format/safetensors.h"
-#include "param/config.h"
-#include "text/spiece.h"
-#include "text/tokenizer.h"
+#include "io/hub/hub.h"
+#include "io/tensors/safetensors.h"
+#include "tokenizer/spiece.h"
+#include "tokenizer/tokenizer.h"
 
 #include <stdlib.h>
 #include <string.h>

@@ -1,6 +1,6 @@
 #include "unit.h"
 
-#include "store/progress.h"
+#include "checkpoint/train_state.h"
 
 static void checkpoints_store_every_member_of_the_progress(void **state) {
     (void)state;

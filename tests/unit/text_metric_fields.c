@@ -1,4 +1,4 @@
-#include "text/metrics.h"
+#include "metrics/metrics.h"
 #include "unit.h"
 
 static void only_the_scores_of_metrics_are_their_fields(void **state) {

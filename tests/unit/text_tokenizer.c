@@ -1,6 +1,6 @@
 /* What pretraining and the data report ask of a tokenizer. */
-#include "text/spiece.h"
-#include "text/tokenizer.h"
+#include "tokenizer/spiece.h"
+#include "tokenizer/tokenizer.h"
 #include "unit.h"
 
 #include <stdlib.h>

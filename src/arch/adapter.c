@@ -1,0 +1,140 @@
+#include "arch/adapter.h"
+
+#include "base/memory.h"
+#include "base/model_json.h"
+#include "io/table/writer.h"
+
+#include <stdlib.h>
+
+enum { DEFAULT_RANK = 8, DEFAULT_ALPHA = 8, MOST_RANK = 4096, MOST_ALPHA = 1000000 };
+
+/* Each of these makes PEFT compute something else. */
+static const char *const unsupported[] = {
+    "use_dora",
+    "rank_pattern",
+    "alpha_pattern",
+    "modules_to_save",
+    "bias",
+    "lora_bias",
+    "layer_replication",
+    "trainable_token_indices",
+    "target_parameters",
+    "alora_invocation_tokens",
+    "use_qalora",
+    "use_bdlora",
+    "arrow_config",
+    "kasa_config",
+};
+/* The other ways to start an adapter also rewrite its base. */
+static const char *const plain_starts[] = {"", "gaussian", "eva", "orthogonal"};
+
+static bool is_in_use(const json_t *root, const char *key) {
+    const json_t *value = json_object_get(root, key);
+    if (json_is_string(value)) return strcmp(json_string_value(value), "none") != 0;
+    return json_is_true(value) || json_is_number(value) || json_array_size(value) ||
+           json_object_size(value);
+}
+
+static status refuse_variant(const char *key) {
+    return fail(STATUS_BAD_INPUT,
+                "its \"%s\" is not supported: only plain LoRA is.\nMerge it with PEFT's "
+                "merge_and_unload(), save that model, and start from it.",
+                key);
+}
+
+static status check_plain(const json_t *root) {
+    const char *type = model_json_text(root, "peft_type");
+    if (strcmp(type, "LORA") != 0)
+        return fail(STATUS_BAD_INPUT,
+                    "\"peft_type\" is \"%.100s\", and only \"LORA\" is supported.", type);
+    for (size_t i = 0; i < COUNT_OF(unsupported); i++)
+        if (is_in_use(root, unsupported[i])) return refuse_variant(unsupported[i]);
+    for (size_t i = 0; i < COUNT_OF(plain_starts); i++)
+        if (strcmp(model_json_text(root, "init_lora_weights"), plain_starts[i]) == 0) return OK;
+    return refuse_variant("init_lora_weights");
+}
+
+/* NAN for a value that is not a number. */
+static double number_or(const json_t *root, const char *key, double fallback) {
+    const json_t *value = json_object_get(root, key);
+    return !value ? fallback : json_is_number(value) ? json_number_value(value) : NAN;
+}
+
+static status read_numbers(struct adapter *out, const json_t *root) {
+    const json_t *rank = json_object_get(root, "r"), *stable = json_object_get(root, "use_rslora");
+    out->rank = rank ? (int32_t)model_json_whole(rank, MOST_RANK) : DEFAULT_RANK;
+    out->alpha = number_or(root, "lora_alpha", DEFAULT_ALPHA);
+    out->dropout = number_or(root, "lora_dropout", 0);
+    out->is_rank_stabilized = json_is_true(stable);
+    if (out->rank < 1)
+        return fail(STATUS_BAD_INPUT, "\"r\" must be a whole number from 1 to %d.", MOST_RANK);
+    if (!(out->alpha > 0 && out->alpha <= MOST_ALPHA))
+        return fail(STATUS_BAD_INPUT, "\"lora_alpha\" must be a number above 0, up to %d.",
+                    MOST_ALPHA);
+    if (!(out->dropout >= 0 && out->dropout < 1))
+        return fail(STATUS_BAD_INPUT, "\"lora_dropout\" must be a number from 0 to below 1.");
+    if (stable && !json_is_boolean(stable) && !json_is_null(stable))
+        return fail(STATUS_BAD_INPUT, "\"use_rslora\" must be true or false.");
+    return OK;
+}
+
+/* A pattern, or a list with exceptions, is left to the tensors. */
+static status read_targets(struct adapter *out, const json_t *root) {
+    if (is_in_use(root, "layers_to_transform") || is_in_use(root, "exclude_modules")) return OK;
+    const json_t *list = json_object_get(root, "target_modules");
+    for (size_t i = 0; i < json_array_size(list); i++) {
+        const char *target = json_string_value(json_array_get(list, i));
+        if (!target) return fail(STATUS_BAD_INPUT, "\"target_modules\" must be a list of strings.");
+        string_list_add(&out->targets, target);
+    }
+    return OK;
+}
+
+static status read_adapter(struct adapter *out, const json_t *root) {
+    TRY(check_plain(root));
+    TRY(read_numbers(out, root));
+    const char *base = model_json_text(root, "base_model_name_or_path");
+    const char *revision = model_json_text(root, "revision");
+    if (base[0] && (!revision[0] || strcmp(revision, "main") == 0)) out->base = string_copy(base);
+    return read_targets(out, root);
+}
+
+status adapter_parse(struct adapter *out, const char *text, size_t size, const char *label) {
+    *out = (struct adapter){0};
+    json_t *root;
+    TRY(model_json_parse(&root, text, size, label));
+    const status result = read_adapter(out, root);
+    json_decref(root);
+    return status_within(result, "%s", label);
+}
+
+void adapter_write(struct buffer *text, const struct adapter *adapter) {
+    buffer_printf(text, "{\n  \"peft_type\": \"LORA\",\n  \"task_type\": \"SEQ_2_SEQ_LM\",\n"
+                        "  \"base_model_name_or_path\": ");
+    if (adapter->base)
+        json_append_string(text, adapter->base);
+    else
+        buffer_printf(text, "null");
+    buffer_printf(text,
+                  ",\n  \"r\": %d,\n  \"lora_alpha\": %.17g,\n  \"lora_dropout\": %s,\n"
+                  "  \"use_rslora\": %s,\n  \"bias\": \"none\",\n  \"target_modules\": ",
+                  adapter->rank, adapter->alpha, exact_real(adapter->dropout).text,
+                  adapter->is_rank_stabilized ? "true" : "false");
+    json_append_strings(text, &adapter->targets);
+    buffer_printf(text, "\n}\n");
+}
+
+struct tuning adapter_tuning(const struct adapter *adapter) {
+    const double divisor = adapter->is_rank_stabilized ? sqrt(adapter->rank) : adapter->rank;
+    struct tuning tuning = {
+        .rank = adapter->rank, .scale = adapter->alpha / divisor, .dropout = adapter->dropout};
+    for (size_t i = 0; i < adapter->targets.count; i++)
+        string_list_add(&tuning.targets, adapter->targets.items[i]);
+    return tuning;
+}
+
+void adapter_free(struct adapter *adapter) {
+    string_list_free(&adapter->targets);
+    free(adapter->base);
+    *adapter = (struct adapter){0};
+}

@@ -1,0 +1,19 @@
+/* adapter.h: the shape of a LoRA adapter, and its text, which is PEFT's adapter_config.json. */
+#pragma once
+#include "arch/tuning.h"
+
+/* Zeroed, there is none. */
+struct adapter {
+    int32_t rank;
+    double alpha, dropout;
+    bool is_rank_stabilized;    /* The scale is alpha over the root of the rank. */
+    struct string_list targets; /* Empty when only the adapter's tensors tell. */
+    char *base;                 /* The model that it goes on, or NULL if that has no name. */
+};
+
+/* Refuses what is not plain LoRA. Free the adapter whether or not it fails. */
+status adapter_parse(struct adapter *out, const char *text, size_t size, const char *label);
+void adapter_write(struct buffer *text, const struct adapter *adapter);
+/* The tuning under which this adapter learns. Release it with tuning_free. */
+struct tuning adapter_tuning(const struct adapter *adapter);
+void adapter_free(struct adapter *adapter);

@@ -1,0 +1,234 @@
+/* A job writes a claim of its own into the folder and then looks for others. Of two that do so at
+ * once, at least one sees the other and withdraws, so no lock is needed. An owner keeps touching
+ * its claim, for rivals that have no other way to tell that it lives. */
+#include "base/dir_lock.h"
+
+#include "base/clock.h"
+#include "base/files.h"
+#include "base/lease.h"
+#include "base/log.h"
+#include "base/memory.h"
+#include "base/random.h"
+#include "base/stop.h"
+
+#include <dirent.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <inttypes.h>
+#include <pthread.h>
+#include <semaphore.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#define CLAIM_PREFIX ".owner-"
+
+enum {
+    BEAT_SECONDS = 1,
+    SILENT_SECONDS = 15, /* An owner elsewhere that misses its beats for this long is dead. */
+    DYING_SECONDS = 2,   /* A rank outlives its killed launcher by about a second. */
+    MOST_CLOCK_SKEW_SECONDS = 300,
+    POLL_MICROSECONDS = 20000,
+};
+
+struct ownership {
+    const char *output; /* While it is being taken. */
+    struct claim claim;
+    char *path;
+    struct string_list dead; /* The paths of claims that were found dead. */
+    pthread_t heart;
+    sem_t released;
+};
+
+/* ---- Rivals ---- */
+
+/* Opening a file makes a network file system look at it afresh. */
+static int64_t last_beat(const char *path) {
+    struct stat info = {0};
+    const int descriptor = open(path, O_RDONLY | O_CLOEXEC);
+    if (descriptor < 0) return -1;
+    fstat(descriptor, &info);
+    close(descriptor);
+    return info.st_mtim.tv_sec * 1000000000 + info.st_mtim.tv_nsec;
+}
+
+/* Waits until it is plain whether a claim's job lives. A job that would take the folder compares no
+ * two hosts' clocks, outwaits a dying rank, and gives way to a stop. */
+static bool rival_lives(const struct claim *rival, const char *path, const struct claim *own,
+                        bool would_take) {
+    enum verdict verdict = claim_judge(rival, own);
+    if (verdict == CLAIM_UNKNOWN && (verdict = claim_ask_slurm(rival, own)) == CLAIM_LIVE)
+        return true;
+    if (verdict == CLAIM_DEAD) return false;
+    const int64_t first_beat = last_beat(path);
+    const bool is_long_silent =
+        !would_take && clock_unix_seconds() - 1e-9 * (double)first_beat > MOST_CLOCK_SKEW_SECONDS;
+    for (const double start = clock_seconds();; usleep(POLL_MICROSECONDS)) {
+        verdict = claim_judge(rival, own);
+        const int64_t beat = last_beat(path);
+        const double waited = clock_seconds() - start;
+        if (verdict == CLAIM_DEAD || beat < 0) return false;
+        if (verdict == CLAIM_LIVE && (!would_take || waited > DYING_SECONDS)) return true;
+        if (verdict == CLAIM_UNKNOWN && beat != first_beat) return true;
+        if (would_take && stop_check().code != STATUS_OK) return true;
+        if (waited > (is_long_silent ? 2 * BEAT_SECONDS : SILENT_SECONDS)) return false;
+    }
+}
+
+static status refuse(const char *output, const struct claim *rival) {
+    char *job = rival->job ? string_format("Slurm job %" PRId64 ", ", rival->job) : string_copy("");
+    const status refusal =
+        fail(STATUS_BAD_INPUT,
+             "%s: this folder is in use by another job (%sprocess %" PRId64
+             " on %s). Wait for that job, stop it, or choose another run.output.",
+             output, job, rival->pid, rival->host);
+    free(job);
+    return refusal;
+}
+
+/* The paths of the claims in the folder, but for this job's and those known to be dead. */
+static status list_rivals(struct string_list *paths, const struct ownership *ownership) {
+    DIR *folder = opendir(ownership->output);
+    if (!folder) return fail_errno("%s: cannot list this folder", ownership->output);
+    for (const struct dirent *entry; (entry = readdir(folder));) {
+        if (!string_starts_with(entry->d_name, CLAIM_PREFIX)) continue;
+        char *path = path_join(ownership->output, entry->d_name);
+        if (strcmp(entry->d_name, path_name(ownership->path)) != 0 &&
+            !string_list_has(&ownership->dead, path))
+            string_list_add(paths, path);
+        free(path);
+    }
+    closedir(folder);
+    return OK;
+}
+
+static status outlast(struct ownership *ownership, const char *path) {
+    struct claim rival;
+    const status loaded = claim_read(&rival, path);
+    if (loaded.code != STATUS_OK) return loaded.code == STATUS_DAMAGED ? OK : loaded;
+    if (rival_lives(&rival, path, &ownership->claim, true))
+        return stop_requested() ? stop_check() : refuse(ownership->output, &rival);
+    string_list_add(&ownership->dead, path);
+    return OK;
+}
+
+/* Refuses unless all present claims are dead. Changes nothing on disk. */
+static status outlast_rivals(struct ownership *ownership) {
+    struct string_list paths = {0};
+    status result = list_rivals(&paths, ownership);
+    for (size_t i = 0; i < paths.count && result.code == STATUS_OK; i++)
+        result = outlast(ownership, paths.items[i]);
+    string_list_free(&paths);
+    return result;
+}
+
+bool ownership_is_held(const char *output) {
+    const struct ownership onlooker = {.output = output, .claim = claim_own(output), .path = ""};
+    struct string_list paths = {0};
+    list_rivals(&paths, &onlooker);
+    bool is_held = false;
+    for (size_t i = 0; i < paths.count && !is_held; i++) {
+        struct claim owner;
+        const enum status_code code = claim_read(&owner, paths.items[i]).code;
+        is_held = code == STATUS_OK ? rival_lives(&owner, paths.items[i], &onlooker.claim, false)
+                                    : code != STATUS_DAMAGED;
+    }
+    string_list_free(&paths);
+    return is_held;
+}
+
+/* ---- Taking ---- */
+
+/* Each attempt has a name of its own, so that a claim once found dead stays dead. */
+static void name_claim(struct ownership *ownership, uint64_t token) {
+    char *folder = path_absolute(ownership->output);
+    free(ownership->path);
+    ownership->path = string_format("%s/" CLAIM_PREFIX "%016" PRIx64, folder, token);
+    free(folder);
+}
+
+/* Leaves the claim in place only if it has won. */
+static status try_claim(bool *has_won, struct ownership *ownership) {
+    struct string_list rivals = {0};
+    status result = claim_write(&ownership->claim, ownership->path);
+    if (result.code == STATUS_OK) result = list_rivals(&rivals, ownership);
+    *has_won = result.code == STATUS_OK && path_exists(ownership->path);
+    for (size_t i = 0; i < rivals.count && *has_won; i++) {
+        struct claim rival;
+        /* Whoever has yet to finish a claim has yet to look, and will see this one. */
+        *has_won = claim_read(&rival, rivals.items[i]).code == STATUS_DAMAGED;
+        if (*has_won) unlink(rivals.items[i]);
+    }
+    if (!*has_won) unlink(ownership->path);
+    string_list_free(&rivals);
+    return result;
+}
+
+static status win(struct ownership *ownership) {
+    TRY(folder_create(ownership->output));
+    ownership->claim = claim_own(ownership->output);
+    const uint64_t key = random_bits((uint64_t)getpid(), (uint64_t)(clock_seconds() * 1e9));
+    bool has_won = false;
+    for (uint64_t attempt = 0; !has_won; attempt++) {
+        const uint64_t token = random_bits(key, attempt);
+        if (attempt > 0) usleep((useconds_t)(token % POLL_MICROSECONDS));
+        name_claim(ownership, token);
+        TRY(outlast_rivals(ownership));
+        TRY(try_claim(&has_won, ownership));
+    }
+    for (size_t i = 0; i < ownership->dead.count; i++) unlink(ownership->dead.items[i]);
+    return OK;
+}
+
+/* ---- Holding ---- */
+
+/* A job that was suspended for long enough may wake to find that another has its folder. */
+static void *beat(void *context) {
+    struct ownership *ownership = context;
+    for (;;) {
+        struct timespec next;
+        clock_gettime(CLOCK_REALTIME, &next);
+        next.tv_sec += BEAT_SECONDS;
+        if (sem_timedwait(&ownership->released, &next) == 0) return NULL;
+        if (utimensat(AT_FDCWD, ownership->path, NULL, 0) == 0 || errno != ENOENT) continue;
+        log_error("%s: this job's claim to its folder is gone, so another job may be writing "
+                  "there. Ending at once.",
+                  ownership->path);
+        _exit(EXIT_FAILURE);
+    }
+}
+
+static void destroy(struct ownership *ownership) {
+    sem_destroy(&ownership->released);
+    string_list_free(&ownership->dead);
+    free(ownership->path);
+    free(ownership);
+}
+
+status ownership_take(struct ownership **out, const char *output) {
+    struct ownership *ownership = memory_new(1, sizeof *ownership);
+    ownership->output = output;
+    sem_init(&ownership->released, 0, 0);
+    status result = win(ownership);
+    if (result.code == STATUS_OK) {
+        errno = pthread_create(&ownership->heart, NULL, beat, ownership);
+        if (errno != 0) {
+            result = fail_errno("%s: cannot start the thread that holds this folder", output);
+            unlink(ownership->path);
+        }
+    }
+    *out = result.code == STATUS_OK ? ownership : NULL;
+    if (!*out) destroy(ownership);
+    return result;
+}
+
+const char *ownership_claim_path(const struct ownership *ownership) { return ownership->path; }
+
+void ownership_release(struct ownership *ownership) {
+    if (!ownership) return;
+    sem_post(&ownership->released);
+    pthread_join(ownership->heart, NULL);
+    unlink(ownership->path);
+    destroy(ownership);
+}

@@ -1,0 +1,129 @@
+#include "checkpoint/checksum.h"
+
+#include "base/files.h"
+#include "base/memory.h"
+#include "base/random.h"
+#include "base/stop.h"
+#include "grid/compare.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+_Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__,
+               "memory is summed as if it were the file");
+
+#define BEFORE_BYTES "t5mpi checkpoint\nbytes "
+#define BEFORE_CHECKSUM "\nchecksum "
+
+enum { READ_BYTES = 1 << 20, READS_AHEAD = 32 };
+
+struct seal {
+    int64_t bytes;
+    uint64_t checksum;
+};
+
+uint64_t seal_checksum(const void *bytes, size_t size, int64_t offset) {
+    REQUIRE(offset % 4 == 0);
+    const char *next = bytes;
+    uint64_t sum = 0, odd = (uint64_t)offset / 2 + 1;
+    uint32_t word;
+    for (; size >= sizeof word; size -= sizeof word, next += sizeof word, odd += 2) {
+        memcpy(&word, next, sizeof word);
+        sum += random_mix(word * odd);
+    }
+    word = 0;
+    memcpy(&word, next, size);
+    return sum + random_mix(word * odd);
+}
+
+static void format_seal(char text[SEAL_BYTES], struct seal seal) {
+    memset(text, 0, SEAL_BYTES);
+    snprintf(text, SEAL_BYTES, BEFORE_BYTES "%" PRId64 BEFORE_CHECKSUM "%016" PRIx64 "\n",
+             seal.bytes, seal.checksum);
+}
+
+/* Accepts only the very bytes that format_seal writes. `text` has a NUL after them. */
+static bool parse_seal(struct seal *out, const char *text) {
+    char *rest = NULL, expected[SEAL_BYTES];
+    out->bytes = strtoll(text + strlen(BEFORE_BYTES), &rest, 10);
+    if (!string_starts_with(rest, BEFORE_CHECKSUM)) return false;
+    out->checksum = strtoull(rest + strlen(BEFORE_CHECKSUM), NULL, 16);
+    format_seal(expected, *out);
+    return memcmp(text, expected, SEAL_BYTES) == 0;
+}
+
+status seal_write(int descriptor, uint64_t checksum, const char *path) {
+    struct stat info;
+    if (fstat(descriptor, &info) != 0) return fail_errno("%s: cannot write it", path);
+    char text[SEAL_BYTES];
+    format_seal(text, (struct seal){info.st_size, checksum});
+    return file_write_at(descriptor, text, sizeof text, 0, path);
+}
+
+static status read_seal(struct seal *out, int descriptor, const char *label) {
+    struct stat info;
+    if (fstat(descriptor, &info) != 0) return fail_errno("%s: cannot read it", label);
+    if (!S_ISREG(info.st_mode)) return fail(STATUS_BAD_INPUT, "%s: is not a file.", label);
+    char text[SEAL_BYTES + 1] = {0};
+    TRY(file_read_at(descriptor, text, SEAL_BYTES, 0, label));
+    if (!parse_seal(out, text))
+        return fail(STATUS_DAMAGED, "%s: its start is damaged, or it is not a t5mpi checkpoint.",
+                    label);
+    if (out->bytes == info.st_size) return OK;
+    return fail(STATUS_DAMAGED, "%s: the file is %s: it has %" PRId64 " bytes, not %" PRId64 ".",
+                label, info.st_size < out->bytes ? "cut short" : "damaged", (int64_t)info.st_size,
+                out->bytes);
+}
+
+/* Adds up this rank's run of the file. */
+static status sum_share(uint64_t *sum, const struct grid *grid, int descriptor, int64_t file_bytes,
+                        const char *label) {
+    const struct range reads = range_share(divide_up(file_bytes, READ_BYTES),
+                                           grid_size(grid, GRID_ALL), grid_rank(grid, GRID_ALL));
+    char *bytes = memory_new(READ_BYTES, 1);
+    status result = OK;
+    for (int64_t i = reads.first; i < reads.first + reads.count && result.code == STATUS_OK; i++) {
+        if (i + READS_AHEAD < reads.first + reads.count) /* The disk works during the sums. */
+            posix_fadvise(descriptor, (i + READS_AHEAD) * READ_BYTES, READ_BYTES,
+                          POSIX_FADV_WILLNEED);
+        const int64_t offset = max_of(i * READ_BYTES, SEAL_BYTES);
+        const size_t size = (size_t)(min_of((i + 1) * READ_BYTES, file_bytes) - offset);
+        result = file_read_at(descriptor, bytes, size, offset, label);
+        *sum += seal_checksum(bytes, size, offset);
+        if (result.code == STATUS_OK) result = stop_check();
+    }
+    free(bytes);
+    return result;
+}
+
+/* A copy on another node that is whole in itself must not be taken for a damaged one. */
+static status verify_open_file(const struct grid *grid, int descriptor, const char *path,
+                               const char *label) {
+    struct seal seal = {0};
+    TRY(grid_agree(grid, descriptor < 0 ? fail(STATUS_BAD_INPUT, "%s: cannot open it: %s.", label,
+                                               strerror(errno))
+                                        : read_seal(&seal, descriptor, label)));
+    TRY(grid_compare(grid, seal.checksum, "%s", path));
+    uint64_t sum = 0;
+    TRY(grid_agree(grid, sum_share(&sum, grid, descriptor, seal.bytes, label)));
+    grid_reduce(grid, GRID_ALL, &sum, 1, MPI_UINT64_T, MPI_SUM);
+    if (sum == seal.checksum) return OK;
+    return fail(STATUS_DAMAGED, "%s: the file is damaged: its contents fail their checksum.",
+                label);
+}
+
+status seal_verify(const struct grid *grid, const char *path, const char *label) {
+    bool exists = grid_is_leader(grid) && path_exists(path);
+    grid_broadcast(grid, &exists, sizeof exists);
+    if (exists) path_await(path);
+    const int descriptor = open(path, O_RDONLY | O_NONBLOCK | O_CLOEXEC);
+    const status verified = verify_open_file(grid, descriptor, path, label);
+    if (descriptor >= 0) close(descriptor);
+    return verified;
+}

@@ -1,0 +1,202 @@
+#include "checkpoint/directory.h"
+
+#include "base/files.h"
+#include "base/log.h"
+#include "base/memory.h"
+
+#include <ctype.h>
+#include <dirent.h>
+#include <errno.h>
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#define FOLDER "checkpoints"
+#define PREFIX "step-"
+#define NAME_FORMAT PREFIX "%08" PRId64 ".h5"
+
+char *shelf_path(const char *output, int64_t step) {
+    char *name = string_format(FOLDER "/" NAME_FORMAT, step);
+    char *path = path_join(output, name);
+    free(name);
+    return path;
+}
+
+/* For a name that starts as a checkpoint's, gives the step and returns the rest; otherwise NULL. */
+static const char *parse_name(int64_t *step, const char *name) {
+    if (!string_starts_with(name, PREFIX) || !isdigit((unsigned char)name[strlen(PREFIX)]))
+        return NULL;
+    *step = strtoll(name + strlen(PREFIX), NULL, 10);
+    char *exact = string_format(NAME_FORMAT, *step);
+    const char *rest = string_starts_with(name, exact) ? name + strlen(exact) : NULL;
+    free(exact);
+    return rest;
+}
+
+static int newest_first(const void *a, const void *b) {
+    const int64_t first = *(const int64_t *)a, second = *(const int64_t *)b;
+    return (first < second) - (first > second);
+}
+
+/* What to do with the files that killed saves left, which include those that MPI-IO names after
+ * the one that it opens. */
+enum leftovers { LEFTOVERS_IGNORED, LEFTOVERS_NAMED, LEFTOVERS_DELETED };
+
+/* Appends the checkpoints' steps. */
+static status scan(struct shelf_steps *steps, const char *output, enum leftovers leftovers) {
+    char *path = path_join(output, FOLDER);
+    DIR *folder = opendir(path);
+    const bool is_known = folder || errno == ENOENT || errno == ENOTDIR;
+    const status result = is_known ? OK : fail_errno("%s: cannot list this folder", path);
+    size_t capacity = 0;
+    for (const struct dirent *entry; folder && (entry = readdir(folder));) {
+        int64_t step;
+        const char *rest = parse_name(&step, entry->d_name);
+        if (!rest) continue;
+        if (leftovers == LEFTOVERS_NAMED && strcmp(rest, CHECKPOINT_PARTIAL) == 0)
+            log_warning("Skipped %s/%s: its save never finished.", path, entry->d_name);
+        if (leftovers == LEFTOVERS_DELETED && string_starts_with(rest, CHECKPOINT_PARTIAL))
+            unlinkat(dirfd(folder), entry->d_name, 0);
+        if (*rest) continue;
+        steps->items = memory_reserve(steps->items, &capacity, steps->count + 1, sizeof step);
+        steps->items[steps->count++] = step;
+    }
+    if (folder) closedir(folder);
+    free(path);
+    if (steps->count) qsort(steps->items, steps->count, sizeof *steps->items, newest_first);
+    return result;
+}
+
+void shelf_name_unfinished(const char *output) {
+    struct shelf_steps steps = {0};
+    scan(&steps, output, LEFTOVERS_NAMED);
+    free(steps.items);
+}
+
+status shelf_list(const struct grid *grid, struct shelf_steps *steps, const char *output) {
+    *steps = (struct shelf_steps){0};
+    TRY(ON_LEADER(grid, scan(steps, output, LEFTOVERS_IGNORED)));
+    grid_broadcast(grid, &steps->count, sizeof steps->count);
+    if (!steps->items) steps->items = memory_new(steps->count, sizeof *steps->items);
+    grid_broadcast(grid, steps->items, steps->count * sizeof *steps->items);
+    return OK;
+}
+
+/* ---- Finding ---- */
+
+/* Sets `path` if the step's checkpoint is whole, and warns if it is damaged. Any other failure is
+ * returned: the file may well be whole, and a run that went on without it would delete it. */
+static status take_if_whole(const struct grid *grid, char **path, const char *output,
+                            int64_t step) {
+    char *candidate = shelf_path(output, step);
+    const status verified = checkpoint_verify(grid, candidate);
+    if (verified.code == STATUS_OK)
+        *path = candidate;
+    else
+        free(candidate);
+    if (verified.code != STATUS_DAMAGED) return verified;
+    log_warning("Skipped %s", verified.message);
+    return OK;
+}
+
+static status find_newest(const struct grid *grid, char **path, const char *output,
+                          const struct shelf_steps *steps) {
+    for (size_t i = 0; i < steps->count && !*path; i++)
+        TRY(take_if_whole(grid, path, output, steps->items[i]));
+    if (*path || steps->count == 0) return OK;
+    return fail(STATUS_DAMAGED,
+                "%s/" FOLDER ": no checkpoint here is whole. Restore one from a copy; or, to start "
+                "over, delete this folder or choose another run.output.",
+                output);
+}
+
+status shelf_newest(const struct grid *grid, char **path, const char *output) {
+    *path = NULL;
+    struct shelf_steps steps;
+    TRY(shelf_list(grid, &steps, output));
+    const status result = find_newest(grid, path, output, &steps);
+    free(steps.items);
+    return result;
+}
+
+static status take_if_present(const struct grid *grid, char **path, const char *output,
+                              int64_t step) {
+    char *candidate = shelf_path(output, step);
+    bool exists = path_exists(candidate);
+    free(candidate);
+    grid_broadcast(grid, &exists, sizeof exists);
+    return exists ? take_if_whole(grid, path, output, step) : OK;
+}
+
+status shelf_prefer_best(const struct grid *grid, char **path, bool *is_best, const char *output,
+                         const struct progress *newest) {
+    *is_best = newest->best_step == newest->step;
+    if (*is_best || newest->best_step < 0) return OK;
+    char *best = NULL;
+    TRY(take_if_present(grid, &best, output, newest->best_step));
+    if (best) {
+        free(*path);
+        *path = best;
+        *is_best = true;
+    } else {
+        log_warning("The best checkpoint, of step %" PRId64 ", is lost; %s stands in for it.",
+                    newest->best_step, *path);
+    }
+    return OK;
+}
+
+status shelf_best(const struct grid *grid, char **path, bool *is_best, const char *output) {
+    *is_best = false;
+    TRY(shelf_newest(grid, path, output));
+    if (!*path) return OK;
+    struct progress newest;
+    status result = grid_agree(grid, checkpoint_read_progress(&newest, *path));
+    if (result.code == STATUS_OK) result = shelf_prefer_best(grid, path, is_best, output, &newest);
+    if (result.code == STATUS_OK) return OK;
+    free(*path);
+    *path = NULL;
+    return result;
+}
+
+/* ---- Saving ---- */
+
+static status make_room(struct shelf_steps *steps, const char *output) {
+    char *folder = path_join(output, FOLDER);
+    const status created = folder_create(folder);
+    free(folder);
+    TRY(created);
+    return scan(steps, output, LEFTOVERS_DELETED);
+}
+
+/* A file that stays costs only space, so training goes on. */
+static void delete_step(const char *output, int64_t step) {
+    char *path = shelf_path(output, step);
+    if (unlink(path) != 0 && errno != ENOENT)
+        log_warning("%s: cannot delete it: %s.", path, strerror(errno));
+    free(path);
+}
+
+static void prune(const char *output, const struct shelf_steps *steps, int64_t keep,
+                  int64_t previous, const struct progress *saved) {
+    int64_t kept = 1;
+    for (size_t i = 0; i < steps->count; i++) {
+        const int64_t step = steps->items[i];
+        if (step == saved->step) continue;
+        const bool is_skipped = step > previous;
+        const bool is_recent = !is_skipped && (keep < 0 || kept++ < keep);
+        if (!is_recent && step != saved->best_step) delete_step(output, step);
+    }
+}
+
+status shelf_save(const struct grid *grid, const char *output, int64_t keep, int64_t previous,
+                  const struct checkpoint_header *header, const struct params *params) {
+    struct shelf_steps before = {0}; /* Only the leader's has any. */
+    TRY(ON_LEADER(grid, make_room(&before, output)));
+    char *path = shelf_path(output, header->progress.step);
+    const status saved = checkpoint_save(grid, path, header, params);
+    if (saved.code == STATUS_OK) prune(output, &before, keep, previous, &header->progress);
+    free(path);
+    free(before.items);
+    return saved;
+}

@@ -1,0 +1,67 @@
+/* file.h: what lies where in a checkpoint's HDF5 file, for its writer and its reader. */
+#pragma once
+#include "checkpoint/checkpoint.h"
+
+#include <hdf5.h>
+
+/* ---- Files (checkpoint_file.c) ---- */
+
+/* New access properties that take no file lock. From then on, HDF5 prints no errors. */
+hid_t checkpoint_access(void);
+/* Opens a file for this rank alone to read. Close it with H5Fclose. */
+status checkpoint_open(hid_t *file, const char *path);
+/* Close it with H5Gclose. */
+hid_t checkpoint_create_group(hid_t file, const char *name);
+
+/* ---- Tensors (checkpoint_file.c) ---- */
+
+/* A parameter, or one slot of its optimizer state. */
+struct saved_tensor {
+    char name[128];     /* Of its dataset. */
+    int64_t rows, cols; /* Of the whole. */
+    bool is_vector;
+    bool is_split;      /* Over the model axis. */
+    bool is_sharded;    /* Over the data axis too. */
+    struct block share; /* The part that this rank has... */
+    tensor held;        /* ...in the back end's memory. */
+};
+
+/* Tensors go between device and file in slabs of whole rows, about this large. */
+enum { SLAB_BYTES = 4 << 20 };
+
+struct slab {
+    struct block block; /* Its place in the whole tensor. */
+    tensor held, host;  /* The same values on the device and in a staging buffer. */
+};
+
+struct saved_tensor saved_parameter(const struct param *param);
+struct saved_tensor saved_state(const struct param *param, enum optimizer_slot slot);
+/* Puts the dimensions that a block has in the file in `dimensions`, and returns their number. */
+int saved_dimensions(hsize_t dimensions[2], const struct saved_tensor *saved, int64_t rows,
+                     int64_t cols);
+/* The number of slabs in this rank's share. */
+int64_t saved_slab_count(const struct saved_tensor *saved);
+/* Slab number `index`, staged in `staging`, which grows as needed. */
+struct slab saved_slab(const struct saved_tensor *saved, int64_t index, struct buffer *staging);
+/* HDF5's name for fp32 or fp64. */
+hid_t saved_type(enum dtype type);
+/* Moves a block between a dataset and dense host memory in fp32 or fp64. Not collective. */
+bool saved_transfer(hid_t dataset, const struct saved_tensor *saved, struct block block,
+                    tensor host, bool is_write);
+
+/* ---- All but the tensors (checkpoint_header.c) ---- */
+
+/* For a file in memory, where nothing can fail. */
+void checkpoint_write_header(hid_t file, const struct checkpoint_header *header);
+
+/* ---- A new file (checkpoint_outline.c) ---- */
+
+/* A checkpoint whose tensors have their places, and are all zeros. */
+struct outline {
+    char *start; /* The file's first bytes, after which it has only zeros. Release with free. */
+    size_t start_bytes;
+    int64_t file_bytes;
+};
+
+struct outline checkpoint_outline(const struct checkpoint_header *header,
+                                  const struct saved_tensor *tensors, size_t count);

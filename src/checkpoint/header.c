@@ -1,0 +1,268 @@
+/* Everything in a checkpoint but its tensors: version, progress, configs, settings, tokenizer. */
+#include "checkpoint/file.h"
+
+#include "arch/config.h"
+#include "base/memory.h"
+#include "checkpoint/checksum.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+/* A UTF-8 string of any length, which is a `char *` in memory. Close it with H5Tclose. */
+static hid_t text_type(void) {
+    const hid_t type = H5Tcopy(H5T_C_S1);
+    H5Tset_size(type, H5T_VARIABLE);
+    H5Tset_cset(type, H5T_CSET_UTF8);
+    return type;
+}
+
+/* Close it with H5Tclose. */
+static hid_t field_type(const struct progress_field *field) {
+    switch (field->kind) {
+    case PROGRESS_INTEGER: return H5Tcopy(H5T_NATIVE_INT64);
+    case PROGRESS_REAL: return H5Tcopy(H5T_NATIVE_DOUBLE);
+    case PROGRESS_FINGERPRINT: return H5Tcopy(H5T_NATIVE_UINT64);
+    default: return text_type();
+    }
+}
+
+/* ---- Writing ---- */
+
+static void write_attribute(hid_t owner, const char *name, hid_t type, const void *value) {
+    const hid_t space = H5Screate(H5S_SCALAR);
+    const hid_t attribute = H5Acreate2(owner, name, type, space, H5P_DEFAULT, H5P_DEFAULT);
+    REQUIRE(H5Awrite(attribute, type, value) >= 0);
+    H5Aclose(attribute);
+    H5Sclose(space);
+}
+
+/* Closes `space`. */
+static void write_dataset(hid_t group, const char *name, hid_t type, hid_t space,
+                          const void *values) {
+    const hid_t creation = H5Pcreate(H5P_DATASET_CREATE);
+    H5Pset_obj_track_times(creation, false);
+    const hid_t dataset = H5Dcreate2(group, name, type, space, H5P_DEFAULT, creation, H5P_DEFAULT);
+    REQUIRE(H5Dwrite(dataset, type, H5S_ALL, H5S_ALL, H5P_DEFAULT, values) >= 0);
+    H5Dclose(dataset);
+    H5Pclose(creation);
+    H5Sclose(space);
+}
+
+static void write_text(hid_t file, const char *name, const char *text) {
+    const hid_t type = text_type();
+    write_dataset(file, name, type, H5Screate(H5S_SCALAR), &text);
+    H5Tclose(type);
+}
+
+static void write_progress(hid_t file, const struct progress *progress) {
+    const hid_t group = checkpoint_create_group(file, "progress");
+    size_t count;
+    const struct progress_field *fields = progress_fields(&count);
+    for (const struct progress_field *field = fields; field < fields + count; field++) {
+        const char *member = (const char *)progress + field->offset;
+        const char *text = field->kind == PROGRESS_ENDING ? progress_ending_name(progress->ending)
+                           : field->kind == PROGRESS_TEXT ? member
+                                                          : NULL;
+        const hid_t type = field_type(field);
+        write_attribute(group, field->name, type, text ? (const void *)&text : member);
+        H5Tclose(type);
+    }
+    H5Gclose(group);
+}
+
+static void write_tokenizer(hid_t file, const struct tokenizer *tokenizer) {
+    const hid_t group = checkpoint_create_group(file, "tokenizer");
+    size_t count;
+    const struct tokenizer_file *files = tokenizer_files(tokenizer, &count);
+    for (size_t i = 0; i < count; i++) {
+        const hsize_t size = files[i].contents.size;
+        write_dataset(group, files[i].name, H5T_NATIVE_UINT8, H5Screate_simple(1, &size, NULL),
+                      buffer_text(&files[i].contents));
+    }
+    H5Gclose(group);
+}
+
+void checkpoint_write_header(hid_t file, const struct checkpoint_header *header) {
+    const int64_t version = CHECKPOINT_FORMAT_VERSION;
+    write_attribute(file, "format_version", H5T_NATIVE_INT64, &version);
+    write_progress(file, &header->progress);
+    struct buffer config = {0};
+    config_write(&config, &header->architecture);
+    write_text(file, "config", buffer_text(&config));
+    if (header->adapter.rank) {
+        buffer_clear(&config);
+        adapter_write(&config, &header->adapter);
+        write_text(file, "adapter", config.bytes);
+    }
+    buffer_free(&config);
+    write_text(file, "settings", header->settings);
+    write_tokenizer(file, header->tokenizer);
+    H5Gclose(checkpoint_create_group(file, "parameters"));
+    H5Gclose(checkpoint_create_group(file, "optimizer"));
+}
+
+/* ---- Reading. Users may have edited and resealed the file, so no shape is taken on trust. ---- */
+
+static status unreadable(const char *path, const char *name) {
+    return fail(STATUS_DAMAGED, "%s: its \"%s\" is missing or cannot be read.", path, name);
+}
+
+/* The number of elements, or -1. Closes `space`. */
+static int64_t count_elements(hid_t space) {
+    const int64_t count = H5Sget_simple_extent_npoints(space);
+    H5Sclose(space);
+    return count;
+}
+
+static bool read_attribute(hid_t file, const char *owner, const char *name, hid_t type,
+                           void *value) {
+    const hid_t attribute = H5Aopen_by_name(file, owner, name, H5P_DEFAULT, H5P_DEFAULT);
+    const bool is_read =
+        count_elements(H5Aget_space(attribute)) == 1 && H5Aread(attribute, type, value) >= 0;
+    H5Aclose(attribute);
+    return is_read;
+}
+
+static status read_text(char **out, hid_t file, const char *name, const char *path) {
+    const hid_t dataset = H5Dopen2(file, name, H5P_DEFAULT), type = text_type();
+    char *text = NULL;
+    if (count_elements(H5Dget_space(dataset)) == 1)
+        H5Dread(dataset, type, H5S_ALL, H5S_ALL, H5P_DEFAULT, &text);
+    *out = string_copy(text);
+    H5free_memory(text);
+    H5Tclose(type);
+    H5Dclose(dataset);
+    return *out ? OK : unreadable(path, name);
+}
+
+static bool read_field(struct progress *progress, hid_t file, const struct progress_field *field) {
+    char *member = (char *)progress + field->offset, *text = NULL;
+    const bool is_text = field->kind == PROGRESS_TEXT || field->kind == PROGRESS_ENDING;
+    const hid_t type = field_type(field);
+    bool is_read =
+        read_attribute(file, "progress", field->name, type, is_text ? (void *)&text : member);
+    H5Tclose(type);
+    if (text && field->kind == PROGRESS_TEXT) snprintf(member, field->size, "%s", text);
+    if (text && field->kind == PROGRESS_ENDING)
+        is_read = progress_parse_ending(&progress->ending, text);
+    H5free_memory(text);
+    return is_read;
+}
+
+/* A field that the file lacks came after the release that wrote it, and keeps its default. */
+static status read_progress(struct progress *progress, hid_t file, const char *path) {
+    *progress = progress_defaults();
+    size_t count;
+    const struct progress_field *fields = progress_fields(&count);
+    for (const struct progress_field *field = fields; field < fields + count; field++)
+        if (H5Aexists_by_name(file, "progress", field->name, H5P_DEFAULT) != 0 &&
+            !read_field(progress, file, field))
+            return unreadable(path, field->name);
+    return OK;
+}
+
+static status read_architecture(struct architecture *out, hid_t file, const char *path) {
+    char *config;
+    TRY(read_text(&config, file, "config", path));
+    const status parsed = config_parse(out, config, strlen(config), path);
+    free(config);
+    return parsed;
+}
+
+static status read_adapter(struct adapter *out, hid_t file, const char *path) {
+    if (H5Lexists(file, "adapter", H5P_DEFAULT) <= 0) return OK;
+    char *config;
+    TRY(read_text(&config, file, "adapter", path));
+    const status parsed = adapter_parse(out, config, strlen(config), path);
+    free(config);
+    return parsed;
+}
+
+static bool read_tokenizer_file(struct tokenizer_file *out, hid_t group, size_t index) {
+    if (H5Lget_name_by_idx(group, ".", H5_INDEX_NAME, H5_ITER_INC, index, out->name,
+                           sizeof out->name, H5P_DEFAULT) < 0)
+        return false;
+    const hid_t dataset = H5Dopen2(group, out->name, H5P_DEFAULT);
+    const int64_t size = count_elements(H5Dget_space(dataset));
+    bool is_read = size >= 0 && size <= INT32_MAX;
+    if (is_read) {
+        char *bytes = memory_new((size_t)size + 1, 1);
+        out->contents = (struct buffer){bytes, (size_t)size, (size_t)size + 1};
+        is_read = H5Dread(dataset, H5T_NATIVE_UINT8, H5S_ALL, H5S_ALL, H5P_DEFAULT, bytes) >= 0;
+    }
+    H5Dclose(dataset);
+    return is_read;
+}
+
+static status read_tokenizer(struct tokenizer **out, hid_t file, const char *path) {
+    const hid_t group = H5Gopen2(file, "tokenizer", H5P_DEFAULT);
+    H5G_info_t info = {0};
+    bool is_read = H5Gget_info(group, &info) >= 0;
+    struct tokenizer_file *files = memory_new(info.nlinks, sizeof *files);
+    for (size_t i = 0; is_read && i < info.nlinks; i++)
+        is_read = read_tokenizer_file(&files[i], group, i);
+    H5Gclose(group);
+    const status result = is_read ? tokenizer_from_files(out, files, info.nlinks, path)
+                                  : unreadable(path, "tokenizer");
+    for (size_t i = 0; i < info.nlinks; i++) buffer_free(&files[i].contents);
+    free(files);
+    return result;
+}
+
+static status read_header(struct checkpoint_header *out, hid_t file, const char *path) {
+    TRY(read_progress(&out->progress, file, path));
+    TRY(read_architecture(&out->architecture, file, path));
+    TRY(read_adapter(&out->adapter, file, path));
+    TRY(read_text(&out->settings, file, "settings", path));
+    return read_tokenizer(&out->tokenizer, file, path);
+}
+
+status checkpoint_read_header(struct checkpoint_header *out, const char *path) {
+    *out = (struct checkpoint_header){0};
+    hid_t file;
+    TRY(checkpoint_open(&file, path));
+    const status result = read_header(out, file, path);
+    H5Fclose(file);
+    if (result.code != STATUS_OK) checkpoint_header_free(out);
+    return result;
+}
+
+status checkpoint_read_progress(struct progress *out, const char *path) {
+    hid_t file;
+    TRY(checkpoint_open(&file, path));
+    const status result = read_progress(out, file, path);
+    H5Fclose(file);
+    return result;
+}
+
+status checkpoint_read_version(int64_t *out, const char *path) {
+    hid_t file;
+    TRY(checkpoint_open(&file, path));
+    const bool is_read = read_attribute(file, ".", "format_version", H5T_NATIVE_INT64, out);
+    H5Fclose(file);
+    return is_read ? OK : unreadable(path, "format_version");
+}
+
+void checkpoint_header_free(struct checkpoint_header *header) {
+    free(header->settings);
+    tokenizer_close(header->tokenizer);
+    adapter_free(&header->adapter);
+    *header = (struct checkpoint_header){0};
+}
+
+static status check_version(const char *path) {
+    int64_t version = 0;
+    TRY(checkpoint_read_version(&version, path));
+    if (version <= CHECKPOINT_FORMAT_VERSION) return OK;
+    return fail(STATUS_BAD_INPUT,
+                "%s: a later t5mpi wrote this checkpoint, in format version %" PRId64
+                "; this one reads up to version %d. Use that release or a newer one.",
+                path, version, CHECKPOINT_FORMAT_VERSION);
+}
+
+status checkpoint_verify(const struct grid *grid, const char *path) {
+    TRY(seal_verify(grid, path, path));
+    return ON_LEADER(grid, check_version(path));
+}

@@ -1,0 +1,95 @@
+/* Lays a checkpoint out in memory. HDF5 hangs or crashes once it has failed to write its own
+ * metadata, so it is never left to put any on a disk. */
+#include "checkpoint/file.h"
+
+#include "base/files.h"
+#include "checkpoint/checksum.h"
+
+#include <stdlib.h>
+
+/* Room for metadata ahead of the tensors. The memory that an outline takes ends at its last byte of
+ * metadata, so these are generous. */
+enum { METADATA_BYTES = 8192, METADATA_BYTES_PER_TENSOR = 640 };
+
+/* Through these four, the outline gets the memory of HDF5's file when that is closed. */
+static void *resize_image(void *image, size_t size, H5FD_file_image_op_t why, void *context) {
+    (void)why;
+    struct outline *outline = context;
+    outline->start = realloc(image, size);
+    outline->start_bytes = size;
+    return outline->start;
+}
+
+static herr_t keep_image(void *image, H5FD_file_image_op_t why, void *context) {
+    (void)image, (void)why, (void)context;
+    return 0;
+}
+
+static void *share_context(void *context) { return context; }
+
+static herr_t keep_context(void *context) {
+    (void)context;
+    return 0;
+}
+
+static hid_t create_in_memory(struct outline *outline, size_t tensor_count) {
+    H5FD_file_image_callbacks_t callbacks = {.image_realloc = resize_image,
+                                             .image_free = keep_image,
+                                             .udata_copy = share_context,
+                                             .udata_free = keep_context,
+                                             .udata = outline};
+    const hid_t access = checkpoint_access(), creation = H5Pcreate(H5P_FILE_CREATE);
+    H5Pset_fapl_core(access, 1, false);
+    H5Pset_file_image_callbacks(access, &callbacks);
+    /* One format, whatever the library's release, that every reader since 1.8 knows. */
+    H5Pset_libver_bounds(access, H5F_LIBVER_V18, H5F_LIBVER_V18);
+    H5Pset_meta_block_size(access, METADATA_BYTES + METADATA_BYTES_PER_TENSOR * tensor_count);
+    H5Pset_small_data_block_size(access, 0);
+    H5Pset_alignment(access, 1, sizeof(double));
+    H5Pset_userblock(creation, SEAL_BYTES);
+    H5Pset_obj_track_times(creation, false);
+    /* HDF5 would first read in any file that has the name. */
+    const hid_t file = H5Fcreate("/dev/null/outline", H5F_ACC_TRUNC, creation, access);
+    REQUIRE(file >= 0);
+    H5Pclose(creation);
+    H5Pclose(access);
+    return file;
+}
+
+/* Groups that HDF5 makes in passing carry the time, and then equal states make unequal files. */
+static void create_parent(hid_t file, const char *name) {
+    char *parent = path_parent(name);
+    if (H5Lexists(file, parent, H5P_DEFAULT) <= 0) H5Gclose(checkpoint_create_group(file, parent));
+    free(parent);
+}
+
+static void place_tensors(hid_t file, const struct saved_tensor *tensors, size_t count) {
+    const hid_t creation = H5Pcreate(H5P_DATASET_CREATE);
+    H5Pset_alloc_time(creation, H5D_ALLOC_TIME_EARLY);
+    H5Pset_fill_time(creation, H5D_FILL_TIME_NEVER);
+    H5Pset_obj_track_times(creation, false);
+    for (const struct saved_tensor *saved = tensors; saved < tensors + count; saved++) {
+        create_parent(file, saved->name);
+        hsize_t dimensions[2];
+        const int rank = saved_dimensions(dimensions, saved, saved->rows, saved->cols);
+        const hid_t space = H5Screate_simple(rank, dimensions, NULL);
+        const hid_t dataset = H5Dcreate2(file, saved->name, saved_type(saved->held.type), space,
+                                         H5P_DEFAULT, creation, H5P_DEFAULT);
+        REQUIRE(dataset >= 0);
+        H5Dclose(dataset);
+        H5Sclose(space);
+    }
+    H5Pclose(creation);
+}
+
+struct outline checkpoint_outline(const struct checkpoint_header *header,
+                                  const struct saved_tensor *tensors, size_t count) {
+    struct outline outline = {0};
+    const hid_t file = create_in_memory(&outline, count);
+    checkpoint_write_header(file, header);
+    place_tensors(file, tensors, count);
+    hsize_t file_bytes = 0;
+    REQUIRE(H5Fget_filesize(file, &file_bytes) >= 0 && H5Fclose(file) >= 0);
+    outline.file_bytes = (int64_t)file_bytes;
+    return outline;
+}

@@ -1,0 +1,50 @@
+/* train_state.h: all that a run would forget at a restart, apart from its tensors. */
+#pragma once
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+enum ending { ENDING_NONE, ENDING_COMPLETE, ENDING_PATIENCE };
+
+struct progress {
+    int64_t step;    /* Batches consumed. */
+    int64_t updates; /* Those that were applied: the others were not finite. */
+    int64_t skipped_in_a_row;
+    int64_t epoch, row; /* The data cursor: the next batch starts at this row of this epoch. */
+
+    int64_t evaluated_step; /* The last step whose evaluation is complete, or -1. */
+    int64_t best_step;      /* -1 until there has been an evaluation. */
+    double best_score;
+    int64_t evaluations_since_best;
+
+    enum ending ending;    /* Whether training was over at this step. */
+    int64_t metrics_bytes; /* The length of metrics.jsonl. */
+    int64_t events_bytes;  /* The length of TensorBoard's events. */
+    uint64_t train_fingerprint, validation_fingerprint; /* Of the tokenized data. */
+    uint64_t base_fingerprint; /* Of the weights under a LoRA adapter; else 0. */
+    double loss_scale;         /* Of fp16; 0 if the run has never used it. */
+    char hidden_shrinks[2049]; /* Likewise; see model_get_shrinks. */
+    char origin[512];          /* The model that step 0 started from. */
+    char hub_commit[48];       /* Its commit, if it came from the hub. */
+};
+
+/* A member of struct progress. A new member needs a row in progress.c, and a default for the
+ * checkpoints that lack it. */
+struct progress_field {
+    const char *name;
+    enum {
+        PROGRESS_INTEGER,
+        PROGRESS_REAL,
+        PROGRESS_FINGERPRINT,
+        PROGRESS_ENDING,
+        PROGRESS_TEXT
+    } kind;
+    size_t offset, size;
+};
+
+const struct progress_field *progress_fields(size_t *count);
+/* The progress of a run that has done nothing. */
+struct progress progress_defaults(void);
+/* "none", "complete" or "patience", and back. */
+const char *progress_ending_name(enum ending ending);
+bool progress_parse_ending(enum ending *out, const char *name);

@@ -1,0 +1,263 @@
+#include "data/batch/batch.h"
+
+#include "base/memory.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+/* The arrays of one batch, in pinned memory and at the same offsets on the device. */
+struct staging {
+    tensor host, device;
+    int64_t used;
+    struct batch batch;
+};
+
+struct dealt_row {
+    double cost;
+    int32_t row;
+};
+
+/* One micro-batch of one replica. */
+struct hand {
+    double cost;
+    int64_t source_tokens, target_tokens;
+};
+
+struct batcher {
+    struct batch_plan plan;
+    struct backend *backend;
+    struct staging stagings[2];
+    int turn;
+    struct dealt_row *by_cost;
+    struct hand *hands;
+    int32_t *hand_of;       /* By row. */
+    struct lengths *places; /* By row: its first tokens' indices in the whole batch. */
+    int64_t *sort_keys;
+};
+
+double row_cost_of(struct row_cost cost, struct lengths lengths) {
+    const double s = lengths.source, t = lengths.target;
+    return s * (cost.s + s * cost.s_s) + t * (cost.t + t * cost.t_t + s * cost.s_t);
+}
+
+static int hand_count(const struct batch_plan *plan) { return plan->replicas * plan->micro_count; }
+
+/* Some hand always holds fewer than an equal count of rows, and so has room for any row. Likewise,
+ * fewer than half of the hands can hold over twice an equal share of either side's tokens. */
+struct lengths batch_tokens_needed(struct batch_bounds bounds, int hands) {
+    const int64_t rows = divide_up(bounds.rows, hands);
+    const int64_t by_rows[] = {rows * bounds.longest.source, rows * bounds.longest.target};
+    const struct lengths all = bounds.tokens;
+    const int64_t by_tokens[] = {
+        min_of(all.source, divide_up(2 * (int64_t)all.source, hands) + bounds.longest.source),
+        min_of(all.target, divide_up(2 * (int64_t)all.target, hands) + bounds.longest.target)};
+    const bool tokens_are_tighter =
+        all.source && by_tokens[0] + by_tokens[1] < by_rows[0] + by_rows[1];
+    const int64_t *needed = tokens_are_tighter ? by_tokens : by_rows;
+    return (struct lengths){(int32_t)needed[0], (int32_t)needed[1]};
+}
+
+struct batcher *batcher_create(const struct batch_plan *plan, struct backend *backend) {
+    struct batcher *batcher = memory_new(1, sizeof *batcher);
+    batcher->plan = *plan;
+    batcher->backend = backend;
+    for (size_t i = 0; i < COUNT_OF(batcher->stagings); i++)
+        batcher->stagings[i].batch.micros =
+            memory_new((size_t)plan->micro_count, sizeof(struct micro_batch));
+    const size_t rows = (size_t)plan->rows;
+    const int64_t tokens = max_of(plan->tokens.source, plan->tokens.target);
+    batcher->by_cost = memory_new(rows, sizeof *batcher->by_cost);
+    batcher->hands = memory_new((size_t)hand_count(plan), sizeof *batcher->hands);
+    batcher->hand_of = memory_new(rows, sizeof *batcher->hand_of);
+    batcher->places = memory_new(rows, sizeof *batcher->places);
+    batcher->sort_keys =
+        memory_new((size_t)round_up(tokens, backend->token_multiple), sizeof(int64_t));
+    return batcher;
+}
+
+void batcher_destroy(struct batcher *batcher) {
+    if (!batcher) return;
+    for (size_t i = 0; i < COUNT_OF(batcher->stagings); i++)
+        free(batcher->stagings[i].batch.micros);
+    free(batcher->by_cost);
+    free(batcher->hands);
+    free(batcher->hand_of);
+    free(batcher->places);
+    free(batcher->sort_keys);
+    free(batcher);
+}
+
+void batcher_lay_out(struct batcher *batcher, struct arena *device, struct arena *pinned) {
+    const struct batch_plan *plan = &batcher->plan;
+    const int64_t source = round_up(plan->tokens.source, batcher->backend->token_multiple);
+    const int64_t target = round_up(plan->tokens.target, batcher->backend->token_multiple);
+    /* Ids, places and order for each side, and labels; two lists of offsets, and one of rows. */
+    const int64_t count = plan->micro_count * (3 * source + 4 * target + 4) + 3 * plan->rows;
+    for (size_t i = 0; i < COUNT_OF(batcher->stagings); i++) {
+        batcher->stagings[i].host = arena_tensor(pinned, DTYPE_I32, 1, count);
+        batcher->stagings[i].device = arena_tensor(device, DTYPE_I32, 1, count);
+    }
+}
+
+static int costlier_first(const void *left, const void *right) {
+    const struct dealt_row *a = left, *b = right;
+    if (a->cost != b->cost) return a->cost > b->cost ? -1 : 1;
+    return a->row - b->row;
+}
+
+static struct hand *lightest_with_room(const struct batcher *batcher, struct example row) {
+    const struct batch_plan *plan = &batcher->plan;
+    struct hand *lightest = NULL;
+    for (struct hand *hand = batcher->hands; hand < batcher->hands + hand_count(plan); hand++) {
+        const bool has_room = hand->source_tokens + row.source_length <= plan->tokens.source &&
+                              hand->target_tokens + row.target_length <= plan->tokens.target;
+        if (has_room && (!lightest || hand->cost < lightest->cost)) lightest = hand;
+    }
+    REQUIRE(lightest);
+    return lightest;
+}
+
+/* Costliest first, each row goes to the lightest hand. Every rank deals alike. */
+static void deal(struct batcher *batcher, const struct example *rows, int32_t count) {
+    qsort(batcher->by_cost, (size_t)count, sizeof *batcher->by_cost, costlier_first);
+    memset(batcher->hands, 0, (size_t)hand_count(&batcher->plan) * sizeof *batcher->hands);
+    for (const struct dealt_row *dealt = batcher->by_cost; dealt < batcher->by_cost + count;
+         dealt++) {
+        const struct example row = rows[dealt->row];
+        struct hand *hand = lightest_with_room(batcher, row);
+        hand->cost += dealt->cost;
+        hand->source_tokens += row.source_length;
+        hand->target_tokens += row.target_length;
+        batcher->hand_of[dealt->row] = (int32_t)(hand - batcher->hands);
+    }
+}
+
+static void count_tokens(struct batcher *batcher, struct batch *batch, const struct example *rows) {
+    for (int32_t i = 0; i < batch->rows; i++) {
+        const struct lengths lengths = {rows[i].source_length, rows[i].target_length};
+        batcher->places[i] =
+            (struct lengths){(int32_t)batch->source_tokens, (int32_t)batch->target_tokens};
+        batcher->by_cost[i] = (struct dealt_row){row_cost_of(batcher->plan.cost, lengths), i};
+        batch->source_tokens += lengths.source;
+        batch->target_tokens += lengths.target;
+        batch->cost += batcher->by_cost[i].cost;
+    }
+}
+
+/* Returns the host's side of a new array, and where it will be on the device. */
+static int32_t *stage(struct staging *staging, const int32_t **on_device, int64_t count) {
+    if (on_device) *on_device = tensor_cols(staging->device, staging->used, count).data;
+    int32_t *on_host = tensor_cols(staging->host, staging->used, count).data;
+    staging->used += count;
+    return on_host;
+}
+
+/* The host's side of a `struct side` that is being filled. */
+struct side_writer {
+    struct side *side;
+    int32_t *offsets, *ids, *places, *order;
+};
+
+static struct side_writer begin_side(struct staging *staging, struct side *side, int32_t rows,
+                                     int64_t tokens) {
+    *side = (struct side){0};
+    struct side_writer writer = {.side = side};
+    writer.offsets = stage(staging, &side->sequences.offsets, rows + 1);
+    writer.ids = stage(staging, &side->ids, tokens);
+    writer.places = stage(staging, &side->sequences.places, tokens);
+    writer.order = stage(staging, &side->order, tokens);
+    writer.offsets[0] = 0;
+    side->sequences.host_offsets = writer.offsets;
+    side->host_places = writer.places;
+    return writer;
+}
+
+/* Returns where the row's ids go. */
+static int32_t *add_row(const struct side_writer *writer, int32_t length, int32_t place) {
+    struct sequences *sequences = &writer->side->sequences;
+    const int32_t first = sequences->tokens;
+    for (int32_t i = 0; i < length; i++) writer->places[first + i] = place + i;
+    sequences->tokens += length;
+    sequences->longest = (int32_t)max_of(sequences->longest, length);
+    writer->offsets[++sequences->count] = sequences->tokens;
+    return writer->ids + first;
+}
+
+static void add_filler(const struct side_writer *writer, int64_t up_to) {
+    const int32_t length = (int32_t)up_to - writer->side->sequences.tokens;
+    memset(add_row(writer, length, 0), 0, (size_t)length * sizeof(int32_t));
+}
+
+static int ascending(const void *left, const void *right) {
+    const int64_t a = *(const int64_t *)left, b = *(const int64_t *)right;
+    return (a > b) - (a < b);
+}
+
+static void sort_by_id(const struct side_writer *writer, int64_t *keys) {
+    const int32_t tokens = writer->side->sequences.tokens;
+    for (int32_t i = 0; i < tokens; i++) keys[i] = (int64_t)writer->ids[i] << 32 | i;
+    qsort(keys, (size_t)tokens, sizeof *keys, ascending);
+    for (int32_t i = 0; i < tokens; i++) writer->order[i] = (int32_t)(keys[i] & INT32_MAX);
+}
+
+static void list_rows(const struct batcher *batcher, struct staging *staging,
+                      struct micro_batch *micro, int hand) {
+    micro->batch_rows = stage(staging, NULL, 0);
+    micro->row_count = 0;
+    for (int32_t row = 0; row < staging->batch.rows; row++) {
+        if (batcher->hand_of[row] != hand) continue;
+        *stage(staging, NULL, 1) = row;
+        micro->row_count++;
+    }
+}
+
+static void pack(const struct batcher *batcher, struct staging *staging, struct micro_batch *micro,
+                 const struct hand *hand, const struct example *rows) {
+    const int64_t source_tokens = round_up(hand->source_tokens, batcher->backend->token_multiple);
+    const int64_t target_tokens = round_up(hand->target_tokens, batcher->backend->token_multiple);
+    const bool fills = source_tokens > hand->source_tokens || target_tokens > hand->target_tokens;
+    const int32_t count = micro->row_count + fills;
+    const struct side_writer source = begin_side(staging, &micro->source, count, source_tokens);
+    const struct side_writer target = begin_side(staging, &micro->target, count, target_tokens);
+    int32_t *labels = stage(staging, &micro->labels, target_tokens);
+
+    for (int32_t i = 0; i < micro->row_count; i++) {
+        const struct example row = rows[micro->batch_rows[i]];
+        const struct lengths place = batcher->places[micro->batch_rows[i]];
+        memcpy(add_row(&source, row.source_length, place.source), row.source,
+               (size_t)row.source_length * sizeof(int32_t));
+        int32_t *inputs = add_row(&target, row.target_length, place.target);
+        for (int32_t t = 0; t < row.target_length; t++) {
+            inputs[t] = t ? row.target[t - 1] : batcher->plan.start_id;
+            *labels++ = row.target[t];
+        }
+    }
+    if (fills) {
+        add_filler(&source, source_tokens);
+        add_filler(&target, target_tokens);
+        for (int64_t t = hand->target_tokens; t < target_tokens; t++) *labels++ = NO_LABEL;
+    }
+    sort_by_id(&source, batcher->sort_keys);
+    sort_by_id(&target, batcher->sort_keys);
+}
+
+const struct batch *batcher_build(struct batcher *batcher, const struct example *rows,
+                                  int64_t count) {
+    const struct batch_plan *plan = &batcher->plan;
+    REQUIRE(count <= plan->rows);
+    struct staging *staging = &batcher->stagings[batcher->turn ^= 1];
+    struct batch *batch = &staging->batch;
+    *batch =
+        (struct batch){.rows = count, .micro_count = plan->micro_count, .micros = batch->micros};
+    staging->used = 0;
+    count_tokens(batcher, batch, rows);
+    deal(batcher, rows, (int32_t)count);
+    for (int i = 0; i < plan->micro_count; i++) {
+        const int hand = i * plan->replicas + plan->replica;
+        list_rows(batcher, staging, &batch->micros[i], hand);
+        pack(batcher, staging, &batch->micros[i], &batcher->hands[hand], rows);
+    }
+    OP(batcher->backend, upload, staging->device.data, staging->host.data,
+       (size_t)staging->used * sizeof(int32_t));
+    return batch;
+}

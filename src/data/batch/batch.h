@@ -1,0 +1,67 @@
+/* batch.h: deals a batch's rows to replicas and micro-batches, and puts this rank's on its device.
+ *
+ * There is no padding: a micro-batch's rows lie end to end. To keep products' shapes few, one
+ * filler row brings each side up to the back end's token multiple. It has no labels, so no
+ * gradient. */
+#pragma once
+#include "backend/backend.h"
+#include "base/arena.h"
+#include "data/rows/dataset.h"
+
+enum { NO_LABEL = -1 };
+
+/* The arithmetic of a row with s source and t target tokens, in FLOPs. */
+struct row_cost {
+    double s, t, s_s, t_t, s_t;
+};
+double row_cost_of(struct row_cost cost, struct lengths lengths);
+
+/* What no batch exceeds, over all replicas. */
+struct batch_bounds {
+    int64_t rows;
+    struct lengths longest;
+    struct lengths tokens; /* Or zeros, when the rows alone limit them. */
+};
+
+struct batch_plan {
+    int64_t rows; /* At most, over all replicas. */
+    int replicas, replica, micro_count;
+    struct lengths tokens; /* At most, in one micro-batch, without filler. */
+    struct row_cost cost;
+    int32_t start_id;
+};
+
+/* The encoder's or the decoder's input. The arrays are in the back end's memory. */
+struct side {
+    struct sequences sequences;
+    const int32_t *ids;
+    const int32_t *order;       /* The tokens by id, then by position. */
+    const int32_t *host_places; /* sequences.places, in host memory. */
+};
+
+struct micro_batch {
+    struct side source, target;
+    const int32_t *labels;
+    int32_t row_count;         /* Without the filler. */
+    const int32_t *batch_rows; /* In host memory: each row's index in the batch. */
+};
+
+struct batch {
+    int64_t rows, source_tokens, target_tokens; /* Over all replicas. */
+    double cost;
+    int micro_count; /* The same on every rank. Some may have no rows. */
+    struct micro_batch *micros;
+};
+
+struct batcher;
+
+/* The tokens that each of `hands` micro-batches needs room for, so that any batch can be dealt. */
+struct lengths batch_tokens_needed(struct batch_bounds bounds, int hands);
+struct batcher *batcher_create(const struct batch_plan *plan, struct backend *backend);
+void batcher_destroy(struct batcher *batcher);
+void batcher_lay_out(struct batcher *batcher, struct arena *device, struct arena *pinned);
+/* Starts the upload and returns at once. Two batches can be in use, so that the next is built while
+ * the device works: a batch lasts until the second call after, before which the back end must have
+ * finished with it. */
+const struct batch *batcher_build(struct batcher *batcher, const struct example *rows,
+                                  int64_t count);

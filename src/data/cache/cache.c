@@ -1,0 +1,172 @@
+/* cache.c: finds, builds, publishes and clears up cache entries. */
+#include "data/cache/cache.h"
+
+#include "base/clock.h"
+#include "base/environment.h"
+#include "base/files.h"
+#include "base/log.h"
+#include "base/memory.h"
+#include "data/cache/map.h"
+#include "grid/compare.h"
+#include "io/table/table.h"
+
+#include <dirent.h>
+#include <errno.h>
+#include <inttypes.h>
+#include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+enum { SECONDS_WORTH_KEEPING = 10, SECONDS_UNTIL_ABANDONED = 7 * 24 * 3600 };
+
+struct cache {
+    struct cache_map map;
+    uint64_t key;
+    char *folder, *entry;
+    char *draft; /* On the leader, the folder of a build that has not become the entry. */
+    bool made_folder;
+};
+
+static struct range turn_of(const struct grid *grid) {
+    return (struct range){grid_rank(grid, GRID_ALL), grid_size(grid, GRID_ALL)};
+}
+
+static char *draft_prefix(void) { return string_format("partial.%s.", host_name().text); }
+
+/* A draft is called partial.HOST.PROCESS.UNIQUE. Only its age tells of another host's. */
+static bool is_abandoned(const char *path, const char *own_prefix) {
+    const char *name = path_name(path);
+    struct stat info;
+    if (!string_starts_with(name, "partial.") || stat(path, &info) != 0) return false;
+    const pid_t process = string_starts_with(name, own_prefix)
+                              ? (pid_t)strtol(name + strlen(own_prefix), NULL, 10)
+                              : 0;
+    if (process > 0 && kill(process, 0) != 0 && errno == ESRCH) return true;
+    return clock_unix_seconds() - (double)info.st_mtime > SECONDS_UNTIL_ABANDONED;
+}
+
+static void remove_abandoned_drafts(const char *folder, const char *own_prefix) {
+    DIR *listing = opendir(folder);
+    for (const struct dirent *item; listing && (item = readdir(listing));) {
+        char *path = path_join(folder, item->d_name);
+        if (is_abandoned(path, own_prefix)) folder_remove(path);
+        free(path);
+    }
+    if (listing) closedir(listing);
+}
+
+static status start_draft(struct cache *cache) {
+    static int drafts;
+    cache->made_folder = !path_exists(cache->folder);
+    char *prefix = draft_prefix();
+    remove_abandoned_drafts(cache->folder, prefix);
+    cache->draft = string_format("%s/%s%d.%.0f-%d", cache->folder, prefix, (int)getpid(),
+                                 clock_unix_seconds() * 1e6, drafts++);
+    free(prefix);
+    return cache_advise(folder_create(cache->draft));
+}
+
+/* Otherwise the entry would hold other text than its name says, for good. */
+static status check_unchanged(const struct cache *cache, const struct cache_request *request,
+                              const struct string_list *paths) {
+    uint64_t key;
+    TRY(cache_key(&key, request, paths));
+    if (key == cache->key) return OK;
+    return settings_refuse(request->settings, "data.train",
+                           "a file of data.train changed while it was tokenized. Start again once "
+                           "it is complete.");
+}
+
+static status build(struct cache *cache, const struct cache_request *request,
+                    const struct string_list *paths) {
+    const struct grid *grid = request->grid;
+    const double started = clock_seconds();
+    TRY(grid_agree_patiently(grid, grid_is_leader(grid) ? start_draft(cache) : OK));
+    char *draft = string_copy(cache->draft);
+    grid_broadcast_string(grid, &draft);
+    status built = cache_build(draft, request, paths);
+    if (built.code == STATUS_STOPPED)
+        log_info("Tokenizing will start over. `t5mpi prepare` does it ahead of the job.");
+    if (built.code == STATUS_OK)
+        built = grid_agree_patiently(grid, cache_map_open(&cache->map, draft, turn_of(grid)));
+    free(draft);
+    TRY(built);
+    TRY(check_unchanged(cache, request, paths));
+    const double seconds = clock_seconds() - started;
+    log_info("Tokenized %s%s in %s.", paths->items[0],
+             paths->count > 1 ? " and the other files" : "", human_seconds(seconds).text);
+    if (seconds >= SECONDS_WORTH_KEEPING) cache_keep(cache);
+    return OK;
+}
+
+/* A node that cannot see an entry must not take it for damaged, which would remove it. */
+static status map_entry(struct cache *cache, const struct grid *grid) {
+    if (path_await(cache->entry)) return cache_map_open(&cache->map, cache->entry, turn_of(grid));
+    return cache_advise(
+        fail(STATUS_IO, "%s: rank %d cannot see it.", cache->entry, grid_rank(grid, GRID_ALL)));
+}
+
+static status map_or_build(struct cache *cache, const struct cache_request *request,
+                           const struct string_list *paths) {
+    const struct grid *grid = request->grid;
+    TRY(cache_key(&cache->key, request, paths));
+    cache->entry = string_format("%s/%016" PRIx64, cache->folder, cache->key);
+    bool exists = grid_is_leader(grid) && path_exists(cache->entry);
+    grid_broadcast(grid, &exists, sizeof exists);
+    if (!exists) return build(cache, request, paths);
+
+    const status mapped = grid_agree_patiently(grid, map_entry(cache, grid));
+    if (mapped.code != STATUS_DAMAGED) return mapped;
+    log_warning("%s, so the data is tokenized again.", mapped.message);
+    cache_map_close(&cache->map);
+    TRY(grid_agree_patiently(grid, grid_is_leader(grid) ? cache_advise(folder_remove(cache->entry))
+                                                        : OK));
+    return build(cache, request, paths);
+}
+
+static status list_files(struct string_list *paths, const struct cache_request *request) {
+    TRY(grid_agree(request->grid, table_list_files(paths, &request->settings->data.train)));
+    return grid_compare_files(request->grid, paths, "the list of files in data.train");
+}
+
+status cache_open(struct cache **out, const struct cache_request *request) {
+    struct cache *cache = *out = memory_new(1, sizeof *cache);
+    cache->folder = string_copy(request->folder);
+    struct string_list paths = {0};
+    status opened = list_files(&paths, request);
+    if (opened.code == STATUS_OK) opened = map_or_build(cache, request, &paths);
+    if (opened.code == STATUS_OK) survey_log_notes(&cache->map.summary.survey, &paths);
+    string_list_free(&paths);
+    return opened;
+}
+
+/* If another job has got there first, the rename fails and this job goes on with its draft. */
+void cache_keep(struct cache *cache) {
+    if (!cache->draft || file_rename(cache->draft, cache->entry).code != STATUS_OK) return;
+    free(cache->draft);
+    cache->draft = NULL;
+}
+
+void cache_close(struct cache *cache) {
+    if (!cache) return;
+    cache_map_close(&cache->map);
+    if (cache->draft) folder_remove(cache->draft);
+    if (cache->made_folder) rmdir(cache->folder);
+    free(cache->draft);
+    free(cache->entry);
+    free(cache->folder);
+    free(cache);
+}
+
+const struct cache_summary *cache_summary(const struct cache *cache) { return &cache->map.summary; }
+
+struct example cache_row(const struct cache *cache, int64_t row) {
+    return cache_map_row(&cache->map, row);
+}
+
+void cache_copy_tokens(const struct cache *cache, int32_t *ids, struct range tokens) {
+    cache_map_copy_tokens(&cache->map, ids, tokens);
+}

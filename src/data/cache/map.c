@@ -1,0 +1,144 @@
+#include "data/cache/map.h"
+
+#include "base/files.h"
+#include "base/memory.h"
+
+#include <fcntl.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <unistd.h>
+#include <xxhash.h>
+
+/* Per rank. Past this, reading every block would delay the start. */
+enum { MOST_CHECKED_BYTES = 256 << 20 };
+
+static status map_open_file(struct mapping *mapping, int descriptor, const char *path) {
+    struct stat info;
+    if (fstat(descriptor, &info) != 0) return fail_errno("%s: cannot read it", path);
+    if (info.st_size == 0) return OK;
+    void *bytes = mmap(NULL, (size_t)info.st_size, PROT_READ, MAP_SHARED, descriptor, 0);
+    if (bytes == MAP_FAILED) return fail_errno("%s: cannot map it into memory", path);
+    *mapping = (struct mapping){bytes, (size_t)info.st_size, .path = string_copy(path)};
+    cache_guard(mapping);
+    return OK;
+}
+
+/* Frees `path`. */
+static status map_file(struct mapping *mapping, char *path) {
+    const int descriptor = open(path, O_RDONLY | O_CLOEXEC);
+    const status mapped = descriptor >= 0     ? map_open_file(mapping, descriptor, path)
+                          : path_exists(path) ? fail_errno("%s: cannot open it", path)
+                                              : fail(STATUS_DAMAGED, "%s is missing", path);
+    if (descriptor >= 0) close(descriptor);
+    free(path);
+    return mapped;
+}
+
+static status read_index(struct cache_map *map, const char *entry) {
+    const struct mapping index = map->index;
+    struct cache_header header;
+    const size_t skipped = sizeof header.checksum;
+    if (index.size < sizeof header) return fail(STATUS_DAMAGED, "%s/index is cut short", entry);
+    memcpy(&header, index.bytes, sizeof header);
+    if (header.checksum != XXH3_64bits(index.bytes + skipped, index.size - skipped))
+        return fail(STATUS_DAMAGED, "%s/index fails its checksum", entry);
+    map->header = header;
+    map->blocks = (const void *)(index.bytes + sizeof header);
+    map->summary = (struct cache_summary){
+        header.rows, header.tokens, header.target_tokens, header.fingerprint, {0}};
+    const char *survey = (const char *)(map->blocks + header.blocks);
+    if (survey_merge_text(&map->summary.survey, survey,
+                          (size_t)(index.bytes + index.size - survey)))
+        return OK;
+    return fail(STATUS_DAMAGED, "%s/index has no survey", entry);
+}
+
+static status check_blocks(const struct cache_map *map, const char *entry, struct range turn) {
+    size_t checked = 0;
+    for (int64_t i = turn.first; i < map->header.blocks; i += turn.count) {
+        const struct cache_block *block = &map->blocks[i];
+        const struct mapping part = map->parts[block->part];
+        const size_t bytes = cache_block_bytes(block);
+        if ((size_t)block->offset + bytes > part.size)
+            return fail(STATUS_DAMAGED, "%s/part-%d is cut short", entry, (int)block->part);
+        if (checked < MOST_CHECKED_BYTES &&
+            XXH3_64bits(part.bytes + block->offset, bytes) != block->checksum)
+            return fail(STATUS_DAMAGED, "%s/part-%d fails its checksum", entry, (int)block->part);
+        checked += bytes;
+    }
+    return OK;
+}
+
+status cache_map_open(struct cache_map *map, const char *entry, struct range turn) {
+    *map = (struct cache_map){0};
+    TRY(map_file(&map->index, path_join(entry, "index")));
+    TRY(read_index(map, entry));
+    map->parts = memory_new((size_t)map->header.parts, sizeof *map->parts);
+    for (int part = 0; part < map->header.parts; part++)
+        TRY(map_file(&map->parts[part], string_format("%s/part-%d", entry, part)));
+    return check_blocks(map, entry, turn);
+}
+
+static void unmap(struct mapping *mapping) {
+    if (!mapping->bytes) return;
+    cache_guard_release(mapping);
+    munmap((void *)mapping->bytes, mapping->size);
+    free(mapping->path);
+}
+
+void cache_map_close(struct cache_map *map) {
+    for (int part = 0; map->parts && part < map->header.parts; part++) unmap(&map->parts[part]);
+    unmap(&map->index);
+    free(map->parts);
+    survey_free(&map->summary.survey);
+    *map = (struct cache_map){0};
+}
+
+/* The last block that starts at or before a row, or a token. */
+static const struct cache_block *block_of(const struct cache_map *map, int64_t place, bool is_row) {
+    cache_guard_check(&map->index);
+    int64_t low = 0, high = map->header.blocks;
+    while (high - low > 1) {
+        const int64_t middle = (low + high) / 2;
+        const struct cache_block *block = &map->blocks[middle];
+        if ((is_row ? block->first_row : block->first_token) <= place)
+            low = middle;
+        else
+            high = middle;
+    }
+    return &map->blocks[low];
+}
+
+static const uint32_t *ends_of(const struct cache_map *map, const struct cache_block *block) {
+    cache_guard_check(&map->parts[block->part]);
+    return (const void *)(map->parts[block->part].bytes + block->offset);
+}
+
+static const int32_t *ids_of(const struct cache_map *map, const struct cache_block *block) {
+    return (const int32_t *)(ends_of(map, block) + 2 * block->rows);
+}
+
+struct example cache_map_row(const struct cache_map *map, int64_t row) {
+    REQUIRE(row >= 0 && row < map->header.rows);
+    const struct cache_block *block = block_of(map, row, true);
+    const uint32_t *ends = ends_of(map, block) + 2 * (row - block->first_row);
+    const uint32_t start = row > block->first_row ? ends[-1] : 0;
+    REQUIRE(start <= ends[0] && ends[0] <= ends[1] && ends[1] <= block->tokens);
+    const int32_t *ids = ids_of(map, block);
+    return (struct example){ids + start, ids + ends[0], (int32_t)(ends[0] - start),
+                            (int32_t)(ends[1] - ends[0])};
+}
+
+void cache_map_copy_tokens(const struct cache_map *map, int32_t *ids, struct range tokens) {
+    REQUIRE(tokens.first >= 0 && tokens.first + tokens.count <= map->header.tokens);
+    for (const struct cache_block *block = block_of(map, tokens.first, false); tokens.count > 0;
+         block++) {
+        const int64_t skipped = tokens.first - block->first_token;
+        const int64_t count = min_of(tokens.count, block->tokens - skipped);
+        memcpy(ids, ids_of(map, block) + skipped, (size_t)count * sizeof *ids);
+        ids += count;
+        tokens = (struct range){tokens.first + count, tokens.count - count};
+    }
+}

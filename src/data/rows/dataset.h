@@ -1,0 +1,55 @@
+/* dataset.h: rows of token ids in host memory, and how texts become them. */
+#pragma once
+#include "data/rows/stats.h"
+#include "settings/settings.h"
+#include "tokenizer/tokenizer.h"
+
+/* One row. Each side ends with the end token; a row that is only to be decoded has no target. */
+struct example {
+    const int32_t *source, *target;
+    int32_t source_length, target_length;
+};
+
+struct lengths {
+    int32_t source, target;
+};
+
+static inline struct lengths lengths_max(struct lengths a, struct lengths b) {
+    return (struct lengths){a.source > b.source ? a.source : b.source,
+                            a.target > b.target ? a.target : b.target};
+}
+
+/* Zeroed, it is empty. */
+struct dataset {
+    int64_t count;
+    struct lengths longest;
+    int64_t target_tokens;
+    struct token_list tokens;
+    size_t *ends; /* Two a row: where its source and its target end in `tokens`. */
+    size_t ends_capacity;
+};
+
+struct encoding {
+    const struct tokenizer *tokenizer;
+    struct token_list prefix; /* Of every source. */
+    struct lengths limits;    /* A longer text keeps its start and its end token. */
+    bool is_running_text;     /* Sources are to be joined: no prefix, end token or limit. */
+};
+
+/* For rows that have a source and perhaps a target. Release it with encoding_free. */
+struct encoding encoding_of(const struct settings *settings, const struct tokenizer *tokenizer);
+void encoding_free(struct encoding *encoding);
+
+/* Tokenizes a row and counts it in `survey`. `target` may be NULL. */
+void dataset_add_texts(struct dataset *dataset, const struct encoding *encoding,
+                       struct survey *survey, const char *source, const char *target);
+void dataset_add(struct dataset *dataset, struct example row);
+struct example dataset_row(const struct dataset *dataset, int64_t row);
+/* Empties it and keeps its memory. */
+void dataset_clear(struct dataset *dataset);
+void dataset_free(struct dataset *dataset);
+
+/* Equal for the same ids in the same rows, whatever files they came from. */
+uint64_t dataset_fingerprint(const struct dataset *dataset);
+/* What a run of rows that starts at `first_row` adds to the fingerprint of all rows. */
+uint64_t dataset_fingerprint_from(uint64_t fingerprint, int64_t first_row);

@@ -1,0 +1,214 @@
+/* The counters are a JSON tree, so one walk adds any two surveys and the cache can store one. */
+#include "data/rows/stats.h"
+
+#include "base/log.h"
+#include "base/memory.h"
+#include "base/tensor.h"
+#include "io/table/notes.h"
+
+#include <ctype.h>
+#include <inttypes.h>
+#include <jansson.h>
+#include <math.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+enum { LONGEST_COUNTED = 65536, CHARACTERS_SHOWN = 8 };
+static const char *const side_names[] = {"sources", "targets"};
+
+static json_t *branch(json_t *object, const char *key) {
+    json_t *inner = json_object_get(object, key);
+    if (!inner) json_object_set_new_nocheck(object, key, inner = json_object());
+    return inner;
+}
+
+static void count(json_t *object, const char *key, json_int_t more) {
+    json_t *counter = json_object_get(object, key);
+    if (counter)
+        json_integer_set(counter, json_integer_value(counter) + more);
+    else
+        json_object_set_new_nocheck(object, key, json_integer(more));
+}
+
+static json_t *root_of(struct survey *survey) {
+    return survey->counts ? survey->counts : (survey->counts = json_object());
+}
+
+static bool may_lose_characters(const struct tokenizer *tokenizer, const char *text,
+                                const int32_t *ids, size_t length) {
+    const int32_t unknown = tokenizer_unknown_id(tokenizer);
+    for (size_t i = 0; i < length; i++)
+        if (ids[i] == unknown) return true;
+    return strpbrk(text, "\n\r\t") != NULL;
+}
+
+void survey_add(struct survey *survey, enum survey_side side, const struct tokenizer *tokenizer,
+                const char *text, const int32_t *ids, size_t length, bool is_truncated) {
+    json_t *counts = branch(root_of(survey), side_names[side]);
+    char key[24];
+    snprintf(key, sizeof key, "%" PRId64, min_of((int64_t)length, LONGEST_COUNTED));
+    count(branch(counts, "lengths"), key, 1);
+    count(counts, "rows", 1);
+    if (is_truncated) count(counts, "truncated", 1);
+    if (text[strspn(text, " \t\r\n")] == '\0') count(counts, "empty", 1);
+    if (!may_lose_characters(tokenizer, text, ids, length)) return;
+
+    struct string_list lost = {0};
+    tokenizer_list_losses(tokenizer, &lost, text);
+    if (lost.count) count(counts, "lossy", 1);
+    for (size_t i = 0; i < lost.count; i++) count(branch(counts, "lost"), lost.items[i], 1);
+    string_list_free(&lost);
+}
+
+void survey_add_notes(struct survey *survey, size_t file, const struct string_list *notes) {
+    char *number = string_format("%zu", file);
+    for (size_t i = 0; i < notes->count; i++)
+        count(branch(branch(root_of(survey), "notes"), number), notes->items[i], 1);
+    free(number);
+}
+
+static void add_tree(json_t *sum, json_t *part) {
+    const char *key;
+    json_t *value;
+    json_object_foreach(part, key, value) {
+        if (json_is_object(value))
+            add_tree(branch(sum, key), value);
+        else
+            count(sum, key, json_integer_value(value));
+    }
+}
+
+void survey_merge(struct survey *survey, const struct survey *part) {
+    add_tree(root_of(survey), part->counts);
+}
+
+void survey_free(struct survey *survey) {
+    json_decref(survey->counts);
+    survey->counts = NULL;
+}
+
+void survey_write(const struct survey *survey, struct buffer *text) {
+    char *line = survey->counts ? json_dumps(survey->counts, JSON_COMPACT | JSON_SORT_KEYS) : NULL;
+    buffer_printf(text, "%s\n", line ? line : "{}");
+    free(line);
+}
+
+bool survey_merge_text(struct survey *survey, const char *text, size_t size) {
+    struct survey part = {json_loadb(text, size, 0, NULL)};
+    const bool is_survey = json_is_object(part.counts);
+    survey_merge(survey, &part);
+    survey_free(&part);
+    return is_survey;
+}
+
+static json_t *entry_of(const struct survey *survey, enum survey_side side, const char *key) {
+    return json_object_get(json_object_get(survey->counts, side_names[side]), key);
+}
+
+static int64_t counter_of(const struct survey *survey, enum survey_side side, const char *key) {
+    return json_integer_value(entry_of(survey, side, key));
+}
+
+int32_t survey_length(const struct survey *survey, enum survey_side side, double fraction) {
+    int64_t *rows = memory_new(LONGEST_COUNTED + 1, sizeof *rows);
+    const char *key;
+    json_t *value;
+    json_object_foreach(entry_of(survey, side, "lengths"), key, value)
+        rows[max_of(0, min_of(strtol(key, NULL, 10), LONGEST_COUNTED))] +=
+        json_integer_value(value);
+    const int64_t total = counter_of(survey, side, "rows");
+    int64_t wanted = min_of(total, max_of(1, (int64_t)ceil(fraction * (double)total)));
+    int32_t length = 0;
+    while (length < LONGEST_COUNTED && (wanted -= rows[length]) > 0) length++;
+    free(rows);
+    return length;
+}
+
+int64_t survey_truncated(const struct survey *survey, enum survey_side side) {
+    return counter_of(survey, side, "truncated");
+}
+
+void survey_log_notes(const struct survey *survey, const struct string_list *paths) {
+    for (size_t file = 0; file < paths->count; file++) {
+        char *number = string_format("%zu", file);
+        json_t *notes = json_object_get(json_object_get(survey->counts, "notes"), number), *value;
+        const char *note;
+        json_object_foreach(notes, note, value) table_notes_repeat(paths->items[file], note);
+        free(number);
+    }
+}
+
+void survey_log_lengths(const struct survey *survey, enum survey_side side) {
+    if (counter_of(survey, side, "rows") == 0) return;
+    const int32_t longest = survey_length(survey, side, 1);
+    log_info("  tokens in %s: median %d, 90%% within %d, 99%% within %d, longest %d%s",
+             side_names[side], survey_length(survey, side, 0.5), survey_length(survey, side, 0.9),
+             survey_length(survey, side, 0.99), longest,
+             longest == LONGEST_COUNTED ? " or more" : "");
+}
+
+/* Removes and returns the character that most rows lose; of equals, the first in Unicode. */
+static char *take_commonest(json_t *lost, int64_t *rows) {
+    const char *commonest = NULL, *key;
+    json_t *value;
+    *rows = 0;
+    json_object_foreach(lost, key, value) {
+        const int64_t these = json_integer_value(value);
+        if (commonest && (these < *rows || (these == *rows && strcmp(key, commonest) > 0)))
+            continue;
+        commonest = key;
+        *rows = these;
+    }
+    char *taken = string_copy(commonest);
+    if (taken) json_object_del(lost, taken);
+    return taken;
+}
+
+static void list_unknown(struct buffer *text, json_t *lost) {
+    buffer_printf(text, " The vocabulary lacks");
+    for (int i = 0; i < CHARACTERS_SHOWN && json_object_size(lost); i++) {
+        int64_t rows;
+        char *character = take_commonest(lost, &rows);
+        const unsigned char first = (unsigned char)character[0];
+        if (iscntrl(first))
+            buffer_printf(text, "%s U+%04X", i ? "," : "", first);
+        else
+            buffer_printf(text, "%s %s", i ? "," : "", character);
+        buffer_printf(text, " (in %" PRId64 ")", rows);
+        free(character);
+    }
+    if (json_object_size(lost)) buffer_printf(text, " and %zu more", json_object_size(lost));
+    buffer_printf(text, ".");
+}
+
+static void warn_of_losses(const struct survey *survey, enum survey_side side) {
+    json_t *lost = json_copy(entry_of(survey, side, "lost"));
+    const bool loses_returns = json_object_del(lost, "\r") == 0;
+    const bool loses_breaks = json_object_del(lost, "\n") == 0 || loses_returns;
+    const bool loses_tabs = json_object_del(lost, "\t") == 0;
+    struct buffer text = {0};
+    if (json_object_size(lost)) list_unknown(&text, lost);
+    if (loses_breaks || loses_tabs)
+        buffer_printf(&text, " %s become spaces.",
+                      !loses_tabs    ? "Newlines"
+                      : loses_breaks ? "Newlines and tabs"
+                                     : "Tabs");
+    log_warning("%" PRId64 " %s lose characters in the tokenizer.%s\nTo keep them, list them in "
+                "model.add_tokens, or use a multilingual or byte-level model.",
+                counter_of(survey, side, "lossy"), side_names[side], buffer_text(&text));
+    buffer_free(&text);
+    json_decref(lost);
+}
+
+void survey_warn(const struct survey *survey, enum survey_side side, const char *limit_key,
+                 int64_t limit) {
+    if (survey_truncated(survey, side))
+        log_warning("%" PRId64 " %s are truncated to %" PRId64
+                    " tokens. To keep them whole, raise %s.",
+                    survey_truncated(survey, side), side_names[side], limit, limit_key);
+    if (counter_of(survey, side, "empty"))
+        log_warning("%" PRId64 " %s are empty.", counter_of(survey, side, "empty"),
+                    side_names[side]);
+    if (counter_of(survey, side, "lossy")) warn_of_losses(survey, side);
+}

@@ -1,0 +1,220 @@
+#include "device/binding.h"
+
+#include "backend/gpus.h"
+#include "base/environment.h"
+#include "base/log.h"
+#include "device/cores.h"
+#include "device/gpu_choice.h"
+#include "device/gpu_waste.h"
+#include "device/host_memory.h"
+
+#include <stdlib.h>
+
+enum { MOST_RANKS_LISTED = 64, USUAL_NODE_RANKS = 8 };
+/* CUDA reports a little more than this of an 80 GB A100 or H100. */
+static const int64_t usual_gpu_memory = INT64_C(79) << 30;
+
+static const enum precision precisions[] = {
+    [CHOOSE_AUTO] = PRECISION_AUTO, [CHOOSE_FP32] = PRECISION_FP32, [CHOOSE_TF32] = PRECISION_TF32,
+    [CHOOSE_BF16] = PRECISION_BF16, [CHOOSE_FP64] = PRECISION_FP64, [CHOOSE_FP16] = PRECISION_FP16,
+};
+
+static enum backend_kind kind_for(const struct settings *settings, bool has_gpus) {
+    const enum device_choice device = settings->run.device;
+    if (device == DEVICE_REFERENCE ||
+        (device == DEVICE_AUTO && settings->run.precision == CHOOSE_FP64))
+        return BACKEND_REFERENCE;
+    return device == DEVICE_CUDA || (device == DEVICE_AUTO && has_gpus) ? BACKEND_CUDA
+                                                                        : BACKEND_CPU;
+}
+
+static status refuse_no_gpu(const struct grid *grid, const struct settings *settings,
+                            const char *reason) {
+    return settings_refuse(settings, "run.device",
+                           "rank %d on %s has no GPU: %s.\n%s, or set run.device = \"cpu\".",
+                           grid_rank(grid, GRID_ALL), host_name().text, reason, gpus_remedy());
+}
+
+/* A job that went on would hold its GPUs idle, perhaps for days. */
+static status refuse_unusable_grant(const struct settings *settings, const char *reason) {
+    const int granted = gpu_waste_granted();
+    if (!granted) return OK;
+    return settings_refuse(settings, "run.device",
+                           "Slurm gave this job %d GPU%s on %s, but %s.\n%s, or set run.device = "
+                           "\"cpu\" and ask for no GPUs.",
+                           granted, granted == 1 ? "" : "s", host_name().text, reason,
+                           gpus_remedy());
+}
+
+/* Falls back to the CPU only under "auto", and only when no rank has a GPU. */
+static status choose_gpu_or_cpu(struct backend_request *request, struct machine *machine,
+                                const struct grid *grid, const struct settings *settings) {
+    struct gpu gpus[GPUS_MOST];
+    int count = 0;
+    const status listed = gpus_list(gpus, &count);
+    int ranks_with_gpus = listed.code == STATUS_OK;
+    grid_reduce(grid, GRID_ALL, &ranks_with_gpus, 1, MPI_INT, MPI_SUM);
+    if (ranks_with_gpus == 0 && settings->run.device == DEVICE_AUTO) {
+        TRY(grid_agree(grid, refuse_unusable_grant(settings, listed.message)));
+        log_info("Running on the CPU, because %s.", listed.message);
+        request->kind = BACKEND_CPU;
+        return OK;
+    }
+    TRY(grid_agree(grid,
+                   listed.code == STATUS_OK ? OK : refuse_no_gpu(grid, settings, listed.message)));
+    struct gpu_choice choice;
+    TRY(gpu_choose(&choice, grid, settings, gpus, count));
+    gpu_links_configure(grid, choice.links);
+    request->gpu = choice.index;
+    machine->memory = gpus[choice.index].memory / choice.users;
+    machine->shares_cards = choice.links.shares_cards;
+    machine->gpu_users = choice.users;
+    machine->gpu_uses_host_memory = gpus[choice.index].uses_host_memory;
+    return OK;
+}
+
+static status choose_device(struct backend_request *request, struct machine *machine,
+                            const struct grid *grid, const struct settings *settings) {
+    request->kind = kind_for(settings, true);
+    if (request->kind == BACKEND_CUDA) return choose_gpu_or_cpu(request, machine, grid, settings);
+    if (settings->run.device == DEVICE_AUTO)
+        log_info("Running on the reference back end, the only one with fp64.");
+    const int granted = gpu_waste_granted();
+    gpu_waste_warn_idle(grid, granted, granted, "",
+                        "These settings run on the CPU: ask Slurm for no GPUs, or set run.device = "
+                        "\"cuda\"");
+    return OK;
+}
+
+/* On unlike hardware, "auto" must still come out the same on every rank. */
+static status create_alike(struct backend **out, const struct grid *grid,
+                           struct backend_request request) {
+    TRY(grid_agree(grid, backend_create(out, request)));
+    int all_bf16 = (*out)->request.precision == PRECISION_BF16;
+    const bool mine_bf16 = all_bf16;
+    grid_reduce(grid, GRID_ALL, &all_bf16, 1, MPI_INT, MPI_LAND);
+    status created = OK;
+    if (mine_bf16 && !all_bf16) {
+        backend_destroy(*out);
+        *out = NULL;
+        request.precision = PRECISION_FP32;
+        created = backend_create(out, request);
+    }
+    TRY(grid_agree(grid, created));
+    /* These two decide the sizes of collectives. */
+    grid_reduce(grid, GRID_ALL, &(*out)->token_multiple, 1, MPI_INT32_T, MPI_MAX);
+    grid_reduce(grid, GRID_ALL, &(*out)->loss_tokens, 1, MPI_INT32_T, MPI_MIN);
+    return OK;
+}
+
+static void log_ranks(const struct grid *grid, const struct backend *backend) {
+    const int ranks = grid_size(grid, GRID_ALL);
+    log_info("Grid: %d data x %d model, on %s in %s.", grid_size(grid, GRID_DATA),
+             grid_size(grid, GRID_MODEL), backend_kind_name(backend->request.kind),
+             precision_name(backend->request.precision));
+    struct buffer line = {0}, lines = {0};
+    if (ranks <= MOST_RANKS_LISTED || backend->request.kind == BACKEND_CUDA ||
+        grid_rank(grid, GRID_NODE) == 0)
+        buffer_printf(&line, "\n  rank %d on %s: %s", grid_rank(grid, GRID_ALL), host_name().text,
+                      backend->description);
+    grid_collect(grid, GRID_ALL, &lines, line.bytes, line.size);
+    if (lines.size) log_info("%s", lines.bytes + 1);
+    buffer_free(&lines);
+    buffer_free(&line);
+}
+
+static void heed_memory_setting(struct machine *machine, const struct settings *settings) {
+    if (settings->grid.memory.bytes != SETTING_UNSET) machine->memory = settings->grid.memory.bytes;
+}
+
+status binding_open(struct backend **out, struct machine *machine, const struct grid *grid,
+                    struct settings *settings) {
+    const int share = cores_claim(grid);
+    struct backend_request request = {
+        .precision = precisions[settings->run.precision],
+        .threads = settings->run.threads == SETTING_UNSET ? share : (int)settings->run.threads,
+    };
+    *machine = (struct machine){.ranks = grid_size(grid, GRID_ALL),
+                                .node_ranks = grid_node_ranks(grid),
+                                .memory = host_memory_share(grid_size(grid, GRID_NODE))};
+    TRY(choose_device(&request, machine, grid, settings));
+    grid_reduce(grid, GRID_ALL, &machine->memory, 1, MPI_INT64_T, MPI_MIN);
+    heed_memory_setting(machine, settings);
+    const status created = create_alike(out, grid, request);
+    if (created.code == STATUS_BAD_INPUT)
+        return settings_refuse(settings, "run.precision", "%s", created.message);
+    TRY(created);
+    if (request.kind == BACKEND_CUDA) gpu_waste_warn_starved(grid, share);
+
+    if (settings->run.device == DEVICE_AUTO)
+        settings_note(settings, "run.device", "%s", backend_kind_name(request.kind));
+    if (settings->run.precision == CHOOSE_AUTO)
+        settings_note(settings, "run.precision", "%s", precision_name((*out)->request.precision));
+    if (settings->run.threads == SETTING_UNSET)
+        settings_note(settings, "run.threads", "%d", request.threads);
+    if (settings->run.precision == CHOOSE_AUTO && request.kind == BACKEND_CUDA &&
+        (*out)->request.precision == PRECISION_FP32)
+        log_info(
+            "Not every GPU here has bf16. run.precision = \"fp16\" makes their products faster.");
+    return OK;
+}
+
+status binding_connect(struct backend *backend, struct grid *grid) {
+    log_ranks(grid, backend);
+    return grid_connect(grid, backend);
+}
+
+void binding_close(struct backend *backend, struct grid *grid) {
+    grid_disconnect(grid);
+    backend_destroy(backend);
+}
+
+/* ---- A job that has not been started ---- */
+
+static int largest_divisor(int number, int most) {
+    while (number % most != 0) most--;
+    return most;
+}
+
+/* `gpu` is the first of `count`, or NULL on a machine that has none. */
+static void imagine_gpu(struct backend_request *request, struct machine *machine,
+                        const struct gpu *gpu, int count, const struct settings *settings) {
+    const int64_t cards = settings->run.devices.count ? (int64_t)settings->run.devices.count
+                          : gpu                       ? count
+                                                      : machine->node_ranks;
+    const int64_t users = settings->run.share_devices ? divide_up(machine->node_ranks, cards) : 1;
+    machine->shares_cards = users > 1;
+    const bool is_named = settings->grid.memory.bytes != SETTING_UNSET;
+    machine->memory = (gpu ? gpu->memory : usual_gpu_memory) / users;
+    if (gpu && !gpu->has_bf16 && request->precision == PRECISION_AUTO)
+        request->precision = PRECISION_FP32;
+    if (!gpu && !is_named)
+        log_warning("this machine has no GPU, so the plan is for cards of %s. Give the size of "
+                    "yours, as in --memory 39GiB for a card of 40 GB.",
+                    human_bytes((double)usual_gpu_memory).text);
+}
+
+status binding_imagine(struct backend **out, struct machine *machine, const struct grid *grid,
+                       const struct settings *settings) {
+    struct gpu gpus[GPUS_MOST];
+    int count = 0;
+    const bool has_gpus =
+        kind_for(settings, true) == BACKEND_CUDA && gpus_list(gpus, &count).code == STATUS_OK;
+    if (!machine->node_ranks)
+        machine->node_ranks = largest_divisor(machine->ranks, has_gpus ? count : USUAL_NODE_RANKS);
+    const int cores = cores_claim(grid) * grid_size(grid, GRID_NODE);
+    const int64_t threads = settings->run.threads;
+    struct backend_request request = {
+        .kind = kind_for(settings, has_gpus),
+        .precision = precisions[settings->run.precision],
+        .threads =
+            (int)(threads == SETTING_UNSET ? max_of(1, cores / machine->node_ranks) : threads),
+    };
+    machine->memory = host_memory_share(machine->node_ranks);
+    if (request.kind == BACKEND_CUDA)
+        imagine_gpu(&request, machine, has_gpus ? gpus : NULL, count, settings);
+    heed_memory_setting(machine, settings);
+    const status described = backend_describe(out, request);
+    if (described.code == STATUS_OK) return OK;
+    return settings_refuse(settings, "run.precision", "%s", described.message);
+}

@@ -1,0 +1,114 @@
+/* collectives.c: each collective on each axis, on small integers that add up exactly. */
+#include "diagnostics/parts.h"
+
+#include "base/random.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+#include <string.h>
+
+enum { SHARE = 30011 }; /* Elements from each rank: a prime, so that no split of it is even. */
+
+enum collective { SUM, OVERLAPPED_SUM, GATHER, SCATTER_SUM };
+
+struct exchange {
+    struct selftest *test;
+    enum collective collective;
+    enum grid_axis axis;
+    tensor host, device; /* A row for a whole sum, and else one for each rank. */
+};
+
+/* What the rank at `place` on this rank's line of the axis brings. */
+static double brought(const struct exchange *e, int64_t place, int64_t index) {
+    const struct grid *grid = e->test->grid;
+    const int64_t replica = e->axis == GRID_DATA ? place : grid_rank(grid, GRID_DATA);
+    const int64_t shard = e->axis == GRID_MODEL ? place : grid_rank(grid, GRID_MODEL);
+    const int64_t rank = replica * grid_size(grid, GRID_MODEL) + shard;
+    return (double)(random_bits((uint64_t)rank, (uint64_t)index) % 3) - 1;
+}
+
+static double expected(const struct exchange *e, int64_t row, int64_t index) {
+    if (e->collective == GATHER) return brought(e, row, index);
+    double sum = 0;
+    for (int place = 0; place < grid_size(e->test->grid, e->axis); place++)
+        sum += brought(e, place, row * SHARE + index);
+    return sum;
+}
+
+/* Nothing waits between the copies and the collective, so a missing order between them shows. */
+static status exchange(const struct exchange *e) {
+    struct grid *grid = e->test->grid;
+    struct backend *backend = e->test->backend;
+    const int place = grid_rank(grid, e->axis);
+    const tensor mine = e->collective == GATHER ? tensor_rows(e->host, place, 1) : e->host;
+    for (int64_t i = 0; i < tensor_count(mine); i++)
+        tensor_set(mine, i / SHARE, i % SHARE, brought(e, place, i));
+    OP(backend, upload, e->device.data, e->host.data, tensor_bytes(e->host));
+    switch (e->collective) {
+    case SUM: grid_sum(grid, e->axis, e->device); break;
+    case GATHER: grid_gather(grid, e->axis, e->device); break;
+    case SCATTER_SUM:
+        grid_start_scatter_sum(grid, e->axis, e->device);
+        grid_join(grid);
+        break;
+    case OVERLAPPED_SUM:
+        grid_start_sum(grid, e->axis, tensor_cols(e->device, 0, SHARE / 2));
+        grid_start_sum(grid, e->axis, tensor_cols(e->device, SHARE / 2, SHARE - SHARE / 2));
+        grid_join(grid);
+    }
+    OP(backend, download, e->host.data, e->device.data, tensor_bytes(e->host));
+    return grid_finish(grid);
+}
+
+static status compare(const struct exchange *e, const char *name) {
+    const struct range rows = e->collective == SCATTER_SUM
+                                  ? (struct range){grid_rank(e->test->grid, e->axis), 1}
+                                  : (struct range){0, e->host.rows};
+    for (int64_t row = rows.first; row < rows.first + rows.count; row++)
+        for (int64_t i = 0; i < SHARE; i++)
+            if (tensor_get(e->host, row, i) != expected(e, row, i))
+                return fail(STATUS_DEVICE, "the %s gives %g in element %" PRId64 ", not %g.", name,
+                            tensor_get(e->host, row, i), row * SHARE + i, expected(e, row, i));
+    return OK;
+}
+
+static status allocate(struct exchange *e) {
+    struct backend *backend = e->test->backend;
+    const size_t bytes = tensor_bytes(e->host);
+    TRY(backend_allocate(backend, &e->host.data, bytes, true, "the self-test"));
+    memset(e->host.data, 0, bytes);
+    return backend_allocate(backend, &e->device.data, bytes, false, "the self-test");
+}
+
+static status check(struct selftest *test, enum collective collective, enum grid_axis axis,
+                    enum dtype type) {
+    static const char *const names[] = {"sum", "overlapped sum", "gather", "scattered sum"};
+    const int ranks = grid_size(test->grid, axis);
+    const tensor shape = tensor_of(NULL, type, collective >= GATHER ? ranks : 1, SHARE);
+    struct exchange e = {test, collective, axis, shape, shape};
+    char name[64];
+    snprintf(name, sizeof name, "%s %s, %s axis", dtype_name(type), names[collective],
+             selftest_axis_name(axis));
+
+    status result = grid_agree(test->grid, allocate(&e));
+    if (result.code == STATUS_OK) result = exchange(&e);
+    if (result.code == STATUS_OK)
+        selftest_verdict(test, name, compare(&e, name), "%d ranks", ranks);
+    backend_release(test->backend, e.host.data, true);
+    backend_release(test->backend, e.device.data, false);
+    return result;
+}
+
+status selftest_collectives(struct selftest *test) {
+    const enum dtype compute = test->backend->compute, wide = test->backend->wide;
+    for (enum grid_axis axis = GRID_DATA; axis <= GRID_MODEL; axis++) {
+        if (grid_size(test->grid, axis) == 1) continue;
+        if (compute != wide) TRY(check(test, SUM, axis, compute));
+        TRY(check(test, SUM, axis, wide));
+        if (wide != DTYPE_F64) TRY(check(test, SUM, axis, DTYPE_F64));
+        TRY(check(test, OVERLAPPED_SUM, axis, wide));
+        TRY(check(test, GATHER, axis, wide));
+        if (axis == GRID_DATA) TRY(check(test, SCATTER_SUM, axis, wide));
+    }
+    return OK;
+}

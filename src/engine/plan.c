@@ -1,0 +1,150 @@
+/* plan.c: refuses what cannot be planned, and finds the remedy. */
+#include "engine/plan.h"
+
+#include "generate/search.h"
+
+#include <inttypes.h>
+
+enum {
+    MOST_TOKENS = 1 << 28, /* In one batch or cache, whose indices are 32 bits wide. */
+    MOST_RANKS_SUGGESTED = 4096,
+};
+
+static status refuse_model_ranks(const struct settings *settings, int ranks, int heads) {
+    struct buffer choices = {0};
+    for (int size = 1; size <= ranks && size <= heads; size++)
+        if (ranks % size == 0) buffer_printf(&choices, "%s%d", size > 1 ? ", " : "", size);
+    const int64_t model = settings->grid.model;
+    const bool divides = ranks % model == 0;
+    const status refused = settings_refuse(
+        settings, "grid.model",
+        "grid.model = %" PRId64 " %s %d %s.\nChoose from %s, or leave it out.", model,
+        divides ? "is more than the" : "does not divide the", divides ? heads : ranks,
+        divides      ? "heads of this model"
+        : ranks == 1 ? "rank of this job"
+                     : "ranks of this job",
+        choices.bytes);
+    buffer_free(&choices);
+    return refused;
+}
+
+status plan_model_ranks(int *out, const struct settings *settings, int heads, int ranks) {
+    const int64_t model = settings->grid.model == SETTING_UNSET ? 1 : settings->grid.model;
+    if (ranks % model != 0 || model > heads) return refuse_model_ranks(settings, ranks, heads);
+    *out = (int)model;
+    return OK;
+}
+
+struct batch_bounds plan_batch_of(const struct settings *settings, int64_t rows,
+                                  struct lengths longest) {
+    if (rows == 0) return (struct batch_bounds){0};
+    const int64_t tokens = settings->train.batch_tokens;
+    const int64_t asked =
+        tokens == SETTING_UNSET ? settings->train.batch_size : max_of(1, tokens / longest.source);
+    return (struct batch_bounds){.rows = min_of(asked, rows), .longest = longest};
+}
+
+static status check_size(const struct settings *settings, const char *key, int64_t tokens) {
+    if (tokens <= MOST_TOKENS) return OK;
+    return settings_refuse(settings, key,
+                           "this asks for up to %" PRId64
+                           " tokens at once, and the limit is %d. Lower %s.",
+                           tokens, MOST_TOKENS, key);
+}
+
+static status check_batch(const struct settings *settings, struct batch_bounds bounds) {
+    if (bounds.tokens.source)
+        return check_size(settings, "train.batch_tokens",
+                          max_of(bounds.tokens.source, bounds.tokens.target));
+    return check_size(settings, "train.batch_size",
+                      bounds.rows * max_of(bounds.longest.source, bounds.longest.target));
+}
+
+static status check_problem(const struct problem *problem) {
+    const struct settings *settings = problem->settings;
+    const struct demand *demand = &problem->demand;
+    int model_ranks;
+    TRY(plan_model_ranks(&model_ranks, settings, problem->source->architecture.heads,
+                         problem->machine.ranks));
+    TRY(check_batch(settings, demand->training));
+    TRY(check_batch(settings, demand->measuring));
+    const struct search_rules rules = search_rules_of(settings, 0, 0);
+    return check_size(settings, "decode.batch_size",
+                      min_of(settings->decode.batch_size, demand->decoded_rows) * rules.lanes *
+                          max_of(rules.max_tokens, demand->decoding));
+}
+
+/* ---- Remedies. Each changes the problem, which is a copy. ---- */
+
+static bool fits_decoding_fewer(struct plan *plan, const struct problem *problem, int64_t most) {
+    int64_t *rows = &problem->settings->decode.batch_size;
+    for (*rows = most;; *rows = min_of(*rows, problem->demand.decoded_rows) / 2) {
+        *plan = plan_search(problem);
+        const int64_t *bytes = plan->footprint.bytes;
+        if (plan_fits(plan)) return true;
+        if (bytes[MEMORY_DECODING] <= bytes[MEMORY_ACTIVATIONS] ||
+            min_of(*rows, problem->demand.decoded_rows) == 1)
+            return false;
+    }
+}
+
+/* The least change comes first: micro-batches, then the grid, then more ranks. */
+static bool find_remedy(struct plan *plan, struct problem *problem) {
+    struct settings *settings = problem->settings;
+    const int64_t decoded = settings->decode.batch_size;
+    settings->train.accumulate = SETTING_UNSET;
+    if (fits_decoding_fewer(plan, problem, decoded)) return true;
+    settings->grid.model = SETTING_UNSET;
+    settings->grid.shard = SHARD_AUTO;
+    settings->grid.recompute = RECOMPUTE_AUTO;
+    while (!fits_decoding_fewer(plan, problem, decoded))
+        if ((problem->machine.ranks *= 2) > MOST_RANKS_SUGGESTED) return false;
+    return true;
+}
+
+static void describe_remedy(struct buffer *text, const struct problem *given) {
+    struct settings settings = *given->settings;
+    struct problem changed = *given;
+    changed.settings = &settings;
+    struct plan plan;
+    if (!find_remedy(&plan, &changed)) {
+        buffer_printf(text, "More ranks would not help. Give each more memory, or choose shorter "
+                            "rows or a smaller model");
+        return;
+    }
+    const struct arrangement at = plan.arrangement;
+    buffer_printf(text, "It would fit");
+    if (changed.machine.ranks != given->machine.ranks)
+        buffer_printf(text, " on %d ranks that each have as much,", changed.machine.ranks);
+    buffer_printf(text, " with grid.model=%d grid.shard=%s grid.recompute=%s train.accumulate=%d",
+                  at.model, plan_shard_name(at), plan_recompute_name(at), at.accumulate);
+    if (settings.decode.batch_size != given->settings->decode.batch_size)
+        buffer_printf(text, " decode.batch_size=%" PRId64, settings.decode.batch_size);
+}
+
+static status refuse_for_memory(const struct plan *smallest, const struct problem *problem) {
+    struct buffer kinds = {0}, reserve = {0}, remedy = {0};
+    plan_list_bytes(&kinds, &smallest->footprint);
+    if (smallest->reserve > 0)
+        buffer_printf(&reserve, ", after a grid.reserve of %s",
+                      human_bytes((double)smallest->reserve).text);
+    describe_remedy(&remedy, problem);
+    const status refused = settings_refuse(
+        problem->settings, "grid.memory",
+        "this does not fit on %d rank%s. Each would need %s (%s), but has only %s of "
+        "memory%s.\n%s.",
+        problem->machine.ranks, problem->machine.ranks == 1 ? "" : "s",
+        human_bytes((double)smallest->footprint.total).text, buffer_text(&kinds),
+        human_bytes((double)smallest->budget).text, buffer_text(&reserve), buffer_text(&remedy));
+    buffer_free(&remedy);
+    buffer_free(&reserve);
+    buffer_free(&kinds);
+    return refused;
+}
+
+status plan_make(struct plan *out, const struct problem *problem) {
+    *out = (struct plan){0};
+    TRY(check_problem(problem));
+    *out = plan_search(problem);
+    return plan_fits(out) ? OK : refuse_for_memory(out, problem);
+}

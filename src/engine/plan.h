@@ -1,0 +1,95 @@
+/* plan.h: chooses what "auto" leaves open in [grid] and train.accumulate, by laying sessions out in
+ * memory that is only counted. docs/grids.md has the rules. Nothing here is collective. */
+#pragma once
+#include "data/batch/batch.h"
+#include "device/binding.h"
+#include "weights/model_source.h"
+
+/* The size of each kind of work. Zeros mean none of that kind. */
+struct demand {
+    struct batch_bounds training, measuring;
+    int32_t decoding;     /* The longest source. */
+    int64_t decoded_rows; /* At most, at once: a small file needs few slots. */
+    bool saves;           /* Checkpoints, which need master weights even if nothing trains. */
+};
+
+/* All that a plan depends on. */
+struct problem {
+    struct settings *settings;
+    const struct source *source; /* Its weights are not read. */
+    struct backend *backend;     /* It may be one that only counts. */
+    struct machine machine;
+    struct demand demand;
+};
+
+struct arrangement {
+    int data, model;
+    enum sharding sharding;
+    bool recomputes;
+    int accumulate;
+};
+
+/* Activations and decoding take turns in the same memory. Scratch is all the rest. */
+enum memory_kind {
+    MEMORY_WEIGHTS,
+    MEMORY_GRADIENTS,
+    MEMORY_OPTIMIZER,
+    MEMORY_ACTIVATIONS,
+    MEMORY_DECODING,
+    MEMORY_SCRATCH,
+    MEMORY_KINDS
+};
+
+struct footprint {
+    int64_t bytes[MEMORY_KINDS], total;
+};
+
+struct plan {
+    struct arrangement arrangement;
+    struct footprint footprint; /* Of the largest rank. */
+    int64_t budget, reserve;    /* A rank's memory is the two together. */
+    /* Of a batch in which every row has the greatest length. */
+    double flops;           /* Over all ranks, without any that are repeated. */
+    struct sent_bytes sent; /* By the busiest rank. */
+    double cost;
+    double checkpoint_bytes;
+};
+
+/* ---- plan.c ---- */
+
+/* Returns the ranks per replica that grid.model asks for, or 1 for "auto"; or refuses it. */
+status plan_model_ranks(int *out, const struct settings *settings, int heads, int ranks);
+/* A batch, by train.batch_size or train.batch_tokens, of at most `rows` that may all be the
+ * `longest`. */
+struct batch_bounds plan_batch_of(const struct settings *settings, int64_t rows,
+                                  struct lengths longest);
+/* Finds the cheapest plan that fits. If none does, it gives the smallest, and refuses with settings
+ * that would fit. After any other refusal, `out` is zeroed. */
+status plan_make(struct plan *out, const struct problem *problem);
+static inline bool plan_fits(const struct plan *plan) {
+    return plan->footprint.total <= plan->budget;
+}
+
+/* ---- plan_search.c ---- */
+
+/* The same choice, for a problem that has been checked. */
+struct plan plan_search(const struct problem *problem);
+
+/* ---- plan_cost.c ---- */
+
+/* How many rows of the greatest length a batch amounts to. */
+int64_t plan_full_rows(struct batch_bounds bounds);
+struct plan plan_weigh(const struct problem *problem, struct arrangement arrangement);
+
+/* ---- plan_text.c ---- */
+
+const char *plan_kind_name(enum memory_kind kind);
+/* As the settings write them. */
+const char *plan_shard_name(struct arrangement arrangement);
+const char *plan_recompute_name(struct arrangement arrangement);
+/* Appends "weights 1.50 GiB, gradients ...", for the kinds that take any. */
+void plan_list_bytes(struct buffer *text, const struct footprint *footprint);
+/* Logs what was chosen besides the grid, and the memory that it takes. */
+void plan_log(const struct plan *plan);
+/* Records what each "auto" became. */
+void plan_note(const struct plan *plan, const struct problem *problem);

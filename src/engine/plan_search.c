@@ -1,0 +1,101 @@
+/* plan_search.c: goes through the arrangements that the settings allow. */
+#include "engine/plan.h"
+
+#include <limits.h>
+
+/* Under train.batch_tokens, a micro-batch has room for twice its share and one row more. */
+enum { MOST_PASSES_PER_FULL_ROW = 8 };
+
+/* The bounds of each choice, apart from `data`, which follows. */
+struct choices {
+    struct arrangement least, most;
+    bool may_span_nodes;
+};
+
+static struct choices allowed_by(const struct problem *problem) {
+    static const enum sharding shardings[] = {[SHARD_NONE] = SHARDING_NONE,
+                                              [SHARD_OPTIMIZER] = SHARDING_OPTIMIZER,
+                                              [SHARD_PARAMETERS] = SHARDING_PARAMETERS};
+    const struct settings *settings = problem->settings;
+    struct arrangement least = {.model = 1, .accumulate = 1};
+    struct arrangement most = {.model = problem->source->architecture.heads,
+                               .sharding = SHARDING_PARAMETERS,
+                               .recomputes = problem->demand.training.rows > 0,
+                               .accumulate = INT_MAX};
+    if (settings->grid.model != SETTING_UNSET) least.model = most.model = (int)settings->grid.model;
+    if (settings->grid.shard != SHARD_AUTO)
+        least.sharding = most.sharding = shardings[settings->grid.shard];
+    if (settings->grid.recompute != RECOMPUTE_AUTO)
+        least.recomputes = most.recomputes = settings->grid.recompute == RECOMPUTE_LAYERS;
+    if (settings->train.accumulate != SETTING_UNSET)
+        least.accumulate = most.accumulate = (int)settings->train.accumulate;
+    return (struct choices){least, most, .may_span_nodes = least.model == most.model};
+}
+
+/* Nothing that was not asked for, except a split that gives idle ranks something to do. */
+static struct choices plainest_of(struct choices allowed, const struct problem *problem) {
+    const int64_t rows = problem->demand.training.rows;
+    struct choices plainest = allowed;
+    plainest.most = allowed.least;
+    if (rows > 0 && rows < problem->machine.ranks) plainest.most.model = allowed.most.model;
+    return plainest;
+}
+
+/* Any that fits is better than any that does not. */
+static void keep_better(struct plan *best, struct plan other) {
+    const bool is_better = plan_fits(&other) ? !plan_fits(best) || other.cost < best->cost
+                                             : other.footprint.total < best->footprint.total;
+    if (is_better) *best = other;
+}
+
+/* Halves the range of micro-batches, from `least` to the arrangement's, for the fewest that fit. */
+static struct plan with_fewest_passes(const struct problem *problem, struct arrangement trial,
+                                      int least) {
+    struct plan best = plan_weigh(problem, trial);
+    while (plan_fits(&best) && least < best.arrangement.accumulate) {
+        trial.accumulate = least + (best.arrangement.accumulate - least) / 2;
+        const struct plan fewer = plan_weigh(problem, trial);
+        if (plan_fits(&fewer))
+            best = fewer;
+        else
+            least = trial.accumulate + 1;
+    }
+    return best;
+}
+
+static void search_grid(struct plan *best, const struct problem *problem, struct choices choices,
+                        int model) {
+    const struct batch_bounds *training = &problem->demand.training;
+    const int data = problem->machine.ranks / model;
+    const int64_t rows = training->rows ? training->rows : problem->demand.measuring.rows;
+    const int64_t useful =
+        training->tokens.source ? MOST_PASSES_PER_FULL_ROW * plan_full_rows(*training) : rows;
+    const int64_t asked = max_of(choices.least.accumulate, divide_up(useful, data));
+    const int most =
+        (int)max_of(1, min_of(min_of(choices.most.accumulate, asked), divide_up(rows, data)));
+    for (enum sharding level = choices.least.sharding; level <= choices.most.sharding; level++)
+        for (int again = choices.least.recomputes; again <= choices.most.recomputes; again++)
+            keep_better(best, with_fewest_passes(
+                                  problem, (struct arrangement){data, model, level, again, most},
+                                  choices.least.accumulate));
+}
+
+static bool search(struct plan *best, const struct problem *problem, struct choices choices) {
+    const struct machine machine = problem->machine;
+    for (int model = choices.least.model; model <= choices.most.model; model++)
+        if ((choices.may_span_nodes ? machine.ranks : machine.node_ranks) % model == 0)
+            search_grid(best, problem, choices, model);
+    return plan_fits(best);
+}
+
+struct plan plan_search(const struct problem *problem) {
+    struct choices allowed = allowed_by(problem);
+    struct plan best = {.footprint.total = INT64_MAX};
+    if (search(&best, problem, plainest_of(allowed, problem)) || search(&best, problem, allowed))
+        return best;
+    if (allowed.may_span_nodes || problem->machine.node_ranks == problem->machine.ranks)
+        return best;
+    allowed.may_span_nodes = true;
+    search(&best, problem, allowed);
+    return best;
+}

@@ -1,0 +1,65 @@
+/* plan_text.c: a plan in words. */
+#include "engine/plan.h"
+
+#include "base/log.h"
+
+const char *plan_kind_name(enum memory_kind kind) {
+    static const char *const names[] = {
+        [MEMORY_WEIGHTS] = "weights",     [MEMORY_GRADIENTS] = "gradients",
+        [MEMORY_OPTIMIZER] = "optimizer", [MEMORY_ACTIVATIONS] = "activations",
+        [MEMORY_DECODING] = "decoding",   [MEMORY_SCRATCH] = "scratch"};
+    return names[kind];
+}
+
+const char *plan_shard_name(struct arrangement arrangement) {
+    static const char *const names[] = {[SHARDING_NONE] = "none",
+                                        [SHARDING_OPTIMIZER] = "optimizer",
+                                        [SHARDING_PARAMETERS] = "parameters"};
+    return names[arrangement.sharding];
+}
+
+const char *plan_recompute_name(struct arrangement arrangement) {
+    return arrangement.recomputes ? "layers" : "none";
+}
+
+void plan_list_bytes(struct buffer *text, const struct footprint *footprint) {
+    const int64_t *bytes = footprint->bytes;
+    for (enum memory_kind kind = MEMORY_WEIGHTS; kind < MEMORY_KINDS; kind++) {
+        const bool takes_turns = kind == MEMORY_DECODING && bytes[MEMORY_ACTIVATIONS];
+        if (bytes[kind])
+            buffer_printf(text, "%s%s %s",
+                          kind == MEMORY_WEIGHTS ? ""
+                          : takes_turns          ? " or "
+                                                 : ", ",
+                          plan_kind_name(kind), human_bytes((double)bytes[kind]).text);
+    }
+}
+
+void plan_log(const struct plan *plan) {
+    const struct arrangement chosen = plan->arrangement;
+    log_info("Layout: grid.shard=%s grid.recompute=%s train.accumulate=%d", plan_shard_name(chosen),
+             plan_recompute_name(chosen), chosen.accumulate);
+    struct buffer kinds = {0};
+    plan_list_bytes(&kinds, &plan->footprint);
+    log_info("Memory per rank: %s of %s (%s).", human_bytes((double)plan->footprint.total).text,
+             human_bytes((double)plan->budget).text, buffer_text(&kinds));
+    buffer_free(&kinds);
+}
+
+void plan_note(const struct plan *plan, const struct problem *problem) {
+    struct settings *settings = problem->settings;
+    const struct arrangement chosen = plan->arrangement;
+    if (settings->grid.model == SETTING_UNSET)
+        settings_note(settings, "grid.model", "%d", chosen.model);
+    if (settings->grid.shard == SHARD_AUTO)
+        settings_note(settings, "grid.shard", "%s", plan_shard_name(chosen));
+    if (settings->grid.recompute == RECOMPUTE_AUTO)
+        settings_note(settings, "grid.recompute", "%s", plan_recompute_name(chosen));
+    if (settings->grid.memory.bytes == SETTING_UNSET)
+        settings_note(settings, "grid.memory", "%s",
+                      human_bytes((double)problem->machine.memory).text);
+    if (settings->grid.reserve.bytes == SETTING_UNSET)
+        settings_note(settings, "grid.reserve", "%s", human_bytes((double)plan->reserve).text);
+    if (settings->train.accumulate == SETTING_UNSET)
+        settings_note(settings, "train.accumulate", "%d", chosen.accumulate);
+}

@@ -1,0 +1,92 @@
+#include "engine/session.h"
+
+#include "backend/check.h"
+#include "base/memory.h"
+#include "engine/layout.h"
+#include "engine/warm_up.h"
+
+enum { FIRST_LOSS_SCALE = 1 << 16 };
+
+static status take(struct session *session, struct arena *arena, bool pinned, const char *purpose) {
+    void *memory = NULL;
+    TRY(backend_allocate(session->backend, &memory, arena->used, pinned, purpose));
+    arena->memory = memory;
+    return OK;
+}
+
+static status take_memory(struct session *session) {
+    struct arenas *arenas = &session->arenas;
+    layout_place(session);
+    TRY(take(session, &arenas->kept, false,
+             "this rank's share of the model and its training state"));
+    TRY(take(session, &arenas->work, false, "one micro-batch's activations, or decoding"));
+    TRY(take(session, &arenas->pinned, true, "staging for batches"));
+    TRY(backend_reserve(session->backend, &session->workload));
+    layout_place(session);
+    OP(session->backend, zero,
+       arena_taken_since(&arenas->kept, (struct arena){arenas->kept.memory, 0}, DTYPE_F32));
+    if (session->trainer) model_prepare(session->trainer);
+    if (session->reader) model_prepare(session->reader);
+    return OK;
+}
+
+status session_connect(struct session *session, struct grid *grid, struct settings *settings,
+                       const struct architecture *architecture) {
+    *session = (struct session){.grid = grid, .settings = settings};
+    int model_ranks;
+    TRY(plan_model_ranks(&model_ranks, settings, architecture->heads, grid_size(grid, GRID_ALL)));
+    TRY(binding_open(&session->backend, &session->machine, grid, settings));
+    if (session->backend->request.kind != BACKEND_CUDA) return OK;
+    const status checked = check_ops(session->backend, CHECK_QUICK, NULL, NULL, NULL);
+    return grid_agree(grid, status_within(checked,
+                                          "rank %d's GPU fails its start-up check (run "
+                                          "`t5mpi selftest` for details)",
+                                          grid_rank(grid, GRID_ALL)));
+}
+
+/* The leader plans for all, because unlike processors might count their scratch differently. */
+static status arrange(struct session *session, const struct source *source, struct demand demand) {
+    struct grid *grid = session->grid;
+    struct plan *plan = &session->plan;
+    const struct problem problem = {session->settings, source, session->backend, session->machine,
+                                    demand};
+    TRY(ON_LEADER(grid, plan_make(plan, &problem)));
+    grid_broadcast(grid, plan, sizeof *plan);
+    plan_note(plan, &problem);
+    grid_arrange(grid, plan->arrangement.model);
+    TRY(session->backend->request.kind == BACKEND_CUDA ? warm_up_gpus(session)
+                                                       : binding_connect(session->backend, grid));
+    plan_log(plan);
+    return OK;
+}
+
+status session_open(struct session *session, struct grid *grid, struct settings *settings,
+                    const struct source *source, struct demand demand) {
+    if (!session->backend) TRY(session_connect(session, grid, settings, &source->architecture));
+    TRY(arrange(session, source, demand));
+    layout_create(session, source, demand, session->plan.arrangement);
+    session->loss_scale = session->backend->compute == DTYPE_F16 ? FIRST_LOSS_SCALE : 1;
+    TRY(grid_agree(grid, take_memory(session)));
+    TRY(grid_agree_patiently(grid, weights_load(source->weights, session->params)));
+    traffic_refresh(session->params, grid);
+    return grid_finish(grid);
+}
+
+void session_close(struct session *session) {
+    if (!session->grid) return;
+    layout_destroy(session);
+    if (session->backend) {
+        grid_disconnect(session->grid); /* Waits for the collectives, or aborts them. */
+        backend_finish(session->backend);
+        backend_release(session->backend, session->arenas.kept.memory, false);
+        backend_release(session->backend, session->arenas.work.memory, false);
+        backend_release(session->backend, session->arenas.pinned.memory, true);
+    }
+    binding_close(session->backend, session->grid);
+    *session = (struct session){0};
+}
+
+size_t session_peak_bytes(const struct session *session) {
+    if (session->backend->request.kind != BACKEND_CUDA) return memory_peak();
+    return session->arenas.kept.used + session->arenas.work.used + session->backend->scratch_bytes;
+}

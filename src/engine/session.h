@@ -1,0 +1,44 @@
+/* session.h: a model on this rank's device, with all the memory that a command will need. */
+#pragma once
+#include "engine/plan.h"
+#include "generate/scheduler.h"
+#include "optim/optimizer.h"
+
+struct session {
+    struct grid *grid;
+    struct settings *settings;
+    struct backend *backend;
+    struct machine machine;
+    struct plan plan;
+    struct params *params;
+
+    struct model *trainer;
+    struct batcher *training_batches;
+    struct optimizer *optimizer;
+    tensor totals, host_totals; /* fp64 [1, TOTAL_COUNT]: the sums of a step's losses. */
+    int64_t dropped_tokens;     /* By this replica's Switch layers, in the step in hand. */
+    double loss_scale;          /* 1, unless the compute type is fp16. */
+
+    struct model *reader; /* For measuring and decoding. */
+    struct batcher *measuring_batches;
+    int64_t measured_rows; /* At once. */
+    tensor host_losses;
+    struct decoder *decoder;
+
+    struct arenas arenas;
+    struct workload workload;
+};
+
+/* These two are collective over all ranks. Close the session whether or not they fail. */
+/* Takes a device, for a zeroed session, so that a fault of the launch is found before any data is
+ * read. */
+status session_connect(struct session *session, struct grid *grid, struct settings *settings,
+                       const struct architecture *architecture);
+/* Connects if that is still to do, plans, arranges the grid, takes memory, and loads the source's
+ * weights. */
+status session_open(struct session *session, struct grid *grid, struct settings *settings,
+                    const struct source *source, struct demand demand);
+/* Accepts a zeroed session. */
+void session_close(struct session *session);
+/* The most memory in use on this rank: its tensors on a GPU, or the whole process on the CPU. */
+size_t session_peak_bytes(const struct session *session);

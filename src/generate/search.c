@@ -1,0 +1,300 @@
+#include "generate/search.h"
+
+#include "base/memory.h"
+#include "base/random.h"
+#include "base/tensor.h"
+
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+
+/* A live hypothesis with one more token. */
+struct extension {
+    int32_t parent, id;
+    double score, log_probability;
+};
+
+struct search_rules search_rules_of(const struct settings *settings, int32_t start_id,
+                                    int32_t end_id) {
+    const bool samples = settings->decode.sample;
+    return (struct search_rules){
+        .lanes = (int32_t)(samples ? settings->decode.candidates : settings->decode.beams),
+        .candidates = (int32_t)settings->decode.candidates,
+        .min_tokens = (int32_t)settings->decode.min_tokens,
+        .max_tokens = (int32_t)settings->decode.max_tokens,
+        .no_repeat_ngram = (int32_t)settings->decode.no_repeat_ngram,
+        .top_k = (int32_t)settings->decode.top_k,
+        .start_id = start_id,
+        .end_id = end_id,
+        .length_penalty = settings->decode.length_penalty,
+        .repetition_penalty = settings->decode.repetition_penalty,
+        .temperature = settings->decode.temperature,
+        .top_p = settings->decode.top_p,
+        .samples = samples,
+        .key = random_bits((uint64_t)settings->run.seed, RANDOM_SAMPLE),
+    };
+}
+
+static bool uses_beams(const struct search_rules *rules) {
+    return !rules->samples && rules->lanes > 1;
+}
+
+int32_t search_logits_needed(const struct search_rules *rules) {
+    if (rules->samples) return rules->top_k <= SEARCH_MOST_PICKED ? rules->top_k : 0;
+    return uses_beams(rules) ? 2 * rules->lanes : 1;
+}
+
+void search_create(struct search *search, const struct search_rules *rules) {
+    const size_t lanes = (size_t)rules->lanes, length = (size_t)rules->max_tokens;
+    *search = (struct search){.rules = rules};
+    int32_t *storage = search->storage = memory_new(3 * lanes * 2 * length, sizeof(int32_t));
+    struct hypothesis **lists[] = {&search->live, &search->done, &search->spare};
+    for (size_t list = 0; list < COUNT_OF(lists); list++) {
+        *lists[list] = memory_new(lanes, sizeof(struct hypothesis));
+        for (size_t i = 0; i < lanes; i++, storage += 2 * length)
+            (*lists[list])[i] = (struct hypothesis){.ids = storage, .places = storage + length};
+    }
+}
+
+void search_destroy(struct search *search) {
+    free(search->live);
+    free(search->done);
+    free(search->spare);
+    free(search->storage);
+}
+
+void search_begin(struct search *search, int64_t row) {
+    search->key = random_bits(search->rules->key, (uint64_t)row);
+    search->done_count = 0;
+    search->live_count = search->rules->samples ? search->rules->lanes : 1;
+    for (int32_t i = 0; i < search->live_count; i++) {
+        struct hypothesis *live = &search->live[i];
+        *live = (struct hypothesis){.ids = live->ids, .places = live->places, .stream = i};
+    }
+}
+
+/* The decoder's sequence, in which the start token is number 0. */
+static int32_t token_at(const struct search_rules *rules, const struct hypothesis *hypothesis,
+                        int32_t position) {
+    return position ? hypothesis->ids[position - 1] : rules->start_id;
+}
+
+/* True if the token at `position` ends an n-gram whose other tokens also end the sequence. */
+static bool would_repeat(const struct search_rules *rules, const struct hypothesis *hypothesis,
+                         int32_t position) {
+    const int32_t n = rules->no_repeat_ngram;
+    if (n == 0 || position < n - 1) return false;
+    for (int32_t back = 1; back < n; back++)
+        if (token_at(rules, hypothesis, position - back) !=
+            token_at(rules, hypothesis, hypothesis->length + 1 - back))
+            return false;
+    return true;
+}
+
+static bool is_banned(const struct search_rules *rules, const struct hypothesis *hypothesis,
+                      int32_t id) {
+    if (id == rules->end_id && hypothesis->length < rules->min_tokens) return true;
+    for (int32_t i = 0; rules->no_repeat_ngram && i <= hypothesis->length; i++)
+        if (token_at(rules, hypothesis, i) == id && would_repeat(rules, hypothesis, i)) return true;
+    return false;
+}
+
+static int32_t add_distinct(int32_t *ids, int32_t count, int32_t id) {
+    for (int32_t i = 0; i < count; i++)
+        if (ids[i] == id) return count;
+    ids[count] = id;
+    return count + 1;
+}
+
+int32_t search_special_ids(const struct search_rules *rules, const struct hypothesis *hypothesis,
+                           int32_t *ids) {
+    int32_t count = 0;
+    if (hypothesis->length < rules->min_tokens) ids[count++] = rules->end_id;
+    for (int32_t i = 0; i <= hypothesis->length; i++)
+        if (rules->repetition_penalty != 1 || would_repeat(rules, hypothesis, i))
+            count = add_distinct(ids, count, token_at(rules, hypothesis, i));
+    return count;
+}
+
+/* Writes the allowed extensions of a hypothesis, scored by their own token alone. Beams are scored
+ * and penalised by log-probability, the others by logit. */
+static size_t extend(const struct search *search, int32_t parent, const struct forecast *forecast,
+                     struct extension *extensions) {
+    const struct search_rules *rules = search->rules;
+    size_t count = 0;
+    for (int32_t i = 0; i < forecast->count; i++) {
+        const struct token_logit token = forecast->logits[i];
+        const double log_probability = token.logit - forecast->log_sum;
+        double score = uses_beams(rules) ? log_probability : token.logit;
+        if (i < forecast->special_count) {
+            if (is_banned(rules, &search->live[parent], token.id)) continue;
+            score *= score < 0 ? rules->repetition_penalty : 1 / rules->repetition_penalty;
+        }
+        extensions[count++] = (struct extension){parent, token.id, score, log_probability};
+    }
+    return count;
+}
+
+static int better_first(const void *left, const void *right) {
+    const struct extension *a = left, *b = right;
+    if (a->score != b->score) return a->score > b->score ? -1 : 1;
+    return a->parent != b->parent ? a->parent - b->parent : a->id - b->id;
+}
+
+static void copy_hypothesis(struct hypothesis *to, const struct hypothesis *from, int32_t places) {
+    memcpy(to->ids, from->ids, (size_t)from->length * sizeof(int32_t));
+    memcpy(to->places, from->places, (size_t)places * sizeof(int32_t));
+    to->length = from->length;
+    to->stream = from->stream;
+    to->log_probability = from->log_probability;
+}
+
+static void write_extension(struct hypothesis *to, const struct search *search,
+                            const struct extension *extension) {
+    const struct hypothesis *parent = &search->live[extension->parent];
+    copy_hypothesis(to, parent, parent->length + 1);
+    to->ids[to->length++] = extension->id;
+    to->log_probability += extension->log_probability;
+    to->score = extension->score;
+    to->truncated = extension->id != search->rules->end_id;
+}
+
+/* Makes room among the best finished hypotheses; NULL if `score` is not one of them. */
+static struct hypothesis *place_in_done(struct search *search, double score) {
+    struct hypothesis *done = search->done;
+    const int32_t lanes = search->rules->lanes;
+    if (search->done_count == lanes && score <= done[lanes - 1].score) return NULL;
+    if (search->done_count < lanes) search->done_count++;
+    int32_t place = search->done_count - 1;
+    const struct hypothesis freed = done[place];
+    for (; place > 0 && done[place - 1].score < score; place--) done[place] = done[place - 1];
+    done[place] = freed;
+    return &done[place];
+}
+
+static void finish(struct search *search, struct extension extension) {
+    struct hypothesis *done = place_in_done(search, extension.score);
+    if (done) write_extension(done, search, &extension);
+}
+
+/* For a hypothesis whose every next token is banned. */
+static void cut_short(struct search *search, const struct hypothesis *live, double score) {
+    struct hypothesis *done = place_in_done(search, score);
+    if (!done) return;
+    copy_hypothesis(done, live, 0);
+    done->score = score;
+    done->truncated = true;
+}
+
+static bool ends(const struct search *search, const struct extension *extension) {
+    return extension->id == search->rules->end_id ||
+           search->live[extension->parent].length + 1 == search->rules->max_tokens;
+}
+
+/* transformers' rule for ending a search, which judges the best beam at its present length. */
+static bool seems_settled(const struct search *search, double best_sum, double divisor) {
+    const int32_t beams = search->rules->lanes;
+    return search->done_count == beams && best_sum / divisor <= search->done[beams - 1].score;
+}
+
+/* Sums only fall. So if the best beam would miss the wanted places at any length, going on until
+ * the search seems settled cannot change the result. */
+static bool is_settled(const struct search *search, double best_sum, double divisor) {
+    const struct search_rules *rules = search->rules;
+    const double kindest = fmax(divisor, pow(rules->max_tokens, rules->length_penalty));
+    return search->done_count >= rules->candidates &&
+           best_sum / kindest < search->done[rules->candidates - 1].score;
+}
+
+static int32_t advance_beams(struct search *search, const struct forecast *forecasts,
+                             struct extension *extensions) {
+    const int32_t beams = search->rules->lanes;
+    size_t count = 0;
+    for (int32_t parent = 0; parent < search->live_count; parent++)
+        count += extend(search, parent, &forecasts[parent], extensions + count);
+    for (size_t i = 0; i < count; i++)
+        extensions[i].score += search->live[extensions[i].parent].score;
+    qsort(extensions, count, sizeof *extensions, better_first);
+
+    const double divisor = pow(search->live[0].length + 1, search->rules->length_penalty);
+    if (count == 0) cut_short(search, &search->live[0], search->live[0].score / divisor);
+    int32_t kept = 0;
+    for (int32_t rank = 0; rank < min_of(2 * (int64_t)beams, (int64_t)count); rank++) {
+        struct extension extension = extensions[rank];
+        if (!ends(search, &extension)) {
+            if (kept < beams) write_extension(&search->spare[kept++], search, &extension);
+        } else if (rank < beams) {
+            extension.score /= divisor;
+            finish(search, extension);
+        }
+    }
+    if (kept == 0) return 0;
+    const double best_sum = search->spare[0].score;
+    return seems_settled(search, best_sum, divisor) || is_settled(search, best_sum, divisor) ? 0
+                                                                                             : kept;
+}
+
+static const struct extension *best_of(const struct extension *extensions, size_t count) {
+    const struct extension *best = extensions;
+    for (size_t i = 1; i < count; i++)
+        if (better_first(&extensions[i], best) < 0) best = &extensions[i];
+    return best;
+}
+
+/* Applies temperature, top-k and top-p, and draws. Turns the scores into weights. */
+static const struct extension *draw(const struct search_rules *rules, struct extension *extensions,
+                                    size_t count, double uniform) {
+    if (rules->top_k > 0 || rules->top_p < 1)
+        qsort(extensions, count, sizeof *extensions, better_first);
+    size_t kept = rules->top_k > 0 ? (size_t)min_of(rules->top_k, (int64_t)count) : count;
+    while (kept < count && extensions[kept].score == extensions[kept - 1].score) kept++;
+
+    const double top = best_of(extensions, kept)->score;
+    double total = 0, dropped = 0;
+    for (size_t i = 0; i < kept; i++)
+        total += extensions[i].score = exp((extensions[i].score - top) / rules->temperature);
+    while (rules->top_p < 1 && kept > 1 &&
+           dropped + extensions[kept - 1].score <= (1 - rules->top_p) * total)
+        dropped += extensions[--kept].score;
+
+    double left = uniform * (total - dropped);
+    size_t chosen = 0;
+    while (chosen + 1 < kept && (left -= extensions[chosen].score) > 0) chosen++;
+    return &extensions[chosen];
+}
+
+static int32_t advance_each(struct search *search, const struct forecast *forecasts,
+                            struct extension *extensions) {
+    int32_t kept = 0;
+    for (int32_t parent = 0; parent < search->live_count; parent++) {
+        const struct hypothesis *live = &search->live[parent];
+        const size_t count = extend(search, parent, &forecasts[parent], extensions);
+        if (count == 0) {
+            cut_short(search, live, live->log_probability);
+            continue;
+        }
+        const uint64_t key = random_bits(search->key, (uint64_t)live->stream);
+        struct extension chosen = search->rules->samples
+                                      ? *draw(search->rules, extensions, count,
+                                              random_uniform(key, (uint64_t)live->length))
+                                      : *best_of(extensions, count);
+        chosen.score = live->log_probability + chosen.log_probability;
+        if (ends(search, &chosen))
+            finish(search, chosen);
+        else
+            write_extension(&search->spare[kept++], search, &chosen);
+    }
+    return kept;
+}
+
+void search_advance(struct search *search, const struct forecast *forecasts) {
+    size_t most = 0;
+    for (int32_t i = 0; i < search->live_count; i++) most += (size_t)forecasts[i].count;
+    struct extension *extensions = memory_new(most, sizeof *extensions);
+    search->live_count =
+        (uses_beams(search->rules) ? advance_beams : advance_each)(search, forecasts, extensions);
+    free(extensions);
+    struct hypothesis *extended = search->spare;
+    search->spare = search->live;
+    search->live = extended;
+}

@@ -1,0 +1,27 @@
+/* chunk.h: the rows of a file that predict or score holds at one time, and their records. */
+#pragma once
+#include "data/rows/rows.h"
+#include "infer/inference.h"
+
+struct window {
+    const struct settings *settings;
+    int64_t first_row;
+    struct dataset dataset;
+    struct survey survey;
+    struct string_list kept; /* For each row, the text of each predict.keep column. */
+    struct buffer records;   /* On the leader, once the rows are processed. */
+    int64_t truncated;       /* Predictions or targets that reached their limit. */
+};
+
+/* Refuses an output format or kept columns that cannot be written. */
+status window_check_settings(const struct settings *settings, bool scores);
+/* Reads up to `most` rows. Free the window whether or not this fails. */
+status window_read(struct window *window, const struct settings *settings, struct rows *rows,
+                   const struct encoding *encoding, int64_t first_row, int64_t most);
+void window_free(struct window *window);
+
+/* Collective over all ranks. `total` is the rows of the whole file. */
+status window_predict(struct window *window, struct session *session, struct stopping *stopping,
+                      const struct tokenizer *tokenizer, int64_t total);
+status window_score(struct window *window, struct session *session, struct stopping *stopping,
+                    int64_t total);

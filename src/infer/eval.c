@@ -1,0 +1,86 @@
+/* eval.c: one evaluation, outside training. */
+#include "infer/predict.h"
+
+#include "base/log.h"
+#include "base/stop.h"
+#include "infer/evaluation.h"
+#include "job/state.h"
+#include "weights/selection.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+
+struct job {
+    struct grid *grid;
+    struct settings *settings;
+    struct chosen chosen;
+    struct mixture data;
+    struct session session;
+    struct stopping stopping;
+    struct evaluation evaluation;
+};
+
+static bool names_validation(const struct settings *settings) {
+    for (size_t i = 0; i < settings_task_count(settings); i++)
+        if (settings_task(settings, i).settings->data.validation.count) return true;
+    return false;
+}
+
+static status prepare(struct job *job, const char *weights) {
+    const struct settings *settings = job->settings;
+    if (!names_validation(settings))
+        return settings_refuse(
+            settings, "data.validation",
+            "there is no data.validation to evaluate on. Under [data], set validation = "
+            "\"dev.csv\", with your file's name.");
+    TRY(chosen_open(&job->chosen, job->grid, settings, weights));
+    TRY(mixture_open(&job->data, job->grid, settings, job->chosen.source.tokenizer, false));
+    mixture_describe(&job->data, job->grid, false);
+    struct demand demand = {0};
+    evaluation_add_demand(&demand, &job->data);
+    return session_open(&job->session, job->grid, job->settings, &job->chosen.source, demand);
+}
+
+/* The scores matter more than their predictions, so a folder that cannot be written only warns. */
+static void save_predictions(const struct job *job) {
+    const char *output = job->settings->run.output;
+    char *name = string_format("eval-%s", job->chosen.which);
+    const status saved = evaluation_save(&job->evaluation, output, name);
+    if (saved.code != STATUS_OK)
+        log_warning("%s", saved.message);
+    else if (job->evaluation.predictions.size)
+        log_info("Wrote the predictions to %s/evaluations/%s.jsonl.", output, name);
+    free(name);
+}
+
+static status work(struct buffer *result, struct job *job, const char *weights) {
+    stopping_begin(&job->stopping, job->grid, job->settings);
+    status evaluated = prepare(job, weights);
+    if (evaluated.code == STATUS_OK)
+        evaluated = evaluation_run(&job->evaluation, &job->session, &job->stopping, &job->data,
+                                   job->chosen.step);
+    if (evaluated.code == STATUS_STOPPED) {
+        const status stopped = stopping_agree(&job->stopping);
+        const struct state state = {.name = "stopped", .reason = stop_name(stop_requested())};
+        TRY(ON_LEADER(job->grid, state_write(NULL, state)));
+        return fail(STATUS_STOPPED, "%s. The same command evaluates again.", stopped.message);
+    }
+    TRY(evaluated);
+    save_predictions(job);
+    for (size_t i = 0; i < job->evaluation.task_count; i++)
+        records_append(result, RECORDS_JSONL, job->evaluation.tasks[i].fields,
+                       job->evaluation.tasks[i].count);
+    return OK;
+}
+
+status eval_run(struct buffer *result, struct grid *grid, struct settings *settings,
+                const char *weights) {
+    struct job job = {.grid = grid, .settings = settings};
+    const status worked = work(result, &job, weights);
+    evaluation_free(&job.evaluation);
+    stopping_end(&job.stopping);
+    session_close(&job.session);
+    mixture_close(&job.data);
+    source_close(&job.chosen.source);
+    return worked;
+}

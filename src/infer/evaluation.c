@@ -1,0 +1,201 @@
+#include "infer/evaluation.h"
+
+#include "base/files.h"
+#include "base/log.h"
+#include "base/memory.h"
+
+#include <inttypes.h>
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+
+enum { SAMPLES = 5 };
+
+struct evaluator {
+    struct evaluation *out;
+    struct scores *scores;
+    struct session *session;
+    struct stopping *stopping;
+    const struct validation *validation;
+    const struct tokenizer *tokenizer;
+    struct metrics *metrics;
+    int64_t truncated;
+};
+
+void evaluation_add_demand(struct demand *demand, const struct mixture *data) {
+    struct lengths longest = {0};
+    int64_t rows = 0;
+    for (const struct task *task = data->tasks; task < data->tasks + data->count; task++) {
+        rows = max_of(rows, task->validation.rows.count);
+        longest = lengths_max(longest, task->validation.rows.longest);
+        demand->decoded_rows = max_of(demand->decoded_rows, (int64_t)task->validation.input_count);
+    }
+    demand->measuring = plan_batch_of(data->settings, rows, longest);
+    demand->decoding = demand->decoded_rows ? longest.source : 0;
+}
+
+static void add_field(struct scores *scores, struct field field) {
+    REQUIRE(scores->count < COUNT_OF(scores->fields));
+    scores->fields[scores->count++] = field;
+}
+
+static status add_loss(const struct evaluator *e) {
+    const struct dataset *rows = &e->validation->rows;
+    double *losses = memory_new((size_t)rows->count, sizeof *losses), sum = 0;
+    const status measured = inference_measure(losses, e->session, e->stopping, rows,
+                                              (struct task_progress){"evaluating", 0, rows->count});
+    for (int64_t i = 0; i < rows->count; i++) sum += losses[i];
+    free(losses);
+    add_field(e->scores,
+              (struct field){"loss", FIELD_REAL, .real = sum / (double)rows->target_tokens});
+    return measured;
+}
+
+static void record(const struct evaluator *e, const struct eval_input *input,
+                   const struct candidate *best) {
+    struct buffer references = {0};
+    json_append_strings(&references, &input->references);
+    struct field fields[4 + CANDIDATE_FIELDS] = {
+        {"task", FIELD_TEXT, .text = e->scores->task},
+        {"row", FIELD_INTEGER, .integer = input->row},
+        {"source", FIELD_TEXT, .text = input->source},
+        {"references", FIELD_JSON, .text = references.bytes},
+    };
+    candidate_fields(fields + 4, best);
+    const size_t skipped = e->scores->task ? 0 : 1;
+    records_append(&e->out->predictions, RECORDS_JSONL, fields + skipped,
+                   COUNT_OF(fields) - skipped);
+    buffer_free(&references);
+}
+
+static void count_prediction(struct evaluator *e, int64_t index, const struct candidate *best) {
+    const struct eval_input *input = &e->validation->inputs[index];
+    metrics_add(e->metrics, best->text, &input->references);
+    e->truncated += best->truncated;
+    record(e, input, best);
+    if (index < SAMPLES)
+        buffer_printf(&e->out->samples, "%ssource: %s\nprediction: %s\nreference: %s\n",
+                      e->out->samples.size ? "\n" : "", input->source, best->text,
+                      input->references.items[0]);
+}
+
+static status decode_window(struct evaluator *e, int64_t first, int64_t count) {
+    const struct validation *validation = e->validation;
+    struct example *examples = memory_new((size_t)count, sizeof *examples);
+    struct prediction *predictions = memory_new((size_t)count, sizeof *predictions);
+    for (int64_t i = 0; i < count; i++)
+        examples[i] = dataset_row(&validation->rows, validation->inputs[first + i].row);
+    const struct task_progress progress = {"decoding", first, (int64_t)validation->input_count};
+    const status decoded = inference_decode(predictions, e->session, e->stopping, e->tokenizer,
+                                            examples, count, progress);
+    if (decoded.code == STATUS_OK && grid_is_leader(e->session->grid))
+        for (int64_t i = 0; i < count; i++)
+            count_prediction(e, first + i, predictions[i].candidates);
+    predictions_free(predictions, count);
+    free(examples);
+    return decoded;
+}
+
+static status add_text_metrics(struct evaluator *e) {
+    const int64_t inputs = (int64_t)e->validation->input_count;
+    const int64_t window = inference_window(e->session);
+    for (int64_t first = 0; first < inputs; first += window)
+        TRY(decode_window(e, first, min_of(window, inputs - first)));
+    if (e->truncated)
+        log_warning("%" PRId64 " of %" PRId64
+                    " predictions were cut at decode.max_tokens = %" PRId64 ".",
+                    e->truncated, inputs, e->session->settings->decode.max_tokens);
+
+    struct score scores[METRICS_MOST_SCORES];
+    const size_t count = metrics_scores(e->metrics, scores);
+    for (size_t i = 0; i < count; i++) {
+        grid_broadcast(e->session->grid, &scores[i].value, sizeof scores[i].value);
+        add_field(e->scores, (struct field){scores[i].field, FIELD_REAL, .real = scores[i].value});
+    }
+    return OK;
+}
+
+static status evaluate_task(struct evaluator e, const struct task *task, int64_t step) {
+    const struct settings *settings = e.session->settings;
+    const struct validation *validation = e.validation = &task->validation;
+    e.tokenizer = task->objective.tokenizer;
+    e.scores = &e.out->tasks[e.out->task_count++];
+    e.scores->task = task->name;
+    add_field(e.scores, (struct field){"event", FIELD_TEXT, .text = "eval"});
+    add_field(e.scores, (struct field){"step", FIELD_INTEGER, .integer = step});
+    if (task->name) add_field(e.scores, (struct field){"task", FIELD_TEXT, .text = task->name});
+    add_field(e.scores, (struct field){"rows", FIELD_INTEGER, .integer = validation->rows.count});
+    if (settings->eval.group_by && validation->input_count)
+        add_field(e.scores, (struct field){"inputs", FIELD_INTEGER,
+                                           .integer = (int64_t)validation->input_count});
+    TRY(add_loss(&e));
+    if (validation->input_count == 0) return OK;
+
+    const bool is_intl = settings->eval.bleu_tokenizer == BLEU_CHOICE_INTL;
+    e.metrics = metrics_create(&settings->eval.metrics, is_intl ? BLEU_INTL : BLEU_13A);
+    const status added = add_text_metrics(&e);
+    metrics_destroy(e.metrics);
+    return added;
+}
+
+status evaluation_run(struct evaluation *out, struct session *session, struct stopping *stopping,
+                      const struct mixture *data, int64_t step) {
+    *out = (struct evaluation){.tasks = memory_new(data->count, sizeof *out->tasks)};
+    const struct evaluator evaluator = {.out = out, .session = session, .stopping = stopping};
+    for (const struct task *task = data->tasks; task < data->tasks + data->count; task++)
+        if (task->validation.rows.count) TRY(evaluate_task(evaluator, task, step));
+    log_progress_end();
+    return OK;
+}
+
+void evaluation_free(struct evaluation *evaluation) {
+    free(evaluation->tasks);
+    buffer_free(&evaluation->predictions);
+    buffer_free(&evaluation->samples);
+}
+
+static bool is_named(const struct scores *scores, const struct field *field, const char *name) {
+    const size_t length = scores->task ? strlen(scores->task) : 0;
+    const bool names_task =
+        length && strncmp(name, scores->task, length) == 0 && name[length] == '/';
+    return strcmp(names_task ? name + length + 1 : name, field->name) == 0;
+}
+
+double evaluation_score(const struct evaluation *evaluation, const char *name) {
+    double sum = 0, count = 0;
+    for (const struct scores *s = evaluation->tasks; s < evaluation->tasks + evaluation->task_count;
+         s++) {
+        for (const struct field *field = s->fields; field < s->fields + s->count; field++) {
+            if (!is_named(s, field, name)) continue;
+            sum += field->real;
+            count++;
+        }
+    }
+    return sum / count;
+}
+
+void evaluation_log(const struct evaluation *evaluation, const char *title) {
+    for (const struct scores *s = evaluation->tasks; s < evaluation->tasks + evaluation->task_count;
+         s++) {
+        struct buffer line = {0};
+        for (const struct field *field = s->fields; field < s->fields + s->count; field++)
+            if (field->kind == FIELD_REAL)
+                buffer_printf(&line, "  %s %.*f", field->name,
+                              strcmp(field->name, "loss") == 0 ? 4 : 2, field->real);
+        log_info("%s%s%s:%s", title, s->task ? ", " : "", s->task ? s->task : "",
+                 buffer_text(&line));
+        buffer_free(&line);
+    }
+}
+
+status evaluation_save(const struct evaluation *evaluation, const char *output, const char *name) {
+    if (evaluation->predictions.size == 0) return OK;
+    char *folder = path_join(output, "evaluations");
+    char *path = string_format("%s/%s.jsonl", folder, name);
+    status saved = folder_create(folder);
+    if (saved.code == STATUS_OK)
+        saved = file_replace(path, evaluation->predictions.bytes, evaluation->predictions.size);
+    free(path);
+    free(folder);
+    return saved;
+}

@@ -1,0 +1,270 @@
+#include "infer/predict.h"
+
+#include "base/clock.h"
+#include "base/files.h"
+#include "base/log.h"
+#include "base/stop.h"
+#include "infer/chunk.h"
+#include "infer/partial_output.h"
+#include "job/state.h"
+#include "weights/selection.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+#include <xxhash.h>
+
+struct job {
+    struct grid *grid;
+    struct settings *settings;
+    bool scores;
+    struct string_list files;
+    struct rows rows;
+    struct encoding encoding;
+    struct survey survey; /* Of this job's rows. */
+    int64_t total, done;
+    struct chosen chosen;
+    struct session session;
+    struct stopping stopping;
+    struct draft draft; /* The leader's. */
+    struct draft_basis basis;
+    bool knows_weights; /* Hashing them takes a pass, which a short job never needs. */
+};
+
+static uint64_t hash_text(uint64_t hash, const char *text) {
+    return XXH3_64bits_withSeed(text, strlen(text), hash);
+}
+
+static uint64_t hash_texts(uint64_t hash, const struct string_list *texts) {
+    for (size_t i = 0; i < texts->count; i++) hash = hash_text(hash, texts->items[i]);
+    return hash;
+}
+
+/* Of what decides a record, apart from the texts. */
+static uint64_t settings_fingerprint(const struct job *job) {
+    uint64_t hash = job->scores;
+    struct buffer value = {0};
+    const char *key;
+    for (size_t i = 0; settings_entry(job->settings, i, &key, &value); i++) {
+        const bool shapes_decoding =
+            (string_starts_with(key, "decode.") && strcmp(key, "decode.batch_size") != 0) ||
+            strcmp(key, "run.seed") == 0;
+        if (string_starts_with(key, "data.max_") || strcmp(key, "predict.keep") == 0 ||
+            strcmp(key, "data.source_prefix") == 0 || (shapes_decoding && !job->scores))
+            hash = hash_text(hash, buffer_text(&value));
+    }
+    buffer_free(&value);
+    return hash;
+}
+
+static status open_input(struct job *job) {
+    const struct string_list *keep = &job->settings->predict.keep;
+    rows_close(&job->rows);
+    return rows_open(&job->rows, job->settings, &job->files, job->scores, keep->items, keep->count);
+}
+
+/* One pass ahead of the work, so that a bad row is found in the first seconds. */
+static status survey_input(struct job *job) {
+    TRY(open_input(job));
+    const struct rows *rows = &job->rows;
+    uint64_t hash = 0;
+    for (bool more;; job->total++) {
+        TRY(rows_next(&job->rows, &more));
+        if (!more) break;
+        hash = hash_texts(hash_texts(hash, &rows->sources), &rows->targets);
+        for (size_t i = 0; i < rows->column_count; i++) hash = hash_texts(hash, &rows->columns[i]);
+    }
+    job->basis.input = hash;
+    if (job->total > 0) return OK;
+    return settings_refuse(job->settings, "predict.input", "%s has no rows.",
+                           job->settings->predict.input);
+}
+
+static status skip_finished_rows(struct job *job) {
+    TRY(open_input(job));
+    bool more = true;
+    for (int64_t row = 0; row < job->done && more; row++) TRY(rows_next(&job->rows, &more));
+    return OK;
+}
+
+static bool names_file(const struct string_list *patterns, const char *path) {
+    struct string_list files = {0};
+    if (path_exists(path))
+        table_list_files(&files, patterns); /* Those that are missing are safe. */
+    char *wanted = path_absolute(path);
+    bool is_named = false;
+    for (size_t i = 0; i < files.count && !is_named; i++) {
+        char *file = path_absolute(files.items[i]);
+        is_named = strcmp(file, wanted) == 0;
+        free(file);
+    }
+    free(wanted);
+    string_list_free(&files);
+    return is_named;
+}
+
+static status check_files(const struct settings *settings, bool scores) {
+    if (!settings->predict.input)
+        return settings_refuse(settings, "predict.input",
+                               "no file to work on is named. Set predict.input, as in "
+                               "predict.input=test.csv on the command line.");
+    const struct string_list input = {.items = (char **)&settings->predict.input, .count = 1};
+    bool is_data = names_file(&input, settings->predict.output);
+    for (size_t i = 0; i < settings_task_count(settings); i++) {
+        const struct settings *task = settings_task(settings, i).settings;
+        is_data = is_data || names_file(&task->data.train, settings->predict.output) ||
+                  names_file(&task->data.validation, settings->predict.output);
+    }
+    if (!is_data) return window_check_settings(settings, scores);
+    return settings_refuse(settings, "predict.output",
+                           "%s holds this run's data. Name another file.",
+                           settings->predict.output);
+}
+
+static status learn_weights(struct job *job) {
+    if (!job->knows_weights) TRY(chosen_fingerprint(&job->basis.weights, &job->chosen, job->grid));
+    job->knows_weights = true;
+    return OK;
+}
+
+static status take_up_draft(struct job *job) {
+    TRY(ON_LEADER(job->grid, draft_open(&job->draft, job->settings->predict.output)));
+    job->done = job->draft.has_note ? job->draft.note.rows : -1;
+    grid_broadcast(job->grid, &job->done, sizeof job->done);
+    if (job->done >= 0) {
+        TRY(learn_weights(job));
+        TRY(ON_LEADER(job->grid, draft_check(&job->draft, job->basis)));
+        log_info("Resuming after row %" PRId64 " of %" PRId64 ".", job->done, job->total);
+    }
+    job->done = max_of(job->done, 0);
+    return grid_agree_patiently(job->grid, skip_finished_rows(job));
+}
+
+static status check_input(struct job *job) {
+    TRY(grid_agree(job->grid, check_files(job->settings, job->scores)));
+    string_list_add(&job->files, job->settings->predict.input);
+    TRY(rows_compare_files(job->grid, &job->files, "predict.input"));
+    return grid_agree_patiently(job->grid, survey_input(job));
+}
+
+status predict_check(struct grid *grid, struct settings *settings) {
+    struct job job = {.grid = grid, .settings = settings};
+    const status result = check_input(&job);
+    rows_close(&job.rows);
+    string_list_free(&job.files);
+    return result;
+}
+
+static status prepare(struct job *job, const char *weights) {
+    const struct settings *settings = job->settings;
+    TRY(check_input(job));
+    job->basis.settings = settings_fingerprint(job);
+    TRY(chosen_open(&job->chosen, job->grid, settings, weights));
+    TRY(take_up_draft(job));
+
+    job->encoding = encoding_of(settings, job->chosen.source.tokenizer);
+    const struct lengths longest = job->encoding.limits;
+    const struct demand demand =
+        job->scores ? (struct demand){.measuring = plan_batch_of(settings, job->total, longest)}
+                    : (struct demand){.decoding = longest.source, .decoded_rows = job->total};
+    return session_open(&job->session, job->grid, job->settings, &job->chosen.source, demand);
+}
+
+static status process_window(struct job *job, struct window *window) {
+    const struct tokenizer *tokenizer = job->chosen.source.tokenizer;
+    const int64_t count = min_of(inference_window(&job->session), job->total - job->done);
+    TRY(grid_agree(job->grid, window_read(window, job->settings, &job->rows, &job->encoding,
+                                          job->done, count)));
+    TRY(job->scores ? window_score(window, &job->session, &job->stopping, job->total)
+                    : window_predict(window, &job->session, &job->stopping, tokenizer, job->total));
+    TRY(ON_LEADER(job->grid,
+                  draft_append(&job->draft, &window->records, count, window->truncated)));
+    job->done += count;
+    survey_merge(&job->survey, &window->survey);
+    return OK;
+}
+
+static status tell_job_script(const struct job *job, const char *state, const char *reason) {
+    return ON_LEADER(job->grid, state_write(NULL, (struct state){state, job->done, reason,
+                                                                 .saved_step = job->done}));
+}
+
+/* A draft with no rows is not kept, as it would only make the next job refuse a change. */
+static status commit(struct job *job, const char *state, const char *reason) {
+    if (job->done > 0) {
+        stop_defer(true);
+        const status learnt = learn_weights(job);
+        stop_defer(false);
+        TRY(learnt);
+        TRY(ON_LEADER(job->grid, draft_commit(&job->draft, job->basis)));
+    }
+    return tell_job_script(job, state, reason);
+}
+
+static status process_all(struct job *job) {
+    while (job->done < job->total) {
+        struct window window;
+        const status processed = process_window(job, &window);
+        window_free(&window);
+        TRY(processed);
+        if (job->done == job->total) break;
+        TRY(commit(job, "running", NULL));
+        if (!log_is_terminal()) log_info("%" PRId64 "/%" PRId64 " rows", job->done, job->total);
+    }
+    return OK;
+}
+
+static status complete(struct job *job, double seconds) {
+    const struct settings *settings = job->settings;
+    TRY(ON_LEADER(job->grid, draft_complete(&job->draft)));
+    survey_warn(&job->survey, SURVEY_SOURCE, "data.max_source_tokens",
+                settings->data.max_source_tokens);
+    if (job->draft.note.truncated)
+        log_warning("%" PRId64 " of %" PRId64 " %s = %" PRId64 ".", job->draft.note.truncated,
+                    job->total,
+                    job->scores ? "targets were truncated to data.max_target_tokens"
+                                : "predictions were cut at decode.max_tokens",
+                    job->scores ? settings->data.max_target_tokens : settings->decode.max_tokens);
+    log_info("Wrote %" PRId64 " records to %s in %s.", job->total, settings->predict.output,
+             human_seconds(seconds).text);
+    return tell_job_script(job, "finished", "complete");
+}
+
+static status stop_while_starting(const struct job *job) {
+    const status stopped = stopping_agree(&job->stopping);
+    const struct state state = {"stopped", 0, stop_name(stop_requested()),
+                                .saved_step = STATE_STEP_AS_BEFORE};
+    TRY(ON_LEADER(job->grid, state_write(NULL, state)));
+    return fail(STATUS_STOPPED, "%s while starting. The same command goes on.", stopped.message);
+}
+
+static status work(struct job *job, const char *weights) {
+    stopping_begin(&job->stopping, job->grid, job->settings);
+    const status prepared = prepare(job, weights);
+    if (prepared.code == STATUS_STOPPED) return stop_while_starting(job);
+    TRY(prepared);
+    const double started = clock_seconds();
+    const status processed = process_all(job);
+    log_progress_end();
+    if (processed.code == STATUS_OK) return complete(job, clock_seconds() - started);
+    if (processed.code != STATUS_STOPPED) return processed;
+    const status stopped = stopping_agree(&job->stopping);
+    TRY(commit(job, "stopped", stop_name(stop_requested())));
+    return fail(STATUS_STOPPED,
+                "%s after %" PRId64 " of %" PRId64 " rows. The same command goes on from there.",
+                stopped.message, job->done, job->total);
+}
+
+status predict_run(struct grid *grid, struct settings *settings, const char *weights, bool scores) {
+    struct job job = {.grid = grid, .settings = settings, .scores = scores};
+    const status result = work(&job, weights);
+    stopping_end(&job.stopping);
+    session_close(&job.session);
+    source_close(&job.chosen.source);
+    draft_close(&job.draft);
+    rows_close(&job.rows);
+    encoding_free(&job.encoding);
+    survey_free(&job.survey);
+    string_list_free(&job.files);
+    return result;
+}

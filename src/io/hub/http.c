@@ -1,0 +1,396 @@
+#include "io/hub/http.h"
+
+#include "base/environment.h"
+#include "base/log.h"
+#include "base/memory.h"
+#include "base/stop.h"
+#include "base/strings.h"
+#include "base/tensor.h"
+
+#include <curl/curl.h>
+#include <inttypes.h>
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+#include <strings.h>
+
+enum {
+    MOST_REDIRECTS = 20,
+    MOST_RETRIES = 4,
+    CONNECT_SECONDS = 5,
+    USUAL_TIMEOUT_SECONDS = 10,
+    LONGEST_WAIT_SECONDS = 301, /* The hub counts requests over five minutes. */
+    LEAST_WAIT_LOGGED = 5,
+    RANGE_BYTES = 1 << 30, /* The hub's store refuses to send a file over 50 GB in one answer. */
+};
+
+enum header {
+    COMMIT,
+    LINKED_ETAG,
+    LINKED_SIZE,
+    KEPT_HEADERS, /* Those above outlast a redirect, since its target need not repeat them. */
+    ETAG = KEPT_HEADERS,
+    LENGTH,
+    ERROR_CODE,
+    RETRY_AFTER,
+    RATE_LIMIT,
+    HEADERS
+};
+static const char *const header_names[HEADERS] = {
+    [COMMIT] = "X-Repo-Commit:",      [ETAG] = "ETag:",
+    [LINKED_ETAG] = "X-Linked-Etag:", [LINKED_SIZE] = "X-Linked-Size:",
+    [LENGTH] = "Content-Length:",     [ERROR_CODE] = "X-Error-Code:",
+    [RETRY_AFTER] = "Retry-After:",   [RATE_LIMIT] = "RateLimit:",
+};
+
+struct hub_client {
+    CURL *curl;
+    char *endpoint, *name, *token;
+    bool was_answered, was_token_refused;
+    status stop;
+    /* Of the last request: */
+    const struct hub_receiver *receiver; /* NULL for a HEAD. */
+    int64_t offset, received; /* Where in the file the body starts, and its bytes so far. */
+    char range[48];           /* Empty for the whole file. */
+    CURLcode outcome;
+    long code;
+    char error[CURL_ERROR_SIZE], headers[HEADERS][160];
+};
+
+/* ---- One request ---- */
+
+static size_t take_header(char *line, size_t unit, size_t count, void *context) {
+    struct hub_client *client = context;
+    const size_t size = unit * count;
+    for (int i = 0; i < HEADERS; i++) {
+        size_t from = strlen(header_names[i]), to = size;
+        if (size < from || strncasecmp(line, header_names[i], from) != 0) continue;
+        while (from < to && line[from] == ' ') from++;
+        while (to > from && (unsigned char)line[to - 1] <= ' ') to--;
+        snprintf(client->headers[i], sizeof client->headers[i], "%.*s", (int)(to - from),
+                 line + from);
+    }
+    return size;
+}
+
+static bool has_body(const struct hub_client *client) {
+    return client->code == 200 || client->code == 206;
+}
+
+static size_t take_body(char *bytes, size_t unit, size_t count, void *context) {
+    struct hub_client *client = context;
+    const struct hub_receiver *receiver = client->receiver;
+    const size_t size = unit * count;
+    curl_easy_getinfo(client->curl, CURLINFO_RESPONSE_CODE, &client->code);
+    if (!receiver || !has_body(client)) return size;
+    if (client->code == 200 && !client->received) client->offset = 0; /* It ignored any range. */
+    const int64_t at = client->offset + client->received;
+    client->received += (int64_t)size;
+    return receiver->take(receiver->context, bytes, size, at) ? size : 0;
+}
+
+/* libcurl calls this about once a second even while it connects or receives nothing. */
+static int heed_stop(void *context, curl_off_t to_get, curl_off_t got, curl_off_t to_send,
+                     curl_off_t sent) {
+    (void)to_get, (void)got, (void)to_send, (void)sent;
+    struct hub_client *client = context;
+    client->stop = stop_check();
+    return client->stop.code != STATUS_OK;
+}
+
+/* "scheme://host:port", as a new string; "" for a URL that is not HTTP. */
+static char *origin_of(const char *url) {
+    CURLU *parsed = curl_url();
+    char *scheme = NULL, *host = NULL, *port = NULL;
+    const bool is_http = curl_url_set(parsed, CURLUPART_URL, url, 0) == CURLUE_OK &&
+                         curl_url_get(parsed, CURLUPART_SCHEME, &scheme, 0) == CURLUE_OK &&
+                         curl_url_get(parsed, CURLUPART_HOST, &host, 0) == CURLUE_OK &&
+                         !curl_url_get(parsed, CURLUPART_PORT, &port, CURLU_DEFAULT_PORT) &&
+                         (strcmp(scheme, "http") == 0 || strcmp(scheme, "https") == 0);
+    char *origin = is_http ? string_format("%s://%s:%s", scheme, host, port) : string_copy("");
+    curl_free(scheme);
+    curl_free(host);
+    curl_free(port);
+    curl_url_cleanup(parsed);
+    return origin;
+}
+
+enum place { NOT_HTTP, AT_ENDPOINT, ELSEWHERE };
+
+static enum place place_of(const struct hub_client *client, const char *url) {
+    char *origin = origin_of(url), *ours = origin_of(client->endpoint);
+    const enum place place = strcasecmp(origin, ours) == 0 ? AT_ENDPOINT : ELSEWHERE;
+    const bool is_http = origin[0];
+    free(origin);
+    free(ours);
+    return is_http ? place : NOT_HTTP;
+}
+
+static long timeout_from(const char *variable) {
+    const char *text = getenv(variable);
+    const long seconds = text ? strtol(text, NULL, 10) : 0;
+    return seconds > 0 && seconds <= 86400 ? seconds : USUAL_TIMEOUT_SECONDS;
+}
+
+static void request(struct hub_client *client, const char *url) {
+    const bool is_get = client->receiver != NULL;
+    CURL *curl = client->curl;
+    struct curl_slist *lines = curl_slist_append(NULL, "Accept-Encoding: identity");
+    if (client->token && place_of(client, url) == AT_ENDPOINT) {
+        char *line = string_format("Authorization: Bearer %s", client->token);
+        lines = curl_slist_append(lines, line);
+        free(line);
+    }
+    curl_easy_setopt(curl, CURLOPT_URL, url);
+    curl_easy_setopt(curl, CURLOPT_HTTPHEADER, lines);
+    curl_easy_setopt(curl, is_get ? CURLOPT_HTTPGET : CURLOPT_NOBODY, 1L);
+    curl_easy_setopt(curl, CURLOPT_RANGE, is_get && client->range[0] ? client->range : NULL);
+    curl_easy_setopt(curl, CURLOPT_TIMEOUT, is_get ? 0L : timeout_from("HF_HUB_ETAG_TIMEOUT"));
+    curl_easy_setopt(curl, CURLOPT_LOW_SPEED_TIME,
+                     is_get ? timeout_from("HF_HUB_DOWNLOAD_TIMEOUT") : 0L);
+
+    for (int i = KEPT_HEADERS; i < HEADERS; i++) client->headers[i][0] = '\0';
+    client->error[0] = '\0';
+    client->outcome = curl_easy_perform(curl);
+    curl_easy_getinfo(curl, CURLINFO_RESPONSE_CODE, &client->code);
+    client->was_answered |= client->code != 0;
+    curl_easy_setopt(curl, CURLOPT_HTTPHEADER, NULL);
+    curl_slist_free_all(lines);
+}
+
+/* ---- Redirects and retries ---- */
+
+/* A HEAD need not reach the store of a large file, whose own ETag is of no use. The hub's redirect
+ * for a small file has its hash but not its size, which the next answer gives. */
+static bool is_described(const struct hub_client *client, enum place next) {
+    return !client->receiver && client->headers[LINKED_ETAG][0] &&
+           (next == ELSEWHERE || client->headers[LINKED_SIZE][0]);
+}
+
+/* Follows redirects itself, to decide at each who sees the token. Returns where it ended. */
+static enum place follow(struct hub_client *client, const char *revision, const char *file) {
+    char *escaped = curl_easy_escape(client->curl, file, 0);
+    char *url =
+        string_format("%s/%s/resolve/%s/%s", client->endpoint, client->name, revision, escaped);
+    curl_free(escaped);
+    for (int i = 0; i < KEPT_HEADERS; i++) client->headers[i][0] = '\0';
+    enum place here = AT_ENDPOINT;
+    for (int hops = 0;; hops++) {
+        request(client, url);
+        char *next = NULL;
+        curl_easy_getinfo(client->curl, CURLINFO_REDIRECT_URL, &next);
+        free(url);
+        if (client->outcome != CURLE_OK || !next || hops == MOST_REDIRECTS) return here;
+        const enum place there = place_of(client, next);
+        if (there == NOT_HTTP || is_described(client, there)) return here;
+        url = string_copy(next);
+        here = there;
+    }
+}
+
+/* The hub refuses an expired token even for a public model, so that one is asked for without it.
+ * Fails only for a stop: the outcome is in `client`. */
+static status ask(struct hub_client *client, const char *revision, const char *file) {
+    if (follow(client, revision, file) == AT_ENDPOINT && client->code == 401 && client->token) {
+        free(client->token);
+        client->token = NULL;
+        client->was_token_refused = true;
+        follow(client, revision, file);
+        if (client->outcome == CURLE_OK && client->code != 401)
+            log_warning("the hub refused your token, so %s is fetched without it. Run `hf auth "
+                        "login`, or set HF_TOKEN to a valid one.",
+                        client->name);
+    }
+    return client->stop;
+}
+
+static bool is_busy(const struct hub_client *client) {
+    return client->code == 408 || client->code == 429 || client->code >= 500;
+}
+
+/* With a 429, the hub says `RateLimit: "resolvers";r=0;t=55`: no requests remain for 55 s. */
+static double seconds_asked_for(const struct hub_client *client) {
+    const char *reset = strstr(client->headers[RATE_LIMIT], "t=");
+    const bool is_spent =
+        client->code == 429 && reset && strstr(client->headers[RATE_LIMIT], "r=0");
+    return is_spent ? strtod(reset + 2, NULL) + 1 : strtod(client->headers[RETRY_AFTER], NULL);
+}
+
+static status wait_to_retry(const struct hub_client *client, int retries) {
+    const double asked = fmin(seconds_asked_for(client), LONGEST_WAIT_SECONDS);
+    if (asked >= LEAST_WAIT_LOGGED)
+        log_info("Waiting %s, as the hub asks (HTTP %ld).", human_seconds(asked).text,
+                 client->code);
+    return stop_sleep(fmax(asked, ldexp(0.5, retries)));
+}
+
+static const char *token_remedy(const struct hub_client *client) {
+    if (client->was_token_refused)
+        return "Your token was refused, and may have expired: run `hf auth login`, or set HF_TOKEN "
+               "to a valid one.";
+    if (client->token) return "Check the rights of your token, or set HF_TOKEN to another.";
+    if (environment_is_true("HF_HUB_DISABLE_IMPLICIT_TOKEN"))
+        return "To send your token, unset HF_HUB_DISABLE_IMPLICIT_TOKEN.";
+    return "To use your account, set HF_TOKEN.";
+}
+
+static status explain(const struct hub_client *client, const char *file) {
+    const char *error = client->headers[ERROR_CODE];
+    if (client->outcome != CURLE_OK)
+        return fail(STATUS_IO, "asking the hub for %s failed: %s.", file,
+                    client->error[0] ? client->error : curl_easy_strerror(client->outcome));
+    if (strcmp(error, "GatedRepo") == 0)
+        return fail(STATUS_BAD_INPUT, "this model is gated. Accept its terms on the hub. %s",
+                    token_remedy(client));
+    if (strcmp(error, "RevisionNotFound") == 0)
+        return fail(STATUS_BAD_INPUT, "this repository has no main branch.");
+    if (client->code == 401 || client->code == 403 || strcmp(error, "RepoNotFound") == 0)
+        return fail(STATUS_BAD_INPUT,
+                    "there is no such folder, and the hub has no such model or keeps it private "
+                    "(HTTP %ld). Check the name. %s",
+                    client->code, token_remedy(client));
+    if (client->code == 429 && !client->token)
+        return fail(STATUS_IO,
+                    "the hub has had too many requests from this address (HTTP 429), which a "
+                    "cluster's users share. An account has a limit of its own. %s",
+                    token_remedy(client));
+    return fail(STATUS_IO, "the hub answered HTTP %ld for %s. Try again later.", client->code,
+                file);
+}
+
+static int64_t size_from(const char *text) {
+    const size_t digits = strspn(text, "0123456789");
+    return digits > 0 && digits < 18 && !text[digits] ? strtoll(text, NULL, 10) : -1;
+}
+
+static void read_description(struct hub_file *out, const struct hub_client *client) {
+    const char *etag = client->headers[client->headers[LINKED_ETAG][0] ? LINKED_ETAG : ETAG];
+    if (string_starts_with(etag, "W/")) etag += 2;
+    if (etag[0] == '"') etag++;
+    snprintf(out->etag, sizeof out->etag, "%.*s", (int)strcspn(etag, "\""), etag);
+    snprintf(out->commit, sizeof out->commit, "%s", client->headers[COMMIT]);
+    out->size = size_from(client->headers[LINKED_SIZE]);
+    if (out->size < 0 && client->code == 200) out->size = size_from(client->headers[LENGTH]);
+}
+
+status hub_client_describe(struct hub_client *client, struct hub_file *out, const char *revision,
+                           const char *file) {
+    if (place_of(client, client->endpoint) == NOT_HTTP)
+        return fail(STATUS_BAD_INPUT, "HF_ENDPOINT must start with https:// or http://.");
+    client->receiver = NULL;
+    for (int retries = 0;; retries++) {
+        TRY(ask(client, revision, file));
+        /* A node with no network is told so at once. */
+        const bool may_pass = client->outcome == CURLE_OK ? is_busy(client) : client->was_answered;
+        if (!may_pass || retries == MOST_RETRIES) break;
+        TRY(wait_to_retry(client, retries));
+    }
+    const char *error = client->headers[ERROR_CODE];
+    const bool links_away = client->code / 100 == 3 && client->headers[LINKED_ETAG][0];
+    *out = (struct hub_file){.presence = HUB_PRESENT};
+    if (client->outcome != CURLE_OK) return explain(client, file);
+    if (client->code == 200 || links_away)
+        read_description(out, client);
+    else if (client->code == 404 && (!error[0] || strcmp(error, "EntryNotFound") == 0))
+        out->presence = error[0] ? HUB_ABSENT : HUB_NOT_FOUND;
+    else
+        return explain(client, file);
+    return OK;
+}
+
+static void choose_range(struct hub_client *client, int64_t first, int64_t size) {
+    client->offset = first;
+    client->received = 0;
+    client->range[0] = '\0';
+    if (size > RANGE_BYTES)
+        snprintf(client->range, sizeof client->range, "%" PRId64 "-%" PRId64, first,
+                 min_of(first + RANGE_BYTES, size) - 1);
+    else if (first > 0)
+        snprintf(client->range, sizeof client->range, "%" PRId64 "-", first);
+}
+
+status hub_client_get(struct hub_client *client, const struct hub_receiver *receiver,
+                      const char *commit, const char *file, int64_t held, int64_t size) {
+    client->receiver = receiver;
+    int64_t done = held, furthest = done;
+    for (int retries = 0; done != size;) {
+        choose_range(client, done, size);
+        TRY(ask(client, commit, file));
+        if (client->outcome == CURLE_WRITE_ERROR) return explain(client, file);
+        done = client->offset + client->received;
+        const bool ended_well = client->outcome == CURLE_OK && has_body(client);
+        if (done == size || (ended_well && size < 0)) break;
+        if (done > furthest) {
+            furthest = done;
+            retries = 0;
+            if (ended_well) continue; /* With the next range. */
+        }
+        if (client->code == 416) /* There is no such range. */
+            done = 0;
+        else if (client->outcome == CURLE_OK && !has_body(client) && !is_busy(client))
+            return explain(client, file);
+        if (retries == MOST_RETRIES && ended_well)
+            return fail(STATUS_IO, "the hub sends less of %s than it announces.", file);
+        if (retries == MOST_RETRIES) return explain(client, file);
+        TRY(wait_to_retry(client, retries++));
+    }
+    return OK;
+}
+
+/* ---- The client ---- */
+
+/* libcurl reads none of these, though Python's clients and the curl command do. */
+static void trust_site_certificates(CURL *curl) {
+    const char *variables[] = {"REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "SSL_CERT_FILE"};
+    for (size_t i = 0; i < COUNT_OF(variables); i++) {
+        const char *bundle = environment_value(variables[i]);
+        if (!bundle) continue;
+        curl_easy_setopt(curl, CURLOPT_CAINFO, bundle);
+        return;
+    }
+}
+
+struct hub_client *hub_client_create(const char *name, const char *token) {
+    struct hub_client *client = memory_new(1, sizeof *client);
+    const char *endpoint = environment_value("HF_ENDPOINT");
+    client->endpoint = string_copy(endpoint ? endpoint : "https://huggingface.co");
+    while (string_ends_with(client->endpoint, "/"))
+        client->endpoint[strlen(client->endpoint) - 1] = '\0';
+    client->name = string_copy(name);
+    client->token = string_copy(token);
+
+    curl_global_init(CURL_GLOBAL_DEFAULT);
+    CURL *curl = client->curl = curl_easy_init();
+    REQUIRE(curl);
+    curl_easy_setopt(curl, CURLOPT_USERAGENT, "t5mpi");
+    curl_easy_setopt(curl, CURLOPT_NOSIGNAL, 1L);
+    curl_easy_setopt(curl, CURLOPT_CONNECTTIMEOUT, (long)CONNECT_SECONDS);
+    curl_easy_setopt(curl, CURLOPT_LOW_SPEED_LIMIT, 1L);
+    curl_easy_setopt(curl, CURLOPT_BUFFERSIZE, 512L << 10);
+    curl_easy_setopt(curl, CURLOPT_ERRORBUFFER, client->error);
+    curl_easy_setopt(curl, CURLOPT_HEADERFUNCTION, take_header);
+    curl_easy_setopt(curl, CURLOPT_HEADERDATA, client);
+    curl_easy_setopt(curl, CURLOPT_WRITEFUNCTION, take_body);
+    curl_easy_setopt(curl, CURLOPT_WRITEDATA, client);
+    curl_easy_setopt(curl, CURLOPT_XFERINFOFUNCTION, heed_stop);
+    curl_easy_setopt(curl, CURLOPT_XFERINFODATA, client);
+    curl_easy_setopt(curl, CURLOPT_NOPROGRESS, 0L);
+#if LIBCURL_VERSION_NUM >= 0x075700
+    curl_easy_setopt(curl, CURLOPT_QUICK_EXIT, 1L); /* Do not wait for a silent name server. */
+#endif
+    trust_site_certificates(curl);
+    return client;
+}
+
+void hub_client_destroy(struct hub_client *client) {
+    curl_easy_cleanup(client->curl);
+    curl_global_cleanup();
+    free(client->endpoint);
+    free(client->name);
+    free(client->token);
+    free(client);
+}
+
+const char *hub_client_name(const struct hub_client *client) { return client->name; }
+
+bool hub_client_was_answered(const struct hub_client *client) { return client->was_answered; }

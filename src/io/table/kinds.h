@@ -1,0 +1,12 @@
+/* kinds.h: tells the kind of a data file from its name and its first bytes. */
+#pragma once
+#include "base/status.h"
+
+#include <stddef.h>
+
+enum table_kind { TABLE_CSV, TABLE_TSV, TABLE_JSON_LINES, TABLE_JSON, TABLE_TEXT };
+
+/* By the extension, in any letter case and under a .gz or .zst. Others are refused. */
+status table_kind_of(enum table_kind *out, const char *path);
+/* Fails, with a way to convert the file, when `start` opens a known binary format. */
+status table_refuse_binary(const char *path, const char *start, size_t size);

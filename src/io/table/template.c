@@ -1,0 +1,75 @@
+#include "io/table/template.h"
+
+#include "base/memory.h"
+#include "io/table/notes.h"
+
+#include <stdlib.h>
+#include <string.h>
+#include <utf8proc.h>
+
+char *without_outer_spaces(const char *text, size_t length) {
+    for (; length && strchr(" \t\n", *text); length--) text++;
+    while (length && strchr(" \t\n", text[length - 1])) length--;
+    return string_format("%.*s", (int)length, text);
+}
+
+static void add_field(struct pattern *pattern, struct string_list *names, const char *start,
+                      size_t length) {
+    char *name = without_outer_spaces(start, length);
+    size_t place = 0;
+    while (place < names->count && strcmp(names->items[place], name) != 0) place++;
+    if (place == names->count) string_list_add(names, name);
+    pattern->fields[pattern->field_count++] = place;
+    free(name);
+}
+
+static bool parse_template(struct pattern *pattern, const char *text, struct string_list *names) {
+    struct buffer literal = {0};
+    while (*text) {
+        const bool is_brace = *text == '{' || *text == '}';
+        if (!is_brace || text[1] == text[0]) {
+            buffer_append(&literal, text, 1);
+            text += is_brace ? 2 : 1;
+            continue;
+        }
+        const size_t length = strcspn(text + 1, "{}");
+        if (*text == '}' || length == strspn(text + 1, " ") || text[1 + length] != '}') break;
+        string_list_add(&pattern->literals, buffer_text(&literal));
+        buffer_clear(&literal);
+        add_field(pattern, names, text + 1, length);
+        text += length + 2;
+    }
+    string_list_add(&pattern->literals, buffer_text(&literal));
+    buffer_free(&literal);
+    return *text == '\0';
+}
+
+status pattern_parse(struct pattern *out, const char *text, struct string_list *names) {
+    *out = (struct pattern){.fields = memory_new(strlen(text) + 1, sizeof *out->fields)};
+    if (*text && !strpbrk(text, "{}")) {
+        string_list_add(&out->literals, "");
+        add_field(out, names, text, strlen(text));
+        string_list_add(&out->literals, "");
+        return OK;
+    }
+    if (parse_template(out, text, names) && out->field_count > 0) return OK;
+    return fail(STATUS_BAD_INPUT,
+                "the template %s has a stray brace or names no column. Write a column as {name}, "
+                "and a literal brace as {{ or }}.",
+                excerpt_of(text).text);
+}
+
+void pattern_free(struct pattern *pattern) {
+    string_list_free(&pattern->literals);
+    free(pattern->fields);
+}
+
+char *name_folded(const char *name) {
+    char *normal = (char *)utf8proc_NFKC_Casefold((const uint8_t *)name);
+    const char *text = normal ? normal : name;
+    char *folded = without_outer_spaces(text, strlen(text));
+    free(normal);
+    for (char *c = folded; *c; c++)
+        if (strchr(" \n-", *c)) *c = '_';
+    return folded;
+}

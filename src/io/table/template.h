@@ -1,0 +1,21 @@
+/* template.h: templates such as "question: {question}", and how names are matched. */
+#pragma once
+#include "base/status.h"
+#include "base/strings.h"
+
+/* Literal texts with a field between each two. A bare column is one field between empty texts. */
+struct pattern {
+    struct string_list literals;
+    size_t *fields; /* Places in the list of names. */
+    size_t field_count;
+};
+
+/* Adds the fields to `names`, which holds each name once. Free `out` either way. */
+status pattern_parse(struct pattern *out, const char *text, struct string_list *names);
+void pattern_free(struct pattern *pattern);
+
+/* A new string of the first `length` bytes, less the spaces, tabs and line feeds round them. */
+char *without_outer_spaces(const char *text, size_t length);
+/* A new string that is the same for names which differ only in letter case, in spaces round them,
+ * or in having a space or hyphen for an underscore. */
+char *name_folded(const char *name);

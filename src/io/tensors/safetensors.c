@@ -1,0 +1,118 @@
+#include "io/tensors/safetensors.h"
+
+#include "base/memory.h"
+#include "base/model_json.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+
+enum { LENGTH_BYTES = 8, HEADER_LIMIT = 100 << 20 };
+
+static const char *const type_names[] = {
+    [DTYPE_F32] = "F32", [DTYPE_F64] = "F64", [DTYPE_BF16] = "BF16", [DTYPE_F16] = "F16"};
+
+/* Returns what is wrong with the entry, or NULL. */
+static const char *parse_entry(struct stored_tensor *stored, const json_t *entry,
+                               int64_t data_start) {
+    stored_set_type(stored, model_json_text(entry, "dtype"), type_names);
+    if (!stored->type_name[0]) return "has no type";
+    if (!stored_parse_shape(stored, json_object_get(entry, "shape"))) return "has no valid shape";
+    const json_t *offsets = json_object_get(entry, "data_offsets");
+    const int64_t begin = model_json_whole(json_array_get(offsets, 0), STORED_MOST);
+    const int64_t end = model_json_whole(json_array_get(offsets, 1), STORED_MOST);
+    if (json_array_size(offsets) != 2 || begin < 0 || end < begin) return "has no valid offsets";
+    if (stored->is_readable && stored->size != end - begin)
+        return "has a size that disagrees with its shape";
+    stored->offset = data_start + begin;
+    stored->size = end - begin;
+    return NULL;
+}
+
+static status parse_entries(struct tensor_file *file, json_t *root, int64_t data_start) {
+    const char *name;
+    const json_t *entry;
+    json_object_foreach(root, name, entry) {
+        if (strcmp(name, "__metadata__") == 0) continue;
+        const char *fault = parse_entry(tensor_file_add(file, name), entry, data_start);
+        if (fault)
+            return fail(STATUS_BAD_INPUT, "%s: the tensor %s %s. " STORED_REMEDY,
+                        file->storage.path, name, fault);
+    }
+    return OK;
+}
+
+static int compare_places(const void *left, const void *right) {
+    const struct stored_tensor *a = left, *b = right;
+    if (a->offset != b->offset) return a->offset < b->offset ? -1 : 1;
+    return (a->size > b->size) - (a->size < b->size);
+}
+
+static status check_layout(struct tensor_file *file, int64_t data_start) {
+    if (file->count) qsort(file->tensors, file->count, sizeof *file->tensors, compare_places);
+    int64_t end = data_start;
+    for (size_t i = 0; i < file->count; end += file->tensors[i++].size)
+        if (file->tensors[i].offset != end)
+            return fail(STATUS_BAD_INPUT,
+                        "%s: the tensor %s overlaps another or follows a gap. " STORED_REMEDY,
+                        file->storage.path, file->tensors[i].name);
+    return tensor_file_require_size(file, end);
+}
+
+static status read_header_length(uint64_t *length, const struct tensor_file *file) {
+    char start[LENGTH_BYTES + 1];
+    TRY(tensor_file_read(file, start, sizeof start, 0));
+    memcpy(length, start, LENGTH_BYTES);
+    if (*length > HEADER_LIMIT || start[LENGTH_BYTES] != '{')
+        return fail(STATUS_BAD_INPUT, "%s: not a safetensors file. " STORED_REMEDY,
+                    file->storage.path);
+    if ((int64_t)*length > file->size - LENGTH_BYTES)
+        return fail(STATUS_BAD_INPUT,
+                    "%s: the file is cut short, inside its header. " STORED_REMEDY,
+                    file->storage.path);
+    return OK;
+}
+
+status safetensors_list(struct tensor_file *file) {
+    uint64_t length;
+    TRY(read_header_length(&length, file));
+    const int64_t data_start = LENGTH_BYTES + (int64_t)length;
+    char *text = memory_new(length, 1);
+    json_t *root = NULL;
+    status result = tensor_file_read(file, text, length, LENGTH_BYTES);
+    if (result.code == STATUS_OK)
+        result = model_json_parse(&root, text, length, file->storage.path);
+    if (result.code == STATUS_OK) result = parse_entries(file, root, data_start);
+    json_decref(root);
+    free(text);
+    TRY(result);
+    return check_layout(file, data_start);
+}
+
+static void write_entry(struct buffer *text, struct stored_tensor *stored, int64_t begin) {
+    buffer_printf(text, ",\"%s\":{\"dtype\":\"%s\",\"shape\":[", stored->name,
+                  type_names[stored->type]);
+    stored->offset = begin;
+    stored_pack(stored, false);
+    for (int i = 0; i < stored->dimensions; i++)
+        buffer_printf(text, "%s%" PRId64, i ? "," : "", stored->shape[i]);
+    buffer_printf(text, "],\"data_offsets\":[%" PRId64 ",%" PRId64 "]}", begin,
+                  begin + stored->size);
+}
+
+int64_t safetensors_write_header(struct buffer *header, struct stored_tensor *tensors,
+                                 size_t count) {
+    struct buffer text = {0};
+    int64_t data_size = 0;
+    buffer_printf(&text, "{\"__metadata__\":{\"format\":\"pt\"}");
+    for (size_t i = 0; i < count; data_size += tensors[i++].size)
+        write_entry(&text, &tensors[i], data_size);
+    buffer_printf(&text, "}");
+    while (text.size % 8) buffer_printf(&text, " "); /* Readers map the data, so align it. */
+
+    const int64_t length = (int64_t)text.size;
+    buffer_append(header, &length, LENGTH_BYTES);
+    buffer_append(header, text.bytes, text.size);
+    buffer_free(&text);
+    for (size_t i = 0; i < count; i++) tensors[i].offset += LENGTH_BYTES + length;
+    return LENGTH_BYTES + length + data_size;
+}

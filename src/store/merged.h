@@ -1,6 +1,0 @@
-/* merged.h: a model with its adapters folded in, as W + scale B A. */
-#pragma once
-#include "param/weights.h"
-
-/* `parts` has the base and the adapters. Takes over both arguments. */
-struct weight_reader *weights_merged(struct weight_reader *parts, struct tuning tuning);

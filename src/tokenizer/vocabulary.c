@@ -1,0 +1,88 @@
+#include "tokenizer/vocabulary.h"
+
+#include "base/memory.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <xxhash.h>
+
+static struct token *token_at(struct vocabulary *vocabulary, int32_t id) {
+    vocabulary->tokens = memory_reserve(vocabulary->tokens, &vocabulary->capacity, (size_t)id + 1,
+                                        sizeof(struct token));
+    while (vocabulary->count <= id)
+        vocabulary->tokens[vocabulary->count++] = (struct token){.kind = PIECE_NORMAL};
+    return &vocabulary->tokens[id];
+}
+
+void vocabulary_add_piece(struct vocabulary *vocabulary, const char *text, size_t size, float score,
+                          enum piece_kind kind) {
+    REQUIRE(vocabulary->count == vocabulary->piece_count);
+    char *copy = memcpy(memory_new(size + 1, 1), text, size);
+    *token_at(vocabulary, vocabulary->piece_count++) =
+        (struct token){.text = copy,
+                       .score = score,
+                       .kind = kind,
+                       .is_special = kind == PIECE_UNKNOWN || kind == PIECE_CONTROL};
+}
+
+void vocabulary_add_bytes(struct vocabulary *vocabulary) {
+    vocabulary->segmentation = SEGMENT_BYTES;
+    vocabulary_add_piece(vocabulary, "<pad>", strlen("<pad>"), 0, PIECE_CONTROL);
+    vocabulary_add_piece(vocabulary, "</s>", strlen("</s>"), 0, PIECE_CONTROL);
+    vocabulary_add_piece(vocabulary, "<unk>", strlen("<unk>"), 0, PIECE_UNKNOWN);
+    for (unsigned byte = 0; byte < 256; byte++) {
+        char name[8];
+        snprintf(name, sizeof name, "<0x%02X>", byte);
+        vocabulary_add_piece(vocabulary, name, strlen(name), 0, PIECE_BYTE);
+    }
+}
+
+struct token *vocabulary_add_token(struct vocabulary *vocabulary, const char *text, int32_t id) {
+    struct token *token = token_at(vocabulary, id);
+    if (!token->text) token->text = string_copy(text);
+    if (strcmp(token->text, text) != 0) return NULL;
+    token->is_added = true;
+    return token;
+}
+
+int32_t vocabulary_find(const struct vocabulary *vocabulary, const char *text) {
+    for (int32_t id = 0; id < vocabulary->count; id++)
+        if (vocabulary->tokens[id].text && strcmp(vocabulary->tokens[id].text, text) == 0)
+            return id;
+    return -1;
+}
+
+json_t *vocabulary_index(const struct vocabulary *vocabulary, int32_t count) {
+    json_t *ids = json_object();
+    for (int32_t id = 0; id < count; id++)
+        json_object_set_new(ids, vocabulary->tokens[id].text, json_integer(id));
+    return ids;
+}
+
+uint64_t vocabulary_fingerprint(const struct vocabulary *vocabulary) {
+    const struct vocabulary *v = vocabulary;
+    const int32_t rules[] = {
+        (int32_t)v->segmentation, v->end_id,      v->unknown_id,   v->is_legacy,
+        v->has_byte_fallback,     v->adds_prefix, v->trims_spaces, v->start_id};
+    uint64_t hash = XXH64(buffer_text(&v->charsmap), v->charsmap.size, 0);
+    hash = XXH64(rules, sizeof rules, hash);
+    if (v->merges) hash = XXH64(v->merges, v->merge_count * sizeof *v->merges, hash);
+    for (int32_t id = 0; id < v->count; id++) {
+        const struct token *token = &v->tokens[id];
+        /* An added token never meets the search, so its score and kind do not count. */
+        const float traits[] = {token->is_added ? 0 : token->score,
+                                token->is_added ? 0 : (float)token->kind, token->keeps_space,
+                                token->strips_before, token->strips_after};
+        hash = XXH64(token->text, strlen(token->text), XXH64(traits, sizeof traits, hash));
+    }
+    return hash;
+}
+
+void vocabulary_free(struct vocabulary *vocabulary) {
+    for (int32_t id = 0; id < vocabulary->count; id++) free(vocabulary->tokens[id].text);
+    free(vocabulary->tokens);
+    free(vocabulary->merges);
+    buffer_free(&vocabulary->charsmap);
+    *vocabulary = (struct vocabulary){0};
+}

@@ -1,0 +1,84 @@
+/* Writes a tokenizer as files that transformers 4 and 5 both load. */
+#include "tokenizer/bpe_files.h"
+#include "tokenizer/folder.h"
+#include "tokenizer/json.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+
+/* Version 5's T5Tokenizer ignores `legacy`, byte fallback, a lack of prefix and the id of the
+ * unknown piece, and RobertaTokenizer adds tokens of its own. Where that matters, the folder spells
+ * everything out in tokenizer.json, for the generic class. */
+static bool needs_generic_class(const struct vocabulary *vocabulary) {
+    if (vocabulary->segmentation == SEGMENT_BYTE_PAIRS) return true;
+    return vocabulary->segmentation == SEGMENT_UNIGRAM &&
+           (!vocabulary->is_legacy || vocabulary->has_byte_fallback || !vocabulary->adds_prefix ||
+            vocabulary->unknown_id != 2 || !vocabulary->charsmap.size);
+}
+
+static const char *class_of(const struct vocabulary *vocabulary) {
+    if (vocabulary->segmentation == SEGMENT_BYTES) return "ByT5Tokenizer";
+    return needs_generic_class(vocabulary) ? "PreTrainedTokenizerFast" : "T5Tokenizer";
+}
+
+static const char *text_or_null(const struct vocabulary *vocabulary, int32_t id) {
+    return id < 0 ? NULL : vocabulary->tokens[id].text;
+}
+
+static json_t *config_of(const struct vocabulary *vocabulary) {
+    const struct token *tokens = vocabulary->tokens;
+    json_t *added = json_object(), *special = json_array();
+    int sentinels = 0;
+    for (int32_t id = 0; id < vocabulary->count; id++) {
+        if (!tokens[id].is_added) continue;
+        char key[16];
+        snprintf(key, sizeof key, "%d", id);
+        json_object_set_new(added, key, tokenizer_json_of_token(&tokens[id]));
+        const bool has_role = id == vocabulary->end_id || id == vocabulary->unknown_id ||
+                              id == vocabulary->pad_id || id == vocabulary->start_id;
+        if (has_role || !tokens[id].is_special) continue;
+        json_array_append_new(special, json_string(tokens[id].text));
+        sentinels += string_starts_with(tokens[id].text, "<extra_id_");
+    }
+    json_t *config =
+        json_pack("{ss ss ss* ss* ss si sb sb si s[ss] so so}", "tokenizer_class",
+                  class_of(vocabulary), "eos_token", tokens[vocabulary->end_id].text, "bos_token",
+                  text_or_null(vocabulary, vocabulary->start_id), "unk_token",
+                  text_or_null(vocabulary, vocabulary->unknown_id), "pad_token",
+                  tokens[vocabulary->pad_id].text, "extra_ids", sentinels, "legacy",
+                  vocabulary->is_legacy, "clean_up_tokenization_spaces", false, "model_max_length",
+                  vocabulary->max_length, "model_input_names", "input_ids", "attention_mask",
+                  "additional_special_tokens", special, "added_tokens_decoder", added);
+    if (vocabulary->segmentation == SEGMENT_BYTE_PAIRS)
+        json_object_set_new(config, "add_prefix_space", json_boolean(vocabulary->adds_prefix));
+    return config;
+}
+
+/* Takes over `document`. */
+static void fill_with_json(struct tokenizer_file *file, const char *name, json_t *document,
+                           size_t layout) {
+    char *text = json_dumps(document, layout);
+    REQUIRE(text); /* Every token was checked to be UTF-8 when it was read. */
+    snprintf(file->name, sizeof file->name, "%s", name);
+    buffer_printf(&file->contents, "%s\n", text);
+    free(text);
+    json_decref(document);
+}
+
+size_t tokenizer_folder_write(struct tokenizer_file files[TOKENIZER_MOST_FILES],
+                              const struct vocabulary *vocabulary, const struct buffer *model) {
+    size_t count = 0;
+    fill_with_json(&files[count++], "tokenizer_config.json", config_of(vocabulary), JSON_INDENT(2));
+    if (vocabulary_uses_sentencepiece(vocabulary)) {
+        files[count] = (struct tokenizer_file){.name = "spiece.model"};
+        buffer_append(&files[count++].contents, model->bytes, model->size);
+    } else if (vocabulary->segmentation == SEGMENT_BYTE_PAIRS) {
+        fill_with_json(&files[count++], "vocab.json", bpe_pieces_of(vocabulary), JSON_COMPACT);
+        files[count] = (struct tokenizer_file){.name = "merges.txt"};
+        bpe_write_merges(&files[count++].contents, vocabulary);
+    }
+    if (needs_generic_class(vocabulary))
+        fill_with_json(&files[count++], "tokenizer.json", tokenizer_json_of(vocabulary),
+                       JSON_COMPACT);
+    return count;
+}

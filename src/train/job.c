@@ -1,0 +1,132 @@
+/* job.c: one training job from launch to exit, with each way in which it can end. */
+#include "train/run.h"
+
+#include "base/clock.h"
+#include "base/log.h"
+#include "base/stop.h"
+#include "checkpoint/directory.h"
+#include "watchdog/watchdog.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+
+static status load_onto_devices(struct run *run) {
+    struct demand demand = {.training = run->order.bounds, .saves = true};
+    evaluation_add_demand(&demand, &run->data);
+    TRY(session_open(&run->session, run->grid, run->settings, &run->source, demand));
+    weights_close(run->source.weights); /* Or a pruned checkpoint would keep its space. */
+    run->source.weights = NULL;
+    if (!run->resumed_from) return OK;
+    if (run->session.backend->compute == DTYPE_F16 && run->progress.loss_scale >= 1)
+        run->session.loss_scale = run->progress.loss_scale;
+    if (run->session.trainer) model_set_shrinks(run->session.trainer, run->progress.hidden_shrinks);
+    return grid_agree_patiently(run->grid,
+                                checkpoint_load_state(run->resumed_from, run->session.params));
+}
+
+static status prepare_to_train(struct run *run) {
+    const struct progress *progress = &run->progress;
+    TRY(load_onto_devices(run));
+    log_info("Model: %s, with %" PRId64 " parameters.", progress->origin,
+             params_total(run->session.params));
+    run_log_tensors(run);
+    if (run->resumed_from)
+        log_info("Resuming at step %" PRId64 " of %" PRId64 ", from %s.", progress->step,
+                 run->total_steps, run->resumed_from);
+    stopping_expect_save(&run->stopping, run->session.plan.checkpoint_bytes);
+    meter_start(&run->meter, &run->session, run->total_steps);
+    mixture_keep(&run->data);
+    run->after_batch = (struct cursor){progress->epoch, progress->row};
+    run->saved_at = clock_seconds();
+    return OK;
+}
+
+static status finish(struct run *run) {
+    const struct progress *progress = &run->progress;
+    if (progress->ending == ENDING_PATIENCE)
+        log_info("Stopping early: %s has not improved since step %" PRId64 ".",
+                 run->settings->eval.best, progress->best_step);
+    TRY(run_export(run));
+    TRY(run_write_state(run, "finished", progress_ending_name(progress->ending)));
+    run_write_report(run);
+    meter_summarize(&run->meter);
+    return OK;
+}
+
+static status stop(struct run *run) {
+    const status stopped = stopping_agree(&run->stopping);
+    run->session.backend->timing = false;
+    if (run->progress.step > 0) TRY(run_save_if_changed(run));
+    stopping_end(&run->stopping); /* Before another job in this folder can heed the STOP file. */
+    TRY(run_write_state(run, "stopped", stop_name(stop_requested())));
+    return fail(STATUS_STOPPED, "%s at step %" PRId64 ". The same command goes on from there.",
+                stopped.message, run->progress.step);
+}
+
+static void note_stall(void *context, const char *message) {
+    run_write_failure(context, message, true);
+}
+
+static status train_and_record_outcome(struct run *run) {
+    watchdog_on_stall(note_stall, run);
+    status result = run_open_records(run);
+    if (result.code == STATUS_OK && run->progress.ending == ENDING_NONE) result = run_train(run);
+    log_progress_end();
+    if (result.code == STATUS_OK) result = finish(run);
+    if (result.code == STATUS_STOPPED) result = stop(run);
+    if (result.code != STATUS_OK && result.code != STATUS_STOPPED && grid_is_leader(run->grid))
+        run_write_failure(run, result.message, result.code == STATUS_PEER_LOST);
+    watchdog_on_stall(NULL, NULL);
+    return result;
+}
+
+/* Training is over, but a job may have been killed before it had written the model. */
+static status confirm_ending(struct run *run) {
+    const char *output = run->settings->run.output;
+    int64_t step = 0;
+    bool is_finished =
+        state_is(output, "finished", &step) && step == run->progress.step && run_has_model(run);
+    grid_broadcast(run->grid, &is_finished, sizeof is_finished);
+    if (!is_finished) TRY(train_and_record_outcome(run));
+    log_info("This run is complete at step %" PRId64 "; its model is in %s/model. To train on, "
+             "raise %s.",
+             run->progress.step, output,
+             run->progress.ending == ENDING_PATIENCE ? "eval.patience"
+                                                     : "train.steps or train.epochs");
+    return OK;
+}
+
+/* The run is where its newest checkpoint is, though that may not have been opened yet. */
+static status stop_while_starting(struct run *run) {
+    const char *output = run->settings->run.output;
+    const status stopped = stopping_agree(&run->stopping);
+    stopping_end(&run->stopping);
+    struct shelf_steps steps;
+    TRY(shelf_list(run->grid, &steps, output));
+    const int64_t step = steps.count ? steps.items[0] : 0;
+    free(steps.items);
+    const bool may_write = run->ownership && !state_is(output, "finished", NULL);
+    const struct state state = {"stopped", step, stop_name(stop_requested()), .saved_step = step};
+    TRY(ON_LEADER(run->grid, state_write(may_write ? output : NULL, state)));
+    return fail(STATUS_STOPPED,
+                "%s while starting. The same command goes on from step %" PRId64 ".",
+                stopped.message, step);
+}
+
+static status start_and_train(struct run *run) {
+    stopping_begin(&run->stopping, run->grid, run->settings);
+    status started = run_start(run);
+    const bool has_ended = started.code == STATUS_OK && run->progress.ending != ENDING_NONE;
+    if (has_ended) return confirm_ending(run);
+    if (started.code == STATUS_OK) started = prepare_to_train(run);
+    if (started.code == STATUS_STOPPED) return stop_while_starting(run);
+    TRY(started);
+    return train_and_record_outcome(run);
+}
+
+status train_run(struct grid *grid, struct settings *settings) {
+    struct run run = {.grid = grid, .settings = settings};
+    const status result = start_and_train(&run);
+    run_close(&run);
+    return result;
+}

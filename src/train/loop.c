@@ -1,0 +1,156 @@
+/* loop.c: the training loop, which is at the end of this file. */
+#include "train/run.h"
+
+#include "base/clock.h"
+#include "base/log.h"
+#include "optim/schedule.h"
+
+#include <inttypes.h>
+#include <math.h>
+
+enum { MOST_SKIPPED_IN_A_ROW = 5 };
+
+/* ---- A step ---- */
+
+static void build_next_batch(void *context) {
+    struct run *run = context;
+    const double started = clock_seconds();
+    const int64_t count = order_next_batch(&run->order, &run->after_batch);
+    run->batch = batcher_build(run->session.training_batches, run->order.rows, count);
+    meter_add_data(&run->meter, clock_seconds() - started);
+}
+
+/* One bad batch is passed over. Several in a row, or the last ones, mean that the run is lost. */
+static status skip_or_give_up(struct run *run, const struct step_result *result) {
+    const struct progress *progress = &run->progress;
+    const char *culprit = result->grads.first ? result->grads.first->name : "no tensor";
+    log_warning("step %" PRId64 " is not applied: its loss is %g and its gradient's norm %g, not "
+                "finite first in %s.",
+                progress->step, result->loss, result->grads.norm, culprit);
+    const int64_t most =
+        progress->step == run->total_steps ? min_of(2, progress->step) : MOST_SKIPPED_IN_A_ROW;
+    if (progress->skipped_in_a_row < most) return OK;
+    TRY(run_check_weights(run));
+    const bool is_fp16 = run->session.backend->compute == DTYPE_F16;
+    return fail(
+        STATUS_DIVERGED,
+        "the loss or gradient has not been finite since step %" PRId64 "; at step %" PRId64
+        ", %d tensors' gradients are not, first that of %s. None of these steps was "
+        "applied.\nLower optimizer.learning_rate or set optimizer.clip_norm, and start "
+        "again or resume.%s",
+        progress->step - progress->skipped_in_a_row + 1, progress->step, result->grads.not_finite,
+        culprit,
+        is_fp16 ? " If its values are too large for fp16, set run.precision to bf16 or fp32." : "");
+}
+
+static status heed_stop(void *context) {
+    return stopping_check(&((struct run *)context)->stopping);
+}
+
+static void note_progress(struct run *run, struct cursor after_batch, bool was_applied) {
+    struct progress *progress = &run->progress;
+    progress->epoch = after_batch.epoch;
+    progress->row = after_batch.row;
+    progress->skipped_in_a_row = was_applied ? 0 : progress->skipped_in_a_row + 1;
+    if (run->session.backend->compute != DTYPE_F16) return;
+    _Static_assert(sizeof progress->hidden_shrinks == MODEL_SHRINKS_SIZE, "one for each layer");
+    progress->loss_scale = run->session.loss_scale;
+    model_get_shrinks(run->session.trainer, progress->hidden_shrinks);
+}
+
+/* A stop between micro-batches drops the step, and leaves the progress as it was. */
+static status take_step(struct run *run) {
+    struct session *session = &run->session;
+    struct progress *progress = &run->progress;
+    meter_begin_step(&run->meter);
+    if (!run->batch) build_next_batch(run);
+    const struct batch *batch = run->batch;
+    const struct cursor after_batch = run->after_batch;
+    run_note_task_rows(run);
+
+    struct step_result result;
+    TRY(step_find_gradient(&result, session, batch, progress->step + 1,
+                           (struct step_hooks){run, heed_stop, build_next_batch}));
+
+    const double rate = schedule_rate(run->settings, ++progress->step, run->total_steps);
+    if (result.is_finite) step_update(session, &result, rate, ++progress->updates);
+    note_progress(run, after_batch, result.is_finite);
+    TRY(run_record_step(run, &result, rate, batch));
+    return result.is_finite ? OK : skip_or_give_up(run, &result);
+}
+
+/* ---- Between steps ---- */
+
+static bool is_due(const struct run *run, struct interval interval) {
+    const struct progress *progress = &run->progress;
+    if (progress->step == 0) return false;
+    if (interval.steps) return progress->step % interval.steps == 0;
+    if (interval.epoch) return progress->row == 0;
+    bool is_time = clock_seconds() - run->saved_at >= interval.seconds;
+    grid_broadcast(run->grid, &is_time, sizeof is_time); /* Clocks differ. */
+    return is_time;
+}
+
+/* This follows from the saved progress, so an evaluation that a stop cut short is still owed. */
+static bool owes_evaluation(const struct run *run) {
+    const struct progress *progress = &run->progress;
+    return mixture_has_validation(&run->data) && progress->evaluated_step < progress->step &&
+           (progress->step >= run->total_steps || is_due(run, run->settings->eval.every));
+}
+
+static void note_score(struct run *run, double score) {
+    struct progress *progress = &run->progress;
+    grid_broadcast(run->grid, &score, sizeof score); /* All ranks must decide alike to save. */
+    const bool lower_is_better = string_ends_with(run->settings->eval.best, "loss");
+    const bool is_better =
+        lower_is_better ? score < progress->best_score : score > progress->best_score;
+    progress->evaluated_step = progress->step;
+    progress->evaluations_since_best++;
+    if (isfinite(score) && (progress->best_step < 0 || is_better)) {
+        progress->best_step = progress->step;
+        progress->best_score = score;
+        progress->evaluations_since_best = 0;
+    }
+}
+
+static status evaluate(struct run *run) {
+    const double started = clock_seconds();
+    model_set_shrinks(run->session.reader, run->progress.hidden_shrinks);
+    struct evaluation evaluation;
+    status result =
+        evaluation_run(&evaluation, &run->session, &run->stopping, &run->data, run->progress.step);
+    if (result.code == STATUS_OK) {
+        note_score(run, evaluation_score(&evaluation, run->settings->eval.best));
+        result = run_record_evaluation(run, &evaluation);
+    }
+    evaluation_free(&evaluation);
+    run->meter.evaluation_seconds += clock_seconds() - started;
+    return result;
+}
+
+static enum ending ending_of(const struct run *run, bool just_evaluated) {
+    const int64_t patience = run->settings->eval.patience;
+    if (run->progress.step >= run->total_steps) return ENDING_COMPLETE;
+    return just_evaluated && patience > 0 && run->progress.evaluations_since_best >= patience
+               ? ENDING_PATIENCE
+               : ENDING_NONE;
+}
+
+/* While steps are being skipped, routine saves would only push sound checkpoints out. */
+static bool owes_save(const struct run *run) {
+    const struct progress *progress = &run->progress;
+    return progress->ending != ENDING_NONE || progress->best_step == progress->step ||
+           (progress->step == 0 && run->settings->checkpoint.at_start) ||
+           (progress->skipped_in_a_row == 0 && is_due(run, run->settings->checkpoint.every));
+}
+
+status run_train(struct run *run) {
+    for (;;) {
+        const bool evaluates = owes_evaluation(run);
+        if (evaluates) TRY(evaluate(run));
+        run->progress.ending = ending_of(run, evaluates);
+        if (owes_save(run)) TRY(run_save_if_changed(run));
+        if (run->progress.ending != ENDING_NONE) return OK;
+        TRY(take_step(run));
+    }
+}

@@ -1,0 +1,118 @@
+/* recording.c: what a run tells of itself in its folder. Only the leader writes. */
+#include "train/run.h"
+
+#include "base/files.h"
+#include "base/log.h"
+#include "report/report.h"
+
+#include <inttypes.h>
+#include <math.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+static status write_settings(const struct settings *settings) {
+    struct buffer text = {0};
+    settings_to_toml(settings, &text);
+    char *path = path_join(settings->run.output, "settings.toml");
+    const status written = file_replace(path, text.bytes, text.size);
+    free(path);
+    buffer_free(&text);
+    return written;
+}
+
+static struct state state_of(const struct run *run, const char *name, const char *reason) {
+    return (struct state){name, run->progress.step, reason,
+                          .saved_step = max_of(run->saved.step, 0)};
+}
+
+status run_write_state(const struct run *run, const char *name, const char *reason) {
+    return ON_LEADER(run->grid,
+                     state_write(run->settings->run.output, state_of(run, name, reason)));
+}
+
+void run_write_failure(const struct run *run, const char *message, bool is_stalled) {
+    struct state state = state_of(run, "failed", message);
+    state.is_stalled = is_stalled;
+    state_write(run->settings->run.output, state);
+}
+
+static status open_records(struct run *run) {
+    const char *output = run->settings->run.output;
+    TRY(write_settings(run->settings));
+    run->death_notice = state_fail_on_death(output, ownership_claim_path(run->ownership));
+    TRY(state_write(output, state_of(run, "running", NULL)));
+    return journal_open(&run->journal, output, &run->progress);
+}
+
+status run_open_records(struct run *run) { return ON_LEADER(run->grid, open_records(run)); }
+
+void run_note_task_rows(struct run *run) {
+    const struct task_list *tasks = &run->settings->data.mixture;
+    buffer_clear(&run->task_rows);
+    for (size_t i = 0; i < tasks->count; i++)
+        buffer_printf(&run->task_rows, "%s\"%s\": %" PRId64 "%s", i ? ", " : "{",
+                      tasks->items[i].name, run->order.task_rows[i],
+                      i + 1 < tasks->count ? "" : "}");
+}
+
+status run_record_step(struct run *run, const struct step_result *result, double rate,
+                       const struct batch *batch) {
+    const struct settings *settings = run->settings;
+    const double seconds = meter_end_step(&run->meter);
+    meter_show(&run->meter, run->progress.step, result->loss, seconds, batch);
+    struct field fields[15] = {
+        {"event", FIELD_TEXT, .text = "train"},
+        {"step", FIELD_INTEGER, .integer = run->progress.step},
+        {"loss", FIELD_REAL, .real = result->loss},
+        {"grad_norm", FIELD_REAL, .real = result->grads.norm},
+        {"learning_rate", FIELD_REAL, .real = rate},
+        {"rows", FIELD_INTEGER, .integer = batch->rows},
+        {"source_tokens", FIELD_INTEGER, .integer = batch->source_tokens},
+        {"target_tokens", FIELD_INTEGER, .integer = batch->target_tokens},
+        {"seconds", FIELD_REAL, .real = round(seconds * 1e6) / 1e6},
+    };
+    size_t count = 9;
+    const bool has_experts = run->source.architecture.experts > 0;
+    if (settings->train.label_smoothing > 0 || settings->train.z_loss > 0 || has_experts)
+        fields[count++] = (struct field){"objective", FIELD_REAL, .real = result->objective};
+    if (has_experts)
+        fields[count++] =
+            (struct field){"dropped_tokens", FIELD_INTEGER, .integer = result->dropped_tokens};
+    if (run->session.backend->compute == DTYPE_F16)
+        fields[count++] = (struct field){"loss_scale", FIELD_REAL, .real = run->session.loss_scale};
+    if (run->task_rows.size)
+        fields[count++] = (struct field){"task_rows", FIELD_JSON, .text = run->task_rows.bytes};
+    if (!result->is_finite) fields[count++] = (struct field){"skipped", FIELD_BOOL, .integer = 1};
+    if (run->resumed_from && run->meter.steps == 1)
+        fields[count++] = (struct field){"resumed", FIELD_BOOL, .integer = 1};
+    return grid_agree(run->grid, run->journal ? journal_add(run->journal, fields, count) : OK);
+}
+
+static status record_evaluation(const struct run *run, const struct evaluation *evaluation) {
+    char name[32];
+    snprintf(name, sizeof name, "step-%08" PRId64, run->progress.step);
+    TRY(evaluation_save(evaluation, run->settings->run.output, name));
+    if (evaluation->samples.size)
+        journal_add_text(run->journal, "eval/predictions", run->progress.step,
+                         evaluation->samples.bytes);
+    for (size_t i = 0; i < evaluation->task_count; i++)
+        TRY(journal_add(run->journal, evaluation->tasks[i].fields, evaluation->tasks[i].count));
+    return OK;
+}
+
+status run_record_evaluation(const struct run *run, const struct evaluation *evaluation) {
+    char title[64];
+    snprintf(title, sizeof title, "Evaluation at step %" PRId64 "%s", run->progress.step,
+             run->progress.best_step == run->progress.step ? " (best)" : "");
+    evaluation_log(evaluation, title);
+    return grid_agree(run->grid, run->journal ? record_evaluation(run, evaluation) : OK);
+}
+
+/* The weights are safe by now, so a report that cannot be written fails nothing. */
+void run_write_report(const struct run *run) {
+    char *path = path_join(run->settings->run.output, "report.html");
+    const struct string_list runs = {.items = &run->settings->run.output, .count = 1};
+    const status written = grid_is_leader(run->grid) ? report_write(path, &runs, state_read) : OK;
+    if (written.code != STATUS_OK) log_warning("%s", written.message);
+    free(path);
+}

@@ -1,0 +1,88 @@
+/* run.h: the state of a training job, shared by the files that take it from start to end. Every
+ * function here that returns a status is collective over all ranks, and fails alike on all. */
+#pragma once
+#include "base/dir_lock.h"
+#include "data/order.h"
+#include "engine/step.h"
+#include "infer/evaluation.h"
+#include "job/state.h"
+#include "report/metrics_log.h"
+#include "train/meter.h"
+
+struct run {
+    struct grid *grid;
+    struct settings *settings;
+    struct source source; /* The model at this job's first step. */
+    struct mixture data;
+    struct order order;
+    int64_t total_steps;
+
+    struct progress progress;
+    struct progress saved; /* In the newest checkpoint; its step is -1 when there is none. */
+    char *resumed_from;    /* That checkpoint, at the start; or NULL. */
+    double saved_at;
+    bool made_folder;
+
+    struct session session;
+    struct stopping stopping;
+    struct meter meter;
+    struct ownership *ownership; /* These three are the leader's. */
+    struct journal *journal;
+    struct exit_hook death_notice;
+
+    const struct batch *batch; /* The next step's, already on its way to the device. */
+    struct cursor after_batch;
+    struct buffer task_rows; /* Of the step in hand, in a mixture: a JSON object. */
+};
+
+/* ---- job.c ---- */
+
+/* Trains to the last step, the end of patience or a stop, resuming where it can. */
+status train_run(struct grid *grid, struct settings *settings);
+
+/* ---- start.c and resume.c, which change nothing on disk apart from taking the folder ---- */
+
+/* Takes the folder, then the newest checkpoint or else the model, and the data. */
+status run_start(struct run *run);
+/* The part of that which follows once `resumed_from` is known. */
+status run_resume(struct run *run);
+/* Opens the data with the source's tokenizer, and counts the steps. Only a run of no steps may name
+ * no training data. */
+status run_open_data(struct run *run);
+/* Scores can be compared only while this stays the same. */
+uint64_t run_scoring_fingerprint(const struct run *run);
+/* Says which tensors come from where, and which learn, unless there is nothing to tell. */
+void run_log_tensors(const struct run *run);
+/* Frees all that the run holds; accepts one that is partly made. Collective over all ranks. */
+void run_close(struct run *run);
+
+/* ---- train.c ---- */
+
+/* Takes steps, evaluates and saves until the progress has an ending. */
+status run_train(struct run *run);
+
+/* ---- saving.c ---- */
+
+/* Fails, naming the tensor, if a weight is not finite. */
+status run_check_weights(struct run *run);
+status run_save_if_changed(struct run *run);
+/* Writes the best weights, else the last, as model/; and with LoRA, as adapter/ too. */
+status run_export(struct run *run);
+/* True if model/ holds a whole model. */
+bool run_has_model(const struct run *run);
+
+/* ---- recording.c ---- */
+
+/* Writes settings.toml, says that the run is running, and opens the journal. */
+status run_open_records(struct run *run);
+/* Replaces status.json. */
+status run_write_state(const struct run *run, const char *name, const char *reason);
+/* The same for a failure, from this rank, which is not collective. */
+void run_write_failure(const struct run *run, const char *message, bool is_stalled);
+/* Keeps the batch's rows by task for run_record_step. Call it before the next batch is made. */
+void run_note_task_rows(struct run *run);
+/* These two add to the log and the journal. */
+status run_record_step(struct run *run, const struct step_result *result, double rate,
+                       const struct batch *batch);
+status run_record_evaluation(const struct run *run, const struct evaluation *evaluation);
+void run_write_report(const struct run *run);

@@ -1,0 +1,122 @@
+/* saving.c: a run's checkpoints, and the model that it leaves. */
+#include "train/run.h"
+
+#include "base/clock.h"
+#include "base/files.h"
+#include "base/log.h"
+#include "base/stop.h"
+#include "checkpoint/directory.h"
+#include "weights/finetune.h"
+#include "weights/hf/folder.h"
+#include "weights/peft/peft.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+#include <sys/stat.h>
+
+status run_check_weights(struct run *run) {
+    optimizer_measure_weights(run->session.optimizer);
+    TRY(grid_finish(run->grid));
+    const struct norm_report weights = optimizer_report(run->session.optimizer);
+    const status mine =
+        !weights.not_finite
+            ? OK
+            : fail(STATUS_DIVERGED,
+                   "at step %" PRId64 ", %s is not finite, so it is not saved.\nLower "
+                   "optimizer.learning_rate, or check the model that the run started from.",
+                   run->progress.step, weights.first->name);
+    return grid_agree(run->grid, mine);
+}
+
+static status write_checkpoint(struct run *run) {
+    TRY(grid_agree(run->grid, run->journal ? journal_mark(run->journal, &run->progress) : OK));
+    struct buffer settings = {0};
+    settings_to_toml(run->settings, &settings);
+    const struct checkpoint_header header = {run->source.architecture, run->progress,
+                                             settings.bytes, run->source.tokenizer,
+                                             run->source.adapter};
+    const status saved =
+        shelf_save(run->grid, run->settings->run.output, run->settings->checkpoint.keep,
+                   run->saved.step, &header, run->session.params);
+    buffer_free(&settings);
+    return saved;
+}
+
+static double checkpoint_bytes(const struct run *run) {
+    char *path = shelf_path(run->settings->run.output, run->progress.step);
+    struct stat info;
+    const bool exists = grid_is_leader(run->grid) && stat(path, &info) == 0;
+    free(path);
+    return exists ? (double)info.st_size : 0;
+}
+
+status run_save_if_changed(struct run *run) {
+    const struct progress *now = &run->progress, *saved = &run->saved;
+    if (now->step == saved->step && now->evaluated_step == saved->evaluated_step &&
+        now->ending == saved->ending)
+        return OK;
+    const double started = clock_awake_seconds();
+    TRY(run_check_weights(run));
+    stop_defer(true);
+    const status written = write_checkpoint(run);
+    stop_defer(false);
+    TRY(written);
+    run->saved = run->progress;
+    run->saved_at = clock_seconds();
+    const double seconds = clock_awake_seconds() - started;
+    run->meter.saving_seconds += seconds;
+    stopping_note_save(&run->stopping, seconds);
+    log_info("Saved step %" PRId64 " (%s) in %.2f s.", now->step,
+             human_bytes(checkpoint_bytes(run)).text, seconds);
+    return run_write_state(run, "running", NULL);
+}
+
+bool run_has_model(const struct run *run) {
+    return folder_holds(run->settings->run.output, "model/config.json");
+}
+
+static status export_adapter(const struct run *run, const struct source *best) {
+    char *folder = path_join(run->settings->run.output, "adapter");
+    const struct adapter *adapter = &run->source.adapter; /* It knows where the base is now. */
+    const status exported = grid_agree_patiently(
+        run->grid,
+        grid_is_leader(run->grid)
+            ? peft_export(folder, best->weights, &best->architecture, adapter, best->tokenizer)
+            : OK);
+    if (exported.code == STATUS_OK)
+        log_info("Wrote the adapter to %s%s.", folder,
+                 adapter->base ? ""
+                               : ". It names no base, since this run made its own from [model]");
+    free(folder);
+    return exported;
+}
+
+/* The adapter goes first: a run that has its model/ folder counts as exported. */
+static status export_best(const struct run *run, struct source *best, char **checkpoint,
+                          const char *folder) {
+    bool is_best;
+    TRY(shelf_prefer_best(run->grid, checkpoint, &is_best, run->settings->run.output,
+                          &run->progress));
+    TRY(source_open_checkpoint(best, run->grid, *checkpoint));
+    if (best->adapter.rank) TRY(export_adapter(run, best));
+    TRY(source_add_base(best, run->grid, run->settings));
+    tuned_merge(best);
+    TRY(folder_export(run->grid, folder, best->weights, &best->architecture, best->tokenizer,
+                      DTYPE_F32, FOLDER_SHARD_BYTES));
+    log_info("Wrote the %s weights, of step %" PRId64 ", to %s.", is_best ? "best" : "last",
+             best->progress.step, folder);
+    return OK;
+}
+
+status run_export(struct run *run) {
+    const double started = clock_seconds();
+    const char *output = run->settings->run.output;
+    char *checkpoint = shelf_path(output, run->progress.step), *folder = path_join(output, "model");
+    struct source best = {0};
+    const status exported = export_best(run, &best, &checkpoint, folder);
+    source_close(&best);
+    free(folder);
+    free(checkpoint);
+    run->meter.saving_seconds += clock_seconds() - started;
+    return exported;
+}

@@ -1,0 +1,142 @@
+/* start.c: takes a run's folder, and opens the model and the data that a job starts from. */
+#include "train/run.h"
+
+#include "base/environment.h"
+#include "base/files.h"
+#include "base/log.h"
+#include "base/random.h"
+#include "checkpoint/directory.h"
+#include "weights/finetune.h"
+#include "weights/peft/peft.h"
+#include "weights/transform/fingerprint.h"
+#include "weights/warm_start.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+#include <xxhash.h>
+
+static void note_whether_new(struct run *run) {
+    run->made_folder |= grid_is_leader(run->grid) && !path_exists(run->settings->run.output);
+}
+
+status run_open_data(struct run *run) {
+    const struct settings *settings = run->settings;
+    note_whether_new(run);
+    const bool trains =
+        settings->train.steps != 0 || settings_task(settings, 0).settings->data.train.count;
+    TRY(mixture_open(&run->data, run->grid, settings, run->source.tokenizer, trains));
+    order_create(&run->order, &run->data);
+    run->total_steps = order_total_steps(&run->order, settings);
+    return OK;
+}
+
+uint64_t run_scoring_fingerprint(const struct run *run) {
+    const struct settings *settings = run->settings;
+    if (!mixture_has_validation(&run->data)) return 0;
+    uint64_t hash = XXH64(settings->eval.best, strlen(settings->eval.best), 0);
+    size_t inputs = 0;
+    for (const struct task *t = run->data.tasks; t < run->data.tasks + run->data.count; t++) {
+        hash = random_bits(hash, dataset_fingerprint(&t->validation.rows));
+        inputs += t->validation.input_count;
+    }
+    if (string_ends_with(settings->eval.best, "loss")) return hash;
+    const double choices[] = {
+        (double)inputs,
+        settings->eval.bleu_tokenizer,
+        (double)settings->decode.beams,
+        settings->decode.length_penalty,
+        settings->decode.repetition_penalty,
+        (double)settings->decode.no_repeat_ngram,
+        (double)settings->decode.min_tokens,
+        (double)settings->decode.max_tokens,
+        settings->decode.sample,
+        settings->decode.temperature,
+        (double)settings->decode.top_k,
+        settings->decode.top_p,
+    };
+    return XXH64(choices, sizeof choices, hash);
+}
+
+/* A run saves before it exports, so a model with no checkpoint beside it is the only copy. */
+static status refuse_to_overwrite(const struct run *run) {
+    const char *output = run->settings->run.output;
+    const bool adapts = run->settings->lora.from || run->settings->lora.rank > 0;
+    const bool has_adapter = adapts && folder_holds(output, "adapter/" PEFT_CONFIG_FILE);
+    if (!grid_is_leader(run->grid) || !(has_adapter || run_has_model(run))) return OK;
+    return settings_refuse(run->settings, "run.output",
+                           "%s has no checkpoint to resume from, and starting over would replace "
+                           "its %s/ folder, which a finished run or another program left."
+                           "\nChoose another run.output, or move that folder away.",
+                           output, has_adapter ? "adapter" : "model");
+}
+
+static status begin(struct run *run) {
+    TRY(grid_agree(run->grid, refuse_to_overwrite(run)));
+    TRY(source_open_settings(&run->source, run->grid, run->settings, (struct source_options){0}));
+    TRY(session_connect(&run->session, run->grid, run->settings, &run->source.architecture));
+    TRY(run_open_data(run));
+    mixture_describe(&run->data, run->grid, false);
+    struct progress *progress = &run->progress;
+    *progress = progress_defaults();
+    progress->train_fingerprint = mixture_fingerprint(&run->data);
+    progress->validation_fingerprint = run_scoring_fingerprint(run);
+    snprintf(progress->origin, sizeof progress->origin, "%s", run->source.description);
+    snprintf(progress->hub_commit, sizeof progress->hub_commit, "%s", run->source.hub_commit);
+    run->saved.step = -1;
+    if (!run->source.adapter.rank) return OK;
+    return fingerprint_model(&progress->base_fingerprint, run->grid, run->source.weights,
+                             &run->source.architecture, NULL);
+}
+
+void run_log_tensors(const struct run *run) {
+    if (!run->resumed_from) warm_log(&run->source, run->settings);
+    tuned_log(&run->source);
+}
+
+/* A node that cannot see the leader's claim would otherwise be found out by the first save. */
+static status check_folder_is_shared(const struct run *run) {
+    const char *output = run->settings->run.output;
+    char *name =
+        run->ownership ? string_copy(path_name(ownership_claim_path(run->ownership))) : NULL;
+    grid_broadcast_string(run->grid, &name);
+    char *claim = path_join(output, name);
+    const status seen =
+        path_await(claim)
+            ? OK
+            : settings_refuse(run->settings, "run.output",
+                              "%s is not the same folder for rank %d on %s as for rank 0 on %s.\n"
+                              "Set run.output to a folder that all nodes share.",
+                              output, grid_rank(run->grid, GRID_ALL), host_name().text,
+                              grid_leaders_host(run->grid));
+    free(claim);
+    free(name);
+    return grid_agree_patiently(run->grid, seen);
+}
+
+status run_start(struct run *run) {
+    const char *output = run->settings->run.output;
+    note_whether_new(run);
+    TRY(grid_agree_patiently(
+        run->grid, grid_is_leader(run->grid) ? ownership_take(&run->ownership, output) : OK));
+    run->stopping.owns_run = true;
+    TRY(check_folder_is_shared(run));
+    if (grid_is_leader(run->grid)) shelf_name_unfinished(output);
+    TRY(shelf_newest(run->grid, &run->resumed_from, output));
+    return run->resumed_from ? run_resume(run) : begin(run);
+}
+
+void run_close(struct run *run) {
+    stopping_end(&run->stopping);
+    journal_close(run->journal);
+    session_close(&run->session);
+    order_destroy(&run->order);
+    mixture_close(&run->data);
+    source_close(&run->source);
+    buffer_free(&run->task_rows);
+    free(run->resumed_from);
+    exit_hook_cancel(&run->death_notice);
+    ownership_release(run->ownership);
+    if (run->made_folder) rmdir(run->settings->run.output); /* A refusal leaves no empty folder. */
+}

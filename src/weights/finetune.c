@@ -1,0 +1,172 @@
+#include "weights/finetune.h"
+
+#include "base/log.h"
+#include "weights/peft/peft.h"
+#include "weights/transform/merged_lora.h"
+#include "weights/transform/naming.h"
+#include "weights/transform/overlay.h"
+
+#include <inttypes.h>
+#include <math.h>
+
+void tuned_attach(struct source *source, struct weight_reader *adapters) {
+    source->tuning = adapter_tuning(&source->adapter);
+    struct params *params = params_whole(&source->architecture, &source->tuning);
+    struct string_list names = {0};
+    for (int i = 0; i < params->count; i++)
+        if (params->items[i].is_adapter) string_list_add(&names, params->items[i].name);
+    params_destroy(params);
+    source->weights = weights_overlay(source->weights, adapters, names);
+}
+
+status tuned_attach_peft(struct source *source, struct weight_reader *opened) {
+    tuned_attach(source, opened);
+    struct params *params = params_whole(&source->architecture, &source->tuning);
+    const status checked = peft_check(opened, params, source->weights);
+    params_destroy(params);
+    return checked;
+}
+
+void tuned_merge(struct source *source) {
+    if (!source->adapter.rank) return;
+    source->weights = weights_merged(source->weights, source->tuning);
+    source->tuning = (struct tuning){0};
+    adapter_free(&source->adapter);
+}
+
+/* ---- The adapter of the settings ---- */
+
+static status check_targets(const struct params *base, const struct settings *settings) {
+    const struct string_list *targets = &settings->lora.targets;
+    for (size_t t = 0; t < targets->count; t++) {
+        bool is_found = false;
+        for (const struct param *p = base->items; p < base->items + base->count; p++)
+            is_found |= p->is_linear && tuning_target_names(targets->items[t], p->name);
+        if (!is_found)
+            return naming_refuse_target(settings, "lora.targets", targets->items[t], base);
+    }
+    return OK;
+}
+
+static void add_fresh(struct source *source, const struct settings *settings) {
+    struct adapter *adapter = &source->adapter;
+    *adapter =
+        (struct adapter){.rank = (int32_t)settings->lora.rank, .alpha = settings->lora.alpha};
+    for (size_t i = 0; i < settings->lora.targets.count; i++)
+        string_list_add(&adapter->targets, settings->lora.targets.items[i]);
+    tuned_attach(source, weights_fresh((uint64_t)settings->run.seed, 1));
+}
+
+/* The key that says something else than the adapter does, or NULL. */
+static const char *contradiction(const struct adapter *adapter, const struct params *base,
+                                 const struct settings *settings) {
+    if (settings->lora.rank != SETTING_UNSET && settings->lora.rank != adapter->rank)
+        return "lora.rank";
+    if (!isnan(settings->lora.alpha) && settings->lora.alpha != adapter->alpha) return "lora.alpha";
+    const struct tuning asked = {.rank = 1, .targets = settings->lora.targets},
+                        found = {.rank = 1, .targets = adapter->targets};
+    for (const struct param *p = base->items; p < base->items + base->count; p++)
+        if (asked.targets.count && p->is_linear &&
+            tuning_adapts(&asked, p->name) != tuning_adapts(&found, p->name))
+            return "lora.targets";
+    return NULL;
+}
+
+static status check_agreement(const struct adapter *adapter, const struct params *base,
+                              const struct settings *settings) {
+    if (base->architecture.tied && string_list_has(&adapter->targets, "lm_head"))
+        return naming_refuse_target(settings, "lora.from", "lm_head", base);
+    const char *key = contradiction(adapter, base, settings);
+    if (!key) return OK;
+    return settings_refuse(settings, key,
+                           "%s is not as in %s/" PEFT_CONFIG_FILE ".\nLeave it out: the rank, "
+                           "alpha and targets come from lora.from.",
+                           key, settings->lora.from);
+}
+
+static status add_saved(struct source *source, const struct params *base,
+                        const struct settings *settings) {
+    const char *place = settings_place(settings, "lora.from");
+    struct weight_reader *opened;
+    status result =
+        status_within(peft_open(&opened, &source->adapter, settings->lora.from), "%s", place);
+    if (result.code == STATUS_OK) result = check_agreement(&source->adapter, base, settings);
+    if (result.code == STATUS_OK)
+        return status_within(tuned_attach_peft(source, opened), "%s", place);
+    weights_close(opened);
+    return result;
+}
+
+status tuned_add_adapter(struct source *source, const struct settings *settings) {
+    if (!settings->lora.from && settings->lora.rank == 0) return OK;
+    struct params *base = params_whole(&source->architecture, NULL);
+    status result = check_targets(base, settings);
+    if (!settings->lora.from)
+        add_fresh(source, settings);
+    else if (result.code == STATUS_OK)
+        result = add_saved(source, base, settings);
+    params_destroy(base);
+    return result;
+}
+
+/* ---- What learns ---- */
+
+static status check_frozen(const struct params *params, const struct settings *settings) {
+    const struct string_list *globs = &settings->model.freeze;
+    for (size_t i = 0; i < globs->count; i++)
+        if (!naming_matches_any(params, globs->items[i]))
+            return naming_refuse(settings, "model.freeze", globs->items[i], params);
+    if (params_trainable(params) > 0) return OK;
+    return settings_refuse(settings, "model.freeze",
+                           "model.freeze matches every %s, so nothing would learn. Freeze less.",
+                           params->adapter_rank ? "adapter" : "tensor");
+}
+
+status tuned_apply(struct source *source, const struct settings *settings) {
+    if (source->adapter.rank && !isnan(settings->lora.dropout))
+        source->tuning.dropout = source->adapter.dropout = settings->lora.dropout;
+    for (size_t i = 0; i < settings->model.freeze.count; i++)
+        string_list_add(&source->tuning.frozen, settings->model.freeze.items[i]);
+    struct params *params = params_whole(&source->architecture, &source->tuning);
+    const status checked = check_frozen(params, settings);
+    params_destroy(params);
+    return checked;
+}
+
+static bool can_learn(const struct param *param) {
+    return !param || param->trains || (param->up && param->up->trains);
+}
+
+static void warn_of_fixed_rows(const struct params *params) {
+    const bool reads = can_learn(naming_find(params, EMBEDDING_NAME)),
+               writes = can_learn(naming_find(params, HEAD_NAME));
+    if (reads && writes) return;
+    log_warning(
+        "the rows of the added tokens cannot learn in %s%s%s, because of %s.",
+        reads ? "" : EMBEDDING_NAME, reads || writes ? "" : " and ", writes ? "" : HEAD_NAME,
+        params->adapter_rank ? "LoRA. Train them first, in a run without it" : "model.freeze");
+}
+
+static void log_adapters(const struct params *params) {
+    int layers = 0;
+    for (int i = 0; i < params->count; i++) layers += params->items[i].up != NULL;
+    log_info("LoRA: rank %d and scale %g, on %d layer%s of a frozen model.", params->adapter_rank,
+             params->adapter_scale, layers, layers == 1 ? "" : "s");
+}
+
+void tuned_log(const struct source *source) {
+    const struct tuning *tuning = &source->tuning;
+    if (!tuning->rank && !tuning->frozen.count) return;
+    struct params *params = params_whole(&source->architecture, tuning);
+    if (tuning->rank) log_adapters(params);
+    struct string_list frozen = {0};
+    for (const struct param *p = params->items; p < params->items + params->count; p++)
+        if (p->is_saved && !p->trains) string_list_add(&frozen, p->name);
+    naming_log("Frozen", params, &frozen);
+    const int64_t trainable = params_trainable(params);
+    log_info("Trainable: %" PRId64 " parameters, %.3g%% of the model's.", trainable,
+             100 * (double)trainable / (double)params_total(params));
+    if (source->has_new_tokens) warn_of_fixed_rows(params);
+    string_list_free(&frozen);
+    params_destroy(params);
+}

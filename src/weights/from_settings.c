@@ -1,0 +1,133 @@
+/* from_settings.c: opens the model that [model] and [lora] describe. */
+#include "weights/model_source.h"
+
+#include "device/cores.h"
+#include "grid/compare.h"
+#include "weights/compare.h"
+#include "weights/finetune.h"
+#include "weights/transform/arrays.h"
+#include "weights/transform/naming.h"
+#include "weights/transform/resized.h"
+#include "weights/warm_start.h"
+
+#include <math.h>
+#include <stdio.h>
+
+static status open_preset(struct source *out, const char **tokenizer,
+                          const struct settings *settings, int threads) {
+    struct architecture *a = &out->architecture;
+    const char *own_tokenizer = architecture_preset(a, settings->model.preset);
+    if (!*tokenizer) *tokenizer = own_tokenizer;
+    if (!own_tokenizer) {
+        struct buffer names = {0};
+        architecture_list_presets(&names);
+        const status refused =
+            settings_refuse(settings, "model.preset", "there is no preset \"%s\".\nChoose from %s.",
+                            settings->model.preset, names.bytes);
+        buffer_free(&names);
+        return refused;
+    }
+    out->is_altered = true;
+    out->weights = weights_fresh((uint64_t)settings->run.seed, threads);
+    snprintf(out->description, sizeof out->description, "%s with fresh weights",
+             settings->model.preset);
+    return OK;
+}
+
+static status add_tokens(struct source *source, const struct settings *settings) {
+    int32_t *rows = &source->architecture.vocab_size;
+    const struct growth growth = {.old_rows = *rows,
+                                  .trained_rows = tokenizer_size(source->tokenizer),
+                                  .seed = (uint64_t)settings->run.seed};
+    TRY(tokenizer_add_tokens(&source->tokenizer, &settings->model.add_tokens));
+    source->has_new_tokens = tokenizer_size(source->tokenizer) > growth.trained_rows;
+    if (tokenizer_size(source->tokenizer) <= *rows) return OK;
+    if (settings->model.vocab_size != SETTING_UNSET) return source_check_vocabulary(source, true);
+    *rows = tokenizer_size(source->tokenizer);
+    source->is_altered = true;
+    /* Fresh weights have whatever rows they are asked for. */
+    if (!settings->model.preset) source->weights = weights_grown(source->weights, growth);
+    return OK;
+}
+
+static void override_rate(double *rate, double setting) {
+    if (!isnan(setting)) *rate = setting;
+}
+
+static status refuse_switch_settings(const struct settings *settings) {
+    const char *key = settings->model.experts != SETTING_UNSET           ? "model.experts"
+                      : settings->model.expert_capacity != SETTING_UNSET ? "model.expert_capacity"
+                      : !isnan(settings->model.router_jitter)            ? "model.router_jitter"
+                      : !isnan(settings->model.router_aux_loss)          ? "model.router_aux_loss"
+                      : !isnan(settings->model.router_z_loss)            ? "model.router_z_loss"
+                                                                         : NULL;
+    if (!key) return OK;
+    return settings_refuse(settings, key,
+                           "%s is for Switch models, and this one has no experts.\nLeave it out, "
+                           "or start from a Switch model, such as the preset switch-base-8.",
+                           key);
+}
+
+status source_apply_rates(struct architecture *a, const struct settings *settings) {
+    override_rate(&a->dropout, settings->model.dropout);
+    if (a->family != FAMILY_SWITCH) return refuse_switch_settings(settings);
+    if (settings->model.expert_capacity != SETTING_UNSET)
+        a->expert_capacity = (int32_t)settings->model.expert_capacity;
+    override_rate(&a->router_jitter, settings->model.router_jitter);
+    override_rate(&a->router_aux_loss, settings->model.router_aux_loss);
+    override_rate(&a->router_z_loss, settings->model.router_z_loss);
+    return OK;
+}
+
+static status choose_tokenizer(struct source *source, const struct grid *grid, const char *name,
+                               const struct settings *settings, bool refresh) {
+    if (name)
+        TRY(status_within(source_replace_tokenizer(source, grid, name, refresh),
+                          "%s: model.tokenizer", settings_place(settings, "model.tokenizer")));
+    const bool has_new_rows = !warm_loads(settings, EMBEDDING_NAME);
+    if (name && has_new_rows) source->architecture.end_id = tokenizer_end_id(source->tokenizer);
+    TRY(status_within(source_check_vocabulary(source, has_new_rows), "%s",
+                      settings_place(settings, name ? "model.tokenizer" : "model.from")));
+    return status_within(add_tokens(source, settings), "%s: model.add_tokens",
+                         settings_place(settings, "model.add_tokens"));
+}
+
+static int count_threads(const struct grid *grid, const struct settings *settings) {
+    const int cores = cores_claim(grid);
+    return settings->run.threads == SETTING_UNSET ? cores : (int)settings->run.threads;
+}
+
+status source_open_base(struct source *out, const struct grid *grid,
+                        const struct settings *settings, struct source_options options) {
+    *out = (struct source){0};
+    const char *tokenizer = settings->model.tokenizer;
+    const int threads = count_threads(grid, settings);
+    if (settings->model.preset) {
+        TRY(open_preset(out, &tokenizer, settings, threads));
+    } else if (settings->model.from) {
+        struct source_options own = options;
+        own.without_tokenizer |= tokenizer != NULL;
+        TRY(status_within(source_open_named(out, grid, settings->model.from, own), "%s",
+                          settings_place(settings, "model.from")));
+    } else {
+        return settings_refuse(settings, "model.from",
+                               "no model is named. Under [model], set from = "
+                               "\"google-t5/t5-small\", say, or a preset for fresh weights.");
+    }
+    TRY(source_apply_rates(&out->architecture, settings));
+    TRY(warm_reshape(out, settings, threads));
+    if (!options.without_tokenizer)
+        TRY(choose_tokenizer(out, grid, tokenizer, settings, options.refresh));
+    if (options.without_arrays) return OK;
+    TRY(grid_agree(grid, arrays_add(&out->weights, &out->architecture, settings)));
+    return grid_compare_files(grid, &settings->model.arrays.paths, "model.arrays");
+}
+
+status source_open_settings(struct source *out, const struct grid *grid,
+                            const struct settings *settings, struct source_options options) {
+    TRY(source_open_base(out, grid, settings, options));
+    TRY(grid_agree(grid, tuned_add_adapter(out, settings)));
+    if (settings->lora.from) TRY(source_compare_adapter(grid, settings->lora.from));
+    if (out->adapter.rank) source_name_base(&out->adapter, out);
+    return tuned_apply(out, settings);
+}

@@ -1,0 +1,299 @@
+/* export.c: writes a Hugging Face folder, with each rank's stretch of the weights in parallel. */
+#include "weights/hf/folder.h"
+
+#include "arch/config.h"
+#include "base/files.h"
+#include "base/memory.h"
+#include "base/stop.h"
+#include "base/writeback.h"
+#include "io/tensors/safetensors.h"
+#include "io/tensors/shard_index.h"
+#include "weights/hf/staging.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <inttypes.h>
+#include <math.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+enum {
+    VALUES_AT_ONCE = 1 << 20,
+    /* No two ranks write to one page, which clients of a network file system cache apart. */
+    SHARE_ALIGNMENT = 64 << 10,
+};
+
+/* A file of consecutive tensors. A model that needs only one has no index. */
+struct shard {
+    char *path; /* While it is staged. */
+    struct range tensors;
+    struct buffer header;
+    int64_t file_size;
+};
+
+struct writer {
+    const char *path;
+    struct staging *staging; /* The leader's. */
+    struct weight_reader *weights;
+    const struct tokenizer *tokenizer;
+    struct architecture architecture; /* As exported. */
+    bool copies_head;                 /* From the embedding. */
+    double head_scale;
+    struct params *params;
+    struct stored_tensor *tensors; /* One for each parameter, then any copies of the embedding. */
+    int tensor_count;
+    struct shard *shards;
+    int shard_count;
+    int64_t total_size; /* Of their files. */
+};
+
+/* transformers 5 leaves these random in an untied Switch model, unless its files have them. */
+static char *const embedding_copies[] = {"encoder.embed_tokens.weight",
+                                         "decoder.embed_tokens.weight"};
+
+static struct param *param_of(const struct writer *writer, enum role role) {
+    return params_weight(writer->params, role, STACK_ENCODER, 0)->params;
+}
+
+/* The parameter that a tensor is, or is a copy of. */
+static struct param *origin_of(const struct writer *writer, int index) {
+    return index < writer->params->count ? &writer->params->items[index]
+                                         : param_of(writer, ROLE_EMBEDDING);
+}
+
+/* transformers 4 has one key for tying and scaling, and version 5 never scales an mT5. So the odd
+ * cases get a head of their own. */
+static void plan_tensors(struct writer *writer, const struct architecture *source,
+                         enum dtype type) {
+    const bool is_tied = source->tied && source->scales_output && source->family != FAMILY_MT5;
+    writer->architecture = *source;
+    writer->architecture.tied = writer->architecture.scales_output = is_tied;
+    writer->copies_head = source->tied && !is_tied;
+    writer->head_scale = source->scales_output && !is_tied ? 1 / sqrt(source->d_model) : 1;
+
+    writer->params = params_whole(&writer->architecture, NULL);
+    const int count = writer->params->count;
+    const bool has_copies = source->family == FAMILY_SWITCH && !is_tied;
+    writer->tensor_count = count + (has_copies ? (int)COUNT_OF(embedding_copies) : 0);
+    writer->tensors = memory_new((size_t)writer->tensor_count, sizeof *writer->tensors);
+    for (int i = 0; i < writer->tensor_count; i++) {
+        struct param *param = origin_of(writer, i);
+        writer->tensors[i] = (struct stored_tensor){
+            .name = i < count ? param->name : embedding_copies[i - count],
+            .type = type,
+            .dimensions = param->is_vector ? 1 : 2,
+            .shape = {param->is_vector ? param->cols : param->rows, param->cols},
+        };
+        stored_pack(&writer->tensors[i], false);
+    }
+}
+
+static void plan_shards(struct writer *writer, int64_t shard_bytes) {
+    writer->shards = memory_new((size_t)writer->tensor_count, sizeof *writer->shards);
+    int64_t room = -1;
+    for (int i = 0; i < writer->tensor_count; room -= writer->tensors[i++].size) {
+        if (writer->tensors[i].size > room) {
+            writer->shards[writer->shard_count++].tensors.first = i;
+            room = shard_bytes;
+        }
+        writer->shards[writer->shard_count - 1].tensors.count++;
+    }
+    for (int i = 0; i < writer->shard_count; i++) {
+        struct shard *shard = &writer->shards[i];
+        char *name = writer->shard_count == 1
+                         ? string_copy(STAGING_FOLDER "/" WEIGHTS_FILE)
+                         : string_format(STAGING_FOLDER "/model-%05d-of-%05d.safetensors", i + 1,
+                                         writer->shard_count);
+        shard->path = path_join(writer->path, name);
+        free(name);
+        shard->file_size = safetensors_write_header(
+            &shard->header, writer->tensors + shard->tensors.first, (size_t)shard->tensors.count);
+        writer->total_size += shard->file_size;
+    }
+}
+
+/* ---- The leader stages the small files, and makes room for the weights. ---- */
+
+static status stage_tokenizer(struct writer *writer) {
+    size_t count;
+    const struct tokenizer_file *files = tokenizer_files(writer->tokenizer, &count);
+    for (size_t i = 0; i < count; i++)
+        TRY(staging_add(writer->staging, files[i].name, &files[i].contents));
+    return OK;
+}
+
+static status stage_configs(struct writer *writer) {
+    const struct architecture *architecture = &writer->architecture;
+    struct buffer generation = {0}, config = {0};
+    buffer_printf(&generation,
+                  "{\n  \"decoder_start_token_id\": %d,\n  \"eos_token_id\": %d,\n"
+                  "  \"pad_token_id\": %d\n}\n",
+                  architecture->start_id, architecture->end_id, architecture->pad_id);
+    config_write(&config, architecture);
+    status result = staging_add(writer->staging, "generation_config.json", &generation);
+    if (result.code == STATUS_OK) result = staging_add(writer->staging, "config.json", &config);
+    buffer_free(&generation);
+    buffer_free(&config);
+    return result;
+}
+
+static status stage_index(struct writer *writer) {
+    struct buffer text = {0};
+    int64_t tensor_bytes = 0;
+    buffer_printf(&text, "{\n  \"weight_map\": {");
+    for (int i = 0, shard = 0; i < writer->tensor_count;
+         tensor_bytes += writer->tensors[i++].size) {
+        const struct range held = writer->shards[shard].tensors;
+        shard += i == held.first + held.count;
+        buffer_printf(&text, "%s\n    \"%s\": \"%s\"", i ? "," : "", writer->tensors[i].name,
+                      path_name(writer->shards[shard].path));
+    }
+    buffer_printf(&text, "\n  },\n  \"metadata\": {\"total_size\": %" PRId64 "}\n}\n",
+                  tensor_bytes);
+    const status result = staging_add(writer->staging, WEIGHTS_INDEX_FILE, &text);
+    buffer_free(&text);
+    return result;
+}
+
+static status stage_shard(struct writer *writer, const struct shard *shard) {
+    TRY(staging_add(writer->staging, path_name(shard->path), &shard->header));
+    const int descriptor = open(shard->path, O_WRONLY | O_CLOEXEC);
+    if (descriptor < 0) return fail_errno("%s: cannot write it", shard->path);
+    const bool has_room = fallocate(descriptor, 0, 0, shard->file_size) == 0 ||
+                          (errno != ENOSPC && errno != EDQUOT && errno != EFBIG);
+    const status result = has_room
+                              ? OK
+                              : fail_errno("%s: there is no room for the model's %s", writer->path,
+                                           human_bytes((double)writer->total_size).text);
+    close(descriptor);
+    return result;
+}
+
+static status prepare(struct writer *writer) {
+    if (writer->shard_count > MOST_SHARDS)
+        return fail(STATUS_BAD_INPUT,
+                    "%s: the model would take %d shards, and the limit is %d. Raise --shard-size.",
+                    writer->path, writer->shard_count, MOST_SHARDS);
+    TRY(staging_open(&writer->staging, writer->path));
+    TRY(stage_tokenizer(writer));
+    /* Before its shards, so that after a kill it tells the next export which files to remove. */
+    if (writer->shard_count > 1) TRY(stage_index(writer));
+    for (int i = 0; i < writer->shard_count; i++) TRY(stage_shard(writer, &writer->shards[i]));
+    return stage_configs(writer);
+}
+
+/* ---- Each rank fills in one stretch of the shards, taken end to end. ---- */
+
+static status read_rows(const struct writer *writer, tensor host, int index, int64_t first_row) {
+    struct weight_reader *weights = writer->weights;
+    const struct block block = {{first_row, host.rows}, {0, host.cols}};
+    const struct param *param = origin_of(writer, index);
+    const bool is_head = param == param_of(writer, ROLE_HEAD);
+    if (is_head && writer->copies_head) param = param_of(writer, ROLE_EMBEDDING);
+    if (!is_head || writer->head_scale == 1) return weights->read(weights, host, param, block);
+
+    double *values = memory_new((size_t)tensor_count(host), sizeof *values);
+    const tensor exact = tensor_of(values, DTYPE_F64, host.rows, host.cols);
+    const status result = weights->read(weights, exact, param, block);
+    for (int64_t i = 0; i < tensor_count(exact); i++) values[i] *= writer->head_scale;
+    tensor_convert(host, exact);
+    free(values);
+    return result;
+}
+
+static status check_finite(const struct writer *writer, tensor host, int index) {
+    if (tensor_is_finite(host)) return OK;
+    return fail(STATUS_BAD_INPUT,
+                "%s: not written, because %s has values that are not finite in %s.\nThe model has "
+                "diverged or is damaged. Export an earlier checkpoint.",
+                writer->path, writer->tensors[index].name, dtype_name(host.type));
+}
+
+/* Writes the bytes of one tensor that fall in `share` of the file. */
+static status write_tensor(const struct writer *writer, int descriptor, const char *path, int index,
+                           struct range share) {
+    const struct stored_tensor *stored = &writer->tensors[index];
+    const int64_t cols = origin_of(writer, index)->cols;
+    const int64_t row_bytes = cols * (int64_t)dtype_size(stored->type);
+    const int64_t end = min_of(share.first + share.count - stored->offset, stored->size);
+    int64_t at = max_of(share.first - stored->offset, 0);
+    if (at >= end) return OK;
+
+    const int64_t rows_at_once = divide_up(VALUES_AT_ONCE, cols);
+    char *bytes = memory_new((size_t)min_of(rows_at_once * row_bytes, stored->size), 1);
+    status result = OK;
+    while (at < end && result.code == STATUS_OK) {
+        const int64_t row = at / row_bytes;
+        const int64_t rows = min_of(rows_at_once, divide_up(end, row_bytes) - row);
+        const int64_t until = min_of((row + rows) * row_bytes, end);
+        const tensor host = tensor_of(bytes, stored->type, rows, cols);
+        result = stop_check();
+        if (result.code == STATUS_OK) result = read_rows(writer, host, index, row);
+        if (result.code == STATUS_OK) result = check_finite(writer, host, index);
+        if (result.code == STATUS_OK)
+            result = file_write_at(descriptor, bytes + at % row_bytes, (size_t)(until - at),
+                                   stored->offset + at, path);
+        writeback_start(descriptor, until - at, stored->offset + at);
+        at = until;
+    }
+    free(bytes);
+    return result;
+}
+
+static status write_shard(const struct writer *writer, const struct shard *shard,
+                          struct range share, int rank) {
+    path_await(shard->path);
+    const int descriptor = open(shard->path, O_WRONLY | O_CLOEXEC);
+    if (descriptor < 0)
+        return fail_errno("%s: rank %d cannot open this folder, which all nodes must share",
+                          writer->path, rank);
+    status result = OK;
+    for (int i = 0; i < shard->tensors.count && result.code == STATUS_OK; i++)
+        result =
+            write_tensor(writer, descriptor, shard->path, (int)shard->tensors.first + i, share);
+    if (result.code == STATUS_OK && fsync(descriptor) != 0)
+        result = fail_errno("%s: cannot write it", shard->path);
+    close(descriptor);
+    return result;
+}
+
+static status write_share(const struct writer *writer, int ranks, int rank) {
+    const struct shard *end = writer->shards + writer->shard_count;
+    int64_t total = 0;
+    for (const struct shard *shard = writer->shards; shard < end; shard++)
+        total += divide_up(shard->file_size, SHARE_ALIGNMENT);
+    const struct range units = range_share(total, ranks, rank);
+    /* It counts from the start of the shard in hand. */
+    struct range share = {units.first * SHARE_ALIGNMENT, units.count * SHARE_ALIGNMENT};
+    for (const struct shard *shard = writer->shards; shard < end; shard++) {
+        if (max_of(share.first, 0) < min_of(share.first + share.count, shard->file_size))
+            TRY(write_shard(writer, shard, share, rank));
+        share.first -= round_up(shard->file_size, SHARE_ALIGNMENT);
+    }
+    return OK;
+}
+
+static status write_folder(struct writer *writer, const struct grid *grid) {
+    TRY(ON_LEADER(grid, prepare(writer)));
+    TRY(grid_agree(grid,
+                   write_share(writer, grid_size(grid, GRID_ALL), grid_rank(grid, GRID_ALL))));
+    return ON_LEADER(grid, staging_publish(writer->staging));
+}
+
+status folder_export(const struct grid *grid, const char *path, struct weight_reader *weights,
+                     const struct architecture *architecture, const struct tokenizer *tokenizer,
+                     enum dtype type, int64_t shard_bytes) {
+    struct writer writer = {.path = path, .weights = weights, .tokenizer = tokenizer};
+    plan_tensors(&writer, architecture, type);
+    plan_shards(&writer, shard_bytes);
+    const status result = write_folder(&writer, grid);
+    staging_close(writer.staging);
+    for (int i = 0; i < writer.shard_count; i++) {
+        buffer_free(&writer.shards[i].header);
+        free(writer.shards[i].path);
+    }
+    free(writer.shards);
+    free(writer.tensors);
+    params_destroy(writer.params);
+    return result;
+}

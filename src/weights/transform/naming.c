@@ -1,0 +1,143 @@
+#include "weights/transform/naming.h"
+
+#include "base/log.h"
+#include "base/memory.h"
+
+#include <fnmatch.h>
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+
+enum { MOST_LISTED = 4 };
+
+static const char untie_advice[] = "This model's head is its embedding, " EMBEDDING_NAME
+                                   ". For a head of its own, set model.tie_embeddings = false.";
+
+const struct param *naming_find(const struct params *params, const char *name) {
+    for (const struct param *p = params->items; p < params->items + params->count; p++)
+        if (strcmp(p->name, name) == 0) return p;
+    return NULL;
+}
+
+bool naming_matches(const struct string_list *globs, const char *name) {
+    for (size_t i = 0; i < globs->count; i++)
+        if (fnmatch(globs->items[i], name, 0) == 0) return true;
+    return false;
+}
+
+bool naming_matches_any(const struct params *params, const char *glob) {
+    for (int i = 0; i < params->count; i++)
+        if (fnmatch(glob, params->items[i].name, 0) == 0) return true;
+    return false;
+}
+
+/* ---- Refusals ---- */
+
+/* Adds `part`, less its ".weight", to a list between commas that does not have it yet. */
+static void list_once(struct buffer *list, struct string_list *seen, const char *part) {
+    if (string_list_has(seen, part)) return;
+    buffer_printf(list, "%s%.*s", seen->count ? ", " : "", (int)(strlen(part) - strlen(".weight")),
+                  part);
+    string_list_add(seen, part);
+}
+
+static void list_sublayer_parts(struct buffer *list, const struct params *params) {
+    struct string_list seen = {0};
+    for (const struct weight *w = params->weights; w < params->weights + params->weight_count;
+         w++) {
+        if (w->role < ROLE_SELF_NORM || w->role == ROLE_ADAPTER || w->expert > 0) continue;
+        for (int i = 0; i < w->param_count; i++)
+            list_once(list, &seen, strstr(w->params[i].name, ".layer.") + strlen(".layer.0."));
+    }
+    string_list_free(&seen);
+}
+
+status naming_refuse(const struct settings *settings, const char *key, const char *entry,
+                     const struct params *params) {
+    const bool is_tied = params->architecture.tied;
+    if (is_tied && strstr(entry, "lm_head"))
+        return settings_refuse(settings, key, "\"%.100s\" in %s matches no tensor.\n%s", entry, key,
+                               untie_advice);
+    struct buffer parts = {0};
+    list_sublayer_parts(&parts, params);
+    const status refusal = settings_refuse(
+        settings, key,
+        "\"%.100s\" in %s matches no tensor's whole name.\nThe names are " EMBEDDING_NAME
+        ", %sSTACK.final_layer_norm.weight and STACK.block.N.layer.N.PART.weight, where STACK is "
+        "encoder or decoder, N counts from 0, and PART is one of %s.",
+        entry, key, is_tied ? "" : HEAD_NAME ", ", buffer_text(&parts));
+    buffer_free(&parts);
+    return refusal;
+}
+
+static const char *last_module(const char *name) {
+    const char *dot = memrchr(name, '.', strlen(name) - strlen(".weight"));
+    return dot ? dot + 1 : name;
+}
+
+status naming_refuse_target(const struct settings *settings, const char *key, const char *target,
+                            const struct params *params) {
+    if (params->architecture.tied && strcmp(target, "lm_head") == 0)
+        return settings_refuse(settings, key, "\"lm_head\" in %s matches no linear layer.\n%s", key,
+                               untie_advice);
+    struct buffer modules = {0};
+    struct string_list seen = {0};
+    for (const struct param *p = params->items; p < params->items + params->count; p++)
+        if (p->is_linear) list_once(&modules, &seen, last_module(p->name));
+    const status refusal = settings_refuse(
+        settings, key,
+        "\"%.100s\" in %s matches no linear layer.\nChoose from %s, or give more of the end of a "
+        "module's name, such as EncDecAttention.q.",
+        target, key, buffer_text(&modules));
+    string_list_free(&seen);
+    buffer_free(&modules);
+    return refusal;
+}
+
+/* ---- Summaries ---- */
+
+/* The shortest start of a name, up to a dot, that only chosen tensors have; else all of it. */
+static char *widest_glob(const struct params *params, const bool *is_chosen, const char *name) {
+    for (const char *dot = name; (dot = strchr(dot + 1, '.'));) {
+        const size_t length = (size_t)(dot + 1 - name);
+        int sharing = 0, chosen = 0;
+        for (int i = 0; i < params->count; i++) {
+            const bool shares = strncmp(params->items[i].name, name, length) == 0;
+            sharing += shares;
+            chosen += shares && is_chosen[i];
+        }
+        if (chosen == sharing && sharing > 1) return string_format("%.*s*", (int)length, name);
+    }
+    return string_copy(name);
+}
+
+void naming_log(const char *title, const struct params *params, const struct string_list *names) {
+    if (!names->count) return;
+    bool *is_chosen = memory_new((size_t)params->count, sizeof *is_chosen);
+    int64_t values = 0;
+    for (int i = 0; i < params->count; i++) {
+        is_chosen[i] = string_list_has(names, params->items[i].name);
+        if (is_chosen[i]) values += params->items[i].rows * params->items[i].cols;
+    }
+    struct buffer line = {0};
+    buffer_printf(&line, "%s: %zu tensor%s with %" PRId64 " values", title, names->count,
+                  names->count == 1 ? "" : "s", values);
+    struct string_list globs = {0};
+    int unlisted = 0;
+    for (size_t i = 0; i < names->count; i++) {
+        if (naming_matches(&globs, names->items[i])) continue;
+        if (globs.count == MOST_LISTED) {
+            unlisted++;
+            continue;
+        }
+        char *glob = widest_glob(params, is_chosen, names->items[i]);
+        buffer_printf(&line, "%s%s", globs.count ? ", " : " (", glob);
+        string_list_add(&globs, glob);
+        free(glob);
+    }
+    if (unlisted) buffer_printf(&line, " and %d more", unlisted);
+    log_info("%s).", line.bytes);
+    string_list_free(&globs);
+    buffer_free(&line);
+    free(is_chosen);
+}

@@ -1,0 +1,204 @@
+#include "weights/warm_start.h"
+
+#include "base/memory.h"
+#include "weights/transform/naming.h"
+#include "weights/transform/overlay.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+
+bool warm_loads(const struct settings *settings, const char *tensor_name) {
+    const struct string_list *only = &settings->model.load_only;
+    return settings->model.from && (!only->count || naming_matches(only, tensor_name)) &&
+           !naming_matches(&settings->model.load_skip, tensor_name) &&
+           !string_list_has(&settings->model.arrays.names, tensor_name);
+}
+
+/* The source's tensor that a model's tensor starts as, or NULL. */
+static const struct param *counterpart(const struct params *stored, const char *name) {
+    const bool is_embedding = stored->architecture.tied && strcmp(name, HEAD_NAME) == 0;
+    return naming_find(stored, is_embedding ? EMBEDDING_NAME : name);
+}
+
+/* ---- A source's weights, for a model of another shape ---- */
+
+struct translated {
+    struct weight_reader base;
+    struct weight_reader *inner;
+    struct params *stored;
+};
+
+static status read_translated(struct weight_reader *base, tensor host, const struct param *param,
+                              struct block block) {
+    const struct translated *translated = (struct translated *)base;
+    const struct param *stored = counterpart(translated->stored, param->name);
+    REQUIRE(stored);
+    return translated->inner->read(translated->inner, host, stored, block);
+}
+
+static void close_translated(struct weight_reader *base) {
+    struct translated *translated = (struct translated *)base;
+    weights_close(translated->inner);
+    params_destroy(translated->stored);
+    free(translated);
+}
+
+/* Call it before the architecture changes. Returns the tensors as they are stored. */
+static const struct params *translate(struct source *source) {
+    struct translated *translated = memory_new(1, sizeof *translated);
+    *translated = (struct translated){{read_translated, close_translated},
+                                      source->weights,
+                                      params_whole(&source->architecture, NULL)};
+    source->weights = &translated->base;
+    return translated->stored;
+}
+
+void warm_untie(struct source *source) {
+    translate(source);
+    source->architecture.tied = false;
+}
+
+/* ---- The new shape ---- */
+
+/* Returns the key of a size that it changed, or NULL. */
+static const char *apply_sizes(struct architecture *a, const struct settings *settings) {
+#define SIZE(name) \
+    { "model." #name, settings->model.name, &a->name }
+    const struct {
+        const char *key;
+        int64_t setting;
+        int32_t *size;
+    } sizes[] = {SIZE(d_model),        SIZE(d_ff),           SIZE(d_kv),       SIZE(heads),
+                 SIZE(encoder_layers), SIZE(decoder_layers), SIZE(vocab_size), SIZE(experts)};
+#undef SIZE
+    const struct architecture before = *a;
+    const char *changed = NULL;
+    for (size_t i = 0; i < COUNT_OF(sizes); i++) {
+        if (sizes[i].setting == SETTING_UNSET || sizes[i].setting == *sizes[i].size) continue;
+        *sizes[i].size = (int32_t)sizes[i].setting;
+        if (!changed) changed = sizes[i].key;
+    }
+    for (enum stack stack = STACK_ENCODER; stack < STACK_COUNT && a->experts; stack++)
+        if (architecture_layers(a, stack) != architecture_layers(&before, stack))
+            a->sparse_layers[stack] = architecture_layers(a, stack) / 2;
+    return changed;
+}
+
+/* A tied head's logits are scaled where transformers can do so. A loaded model that is untied keeps
+ * its scale, and so its logits. */
+static void apply_tying(struct architecture *a, const struct settings *settings) {
+    const struct flag ties = settings->model.tie_embeddings;
+    if (!ties.is_set || ties.value == a->tied) return;
+    a->tied = ties.value;
+    if (a->tied || settings->model.preset)
+        a->scales_output = a->tied && (a->family == FAMILY_T5 || a->family == FAMILY_SWITCH);
+}
+
+/* ---- What is loaded ---- */
+
+static bool loads_any(const struct params *params, const struct settings *settings, char *glob) {
+    const struct string_list globs = {.items = &glob, .count = 1};
+    for (const struct param *p = params->items; p < params->items + params->count; p++)
+        if (naming_matches(&globs, p->name) && warm_loads(settings, p->name)) return true;
+    return false;
+}
+
+static status check_globs(const struct params *params, const struct params *stored,
+                          const struct settings *settings) {
+    const struct string_list *only = &settings->model.load_only, *skip = &settings->model.load_skip;
+    for (size_t i = 0; i < skip->count; i++)
+        if (!naming_matches_any(params, skip->items[i]) &&
+            !naming_matches_any(stored, skip->items[i]))
+            return naming_refuse(settings, "model.load_skip", skip->items[i], params);
+    for (size_t i = 0; i < only->count; i++) {
+        if (!naming_matches_any(params, only->items[i]))
+            return naming_refuse(settings, "model.load_only", only->items[i], params);
+        if (!loads_any(params, settings, only->items[i]))
+            return settings_refuse(settings, "model.load_only",
+                                   "model.load_only asks for \"%.100s\", but model.load_skip or "
+                                   "model.arrays takes all that it matches. Keep one of them.",
+                                   only->items[i]);
+    }
+    if (!skip->count || loads_any(params, settings, (char[]){"*"})) return OK;
+    return settings_refuse(settings, "model.load_skip",
+                           "model.load_skip leaves nothing to load. For fresh weights, give "
+                           "model.preset instead of model.from.");
+}
+
+static status check_shapes(const struct params *params, const struct params *stored,
+                           const struct settings *settings, const char *size_key) {
+    for (const struct param *p = params->items; p < params->items + params->count; p++) {
+        const struct param *old = counterpart(stored, p->name);
+        if (!warm_loads(settings, p->name) || (old && old->rows == p->rows && old->cols == p->cols))
+            continue;
+        char *found = old ? string_format("it as %" PRId64 " x %" PRId64, old->rows, old->cols)
+                          : string_copy("none");
+        const status refusal = settings_refuse(
+            settings, size_key,
+            "with these sizes, %s is %" PRId64 " x %" PRId64 ", but %s has %s.\nKeep the size, or "
+            "leave that tensor out with model.load_skip or model.load_only, so that it starts "
+            "fresh.",
+            p->name, p->rows, p->cols, settings->model.from, found);
+        free(found);
+        return refusal;
+    }
+    return OK;
+}
+
+static bool changes_tensors(const struct source *source, const struct settings *settings) {
+    return settings->model.load_only.count || settings->model.load_skip.count ||
+           settings->model.arrays.names.count ||
+           (settings->model.from && source->architecture.tied != source->stored.tied);
+}
+
+status warm_reshape(struct source *source, const struct settings *settings, int threads) {
+    source->stored = source->architecture;
+    const struct params *stored = settings->model.from ? translate(source) : NULL;
+    const char *size_key = apply_sizes(&source->architecture, settings);
+    apply_tying(&source->architecture, settings);
+    if (!stored || !changes_tensors(source, settings)) return OK;
+
+    struct params *params = params_whole(&source->architecture, NULL);
+    status result = check_globs(params, stored, settings);
+    if (result.code == STATUS_OK && size_key)
+        result = check_shapes(params, stored, settings, size_key);
+    struct string_list fresh = {0};
+    for (const struct param *p = params->items; p < params->items + params->count; p++)
+        if (!warm_loads(settings, p->name)) string_list_add(&fresh, p->name);
+    params_destroy(params);
+    source->is_altered |=
+        fresh.count || size_key || (source->architecture.tied && !source->stored.tied);
+    source->weights = weights_overlay(source->weights,
+                                      weights_fresh((uint64_t)settings->run.seed, threads), fresh);
+    return result;
+}
+
+void warm_log(const struct source *source, const struct settings *settings) {
+    if (!changes_tensors(source, settings)) return;
+    struct params *params = params_whole(&source->architecture, NULL);
+    struct params *stored = params_whole(&source->stored, NULL);
+    struct string_list loaded = {0}, fresh = {0}, used = {0}, unused = {0};
+    const struct string_list *arrays = &settings->model.arrays.names;
+    for (const struct param *p = params->items; p < params->items + params->count; p++) {
+        if (warm_loads(settings, p->name)) {
+            string_list_add(&loaded, p->name);
+            string_list_add(&used, counterpart(stored, p->name)->name);
+        } else if (!string_list_has(arrays, p->name)) {
+            string_list_add(&fresh, p->name);
+        }
+    }
+    for (int i = 0; i < stored->count && settings->model.from; i++)
+        if (!string_list_has(&used, stored->items[i].name))
+            string_list_add(&unused, stored->items[i].name);
+    naming_log("Loaded", params, &loaded);
+    naming_log("From arrays", params, arrays);
+    naming_log("Fresh", params, &fresh);
+    naming_log("Unused in the source", stored, &unused);
+    string_list_free(&loaded);
+    string_list_free(&fresh);
+    string_list_free(&used);
+    string_list_free(&unused);
+    params_destroy(params);
+    params_destroy(stored);
+}
