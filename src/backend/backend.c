@@ -18,7 +18,7 @@ static const struct {
 
 static const struct {
     const char *name;
-    enum dtype compute, wide;
+    enum dtype compute, accum;
 } precisions[] = {
     [PRECISION_AUTO] = {.name = "auto"},
     [PRECISION_FP32] = {"fp32", DTYPE_F32, DTYPE_F32},
@@ -44,7 +44,7 @@ static status make(struct backend **out, struct backend_request request,
     }
     REQUIRE(backend->request.precision != PRECISION_AUTO);
     backend->compute = precisions[backend->request.precision].compute;
-    backend->wide = precisions[backend->request.precision].wide;
+    backend->accum = precisions[backend->request.precision].accum;
     *out = backend;
     return OK;
 }

@@ -28,7 +28,7 @@ struct op_time {
 
 struct backend {
     struct backend_request request; /* With the precision resolved. */
-    enum dtype compute, wide;
+    enum dtype compute, accum;
 
     /* Set by the back end's `open`. */
     const struct backend_ops *ops;

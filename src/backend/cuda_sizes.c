@@ -11,7 +11,7 @@ size_t cuda_scratch_bytes(const struct backend *backend, const struct workload *
     (void)backend;
     const int64_t bias_parts = w->tokens / CUDA_LEAST_BLOCK_QUERIES + w->sequences;
     const int64_t attention = w->heads * (w->tokens * CUDA_QUERY_NOTE_BYTES +
-                                          bias_parts * (2 * w->reach + 1) * FLOAT_BYTES);
+                                          bias_parts * (2 * w->max_distance + 1) * FLOAT_BYTES);
     const int64_t embedding =
         divide_up(w->tokens, CUDA_EMBED_CHUNK) * round_up(w->width, 8) * FLOAT_BYTES;
     const int64_t norm = (min_of(w->tokens, CUDA_NORM_BLOCKS) * w->width + w->tokens) * FLOAT_BYTES;

@@ -19,18 +19,20 @@ struct sequences {
     int32_t count, tokens, longest;
     const int32_t *offsets;      /* [count + 1]: the first token of each row. */
     const int32_t *host_offsets; /* The same, in host memory. */
-    const int32_t *places;       /* [tokens]: index in the whole batch; consecutive within a row. */
+    const int32_t
+        *token_indices; /* [tokens]: index in the whole batch; consecutive within a row. */
 };
 
 /* Dropout over [tokens, features]: its rows are `places`, its columns first_feature onwards. */
 struct mask {
     struct dropout dropout;
-    const int32_t *places; /* May be NULL when dropout.threshold is 0, and then scale is unused. */
+    const int32_t
+        *token_indices; /* May be NULL when dropout.threshold is 0, and then scale is unused. */
     int32_t first_feature;
 };
 
 /* c = alpha op(a) op(b), plus c when accumulating. An inner size of 0 gives a product of zeros. */
-struct product {
+struct matmul {
     tensor c;    /* compute or wide */
     tensor a, b; /* compute */
     bool transpose_a, transpose_b, accumulate;
@@ -40,22 +42,22 @@ struct product {
 /* stream = previous + dropout(branch);  normed = scale * stream / sqrt(mean(stream^2) + epsilon)
  * The same stream always gives the same bits of `normed`, with or without a branch. */
 struct residual_norm {
-    tensor normed;      /* compute [tokens, width] */
-    tensor stream;      /* wide; may be `previous` */
-    tensor inverse_rms; /* wide, dense [tokens, 1] */
-    tensor previous;    /* wide; counts as zeros when it has no rows */
-    tensor branch;      /* compute or wide; with no rows, the stream is just `previous` */
-    tensor scale;       /* wide [1, width] */
+    tensor normed;       /* compute [tokens, width] */
+    tensor residual;     /* wide; may be `previous` */
+    tensor inverse_rms;  /* wide, dense [tokens, 1] */
+    tensor previous;     /* wide; counts as zeros when it has no rows */
+    tensor sublayer_out; /* compute or wide; with no rows, the stream is just `previous` */
+    tensor scale;        /* wide [1, width] */
     double epsilon;
     struct mask mask;
 };
 
-/* d_stream += the gradient through the norm;  d_branch = dropout(d_stream) */
+/* d_residual += the gradient through the norm;  d_sublayer_out = dropout(d_residual) */
 struct residual_norm_grads {
-    tensor d_branch; /* compute; may be `d_normed` */
-    tensor d_stream; /* wide */
-    tensor d_scale;  /* wide; accumulates */
-    tensor d_normed; /* compute */
+    tensor d_sublayer_out; /* compute; may be `d_normed` */
+    tensor d_residual;     /* wide */
+    tensor d_scale;        /* wide; accumulates */
+    tensor d_normed;       /* compute */
 };
 
 enum activation { ACTIVATION_RELU, ACTIVATION_GELU_TANH, ACTIVATION_GELU_ERF, ACTIVATION_SILU };
@@ -70,14 +72,14 @@ struct hidden_layer {
     /* For fp16, and zeros otherwise. The input and the hidden vector are both stored divided by
      * 2^shrink; their gradients are those of the true values. The forward sets `overflowed`
      * (wide [1, 1]) to 1 if a stored value of either is infinite, and else leaves it alone. */
-    int32_t shrink;
+    int32_t scale_exponent;
     tensor overflowed;
 };
 
 /* The top-1 routing of a Switch layer. Its experts' inputs and outputs lie in slots, by expert. */
 struct routing {
     tensor probabilities; /* wide, dense [tokens, experts] */
-    tensor log_sums;      /* wide, dense [tokens, 1]: Z, the logsumexp of a token's logits */
+    tensor lse;           /* wide, dense [tokens, 1]: Z, the logsumexp of a token's logits */
     int32_t *choices;     /* [tokens]: the expert of the largest logit, the lowest among equals */
     const int32_t *slots; /* [tokens]: or -1, for a token that no expert serves */
     const int32_t *tokens_in_slots; /* [slots]: or -1, for a slot that only fills up a product */
@@ -100,9 +102,9 @@ struct routing_grads {
  * Queries of a row with no keys give zeros, and keys of a row with no queries get zero gradients.
  * The mask's rows and columns are the queries' and the keys' places, salted by the global head. */
 struct attention {
-    tensor out;      /* compute [queries.tokens, heads * head_size] */
-    tensor log_sums; /* wide, dense [heads, queries.tokens]: for the backward, in any encoding */
-    tensor q, k, v;  /* compute; k and v are [keys.tokens, heads * head_size] */
+    tensor out;     /* compute [queries.tokens, heads * head_size] */
+    tensor lse;     /* wide, dense [heads, queries.tokens]: for the backward, in any encoding */
+    tensor q, k, v; /* compute; k and v are [keys.tokens, heads * head_size] */
     /* wide, dense [heads, 2 reach + 1], read at reach + clamp(key - query, -reach, reach), where
      * both count from the start of their row. It has no rows in cross-attention. */
     tensor bias;
@@ -126,7 +128,7 @@ struct cached_attention {
     tensor k, v;                     /* compute [cache rows, heads * head_size] */
     tensor bias;                     /* as in `struct attention` */
     const int32_t *starts, *lengths; /* [queries]; lengths are 1 to `longest` */
-    const int32_t *links;            /* or NULL */
+    const int32_t *block_table;      /* or NULL */
     int32_t heads, head_size, longest;
 };
 
@@ -187,7 +189,7 @@ struct update_rule {
 /* The largest sizes that ops will be given. */
 struct workload {
     int64_t tokens, sequences, longest; /* Of a micro-batch, on either side. Slots count too. */
-    int64_t heads, head_size, reach;
+    int64_t heads, head_size, max_distance;
     int64_t width; /* Of any activation but the logits. */
     int64_t vocab; /* Columns of the logits. No parameter has a side over both this and `width`. */
 };
@@ -214,7 +216,7 @@ struct backend_ops {
     void (*convert)(struct backend *, tensor y, tensor x, struct mask mask);
     /* y += dropout(x). Both are compute, or both wide. */
     void (*add)(struct backend *, tensor y, tensor x, struct mask mask);
-    void (*multiply)(struct backend *, const struct product *);
+    void (*multiply)(struct backend *, const struct matmul *);
     /* y[t] = table[ids[t] - first_id], or zeros where the table has no such row. Both compute. */
     void (*embed)(struct backend *, tensor y, tensor table, const int32_t *ids, int32_t first_id);
     /* Adds d_y (compute) into d_table (wide). `order` lists the tokens by id, then by position. */
@@ -242,7 +244,7 @@ struct backend_ops {
     /* y = x (1 + amplitude dropout_noise), with the mask's codes whatever its threshold. Both are
      * compute, and they may be one tensor. */
     void (*jitter)(struct backend *, tensor y, tensor x, struct mask mask, double amplitude);
-    /* Turns the logits in `probabilities` into their softmax, and writes log_sums and choices. A
+    /* Turns the logits in `probabilities` into their softmax, and writes lse and choices. A
      * choice is an expert even when the logits are not finite. */
     void (*route)(struct backend *, const struct routing *);
     void (*route_backward)(struct backend *, const struct routing_grads *, const struct routing *);

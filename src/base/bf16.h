@@ -5,9 +5,9 @@
 #include <string.h>
 
 static inline float bf16_value(uint16_t bits) {
-    const uint32_t wide = (uint32_t)bits << 16;
+    const uint32_t accum = (uint32_t)bits << 16;
     float value;
-    memcpy(&value, &wide, sizeof value);
+    memcpy(&value, &accum, sizeof value);
     return value;
 }
 

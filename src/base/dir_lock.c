@@ -22,7 +22,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#define CLAIM_PREFIX ".owner-"
+#define LEASE_PREFIX ".owner-"
 
 enum {
     BEAT_SECONDS = 1,
@@ -32,9 +32,9 @@ enum {
     POLL_MICROSECONDS = 20000,
 };
 
-struct ownership {
+struct dir_lock {
     const char *output; /* While it is being taken. */
-    struct claim claim;
+    struct lease lease;
     char *path;
     struct string_list dead; /* The paths of claims that were found dead. */
     pthread_t heart;
@@ -55,28 +55,28 @@ static int64_t last_beat(const char *path) {
 
 /* Waits until it is plain whether a claim's job lives. A job that would take the folder compares no
  * two hosts' clocks, outwaits a dying rank, and gives way to a stop. */
-static bool rival_lives(const struct claim *rival, const char *path, const struct claim *own,
+static bool rival_lives(const struct lease *rival, const char *path, const struct lease *own,
                         bool would_take) {
-    enum verdict verdict = claim_judge(rival, own);
-    if (verdict == CLAIM_UNKNOWN && (verdict = claim_ask_slurm(rival, own)) == CLAIM_LIVE)
+    enum verdict verdict = lease_judge(rival, own);
+    if (verdict == LEASE_UNKNOWN && (verdict = lease_ask_slurm(rival, own)) == LEASE_LIVE)
         return true;
-    if (verdict == CLAIM_DEAD) return false;
+    if (verdict == LEASE_DEAD) return false;
     const int64_t first_beat = last_beat(path);
     const bool is_long_silent =
         !would_take && clock_unix_seconds() - 1e-9 * (double)first_beat > MOST_CLOCK_SKEW_SECONDS;
     for (const double start = clock_seconds();; usleep(POLL_MICROSECONDS)) {
-        verdict = claim_judge(rival, own);
+        verdict = lease_judge(rival, own);
         const int64_t beat = last_beat(path);
         const double waited = clock_seconds() - start;
-        if (verdict == CLAIM_DEAD || beat < 0) return false;
-        if (verdict == CLAIM_LIVE && (!would_take || waited > DYING_SECONDS)) return true;
-        if (verdict == CLAIM_UNKNOWN && beat != first_beat) return true;
+        if (verdict == LEASE_DEAD || beat < 0) return false;
+        if (verdict == LEASE_LIVE && (!would_take || waited > DYING_SECONDS)) return true;
+        if (verdict == LEASE_UNKNOWN && beat != first_beat) return true;
         if (would_take && stop_check().code != STATUS_OK) return true;
         if (waited > (is_long_silent ? 2 * BEAT_SECONDS : SILENT_SECONDS)) return false;
     }
 }
 
-static status refuse(const char *output, const struct claim *rival) {
+static status refuse(const char *output, const struct lease *rival) {
     char *job = rival->job ? string_format("Slurm job %" PRId64 ", ", rival->job) : string_copy("");
     const status refusal =
         fail(STATUS_BAD_INPUT,
@@ -88,14 +88,14 @@ static status refuse(const char *output, const struct claim *rival) {
 }
 
 /* The paths of the claims in the folder, but for this job's and those known to be dead. */
-static status list_rivals(struct string_list *paths, const struct ownership *ownership) {
-    DIR *folder = opendir(ownership->output);
-    if (!folder) return fail_errno("%s: cannot list this folder", ownership->output);
+static status list_rivals(struct string_list *paths, const struct dir_lock *dir_lock) {
+    DIR *folder = opendir(dir_lock->output);
+    if (!folder) return fail_errno("%s: cannot list this folder", dir_lock->output);
     for (const struct dirent *entry; (entry = readdir(folder));) {
-        if (!string_starts_with(entry->d_name, CLAIM_PREFIX)) continue;
-        char *path = path_join(ownership->output, entry->d_name);
-        if (strcmp(entry->d_name, path_name(ownership->path)) != 0 &&
-            !string_list_has(&ownership->dead, path))
+        if (!string_starts_with(entry->d_name, LEASE_PREFIX)) continue;
+        char *path = path_join(dir_lock->output, entry->d_name);
+        if (strcmp(entry->d_name, path_name(dir_lock->path)) != 0 &&
+            !string_list_has(&dir_lock->dead, path))
             string_list_add(paths, path);
         free(path);
     }
@@ -103,35 +103,35 @@ static status list_rivals(struct string_list *paths, const struct ownership *own
     return OK;
 }
 
-static status outlast(struct ownership *ownership, const char *path) {
-    struct claim rival;
-    const status loaded = claim_read(&rival, path);
+static status outlast(struct dir_lock *dir_lock, const char *path) {
+    struct lease rival;
+    const status loaded = lease_read(&rival, path);
     if (loaded.code != STATUS_OK) return loaded.code == STATUS_DAMAGED ? OK : loaded;
-    if (rival_lives(&rival, path, &ownership->claim, true))
-        return stop_requested() ? stop_check() : refuse(ownership->output, &rival);
-    string_list_add(&ownership->dead, path);
+    if (rival_lives(&rival, path, &dir_lock->lease, true))
+        return stop_requested() ? stop_check() : refuse(dir_lock->output, &rival);
+    string_list_add(&dir_lock->dead, path);
     return OK;
 }
 
 /* Refuses unless all present claims are dead. Changes nothing on disk. */
-static status outlast_rivals(struct ownership *ownership) {
+static status outlast_rivals(struct dir_lock *dir_lock) {
     struct string_list paths = {0};
-    status result = list_rivals(&paths, ownership);
+    status result = list_rivals(&paths, dir_lock);
     for (size_t i = 0; i < paths.count && result.code == STATUS_OK; i++)
-        result = outlast(ownership, paths.items[i]);
+        result = outlast(dir_lock, paths.items[i]);
     string_list_free(&paths);
     return result;
 }
 
-bool ownership_is_held(const char *output) {
-    const struct ownership onlooker = {.output = output, .claim = claim_own(output), .path = ""};
+bool dir_lock_is_held(const char *output) {
+    const struct dir_lock onlooker = {.output = output, .lease = lease_own(output), .path = ""};
     struct string_list paths = {0};
     list_rivals(&paths, &onlooker);
     bool is_held = false;
     for (size_t i = 0; i < paths.count && !is_held; i++) {
-        struct claim owner;
-        const enum status_code code = claim_read(&owner, paths.items[i]).code;
-        is_held = code == STATUS_OK ? rival_lives(&owner, paths.items[i], &onlooker.claim, false)
+        struct lease owner;
+        const enum status_code code = lease_read(&owner, paths.items[i]).code;
+        is_held = code == STATUS_OK ? rival_lives(&owner, paths.items[i], &onlooker.lease, false)
                                     : code != STATUS_DAMAGED;
     }
     string_list_free(&paths);
@@ -141,43 +141,43 @@ bool ownership_is_held(const char *output) {
 /* ---- Taking ---- */
 
 /* Each attempt has a name of its own, so that a claim once found dead stays dead. */
-static void name_claim(struct ownership *ownership, uint64_t token) {
-    char *folder = path_absolute(ownership->output);
-    free(ownership->path);
-    ownership->path = string_format("%s/" CLAIM_PREFIX "%016" PRIx64, folder, token);
+static void name_lease(struct dir_lock *dir_lock, uint64_t token) {
+    char *folder = path_absolute(dir_lock->output);
+    free(dir_lock->path);
+    dir_lock->path = string_format("%s/" LEASE_PREFIX "%016" PRIx64, folder, token);
     free(folder);
 }
 
 /* Leaves the claim in place only if it has won. */
-static status try_claim(bool *has_won, struct ownership *ownership) {
+static status try_lease(bool *has_won, struct dir_lock *dir_lock) {
     struct string_list rivals = {0};
-    status result = claim_write(&ownership->claim, ownership->path);
-    if (result.code == STATUS_OK) result = list_rivals(&rivals, ownership);
-    *has_won = result.code == STATUS_OK && path_exists(ownership->path);
+    status result = lease_write(&dir_lock->lease, dir_lock->path);
+    if (result.code == STATUS_OK) result = list_rivals(&rivals, dir_lock);
+    *has_won = result.code == STATUS_OK && path_exists(dir_lock->path);
     for (size_t i = 0; i < rivals.count && *has_won; i++) {
-        struct claim rival;
+        struct lease rival;
         /* Whoever has yet to finish a claim has yet to look, and will see this one. */
-        *has_won = claim_read(&rival, rivals.items[i]).code == STATUS_DAMAGED;
+        *has_won = lease_read(&rival, rivals.items[i]).code == STATUS_DAMAGED;
         if (*has_won) unlink(rivals.items[i]);
     }
-    if (!*has_won) unlink(ownership->path);
+    if (!*has_won) unlink(dir_lock->path);
     string_list_free(&rivals);
     return result;
 }
 
-static status win(struct ownership *ownership) {
-    TRY(folder_create(ownership->output));
-    ownership->claim = claim_own(ownership->output);
+static status win(struct dir_lock *dir_lock) {
+    TRY(folder_create(dir_lock->output));
+    dir_lock->lease = lease_own(dir_lock->output);
     const uint64_t key = random_bits((uint64_t)getpid(), (uint64_t)(clock_seconds() * 1e9));
     bool has_won = false;
     for (uint64_t attempt = 0; !has_won; attempt++) {
         const uint64_t token = random_bits(key, attempt);
         if (attempt > 0) usleep((useconds_t)(token % POLL_MICROSECONDS));
-        name_claim(ownership, token);
-        TRY(outlast_rivals(ownership));
-        TRY(try_claim(&has_won, ownership));
+        name_lease(dir_lock, token);
+        TRY(outlast_rivals(dir_lock));
+        TRY(try_lease(&has_won, dir_lock));
     }
-    for (size_t i = 0; i < ownership->dead.count; i++) unlink(ownership->dead.items[i]);
+    for (size_t i = 0; i < dir_lock->dead.count; i++) unlink(dir_lock->dead.items[i]);
     return OK;
 }
 
@@ -185,50 +185,50 @@ static status win(struct ownership *ownership) {
 
 /* A job that was suspended for long enough may wake to find that another has its folder. */
 static void *beat(void *context) {
-    struct ownership *ownership = context;
+    struct dir_lock *dir_lock = context;
     for (;;) {
         struct timespec next;
         clock_gettime(CLOCK_REALTIME, &next);
         next.tv_sec += BEAT_SECONDS;
-        if (sem_timedwait(&ownership->released, &next) == 0) return NULL;
-        if (utimensat(AT_FDCWD, ownership->path, NULL, 0) == 0 || errno != ENOENT) continue;
+        if (sem_timedwait(&dir_lock->released, &next) == 0) return NULL;
+        if (utimensat(AT_FDCWD, dir_lock->path, NULL, 0) == 0 || errno != ENOENT) continue;
         log_error("%s: this job's claim to its folder is gone, so another job may be writing "
                   "there. Ending at once.",
-                  ownership->path);
+                  dir_lock->path);
         _exit(EXIT_FAILURE);
     }
 }
 
-static void destroy(struct ownership *ownership) {
-    sem_destroy(&ownership->released);
-    string_list_free(&ownership->dead);
-    free(ownership->path);
-    free(ownership);
+static void destroy(struct dir_lock *dir_lock) {
+    sem_destroy(&dir_lock->released);
+    string_list_free(&dir_lock->dead);
+    free(dir_lock->path);
+    free(dir_lock);
 }
 
-status ownership_take(struct ownership **out, const char *output) {
-    struct ownership *ownership = memory_new(1, sizeof *ownership);
-    ownership->output = output;
-    sem_init(&ownership->released, 0, 0);
-    status result = win(ownership);
+status dir_lock_take(struct dir_lock **out, const char *output) {
+    struct dir_lock *dir_lock = memory_new(1, sizeof *dir_lock);
+    dir_lock->output = output;
+    sem_init(&dir_lock->released, 0, 0);
+    status result = win(dir_lock);
     if (result.code == STATUS_OK) {
-        errno = pthread_create(&ownership->heart, NULL, beat, ownership);
+        errno = pthread_create(&dir_lock->heart, NULL, beat, dir_lock);
         if (errno != 0) {
             result = fail_errno("%s: cannot start the thread that holds this folder", output);
-            unlink(ownership->path);
+            unlink(dir_lock->path);
         }
     }
-    *out = result.code == STATUS_OK ? ownership : NULL;
-    if (!*out) destroy(ownership);
+    *out = result.code == STATUS_OK ? dir_lock : NULL;
+    if (!*out) destroy(dir_lock);
     return result;
 }
 
-const char *ownership_claim_path(const struct ownership *ownership) { return ownership->path; }
+const char *dir_lock_lease_path(const struct dir_lock *dir_lock) { return dir_lock->path; }
 
-void ownership_release(struct ownership *ownership) {
-    if (!ownership) return;
-    sem_post(&ownership->released);
-    pthread_join(ownership->heart, NULL);
-    unlink(ownership->path);
-    destroy(ownership);
+void dir_lock_release(struct dir_lock *dir_lock) {
+    if (!dir_lock) return;
+    sem_post(&dir_lock->released);
+    pthread_join(dir_lock->heart, NULL);
+    unlink(dir_lock->path);
+    destroy(dir_lock);
 }

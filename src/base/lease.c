@@ -65,32 +65,32 @@ static void make_printable(char *name) {
         if (*name < ' ' || *name > '~') *name = '?';
 }
 
-struct claim claim_own(const char *folder) {
-    struct claim claim = {.pid = getpid(),
+struct lease lease_own(const char *folder) {
+    struct lease lease = {.pid = getpid(),
                           .started = start_time(getpid()),
                           .job = strtoll(environment("SLURM_JOB_ID"), NULL, 10),
                           .restarts = strtoll(environment("SLURM_RESTART_COUNT"), NULL, 10)};
     struct stat info;
-    if (stat(folder, &info) == 0) claim.inode = (int64_t)info.st_ino;
+    if (stat(folder, &info) == 0) lease.inode = (int64_t)info.st_ino;
     char *path = path_absolute(folder);
-    claim.place = XXH32(path, strlen(path), 0);
+    lease.place = XXH32(path, strlen(path), 0);
     free(path);
-    snprintf(claim.host, sizeof claim.host, "%s", host_name().text);
-    name_machine(claim.machine, sizeof claim.machine);
-    snprintf(claim.cluster, sizeof claim.cluster, "%s", environment("SLURM_CLUSTER_NAME"));
-    make_printable(claim.host);
-    make_printable(claim.cluster);
-    return claim;
+    snprintf(lease.host, sizeof lease.host, "%s", host_name().text);
+    name_machine(lease.machine, sizeof lease.machine);
+    snprintf(lease.cluster, sizeof lease.cluster, "%s", environment("SLURM_CLUSTER_NAME"));
+    make_printable(lease.host);
+    make_printable(lease.cluster);
+    return lease;
 }
 
-status claim_write(const struct claim *claim, const char *path) {
+status lease_write(const struct lease *lease, const char *path) {
     const int descriptor = open(path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
     if (descriptor < 0) return fail_errno("%s: cannot write it", path);
-    json_t *object = json_pack("{ss ss sI sI sI sI ss sI sI}", "host", claim->host, "machine",
-                               claim->machine, "pid", (json_int_t)claim->pid, "started",
-                               (json_int_t)claim->started, "inode", (json_int_t)claim->inode,
-                               "place", (json_int_t)claim->place, "cluster", claim->cluster, "job",
-                               (json_int_t)claim->job, "restarts", (json_int_t)claim->restarts);
+    json_t *object = json_pack("{ss ss sI sI sI sI ss sI sI}", "host", lease->host, "machine",
+                               lease->machine, "pid", (json_int_t)lease->pid, "started",
+                               (json_int_t)lease->started, "inode", (json_int_t)lease->inode,
+                               "place", (json_int_t)lease->place, "cluster", lease->cluster, "job",
+                               (json_int_t)lease->job, "restarts", (json_int_t)lease->restarts);
     char *text = json_dumps(object, 0);
     REQUIRE(text);
     status result = file_write_at(descriptor, text, strlen(text), 0, path);
@@ -110,12 +110,12 @@ static void copy_text_at(char *out, size_t size, const json_t *object, const cha
     make_printable(out);
 }
 
-status claim_read(struct claim *out, const char *path) {
+status lease_read(struct lease *out, const char *path) {
     struct buffer text = {0};
     const status loaded = file_read(&text, path, LARGEST_FILE);
     json_t *object = json_loads(buffer_text(&text), 0, NULL);
     buffer_free(&text);
-    *out = (struct claim){.pid = integer_at(object, "pid"),
+    *out = (struct lease){.pid = integer_at(object, "pid"),
                           .started = integer_at(object, "started"),
                           .inode = integer_at(object, "inode"),
                           .place = integer_at(object, "place"),
@@ -129,38 +129,38 @@ status claim_read(struct claim *out, const char *path) {
     return out->pid > 0 ? OK : fail(STATUS_DAMAGED, "%s: is not a claim.", path);
 }
 
-static bool in_one_cluster(const struct claim *a, const struct claim *b) {
+static bool in_one_cluster(const struct lease *a, const struct lease *b) {
     return a->job > 0 && b->job > 0 && strcmp(a->cluster, b->cluster) == 0;
 }
 
-enum verdict claim_judge(const struct claim *other, const struct claim *own) {
+enum verdict lease_judge(const struct lease *other, const struct lease *own) {
     if (own->machine[0] && strcmp(other->machine, own->machine) == 0) {
-        if (other->inode != own->inode && other->place != own->place) return CLAIM_DEAD;
+        if (other->inode != own->inode && other->place != own->place) return LEASE_DEAD;
         const int64_t started = start_time(other->pid);
-        if (started != PROCESS_HIDDEN) return started == other->started ? CLAIM_LIVE : CLAIM_DEAD;
+        if (started != PROCESS_HIDDEN) return started == other->started ? LEASE_LIVE : LEASE_DEAD;
     }
     const bool is_earlier_attempt =
         in_one_cluster(other, own) && other->job == own->job && other->restarts < own->restarts;
-    return is_earlier_attempt ? CLAIM_DEAD : CLAIM_UNKNOWN;
+    return is_earlier_attempt ? LEASE_DEAD : LEASE_UNKNOWN;
 }
 
-enum verdict claim_ask_slurm(const struct claim *other, const struct claim *own) {
+enum verdict lease_ask_slurm(const struct lease *other, const struct lease *own) {
     const bool may_know = own->job > 0 ? in_one_cluster(other, own) : other->job > 0;
-    if (!may_know || other->job == own->job) return CLAIM_UNKNOWN;
+    if (!may_know || other->job == own->job) return LEASE_UNKNOWN;
     /* The child inherits this thread's blocked signals. */
     char *command = string_format(
         "timeout -s KILL 10 squeue --noheader --states=all --format=%%T --jobs=%" PRId64 " 2>&1",
         other->job);
     FILE *output = popen(command, "re");
     free(command);
-    if (!output) return CLAIM_UNKNOWN;
+    if (!output) return LEASE_UNKNOWN;
     char reply[256] = {0};
     const size_t length = fread(reply, 1, sizeof reply - 1, output);
     pclose(output);
     /* The id of an array's last job stands for all its jobs, and then says nothing. */
-    if (length == 0 || strcspn(reply, "\n") < length - 1) return CLAIM_UNKNOWN;
-    if (strstr(reply, "SUSPENDED") || strstr(reply, "STOPPED")) return CLAIM_LIVE;
+    if (length == 0 || strcspn(reply, "\n") < length - 1) return LEASE_UNKNOWN;
+    if (strstr(reply, "SUSPENDED") || strstr(reply, "STOPPED")) return LEASE_LIVE;
     for (size_t i = 0; i < COUNT_OF(ended_replies) && own->job > 0; i++)
-        if (strstr(reply, ended_replies[i])) return CLAIM_DEAD;
-    return CLAIM_UNKNOWN;
+        if (strstr(reply, ended_replies[i])) return LEASE_DEAD;
+    return LEASE_UNKNOWN;
 }

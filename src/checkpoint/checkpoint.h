@@ -13,7 +13,7 @@ enum { CHECKPOINT_FORMAT_VERSION = 1 };
 /* What a checkpoint holds besides tensors. */
 struct checkpoint_header {
     struct architecture architecture;
-    struct progress progress;
+    struct train_state progress;
     char *settings; /* As settings_to_toml wrote them. */
     struct tokenizer *tokenizer;
     struct adapter adapter;
@@ -30,7 +30,7 @@ status checkpoint_verify(const struct grid *grid, const char *path);
 
 /* The rest are for a verified file, and are not collective. */
 status checkpoint_read_header(struct checkpoint_header *out, const char *path);
-status checkpoint_read_progress(struct progress *out, const char *path);
+status checkpoint_read_train_state(struct train_state *out, const char *path);
 status checkpoint_read_version(int64_t *out, const char *path);
 /* Frees what checkpoint_read_header filled in; accepts a zeroed header. */
 void checkpoint_header_free(struct checkpoint_header *header);

@@ -23,12 +23,12 @@ _Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__,
 
 enum { READ_BYTES = 1 << 20, READS_AHEAD = 32 };
 
-struct seal {
+struct header {
     int64_t bytes;
     uint64_t checksum;
 };
 
-uint64_t seal_checksum(const void *bytes, size_t size, int64_t offset) {
+uint64_t checksum_of(const void *bytes, size_t size, int64_t offset) {
     REQUIRE(offset % 4 == 0);
     const char *next = bytes;
     uint64_t sum = 0, odd = (uint64_t)offset / 2 + 1;
@@ -42,37 +42,38 @@ uint64_t seal_checksum(const void *bytes, size_t size, int64_t offset) {
     return sum + random_mix(word * odd);
 }
 
-static void format_seal(char text[SEAL_BYTES], struct seal seal) {
-    memset(text, 0, SEAL_BYTES);
-    snprintf(text, SEAL_BYTES, BEFORE_BYTES "%" PRId64 BEFORE_CHECKSUM "%016" PRIx64 "\n",
-             seal.bytes, seal.checksum);
+static void format_header(char text[CHECKSUM_HEADER_BYTES], struct header header) {
+    memset(text, 0, CHECKSUM_HEADER_BYTES);
+    snprintf(text, CHECKSUM_HEADER_BYTES,
+             BEFORE_BYTES "%" PRId64 BEFORE_CHECKSUM "%016" PRIx64 "\n", header.bytes,
+             header.checksum);
 }
 
-/* Accepts only the very bytes that format_seal writes. `text` has a NUL after them. */
-static bool parse_seal(struct seal *out, const char *text) {
-    char *rest = NULL, expected[SEAL_BYTES];
+/* Accepts only the very bytes that format_header writes. `text` has a NUL after them. */
+static bool parse_header(struct header *out, const char *text) {
+    char *rest = NULL, expected[CHECKSUM_HEADER_BYTES];
     out->bytes = strtoll(text + strlen(BEFORE_BYTES), &rest, 10);
     if (!string_starts_with(rest, BEFORE_CHECKSUM)) return false;
     out->checksum = strtoull(rest + strlen(BEFORE_CHECKSUM), NULL, 16);
-    format_seal(expected, *out);
-    return memcmp(text, expected, SEAL_BYTES) == 0;
+    format_header(expected, *out);
+    return memcmp(text, expected, CHECKSUM_HEADER_BYTES) == 0;
 }
 
-status seal_write(int descriptor, uint64_t checksum, const char *path) {
+status checksum_write_header(int descriptor, uint64_t checksum, const char *path) {
     struct stat info;
     if (fstat(descriptor, &info) != 0) return fail_errno("%s: cannot write it", path);
-    char text[SEAL_BYTES];
-    format_seal(text, (struct seal){info.st_size, checksum});
+    char text[CHECKSUM_HEADER_BYTES];
+    format_header(text, (struct header){info.st_size, checksum});
     return file_write_at(descriptor, text, sizeof text, 0, path);
 }
 
-static status read_seal(struct seal *out, int descriptor, const char *label) {
+static status read_header(struct header *out, int descriptor, const char *label) {
     struct stat info;
     if (fstat(descriptor, &info) != 0) return fail_errno("%s: cannot read it", label);
     if (!S_ISREG(info.st_mode)) return fail(STATUS_BAD_INPUT, "%s: is not a file.", label);
-    char text[SEAL_BYTES + 1] = {0};
-    TRY(file_read_at(descriptor, text, SEAL_BYTES, 0, label));
-    if (!parse_seal(out, text))
+    char text[CHECKSUM_HEADER_BYTES + 1] = {0};
+    TRY(file_read_at(descriptor, text, CHECKSUM_HEADER_BYTES, 0, label));
+    if (!parse_header(out, text))
         return fail(STATUS_DAMAGED, "%s: its start is damaged, or it is not a t5mpi checkpoint.",
                     label);
     if (out->bytes == info.st_size) return OK;
@@ -92,10 +93,10 @@ static status sum_share(uint64_t *sum, const struct grid *grid, int descriptor, 
         if (i + READS_AHEAD < reads.first + reads.count) /* The disk works during the sums. */
             posix_fadvise(descriptor, (i + READS_AHEAD) * READ_BYTES, READ_BYTES,
                           POSIX_FADV_WILLNEED);
-        const int64_t offset = max_of(i * READ_BYTES, SEAL_BYTES);
+        const int64_t offset = max_of(i * READ_BYTES, CHECKSUM_HEADER_BYTES);
         const size_t size = (size_t)(min_of((i + 1) * READ_BYTES, file_bytes) - offset);
         result = file_read_at(descriptor, bytes, size, offset, label);
-        *sum += seal_checksum(bytes, size, offset);
+        *sum += checksum_of(bytes, size, offset);
         if (result.code == STATUS_OK) result = stop_check();
     }
     free(bytes);
@@ -105,20 +106,20 @@ static status sum_share(uint64_t *sum, const struct grid *grid, int descriptor, 
 /* A copy on another node that is whole in itself must not be taken for a damaged one. */
 static status verify_open_file(const struct grid *grid, int descriptor, const char *path,
                                const char *label) {
-    struct seal seal = {0};
+    struct header header = {0};
     TRY(grid_agree(grid, descriptor < 0 ? fail(STATUS_BAD_INPUT, "%s: cannot open it: %s.", label,
                                                strerror(errno))
-                                        : read_seal(&seal, descriptor, label)));
-    TRY(grid_compare(grid, seal.checksum, "%s", path));
+                                        : read_header(&header, descriptor, label)));
+    TRY(grid_compare(grid, header.checksum, "%s", path));
     uint64_t sum = 0;
-    TRY(grid_agree(grid, sum_share(&sum, grid, descriptor, seal.bytes, label)));
-    grid_reduce(grid, GRID_ALL, &sum, 1, MPI_UINT64_T, MPI_SUM);
-    if (sum == seal.checksum) return OK;
+    TRY(grid_agree(grid, sum_share(&sum, grid, descriptor, header.bytes, label)));
+    grid_host_all_reduce(grid, GRID_ALL, &sum, 1, MPI_UINT64_T, MPI_SUM);
+    if (sum == header.checksum) return OK;
     return fail(STATUS_DAMAGED, "%s: the file is damaged: its contents fail their checksum.",
                 label);
 }
 
-status seal_verify(const struct grid *grid, const char *path, const char *label) {
+status checksum_verify(const struct grid *grid, const char *path, const char *label) {
     bool exists = grid_is_leader(grid) && path_exists(path);
     grid_broadcast(grid, &exists, sizeof exists);
     if (exists) path_await(path);

@@ -16,7 +16,7 @@
 #define PREFIX "step-"
 #define NAME_FORMAT PREFIX "%08" PRId64 ".h5"
 
-char *shelf_path(const char *output, int64_t step) {
+char *checkpoint_dir_path(const char *output, int64_t step) {
     char *name = string_format(FOLDER "/" NAME_FORMAT, step);
     char *path = path_join(output, name);
     free(name);
@@ -44,7 +44,8 @@ static int newest_first(const void *a, const void *b) {
 enum leftovers { LEFTOVERS_IGNORED, LEFTOVERS_NAMED, LEFTOVERS_DELETED };
 
 /* Appends the checkpoints' steps. */
-static status scan(struct shelf_steps *steps, const char *output, enum leftovers leftovers) {
+static status scan(struct checkpoint_dir_steps *steps, const char *output,
+                   enum leftovers leftovers) {
     char *path = path_join(output, FOLDER);
     DIR *folder = opendir(path);
     const bool is_known = folder || errno == ENOENT || errno == ENOTDIR;
@@ -68,14 +69,15 @@ static status scan(struct shelf_steps *steps, const char *output, enum leftovers
     return result;
 }
 
-void shelf_name_unfinished(const char *output) {
-    struct shelf_steps steps = {0};
+void checkpoint_dir_name_unfinished(const char *output) {
+    struct checkpoint_dir_steps steps = {0};
     scan(&steps, output, LEFTOVERS_NAMED);
     free(steps.items);
 }
 
-status shelf_list(const struct grid *grid, struct shelf_steps *steps, const char *output) {
-    *steps = (struct shelf_steps){0};
+status checkpoint_dir_list(const struct grid *grid, struct checkpoint_dir_steps *steps,
+                           const char *output) {
+    *steps = (struct checkpoint_dir_steps){0};
     TRY(ON_LEADER(grid, scan(steps, output, LEFTOVERS_IGNORED)));
     grid_broadcast(grid, &steps->count, sizeof steps->count);
     if (!steps->items) steps->items = memory_new(steps->count, sizeof *steps->items);
@@ -89,7 +91,7 @@ status shelf_list(const struct grid *grid, struct shelf_steps *steps, const char
  * returned: the file may well be whole, and a run that went on without it would delete it. */
 static status take_if_whole(const struct grid *grid, char **path, const char *output,
                             int64_t step) {
-    char *candidate = shelf_path(output, step);
+    char *candidate = checkpoint_dir_path(output, step);
     const status verified = checkpoint_verify(grid, candidate);
     if (verified.code == STATUS_OK)
         *path = candidate;
@@ -101,7 +103,7 @@ static status take_if_whole(const struct grid *grid, char **path, const char *ou
 }
 
 static status find_newest(const struct grid *grid, char **path, const char *output,
-                          const struct shelf_steps *steps) {
+                          const struct checkpoint_dir_steps *steps) {
     for (size_t i = 0; i < steps->count && !*path; i++)
         TRY(take_if_whole(grid, path, output, steps->items[i]));
     if (*path || steps->count == 0) return OK;
@@ -111,10 +113,10 @@ static status find_newest(const struct grid *grid, char **path, const char *outp
                 output);
 }
 
-status shelf_newest(const struct grid *grid, char **path, const char *output) {
+status checkpoint_dir_newest(const struct grid *grid, char **path, const char *output) {
     *path = NULL;
-    struct shelf_steps steps;
-    TRY(shelf_list(grid, &steps, output));
+    struct checkpoint_dir_steps steps;
+    TRY(checkpoint_dir_list(grid, &steps, output));
     const status result = find_newest(grid, path, output, &steps);
     free(steps.items);
     return result;
@@ -122,15 +124,15 @@ status shelf_newest(const struct grid *grid, char **path, const char *output) {
 
 static status take_if_present(const struct grid *grid, char **path, const char *output,
                               int64_t step) {
-    char *candidate = shelf_path(output, step);
+    char *candidate = checkpoint_dir_path(output, step);
     bool exists = path_exists(candidate);
     free(candidate);
     grid_broadcast(grid, &exists, sizeof exists);
     return exists ? take_if_whole(grid, path, output, step) : OK;
 }
 
-status shelf_prefer_best(const struct grid *grid, char **path, bool *is_best, const char *output,
-                         const struct progress *newest) {
+status checkpoint_dir_prefer_best(const struct grid *grid, char **path, bool *is_best,
+                                  const char *output, const struct train_state *newest) {
     *is_best = newest->best_step == newest->step;
     if (*is_best || newest->best_step < 0) return OK;
     char *best = NULL;
@@ -146,13 +148,15 @@ status shelf_prefer_best(const struct grid *grid, char **path, bool *is_best, co
     return OK;
 }
 
-status shelf_best(const struct grid *grid, char **path, bool *is_best, const char *output) {
+status checkpoint_dir_best(const struct grid *grid, char **path, bool *is_best,
+                           const char *output) {
     *is_best = false;
-    TRY(shelf_newest(grid, path, output));
+    TRY(checkpoint_dir_newest(grid, path, output));
     if (!*path) return OK;
-    struct progress newest;
-    status result = grid_agree(grid, checkpoint_read_progress(&newest, *path));
-    if (result.code == STATUS_OK) result = shelf_prefer_best(grid, path, is_best, output, &newest);
+    struct train_state newest;
+    status result = grid_agree(grid, checkpoint_read_train_state(&newest, *path));
+    if (result.code == STATUS_OK)
+        result = checkpoint_dir_prefer_best(grid, path, is_best, output, &newest);
     if (result.code == STATUS_OK) return OK;
     free(*path);
     *path = NULL;
@@ -161,7 +165,7 @@ status shelf_best(const struct grid *grid, char **path, bool *is_best, const cha
 
 /* ---- Saving ---- */
 
-static status make_room(struct shelf_steps *steps, const char *output) {
+static status make_room(struct checkpoint_dir_steps *steps, const char *output) {
     char *folder = path_join(output, FOLDER);
     const status created = folder_create(folder);
     free(folder);
@@ -171,14 +175,14 @@ static status make_room(struct shelf_steps *steps, const char *output) {
 
 /* A file that stays costs only space, so training goes on. */
 static void delete_step(const char *output, int64_t step) {
-    char *path = shelf_path(output, step);
+    char *path = checkpoint_dir_path(output, step);
     if (unlink(path) != 0 && errno != ENOENT)
         log_warning("%s: cannot delete it: %s.", path, strerror(errno));
     free(path);
 }
 
-static void prune(const char *output, const struct shelf_steps *steps, int64_t keep,
-                  int64_t previous, const struct progress *saved) {
+static void prune(const char *output, const struct checkpoint_dir_steps *steps, int64_t keep,
+                  int64_t previous, const struct train_state *saved) {
     int64_t kept = 1;
     for (size_t i = 0; i < steps->count; i++) {
         const int64_t step = steps->items[i];
@@ -189,11 +193,12 @@ static void prune(const char *output, const struct shelf_steps *steps, int64_t k
     }
 }
 
-status shelf_save(const struct grid *grid, const char *output, int64_t keep, int64_t previous,
-                  const struct checkpoint_header *header, const struct params *params) {
-    struct shelf_steps before = {0}; /* Only the leader's has any. */
+status checkpoint_dir_save(const struct grid *grid, const char *output, int64_t keep,
+                           int64_t previous, const struct checkpoint_header *header,
+                           const struct params *params) {
+    struct checkpoint_dir_steps before = {0}; /* Only the leader's has any. */
     TRY(ON_LEADER(grid, make_room(&before, output)));
-    char *path = shelf_path(output, header->progress.step);
+    char *path = checkpoint_dir_path(output, header->progress.step);
     const status saved = checkpoint_save(grid, path, header, params);
     if (saved.code == STATUS_OK) prune(output, &before, keep, previous, &header->progress);
     free(path);

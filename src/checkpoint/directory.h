@@ -2,27 +2,29 @@
 #pragma once
 #include "checkpoint/checkpoint.h"
 
-struct shelf_steps {
+struct checkpoint_dir_steps {
     int64_t *items; /* Newest first. Release with free. */
     size_t count;
 };
 
-char *shelf_path(const char *output, int64_t step);
+char *checkpoint_dir_path(const char *output, int64_t step);
 /* The steps that have a checkpoint, whole or not. Collective. */
-status shelf_list(const struct grid *grid, struct shelf_steps *steps, const char *output);
+status checkpoint_dir_list(const struct grid *grid, struct checkpoint_dir_steps *steps,
+                           const char *output);
 /* Warns of each save that a killed job left. Only the folder's owner knows that none is live. */
-void shelf_name_unfinished(const char *output);
+void checkpoint_dir_name_unfinished(const char *output);
 /* Finds the newest whole checkpoint, and warns of each that it skips. `path` is NULL when there are
  * none; when there are some and none is whole, it refuses. Changes nothing on disk. Collective. */
-status shelf_newest(const struct grid *grid, char **path, const char *output);
+status checkpoint_dir_newest(const struct grid *grid, char **path, const char *output);
 /* The same, but the checkpoint that the newest names as best, if that is whole. `is_best` says
  * whether it is. Collective. */
-status shelf_best(const struct grid *grid, char **path, bool *is_best, const char *output);
+status checkpoint_dir_best(const struct grid *grid, char **path, bool *is_best, const char *output);
 /* The second half of that, for a caller that has the newest one's `path` and progress already. */
-status shelf_prefer_best(const struct grid *grid, char **path, bool *is_best, const char *output,
-                         const struct progress *newest);
+status checkpoint_dir_prefer_best(const struct grid *grid, char **path, bool *is_best,
+                                  const char *output, const struct train_state *newest);
 /* Deletes what killed saves left, and saves the header's step. Only then it deletes all but the
  * best and the `keep` newest (all are kept if `keep` is negative). `previous` is the step that was
  * last saved or resumed from: files of later steps were skipped, so they go too. Collective. */
-status shelf_save(const struct grid *grid, const char *output, int64_t keep, int64_t previous,
-                  const struct checkpoint_header *header, const struct params *params);
+status checkpoint_dir_save(const struct grid *grid, const char *output, int64_t keep,
+                           int64_t previous, const struct checkpoint_header *header,
+                           const struct params *params);

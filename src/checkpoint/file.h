@@ -54,14 +54,14 @@ bool saved_transfer(hid_t dataset, const struct saved_tensor *saved, struct bloc
 /* For a file in memory, where nothing can fail. */
 void checkpoint_write_header(hid_t file, const struct checkpoint_header *header);
 
-/* ---- A new file (checkpoint_outline.c) ---- */
+/* ---- A new file (checkpoint_skeleton.c) ---- */
 
 /* A checkpoint whose tensors have their places, and are all zeros. */
-struct outline {
+struct skeleton {
     char *start; /* The file's first bytes, after which it has only zeros. Release with free. */
     size_t start_bytes;
     int64_t file_bytes;
 };
 
-struct outline checkpoint_outline(const struct checkpoint_header *header,
-                                  const struct saved_tensor *tensors, size_t count);
+struct skeleton checkpoint_skeleton(const struct checkpoint_header *header,
+                                    const struct saved_tensor *tensors, size_t count);

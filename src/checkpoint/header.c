@@ -19,7 +19,7 @@ static hid_t text_type(void) {
 }
 
 /* Close it with H5Tclose. */
-static hid_t field_type(const struct progress_field *field) {
+static hid_t field_type(const struct train_state_field *field) {
     switch (field->kind) {
     case PROGRESS_INTEGER: return H5Tcopy(H5T_NATIVE_INT64);
     case PROGRESS_REAL: return H5Tcopy(H5T_NATIVE_DOUBLE);
@@ -56,13 +56,14 @@ static void write_text(hid_t file, const char *name, const char *text) {
     H5Tclose(type);
 }
 
-static void write_progress(hid_t file, const struct progress *progress) {
+static void write_progress(hid_t file, const struct train_state *progress) {
     const hid_t group = checkpoint_create_group(file, "progress");
     size_t count;
-    const struct progress_field *fields = progress_fields(&count);
-    for (const struct progress_field *field = fields; field < fields + count; field++) {
+    const struct train_state_field *fields = train_state_fields(&count);
+    for (const struct train_state_field *field = fields; field < fields + count; field++) {
         const char *member = (const char *)progress + field->offset;
-        const char *text = field->kind == PROGRESS_ENDING ? progress_ending_name(progress->ending)
+        const char *text = field->kind == PROGRESS_ENDING
+                               ? train_state_ending_name(progress->ending)
                            : field->kind == PROGRESS_TEXT ? member
                                                           : NULL;
         const hid_t type = field_type(field);
@@ -137,7 +138,8 @@ static status read_text(char **out, hid_t file, const char *name, const char *pa
     return *out ? OK : unreadable(path, name);
 }
 
-static bool read_field(struct progress *progress, hid_t file, const struct progress_field *field) {
+static bool read_field(struct train_state *progress, hid_t file,
+                       const struct train_state_field *field) {
     char *member = (char *)progress + field->offset, *text = NULL;
     const bool is_text = field->kind == PROGRESS_TEXT || field->kind == PROGRESS_ENDING;
     const hid_t type = field_type(field);
@@ -146,17 +148,17 @@ static bool read_field(struct progress *progress, hid_t file, const struct progr
     H5Tclose(type);
     if (text && field->kind == PROGRESS_TEXT) snprintf(member, field->size, "%s", text);
     if (text && field->kind == PROGRESS_ENDING)
-        is_read = progress_parse_ending(&progress->ending, text);
+        is_read = train_state_parse_ending(&progress->ending, text);
     H5free_memory(text);
     return is_read;
 }
 
 /* A field that the file lacks came after the release that wrote it, and keeps its default. */
-static status read_progress(struct progress *progress, hid_t file, const char *path) {
-    *progress = progress_defaults();
+static status read_progress(struct train_state *progress, hid_t file, const char *path) {
+    *progress = train_state_defaults();
     size_t count;
-    const struct progress_field *fields = progress_fields(&count);
-    for (const struct progress_field *field = fields; field < fields + count; field++)
+    const struct train_state_field *fields = train_state_fields(&count);
+    for (const struct train_state_field *field = fields; field < fields + count; field++)
         if (H5Aexists_by_name(file, "progress", field->name, H5P_DEFAULT) != 0 &&
             !read_field(progress, file, field))
             return unreadable(path, field->name);
@@ -229,7 +231,7 @@ status checkpoint_read_header(struct checkpoint_header *out, const char *path) {
     return result;
 }
 
-status checkpoint_read_progress(struct progress *out, const char *path) {
+status checkpoint_read_train_state(struct train_state *out, const char *path) {
     hid_t file;
     TRY(checkpoint_open(&file, path));
     const status result = read_progress(out, file, path);
@@ -263,6 +265,6 @@ static status check_version(const char *path) {
 }
 
 status checkpoint_verify(const struct grid *grid, const char *path) {
-    TRY(seal_verify(grid, path, path));
+    TRY(checksum_verify(grid, path, path));
     return ON_LEADER(grid, check_version(path));
 }

@@ -46,11 +46,11 @@ static status read_weights(struct weight_reader *base, tensor host, const struct
     if (tensor_is_empty(host)) return OK;
     if (host.type != DTYPE_BF16)
         return read_block(host, weights->file, &saved, block, weights->path);
-    const tensor wide = tensor_of(memory_new((size_t)tensor_count(host), sizeof(float)), DTYPE_F32,
-                                  host.rows, host.cols);
-    const status result = read_block(wide, weights->file, &saved, block, weights->path);
-    tensor_convert(host, wide);
-    free(wide.data);
+    const tensor accum = tensor_of(memory_new((size_t)tensor_count(host), sizeof(float)), DTYPE_F32,
+                                   host.rows, host.cols);
+    const status result = read_block(accum, weights->file, &saved, block, weights->path);
+    tensor_convert(host, accum);
+    free(accum.data);
     return result;
 }
 

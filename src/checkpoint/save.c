@@ -67,24 +67,25 @@ static status reserve(const struct save *save, int64_t bytes) {
                 strerror(cause));
 }
 
-static status write_outline(struct save *save, const struct outline *outline) {
+static status write_skeleton(struct save *save, const struct skeleton *skeleton) {
     unlink(save->partial); /* A dying rank of a killed job may still write to that file. */
     save->writer.descriptor = open(save->partial, O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
     if (save->writer.descriptor < 0) return cannot_write(save);
-    TRY(reserve(save, outline->file_bytes));
-    const char *bytes = outline->start + SEAL_BYTES;
-    const size_t size = outline->start_bytes - SEAL_BYTES;
-    save->writer.checksum = seal_checksum(bytes, size, SEAL_BYTES);
-    TRY(file_write_at(save->writer.descriptor, bytes, size, SEAL_BYTES, save->writer.path));
+    TRY(reserve(save, skeleton->file_bytes));
+    const char *bytes = skeleton->start + CHECKSUM_HEADER_BYTES;
+    const size_t size = skeleton->start_bytes - CHECKSUM_HEADER_BYTES;
+    save->writer.checksum = checksum_of(bytes, size, CHECKSUM_HEADER_BYTES);
+    TRY(file_write_at(save->writer.descriptor, bytes, size, CHECKSUM_HEADER_BYTES,
+                      save->writer.path));
     /* Other nodes see only what has left this one. */
     const bool is_one_node = grid_size(save->grid, GRID_NODE) == grid_size(save->grid, GRID_ALL);
     return is_one_node || fsync(save->writer.descriptor) == 0 ? OK : cannot_write(save);
 }
 
 static status create_file(struct save *save, const struct checkpoint_header *header) {
-    const struct outline outline = checkpoint_outline(header, save->tensors, save->tensor_count);
-    const status result = write_outline(save, &outline);
-    free(outline.start);
+    const struct skeleton skeleton = checkpoint_skeleton(header, save->tensors, save->tensor_count);
+    const status result = write_skeleton(save, &skeleton);
+    free(skeleton.start);
     return result;
 }
 
@@ -112,7 +113,7 @@ static status write_own_slabs(struct save *save) {
     int64_t turns[GRID_AXIS_COUNT] = {0};
     for (size_t i = 0; i < save->tensor_count; i++) {
         const struct saved_tensor *saved = &save->tensors[i];
-        const enum grid_axis copies = saved->is_split ? GRID_DATA : GRID_ALL;
+        const enum grid_axis copies = saved->is_split ? GRID_DP : GRID_ALL;
         for (int64_t slab = 0; slab < saved_slab_count(saved); slab++)
             if (saved->is_sharded ||
                 turns[copies]++ % grid_size(save->grid, copies) == grid_rank(save->grid, copies))
@@ -132,9 +133,10 @@ static status write_tensors(struct save *save) {
 
 /* One rank of each node sends on what the node has written, and drops it from the cache, so that it
  * is read back from the disk. */
-static status seal_and_sync(const struct save *save) {
+static status finish_and_sync(const struct save *save) {
     if (grid_is_leader(save->grid))
-        TRY(seal_write(save->writer.descriptor, save->writer.checksum, save->writer.path));
+        TRY(checksum_write_header(save->writer.descriptor, save->writer.checksum,
+                                  save->writer.path));
     if (grid_rank(save->grid, GRID_NODE) != 0) return OK;
     if (fsync(save->writer.descriptor) != 0) return cannot_write(save);
     posix_fadvise(save->writer.descriptor, 0, 0, POSIX_FADV_DONTNEED);
@@ -147,10 +149,10 @@ static status write_checked(struct save *save, const struct checkpoint_header *h
     TRY(grid_agree(grid, leads ? create_file(save, header) : OK));
     TRY(grid_agree(grid, leads ? OK : join_file(save)));
     TRY(grid_agree(grid, write_tensors(save)));
-    grid_reduce(grid, GRID_ALL, &save->writer.checksum, 1, MPI_UINT64_T, MPI_SUM);
-    TRY(grid_agree(grid, seal_and_sync(save)));
+    grid_host_all_reduce(grid, GRID_ALL, &save->writer.checksum, 1, MPI_UINT64_T, MPI_SUM);
+    TRY(grid_agree(grid, finish_and_sync(save)));
     char *label = string_format("%s: it does not read back as it was written", save->writer.path);
-    const status verified = seal_verify(grid, save->partial, label);
+    const status verified = checksum_verify(grid, save->partial, label);
     free(label);
     return verified.code == STATUS_OK ? OK : fail(STATUS_IO, "%s", verified.message);
 }

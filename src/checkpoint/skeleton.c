@@ -14,10 +14,10 @@ enum { METADATA_BYTES = 8192, METADATA_BYTES_PER_TENSOR = 640 };
 /* Through these four, the outline gets the memory of HDF5's file when that is closed. */
 static void *resize_image(void *image, size_t size, H5FD_file_image_op_t why, void *context) {
     (void)why;
-    struct outline *outline = context;
-    outline->start = realloc(image, size);
-    outline->start_bytes = size;
-    return outline->start;
+    struct skeleton *skeleton = context;
+    skeleton->start = realloc(image, size);
+    skeleton->start_bytes = size;
+    return skeleton->start;
 }
 
 static herr_t keep_image(void *image, H5FD_file_image_op_t why, void *context) {
@@ -32,12 +32,12 @@ static herr_t keep_context(void *context) {
     return 0;
 }
 
-static hid_t create_in_memory(struct outline *outline, size_t tensor_count) {
+static hid_t create_in_memory(struct skeleton *skeleton, size_t tensor_count) {
     H5FD_file_image_callbacks_t callbacks = {.image_realloc = resize_image,
                                              .image_free = keep_image,
                                              .udata_copy = share_context,
                                              .udata_free = keep_context,
-                                             .udata = outline};
+                                             .udata = skeleton};
     const hid_t access = checkpoint_access(), creation = H5Pcreate(H5P_FILE_CREATE);
     H5Pset_fapl_core(access, 1, false);
     H5Pset_file_image_callbacks(access, &callbacks);
@@ -46,7 +46,7 @@ static hid_t create_in_memory(struct outline *outline, size_t tensor_count) {
     H5Pset_meta_block_size(access, METADATA_BYTES + METADATA_BYTES_PER_TENSOR * tensor_count);
     H5Pset_small_data_block_size(access, 0);
     H5Pset_alignment(access, 1, sizeof(double));
-    H5Pset_userblock(creation, SEAL_BYTES);
+    H5Pset_userblock(creation, CHECKSUM_HEADER_BYTES);
     H5Pset_obj_track_times(creation, false);
     /* HDF5 would first read in any file that has the name. */
     const hid_t file = H5Fcreate("/dev/null/outline", H5F_ACC_TRUNC, creation, access);
@@ -82,14 +82,14 @@ static void place_tensors(hid_t file, const struct saved_tensor *tensors, size_t
     H5Pclose(creation);
 }
 
-struct outline checkpoint_outline(const struct checkpoint_header *header,
-                                  const struct saved_tensor *tensors, size_t count) {
-    struct outline outline = {0};
-    const hid_t file = create_in_memory(&outline, count);
+struct skeleton checkpoint_skeleton(const struct checkpoint_header *header,
+                                    const struct saved_tensor *tensors, size_t count) {
+    struct skeleton skeleton = {0};
+    const hid_t file = create_in_memory(&skeleton, count);
     checkpoint_write_header(file, header);
     place_tensors(file, tensors, count);
     hsize_t file_bytes = 0;
     REQUIRE(H5Fget_filesize(file, &file_bytes) >= 0 && H5Fclose(file) >= 0);
-    outline.file_bytes = (int64_t)file_bytes;
-    return outline;
+    skeleton.file_bytes = (int64_t)file_bytes;
+    return skeleton;
 }

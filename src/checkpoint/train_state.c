@@ -4,12 +4,12 @@
 
 #include <string.h>
 
-#define MEMBER(name) (((struct progress *)0)->name)
+#define MEMBER(name) (((struct train_state *)0)->name)
 #define FIELD(name, kind) \
-    { #name, kind, offsetof(struct progress, name), sizeof MEMBER(name) }
+    { #name, kind, offsetof(struct train_state, name), sizeof MEMBER(name) }
 
 /* Checkpoints store these names, so none may change. */
-static const struct progress_field fields[] = {
+static const struct train_state_field fields[] = {
     FIELD(step, PROGRESS_INTEGER),
     FIELD(updates, PROGRESS_INTEGER),
     FIELD(skipped_in_a_row, PROGRESS_INTEGER),
@@ -34,18 +34,18 @@ static const struct progress_field fields[] = {
 static const char *const ending_names[] = {
     [ENDING_NONE] = "none", [ENDING_COMPLETE] = "complete", [ENDING_PATIENCE] = "patience"};
 
-const struct progress_field *progress_fields(size_t *count) {
+const struct train_state_field *train_state_fields(size_t *count) {
     *count = COUNT_OF(fields);
     return fields;
 }
 
-struct progress progress_defaults(void) {
-    return (struct progress){.evaluated_step = -1, .best_step = -1};
+struct train_state train_state_defaults(void) {
+    return (struct train_state){.evaluated_step = -1, .best_step = -1};
 }
 
-const char *progress_ending_name(enum ending ending) { return ending_names[ending]; }
+const char *train_state_ending_name(enum ending ending) { return ending_names[ending]; }
 
-bool progress_parse_ending(enum ending *out, const char *name) {
+bool train_state_parse_ending(enum ending *out, const char *name) {
     for (size_t i = 0; i < COUNT_OF(ending_names); i++) {
         if (strcmp(name, ending_names[i]) != 0) continue;
         *out = (enum ending)i;

@@ -6,7 +6,7 @@
 
 enum ending { ENDING_NONE, ENDING_COMPLETE, ENDING_PATIENCE };
 
-struct progress {
+struct train_state {
     int64_t step;    /* Batches consumed. */
     int64_t updates; /* Those that were applied: the others were not finite. */
     int64_t skipped_in_a_row;
@@ -28,9 +28,9 @@ struct progress {
     char hub_commit[48];       /* Its commit, if it came from the hub. */
 };
 
-/* A member of struct progress. A new member needs a row in progress.c, and a default for the
+/* A member of struct train_state. A new member needs a row in progress.c, and a default for the
  * checkpoints that lack it. */
-struct progress_field {
+struct train_state_field {
     const char *name;
     enum {
         PROGRESS_INTEGER,
@@ -42,9 +42,9 @@ struct progress_field {
     size_t offset, size;
 };
 
-const struct progress_field *progress_fields(size_t *count);
+const struct train_state_field *train_state_fields(size_t *count);
 /* The progress of a run that has done nothing. */
-struct progress progress_defaults(void);
+struct train_state train_state_defaults(void);
 /* "none", "complete" or "patience", and back. */
-const char *progress_ending_name(enum ending ending);
-bool progress_parse_ending(enum ending *out, const char *name);
+const char *train_state_ending_name(enum ending ending);
+bool train_state_parse_ending(enum ending *out, const char *name);

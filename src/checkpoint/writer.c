@@ -43,7 +43,7 @@ static bool agree_on_mpi_io(struct slab_writer *writer, const struct grid *grid,
     int suits = grid_size(grid, GRID_ALL) > 1 && !strchr(name, ':') &&
                 strlen(name) <= LONGEST_MPI_NAME && has_locks(writer->descriptor) &&
                 open_sink(&writer->sink);
-    grid_reduce(grid, GRID_ALL, &suits, 1, MPI_INT, MPI_MIN);
+    grid_host_all_reduce(grid, GRID_ALL, &suits, 1, MPI_INT, MPI_MIN);
     return suits;
 }
 
@@ -61,7 +61,7 @@ status slab_writer_open(struct slab_writer *writer, const struct grid *grid, con
     watchdog_leave();
     /* Every rank has opened the file by itself, so a refusal of all is MPI-IO's own. */
     writer->is_parallel = writer->file >= 0;
-    grid_reduce(grid, GRID_ALL, &writer->is_parallel, 1, MPI_C_BOOL, MPI_LOR);
+    grid_host_all_reduce(grid, GRID_ALL, &writer->is_parallel, 1, MPI_C_BOOL, MPI_LOR);
     return writer->is_parallel ? result : checkpoint_open(&writer->file, name);
 }
 
@@ -78,7 +78,7 @@ static status visit_runs(struct slab_writer *writer, const struct saved_tensor *
     for (int64_t row = 0; row < slab->host.rows; row += run_rows) {
         const tensor run = tensor_rows(slab->host, row, run_rows);
         const int64_t offset = tensor_offset + row_offset(saved, slab, row);
-        writer->checksum += seal_checksum(run.data, tensor_bytes(run), offset);
+        writer->checksum += checksum_of(run.data, tensor_bytes(run), offset);
         if (!writer->is_parallel)
             TRY(file_write_at(writer->descriptor, run.data, tensor_bytes(run), offset,
                               writer->path));

@@ -50,9 +50,9 @@ static status read_memory(struct settings *settings, const char *text) {
 }
 
 static status open_model(struct findings *findings, struct run *run) {
-    const struct source *source = &run->source;
-    TRY(source_open_settings(&run->source, run->grid, run->settings,
-                             (struct source_options){.refresh = true}));
+    const struct model_source *source = &run->source;
+    TRY(model_source_open_settings(&run->source, run->grid, run->settings,
+                                   (struct model_source_options){.refresh = true}));
     int model_ranks;
     TRY(plan_model_ranks(&model_ranks, run->settings, source->architecture.heads,
                          findings->problem.machine.ranks));
@@ -90,14 +90,14 @@ static status check_prediction(struct run *run, bool trains) {
 }
 
 /* That of the job which the input is mainly for. A file to predict is taken to be long. */
-static struct demand demand_of(const struct run *run, bool trains) {
+static struct requirements requirements_of(const struct run *run, bool trains) {
     if (!trains && !mixture_has_validation(&run->data))
-        return (struct demand){.decoding = (int32_t)run->settings->data.max_source_tokens,
-                               .decoded_rows = INT32_MAX};
-    struct demand demand = {.saves = trains};
-    if (trains) demand.training = run->order.bounds;
-    evaluation_add_demand(&demand, &run->data);
-    return demand;
+        return (struct requirements){.decoding = (int32_t)run->settings->data.max_source_tokens,
+                                     .decoded_rows = INT32_MAX};
+    struct requirements requirements = {.saves = trains};
+    if (trains) requirements.training = run->order.bounds;
+    evaluation_add_requirements(&requirements, &run->data);
+    return requirements;
 }
 
 static status plan_and_report(struct findings *findings) {
@@ -115,7 +115,7 @@ static status check(struct findings *findings, struct run *run) {
     problem->source = &run->source;
     TRY(count_ranks(&problem->machine, run, findings->arguments));
     TRY(read_memory(settings, arguments_option(findings->arguments, "--memory")));
-    TRY(window_check_settings(settings, false));
+    TRY(chunk_check_settings(settings, false));
     TRY(grid_agree(run->grid,
                    binding_imagine(&problem->backend, &problem->machine, run->grid, settings)));
     TRY(open_model(findings, run));
@@ -123,7 +123,7 @@ static status check(struct findings *findings, struct run *run) {
     const bool trains = !allow_no_training(settings);
     TRY(open_and_describe_data(run));
     TRY(check_prediction(run, trains));
-    problem->demand = demand_of(run, trains);
+    problem->requirements = requirements_of(run, trains);
     findings->train_rows = run->data.rows;
     findings->steps = run->total_steps;
     return grid_agree_patiently(run->grid,
@@ -131,7 +131,8 @@ static status check(struct findings *findings, struct run *run) {
 }
 
 static status prepare(struct run *run) {
-    TRY(source_open_settings(&run->source, run->grid, run->settings, (struct source_options){0}));
+    TRY(model_source_open_settings(&run->source, run->grid, run->settings,
+                                   (struct model_source_options){0}));
     TRY(open_and_describe_data(run));
     mixture_keep(&run->data);
     log_info("The tokens are in %s.", run->settings->data.cache);

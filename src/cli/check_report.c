@@ -26,8 +26,8 @@ void check_log_device(const struct findings *findings) {
 }
 
 static const char *script_for(const struct problem *problem) {
-    if (!problem->demand.training.rows)
-        return problem->demand.measuring.rows ? "evaluate" : "predict";
+    if (!problem->requirements.training.rows)
+        return problem->requirements.evaluating.rows ? "evaluate" : "predict";
     const struct settings *first = settings_task(problem->settings, 0).settings;
     return first->data.objective == OBJECTIVE_SUPERVISED ? "finetune" : "pretrain";
 }
@@ -44,7 +44,7 @@ static int64_t bytes_on_job_cpus(const struct findings *findings, int threads) {
     for (int widened = 0; widened <= may_widen; widened++) {
         if (widened) request.precision = PRECISION_FP32;
         REQUIRE(backend_describe(&problem.backend, request).code == STATUS_OK);
-        most = max_of(most, plan_weigh(&problem, findings->plan.arrangement).footprint.total);
+        most = max_of(most, plan_weigh(&problem, findings->plan.parallel_config).footprint.total);
         backend_destroy(problem.backend);
     }
     return most;
@@ -92,12 +92,12 @@ static bool append_sbatch(struct buffer *line, const struct findings *findings) 
 }
 
 static void log_sbatch(const struct findings *findings) {
-    const struct demand *demand = &findings->problem.demand;
+    const struct requirements *requirements = &findings->problem.requirements;
     struct buffer line = {0};
     if (!append_sbatch(&line, findings))
         log_warning("the job scripts are neither in jobs/ nor beside the program. `t5mpi new DIR` "
                     "writes them: copy its jobs/ here.");
-    if (!demand->training.rows && demand->measuring.rows)
+    if (!requirements->training.rows && requirements->evaluating.rows)
         log_info("An evaluation starts over after a requeue, so --time must cover all of it.");
     else
         log_info("The job requeues itself until it is done, so --time is no estimate: change it to "
@@ -118,8 +118,8 @@ static void log_steps(const struct findings *findings) {
 
 void check_log_plan(const struct findings *findings) {
     const struct settings *settings = findings->problem.settings;
-    const struct arrangement chosen = findings->plan.arrangement;
-    const bool trains = findings->problem.demand.training.rows > 0;
+    const struct parallel_config chosen = findings->plan.parallel_config;
+    const bool trains = findings->problem.requirements.training.rows > 0;
     const bool counts_tokens = settings->train.batch_tokens != SETTING_UNSET;
     struct buffer text = {0};
     if (trains)
@@ -151,7 +151,7 @@ static struct field object(const char *name, struct buffer *room, const struct f
 
 void check_print_json(const struct findings *findings) {
     const struct plan *plan = &findings->plan;
-    const struct arrangement chosen = plan->arrangement;
+    const struct parallel_config chosen = plan->parallel_config;
     const struct backend_request device = findings->problem.backend->request;
     const struct field grid[] = {integer("data", chosen.data), integer("model", chosen.model),
                                  text("shard", plan_shard_name(chosen)),

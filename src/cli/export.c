@@ -20,13 +20,13 @@ status command_export(const struct invocation *call) {
     if (shard_size && (!byte_size_read(&shard, shard_size) || shard.bytes < 1))
         return fail(STATUS_BAD_INPUT,
                     "--shard-size is a size with its unit, such as 2GB, not \"%s\".", shard_size);
-    struct source source;
-    status result = source_open(&source, grid, model);
+    struct model_source source;
+    status result = model_source_open(&source, grid, model);
     if (result.code == STATUS_OK)
         result = folder_export(grid, folder, source.weights, &source.architecture, source.tokenizer,
                                type, shard.bytes);
     if (result.code == STATUS_OK)
         log_info("Wrote %s to %s, in %s.", source.description, folder, type_name);
-    source_close(&source);
+    model_source_close(&source);
     return result;
 }

@@ -27,21 +27,22 @@ static json_t *json_text(const char *text) {
     return string;
 }
 
-static json_t *json_field(const struct progress *progress, const struct progress_field *field) {
+static json_t *json_field(const struct train_state *progress,
+                          const struct train_state_field *field) {
     const void *member = (const char *)progress + field->offset;
     switch (field->kind) {
     case PROGRESS_INTEGER: return json_integer(*(const int64_t *)member);
     case PROGRESS_REAL:
         return isfinite(*(const double *)member) ? json_real(*(const double *)member) : json_null();
     case PROGRESS_FINGERPRINT: return json_sprintf("%016" PRIx64, *(const uint64_t *)member);
-    case PROGRESS_ENDING: return json_string(progress_ending_name(progress->ending));
+    case PROGRESS_ENDING: return json_string(train_state_ending_name(progress->ending));
     default: return json_text(member);
     }
 }
 
 static void describe_header(json_t *out, const struct checkpoint_header *header) {
     size_t count;
-    const struct progress_field *fields = progress_fields(&count);
+    const struct train_state_field *fields = train_state_fields(&count);
     for (size_t i = 0; i < count; i++)
         json_object_set_new(out, fields[i].name, json_field(&header->progress, &fields[i]));
 
@@ -93,11 +94,11 @@ static bool has_vanished(const struct grid *grid, const char *path) {
 }
 
 /* Describes every checkpoint, oldest first, and returns the last failure. */
-static status describe_shelf(json_t *list, const struct grid *grid, const char *output) {
-    struct shelf_steps steps;
-    status result = shelf_list(grid, &steps, output);
+static status describe_checkpoint_dir(json_t *list, const struct grid *grid, const char *output) {
+    struct checkpoint_dir_steps steps;
+    status result = checkpoint_dir_list(grid, &steps, output);
     for (size_t i = steps.count; i-- > 0;) {
-        char *path = shelf_path(output, steps.items[i]);
+        char *path = checkpoint_dir_path(output, steps.items[i]);
         json_t *checkpoint = json_pack("{sI}", "step", (json_int_t)steps.items[i]);
         const status described = describe_checkpoint(checkpoint, grid, path);
         /* A live run may have deleted it meanwhile. */
@@ -114,7 +115,7 @@ static status describe_shelf(json_t *list, const struct grid *grid, const char *
 
 static status describe_run(json_t *out, const struct grid *grid, const char *output) {
     json_t *run_status = grid_is_leader(grid) ? state_read(output) : NULL, *list = json_array();
-    const status result = describe_shelf(list, grid, output);
+    const status result = describe_checkpoint_dir(list, grid, output);
     const status found =
         !grid_is_leader(grid) || run_status || json_array_size(list) > 0
             ? OK
@@ -133,10 +134,10 @@ static status describe_run(json_t *out, const struct grid *grid, const char *out
 }
 
 static status verify_base(const struct grid *grid, const char *path) {
-    struct source source;
-    status result = source_open_checkpoint(&source, grid, path);
-    if (result.code == STATUS_OK) result = source_add_base(&source, grid, NULL);
-    source_close(&source);
+    struct model_source source;
+    status result = model_source_open_checkpoint(&source, grid, path);
+    if (result.code == STATUS_OK) result = model_source_add_base(&source, grid, NULL);
+    model_source_close(&source);
     return result;
 }
 
@@ -146,7 +147,7 @@ static status describe_base(json_t *description, const struct grid *grid, const 
     json_t *newest = list ? json_array_get(list, json_array_size(list) - 1) : description;
     char *file = NULL;
     if (json_object_get(newest, "adapter"))
-        file = list ? shelf_path(path, json_integer_value(json_object_get(newest, "step")))
+        file = list ? checkpoint_dir_path(path, json_integer_value(json_object_get(newest, "step")))
                     : string_copy(path);
     grid_broadcast_string(grid, &file);
     if (!file) return OK;

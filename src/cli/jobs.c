@@ -12,7 +12,7 @@ static const char *weights_of(const struct invocation *call) {
 }
 
 status command_train(const struct invocation *call) {
-    return train_run(call->grid, call->settings);
+    return train_job(call->grid, call->settings);
 }
 
 status command_eval(const struct invocation *call) {

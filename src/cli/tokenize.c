@@ -98,21 +98,21 @@ static status open_alone(struct tokenizer **out, const char *model) {
     return opened;
 }
 
-static status tokenize(struct source *source, const struct grid *grid, const char *model,
+static status tokenize(struct model_source *source, const struct grid *grid, const char *model,
                        bool decodes) {
     const bool leads = grid_is_leader(grid);
     bool has_weights = needs_the_model(model);
     grid_broadcast(grid, &has_weights, sizeof has_weights);
     TRY(has_weights
-            ? source_open(source, grid, model)
+            ? model_source_open(source, grid, model)
             : grid_agree_patiently(grid, leads ? open_alone(&source->tokenizer, model) : OK));
     return grid_agree_patiently(grid, leads ? translate_input(source->tokenizer, decodes) : OK);
 }
 
 status command_tokenize(const struct invocation *call) {
     const bool decodes = arguments_option(&call->arguments, "--decode") != NULL;
-    struct source source = {0};
+    struct model_source source = {0};
     const status result = tokenize(&source, call->grid, call->arguments.words.items[0], decodes);
-    source_close(&source);
+    model_source_close(&source);
     return result;
 }

@@ -38,7 +38,7 @@ static int64_t count_shared(const struct dataset *held_out, const struct cache *
         if (found) is_found[found - hashes] = true;
     }
     grid_agree_patiently(grid, OK); /* A long search on another rank is no stall. */
-    grid_reduce(grid, GRID_ALL, is_found, (int)count, MPI_C_BOOL, MPI_LOR);
+    grid_host_all_reduce(grid, GRID_ALL, is_found, (int)count, MPI_C_BOOL, MPI_LOR);
     int64_t shared = 0;
     for (size_t i = 0; i < count;
          i++) { /* A search for equal hashes always ends at the same one. */
@@ -68,8 +68,7 @@ static void warn_of_shared_rows(const struct task *task, const struct grid *grid
 }
 
 static void describe_rows(const struct task *task, const char *kind, int64_t rows,
-                          const struct survey *survey, const char *limit_key,
-                          int64_t source_limit) {
+                          const struct stats *stats, const char *limit_key, int64_t source_limit) {
     struct buffer line = {0};
     buffer_printf(&line, "%s data%s%s: %" PRId64 " rows", kind, task->name ? " of " : "",
                   task->name ? task->name : "", rows);
@@ -81,22 +80,22 @@ static void describe_rows(const struct task *task, const char *kind, int64_t row
             task->objective.longest.target);
     log_info("%s.", line.bytes);
     buffer_free(&line);
-    for (enum survey_side side = 0; side < SURVEY_SIDES; side++) survey_log_lengths(survey, side);
-    survey_warn(survey, SURVEY_SOURCE, limit_key, source_limit);
-    survey_warn(survey, SURVEY_TARGET, "data.max_target_tokens",
-                task->settings->data.max_target_tokens);
+    for (enum stats_side side = 0; side < STATS_SIDES; side++) stats_log_lengths(stats, side);
+    stats_warn(stats, STATS_SOURCE, limit_key, source_limit);
+    stats_warn(stats, STATS_TARGET, "data.max_target_tokens",
+               task->settings->data.max_target_tokens);
 }
 
 void mixture_describe(const struct mixture *mixture, const struct grid *grid, bool is_thorough) {
     for (const struct task *task = mixture->tasks; task < mixture->tasks + mixture->count; task++) {
         const struct validation *validation = &task->validation;
         if (task->cache)
-            describe_rows(task, "Training", task->rows, &cache_summary(task->cache)->survey,
+            describe_rows(task, "Training", task->rows, &cache_summary(task->cache)->stats,
                           "data.max_source_tokens", task->settings->data.max_source_tokens);
         if (task->cache && task->name)
             log_info("  share of the mixture: %.3g%%", 100 * task->share);
         if (validation->rows.count)
-            describe_rows(task, "Validation", validation->rows.count, &validation->survey,
+            describe_rows(task, "Validation", validation->rows.count, &validation->stats,
                           "eval.max_source_tokens", task->settings->eval.max_source_tokens);
         if (task->cache && validation->rows.count) warn_of_shared_rows(task, grid, is_thorough);
     }

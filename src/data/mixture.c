@@ -127,10 +127,10 @@ uint64_t mixture_fingerprint(const struct mixture *mixture) {
 
 static struct lengths longest_of(const struct task *task) {
     if (task->objective.count) return task->objective.longest;
-    const struct survey *survey = &cache_summary(task->cache)->survey;
-    return (struct lengths){(int32_t)min_of(survey_length(survey, SURVEY_SOURCE, 1),
+    const struct stats *stats = &cache_summary(task->cache)->stats;
+    return (struct lengths){(int32_t)min_of(stats_length(stats, STATS_SOURCE, 1),
                                             task->settings->data.max_source_tokens),
-                            (int32_t)min_of(survey_length(survey, SURVEY_TARGET, 1),
+                            (int32_t)min_of(stats_length(stats, STATS_TARGET, 1),
                                             task->settings->data.max_target_tokens)};
 }
 

@@ -19,7 +19,7 @@ struct pick {
 
 static int32_t shortest_source(const struct task *task) {
     if (task->objective.count) return task->objective.shortest_source;
-    const int32_t shortest = survey_length(&cache_summary(task->cache)->survey, SURVEY_SOURCE, 0);
+    const int32_t shortest = stats_length(&cache_summary(task->cache)->stats, STATS_SOURCE, 0);
     return (int32_t)min_of(shortest, task->settings->data.max_source_tokens);
 }
 

@@ -54,7 +54,7 @@ static status read_pairs(struct reader *reader) {
             needs_predictions(reader->settings) ? input_of_row(reader) : NULL;
         for (size_t i = 0; input && i < rows->targets.count; i++)
             string_list_add(&input->references, rows->targets.items[i]);
-        dataset_add_texts(&validation->rows, &reader->encoding, &validation->survey,
+        dataset_add_texts(&validation->rows, &reader->encoding, &validation->stats,
                           rows->sources.items[0], rows->targets.items[0]);
     }
     return OK;
@@ -97,7 +97,7 @@ static status read_running_text(struct reader *reader) {
     for (bool more; (int64_t)texts->tokens.count < most_tokens;) {
         TRY(rows_next(&reader->rows, &more));
         if (!more) break;
-        dataset_add_texts(texts, &reader->encoding, &reader->validation->survey,
+        dataset_add_texts(texts, &reader->encoding, &reader->validation->stats,
                           reader->rows.sources.items[0], NULL);
     }
     cut_into_rows(reader, min_of((int64_t)texts->tokens.count, most_tokens));
@@ -128,7 +128,7 @@ status validation_read(struct validation *out, const struct settings *settings,
 void validation_free(struct validation *validation) {
     dataset_free(&validation->rows);
     dataset_free(&validation->texts);
-    survey_free(&validation->survey);
+    stats_free(&validation->stats);
     for (size_t i = 0; i < validation->input_count; i++) {
         free(validation->inputs[i].source);
         string_list_free(&validation->inputs[i].references);

@@ -12,7 +12,7 @@ struct eval_input {
 struct validation {
     struct dataset rows;
     struct dataset texts; /* Under a pretraining objective: what the rows were cut from. */
-    struct survey survey;
+    struct stats stats;
     struct eval_input *inputs; /* Only when a metric needs predictions. */
     size_t input_count, input_capacity;
 };

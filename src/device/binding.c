@@ -53,7 +53,7 @@ static status choose_gpu_or_cpu(struct backend_request *request, struct machine 
     int count = 0;
     const status listed = gpus_list(gpus, &count);
     int ranks_with_gpus = listed.code == STATUS_OK;
-    grid_reduce(grid, GRID_ALL, &ranks_with_gpus, 1, MPI_INT, MPI_SUM);
+    grid_host_all_reduce(grid, GRID_ALL, &ranks_with_gpus, 1, MPI_INT, MPI_SUM);
     if (ranks_with_gpus == 0 && settings->run.device == DEVICE_AUTO) {
         TRY(grid_agree(grid, refuse_unusable_grant(settings, listed.message)));
         log_info("Running on the CPU, because %s.", listed.message);
@@ -92,7 +92,7 @@ static status create_alike(struct backend **out, const struct grid *grid,
     TRY(grid_agree(grid, backend_create(out, request)));
     int all_bf16 = (*out)->request.precision == PRECISION_BF16;
     const bool mine_bf16 = all_bf16;
-    grid_reduce(grid, GRID_ALL, &all_bf16, 1, MPI_INT, MPI_LAND);
+    grid_host_all_reduce(grid, GRID_ALL, &all_bf16, 1, MPI_INT, MPI_LAND);
     status created = OK;
     if (mine_bf16 && !all_bf16) {
         backend_destroy(*out);
@@ -102,22 +102,22 @@ static status create_alike(struct backend **out, const struct grid *grid,
     }
     TRY(grid_agree(grid, created));
     /* These two decide the sizes of collectives. */
-    grid_reduce(grid, GRID_ALL, &(*out)->token_multiple, 1, MPI_INT32_T, MPI_MAX);
-    grid_reduce(grid, GRID_ALL, &(*out)->loss_tokens, 1, MPI_INT32_T, MPI_MIN);
+    grid_host_all_reduce(grid, GRID_ALL, &(*out)->token_multiple, 1, MPI_INT32_T, MPI_MAX);
+    grid_host_all_reduce(grid, GRID_ALL, &(*out)->loss_tokens, 1, MPI_INT32_T, MPI_MIN);
     return OK;
 }
 
 static void log_ranks(const struct grid *grid, const struct backend *backend) {
     const int ranks = grid_size(grid, GRID_ALL);
-    log_info("Grid: %d data x %d model, on %s in %s.", grid_size(grid, GRID_DATA),
-             grid_size(grid, GRID_MODEL), backend_kind_name(backend->request.kind),
+    log_info("Grid: %d data x %d model, on %s in %s.", grid_size(grid, GRID_DP),
+             grid_size(grid, GRID_TP), backend_kind_name(backend->request.kind),
              precision_name(backend->request.precision));
     struct buffer line = {0}, lines = {0};
     if (ranks <= MOST_RANKS_LISTED || backend->request.kind == BACKEND_CUDA ||
         grid_rank(grid, GRID_NODE) == 0)
         buffer_printf(&line, "\n  rank %d on %s: %s", grid_rank(grid, GRID_ALL), host_name().text,
                       backend->description);
-    grid_collect(grid, GRID_ALL, &lines, line.bytes, line.size);
+    grid_host_gather(grid, GRID_ALL, &lines, line.bytes, line.size);
     if (lines.size) log_info("%s", lines.bytes + 1);
     buffer_free(&lines);
     buffer_free(&line);
@@ -138,7 +138,7 @@ status binding_open(struct backend **out, struct machine *machine, const struct 
                                 .node_ranks = grid_node_ranks(grid),
                                 .memory = host_memory_share(grid_size(grid, GRID_NODE))};
     TRY(choose_device(&request, machine, grid, settings));
-    grid_reduce(grid, GRID_ALL, &machine->memory, 1, MPI_INT64_T, MPI_MIN);
+    grid_host_all_reduce(grid, GRID_ALL, &machine->memory, 1, MPI_INT64_T, MPI_MIN);
     heed_memory_setting(machine, settings);
     const status created = create_alike(out, grid, request);
     if (created.code == STATUS_BAD_INPUT)

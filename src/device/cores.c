@@ -50,7 +50,7 @@ static double slurm_grant(void) {
 }
 
 static int cores_of_node(const struct grid *grid, cpu_set_t mine) {
-    grid_reduce(grid, GRID_NODE, &mine, sizeof mine, MPI_BYTE, MPI_BOR);
+    grid_host_all_reduce(grid, GRID_NODE, &mine, sizeof mine, MPI_BYTE, MPI_BOR);
     return CPU_COUNT(&mine);
 }
 

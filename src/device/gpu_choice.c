@@ -134,7 +134,7 @@ static struct gpu_links find_links(const struct grid *grid, const struct node *n
         is_hidden |= index_in(&node->views[me], theirs->identity) < 0;
     }
     bool anywhere[] = {shares, is_hidden};
-    grid_reduce(grid, GRID_ALL, anywhere, COUNT_OF(anywhere), MPI_C_BOOL, MPI_LOR);
+    grid_host_all_reduce(grid, GRID_ALL, anywhere, COUNT_OF(anywhere), MPI_C_BOOL, MPI_LOR);
     return (struct gpu_links){.shares_cards = anywhere[0], .has_hidden_peers = anywhere[1]};
 }
 

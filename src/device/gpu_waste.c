@@ -21,7 +21,7 @@ int gpu_waste_granted(void) {
  */
 static void warn_of_first_node(const struct grid *grid, struct buffer *mine) {
     struct buffer all = {0};
-    grid_collect(grid, GRID_ALL, &all, mine->bytes, mine->size ? mine->size + 1 : 0);
+    grid_host_gather(grid, GRID_ALL, &all, mine->bytes, mine->size ? mine->size + 1 : 0);
     if (all.size) log_warning("%s", all.bytes);
     buffer_free(&all);
     buffer_free(mine);

@@ -85,7 +85,7 @@ static status profile_step(struct bench_result *out, struct bench *bench) {
     out->communication_seconds = grid_seconds(session->grid) - communicated;
     const struct sent_bytes after = grid_sent(session->grid);
     double sent[] = {after.data - before.data, after.model - before.model};
-    grid_reduce(session->grid, GRID_ALL, sent, COUNT_OF(sent), MPI_DOUBLE, MPI_MAX);
+    grid_host_all_reduce(session->grid, GRID_ALL, sent, COUNT_OF(sent), MPI_DOUBLE, MPI_MAX);
     out->sent = (struct sent_bytes){sent[0], sent[1]};
     return grid_finish(session->grid);
 }
@@ -102,13 +102,13 @@ static status measure(struct bench_result *out, struct bench *bench) {
     TRY(timed);
     TRY(profile_step(out, bench));
 
-    const struct row_cost cost = model_row_cost(session->trainer);
+    const struct row_cost cost = model_row_cost(session->train_model);
     out->rows = bench->row_count;
     out->flops = (double)out->rows * row_cost_of(cost, bench->lengths);
     out->product_flops = (double)out->rows *
                          row_cost_of((struct row_cost){.s = cost.s, .t = cost.t}, bench->lengths);
     uint64_t peak = session_peak_bytes(session);
-    grid_reduce(session->grid, GRID_ALL, &peak, 1, MPI_UINT64_T, MPI_MAX);
+    grid_host_all_reduce(session->grid, GRID_ALL, &peak, 1, MPI_UINT64_T, MPI_MAX);
     out->peak_bytes = peak;
     return OK;
 }
@@ -119,13 +119,13 @@ status bench_run(struct bench_result *out, struct grid *grid, struct settings *s
                                       (int32_t)settings->data.max_target_tokens}};
     const struct batch_bounds batch = plan_batch_of(settings, INT64_MAX, bench.lengths);
     bench.row_count = batch.rows;
-    const struct source_options options = {.without_tokenizer = true};
-    struct source source;
-    status result = source_open_settings(&source, grid, settings, options);
+    const struct model_source_options options = {.without_tokenizer = true};
+    struct model_source source;
+    status result = model_source_open_settings(&source, grid, settings, options);
     if (result.code == STATUS_OK)
         result = session_open(&bench.session, grid, settings, &source,
-                              (struct demand){.training = batch});
-    source_close(&source);
+                              (struct requirements){.training = batch});
+    model_source_close(&source);
     if (result.code == STATUS_OK) result = measure(out, &bench);
     session_close(&bench.session);
     free(bench.rows);

@@ -9,7 +9,7 @@
 
 enum { SHARE = 30011 }; /* Elements from each rank: a prime, so that no split of it is even. */
 
-enum collective { SUM, OVERLAPPED_SUM, GATHER, SCATTER_SUM };
+enum collective { SUM, OVERLAPPED_SUM, GATHER, REDUCE_SCATTER };
 
 struct exchange {
     struct selftest *test;
@@ -21,9 +21,9 @@ struct exchange {
 /* What the rank at `place` on this rank's line of the axis brings. */
 static double brought(const struct exchange *e, int64_t place, int64_t index) {
     const struct grid *grid = e->test->grid;
-    const int64_t replica = e->axis == GRID_DATA ? place : grid_rank(grid, GRID_DATA);
-    const int64_t shard = e->axis == GRID_MODEL ? place : grid_rank(grid, GRID_MODEL);
-    const int64_t rank = replica * grid_size(grid, GRID_MODEL) + shard;
+    const int64_t replica = e->axis == GRID_DP ? place : grid_rank(grid, GRID_DP);
+    const int64_t shard = e->axis == GRID_TP ? place : grid_rank(grid, GRID_TP);
+    const int64_t rank = replica * grid_size(grid, GRID_TP) + shard;
     return (double)(random_bits((uint64_t)rank, (uint64_t)index) % 3) - 1;
 }
 
@@ -45,23 +45,23 @@ static status exchange(const struct exchange *e) {
         tensor_set(mine, i / SHARE, i % SHARE, brought(e, place, i));
     OP(backend, upload, e->device.data, e->host.data, tensor_bytes(e->host));
     switch (e->collective) {
-    case SUM: grid_sum(grid, e->axis, e->device); break;
-    case GATHER: grid_gather(grid, e->axis, e->device); break;
-    case SCATTER_SUM:
-        grid_start_scatter_sum(grid, e->axis, e->device);
-        grid_join(grid);
+    case SUM: grid_all_reduce(grid, e->axis, e->device); break;
+    case GATHER: grid_all_gather(grid, e->axis, e->device); break;
+    case REDUCE_SCATTER:
+        grid_start_reduce_scatter(grid, e->axis, e->device);
+        grid_wait_collectives(grid);
         break;
     case OVERLAPPED_SUM:
-        grid_start_sum(grid, e->axis, tensor_cols(e->device, 0, SHARE / 2));
-        grid_start_sum(grid, e->axis, tensor_cols(e->device, SHARE / 2, SHARE - SHARE / 2));
-        grid_join(grid);
+        grid_start_all_reduce(grid, e->axis, tensor_cols(e->device, 0, SHARE / 2));
+        grid_start_all_reduce(grid, e->axis, tensor_cols(e->device, SHARE / 2, SHARE - SHARE / 2));
+        grid_wait_collectives(grid);
     }
     OP(backend, download, e->host.data, e->device.data, tensor_bytes(e->host));
     return grid_finish(grid);
 }
 
 static status compare(const struct exchange *e, const char *name) {
-    const struct range rows = e->collective == SCATTER_SUM
+    const struct range rows = e->collective == REDUCE_SCATTER
                                   ? (struct range){grid_rank(e->test->grid, e->axis), 1}
                                   : (struct range){0, e->host.rows};
     for (int64_t row = rows.first; row < rows.first + rows.count; row++)
@@ -100,15 +100,15 @@ static status check(struct selftest *test, enum collective collective, enum grid
 }
 
 status selftest_collectives(struct selftest *test) {
-    const enum dtype compute = test->backend->compute, wide = test->backend->wide;
-    for (enum grid_axis axis = GRID_DATA; axis <= GRID_MODEL; axis++) {
+    const enum dtype compute = test->backend->compute, accum = test->backend->accum;
+    for (enum grid_axis axis = GRID_DP; axis <= GRID_TP; axis++) {
         if (grid_size(test->grid, axis) == 1) continue;
-        if (compute != wide) TRY(check(test, SUM, axis, compute));
-        TRY(check(test, SUM, axis, wide));
-        if (wide != DTYPE_F64) TRY(check(test, SUM, axis, DTYPE_F64));
-        TRY(check(test, OVERLAPPED_SUM, axis, wide));
-        TRY(check(test, GATHER, axis, wide));
-        if (axis == GRID_DATA) TRY(check(test, SCATTER_SUM, axis, wide));
+        if (compute != accum) TRY(check(test, SUM, axis, compute));
+        TRY(check(test, SUM, axis, accum));
+        if (accum != DTYPE_F64) TRY(check(test, SUM, axis, DTYPE_F64));
+        TRY(check(test, OVERLAPPED_SUM, axis, accum));
+        TRY(check(test, GATHER, axis, accum));
+        if (axis == GRID_DP) TRY(check(test, REDUCE_SCATTER, axis, accum));
     }
     return OK;
 }

@@ -38,7 +38,7 @@ void selftest_figure(const struct selftest *test, const char *name, const char *
     va_end(details);
 }
 
-const char *selftest_axis_name(enum grid_axis axis) { return axis == GRID_DATA ? "data" : "model"; }
+const char *selftest_axis_name(enum grid_axis axis) { return axis == GRID_DP ? "data" : "model"; }
 
 static void report_op(void *context, const struct check_result *result) {
     struct selftest *test = context;
@@ -47,7 +47,7 @@ static void report_op(void *context, const struct check_result *result) {
                             : fail(STATUS_DEVICE, "%s fails on %s, in the case \"%s\"", result->op,
                                    test->backend->description, result->worst_case);
     double worst = result->error;
-    grid_reduce(test->grid, GRID_ALL, &worst, 1, MPI_DOUBLE, MPI_MAX);
+    grid_host_all_reduce(test->grid, GRID_ALL, &worst, 1, MPI_DOUBLE, MPI_MAX);
     selftest_verdict(test, result->op, mine, "%d cases, the worst at %.2g of its tolerance",
                      result->cases, worst);
 }

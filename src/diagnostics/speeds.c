@@ -23,13 +23,13 @@ struct gauge {
 
 static void run_once(const struct gauge *g) {
     struct backend *backend = g->test->backend;
-    const struct product square = {.c = g->y, .a = g->x, .b = g->x, .alpha = 1};
+    const struct matmul square = {.c = g->y, .a = g->x, .b = g->x, .alpha = 1};
     switch (g->work) {
     case COPY: OP(backend, convert, g->y, g->x, (struct mask){0}); break;
     case PRODUCT: OP(backend, multiply, &square); break;
     case UPLOAD: OP(backend, upload, g->x.data, g->host.data, tensor_bytes(g->x)); break;
     case DOWNLOAD: OP(backend, download, g->host.data, g->x.data, tensor_bytes(g->x)); break;
-    case SUM: grid_sum(g->test->grid, g->axis, g->x); break;
+    case SUM: grid_all_reduce(g->test->grid, g->axis, g->x); break;
     }
 }
 
@@ -63,7 +63,7 @@ static status time_runs(double *seconds, struct gauge *g) {
     for (int i = 0; i < REPEATS; i++) run_once(g);
     TRY(grid_finish(grid));
     *seconds = clock_seconds() - started;
-    grid_reduce(grid, GRID_ALL, seconds, 1, MPI_DOUBLE, MPI_MAX);
+    grid_host_all_reduce(grid, GRID_ALL, seconds, 1, MPI_DOUBLE, MPI_MAX);
     return OK;
 }
 
@@ -81,7 +81,7 @@ static void report(const struct gauge *g, const char *name, double seconds) {
 static status measure(struct selftest *test, const char *name, enum work work,
                       enum grid_axis axis) {
     struct backend *backend = test->backend;
-    const enum dtype type = work == PRODUCT ? backend->compute : backend->wide;
+    const enum dtype type = work == PRODUCT ? backend->compute : backend->accum;
     for (int64_t side = LEAST_SIDE;; side *= 2) {
         const tensor shape = tensor_of(NULL, type, side, side);
         struct gauge g = {test, work, axis, shape, shape, shape};
@@ -104,7 +104,7 @@ status selftest_speeds(struct selftest *test) {
         TRY(measure(test, "speed of uploads", UPLOAD, GRID_ALL));
         TRY(measure(test, "speed of downloads", DOWNLOAD, GRID_ALL));
     }
-    for (enum grid_axis axis = GRID_DATA; axis <= GRID_MODEL; axis++) {
+    for (enum grid_axis axis = GRID_DP; axis <= GRID_TP; axis++) {
         char name[64];
         snprintf(name, sizeof name, "speed of sums, %s axis", selftest_axis_name(axis));
         if (grid_size(test->grid, axis) > 1) TRY(measure(test, name, SUM, axis));

@@ -24,14 +24,14 @@ static struct settings tiny_job(const struct selftest *test) {
     struct settings job = *test->settings;
     job.model.preset = preset;
     job.model.d_model = job.model.d_kv = 64;
-    job.model.heads = max_of(2, grid_size(grid, GRID_MODEL));
+    job.model.heads = max_of(2, grid_size(grid, GRID_TP));
     job.model.d_ff = 32 * job.model.heads;
     job.model.vocab_size = 125 * job.model.heads;
     job.model.encoder_layers = job.model.decoder_layers = 1;
     job.model.dropout = 0.1;
     job.data.max_source_tokens = 70;
     job.data.max_target_tokens = 20;
-    job.train.batch_size = max_of(LEAST_ROWS, min_of(grid_size(grid, GRID_DATA), MOST_ROWS));
+    job.train.batch_size = max_of(LEAST_ROWS, min_of(grid_size(grid, GRID_DP), MOST_ROWS));
     job.train.steps = 2;
     job.optimizer.learning_rate = 3e-3;
     return job;

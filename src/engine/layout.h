@@ -5,8 +5,8 @@
 
 /* Makes the parts, for a session that has its settings and back end. With no grid, they are the
  * first rank's. */
-void layout_create(struct session *session, const struct source *source, struct demand demand,
-                   struct arrangement arrangement);
+void layout_create(struct session *session, const struct model_source *source,
+                   struct requirements requirements, struct parallel_config parallel_config);
 /* Places them in the arenas, which only count while they have no memory. */
 struct footprint layout_place(struct session *session);
 /* Accepts a session with no parts. */

@@ -62,28 +62,28 @@ static status check_batch(const struct settings *settings, struct batch_bounds b
 
 static status check_problem(const struct problem *problem) {
     const struct settings *settings = problem->settings;
-    const struct demand *demand = &problem->demand;
+    const struct requirements *requirements = &problem->requirements;
     int model_ranks;
     TRY(plan_model_ranks(&model_ranks, settings, problem->source->architecture.heads,
                          problem->machine.ranks));
-    TRY(check_batch(settings, demand->training));
-    TRY(check_batch(settings, demand->measuring));
+    TRY(check_batch(settings, requirements->training));
+    TRY(check_batch(settings, requirements->evaluating));
     const struct search_rules rules = search_rules_of(settings, 0, 0);
     return check_size(settings, "decode.batch_size",
-                      min_of(settings->decode.batch_size, demand->decoded_rows) * rules.lanes *
-                          max_of(rules.max_tokens, demand->decoding));
+                      min_of(settings->decode.batch_size, requirements->decoded_rows) *
+                          rules.beams * max_of(rules.max_tokens, requirements->decoding));
 }
 
 /* ---- Remedies. Each changes the problem, which is a copy. ---- */
 
 static bool fits_decoding_fewer(struct plan *plan, const struct problem *problem, int64_t most) {
     int64_t *rows = &problem->settings->decode.batch_size;
-    for (*rows = most;; *rows = min_of(*rows, problem->demand.decoded_rows) / 2) {
+    for (*rows = most;; *rows = min_of(*rows, problem->requirements.decoded_rows) / 2) {
         *plan = plan_search(problem);
         const int64_t *bytes = plan->footprint.bytes;
         if (plan_fits(plan)) return true;
         if (bytes[MEMORY_DECODING] <= bytes[MEMORY_ACTIVATIONS] ||
-            min_of(*rows, problem->demand.decoded_rows) == 1)
+            min_of(*rows, problem->requirements.decoded_rows) == 1)
             return false;
     }
 }
@@ -112,7 +112,7 @@ static void describe_remedy(struct buffer *text, const struct problem *given) {
                             "rows or a smaller model");
         return;
     }
-    const struct arrangement at = plan.arrangement;
+    const struct parallel_config at = plan.parallel_config;
     buffer_printf(text, "It would fit");
     if (changed.machine.ranks != given->machine.ranks)
         buffer_printf(text, " on %d ranks that each have as much,", changed.machine.ranks);

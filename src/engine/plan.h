@@ -6,8 +6,8 @@
 #include "weights/model_source.h"
 
 /* The size of each kind of work. Zeros mean none of that kind. */
-struct demand {
-    struct batch_bounds training, measuring;
+struct requirements {
+    struct batch_bounds training, evaluating;
     int32_t decoding;     /* The longest source. */
     int64_t decoded_rows; /* At most, at once: a small file needs few slots. */
     bool saves;           /* Checkpoints, which need master weights even if nothing trains. */
@@ -16,13 +16,13 @@ struct demand {
 /* All that a plan depends on. */
 struct problem {
     struct settings *settings;
-    const struct source *source; /* Its weights are not read. */
-    struct backend *backend;     /* It may be one that only counts. */
+    const struct model_source *source; /* Its weights are not read. */
+    struct backend *backend;           /* It may be one that only counts. */
     struct machine machine;
-    struct demand demand;
+    struct requirements requirements;
 };
 
-struct arrangement {
+struct parallel_config {
     int data, model;
     enum sharding sharding;
     bool recomputes;
@@ -45,7 +45,7 @@ struct footprint {
 };
 
 struct plan {
-    struct arrangement arrangement;
+    struct parallel_config parallel_config;
     struct footprint footprint; /* Of the largest rank. */
     int64_t budget, reserve;    /* A rank's memory is the two together. */
     /* Of a batch in which every row has the greatest length. */
@@ -79,14 +79,14 @@ struct plan plan_search(const struct problem *problem);
 
 /* How many rows of the greatest length a batch amounts to. */
 int64_t plan_full_rows(struct batch_bounds bounds);
-struct plan plan_weigh(const struct problem *problem, struct arrangement arrangement);
+struct plan plan_weigh(const struct problem *problem, struct parallel_config parallel_config);
 
 /* ---- plan_text.c ---- */
 
 const char *plan_kind_name(enum memory_kind kind);
 /* As the settings write them. */
-const char *plan_shard_name(struct arrangement arrangement);
-const char *plan_recompute_name(struct arrangement arrangement);
+const char *plan_shard_name(struct parallel_config parallel_config);
+const char *plan_recompute_name(struct parallel_config parallel_config);
 /* Appends "weights 1.50 GiB, gradients ...", for the kinds that take any. */
 void plan_list_bytes(struct buffer *text, const struct footprint *footprint);
 /* Logs what was chosen besides the grid, and the memory that it takes. */

@@ -23,29 +23,29 @@ int64_t plan_full_rows(struct batch_bounds bounds) {
 }
 
 static struct trial_batch trial_batch_of(const struct problem *problem, int accumulate) {
-    const struct demand *demand = &problem->demand;
+    const struct requirements *requirements = &problem->requirements;
     const struct settings *settings = problem->settings;
-    if (demand->training.rows || !demand->decoding) {
+    if (requirements->training.rows || !requirements->decoding) {
         const struct batch_bounds bounds =
-            demand->training.rows ? demand->training : demand->measuring;
+            requirements->training.rows ? requirements->training : requirements->evaluating;
         return (struct trial_batch){plan_full_rows(bounds), bounds.longest, accumulate};
     }
     const int32_t tokens = (int32_t)settings->decode.max_tokens;
-    return (struct trial_batch){min_of(demand->decoded_rows, settings->decode.batch_size),
-                                {demand->decoding, tokens},
+    return (struct trial_batch){min_of(requirements->decoded_rows, settings->decode.batch_size),
+                                {requirements->decoding, tokens},
                                 tokens};
 }
 
 static double cost_of(const struct plan *plan, const struct problem *problem,
                       struct trial_batch batch, const struct params *params, struct row_cost row) {
-    const struct arrangement at = plan->arrangement;
+    const struct parallel_config at = plan->parallel_config;
     const struct machine machine = problem->machine;
     const struct prices prices =
         problem->backend->request.kind == BACKEND_CUDA ? gpu_prices : cpu_prices;
     const double flops = (double)divide_up(batch.rows, at.data) * row_cost_of(row, batch.lengths) +
                          (double)batch.passes * prices.tokens_per_pass * (row.s + row.t);
     const double share = (double)params->heads.count / params->architecture.heads;
-    const double repeats = problem->demand.training.rows && at.recomputes ? 4.0 / 3 : 1;
+    const double repeats = problem->requirements.training.rows && at.recomputes ? 4.0 / 3 : 1;
     /* Each rank of a replica has a ring over the data axis, and they share the node's link. */
     const double rings = (double)min_of(at.model, machine.node_ranks);
     const double over_data =
@@ -62,39 +62,39 @@ static double checkpoint_bytes(const struct params *params) {
         values += (double)(wholes * p->rows * p->cols + p->has_state[SLOT_ROW] * p->rows +
                            p->has_state[SLOT_COLUMN] * p->cols);
     }
-    return values * (double)dtype_size(params->backend->wide);
+    return values * (double)dtype_size(params->backend->accum);
 }
 
 /* For the CUDA context and cuBLAS, and for NCCL's communicator on each axis with several ranks.
  * Ranks that share a card talk through the network, which takes few buffers. */
-static int64_t reserve_of(const struct problem *problem, struct arrangement arrangement) {
+static int64_t reserve_of(const struct problem *problem, struct parallel_config parallel_config) {
     enum { BASE_MIB = 1024, COMMUNICATOR_MIB = 1536, SHARED_COMMUNICATOR_MIB = 128 };
     if (problem->backend->request.kind != BACKEND_CUDA) return 0;
     const int64_t given = problem->settings->grid.reserve.bytes;
     if (given != SETTING_UNSET) return given;
-    const int64_t communicators = (arrangement.data > 1) + (arrangement.model > 1);
+    const int64_t communicators = (parallel_config.data > 1) + (parallel_config.model > 1);
     const int64_t each = problem->machine.shares_cards ? SHARED_COMMUNICATOR_MIB : COMMUNICATOR_MIB;
     return (BASE_MIB + communicators * each) << 20;
 }
 
 /* With no grid, the session is the first rank's, which has the largest share of every split. */
-struct plan plan_weigh(const struct problem *problem, struct arrangement arrangement) {
+struct plan plan_weigh(const struct problem *problem, struct parallel_config parallel_config) {
     struct session session = {.settings = problem->settings, .backend = problem->backend};
-    layout_create(&session, problem->source, problem->demand, arrangement);
-    struct plan plan = {arrangement, layout_place(&session),
-                        .reserve = reserve_of(problem, arrangement)};
+    layout_create(&session, problem->source, problem->requirements, parallel_config);
+    struct plan plan = {parallel_config, layout_place(&session),
+                        .reserve = reserve_of(problem, parallel_config)};
     plan.budget = max_of(0, problem->machine.memory - plan.reserve);
 
-    const struct trial_batch batch = trial_batch_of(problem, arrangement.accumulate);
-    const int64_t own_rows = divide_up(batch.rows, arrangement.data);
+    const struct trial_batch batch = trial_batch_of(problem, parallel_config.accumulate);
+    const int64_t own_rows = divide_up(batch.rows, parallel_config.data);
     const struct lengths tokens = {(int32_t)(own_rows * batch.lengths.source),
                                    (int32_t)(own_rows * batch.lengths.target)};
-    const struct model *model = session.trainer ? session.trainer : session.reader;
+    const struct model *model = session.train_model ? session.train_model : session.eval_model;
     if (model) plan.sent = exchange_of(model, tokens, batch.passes);
     const struct row_cost row = model ? model_row_cost(model) : (struct row_cost){0};
     plan.flops = (double)batch.rows * row_cost_of(row, batch.lengths);
     plan.cost = cost_of(&plan, problem, batch, session.params, row);
-    if (session.trainer) plan.checkpoint_bytes = checkpoint_bytes(session.params);
+    if (session.train_model) plan.checkpoint_bytes = checkpoint_bytes(session.params);
     layout_destroy(&session);
     return plan;
 }

@@ -8,7 +8,7 @@ enum { MOST_PASSES_PER_FULL_ROW = 8 };
 
 /* The bounds of each choice, apart from `data`, which follows. */
 struct choices {
-    struct arrangement least, most;
+    struct parallel_config least, most;
     bool may_span_nodes;
 };
 
@@ -17,11 +17,11 @@ static struct choices allowed_by(const struct problem *problem) {
                                               [SHARD_OPTIMIZER] = SHARDING_OPTIMIZER,
                                               [SHARD_PARAMETERS] = SHARDING_PARAMETERS};
     const struct settings *settings = problem->settings;
-    struct arrangement least = {.model = 1, .accumulate = 1};
-    struct arrangement most = {.model = problem->source->architecture.heads,
-                               .sharding = SHARDING_PARAMETERS,
-                               .recomputes = problem->demand.training.rows > 0,
-                               .accumulate = INT_MAX};
+    struct parallel_config least = {.model = 1, .accumulate = 1};
+    struct parallel_config most = {.model = problem->source->architecture.heads,
+                                   .sharding = SHARDING_PARAMETERS,
+                                   .recomputes = problem->requirements.training.rows > 0,
+                                   .accumulate = INT_MAX};
     if (settings->grid.model != SETTING_UNSET) least.model = most.model = (int)settings->grid.model;
     if (settings->grid.shard != SHARD_AUTO)
         least.sharding = most.sharding = shardings[settings->grid.shard];
@@ -34,7 +34,7 @@ static struct choices allowed_by(const struct problem *problem) {
 
 /* Nothing that was not asked for, except a split that gives idle ranks something to do. */
 static struct choices plainest_of(struct choices allowed, const struct problem *problem) {
-    const int64_t rows = problem->demand.training.rows;
+    const int64_t rows = problem->requirements.training.rows;
     struct choices plainest = allowed;
     plainest.most = allowed.least;
     if (rows > 0 && rows < problem->machine.ranks) plainest.most.model = allowed.most.model;
@@ -49,11 +49,11 @@ static void keep_better(struct plan *best, struct plan other) {
 }
 
 /* Halves the range of micro-batches, from `least` to the arrangement's, for the fewest that fit. */
-static struct plan with_fewest_passes(const struct problem *problem, struct arrangement trial,
+static struct plan with_fewest_passes(const struct problem *problem, struct parallel_config trial,
                                       int least) {
     struct plan best = plan_weigh(problem, trial);
-    while (plan_fits(&best) && least < best.arrangement.accumulate) {
-        trial.accumulate = least + (best.arrangement.accumulate - least) / 2;
+    while (plan_fits(&best) && least < best.parallel_config.accumulate) {
+        trial.accumulate = least + (best.parallel_config.accumulate - least) / 2;
         const struct plan fewer = plan_weigh(problem, trial);
         if (plan_fits(&fewer))
             best = fewer;
@@ -65,9 +65,9 @@ static struct plan with_fewest_passes(const struct problem *problem, struct arra
 
 static void search_grid(struct plan *best, const struct problem *problem, struct choices choices,
                         int model) {
-    const struct batch_bounds *training = &problem->demand.training;
+    const struct batch_bounds *training = &problem->requirements.training;
     const int data = problem->machine.ranks / model;
-    const int64_t rows = training->rows ? training->rows : problem->demand.measuring.rows;
+    const int64_t rows = training->rows ? training->rows : problem->requirements.evaluating.rows;
     const int64_t useful =
         training->tokens.source ? MOST_PASSES_PER_FULL_ROW * plan_full_rows(*training) : rows;
     const int64_t asked = max_of(choices.least.accumulate, divide_up(useful, data));
@@ -75,9 +75,10 @@ static void search_grid(struct plan *best, const struct problem *problem, struct
         (int)max_of(1, min_of(min_of(choices.most.accumulate, asked), divide_up(rows, data)));
     for (enum sharding level = choices.least.sharding; level <= choices.most.sharding; level++)
         for (int again = choices.least.recomputes; again <= choices.most.recomputes; again++)
-            keep_better(best, with_fewest_passes(
-                                  problem, (struct arrangement){data, model, level, again, most},
-                                  choices.least.accumulate));
+            keep_better(
+                best, with_fewest_passes(problem,
+                                         (struct parallel_config){data, model, level, again, most},
+                                         choices.least.accumulate));
 }
 
 static bool search(struct plan *best, const struct problem *problem, struct choices choices) {

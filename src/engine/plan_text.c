@@ -11,15 +11,15 @@ const char *plan_kind_name(enum memory_kind kind) {
     return names[kind];
 }
 
-const char *plan_shard_name(struct arrangement arrangement) {
+const char *plan_shard_name(struct parallel_config parallel_config) {
     static const char *const names[] = {[SHARDING_NONE] = "none",
                                         [SHARDING_OPTIMIZER] = "optimizer",
                                         [SHARDING_PARAMETERS] = "parameters"};
-    return names[arrangement.sharding];
+    return names[parallel_config.sharding];
 }
 
-const char *plan_recompute_name(struct arrangement arrangement) {
-    return arrangement.recomputes ? "layers" : "none";
+const char *plan_recompute_name(struct parallel_config parallel_config) {
+    return parallel_config.recomputes ? "layers" : "none";
 }
 
 void plan_list_bytes(struct buffer *text, const struct footprint *footprint) {
@@ -36,7 +36,7 @@ void plan_list_bytes(struct buffer *text, const struct footprint *footprint) {
 }
 
 void plan_log(const struct plan *plan) {
-    const struct arrangement chosen = plan->arrangement;
+    const struct parallel_config chosen = plan->parallel_config;
     log_info("Layout: grid.shard=%s grid.recompute=%s train.accumulate=%d", plan_shard_name(chosen),
              plan_recompute_name(chosen), chosen.accumulate);
     struct buffer kinds = {0};
@@ -48,7 +48,7 @@ void plan_log(const struct plan *plan) {
 
 void plan_note(const struct plan *plan, const struct problem *problem) {
     struct settings *settings = problem->settings;
-    const struct arrangement chosen = plan->arrangement;
+    const struct parallel_config chosen = plan->parallel_config;
     if (settings->grid.model == SETTING_UNSET)
         settings_note(settings, "grid.model", "%d", chosen.model);
     if (settings->grid.shard == SHARD_AUTO)

@@ -25,8 +25,8 @@ static status take_memory(struct session *session) {
     layout_place(session);
     OP(session->backend, zero,
        arena_taken_since(&arenas->kept, (struct arena){arenas->kept.memory, 0}, DTYPE_F32));
-    if (session->trainer) model_prepare(session->trainer);
-    if (session->reader) model_prepare(session->reader);
+    if (session->train_model) model_prepare(session->train_model);
+    if (session->eval_model) model_prepare(session->eval_model);
     return OK;
 }
 
@@ -45,15 +45,16 @@ status session_connect(struct session *session, struct grid *grid, struct settin
 }
 
 /* The leader plans for all, because unlike processors might count their scratch differently. */
-static status arrange(struct session *session, const struct source *source, struct demand demand) {
+static status arrange(struct session *session, const struct model_source *source,
+                      struct requirements requirements) {
     struct grid *grid = session->grid;
     struct plan *plan = &session->plan;
     const struct problem problem = {session->settings, source, session->backend, session->machine,
-                                    demand};
+                                    requirements};
     TRY(ON_LEADER(grid, plan_make(plan, &problem)));
     grid_broadcast(grid, plan, sizeof *plan);
     plan_note(plan, &problem);
-    grid_arrange(grid, plan->arrangement.model);
+    grid_arrange(grid, plan->parallel_config.model);
     TRY(session->backend->request.kind == BACKEND_CUDA ? warm_up_gpus(session)
                                                        : binding_connect(session->backend, grid));
     plan_log(plan);
@@ -61,14 +62,14 @@ static status arrange(struct session *session, const struct source *source, stru
 }
 
 status session_open(struct session *session, struct grid *grid, struct settings *settings,
-                    const struct source *source, struct demand demand) {
+                    const struct model_source *source, struct requirements requirements) {
     if (!session->backend) TRY(session_connect(session, grid, settings, &source->architecture));
-    TRY(arrange(session, source, demand));
-    layout_create(session, source, demand, session->plan.arrangement);
+    TRY(arrange(session, source, requirements));
+    layout_create(session, source, requirements, session->plan.parallel_config);
     session->loss_scale = session->backend->compute == DTYPE_F16 ? FIRST_LOSS_SCALE : 1;
     TRY(grid_agree(grid, take_memory(session)));
     TRY(grid_agree_patiently(grid, weights_load(source->weights, session->params)));
-    traffic_refresh(session->params, grid);
+    dp_refresh(session->params, grid);
     return grid_finish(grid);
 }
 

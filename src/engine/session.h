@@ -12,18 +12,18 @@ struct session {
     struct plan plan;
     struct params *params;
 
-    struct model *trainer;
+    struct model *train_model;
     struct batcher *training_batches;
     struct optimizer *optimizer;
     tensor totals, host_totals; /* fp64 [1, TOTAL_COUNT]: the sums of a step's losses. */
     int64_t dropped_tokens;     /* By this replica's Switch layers, in the step in hand. */
     double loss_scale;          /* 1, unless the compute type is fp16. */
 
-    struct model *reader; /* For measuring and decoding. */
-    struct batcher *measuring_batches;
-    int64_t measured_rows; /* At once. */
+    struct model *eval_model; /* For measuring and decoding. */
+    struct batcher *eval_batches;
+    int64_t eval_rows; /* At once. */
     tensor host_losses;
-    struct decoder *decoder;
+    struct scheduler *scheduler;
 
     struct arenas arenas;
     struct workload workload;
@@ -37,7 +37,7 @@ status session_connect(struct session *session, struct grid *grid, struct settin
 /* Connects if that is still to do, plans, arranges the grid, takes memory, and loads the source's
  * weights. */
 status session_open(struct session *session, struct grid *grid, struct settings *settings,
-                    const struct source *source, struct demand demand);
+                    const struct model_source *source, struct requirements requirements);
 /* Accepts a zeroed session. */
 void session_close(struct session *session);
 /* The most memory in use on this rank: its tensors on a GPU, or the whole process on the CPU. */

@@ -19,16 +19,16 @@ static status accumulate(struct session *session, const struct batch *batch, int
         .batch = batch,
         .totals = session->totals,
     };
-    traffic_begin_step(session->params, session->grid);
+    dp_begin_step(session->params, session->grid);
     OP(session->backend, zero, session->totals);
     session->dropped_tokens = 0;
     for (int i = 0; i < batch->micro_count; i++) {
         if (hooks.before_micro) TRY(hooks.before_micro(hooks.context));
         rule.is_last = i + 1 == batch->micro_count;
-        session->dropped_tokens += model_train(session->trainer, &batch->micros[i], &rule);
+        session->dropped_tokens += model_train(session->train_model, &batch->micros[i], &rule);
     }
     optimizer_reduce_grads(session->optimizer);
-    grid_sum(session->grid, GRID_DATA, session->totals);
+    grid_all_reduce(session->grid, GRID_DP, session->totals);
     OP(session->backend, download, session->host_totals.data, session->totals.data,
        tensor_bytes(session->totals));
     return OK;
@@ -41,14 +41,14 @@ static status conclude(struct step_result *out, bool *has_loss, struct session *
     *out = (struct step_result){
         .loss = totals[LOSS_CROSS_ENTROPY] / (double)batch->target_tokens,
         .objective = totals[LOSS_OBJECTIVE] / (double)batch->target_tokens +
-                     totals[TOTAL_ROUTERS] * grid_size(session->grid, GRID_MODEL),
+                     totals[TOTAL_ROUTERS] * grid_size(session->grid, GRID_TP),
         .grads = optimizer_report(session->optimizer),
     };
     out->grads.norm /= session->loss_scale;
     /* Replicas on unlike processors may differ in the last bit, and must still decide alike. */
     int64_t counts[] = {!isfinite(out->loss) || !isfinite(out->objective),
                         !isfinite(out->grads.norm), session->dropped_tokens};
-    grid_reduce(session->grid, GRID_DATA, counts, 3, MPI_INT64_T, MPI_SUM);
+    grid_host_all_reduce(session->grid, GRID_DP, counts, 3, MPI_INT64_T, MPI_SUM);
     *has_loss = counts[0] == 0;
     out->is_finite = *has_loss && counts[1] == 0;
     out->dropped_tokens = counts[2];
@@ -71,12 +71,12 @@ status step_find_gradient(struct step_result *out, struct session *session,
                           const struct batch *batch, int64_t step, struct step_hooks hooks) {
     const double loss_scale = session->loss_scale;
     char shrinks[MODEL_SHRINKS_SIZE];
-    model_get_shrinks(session->trainer, shrinks);
+    model_get_shrinks(session->train_model, shrinks);
     const status found = find_gradient(out, session, batch, step, hooks);
     if (found.code == STATUS_OK && out->is_finite) return OK;
     /* A step that is dropped or skipped leaves no trace. */
     session->loss_scale = loss_scale;
-    model_set_shrinks(session->trainer, shrinks);
+    model_set_shrinks(session->train_model, shrinks);
     return found;
 }
 

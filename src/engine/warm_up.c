@@ -30,14 +30,14 @@ static status measure(struct gpu_share *out, const struct session *session) {
 /* NCCL chooses an algorithm by kind and size, and takes its buffers when it first uses it. */
 static status run_collectives(struct grid *grid, tensor buffer) {
     const int64_t counts[] = {1, buffer.cols / 128, buffer.cols};
-    for (enum grid_axis axis = GRID_DATA; axis <= GRID_MODEL; axis++)
+    for (enum grid_axis axis = GRID_DP; axis <= GRID_TP; axis++)
         for (size_t i = 0; i < COUNT_OF(counts); i++) {
             const int ranks = grid_size(grid, axis);
             const tensor all =
                 tensor_of(buffer.data, buffer.type, ranks, max_of(1, counts[i] / ranks));
-            grid_start_sum(grid, axis, all);
-            grid_start_scatter_sum(grid, axis, all);
-            grid_start_gather(grid, axis, all);
+            grid_start_all_reduce(grid, axis, all);
+            grid_start_reduce_scatter(grid, axis, all);
+            grid_start_all_gather(grid, axis, all);
         }
     return grid_finish(grid);
 }
@@ -65,7 +65,7 @@ static status measure_after_collectives(struct gpu_share *out, struct session *s
 static void log_libraries(const struct session *session, struct gpu_share before,
                           struct gpu_share after) {
     int64_t taken[] = {before.total - before.free, max_of(0, before.free - after.free)};
-    grid_reduce(session->grid, GRID_ALL, taken, COUNT_OF(taken), MPI_INT64_T, MPI_MAX);
+    grid_host_all_reduce(session->grid, GRID_ALL, taken, COUNT_OF(taken), MPI_INT64_T, MPI_MAX);
     log_info("Beside the model: %s for CUDA, cuBLAS and other programs, and %s for NCCL. "
              "grid.reserve is %s.",
              human_bytes((double)taken[0]).text, human_bytes((double)taken[1]).text,
@@ -78,7 +78,7 @@ static status require_room(const struct session *session, int64_t free_bytes) {
     const int64_t room =
         session->machine.gpu_uses_host_memory ? INT64_MAX : max_of(0, free_bytes - LATE_BYTES);
     int64_t least = room;
-    grid_reduce(session->grid, GRID_ALL, &least, 1, MPI_INT64_T, MPI_MIN);
+    grid_host_all_reduce(session->grid, GRID_ALL, &least, 1, MPI_INT64_T, MPI_MIN);
     if (room > least || session->plan.footprint.total <= room) return OK;
     const int64_t reserve = round_up(session->machine.memory - room, RESERVE_STEP);
     return settings_refuse(

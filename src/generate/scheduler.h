@@ -6,7 +6,7 @@
 #include "generate/search.h"
 #include "model/model.h"
 
-struct decoder_plan {
+struct scheduler_plan {
     struct search_rules rules;
     int32_t slots, longest_source;
     int32_t id_limit; /* The tokenizer's size. */
@@ -18,23 +18,23 @@ struct decode_job {
 };
 
 /* Receives a finished job's hypotheses, best first: at least one. */
-typedef void decoder_sink(void *context, const struct decode_job *job,
-                          const struct hypothesis *hypotheses, int32_t count);
+typedef void scheduler_sink(void *context, const struct decode_job *job,
+                            const struct hypothesis *hypotheses, int32_t count);
 
-struct decoder;
+struct scheduler;
 
 /* The room that the decoder's model needs. */
-struct lengths decoder_tokens_needed(const struct decoder_plan *plan);
+struct lengths scheduler_tokens_needed(const struct scheduler_plan *plan);
 /* `model` is one that does not train. */
-struct decoder *decoder_create(struct model *model, const struct decoder_plan *plan);
+struct scheduler *scheduler_create(struct model *model, const struct scheduler_plan *plan);
 /* Accepts NULL. */
-void decoder_destroy(struct decoder *decoder);
+void scheduler_destroy(struct scheduler *scheduler);
 /* After the model's own layout. */
-void decoder_lay_out(struct decoder *decoder, struct arenas *arenas);
+void scheduler_lay_out(struct scheduler *scheduler, struct arenas *arenas);
 
 /* Drops any unfinished work and queues `jobs`, which it sorts by length and keeps using. */
-void decoder_begin(struct decoder *decoder, struct decode_job *jobs, size_t count,
-                   decoder_sink *sink, void *context);
+void scheduler_begin(struct scheduler *scheduler, struct decode_job *jobs, size_t count,
+                     scheduler_sink *sink, void *context);
 /* Encodes some waiting rows, or adds one token to every row in flight. Collective over all ranks,
  * busy or not. */
-status decoder_advance(struct decoder *decoder);
+status scheduler_advance(struct scheduler *scheduler);

@@ -18,7 +18,7 @@ struct search_rules search_rules_of(const struct settings *settings, int32_t sta
                                     int32_t end_id) {
     const bool samples = settings->decode.sample;
     return (struct search_rules){
-        .lanes = (int32_t)(samples ? settings->decode.candidates : settings->decode.beams),
+        .beams = (int32_t)(samples ? settings->decode.candidates : settings->decode.beams),
         .candidates = (int32_t)settings->decode.candidates,
         .min_tokens = (int32_t)settings->decode.min_tokens,
         .max_tokens = (int32_t)settings->decode.max_tokens,
@@ -36,22 +36,22 @@ struct search_rules search_rules_of(const struct settings *settings, int32_t sta
 }
 
 static bool uses_beams(const struct search_rules *rules) {
-    return !rules->samples && rules->lanes > 1;
+    return !rules->samples && rules->beams > 1;
 }
 
 int32_t search_logits_needed(const struct search_rules *rules) {
     if (rules->samples) return rules->top_k <= SEARCH_MOST_PICKED ? rules->top_k : 0;
-    return uses_beams(rules) ? 2 * rules->lanes : 1;
+    return uses_beams(rules) ? 2 * rules->beams : 1;
 }
 
 void search_create(struct search *search, const struct search_rules *rules) {
-    const size_t lanes = (size_t)rules->lanes, length = (size_t)rules->max_tokens;
+    const size_t beams = (size_t)rules->beams, length = (size_t)rules->max_tokens;
     *search = (struct search){.rules = rules};
-    int32_t *storage = search->storage = memory_new(3 * lanes * 2 * length, sizeof(int32_t));
+    int32_t *storage = search->storage = memory_new(3 * beams * 2 * length, sizeof(int32_t));
     struct hypothesis **lists[] = {&search->live, &search->done, &search->spare};
     for (size_t list = 0; list < COUNT_OF(lists); list++) {
-        *lists[list] = memory_new(lanes, sizeof(struct hypothesis));
-        for (size_t i = 0; i < lanes; i++, storage += 2 * length)
+        *lists[list] = memory_new(beams, sizeof(struct hypothesis));
+        for (size_t i = 0; i < beams; i++, storage += 2 * length)
             (*lists[list])[i] = (struct hypothesis){.ids = storage, .places = storage + length};
     }
 }
@@ -66,7 +66,7 @@ void search_destroy(struct search *search) {
 void search_begin(struct search *search, int64_t row) {
     search->key = random_bits(search->rules->key, (uint64_t)row);
     search->done_count = 0;
-    search->live_count = search->rules->samples ? search->rules->lanes : 1;
+    search->live_count = search->rules->samples ? search->rules->beams : 1;
     for (int32_t i = 0; i < search->live_count; i++) {
         struct hypothesis *live = &search->live[i];
         *live = (struct hypothesis){.ids = live->ids, .places = live->places, .stream = i};
@@ -118,15 +118,15 @@ int32_t search_special_ids(const struct search_rules *rules, const struct hypoth
 
 /* Writes the allowed extensions of a hypothesis, scored by their own token alone. Beams are scored
  * and penalised by log-probability, the others by logit. */
-static size_t extend(const struct search *search, int32_t parent, const struct forecast *forecast,
-                     struct extension *extensions) {
+static size_t extend(const struct search *search, int32_t parent,
+                     const struct top_logits *top_logits, struct extension *extensions) {
     const struct search_rules *rules = search->rules;
     size_t count = 0;
-    for (int32_t i = 0; i < forecast->count; i++) {
-        const struct token_logit token = forecast->logits[i];
-        const double log_probability = token.logit - forecast->log_sum;
+    for (int32_t i = 0; i < top_logits->count; i++) {
+        const struct token_logit token = top_logits->logits[i];
+        const double log_probability = token.logit - top_logits->lse;
         double score = uses_beams(rules) ? log_probability : token.logit;
-        if (i < forecast->special_count) {
+        if (i < top_logits->special_count) {
             if (is_banned(rules, &search->live[parent], token.id)) continue;
             score *= score < 0 ? rules->repetition_penalty : 1 / rules->repetition_penalty;
         }
@@ -162,9 +162,9 @@ static void write_extension(struct hypothesis *to, const struct search *search,
 /* Makes room among the best finished hypotheses; NULL if `score` is not one of them. */
 static struct hypothesis *place_in_done(struct search *search, double score) {
     struct hypothesis *done = search->done;
-    const int32_t lanes = search->rules->lanes;
-    if (search->done_count == lanes && score <= done[lanes - 1].score) return NULL;
-    if (search->done_count < lanes) search->done_count++;
+    const int32_t beams = search->rules->beams;
+    if (search->done_count == beams && score <= done[beams - 1].score) return NULL;
+    if (search->done_count < beams) search->done_count++;
     int32_t place = search->done_count - 1;
     const struct hypothesis freed = done[place];
     for (; place > 0 && done[place - 1].score < score; place--) done[place] = done[place - 1];
@@ -193,7 +193,7 @@ static bool ends(const struct search *search, const struct extension *extension)
 
 /* transformers' rule for ending a search, which judges the best beam at its present length. */
 static bool seems_settled(const struct search *search, double best_sum, double divisor) {
-    const int32_t beams = search->rules->lanes;
+    const int32_t beams = search->rules->beams;
     return search->done_count == beams && best_sum / divisor <= search->done[beams - 1].score;
 }
 
@@ -206,12 +206,12 @@ static bool is_settled(const struct search *search, double best_sum, double divi
            best_sum / kindest < search->done[rules->candidates - 1].score;
 }
 
-static int32_t advance_beams(struct search *search, const struct forecast *forecasts,
+static int32_t advance_beams(struct search *search, const struct top_logits *tops,
                              struct extension *extensions) {
-    const int32_t beams = search->rules->lanes;
+    const int32_t beams = search->rules->beams;
     size_t count = 0;
     for (int32_t parent = 0; parent < search->live_count; parent++)
-        count += extend(search, parent, &forecasts[parent], extensions + count);
+        count += extend(search, parent, &tops[parent], extensions + count);
     for (size_t i = 0; i < count; i++)
         extensions[i].score += search->live[extensions[i].parent].score;
     qsort(extensions, count, sizeof *extensions, better_first);
@@ -263,12 +263,12 @@ static const struct extension *draw(const struct search_rules *rules, struct ext
     return &extensions[chosen];
 }
 
-static int32_t advance_each(struct search *search, const struct forecast *forecasts,
+static int32_t advance_each(struct search *search, const struct top_logits *tops,
                             struct extension *extensions) {
     int32_t kept = 0;
     for (int32_t parent = 0; parent < search->live_count; parent++) {
         const struct hypothesis *live = &search->live[parent];
-        const size_t count = extend(search, parent, &forecasts[parent], extensions);
+        const size_t count = extend(search, parent, &tops[parent], extensions);
         if (count == 0) {
             cut_short(search, live, live->log_probability);
             continue;
@@ -287,12 +287,12 @@ static int32_t advance_each(struct search *search, const struct forecast *foreca
     return kept;
 }
 
-void search_advance(struct search *search, const struct forecast *forecasts) {
+void search_advance(struct search *search, const struct top_logits *tops) {
     size_t most = 0;
-    for (int32_t i = 0; i < search->live_count; i++) most += (size_t)forecasts[i].count;
+    for (int32_t i = 0; i < search->live_count; i++) most += (size_t)tops[i].count;
     struct extension *extensions = memory_new(most, sizeof *extensions);
     search->live_count =
-        (uses_beams(search->rules) ? advance_beams : advance_each)(search, forecasts, extensions);
+        (uses_beams(search->rules) ? advance_beams : advance_each)(search, tops, extensions);
     free(extensions);
     struct hypothesis *extended = search->spare;
     search->spare = search->live;

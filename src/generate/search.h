@@ -7,7 +7,7 @@
 enum { SEARCH_MOST_PICKED = 128 };
 
 struct search_rules {
-    int32_t lanes; /* Hypotheses that grow side by side: beams, or separate samples. */
+    int32_t beams; /* Hypotheses that grow side by side: beams, or separate samples. */
     int32_t candidates, min_tokens, max_tokens, no_repeat_ngram, top_k;
     int32_t start_id, end_id;
     double length_penalty, repetition_penalty, temperature, top_p;
@@ -31,8 +31,8 @@ struct token_logit {
 };
 
 /* The model's logits for the token after a hypothesis. */
-struct forecast {
-    double log_sum; /* Over the whole vocabulary. */
+struct top_logits {
+    double lse; /* Over the whole vocabulary. */
     /* First those of search_special_ids, in its order; then the largest of the others. */
     const struct token_logit *logits;
     int32_t special_count, count;
@@ -61,4 +61,4 @@ void search_begin(struct search *search, int64_t row);
 int32_t search_special_ids(const struct search_rules *rules, const struct hypothesis *hypothesis,
                            int32_t *ids);
 /* Adds one token, given a forecast for each live hypothesis. It is over when none is live. */
-void search_advance(struct search *search, const struct forecast *forecasts);
+void search_advance(struct search *search, const struct top_logits *tops);

@@ -4,7 +4,7 @@
 #include "generate/search.h"
 #include "model/layers.h"
 
-struct picker {
+struct topk {
     const struct model *model;
     const struct search_rules *rules;
     int32_t id_limit; /* Rows of the vocabulary from here on are no tokens. */
@@ -16,13 +16,13 @@ struct picker {
     size_t forecast_capacity;
 };
 
-void picker_create(struct picker *picker, const struct model *model,
-                   const struct search_rules *rules, int32_t id_limit, int32_t most_queries);
-void picker_destroy(struct picker *picker);
-void picker_lay_out(struct picker *picker, struct arenas *arenas);
+void topk_create(struct topk *topk, const struct model *model, const struct search_rules *rules,
+                 int32_t id_limit, int32_t most_queries);
+void topk_destroy(struct topk *topk);
+void topk_lay_out(struct topk *topk, struct arenas *arenas);
 
 /* Issues the ops and copies for one query a hypothesis, from the decoder's `output`. Collective
  * over the model axis. */
-void picker_start(struct picker *picker, const struct hypothesis *const *hypotheses, tensor output);
+void topk_start(struct topk *topk, const struct hypothesis *const *hypotheses, tensor output);
 /* Once the back end has finished: the forecasts of a run of queries, valid until the next call. */
-void picker_read(struct picker *picker, struct forecast *forecasts, int32_t first, int32_t count);
+void topk_read(struct topk *topk, struct top_logits *tops, int32_t first, int32_t count);

@@ -36,23 +36,23 @@ static void watch_queued_work(struct grid *grid) {
     watchdog_enter("a collective between GPUs");
 }
 
-enum collective { SUM, GATHER, SCATTER_SUM };
+enum collective { SUM, GATHER, REDUCE_SCATTER };
 
 static void start(struct grid *grid, enum grid_axis axis, tensor x, enum collective collective) {
-    REQUIRE((axis == GRID_DATA || axis == GRID_MODEL) && tensor_is_dense(x));
+    REQUIRE((axis == GRID_DP || axis == GRID_TP) && tensor_is_dense(x));
     REQUIRE(collective == SUM || x.rows % grid->sizes[axis] == 0);
     if (grid->sizes[axis] == 1 || tensor_is_empty(x)) return;
     struct transport *transport = grid->transport;
-    *(axis == GRID_DATA ? &grid->sent.data : &grid->sent.model) +=
+    *(axis == GRID_DP ? &grid->sent.data : &grid->sent.model) +=
         grid_ring_share((collective == SUM ? 2 : 1) * (double)tensor_bytes(x), grid->sizes[axis]);
     watch_queued_work(grid);
-    watchdog_enter(axis == GRID_DATA ? "a collective over the data axis"
-                                     : "a collective over the model axis");
+    watchdog_enter(axis == GRID_DP ? "a collective over the data axis"
+                                   : "a collective over the model axis");
     const double started = clock_seconds();
     switch (collective) {
-    case SUM: transport->start_sum(transport, axis, x); break;
-    case GATHER: transport->start_gather(transport, axis, x); break;
-    case SCATTER_SUM: transport->start_scatter_sum(transport, axis, x);
+    case SUM: transport->start_all_reduce(transport, axis, x); break;
+    case GATHER: transport->start_all_gather(transport, axis, x); break;
+    case REDUCE_SCATTER: transport->start_reduce_scatter(transport, axis, x);
     }
     if (grid->backend->timing) {
         transport->join(transport);
@@ -62,31 +62,33 @@ static void start(struct grid *grid, enum grid_axis axis, tensor x, enum collect
     watchdog_leave();
 }
 
-void grid_start_sum(struct grid *grid, enum grid_axis axis, tensor x) { start(grid, axis, x, SUM); }
-
-void grid_start_scatter_sum(struct grid *grid, enum grid_axis axis, tensor all) {
-    start(grid, axis, all, SCATTER_SUM);
+void grid_start_all_reduce(struct grid *grid, enum grid_axis axis, tensor x) {
+    start(grid, axis, x, SUM);
 }
 
-void grid_start_gather(struct grid *grid, enum grid_axis axis, tensor all) {
+void grid_start_reduce_scatter(struct grid *grid, enum grid_axis axis, tensor all) {
+    start(grid, axis, all, REDUCE_SCATTER);
+}
+
+void grid_start_all_gather(struct grid *grid, enum grid_axis axis, tensor all) {
     start(grid, axis, all, GATHER);
 }
 
-void grid_join(struct grid *grid) {
+void grid_wait_collectives(struct grid *grid) {
     if (grid->transport) grid->transport->join(grid->transport);
 }
 
 /* With nobody to wait for, these two leave collectives along the other axis running. */
-void grid_sum(struct grid *grid, enum grid_axis axis, tensor x) {
+void grid_all_reduce(struct grid *grid, enum grid_axis axis, tensor x) {
     if (grid->sizes[axis] == 1) return;
     start(grid, axis, x, SUM);
-    grid_join(grid);
+    grid_wait_collectives(grid);
 }
 
-void grid_gather(struct grid *grid, enum grid_axis axis, tensor all) {
+void grid_all_gather(struct grid *grid, enum grid_axis axis, tensor all) {
     if (grid->sizes[axis] == 1) return;
     start(grid, axis, all, GATHER);
-    grid_join(grid);
+    grid_wait_collectives(grid);
 }
 
 /* A lost peer is reported first: its aborted collective leaves tensors that ops may fail on. */
@@ -99,10 +101,10 @@ static status wait_for_ops(struct grid *grid) {
     return first;
 }
 
-bool grid_wait(struct grid *grid) { return wait_for_ops(grid).code == STATUS_OK; }
+bool grid_synchronize(struct grid *grid) { return wait_for_ops(grid).code == STATUS_OK; }
 
 status grid_finish(struct grid *grid) {
-    grid_join(grid);
+    grid_wait_collectives(grid);
     const status finished = wait_for_ops(grid);
     forget_queued_work(grid);
     return grid_agree(grid, finished);

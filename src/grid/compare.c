@@ -83,7 +83,7 @@ static uint64_t *first_ranks_copy(const struct grid *grid, enum grid_axis axis,
                                   const uint64_t *values, size_t count) {
     uint64_t *copy = memory_new(count, sizeof *copy);
     if (grid_rank(grid, axis) == 0) memcpy(copy, values, count * sizeof *copy);
-    grid_reduce(grid, axis, copy, (int)count, MPI_UINT64_T, MPI_BOR);
+    grid_host_all_reduce(grid, axis, copy, (int)count, MPI_UINT64_T, MPI_BOR);
     return copy;
 }
 
@@ -95,7 +95,7 @@ static bool *choose_files(const struct comparison *c) {
     uint64_t *nodes = first_ranks_copy(c->grid, GRID_NODE, c->stamps, count);
     bool *reads = memory_new(count, sizeof *reads);
     for (size_t i = 0; i < count; i++) reads[i] = c->is_small[i] || c->stamps[i] != leaders[i];
-    grid_reduce(c->grid, GRID_ALL, reads, (int)count, MPI_C_BOOL, MPI_LOR);
+    grid_host_all_reduce(c->grid, GRID_ALL, reads, (int)count, MPI_C_BOOL, MPI_LOR);
     for (size_t i = 0; i < count; i++)
         reads[i] &=
             c->is_small[i] || grid_rank(c->grid, GRID_NODE) == 0 || c->stamps[i] != nodes[i];

@@ -19,11 +19,11 @@ static void adopt(struct grid *grid, enum grid_axis axis) {
 static void split_axes(struct grid *grid, int model) {
     const int rank = grid->ranks[GRID_ALL];
     watchdog_enter("the arranging of the grid");
-    MPI_Comm_split(grid->comms[GRID_ALL], rank % model, rank, &grid->comms[GRID_DATA]);
-    MPI_Comm_split(grid->comms[GRID_ALL], rank / model, rank, &grid->comms[GRID_MODEL]);
+    MPI_Comm_split(grid->comms[GRID_ALL], rank % model, rank, &grid->comms[GRID_DP]);
+    MPI_Comm_split(grid->comms[GRID_ALL], rank / model, rank, &grid->comms[GRID_TP]);
     watchdog_leave();
-    adopt(grid, GRID_DATA);
-    adopt(grid, GRID_MODEL);
+    adopt(grid, GRID_DP);
+    adopt(grid, GRID_TP);
 }
 
 struct grid *grid_create(MPI_Comm comm) {
@@ -50,9 +50,9 @@ void grid_destroy(struct grid *grid) {
 
 void grid_arrange(struct grid *grid, int model) {
     REQUIRE(model >= 1 && grid->sizes[GRID_ALL] % model == 0 && !grid->transport);
-    if (model == grid->sizes[GRID_MODEL]) return;
-    MPI_Comm_free(&grid->comms[GRID_DATA]);
-    MPI_Comm_free(&grid->comms[GRID_MODEL]);
+    if (model == grid->sizes[GRID_TP]) return;
+    MPI_Comm_free(&grid->comms[GRID_DP]);
+    MPI_Comm_free(&grid->comms[GRID_TP]);
     split_axes(grid, model);
 }
 
@@ -72,8 +72,8 @@ int grid_node_ranks(const struct grid *grid) {
     const int ranks = grid->sizes[GRID_ALL], rank = grid->ranks[GRID_ALL];
     int *nodes = memory_new((size_t)ranks, sizeof *nodes); /* Each is known by its first rank. */
     nodes[rank] = rank;
-    grid_reduce(grid, GRID_NODE, &nodes[rank], 1, MPI_INT, MPI_MIN);
-    grid_reduce(grid, GRID_ALL, nodes, ranks, MPI_INT, MPI_MAX);
+    grid_host_all_reduce(grid, GRID_NODE, &nodes[rank], 1, MPI_INT, MPI_MIN);
+    grid_host_all_reduce(grid, GRID_ALL, nodes, ranks, MPI_INT, MPI_MAX);
     int size = ranks;
     for (int i = 1; i < ranks; i++)
         if (nodes[i] != nodes[i - 1]) size = common_divisor(size, i);
@@ -121,7 +121,7 @@ static status outcome_of(const struct grid *grid, struct vote vote, status mine)
 
 status grid_agree(const struct grid *grid, status mine) {
     struct vote vote = vote_of(grid, &mine);
-    grid_reduce(grid, GRID_ALL, &vote, 2, MPI_INT, MPI_MIN);
+    grid_host_all_reduce(grid, GRID_ALL, &vote, 2, MPI_INT, MPI_MIN);
     return outcome_of(grid, vote, mine);
 }
 
@@ -154,16 +154,16 @@ void grid_broadcast_string(const struct grid *grid, char **text) {
     if (size) grid_broadcast(grid, *text, size);
 }
 
-void grid_reduce(const struct grid *grid, enum grid_axis axis, void *values, int count,
-                 MPI_Datatype type, MPI_Op operation) {
+void grid_host_all_reduce(const struct grid *grid, enum grid_axis axis, void *values, int count,
+                          MPI_Datatype type, MPI_Op operation) {
     if (grid->sizes[axis] == 1) return;
     watchdog_enter("an agreement");
     MPI_Allreduce(MPI_IN_PLACE, values, count, type, operation, grid->comms[axis]);
     watchdog_leave();
 }
 
-void grid_collect(const struct grid *grid, enum grid_axis axis, struct buffer *all,
-                  const void *mine, size_t size) {
+void grid_host_gather(const struct grid *grid, enum grid_axis axis, struct buffer *all,
+                      const void *mine, size_t size) {
     REQUIRE(size <= INT_MAX);
     const int ranks = grid->sizes[axis], own_size = (int)size;
     int *sizes = memory_new((size_t)ranks, sizeof *sizes);

@@ -7,7 +7,7 @@
 #include <mpi.h>
 
 struct grid;
-enum grid_axis { GRID_DATA, GRID_MODEL, GRID_ALL, GRID_NODE, GRID_AXIS_COUNT };
+enum grid_axis { GRID_DP, GRID_TP, GRID_ALL, GRID_NODE, GRID_AXIS_COUNT };
 
 /* What one rank sends along each axis, counted as if every collective went round a ring. */
 struct sent_bytes {
@@ -47,13 +47,13 @@ status grid_agree_patiently(const struct grid *grid, status mine);
 /* Copy the leader's bytes, or its string (which may be NULL), to every rank. */
 void grid_broadcast(const struct grid *grid, void *bytes, size_t size);
 void grid_broadcast_string(const struct grid *grid, char **text);
-void grid_reduce(const struct grid *grid, enum grid_axis axis, void *values, int count,
-                 MPI_Datatype type, MPI_Op operation);
+void grid_host_all_reduce(const struct grid *grid, enum grid_axis axis, void *values, int count,
+                          MPI_Datatype type, MPI_Op operation);
 /* Appends every rank's bytes to `all`, in rank order, on the axis's first rank only. */
-void grid_collect(const struct grid *grid, enum grid_axis axis, struct buffer *all,
-                  const void *mine, size_t size);
+void grid_host_gather(const struct grid *grid, enum grid_axis axis, struct buffer *all,
+                      const void *mine, size_t size);
 
-/* ---- The back end's memory, in the order of its ops. Collective over GRID_DATA or GRID_MODEL.
+/* ---- The back end's memory, in the order of its ops. Collective over GRID_DP or GRID_TP.
  * Tensors are dense. Every rank of the axis ends with the same bits. ---- */
 
 /* Chooses the transport for `backend`, after grid_arrange. Collective over all ranks. */
@@ -61,19 +61,19 @@ status grid_connect(struct grid *grid, struct backend *backend);
 /* Closes the transport, if any. Call it before destroying the back end. Collective. */
 void grid_disconnect(struct grid *grid);
 /* Replaces `x` with its sum along `axis`. */
-void grid_sum(struct grid *grid, enum grid_axis axis, tensor x);
-/* The same, but ops that leave `x` alone may overlap with it until grid_join. */
-void grid_start_sum(struct grid *grid, enum grid_axis axis, tensor x);
-void grid_join(struct grid *grid);
+void grid_all_reduce(struct grid *grid, enum grid_axis axis, tensor x);
+/* The same, but ops that leave `x` alone may overlap with it until grid_wait_collectives. */
+void grid_start_all_reduce(struct grid *grid, enum grid_axis axis, tensor x);
+void grid_wait_collectives(struct grid *grid);
 /* `all` holds an equal run of rows per rank; each brings its own and receives the others'. */
-void grid_gather(struct grid *grid, enum grid_axis axis, tensor all);
-/* Like grid_start_sum and grid_gather: `all` holds an equal run of rows per rank. After the first,
- * each rank has the sums of its own run, and the other runs are undefined. */
-void grid_start_scatter_sum(struct grid *grid, enum grid_axis axis, tensor all);
-void grid_start_gather(struct grid *grid, enum grid_axis axis, tensor all);
+void grid_all_gather(struct grid *grid, enum grid_axis axis, tensor all);
+/* Like grid_start_all_reduce and grid_all_gather: `all` holds an equal run of rows per rank. After
+ * the first, each rank has the sums of its own run, and the other runs are undefined. */
+void grid_start_reduce_scatter(struct grid *grid, enum grid_axis axis, tensor all);
+void grid_start_all_gather(struct grid *grid, enum grid_axis axis, tensor all);
 /* Waits for this rank's ops so far, so that the host can read a download. Returns false after a
  * failure, which stays for grid_finish. Not collective. */
-bool grid_wait(struct grid *grid);
+bool grid_synchronize(struct grid *grid);
 /* Waits for ops and collectives, and agrees on their first failure. Collective over all ranks. */
 status grid_finish(struct grid *grid);
 /* Seconds spent in these collectives while the back end was timing. */

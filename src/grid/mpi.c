@@ -52,7 +52,7 @@ static MPI_Datatype mpi_type(enum dtype type) {
     }
 }
 
-static void start_sum(struct transport *base, enum grid_axis axis, tensor x) {
+static void start_all_reduce(struct transport *base, enum grid_axis axis, tensor x) {
     const struct mpi_transport *transport = (struct mpi_transport *)base;
     const tensor flat = tensor_of(x.data, x.type, 1, tensor_count(x));
     for (int64_t first = 0; first < flat.cols; first += ELEMENTS_PER_SUM) {
@@ -62,7 +62,7 @@ static void start_sum(struct transport *base, enum grid_axis axis, tensor x) {
     }
 }
 
-static void start_gather(struct transport *base, enum grid_axis axis, tensor all) {
+static void start_all_gather(struct transport *base, enum grid_axis axis, tensor all) {
     const struct grid *grid = ((struct mpi_transport *)base)->grid;
     const int64_t each = tensor_count(all) / grid_size(grid, axis);
     REQUIRE(each <= INT_MAX);
@@ -71,7 +71,7 @@ static void start_gather(struct transport *base, enum grid_axis axis, tensor all
 }
 
 /* A piece of each rank's run is packed, so that MPI's temporaries stay small. */
-static void start_scatter_sum(struct transport *base, enum grid_axis axis, tensor all) {
+static void start_reduce_scatter(struct transport *base, enum grid_axis axis, tensor all) {
     const struct mpi_transport *transport = (struct mpi_transport *)base;
     const int ranks = grid_size(transport->grid, axis);
     const tensor runs = tensor_of(all.data, all.type, ranks, tensor_count(all) / ranks);
@@ -102,8 +102,8 @@ static void close_transport(struct transport *base) {
 
 status transport_open_mpi(struct transport **out, const struct grid *grid) {
     struct mpi_transport *transport = memory_new(1, sizeof *transport);
-    transport->base = (struct transport){start_sum, start_gather, start_scatter_sum,
-                                         join,      check,        close_transport};
+    transport->base = (struct transport){
+        start_all_reduce, start_all_gather, start_reduce_scatter, join, check, close_transport};
     transport->grid = grid;
     MPI_Op_create(add_bf16, true, &transport->bf16_sum);
     MPI_Op_create(add_fp16, true, &transport->fp16_sum);

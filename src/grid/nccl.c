@@ -13,7 +13,7 @@
 #include <stdlib.h>
 #include <time.h>
 
-enum { AXES = 2 }; /* GRID_DATA and GRID_MODEL. */
+enum { AXES = 2 }; /* GRID_DP and GRID_TP. */
 enum { POLL_NANOSECONDS = 20 * 1000 * 1000 };
 
 #define BF16_IN_NCCL ((ncclDataType_t)9) /* Older releases declare ncclBfloat16 only for C++. */
@@ -166,7 +166,7 @@ static const ncclDataType_t types[] = {
     [DTYPE_F16] = ncclFloat16, [DTYPE_I32] = ncclInt32,
 };
 
-static void start_sum(struct transport *transport, enum grid_axis axis, tensor x) {
+static void start_all_reduce(struct transport *transport, enum grid_axis axis, tensor x) {
     struct nccl_transport *self = (struct nccl_transport *)transport;
     ncclComm_t comm = begin_collective(self, axis);
     if (comm)
@@ -177,7 +177,7 @@ static void start_sum(struct transport *transport, enum grid_axis axis, tensor x
     end_collective(self);
 }
 
-static void start_gather(struct transport *transport, enum grid_axis axis, tensor all) {
+static void start_all_gather(struct transport *transport, enum grid_axis axis, tensor all) {
     struct nccl_transport *self = (struct nccl_transport *)transport;
     const size_t bytes = tensor_bytes(all) / (size_t)grid_size(self->grid, axis);
     const char *mine = (const char *)all.data + bytes * (size_t)grid_rank(self->grid, axis);
@@ -188,7 +188,7 @@ static void start_gather(struct transport *transport, enum grid_axis axis, tenso
     end_collective(self);
 }
 
-static void start_scatter_sum(struct transport *transport, enum grid_axis axis, tensor all) {
+static void start_reduce_scatter(struct transport *transport, enum grid_axis axis, tensor all) {
     struct nccl_transport *self = (struct nccl_transport *)transport;
     const int64_t rows = all.rows / grid_size(self->grid, axis);
     const tensor mine = tensor_rows(all, rows * grid_rank(self->grid, axis), rows);
@@ -271,8 +271,8 @@ static status connect_axis(struct nccl_transport *self, enum grid_axis axis) {
 
 static status connect_axes(struct nccl_transport *self) {
     TRY(create_stream(self));
-    TRY(connect_axis(self, GRID_DATA));
-    TRY(connect_axis(self, GRID_MODEL));
+    TRY(connect_axis(self, GRID_DP));
+    TRY(connect_axis(self, GRID_TP));
     return grid_agree(self->grid, start_polling(self));
 }
 
@@ -280,7 +280,8 @@ status transport_open_nccl(struct transport **out, const struct grid *grid,
                            struct backend *backend) {
     struct nccl_transport *self = memory_new(1, sizeof *self);
     *self = (struct nccl_transport){
-        .base = {start_sum, start_gather, start_scatter_sum, join, check, close_transport},
+        .base = {start_all_reduce, start_all_gather, start_reduce_scatter, join, check,
+                 close_transport},
         .grid = grid,
         .compute = cuda_context_of(backend)->stream,
         .is_joined = true,

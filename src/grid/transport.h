@@ -1,13 +1,13 @@
 /* transport.h: what moves a back end's tensors between ranks. Private to the grid.
- * The axis is GRID_DATA or GRID_MODEL and has several ranks; tensors are dense and not empty. */
+ * The axis is GRID_DP or GRID_TP and has several ranks; tensors are dense and not empty. */
 #pragma once
 #include "grid/grid.h"
 
 struct transport {
     /* Each begins after the ops issued so far, and may run beside later ones until `join`. */
-    void (*start_sum)(struct transport *, enum grid_axis, tensor x);
-    void (*start_gather)(struct transport *, enum grid_axis, tensor all);
-    void (*start_scatter_sum)(struct transport *, enum grid_axis, tensor all);
+    void (*start_all_reduce)(struct transport *, enum grid_axis, tensor x);
+    void (*start_all_gather)(struct transport *, enum grid_axis, tensor all);
+    void (*start_reduce_scatter)(struct transport *, enum grid_axis, tensor all);
     /* Makes later ops wait for every collective started so far. */
     void (*join)(struct transport *);
     /* The first failure so far. Does not wait. */

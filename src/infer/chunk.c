@@ -8,7 +8,7 @@
 
 enum { MOST_OWN_FIELDS = 6 };
 
-status window_check_settings(const struct settings *settings, bool scores) {
+status chunk_check_settings(const struct settings *settings, bool scores) {
     static const char *const own[] = {"row",        "log_probability", "tokens",
                                       "prediction", "truncated",       "candidates"};
     enum records_format format;
@@ -36,46 +36,46 @@ static void keep(struct string_list *kept, const struct string_list *values) {
     buffer_free(&list);
 }
 
-status window_read(struct window *window, const struct settings *settings, struct rows *rows,
-                   const struct encoding *encoding, int64_t first_row, int64_t most) {
-    *window = (struct window){.settings = settings, .first_row = first_row};
-    for (bool more; window->dataset.count < most;) {
+status chunk_read(struct chunk *chunk, const struct settings *settings, struct rows *rows,
+                  const struct encoding *encoding, int64_t first_row, int64_t most) {
+    *chunk = (struct chunk){.settings = settings, .first_row = first_row};
+    for (bool more; chunk->dataset.count < most;) {
         TRY(rows_next(rows, &more));
         if (!more)
             return fail(STATUS_IO, "%s has become shorter while it was being read.",
                         settings->predict.input);
-        dataset_add_texts(&window->dataset, encoding, &window->survey, rows->sources.items[0],
+        dataset_add_texts(&chunk->dataset, encoding, &chunk->stats, rows->sources.items[0],
                           rows->has_targets ? rows->targets.items[0] : NULL);
-        for (size_t i = 0; i < rows->column_count; i++) keep(&window->kept, &rows->columns[i]);
+        for (size_t i = 0; i < rows->column_count; i++) keep(&chunk->kept, &rows->columns[i]);
     }
     return OK;
 }
 
-void window_free(struct window *window) {
-    dataset_free(&window->dataset);
-    survey_free(&window->survey);
-    string_list_free(&window->kept);
-    buffer_free(&window->records);
+void chunk_free(struct chunk *chunk) {
+    dataset_free(&chunk->dataset);
+    stats_free(&chunk->stats);
+    string_list_free(&chunk->kept);
+    buffer_free(&chunk->records);
 }
 
 /* A record is the row's number, its kept columns, and `results`. */
-static void add_record(struct window *window, int64_t index, const struct field *results,
+static void add_record(struct chunk *chunk, int64_t index, const struct field *results,
                        size_t result_count) {
-    const struct string_list *names = &window->settings->predict.keep;
+    const struct string_list *names = &chunk->settings->predict.keep;
     struct field *fields = memory_new(names->count + MOST_OWN_FIELDS, sizeof *fields);
     size_t count = 0;
-    fields[count++] = (struct field){"row", FIELD_INTEGER, .integer = window->first_row + index};
+    fields[count++] = (struct field){"row", FIELD_INTEGER, .integer = chunk->first_row + index};
     for (size_t i = 0; i < names->count; i++)
         fields[count++] =
             (struct field){names->items[i], FIELD_TEXT,
-                           .text = window->kept.items[(size_t)index * names->count + i]};
+                           .text = chunk->kept.items[(size_t)index * names->count + i]};
     memcpy(fields + count, results, result_count * sizeof *results);
     count += result_count;
 
     enum records_format format = RECORDS_JSONL;
-    records_format_of(&format, window->settings->predict.output);
-    if (window->first_row + index == 0) records_header(&window->records, format, fields, count);
-    records_append(&window->records, format, fields, count);
+    records_format_of(&format, chunk->settings->predict.output);
+    if (chunk->first_row + index == 0) records_header(&chunk->records, format, fields, count);
+    records_append(&chunk->records, format, fields, count);
     free(fields);
 }
 
@@ -92,53 +92,53 @@ static void write_candidates(struct buffer *list, const struct prediction *predi
     buffer_printf(list, "]");
 }
 
-static void add_prediction(struct window *window, int64_t index,
+static void add_prediction(struct chunk *chunk, int64_t index,
                            const struct prediction *prediction) {
     struct field fields[CANDIDATE_FIELDS + 1];
     size_t count = CANDIDATE_FIELDS;
     candidate_fields(fields, &prediction->candidates[0]);
     struct buffer list = {0};
-    if (window->settings->decode.candidates > 1) {
+    if (chunk->settings->decode.candidates > 1) {
         write_candidates(&list, prediction);
         fields[count++] = (struct field){"candidates", FIELD_JSON, .text = list.bytes};
     }
-    add_record(window, index, fields, count);
-    window->truncated += prediction->candidates[0].truncated;
+    add_record(chunk, index, fields, count);
+    chunk->truncated += prediction->candidates[0].truncated;
     buffer_free(&list);
 }
 
-status window_predict(struct window *window, struct session *session, struct stopping *stopping,
-                      const struct tokenizer *tokenizer, int64_t total) {
-    const int64_t count = window->dataset.count;
+status chunk_predict(struct chunk *chunk, struct session *session, struct stopping *stopping,
+                     const struct tokenizer *tokenizer, int64_t total) {
+    const int64_t count = chunk->dataset.count;
     struct example *examples = memory_new((size_t)count, sizeof *examples);
     struct prediction *predictions = memory_new((size_t)count, sizeof *predictions);
-    for (int64_t i = 0; i < count; i++) examples[i] = dataset_row(&window->dataset, i);
+    for (int64_t i = 0; i < count; i++) examples[i] = dataset_row(&chunk->dataset, i);
     const status decoded =
         inference_decode(predictions, session, stopping, tokenizer, examples, count,
-                         (struct task_progress){"predicting", window->first_row, total});
+                         (struct task_progress){"predicting", chunk->first_row, total});
     if (decoded.code == STATUS_OK && grid_is_leader(session->grid))
-        for (int64_t i = 0; i < count; i++) add_prediction(window, i, &predictions[i]);
+        for (int64_t i = 0; i < count; i++) add_prediction(chunk, i, &predictions[i]);
     predictions_free(predictions, count);
     free(examples);
     return decoded;
 }
 
-status window_score(struct window *window, struct session *session, struct stopping *stopping,
-                    int64_t total) {
-    const struct dataset *rows = &window->dataset;
+status chunk_score(struct chunk *chunk, struct session *session, struct stopping *stopping,
+                   int64_t total) {
+    const struct dataset *rows = &chunk->dataset;
     double *losses = memory_new((size_t)rows->count, sizeof *losses);
     const status measured =
-        inference_measure(losses, session, stopping, rows,
-                          (struct task_progress){"scoring", window->first_row, total});
+        inference_losses(losses, session, stopping, rows,
+                         (struct task_progress){"scoring", chunk->first_row, total});
     const bool writes = measured.code == STATUS_OK && grid_is_leader(session->grid);
     for (int64_t i = 0; writes && i < rows->count; i++) {
         const struct field fields[] = {
             {"log_probability", FIELD_REAL, .real = -losses[i]},
             {"tokens", FIELD_INTEGER, .integer = dataset_row(rows, i).target_length},
         };
-        add_record(window, i, fields, COUNT_OF(fields));
+        add_record(chunk, i, fields, COUNT_OF(fields));
     }
-    window->truncated = survey_truncated(&window->survey, SURVEY_TARGET);
+    chunk->truncated = stats_truncated(&chunk->stats, STATS_TARGET);
     free(losses);
     return measured;
 }

@@ -3,25 +3,25 @@
 #include "data/rows/rows.h"
 #include "infer/inference.h"
 
-struct window {
+struct chunk {
     const struct settings *settings;
     int64_t first_row;
     struct dataset dataset;
-    struct survey survey;
+    struct stats stats;
     struct string_list kept; /* For each row, the text of each predict.keep column. */
     struct buffer records;   /* On the leader, once the rows are processed. */
     int64_t truncated;       /* Predictions or targets that reached their limit. */
 };
 
 /* Refuses an output format or kept columns that cannot be written. */
-status window_check_settings(const struct settings *settings, bool scores);
+status chunk_check_settings(const struct settings *settings, bool scores);
 /* Reads up to `most` rows. Free the window whether or not this fails. */
-status window_read(struct window *window, const struct settings *settings, struct rows *rows,
-                   const struct encoding *encoding, int64_t first_row, int64_t most);
-void window_free(struct window *window);
+status chunk_read(struct chunk *chunk, const struct settings *settings, struct rows *rows,
+                  const struct encoding *encoding, int64_t first_row, int64_t most);
+void chunk_free(struct chunk *chunk);
 
 /* Collective over all ranks. `total` is the rows of the whole file. */
-status window_predict(struct window *window, struct session *session, struct stopping *stopping,
-                      const struct tokenizer *tokenizer, int64_t total);
-status window_score(struct window *window, struct session *session, struct stopping *stopping,
-                    int64_t total);
+status chunk_predict(struct chunk *chunk, struct session *session, struct stopping *stopping,
+                     const struct tokenizer *tokenizer, int64_t total);
+status chunk_score(struct chunk *chunk, struct session *session, struct stopping *stopping,
+                   int64_t total);

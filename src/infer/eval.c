@@ -13,7 +13,7 @@
 struct job {
     struct grid *grid;
     struct settings *settings;
-    struct chosen chosen;
+    struct selection selection;
     struct mixture data;
     struct session session;
     struct stopping stopping;
@@ -33,18 +33,19 @@ static status prepare(struct job *job, const char *weights) {
             settings, "data.validation",
             "there is no data.validation to evaluate on. Under [data], set validation = "
             "\"dev.csv\", with your file's name.");
-    TRY(chosen_open(&job->chosen, job->grid, settings, weights));
-    TRY(mixture_open(&job->data, job->grid, settings, job->chosen.source.tokenizer, false));
+    TRY(selection_open(&job->selection, job->grid, settings, weights));
+    TRY(mixture_open(&job->data, job->grid, settings, job->selection.source.tokenizer, false));
     mixture_describe(&job->data, job->grid, false);
-    struct demand demand = {0};
-    evaluation_add_demand(&demand, &job->data);
-    return session_open(&job->session, job->grid, job->settings, &job->chosen.source, demand);
+    struct requirements requirements = {0};
+    evaluation_add_requirements(&requirements, &job->data);
+    return session_open(&job->session, job->grid, job->settings, &job->selection.source,
+                        requirements);
 }
 
 /* The scores matter more than their predictions, so a folder that cannot be written only warns. */
 static void save_predictions(const struct job *job) {
     const char *output = job->settings->run.output;
-    char *name = string_format("eval-%s", job->chosen.which);
+    char *name = string_format("eval-%s", job->selection.which);
     const status saved = evaluation_save(&job->evaluation, output, name);
     if (saved.code != STATUS_OK)
         log_warning("%s", saved.message);
@@ -58,7 +59,7 @@ static status work(struct buffer *result, struct job *job, const char *weights) 
     status evaluated = prepare(job, weights);
     if (evaluated.code == STATUS_OK)
         evaluated = evaluation_run(&job->evaluation, &job->session, &job->stopping, &job->data,
-                                   job->chosen.step);
+                                   job->selection.step);
     if (evaluated.code == STATUS_STOPPED) {
         const status stopped = stopping_agree(&job->stopping);
         const struct state state = {.name = "stopped", .reason = stop_name(stop_requested())};
@@ -81,6 +82,6 @@ status eval_run(struct buffer *result, struct grid *grid, struct settings *setti
     stopping_end(&job.stopping);
     session_close(&job.session);
     mixture_close(&job.data);
-    source_close(&job.chosen.source);
+    model_source_close(&job.selection.source);
     return worked;
 }

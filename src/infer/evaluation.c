@@ -22,16 +22,17 @@ struct evaluator {
     int64_t truncated;
 };
 
-void evaluation_add_demand(struct demand *demand, const struct mixture *data) {
+void evaluation_add_requirements(struct requirements *requirements, const struct mixture *data) {
     struct lengths longest = {0};
     int64_t rows = 0;
     for (const struct task *task = data->tasks; task < data->tasks + data->count; task++) {
         rows = max_of(rows, task->validation.rows.count);
         longest = lengths_max(longest, task->validation.rows.longest);
-        demand->decoded_rows = max_of(demand->decoded_rows, (int64_t)task->validation.input_count);
+        requirements->decoded_rows =
+            max_of(requirements->decoded_rows, (int64_t)task->validation.input_count);
     }
-    demand->measuring = plan_batch_of(data->settings, rows, longest);
-    demand->decoding = demand->decoded_rows ? longest.source : 0;
+    requirements->evaluating = plan_batch_of(data->settings, rows, longest);
+    requirements->decoding = requirements->decoded_rows ? longest.source : 0;
 }
 
 static void add_field(struct scores *scores, struct field field) {
@@ -42,8 +43,8 @@ static void add_field(struct scores *scores, struct field field) {
 static status add_loss(const struct evaluator *e) {
     const struct dataset *rows = &e->validation->rows;
     double *losses = memory_new((size_t)rows->count, sizeof *losses), sum = 0;
-    const status measured = inference_measure(losses, e->session, e->stopping, rows,
-                                              (struct task_progress){"evaluating", 0, rows->count});
+    const status measured = inference_losses(losses, e->session, e->stopping, rows,
+                                             (struct task_progress){"evaluating", 0, rows->count});
     for (int64_t i = 0; i < rows->count; i++) sum += losses[i];
     free(losses);
     add_field(e->scores,
@@ -79,7 +80,7 @@ static void count_prediction(struct evaluator *e, int64_t index, const struct ca
                       input->references.items[0]);
 }
 
-static status decode_window(struct evaluator *e, int64_t first, int64_t count) {
+static status decode_chunk(struct evaluator *e, int64_t first, int64_t count) {
     const struct validation *validation = e->validation;
     struct example *examples = memory_new((size_t)count, sizeof *examples);
     struct prediction *predictions = memory_new((size_t)count, sizeof *predictions);
@@ -98,9 +99,9 @@ static status decode_window(struct evaluator *e, int64_t first, int64_t count) {
 
 static status add_text_metrics(struct evaluator *e) {
     const int64_t inputs = (int64_t)e->validation->input_count;
-    const int64_t window = inference_window(e->session);
-    for (int64_t first = 0; first < inputs; first += window)
-        TRY(decode_window(e, first, min_of(window, inputs - first)));
+    const int64_t chunk = inference_chunk_rows(e->session);
+    for (int64_t first = 0; first < inputs; first += chunk)
+        TRY(decode_chunk(e, first, min_of(chunk, inputs - first)));
     if (e->truncated)
         log_warning("%" PRId64 " of %" PRId64
                     " predictions were cut at decode.max_tokens = %" PRId64 ".",

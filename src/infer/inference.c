@@ -7,7 +7,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { FILLS_PER_WINDOW = 16 };
+enum { FILLS_PER_CHUNK = 16 };
 
 static void show(struct task_progress progress, int64_t more) {
     log_progress((double)(progress.done + more) / (double)progress.total,
@@ -19,7 +19,7 @@ static status measure_micro(double *losses, struct session *session,
                             const struct micro_batch *micro) {
     const int32_t *offsets = micro->target.sequences.host_offsets;
     const tensor on_device =
-        tensor_rows(model_measure(session->reader, micro), 0, offsets[micro->row_count]);
+        tensor_rows(model_evaluate(session->eval_model, micro), 0, offsets[micro->row_count]);
     OP(session->backend, download, session->host_losses.data, on_device.data,
        tensor_bytes(on_device));
     TRY(grid_finish(session->grid));
@@ -33,25 +33,26 @@ static status measure_micro(double *losses, struct session *session,
 static status measure_batches(double *losses, struct session *session, struct stopping *stopping,
                               const struct dataset *rows, struct example *examples,
                               struct task_progress progress) {
-    const int64_t most = session->measured_rows;
+    const int64_t most = session->eval_rows;
     for (int64_t first = 0; first < rows->count; first += most) {
         const int64_t count = min_of(most, rows->count - first);
         for (int64_t i = 0; i < count; i++) examples[i] = dataset_row(rows, first + i);
         memset(losses + first, 0, (size_t)count * sizeof *losses);
-        const struct batch *batch = batcher_build(session->measuring_batches, examples, count);
+        const struct batch *batch = batcher_build(session->eval_batches, examples, count);
         for (int i = 0; i < batch->micro_count; i++) {
             TRY(stopping_check(stopping));
             TRY(measure_micro(losses + first, session, &batch->micros[i]));
         }
-        grid_reduce(session->grid, GRID_DATA, losses + first, (int)count, MPI_DOUBLE, MPI_SUM);
+        grid_host_all_reduce(session->grid, GRID_DP, losses + first, (int)count, MPI_DOUBLE,
+                             MPI_SUM);
         show(progress, first + count);
     }
     return OK;
 }
 
-status inference_measure(double *losses, struct session *session, struct stopping *stopping,
-                         const struct dataset *rows, struct task_progress progress) {
-    struct example *examples = memory_new((size_t)session->measured_rows, sizeof *examples);
+status inference_losses(double *losses, struct session *session, struct stopping *stopping,
+                        const struct dataset *rows, struct task_progress progress) {
+    struct example *examples = memory_new((size_t)session->eval_rows, sizeof *examples);
     const status measured = measure_batches(losses, session, stopping, rows, examples, progress);
     free(examples);
     return measured;
@@ -99,9 +100,9 @@ static void pack(void *context, const struct decode_job *job, const struct hypot
 
 static void deliver(struct prediction *predictions, int64_t first_row, const struct grid *grid,
                     const struct outbox *outbox) {
-    if (grid_rank(grid, GRID_MODEL) != 0) return;
+    if (grid_rank(grid, GRID_TP) != 0) return;
     struct buffer all = {0};
-    grid_collect(grid, GRID_DATA, &all, outbox->packed.bytes, outbox->packed.size);
+    grid_host_gather(grid, GRID_DP, &all, outbox->packed.bytes, outbox->packed.size);
     struct packed_candidate packed;
     for (size_t at = 0; at < all.size; at += sizeof packed + packed.text_size) {
         memcpy(&packed, all.bytes + at, sizeof packed);
@@ -121,9 +122,9 @@ static status decode_all(struct session *session, struct stopping *stopping,
                          struct task_progress progress) {
     for (int64_t finished = 0; finished < count;) {
         TRY(stopping_check(stopping));
-        TRY(decoder_advance(session->decoder));
+        TRY(scheduler_advance(session->scheduler));
         finished = outbox->rows;
-        grid_reduce(session->grid, GRID_DATA, &finished, 1, MPI_INT64_T, MPI_SUM);
+        grid_host_all_reduce(session->grid, GRID_DP, &finished, 1, MPI_INT64_T, MPI_SUM);
         show(progress, finished);
     }
     return OK;
@@ -133,13 +134,13 @@ status inference_decode(struct prediction *predictions, struct session *session,
                         struct stopping *stopping, const struct tokenizer *tokenizer,
                         const struct example *examples, int64_t count,
                         struct task_progress progress) {
-    const int replicas = grid_size(session->grid, GRID_DATA);
+    const int replicas = grid_size(session->grid, GRID_DP);
     struct decode_job *jobs = memory_new((size_t)divide_up(count, replicas), sizeof *jobs);
     size_t job_count = 0;
-    for (int64_t i = grid_rank(session->grid, GRID_DATA); i < count; i += replicas)
+    for (int64_t i = grid_rank(session->grid, GRID_DP); i < count; i += replicas)
         jobs[job_count++] = (struct decode_job){examples[i], progress.done + i};
     struct outbox outbox = {.tokenizer = tokenizer};
-    decoder_begin(session->decoder, jobs, job_count, pack, &outbox);
+    scheduler_begin(session->scheduler, jobs, job_count, pack, &outbox);
     const status decoded = decode_all(session, stopping, &outbox, count, progress);
     if (decoded.code == STATUS_OK) deliver(predictions, progress.done, session->grid, &outbox);
     buffer_free(&outbox.packed);
@@ -156,7 +157,7 @@ void predictions_free(struct prediction *predictions, int64_t count) {
     free(predictions);
 }
 
-int64_t inference_window(const struct session *session) {
-    return FILLS_PER_WINDOW * session->settings->decode.batch_size *
-           grid_size(session->grid, GRID_DATA);
+int64_t inference_chunk_rows(const struct session *session) {
+    return FILLS_PER_CHUNK * session->settings->decode.batch_size *
+           grid_size(session->grid, GRID_DP);
 }

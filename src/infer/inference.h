@@ -28,8 +28,8 @@ struct task_progress {
 };
 
 /* Writes each row's summed cross-entropy on every rank. */
-status inference_measure(double *losses, struct session *session, struct stopping *stopping,
-                         const struct dataset *rows, struct task_progress progress);
+status inference_losses(double *losses, struct session *session, struct stopping *stopping,
+                        const struct dataset *rows, struct task_progress progress);
 /* Fills the zeroed `predictions`, one for each example, on the leader only. The first is row
  * progress.done of its file. */
 status inference_decode(struct prediction *predictions, struct session *session,
@@ -38,4 +38,4 @@ status inference_decode(struct prediction *predictions, struct session *session,
                         struct task_progress progress);
 void predictions_free(struct prediction *predictions, int64_t count);
 /* How many rows to decode in one call: enough to keep every replica's slots full. */
-int64_t inference_window(const struct session *session);
+int64_t inference_chunk_rows(const struct session *session);

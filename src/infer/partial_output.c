@@ -16,99 +16,108 @@ enum { LONGEST_NOTE = 4096 };
     "weights %" hash "\ninput %" hash "\nsettings %" hash "\nrows %" count "\nbytes %" count \
     "\ntruncated %" count "\n"
 
-static status read_note(struct draft *draft) {
+static status read_note(struct partial_output *partial_output) {
     struct buffer text = {0};
-    struct draft_note *note = &draft->note;
-    TRY(file_read(&text, draft->note_path, LONGEST_NOTE));
+    struct partial_output_note *note = &partial_output->note;
+    TRY(file_read(&text, partial_output->note_path, LONGEST_NOTE));
     const int fields =
         sscanf(text.bytes, NOTE_FORMAT(SCNx64, SCNd64), &note->basis.weights, &note->basis.input,
                &note->basis.settings, &note->rows, &note->bytes, &note->truncated);
     buffer_free(&text);
-    if (fields == 6 && note->rows >= 0 && lseek(draft->descriptor, 0, SEEK_END) >= note->bytes)
+    if (fields == 6 && note->rows >= 0 &&
+        lseek(partial_output->descriptor, 0, SEEK_END) >= note->bytes)
         return OK;
-    return fail(STATUS_BAD_INPUT, "%s is damaged. Remove it to start over.", draft->folder);
+    return fail(STATUS_BAD_INPUT, "%s is damaged. Remove it to start over.",
+                partial_output->folder);
 }
 
-status draft_open(struct draft *draft, const char *output) {
+status partial_output_open(struct partial_output *partial_output, const char *output) {
     char *path = path_target(output);
-    *draft =
-        (struct draft){.path = path, .folder = string_format("%s.partial", path), .descriptor = -1};
-    draft->records_path = path_join(draft->folder, path_name(path));
-    draft->note_path = path_join(draft->folder, "progress");
+    *partial_output = (struct partial_output){
+        .path = path, .folder = string_format("%s.partial", path), .descriptor = -1};
+    partial_output->records_path = path_join(partial_output->folder, path_name(path));
+    partial_output->note_path = path_join(partial_output->folder, "progress");
     struct stat info;
     if (stat(output, &info) == 0 && !S_ISREG(info.st_mode))
         return fail(STATUS_BAD_INPUT, "%s is %s. Set predict.output to a file.", output,
                     S_ISDIR(info.st_mode) ? "a folder" : "a pipe or a device");
-    TRY(ownership_take(&draft->ownership, draft->folder));
+    TRY(dir_lock_take(&partial_output->dir_lock, partial_output->folder));
     /* A note without records is what a kill leaves just after the file was moved out. */
-    draft->has_note = path_exists(draft->note_path) && path_exists(draft->records_path);
-    if (!draft->has_note) unlink(draft->note_path);
-    draft->descriptor = open(draft->records_path, O_WRONLY | O_CREAT | O_CLOEXEC, 0666);
-    if (draft->descriptor < 0) return fail_errno("%s: cannot write it", draft->records_path);
-    return draft->has_note ? read_note(draft) : OK;
+    partial_output->has_note =
+        path_exists(partial_output->note_path) && path_exists(partial_output->records_path);
+    if (!partial_output->has_note) unlink(partial_output->note_path);
+    partial_output->descriptor =
+        open(partial_output->records_path, O_WRONLY | O_CREAT | O_CLOEXEC, 0666);
+    if (partial_output->descriptor < 0)
+        return fail_errno("%s: cannot write it", partial_output->records_path);
+    return partial_output->has_note ? read_note(partial_output) : OK;
 }
 
-status draft_check(const struct draft *draft, struct draft_basis basis) {
-    const struct draft_basis *earlier = &draft->note.basis;
+status partial_output_check(const struct partial_output *partial_output,
+                            struct partial_output_basis basis) {
+    const struct partial_output_basis *earlier = &partial_output->note.basis;
     const char *changed = basis.weights != earlier->weights     ? "the weights have"
                           : basis.input != earlier->input       ? "the input has"
                           : basis.settings != earlier->settings ? "the settings have"
                                                                 : NULL;
-    if (!draft->has_note || !changed) return OK;
+    if (!partial_output->has_note || !changed) return OK;
     return fail(STATUS_BAD_INPUT,
                 "%s holds %" PRId64 " finished rows, but %s changed since.\nPut that back to go "
                 "on, or remove the folder to start over.",
-                draft->folder, draft->note.rows, changed);
+                partial_output->folder, partial_output->note.rows, changed);
 }
 
-status draft_append(struct draft *draft, const struct buffer *records, int64_t rows,
-                    int64_t truncated) {
-    TRY(file_write_at(draft->descriptor, records->bytes, records->size, draft->note.bytes,
-                      draft->records_path));
-    draft->note.bytes += (int64_t)records->size;
-    draft->note.rows += rows;
-    draft->note.truncated += truncated;
+status partial_output_append(struct partial_output *partial_output, const struct buffer *records,
+                             int64_t rows, int64_t truncated) {
+    TRY(file_write_at(partial_output->descriptor, records->bytes, records->size,
+                      partial_output->note.bytes, partial_output->records_path));
+    partial_output->note.bytes += (int64_t)records->size;
+    partial_output->note.rows += rows;
+    partial_output->note.truncated += truncated;
     return OK;
 }
 
 /* A killed job may have written past its last note. */
-static status sync_records(const struct draft *draft) {
-    if (ftruncate(draft->descriptor, draft->note.bytes) == 0 && fsync(draft->descriptor) == 0)
+static status sync_records(const struct partial_output *partial_output) {
+    if (ftruncate(partial_output->descriptor, partial_output->note.bytes) == 0 &&
+        fsync(partial_output->descriptor) == 0)
         return OK;
-    return fail_errno("%s: cannot write it", draft->records_path);
+    return fail_errno("%s: cannot write it", partial_output->records_path);
 }
 
-status draft_commit(struct draft *draft, struct draft_basis basis) {
-    TRY(sync_records(draft));
-    draft->note.basis = basis;
+status partial_output_commit(struct partial_output *partial_output,
+                             struct partial_output_basis basis) {
+    TRY(sync_records(partial_output));
+    partial_output->note.basis = basis;
     struct buffer text = {0};
     buffer_printf(&text, NOTE_FORMAT(PRIx64, PRId64), basis.weights, basis.input, basis.settings,
-                  draft->note.rows, draft->note.bytes, draft->note.truncated);
-    const status written = file_replace(draft->note_path, text.bytes, text.size);
+                  partial_output->note.rows, partial_output->note.bytes,
+                  partial_output->note.truncated);
+    const status written = file_replace(partial_output->note_path, text.bytes, text.size);
     buffer_free(&text);
-    draft->has_note |= written.code == STATUS_OK;
+    partial_output->has_note |= written.code == STATUS_OK;
     return written;
 }
 
-status draft_complete(struct draft *draft) {
-    TRY(sync_records(draft));
-    TRY(file_rename(draft->records_path, draft->path));
-    draft->has_note = false;
+status partial_output_complete(struct partial_output *partial_output) {
+    TRY(sync_records(partial_output));
+    TRY(file_rename(partial_output->records_path, partial_output->path));
+    partial_output->has_note = false;
     return OK;
 }
 
-void draft_close(struct draft *draft) {
-    if (!draft->folder) return;
-    if (draft->descriptor >= 0) close(draft->descriptor);
-    const bool is_spent = draft->ownership && !draft->has_note;
+void partial_output_close(struct partial_output *partial_output) {
+    if (!partial_output->folder) return;
+    if (partial_output->descriptor >= 0) close(partial_output->descriptor);
+    const bool is_spent = partial_output->dir_lock && !partial_output->has_note;
     if (is_spent) {
-        unlink(draft->records_path);
-        unlink(draft->note_path);
+        unlink(partial_output->records_path);
+        unlink(partial_output->note_path);
     }
-    ownership_release(draft->ownership);
-    if (is_spent) rmdir(draft->folder);
-    free(draft->records_path);
-    free(draft->note_path);
-    free(draft->folder);
-    free(draft->path);
+    dir_lock_release(partial_output->dir_lock);
+    if (is_spent) rmdir(partial_output->folder);
+    free(partial_output->records_path);
+    free(partial_output->note_path);
+    free(partial_output->folder);
+    free(partial_output->path);
 }

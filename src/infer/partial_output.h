@@ -7,33 +7,35 @@
 #include <stdint.h>
 
 /* Hashes of what must not change before the file is complete. */
-struct draft_basis {
+struct partial_output_basis {
     uint64_t weights, input, settings;
 };
 
-struct draft_note {
-    struct draft_basis basis;
+struct partial_output_note {
+    struct partial_output_basis basis;
     int64_t rows, bytes, truncated;
 };
 
-struct draft {
+struct partial_output {
     char *path; /* Past any symbolic link. */
     char *folder, *records_path, *note_path;
-    struct ownership *ownership;
+    struct dir_lock *dir_lock;
     int descriptor;
     bool has_note;
-    struct draft_note note;
+    struct partial_output_note note;
 };
 
 /* Takes up the draft of `output`, or starts one. Close it whether or not this fails. */
-status draft_open(struct draft *draft, const char *output);
+status partial_output_open(struct partial_output *partial_output, const char *output);
 /* Refuses, changing nothing, if an earlier job worked from another basis. */
-status draft_check(const struct draft *draft, struct draft_basis basis);
-status draft_append(struct draft *draft, const struct buffer *records, int64_t rows,
-                    int64_t truncated);
+status partial_output_check(const struct partial_output *partial_output,
+                            struct partial_output_basis basis);
+status partial_output_append(struct partial_output *partial_output, const struct buffer *records,
+                             int64_t rows, int64_t truncated);
 /* Makes all that was appended survive a kill. */
-status draft_commit(struct draft *draft, struct draft_basis basis);
+status partial_output_commit(struct partial_output *partial_output,
+                             struct partial_output_basis basis);
 /* Moves the file to its final path. */
-status draft_complete(struct draft *draft);
+status partial_output_complete(struct partial_output *partial_output);
 /* Accepts a zeroed draft. Removes the folder unless it holds committed work. */
-void draft_close(struct draft *draft);
+void partial_output_close(struct partial_output *partial_output);

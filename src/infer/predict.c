@@ -21,13 +21,13 @@ struct job {
     struct string_list files;
     struct rows rows;
     struct encoding encoding;
-    struct survey survey; /* Of this job's rows. */
+    struct stats stats; /* Of this job's rows. */
     int64_t total, done;
-    struct chosen chosen;
+    struct selection selection;
     struct session session;
     struct stopping stopping;
-    struct draft draft; /* The leader's. */
-    struct draft_basis basis;
+    struct partial_output partial_output; /* The leader's. */
+    struct partial_output_basis basis;
     bool knows_weights; /* Hashing them takes a pass, which a short job never needs. */
 };
 
@@ -64,7 +64,7 @@ static status open_input(struct job *job) {
 }
 
 /* One pass ahead of the work, so that a bad row is found in the first seconds. */
-static status survey_input(struct job *job) {
+static status stats_input(struct job *job) {
     TRY(open_input(job));
     const struct rows *rows = &job->rows;
     uint64_t hash = 0;
@@ -115,25 +115,27 @@ static status check_files(const struct settings *settings, bool scores) {
         is_data = is_data || names_file(&task->data.train, settings->predict.output) ||
                   names_file(&task->data.validation, settings->predict.output);
     }
-    if (!is_data) return window_check_settings(settings, scores);
+    if (!is_data) return chunk_check_settings(settings, scores);
     return settings_refuse(settings, "predict.output",
                            "%s holds this run's data. Name another file.",
                            settings->predict.output);
 }
 
 static status learn_weights(struct job *job) {
-    if (!job->knows_weights) TRY(chosen_fingerprint(&job->basis.weights, &job->chosen, job->grid));
+    if (!job->knows_weights)
+        TRY(selection_fingerprint(&job->basis.weights, &job->selection, job->grid));
     job->knows_weights = true;
     return OK;
 }
 
-static status take_up_draft(struct job *job) {
-    TRY(ON_LEADER(job->grid, draft_open(&job->draft, job->settings->predict.output)));
-    job->done = job->draft.has_note ? job->draft.note.rows : -1;
+static status take_up_partial_output(struct job *job) {
+    TRY(ON_LEADER(job->grid,
+                  partial_output_open(&job->partial_output, job->settings->predict.output)));
+    job->done = job->partial_output.has_note ? job->partial_output.note.rows : -1;
     grid_broadcast(job->grid, &job->done, sizeof job->done);
     if (job->done >= 0) {
         TRY(learn_weights(job));
-        TRY(ON_LEADER(job->grid, draft_check(&job->draft, job->basis)));
+        TRY(ON_LEADER(job->grid, partial_output_check(&job->partial_output, job->basis)));
         log_info("Resuming after row %" PRId64 " of %" PRId64 ".", job->done, job->total);
     }
     job->done = max_of(job->done, 0);
@@ -144,7 +146,7 @@ static status check_input(struct job *job) {
     TRY(grid_agree(job->grid, check_files(job->settings, job->scores)));
     string_list_add(&job->files, job->settings->predict.input);
     TRY(rows_compare_files(job->grid, &job->files, "predict.input"));
-    return grid_agree_patiently(job->grid, survey_input(job));
+    return grid_agree_patiently(job->grid, stats_input(job));
 }
 
 status predict_check(struct grid *grid, struct settings *settings) {
@@ -159,28 +161,30 @@ static status prepare(struct job *job, const char *weights) {
     const struct settings *settings = job->settings;
     TRY(check_input(job));
     job->basis.settings = settings_fingerprint(job);
-    TRY(chosen_open(&job->chosen, job->grid, settings, weights));
-    TRY(take_up_draft(job));
+    TRY(selection_open(&job->selection, job->grid, settings, weights));
+    TRY(take_up_partial_output(job));
 
-    job->encoding = encoding_of(settings, job->chosen.source.tokenizer);
+    job->encoding = encoding_of(settings, job->selection.source.tokenizer);
     const struct lengths longest = job->encoding.limits;
-    const struct demand demand =
-        job->scores ? (struct demand){.measuring = plan_batch_of(settings, job->total, longest)}
-                    : (struct demand){.decoding = longest.source, .decoded_rows = job->total};
-    return session_open(&job->session, job->grid, job->settings, &job->chosen.source, demand);
+    const struct requirements requirements =
+        job->scores
+            ? (struct requirements){.evaluating = plan_batch_of(settings, job->total, longest)}
+            : (struct requirements){.decoding = longest.source, .decoded_rows = job->total};
+    return session_open(&job->session, job->grid, job->settings, &job->selection.source,
+                        requirements);
 }
 
-static status process_window(struct job *job, struct window *window) {
-    const struct tokenizer *tokenizer = job->chosen.source.tokenizer;
-    const int64_t count = min_of(inference_window(&job->session), job->total - job->done);
-    TRY(grid_agree(job->grid, window_read(window, job->settings, &job->rows, &job->encoding,
-                                          job->done, count)));
-    TRY(job->scores ? window_score(window, &job->session, &job->stopping, job->total)
-                    : window_predict(window, &job->session, &job->stopping, tokenizer, job->total));
-    TRY(ON_LEADER(job->grid,
-                  draft_append(&job->draft, &window->records, count, window->truncated)));
+static status process_chunk(struct job *job, struct chunk *chunk) {
+    const struct tokenizer *tokenizer = job->selection.source.tokenizer;
+    const int64_t count = min_of(inference_chunk_rows(&job->session), job->total - job->done);
+    TRY(grid_agree(job->grid,
+                   chunk_read(chunk, job->settings, &job->rows, &job->encoding, job->done, count)));
+    TRY(job->scores ? chunk_score(chunk, &job->session, &job->stopping, job->total)
+                    : chunk_predict(chunk, &job->session, &job->stopping, tokenizer, job->total));
+    TRY(ON_LEADER(job->grid, partial_output_append(&job->partial_output, &chunk->records, count,
+                                                   chunk->truncated)));
     job->done += count;
-    survey_merge(&job->survey, &window->survey);
+    stats_merge(&job->stats, &chunk->stats);
     return OK;
 }
 
@@ -196,16 +200,16 @@ static status commit(struct job *job, const char *state, const char *reason) {
         const status learnt = learn_weights(job);
         stop_defer(false);
         TRY(learnt);
-        TRY(ON_LEADER(job->grid, draft_commit(&job->draft, job->basis)));
+        TRY(ON_LEADER(job->grid, partial_output_commit(&job->partial_output, job->basis)));
     }
     return tell_job_script(job, state, reason);
 }
 
 static status process_all(struct job *job) {
     while (job->done < job->total) {
-        struct window window;
-        const status processed = process_window(job, &window);
-        window_free(&window);
+        struct chunk chunk;
+        const status processed = process_chunk(job, &chunk);
+        chunk_free(&chunk);
         TRY(processed);
         if (job->done == job->total) break;
         TRY(commit(job, "running", NULL));
@@ -216,12 +220,12 @@ static status process_all(struct job *job) {
 
 static status complete(struct job *job, double seconds) {
     const struct settings *settings = job->settings;
-    TRY(ON_LEADER(job->grid, draft_complete(&job->draft)));
-    survey_warn(&job->survey, SURVEY_SOURCE, "data.max_source_tokens",
-                settings->data.max_source_tokens);
-    if (job->draft.note.truncated)
-        log_warning("%" PRId64 " of %" PRId64 " %s = %" PRId64 ".", job->draft.note.truncated,
-                    job->total,
+    TRY(ON_LEADER(job->grid, partial_output_complete(&job->partial_output)));
+    stats_warn(&job->stats, STATS_SOURCE, "data.max_source_tokens",
+               settings->data.max_source_tokens);
+    if (job->partial_output.note.truncated)
+        log_warning("%" PRId64 " of %" PRId64 " %s = %" PRId64 ".",
+                    job->partial_output.note.truncated, job->total,
                     job->scores ? "targets were truncated to data.max_target_tokens"
                                 : "predictions were cut at decode.max_tokens",
                     job->scores ? settings->data.max_target_tokens : settings->decode.max_tokens);
@@ -260,11 +264,11 @@ status predict_run(struct grid *grid, struct settings *settings, const char *wei
     const status result = work(&job, weights);
     stopping_end(&job.stopping);
     session_close(&job.session);
-    source_close(&job.chosen.source);
-    draft_close(&job.draft);
+    model_source_close(&job.selection.source);
+    partial_output_close(&job.partial_output);
     rows_close(&job.rows);
     encoding_free(&job.encoding);
-    survey_free(&job.survey);
+    stats_free(&job.stats);
     string_list_free(&job.files);
     return result;
 }

@@ -68,7 +68,7 @@ bool state_is(const char *output, const char *name, int64_t *step) {
 
 json_t *state_read(const char *output) {
     /* A job that ends writes its last state before it gives up the folder, so look again. */
-    const bool is_dead = state_is(output, "running", NULL) && !ownership_is_held(output) &&
+    const bool is_dead = state_is(output, "running", NULL) && !dir_lock_is_held(output) &&
                          state_is(output, "running", NULL);
     json_t *state = load(output);
     if (!is_dead) return state;
@@ -78,12 +78,12 @@ json_t *state_read(const char *output) {
 }
 
 /* The next owner removes the claim before it writes a state of its own. */
-struct exit_hook state_fail_on_death(const char *output, const char *claim) {
+struct exit_hook state_fail_on_death(const char *output, const char *lease) {
     char *folder = path_absolute(output), *path = path_join(folder, "status.json");
     const struct exit_hook hook =
         exit_hook_set("[ -e \"$1\" ] && grep -q '^{\"state\": \"running\"' \"$2\" && sed -i "
                       "'s/\"running\"/\"failed\"/; s/null/\"" KILLED "\"/' \"$2\"",
-                      claim, path);
+                      lease, path);
     free(path);
     free(folder);
     return hook;

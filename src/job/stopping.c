@@ -25,7 +25,7 @@ static bool finds_stop_file(const struct stopping *stopping) {
     if (!path_exists(stopping->stop_file)) return false;
     /* A training job removes the file before it gives up the folder, so look again. */
     return stopping->owns_run ||
-           (!ownership_is_held(stopping->output) && path_exists(stopping->stop_file));
+           (!dir_lock_is_held(stopping->output) && path_exists(stopping->stop_file));
 }
 
 /* Only the leader looks at files and at the clock, since both differ between nodes. */
@@ -66,7 +66,7 @@ void stopping_end(struct stopping *stopping) {
 status stopping_agree(const struct stopping *stopping) {
     stop_check();
     int reason = (int)stop_requested();
-    grid_reduce(stopping->grid, GRID_ALL, &reason, 1, MPI_INT, MPI_MAX);
+    grid_host_all_reduce(stopping->grid, GRID_ALL, &reason, 1, MPI_INT, MPI_MAX);
     stop_request((enum stop_reason)reason);
     return reason == STOP_NONE ? OK : stop_failure((enum stop_reason)reason);
 }

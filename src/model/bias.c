@@ -40,7 +40,7 @@ void bias_forward(const struct model *model, const struct layer_stack *stack,
 void bias_backward(const struct model *model, const struct layer_stack *stack,
                    struct weight *table) {
     if (table->trains)
-        OP(model->backend, spread_bias_backward, traffic_grad(model->params, table), stack->d_bias,
+        OP(model->backend, spread_bias_backward, dp_grad(model->params, table), stack->d_bias,
            stack->bias_buckets.device.data);
     if (table->bucket->layer > 0) OP(model->backend, zero, stack->d_bias);
 }

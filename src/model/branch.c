@@ -16,11 +16,12 @@ static struct way way_along(const struct pass *pass, const struct sublayer *subl
     const struct sparse *sparse = sublayer->sparse;
     const struct sequences *tokens = &pass->side->sequences;
     const tensor input = sparse ? sparse->inputs : sublayer->norm.normed;
-    const int32_t *places = sparse ? sparse->slot_places + path->slots.first : tokens->places;
+    const int32_t *token_indices =
+        sparse ? sparse->slot_places + path->slots.first : tokens->token_indices;
     struct way way = {.rows = sparse ? path->slots : (struct range){0, tokens->tokens}};
-    way.in = linear_of(pass->model, path->in, rows_of(&way, input), places);
-    way.out = linear_of(pass->model, path->out, rows_of(&way, sublayer->mixed), places);
-    way.in.y_shrink = way.out.x_shrink = sublayer->shrink;
+    way.in = linear_of(pass->model, path->in, rows_of(&way, input), token_indices);
+    way.out = linear_of(pass->model, path->out, rows_of(&way, sublayer->mixed), token_indices);
+    way.in.y_shrink = way.out.x_shrink = sublayer->scale_exponent;
     return way;
 }
 
@@ -43,22 +44,22 @@ void branch_interior(const struct pass *pass, int index) {
     if (sublayer->sparse) go_out(pass, sublayer, sublayer->sparse->outputs);
 }
 
-void branch_forward(const struct pass *pass, int index, tensor branch) {
+void branch_forward(const struct pass *pass, int index, tensor sublayer_out) {
     const struct sublayer *sublayer = &pass->stack->sublayers[index];
     if (sublayer->sparse) experts_route(pass, index);
     branch_interior(pass, index);
     if (sublayer->sparse)
-        experts_combine(pass, index, branch);
+        experts_combine(pass, index, sublayer_out);
     else
-        go_out(pass, sublayer, branch);
+        go_out(pass, sublayer, sublayer_out);
 }
 
-void branch_backward(const struct pass *pass, int index, tensor d_branch) {
+void branch_backward(const struct pass *pass, int index, tensor d_sublayer_out) {
     const struct model *model = pass->model;
     const struct sublayer *sublayer = &pass->stack->sublayers[index];
     /* The gradient of the paths' outputs, and then that of their inputs. */
     const tensor d_ends =
-        sublayer->sparse ? experts_combine_backward(pass, index, d_branch) : d_branch;
+        sublayer->sparse ? experts_combine_backward(pass, index, d_sublayer_out) : d_sublayer_out;
     const tensor d_mixed =
         shaped_like(model->d_mixed, tensor_rows(sublayer->mixed, 0, d_ends.rows));
     for (int i = 0; i < sublayer->path_count; i++) {
@@ -72,8 +73,8 @@ void branch_backward(const struct pass *pass, int index, tensor d_branch) {
             const struct way way = way_along(pass, sublayer, i);
             linear_backward_input(way.in, rows_of(&way, d_ends), rows_of(&way, d_projected), false);
         }
-        if (sublayer->sparse) experts_dispatch_backward(pass, index, d_branch, d_ends);
-        grid_start_sum(model->grid, GRID_MODEL, d_branch);
+        if (sublayer->sparse) experts_dispatch_backward(pass, index, d_sublayer_out, d_ends);
+        grid_start_all_reduce(model->grid, GRID_TP, d_sublayer_out);
     }
     for (int i = 0; i < sublayer->path_count; i++) { /* Last, to overlap the sum. */
         const struct way way = way_along(pass, sublayer, i);

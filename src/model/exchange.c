@@ -56,7 +56,7 @@ static double of_update_over_data(const struct model *model) {
 static double of_factors(const struct params *params, enum grid_axis axis) {
     double bytes = 0;
     for (const struct param *p = params->items; p < params->items + params->count; p++)
-        if (axis == GRID_DATA ? p->is_sharded : p->is_split)
+        if (axis == GRID_DP ? p->is_sharded : p->is_split)
             bytes += 2 * (bytes_of(p->state[SLOT_ROW]) + bytes_of(p->state[SLOT_COLUMN]));
     return bytes;
 }
@@ -64,10 +64,10 @@ static double of_factors(const struct params *params, enum grid_axis axis) {
 /* The embedding, each branch forward and backward, and the gradient of the stack's output. */
 static double of_a_token(const struct model *model, enum stack which, tensor d_output) {
     const struct layer_stack *stack = &model->stacks[which];
-    size_t bytes = dtype_size(model->branch.type);
+    size_t bytes = dtype_size(model->sublayer_out.type);
     for (int i = 0; i < stack->count; i++) {
         bytes += dtype_size(model->wide_branch.type);
-        if (stack->sublayers[i].needs_normed_grad) bytes += dtype_size(model->branch.type);
+        if (stack->sublayers[i].needs_normed_grad) bytes += dtype_size(model->sublayer_out.type);
     }
     if (stack_has_backward(stack)) bytes += dtype_size(d_output.type);
     return 2 * (double)bytes * model->params->architecture.d_model;
@@ -76,16 +76,15 @@ static double of_a_token(const struct model *model, enum stack which, tensor d_o
 struct sent_bytes exchange_of(const struct model *model, struct lengths tokens, int64_t passes) {
     const struct params *params = model->params;
     const struct placement at = params->placement;
-    const double summaries =
-        at.model_size * SUMMARY_COUNT * (double)dtype_size(model->backend->wide);
+    const double summaries = at.tp_size * SUMMARY_COUNT * (double)dtype_size(model->backend->accum);
     double over_model =
         tokens.source * of_a_token(model, STACK_ENCODER, model->d_memory) +
-        tokens.target * (of_a_token(model, STACK_DECODER, model->branch) + summaries);
-    double over_data = traffic_is_in_step(params) ? (double)passes * visits_of_a_pass(model) : 0;
+        tokens.target * (of_a_token(model, STACK_DECODER, model->sublayer_out) + summaries);
+    double over_data = dp_is_fully_sharded(params) ? (double)passes * visits_of_a_pass(model) : 0;
     if (model->plan.trains) {
-        over_data += of_update_over_data(model) + of_factors(params, GRID_DATA);
-        over_model += 2 * bytes_of(params->partial_grads) + of_factors(params, GRID_MODEL);
+        over_data += of_update_over_data(model) + of_factors(params, GRID_DP);
+        over_model += 2 * bytes_of(params->partial_grads) + of_factors(params, GRID_TP);
     }
-    return (struct sent_bytes){grid_ring_share(over_data, at.data_size),
-                               grid_ring_share(over_model, at.model_size)};
+    return (struct sent_bytes){grid_ring_share(over_data, at.dp_size),
+                               grid_ring_share(over_model, at.tp_size)};
 }

@@ -82,12 +82,12 @@ static void fill_slots(const struct pass *pass, int index, const int32_t *choice
     }
     int32_t *in_slots =
         filled_list(&lists, &sparse->routing.tokens_in_slots, sparse->slot_count, -1);
-    int32_t *places = filled_list(&lists, &sparse->slot_places, sparse->slot_count, 0);
+    int32_t *token_indices = filled_list(&lists, &sparse->slot_places, sparse->slot_count, 0);
     for (int32_t t = 0; t < tokens; t++) {
         if (slots[t] < 0) continue;
         slots[t] += (int32_t)experts[choices[t]].slots.first;
         in_slots[slots[t]] = t;
-        if (model->rule) places[slots[t]] = pass->side->host_places[t];
+        if (model->rule) token_indices[slots[t]] = pass->side->host_token_indices[t];
     }
     lists_upload(&lists, model->backend);
 }
@@ -101,7 +101,7 @@ static tensor jittered(const struct pass *pass, int index, tensor room, tensor x
     if (!model->rule || amplitude == 0) return x;
     const uint64_t key =
         noise_key(model, NOISE_OF_ROUTERS, (uint64_t)index * STACK_COUNT + pass->stack->which);
-    const struct mask mask = {dropout_at_rate(key, 0), pass->side->sequences.places, 0};
+    const struct mask mask = {dropout_at_rate(key, 0), pass->side->sequences.token_indices, 0};
     OP(model->backend, jitter, in_use(pass, room), x, mask, amplitude);
     return in_use(pass, room);
 }
@@ -111,7 +111,7 @@ static struct linear router_of(const struct pass *pass, int index) {
     const tensor normed = in_use(pass, pass->stack->sublayers[index].norm.normed);
     return linear_of(pass->model, sparse_at(pass, index)->router,
                      jittered(pass, index, pass->model->by_slot, normed),
-                     pass->side->sequences.places);
+                     pass->side->sequences.token_indices);
 }
 
 void experts_route(const struct pass *pass, int index) {
@@ -119,12 +119,12 @@ void experts_route(const struct pass *pass, int index) {
     struct sparse *sparse = sparse_at(pass, index);
     const tensor choices = in_use(pass, sparse->choices);
     sparse->routing = (struct routing){.probabilities = in_use(pass, sparse->probabilities),
-                                       .log_sums = in_use(pass, sparse->log_sums),
+                                       .lse = in_use(pass, sparse->lse),
                                        .choices = choices.data};
     linear_forward(router_of(pass, index), sparse->routing.probabilities);
     OP(model->backend, route, &sparse->routing);
     OP(model->backend, download, model->host_choices.data, choices.data, tensor_bytes(choices));
-    if (!grid_wait(model->grid)) memset(model->host_choices.data, 0, tensor_bytes(choices));
+    if (!grid_synchronize(model->grid)) memset(model->host_choices.data, 0, tensor_bytes(choices));
     fill_slots(pass, index, model->host_choices.data);
 }
 
@@ -137,7 +137,7 @@ static struct routing_grads routing_grads_of(const struct pass *pass, const stru
         pass->stack->which == STACK_ENCODER ? batch->source_tokens : batch->target_tokens;
     int64_t layers = 0;
     for (int i = 0; i < pass->stack->count; i++) layers += sparse_at(pass, i) != NULL;
-    const int64_t parts = layers * grid_size(model->grid, GRID_MODEL);
+    const int64_t parts = layers * grid_size(model->grid, GRID_TP);
     return (struct routing_grads){
         .d_logits = in_use(pass, model->d_routes),
         .losses = in_use(pass, model->router_losses),
@@ -182,17 +182,17 @@ void experts_dispatch_backward(const struct pass *pass, int index, tensor d_norm
     route_backward(pass, index, d_normed);
 }
 
-void experts_combine(const struct pass *pass, int index, tensor branch) {
+void experts_combine(const struct pass *pass, int index, tensor sublayer_out) {
     const struct sparse *sparse = sparse_at(pass, index);
-    OP(pass->model->backend, combine, branch, slots_in_use(sparse, sparse->outputs),
+    OP(pass->model->backend, combine, sublayer_out, slots_in_use(sparse, sparse->outputs),
        &sparse->routing);
 }
 
-tensor experts_combine_backward(const struct pass *pass, int index, tensor d_branch) {
+tensor experts_combine_backward(const struct pass *pass, int index, tensor d_sublayer_out) {
     const struct model *model = pass->model;
     const struct sparse *sparse = sparse_at(pass, index);
     const tensor d_outputs = slots_in_use(sparse, model->by_slot);
-    OP(model->backend, combine_backward, d_outputs, slots_in_use(sparse, model->d_gates), d_branch,
-       slots_in_use(sparse, sparse->outputs), &sparse->routing);
+    OP(model->backend, combine_backward, d_outputs, slots_in_use(sparse, model->d_gates),
+       d_sublayer_out, slots_in_use(sparse, sparse->outputs), &sparse->routing);
     return d_outputs;
 }

@@ -4,9 +4,10 @@
 
 #include <math.h>
 
-static struct linear linear_on(const struct model *model, tensor output, const int32_t *places) {
+static struct linear linear_on(const struct model *model, tensor output,
+                               const int32_t *token_indices) {
     const struct architecture *a = &model->params->architecture;
-    struct linear head = linear_of(model, model->head, output, places);
+    struct linear head = linear_of(model, model->head, output, token_indices);
     if (a->scales_output) head.factor = 1 / sqrt(a->d_model);
     return head;
 }
@@ -19,17 +20,17 @@ static tensor logits_of(struct linear head, tensor room) {
 }
 
 tensor head_logits(const struct model *model, tensor room, tensor output) {
-    traffic_visit(model->params, model->grid, model->head->bucket, USE_VALUES, NULL);
+    dp_unshard(model->params, model->grid, model->head->bucket, USE_VALUES, NULL);
     return logits_of(linear_on(model, output, NULL), room);
 }
 
 tensor head_summaries(const struct model *model, tensor room, tensor logits,
                       const int32_t *labels) {
-    const tensor all = tensor_rows(room, 0, grid_size(model->grid, GRID_MODEL) * logits.rows);
+    const tensor all = tensor_rows(room, 0, grid_size(model->grid, GRID_TP) * logits.rows);
     const tensor mine =
-        tensor_rows(all, grid_rank(model->grid, GRID_MODEL) * logits.rows, logits.rows);
+        tensor_rows(all, grid_rank(model->grid, GRID_TP) * logits.rows, logits.rows);
     OP(model->backend, summarize_logits, mine, logits, labels, (int32_t)model->params->vocab.first);
-    grid_gather(model->grid, GRID_MODEL, all);
+    grid_all_gather(model->grid, GRID_TP, all);
     return all;
 }
 
@@ -38,7 +39,7 @@ static void chunk_loss(const struct pass *pass, tensor output, struct range chun
     const struct model *model = pass->model;
     const struct training_rule *rule = model->rule;
     const struct linear head = linear_on(model, tensor_rows(output, chunk.first, chunk.count),
-                                         pass->side->sequences.places + chunk.first);
+                                         pass->side->sequences.token_indices + chunk.first);
     const tensor logits = logits_of(head, model->logits);
     struct token_loss loss = {
         .losses = tensor_rows(model->losses, chunk.first, chunk.count),
@@ -47,7 +48,7 @@ static void chunk_loss(const struct pass *pass, tensor output, struct range chun
         .labels = labels + chunk.first,
         .first_id = (int32_t)model->params->vocab.first,
         .vocab_size = model->params->architecture.vocab_size,
-        .ranks = grid_size(model->grid, GRID_MODEL),
+        .ranks = grid_size(model->grid, GRID_TP),
     };
     if (rule) {
         loss.d_logits = tensor_rows(model->d_logits, 0, chunk.count);
@@ -58,7 +59,7 @@ static void chunk_loss(const struct pass *pass, tensor output, struct range chun
     OP(model->backend, token_loss, &loss);
     if (!rule) return;
     if (stack_has_backward(pass->stack))
-        linear_backward_input(head, tensor_rows(model->branch, chunk.first, chunk.count),
+        linear_backward_input(head, tensor_rows(model->sublayer_out, chunk.first, chunk.count),
                               loss.d_logits, false);
     linear_backward_weight(head, loss.d_logits);
 }
@@ -66,14 +67,14 @@ static void chunk_loss(const struct pass *pass, tensor output, struct range chun
 void head_loss(const struct pass *pass, tensor output, const int32_t *labels) {
     const struct model *model = pass->model;
     struct bucket *bucket = model->head->bucket;
-    traffic_visit(model->params, model->grid, bucket,
-                  model->rule ? USE_VALUES | USE_GRADS : USE_VALUES, NULL);
+    dp_unshard(model->params, model->grid, bucket,
+               model->rule ? USE_VALUES | USE_GRADS : USE_VALUES, NULL);
     const int64_t most = model->logits.rows;
     for (int64_t first = 0; first < output.rows; first += most)
         chunk_loss(pass, output, (struct range){first, min_of(most, output.rows - first)}, labels);
     if (!model->rule) return;
     if (stack_has_backward(pass->stack))
-        grid_sum(model->grid, GRID_MODEL, in_use(pass, model->branch));
-    traffic_leave(model->params, model->grid, bucket,
-                  model->rule->is_last && !model->params->architecture.tied);
+        grid_all_reduce(model->grid, GRID_TP, in_use(pass, model->sublayer_out));
+    dp_reduce_grads(model->params, model->grid, bucket,
+                    model->rule->is_last && !model->params->architecture.tied);
 }

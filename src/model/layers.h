@@ -37,7 +37,7 @@ static inline void lists_upload(struct lists *lists, struct backend *backend) {
 /* Tensors here have room for the most tokens; a pass uses their first rows. */
 struct norm {
     struct weight *scale;
-    tensor stream, inverse_rms, normed;
+    tensor residual, inverse_rms, normed;
 };
 
 /* The products before and after the mix. A Switch layer has a path for each expert, and any other
@@ -50,7 +50,7 @@ struct path {
 /* What a Switch feed-forward has besides. Its `projected` and `mixed` have a row for each slot. */
 struct sparse {
     struct weight *router;
-    tensor probabilities, log_sums, choices, lists;
+    tensor probabilities, lse, choices, lists;
     tensor inputs, outputs; /* By slot. */
     /* Of the pass in hand; the arrays are parts of `lists`. */
     struct routing routing;
@@ -67,9 +67,9 @@ struct sublayer {
     struct weight *memory_in;  /* Cross-attention's keys and values, from the encoder's output. */
     struct weight *bias_table; /* Of self-attention; NULL where it shares the first layer's. */
     struct sparse *sparse;     /* Or NULL. */
-    int32_t shrink;            /* See `struct hidden_layer`. */
+    int32_t scale_exponent;    /* See `struct hidden_layer`. */
     bool needs_normed_grad;    /* The backward pass goes on through its norm. */
-    tensor projected, memory_projected, mixed, log_sums;
+    tensor projected, memory_projected, mixed, lse;
     tensor cache; /* While decoding: keys beside values, for every place in the cache. */
 };
 
@@ -95,9 +95,9 @@ struct model {
     struct layer_stack stacks[STACK_COUNT];
 
     /* One sublayer's branch, its gradient and that of a norm's output are live in turn. */
-    tensor branch;
+    tensor sublayer_out;
     tensor wide_branch; /* The forward's. It is the same tensor, unless the compute type is fp16. */
-    tensor d_stream;    /* Also the forward's stream, where that is not kept. */
+    tensor d_residual;  /* Also the forward's stream, where that is not kept. */
     tensor d_memory, d_mixed, d_projected, d_memory_projected;
     tensor d_frozen_scale; /* Written and never read. */
     tensor logits, d_logits, summaries, losses;
@@ -108,7 +108,7 @@ struct model {
 
 /* Where the queries of one decoding step find their keys. See `struct cached_attention`. */
 struct cache_lookup {
-    const int32_t *starts, *lengths, *links;
+    const int32_t *starts, *lengths, *block_table;
     int32_t longest;
 };
 
@@ -153,13 +153,13 @@ struct linear {
     const struct model *model;
     struct weight *weight; /* The first of its role. */
     tensor x;
-    const int32_t *places; /* Of x's rows, in training. */
+    const int32_t *token_indices; /* Of x's rows, in training. */
     double factor;
     int32_t x_shrink, y_shrink; /* Each is stored divided by 2 to this power. Gradients are not. */
 };
 static inline struct linear linear_of(const struct model *model, struct weight *weight, tensor x,
-                                      const int32_t *places) {
-    return (struct linear){model, weight, x, places, .factor = 1};
+                                      const int32_t *token_indices) {
+    return (struct linear){model, weight, x, token_indices, .factor = 1};
 }
 void linear_forward(struct linear linear, tensor y);
 void linear_backward_input(struct linear linear, tensor d_x, tensor d_y, bool accumulates);
@@ -180,17 +180,17 @@ void experts_dispatch(const struct pass *pass, int index);
 void experts_dispatch_backward(const struct pass *pass, int index, tensor d_normed,
                                tensor d_inputs);
 /* Gates sparse->outputs. */
-void experts_combine(const struct pass *pass, int index, tensor branch);
+void experts_combine(const struct pass *pass, int index, tensor sublayer_out);
 /* Returns their gradient, in model->by_slot. */
-tensor experts_combine_backward(const struct pass *pass, int index, tensor d_branch);
+tensor experts_combine_backward(const struct pass *pass, int index, tensor d_sublayer_out);
 
 /* branch.c: from a sublayer's normed stream to this rank's part of its branch. */
-void branch_forward(const struct pass *pass, int index, tensor branch);
+void branch_forward(const struct pass *pass, int index, tensor sublayer_out);
 /* Only what the backward pass reads, for recomputation. It needs no other rank. */
 void branch_interior(const struct pass *pass, int index);
-/* Where the normed stream's gradient is needed, it replaces d_branch, and is whole after
- * grid_join. */
-void branch_backward(const struct pass *pass, int index, tensor d_branch);
+/* Where the normed stream's gradient is needed, it replaces d_sublayer_out, and is whole after
+ * grid_wait_collectives. */
+void branch_backward(const struct pass *pass, int index, tensor d_sublayer_out);
 
 /* stack.c */
 tensor stack_forward(const struct pass *pass);

@@ -38,7 +38,7 @@ static tensor take_stream(const struct model *model, struct arena *arena, enum d
 
 static void lay_out_normed(const struct model *model, struct norm *norm, struct arena *arena,
                            int64_t tokens) {
-    norm->inverse_rms = arena_tensor(arena, model->backend->wide, tokens, 1);
+    norm->inverse_rms = arena_tensor(arena, model->backend->accum, tokens, 1);
     norm->normed = take_stream(model, arena, model->backend->compute, tokens);
 }
 
@@ -57,7 +57,7 @@ static void lay_out_interior(const struct model *model, struct sublayer *sublaye
     sublayer->mixed =
         is_in_place ? sublayer->projected : arena_tensor(arena, compute, rows, widths.mixed);
     if (sublayer->kind != FEED_FORWARD)
-        sublayer->log_sums = arena_tensor(arena, model->backend->wide, params->heads.count, tokens);
+        sublayer->lse = arena_tensor(arena, model->backend->accum, params->heads.count, tokens);
     if (sublayer->kind == CROSS_ATTENTION)
         sublayer->memory_projected =
             arena_tensor(arena, compute, model->plan.tokens.source, 2 * widths.mixed);
@@ -70,9 +70,9 @@ static void lay_out_interior(const struct model *model, struct sublayer *sublaye
 /* The backward pass reads this too, but recomputing it would mean waiting for the device. */
 static void lay_out_routing(const struct model *model, struct sparse *sparse, struct arena *arena,
                             int64_t tokens) {
-    const enum dtype wide = model->backend->wide;
-    sparse->probabilities = arena_tensor(arena, wide, tokens, model->params->architecture.experts);
-    sparse->log_sums = arena_tensor(arena, wide, tokens, 1);
+    const enum dtype accum = model->backend->accum;
+    sparse->probabilities = arena_tensor(arena, accum, tokens, model->params->architecture.experts);
+    sparse->lse = arena_tensor(arena, accum, tokens, 1);
     sparse->choices = arena_tensor(arena, DTYPE_I32, tokens, 1);
     sparse->lists = arena_tensor(arena, DTYPE_I32, 1, experts_list_room(model, tokens));
 }
@@ -88,38 +88,38 @@ static void lay_out_shared(const struct model *model, struct layer_stack *stack,
             lay_out_interior(model, sublayer, &own, tokens);
         if (i < stack->lowest && sublayer->sparse)
             lay_out_routing(model, sublayer->sparse, &own, tokens);
-        sublayer->norm.stream = model->d_stream;
+        sublayer->norm.residual = model->d_residual;
         if (own.used > work->used) work->used = own.used;
     }
-    stack->final_norm.stream = model->d_stream;
+    stack->final_norm.residual = model->d_residual;
 }
 
 static void lay_out_kept(const struct model *model, struct layer_stack *stack, struct arena *work) {
     const int64_t tokens = tokens_of(model, stack->which);
-    const enum dtype wide = model->backend->wide;
+    const enum dtype accum = model->backend->accum;
     for (int i = stack->lowest; i < stack->count; i++) {
         struct sublayer *sublayer = &stack->sublayers[i];
-        sublayer->norm.stream = take_stream(model, work, wide, tokens);
+        sublayer->norm.residual = take_stream(model, work, accum, tokens);
         if (!model->plan.recomputes) lay_out_interior(model, sublayer, work, tokens);
         if (sublayer->sparse) lay_out_routing(model, sublayer->sparse, work, tokens);
     }
     if (stack_has_backward(stack))
-        stack->final_norm.stream = take_stream(model, work, wide, tokens);
+        stack->final_norm.residual = take_stream(model, work, accum, tokens);
     lay_out_normed(model, &stack->final_norm, work, tokens);
 }
 
 static void lay_out_small_parts(const struct model *model, struct layer_stack *stack,
                                 struct arenas *arenas) {
     const struct params *params = model->params;
-    const enum dtype wide = model->backend->wide;
+    const enum dtype accum = model->backend->accum;
     const int64_t distances = 2 * (int64_t)params->architecture.max_distance + 1;
     stack->bias_buckets = (struct mirrored){arena_tensor(&arenas->kept, DTYPE_I32, 1, distances),
                                             arena_tensor(&arenas->pinned, DTYPE_I32, 1, distances)};
-    stack->overflows = (struct mirrored){arena_tensor(&arenas->work, wide, 1, stack->count),
-                                         arena_tensor(&arenas->pinned, wide, 1, stack->count)};
-    stack->bias = arena_tensor(&arenas->work, wide, params->heads.count, distances);
+    stack->overflows = (struct mirrored){arena_tensor(&arenas->work, accum, 1, stack->count),
+                                         arena_tensor(&arenas->pinned, accum, 1, stack->count)};
+    stack->bias = arena_tensor(&arenas->work, accum, params->heads.count, distances);
     if (model->plan.trains)
-        stack->d_bias = arena_tensor(&arenas->work, wide, params->heads.count, distances);
+        stack->d_bias = arena_tensor(&arenas->work, accum, params->heads.count, distances);
 }
 
 static int64_t padded_vocab(const struct params *params) {
@@ -129,12 +129,12 @@ static int64_t padded_vocab(const struct params *params) {
 static void lay_out_head(struct model *model, struct arena *work) {
     const struct backend *backend = model->backend;
     const int64_t tokens = model->plan.tokens.target, chunk = min_of(backend->loss_tokens, tokens);
-    const int64_t ranks = model->params->placement.model_size, vocab = padded_vocab(model->params);
-    model->logits = model->d_logits = arena_tensor(work, backend->wide, chunk, vocab);
-    if (model->plan.trains && backend->compute != backend->wide)
+    const int64_t ranks = model->params->placement.tp_size, vocab = padded_vocab(model->params);
+    model->logits = model->d_logits = arena_tensor(work, backend->accum, chunk, vocab);
+    if (model->plan.trains && backend->compute != backend->accum)
         model->d_logits = arena_tensor(work, backend->compute, chunk, vocab);
-    model->summaries = arena_tensor(work, backend->wide, ranks * chunk, SUMMARY_COUNT);
-    model->losses = arena_tensor(work, backend->wide, tokens, LOSS_COUNT);
+    model->summaries = arena_tensor(work, backend->accum, ranks * chunk, SUMMARY_COUNT);
+    model->losses = arena_tensor(work, backend->accum, tokens, LOSS_COUNT);
 }
 
 static void lay_out_backward(struct model *model, struct arenas *arenas) {
@@ -146,14 +146,14 @@ static void lay_out_backward(struct model *model, struct arenas *arenas) {
     const int64_t source = model->plan.tokens.source, rows = most_slots(model);
     const int64_t ffn_apart = params->architecture.gated ? ffn.projected : 0;
     const int64_t mixed = max_of(self.mixed, ffn.mixed), width = params->architecture.d_model;
-    model->d_memory = take_stream(model, work, backend->wide, source);
+    model->d_memory = take_stream(model, work, backend->accum, source);
     model->d_mixed = arena_tensor(work, backend->compute, rows, mixed);
     model->d_projected =
         arena_tensor(work, backend->compute, rows, max_of(self.projected, ffn_apart));
     model->d_memory_projected = arena_tensor(work, backend->compute, source, 2 * self.mixed);
-    model->d_frozen_scale = take_stream(model, &arenas->kept, backend->wide, 1);
+    model->d_frozen_scale = take_stream(model, &arenas->kept, backend->accum, 1);
     if (params->adapter_rank && params->adapter_dropout > 0)
-        model->dropped = arena_tensor(work, backend->wide, rows, max_of(width, mixed));
+        model->dropped = arena_tensor(work, backend->accum, rows, max_of(width, mixed));
 }
 
 static void lay_out_routers(struct model *model, struct arenas *arenas) {
@@ -165,20 +165,20 @@ static void lay_out_routers(struct model *model, struct arenas *arenas) {
         arena_tensor(&arenas->pinned, DTYPE_I32, 1, experts_list_room(model, tokens));
     if (!model->plan.trains) return;
     model->by_slot = take_stream(model, work, backend->compute, slots);
-    model->d_gates = arena_tensor(work, backend->wide, slots, 1);
+    model->d_gates = arena_tensor(work, backend->accum, slots, 1);
     model->d_routes =
         arena_tensor(work, backend->compute, tokens, model->params->architecture.experts);
-    model->router_losses = arena_tensor(work, backend->wide, tokens, 1);
+    model->router_losses = arena_tensor(work, backend->accum, tokens, 1);
 }
 
 void model_lay_out(struct model *model, struct arenas *arenas) {
     const struct backend *backend = model->backend;
     struct arena *work = &arenas->work;
     const int64_t tokens = most_tokens(model);
-    model->branch = model->wide_branch = take_stream(model, work, backend->compute, tokens);
+    model->sublayer_out = model->wide_branch = take_stream(model, work, backend->compute, tokens);
     if (backend->compute == DTYPE_F16)
-        model->wide_branch = take_stream(model, work, backend->wide, tokens);
-    model->d_stream = take_stream(model, work, backend->wide, tokens);
+        model->wide_branch = take_stream(model, work, backend->accum, tokens);
+    model->d_residual = take_stream(model, work, backend->accum, tokens);
     model->narrowed =
         arena_tensor(work, backend->compute, most_slots(model), model->params->adapter_rank);
 
@@ -202,7 +202,7 @@ void model_add_workload(const struct model *model, struct workload *workload) {
     workload->tokens = max_of(workload->tokens, most_slots(model));
     workload->heads = params->heads.count;
     workload->head_size = a->d_kv;
-    workload->reach = a->max_distance;
+    workload->max_distance = a->max_distance;
     workload->width = max_of(max_of(a->d_model, narrow), projected);
     workload->vocab = padded_vocab(params);
 }

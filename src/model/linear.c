@@ -3,15 +3,15 @@
 
 #include <math.h>
 
-static void multiply(const struct linear *linear, struct product product) {
+static void multiply(const struct linear *linear, struct matmul product) {
     OP(linear->model->backend, multiply, &product);
 }
 
 /* The step's first writer overwrites, which saves zeroing and reading the gradient. */
 static void add_to_grad(const struct linear *linear, struct weight *weight, tensor d_y, tensor x,
                         double alpha) {
-    multiply(linear, (struct product){weight->grad, d_y, x, .transpose_a = true,
-                                      .accumulate = !weight->grad_is_stale, .alpha = alpha});
+    multiply(linear, (struct matmul){weight->grad, d_y, x, .transpose_a = true,
+                                     .accumulate = !weight->grad_is_stale, .alpha = alpha});
     weight->grad_is_stale = false;
 }
 
@@ -31,7 +31,7 @@ static struct mask adapter_mask(const struct linear *linear, const struct param 
         noise_key(model, NOISE_OF_ADAPTERS, (uint64_t)(base - model->params->items));
     struct dropout dropout = dropout_at_rate(key, model->params->adapter_dropout);
     dropout.scale = 1;
-    return (struct mask){dropout, linear->places, (int32_t)base->slice.cols.first};
+    return (struct mask){dropout, linear->token_indices, (int32_t)base->slice.cols.first};
 }
 
 static tensor dropped_like(const struct linear *linear, tensor x) {
@@ -49,22 +49,22 @@ static tensor dropped_input(const struct linear *linear, const struct param *bas
 static tensor narrowed_input(const struct linear *linear, const struct param *base, tensor x) {
     const tensor narrowed = tensor_rows(linear->model->narrowed, 0, x.rows);
     multiply(linear,
-             (struct product){narrowed, x, base->down->value, .transpose_b = true, .alpha = 1});
+             (struct matmul){narrowed, x, base->down->value, .transpose_b = true, .alpha = 1});
     return narrowed;
 }
 
 static tensor narrowed_grad(const struct linear *linear, const struct param *base, tensor d_y) {
     const tensor d_narrowed = tensor_rows(linear->model->narrowed, 0, d_y.rows);
     multiply(linear,
-             (struct product){d_narrowed, d_y, base->up->value, .alpha = adapter_factor(linear)});
+             (struct matmul){d_narrowed, d_y, base->up->value, .alpha = adapter_factor(linear)});
     return d_narrowed;
 }
 
 static void adapter_forward(const struct linear *linear, const struct param *base, tensor y) {
     const tensor narrowed = narrowed_input(linear, base, dropped_input(linear, base));
     const double alpha = ldexp(adapter_factor(linear), linear->x_shrink - linear->y_shrink);
-    multiply(linear, (struct product){y, narrowed, base->up->value, .transpose_b = true,
-                                      .accumulate = true, .alpha = alpha});
+    multiply(linear, (struct matmul){y, narrowed, base->up->value, .transpose_b = true,
+                                     .accumulate = true, .alpha = alpha});
 }
 
 static void adapter_backward_input(const struct linear *linear, const struct param *base,
@@ -72,8 +72,8 @@ static void adapter_backward_input(const struct linear *linear, const struct par
     const struct mask mask = adapter_mask(linear, base);
     const bool drops = mask.dropout.threshold != 0;
     const tensor part = drops ? dropped_like(linear, d_x) : d_x;
-    multiply(linear, (struct product){part, narrowed_grad(linear, base, d_y), base->down->value,
-                                      .accumulate = !drops, .alpha = 1});
+    multiply(linear, (struct matmul){part, narrowed_grad(linear, base, d_y), base->down->value,
+                                     .accumulate = !drops, .alpha = 1});
     if (drops) OP(linear->model->backend, add, d_x, part, mask);
 }
 
@@ -105,8 +105,8 @@ void linear_forward(struct linear linear, tensor y) {
     const double alpha = ldexp(linear.factor, linear.x_shrink - linear.y_shrink);
     int64_t column = 0;
     for (struct weight *w = linear.weight; w; w = next_of_role(w, &column))
-        multiply(&linear, (struct product){tensor_cols(y, column, w->value.rows), linear.x,
-                                           w->value, .transpose_b = true, .alpha = alpha});
+        multiply(&linear, (struct matmul){tensor_cols(y, column, w->value.rows), linear.x, w->value,
+                                          .transpose_b = true, .alpha = alpha});
     for (const struct param *p = linear.weight->params; p < weight_end(linear.weight); p++)
         if (p->down) adapter_forward(&linear, p, columns_of(&linear, p, y));
 }
@@ -114,9 +114,9 @@ void linear_forward(struct linear linear, tensor y) {
 void linear_backward_input(struct linear linear, tensor d_x, tensor d_y, bool accumulates) {
     int64_t column = 0;
     for (struct weight *w = linear.weight; w; w = next_of_role(w, &column))
-        multiply(&linear, (struct product){d_x, tensor_cols(d_y, column, w->value.rows), w->value,
-                                           .accumulate = accumulates || w != linear.weight,
-                                           .alpha = linear.factor});
+        multiply(&linear, (struct matmul){d_x, tensor_cols(d_y, column, w->value.rows), w->value,
+                                          .accumulate = accumulates || w != linear.weight,
+                                          .alpha = linear.factor});
     for (const struct param *p = linear.weight->params; p < weight_end(linear.weight); p++)
         if (p->down) adapter_backward_input(&linear, p, d_x, columns_of(&linear, p, d_y));
 }

@@ -12,10 +12,10 @@ static struct hidden_layer hidden_layer_of(const struct pass *pass, int index) {
         .activation = params->architecture.activation,
         .gated = params->architecture.gated,
         .mask = pass_mask(pass, index, SITE_INNER),
-        .shrink = sublayer->shrink,
+        .scale_exponent = sublayer->scale_exponent,
     };
     layer.mask.first_feature = (int32_t)params->ffn.first;
-    if (sparse) layer.mask.places = sparse->slot_places;
+    if (sparse) layer.mask.token_indices = sparse->slot_places;
     if (layer.hidden.type == DTYPE_F16)
         layer.overflowed = tensor_cols(pass->stack->overflows.device, index, 1);
     return layer;
@@ -49,7 +49,7 @@ static struct linear memory_projection(const struct pass *pass, const struct sub
     const struct sequences *source = &pass->source->sequences;
     const tensor memory = pass->model->stacks[STACK_ENCODER].final_norm.normed;
     return linear_of(pass->model, sublayer->memory_in, tensor_rows(memory, 0, source->tokens),
-                     source->places);
+                     source->token_indices);
 }
 
 static tensor keys_and_values(const struct pass *pass, const struct sublayer *sublayer) {
@@ -66,8 +66,7 @@ static struct attention attention_of(const struct pass *pass, int index) {
         split_qkv(in_use(pass, sublayer->projected), keys_and_values(pass, sublayer), out.cols);
     return (struct attention){
         .out = out,
-        .log_sums = tensor_of(sublayer->log_sums.data, sublayer->log_sums.type, params->heads.count,
-                              out.rows),
+        .lse = tensor_of(sublayer->lse.data, sublayer->lse.type, params->heads.count, out.rows),
         .q = qkv.q,
         .k = qkv.k,
         .v = qkv.v,
@@ -136,7 +135,7 @@ static void attend_cached(const struct pass *pass, int index) {
         .bias = is_self ? pass->stack->bias : (tensor){0},
         .starts = lookup->starts,
         .lengths = lookup->lengths,
-        .links = lookup->links,
+        .block_table = lookup->block_table,
         .heads = (int32_t)params->heads.count,
         .head_size = params->architecture.d_kv,
         .longest = lookup->longest,

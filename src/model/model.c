@@ -118,7 +118,7 @@ static struct pass pass_through(struct model *model, enum stack which,
     };
 }
 
-tensor model_measure(struct model *model, const struct micro_batch *micro) {
+tensor model_evaluate(struct model *model, const struct micro_batch *micro) {
     const struct pass encoder = pass_through(model, STACK_ENCODER, micro);
     const struct pass decoder = pass_through(model, STACK_DECODER, micro);
     stack_forward(&encoder);
@@ -140,14 +140,14 @@ int64_t model_train(struct model *model, const struct micro_batch *micro,
     const struct pass encoder = pass_through(model, STACK_ENCODER, micro);
     const struct pass decoder = pass_through(model, STACK_DECODER, micro);
     model->rule = rule;
-    const tensor losses = model_measure(model, micro);
+    const tensor losses = model_evaluate(model, micro);
     OP(model->backend, sum_columns, tensor_cols(rule->totals, 0, LOSS_COUNT), losses);
 
     if (stack_has_backward(decoder.stack))
-        stack_backward(&decoder, in_use(&decoder, model->branch));
+        stack_backward(&decoder, in_use(&decoder, model->sublayer_out));
     if (stack_has_backward(encoder.stack)) {
         const tensor d_memory = in_use(&encoder, model->d_memory);
-        grid_sum(model->grid, GRID_MODEL, d_memory);
+        grid_all_reduce(model->grid, GRID_TP, d_memory);
         stack_backward(&encoder, d_memory);
     }
     model->rule = NULL;

@@ -53,7 +53,7 @@ int64_t model_train(struct model *model, const struct micro_batch *micro,
                     const struct training_rule *rule);
 /* Returns the tokens' losses with no dropout, as a [target tokens, LOSS_COUNT] tensor that lasts
  * until the next pass. */
-tensor model_measure(struct model *model, const struct micro_batch *micro);
+tensor model_evaluate(struct model *model, const struct micro_batch *micro);
 
 /* In fp16, how far each feed-forward has shrunk its hidden vector, as a digit for each layer. The
  * text is empty when none has. */

@@ -16,18 +16,18 @@ bool overflow_shrink(const struct pass *pass) {
     const struct model *model = pass->model;
     const struct mirrored overflows = pass->stack->overflows;
     if (model->backend->compute != DTYPE_F16) return false;
-    grid_sum(model->grid, GRID_MODEL, overflows.device);
-    if (model->rule || traffic_is_in_step(model->params))
-        grid_sum(model->grid, GRID_DATA, overflows.device);
+    grid_all_reduce(model->grid, GRID_TP, overflows.device);
+    if (model->rule || dp_is_fully_sharded(model->params))
+        grid_all_reduce(model->grid, GRID_DP, overflows.device);
     OP(model->backend, download, overflows.host.data, overflows.device.data,
        tensor_bytes(overflows.device));
-    if (!grid_wait(model->grid)) return false;
+    if (!grid_synchronize(model->grid)) return false;
 
     for (int i = 0; i < pass->stack->count; i++) {
-        int32_t *shrink = &pass->stack->sublayers[i].shrink;
+        int32_t *scale_exponent = &pass->stack->sublayers[i].scale_exponent;
         if (tensor_get(overflows.host, 0, i) == 0) continue;
-        if (*shrink == MOST_SHRINK) return false;
-        *shrink += SHRINK_STEP;
+        if (*scale_exponent == MOST_SHRINK) return false;
+        *scale_exponent += SHRINK_STEP;
         return true;
     }
     return false;
@@ -39,7 +39,7 @@ void model_get_shrinks(const struct model *model, char text[MODEL_SHRINKS_SIZE])
     for (const struct layer_stack *s = model->stacks; s < model->stacks + STACK_COUNT; s++)
         for (int i = 0; i < s->count; i++)
             if (s->sublayers[i].kind == FEED_FORWARD)
-                text[length++] = (char)('0' + s->sublayers[i].shrink / SHRINK_STEP);
+                text[length++] = (char)('0' + s->sublayers[i].scale_exponent / SHRINK_STEP);
     if (strspn(text, "0") == length) memset(text, 0, length);
 }
 
@@ -48,6 +48,6 @@ void model_set_shrinks(struct model *model, const char *text) {
     for (const struct layer_stack *s = model->stacks; s < model->stacks + STACK_COUNT; s++)
         for (int i = 0; i < s->count; i++)
             if (s->sublayers[i].kind == FEED_FORWARD)
-                s->sublayers[i].shrink =
+                s->sublayers[i].scale_exponent =
                     *text >= '0' && *text <= '9' ? (*text++ - '0') * SHRINK_STEP : 0;
 }

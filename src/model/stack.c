@@ -7,7 +7,7 @@ struct mask pass_mask(const struct pass *pass, int index, enum dropout_site site
     const uint64_t key = noise_key(model, NOISE_OF_STACKS + (uint64_t)pass->stack->which,
                                    2 * (uint64_t)index + site);
     return (struct mask){dropout_at_rate(key, model->params->architecture.dropout),
-                         pass->side->sequences.places, 0};
+                         pass->side->sequences.token_indices, 0};
 }
 
 static const struct norm *norm_at(const struct layer_stack *stack, int index) {
@@ -23,10 +23,10 @@ static struct residual_norm residual_norm_of(const struct pass *pass, int index)
     const struct norm *norm = norm_at(pass->stack, index);
     return (struct residual_norm){
         .normed = in_use(pass, norm->normed),
-        .stream = in_use(pass, norm->stream),
+        .residual = in_use(pass, norm->residual),
         .inverse_rms = in_use(pass, norm->inverse_rms),
-        .previous = index ? in_use(pass, norm_at(pass->stack, index - 1)->stream) : (tensor){0},
-        .branch = in_use(pass, index ? pass->model->wide_branch : pass->model->branch),
+        .previous = index ? in_use(pass, norm_at(pass->stack, index - 1)->residual) : (tensor){0},
+        .sublayer_out = in_use(pass, index ? pass->model->wide_branch : pass->model->sublayer_out),
         .scale = norm->scale->value,
         .epsilon = pass->model->params->architecture.norm_epsilon,
         .mask = pass_mask(pass, index, SITE_BRANCH),
@@ -42,8 +42,8 @@ static tensor norm_forward(const struct pass *pass, int index) {
 
 static void norm_recompute(const struct pass *pass, int index) {
     struct residual_norm norm = residual_norm_of(pass, index);
-    norm.previous = norm.stream;
-    norm.branch = (tensor){0};
+    norm.previous = norm.residual;
+    norm.sublayer_out = (tensor){0};
     OP(pass->model->backend, residual_norm, &norm);
 }
 
@@ -53,10 +53,10 @@ static void norm_backward(const struct pass *pass, int index) {
     const struct residual_norm norm = residual_norm_of(pass, index);
     struct weight *scale = norm_at(pass->stack, index)->scale;
     const struct residual_norm_grads grads = {
-        .d_branch = in_use(pass, model->branch),
-        .d_stream = in_use(pass, model->d_stream),
-        .d_scale = scale->trains ? traffic_grad(model->params, scale) : model->d_frozen_scale,
-        .d_normed = in_use(pass, model->branch),
+        .d_sublayer_out = in_use(pass, model->sublayer_out),
+        .d_residual = in_use(pass, model->d_residual),
+        .d_scale = scale->trains ? dp_grad(model->params, scale) : model->d_frozen_scale,
+        .d_normed = in_use(pass, model->sublayer_out),
     };
     OP(model->backend, residual_norm_backward, &grads, &norm);
 }
@@ -64,32 +64,32 @@ static void norm_backward(const struct pass *pass, int index) {
 static void sublayer_forward(const struct pass *pass, int index) {
     const struct model *model = pass->model;
     const struct sublayer *sublayer = &pass->stack->sublayers[index];
-    const tensor branch = in_use(pass, model->wide_branch);
-    traffic_visit(model->params, model->grid, sublayer->bucket, USE_VALUES,
-                  bucket_at(pass->stack, index + 1, 0));
+    const tensor sublayer_out = in_use(pass, model->wide_branch);
+    dp_unshard(model->params, model->grid, sublayer->bucket, USE_VALUES,
+               bucket_at(pass->stack, index + 1, 0));
     norm_forward(pass, index);
     if (sublayer->bias_table) bias_forward(model, pass->stack, sublayer->bias_table);
-    branch_forward(pass, index, branch);
-    grid_sum(model->grid, GRID_MODEL, branch);
+    branch_forward(pass, index, sublayer_out);
+    grid_all_reduce(model->grid, GRID_TP, sublayer_out);
 }
 
 static void sublayer_backward(const struct pass *pass, int index) {
     const struct model *model = pass->model;
     const struct layer_stack *stack = pass->stack;
     const struct sublayer *sublayer = &stack->sublayers[index];
-    traffic_visit(model->params, model->grid, sublayer->bucket, USE_VALUES | USE_GRADS,
-                  bucket_at(stack, index - 1, stack->lowest));
+    dp_unshard(model->params, model->grid, sublayer->bucket, USE_VALUES | USE_GRADS,
+               bucket_at(stack, index - 1, stack->lowest));
     if (sublayer->bias_table && model->params->architecture.family == FAMILY_UMT5)
         bias_forward(model, stack, sublayer->bias_table); /* Later layers have replaced it. */
     if (model->plan.recomputes) {
         norm_recompute(pass, index);
         branch_interior(pass, index);
     }
-    branch_backward(pass, index, in_use(pass, model->branch));
+    branch_backward(pass, index, in_use(pass, model->sublayer_out));
     if (sublayer->bias_table) bias_backward(model, stack, sublayer->bias_table);
     /* Before the norm, so that its replicas stay equal. */
-    if (grid_size(model->grid, GRID_MODEL) > 1) grid_join(model->grid);
-    traffic_leave(model->params, model->grid, sublayer->bucket, model->rule->is_last);
+    if (grid_size(model->grid, GRID_TP) > 1) grid_wait_collectives(model->grid);
+    dp_reduce_grads(model->params, model->grid, sublayer->bucket, model->rule->is_last);
     if (sublayer->needs_normed_grad) norm_backward(pass, index);
 }
 
@@ -97,23 +97,23 @@ static void embed(const struct pass *pass) {
     const struct model *model = pass->model;
     const struct weight *embedding = model->embedding;
     const struct range vocab = model->params->vocab;
-    const tensor branch = in_use(pass, model->branch);
-    traffic_visit(model->params, model->grid, embedding->bucket, USE_VALUES,
-                  bucket_at(pass->stack, 0, 0));
-    OP(model->backend, embed, branch, tensor_rows(embedding->value, 0, vocab.count),
+    const tensor sublayer_out = in_use(pass, model->sublayer_out);
+    dp_unshard(model->params, model->grid, embedding->bucket, USE_VALUES,
+               bucket_at(pass->stack, 0, 0));
+    OP(model->backend, embed, sublayer_out, tensor_rows(embedding->value, 0, vocab.count),
        pass->side->ids, (int32_t)vocab.first);
-    grid_sum(model->grid, GRID_MODEL, branch);
+    grid_all_reduce(model->grid, GRID_TP, sublayer_out);
 }
 
 static void embed_backward(const struct pass *pass) {
     const struct model *model = pass->model;
     struct weight *embedding = model->embedding;
     const struct range vocab = model->params->vocab;
-    traffic_visit(model->params, model->grid, embedding->bucket, USE_GRADS, NULL);
+    dp_unshard(model->params, model->grid, embedding->bucket, USE_GRADS, NULL);
     OP(model->backend, embed_backward,
-       tensor_rows(traffic_grad(model->params, embedding), 0, vocab.count),
-       in_use(pass, model->branch), pass->side->ids, pass->side->order, (int32_t)vocab.first);
-    traffic_leave(model->params, model->grid, embedding->bucket, false);
+       tensor_rows(dp_grad(model->params, embedding), 0, vocab.count),
+       in_use(pass, model->sublayer_out), pass->side->ids, pass->side->order, (int32_t)vocab.first);
+    dp_reduce_grads(model->params, model->grid, embedding->bucket, false);
 }
 
 tensor stack_forward(const struct pass *pass) {
@@ -132,9 +132,9 @@ tensor stack_forward(const struct pass *pass) {
 void stack_backward(const struct pass *pass, tensor d_output) {
     const struct model *model = pass->model;
     const struct layer_stack *stack = pass->stack;
-    OP(model->backend, convert, in_use(pass, model->branch), d_output,
+    OP(model->backend, convert, in_use(pass, model->sublayer_out), d_output,
        pass_mask(pass, stack->count, SITE_INNER));
-    OP(model->backend, zero, in_use(pass, model->d_stream));
+    OP(model->backend, zero, in_use(pass, model->d_residual));
     OP(model->backend, zero, stack->d_bias);
 
     norm_backward(pass, stack->count);

@@ -99,7 +99,7 @@ static struct update update_of(const struct param *param) {
 
 void optimizer_lay_out(struct optimizer *optimizer, struct arena *device, struct arena *pinned) {
     const int count = optimizer->count;
-    const enum dtype wide = optimizer->params->backend->wide;
+    const enum dtype accum = optimizer->params->backend->accum;
     for (int i = 0; i < count; i++) {
         struct param *param = optimizer->members[i];
         lay_out_state(optimizer, param, device);
@@ -110,9 +110,9 @@ void optimizer_lay_out(struct optimizer *optimizer, struct arena *device, struct
     const struct arena before_sums = *device;
     for (int i = 0; i < count; i++) {
         struct update *update = &optimizer->updates[i];
-        update->row_sums = arena_tensor(device, wide, update->row.rows, update->row.cols);
-        update->column_sums = arena_tensor(device, wide, update->column.rows, update->column.cols);
-        optimizer->factor_sums = arena_taken_since(device, before_sums, wide);
+        update->row_sums = arena_tensor(device, accum, update->row.rows, update->row.cols);
+        update->column_sums = arena_tensor(device, accum, update->column.rows, update->column.cols);
+        optimizer->factor_sums = arena_taken_since(device, before_sums, accum);
         if (i < optimizer->sharded_count) optimizer->sharded_sums = optimizer->factor_sums;
         if (i < optimizer->split_count) optimizer->split_sums = optimizer->factor_sums;
     }
@@ -121,8 +121,8 @@ void optimizer_lay_out(struct optimizer *optimizer, struct arena *device, struct
 }
 
 static void complete_squares(const struct optimizer *optimizer, tensor squares) {
-    grid_sum(optimizer->grid, GRID_MODEL, tensor_cols(squares, 0, optimizer->split_count));
-    grid_sum(optimizer->grid, GRID_DATA, tensor_cols(squares, 0, optimizer->sharded_count));
+    grid_all_reduce(optimizer->grid, GRID_TP, tensor_cols(squares, 0, optimizer->split_count));
+    grid_all_reduce(optimizer->grid, GRID_DP, tensor_cols(squares, 0, optimizer->sharded_count));
 }
 
 static void sum_squares(const struct optimizer *optimizer, tensor squares, const tensor *tensors) {
@@ -138,7 +138,7 @@ static void measure(const struct optimizer *optimizer, const tensor *tensors) {
 }
 
 void optimizer_reduce_grads(struct optimizer *optimizer) {
-    traffic_end_step(optimizer->params, optimizer->grid);
+    dp_end_step(optimizer->params, optimizer->grid);
     measure(optimizer, optimizer->grads);
 }
 
@@ -165,8 +165,8 @@ static void adafactor(const struct optimizer *optimizer, struct update_rule rule
     const int count = optimizer->count;
     OP(backend, zero, optimizer->factor_sums);
     OP(backend, adafactor_sums, updates, count, &rule);
-    grid_sum(optimizer->grid, GRID_MODEL, optimizer->split_sums);
-    grid_sum(optimizer->grid, GRID_DATA, optimizer->sharded_sums);
+    grid_all_reduce(optimizer->grid, GRID_TP, optimizer->split_sums);
+    grid_all_reduce(optimizer->grid, GRID_DP, optimizer->sharded_sums);
 
     const tensor step_squares = tensor_rows(optimizer->squares, 0, 1);
     OP(backend, adafactor_moments, step_squares, updates, count, &rule);
@@ -199,5 +199,5 @@ void optimizer_update(struct optimizer *optimizer, double learning_rate, int64_t
         adafactor(optimizer, rule, number);
     else
         adamw(optimizer, rule, number);
-    traffic_publish(optimizer->params, optimizer->grid);
+    dp_all_gather_params(optimizer->params, optimizer->grid);
 }

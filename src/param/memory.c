@@ -30,12 +30,12 @@ static int64_t stacked_rows(const struct weight *weight) {
 }
 
 static int64_t holders(const struct params *params, const struct weight *weight) {
-    return weight->is_sharded ? params->placement.data_size : 1;
+    return weight->is_sharded ? params->placement.dp_size : 1;
 }
 
 static struct range held_rows(const struct params *params, const struct weight *weight) {
     const int64_t each = divide_up(stacked_rows(weight), holders(params, weight));
-    return (struct range){weight->is_sharded ? params->placement.data_rank * each : 0, each};
+    return (struct range){weight->is_sharded ? params->placement.dp_rank * each : 0, each};
 }
 
 tensor params_padded(const struct params *params, const struct weight *weight, tensor slices) {
@@ -86,7 +86,7 @@ static void lay_out_rooms(const struct params *params, struct arena *arena, bool
                 if (bucket->room != room || !is_transient(params, w)) continue;
                 if (!grads) w->value = take_slices(params, w, &own, params->backend->compute);
                 if (grads && w->trains)
-                    w->grad = take_slices(params, w, &own, params->backend->wide);
+                    w->grad = take_slices(params, w, &own, params->backend->accum);
             }
             if (own.used > arena->used) arena->used = own.used;
         }
@@ -95,8 +95,8 @@ static void lay_out_rooms(const struct params *params, struct arena *arena, bool
 
 static void lay_out_value(const struct params *params, struct weight *weight, struct arena *arena) {
     const struct backend *backend = params->backend;
-    const enum dtype read = is_multiplied(weight) ? backend->compute : backend->wide;
-    const enum dtype held = weight->params->is_saved ? backend->wide : read;
+    const enum dtype read = is_multiplied(weight) ? backend->compute : backend->accum;
+    const enum dtype held = weight->params->is_saved ? backend->accum : read;
     const bool stays = !is_transient(params, weight);
     if (stays) weight->value = take_slices(params, weight, arena, read);
     const tensor own = stays ? params_own_rows(params, weight, weight->value) : (tensor){0};
@@ -122,9 +122,9 @@ void params_lay_out_values(struct params *params, struct backend *backend, struc
 static void lay_out_grad(const struct params *params, struct weight *weight, struct arena *arena) {
     if (!weight->trains) return;
     if (is_transient(params, weight)) {
-        weight->held_grad = take_held(params, weight, arena, params->backend->wide);
+        weight->held_grad = take_held(params, weight, arena, params->backend->accum);
     } else {
-        weight->grad = take_slices(params, weight, arena, params->backend->wide);
+        weight->grad = take_slices(params, weight, arena, params->backend->accum);
         weight->held_grad = params_own_rows(params, weight, weight->grad);
     }
     for (int i = 0; i < weight->param_count; i++)
@@ -132,20 +132,20 @@ static void lay_out_grad(const struct params *params, struct weight *weight, str
 }
 
 void params_lay_out_grads(struct params *params, struct arena *arena) {
-    const enum dtype wide = params->backend->wide;
+    const enum dtype accum = params->backend->accum;
     for (struct bucket *b = params->buckets; b < params->buckets + params->bucket_count; b++) {
         const struct arena before = *arena;
         for (struct weight *w = b->weights; w < bucket_end(b); w++)
             if (params_travels(params, w)) lay_out_grad(params, w, arena);
-        b->grads = arena_taken_since(arena, before, wide);
+        b->grads = arena_taken_since(arena, before, accum);
     }
     const struct arena before = *arena;
     struct weight *end = params->weights + params->weight_count;
     for (struct weight *w = params->weights; w < end; w++)
         if (is_partial(w)) lay_out_grad(params, w, arena);
-    params->partial_grads = arena_taken_since(arena, before, wide);
+    params->partial_grads = arena_taken_since(arena, before, accum);
     for (struct weight *w = params->weights; w < end; w++)
         if (!is_partial(w) && !params_travels(params, w)) lay_out_grad(params, w, arena);
-    params->small_grads = arena_taken_since(arena, before, wide);
+    params->small_grads = arena_taken_since(arena, before, accum);
     lay_out_rooms(params, arena, true);
 }

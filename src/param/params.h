@@ -22,7 +22,7 @@ enum sharding {
 
 /* Where a rank sits on the grid. */
 struct placement {
-    int model_size, model_rank, data_size, data_rank;
+    int tp_size, tp_rank, dp_size, dp_rank;
     enum sharding sharding;
 };
 
@@ -47,7 +47,7 @@ enum role {
 };
 
 enum optimizer_slot { SLOT_M, SLOT_V, SLOT_ROW, SLOT_COLUMN, SLOT_COUNT };
-enum draw { DRAW_CONSTANT, DRAW_NORMAL, DRAW_TRUNCATED, DRAW_UNIFORM };
+enum distribution { INIT_CONSTANT, INIT_NORMAL, INIT_TRUNCATED_NORMAL, INIT_UNIFORM };
 
 struct param {
     char name[96];      /* Such as "encoder.block.0.layer.0.SelfAttention.q.weight". */
@@ -56,10 +56,10 @@ struct param {
     bool is_linear;     /* A linear layer's weight, which may get an adapter. */
     bool is_adapter;    /* "MODULE.lora_A.weight" or "MODULE.lora_B.weight". */
     bool trains, decays;
-    bool is_saved;            /* Not in inference, nor the base of a LoRA run. */
-    enum draw draw;           /* Of fresh values... */
-    double spread;            /* ...and their constant, deviation or bound. */
-    struct weight *down, *up; /* Its adapter's A and B, or NULL. */
+    bool is_saved;                  /* Not in inference, nor the base of a LoRA run. */
+    enum distribution distribution; /* Of fresh values... */
+    double init_scale;              /* ...and their constant, deviation or bound. */
+    struct weight *down, *up;       /* Its adapter's A and B, or NULL. */
 
     bool is_split;    /* Over the model axis. Otherwise the slice is the whole. */
     bool splits_rows; /* A split one is cut by rows, and not by columns. */
@@ -151,8 +151,7 @@ struct params *params_whole(const struct architecture *architecture, const struc
 /* Accepts NULL. */
 void params_destroy(struct params *params);
 /* The vocabulary entries that a rank of the model axis holds. */
-struct range params_vocab_share(const struct architecture *architecture, int model_size,
-                                int model_rank);
+struct range params_vocab_shard(const struct architecture *architecture, int tp_size, int tp_rank);
 /* The number of values in the whole model, without adapters; and of those that learn, with them. */
 int64_t params_total(const struct params *params);
 int64_t params_trainable(const struct params *params);

@@ -119,7 +119,7 @@ static bool can_shard(const struct params *params, const struct param_spec *spec
     const struct extent rows = extent_of(params, spec->rows);
     return at->sharding != SHARDING_NONE && spec->role != ROLE_BIAS &&
            (rows.is_split || extent_of(params, spec->cols).is_split) &&
-           rows.whole / (rows.is_split ? at->model_size : 1) >= at->data_size;
+           rows.whole / (rows.is_split ? at->tp_size : 1) >= at->dp_size;
 }
 
 /* A parameter joins the weight before it if that has its role, and is as frozen as it is. */
@@ -156,10 +156,10 @@ static void add_param(const struct builder *builder, const struct param_spec *sp
     param.is_saved = builder->tuning->rank == 0;
     param.trains = param.is_saved && !tuning_freezes(builder->tuning, param.name);
     param.is_sharded = can_shard(params, spec);
-    param.draw = spec->init == CONSTANT           ? DRAW_CONSTANT
-                 : spec->init == FAN_IN_TRUNCATED ? DRAW_TRUNCATED
-                                                  : DRAW_NORMAL;
-    param.spread = a->initializer_factor * spread_of(spec->init, a, param.cols);
+    param.distribution = spec->init == CONSTANT           ? INIT_CONSTANT
+                         : spec->init == FAN_IN_TRUNCATED ? INIT_TRUNCATED_NORMAL
+                                                          : INIT_NORMAL;
+    param.init_scale = a->initializer_factor * spread_of(spec->init, a, param.cols);
     append(builder, spec->role, param);
 }
 
@@ -236,8 +236,8 @@ static void add_adapter(const struct builder *builder, struct param *base) {
     const struct extent rows = {base->rows, base->slice.rows, base->splits_rows};
     const struct extent cols = {base->cols, base->slice.cols, base->is_split && !base->splits_rows};
     struct param down = param_of(rank, cols);
-    down.draw = DRAW_UNIFORM;
-    down.spread = 1 / sqrt((double)base->cols);
+    down.distribution = INIT_UNIFORM;
+    down.init_scale = 1 / sqrt((double)base->cols);
     base->down = add_adapter_half(builder, base, down, 'A');
     base->up = add_adapter_half(builder, base, param_of(rows, rank), 'B');
 }
@@ -262,9 +262,8 @@ static struct range aligned_share(int64_t total, int parts, int part) {
     return (struct range){first, min_of(share.count * PARAMS_WIDTH_MULTIPLE, total - first)};
 }
 
-struct range params_vocab_share(const struct architecture *architecture, int model_size,
-                                int model_rank) {
-    return aligned_share(architecture->vocab_size, model_size, model_rank);
+struct range params_vocab_shard(const struct architecture *architecture, int tp_size, int tp_rank) {
+    return aligned_share(architecture->vocab_size, tp_size, tp_rank);
 }
 
 /* Lists point into each other, so they are made large enough at once. */
@@ -288,7 +287,7 @@ struct params *params_create(const struct architecture *architecture, const stru
                              struct placement placement) {
     static const struct tuning everything = {0};
     if (!tuning) tuning = &everything;
-    if (placement.data_size == 1) placement.sharding = SHARDING_NONE;
+    if (placement.dp_size == 1) placement.sharding = SHARDING_NONE;
     struct params *params = memory_new(1, sizeof *params);
     *params = (struct params){
         .architecture = *architecture,
@@ -296,9 +295,9 @@ struct params *params_create(const struct architecture *architecture, const stru
         .adapter_rank = tuning->rank,
         .adapter_scale = tuning->scale,
         .adapter_dropout = tuning->dropout,
-        .heads = range_share(architecture->heads, placement.model_size, placement.model_rank),
-        .ffn = aligned_share(architecture->d_ff, placement.model_size, placement.model_rank),
-        .vocab = params_vocab_share(architecture, placement.model_size, placement.model_rank),
+        .heads = range_share(architecture->heads, placement.tp_size, placement.tp_rank),
+        .ffn = aligned_share(architecture->d_ff, placement.tp_size, placement.tp_rank),
+        .vocab = params_vocab_shard(architecture, placement.tp_size, placement.tp_rank),
     };
     allocate_lists(params);
     struct builder builder = {.params = params, .tuning = tuning};
@@ -311,7 +310,7 @@ struct params *params_create(const struct architecture *architecture, const stru
 }
 
 struct params *params_whole(const struct architecture *architecture, const struct tuning *tuning) {
-    return params_create(architecture, tuning, (struct placement){.model_size = 1, .data_size = 1});
+    return params_create(architecture, tuning, (struct placement){.tp_size = 1, .dp_size = 1});
 }
 
 void params_destroy(struct params *params) {

@@ -12,7 +12,7 @@
 enum { STAGING_BYTES = 16 << 20, LEAST_THREADED = 1 << 16 };
 static const double truncated_deviation = 0.87962566103423978; /* Of a unit normal within 2. */
 
-struct fresh_weights {
+struct random_weights {
     struct weight_reader base;
     uint64_t key;
     int threads;
@@ -20,41 +20,41 @@ struct fresh_weights {
 
 static double truncated_normal(uint64_t key, uint64_t index) {
     double value = random_normal(key, index);
-    for (uint64_t draw = 0; fabs(value) > 2; draw++)
-        value = random_normal(random_bits(key, index), draw);
+    for (uint64_t distribution = 0; fabs(value) > 2; distribution++)
+        value = random_normal(random_bits(key, index), distribution);
     return value / truncated_deviation;
 }
 
-static double unit_draw(enum draw draw, uint64_t key, uint64_t index) {
-    switch (draw) {
-    case DRAW_CONSTANT: return 1;
-    case DRAW_TRUNCATED: return truncated_normal(key, index);
-    case DRAW_UNIFORM: return 2 * random_uniform(key, index) - 1;
+static double unit_draw(enum distribution distribution, uint64_t key, uint64_t index) {
+    switch (distribution) {
+    case INIT_CONSTANT: return 1;
+    case INIT_TRUNCATED_NORMAL: return truncated_normal(key, index);
+    case INIT_UNIFORM: return 2 * random_uniform(key, index) - 1;
     default: return random_normal(key, index);
     }
 }
 
-static status read_fresh(struct weight_reader *base, tensor host, const struct param *param,
-                         struct block block) {
-    const struct fresh_weights *fresh = (struct fresh_weights *)base;
+static status read_random(struct weight_reader *base, tensor host, const struct param *param,
+                          struct block block) {
+    const struct random_weights *fresh = (struct random_weights *)base;
     const uint64_t key = random_bits(fresh->key, XXH64(param->name, strlen(param->name), 0));
 #pragma omp parallel for num_threads(fresh->threads) if (tensor_count(host) >= LEAST_THREADED)
     for (int64_t row = 0; row < host.rows; row++) {
         for (int64_t col = 0; col < host.cols; col++) {
             const uint64_t index =
                 (uint64_t)((block.rows.first + row) * param->cols + block.cols.first + col);
-            const double value = param->spread * unit_draw(param->draw, key, index);
+            const double value = param->init_scale * unit_draw(param->distribution, key, index);
             tensor_set(host, row, col, (float)value); /* So that fp64 starts where fp32 does. */
         }
     }
     return OK;
 }
 
-static void close_fresh(struct weight_reader *base) { free(base); }
+static void close_random(struct weight_reader *base) { free(base); }
 
-struct weight_reader *weights_fresh(uint64_t seed, int threads) {
-    struct fresh_weights *fresh = memory_new(1, sizeof *fresh);
-    fresh->base = (struct weight_reader){read_fresh, close_fresh};
+struct weight_reader *weights_random(uint64_t seed, int threads) {
+    struct random_weights *fresh = memory_new(1, sizeof *fresh);
+    fresh->base = (struct weight_reader){read_random, close_random};
     fresh->key = random_bits(seed, RANDOM_INIT);
     fresh->threads = threads;
     return &fresh->base;
@@ -68,17 +68,18 @@ static status load_param(struct weight_reader *weights, struct backend *backend,
                          const struct param *param, char *staging, size_t staging_bytes) {
     const tensor master = param->master;
     if (tensor_is_empty(master)) return OK;
-    const int64_t rows_at_once = (int64_t)(staging_bytes / dtype_size(backend->wide)) / master.cols;
+    const int64_t rows_at_once =
+        (int64_t)(staging_bytes / dtype_size(backend->accum)) / master.cols;
     for (int64_t first = 0; first < master.rows; first += rows_at_once) {
         const tensor part = tensor_rows(master, first, min_of(rows_at_once, master.rows - first));
         const struct block block = {{param->share.rows.first + first, part.rows},
                                     param->share.cols};
-        const tensor wide = tensor_of(staging, backend->wide, part.rows, part.cols);
+        const tensor accum = tensor_of(staging, backend->accum, part.rows, part.cols);
         const tensor narrow = tensor_of(staging + staging_bytes, part.type, part.rows, part.cols);
         TRY(stop_check());
-        TRY(weights->read(weights, wide, param, block));
-        if (part.type != wide.type) tensor_convert(narrow, wide);
-        TRY(backend_write(backend, part, part.type != wide.type ? narrow.data : wide.data));
+        TRY(weights->read(weights, accum, param, block));
+        if (part.type != accum.type) tensor_convert(narrow, accum);
+        TRY(backend_write(backend, part, part.type != accum.type ? narrow.data : accum.data));
     }
     return OK;
 }

@@ -15,7 +15,7 @@
 
 enum { MOST_FIELDS = 32 };
 
-struct journal {
+struct metrics_log {
     char *path;
     int descriptor;
     int64_t bytes;
@@ -31,56 +31,58 @@ static int64_t end_of_lines(int descriptor, int64_t limit) {
     return end > 0 ? end : 0;
 }
 
-static status open_files(struct journal *journal, const char *output,
-                         const struct progress *progress) {
-    journal->path = path_join(output, "metrics.jsonl");
-    journal->descriptor = open(journal->path, O_RDWR | O_CREAT | O_CLOEXEC, 0666);
-    if (journal->descriptor < 0) return fail_errno("%s: cannot write it", journal->path);
-    journal->bytes = end_of_lines(journal->descriptor, progress->metrics_bytes);
-    if (journal->bytes < progress->metrics_bytes)
+static status open_files(struct metrics_log *metrics_log, const char *output,
+                         const struct train_state *progress) {
+    metrics_log->path = path_join(output, "metrics.jsonl");
+    metrics_log->descriptor = open(metrics_log->path, O_RDWR | O_CREAT | O_CLOEXEC, 0666);
+    if (metrics_log->descriptor < 0) return fail_errno("%s: cannot write it", metrics_log->path);
+    metrics_log->bytes = end_of_lines(metrics_log->descriptor, progress->metrics_bytes);
+    if (metrics_log->bytes < progress->metrics_bytes)
         log_warning("%s is shorter than when the checkpoint was saved, so it lacks earlier steps.",
-                    journal->path);
-    if (ftruncate(journal->descriptor, journal->bytes) != 0)
-        return fail_errno("%s: cannot write it", journal->path);
+                    metrics_log->path);
+    if (ftruncate(metrics_log->descriptor, metrics_log->bytes) != 0)
+        return fail_errno("%s: cannot write it", metrics_log->path);
     char *folder = path_join(output, "tensorboard");
-    const status opened = tensorboard_open(&journal->board, folder, progress->events_bytes);
+    const status opened = tensorboard_open(&metrics_log->board, folder, progress->events_bytes);
     free(folder);
     return opened;
 }
 
-status journal_open(struct journal **out, const char *output, const struct progress *progress) {
-    struct journal *journal = memory_new(1, sizeof *journal);
-    const status opened = open_files(journal, output, progress);
+status metrics_log_open(struct metrics_log **out, const char *output,
+                        const struct train_state *progress) {
+    struct metrics_log *metrics_log = memory_new(1, sizeof *metrics_log);
+    const status opened = open_files(metrics_log, output, progress);
     if (opened.code == STATUS_OK)
-        *out = journal;
+        *out = metrics_log;
     else
-        journal_close(journal);
+        metrics_log_close(metrics_log);
     return opened;
 }
 
-void journal_close(struct journal *journal) {
-    if (!journal) return;
-    if (journal->descriptor >= 0) close(journal->descriptor);
-    tensorboard_close(journal->board);
-    buffer_free(&journal->line);
-    free(journal->path);
-    free(journal);
+void metrics_log_close(struct metrics_log *metrics_log) {
+    if (!metrics_log) return;
+    if (metrics_log->descriptor >= 0) close(metrics_log->descriptor);
+    tensorboard_close(metrics_log->board);
+    buffer_free(&metrics_log->line);
+    free(metrics_log->path);
+    free(metrics_log);
 }
 
-status journal_add(struct journal *journal, const struct field *fields, size_t count) {
+status metrics_log_add(struct metrics_log *metrics_log, const struct field *fields, size_t count) {
     REQUIRE(count > 2 && count < MOST_FIELDS);
     const double now = clock_unix_seconds();
     struct field stamped[MOST_FIELDS];
     memcpy(stamped, fields, count * sizeof *fields);
     stamped[count] = (struct field){"time", FIELD_REAL, .real = round(now * 1000) / 1000};
-    buffer_clear(&journal->line);
-    records_append(&journal->line, RECORDS_JSONL, stamped, count + 1);
-    const status written = file_write_at(journal->descriptor, journal->line.bytes,
-                                         journal->line.size, journal->bytes, journal->path);
-    if (written.code != STATUS_OK && ftruncate(journal->descriptor, journal->bytes) != 0)
-        log_warning("%s ends in part of a line until the run is resumed.", journal->path);
+    buffer_clear(&metrics_log->line);
+    records_append(&metrics_log->line, RECORDS_JSONL, stamped, count + 1);
+    const status written =
+        file_write_at(metrics_log->descriptor, metrics_log->line.bytes, metrics_log->line.size,
+                      metrics_log->bytes, metrics_log->path);
+    if (written.code != STATUS_OK && ftruncate(metrics_log->descriptor, metrics_log->bytes) != 0)
+        log_warning("%s ends in part of a line until the run is resumed.", metrics_log->path);
     TRY(written);
-    journal->bytes += (int64_t)journal->line.size;
+    metrics_log->bytes += (int64_t)metrics_log->line.size;
 
     const bool has_task = strcmp(fields[2].name, "task") == 0;
     for (const struct field *field = fields; field < fields + count; field++) {
@@ -88,20 +90,21 @@ status journal_add(struct journal *journal, const struct field *fields, size_t c
         char tag[128];
         snprintf(tag, sizeof tag, "%s/%s%s%s", fields[0].text, has_task ? fields[2].text : "",
                  has_task ? "/" : "", field->name);
-        tensorboard_scalar(journal->board, tag, fields[1].integer, now, field->real);
+        tensorboard_scalar(metrics_log->board, tag, fields[1].integer, now, field->real);
     }
-    return tensorboard_flush(journal->board);
+    return tensorboard_flush(metrics_log->board);
 }
 
-void journal_add_text(struct journal *journal, const char *tag, int64_t step, const char *text) {
-    tensorboard_text(journal->board, tag, step, clock_unix_seconds(), text);
+void metrics_log_add_text(struct metrics_log *metrics_log, const char *tag, int64_t step,
+                          const char *text) {
+    tensorboard_text(metrics_log->board, tag, step, clock_unix_seconds(), text);
 }
 
-status journal_mark(struct journal *journal, struct progress *progress) {
-    TRY(tensorboard_flush(journal->board));
-    if (fdatasync(journal->descriptor) != 0)
-        return fail_errno("%s: cannot write it", journal->path);
-    progress->metrics_bytes = journal->bytes;
-    progress->events_bytes = tensorboard_bytes(journal->board);
+status metrics_log_mark(struct metrics_log *metrics_log, struct train_state *progress) {
+    TRY(tensorboard_flush(metrics_log->board));
+    if (fdatasync(metrics_log->descriptor) != 0)
+        return fail_errno("%s: cannot write it", metrics_log->path);
+    progress->metrics_bytes = metrics_log->bytes;
+    progress->events_bytes = tensorboard_bytes(metrics_log->board);
     return OK;
 }

@@ -3,14 +3,16 @@
 #include "checkpoint/train_state.h"
 #include "io/table/writer.h"
 
-struct journal;
+struct metrics_log;
 
 /* Cuts both back to what they held when `progress` was saved, so that each step appears once. */
-status journal_open(struct journal **out, const char *output, const struct progress *progress);
+status metrics_log_open(struct metrics_log **out, const char *output,
+                        const struct train_state *progress);
 /* Accepts NULL. */
-void journal_close(struct journal *journal);
+void metrics_log_close(struct metrics_log *metrics_log);
 /* Adds one object, which starts with "event", "step" and any "task". Its reals are also curves. */
-status journal_add(struct journal *journal, const struct field *fields, size_t count);
-void journal_add_text(struct journal *journal, const char *tag, int64_t step, const char *text);
+status metrics_log_add(struct metrics_log *metrics_log, const struct field *fields, size_t count);
+void metrics_log_add_text(struct metrics_log *metrics_log, const char *tag, int64_t step,
+                          const char *text);
 /* Syncs, and records their lengths in `progress`, which is about to be saved. */
-status journal_mark(struct journal *journal, struct progress *progress);
+status metrics_log_mark(struct metrics_log *metrics_log, struct train_state *progress);

@@ -11,21 +11,22 @@
 #include <stdlib.h>
 
 static status load_onto_devices(struct run *run) {
-    struct demand demand = {.training = run->order.bounds, .saves = true};
-    evaluation_add_demand(&demand, &run->data);
-    TRY(session_open(&run->session, run->grid, run->settings, &run->source, demand));
+    struct requirements requirements = {.training = run->order.bounds, .saves = true};
+    evaluation_add_requirements(&requirements, &run->data);
+    TRY(session_open(&run->session, run->grid, run->settings, &run->source, requirements));
     weights_close(run->source.weights); /* Or a pruned checkpoint would keep its space. */
     run->source.weights = NULL;
     if (!run->resumed_from) return OK;
     if (run->session.backend->compute == DTYPE_F16 && run->progress.loss_scale >= 1)
         run->session.loss_scale = run->progress.loss_scale;
-    if (run->session.trainer) model_set_shrinks(run->session.trainer, run->progress.hidden_shrinks);
+    if (run->session.train_model)
+        model_set_shrinks(run->session.train_model, run->progress.hidden_shrinks);
     return grid_agree_patiently(run->grid,
                                 checkpoint_load_state(run->resumed_from, run->session.params));
 }
 
 static status prepare_to_train(struct run *run) {
-    const struct progress *progress = &run->progress;
+    const struct train_state *progress = &run->progress;
     TRY(load_onto_devices(run));
     log_info("Model: %s, with %" PRId64 " parameters.", progress->origin,
              params_total(run->session.params));
@@ -42,12 +43,12 @@ static status prepare_to_train(struct run *run) {
 }
 
 static status finish(struct run *run) {
-    const struct progress *progress = &run->progress;
+    const struct train_state *progress = &run->progress;
     if (progress->ending == ENDING_PATIENCE)
         log_info("Stopping early: %s has not improved since step %" PRId64 ".",
                  run->settings->eval.best, progress->best_step);
     TRY(run_export(run));
-    TRY(run_write_state(run, "finished", progress_ending_name(progress->ending)));
+    TRY(run_write_state(run, "finished", train_state_ending_name(progress->ending)));
     run_write_report(run);
     meter_summarize(&run->meter);
     return OK;
@@ -70,7 +71,7 @@ static void note_stall(void *context, const char *message) {
 static status train_and_record_outcome(struct run *run) {
     watchdog_on_stall(note_stall, run);
     status result = run_open_records(run);
-    if (result.code == STATUS_OK && run->progress.ending == ENDING_NONE) result = run_train(run);
+    if (result.code == STATUS_OK && run->progress.ending == ENDING_NONE) result = train_loop(run);
     log_progress_end();
     if (result.code == STATUS_OK) result = finish(run);
     if (result.code == STATUS_STOPPED) result = stop(run);
@@ -101,11 +102,11 @@ static status stop_while_starting(struct run *run) {
     const char *output = run->settings->run.output;
     const status stopped = stopping_agree(&run->stopping);
     stopping_end(&run->stopping);
-    struct shelf_steps steps;
-    TRY(shelf_list(run->grid, &steps, output));
+    struct checkpoint_dir_steps steps;
+    TRY(checkpoint_dir_list(run->grid, &steps, output));
     const int64_t step = steps.count ? steps.items[0] : 0;
     free(steps.items);
-    const bool may_write = run->ownership && !state_is(output, "finished", NULL);
+    const bool may_write = run->dir_lock && !state_is(output, "finished", NULL);
     const struct state state = {"stopped", step, stop_name(stop_requested()), .saved_step = step};
     TRY(ON_LEADER(run->grid, state_write(may_write ? output : NULL, state)));
     return fail(STATUS_STOPPED,
@@ -124,7 +125,7 @@ static status start_and_train(struct run *run) {
     return train_and_record_outcome(run);
 }
 
-status train_run(struct grid *grid, struct settings *settings) {
+status train_job(struct grid *grid, struct settings *settings) {
     struct run run = {.grid = grid, .settings = settings};
     const status result = start_and_train(&run);
     run_close(&run);

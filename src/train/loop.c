@@ -22,7 +22,7 @@ static void build_next_batch(void *context) {
 
 /* One bad batch is passed over. Several in a row, or the last ones, mean that the run is lost. */
 static status skip_or_give_up(struct run *run, const struct step_result *result) {
-    const struct progress *progress = &run->progress;
+    const struct train_state *progress = &run->progress;
     const char *culprit = result->grads.first ? result->grads.first->name : "no tensor";
     log_warning("step %" PRId64 " is not applied: its loss is %g and its gradient's norm %g, not "
                 "finite first in %s.",
@@ -48,20 +48,20 @@ static status heed_stop(void *context) {
 }
 
 static void note_progress(struct run *run, struct cursor after_batch, bool was_applied) {
-    struct progress *progress = &run->progress;
+    struct train_state *progress = &run->progress;
     progress->epoch = after_batch.epoch;
     progress->row = after_batch.row;
     progress->skipped_in_a_row = was_applied ? 0 : progress->skipped_in_a_row + 1;
     if (run->session.backend->compute != DTYPE_F16) return;
     _Static_assert(sizeof progress->hidden_shrinks == MODEL_SHRINKS_SIZE, "one for each layer");
     progress->loss_scale = run->session.loss_scale;
-    model_get_shrinks(run->session.trainer, progress->hidden_shrinks);
+    model_get_shrinks(run->session.train_model, progress->hidden_shrinks);
 }
 
 /* A stop between micro-batches drops the step, and leaves the progress as it was. */
 static status take_step(struct run *run) {
     struct session *session = &run->session;
-    struct progress *progress = &run->progress;
+    struct train_state *progress = &run->progress;
     meter_begin_step(&run->meter);
     if (!run->batch) build_next_batch(run);
     const struct batch *batch = run->batch;
@@ -82,7 +82,7 @@ static status take_step(struct run *run) {
 /* ---- Between steps ---- */
 
 static bool is_due(const struct run *run, struct interval interval) {
-    const struct progress *progress = &run->progress;
+    const struct train_state *progress = &run->progress;
     if (progress->step == 0) return false;
     if (interval.steps) return progress->step % interval.steps == 0;
     if (interval.epoch) return progress->row == 0;
@@ -93,13 +93,13 @@ static bool is_due(const struct run *run, struct interval interval) {
 
 /* This follows from the saved progress, so an evaluation that a stop cut short is still owed. */
 static bool owes_evaluation(const struct run *run) {
-    const struct progress *progress = &run->progress;
+    const struct train_state *progress = &run->progress;
     return mixture_has_validation(&run->data) && progress->evaluated_step < progress->step &&
            (progress->step >= run->total_steps || is_due(run, run->settings->eval.every));
 }
 
 static void note_score(struct run *run, double score) {
-    struct progress *progress = &run->progress;
+    struct train_state *progress = &run->progress;
     grid_broadcast(run->grid, &score, sizeof score); /* All ranks must decide alike to save. */
     const bool lower_is_better = string_ends_with(run->settings->eval.best, "loss");
     const bool is_better =
@@ -115,7 +115,7 @@ static void note_score(struct run *run, double score) {
 
 static status evaluate(struct run *run) {
     const double started = clock_seconds();
-    model_set_shrinks(run->session.reader, run->progress.hidden_shrinks);
+    model_set_shrinks(run->session.eval_model, run->progress.hidden_shrinks);
     struct evaluation evaluation;
     status result =
         evaluation_run(&evaluation, &run->session, &run->stopping, &run->data, run->progress.step);
@@ -138,13 +138,13 @@ static enum ending ending_of(const struct run *run, bool just_evaluated) {
 
 /* While steps are being skipped, routine saves would only push sound checkpoints out. */
 static bool owes_save(const struct run *run) {
-    const struct progress *progress = &run->progress;
+    const struct train_state *progress = &run->progress;
     return progress->ending != ENDING_NONE || progress->best_step == progress->step ||
            (progress->step == 0 && run->settings->checkpoint.at_start) ||
            (progress->skipped_in_a_row == 0 && is_due(run, run->settings->checkpoint.every));
 }
 
-status run_train(struct run *run) {
+status train_loop(struct run *run) {
     for (;;) {
         const bool evaluates = owes_evaluation(run);
         if (evaluates) TRY(evaluate(run));

@@ -39,9 +39,9 @@ void run_write_failure(const struct run *run, const char *message, bool is_stall
 static status open_records(struct run *run) {
     const char *output = run->settings->run.output;
     TRY(write_settings(run->settings));
-    run->death_notice = state_fail_on_death(output, ownership_claim_path(run->ownership));
+    run->death_notice = state_fail_on_death(output, dir_lock_lease_path(run->dir_lock));
     TRY(state_write(output, state_of(run, "running", NULL)));
-    return journal_open(&run->journal, output, &run->progress);
+    return metrics_log_open(&run->metrics_log, output, &run->progress);
 }
 
 status run_open_records(struct run *run) { return ON_LEADER(run->grid, open_records(run)); }
@@ -85,7 +85,8 @@ status run_record_step(struct run *run, const struct step_result *result, double
     if (!result->is_finite) fields[count++] = (struct field){"skipped", FIELD_BOOL, .integer = 1};
     if (run->resumed_from && run->meter.steps == 1)
         fields[count++] = (struct field){"resumed", FIELD_BOOL, .integer = 1};
-    return grid_agree(run->grid, run->journal ? journal_add(run->journal, fields, count) : OK);
+    return grid_agree(run->grid,
+                      run->metrics_log ? metrics_log_add(run->metrics_log, fields, count) : OK);
 }
 
 static status record_evaluation(const struct run *run, const struct evaluation *evaluation) {
@@ -93,10 +94,11 @@ static status record_evaluation(const struct run *run, const struct evaluation *
     snprintf(name, sizeof name, "step-%08" PRId64, run->progress.step);
     TRY(evaluation_save(evaluation, run->settings->run.output, name));
     if (evaluation->samples.size)
-        journal_add_text(run->journal, "eval/predictions", run->progress.step,
-                         evaluation->samples.bytes);
+        metrics_log_add_text(run->metrics_log, "eval/predictions", run->progress.step,
+                             evaluation->samples.bytes);
     for (size_t i = 0; i < evaluation->task_count; i++)
-        TRY(journal_add(run->journal, evaluation->tasks[i].fields, evaluation->tasks[i].count));
+        TRY(metrics_log_add(run->metrics_log, evaluation->tasks[i].fields,
+                            evaluation->tasks[i].count));
     return OK;
 }
 
@@ -105,7 +107,7 @@ status run_record_evaluation(const struct run *run, const struct evaluation *eva
     snprintf(title, sizeof title, "Evaluation at step %" PRId64 "%s", run->progress.step,
              run->progress.best_step == run->progress.step ? " (best)" : "");
     evaluation_log(evaluation, title);
-    return grid_agree(run->grid, run->journal ? record_evaluation(run, evaluation) : OK);
+    return grid_agree(run->grid, run->metrics_log ? record_evaluation(run, evaluation) : OK);
 }
 
 /* The weights are safe by now, so a report that cannot be written fails nothing. */

@@ -59,11 +59,11 @@ static bool source_may_differ(const struct run *run, const struct settings *stor
     const bool is_local =
         from ? folder_holds(from, "config.json") : tokenizer && path_exists(tokenizer);
     int may_differ = moved || is_local || !same_text(tokenizer, stored->model.tokenizer);
-    grid_reduce(run->grid, GRID_ALL, &may_differ, 1, MPI_INT, MPI_LAND);
+    grid_host_all_reduce(run->grid, GRID_ALL, &may_differ, 1, MPI_INT, MPI_LAND);
     return may_differ;
 }
 
-static status compare_source(const struct run *run, const struct source *named) {
+static status compare_source(const struct run *run, const struct model_source *named) {
     const char *difference = shape_difference(&named->architecture, &run->source.architecture);
     if (difference) return refuse_change(run, "model.from", difference);
     if (tokenizer_fingerprint(named->tokenizer) != tokenizer_fingerprint(run->source.tokenizer))
@@ -91,11 +91,12 @@ static const char *other_origin(const struct run *run, const struct settings *st
 
 static status check_source(struct run *run, const struct settings *stored) {
     if (source_may_differ(run, stored)) {
-        struct source named;
-        status compared = source_open_base(&named, run->grid, run->settings,
-                                           (struct source_options){.without_arrays = true});
+        struct model_source named;
+        status compared =
+            model_source_open_base(&named, run->grid, run->settings,
+                                   (struct model_source_options){.without_arrays = true});
         if (compared.code == STATUS_OK) compared = compare_source(run, &named);
-        source_close(&named);
+        model_source_close(&named);
         TRY(compared);
     }
     const char *key = other_origin(run, stored);
@@ -109,7 +110,7 @@ static status check_adapters_origin(const struct run *run, const struct settings
 }
 
 static void forget_best_if_scoring_changed(struct run *run) {
-    struct progress *progress = &run->progress;
+    struct train_state *progress = &run->progress;
     const uint64_t fingerprint = run_scoring_fingerprint(run);
     if (progress->validation_fingerprint == fingerprint) return;
     if (progress->best_step >= 0)
@@ -122,7 +123,7 @@ static void forget_best_if_scoring_changed(struct run *run) {
 
 /* An ended run goes on when it is given more steps, or more patience. */
 static void reopen_if_extended(struct run *run, const struct settings *stored) {
-    struct progress *progress = &run->progress;
+    struct train_state *progress = &run->progress;
     const int64_t patience = run->settings->eval.patience;
     const bool is_longer = progress->ending == ENDING_PATIENCE &&
                            run->total_steps > order_total_steps(&run->order, stored);
@@ -133,10 +134,10 @@ static void reopen_if_extended(struct run *run, const struct settings *stored) {
 }
 
 static status check_resume(struct run *run, const struct settings *stored) {
-    struct progress *progress = &run->progress;
+    struct train_state *progress = &run->progress;
     TRY(check_adapters_origin(run, stored));
     TRY(settings_check_resume(run->settings, stored, false));
-    TRY(source_add_base(&run->source, run->grid, run->settings));
+    TRY(model_source_add_base(&run->source, run->grid, run->settings));
     TRY(check_source(run, stored));
     TRY(run_open_data(run));
     const uint64_t fingerprint = mixture_fingerprint(&run->data);
@@ -156,13 +157,13 @@ static status check_resume(struct run *run, const struct settings *stored) {
 }
 
 status run_resume(struct run *run) {
-    TRY(source_open_checkpoint(&run->source, run->grid, run->resumed_from));
+    TRY(model_source_open_checkpoint(&run->source, run->grid, run->resumed_from));
     run->progress = run->saved = run->source.progress;
     struct settings *stored;
     TRY(settings_from_toml(&stored, run->source.settings, run->resumed_from));
     const status checked = check_resume(run, stored);
     settings_free(stored);
     TRY(checked);
-    TRY(source_apply_rates(&run->source.architecture, run->settings));
-    return tuned_apply(&run->source, run->settings);
+    TRY(model_source_apply_rates(&run->source.architecture, run->settings));
+    return finetune_apply(&run->source, run->settings);
 }

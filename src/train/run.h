@@ -12,22 +12,22 @@
 struct run {
     struct grid *grid;
     struct settings *settings;
-    struct source source; /* The model at this job's first step. */
+    struct model_source source; /* The model at this job's first step. */
     struct mixture data;
     struct order order;
     int64_t total_steps;
 
-    struct progress progress;
-    struct progress saved; /* In the newest checkpoint; its step is -1 when there is none. */
-    char *resumed_from;    /* That checkpoint, at the start; or NULL. */
+    struct train_state progress;
+    struct train_state saved; /* In the newest checkpoint; its step is -1 when there is none. */
+    char *resumed_from;       /* That checkpoint, at the start; or NULL. */
     double saved_at;
     bool made_folder;
 
     struct session session;
     struct stopping stopping;
     struct meter meter;
-    struct ownership *ownership; /* These three are the leader's. */
-    struct journal *journal;
+    struct dir_lock *dir_lock; /* These three are the leader's. */
+    struct metrics_log *metrics_log;
     struct exit_hook death_notice;
 
     const struct batch *batch; /* The next step's, already on its way to the device. */
@@ -38,7 +38,7 @@ struct run {
 /* ---- job.c ---- */
 
 /* Trains to the last step, the end of patience or a stop, resuming where it can. */
-status train_run(struct grid *grid, struct settings *settings);
+status train_job(struct grid *grid, struct settings *settings);
 
 /* ---- start.c and resume.c, which change nothing on disk apart from taking the folder ---- */
 
@@ -59,7 +59,7 @@ void run_close(struct run *run);
 /* ---- train.c ---- */
 
 /* Takes steps, evaluates and saves until the progress has an ending. */
-status run_train(struct run *run);
+status train_loop(struct run *run);
 
 /* ---- saving.c ---- */
 

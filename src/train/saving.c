@@ -29,21 +29,22 @@ status run_check_weights(struct run *run) {
 }
 
 static status write_checkpoint(struct run *run) {
-    TRY(grid_agree(run->grid, run->journal ? journal_mark(run->journal, &run->progress) : OK));
+    TRY(grid_agree(run->grid,
+                   run->metrics_log ? metrics_log_mark(run->metrics_log, &run->progress) : OK));
     struct buffer settings = {0};
     settings_to_toml(run->settings, &settings);
     const struct checkpoint_header header = {run->source.architecture, run->progress,
                                              settings.bytes, run->source.tokenizer,
                                              run->source.adapter};
     const status saved =
-        shelf_save(run->grid, run->settings->run.output, run->settings->checkpoint.keep,
-                   run->saved.step, &header, run->session.params);
+        checkpoint_dir_save(run->grid, run->settings->run.output, run->settings->checkpoint.keep,
+                            run->saved.step, &header, run->session.params);
     buffer_free(&settings);
     return saved;
 }
 
 static double checkpoint_bytes(const struct run *run) {
-    char *path = shelf_path(run->settings->run.output, run->progress.step);
+    char *path = checkpoint_dir_path(run->settings->run.output, run->progress.step);
     struct stat info;
     const bool exists = grid_is_leader(run->grid) && stat(path, &info) == 0;
     free(path);
@@ -51,7 +52,7 @@ static double checkpoint_bytes(const struct run *run) {
 }
 
 status run_save_if_changed(struct run *run) {
-    const struct progress *now = &run->progress, *saved = &run->saved;
+    const struct train_state *now = &run->progress, *saved = &run->saved;
     if (now->step == saved->step && now->evaluated_step == saved->evaluated_step &&
         now->ending == saved->ending)
         return OK;
@@ -75,7 +76,7 @@ bool run_has_model(const struct run *run) {
     return folder_holds(run->settings->run.output, "model/config.json");
 }
 
-static status export_adapter(const struct run *run, const struct source *best) {
+static status export_adapter(const struct run *run, const struct model_source *best) {
     char *folder = path_join(run->settings->run.output, "adapter");
     const struct adapter *adapter = &run->source.adapter; /* It knows where the base is now. */
     const status exported = grid_agree_patiently(
@@ -92,15 +93,15 @@ static status export_adapter(const struct run *run, const struct source *best) {
 }
 
 /* The adapter goes first: a run that has its model/ folder counts as exported. */
-static status export_best(const struct run *run, struct source *best, char **checkpoint,
+static status export_best(const struct run *run, struct model_source *best, char **checkpoint,
                           const char *folder) {
     bool is_best;
-    TRY(shelf_prefer_best(run->grid, checkpoint, &is_best, run->settings->run.output,
-                          &run->progress));
-    TRY(source_open_checkpoint(best, run->grid, *checkpoint));
+    TRY(checkpoint_dir_prefer_best(run->grid, checkpoint, &is_best, run->settings->run.output,
+                                   &run->progress));
+    TRY(model_source_open_checkpoint(best, run->grid, *checkpoint));
     if (best->adapter.rank) TRY(export_adapter(run, best));
-    TRY(source_add_base(best, run->grid, run->settings));
-    tuned_merge(best);
+    TRY(model_source_add_base(best, run->grid, run->settings));
+    finetune_merge(best);
     TRY(folder_export(run->grid, folder, best->weights, &best->architecture, best->tokenizer,
                       DTYPE_F32, FOLDER_SHARD_BYTES));
     log_info("Wrote the %s weights, of step %" PRId64 ", to %s.", is_best ? "best" : "last",
@@ -111,10 +112,11 @@ static status export_best(const struct run *run, struct source *best, char **che
 status run_export(struct run *run) {
     const double started = clock_seconds();
     const char *output = run->settings->run.output;
-    char *checkpoint = shelf_path(output, run->progress.step), *folder = path_join(output, "model");
-    struct source best = {0};
+    char *checkpoint = checkpoint_dir_path(output, run->progress.step),
+         *folder = path_join(output, "model");
+    struct model_source best = {0};
     const status exported = export_best(run, &best, &checkpoint, folder);
-    source_close(&best);
+    model_source_close(&best);
     free(folder);
     free(checkpoint);
     run->meter.saving_seconds += clock_seconds() - started;

@@ -74,12 +74,13 @@ static status refuse_to_overwrite(const struct run *run) {
 
 static status begin(struct run *run) {
     TRY(grid_agree(run->grid, refuse_to_overwrite(run)));
-    TRY(source_open_settings(&run->source, run->grid, run->settings, (struct source_options){0}));
+    TRY(model_source_open_settings(&run->source, run->grid, run->settings,
+                                   (struct model_source_options){0}));
     TRY(session_connect(&run->session, run->grid, run->settings, &run->source.architecture));
     TRY(run_open_data(run));
     mixture_describe(&run->data, run->grid, false);
-    struct progress *progress = &run->progress;
-    *progress = progress_defaults();
+    struct train_state *progress = &run->progress;
+    *progress = train_state_defaults();
     progress->train_fingerprint = mixture_fingerprint(&run->data);
     progress->validation_fingerprint = run_scoring_fingerprint(run);
     snprintf(progress->origin, sizeof progress->origin, "%s", run->source.description);
@@ -91,26 +92,25 @@ static status begin(struct run *run) {
 }
 
 void run_log_tensors(const struct run *run) {
-    if (!run->resumed_from) warm_log(&run->source, run->settings);
-    tuned_log(&run->source);
+    if (!run->resumed_from) warm_start_log(&run->source, run->settings);
+    finetune_log(&run->source);
 }
 
 /* A node that cannot see the leader's claim would otherwise be found out by the first save. */
 static status check_folder_is_shared(const struct run *run) {
     const char *output = run->settings->run.output;
-    char *name =
-        run->ownership ? string_copy(path_name(ownership_claim_path(run->ownership))) : NULL;
+    char *name = run->dir_lock ? string_copy(path_name(dir_lock_lease_path(run->dir_lock))) : NULL;
     grid_broadcast_string(run->grid, &name);
-    char *claim = path_join(output, name);
+    char *lease = path_join(output, name);
     const status seen =
-        path_await(claim)
+        path_await(lease)
             ? OK
             : settings_refuse(run->settings, "run.output",
                               "%s is not the same folder for rank %d on %s as for rank 0 on %s.\n"
                               "Set run.output to a folder that all nodes share.",
                               output, grid_rank(run->grid, GRID_ALL), host_name().text,
                               grid_leaders_host(run->grid));
-    free(claim);
+    free(lease);
     free(name);
     return grid_agree_patiently(run->grid, seen);
 }
@@ -119,24 +119,24 @@ status run_start(struct run *run) {
     const char *output = run->settings->run.output;
     note_whether_new(run);
     TRY(grid_agree_patiently(
-        run->grid, grid_is_leader(run->grid) ? ownership_take(&run->ownership, output) : OK));
+        run->grid, grid_is_leader(run->grid) ? dir_lock_take(&run->dir_lock, output) : OK));
     run->stopping.owns_run = true;
     TRY(check_folder_is_shared(run));
-    if (grid_is_leader(run->grid)) shelf_name_unfinished(output);
-    TRY(shelf_newest(run->grid, &run->resumed_from, output));
+    if (grid_is_leader(run->grid)) checkpoint_dir_name_unfinished(output);
+    TRY(checkpoint_dir_newest(run->grid, &run->resumed_from, output));
     return run->resumed_from ? run_resume(run) : begin(run);
 }
 
 void run_close(struct run *run) {
     stopping_end(&run->stopping);
-    journal_close(run->journal);
+    metrics_log_close(run->metrics_log);
     session_close(&run->session);
     order_destroy(&run->order);
     mixture_close(&run->data);
-    source_close(&run->source);
+    model_source_close(&run->source);
     buffer_free(&run->task_rows);
     free(run->resumed_from);
     exit_hook_cancel(&run->death_notice);
-    ownership_release(run->ownership);
+    dir_lock_release(run->dir_lock);
     if (run->made_folder) rmdir(run->settings->run.output); /* A refusal leaves no empty folder. */
 }

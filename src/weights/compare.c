@@ -25,7 +25,7 @@ static status compare_names(const struct grid *grid, const char *folder,
     return compared;
 }
 
-status source_compare_folder(const struct grid *grid, const char *folder) {
+status model_source_compare_folder(const struct grid *grid, const char *folder) {
     struct string_list names = {0};
     for (int i = 0; i < WEIGHTS_NAME_COUNT && !names.count; i++)
         if (folder_holds(folder, weights_names[i]))
@@ -34,7 +34,7 @@ status source_compare_folder(const struct grid *grid, const char *folder) {
     return compare_names(grid, folder, &names);
 }
 
-status source_compare_adapter(const struct grid *grid, const char *folder) {
+status model_source_compare_adapter(const struct grid *grid, const char *folder) {
     struct string_list names = {0};
     string_list_add(&names, peft_tensors_name(folder));
     string_list_add(&names, PEFT_CONFIG_FILE);
@@ -61,7 +61,7 @@ static void list_tree(struct string_list *paths, const char *path, int depth) {
 }
 
 /* Beside a file named "checkpoint" lie its large arrays, each a folder of chunks. */
-status source_compare_t5x(const struct grid *grid, const char *path) {
+status model_source_compare_t5x(const struct grid *grid, const char *path) {
     if (grid_size(grid, GRID_ALL) == 1) return OK;
     char *file = NULL;
     t5x_find(&file, path);

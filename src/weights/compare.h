@@ -3,6 +3,6 @@
 #pragma once
 #include "grid/grid.h"
 
-status source_compare_folder(const struct grid *grid, const char *folder);
-status source_compare_adapter(const struct grid *grid, const char *folder);
-status source_compare_t5x(const struct grid *grid, const char *path);
+status model_source_compare_folder(const struct grid *grid, const char *folder);
+status model_source_compare_adapter(const struct grid *grid, const char *folder);
+status model_source_compare_t5x(const struct grid *grid, const char *path);

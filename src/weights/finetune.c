@@ -9,7 +9,7 @@
 #include <inttypes.h>
 #include <math.h>
 
-void tuned_attach(struct source *source, struct weight_reader *adapters) {
+void finetune_attach(struct model_source *source, struct weight_reader *adapters) {
     source->tuning = adapter_tuning(&source->adapter);
     struct params *params = params_whole(&source->architecture, &source->tuning);
     struct string_list names = {0};
@@ -19,17 +19,17 @@ void tuned_attach(struct source *source, struct weight_reader *adapters) {
     source->weights = weights_overlay(source->weights, adapters, names);
 }
 
-status tuned_attach_peft(struct source *source, struct weight_reader *opened) {
-    tuned_attach(source, opened);
+status finetune_attach_peft(struct model_source *source, struct weight_reader *opened) {
+    finetune_attach(source, opened);
     struct params *params = params_whole(&source->architecture, &source->tuning);
     const status checked = peft_check(opened, params, source->weights);
     params_destroy(params);
     return checked;
 }
 
-void tuned_merge(struct source *source) {
+void finetune_merge(struct model_source *source) {
     if (!source->adapter.rank) return;
-    source->weights = weights_merged(source->weights, source->tuning);
+    source->weights = weights_merged_lora(source->weights, source->tuning);
     source->tuning = (struct tuning){0};
     adapter_free(&source->adapter);
 }
@@ -48,13 +48,13 @@ static status check_targets(const struct params *base, const struct settings *se
     return OK;
 }
 
-static void add_fresh(struct source *source, const struct settings *settings) {
+static void add_fresh(struct model_source *source, const struct settings *settings) {
     struct adapter *adapter = &source->adapter;
     *adapter =
         (struct adapter){.rank = (int32_t)settings->lora.rank, .alpha = settings->lora.alpha};
     for (size_t i = 0; i < settings->lora.targets.count; i++)
         string_list_add(&adapter->targets, settings->lora.targets.items[i]);
-    tuned_attach(source, weights_fresh((uint64_t)settings->run.seed, 1));
+    finetune_attach(source, weights_random((uint64_t)settings->run.seed, 1));
 }
 
 /* The key that says something else than the adapter does, or NULL. */
@@ -84,7 +84,7 @@ static status check_agreement(const struct adapter *adapter, const struct params
                            key, settings->lora.from);
 }
 
-static status add_saved(struct source *source, const struct params *base,
+static status add_saved(struct model_source *source, const struct params *base,
                         const struct settings *settings) {
     const char *place = settings_place(settings, "lora.from");
     struct weight_reader *opened;
@@ -92,12 +92,12 @@ static status add_saved(struct source *source, const struct params *base,
         status_within(peft_open(&opened, &source->adapter, settings->lora.from), "%s", place);
     if (result.code == STATUS_OK) result = check_agreement(&source->adapter, base, settings);
     if (result.code == STATUS_OK)
-        return status_within(tuned_attach_peft(source, opened), "%s", place);
+        return status_within(finetune_attach_peft(source, opened), "%s", place);
     weights_close(opened);
     return result;
 }
 
-status tuned_add_adapter(struct source *source, const struct settings *settings) {
+status finetune_add_adapter(struct model_source *source, const struct settings *settings) {
     if (!settings->lora.from && settings->lora.rank == 0) return OK;
     struct params *base = params_whole(&source->architecture, NULL);
     status result = check_targets(base, settings);
@@ -122,7 +122,7 @@ static status check_frozen(const struct params *params, const struct settings *s
                            params->adapter_rank ? "adapter" : "tensor");
 }
 
-status tuned_apply(struct source *source, const struct settings *settings) {
+status finetune_apply(struct model_source *source, const struct settings *settings) {
     if (source->adapter.rank && !isnan(settings->lora.dropout))
         source->tuning.dropout = source->adapter.dropout = settings->lora.dropout;
     for (size_t i = 0; i < settings->model.freeze.count; i++)
@@ -154,7 +154,7 @@ static void log_adapters(const struct params *params) {
              params->adapter_scale, layers, layers == 1 ? "" : "s");
 }
 
-void tuned_log(const struct source *source) {
+void finetune_log(const struct model_source *source) {
     const struct tuning *tuning = &source->tuning;
     if (!tuning->rank && !tuning->frozen.count) return;
     struct params *params = params_whole(&source->architecture, tuning);

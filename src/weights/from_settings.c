@@ -13,7 +13,7 @@
 #include <math.h>
 #include <stdio.h>
 
-static status open_preset(struct source *out, const char **tokenizer,
+static status open_preset(struct model_source *out, const char **tokenizer,
                           const struct settings *settings, int threads) {
     struct architecture *a = &out->architecture;
     const char *own_tokenizer = architecture_preset(a, settings->model.preset);
@@ -28,13 +28,13 @@ static status open_preset(struct source *out, const char **tokenizer,
         return refused;
     }
     out->is_altered = true;
-    out->weights = weights_fresh((uint64_t)settings->run.seed, threads);
+    out->weights = weights_random((uint64_t)settings->run.seed, threads);
     snprintf(out->description, sizeof out->description, "%s with fresh weights",
              settings->model.preset);
     return OK;
 }
 
-static status add_tokens(struct source *source, const struct settings *settings) {
+static status add_tokens(struct model_source *source, const struct settings *settings) {
     int32_t *rows = &source->architecture.vocab_size;
     const struct growth growth = {.old_rows = *rows,
                                   .trained_rows = tokenizer_size(source->tokenizer),
@@ -42,11 +42,12 @@ static status add_tokens(struct source *source, const struct settings *settings)
     TRY(tokenizer_add_tokens(&source->tokenizer, &settings->model.add_tokens));
     source->has_new_tokens = tokenizer_size(source->tokenizer) > growth.trained_rows;
     if (tokenizer_size(source->tokenizer) <= *rows) return OK;
-    if (settings->model.vocab_size != SETTING_UNSET) return source_check_vocabulary(source, true);
+    if (settings->model.vocab_size != SETTING_UNSET)
+        return model_source_check_vocabulary(source, true);
     *rows = tokenizer_size(source->tokenizer);
     source->is_altered = true;
     /* Fresh weights have whatever rows they are asked for. */
-    if (!settings->model.preset) source->weights = weights_grown(source->weights, growth);
+    if (!settings->model.preset) source->weights = weights_resized(source->weights, growth);
     return OK;
 }
 
@@ -68,7 +69,7 @@ static status refuse_switch_settings(const struct settings *settings) {
                            key);
 }
 
-status source_apply_rates(struct architecture *a, const struct settings *settings) {
+status model_source_apply_rates(struct architecture *a, const struct settings *settings) {
     override_rate(&a->dropout, settings->model.dropout);
     if (a->family != FAMILY_SWITCH) return refuse_switch_settings(settings);
     if (settings->model.expert_capacity != SETTING_UNSET)
@@ -79,14 +80,14 @@ status source_apply_rates(struct architecture *a, const struct settings *setting
     return OK;
 }
 
-static status choose_tokenizer(struct source *source, const struct grid *grid, const char *name,
-                               const struct settings *settings, bool refresh) {
+static status choose_tokenizer(struct model_source *source, const struct grid *grid,
+                               const char *name, const struct settings *settings, bool refresh) {
     if (name)
-        TRY(status_within(source_replace_tokenizer(source, grid, name, refresh),
+        TRY(status_within(model_source_replace_tokenizer(source, grid, name, refresh),
                           "%s: model.tokenizer", settings_place(settings, "model.tokenizer")));
-    const bool has_new_rows = !warm_loads(settings, EMBEDDING_NAME);
+    const bool has_new_rows = !warm_start_loads(settings, EMBEDDING_NAME);
     if (name && has_new_rows) source->architecture.end_id = tokenizer_end_id(source->tokenizer);
-    TRY(status_within(source_check_vocabulary(source, has_new_rows), "%s",
+    TRY(status_within(model_source_check_vocabulary(source, has_new_rows), "%s",
                       settings_place(settings, name ? "model.tokenizer" : "model.from")));
     return status_within(add_tokens(source, settings), "%s: model.add_tokens",
                          settings_place(settings, "model.add_tokens"));
@@ -97,25 +98,26 @@ static int count_threads(const struct grid *grid, const struct settings *setting
     return settings->run.threads == SETTING_UNSET ? cores : (int)settings->run.threads;
 }
 
-status source_open_base(struct source *out, const struct grid *grid,
-                        const struct settings *settings, struct source_options options) {
-    *out = (struct source){0};
+status model_source_open_base(struct model_source *out, const struct grid *grid,
+                              const struct settings *settings,
+                              struct model_source_options options) {
+    *out = (struct model_source){0};
     const char *tokenizer = settings->model.tokenizer;
     const int threads = count_threads(grid, settings);
     if (settings->model.preset) {
         TRY(open_preset(out, &tokenizer, settings, threads));
     } else if (settings->model.from) {
-        struct source_options own = options;
+        struct model_source_options own = options;
         own.without_tokenizer |= tokenizer != NULL;
-        TRY(status_within(source_open_named(out, grid, settings->model.from, own), "%s",
+        TRY(status_within(model_source_open_named(out, grid, settings->model.from, own), "%s",
                           settings_place(settings, "model.from")));
     } else {
         return settings_refuse(settings, "model.from",
                                "no model is named. Under [model], set from = "
                                "\"google-t5/t5-small\", say, or a preset for fresh weights.");
     }
-    TRY(source_apply_rates(&out->architecture, settings));
-    TRY(warm_reshape(out, settings, threads));
+    TRY(model_source_apply_rates(&out->architecture, settings));
+    TRY(warm_start_reshape(out, settings, threads));
     if (!options.without_tokenizer)
         TRY(choose_tokenizer(out, grid, tokenizer, settings, options.refresh));
     if (options.without_arrays) return OK;
@@ -123,11 +125,12 @@ status source_open_base(struct source *out, const struct grid *grid,
     return grid_compare_files(grid, &settings->model.arrays.paths, "model.arrays");
 }
 
-status source_open_settings(struct source *out, const struct grid *grid,
-                            const struct settings *settings, struct source_options options) {
-    TRY(source_open_base(out, grid, settings, options));
-    TRY(grid_agree(grid, tuned_add_adapter(out, settings)));
-    if (settings->lora.from) TRY(source_compare_adapter(grid, settings->lora.from));
-    if (out->adapter.rank) source_name_base(&out->adapter, out);
-    return tuned_apply(out, settings);
+status model_source_open_settings(struct model_source *out, const struct grid *grid,
+                                  const struct settings *settings,
+                                  struct model_source_options options) {
+    TRY(model_source_open_base(out, grid, settings, options));
+    TRY(grid_agree(grid, finetune_add_adapter(out, settings)));
+    if (settings->lora.from) TRY(model_source_compare_adapter(grid, settings->lora.from));
+    if (out->adapter.rank) model_source_name_base(&out->adapter, out);
+    return finetune_apply(out, settings);
 }

@@ -7,7 +7,7 @@
 
 #include <stdlib.h>
 
-void source_name_base(struct adapter *adapter, const struct source *base) {
+void model_source_name_base(struct adapter *adapter, const struct model_source *base) {
     free(adapter->base);
     const char *name = base->description;
     adapter->base = base->is_altered    ? NULL
@@ -15,9 +15,10 @@ void source_name_base(struct adapter *adapter, const struct source *base) {
                                         : string_copy(name);
 }
 
-static status open_same_base(struct source *base, const struct source *source,
+static status open_same_base(struct model_source *base, const struct model_source *source,
                              const struct grid *grid, const struct settings *settings) {
-    TRY(source_open_base(base, grid, settings, (struct source_options){.depth = source->depth}));
+    TRY(model_source_open_base(base, grid, settings,
+                               (struct model_source_options){.depth = source->depth}));
     uint64_t fingerprint;
     TRY(fingerprint_model(&fingerprint, grid, base->weights, &base->architecture, NULL));
     if (fingerprint == source->progress.base_fingerprint) return OK;
@@ -25,8 +26,8 @@ static status open_same_base(struct source *base, const struct source *source,
                 base->is_altered ? ", with run.seed and the settings under [model]," : "");
 }
 
-static status refuse_base(const struct source *source, status cause) {
-    const struct progress *progress = &source->progress;
+static status refuse_base(const struct model_source *source, status cause) {
+    const struct train_state *progress = &source->progress;
     return fail(
         cause.code,
         "%s holds only a LoRA adapter, and its base is gone or has changed: %.400s\nPut back "
@@ -36,23 +37,23 @@ static status refuse_base(const struct source *source, status cause) {
         progress->hub_commit[0] ? " at commit " : "", progress->hub_commit);
 }
 
-static status add_base(struct source *source, const struct grid *grid,
+static status add_base(struct model_source *source, const struct grid *grid,
                        const struct settings *settings) {
-    struct source base;
+    struct model_source base;
     const status opened = open_same_base(&base, source, grid, settings);
     if (opened.code == STATUS_OK) {
         struct weight_reader *adapters = source->weights;
         source->weights = base.weights;
         base.weights = NULL;
-        tuned_attach(source, adapters);
-        source_name_base(&source->adapter, &base);
+        finetune_attach(source, adapters);
+        model_source_name_base(&source->adapter, &base);
     }
-    source_close(&base);
+    model_source_close(&base);
     return opened.code == STATUS_OK ? OK : refuse_base(source, opened);
 }
 
-status source_add_base(struct source *source, const struct grid *grid,
-                       const struct settings *settings) {
+status model_source_add_base(struct model_source *source, const struct grid *grid,
+                             const struct settings *settings) {
     if (!source->adapter.rank) return OK;
     if (settings && (settings->model.from || settings->model.preset))
         return add_base(source, grid, settings);

@@ -69,38 +69,39 @@ static enum location locate(const struct grid *grid, const char *name) {
     return location;
 }
 
-static status read_checkpoint(struct source *out, const char *path) {
+static status read_checkpoint(struct model_source *out, const char *path) {
     struct checkpoint_header header;
     TRY(checkpoint_read_header(&header, path));
-    *out = (struct source){.architecture = header.architecture,
-                           .adapter = header.adapter,
-                           .tokenizer = header.tokenizer,
-                           .progress = header.progress,
-                           .settings = header.settings};
+    *out = (struct model_source){.architecture = header.architecture,
+                                 .adapter = header.adapter,
+                                 .tokenizer = header.tokenizer,
+                                 .progress = header.progress,
+                                 .settings = header.settings};
     snprintf(out->description, sizeof out->description, "%s", path);
     snprintf(out->hub_commit, sizeof out->hub_commit, "%s", header.progress.hub_commit);
     return checkpoint_open_weights(&out->weights, path);
 }
 
-status source_open_checkpoint(struct source *out, const struct grid *grid, const char *path) {
-    *out = (struct source){0};
+status model_source_open_checkpoint(struct model_source *out, const struct grid *grid,
+                                    const char *path) {
+    *out = (struct model_source){0};
     return grid_agree(grid, read_checkpoint(out, path));
 }
 
-static status open_merged_checkpoint(struct source *out, const struct grid *grid, const char *path,
-                                     struct source_options options) {
-    TRY(source_open_checkpoint(out, grid, path));
+static status open_merged_checkpoint(struct model_source *out, const struct grid *grid,
+                                     const char *path, struct model_source_options options) {
+    TRY(model_source_open_checkpoint(out, grid, path));
     out->depth = options.depth;
-    TRY(source_add_base(out, grid, NULL));
-    tuned_merge(out);
+    TRY(model_source_add_base(out, grid, NULL));
+    finetune_merge(out);
     return OK;
 }
 
-static status open_run(struct source *out, const struct grid *grid, const char *run,
-                       struct source_options options) {
+static status open_run(struct model_source *out, const struct grid *grid, const char *run,
+                       struct model_source_options options) {
     char *path = NULL;
     bool is_best;
-    TRY(shelf_best(grid, &path, &is_best, run));
+    TRY(checkpoint_dir_best(grid, &path, &is_best, run));
     if (!path)
         return fail(STATUS_BAD_INPUT, "%s: this run has no checkpoint. Train it first%s.", run,
                     folder_holds(run, "model") ? ", or name its model/ folder" : "");
@@ -109,7 +110,8 @@ static status open_run(struct source *out, const struct grid *grid, const char *
     return opened;
 }
 
-static status open_tokenizer(struct source *source, const struct grid *grid, const char *name) {
+static status open_tokenizer(struct model_source *source, const struct grid *grid,
+                             const char *name) {
     tokenizer_close(source->tokenizer);
     source->tokenizer = NULL;
     TRY(grid_agree(grid, tokenizer_open(&source->tokenizer, name)));
@@ -117,19 +119,19 @@ static status open_tokenizer(struct source *source, const struct grid *grid, con
                         name);
 }
 
-static status open_folder(struct source *out, const struct grid *grid, const char *folder,
+static status open_folder(struct model_source *out, const struct grid *grid, const char *folder,
                           bool with_tokenizer) {
     if (folder_holds(folder, PEFT_CONFIG_FILE))
         log_warning("%s holds both a model and an adapter, and only the model is read. For the "
                     "adapter too, set lora.from to this folder.",
                     folder);
     TRY(grid_agree(grid, folder_open(&out->weights, &out->architecture, folder)));
-    TRY(source_compare_folder(grid, folder));
+    TRY(model_source_compare_folder(grid, folder));
     return with_tokenizer ? open_tokenizer(out, grid, folder) : OK;
 }
 
-static status open_hub(struct source *out, const struct grid *grid, const char *name,
-                       struct source_options options) {
+static status open_hub(struct model_source *out, const struct grid *grid, const char *name,
+                       struct model_source_options options) {
     char *folder = NULL;
     TRY(fetch(&folder, grid, name, HUB_MODEL, options.refresh));
     snprintf(out->hub_commit, sizeof out->hub_commit, "%s", path_name(folder));
@@ -138,8 +140,8 @@ static status open_hub(struct source *out, const struct grid *grid, const char *
     return opened;
 }
 
-status source_replace_tokenizer(struct source *source, const struct grid *grid, const char *name,
-                                bool refresh) {
+status model_source_replace_tokenizer(struct model_source *source, const struct grid *grid,
+                                      const char *name, bool refresh) {
     char *folder = NULL;
     if (strcmp(name, "bytes") != 0 && !string_ends_with(name, ".model") &&
         locate(grid, name) == LOCATION_HUB)
@@ -149,18 +151,20 @@ status source_replace_tokenizer(struct source *source, const struct grid *grid, 
     return opened;
 }
 
-static status open_t5x(struct source *out, const struct grid *grid, const char *path,
-                       struct source_options options) {
+static status open_t5x(struct model_source *out, const struct grid *grid, const char *path,
+                       struct model_source_options options) {
     TRY(grid_agree(grid, t5x_open(&out->weights, &out->architecture, path)));
-    TRY(source_compare_t5x(grid, path));
+    TRY(model_source_compare_t5x(grid, path));
     if (options.without_tokenizer) return OK;
     return status_within(
-        source_replace_tokenizer(out, grid, t5x_tokenizer(&out->architecture), options.refresh),
+        model_source_replace_tokenizer(out, grid, t5x_tokenizer(&out->architecture),
+                                       options.refresh),
         "%s has no tokenizer, and model.tokenizer names none, so its family's is needed", path);
 }
 
-static status open_adapters_base(struct source *out, const struct grid *grid, const char *folder,
-                                 const struct adapter *adapter, struct source_options options) {
+static status open_adapters_base(struct model_source *out, const struct grid *grid,
+                                 const char *folder, const struct adapter *adapter,
+                                 struct model_source_options options) {
     if (!adapter->base)
         return fail(STATUS_BAD_INPUT,
                     "%s: this adapter does not name its base, or names a revision of it.\nSet "
@@ -170,21 +174,22 @@ static status open_adapters_base(struct source *out, const struct grid *grid, co
         !options.without_tokenizer && folder_holds(folder, "tokenizer_config.json");
     grid_broadcast(grid, &brings_tokenizer, sizeof brings_tokenizer);
     options.without_tokenizer |= brings_tokenizer;
-    const status opened = source_open_named(out, grid, adapter->base, options);
+    const status opened = model_source_open_named(out, grid, adapter->base, options);
     TRY(options.depth > 1
             ? opened
             : status_within(opened, "%s/" PEFT_CONFIG_FILE ": base_model_name_or_path", folder));
     snprintf(out->description, sizeof out->description, "%s", folder);
-    if (out->architecture.tied && string_list_has(&adapter->targets, "lm_head")) warm_untie(out);
+    if (out->architecture.tied && string_list_has(&adapter->targets, "lm_head"))
+        warm_start_untie(out);
     return brings_tokenizer ? open_tokenizer(out, grid, folder) : OK;
 }
 
-static status open_adapter(struct source *out, const struct grid *grid, const char *folder,
-                           struct source_options options) {
+static status open_adapter(struct model_source *out, const struct grid *grid, const char *folder,
+                           struct model_source_options options) {
     struct adapter adapter = {0};
     struct weight_reader *tensors;
     status opened = grid_agree(grid, peft_open(&tensors, &adapter, folder));
-    if (opened.code == STATUS_OK) opened = source_compare_adapter(grid, folder);
+    if (opened.code == STATUS_OK) opened = model_source_compare_adapter(grid, folder);
     if (opened.code == STATUS_OK) opened = open_adapters_base(out, grid, folder, &adapter, options);
     if (opened.code != STATUS_OK) {
         adapter_free(&adapter);
@@ -192,14 +197,14 @@ static status open_adapter(struct source *out, const struct grid *grid, const ch
         return opened;
     }
     out->adapter = adapter;
-    TRY(grid_agree(grid, tuned_attach_peft(out, tensors)));
-    tuned_merge(out);
+    TRY(grid_agree(grid, finetune_attach_peft(out, tensors)));
+    finetune_merge(out);
     return OK;
 }
 
-status source_open_named(struct source *out, const struct grid *grid, const char *model,
-                         struct source_options options) {
-    *out = (struct source){0};
+status model_source_open_named(struct model_source *out, const struct grid *grid, const char *model,
+                               struct model_source_options options) {
+    *out = (struct model_source){0};
     if (++options.depth > MOST_STACKED_ADAPTERS)
         return fail(STATUS_BAD_INPUT,
                     "%s: adapters lead from base to base in a circle, or more than %d deep. Name a "
@@ -228,7 +233,7 @@ status source_open_named(struct source *out, const struct grid *grid, const char
     }
 }
 
-status source_check_vocabulary(const struct source *source, bool may_grow) {
+status model_source_check_vocabulary(const struct model_source *source, bool may_grow) {
     const int32_t entries = tokenizer_size(source->tokenizer);
     if (entries <= source->architecture.vocab_size) return OK;
     return fail(STATUS_BAD_INPUT,
@@ -238,16 +243,16 @@ status source_check_vocabulary(const struct source *source, bool may_grow) {
                          : "Use the tokenizer that the model was trained with.");
 }
 
-status source_open(struct source *out, const struct grid *grid, const char *model) {
-    TRY(source_open_named(out, grid, model, (struct source_options){0}));
-    return status_within(source_check_vocabulary(out, false), "%s", model);
+status model_source_open(struct model_source *out, const struct grid *grid, const char *model) {
+    TRY(model_source_open_named(out, grid, model, (struct model_source_options){0}));
+    return status_within(model_source_check_vocabulary(out, false), "%s", model);
 }
 
-void source_close(struct source *source) {
+void model_source_close(struct model_source *source) {
     weights_close(source->weights);
     tokenizer_close(source->tokenizer);
     tuning_free(&source->tuning);
     adapter_free(&source->adapter);
     free(source->settings);
-    *source = (struct source){0};
+    *source = (struct model_source){0};
 }

@@ -3,7 +3,7 @@
 #include "checkpoint/checkpoint.h"
 #include "settings/settings.h"
 
-struct source {
+struct model_source {
     struct architecture architecture;
     struct adapter adapter;
     struct tuning tuning;
@@ -13,7 +13,7 @@ struct source {
     char hub_commit[48];   /* Empty unless it came from the hub. */
 
     /* Of a checkpoint. */
-    struct progress progress;
+    struct train_state progress;
     char *settings; /* As settings_to_toml wrote them. */
     int depth;      /* As in the options that it was opened with. */
 
@@ -23,7 +23,7 @@ struct source {
     bool has_new_tokens;
 };
 
-struct source_options {
+struct model_source_options {
     bool refresh;           /* Ask the hub for its newest commit, even if one is cached. */
     bool without_tokenizer; /* For synthetic rows. */
     bool without_arrays;    /* When only the shape matters. */
@@ -36,35 +36,38 @@ struct source_options {
 
 /* Opens a hub name, a Hugging Face or PEFT folder, a T5X checkpoint, one of t5mpi's, or a run's
  * best. Any adapter is merged. */
-status source_open_named(struct source *out, const struct grid *grid, const char *model,
-                         struct source_options options);
+status model_source_open_named(struct model_source *out, const struct grid *grid, const char *model,
+                               struct model_source_options options);
 /* The same with no options, and refuses a tokenizer that is too large for the model. */
-status source_open(struct source *out, const struct grid *grid, const char *model);
-/* Opens a verified checkpoint. One of a LoRA run has only its adapter, until source_add_base. */
-status source_open_checkpoint(struct source *out, const struct grid *grid, const char *path);
+status model_source_open(struct model_source *out, const struct grid *grid, const char *model);
+/* Opens a verified checkpoint. One of a LoRA run has only its adapter, until model_source_add_base.
+ */
+status model_source_open_checkpoint(struct model_source *out, const struct grid *grid,
+                                    const char *path);
 /* `name` is anything that model.tokenizer may be. */
-status source_replace_tokenizer(struct source *source, const struct grid *grid, const char *name,
-                                bool refresh);
+status model_source_replace_tokenizer(struct model_source *source, const struct grid *grid,
+                                      const char *name, bool refresh);
 /* Refuses a tokenizer with more entries than the model has rows. `may_grow` chooses the advice. */
-status source_check_vocabulary(const struct source *source, bool may_grow);
-void source_close(struct source *source);
+status model_source_check_vocabulary(const struct model_source *source, bool may_grow);
+void model_source_close(struct model_source *source);
 
 /* ---- source_settings.c: as an input file describes it ---- */
 
 /* Opens [model]: `from` or a preset, with its sizes, tokenizer, added tokens and dropout. */
-status source_open_base(struct source *out, const struct grid *grid,
-                        const struct settings *settings, struct source_options options);
+status model_source_open_base(struct model_source *out, const struct grid *grid,
+                              const struct settings *settings, struct model_source_options options);
 /* The same, with model.freeze and [lora]. */
-status source_open_settings(struct source *out, const struct grid *grid,
-                            const struct settings *settings, struct source_options options);
+status model_source_open_settings(struct model_source *out, const struct grid *grid,
+                                  const struct settings *settings,
+                                  struct model_source_options options);
 /* Applies the settings that change a model without changing its tensors, such as model.dropout. */
-status source_apply_rates(struct architecture *architecture, const struct settings *settings);
+status model_source_apply_rates(struct architecture *architecture, const struct settings *settings);
 
 /* ---- source_lora.c: the base under an adapter ---- */
 
 /* Puts a LoRA checkpoint's base under it, and refuses one that is gone or has changed. The base is
  * what `settings` describe; or the checkpoint's own, if they are NULL or name no model. */
-status source_add_base(struct source *source, const struct grid *grid,
-                       const struct settings *settings);
+status model_source_add_base(struct model_source *source, const struct grid *grid,
+                             const struct settings *settings);
 /* Records in the adapter what `base` is called, if it has a name. */
-void source_name_base(struct adapter *adapter, const struct source *base);
+void model_source_name_base(struct adapter *adapter, const struct model_source *base);

@@ -10,18 +10,19 @@
 #include <stdlib.h>
 #include <string.h>
 
-static status find_checkpoint(char **path, struct chosen *out, const struct grid *grid,
+static status find_checkpoint(char **path, struct selection *out, const struct grid *grid,
                               const char *output, bool wants_last) {
     bool is_best = false;
-    TRY(wants_last ? shelf_newest(grid, path, output) : shelf_best(grid, path, &is_best, output));
+    TRY(wants_last ? checkpoint_dir_newest(grid, path, output)
+                   : checkpoint_dir_best(grid, path, &is_best, output));
     out->which = is_best ? "best" : "last";
     return OK;
 }
 
-static status open_checkpoint(struct chosen *out, const struct grid *grid,
+static status open_checkpoint(struct selection *out, const struct grid *grid,
                               const struct settings *settings, const char *path) {
-    TRY(source_open_checkpoint(&out->source, grid, path));
-    TRY(source_add_base(&out->source, grid, settings));
+    TRY(model_source_open_checkpoint(&out->source, grid, path));
+    TRY(model_source_add_base(&out->source, grid, settings));
     out->step = out->source.progress.step;
     log_info("Using the run's %s weights, of step %" PRId64 ": %s.", out->which, out->step, path);
     return OK;
@@ -42,9 +43,9 @@ static void warn_of_alterations(const struct settings *settings) {
                         settings_place(settings, keys[i].key), keys[i].key, settings->model.from);
 }
 
-status chosen_open(struct chosen *out, const struct grid *grid, const struct settings *settings,
-                   const char *asked) {
-    *out = (struct chosen){0};
+status selection_open(struct selection *out, const struct grid *grid,
+                      const struct settings *settings, const char *asked) {
+    *out = (struct selection){0};
     const bool names_a_model = settings_on_command_line(settings, "model.from");
     const char *which = asked ? asked : names_a_model ? "initial" : "best";
     const bool wants_initial = strcmp(which, "initial") == 0,
@@ -65,20 +66,21 @@ status chosen_open(struct chosen *out, const struct grid *grid, const struct set
                                "--weights initial.",
                                settings->run.output, asked);
     out->which = "initial";
-    TRY(source_open_settings(&out->source, grid, settings, (struct source_options){0}));
+    TRY(model_source_open_settings(&out->source, grid, settings, (struct model_source_options){0}));
     log_info(
         "Using the initial weights, %s%s.", out->source.description,
         asked ? ""
         : names_a_model
             ? ", because the command line sets model.from. For the run's own, add --weights best"
             : ", because the run has no checkpoint");
-    warm_log(&out->source, settings);
+    warm_start_log(&out->source, settings);
     if (names_a_model) warn_of_alterations(settings);
     return OK;
 }
 
-status chosen_fingerprint(uint64_t *out, const struct chosen *chosen, const struct grid *grid) {
-    const struct source *source = &chosen->source;
+status selection_fingerprint(uint64_t *out, const struct selection *selection,
+                             const struct grid *grid) {
+    const struct model_source *source = &selection->source;
     TRY(fingerprint_model(out, grid, source->weights, &source->architecture, &source->tuning));
     *out ^= tokenizer_fingerprint(source->tokenizer);
     return OK;

@@ -2,8 +2,8 @@
 #pragma once
 #include "weights/model_source.h"
 
-struct chosen {
-    struct source source;
+struct selection {
+    struct model_source source;
     int64_t step;      /* 0 for the model that the run starts from. */
     const char *which; /* "best", "last" or "initial" */
 };
@@ -11,7 +11,8 @@ struct chosen {
 /* `asked` is the value of --weights, or NULL for the default: the run's best checkpoint, or the
  * initial model when there is none or the command line names one. Says which it took. Close the
  * source whether or not this fails. Collective over all ranks. */
-status chosen_open(struct chosen *out, const struct grid *grid, const struct settings *settings,
-                   const char *asked);
+status selection_open(struct selection *out, const struct grid *grid,
+                      const struct settings *settings, const char *asked);
 /* A hash of the weights and the tokenizer, the same on any grid. Collective over all ranks. */
-status chosen_fingerprint(uint64_t *out, const struct chosen *chosen, const struct grid *grid);
+status selection_fingerprint(uint64_t *out, const struct selection *selection,
+                             const struct grid *grid);

@@ -8,7 +8,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-bool warm_loads(const struct settings *settings, const char *tensor_name) {
+bool warm_start_loads(const struct settings *settings, const char *tensor_name) {
     const struct string_list *only = &settings->model.load_only;
     return settings->model.from && (!only->count || naming_matches(only, tensor_name)) &&
            !naming_matches(&settings->model.load_skip, tensor_name) &&
@@ -45,7 +45,7 @@ static void close_translated(struct weight_reader *base) {
 }
 
 /* Call it before the architecture changes. Returns the tensors as they are stored. */
-static const struct params *translate(struct source *source) {
+static const struct params *translate(struct model_source *source) {
     struct translated *translated = memory_new(1, sizeof *translated);
     *translated = (struct translated){{read_translated, close_translated},
                                       source->weights,
@@ -54,7 +54,7 @@ static const struct params *translate(struct source *source) {
     return translated->stored;
 }
 
-void warm_untie(struct source *source) {
+void warm_start_untie(struct model_source *source) {
     translate(source);
     source->architecture.tied = false;
 }
@@ -100,7 +100,7 @@ static void apply_tying(struct architecture *a, const struct settings *settings)
 static bool loads_any(const struct params *params, const struct settings *settings, char *glob) {
     const struct string_list globs = {.items = &glob, .count = 1};
     for (const struct param *p = params->items; p < params->items + params->count; p++)
-        if (naming_matches(&globs, p->name) && warm_loads(settings, p->name)) return true;
+        if (naming_matches(&globs, p->name) && warm_start_loads(settings, p->name)) return true;
     return false;
 }
 
@@ -130,7 +130,8 @@ static status check_shapes(const struct params *params, const struct params *sto
                            const struct settings *settings, const char *size_key) {
     for (const struct param *p = params->items; p < params->items + params->count; p++) {
         const struct param *old = counterpart(stored, p->name);
-        if (!warm_loads(settings, p->name) || (old && old->rows == p->rows && old->cols == p->cols))
+        if (!warm_start_loads(settings, p->name) ||
+            (old && old->rows == p->rows && old->cols == p->cols))
             continue;
         char *found = old ? string_format("it as %" PRId64 " x %" PRId64, old->rows, old->cols)
                           : string_copy("none");
@@ -146,13 +147,14 @@ static status check_shapes(const struct params *params, const struct params *sto
     return OK;
 }
 
-static bool changes_tensors(const struct source *source, const struct settings *settings) {
+static bool changes_tensors(const struct model_source *source, const struct settings *settings) {
     return settings->model.load_only.count || settings->model.load_skip.count ||
            settings->model.arrays.names.count ||
            (settings->model.from && source->architecture.tied != source->stored.tied);
 }
 
-status warm_reshape(struct source *source, const struct settings *settings, int threads) {
+status warm_start_reshape(struct model_source *source, const struct settings *settings,
+                          int threads) {
     source->stored = source->architecture;
     const struct params *stored = settings->model.from ? translate(source) : NULL;
     const char *size_key = apply_sizes(&source->architecture, settings);
@@ -165,23 +167,23 @@ status warm_reshape(struct source *source, const struct settings *settings, int 
         result = check_shapes(params, stored, settings, size_key);
     struct string_list fresh = {0};
     for (const struct param *p = params->items; p < params->items + params->count; p++)
-        if (!warm_loads(settings, p->name)) string_list_add(&fresh, p->name);
+        if (!warm_start_loads(settings, p->name)) string_list_add(&fresh, p->name);
     params_destroy(params);
     source->is_altered |=
         fresh.count || size_key || (source->architecture.tied && !source->stored.tied);
     source->weights = weights_overlay(source->weights,
-                                      weights_fresh((uint64_t)settings->run.seed, threads), fresh);
+                                      weights_random((uint64_t)settings->run.seed, threads), fresh);
     return result;
 }
 
-void warm_log(const struct source *source, const struct settings *settings) {
+void warm_start_log(const struct model_source *source, const struct settings *settings) {
     if (!changes_tensors(source, settings)) return;
     struct params *params = params_whole(&source->architecture, NULL);
     struct params *stored = params_whole(&source->stored, NULL);
     struct string_list loaded = {0}, fresh = {0}, used = {0}, unused = {0};
     const struct string_list *arrays = &settings->model.arrays.names;
     for (const struct param *p = params->items; p < params->items + params->count; p++) {
-        if (warm_loads(settings, p->name)) {
+        if (warm_start_loads(settings, p->name)) {
             string_list_add(&loaded, p->name);
             string_list_add(&used, counterpart(stored, p->name)->name);
         } else if (!string_list_has(arrays, p->name)) {

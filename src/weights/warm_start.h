@@ -4,10 +4,12 @@
 #include "weights/model_source.h"
 
 /* Whether model.from gives this tensor its values, rather than the generator or model.arrays. */
-bool warm_loads(const struct settings *settings, const char *tensor_name);
+bool warm_start_loads(const struct settings *settings, const char *tensor_name);
 /* Applies the sizes, model.tie_embeddings, load_only and load_skip to a source or a preset. */
-status warm_reshape(struct source *source, const struct settings *settings, int threads);
+status warm_start_reshape(struct model_source *source, const struct settings *settings,
+                          int threads);
 /* Gives a tied source a head of its own, with the same logits. */
-void warm_untie(struct source *source);
-/* Says where the tensors of source_open_settings come from, unless all come from one place. */
-void warm_log(const struct source *source, const struct settings *settings);
+void warm_start_untie(struct model_source *source);
+/* Says where the tensors of model_source_open_settings come from, unless all come from one place.
+ */
+void warm_start_log(const struct model_source *source, const struct settings *settings);

@@ -64,8 +64,8 @@ static void a_gpu_is_described_without_one(void **state) {
 
 /* ---- Broken ops ---- */
 
-static void multiply_slightly_off(struct backend *backend, const struct product *product) {
-    struct product off = *product;
+static void multiply_slightly_off(struct backend *backend, const struct matmul *product) {
+    struct matmul off = *product;
     off.alpha *= 1.0001;
     sound->multiply(backend, &off);
 }
@@ -108,7 +108,7 @@ static void activate_unwatched(struct backend *backend, const struct hidden_laye
 
 static void norm_again_by_another_sum(struct backend *backend, const struct residual_norm *norm) {
     struct residual_norm other = *norm;
-    if (!norm->branch.rows) other.epsilon *= 1.0001;
+    if (!norm->sublayer_out.rows) other.epsilon *= 1.0001;
     sound->residual_norm(backend, &other);
 }
 

@@ -159,18 +159,18 @@ static void run_shared_sums(struct backend *backend, struct arena *arena) {
     const struct sequences rows = {4, TOKENS, 140, offsets, offsets, NULL};
     const tensor x = noise(arena, TOKENS, WIDTH), out = noise(arena, TOKENS, WIDTH);
     const tensor d_q = noise(arena, TOKENS, WIDTH), d_k = noise(arena, TOKENS, WIDTH);
-    const tensor d_v = noise(arena, TOKENS, WIDTH), log_sums = noise(arena, HEADS, TOKENS);
+    const tensor d_v = noise(arena, TOKENS, WIDTH), lse = noise(arena, HEADS, TOKENS);
     const tensor bias = noise(arena, HEADS, 2 * REACH + 1), inverse_rms = noise(arena, TOKENS, 1);
     const tensor d_bias = noise(arena, HEADS, 2 * REACH + 1), scale = noise(arena, 1, WIDTH);
     const tensor d_scale = noise(arena, 1, WIDTH), d_weight = noise(arena, WIDTH, WIDTH);
 
-    const struct attention a = {out,  log_sums, x,         x, x,     bias, rows,
-                                rows, HEADS,    HEAD_SIZE, 0, false, {0}};
+    const struct attention a = {out,  lse,   x,         x, x,     bias, rows,
+                                rows, HEADS, HEAD_SIZE, 0, false, {0}};
     OP(backend, attend, &a);
     OP(backend, attend_backward, &(struct attention_grads){d_q, d_k, d_v, d_bias, x}, &a);
     OP(backend, residual_norm_backward, &(struct residual_norm_grads){d_q, d_k, d_scale, d_q},
-       &(struct residual_norm){.stream = x, .inverse_rms = inverse_rms, .scale = scale});
-    OP(backend, multiply, &(struct product){d_weight, d_q, x, true, false, true, 1});
+       &(struct residual_norm){.residual = x, .inverse_rms = inverse_rms, .scale = scale});
+    OP(backend, multiply, &(struct matmul){d_weight, d_q, x, true, false, true, 1});
     OP(backend, sum_squares, arena_tensor(arena, DTYPE_F64, 1, 1), &d_k, 1);
     assert_ok(backend_finish(backend));
 }

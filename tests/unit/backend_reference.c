@@ -9,7 +9,7 @@
 
 enum { TOKENS = 7, WIDTH = 6, POOL_BYTES = 1 << 18 };
 
-static const int32_t places[TOKENS] = {40, 41, 42, 43, 44, 9, 10};
+static const int32_t token_indices[TOKENS] = {40, 41, 42, 43, 44, 9, 10};
 
 static struct backend *backend;
 static struct arena pool;
@@ -50,7 +50,9 @@ static tensor noise(int64_t rows, int64_t cols) {
     return x;
 }
 
-static struct mask some_mask(void) { return (struct mask){dropout_at_rate(5, 0.3), places, 11}; }
+static struct mask some_mask(void) {
+    return (struct mask){dropout_at_rate(5, 0.3), token_indices, 11};
+}
 
 static double dot(tensor a, tensor b) {
     double sum = 0;
@@ -82,27 +84,27 @@ static tensor upstream;
 static double norm_objective(const void *context) {
     const struct residual_norm *n = context;
     OP(backend, residual_norm, n);
-    return dot(n->normed, upstream) + dot(n->stream, upstream);
+    return dot(n->normed, upstream) + dot(n->residual, upstream);
 }
 
 static void the_norm_has_the_gradients_of_its_forward(void **state) {
     (void)state;
     const struct residual_norm n = {.normed = fresh(TOKENS, WIDTH),
-                                    .stream = fresh(TOKENS, WIDTH),
+                                    .residual = fresh(TOKENS, WIDTH),
                                     .inverse_rms = fresh(TOKENS, 1),
                                     .previous = noise(TOKENS, WIDTH),
-                                    .branch = noise(TOKENS, WIDTH),
+                                    .sublayer_out = noise(TOKENS, WIDTH),
                                     .scale = noise(1, WIDTH),
                                     .epsilon = 0.1,
                                     .mask = some_mask()};
     upstream = noise(TOKENS, WIDTH);
     const struct residual_norm_grads g = {fresh(TOKENS, WIDTH), fresh(TOKENS, WIDTH),
                                           zeros(1, WIDTH), upstream};
-    tensor_convert(g.d_stream, upstream);
+    tensor_convert(g.d_residual, upstream);
     norm_objective(&n);
     OP(backend, residual_norm_backward, &g, &n);
-    assert_gradient(g.d_stream, n.previous, norm_objective, &n);
-    assert_gradient(g.d_branch, n.branch, norm_objective, &n);
+    assert_gradient(g.d_residual, n.previous, norm_objective, &n);
+    assert_gradient(g.d_sublayer_out, n.sublayer_out, norm_objective, &n);
     assert_gradient(g.d_scale, n.scale, norm_objective, &n);
 }
 
@@ -151,7 +153,7 @@ static void shrinking_scales_what_is_stored_and_no_gradient(void **state) {
         const tensor d_whole = fresh(TOKENS, h.input.cols), d_shrunk = fresh(TOKENS, h.input.cols);
         const double whole = hidden_objective(&h);
         OP(backend, activate_backward, d_whole, upstream, &h);
-        h.shrink = 3;
+        h.scale_exponent = 3;
         for (int64_t i = 0; i < tensor_count(h.input); i++) ((double *)h.input.data)[i] /= 8;
         assert_true(8 * hidden_objective(&h) == whole);
         OP(backend, activate_backward, d_shrunk, upstream, &h);
@@ -192,11 +194,11 @@ static double attention_objective(const void *context) {
 
 static struct biased_attention make_attention(bool cross, bool causal) {
     static const int32_t offsets[] = {0, 5, 5, 7}, key_offsets[] = {0, 3, 7, 7};
-    static const int32_t key_places[TOKENS] = {0, 1, 2, 70, 71, 72, 73};
-    const struct sequences queries = {3, TOKENS, 5, offsets, offsets, places};
-    const struct sequences sources = {3, TOKENS, 4, key_offsets, key_offsets, key_places};
+    static const int32_t key_token_indices[TOKENS] = {0, 1, 2, 70, 71, 72, 73};
+    const struct sequences queries = {3, TOKENS, 5, offsets, offsets, token_indices};
+    const struct sequences sources = {3, TOKENS, 4, key_offsets, key_offsets, key_token_indices};
     return (struct biased_attention){{.out = fresh(TOKENS, WIDTH),
-                                      .log_sums = fresh(HEADS, TOKENS),
+                                      .lse = fresh(HEADS, TOKENS),
                                       .q = noise(TOKENS, WIDTH),
                                       .k = noise(TOKENS, WIDTH),
                                       .v = noise(TOKENS, WIDTH),
@@ -301,7 +303,7 @@ static double switch_objective(const void *context) {
             n += count;
             crowding += count * tensor_get(s->routing.probabilities, t, e);
         }
-        const double z = tensor_get(s->routing.log_sums, t, 0);
+        const double z = tensor_get(s->routing.lse, t, 0);
         sum += s->grads.loss_scale *
                (s->grads.balance_weight * EXPERTS / (n * n) * crowding + s->grads.z_weight * z * z);
     }
@@ -333,13 +335,13 @@ static void a_switch_layer_has_the_gradients_of_its_gates_and_losses(void **stat
 
 static void the_router_takes_a_softmax_and_the_first_of_equals(void **state) {
     (void)state;
-    double logits[] = {0, log(2), log(2), NAN, NAN, NAN}, log_sums[2];
+    double logits[] = {0, log(2), log(2), NAN, NAN, NAN}, lse[2];
     int32_t choices[] = {-1, -1};
     const struct routing r = {.probabilities = tensor_of(logits, DTYPE_F64, 2, EXPERTS),
-                              .log_sums = tensor_of(log_sums, DTYPE_F64, 2, 1),
+                              .lse = tensor_of(lse, DTYPE_F64, 2, 1),
                               .choices = choices};
     OP(backend, route, &r);
-    assert_true(fabs(logits[0] - 0.2) + fabs(logits[2] - 0.4) + fabs(log_sums[0] - log(5)) < 1e-15);
+    assert_true(fabs(logits[0] - 0.2) + fabs(logits[2] - 0.4) + fabs(lse[0] - log(5)) < 1e-15);
     assert_int_equal(choices[0], 1);
     assert_int_equal(choices[1], 0);
 }
@@ -360,7 +362,7 @@ static void jitter_is_uniform_within_its_amplitude(void **state) {
     const tensor x = fresh(TOKENS, FEATURES);
     double *values = x.data, mean = 0, variance = 0;
     for (int i = 0; i < COUNT; i++) values[i] = 2;
-    OP(backend, jitter, x, x, (struct mask){{.key = 5}, places, 0}, 0.25);
+    OP(backend, jitter, x, x, (struct mask){{.key = 5}, token_indices, 0}, 0.25);
     for (int i = 0; i < COUNT; i++) {
         const double unit = (values[i] / 2 - 1) / 0.25;
         assert_true(fabs(unit) <= 1);

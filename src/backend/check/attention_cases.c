@@ -14,16 +14,17 @@ enum {
 };
 
 #define HEADS(number, size) .heads = (number), .cols = (size)
-#define SELF(distance, rows, ...) .reach = (distance), .count = (rows), .queries = {__VA_ARGS__}
+#define SELF(distance, rows, ...) \
+    .max_distance = (distance), .count = (rows), .queries = {__VA_ARGS__}
 
 /* clang-format off */
 static const struct shape bias_shapes[] = {
     /* name            buckets */
-    {"usual",              8, .heads =  2, .reach =   9, .flags = QUICK},
-    {"full size",         32, .heads = 12, .reach = 128},
-    {"odd",                5, .heads =  3, .reach =   1, .layout = UNALIGNED},
-    {"one distance",       4, .heads =  1, .reach =   0},
-    {"no heads",          32, .heads =  0, .reach =   4},
+    {"usual",              8, .heads =  2, .max_distance =   9, .flags = QUICK},
+    {"full size",         32, .heads = 12, .max_distance = 128},
+    {"odd",                5, .heads =  3, .max_distance =   1, .layout = UNALIGNED},
+    {"one distance",       4, .heads =  1, .max_distance =   0},
+    {"no heads",          32, .heads =  0, .max_distance =   4},
     {0},
 };
 
@@ -70,28 +71,28 @@ static const struct shape attention_shapes[] = {
 
 /* Each of `count` queries has that many keys. */
 static const struct shape cached_shapes[] = {
-    {"usual",              HEADS(2,  64), .count = 2, .keys = {7, 1},            .reach =   4, .flags = QUICK},
-    {"beams",              HEADS(3,  64), .count = 5, .keys = {9, 9, 2, 33, 17}, .reach = 128, .flags = LINKED, .layout = STRIDED},
-    {"long",               HEADS(1,  64), .count = 2, .keys = {300, 131},        .reach = 128},
+    {"usual",              HEADS(2,  64), .count = 2, .keys = {7, 1},            .max_distance =   4, .flags = QUICK},
+    {"beams",              HEADS(3,  64), .count = 5, .keys = {9, 9, 2, 33, 17}, .max_distance = 128, .flags = LINKED, .layout = STRIDED},
+    {"long",               HEADS(1,  64), .count = 2, .keys = {300, 131},        .max_distance = 128},
     {"cross",              HEADS(2,  64), .count = 3, .keys = {140, 1, 32},      .flags = CROSS, .layout = STRIDED},
-    {"head size 8",        HEADS(5,   8), .count = 2, .keys = {3, 40},           .reach =   2, .flags = LINKED},
-    {"head size 20",       HEADS(2,  20), .count = 3, .keys = {5, 66, 1},        .reach =   7, .layout = UNALIGNED},
+    {"head size 8",        HEADS(5,   8), .count = 2, .keys = {3, 40},           .max_distance =   2, .flags = LINKED},
+    {"head size 20",       HEADS(2,  20), .count = 3, .keys = {5, 66, 1},        .max_distance =   7, .layout = UNALIGNED},
     {"head size 128",      HEADS(2, 128), .count = 2, .keys = {12, 35},          .flags = CROSS | LINKED, .layout = MIXED},
-    {"head size 256",      HEADS(1, 256), .count = 1, .keys = {37},              .reach =  16},
-    {"head size 264",      HEADS(2, 264), .count = 2, .keys = {21, 2},           .reach =   5},
-    {"rising scores",      HEADS(1,  64), .count = 1, .keys = {150},             .reach = 128, .flags = RISING},
-    {"small scores",       HEADS(1,  64), .count = 1, .keys = {11},              .reach =   3, .offset = -120},
-    {"no queries",         HEADS(2,  64), .count = 0,                            .reach =   4},
-    {"no heads",           HEADS(0,  64), .count = 1, .keys = {3},               .reach =   4},
+    {"head size 256",      HEADS(1, 256), .count = 1, .keys = {37},              .max_distance =  16},
+    {"head size 264",      HEADS(2, 264), .count = 2, .keys = {21, 2},           .max_distance =   5},
+    {"rising scores",      HEADS(1,  64), .count = 1, .keys = {150},             .max_distance = 128, .flags = RISING},
+    {"small scores",       HEADS(1,  64), .count = 1, .keys = {11},              .max_distance =   3, .offset = -120},
+    {"no queries",         HEADS(2,  64), .count = 0,                            .max_distance =   4},
+    {"no heads",           HEADS(0,  64), .count = 1, .keys = {3},               .max_distance =   4},
     {0},
 };
 /* clang-format on */
 
 static tensor new_bias(struct trial *t, const struct shape *s) {
     t->workload.heads = s->heads;
-    t->workload.reach = s->reach;
+    t->workload.max_distance = s->max_distance;
     if (trial_has(t, CROSS)) return (tensor){0};
-    return trial_dense(t, t->wide, s->heads, 2 * s->reach + 1);
+    return trial_dense(t, t->accum, s->heads, 2 * s->max_distance + 1);
 }
 
 static tensor random_bias(struct trial *t, const struct shape *s, double middle) {
@@ -104,20 +105,20 @@ static tensor score_bias(struct trial *t, const struct shape *s) {
     const tensor bias = random_bias(t, s, s->offset);
     for (int64_t head = 0; trial_has(t, RISING) && head < bias.rows; head++)
         for (int64_t i = 0; i < bias.cols; i++)
-            trial_set(t, bias, head, i, (double)(i - s->reach) / 6);
+            trial_set(t, bias, head, i, (double)(i - s->max_distance) / 6);
     return bias;
 }
 
 static void spread_bias(struct trial *t, const struct shape *s) {
     const tensor bias = trial_output(t, "bias", EXACT, new_bias(t, s));
-    const tensor table = trial_fill(t, trial_dense(t, t->wide, s->rows, s->heads), 0, 1);
+    const tensor table = trial_fill(t, trial_dense(t, t->accum, s->rows, s->heads), 0, 1);
     const int32_t *buckets = trial_integers(t, bias.cols, 0, s->rows);
     RUN(t, spread_bias, bias, table, buckets);
 }
 
 static void spread_bias_backward(struct trial *t, const struct shape *s) {
     const tensor d_bias = random_bias(t, s, 0);
-    const tensor d_table = trial_fill(t, trial_dense(t, t->wide, s->rows, s->heads), 0, 1);
+    const tensor d_table = trial_fill(t, trial_dense(t, t->accum, s->rows, s->heads), 0, 1);
     trial_output(t, "d_table", ABSOLUTE, d_table);
     const int32_t *buckets = trial_integers(t, d_bias.cols, 0, s->rows);
     RUN(t, spread_bias_backward, d_table, d_bias, buckets);
@@ -147,13 +148,13 @@ static struct sequences make_sequences(struct trial *t, const int *lengths) {
     }
     rows.host_offsets = offsets;
     rows.offsets = trial_array(t, offsets, rows.count + 1);
-    const tensor places = trial_dense(t, DTYPE_I32, 1, rows.tokens);
+    const tensor token_indices = trial_dense(t, DTYPE_I32, 1, rows.tokens);
     for (int32_t row = 0; row < rows.count; row++) {
         const int32_t first = trial_draw(t, 1 << 20);
         for (int32_t i = 0; i < offsets[row + 1] - offsets[row]; i++)
-            trial_set(t, places, 0, offsets[row] + i, first + i);
+            trial_set(t, token_indices, 0, offsets[row] + i, first + i);
     }
-    rows.places = places.data;
+    rows.token_indices = token_indices.data;
     t->workload.sequences = rows.count;
     t->workload.tokens = max_of(t->workload.tokens, rows.tokens);
     t->workload.longest = max_of(t->workload.longest, rows.longest);
@@ -178,8 +179,8 @@ static void run_forward(struct trial *t, const struct shape *s, struct attention
     a->v = trial_fill(t, new_heads(t, s, a->keys.tokens), 0, 1);
     a->bias = score_bias(t, s);
     a->out = trial_output(t, "out", NARROW, new_heads(t, s, a->queries.tokens));
-    a->log_sums = trial_dense(t, t->wide, s->heads, a->queries.tokens);
-    trial_output(t, "log_sums", UNSPECIFIED, a->log_sums);
+    a->lse = trial_dense(t, t->accum, s->heads, a->queries.tokens);
+    trial_output(t, "log_sums", UNSPECIFIED, a->lse);
     RUN(t, attend, a);
 }
 
@@ -214,7 +215,7 @@ static void attend_cached(struct trial *t, const struct shape *s) {
     const int32_t slack = 6, cache_rows = a.longest + slack; /* The queries' lists overlap. */
     a.lengths = trial_array(t, lengths, s->count);
     a.starts = trial_integers(t, s->count, 0, slack + 1);
-    if (trial_has(t, LINKED)) a.links = trial_distinct(t, cache_rows, cache_rows);
+    if (trial_has(t, LINKED)) a.block_table = trial_distinct(t, cache_rows, cache_rows);
     a.q = random_heads(t, s, s->count);
     a.k = random_heads(t, s, cache_rows);
     a.v = trial_fill(t, new_heads(t, s, cache_rows), 0, 1);

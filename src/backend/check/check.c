@@ -22,7 +22,7 @@ static struct trial run_on(struct backend *backend, const struct checker *checke
                           .shape = shape,
                           .precision = checker->tested->request.precision,
                           .compute = checker->tested->compute,
-                          .wide = checker->tested->wide,
+                          .accum = checker->tested->accum,
                           .is_oracle = backend == checker->oracle};
     cases->run(&trial, shape);
     return trial;

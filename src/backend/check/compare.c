@@ -44,9 +44,9 @@ static double addend_error(const struct trial *t, const struct operand *o, int64
 }
 
 static double arithmetic_error(const struct trial *t, enum accuracy accuracy) {
-    const double wide = (WIDE_UNITS + OFFSET_UNITS * fabs(t->shape->offset)) * unit_of(t->wide);
+    const double accum = (WIDE_UNITS + OFFSET_UNITS * fabs(t->shape->offset)) * unit_of(t->accum);
     const double narrow = t->precision == PRECISION_TF32 ? TF32_UNIT : unit_of(t->compute);
-    return accuracy == NARROW ? wide + NARROW_UNITS * narrow : wide;
+    return accuracy == NARROW ? accum + NARROW_UNITS * narrow : accum;
 }
 
 static double size_of(tensor x) {

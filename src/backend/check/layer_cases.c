@@ -124,7 +124,7 @@ static void reserve_rows(struct trial *t, int64_t tokens, int64_t width) {
 }
 
 static enum dtype type_by(const struct trial *t, int wide_flag) {
-    return trial_has(t, wide_flag) ? t->wide : t->compute;
+    return trial_has(t, wide_flag) ? t->accum : t->compute;
 }
 
 static void zero(struct trial *t, const struct shape *s) {
@@ -170,7 +170,7 @@ static void jitter(struct trial *t, const struct shape *s) {
     const tensor y = trial_has(t, ALIASED) ? x : trial_view(t, t->compute, s->rows, s->cols);
     trial_output(t, "y", RELATIVE, y);
     struct mask mask = trial_mask(t, s->rows);
-    if (!mask.places) mask.places = trial_distinct(t, s->rows, 1 << 20);
+    if (!mask.token_indices) mask.token_indices = trial_distinct(t, s->rows, 1 << 20);
     RUN(t, jitter, y, x, mask, 0.4);
 }
 
@@ -179,10 +179,10 @@ static tensor factor(struct trial *t, bool transposed, int64_t rows, int64_t col
 }
 
 static void multiply(struct trial *t, const struct shape *s) {
-    struct product p = {.transpose_a = trial_has(t, TRANSPOSE_A),
-                        .transpose_b = trial_has(t, TRANSPOSE_B),
-                        .accumulate = trial_has(t, ACCUMULATE),
-                        .alpha = s->inner % 2 || trial_has(t, TO_WIDE) ? 0.7 : 1};
+    struct matmul p = {.transpose_a = trial_has(t, TRANSPOSE_A),
+                       .transpose_b = trial_has(t, TRANSPOSE_B),
+                       .accumulate = trial_has(t, ACCUMULATE),
+                       .alpha = s->inner % 2 || trial_has(t, TO_WIDE) ? 0.7 : 1};
     p.a = factor(t, p.transpose_a, s->rows, s->inner);
     p.b = factor(t, p.transpose_b, s->inner, s->cols);
     p.c = trial_view(t, type_by(t, TO_WIDE), s->rows, s->cols);
@@ -237,7 +237,7 @@ static void embed(struct trial *t, const struct shape *s) {
 
 static void embed_backward(struct trial *t, const struct shape *s) {
     const struct lookups lookups = make_lookups(t, s);
-    const tensor d_table = trial_random(t, t->wide, s->inner, s->cols);
+    const tensor d_table = trial_random(t, t->accum, s->inner, s->cols);
     trial_output(t, "d_table", ABSOLUTE, d_table);
     const tensor d_y = trial_random(t, t->compute, s->rows, s->cols);
     RUN(t, embed_backward, d_table, d_y, lookups.ids, lookups.order, trial_first(t));
@@ -249,25 +249,25 @@ static void embed_backward(struct trial *t, const struct shape *s) {
 static struct residual_norm make_norm(struct trial *t, const struct shape *s) {
     reserve_rows(t, s->rows, s->cols);
     struct residual_norm n = {.epsilon = 0.01, .mask = trial_mask(t, s->rows)};
-    n.stream = trial_view(t, t->wide, s->rows, s->cols);
-    n.inverse_rms = trial_dense(t, t->wide, s->rows, 1);
-    n.scale = trial_fill(t, trial_view(t, t->wide, 1, s->cols), 1, 0.5);
+    n.residual = trial_view(t, t->accum, s->rows, s->cols);
+    n.inverse_rms = trial_dense(t, t->accum, s->rows, 1);
+    n.scale = trial_fill(t, trial_view(t, t->accum, 1, s->cols), 1, 0.5);
     return n;
 }
 
 static void residual_norm(struct trial *t, const struct shape *s) {
     struct residual_norm n = make_norm(t, s);
     if (!trial_has(t, NO_BRANCH))
-        n.branch = trial_random(t, type_by(t, FROM_WIDE), s->rows, s->cols);
+        n.sublayer_out = trial_random(t, type_by(t, FROM_WIDE), s->rows, s->cols);
     if (trial_has(t, ALIASED))
-        n.previous = trial_fill(t, n.stream, 0, 1);
+        n.previous = trial_fill(t, n.residual, 0, 1);
     else if (!trial_has(t, FIRST_LAYER))
-        n.previous = trial_random(t, t->wide, s->rows, s->cols);
+        n.previous = trial_random(t, t->accum, s->rows, s->cols);
     n.normed = trial_output(t, "normed", ABSOLUTE, trial_view(t, t->compute, s->rows, s->cols));
-    trial_output(t, "stream", ABSOLUTE, n.stream);
+    trial_output(t, "stream", ABSOLUTE, n.residual);
     trial_output(t, "inverse_rms", RELATIVE, n.inverse_rms);
     struct residual_norm again = {
-        .stream = n.stream, .previous = n.stream, .scale = n.scale, .epsilon = n.epsilon};
+        .residual = n.residual, .previous = n.residual, .scale = n.scale, .epsilon = n.epsilon};
     again.normed = trial_repeat(t, "normed, made again", n.normed);
     again.inverse_rms = trial_repeat(t, "inverse_rms, made again", n.inverse_rms);
     RUN(t, residual_norm, &n);
@@ -276,13 +276,15 @@ static void residual_norm(struct trial *t, const struct shape *s) {
 
 static void residual_norm_backward(struct trial *t, const struct shape *s) {
     const struct residual_norm n = make_norm(t, s);
-    trial_fill(t, n.stream, 0, 1);
+    trial_fill(t, n.residual, 0, 1);
     trial_fill(t, n.inverse_rms, 1.7, 0.3);
     struct residual_norm_grads g = {.d_normed = trial_random(t, t->compute, s->rows, s->cols)};
-    g.d_branch = trial_has(t, ALIASED) ? g.d_normed : trial_view(t, t->compute, s->rows, s->cols);
-    trial_output(t, "d_branch", ABSOLUTE, g.d_branch);
-    g.d_stream = trial_output(t, "d_stream", ABSOLUTE, trial_random(t, t->wide, s->rows, s->cols));
-    g.d_scale = trial_output(t, "d_scale", ABSOLUTE, trial_random(t, t->wide, 1, s->cols));
+    g.d_sublayer_out =
+        trial_has(t, ALIASED) ? g.d_normed : trial_view(t, t->compute, s->rows, s->cols);
+    trial_output(t, "d_branch", ABSOLUTE, g.d_sublayer_out);
+    g.d_residual =
+        trial_output(t, "d_stream", ABSOLUTE, trial_random(t, t->accum, s->rows, s->cols));
+    g.d_scale = trial_output(t, "d_scale", ABSOLUTE, trial_random(t, t->accum, 1, s->cols));
     RUN(t, residual_norm_backward, &g, &n);
 }
 
@@ -292,8 +294,8 @@ static struct hidden_layer make_hidden_layer(struct trial *t, const struct shape
     struct hidden_layer h = {
         .activation = s->activation, .gated = trial_has(t, GATED), .mask = trial_mask(t, s->rows)};
     h.input = trial_view(t, t->compute, s->rows, h.gated ? 2 * s->cols : s->cols);
-    if (t->compute == DTYPE_F16 && trial_has(t, SHRUNK)) h.shrink = 2;
-    trial_fill(t, h.input, 0, ldexp(trial_has(t, SATURATED) ? 300 : 4, -h.shrink));
+    if (t->compute == DTYPE_F16 && trial_has(t, SHRUNK)) h.scale_exponent = 2;
+    trial_fill(t, h.input, 0, ldexp(trial_has(t, SATURATED) ? 300 : 4, -h.scale_exponent));
     if (trial_has(t, EXTREME)) { /* ReLU keeps the infinity out of the hidden vector. */
         trial_set(t, h.input, 1, s->cols - 1, -1);
         trial_set(t, h.input, 1, h.input.cols - 1, -INFINITY);
@@ -317,7 +319,7 @@ static void activate(struct trial *t, const struct shape *s) {
     struct hidden_layer h = make_hidden_layer(t, s);
     trial_output(t, "hidden", ABSOLUTE, h.hidden);
     if (t->compute == DTYPE_F16)
-        h.overflowed = trial_output(t, "overflowed", EXACT, trial_random(t, t->wide, 1, 1));
+        h.overflowed = trial_output(t, "overflowed", EXACT, trial_random(t, t->accum, 1, 1));
     RUN(t, activate, &h);
     if (t->compute == DTYPE_F16 && t->is_oracle && trial_ready(t)) expect_overflow(&h);
 }

@@ -82,7 +82,7 @@ static const struct shape top_shapes[] = {
 /* clang-format on */
 
 static tensor make_logits(struct trial *t, const struct shape *s, int64_t cols) {
-    const tensor logits = trial_fill(t, trial_view(t, t->wide, s->rows, cols), s->offset + 1, 6);
+    const tensor logits = trial_fill(t, trial_view(t, t->accum, s->rows, cols), s->offset + 1, 6);
     for (int64_t row = 0; row < s->rows; row++)
         for (int64_t col = 0; col < cols; col++) {
             if (trial_has(t, TIED)) trial_set(t, logits, row, col, trial_draw(t, 40) - 36);
@@ -106,7 +106,7 @@ static const int32_t *make_labels(struct trial *t, int64_t tokens, int64_t vocab
 
 static void summarize_logits(struct trial *t, const struct shape *s) {
     const tensor logits = make_logits(t, s, s->cols);
-    const tensor summary = trial_dense(t, t->wide, s->rows, SUMMARY_COUNT);
+    const tensor summary = trial_dense(t, t->accum, s->rows, SUMMARY_COUNT);
     trial_output(t, "summary", ABSOLUTE, summary);
     const int32_t first_id = trial_first(t);
     const int32_t *labels =
@@ -120,7 +120,7 @@ static void make_own_logits(struct trial *t, const struct shape *s, struct token
     const tensor padded = make_logits(t, s, entries + s->inner);
     l->logits = tensor_cols(padded, 0, entries);
     if (trial_has(t, NO_GRADIENT)) return;
-    const bool in_place = trial_has(t, ALIASED) && t->compute == t->wide;
+    const bool in_place = trial_has(t, ALIASED) && t->compute == t->accum;
     l->d_logits = in_place ? padded : trial_view(t, t->compute, s->rows, padded.cols);
     trial_output(t, "d_logits", ABSOLUTE, l->d_logits);
 }
@@ -132,8 +132,8 @@ static void token_loss(struct trial *t, const struct shape *s) {
                            .z_loss = trial_has(t, SMOOTHED) ? 0.01 : 0,
                            .weight = 0.7,
                            .labels = make_labels(t, s->rows, s->cols)};
-    l.losses = trial_output(t, "losses", ABSOLUTE, trial_dense(t, t->wide, s->rows, LOSS_COUNT));
-    l.summaries = trial_dense(t, t->wide, (int64_t)l.ranks * s->rows, SUMMARY_COUNT);
+    l.losses = trial_output(t, "losses", ABSOLUTE, trial_dense(t, t->accum, s->rows, LOSS_COUNT));
+    l.summaries = trial_dense(t, t->accum, (int64_t)l.ranks * s->rows, SUMMARY_COUNT);
     trial_output(t, "summaries", UNSPECIFIED, l.summaries);
     for (int32_t rank = 0; rank < l.ranks; rank++) {
         const struct range ids = range_share(l.vocab_size, l.ranks, rank);
@@ -153,13 +153,13 @@ static void sum_columns(struct trial *t, const struct shape *s) {
     t->workload.tokens = s->rows;
     const tensor totals = trial_fill(t, trial_view(t, DTYPE_F64, 1, s->cols), 2, 1);
     trial_output(t, "totals", RELATIVE, totals);
-    const tensor x = trial_fill(t, trial_view(t, t->wide, s->rows, s->cols), 2, 1);
+    const tensor x = trial_fill(t, trial_view(t, t->accum, s->rows, s->cols), 2, 1);
     RUN(t, sum_columns, totals, x);
 }
 
 static void take_logits(struct trial *t, const struct shape *s) {
     const tensor logits = trial_output(t, "logits", EXACT, make_logits(t, s, s->cols));
-    const tensor taken = trial_output(t, "taken", EXACT, trial_view(t, t->wide, 1, s->inner));
+    const tensor taken = trial_output(t, "taken", EXACT, trial_view(t, t->accum, 1, s->inner));
     const tensor rows = trial_dense(t, DTYPE_I32, 1, s->inner);
     const tensor ids = trial_dense(t, DTYPE_I32, 1, s->inner);
     const int64_t margin = trial_has(t, SPLIT) ? 2 : 0, choices = s->cols + 2 * margin;
@@ -174,7 +174,7 @@ static void take_logits(struct trial *t, const struct shape *s) {
 
 static void top_logits(struct trial *t, const struct shape *s) {
     const tensor logits = trial_output(t, "logits", UNSPECIFIED, make_logits(t, s, s->cols));
-    const tensor best = trial_output(t, "best", EXACT, trial_view(t, t->wide, s->rows, s->inner));
+    const tensor best = trial_output(t, "best", EXACT, trial_view(t, t->accum, s->rows, s->inner));
     const tensor ids = trial_output(t, "ids", EXACT, trial_view(t, DTYPE_I32, s->rows, s->inner));
     RUN(t, top_logits, best, ids, logits, trial_first(t));
 }

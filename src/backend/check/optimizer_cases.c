@@ -49,12 +49,12 @@ static tensor like_gradient(struct trial *t, enum dtype type, const struct updat
 static tensor make_moment(struct trial *t, const char *name, int64_t rows, int64_t cols,
                           int64_t terms) {
     const double size = gradient_size(t), middle = (double)terms * (size * size + ADAFACTOR_FLOOR);
-    const tensor moment = trial_fill(t, trial_dense(t, t->wide, rows, cols), middle, middle / 2);
+    const tensor moment = trial_fill(t, trial_dense(t, t->accum, rows, cols), middle, middle / 2);
     return name ? trial_output(t, name, RELATIVE, moment) : moment;
 }
 
 static void add_weights(struct trial *t, struct update *u, bool changed, bool with_copy) {
-    u->master = trial_fill(t, like_gradient(t, t->wide, u), 0, 1);
+    u->master = trial_fill(t, like_gradient(t, t->accum, u), 0, 1);
     if (changed) trial_output(t, "master", ABSOLUTE, u->master);
     if (with_copy) u->value = like_gradient(t, t->compute, u);
     if (with_copy && changed) trial_output(t, "value", ABSOLUTE, u->value);
@@ -92,12 +92,12 @@ static struct update make_update(struct trial *t, const struct shape *s, enum st
                        .whole_count = whole_rows * whole_cols,
                        .decays = index % 3 != 1};
     t->workload.width = max_of(t->workload.width, max_of(whole_rows, whole_cols));
-    u.grad = trial_fill(t, trial_dense(t, t->wide, rows, cols), 0, gradient_size(t));
+    u.grad = trial_fill(t, trial_dense(t, t->accum, rows, cols), 0, gradient_size(t));
     if (stage == SUM_SQUARES) return u;
 
     add_weights(t, &u, stage == ADAMW || stage == ADAFACTOR_STEP, index % 4 == 0 || index % 4 == 3);
     if (stage == ADAMW) {
-        u.m = trial_fill(t, like_gradient(t, t->wide, &u), 0, gradient_size(t));
+        u.m = trial_fill(t, like_gradient(t, t->accum, &u), 0, gradient_size(t));
         trial_output(t, "m", ABSOLUTE, u.m);
     }
     if (stage != ADAMW && index % 2 == 0)

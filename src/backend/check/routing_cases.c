@@ -34,8 +34,8 @@ static const struct shape routing_shapes[] = {
 static struct routing make_routing(struct trial *t, const struct shape *s) {
     t->workload =
         (struct workload){.tokens = max_of(s->rows, s->count), .width = max_of(s->cols, s->inner)};
-    struct routing r = {.probabilities = trial_dense(t, t->wide, s->rows, s->inner)};
-    r.log_sums = trial_dense(t, t->wide, s->rows, 1);
+    struct routing r = {.probabilities = trial_dense(t, t->accum, s->rows, s->inner)};
+    r.lse = trial_dense(t, t->accum, s->rows, 1);
     return r;
 }
 
@@ -55,7 +55,7 @@ static void route(struct trial *t, const struct shape *s) {
         trial_set(t, r.probabilities, i / 3, trial_draw(t, s->inner), 5);
     if (trial_has(t, NOT_FINITE)) spoil_logits(t, r.probabilities);
     trial_output(t, "probabilities", RELATIVE, r.probabilities);
-    trial_output(t, "log_sums", ABSOLUTE, r.log_sums);
+    trial_output(t, "log_sums", ABSOLUTE, r.lse);
     r.choices = trial_output(t, "choices", EXACT, trial_dense(t, DTYPE_I32, 1, s->rows)).data;
     RUN(t, route, &r);
 }
@@ -65,15 +65,15 @@ static struct routing make_routed(struct trial *t, const struct shape *s) {
     struct routing r = make_routing(t, s);
     const double share = 1 / sqrt(s->inner); /* More than a softmax's, so that errors show. */
     trial_fill(t, r.probabilities, share, share / 2);
-    trial_fill(t, r.log_sums, 1, 2);
+    trial_fill(t, r.lse, 1, 2);
     r.choices = (int32_t *)trial_integers(t, s->rows, 0, s->inner);
 
     int32_t *slots = memory_new((size_t)s->rows, sizeof *slots);
     int32_t *tokens = memory_new((size_t)s->count, sizeof *tokens);
-    const int64_t places = max_of(s->rows, s->count);
+    const int64_t token_indices = max_of(s->rows, s->count);
     for (int32_t slot = 0; slot < s->count; slot++) tokens[slot] = -1;
     for (int32_t token = 0; token < s->rows; token++) {
-        const int32_t slot = (int32_t)random_permuted(1, token, places);
+        const int32_t slot = (int32_t)random_permuted(1, token, token_indices);
         slots[token] = slot < s->count && token % 4 != 2 ? slot : -1;
         if (slots[token] >= 0) tokens[slot] = token;
     }
@@ -90,21 +90,21 @@ static void route_backward(struct trial *t, const struct shape *s) {
     struct routing_grads g = {.balance_weight = 0.6, .z_weight = 0.05, .loss_scale = 1.5};
     g.d_logits =
         trial_output(t, "d_logits", ABSOLUTE, trial_view(t, t->compute, s->rows, s->inner));
-    g.losses = trial_output(t, "losses", RELATIVE, trial_dense(t, t->wide, s->rows, 1));
-    g.d_gates = trial_fill(t, trial_dense(t, t->wide, s->count, 1), 0, 2);
+    g.losses = trial_output(t, "losses", RELATIVE, trial_dense(t, t->accum, s->rows, 1));
+    g.d_gates = trial_fill(t, trial_dense(t, t->accum, s->count, 1), 0, 2);
     g.rows = trial_integers(t, s->rows, -1, TEXT_ROWS + 1);
     g.counts = trial_integers(t, (int64_t)TEXT_ROWS * s->inner, 0, 4);
     RUN(t, route_backward, &g, &r);
 }
 
 static tensor expert_outputs(struct trial *t, const struct shape *s) {
-    return trial_random(t, trial_has(t, WIDE) ? t->wide : t->compute, s->count, s->cols);
+    return trial_random(t, trial_has(t, WIDE) ? t->accum : t->compute, s->count, s->cols);
 }
 
 static void combine(struct trial *t, const struct shape *s) {
     const struct routing r = make_routed(t, s);
     const tensor x = expert_outputs(t, s);
-    const tensor y = trial_view(t, trial_has(t, WIDE) ? t->wide : t->compute, s->rows, s->cols);
+    const tensor y = trial_view(t, trial_has(t, WIDE) ? t->accum : t->compute, s->rows, s->cols);
     trial_output(t, "y", RELATIVE, y);
     RUN(t, combine, y, x, &r);
 }
@@ -116,7 +116,7 @@ static void combine_backward(struct trial *t, const struct shape *s) {
     const tensor d_x =
         trial_output(t, "d_x", RELATIVE, trial_view(t, t->compute, s->count, s->cols));
     const tensor d_gates =
-        trial_output(t, "d_gates", ABSOLUTE, trial_dense(t, t->wide, s->count, 1));
+        trial_output(t, "d_gates", ABSOLUTE, trial_dense(t, t->accum, s->count, 1));
     RUN(t, combine_backward, d_x, d_gates, d_y, x, &r);
 }
 

@@ -152,8 +152,9 @@ struct dropout trial_dropout(const struct trial *t) {
 int32_t trial_first(const struct trial *t) { return trial_has(t, SPLIT) ? 21 : 0; }
 
 struct mask trial_mask(struct trial *t, int64_t tokens) {
-    const int32_t *places = trial_has(t, DROPOUT) ? trial_distinct(t, tokens, 1 << 20) : NULL;
-    return (struct mask){trial_dropout(t), places, trial_first(t)};
+    const int32_t *token_indices =
+        trial_has(t, DROPOUT) ? trial_distinct(t, tokens, 1 << 20) : NULL;
+    return (struct mask){trial_dropout(t), token_indices, trial_first(t)};
 }
 
 bool trial_ready(struct trial *t) {

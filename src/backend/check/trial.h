@@ -27,7 +27,7 @@ struct shape {
     int rows, cols, inner;
     enum layout layout;
     int flags;
-    int count, heads, reach;
+    int count, heads, max_distance;
     int queries[MOST_TEXT_ROWS], keys[MOST_TEXT_ROWS];
     enum activation activation;
     double offset; /* Added to what a softmax is taken of. */
@@ -61,7 +61,7 @@ struct trial {
     struct backend *backend; /* Runs the ops. */
     const struct shape *shape;
     enum precision precision; /* These three are of the back end under test. */
-    enum dtype compute, wide;
+    enum dtype compute, accum;
     bool is_oracle;
     struct workload workload; /* The case sets it before its first op. */
 

@@ -63,5 +63,5 @@ status onednn_create(struct onednn **out);
 void onednn_destroy(struct onednn *onednn);
 /* Both need every side to be at least 1. The first returns false, having done nothing, when oneDNN
  * has no fast code for the product. */
-bool onednn_multiply_bf16(struct backend *backend, const struct product *product);
-void onednn_multiply_fp32(struct backend *backend, const struct product *product);
+bool onednn_multiply_bf16(struct backend *backend, const struct matmul *product);
+void onednn_multiply_fp32(struct backend *backend, const struct matmul *product);

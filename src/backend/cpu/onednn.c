@@ -53,7 +53,7 @@ static int offer_threads(int threads) {
 
 static int64_t stride_of(tensor x) { return x.rows > 1 ? x.stride : x.cols; }
 
-void onednn_multiply_fp32(struct backend *backend, const struct product *p) {
+void onednn_multiply_fp32(struct backend *backend, const struct matmul *p) {
     const int before = offer_threads(backend->request.threads);
     keep_failure(backend,
                  dnnl_sgemm(p->transpose_a ? 'T' : 'N', p->transpose_b ? 'T' : 'N', p->c.rows,
@@ -68,7 +68,7 @@ void onednn_multiply_fp32(struct backend *backend, const struct product *p) {
 enum { A, B, C, ALPHA, MOST_OPERANDS };
 
 /* What one call makes, all of which is destroyed at its end. */
-struct matmul {
+struct cached_matmul {
     float alpha;
     int count; /* Of operands. */
     dnnl_memory_desc_t layouts[MOST_OPERANDS];
@@ -85,7 +85,7 @@ struct matmul {
         if (code_ != dnnl_success) return code_; \
     } while (0)
 
-static dnnl_status_t add_operand(struct matmul *m, dnnl_engine_t engine, int role, int axes,
+static dnnl_status_t add_operand(struct cached_matmul *m, dnnl_engine_t engine, int role, int axes,
                                  tensor x, bool transposed) {
     const dnnl_dims_t sides = {transposed ? x.cols : x.rows, transposed ? x.rows : x.cols};
     const dnnl_dims_t strides = {transposed ? 1 : stride_of(x), transposed ? stride_of(x) : 1};
@@ -102,7 +102,7 @@ static dnnl_status_t add_operand(struct matmul *m, dnnl_engine_t engine, int rol
 #endif
 }
 
-static dnnl_status_t choose_code(struct matmul *m, dnnl_engine_t engine, bool accumulate) {
+static dnnl_status_t choose_code(struct cached_matmul *m, dnnl_engine_t engine, bool accumulate) {
 #if DNNL_VERSION_MAJOR >= 3
     if (m->alpha != 1) {
         TRY_DNNL(dnnl_primitive_attr_set_scales_mask(m->attributes, DNNL_ARG_SRC, 0));
@@ -123,8 +123,8 @@ static dnnl_status_t choose_code(struct matmul *m, dnnl_engine_t engine, bool ac
 #endif
 }
 
-static dnnl_status_t run_matmul(struct matmul *m, const struct onednn *onednn,
-                                const struct product *p) {
+static dnnl_status_t run_matmul(struct cached_matmul *m, const struct onednn *onednn,
+                                const struct matmul *p) {
     TRY_DNNL(add_operand(m, onednn->engine, DNNL_ARG_SRC, 2, p->a, p->transpose_a));
     TRY_DNNL(add_operand(m, onednn->engine, DNNL_ARG_WEIGHTS, 2, p->b, p->transpose_b));
     TRY_DNNL(add_operand(m, onednn->engine, DNNL_ARG_DST, 2, p->c, false));
@@ -139,7 +139,7 @@ static dnnl_status_t run_matmul(struct matmul *m, const struct onednn *onednn,
     return dnnl_stream_wait(onednn->stream);
 }
 
-static void destroy_matmul(struct matmul *m) {
+static void destroy_matmul(struct cached_matmul *m) {
     if (m->primitive) dnnl_primitive_destroy(m->primitive);
     if (m->choice) dnnl_primitive_desc_destroy(m->choice);
     if (m->attributes) dnnl_primitive_attr_destroy(m->attributes);
@@ -152,10 +152,10 @@ static void destroy_matmul(struct matmul *m) {
     }
 }
 
-bool onednn_multiply_bf16(struct backend *backend, const struct product *p) {
+bool onednn_multiply_bf16(struct backend *backend, const struct matmul *p) {
     const struct cpu *cpu = backend->state;
     const int before = offer_threads(backend->request.threads);
-    struct matmul matmul = {.alpha = (float)p->alpha};
+    struct cached_matmul matmul = {.alpha = (float)p->alpha};
     const dnnl_status_t code = run_matmul(&matmul, cpu->onednn, p);
     destroy_matmul(&matmul);
     offer_threads(before);

@@ -22,7 +22,7 @@ attention_job job_of(const attention &forward, const attention_grads &grads) {
     attention_job job = {};
     static_cast<attention &>(job) = forward;
     static_cast<attention_grads &>(job) = grads;
-    if (job.bias.rows > 0) job.reach = (int)(job.bias.cols / 2);
+    if (job.bias.rows > 0) job.max_distance = (int)(job.bias.cols / 2);
     const double scale = job.dropout.threshold != 0 ? job.dropout.scale : 1;
     job.keep_scale = (float)scale;
     job.keep_rate = (float)(1 / scale);
@@ -35,7 +35,7 @@ void assign_scratch(attention_job &job, const backend *backend, int block_querie
     job.notes = static_cast<query_note *>(backend->scratch);
     job.parts = {reinterpret_cast<float *>(job.notes + (int64_t)job.heads * job.queries.tokens),
                  (int)bias_parts::count_for(job.queries.tokens, job.queries.count, block_queries),
-                 2 * job.reach + 1, block_queries};
+                 2 * job.max_distance + 1, block_queries};
     const float *end = job.parts.data + job.bias.rows * job.parts.count * job.parts.width;
     REQUIRE(static_cast<const void *>(end) <=
             static_cast<char *>(backend->scratch) + backend->scratch_bytes);
@@ -48,7 +48,7 @@ bool suits_fused_kernels(const attention_job &job) {
         if (!rows_are_aligned(t) || t.stride % PACK != 0 || t.stride > LONGEST_STRIDE) return false;
     return job.q.type == DTYPE_BF16 &&
            (job.head_size == 64 || job.head_size == 128 || job.head_size == 256) &&
-           (job.bias.rows == 0 || (job.reach >= 1 && job.reach <= FUSED_REACH));
+           (job.bias.rows == 0 || (job.max_distance >= 1 && job.max_distance <= FUSED_REACH));
 }
 
 attention_kernels choose_kernels(const backend *backend, const attention_job &job) {

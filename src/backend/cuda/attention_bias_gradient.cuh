@@ -90,20 +90,20 @@ template <class Tiling> struct bias_gradient {
     }
 
     /* Warps 0 and 1 gather all that lies at or beyond the two ends. The reach is at least 1. */
-    DEVICE void write(float *part, int reach, int warp) const {
+    DEVICE void write(float *part, int max_distance, int warp) const {
         __syncthreads();
-        NO_UNROLL for (int i = 1 + thread_index(); i < 2 * reach; i += Tiling::THREADS) {
-            part[i] = total_at(i - reach);
+        NO_UNROLL for (int i = 1 + thread_index(); i < 2 * max_distance; i += Tiling::THREADS) {
+            part[i] = total_at(i - max_distance);
         }
         if (warp > 1) return;
-        const int first = warp == 0 ? -Tiling::SPAN : reach,
-                  end = warp == 0 ? 1 - reach : Tiling::SPAN;
+        const int first = warp == 0 ? -Tiling::SPAN : max_distance,
+                  end = warp == 0 ? 1 - max_distance : Tiling::SPAN;
         float sum = 0;
         NO_UNROLL for (int distance = first + lane_index(); distance < end; distance += 32) {
             sum += total_at(distance);
         }
         sum = sum_over_lanes<WARP>(sum);
-        if (lane_index() == 0) part[warp * 2 * reach] = sum;
+        if (lane_index() == 0) part[warp * 2 * max_distance] = sum;
     }
 
   private:

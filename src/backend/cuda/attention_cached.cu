@@ -34,10 +34,10 @@ struct running_softmax {
 
     DEVICE void raise_to(float score) {
         if (!(score > highest)) return;
-        const float shrink = expf(highest - score);
+        const float scale_exponent = expf(highest - score);
         highest = score;
-        sum *= shrink;
-        UNROLL for (int f = 0; f < FEATURES; f++) weighted[f] *= shrink;
+        sum *= scale_exponent;
+        UNROLL for (int f = 0; f < FEATURES; f++) weighted[f] *= scale_exponent;
     }
     template <class T> DEVICE void add(float score, const feature_group<T> &value) {
         raise_to(score);
@@ -53,9 +53,9 @@ DEVICE float merge_teams(const running_softmax *threads, int team_size, int feat
     float highest = -INFINITY, sum = 0, weighted = 0;
     for (int i = 0; i < THREADS; i += team_size) highest = fmaxf(highest, holders[i].highest);
     for (int i = 0; i < THREADS; i += team_size) {
-        const float shrink = expf(holders[i].highest - highest);
-        sum += shrink * holders[i].sum;
-        weighted += shrink * holders[i].weighted[feature % FEATURES];
+        const float scale_exponent = expf(holders[i].highest - highest);
+        sum += scale_exponent * holders[i].sum;
+        weighted += scale_exponent * holders[i].weighted[feature % FEATURES];
     }
     return weighted / sum;
 }
@@ -77,13 +77,13 @@ template <class T, bool ALIGNED> struct cached_query {
     /* Keys past the last are read as the last, and left out later. */
     DEVICE int cache_row(int key) const {
         const int index = start + min(key, length - 1);
-        return job.links ? job.links[index] : index;
+        return job.block_table ? job.block_table[index] : index;
     }
     DEVICE float bias(int key) const {
         if (job.bias.rows == 0) return 0;
-        const int reach = (int)job.bias.cols / 2;
+        const int max_distance = (int)job.bias.cols / 2;
         const float *table = static_cast<const float *>(job.bias.data) + blockIdx.y * job.bias.cols;
-        return table[reach + clamped(key - (length - 1), -reach, 0)];
+        return table[max_distance + clamped(key - (length - 1), -max_distance, 0)];
     }
     /* Adds to each of `dots` the product of the query and a key over one group of features. */
     DEVICE void add_dots(float (&dots)[KEYS_AT_ONCE], const int (&rows)[KEYS_AT_ONCE],

@@ -30,14 +30,14 @@ template <class Tiling> struct running_attention {
         UNROLL for (int i = 0; i < LANE_ROWS; i++) outgrown |= highest[i] > base[i] + SLACK;
         if (!any_lane(outgrown)) return;
 
-        float shrink[LANE_ROWS];
+        float scale_exponent[LANE_ROWS];
         UNROLL for (int i = 0; i < LANE_ROWS; i++) {
             const float raised = max_over_lanes<4>(highest[i]);
-            shrink[i] = ex2((base[i] - raised) * LOG2_E);
+            scale_exponent[i] = ex2((base[i] - raised) * LOG2_E);
             base[i] = raised;
-            sum[i] *= shrink[i];
+            sum[i] *= scale_exponent[i];
         }
-        out.each([&](float &x, int i, int) { x *= shrink[i]; });
+        out.each([&](float &x, int i, int) { x *= scale_exponent[i]; });
     }
 
     DEVICE float weight_of(float score, int i) {
@@ -47,7 +47,7 @@ template <class Tiling> struct running_attention {
     }
 
     /* Completes `out`, and writes the first `count` of the warp's log sums. */
-    DEVICE void finish(float keep_scale, float *log_sums, int count) {
+    DEVICE void finish(float keep_scale, float *lse, int count) {
         float scale[LANE_ROWS];
         UNROLL for (int i = 0; i < LANE_ROWS; i++) {
             const float total = sum_over_lanes<4>(sum[i]);
@@ -55,7 +55,7 @@ template <class Tiling> struct running_attention {
             scale[i] = saw_keys ? keep_scale / total : 0;
             const int row = quad() + row_step(i);
             if (place_in_quad() == 0 && row < count)
-                log_sums[row] = saw_keys ? base[i] + logf(total) : 0;
+                lse[row] = saw_keys ? base[i] + logf(total) : 0;
         }
         out.each([&](float &x, int i, int) { x *= scale[i]; });
     }
@@ -105,7 +105,7 @@ __global__ void __launch_bounds__(Tiling::THREADS, Tiling::HEAD_SIZE == 64 ? 3 :
     if (walk.end == 0) await_requests(); /* The results leave by way of the queries' tile. */
 
     const attention_block results = block_for_results<Tiling>(job);
-    running.finish(job.keep_scale, results.log_sums(job) + warp_query,
+    running.finish(job.keep_scale, results.lse(job) + warp_query,
                    results.queries.count - warp_query);
     memory.q.from_row(warp_row).write_through(results.of_queries<bf16>(job.out), warp_query,
                                               running.out);

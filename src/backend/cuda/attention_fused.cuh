@@ -105,13 +105,13 @@ DEVICE uint32_t code_of_row(const attention_side &side, int first, int i) {
 /* A note in the form that makes the backward short. With p = scaled_probability(score, note):
  *     dropout(P) = p where kept, or else 0
  *     dS = p (d_out v' + note.delta) where kept, or else p note.delta */
-DEVICE query_note fused_note(const attention_job &job, float log_sum, float delta, uint32_t code) {
-    return {fmaf(log_sum, -LOG2_E, job.log2_keep_scale), -delta * job.keep_rate, code};
+DEVICE query_note fused_note(const attention_job &job, float lse, float delta, uint32_t code) {
+    return {fmaf(lse, -LOG2_E, job.log2_keep_scale), -delta * job.keep_rate, code};
 }
 /* Makes p zero for a query past the row's end. */
 DEVICE query_note fused_note_of_no_query() { return {-INFINITY, 0, 0}; }
 DEVICE float scaled_probability(float score, const query_note &note) {
-    return ex2(fmaf(score, LOG2_E, note.log_sum));
+    return ex2(fmaf(score, LOG2_E, note.lse));
 }
 
 /* A head's bias over column - row, with -infinity where the causal mask hides a key. Scores start

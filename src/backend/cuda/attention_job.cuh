@@ -7,7 +7,7 @@
  * Each family has three kernels: the forward, the queries' backward (d_q and d_bias) and the keys'
  * backward (d_k and d_v). A block works on one head of one row of text. It owns some queries, or
  * some keys in the last kernel, and walks over the other side in tiles. So every result has one
- * owner and one order of summation. `log_sums` holds natural logarithms in both families. */
+ * owner and one order of summation. `lse` holds natural logarithms in both families. */
 #pragma once
 #include "backend/cuda/reduce.cuh"
 
@@ -17,7 +17,7 @@
 /* What the queries' backward leaves for the keys' backward, for each head and query. The fused
  * kernels keep the two numbers in the form that saves them most arithmetic. */
 struct alignas(16) query_note {
-    float log_sum, delta;
+    float lse, delta;
     uint32_t code;        /* Of dropout. */
     uint32_t padding = 0; /* Lets a note be written in one piece. */
 };
@@ -43,7 +43,7 @@ struct bias_parts {
 
 /* The one argument of every kernel. The forward leaves the gradients empty. */
 struct attention_job : attention, attention_grads {
-    int reach;        /* Of the bias. */
+    int max_distance; /* Of the bias. */
     int first_row;    /* The row of text of blockIdx.z = 0. */
     float keep_scale; /* Multiplies what dropout keeps. */
     float keep_rate, log2_keep_scale;
@@ -92,8 +92,8 @@ struct attention_side {
 
     DEVICE attention_side(const sequences &all, int row, uint32_t head_salt, bool dropping)
         : first(all.offsets[row]), count(all.offsets[row + 1] - first),
-          salt(head_salt + (dropping && count > 0 ? (uint32_t)all.places[first] : 0) * PLACE_STEP) {
-    }
+          salt(head_salt +
+               (dropping && count > 0 ? (uint32_t)all.token_indices[first] : 0) * PLACE_STEP) {}
 
     DEVICE uint32_t code(int token) const { return dropout_code(salt, (uint32_t)token); }
 };
@@ -118,8 +118,8 @@ struct attention_block {
         return slice<T>(t, keys);
     }
     /* These two are indexed by the query, counted from the start of the row. */
-    DEVICE float *log_sums(const attention_job &job) const {
-        return static_cast<float *>(job.log_sums.data) + first_statistic(job);
+    DEVICE float *lse(const attention_job &job) const {
+        return static_cast<float *>(job.lse.data) + first_statistic(job);
     }
     DEVICE query_note *notes(const attention_job &job) const {
         return job.notes + first_statistic(job);
@@ -130,7 +130,7 @@ struct attention_block {
     /* The head's bias at key - query = distance. */
     DEVICE float bias(const attention_job &job, int distance) const {
         const float *table = static_cast<const float *>(job.bias.data) + head * job.bias.cols;
-        return table[job.reach + clamped(distance, -job.reach, job.reach)];
+        return table[job.max_distance + clamped(distance, -job.max_distance, job.max_distance)];
     }
     /* How many keys the queries before `query_end` can see. */
     DEVICE int keys_seen(const attention_job &job, int query_end) const {

@@ -133,7 +133,7 @@ struct pair_gradient {
     float d_score; /* dS */
 
     DEVICE pair_gradient(float score, float d_weight, float mask, const query_note &note) {
-        const float probability = expf(score - note.log_sum);
+        const float probability = expf(score - note.lse);
         weight = probability * mask;
         d_score = probability * (d_weight * mask - note.delta);
     }
@@ -164,12 +164,12 @@ __global__ void __launch_bounds__(THREADS, 2) portable_attention_forward(attenti
                 higher = fmaxf(higher, scores[j]);
             }
             higher = max_over_lanes<SIDE>(higher);
-            const float shrink = expf(highest[i] - higher);
+            const float scale_exponent = expf(highest[i] - higher);
             highest[i] = higher;
-            sum[i] *= shrink;
+            sum[i] *= scale_exponent;
             EACH_OWN(j) {
                 const float power = expf(scores[j] - higher);
-                out[i][j] *= shrink;
+                out[i][j] *= scale_exponent;
                 sum[i] += power;
                 weights[i][j] = power * mask_of(job, block.queries.code(own.token(i)),
                                                 block.keys.code(first + own_column(j)));
@@ -183,7 +183,7 @@ __global__ void __launch_bounds__(THREADS, 2) portable_attention_forward(attenti
         const float total = has_keys ? sum_over_lanes<SIDE>(sum[i]) : 1;
         EACH_OWN(j) out[i][j] /= total;
         if (own.leads() && own_column(0) == 0 && own.token(i) < block.queries.count)
-            block.log_sums(job)[own.token(i)] = has_keys ? highest[i] + logf(total) : 0;
+            block.lse(job)[own.token(i)] = has_keys ? highest[i] + logf(total) : 0;
     }
     own.write(block.of_queries<T>(job.out), out);
 }
@@ -194,11 +194,11 @@ __global__ void __launch_bounds__(THREADS, 2) portable_attention_forward(attenti
  * tile; it keeps what lies at the two ends of the bias, which many diagonals share, until last. */
 struct diagonal_sums {
     float *part;
-    int reach;
+    int max_distance;
     float before = 0, after = 0;
 
     DEVICE void clear() const {
-        for (int i = thread_index(); i <= 2 * reach; i += THREADS) part[i] = 0;
+        for (int i = thread_index(); i <= 2 * max_distance; i += THREADS) part[i] = 0;
     }
     /* `distance` is that of the left tile's first key from its first query. */
     DEVICE void add_left_tile(int distance) {
@@ -208,12 +208,12 @@ struct diagonal_sums {
         for (int row = max(0, -diagonal); row < min(TILE, TILE - diagonal); row++)
             sum += left_tile().at(row, row + diagonal);
         distance += diagonal;
-        if (distance <= -reach)
+        if (distance <= -max_distance)
             before += sum;
-        else if (distance >= reach)
+        else if (distance >= max_distance)
             after += sum;
         else
-            part[reach + distance] += sum;
+            part[max_distance + distance] += sum;
     }
     DEVICE void finish() const {
         const float ends[] = {sum_over_lanes<WARP>(before), sum_over_lanes<WARP>(after)};
@@ -221,7 +221,7 @@ struct diagonal_sums {
             __syncthreads();
             if (thread_index() != 32 * warp) continue;
             part[0] += ends[0];
-            part[2 * reach] += ends[1];
+            part[2 * max_distance] += ends[1];
         }
     }
 };
@@ -237,7 +237,7 @@ DEVICE query_note make_note(const attention_job &job, const attention_block &blo
         delta += load(out.row(query) + f) * load(d_out.row(query) + f);
     delta = sum_over_lanes<SIDE>(delta);
     if (!exists) return note_of_no_query();
-    return {block.log_sums(job)[query], delta, block.queries.code(query)};
+    return {block.lse(job)[query], delta, block.queries.code(query)};
 }
 
 template <class T>
@@ -257,7 +257,7 @@ __global__ void __launch_bounds__(THREADS, 2)
             block.notes(job)[own.token(i)] = notes[i];
     }
     const bool sums_bias = own.leads() && job.bias.rows > 0;
-    diagonal_sums d_bias{sums_bias ? block.bias_part(job, own.block) : nullptr, job.reach};
+    diagonal_sums d_bias{sums_bias ? block.bias_part(job, own.block) : nullptr, job.max_distance};
     if (sums_bias) d_bias.clear();
 
     patch d_q = {};

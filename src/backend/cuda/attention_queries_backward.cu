@@ -29,7 +29,7 @@ DEVICE float dot(uint4 a, uint4 b) {
 template <class Tiling> struct forward_result {
     static constexpr int CELLS = Tiling::HEAD_SIZE / 32;
     uint4 out[CELLS];
-    float log_sum;
+    float lse;
 
     /* A query past the end reads the last one's, so that no load waits for a branch. */
     DEVICE void read(const attention_job &job, const attention_block &block, int query) {
@@ -37,7 +37,7 @@ template <class Tiling> struct forward_result {
         const bf16 *row = block.of_queries<const bf16>(job.out).row(query);
         const uint4 *cells = reinterpret_cast<const uint4 *>(row) + place_in_quad();
         UNROLL for (int c = 0; c < CELLS; c++) out[c] = cells[4 * c];
-        log_sum = block.log_sums(job)[query];
+        lse = block.lse(job)[query];
     }
     /* The query is row quad() of `d_out`. */
     DEVICE float delta(typename Tiling::tile d_out) const {
@@ -130,7 +130,7 @@ __global__ void __launch_bounds__(Tiling::THREADS, 2) fused_queries_backward(att
         const bool exists = query < block.queries.count;
         const float delta = results[i].delta(memory.d_out.from_row(warp_row + row_step(i)));
         const uint32_t code = DROPS ? code_of_row(block.queries, warp_query, i) : 0;
-        notes[i] = fused_note(job, exists ? results[i].log_sum : INFINITY, delta, code);
+        notes[i] = fused_note(job, exists ? results[i].lse : INFINITY, delta, code);
         if (exists && place_in_quad() == 0) block.notes(job)[query] = notes[i];
     }
 
@@ -145,7 +145,7 @@ __global__ void __launch_bounds__(Tiling::THREADS, 2) fused_queries_backward(att
     memory.q.from_row(warp_row).write_through(block.of_queries<bf16>(job.d_q), warp_query,
                                               queries.d_q);
     if constexpr (BIASED)
-        memory.d_bias.write(block.bias_part(job, (int)blockIdx.x), job.reach, warp);
+        memory.d_bias.write(block.bias_part(job, (int)blockIdx.x), job.max_distance, warp);
 }
 
 template <class Tiling, bool BIASED, bool DROPS> struct backward {

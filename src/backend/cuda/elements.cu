@@ -25,7 +25,7 @@ template <class T> __global__ void add(span columns, matrix<T> y, matrix<T> x, t
 template <class T>
 __global__ void jitter(span columns, matrix<T> y, matrix<T> x, token_mask masks, float amplitude) {
     const int64_t token = blockIdx.x;
-    const row_mask mask = masks.row_at(masks.places[token]);
+    const row_mask mask = masks.row_at(masks.token_indices[token]);
     walk_row(columns, [&](int64_t c, auto n) {
         store(y.row(token) + c, load(n, x.row(token) + c) * (mask.noise(n, c) * amplitude + 1));
     });
@@ -68,7 +68,7 @@ template <class T> struct range_guard {
     unsigned *overflowed; /* The bits of a float. */
 
     range_guard(const hidden_layer *layer)
-        : up(ldexpf(1, layer->shrink)), down(1 / up),
+        : up(ldexpf(1, layer->scale_exponent)), down(1 / up),
           overflowed(static_cast<unsigned *>(layer->overflowed.data)) {}
 
     template <int N> DEVICE pack<N> true_values(const pack<N> &x) const {

@@ -21,13 +21,13 @@ struct row_mask {
 };
 
 struct token_mask {
-    const int32_t *places;
+    const int32_t *token_indices;
     struct dropout_salts salts;
     uint32_t threshold, first_feature;
     float scale;
 
     token_mask(const struct mask &mask)
-        : places(mask.places), salts(dropout_salts_of(mask.dropout, 0)),
+        : token_indices(mask.token_indices), salts(dropout_salts_of(mask.dropout, 0)),
           threshold(mask.dropout.threshold), first_feature((uint32_t)mask.first_feature),
           scale((float)mask.dropout.scale) {}
 
@@ -36,5 +36,7 @@ struct token_mask {
                 scale};
     }
     /* Without dropout there need be no places. */
-    DEVICE row_mask row(int64_t token) const { return row_at(threshold ? places[token] : 0); }
+    DEVICE row_mask row(int64_t token) const {
+        return row_at(threshold ? token_indices[token] : 0);
+    }
 };

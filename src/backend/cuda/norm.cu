@@ -6,16 +6,16 @@ namespace {
 
 /* What the forward and the backward both know. */
 struct norm_rows {
-    matrix<float> stream;
+    matrix<float> residual;
     float *inverse_rms;
     const float *scale;
     token_mask masks;
     int64_t tokens;
 
     norm_rows(const residual_norm *norm)
-        : stream(norm->stream), inverse_rms(static_cast<float *>(norm->inverse_rms.data)),
+        : residual(norm->residual), inverse_rms(static_cast<float *>(norm->inverse_rms.data)),
           scale(static_cast<const float *>(norm->scale.data)), masks(norm->mask),
-          tokens(norm->stream.rows) {}
+          tokens(norm->residual.rows) {}
 };
 
 /* A warp's walk over a row, in which a lane has the same elements in the same order whether or not
@@ -34,22 +34,22 @@ template <class Body> DEVICE void walk_in_order(span run, Body body) {
 /* The second pass reads back, from the cache, what the same lane wrote in the first. */
 template <class T, class Branch>
 __global__ void normalize(span columns, norm_rows rows, matrix<T> normed, matrix<float> previous,
-                          matrix<Branch> branch, float epsilon) {
+                          matrix<Branch> sublayer_out, float epsilon) {
     const int64_t token = row_of_warp();
     if (token >= rows.tokens) return;
     const row_mask mask = rows.masks.row(token);
-    float *stream = rows.stream.row(token);
+    float *residual = rows.residual.row(token);
     float squares = 0;
     walk_in_order(columns, [&](int64_t c, auto n) {
         auto sum = previous.data ? load(n, previous.row(token) + c) : filled(n, 0);
-        if (branch.data) sum = sum + mask.apply(load(n, branch.row(token) + c), c);
-        store(stream + c, sum);
+        if (sublayer_out.data) sum = sum + mask.apply(load(n, sublayer_out.row(token) + c), c);
+        store(residual + c, sum);
         UNROLL for (const float x : sum.at) squares = fmaf(x, x, squares);
     });
     const float inverse_rms = 1 / sqrtf(warp_sum(squares) / (float)columns.count + epsilon);
     if (lane_index() == 0) rows.inverse_rms[token] = inverse_rms;
     walk_in_order(columns, [&](int64_t c, auto n) {
-        store(normed.row(token) + c, load(n, stream + c) * inverse_rms * load(n, rows.scale + c));
+        store(normed.row(token) + c, load(n, residual + c) * inverse_rms * load(n, rows.scale + c));
     });
 }
 
@@ -59,8 +59,8 @@ __global__ void normalize(span columns, norm_rows rows, matrix<T> normed, matrix
 constexpr int BACKWARD_BLOCKS = CUDA_NORM_BLOCKS, BACKWARD_THREADS = 512;
 
 template <class T> struct norm_grads {
-    matrix<T> d_branch, d_normed;
-    matrix<float> d_stream;
+    matrix<T> d_sublayer_out, d_normed;
+    matrix<float> d_residual;
     matrix<float> d_scale_parts; /* A row for each block. */
     float *row_dots;             /* NULL when one block spans a row, and finds its own. */
 };
@@ -73,7 +73,7 @@ __global__ void find_row_dots(span columns, norm_rows rows, norm_grads<T> grads)
     const float inverse_rms = rows.inverse_rms[token];
     float dot = 0;
     walk(columns, lane_index(), WARP, [&](int64_t c, auto n) {
-        const auto unit = load(n, rows.stream.row(token) + c) * inverse_rms;
+        const auto unit = load(n, rows.residual.row(token) + c) * inverse_rms;
         dot += (load(n, grads.d_normed.row(token) + c) * load(n, rows.scale + c) * unit).sum();
     });
     dot = warp_sum(dot);
@@ -90,20 +90,20 @@ __global__ void __launch_bounds__(BACKWARD_THREADS)
     pack<N> d_scale;
     for (int64_t token = blockIdx.x; token < rows.tokens; token += gridDim.x) {
         const float inverse_rms = rows.inverse_rms[token];
-        pack<N> unit, d_normed, d_stream;
+        pack<N> unit, d_normed, d_residual;
         if (is_inside) {
-            d_stream = load(n, grads.d_stream.row(token) + c);
+            d_residual = load(n, grads.d_residual.row(token) + c);
             d_normed = load(n, grads.d_normed.row(token) + c);
-            unit = load(n, rows.stream.row(token) + c) * inverse_rms;
+            unit = load(n, rows.residual.row(token) + c) * inverse_rms;
         }
         const row_mask mask = rows.masks.row(token); /* After the loads, which it would hold up. */
         const pack<N> d_unit = d_normed * scale;
         const float dot = grads.row_dots ? grads.row_dots[token] : block_sum((d_unit * unit).sum());
         if (!is_inside) continue;
         d_scale = d_scale + d_normed * unit;
-        d_stream = d_stream + (d_unit - unit * (dot / (float)width)) * inverse_rms;
-        store(grads.d_stream.row(token) + c, d_stream);
-        store(grads.d_branch.row(token) + c, mask.apply(d_stream, c));
+        d_residual = d_residual + (d_unit - unit * (dot / (float)width)) * inverse_rms;
+        store(grads.d_residual.row(token) + c, d_residual);
+        store(grads.d_sublayer_out.row(token) + c, mask.apply(d_residual, c));
     }
     if (is_inside) store(grads.d_scale_parts.row(blockIdx.x) + c, d_scale);
 }
@@ -120,15 +120,15 @@ size_t backward_scratch_bytes(int64_t tokens, int64_t width) {
 template <class T>
 void launch_backward(struct backend *backend, const residual_norm_grads *d,
                      const residual_norm *norm, tensor parts) {
-    const int64_t tokens = norm->stream.rows, width = norm->stream.cols;
-    const span columns =
-        span_over(width, {d->d_branch, d->d_stream, d->d_normed, norm->stream, norm->scale});
+    const int64_t tokens = norm->residual.rows, width = norm->residual.cols;
+    const span columns = span_over(
+        width, {d->d_sublayer_out, d->d_residual, d->d_normed, norm->residual, norm->scale});
     const bool is_packed = columns.packed == width;
     const int64_t pieces = is_packed ? width / PACK : width;
     const int threads = threads_for(pieces, BACKWARD_THREADS);
     const dim3 grid((unsigned)parts.rows, (unsigned)divide_up(pieces, threads));
 
-    norm_grads<T> grads = {d->d_branch, d->d_normed, d->d_stream, parts, nullptr};
+    norm_grads<T> grads = {d->d_sublayer_out, d->d_normed, d->d_residual, parts, nullptr};
     if (grid.y > 1) {
         grads.row_dots = grads.d_scale_parts.data + tensor_count(parts);
         launch_warp_rows(backend, find_row_dots<T>, tokens, columns, norm, grads);
@@ -141,21 +141,21 @@ void launch_backward(struct backend *backend, const residual_norm_grads *d,
 
 void cuda_residual_norm(struct backend *backend, const struct residual_norm *norm) {
     const tensor previous = norm->previous.rows ? norm->previous : tensor{};
-    const tensor branch = norm->branch.rows ? norm->branch : tensor{};
-    const span columns =
-        span_over(norm->stream.cols, {norm->normed, norm->stream, previous, branch, norm->scale});
+    const tensor sublayer_out = norm->sublayer_out.rows ? norm->sublayer_out : tensor{};
+    const span columns = span_over(
+        norm->residual.cols, {norm->normed, norm->residual, previous, sublayer_out, norm->scale});
     with_element_type(backend->compute, [&](auto element) {
         using T = decltype(element);
-        with_wide_or<T>(branch.type, [&](auto added) {
-            launch_warp_rows(backend, normalize<T, decltype(added)>, norm->stream.rows, columns,
-                             norm, norm->normed, previous, branch, norm->epsilon);
+        with_wide_or<T>(sublayer_out.type, [&](auto added) {
+            launch_warp_rows(backend, normalize<T, decltype(added)>, norm->residual.rows, columns,
+                             norm, norm->normed, previous, sublayer_out, norm->epsilon);
         });
     });
 }
 
 void cuda_residual_norm_backward(struct backend *backend, const struct residual_norm_grads *grads,
                                  const struct residual_norm *norm) {
-    const int64_t tokens = norm->stream.rows, width = norm->stream.cols;
+    const int64_t tokens = norm->residual.rows, width = norm->residual.cols;
     REQUIRE(backward_scratch_bytes(tokens, width) <= backend->scratch_bytes);
     const tensor parts = d_scale_parts_for(backend->scratch, tokens, width);
     with_element_type(backend->compute, [&](auto element) {

@@ -22,7 +22,7 @@ static void write_zeros(struct backend *backend, tensor c) {
 }
 
 /* cuBLAS is column-major, so it is asked for the transpose: c' = op(b)' op(a)'. */
-void cuda_multiply(struct backend *backend, const struct product *product) {
+void cuda_multiply(struct backend *backend, const struct matmul *product) {
     const tensor a = product->a, b = product->b, c = product->c;
     const int64_t inner = product->transpose_a ? a.rows : a.cols;
     if (tensor_is_empty(c)) return;

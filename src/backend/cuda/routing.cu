@@ -6,13 +6,13 @@ namespace {
 
 struct routes {
     matrix<float> probabilities;
-    float *log_sums;
+    float *lse;
     int32_t *choices;
     const int32_t *slots, *tokens_in_slots;
     int experts;
 
     routes(const routing *r)
-        : probabilities(r->probabilities), log_sums(static_cast<float *>(r->log_sums.data)),
+        : probabilities(r->probabilities), lse(static_cast<float *>(r->lse.data)),
           choices(r->choices), slots(r->slots), tokens_in_slots(r->tokens_in_slots),
           experts((int)r->probabilities.cols) {}
 
@@ -39,7 +39,7 @@ __global__ void route(int64_t tokens, routes r) {
     sum = warp_sum(sum);
     r.walk_experts([&](int e) { p[e] = expf(p[e] - largest) / sum; });
     if (lane_index() > 0) return;
-    r.log_sums[token] = largest + logf(sum);
+    r.lse[token] = largest + logf(sum);
     r.choices[token] = choice < r.experts ? choice : 0; /* None is found among NaNs. */
 }
 
@@ -74,7 +74,7 @@ __global__ void route_backward(int64_t tokens, matrix<T> d_logits, router_losses
     });
     n = fmaxf(warp_sum(n), 1);
     crowding = warp_sum(crowding);
-    const float per_count = g.balance_weight * (float)r.experts / (n * n), z = r.log_sums[token];
+    const float per_count = g.balance_weight * (float)r.experts / (n * n), z = r.lse[token];
     if (lane_index() == 0) g.losses[token] = per_count * crowding + g.z_weight * z * z;
 
     const int32_t slot = r.slots[token], choice = r.choices[token];

@@ -24,8 +24,8 @@ void reference_spread_bias_backward(struct backend *backend, tensor d_table, ten
 }
 
 static int64_t bias_column(tensor bias, int64_t distance) {
-    const int64_t reach = bias.cols / 2;
-    return reach + max_of(-reach, min_of(distance, reach));
+    const int64_t max_distance = bias.cols / 2;
+    return max_distance + max_of(-max_distance, min_of(distance, max_distance));
 }
 
 static double bias_at(tensor bias, int32_t head, int64_t distance) {
@@ -129,8 +129,8 @@ static double keep_factor(const struct head *h, int64_t query, int64_t key) {
     if (!a->dropout.threshold) return 1;
     const uint32_t global_head = (uint32_t)(a->first_head + h->index);
     return dropout_factor(a->dropout, dropout_salts_of(a->dropout, global_head),
-                          a->queries.places[h->queries.first + query],
-                          a->keys.places[h->keys.first + key]);
+                          a->queries.token_indices[h->queries.first + query],
+                          a->keys.token_indices[h->keys.first + key]);
 }
 
 static void attend_head(const struct head *h) {
@@ -139,10 +139,10 @@ static void attend_head(const struct head *h) {
     for (int64_t i = 0; i < h->queries.count; i++) {
         const int64_t keys = visible_keys(h, i);
         for (int64_t j = 0; j < keys; j++) scores[j] = score_of(h, i, j);
-        const double log_sum = log_sum_exp(scores, keys);
-        tensor_set(h->a->log_sums, h->index, h->queries.first + i, log_sum);
+        const double lse = log_sum_exp(scores, keys);
+        tensor_set(h->a->lse, h->index, h->queries.first + i, lse);
         for (int64_t j = 0; j < keys; j++)
-            add_row(out, i, keep_factor(h, i, j) * exp(scores[j] - log_sum), h->v, j);
+            add_row(out, i, keep_factor(h, i, j) * exp(scores[j] - lse), h->v, j);
     }
     free(scores);
     store_and_free(at_queries(h, h->a->out), out);
@@ -154,10 +154,10 @@ static void attend_head_backward(const struct head *h, const struct attention_gr
     const tensor d_q = new_matrix(h->q.rows, h->q.cols), d_k = new_matrix(h->k.rows, h->k.cols);
     const tensor d_v = new_matrix(h->v.rows, h->v.cols);
     for (int64_t i = 0; i < h->queries.count; i++) {
-        const double log_sum = tensor_get(h->a->log_sums, h->index, h->queries.first + i);
+        const double lse = tensor_get(h->a->lse, h->index, h->queries.first + i);
         const double mean_d_p = dot_rows(d_out, i, out, i); /* The sum of p d_p over the keys. */
         for (int64_t j = 0; j < visible_keys(h, i); j++) {
-            const double p = exp(score_of(h, i, j) - log_sum), keep = keep_factor(h, i, j);
+            const double p = exp(score_of(h, i, j) - lse), keep = keep_factor(h, i, j);
             const double d_score = p * (keep * dot_rows(d_out, i, h->v, j) - mean_d_p);
             add_row(d_v, j, keep * p, d_out, i);
             add_row(d_q, i, d_score, h->k, j);
@@ -203,7 +203,7 @@ static tensor gather(const struct cached_attention *a, tensor cache, int64_t que
     const tensor rows = new_matrix(a->lengths[query], a->head_size);
     for (int64_t j = 0; j < rows.rows; j++) {
         const int64_t place = a->starts[query] + j;
-        const struct range row = {a->links ? a->links[place] : place, 1};
+        const struct range row = {a->block_table ? a->block_table[place] : place, 1};
         tensor_convert(tensor_rows(rows, j, 1), part_of(cache, row, head, a->head_size));
     }
     return rows;
@@ -217,8 +217,8 @@ static void attend_cached_head(const struct cached_attention *a, int64_t query, 
     double *scores = memory_new((size_t)k.rows, sizeof *scores);
     for (int64_t j = 0; j < k.rows; j++)
         scores[j] = dot_rows(q, 0, k, j) + bias_at(a->bias, head, j - (k.rows - 1));
-    const double log_sum = log_sum_exp(scores, k.rows);
-    for (int64_t j = 0; j < k.rows; j++) add_row(out, 0, exp(scores[j] - log_sum), v, j);
+    const double lse = log_sum_exp(scores, k.rows);
+    for (int64_t j = 0; j < k.rows; j++) add_row(out, 0, exp(scores[j] - lse), v, j);
     store_and_free(part_of(a->out, token, head, a->head_size), out);
     free(scores);
     free(q.data);

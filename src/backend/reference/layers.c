@@ -6,8 +6,8 @@
 
 static double mask_factor(struct mask mask, int64_t token, int64_t feature) {
     if (!mask.dropout.threshold) return 1;
-    return dropout_factor(mask.dropout, dropout_salts_of(mask.dropout, 0), mask.places[token],
-                          mask.first_feature + feature);
+    return dropout_factor(mask.dropout, dropout_salts_of(mask.dropout, 0),
+                          mask.token_indices[token], mask.first_feature + feature);
 }
 
 void reference_zero(struct backend *backend, tensor x) {
@@ -40,7 +40,7 @@ void reference_jitter(struct backend *backend, tensor y, tensor x, struct mask m
     for (int64_t t = 0; t < y.rows; t++)
         for (int64_t c = 0; c < y.cols; c++) {
             const double noise =
-                dropout_noise(dropout_code(salts.row, (uint32_t)mask.places[t]),
+                dropout_noise(dropout_code(salts.row, (uint32_t)mask.token_indices[t]),
                               dropout_code(salts.column, (uint32_t)(mask.first_feature + c)));
             tensor_set(y, t, c, tensor_get(x, t, c) * (1 + amplitude * noise));
         }
@@ -86,33 +86,34 @@ void reference_embed_backward(struct backend *backend, tensor d_table, tensor d_
 
 void reference_residual_norm(struct backend *backend, const struct residual_norm *n) {
     (void)backend;
-    const int64_t width = n->stream.cols;
-    for (int64_t t = 0; t < n->stream.rows; t++) {
+    const int64_t width = n->residual.cols;
+    for (int64_t t = 0; t < n->residual.rows; t++) {
         double squares = 0;
         for (int64_t c = 0; c < width; c++) {
             double sum = n->previous.rows ? tensor_get(n->previous, t, c) : 0;
-            if (n->branch.rows) sum += mask_factor(n->mask, t, c) * tensor_get(n->branch, t, c);
-            tensor_set(n->stream, t, c, sum);
-            squares += square(tensor_get(n->stream, t, c));
+            if (n->sublayer_out.rows)
+                sum += mask_factor(n->mask, t, c) * tensor_get(n->sublayer_out, t, c);
+            tensor_set(n->residual, t, c, sum);
+            squares += square(tensor_get(n->residual, t, c));
         }
         const double inverse_rms = 1 / sqrt(squares / (double)width + n->epsilon);
         tensor_set(n->inverse_rms, t, 0, inverse_rms);
         for (int64_t c = 0; c < width; c++)
             tensor_set(n->normed, t, c,
-                       tensor_get(n->scale, 0, c) * tensor_get(n->stream, t, c) * inverse_rms);
+                       tensor_get(n->scale, 0, c) * tensor_get(n->residual, t, c) * inverse_rms);
     }
 }
 
 /* The stream at a root mean square of 1. */
 static double unit_stream(const struct residual_norm *n, int64_t token, int64_t feature) {
-    return tensor_get(n->stream, token, feature) * tensor_get(n->inverse_rms, token, 0);
+    return tensor_get(n->residual, token, feature) * tensor_get(n->inverse_rms, token, 0);
 }
 
 void reference_residual_norm_backward(struct backend *backend, const struct residual_norm_grads *g,
                                       const struct residual_norm *n) {
     (void)backend;
-    const int64_t tokens = n->stream.rows, width = n->stream.cols;
-    for (int64_t c = 0; c < width; c++) { /* First, as d_branch may overwrite d_normed. */
+    const int64_t tokens = n->residual.rows, width = n->residual.cols;
+    for (int64_t c = 0; c < width; c++) { /* First, as d_sublayer_out may overwrite d_normed. */
         double sum = 0;
         for (int64_t t = 0; t < tokens; t++)
             sum += tensor_get(g->d_normed, t, c) * unit_stream(n, t, c);
@@ -126,9 +127,9 @@ void reference_residual_norm_backward(struct backend *backend, const struct resi
         for (int64_t c = 0; c < width; c++) {
             const double d_unit = tensor_get(g->d_normed, t, c) * tensor_get(n->scale, 0, c);
             const double across = d_unit - unit_stream(n, t, c) * along / (double)width;
-            add_to(g->d_stream, t, c, across * tensor_get(n->inverse_rms, t, 0));
-            tensor_set(g->d_branch, t, c,
-                       mask_factor(n->mask, t, c) * tensor_get(g->d_stream, t, c));
+            add_to(g->d_residual, t, c, across * tensor_get(n->inverse_rms, t, 0));
+            tensor_set(g->d_sublayer_out, t, c,
+                       mask_factor(n->mask, t, c) * tensor_get(g->d_residual, t, c));
         }
     }
 }
@@ -160,7 +161,7 @@ static struct curve curve_at(enum activation activation, double x) {
 }
 
 static double true_input(const struct hidden_layer *h, int64_t token, int64_t column) {
-    return ldexp(tensor_get(h->input, token, column), h->shrink);
+    return ldexp(tensor_get(h->input, token, column), h->scale_exponent);
 }
 
 static void note_overflow(const struct hidden_layer *h, tensor stored) {
@@ -180,7 +181,7 @@ void reference_activate(struct backend *backend, const struct hidden_layer *h) {
             const struct curve f = curve_at(h->activation, true_input(h, t, c));
             const double right = h->gated ? true_input(h, t, width + c) : 1;
             const double hidden = mask_factor(h->mask, t, c) * f.value * right;
-            tensor_set(h->hidden, t, c, ldexp(hidden, -h->shrink));
+            tensor_set(h->hidden, t, c, ldexp(hidden, -h->scale_exponent));
         }
     note_overflow(h, h->hidden);
 }

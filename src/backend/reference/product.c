@@ -16,7 +16,7 @@ static void load_tile(tile to, tensor x, bool transposed, int64_t first_row, int
         }
 }
 
-static void multiply_tile(const struct product *p, int64_t inner, int64_t row, int64_t col) {
+static void multiply_tile(const struct matmul *p, int64_t inner, int64_t row, int64_t col) {
     const int64_t rows = min_of(TILE, p->c.rows - row), cols = min_of(TILE, p->c.cols - col);
     tile a, b, sums = {{0}};
     for (int64_t first = 0; first < inner; first += TILE) {
@@ -33,13 +33,13 @@ static void multiply_tile(const struct product *p, int64_t inner, int64_t row, i
         }
 }
 
-void reference_multiply(struct backend *backend, const struct product *p) {
+void reference_multiply(struct backend *backend, const struct matmul *p) {
     const int64_t inner = p->transpose_a ? p->a.rows : p->a.cols;
     REQUIRE(p->c.rows == (p->transpose_a ? p->a.cols : p->a.rows));
     REQUIRE(p->c.cols == (p->transpose_b ? p->b.rows : p->b.cols));
     REQUIRE(inner == (p->transpose_b ? p->b.cols : p->b.rows));
     REQUIRE(p->a.type == backend->compute && p->b.type == backend->compute);
-    REQUIRE(p->c.type == backend->wide || p->c.type == backend->compute);
+    REQUIRE(p->c.type == backend->accum || p->c.type == backend->compute);
     for (int64_t row = 0; row < p->c.rows; row += TILE)
         for (int64_t col = 0; col < p->c.cols; col += TILE) multiply_tile(p, inner, row, col);
 }

@@ -16,7 +16,7 @@ void reference_route(struct backend *backend, const struct routing *r) {
         }
         for (int64_t e = 0; e < p.cols; e++)
             tensor_set(p, t, e, exp(tensor_get(p, t, e) - largest) / sum);
-        tensor_set(r->log_sums, t, 0, largest + log(sum));
+        tensor_set(r->lse, t, 0, largest + log(sum));
     }
 }
 
@@ -34,7 +34,7 @@ static void route_token_backward(const struct routing_grads *g, const struct rou
         crowding += counts[e] * tensor_get(p, t, e);
     }
     const double per_count = g->balance_weight * (double)p.cols / square(fmax(n, 1));
-    const double z = tensor_get(r->log_sums, t, 0);
+    const double z = tensor_get(r->lse, t, 0);
     const double d_gate = r->slots[t] < 0 ? 0 : tensor_get(g->d_gates, r->slots[t], 0);
     tensor_set(g->losses, t, 0, per_count * crowding + g->z_weight * z * z);
     for (int64_t e = 0; e < p.cols; e++) {

@@ -18,7 +18,7 @@ struct dealt_row {
 };
 
 /* One micro-batch of one replica. */
-struct hand {
+struct bin {
     double cost;
     int64_t source_tokens, target_tokens;
 };
@@ -29,9 +29,9 @@ struct batcher {
     struct staging stagings[2];
     int turn;
     struct dealt_row *by_cost;
-    struct hand *hands;
-    int32_t *hand_of;       /* By row. */
-    struct lengths *places; /* By row: its first tokens' indices in the whole batch. */
+    struct bin *bins;
+    int32_t *bin_of;               /* By row. */
+    struct lengths *token_indices; /* By row: its first tokens' indices in the whole batch. */
     int64_t *sort_keys;
 };
 
@@ -40,17 +40,17 @@ double row_cost_of(struct row_cost cost, struct lengths lengths) {
     return s * (cost.s + s * cost.s_s) + t * (cost.t + t * cost.t_t + s * cost.s_t);
 }
 
-static int hand_count(const struct batch_plan *plan) { return plan->replicas * plan->micro_count; }
+static int bin_count(const struct batch_plan *plan) { return plan->replicas * plan->micro_count; }
 
 /* Some hand always holds fewer than an equal count of rows, and so has room for any row. Likewise,
  * fewer than half of the hands can hold over twice an equal share of either side's tokens. */
-struct lengths batch_tokens_needed(struct batch_bounds bounds, int hands) {
-    const int64_t rows = divide_up(bounds.rows, hands);
+struct lengths batch_tokens_needed(struct batch_bounds bounds, int bins) {
+    const int64_t rows = divide_up(bounds.rows, bins);
     const int64_t by_rows[] = {rows * bounds.longest.source, rows * bounds.longest.target};
     const struct lengths all = bounds.tokens;
     const int64_t by_tokens[] = {
-        min_of(all.source, divide_up(2 * (int64_t)all.source, hands) + bounds.longest.source),
-        min_of(all.target, divide_up(2 * (int64_t)all.target, hands) + bounds.longest.target)};
+        min_of(all.source, divide_up(2 * (int64_t)all.source, bins) + bounds.longest.source),
+        min_of(all.target, divide_up(2 * (int64_t)all.target, bins) + bounds.longest.target)};
     const bool tokens_are_tighter =
         all.source && by_tokens[0] + by_tokens[1] < by_rows[0] + by_rows[1];
     const int64_t *needed = tokens_are_tighter ? by_tokens : by_rows;
@@ -67,9 +67,9 @@ struct batcher *batcher_create(const struct batch_plan *plan, struct backend *ba
     const size_t rows = (size_t)plan->rows;
     const int64_t tokens = max_of(plan->tokens.source, plan->tokens.target);
     batcher->by_cost = memory_new(rows, sizeof *batcher->by_cost);
-    batcher->hands = memory_new((size_t)hand_count(plan), sizeof *batcher->hands);
-    batcher->hand_of = memory_new(rows, sizeof *batcher->hand_of);
-    batcher->places = memory_new(rows, sizeof *batcher->places);
+    batcher->bins = memory_new((size_t)bin_count(plan), sizeof *batcher->bins);
+    batcher->bin_of = memory_new(rows, sizeof *batcher->bin_of);
+    batcher->token_indices = memory_new(rows, sizeof *batcher->token_indices);
     batcher->sort_keys =
         memory_new((size_t)round_up(tokens, backend->token_multiple), sizeof(int64_t));
     return batcher;
@@ -80,9 +80,9 @@ void batcher_destroy(struct batcher *batcher) {
     for (size_t i = 0; i < COUNT_OF(batcher->stagings); i++)
         free(batcher->stagings[i].batch.micros);
     free(batcher->by_cost);
-    free(batcher->hands);
-    free(batcher->hand_of);
-    free(batcher->places);
+    free(batcher->bins);
+    free(batcher->bin_of);
+    free(batcher->token_indices);
     free(batcher->sort_keys);
     free(batcher);
 }
@@ -105,37 +105,37 @@ static int costlier_first(const void *left, const void *right) {
     return a->row - b->row;
 }
 
-static struct hand *lightest_with_room(const struct batcher *batcher, struct example row) {
+static struct bin *lightest_with_room(const struct batcher *batcher, struct example row) {
     const struct batch_plan *plan = &batcher->plan;
-    struct hand *lightest = NULL;
-    for (struct hand *hand = batcher->hands; hand < batcher->hands + hand_count(plan); hand++) {
-        const bool has_room = hand->source_tokens + row.source_length <= plan->tokens.source &&
-                              hand->target_tokens + row.target_length <= plan->tokens.target;
-        if (has_room && (!lightest || hand->cost < lightest->cost)) lightest = hand;
+    struct bin *lightest = NULL;
+    for (struct bin *bin = batcher->bins; bin < batcher->bins + bin_count(plan); bin++) {
+        const bool has_room = bin->source_tokens + row.source_length <= plan->tokens.source &&
+                              bin->target_tokens + row.target_length <= plan->tokens.target;
+        if (has_room && (!lightest || bin->cost < lightest->cost)) lightest = bin;
     }
     REQUIRE(lightest);
     return lightest;
 }
 
 /* Costliest first, each row goes to the lightest hand. Every rank deals alike. */
-static void deal(struct batcher *batcher, const struct example *rows, int32_t count) {
+static void assign(struct batcher *batcher, const struct example *rows, int32_t count) {
     qsort(batcher->by_cost, (size_t)count, sizeof *batcher->by_cost, costlier_first);
-    memset(batcher->hands, 0, (size_t)hand_count(&batcher->plan) * sizeof *batcher->hands);
+    memset(batcher->bins, 0, (size_t)bin_count(&batcher->plan) * sizeof *batcher->bins);
     for (const struct dealt_row *dealt = batcher->by_cost; dealt < batcher->by_cost + count;
          dealt++) {
         const struct example row = rows[dealt->row];
-        struct hand *hand = lightest_with_room(batcher, row);
-        hand->cost += dealt->cost;
-        hand->source_tokens += row.source_length;
-        hand->target_tokens += row.target_length;
-        batcher->hand_of[dealt->row] = (int32_t)(hand - batcher->hands);
+        struct bin *bin = lightest_with_room(batcher, row);
+        bin->cost += dealt->cost;
+        bin->source_tokens += row.source_length;
+        bin->target_tokens += row.target_length;
+        batcher->bin_of[dealt->row] = (int32_t)(bin - batcher->bins);
     }
 }
 
 static void count_tokens(struct batcher *batcher, struct batch *batch, const struct example *rows) {
     for (int32_t i = 0; i < batch->rows; i++) {
         const struct lengths lengths = {rows[i].source_length, rows[i].target_length};
-        batcher->places[i] =
+        batcher->token_indices[i] =
             (struct lengths){(int32_t)batch->source_tokens, (int32_t)batch->target_tokens};
         batcher->by_cost[i] = (struct dealt_row){row_cost_of(batcher->plan.cost, lengths), i};
         batch->source_tokens += lengths.source;
@@ -155,7 +155,7 @@ static int32_t *stage(struct staging *staging, const int32_t **on_device, int64_
 /* The host's side of a `struct side` that is being filled. */
 struct side_writer {
     struct side *side;
-    int32_t *offsets, *ids, *places, *order;
+    int32_t *offsets, *ids, *token_indices, *order;
 };
 
 static struct side_writer begin_side(struct staging *staging, struct side *side, int32_t rows,
@@ -164,11 +164,11 @@ static struct side_writer begin_side(struct staging *staging, struct side *side,
     struct side_writer writer = {.side = side};
     writer.offsets = stage(staging, &side->sequences.offsets, rows + 1);
     writer.ids = stage(staging, &side->ids, tokens);
-    writer.places = stage(staging, &side->sequences.places, tokens);
+    writer.token_indices = stage(staging, &side->sequences.token_indices, tokens);
     writer.order = stage(staging, &side->order, tokens);
     writer.offsets[0] = 0;
     side->sequences.host_offsets = writer.offsets;
-    side->host_places = writer.places;
+    side->host_token_indices = writer.token_indices;
     return writer;
 }
 
@@ -176,14 +176,14 @@ static struct side_writer begin_side(struct staging *staging, struct side *side,
 static int32_t *add_row(const struct side_writer *writer, int32_t length, int32_t place) {
     struct sequences *sequences = &writer->side->sequences;
     const int32_t first = sequences->tokens;
-    for (int32_t i = 0; i < length; i++) writer->places[first + i] = place + i;
+    for (int32_t i = 0; i < length; i++) writer->token_indices[first + i] = place + i;
     sequences->tokens += length;
     sequences->longest = (int32_t)max_of(sequences->longest, length);
     writer->offsets[++sequences->count] = sequences->tokens;
     return writer->ids + first;
 }
 
-static void add_filler(const struct side_writer *writer, int64_t up_to) {
+static void add_padding_row(const struct side_writer *writer, int64_t up_to) {
     const int32_t length = (int32_t)up_to - writer->side->sequences.tokens;
     memset(add_row(writer, length, 0), 0, (size_t)length * sizeof(int32_t));
 }
@@ -201,21 +201,21 @@ static void sort_by_id(const struct side_writer *writer, int64_t *keys) {
 }
 
 static void list_rows(const struct batcher *batcher, struct staging *staging,
-                      struct micro_batch *micro, int hand) {
+                      struct micro_batch *micro, int bin) {
     micro->batch_rows = stage(staging, NULL, 0);
     micro->row_count = 0;
     for (int32_t row = 0; row < staging->batch.rows; row++) {
-        if (batcher->hand_of[row] != hand) continue;
+        if (batcher->bin_of[row] != bin) continue;
         *stage(staging, NULL, 1) = row;
         micro->row_count++;
     }
 }
 
 static void pack(const struct batcher *batcher, struct staging *staging, struct micro_batch *micro,
-                 const struct hand *hand, const struct example *rows) {
-    const int64_t source_tokens = round_up(hand->source_tokens, batcher->backend->token_multiple);
-    const int64_t target_tokens = round_up(hand->target_tokens, batcher->backend->token_multiple);
-    const bool fills = source_tokens > hand->source_tokens || target_tokens > hand->target_tokens;
+                 const struct bin *bin, const struct example *rows) {
+    const int64_t source_tokens = round_up(bin->source_tokens, batcher->backend->token_multiple);
+    const int64_t target_tokens = round_up(bin->target_tokens, batcher->backend->token_multiple);
+    const bool fills = source_tokens > bin->source_tokens || target_tokens > bin->target_tokens;
     const int32_t count = micro->row_count + fills;
     const struct side_writer source = begin_side(staging, &micro->source, count, source_tokens);
     const struct side_writer target = begin_side(staging, &micro->target, count, target_tokens);
@@ -223,7 +223,7 @@ static void pack(const struct batcher *batcher, struct staging *staging, struct 
 
     for (int32_t i = 0; i < micro->row_count; i++) {
         const struct example row = rows[micro->batch_rows[i]];
-        const struct lengths place = batcher->places[micro->batch_rows[i]];
+        const struct lengths place = batcher->token_indices[micro->batch_rows[i]];
         memcpy(add_row(&source, row.source_length, place.source), row.source,
                (size_t)row.source_length * sizeof(int32_t));
         int32_t *inputs = add_row(&target, row.target_length, place.target);
@@ -233,9 +233,9 @@ static void pack(const struct batcher *batcher, struct staging *staging, struct 
         }
     }
     if (fills) {
-        add_filler(&source, source_tokens);
-        add_filler(&target, target_tokens);
-        for (int64_t t = hand->target_tokens; t < target_tokens; t++) *labels++ = NO_LABEL;
+        add_padding_row(&source, source_tokens);
+        add_padding_row(&target, target_tokens);
+        for (int64_t t = bin->target_tokens; t < target_tokens; t++) *labels++ = NO_LABEL;
     }
     sort_by_id(&source, batcher->sort_keys);
     sort_by_id(&target, batcher->sort_keys);
@@ -251,11 +251,11 @@ const struct batch *batcher_build(struct batcher *batcher, const struct example 
         (struct batch){.rows = count, .micro_count = plan->micro_count, .micros = batch->micros};
     staging->used = 0;
     count_tokens(batcher, batch, rows);
-    deal(batcher, rows, (int32_t)count);
+    assign(batcher, rows, (int32_t)count);
     for (int i = 0; i < plan->micro_count; i++) {
-        const int hand = i * plan->replicas + plan->replica;
-        list_rows(batcher, staging, &batch->micros[i], hand);
-        pack(batcher, staging, &batch->micros[i], &batcher->hands[hand], rows);
+        const int bin = i * plan->replicas + plan->replica;
+        list_rows(batcher, staging, &batch->micros[i], bin);
+        pack(batcher, staging, &batch->micros[i], &batcher->bins[bin], rows);
     }
     OP(batcher->backend, upload, staging->device.data, staging->host.data,
        (size_t)staging->used * sizeof(int32_t));

@@ -35,8 +35,8 @@ struct batch_plan {
 struct side {
     struct sequences sequences;
     const int32_t *ids;
-    const int32_t *order;       /* The tokens by id, then by position. */
-    const int32_t *host_places; /* sequences.places, in host memory. */
+    const int32_t *order;              /* The tokens by id, then by position. */
+    const int32_t *host_token_indices; /* sequences.places, in host memory. */
 };
 
 struct micro_batch {
@@ -56,7 +56,7 @@ struct batch {
 struct batcher;
 
 /* The tokens that each of `hands` micro-batches needs room for, so that any batch can be dealt. */
-struct lengths batch_tokens_needed(struct batch_bounds bounds, int hands);
+struct lengths batch_tokens_needed(struct batch_bounds bounds, int bins);
 struct batcher *batcher_create(const struct batch_plan *plan, struct backend *backend);
 void batcher_destroy(struct batcher *batcher);
 void batcher_lay_out(struct batcher *batcher, struct arena *device, struct arena *pinned);

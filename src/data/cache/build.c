@@ -38,7 +38,7 @@ struct pending_block {
     struct built_block built;
     struct buffer texts; /* Each with its NUL: a source, then its target if there are targets. */
     struct dataset rows;
-    struct survey survey;
+    struct stats stats;
     struct buffer bytes;
 };
 
@@ -54,7 +54,7 @@ struct builder {
     struct pending_block *pending;
     int pending_count, most_pending;
     struct buffer built; /* Of struct built_block. */
-    struct survey survey;
+    struct stats stats;
 };
 
 static void tokenize_block(struct pending_block *pending, const struct encoding *encoding) {
@@ -65,7 +65,7 @@ static void tokenize_block(struct pending_block *pending, const struct encoding 
         const char *source = text, *target = NULL;
         text += strlen(text) + 1;
         if (!encoding->is_running_text) text += strlen(target = text) + 1;
-        dataset_add_texts(rows, encoding, &pending->survey, source, target);
+        dataset_add_texts(rows, encoding, &pending->stats, source, target);
     }
     buffer_clear(&pending->bytes);
     for (int64_t i = 0; i < 2 * rows->count; i++) {
@@ -90,8 +90,8 @@ static status write_block(struct builder *builder, struct pending_block *pending
     builder->written += (int64_t)pending->bytes.size;
     builder->text_bytes += (int64_t)pending->texts.size;
     buffer_append(&builder->built, &pending->built, sizeof pending->built);
-    survey_merge(&builder->survey, &pending->survey);
-    survey_free(&pending->survey);
+    stats_merge(&builder->stats, &pending->stats);
+    stats_free(&pending->stats);
     buffer_clear(&pending->texts);
     return OK;
 }
@@ -164,7 +164,7 @@ static status read_own_files(struct builder *builder, const struct string_list *
         if (read.code == STATUS_OK) read = read_file(builder, &rows, file, turn);
         rows_close(&rows);
         table_notes_collect(NULL);
-        survey_add_notes(&builder->survey, (size_t)file, &notes.texts);
+        stats_add_notes(&builder->stats, (size_t)file, &notes.texts);
         table_notes_free(&notes);
         TRY(read);
     }
@@ -201,11 +201,11 @@ static int in_row_order(const void *left, const void *right) {
 }
 
 static void append_surveys(struct buffer *index, const struct buffer *lines) {
-    struct survey whole = {0};
+    struct stats whole = {0};
     for (const char *line = lines->bytes, *end; (end = strchr(line, '\n')); line = end + 1)
-        survey_merge_text(&whole, line, (size_t)(end - line));
-    survey_write(&whole, index);
-    survey_free(&whole);
+        stats_merge_text(&whole, line, (size_t)(end - line));
+    stats_write(&whole, index);
+    stats_free(&whole);
 }
 
 static status write_index(const char *entry, int parts, const struct buffer *all_built,
@@ -240,9 +240,9 @@ static status write_index(const char *entry, int parts, const struct buffer *all
 static status combine_parts(const struct builder *builder, const char *entry) {
     const struct grid *grid = builder->request->grid;
     struct buffer line = {0}, surveys = {0}, all_built = {0};
-    survey_write(&builder->survey, &line);
-    grid_collect(grid, GRID_ALL, &surveys, line.bytes, line.size);
-    grid_collect(grid, GRID_ALL, &all_built, builder->built.bytes, builder->built.size);
+    stats_write(&builder->stats, &line);
+    grid_host_gather(grid, GRID_ALL, &surveys, line.bytes, line.size);
+    grid_host_gather(grid, GRID_ALL, &all_built, builder->built.bytes, builder->built.size);
     const status written =
         grid_is_leader(grid) ? write_index(entry, builder->parts, &all_built, &surveys) : OK;
     buffer_free(&all_built);
@@ -269,13 +269,13 @@ status cache_build(const char *entry, const struct cache_request *request,
     for (struct pending_block *p = builder.pending; p < builder.pending + most_pending; p++) {
         buffer_free(&p->texts);
         dataset_free(&p->rows);
-        survey_free(&p->survey);
+        stats_free(&p->stats);
         buffer_free(&p->bytes);
     }
     free(builder.pending);
     free(builder.path);
     free(builder.alarm);
     buffer_free(&builder.built);
-    survey_free(&builder.survey);
+    stats_free(&builder.stats);
     return result;
 }

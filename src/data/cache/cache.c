@@ -26,7 +26,7 @@ struct cache {
     struct cache_map map;
     uint64_t key;
     char *folder, *entry;
-    char *draft; /* On the leader, the folder of a build that has not become the entry. */
+    char *partial; /* On the leader, the folder of a build that has not become the entry. */
     bool made_folder;
 };
 
@@ -34,7 +34,7 @@ static struct range turn_of(const struct grid *grid) {
     return (struct range){grid_rank(grid, GRID_ALL), grid_size(grid, GRID_ALL)};
 }
 
-static char *draft_prefix(void) { return string_format("partial.%s.", host_name().text); }
+static char *partial_prefix(void) { return string_format("partial.%s.", host_name().text); }
 
 /* A draft is called partial.HOST.PROCESS.UNIQUE. Only its age tells of another host's. */
 static bool is_abandoned(const char *path, const char *own_prefix) {
@@ -58,15 +58,15 @@ static void remove_abandoned_drafts(const char *folder, const char *own_prefix) 
     if (listing) closedir(listing);
 }
 
-static status start_draft(struct cache *cache) {
+static status start_partial(struct cache *cache) {
     static int drafts;
     cache->made_folder = !path_exists(cache->folder);
-    char *prefix = draft_prefix();
+    char *prefix = partial_prefix();
     remove_abandoned_drafts(cache->folder, prefix);
-    cache->draft = string_format("%s/%s%d.%.0f-%d", cache->folder, prefix, (int)getpid(),
-                                 clock_unix_seconds() * 1e6, drafts++);
+    cache->partial = string_format("%s/%s%d.%.0f-%d", cache->folder, prefix, (int)getpid(),
+                                   clock_unix_seconds() * 1e6, drafts++);
     free(prefix);
-    return cache_advise(folder_create(cache->draft));
+    return cache_advise(folder_create(cache->partial));
 }
 
 /* Otherwise the entry would hold other text than its name says, for good. */
@@ -84,15 +84,15 @@ static status build(struct cache *cache, const struct cache_request *request,
                     const struct string_list *paths) {
     const struct grid *grid = request->grid;
     const double started = clock_seconds();
-    TRY(grid_agree_patiently(grid, grid_is_leader(grid) ? start_draft(cache) : OK));
-    char *draft = string_copy(cache->draft);
-    grid_broadcast_string(grid, &draft);
-    status built = cache_build(draft, request, paths);
+    TRY(grid_agree_patiently(grid, grid_is_leader(grid) ? start_partial(cache) : OK));
+    char *partial = string_copy(cache->partial);
+    grid_broadcast_string(grid, &partial);
+    status built = cache_build(partial, request, paths);
     if (built.code == STATUS_STOPPED)
         log_info("Tokenizing will start over. `t5mpi prepare` does it ahead of the job.");
     if (built.code == STATUS_OK)
-        built = grid_agree_patiently(grid, cache_map_open(&cache->map, draft, turn_of(grid)));
-    free(draft);
+        built = grid_agree_patiently(grid, cache_map_open(&cache->map, partial, turn_of(grid)));
+    free(partial);
     TRY(built);
     TRY(check_unchanged(cache, request, paths));
     const double seconds = clock_seconds() - started;
@@ -138,24 +138,24 @@ status cache_open(struct cache **out, const struct cache_request *request) {
     struct string_list paths = {0};
     status opened = list_files(&paths, request);
     if (opened.code == STATUS_OK) opened = map_or_build(cache, request, &paths);
-    if (opened.code == STATUS_OK) survey_log_notes(&cache->map.summary.survey, &paths);
+    if (opened.code == STATUS_OK) stats_log_notes(&cache->map.summary.stats, &paths);
     string_list_free(&paths);
     return opened;
 }
 
 /* If another job has got there first, the rename fails and this job goes on with its draft. */
 void cache_keep(struct cache *cache) {
-    if (!cache->draft || file_rename(cache->draft, cache->entry).code != STATUS_OK) return;
-    free(cache->draft);
-    cache->draft = NULL;
+    if (!cache->partial || file_rename(cache->partial, cache->entry).code != STATUS_OK) return;
+    free(cache->partial);
+    cache->partial = NULL;
 }
 
 void cache_close(struct cache *cache) {
     if (!cache) return;
     cache_map_close(&cache->map);
-    if (cache->draft) folder_remove(cache->draft);
+    if (cache->partial) folder_remove(cache->partial);
     if (cache->made_folder) rmdir(cache->folder);
-    free(cache->draft);
+    free(cache->partial);
     free(cache->entry);
     free(cache->folder);
     free(cache);

@@ -16,7 +16,7 @@ struct cache_request {
 struct cache_summary {
     int64_t rows, tokens, target_tokens;
     uint64_t fingerprint; /* As dataset_fingerprint. */
-    struct survey survey;
+    struct stats stats;
 };
 
 struct cache;

@@ -89,7 +89,7 @@ status cache_key(uint64_t *key, const struct cache_request *request,
         *key ^= random_bits(hash, i);
     }
     TRY(grid_agree_patiently(grid, hashed));
-    grid_reduce(grid, GRID_ALL, key, 1, MPI_UINT64_T, MPI_BXOR);
+    grid_host_all_reduce(grid, GRID_ALL, key, 1, MPI_UINT64_T, MPI_BXOR);
     *key = random_bits(*key, hash_settings(request));
     return OK;
 }

@@ -48,9 +48,8 @@ static status read_index(struct cache_map *map, const char *entry) {
     map->blocks = (const void *)(index.bytes + sizeof header);
     map->summary = (struct cache_summary){
         header.rows, header.tokens, header.target_tokens, header.fingerprint, {0}};
-    const char *survey = (const char *)(map->blocks + header.blocks);
-    if (survey_merge_text(&map->summary.survey, survey,
-                          (size_t)(index.bytes + index.size - survey)))
+    const char *stats = (const char *)(map->blocks + header.blocks);
+    if (stats_merge_text(&map->summary.stats, stats, (size_t)(index.bytes + index.size - stats)))
         return OK;
     return fail(STATUS_DAMAGED, "%s/index has no survey", entry);
 }
@@ -92,7 +91,7 @@ void cache_map_close(struct cache_map *map) {
     for (int part = 0; map->parts && part < map->header.parts; part++) unmap(&map->parts[part]);
     unmap(&map->index);
     free(map->parts);
-    survey_free(&map->summary.survey);
+    stats_free(&map->summary.stats);
     *map = (struct cache_map){0};
 }
 

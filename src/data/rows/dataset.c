@@ -33,31 +33,31 @@ static void end_row(struct dataset *dataset, size_t source_end) {
 }
 
 static void append_text(struct token_list *tokens, const struct encoding *encoding,
-                        struct survey *survey, enum survey_side side, const char *text) {
+                        struct stats *stats, enum stats_side side, const char *text) {
     const size_t start = tokens->count;
     if (encoding->is_running_text) {
         tokenizer_encode_bare(encoding->tokenizer, tokens, text);
     } else {
-        if (side == SURVEY_SOURCE)
+        if (side == STATS_SOURCE)
             token_list_append(tokens, encoding->prefix.ids, encoding->prefix.count);
         tokenizer_encode(encoding->tokenizer, tokens, text);
     }
     const size_t length = tokens->count - start;
     const size_t limit =
-        (size_t)(side == SURVEY_SOURCE ? encoding->limits.source : encoding->limits.target);
+        (size_t)(side == STATS_SOURCE ? encoding->limits.source : encoding->limits.target);
     const bool truncates = !encoding->is_running_text && length > limit;
-    survey_add(survey, side, encoding->tokenizer, text, tokens->ids + start, length, truncates);
+    stats_add(stats, side, encoding->tokenizer, text, tokens->ids + start, length, truncates);
     if (!truncates) return;
     tokens->count = start + limit;
     tokens->ids[tokens->count - 1] = tokenizer_end_id(encoding->tokenizer);
 }
 
 void dataset_add_texts(struct dataset *dataset, const struct encoding *encoding,
-                       struct survey *survey, const char *source, const char *target) {
+                       struct stats *stats, const char *source, const char *target) {
     token_list_append(&dataset->tokens, NULL, 0); /* So that even no ids have an address. */
-    append_text(&dataset->tokens, encoding, survey, SURVEY_SOURCE, source);
+    append_text(&dataset->tokens, encoding, stats, STATS_SOURCE, source);
     const size_t source_end = dataset->tokens.count;
-    if (target) append_text(&dataset->tokens, encoding, survey, SURVEY_TARGET, target);
+    if (target) append_text(&dataset->tokens, encoding, stats, STATS_TARGET, target);
     end_row(dataset, source_end);
 }
 

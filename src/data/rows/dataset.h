@@ -42,7 +42,7 @@ void encoding_free(struct encoding *encoding);
 
 /* Tokenizes a row and counts it in `survey`. `target` may be NULL. */
 void dataset_add_texts(struct dataset *dataset, const struct encoding *encoding,
-                       struct survey *survey, const char *source, const char *target);
+                       struct stats *stats, const char *source, const char *target);
 void dataset_add(struct dataset *dataset, struct example row);
 struct example dataset_row(const struct dataset *dataset, int64_t row);
 /* Empties it and keeps its memory. */

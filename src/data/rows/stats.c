@@ -31,8 +31,8 @@ static void count(json_t *object, const char *key, json_int_t more) {
         json_object_set_new_nocheck(object, key, json_integer(more));
 }
 
-static json_t *root_of(struct survey *survey) {
-    return survey->counts ? survey->counts : (survey->counts = json_object());
+static json_t *root_of(struct stats *stats) {
+    return stats->counts ? stats->counts : (stats->counts = json_object());
 }
 
 static bool may_lose_characters(const struct tokenizer *tokenizer, const char *text,
@@ -43,9 +43,9 @@ static bool may_lose_characters(const struct tokenizer *tokenizer, const char *t
     return strpbrk(text, "\n\r\t") != NULL;
 }
 
-void survey_add(struct survey *survey, enum survey_side side, const struct tokenizer *tokenizer,
-                const char *text, const int32_t *ids, size_t length, bool is_truncated) {
-    json_t *counts = branch(root_of(survey), side_names[side]);
+void stats_add(struct stats *stats, enum stats_side side, const struct tokenizer *tokenizer,
+               const char *text, const int32_t *ids, size_t length, bool is_truncated) {
+    json_t *counts = branch(root_of(stats), side_names[side]);
     char key[24];
     snprintf(key, sizeof key, "%" PRId64, min_of((int64_t)length, LONGEST_COUNTED));
     count(branch(counts, "lengths"), key, 1);
@@ -61,10 +61,10 @@ void survey_add(struct survey *survey, enum survey_side side, const struct token
     string_list_free(&lost);
 }
 
-void survey_add_notes(struct survey *survey, size_t file, const struct string_list *notes) {
+void stats_add_notes(struct stats *stats, size_t file, const struct string_list *notes) {
     char *number = string_format("%zu", file);
     for (size_t i = 0; i < notes->count; i++)
-        count(branch(branch(root_of(survey), "notes"), number), notes->items[i], 1);
+        count(branch(branch(root_of(stats), "notes"), number), notes->items[i], 1);
     free(number);
 }
 
@@ -79,45 +79,45 @@ static void add_tree(json_t *sum, json_t *part) {
     }
 }
 
-void survey_merge(struct survey *survey, const struct survey *part) {
-    add_tree(root_of(survey), part->counts);
+void stats_merge(struct stats *stats, const struct stats *part) {
+    add_tree(root_of(stats), part->counts);
 }
 
-void survey_free(struct survey *survey) {
-    json_decref(survey->counts);
-    survey->counts = NULL;
+void stats_free(struct stats *stats) {
+    json_decref(stats->counts);
+    stats->counts = NULL;
 }
 
-void survey_write(const struct survey *survey, struct buffer *text) {
-    char *line = survey->counts ? json_dumps(survey->counts, JSON_COMPACT | JSON_SORT_KEYS) : NULL;
+void stats_write(const struct stats *stats, struct buffer *text) {
+    char *line = stats->counts ? json_dumps(stats->counts, JSON_COMPACT | JSON_SORT_KEYS) : NULL;
     buffer_printf(text, "%s\n", line ? line : "{}");
     free(line);
 }
 
-bool survey_merge_text(struct survey *survey, const char *text, size_t size) {
-    struct survey part = {json_loadb(text, size, 0, NULL)};
-    const bool is_survey = json_is_object(part.counts);
-    survey_merge(survey, &part);
-    survey_free(&part);
-    return is_survey;
+bool stats_merge_text(struct stats *stats, const char *text, size_t size) {
+    struct stats part = {json_loadb(text, size, 0, NULL)};
+    const bool is_stats = json_is_object(part.counts);
+    stats_merge(stats, &part);
+    stats_free(&part);
+    return is_stats;
 }
 
-static json_t *entry_of(const struct survey *survey, enum survey_side side, const char *key) {
-    return json_object_get(json_object_get(survey->counts, side_names[side]), key);
+static json_t *entry_of(const struct stats *stats, enum stats_side side, const char *key) {
+    return json_object_get(json_object_get(stats->counts, side_names[side]), key);
 }
 
-static int64_t counter_of(const struct survey *survey, enum survey_side side, const char *key) {
-    return json_integer_value(entry_of(survey, side, key));
+static int64_t counter_of(const struct stats *stats, enum stats_side side, const char *key) {
+    return json_integer_value(entry_of(stats, side, key));
 }
 
-int32_t survey_length(const struct survey *survey, enum survey_side side, double fraction) {
+int32_t stats_length(const struct stats *stats, enum stats_side side, double fraction) {
     int64_t *rows = memory_new(LONGEST_COUNTED + 1, sizeof *rows);
     const char *key;
     json_t *value;
-    json_object_foreach(entry_of(survey, side, "lengths"), key, value)
+    json_object_foreach(entry_of(stats, side, "lengths"), key, value)
         rows[max_of(0, min_of(strtol(key, NULL, 10), LONGEST_COUNTED))] +=
         json_integer_value(value);
-    const int64_t total = counter_of(survey, side, "rows");
+    const int64_t total = counter_of(stats, side, "rows");
     int64_t wanted = min_of(total, max_of(1, (int64_t)ceil(fraction * (double)total)));
     int32_t length = 0;
     while (length < LONGEST_COUNTED && (wanted -= rows[length]) > 0) length++;
@@ -125,26 +125,26 @@ int32_t survey_length(const struct survey *survey, enum survey_side side, double
     return length;
 }
 
-int64_t survey_truncated(const struct survey *survey, enum survey_side side) {
-    return counter_of(survey, side, "truncated");
+int64_t stats_truncated(const struct stats *stats, enum stats_side side) {
+    return counter_of(stats, side, "truncated");
 }
 
-void survey_log_notes(const struct survey *survey, const struct string_list *paths) {
+void stats_log_notes(const struct stats *stats, const struct string_list *paths) {
     for (size_t file = 0; file < paths->count; file++) {
         char *number = string_format("%zu", file);
-        json_t *notes = json_object_get(json_object_get(survey->counts, "notes"), number), *value;
+        json_t *notes = json_object_get(json_object_get(stats->counts, "notes"), number), *value;
         const char *note;
         json_object_foreach(notes, note, value) table_notes_repeat(paths->items[file], note);
         free(number);
     }
 }
 
-void survey_log_lengths(const struct survey *survey, enum survey_side side) {
-    if (counter_of(survey, side, "rows") == 0) return;
-    const int32_t longest = survey_length(survey, side, 1);
+void stats_log_lengths(const struct stats *stats, enum stats_side side) {
+    if (counter_of(stats, side, "rows") == 0) return;
+    const int32_t longest = stats_length(stats, side, 1);
     log_info("  tokens in %s: median %d, 90%% within %d, 99%% within %d, longest %d%s",
-             side_names[side], survey_length(survey, side, 0.5), survey_length(survey, side, 0.9),
-             survey_length(survey, side, 0.99), longest,
+             side_names[side], stats_length(stats, side, 0.5), stats_length(stats, side, 0.9),
+             stats_length(stats, side, 0.99), longest,
              longest == LONGEST_COUNTED ? " or more" : "");
 }
 
@@ -182,8 +182,8 @@ static void list_unknown(struct buffer *text, json_t *lost) {
     buffer_printf(text, ".");
 }
 
-static void warn_of_losses(const struct survey *survey, enum survey_side side) {
-    json_t *lost = json_copy(entry_of(survey, side, "lost"));
+static void warn_of_losses(const struct stats *stats, enum stats_side side) {
+    json_t *lost = json_copy(entry_of(stats, side, "lost"));
     const bool loses_returns = json_object_del(lost, "\r") == 0;
     const bool loses_breaks = json_object_del(lost, "\n") == 0 || loses_returns;
     const bool loses_tabs = json_object_del(lost, "\t") == 0;
@@ -196,19 +196,19 @@ static void warn_of_losses(const struct survey *survey, enum survey_side side) {
                                      : "Tabs");
     log_warning("%" PRId64 " %s lose characters in the tokenizer.%s\nTo keep them, list them in "
                 "model.add_tokens, or use a multilingual or byte-level model.",
-                counter_of(survey, side, "lossy"), side_names[side], buffer_text(&text));
+                counter_of(stats, side, "lossy"), side_names[side], buffer_text(&text));
     buffer_free(&text);
     json_decref(lost);
 }
 
-void survey_warn(const struct survey *survey, enum survey_side side, const char *limit_key,
-                 int64_t limit) {
-    if (survey_truncated(survey, side))
+void stats_warn(const struct stats *stats, enum stats_side side, const char *limit_key,
+                int64_t limit) {
+    if (stats_truncated(stats, side))
         log_warning("%" PRId64 " %s are truncated to %" PRId64
                     " tokens. To keep them whole, raise %s.",
-                    survey_truncated(survey, side), side_names[side], limit, limit_key);
-    if (counter_of(survey, side, "empty"))
-        log_warning("%" PRId64 " %s are empty.", counter_of(survey, side, "empty"),
+                    stats_truncated(stats, side), side_names[side], limit, limit_key);
+    if (counter_of(stats, side, "empty"))
+        log_warning("%" PRId64 " %s are empty.", counter_of(stats, side, "empty"),
                     side_names[side]);
-    if (counter_of(survey, side, "lossy")) warn_of_losses(survey, side);
+    if (counter_of(stats, side, "lossy")) warn_of_losses(stats, side);
 }

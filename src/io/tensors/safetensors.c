@@ -102,10 +102,10 @@ static void write_entry(struct buffer *text, struct stored_tensor *stored, int64
 int64_t safetensors_write_header(struct buffer *header, struct stored_tensor *tensors,
                                  size_t count) {
     struct buffer text = {0};
-    int64_t data_size = 0;
+    int64_t dp_size = 0;
     buffer_printf(&text, "{\"__metadata__\":{\"format\":\"pt\"}");
-    for (size_t i = 0; i < count; data_size += tensors[i++].size)
-        write_entry(&text, &tensors[i], data_size);
+    for (size_t i = 0; i < count; dp_size += tensors[i++].size)
+        write_entry(&text, &tensors[i], dp_size);
     buffer_printf(&text, "}");
     while (text.size % 8) buffer_printf(&text, " "); /* Readers map the data, so align it. */
 
@@ -114,5 +114,5 @@ int64_t safetensors_write_header(struct buffer *header, struct stored_tensor *te
     buffer_append(header, text.bytes, text.size);
     buffer_free(&text);
     for (size_t i = 0; i < count; i++) tensors[i].offset += LENGTH_BYTES + length;
-    return LENGTH_BYTES + length + data_size;
+    return LENGTH_BYTES + length + dp_size;
 }

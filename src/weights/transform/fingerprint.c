@@ -38,6 +38,6 @@ status fingerprint_model(uint64_t *out, const struct grid *grid, struct weight_r
     }
     params_destroy(params);
     TRY(grid_agree_patiently(grid, read));
-    grid_reduce(grid, GRID_ALL, out, 1, MPI_UINT64_T, MPI_BXOR);
+    grid_host_all_reduce(grid, GRID_ALL, out, 1, MPI_UINT64_T, MPI_BXOR);
     return OK;
 }

@@ -3,4 +3,4 @@
 #include "param/weight_reader.h"
 
 /* `parts` has the base and the adapters. Takes over both arguments. */
-struct weight_reader *weights_merged(struct weight_reader *parts, struct tuning tuning);
+struct weight_reader *weights_merged_lora(struct weight_reader *parts, struct tuning tuning);

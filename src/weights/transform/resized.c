@@ -9,7 +9,7 @@
 
 enum { MOST_SAMPLES = 1024 };
 
-struct grown {
+struct resized {
     struct weight_reader base;
     struct weight_reader *old;
     struct growth growth;
@@ -20,14 +20,14 @@ struct moments {
     double mean, mean_square;
 };
 
-static status measure(struct moments *moments, const struct grown *grown, const struct param *param,
-                      struct range cols) {
-    const int64_t rows = grown->growth.trained_rows, samples = min_of(rows, MOST_SAMPLES);
+static status measure(struct moments *moments, const struct resized *resized,
+                      const struct param *param, struct range cols) {
+    const int64_t rows = resized->growth.trained_rows, samples = min_of(rows, MOST_SAMPLES);
     double *values = memory_new((size_t)cols.count, sizeof *values);
     status read = OK;
     for (int64_t i = 0; i < samples && read.code == STATUS_OK; i++) {
-        read = grown->old->read(grown->old, tensor_of(values, DTYPE_F64, 1, cols.count), param,
-                                (struct block){{i * rows / samples, 1}, cols});
+        read = resized->old->read(resized->old, tensor_of(values, DTYPE_F64, 1, cols.count), param,
+                                  (struct block){{i * rows / samples, 1}, cols});
         for (int64_t col = 0; col < cols.count; col++) {
             moments[col].mean += values[col] / (double)samples;
             moments[col].mean_square += values[col] * values[col] / (double)samples;
@@ -39,11 +39,11 @@ static status measure(struct moments *moments, const struct grown *grown, const 
 
 /* New embeddings scatter as the old do, so that the model can tell them apart from the start. A
  * separate head's new rows are the mean, so that they take almost no probability until trained. */
-static status invent_rows(const struct grown *grown, tensor host, const struct param *param,
+static status invent_rows(const struct resized *resized, tensor host, const struct param *param,
                           struct block block, bool scatters) {
-    const uint64_t key = random_bits(grown->growth.seed, RANDOM_INIT);
+    const uint64_t key = random_bits(resized->growth.seed, RANDOM_INIT);
     struct moments *moments = memory_new((size_t)host.cols, sizeof *moments);
-    const status measured = measure(moments, grown, param, block.cols);
+    const status measured = measure(moments, resized, param, block.cols);
     for (int64_t row = 0; row < host.rows; row++) {
         for (int64_t col = 0; col < host.cols; col++) {
             const struct moments m = moments[col];
@@ -57,31 +57,31 @@ static status invent_rows(const struct grown *grown, tensor host, const struct p
     return measured;
 }
 
-static status read_grown(struct weight_reader *base, tensor host, const struct param *param,
-                         struct block block) {
-    const struct grown *grown = (struct grown *)base;
+static status read_resized(struct weight_reader *base, tensor host, const struct param *param,
+                           struct block block) {
+    const struct resized *resized = (struct resized *)base;
     const bool is_embedding = strcmp(param->name, "shared.weight") == 0;
     if (!is_embedding && strcmp(param->name, "lm_head.weight") != 0)
-        return grown->old->read(grown->old, host, param, block);
+        return resized->old->read(resized->old, host, param, block);
 
     struct param old = *param;
-    old.rows = grown->growth.old_rows;
+    old.rows = resized->growth.old_rows;
     const int64_t kept = min_of(max_of(old.rows - block.rows.first, 0), host.rows);
     if (kept > 0)
-        TRY(grown->old->read(grown->old, tensor_rows(host, 0, kept), &old,
-                             (struct block){{block.rows.first, kept}, block.cols}));
+        TRY(resized->old->read(resized->old, tensor_rows(host, 0, kept), &old,
+                               (struct block){{block.rows.first, kept}, block.cols}));
     if (kept == host.rows) return OK;
     const struct block rest = {{block.rows.first + kept, host.rows - kept}, block.cols};
-    return invent_rows(grown, tensor_rows(host, kept, rest.rows.count), &old, rest, is_embedding);
+    return invent_rows(resized, tensor_rows(host, kept, rest.rows.count), &old, rest, is_embedding);
 }
 
-static void close_grown(struct weight_reader *base) {
-    weights_close(((struct grown *)base)->old);
+static void close_resized(struct weight_reader *base) {
+    weights_close(((struct resized *)base)->old);
     free(base);
 }
 
-struct weight_reader *weights_grown(struct weight_reader *old, struct growth growth) {
-    struct grown *grown = memory_new(1, sizeof *grown);
-    *grown = (struct grown){{read_grown, close_grown}, old, growth};
-    return &grown->base;
+struct weight_reader *weights_resized(struct weight_reader *old, struct growth growth) {
+    struct resized *resized = memory_new(1, sizeof *resized);
+    *resized = (struct resized){{read_resized, close_resized}, old, growth};
+    return &resized->base;
 }

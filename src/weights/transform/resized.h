@@ -9,4 +9,4 @@ struct growth {
 };
 
 /* Takes over `old`. New rows depend only on the old ones, the seed and their place. */
-struct weight_reader *weights_grown(struct weight_reader *old, struct growth growth);
+struct weight_reader *weights_resized(struct weight_reader *old, struct growth growth);

@@ -190,7 +190,7 @@ std::vector<std::string> collect(const std::vector<int> &processes, const std::s
     return parts;
 }
 
-enum class Kind { SUM, GATHER, SCATTER_SUM };
+enum class Kind { SUM, GATHER, REDUCE_SCATTER };
 
 struct Collective {
     const char *name;
@@ -202,7 +202,7 @@ struct Collective {
 
     size_t bytes() const { return count * size_of(type); }
     size_t sent(const ncclComm &comm) const {
-        return bytes() * (kind == Kind::SCATTER_SUM ? comm.processes.size() : 1);
+        return bytes() * (kind == Kind::REDUCE_SCATTER ? comm.processes.size() : 1);
     }
     size_t received(const ncclComm &comm) const {
         return bytes() * (kind == Kind::GATHER ? comm.processes.size() : 1);
@@ -217,7 +217,7 @@ void carry_out(const Collective &collective, ncclComm &comm, std::vector<std::st
     if (comm.sums_in_switch && collective.kind != Kind::GATHER)
         std::shuffle(parts.begin(), parts.end(), comm.order);
     char *receive = static_cast<char *>(collective.receive);
-    const size_t first = collective.kind == Kind::SCATTER_SUM ? collective.own_place(comm) : 0;
+    const size_t first = collective.kind == Kind::REDUCE_SCATTER ? collective.own_place(comm) : 0;
     for (size_t rank = 0; rank < parts.size(); rank++) {
         const std::string part = parts[rank].substr(first, collective.bytes());
         if (collective.kind == Kind::GATHER || rank == 0)
@@ -373,5 +373,5 @@ ncclResult_t ncclAllGather(const void *send, void *receive, size_t count, ncclDa
 
 ncclResult_t ncclReduceScatter(const void *send, void *receive, size_t count, ncclDataType_t type,
                                ncclRedOp_t, ncclComm_t comm, cudaStream_t stream) {
-    return start({__func__, send, receive, count, type, Kind::SCATTER_SUM}, comm, stream);
+    return start({__func__, send, receive, count, type, Kind::REDUCE_SCATTER}, comm, stream);
 }

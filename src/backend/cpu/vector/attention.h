@@ -92,13 +92,13 @@ static tensor at_panel(const struct head *h, const struct panel *p, tensor x) {
     return head_at(h, x, h->queries.first + p->first, p->count);
 }
 
-static float *log_sums_of(const struct head *h, const struct panel *p) {
-    return floats_of(h->op->log_sums, h->index) + h->queries.first + p->first;
+static float *lse_of(const struct head *h, const struct panel *p) {
+    return floats_of(h->op->lse, h->index) + h->queries.first + p->first;
 }
 
 INLINE int64_t bias_column(tensor bias, int64_t distance) {
-    const int64_t reach = bias.cols / 2;
-    return reach + max_of(-reach, min_of(distance, reach));
+    const int64_t max_distance = bias.cols / 2;
+    return max_distance + max_of(-max_distance, min_of(distance, max_distance));
 }
 
 static int64_t distance_count(const struct head *h) {
@@ -128,7 +128,7 @@ static struct panel load_panel(const struct head *h, int64_t first) {
     struct panel p = {.first = first, .count = min_of(PANEL, h->queries.count - first)};
     p.keys = a->causal ? min_of(h->keys.count, first + p.count) : h->keys.count;
     if (a->dropout.threshold) {
-        const uint32_t place = (uint32_t)a->queries.places[h->queries.first + first];
+        const uint32_t place = (uint32_t)a->queries.token_indices[h->queries.first + first];
         for (uint32_t i = 0; i < PANEL; i++) p.codes[i] = dropout_code(h->salts.row, place + i);
     }
     pack(h->w.q, at_panel(h, &p, a->q));
@@ -158,7 +158,7 @@ static struct meeting meet_keys(const struct head *h, const struct panel *p, int
                         .threshold = a->dropout.threshold,
                         .scale = dropout_scale(a)};
     if (m.threshold) {
-        const uint32_t place = (uint32_t)a->keys.places[h->keys.first + first];
+        const uint32_t place = (uint32_t)a->keys.token_indices[h->keys.first + first];
         for (uint32_t j = 0; j < KEY_BLOCK; j++)
             m.codes[j] = dropout_code(h->salts.column, place + j);
     }
@@ -226,9 +226,9 @@ static void attend_panel(const struct head *h, const struct panel *p) {
                     (struct sides){p->count, size, m.count}, first > 0);
     }
     const tensor out = at_panel(h, p, h->op->out);
-    float *log_sums = log_sums_of(h, p);
+    float *lse = lse_of(h, p);
     for (int64_t i = 0; i < p->count; i++) {
-        log_sums[i] = p->keys ? s.largest[i] + logf(s.sums[i]) : 0;
+        lse[i] = p->keys ? s.largest[i] + logf(s.sums[i]) : 0;
         if (p->keys)
             scale_span(row_of(out, i), dropout_scale(h->op) / s.sums[i],
                        floats_at(line_of(h->w.result, i), padded));
@@ -247,15 +247,15 @@ static void attend_head(const struct head *h) {
 /* ---- Backward ---- */
 
 struct finished_softmax {
-    float log_sums[PANEL];
+    float lse[PANEL];
     float mean_d_p[PANEL]; /* The sum of p d_p over the keys, which is that of out d_out. */
 };
 
 static struct finished_softmax recall_softmax(const struct head *h, const struct panel *p) {
     struct finished_softmax s = {.mean_d_p = {0}};
     const tensor out = at_panel(h, p, h->op->out);
-    const float *log_sums = log_sums_of(h, p);
-    for (int64_t i = 0; i < PANEL; i++) s.log_sums[i] = i < p->count ? log_sums[i] : INFINITY;
+    const float *lse = lse_of(h, p);
+    for (int64_t i = 0; i < PANEL; i++) s.lse[i] = i < p->count ? lse[i] : INFINITY;
     for (int64_t i = 0; i < p->count; i++) {
         const struct span row = row_of(out, i);
         vec sum = {0};
@@ -274,7 +274,7 @@ static void weigh_scores_backward(float *restrict scores, float *restrict d_scor
     for (int64_t j = 0; j < m->count; j++) FOR_VECTORS(i, p->count) {
             const int64_t at = j * PANEL_STRIDE + i;
             const vec score = biased(m, j, i, load_floats(scores + at));
-            const vec weight = exponential(score - load_floats(s->log_sums + i));
+            const vec weight = exponential(score - load_floats(s->lse + i));
             const vec keep = kept(m, p, j, i, splat(m->scale));
             const vec d_score = weight * multiply_add(keep, load_floats(d_scores + at),
                                                       -load_floats(s->mean_d_p + i));

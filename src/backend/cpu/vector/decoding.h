@@ -28,7 +28,7 @@ INLINE struct span head_in(const struct head_group *g, tensor x, int64_t row, in
 
 INLINE int64_t cache_row(const struct head_group *g, int64_t key) {
     const int64_t place = g->op->starts[g->query] + key;
-    return g->op->links ? g->op->links[place] : place;
+    return g->op->block_table ? g->op->block_table[place] : place;
 }
 
 /* The rows of up to four keys; the last of a list stands in for those past its end. */

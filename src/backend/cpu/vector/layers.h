@@ -10,7 +10,7 @@ static int64_t layers_scratch(const struct backend *backend, int64_t width) {
 /* ---- Dropout ---- */
 
 struct coded_mask {
-    const int32_t *places;
+    const int32_t *token_indices;
     const uint32_t *column_codes;
     uint32_t row_salt, threshold;
     float scale;
@@ -28,7 +28,7 @@ static struct coded_mask codes_of(const struct backend *backend, struct mask mas
     uint32_t *codes = (uint32_t *)cpu_scratch(backend, count);
     for (int64_t i = 0; i < count; i++)
         codes[i] = dropout_code(salts.column, (uint32_t)(mask.first_feature + i));
-    return (struct coded_mask){mask.places, codes, salts.row, mask.dropout.threshold,
+    return (struct coded_mask){mask.token_indices, codes, salts.row, mask.dropout.threshold,
                                (float)mask.dropout.scale};
 }
 
@@ -37,7 +37,7 @@ static struct coded_mask code_mask(const struct backend *backend, struct mask ma
 }
 
 INLINE struct row_mask mask_of_token(const struct coded_mask *mask, int64_t token) {
-    const uint32_t place = mask->places ? (uint32_t)mask->places[token] : 0;
+    const uint32_t place = mask->token_indices ? (uint32_t)mask->token_indices[token] : 0;
     return (struct row_mask){mask->column_codes, dropout_code(mask->row_salt, place),
                              mask->threshold, mask->scale};
 }
@@ -171,75 +171,76 @@ struct norm_job {
 static void norm_rows(const void *context, struct part part) {
     const struct norm_job *job = context;
     const struct residual_norm *n = job->op;
-    const int64_t width = n->stream.cols;
-    const bool has_previous = n->previous.rows > 0, has_branch = n->branch.rows > 0;
+    const int64_t width = n->residual.cols;
+    const bool has_previous = n->previous.rows > 0, has_branch = n->sublayer_out.rows > 0;
     const struct span scale = floats_at(n->scale.data, width);
     for (int64_t t = part.first; t < part.end; t++) {
-        const struct span stream = floats_at(floats_of(n->stream, t), width);
+        const struct span residual = floats_at(floats_of(n->residual, t), width);
         const struct span previous = floats_at(floats_of(n->previous, has_previous ? t : 0), width);
-        const struct span branch = row_of(n->branch, has_branch ? t : 0);
+        const struct span sublayer_out = row_of(n->sublayer_out, has_branch ? t : 0);
         const struct span normed = row_of(n->normed, t);
         const struct row_mask mask = mask_of_token(&job->mask, t);
         vec squares = {0};
         FOR_VECTORS(i, width) {
             vec x = has_previous ? load(previous, i) : splat(0);
-            if (has_branch) x += drop(mask, i, load(branch, i));
-            store(stream, i, x);
+            if (has_branch) x += drop(mask, i, load(sublayer_out, i));
+            store(residual, i, x);
             squares = multiply_add(x, x, squares);
         }
         const float inverse_rms = 1 / sqrtf(sum_of(squares) / (float)width + (float)n->epsilon);
         *floats_of(n->inverse_rms, t) = inverse_rms;
-        FOR_VECTORS(i, width) store(normed, i, load(stream, i) * inverse_rms * load(scale, i));
+        FOR_VECTORS(i, width) store(normed, i, load(residual, i) * inverse_rms * load(scale, i));
     }
 }
 
 static void residual_norm(struct backend *backend, const struct residual_norm *n) {
-    const struct norm_job job = {.op = n, .mask = code_mask(backend, n->mask, n->stream.cols)};
-    cpu_split(backend, n->stream.rows, n->stream.cols, norm_rows, &job);
+    const struct norm_job job = {.op = n, .mask = code_mask(backend, n->mask, n->residual.cols)};
+    cpu_split(backend, n->residual.rows, n->residual.cols, norm_rows, &job);
 }
 
 static struct span scale_sums_of(const struct norm_job *job, int part) {
-    const int64_t width = job->op->stream.cols;
+    const int64_t width = job->op->residual.cols;
     return floats_at(job->scale_sums + part * whole_lines(width), width);
 }
 
 static void norm_rows_backward(const void *context, struct part part) {
     const struct norm_job *job = context;
     const struct residual_norm *n = job->op;
-    const int64_t width = n->stream.cols;
+    const int64_t width = n->residual.cols;
     const struct span scale = floats_at(n->scale.data, width);
     const struct span d_scale = scale_sums_of(job, part.index);
     clear_span(d_scale);
     for (int64_t t = part.first; t < part.end; t++) {
-        const struct span stream = floats_at(floats_of(n->stream, t), width);
-        const struct span d_stream = floats_at(floats_of(job->grads->d_stream, t), width);
+        const struct span residual = floats_at(floats_of(n->residual, t), width);
+        const struct span d_residual = floats_at(floats_of(job->grads->d_residual, t), width);
         const struct span d_normed = row_of(job->grads->d_normed, t);
-        const struct span d_branch = row_of(job->grads->d_branch, t);
+        const struct span d_sublayer_out = row_of(job->grads->d_sublayer_out, t);
         const struct row_mask mask = mask_of_token(&job->mask, t);
         const float inverse_rms = *floats_of(n->inverse_rms, t);
         vec along = {0}; /* The part of the gradient that would only change the stream's size. */
         FOR_VECTORS(i, width) {
-            const vec product = load(d_normed, i) * (load(stream, i) * inverse_rms);
+            const vec product = load(d_normed, i) * (load(residual, i) * inverse_rms);
             store(d_scale, i, load(d_scale, i) + product);
             along = multiply_add(product, load(scale, i), along);
         }
-        const float shrink = sum_of(along) / (float)width * inverse_rms;
+        const float scale_exponent = sum_of(along) / (float)width * inverse_rms;
         FOR_VECTORS(i, width) {
-            const vec across = load(d_normed, i) * load(scale, i) - load(stream, i) * shrink;
-            const vec d = multiply_add(across, splat(inverse_rms), load(d_stream, i));
-            store(d_stream, i, d);
-            store(d_branch, i, drop(mask, i, d));
+            const vec across =
+                load(d_normed, i) * load(scale, i) - load(residual, i) * scale_exponent;
+            const vec d = multiply_add(across, splat(inverse_rms), load(d_residual, i));
+            store(d_residual, i, d);
+            store(d_sublayer_out, i, drop(mask, i, d));
         }
     }
 }
 
 static void residual_norm_backward(struct backend *backend, const struct residual_norm_grads *g,
                                    const struct residual_norm *n) {
-    const int64_t width = n->stream.cols;
+    const int64_t width = n->residual.cols;
     float *scratch = cpu_scratch(backend, layers_scratch(backend, width));
     const struct norm_job job = {n, code_mask(backend, n->mask, width), g,
                                  scratch + whole_lines(width)};
-    const int parts = cpu_split(backend, n->stream.rows, width, norm_rows_backward, &job);
+    const int parts = cpu_split(backend, n->residual.rows, width, norm_rows_backward, &job);
     for (int part = 0; part < parts; part++)
         add_span(row_of(g->d_scale, 0), scale_sums_of(&job, part));
 }

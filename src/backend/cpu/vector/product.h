@@ -26,7 +26,7 @@ static int64_t product_scratch(const struct backend *backend, int64_t longest_si
 
 /* ---- Few rows times transposed weights: dot products, which read the weights once ---- */
 
-INLINE void store_sums(const struct product *p, int64_t row, int64_t col, quad sums) {
+INLINE void store_sums(const struct matmul *p, int64_t row, int64_t col, quad sums) {
     const struct span c = span_in(p->c, row, col, min_of(WEIGHT_ROWS, p->c.cols - col));
     sums *= (float)p->alpha;
     if (!c.is_bf16 && !p->accumulate && c.count == WEIGHT_ROWS) {
@@ -35,16 +35,16 @@ INLINE void store_sums(const struct product *p, int64_t row, int64_t col, quad s
     }
     for (int i = 0; i < c.count; i++) {
         uint16_t *narrow = c.data;
-        float *wide = c.data;
+        float *accum = c.data;
         if (c.is_bf16)
             narrow[i] = bf16_bits(sums[i] + (p->accumulate ? bf16_value(narrow[i]) : 0));
         else
-            wide[i] = sums[i] + (p->accumulate ? wide[i] : 0);
+            accum[i] = sums[i] + (p->accumulate ? accum[i] : 0);
     }
 }
 
 /* `rows` and `is_bf16` are constants in each use. The inner side is a whole number of vectors. */
-INLINE void multiply_dots(const struct product *p, int64_t row, int64_t col, int rows,
+INLINE void multiply_dots(const struct matmul *p, int64_t row, int64_t col, int rows,
                           bool is_bf16) {
     const int64_t size = is_bf16 ? 2 : 4, bytes = p->a.cols * size;
     const char *x[TILE_VECTORS], *weights[WEIGHT_ROWS];
@@ -72,7 +72,7 @@ INLINE void multiply_dots(const struct product *p, int64_t row, int64_t col, int
     for (int r = 0; r < rows; r++) store_sums(p, row + r, col, totals[r]);
 }
 
-INLINE void multiply_columns(const struct product *p, int64_t col, bool is_bf16) {
+INLINE void multiply_columns(const struct matmul *p, int64_t col, bool is_bf16) {
     int64_t row = 0;
     for (; row + TILE_VECTORS <= p->c.rows; row += TILE_VECTORS)
         multiply_dots(p, row, col, TILE_VECTORS, is_bf16);
@@ -81,7 +81,7 @@ INLINE void multiply_columns(const struct product *p, int64_t col, bool is_bf16)
 }
 
 static void multiply_few_rows(const void *context, struct part part) {
-    const struct product p = *(const struct product *)context;
+    const struct matmul p = *(const struct matmul *)context;
     for (int64_t col = part.first * WEIGHT_ROWS; col < part.end * WEIGHT_ROWS; col += WEIGHT_ROWS) {
         if (p.a.type == DTYPE_BF16)
             multiply_columns(&p, col, true);
@@ -102,7 +102,7 @@ static struct range tiled_range(int64_t first, int64_t total) {
 }
 
 /* Its copies are on the stack, because multiply_staged may hold the scratch memory. */
-static void multiply_tiled_block(const struct product *p, struct range rows, struct range cols) {
+static void multiply_tiled_block(const struct matmul *p, struct range rows, struct range cols) {
     _Alignas(64) float copies[3][TILED_SIDE * TILED_SIDE];
     const struct matrix a = {copies[0], TILED_SIDE}, b = {copies[1], TILED_SIDE};
     const struct matrix sums = {copies[2], TILED_SIDE};
@@ -126,14 +126,14 @@ static void multiply_tiled_block(const struct product *p, struct range rows, str
 }
 
 static void multiply_tiled_blocks(const void *context, struct part part) {
-    const struct product *p = context;
+    const struct matmul *p = context;
     const int64_t across = divide_up(p->c.cols, TILED_SIDE);
     for (int64_t block = part.first; block < part.end; block++)
         multiply_tiled_block(p, tiled_range(block / across * TILED_SIDE, p->c.rows),
                              tiled_range(block % across * TILED_SIDE, p->c.cols));
 }
 
-static void multiply_fp32(struct backend *backend, const struct product *p) {
+static void multiply_fp32(struct backend *backend, const struct matmul *p) {
     const struct cpu *cpu = backend->state;
     if (cpu->onednn)
         onednn_multiply_fp32(backend, p);
@@ -146,7 +146,7 @@ static void multiply_fp32(struct backend *backend, const struct product *p) {
 
 /* With AVX2, oneDNN reads the factors of a narrow product where they lie. If rows lie a multiple of
  * 512 bytes apart, they evict each other from the cache, and up to half the speed is lost. */
-static bool thrashes_cache(const struct product *p) {
+static bool thrashes_cache(const struct matmul *p) {
     if (VECTOR_BITS != 256 || p->transpose_b) return false;
     const bool is_narrow = 1.0 / (double)p->c.rows + 1.0 / (double)p->c.cols >= 0.0038;
     const bool repays_copying = min_of(p->c.rows, p->c.cols) >= 64;
@@ -164,13 +164,13 @@ static tensor staged(struct backend *backend, float *room, tensor x) {
     return copy;
 }
 
-static void multiply_staged_block(struct backend *backend, const struct product *p, int64_t inner,
+static void multiply_staged_block(struct backend *backend, const struct matmul *p, int64_t inner,
                                   struct range rows, struct range cols) {
     const int64_t longest = max_of(inner, max_of(rows.count, cols.count));
     float *a = cpu_scratch(backend, product_scratch(backend, longest));
     float *b = a + staged_block_floats(longest);
     const tensor c = block_of(p->c, false, rows, cols);
-    struct product block = *p;
+    struct matmul block = *p;
     block.c = c;
     if (c.type != DTYPE_F32) {
         block.c = tensor_of(b + staged_block_floats(longest), DTYPE_F32, c.rows, c.cols);
@@ -186,14 +186,14 @@ static void multiply_staged_block(struct backend *backend, const struct product 
     if (c.type != DTYPE_F32) convert(backend, c, block.c, (struct mask){0});
 }
 
-static void multiply_staged(struct backend *backend, const struct product *p, int64_t inner) {
+static void multiply_staged(struct backend *backend, const struct matmul *p, int64_t inner) {
     for (int64_t row = 0; row < p->c.rows; row += STAGED_SIDE)
         for (int64_t col = 0; col < p->c.cols; col += STAGED_SIDE)
             multiply_staged_block(backend, p, inner, staged_range(row, p->c.rows),
                                   staged_range(col, p->c.cols));
 }
 
-static void multiply(struct backend *backend, const struct product *p) {
+static void multiply(struct backend *backend, const struct matmul *p) {
     const struct cpu *cpu = backend->state;
     const int64_t inner = p->transpose_a ? p->a.rows : p->a.cols;
     const bool is_bf16 = p->a.type == DTYPE_BF16, native = is_bf16 && cpu->has_bf16;

@@ -24,7 +24,7 @@ static void route_rows(const void *context, struct part part) {
         }
         const float sum = sum_of(sums);
         scale_span(p, 1 / sum, p);
-        *floats_of(r->log_sums, t) = largest + logf(sum);
+        *floats_of(r->lse, t) = largest + logf(sum);
     }
 }
 
@@ -53,7 +53,7 @@ static void route_token_backward(const struct routing_grads *g, const struct rou
         tokens += count;
         products = multiply_add(count, load(p, i), products);
     }
-    const double crowding = sum_of(products), z = *floats_of(r->log_sums, t), gate = gate_of(r, t);
+    const double crowding = sum_of(products), z = *floats_of(r->lse, t), gate = gate_of(r, t);
     const double per_count = g->balance_weight * (double)experts / square(fmax(sum_of(tokens), 1));
     const double d_gate = r->slots[t] < 0 ? 0 : *floats_of(g->d_gates, r->slots[t]);
     *floats_of(g->losses, t) = (float)(per_count * crowding + g->z_weight * z * z);
