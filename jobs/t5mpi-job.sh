@@ -1,6 +1,6 @@
 # shellcheck shell=bash
 # What the job scripts share: place and start the ranks, ask them to stop, and decide whether to
-# requeue. docs/slurm.md describes the behaviour.
+# requeue. docs/guide/slurm.md describes the behaviour.
 
 readonly STOPPED=75 # The program's exit status when it stopped with its work saved.
 readonly SEGFAULT=139

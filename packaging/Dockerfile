@@ -1,6 +1,6 @@
 # An image with t5mpi installed from its .deb. In the checkout:
 #   docker build -f packaging/Dockerfile -t t5mpi .
-# docs/install.md covers GPUs and Apptainer.
+# docs/guide/install.md covers GPUs and Apptainer.
 ARG BUILD_IMAGE=debian:12-slim
 ARG RUN_IMAGE=debian:12-slim
 

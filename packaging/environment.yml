@@ -1,5 +1,5 @@
 # Everything that the build needs, compilers included, for a machine where you are not root.
-# docs/install.md has the commands.
+# docs/guide/install.md has the commands.
 name: t5mpi
 channels:
   - conda-forge

@@ -1,5 +1,5 @@
 #!/bin/bash
-# Installs the peers, runs them and ./t5mpi in turn, and prints the tables of docs/performance.md.
+# Runs the peers and ./t5mpi in turn, and prints the tables of docs/reference/performance.md.
 #   scripts/benchmark.sh --help
 # PYTHON names the interpreter to use and to install them into; by default that of the tests.
 set -euo pipefail

@@ -6,7 +6,7 @@
 #     --seconds N     in place of 570 s; the limit of each step scales with it
 #     --small         tiny models and few steps, for the emulator
 # T5MPI_BUILD names a finished build to use instead of making one. PYTHON names an interpreter that
-# has PyTorch for CUDA and transformers; by default python3. See docs/gpu-report.md.
+# has PyTorch for CUDA and transformers; by default python3. See docs/guide/gpu-report.md.
 # shellcheck source-path=SCRIPTDIR
 set -uo pipefail
 root=$(realpath "$(dirname "$0")/..")

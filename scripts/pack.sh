@@ -1,7 +1,7 @@
 #!/bin/bash
 # Packs t5mpi, its libraries, Open MPI's runtime and the GPU report for a host that has none of them.
 #   scripts/pack.sh [--with-cuda] [ARCHIVE [PROGRAM]]   by default t5mpi-pack.tar.gz and ./t5mpi
-# --with-cuda adds cuBLAS and NCCL. docs/gpu-report.md says how to use the archive.
+# --with-cuda adds cuBLAS and NCCL. docs/guide/gpu-report.md says how to use the archive.
 set -euo pipefail
 root=$(realpath "$(dirname "$0")/..")
 
@@ -78,7 +78,7 @@ copy_report() {
     cp "$root"/scripts/benchmarks/{torch_step,shapes}.py "$pack/scripts/benchmarks"
     cp "$root"/inputs/{offline.toml,bookings-*.csv} "$pack/inputs"
     cp "$root"/{input.toml,LICENSE} "$pack"
-    cp "$root/docs/gpu-report.md" "$pack/README.md"
+    cp "$root/docs/guide/gpu-report.md" "$pack/README.md"
     git -C "$root" describe --always --dirty >"$pack/COMMIT" 2>/dev/null || rm "$pack/COMMIT"
 }
 

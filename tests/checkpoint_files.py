@@ -1,4 +1,4 @@
-"""Reads and changes checkpoint files, with the code that docs/checkpoints.md gives to users."""
+"""Reads and changes checkpoint files, with the code that the manual gives to users."""
 
 import re
 from contextlib import contextmanager
@@ -9,7 +9,7 @@ from tiny import checkpoints
 
 _documented = {}
 exec(
-    re.search(r"```python\n(.*?)```", (ROOT / "docs/checkpoints.md").read_text(), re.S)[1],
+    re.search(r"```python\n(.*?)```", (ROOT / "docs/guide/checkpoints.md").read_text(), re.S)[1],
     _documented,
 )
 seal, read = _documented["seal"], _documented["read"]

@@ -1,4 +1,4 @@
-"""Starts programs on the emulated GPU. docs/gpu-testing.md explains its variables."""
+"""Starts programs on the emulated GPU. docs/internals/gpu-testing.md explains its variables."""
 
 import launch
 

@@ -130,7 +130,9 @@ def test_a_c_program_trains_on_half_of_its_ranks(build, prefix, project, tmp_pat
 
 
 def test_the_manual_shows_the_c_program():
-    assert (LIBRARY_USER / "half.c").read_text() in (launch.ROOT / "docs/install.md").read_text()
+    assert (LIBRARY_USER / "half.c").read_text() in (
+        launch.ROOT / "docs/guide/install.md"
+    ).read_text()
 
 
 def test_the_man_page_has_every_command(prefix):

@@ -10,7 +10,7 @@ from launch import ROOT, executable, t5mpi
 from test_install import SMALL, shell
 from tiny import state
 
-PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").rglob("*.md"))]
 
 
 def commands(page):
@@ -29,7 +29,7 @@ def shrinking_program(path, settings=SMALL):
 
 def test_the_first_fine_tune_runs(tmp_path):
     shrinking_program(tmp_path / "bin" / "t5mpi")
-    script = 'set -e; PATH="$PWD/bin:$PATH"\n' + "".join(commands("docs/first-fine-tune.md"))
+    script = 'set -e; PATH="$PWD/bin:$PATH"\n' + "".join(commands("docs/guide/first-fine-tune.md"))
     assert "row,request,prediction" in shell(script, tmp_path)
     project = tmp_path / "bookings"
     assert state(project / "runs" / "input")["state"] == "finished"

@@ -116,7 +116,7 @@ def test_ul2_is_planned_for_16_cards_of_80_gib(plans):
 def table_row(name, plan):
     grid, options = plan["grid"], options_of(name)
     cells = [
-        f"[{name}](../inputs/{name}.toml)",
+        f"[{name}](../../inputs/{name}.toml)",
         preset_of(name),
         f"{grid['data'] * grid['model']} x {options[options.index('--memory') + 1][:-3]}",
         f"{grid['data']} x {grid['model']}",
@@ -130,9 +130,9 @@ def table_row(name, plan):
 
 
 def test_the_table_of_recipes_is_up_to_date(plans):
-    page = ROOT / "docs" / "grids.md"
+    page = ROOT / "docs/guide/grids.md"
     table = "".join(table_row(name, plans[name]) for name in NAMES if options_of(name))
-    expected, found = re.subn(r"(\| \[[\w-]+\]\(\.\./inputs/.*\n)+", table, page.read_text())
+    expected, found = re.subn(r"(\| \[[\w-]+\]\(\.\./\.\./inputs/.*\n)+", table, page.read_text())
     if os.environ.get("T5MPI_UPDATE_DOCS"):
         page.write_text(expected)
     assert found == 1

@@ -11,7 +11,7 @@ import pytest
 from launch import ROOT, t5mpi
 
 MIB = 1 << 20
-SHOWN_IN = ["*.md", "docs/*.md", "*.toml", "inputs/*.toml", "jobs/*", "packaging/*", "*/*.sh"]
+SHOWN_IN = ["*.md", "docs/*/*.md", "*.toml", "inputs/*.toml", "jobs/*", "packaging/*", "*/*.sh"]
 
 
 def options_of(line):

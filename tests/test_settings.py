@@ -37,7 +37,7 @@ def write(path, content):
 
 
 def test_the_settings_page_is_up_to_date():
-    page = launch.ROOT / "docs" / "settings.md"
+    page = launch.ROOT / "docs/reference/settings.md"
     introduction, mark, _ = page.read_text().partition("-->\n")
     expected = introduction + mark + show("--reference").stdout
     if os.environ.get("T5MPI_UPDATE_DOCS"):

@@ -49,7 +49,7 @@ def parse_arguments() -> argparse.Namespace:
         parser.error("--every must be at least 1.")
     for name in DATA_FILES if set(options.only) - PARTS_WITHOUT_DATA else []:
         if not (options.data / name).is_file():
-            parser.error(f"there is no {options.data / name}. docs/performance.md has its source.")
+            parser.error(f"there is no {options.data / name}: see docs/reference/performance.md.")
     return options
 
 

@@ -1,4 +1,4 @@
-/* formulas.h: each metric on tokens. docs/metrics.md has the definitions. */
+/* formulas.h: each metric on tokens. docs/reference/metrics.md has the definitions. */
 #pragma once
 #include "metrics/tokens.h"
 

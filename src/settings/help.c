@@ -1,4 +1,4 @@
-/* The option table for people: on a terminal, and as the tables of docs/settings.md. */
+/* The option table for people: on a terminal, and as the tables of docs/reference/settings.md. */
 #include "settings/provenance.h"
 #include "settings/value.h"
 

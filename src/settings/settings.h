@@ -212,7 +212,7 @@ status settings_check_resume(const struct settings *settings, const struct setti
                              bool finished);
 /* Appends the help for a key, a table such as "optimizer", or with NULL a line for every key. */
 status settings_help(struct buffer *text, const char *key);
-/* Appends the same as Markdown tables, for docs/settings.md. */
+/* Appends the same as Markdown tables, for docs/reference/settings.md. */
 void settings_reference(struct buffer *text);
 /* Walks all settings: gives the key of number `index` and replaces `value` with its TOML, which is
  * empty when it is not set. False past the last. */

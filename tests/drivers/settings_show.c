@@ -1,5 +1,5 @@
 /* settings_show [INPUT] [key=value ...] prints the settings as settings.toml has them.
- * settings_show --reference prints the tables of docs/settings.md. */
+ * settings_show --reference prints the tables of docs/reference/settings.md. */
 #include "base/log.h"
 #include "settings/settings.h"
 

@@ -43,7 +43,7 @@ def settings():
         yield text.encode(encoding), base
     yield "", "", "train.epochs=1.5", "eval.metrics=loss,bleu", "model.from=a/b", "run.output=~/x"
     yield "", "", "decode.beams=4", "optimizer.betas=0.9,0.99", "eval.every=10m", "data.train=a.csv"
-    for page in sorted((TESTS.parent / "docs").glob("*.md")):
+    for page in sorted((TESTS.parent / "docs").rglob("*.md")):
         for block in page.read_text().split("```toml\n")[1:]:
             yield (block.split("```")[0],)
 

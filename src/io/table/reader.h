@@ -3,7 +3,7 @@
 #include "io/table/kinds.h"
 #include "io/table/lines.h"
 
-/* docs/data.md states these. */
+/* docs/reference/data.md states these. */
 enum {
     TABLE_ROW_LIMIT = 16 << 20,       /* Bytes of a row, and of the texts made from it. */
     TABLE_DOCUMENT_LIMIT = 256 << 20, /* Bytes of a JSON value that is loaded whole. */
