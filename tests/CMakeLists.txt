@@ -4,9 +4,9 @@ target_compile_options(PkgConfig::cmocka INTERFACE -Wno-deprecated-declarations)
 
 set(passive_threads OMP_WAIT_POLICY=passive) # The tests may have more threads than there are cores.
 
-# Each file in unit/ is a cmocka test. Each in drivers/ is a small program through which the Python
-# tests compare a part of t5mpi with an oracle.
-file(GLOB programs CONFIGURE_DEPENDS unit/*.c drivers/*.c)
+# Each file in unit/ is a cmocka test. Each in support/drivers/ is a small program through which the
+# Python tests compare a part of t5mpi with an oracle.
+file(GLOB programs CONFIGURE_DEPENDS unit/*.c support/drivers/*.c)
 foreach(source ${programs})
     get_filename_component(name ${source} NAME_WE)
     add_executable(${name} ${source})
@@ -37,6 +37,6 @@ if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/emulator/CMakeLists.txt)
 endif()
 
 if(TARGET t5mpi_gpu)
-    set_target_properties(t5mpi_gpu PROPERTIES
-                          CUDA_COMPILER_LAUNCHER ${CMAKE_CURRENT_SOURCE_DIR}/keep_ptxas_report.sh)
+    set_target_properties(t5mpi_gpu PROPERTIES CUDA_COMPILER_LAUNCHER
+                          ${CMAKE_CURRENT_SOURCE_DIR}/support/keep_ptxas_report.sh)
 endif()

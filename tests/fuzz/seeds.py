@@ -223,5 +223,5 @@ def write(target, folder):
 
 
 if __name__ == "__main__":
-    sys.path.append(str(TESTS))
+    sys.path.append(str(TESTS / "support"))
     write(sys.argv[1], Path(sys.argv[2]))

@@ -41,6 +41,12 @@ learning_rate = 1e-2
 WIDE = ["model.d_model=128", "model.d_kv=64", "model.d_ff=136", "model.encoder_layers=1"]
 LONG_ROW = 140
 ENDLESS = "train.steps=1000000"
+# Overrides that turn any input file into three steps of a small model.
+SMALL = """
+    model.preset=t5-v1_1-small model.tokenizer=bytes model.vocab_size=384 model.d_model=16
+    model.d_ff=32 model.d_kv=8 model.heads=2 model.encoder_layers=1 model.decoder_layers=1
+    train.steps=3 decode.max_tokens=4 run.device=cpu run.precision=fp32 run.threads=1
+""".split()
 
 
 def generated_rows(count, seed=0, longest=30):

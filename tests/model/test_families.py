@@ -110,7 +110,7 @@ def test_the_routers_losses_are_those_that_transformers_adds(tmp_path, ask):
 
 
 def test_each_preset_has_as_many_parameters_as_in_transformers(tmp_path, ask):
-    presets = json.loads(t5mpi(program=driver("param_presets")).stdout)
+    presets = json.loads(t5mpi(program=driver("arch_presets")).stdout)
     counted = {}
     for name, (count, config) in presets.items():
         text = json.dumps(config)

@@ -43,7 +43,7 @@ OTHER_PIECES = [
 def scores(corpora, *metrics, tokenizer="13a"):
     """Each corpus is a list of [prediction, reference, ...]."""
     lines = "".join(json.dumps(corpus) + "\n" for corpus in corpora)
-    done = t5mpi(tokenizer, *metrics, program=driver("text_metrics"), stdin=lines)
+    done = t5mpi(tokenizer, *metrics, program=driver("metrics_score"), stdin=lines)
     return [json.loads(line) for line in done.stdout.splitlines()]
 
 

@@ -13,7 +13,7 @@ pytestmark = pytest.mark.sanitize
 
 
 def read(paths):
-    lines = t5mpi(*paths, program=driver("format_npy")).stdout.splitlines()
+    lines = t5mpi(*paths, program=driver("io_npy")).stdout.splitlines()
     return dict(zip(paths, map(json.loads, lines), strict=True))
 
 

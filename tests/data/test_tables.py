@@ -42,7 +42,7 @@ class Reader:
         self.log = ""
 
     def run(self, *arguments, patterns=COLUMNS, expect=0):
-        program = driver("format_table")
+        program = driver("io_table")
         done = t5mpi(*arguments, "--", *patterns, program=program, cwd=self.folder, expect=expect)
         self.log = done.stderr
         return [json.loads(line) for line in done.stdout.split("\n")[:-1]]
@@ -414,7 +414,7 @@ def test_memory_does_not_grow_with_the_file(tmp_path, name, head):
         part = gzip.compress(row.encode() * 1000)
         path.write_bytes(gzip.compress(head.encode()) + part * megabytes)
         reuse = {**os.environ, "ASAN_OPTIONS": "quarantine_size_mb=0"}
-        words = [driver("format_table"), path, "--", "a line of some length: {target_text}"]
+        words = [driver("io_table"), path, "--", "a line of some length: {target_text}"]
         with subprocess.Popen(words, stdout=subprocess.PIPE, env=reuse) as job:
             for _ in range(megabytes * 1000 - 5000):  # The rest fills the pipe, so it still lives.
                 job.stdout.readline()

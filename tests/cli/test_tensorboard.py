@@ -10,7 +10,7 @@ from launch import driver, t5mpi
 
 
 def write(folder, first, last, *texts, kept=0, **options):
-    return t5mpi(folder, kept, first, last, *texts, program=driver("format_tensorboard"), **options)
+    return t5mpi(folder, kept, first, last, *texts, program=driver("report_tensorboard"), **options)
 
 
 def load(folder):

@@ -3,31 +3,15 @@
 import re
 import shlex
 import shutil
-import subprocess
 from pathlib import Path
 
 import launch
 import pytest
-from launch import t5mpi
+from launch import shell, t5mpi
 from slurm_cluster import ENDED, SEARCH_PATH, Cluster, wait_until
-from tiny import losses, state
+from tiny import SMALL, losses, state
 
-LIBRARY_USER = launch.ROOT / "tests" / "library_user"
-SMALL = """
-    model.preset=t5-v1_1-small model.tokenizer=bytes model.vocab_size=384 model.d_model=16
-    model.d_ff=32 model.d_kv=8 model.heads=2 model.encoder_layers=1 model.decoder_layers=1
-    train.steps=3 decode.max_tokens=4 run.device=cpu run.precision=fp32 run.threads=1
-""".split()
-
-
-def shell(line, cwd, **variables):
-    """Runs a line of bash and returns its stdout."""
-    environment = launch.environment({name: str(value) for name, value in variables.items()})
-    done = subprocess.run(
-        ["bash", "-c", line], cwd=cwd, env=environment, capture_output=True, text=True, timeout=300
-    )
-    assert done.returncode == 0, done.stdout + done.stderr
-    return done.stdout
+LIBRARY_USER = launch.ROOT / "tests" / "support" / "library_user"
 
 
 @pytest.fixture(scope="module")

@@ -2,7 +2,7 @@
 # Runs an nvcc command, and keeps its version and the registers and spills that ptxas reports in
 # OBJECT.ptxas. Other messages are passed on.
 #
-#     tests/keep_ptxas_report.sh nvcc ... -o OBJECT
+#     tests/support/keep_ptxas_report.sh nvcc ... -o OBJECT
 set -euo pipefail
 
 previous=

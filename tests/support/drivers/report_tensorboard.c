@@ -1,4 +1,4 @@
-/* format_tensorboard FOLDER KEPT_BYTES FIRST_STEP LAST_STEP [TEXT...]
+/* report_tensorboard FOLDER KEPT_BYTES FIRST_STEP LAST_STEP [TEXT...]
  * Writes train/loss = 1 / step at time 1000 + step, then each text at a step beyond 32 bits, and
  * prints the length of the events. */
 #include "base/log.h"

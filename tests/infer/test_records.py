@@ -12,7 +12,7 @@ from launch import driver, t5mpi
 
 def written(name, records):
     """As bytes, because a text pipe would change the line ends."""
-    words = [driver("format_records"), name]
+    words = [driver("io_records"), name]
     text = json.dumps(records).encode()
     return subprocess.run(words, input=text, capture_output=True, check=True).stdout.decode()
 
@@ -74,5 +74,5 @@ def test_quotes_do_not_hide_a_formula_in_tsv():
 
 
 def test_another_extension_is_refused():
-    done = t5mpi("out.json", program=driver("format_records"), expect=2)
+    done = t5mpi("out.json", program=driver("io_records"), expect=2)
     assert "out.json: " in done.stderr and ".jsonl, .csv, .tsv or .txt" in done.stderr

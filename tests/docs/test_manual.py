@@ -6,9 +6,8 @@ import shutil
 
 import launch
 import pytest
-from launch import ROOT, executable, t5mpi
-from test_install import SMALL, shell
-from tiny import state
+from launch import ROOT, executable, shell, t5mpi
+from tiny import SMALL, state
 
 PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").rglob("*.md"))]
 

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-ROOT = Path(__file__).resolve().parent.parent
+ROOT = Path(__file__).resolve().parents[2]
 BUILD = Path(os.environ.get("T5MPI_BUILD", ROOT / "build" / "test")).resolve()
 PROGRAM = BUILD / "tests" / "t5mpi"  # With no cuda back end. test_install.py runs the real one.
 EMULATED = BUILD / "tests" / "emulator" / "t5mpi-emulated"
@@ -124,6 +124,16 @@ def t5mpi(*arguments, expect=0, timeout=300, stdin="", **options):
             raise
     assert job.returncode == expect, f"exit {job.returncode}, not {expect}:\n{stderr}"
     return subprocess.CompletedProcess(job.args, job.returncode, stdout, stderr)
+
+
+def shell(line, cwd, **variables):
+    """Runs a line of bash and returns its stdout."""
+    env = environment({name: str(value) for name, value in variables.items()})
+    done = subprocess.run(
+        ["bash", "-c", line], cwd=cwd, env=env, capture_output=True, text=True, timeout=300
+    )
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
 
 
 def read_jsonl(path):

@@ -9,7 +9,7 @@ import oracle
 import pytest
 from launch import ROOT, read_jsonl, t5mpi
 from model_folders import edit_json
-from test_mathematics import FP64, Pair
+from pair import FP64, Pair
 from tiny import (
     GRADIENT_STEP,
     assert_close,

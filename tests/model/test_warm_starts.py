@@ -7,7 +7,7 @@ import numpy as np
 import oracle
 import pytest
 from launch import t5mpi
-from test_mathematics import FP64, Pair
+from pair import FP64, Pair
 from tiny import GRADIENT_STEP, assert_close, assert_identical, gradients, losses, tensors
 
 NO_STEPS = "train.steps=0"

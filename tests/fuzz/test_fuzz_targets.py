@@ -1,7 +1,7 @@
 """scripts/fuzz.sh runs the fuzzers. This keeps their targets and seeds in working order."""
 
 import pytest
-from fuzz import seeds
+import seeds
 from launch import driver, t5mpi
 
 

@@ -1,4 +1,4 @@
-/* format_records PATH
+/* io_records PATH
  * Reads a JSON list of objects from stdin and prints them as records in the format of PATH. */
 #include "base/log.h"
 #include "io/table/writer.h"

@@ -11,7 +11,7 @@ import pytest
 from checkpoint_files import progress
 from launch import ROOT, events, t5mpi
 
-SAMPLES = ROOT / "tests/checkpoints"
+SAMPLES = ROOT / "tests/checkpoint/samples"
 RELEASED = SAMPLES / "released"
 STEPS = json.loads((RELEASED / "steps.json").read_text())  # Steps 1 to 8 of each NAME.toml.
 LORA_BASES = json.loads((RELEASED / "lora-bases.json").read_text())
