@@ -36,8 +36,9 @@ const struct option_spec option_table[] = {
      .help = "Lets several ranks use one GPU, for trying a grid out."},
     {OPTION(run.precision, LOGGED), .fallback = "auto",
      CHOICES("auto", "fp32", "tf32", "bf16", "fp64", "fp16"),
-     .help = "The type of the products' operands. \"auto\" is bf16 where the hardware has it, else "
-             "fp32. fp16 is for GPUs without bf16. Only the reference back end has fp64."},
+     .help = "The compute type, of matmul operands and saved activations. \"auto\" is bf16 where "
+             "that is fast, else fp32. fp16 is for GPUs without bf16. Only the reference back end "
+             "has fp64."},
     {OPTION(run.threads, FREE), AUTOMATIC, .min = 1, .max = 4096,
      .help = "Threads per rank. \"auto\" is the rank's share of the cores that the job may use."},
     {OPTION(run.log_every, FREE), .fallback = "10", .min = 1,
@@ -81,7 +82,7 @@ const struct option_spec option_table[] = {
     {OPTION(model.vocab_size, REFUSED), .otherwise = "the model's own", .min = 2, .max = 1 << 22,
      .help = "Rows of the embedding; at least as many as the tokenizer has entries."},
     {OPTION(model.experts, REFUSED), MODEL_SIZE(2048),
-     .help = "Experts in every second layer of a Switch preset."},
+     .help = "Experts in each MoE layer, which is every second layer of a Switch preset."},
     {OPTION(model.dropout, UNTIL_FINISHED), FRACTION, .otherwise = "the model's own",
      .help = "The dropout rate in training."},
     {OPTION(model.expert_capacity, UNTIL_FINISHED), .otherwise = "the model's own", .min = 1,
@@ -89,19 +90,20 @@ const struct option_spec option_table[] = {
     {OPTION(model.router_jitter, UNTIL_FINISHED), FRACTION, .otherwise = "the model's own",
      .help = "In training, each input of a Switch router is multiplied by 1 plus or minus up to this."},
     {OPTION(model.router_aux_loss, UNTIL_FINISHED), .max = 100, .otherwise = "the model's own",
-     .help = "The weight of the loss that spreads each row's tokens over the experts."},
+     .help = "The weight of the load-balancing loss, which spreads a row's tokens over the "
+             "experts."},
     {OPTION(model.router_z_loss, UNTIL_FINISHED), .max = 100, .otherwise = "the model's own",
      .help = "The weight of the penalty on the squared log of a router's softmax sum."},
 
     {OPTION(grid.model, FREE), AUTOMATIC, .min = 1, .max = 1024,
-     .help = "Ranks that share one copy of the model. It must divide the number of ranks; the "
-             "copies then share each batch."},
+     .help = "The tensor parallel size: the ranks that split one replica of the model. It must "
+             "divide the number of ranks, and the quotient is the data parallel size."},
     {OPTION(grid.shard, FREE), .fallback = "auto", CHOICES("auto", "none", "optimizer", "parameters"),
-     .help = "What the copies divide among them: nothing, the optimizer's state and master weights, "
-             "or the weights and gradients too."},
+     .help = "What the data parallel replicas shard. \"optimizer\" is ZeRO-1: optimizer state and "
+             "master weights. \"parameters\" is ZeRO-3 or FSDP: weights and gradients too."},
     {OPTION(grid.recompute, FREE), .fallback = "auto", CHOICES("auto", "none", "layers"),
-     .help = "\"layers\" keeps only each sublayer's input, and computes the rest again in the "
-             "backward pass. It changes only memory and speed."},
+     .help = "Activation checkpointing. \"layers\" keeps only each sublayer's input, and "
+             "recomputes the rest in the backward pass. It changes only memory and speed."},
     {OPTION(grid.memory, FREE), AUTOMATIC, .min = 1,
      .help = "The memory of one rank, within which the other \"auto\" settings are chosen. \"auto\" "
              "is the rank's share of all of its GPU, or of nine tenths of its node."},
@@ -135,7 +137,7 @@ const struct option_spec option_table[] = {
     {TASK_OPTION(data.noise_density, REFUSED), .fallback = "0.15", FRACTION, .above_min = true,
      .help = "The share of tokens that span corruption hides."},
     {TASK_OPTION(data.mean_span, REFUSED), .fallback = "3", .min = 1, .max = MOST_TOKENS,
-     .help = "The mean length of the spans that it hides."},
+     .help = "The mean length of a hidden span."},
     {TASK_OPTION(data.shuffle, REFUSED), .fallback = "true",
      .help = "Take the rows in a new order each epoch. With false, they come in file order."},
     {OPTION(data.workers, FREE), .fallback = "2", .min = 1, .max = 1024,
@@ -152,12 +154,14 @@ const struct option_spec option_table[] = {
      .help = "A rate of \"size\" counts at most this many rows."},
 
     {OPTION(train.batch_size, REFUSED), .fallback = "8", .min = 1, .max = MOST_ROWS,
-     .help = "Rows per update, over all ranks. An epoch's last batch may be smaller."},
+     .help = "The global batch: rows per update, over all ranks. An epoch's last batch may be "
+             "smaller."},
     {OPTION(train.batch_tokens, REFUSED), .min = 2, .max = 1 << 26,
-     .help = "Instead of train.batch_size: each update takes as many rows as hold this many source "
-             "tokens."},
+     .help = "Packing, instead of train.batch_size: each update takes as many rows as hold this "
+             "many source tokens."},
     {OPTION(train.accumulate, LOGGED), AUTOMATIC, .min = 1, .max = MOST_ROWS,
-     .help = "Micro-batches per update. More of them need less memory and give the same result."},
+     .help = "Gradient accumulation: micro-batches per update. More of them need less memory, and "
+             "give the same result to rounding."},
     {OPTION(train.epochs, LOGGED), .above_min = true, .max = 1e6,
      .otherwise = "3.0, unless train.steps is given",
      .help = "Passes over the data, whole or not. A file gives this or train.steps, and an "
@@ -257,14 +261,15 @@ const struct option_spec option_table[] = {
     {OPTION(decode.top_p, LOGGED), .fallback = "1", .above_min = true, .max = 1,
      .help = "Sampling draws from the fewest likeliest tokens that have this much probability."},
     {OPTION(decode.batch_size, FREE), .fallback = "64", .min = 1, .max = MOST_ROWS,
-     .help = "Rows that one copy of the model decodes at a time. It changes only memory and speed."},
+     .help = "Rows that one replica decodes at a time, with continuous batching. It sizes the KV "
+             "cache, and changes only memory and speed."},
 
     {OPTION(predict.input, FREE), .path = PATH_PLAIN,
      .help = "The file that predict and score read, through data.source."},
     {OPTION(predict.keep, FREE), .fallback = "[]", .help = "Columns to copy into each record."},
     {OPTION(predict.output, FREE), .path = PATH_PLAIN,
      .otherwise = "predictions.jsonl in run.output",
-     .help = "The file that they write: .jsonl, .csv, .tsv or .txt."},
+     .help = "The file that predict and score write: .jsonl, .csv, .tsv or .txt."},
 };
 // clang-format on
 
