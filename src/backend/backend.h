@@ -1,16 +1,7 @@
 /* backend.h: a device with its precision, and the way to call its ops. */
 #pragma once
 #include "backend/ops.h"
-
-enum backend_kind { BACKEND_REFERENCE, BACKEND_CPU, BACKEND_CUDA };
-enum precision {
-    PRECISION_AUTO,
-    PRECISION_FP32,
-    PRECISION_TF32,
-    PRECISION_BF16,
-    PRECISION_FP64,
-    PRECISION_FP16
-};
+#include "base/hardware.h"
 
 struct backend_request {
     enum backend_kind kind;

@@ -6,7 +6,8 @@
  * that describe them are in host memory and may be reused as soon as the call returns. A tensor may
  * be empty, of any width, and a strided view unless marked "dense". Outputs come first.
  *
- * "compute" and "wide" are the back end's two element types. Arithmetic is at least wide. */
+ * "compute" is the type of matmul operands and activations. "accum" is the accumulation type, fp32
+ * or fp64; all arithmetic has at least its precision. */
 #pragma once
 #include "base/dropout.h"
 #include "base/status.h"
@@ -14,40 +15,41 @@
 
 struct backend;
 
-/* The rows of text in a micro-batch, laid end to end. A row may have no tokens. */
+/* A micro-batch's sequences, packed end to end without padding. A sequence may be empty. */
 struct sequences {
     int32_t count, tokens, longest;
-    const int32_t *offsets;      /* [count + 1]: the first token of each row. */
+    const int32_t *offsets;      /* [count + 1]: the first token of each sequence. */
     const int32_t *host_offsets; /* The same, in host memory. */
-    const int32_t
-        *token_indices; /* [tokens]: index in the whole batch; consecutive within a row. */
+    /* [tokens]: each token's index in the global batch; consecutive within a sequence. */
+    const int32_t *token_indices;
 };
 
-/* Dropout over [tokens, features]: its rows are `places`, its columns first_feature onwards. */
+/* Dropout over [tokens, features]: rows by `token_indices`, columns from first_feature on. */
 struct mask {
     struct dropout dropout;
-    const int32_t
-        *token_indices; /* May be NULL when dropout.threshold is 0, and then scale is unused. */
+    const int32_t *token_indices; /* With dropout.threshold 0, may be NULL; scale is unused. */
     int32_t first_feature;
 };
 
-/* c = alpha op(a) op(b), plus c when accumulating. An inner size of 0 gives a product of zeros. */
+/* c = alpha op(a) op(b), plus c when accumulating. An inner size of 0 gives zeros. */
 struct matmul {
-    tensor c;    /* compute or wide */
+    tensor c;    /* compute or accum */
     tensor a, b; /* compute */
     bool transpose_a, transpose_b, accumulate;
     double alpha;
 };
 
-/* stream = previous + dropout(branch);  normed = scale * stream / sqrt(mean(stream^2) + epsilon)
- * The same stream always gives the same bits of `normed`, with or without a branch. */
+/* The residual addition, fused with the next RMSNorm:
+ *     residual = previous + dropout(sublayer_out)
+ *     normed = scale * residual / sqrt(mean(residual^2) + epsilon)
+ * The same residual always gives the same bits of `normed`, with or without a sublayer_out. */
 struct residual_norm {
     tensor normed;       /* compute [tokens, width] */
-    tensor residual;     /* wide; may be `previous` */
-    tensor inverse_rms;  /* wide, dense [tokens, 1] */
-    tensor previous;     /* wide; counts as zeros when it has no rows */
-    tensor sublayer_out; /* compute or wide; with no rows, the stream is just `previous` */
-    tensor scale;        /* wide [1, width] */
+    tensor residual;     /* accum; may be `previous` */
+    tensor inverse_rms;  /* accum, dense [tokens, 1] */
+    tensor previous;     /* accum; counts as zeros when it has no rows */
+    tensor sublayer_out; /* compute or accum; with no rows, the residual is just `previous` */
+    tensor scale;        /* accum [1, width] */
     double epsilon;
     struct mask mask;
 };
@@ -55,8 +57,8 @@ struct residual_norm {
 /* d_residual += the gradient through the norm;  d_sublayer_out = dropout(d_residual) */
 struct residual_norm_grads {
     tensor d_sublayer_out; /* compute; may be `d_normed` */
-    tensor d_residual;     /* wide */
-    tensor d_scale;        /* wide; accumulates */
+    tensor d_residual;     /* accum */
+    tensor d_scale;        /* accum; accumulates */
     tensor d_normed;       /* compute */
 };
 
@@ -70,43 +72,44 @@ struct hidden_layer {
     bool gated;
     struct mask mask;
     /* For fp16, and zeros otherwise. The input and the hidden vector are both stored divided by
-     * 2^shrink; their gradients are those of the true values. The forward sets `overflowed`
-     * (wide [1, 1]) to 1 if a stored value of either is infinite, and else leaves it alone. */
+     * 2^scale_exponent; their gradients are those of the true values. The forward sets `overflowed`
+     * (accum [1, 1]) to 1 if a stored value of either is infinite, and else leaves it alone. */
     int32_t scale_exponent;
     tensor overflowed;
 };
 
-/* The top-1 routing of a Switch layer. Its experts' inputs and outputs lie in slots, by expert. */
+/* The top-1 routing of a Switch MoE layer. A slot is a row of the experts' inputs and outputs,
+ * which are sorted by expert. */
 struct routing {
-    tensor probabilities; /* wide, dense [tokens, experts] */
-    tensor lse;           /* wide, dense [tokens, 1]: Z, the logsumexp of a token's logits */
+    tensor probabilities; /* accum, dense [tokens, experts] */
+    tensor lse;           /* accum, dense [tokens, 1]: Z, the logsumexp (LSE) of the logits */
     int32_t *choices;     /* [tokens]: the expert of the largest logit, the lowest among equals */
     const int32_t *slots; /* [tokens]: or -1, for a token that no expert serves */
-    const int32_t *tokens_in_slots; /* [slots]: or -1, for a slot that only fills up a product */
+    const int32_t *tokens_in_slots; /* [slots]: or -1, for a slot that only pads a matmul */
 };
 
-/* For a token with probabilities p, in a row of text whose n tokens choose expert e counts[e]
+/* For a token with probabilities p, in a sequence whose n tokens choose expert e counts[e]
  * times, loss = balance_weight experts / n^2 sum(counts p) + z_weight Z^2. d_logits is the gradient
  * of loss_scale loss + d_gates[slot] p[choice]. A token with no slot lacks the second term. Both
- * results are 0 for a token whose row is negative. */
+ * results are 0 for a token whose sequence is negative. */
 struct routing_grads {
     tensor d_logits;       /* compute [tokens, experts] */
-    tensor losses;         /* wide, dense [tokens, 1] */
-    tensor d_gates;        /* wide, dense [slots, 1] */
-    const int32_t *rows;   /* [tokens] */
-    const int32_t *counts; /* [rows of text, experts] */
+    tensor losses;         /* accum, dense [tokens, 1] */
+    tensor d_gates;        /* accum, dense [slots, 1] */
+    const int32_t *rows;   /* [tokens]: each token's sequence */
+    const int32_t *counts; /* [sequences, experts] */
     double balance_weight, z_weight, loss_scale;
 };
 
-/* For each row of text and each head: out = dropout(softmax(q k' + bias)) v, with no scaling.
- * Queries of a row with no keys give zeros, and keys of a row with no queries get zero gradients.
- * The mask's rows and columns are the queries' and the keys' places, salted by the global head. */
+/* For each sequence and head: out = dropout(softmax(q k' + bias)) v, with no scaling.
+ * Queries with no keys give zeros, and keys with no queries get zero gradients. The dropout mask
+ * is indexed by the queries' and the keys' token_indices, and salted by the global head. */
 struct attention {
     tensor out;     /* compute [queries.tokens, heads * head_size] */
-    tensor lse;     /* wide, dense [heads, queries.tokens]: for the backward, in any encoding */
+    tensor lse;     /* accum, dense [heads, queries.tokens]: for the backward, in any encoding */
     tensor q, k, v; /* compute; k and v are [keys.tokens, heads * head_size] */
-    /* wide, dense [heads, 2 reach + 1], read at reach + clamp(key - query, -reach, reach), where
-     * both count from the start of their row. It has no rows in cross-attention. */
+    /* accum, dense [heads, 2 D + 1], read at D + clamp(key - query, -D, D). D is the maximum
+     * distance, and positions count within a sequence. It has no rows in cross-attention. */
     tensor bias;
     struct sequences queries, keys; /* The same count. */
     int32_t heads, head_size, first_head;
@@ -120,9 +123,9 @@ struct attention_grads {
     tensor d_out;         /* compute */
 };
 
-/* Decoding: each query attends to its own list of cache rows, with no dropout. Key j of query i is
- * row starts[i] + j, or row links[starts[i] + j] when there are links. The query stands at its last
- * key, so the bias is read at distance j - (lengths[i] - 1). */
+/* Decoding: each query attends to its own rows of the KV cache, with no dropout. Key j of query i
+ * is row starts[i] + j, or block_table[starts[i] + j] when there is a block table. The query stands
+ * at its last key, so the bias is read at distance j - (lengths[i] - 1). */
 struct cached_attention {
     tensor out, q;                   /* compute [queries, heads * head_size] */
     tensor k, v;                     /* compute [cache rows, heads * head_size] */
@@ -132,7 +135,7 @@ struct cached_attention {
     int32_t heads, head_size, longest;
 };
 
-/* What `summarize_logits` says of one token's logits on one rank. */
+/* What `summarize_logits` says of one token's logits on one tensor-parallel rank. */
 enum {
     SUMMARY_MAX,     /* The largest logit; -infinity when the rank holds none. */
     SUMMARY_EXP_SUM, /* The sum of exp(logit - largest). */
@@ -148,18 +151,18 @@ enum {
  * All three are 0 for a token whose label is negative. */
 enum { LOSS_CROSS_ENTROPY, LOSS_OBJECTIVE, LOSS_COUNT };
 struct token_loss {
-    tensor losses; /* wide, dense [tokens, LOSS_COUNT] */
+    tensor losses; /* accum, dense [tokens, LOSS_COUNT] */
     /* compute; may share the logits' memory when the types agree. Columns past the logits' become
      * 0. It has no rows when only the losses are wanted. */
     tensor d_logits;
-    tensor logits;    /* wide [tokens, this rank's entries] */
-    tensor summaries; /* wide, dense [ranks * tokens, SUMMARY_COUNT], rank by rank */
+    tensor logits;    /* accum [tokens, this rank's entries] */
+    tensor summaries; /* accum, dense [ranks * tokens, SUMMARY_COUNT], rank by rank */
     const int32_t *labels;
     int32_t first_id, vocab_size, ranks;
     double smoothing, z_loss, weight;
 };
 
-/* One parameter's share on this rank, for the optimizers. All its tensors are dense, and wide but
+/* One parameter's local shard, for the optimizers. All its tensors are dense, and accum but
  * for `value`. Those that an optimizer does not use are empty. */
 struct update {
     tensor master;
@@ -169,8 +172,8 @@ struct update {
     /* Adafactor's factors, [1, rows] and [1, cols] of the whole parameter, used in place of `v`;
      * and this step's sums of squared gradients, of the same shapes. */
     tensor row, column, row_sums, column_sums;
-    int64_t first_row, first_col; /* Where the share lies in the whole. */
-    int64_t whole_count;          /* Elements of the whole. */
+    int64_t first_row, first_col; /* Where the shard lies in the whole parameter. */
+    int64_t whole_count;          /* Elements of the whole parameter. */
     bool decays;
 };
 
@@ -188,7 +191,7 @@ struct update_rule {
 
 /* The largest sizes that ops will be given. */
 struct workload {
-    int64_t tokens, sequences, longest; /* Of a micro-batch, on either side. Slots count too. */
+    int64_t tokens, sequences, longest; /* Of a micro-batch. MoE slots count as tokens. */
     int64_t heads, head_size, max_distance;
     int64_t width; /* Of any activation but the logits. */
     int64_t vocab; /* Columns of the logits. No parameter has a side over both this and `width`. */
@@ -212,25 +215,25 @@ struct backend_ops {
 
     /* x is dense, of any type. */
     void (*zero)(struct backend *, tensor x);
-    /* y = dropout(x). Each is compute or wide, and they may be one tensor. */
+    /* y = dropout(x). Each is compute or accum, and they may be one tensor. */
     void (*convert)(struct backend *, tensor y, tensor x, struct mask mask);
-    /* y += dropout(x). Both are compute, or both wide. */
+    /* y += dropout(x). Both are compute, or both accum. */
     void (*add)(struct backend *, tensor y, tensor x, struct mask mask);
     void (*multiply)(struct backend *, const struct matmul *);
     /* y[t] = table[ids[t] - first_id], or zeros where the table has no such row. Both compute. */
     void (*embed)(struct backend *, tensor y, tensor table, const int32_t *ids, int32_t first_id);
-    /* Adds d_y (compute) into d_table (wide). `order` lists the tokens by id, then by position. */
+    /* Adds d_y (compute) into d_table (accum). `order` lists the tokens by id, then by position. */
     void (*embed_backward)(struct backend *, tensor d_table, tensor d_y, const int32_t *ids,
                            const int32_t *order, int32_t first_id);
     void (*residual_norm)(struct backend *, const struct residual_norm *);
-    /* Reads only stream, inverse_rms, scale and mask of the forward's arguments. */
+    /* Reads only residual, inverse_rms, scale and mask of the forward's arguments. */
     void (*residual_norm_backward)(struct backend *, const struct residual_norm_grads *,
                                    const struct residual_norm *);
     void (*activate)(struct backend *, const struct hidden_layer *);
     /* Reads the forward's input, not its hidden. Ungated, d_input may be d_hidden. */
     void (*activate_backward)(struct backend *, tensor d_input, tensor d_hidden,
                               const struct hidden_layer *);
-    /* bias[h, i] = table[buckets[i], h]. Both are wide and dense. */
+    /* Expands the position bias: bias[h, i] = table[buckets[i], h]. Both are accum and dense. */
     void (*spread_bias)(struct backend *, tensor bias, tensor table, const int32_t *buckets);
     /* Adds d_bias[h, i] into d_table[buckets[i], h]. */
     void (*spread_bias_backward)(struct backend *, tensor d_table, tensor d_bias,
@@ -239,7 +242,7 @@ struct backend_ops {
     void (*attend_backward)(struct backend *, const struct attention_grads *,
                             const struct attention *);
 
-    /* ---- Switch layers ---- */
+    /* ---- MoE (Switch) layers ---- */
 
     /* y = x (1 + amplitude dropout_noise), with the mask's codes whatever its threshold. Both are
      * compute, and they may be one tensor. */
@@ -248,7 +251,7 @@ struct backend_ops {
      * choice is an expert even when the logits are not finite. */
     void (*route)(struct backend *, const struct routing *);
     void (*route_backward)(struct backend *, const struct routing_grads *, const struct routing *);
-    /* y[t] = p[t, choice] x[slot], or zeros with no slot. Both are compute, or both wide. */
+    /* y[t] = p[t, choice] x[slot], or zeros with no slot. Both are compute, or both accum. */
     void (*combine)(struct backend *, tensor y, tensor x, const struct routing *);
     /* For a slot's token t, d_x[slot] = p[t, choice] d_y[t] and d_gates[slot] = d_y[t] . x[slot];
      * zeros for a slot with no token. d_x and d_y are compute, and x is as in the forward. */
@@ -257,27 +260,27 @@ struct backend_ops {
 
     /* ---- Loss ---- */
 
-    /* summary is wide, dense [tokens, SUMMARY_COUNT]. Column c of the logits (wide) is entry
+    /* summary is accum, dense [tokens, SUMMARY_COUNT]. Column c of the logits (accum) is entry
      * first_id + c. `labels` may be NULL. */
     void (*summarize_logits)(struct backend *, tensor summary, tensor logits, const int32_t *labels,
                              int32_t first_id);
     void (*token_loss)(struct backend *, const struct token_loss *);
-    /* totals[0, c] += the sum of column c of x. totals is fp64; x is wide, and a few columns. */
+    /* totals[0, c] += the sum of column c of x. totals is fp64; x is accum, and a few columns. */
     void (*sum_columns)(struct backend *, tensor totals, tensor x);
 
     /* ---- Optimizers: each takes many tensors, so that a GPU needs few launches ---- */
 
-    /* squares[0, i] = the sum of squares of tensors[i] (wide, dense). squares is fp64. */
+    /* squares[0, i] = the sum of squares of tensors[i] (accum, dense). squares is fp64. */
     void (*sum_squares)(struct backend *, tensor squares, const tensor *tensors, int count);
     /* m = beta1 m + (1 - beta1) g;  v = beta2 v + (1 - beta2) g^2
      * master -= learning_rate (m / correction1) / (sqrt(v / correction2) + epsilon) */
     void (*adamw)(struct backend *, const struct update *, int count, const struct update_rule *);
-    /* For factored updates, writes the share's sums of g^2 along each of its rows and columns into
-     * their places in row_sums and column_sums, and leaves the other places alone. */
+    /* For factored updates, writes the shard's sums of g^2 along each of its rows and columns into
+     * row_sums and column_sums, and leaves other shards' entries alone. */
     void (*adafactor_sums)(struct backend *, const struct update *, int count,
                            const struct update_rule *);
     /* Factored, moves all of row towards row_sums / cols + floor by 1 - beta2, and column likewise.
-     * Otherwise moves v towards g^2 + floor. Then squares[0, i] (fp64) = the share's sum of U^2:
+     * Otherwise moves v towards g^2 + floor. Then squares[0, i] (fp64) = the shard's sum of U^2:
      *     U = g / sqrt(v), or (g / sqrt(row / mean(row))) / sqrt(column), which cannot underflow */
     void (*adafactor_moments)(struct backend *, tensor squares, const struct update *, int count,
                               const struct update_rule *);
@@ -289,15 +292,15 @@ struct backend_ops {
 
     /* ---- Decoding ---- */
 
-    /* cache[rows[t]] = x[t], for distinct rows. Both compute. */
+    /* Writes to the KV cache: cache[rows[t]] = x[t], for distinct rows. Both compute. */
     void (*scatter_rows)(struct backend *, tensor cache, tensor x, const int32_t *rows);
     void (*attend_cached)(struct backend *, const struct cached_attention *);
     /* For distinct pairs, taken[0, i] = logits[rows[i], ids[i] - first_id], which then becomes
-     * -infinity; or 0 where the logits have no such column. Both wide. */
+     * -infinity; or 0 where the logits have no such column. Both accum. */
     void (*take_logits)(struct backend *, tensor taken, tensor logits, const int32_t *rows,
                         const int32_t *ids, int32_t first_id);
-    /* The best.cols largest logits of each row, largest first and the lowest id first among equals,
-     * with their ids (int32; first_id + column). Places for which no logit above -infinity is left
-     * get -infinity and id -1. NaN is never chosen. May overwrite the logits. */
+    /* Top-k: the best.cols largest logits of each row, largest first and the lowest id first among
+     * equals, with their ids (int32; first_id + column). Entries for which no logit above -infinity
+     * is left get -infinity and id -1. NaN is never chosen. May overwrite the logits. */
     void (*top_logits)(struct backend *, tensor best, tensor ids, tensor logits, int32_t first_id);
 };

@@ -20,7 +20,7 @@ void check_log_device(const struct findings *findings) {
     log_info("Planning for %d rank%s, %d to a node, on %s in %s, with %s each.", machine.ranks,
              machine.ranks == 1 ? "" : "s", machine.node_ranks, backend_kind_name(device.kind),
              precision_name(device.precision), human_bytes((double)machine.memory).text);
-    if (device.kind == BACKEND_CPU && problem->settings->run.device == DEVICE_AUTO)
+    if (device.kind == BACKEND_CPU && problem->settings->run.device == BACKEND_AUTO)
         log_info("This machine has no GPU. To plan for GPUs all the same, add run.device=cuda and "
                  "their size, as in --memory 80GiB.");
 }
@@ -39,7 +39,7 @@ static int64_t bytes_on_job_cpus(const struct findings *findings, int threads) {
     struct backend_request request = problem.backend->request;
     request.threads = threads;
     const bool may_widen =
-        problem.settings->run.precision == CHOOSE_AUTO && request.precision == PRECISION_BF16;
+        problem.settings->run.precision == PRECISION_AUTO && request.precision == PRECISION_BF16;
     int64_t most = 0;
     for (int widened = 0; widened <= may_widen; widened++) {
         if (widened) request.precision = PRECISION_FP32;
@@ -71,7 +71,7 @@ static struct resources resources_of(const struct findings *findings) {
 /* A job on GPUs measures their memory itself, which is safer than a size that was typed. */
 static void append_assumptions(struct buffer *line, const struct findings *findings) {
     const struct problem *problem = &findings->problem;
-    if (problem->settings->run.device == DEVICE_AUTO)
+    if (problem->settings->run.device == BACKEND_AUTO)
         buffer_printf(line, " run.device=%s", backend_kind_name(problem->backend->request.kind));
     const char *memory = arguments_option(findings->arguments, "--memory");
     if (!memory || is_on_gpus(findings)) return;

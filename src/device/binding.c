@@ -14,18 +14,13 @@ enum { MOST_RANKS_LISTED = 64, USUAL_NODE_RANKS = 8 };
 /* CUDA reports a little more than this of an 80 GB A100 or H100. */
 static const int64_t usual_gpu_memory = INT64_C(79) << 30;
 
-static const enum precision precisions[] = {
-    [CHOOSE_AUTO] = PRECISION_AUTO, [CHOOSE_FP32] = PRECISION_FP32, [CHOOSE_TF32] = PRECISION_TF32,
-    [CHOOSE_BF16] = PRECISION_BF16, [CHOOSE_FP64] = PRECISION_FP64, [CHOOSE_FP16] = PRECISION_FP16,
-};
-
 static enum backend_kind kind_for(const struct settings *settings, bool has_gpus) {
-    const enum device_choice device = settings->run.device;
-    if (device == DEVICE_REFERENCE ||
-        (device == DEVICE_AUTO && settings->run.precision == CHOOSE_FP64))
+    const enum backend_kind device = settings->run.device;
+    if (device == BACKEND_REFERENCE ||
+        (device == BACKEND_AUTO && settings->run.precision == PRECISION_FP64))
         return BACKEND_REFERENCE;
-    return device == DEVICE_CUDA || (device == DEVICE_AUTO && has_gpus) ? BACKEND_CUDA
-                                                                        : BACKEND_CPU;
+    return device == BACKEND_CUDA || (device == BACKEND_AUTO && has_gpus) ? BACKEND_CUDA
+                                                                          : BACKEND_CPU;
 }
 
 static status refuse_no_gpu(const struct grid *grid, const struct settings *settings,
@@ -54,7 +49,7 @@ static status choose_gpu_or_cpu(struct backend_request *request, struct machine 
     const status listed = gpus_list(gpus, &count);
     int ranks_with_gpus = listed.code == STATUS_OK;
     grid_host_all_reduce(grid, GRID_ALL, &ranks_with_gpus, 1, MPI_INT, MPI_SUM);
-    if (ranks_with_gpus == 0 && settings->run.device == DEVICE_AUTO) {
+    if (ranks_with_gpus == 0 && settings->run.device == BACKEND_AUTO) {
         TRY(grid_agree(grid, refuse_unusable_grant(settings, listed.message)));
         log_info("Running on the CPU, because %s.", listed.message);
         request->kind = BACKEND_CPU;
@@ -77,7 +72,7 @@ static status choose_device(struct backend_request *request, struct machine *mac
                             const struct grid *grid, const struct settings *settings) {
     request->kind = kind_for(settings, true);
     if (request->kind == BACKEND_CUDA) return choose_gpu_or_cpu(request, machine, grid, settings);
-    if (settings->run.device == DEVICE_AUTO)
+    if (settings->run.device == BACKEND_AUTO)
         log_info("Running on the reference back end, the only one with fp64.");
     const int granted = gpu_waste_granted();
     gpu_waste_warn_idle(grid, granted, granted, "",
@@ -131,7 +126,7 @@ status binding_open(struct backend **out, struct machine *machine, const struct 
                     struct settings *settings) {
     const int share = cores_claim(grid);
     struct backend_request request = {
-        .precision = precisions[settings->run.precision],
+        .precision = settings->run.precision,
         .threads = settings->run.threads == SETTING_UNSET ? share : (int)settings->run.threads,
     };
     *machine = (struct machine){.ranks = grid_size(grid, GRID_ALL),
@@ -146,13 +141,13 @@ status binding_open(struct backend **out, struct machine *machine, const struct 
     TRY(created);
     if (request.kind == BACKEND_CUDA) gpu_waste_warn_starved(grid, share);
 
-    if (settings->run.device == DEVICE_AUTO)
+    if (settings->run.device == BACKEND_AUTO)
         settings_note(settings, "run.device", "%s", backend_kind_name(request.kind));
-    if (settings->run.precision == CHOOSE_AUTO)
+    if (settings->run.precision == PRECISION_AUTO)
         settings_note(settings, "run.precision", "%s", precision_name((*out)->request.precision));
     if (settings->run.threads == SETTING_UNSET)
         settings_note(settings, "run.threads", "%d", request.threads);
-    if (settings->run.precision == CHOOSE_AUTO && request.kind == BACKEND_CUDA &&
+    if (settings->run.precision == PRECISION_AUTO && request.kind == BACKEND_CUDA &&
         (*out)->request.precision == PRECISION_FP32)
         log_info(
             "Not every GPU here has bf16. run.precision = \"fp16\" makes their products faster.");
@@ -206,7 +201,7 @@ status binding_imagine(struct backend **out, struct machine *machine, const stru
     const int64_t threads = settings->run.threads;
     struct backend_request request = {
         .kind = kind_for(settings, has_gpus),
-        .precision = precisions[settings->run.precision],
+        .precision = settings->run.precision,
         .threads =
             (int)(threads == SETTING_UNSET ? max_of(1, cores / machine->node_ranks) : threads),
     };

@@ -39,8 +39,8 @@ static struct settings tiny_job(const struct selftest *test) {
 
 /* A GPU is compared with the CPU, and the CPU with the reference. */
 static struct settings yardstick_for(struct settings job, enum backend_kind tested) {
-    job.run.device = tested == BACKEND_CUDA ? DEVICE_CPU : DEVICE_REFERENCE;
-    job.run.precision = tested == BACKEND_CUDA ? CHOOSE_FP32 : CHOOSE_FP64;
+    job.run.device = tested == BACKEND_CUDA ? BACKEND_CPU : BACKEND_REFERENCE;
+    job.run.precision = tested == BACKEND_CUDA ? PRECISION_FP32 : PRECISION_FP64;
     job.run.threads = job.grid.model = job.train.accumulate = 1;
     return job;
 }

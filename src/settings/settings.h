@@ -1,5 +1,6 @@
 /* settings.h: everything that an input file can say. Members are named as their keys. */
 #pragma once
+#include "base/hardware.h"
 #include "base/status.h"
 #include "base/strings.h"
 
@@ -8,15 +9,6 @@
 /* An integer that is "auto", "all" or not given. A real that is not given is NAN, a string NULL. */
 enum { SETTING_UNSET = -1 };
 
-enum device_choice { DEVICE_AUTO, DEVICE_CUDA, DEVICE_CPU, DEVICE_REFERENCE };
-enum precision_choice {
-    CHOOSE_AUTO,
-    CHOOSE_FP32,
-    CHOOSE_TF32,
-    CHOOSE_BF16,
-    CHOOSE_FP64,
-    CHOOSE_FP16
-};
 enum shard_choice { SHARD_AUTO, SHARD_NONE, SHARD_OPTIMIZER, SHARD_PARAMETERS };
 enum recompute_choice { RECOMPUTE_AUTO, RECOMPUTE_NONE, RECOMPUTE_LAYERS };
 enum objective_name {
@@ -85,10 +77,10 @@ struct settings {
     struct {
         char *output;
         int64_t seed;
-        enum device_choice device;
+        enum backend_kind device;
         struct integer_list devices;
         bool share_devices;
-        enum precision_choice precision;
+        enum precision precision;
         int64_t threads, log_every;
         struct duration time_limit, stall_timeout;
     } run;

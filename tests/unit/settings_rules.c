@@ -53,8 +53,8 @@ static void choices_are_in_the_order_of_their_enums(void **state) {
     struct settings *settings =
         load(WORDS("run.device=cpu", "run.precision=bf16", "optimizer.schedule=cosine",
                    "optimizer.warmup=constant", "eval.bleu_tokenizer=intl"));
-    assert_int_equal(settings->run.device, DEVICE_CPU);
-    assert_int_equal(settings->run.precision, CHOOSE_BF16);
+    assert_int_equal(settings->run.device, BACKEND_CPU);
+    assert_int_equal(settings->run.precision, PRECISION_BF16);
     assert_int_equal(settings->optimizer.schedule, SCHEDULE_COSINE);
     assert_int_equal(settings->optimizer.warmup, WARMUP_CONSTANT);
     assert_int_equal(settings->eval.bleu_tokenizer, BLEU_CHOICE_INTL);
