@@ -18,6 +18,7 @@ struct layer {
     int number;
     const char *label;  /* Starts its messages. */
     const char *folder; /* Where its paths start. */
+    bool is_stored;     /* In a checkpoint, by a release that may have had other keys. */
 };
 
 /* The files that are being read, from the one given back to the one that extends nothing. */
@@ -42,7 +43,7 @@ static status locate(status result, const struct layer *layer, const struct lite
 static status assign(struct settings *settings, const struct layer *layer, const char *key,
                      const struct literal *value) {
     const struct option_spec *option = option_find(key);
-    if (!option) return option_refuse_unknown(key);
+    if (!option) return layer->is_stored ? OK : option_refuse_unknown(key);
     void *member = option_member(settings, option);
     TRY(value_read(member, option, value));
     TRY(status_within(paths_resolve_member(member, option, layer->folder), "%s", key));
@@ -181,7 +182,8 @@ static status apply_file(struct chain *chain, const char *path) {
 }
 
 static status apply_override(struct settings *settings, const char *word) {
-    static const struct layer layer = {LAYER_COMMAND_LINE, command_line, "."};
+    static const struct layer layer = {
+        .number = LAYER_COMMAND_LINE, .label = command_line, .folder = "."};
     const char *equals = strchr(word, '=');
     if (!utf8_is_valid(word, strlen(word)))
         return fail(STATUS_BAD_INPUT, "%s: an override is not UTF-8 text.", command_line);
@@ -226,8 +228,8 @@ status settings_from_toml(struct settings **out, const char *text, const char *l
     struct settings *settings = provenance_new_settings(label);
     struct literal document = {0};
     status result = document_parse(&document, text, label);
-    if (result.code == STATUS_OK)
-        result = apply_document(settings, &(struct layer){1, label, "."}, &document);
+    const struct layer layer = {.number = 1, .label = label, .folder = ".", .is_stored = true};
+    if (result.code == STATUS_OK) result = apply_document(settings, &layer, &document);
     literal_free(&document);
     return complete(out, settings, NULL, result);
 }

@@ -173,7 +173,7 @@ struct settings {
 /* Reads the input file (NULL for none) and what it extends, applies the `key=value` overrides,
  * fills in defaults and checks the whole. Paths come out usable from the working directory. */
 status settings_load(struct settings **out, const char *path, char *const *overrides, int count);
-/* The same from the text that settings_to_toml wrote, in this or an earlier release. */
+/* The same from the text that settings_to_toml wrote in any release. Skips unknown keys. */
 status settings_from_toml(struct settings **out, const char *text, const char *label);
 /* Accepts NULL. */
 void settings_free(struct settings *settings);

@@ -82,6 +82,7 @@ def test_unknown_names_are_ignored_and_absent_attributes_default(shared, half, u
     with edited(checkpoints(half)[-1]) as file:
         file["progress"].attrs["from_a_later_release"] = 7
         file["from_a_later_release"] = np.ones(3)
+        file["settings"][()] += b"\n[from_a_later_release]\nkey = 7\n"
         for name in ("best_step", "hub_commit", "skipped_in_a_row"):
             del file["progress"].attrs[name]
     assert "Resuming at step 2" in shared.run("train", half).stderr

@@ -30,6 +30,25 @@ static status resume_with(char *change, bool finished) {
     return result;
 }
 
+static void only_stored_settings_may_have_unknown_keys(void **state) {
+    (void)state;
+    const char *text = "future = 1\n"
+                       "[future_table]\nkey = {inner = [1]}\n"
+                       "[future_empty_table]\n"
+                       "[train]\nfuture = true\nsteps = 7\n"
+                       "[[data.mixture]]\nname = 'a'\nfuture = 2\ntrain = 'a.csv'\n";
+    struct settings *settings;
+    assert_ok(settings_from_toml(&settings, text, "checkpoint"));
+    assert_int_equal(settings->train.steps, 7);
+    assert_int_equal(settings_task(settings, 0).settings->data.train.count, 1);
+    settings_free(settings);
+
+    assert_fails(settings_from_toml(&settings, "train.steps = 'seven'", "checkpoint"),
+                 STATUS_BAD_INPUT, "train.steps");
+    assert_fails(settings_load(&settings, NULL, WORDS("train.future=true")), STATUS_BAD_INPUT,
+                 "train.future");
+}
+
 static void defaults_follow_the_optimizer_and_the_token_limits(void **state) {
     (void)state;
     struct settings *adamw = load(NULL, 0);
@@ -123,6 +142,7 @@ static void help_covers_every_key_and_suggests_the_nearest(void **state) {
 
 int main(void) {
     const struct CMUnitTest tests[] = {
+        cmocka_unit_test(only_stored_settings_may_have_unknown_keys),
         cmocka_unit_test(defaults_follow_the_optimizer_and_the_token_limits),
         cmocka_unit_test(choices_are_in_the_order_of_their_enums),
         cmocka_unit_test(sampling_may_give_more_candidates_than_beams),
