@@ -20,8 +20,24 @@ __global__ void __launch_bounds__(COLUMN_THREADS)
 
 attention_job job_of(const attention &forward, const attention_grads &grads) {
     attention_job job = {};
-    static_cast<attention &>(job) = forward;
-    static_cast<attention_grads &>(job) = grads;
+    job.out = forward.out;
+    job.lse = forward.lse;
+    job.q = forward.q;
+    job.k = forward.k;
+    job.v = forward.v;
+    job.bias = forward.bias;
+    job.queries = forward.queries;
+    job.keys = forward.keys;
+    job.heads = forward.heads;
+    job.head_size = forward.head_size;
+    job.first_head = forward.first_head;
+    job.causal = forward.causal;
+    job.dropout = forward.dropout;
+    job.d_q = grads.d_q;
+    job.d_k = grads.d_k;
+    job.d_v = grads.d_v;
+    job.d_bias = grads.d_bias;
+    job.d_out = grads.d_out;
     if (job.bias.rows > 0) job.max_distance = (int)(job.bias.cols / 2);
     const double scale = job.dropout.threshold != 0 ? job.dropout.scale : 1;
     job.keep_scale = (float)scale;
@@ -41,11 +57,13 @@ void assign_scratch(attention_job &job, const backend *backend, int block_querie
             static_cast<char *>(backend->scratch) + backend->scratch_bytes);
 }
 
-/* A back end in bf16 has already required a card and a build of sm_80 or later. */
+/* Must decline every option that the fused kernels do not implement. A back end in bf16 has already
+ * required a card and a build of sm_80 or later. */
 bool suits_fused_kernels(const attention_job &job) {
     constexpr int64_t LONGEST_STRIDE = 1 << 23; /* Offsets within a tile have 32 bits. */
     for (const tensor &t : {job.q, job.k, job.v, job.out, job.d_q, job.d_k, job.d_v, job.d_out})
         if (!rows_are_aligned(t) || t.stride % PACK != 0 || t.stride > LONGEST_STRIDE) return false;
+    if (job.causal && job.bias.rows == 0) return false; /* The bias's table holds the mask. */
     return job.q.type == DTYPE_BF16 &&
            (job.head_size == 64 || job.head_size == 128 || job.head_size == 256) &&
            (job.bias.rows == 0 || (job.max_distance >= 1 && job.max_distance <= FUSED_REACH));

@@ -41,8 +41,17 @@ struct bias_parts {
     }
 };
 
-/* The one argument of every kernel. The forward leaves the gradients empty. */
-struct attention_job : attention, attention_grads {
+/* The one argument of every kernel. It copies the members of `attention` and `attention_grads`
+ * because their offsets are part of the fused kernels' machine code, which a new member of those
+ * structs must not change. Add members at the end, and run scripts/compare-kernels.sh. */
+struct attention_job {
+    tensor out, lse, q, k, v, bias;
+    sequences queries, keys;
+    int32_t heads, head_size, first_head;
+    bool causal;
+    struct dropout dropout;
+    tensor d_q, d_k, d_v, d_bias, d_out; /* Empty in the forward. */
+
     int max_distance; /* Of the bias. */
     int first_row;    /* The row of text of blockIdx.z = 0. */
     float keep_scale; /* Multiplies what dropout keeps. */
