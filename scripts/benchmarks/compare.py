@@ -14,7 +14,7 @@ import prediction
 import scaling
 import torch
 import training
-from measuring import Figure, Setup, core_count, run
+from measuring import Figure, Setup, core_count, rounded, run
 
 PARTS = {
     "step": training.step,
@@ -23,6 +23,12 @@ PARTS = {
     "grids": scaling.grids,
     "growth": scaling.growth,
     "start": scaling.start,
+}
+ALL_COLUMNS = ["case", "t5mpi", "baseline", "its figure", "ratio", "notes"]
+COLUMNS = {
+    "grids": ["case", "ratio", "notes"],
+    "growth": ALL_COLUMNS[:-1],
+    "start": ["case", "t5mpi", "notes"],
 }
 DATA_FILES = ["xquad.en.json", "devset.csv"]
 PARTS_WITHOUT_DATA = {"step", "grids"}
@@ -70,12 +76,15 @@ def describe_machine(setup: Setup) -> str:
     return f"- Hardware: {hardware}\n- Program: {versions}\n- Peers: {', '.join(peers)}"
 
 
-def table_row(figure: Figure) -> str:
-    def amount(value: float) -> str:
-        return f"{value:.{0 if value >= 100 else 1 if value >= 10 else 2}f} {figure.unit}"
-
-    cells = [figure.case, amount(figure.ours), figure.other, amount(figure.theirs)]
-    return f"| {' | '.join(cells)} | {figure.ratio:.2f} | {figure.remark} |"
+def table_row(figure: Figure, above: Figure | None, columns: list[str]) -> str:
+    """Leaves out t5mpi's figure where the row above has it."""
+    cells = {"notes": figure.remark}
+    if not above or above.case != figure.case:
+        cells |= {"case": figure.case, "t5mpi": f"{rounded(figure.ours)} {figure.unit}"}
+    if figure.other:
+        cells["baseline"], cells["ratio"] = figure.other, rounded(figure.ratio)
+        cells["its figure"] = f"{rounded(figure.theirs)} {figure.unit}"
+    return f"| {' | '.join(cells.get(column, '') for column in columns)} |"
 
 
 def plot(figures: list[Figure], path: Path) -> None:
@@ -85,27 +94,29 @@ def plot(figures: list[Figure], path: Path) -> None:
     pyplot.rcParams.update({"svg.fonttype": "none", "svg.hashsalt": "t5mpi"})
     page, axes = pyplot.subplots(figsize=(8, 1 + 0.3 * len(figures)), layout="constrained")
     labels = [f"{figure.case}: {figure.other}" for figure in figures]
-    axes.bar_label(axes.barh(labels, [figure.ratio for figure in figures]), fmt="%.2f", padding=3)
+    axes.bar_label(axes.barh(labels, [figure.ratio for figure in figures]), fmt=rounded, padding=3)
     axes.axvline(1, color="black", linewidth=1)
     axes.invert_yaxis()
-    axes.set_xlabel("times as fast as the peer")
+    axes.set_xlabel("times as fast as the peer, on this one machine")
     axes.spines[["top", "right"]].set_visible(False)
     page.savefig(path)
 
 
 def main() -> None:
     options = parse_arguments()
-    figures = []
+    figures: list[Figure] = []
     with tempfile.TemporaryDirectory() as scratch:
         program = options.program.resolve()
         setup = Setup(program, options.device, options.data, options.every, Path(scratch))
         print(describe_machine(setup))
-        for part in map(PARTS.__getitem__, options.only):
+        for name in options.only:
+            part, columns, above = PARTS[name], COLUMNS.get(name, ALL_COLUMNS), None
             print(f"\n### {part.__doc__}\n")
-            print("| case | t5mpi | beside | which takes | ratio | |\n" + "|---" * 6 + "|")
+            print(f"| {' | '.join(columns)} |\n" + "|---" * len(columns) + "|")
             with setup.going_on():
                 for figure in part(setup):
-                    print(table_row(figure), flush=True)
+                    print(table_row(figure, above, columns), flush=True)
+                    above = figure
                     figures.append(figure)
     if options.plot:
         plot(figures, options.plot)

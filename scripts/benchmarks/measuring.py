@@ -2,6 +2,7 @@
 
 import csv
 import json
+import math
 import os
 import re
 import shutil
@@ -25,14 +26,20 @@ class Figure:
 
     case: str
     ours: float
-    other: str
-    theirs: float
+    other: str = ""
+    theirs: float = math.nan
     unit: str = "s"
     remark: str = ""
 
     @property
     def ratio(self) -> float:
         return self.theirs / self.ours
+
+
+def rounded(value: float) -> str:
+    """To two significant digits: shared cores are too noisy for more."""
+    value = float(f"{value:.2g}")
+    return f"{value:.{max(0, 1 - math.floor(math.log10(abs(value) or 1)))}f}"
 
 
 class Failure(Exception):

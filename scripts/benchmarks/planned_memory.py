@@ -3,7 +3,7 @@
 
 Each run takes one step on rows of full length, saves and exports; or it evaluates. The peak is the
 largest rank's resident set, less that of the same job with a tiny model. It needs 7 GiB of memory
-and 7 GiB in the temporary folder, and prints the table of docs/guide/grids.md.
+and 7 GiB in the temporary folder, and prints the figures behind docs/internals/planner.md.
 """
 
 import argparse

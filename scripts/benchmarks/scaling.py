@@ -7,7 +7,7 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
-from measuring import Failure, Figure, Setup, Word, core_count, measure, training_steps
+from measuring import Failure, Figure, Setup, Word, core_count, measure, rounded, training_steps
 from training import MODEL, bench, fastest, in_turns, range_of_ratios
 
 TINY = 'preset = "t5-small"\ntokenizer = "bytes"\nvocab_size = 384\nd_model = 64\nd_ff = 128\n'
@@ -24,7 +24,13 @@ def grids(setup: Setup) -> Iterator[Figure]:
     mpirun += ["--allow-run-as-root"] if os.geteuid() == 0 else []
     alone = f"one rank of {core_count()} threads"
     commands = {alone: command} | {
-        f"{data}x{model}": [*mpirun, "-np", data * model, *command, f"grid.model={model}"]
+        f"{data} data x {model} model": [
+            *mpirun,
+            "-np",
+            data * model,
+            *command,
+            f"grid.model={model}",
+        ]
         for data, model in [(2, 1), (1, 2), (8, 1), (4, 2)]
     }
     results = in_turns(setup, commands)
@@ -65,8 +71,8 @@ def more_steps(setup: Setup) -> Iterator[Figure]:
         return float(sum(step["seconds"] for step in steps) / tokens * 1e6)
 
     case, other = f"{LONG_RUN} steps of a tiny model", f"{short} steps"
-    yield Figure(f"{case}: a token", per_token(LONG_RUN), other, per_token(short), "µs")
-    yield Figure(f"{case}: memory", memory[LONG_RUN], other, memory[short], "MiB")
+    yield Figure(f"time per token, {case}", per_token(LONG_RUN), other, per_token(short), "µs")
+    yield Figure("its memory", memory[LONG_RUN], other, memory[short], "MiB")
 
 
 def larger_batch(setup: Setup) -> Figure:
@@ -77,7 +83,7 @@ def larger_batch(setup: Setup) -> Figure:
         )
         return float(1e6 / result["rows_per_s"] / (64 + 16))
 
-    return Figure("t5-small, batch 80: a token", per_token(80), "batch 8", per_token(8), "µs")
+    return Figure("time per token, batch 80", per_token(80), "batch 8", per_token(8), "µs")
 
 
 def longer_source(setup: Setup) -> Figure:
@@ -88,11 +94,11 @@ def longer_source(setup: Setup) -> Figure:
 
     peaks = {length: peak_kib(length) for length in (512, 2560, 5120)}
     near, far = ((peaks[length] - peaks[512]) / (length - 512) for length in (2560, 5120))
-    return Figure("sources from 512 to 5120: memory for a token more", far, "to 2560", near, "KiB")
+    return Figure("memory per source token, up to 5120", far, "up to 2560", near, "KiB")
 
 
 def growth(setup: Setup) -> Iterator[Figure]:
-    """Ten times the work"""
+    """Larger batches, longer runs and longer rows"""
     yield larger_batch(setup)
     yield from more_steps(setup)
     yield longer_source(setup)
@@ -108,5 +114,5 @@ def start(setup: Setup) -> Iterator[Figure]:
         return float(logged - launched - training_steps(job)[0]["seconds"])
 
     waits = [wait() for _ in range(5)]
-    remark = f"the median of 5, from {min(waits):.2f} to {max(waits):.2f} s"
-    yield Figure("t5-small, E2E", statistics.median(waits), "the aim", 1.5, remark=remark)
+    remark = f"the median of 5, from {rounded(min(waits))} to {rounded(max(waits))} s"
+    yield Figure("t5-small, E2E", statistics.median(waits), remark=remark)

@@ -3,23 +3,12 @@
 
 import argparse
 import json
-import statistics
 import tempfile
-import time
 from pathlib import Path
-from typing import Any
 
 import transformers
 
 LONGEST = 512
-
-
-class StepClock(transformers.TrainerCallback):  # type: ignore[misc]
-    def __init__(self) -> None:
-        self.ends: list[float] = []
-
-    def on_step_end(self, *args: Any, **kwargs: Any) -> None:
-        self.ends.append(time.perf_counter())
 
 
 def main() -> None:
@@ -27,7 +16,6 @@ def main() -> None:
     parser.add_argument("--model", required=True)
     parser.add_argument("--rows", type=Path, required=True, help="JSON lines")
     parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
-    parser.add_argument("--padding", choices=["longest", "max_length"], default="longest")
     parser.add_argument("--steps", type=int, default=-1, help="instead of one epoch")
     options = parser.parse_args()
 
@@ -39,7 +27,6 @@ def main() -> None:
         )
         for row in map(json.loads, options.rows.read_text().splitlines())
     ]
-    clock = StepClock()
     with tempfile.TemporaryDirectory(dir=options.rows.parent) as output:
         arguments = transformers.Seq2SeqTrainingArguments(
             output,
@@ -56,15 +43,13 @@ def main() -> None:
         trainer = transformers.Seq2SeqTrainer(
             model,
             arguments,
-            transformers.DataCollatorForSeq2Seq(tokenizer, model, options.padding, LONGEST),
+            transformers.DataCollatorForSeq2Seq(tokenizer, model),
             rows,
             processing_class=tokenizer,
-            callbacks=[clock],
         )
         loss = trainer.train().training_loss
         trainer.save_model()
-    step = statistics.median(b - a for a, b in zip(clock.ends, clock.ends[1:], strict=False))
-    print(json.dumps({"mean_loss": loss, "step_s": step}))
+    print(json.dumps({"mean_loss": loss}))
 
 
 if __name__ == "__main__":

@@ -6,7 +6,7 @@ import statistics
 from collections.abc import Iterator
 from typing import Any
 
-from measuring import Figure, Setup, Word, measure, peer, run, seconds_of, training_steps
+from measuring import Figure, Setup, Word, measure, peer, rounded, run, seconds_of, training_steps
 
 BATCHES = {
     "cpu": {"t5-small": 8, "t5-v1_1-small": 8},
@@ -54,13 +54,13 @@ def fastest(runs: list[Any]) -> Any:
 
 def range_of_ratios(ours: list[Any], theirs: list[Any]) -> str:
     ratios = [other["step_s"] / own["step_s"] for own, other in zip(ours, theirs, strict=False)]
-    return f"from {min(ratios):.2f} to {max(ratios):.2f} in single turns"
+    return f"{rounded(min(ratios))} to {rounded(max(ratios))} by turn"
 
 
 def time_shares(ours: Any) -> str:
     ops, total = ours["ops"], sum(ours["ops"].values())
     attention = ops["attend"] + ops["attend_backward"]
-    return f"products take {ops['multiply'] / total:.0%}, attention {attention / total:.0%}"
+    return f"matmuls take {ops['multiply'] / total:.0%}, attention {attention / total:.0%}"
 
 
 def one_step(setup: Setup, model: str, batch: int, precision: str) -> Iterator[Figure]:
@@ -87,7 +87,8 @@ def one_step(setup: Setup, model: str, batch: int, precision: str) -> Iterator[F
     for name, runs in results.items():
         theirs, remark = fastest(runs), range_of_ratios(our_runs, runs)
         yield Figure(case, ours["step_s"], name, theirs["step_s"], remark=remark)
-        yield Figure(f"{case}: memory", ours["peak_gib"], name, theirs["peak_gib"], "GiB")
+    for name, runs in results.items():
+        yield Figure("its memory", ours["peak_gib"], name, fastest(runs)["peak_gib"], "GiB")
 
 
 def step(setup: Setup) -> Iterator[Figure]:
@@ -100,15 +101,13 @@ def step(setup: Setup) -> Iterator[Figure]:
 
 def epoch(setup: Setup) -> Iterator[Figure]:
     """An epoch, from launch to exported model"""
-    padded_step = None
     for name, rows in [("XQuAD", setup.xquad()), ("E2E", setup.e2e())]:
         rows = rows[:: setup.every]
         case, job = f"{name}, {len(rows)} rows", setup.write_job(rows, f'from = "{MODEL}"')
         trainer = peer(
             "trainer_epoch.py", model=MODEL, rows=job.with_name("rows.jsonl"), device=setup.device
         )
-        if padded_step is None:  # This also fills the Trainer's caches.
-            padded_step = measure(*trainer, "--padding=max_length", "--steps=3")["step_s"]
+        run(*trainer, "--steps=1")  # Fills the Trainer's caches.
         ours, _ = seconds_of(*setup.t5mpi(job, "train.epochs=1"))
         theirs, printed = seconds_of(*trainer)
 
@@ -116,5 +115,3 @@ def epoch(setup: Setup) -> Iterator[Figure]:
         their_loss = json.loads(printed.splitlines()[-1])["mean_loss"]
         remark = f"mean loss {statistics.mean(losses):.3f} and {their_loss:.3f}"
         yield Figure(case, ours, "Trainer", theirs, remark=remark)
-        remark = f"calculated: {len(losses)} steps of {padded_step:.3g} s"
-        yield Figure(case, ours, "Trainer, padded to 512", len(losses) * padded_step, remark=remark)
