@@ -1,5 +1,5 @@
 /* plan.h: chooses what "auto" leaves open in [grid] and train.accumulate, by laying sessions out in
- * memory that is only counted. docs/guide/grids.md has the rules. Nothing here is collective. */
+ * memory that is only counted. docs/internals/planner.md has the rules. Nothing is collective. */
 #pragma once
 #include "data/batch/batch.h"
 #include "device/binding.h"

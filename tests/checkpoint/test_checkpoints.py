@@ -58,7 +58,7 @@ def test_the_documented_code_verifies_and_reads_what_the_export_holds(unbroken):
 
 
 def test_the_documentation_lists_every_attribute(unbroken):
-    page = (ROOT / "docs/guide/checkpoints.md").read_text()
+    page = (ROOT / "docs/internals/checkpoint-format.md").read_text()
     assert [name for name in progress(checkpoints(unbroken)[-1]) if f"`{name}`" not in page] == []
 
 

@@ -82,6 +82,22 @@ def test_the_quickstart_installs_builds_trains_and_compares(tmp_path, name):
         assert [texts[column] for texts in shown] == [row.split("\t")[2] for row in rows]
 
 
+@pytest.mark.parametrize(
+    "term", ["tensor parallel", "ZeRO", "FSDP", "FlashAttention", "continuous batching"]
+)
+def test_the_readme_says_what_there_is_in_the_words_of_the_field(term):
+    """A row of the README's features names the term, and links a page that uses it too."""
+    features = (ROOT / "README.md").read_text().partition("## What it has")[2].partition("##")[0]
+    (row,) = [line for line in features.splitlines() if term in line]
+    pages = re.findall(r"\]\((docs/[^)#]+)", row)
+    assert any(term in " ".join((ROOT / page).read_text().split()) for page in pages)
+
+
+def test_the_readme_links_every_page():
+    linked = re.findall(r"\]\((docs/[^)#]+)", (ROOT / "README.md").read_text())
+    assert {ROOT / name for name in linked} == set((ROOT / "docs").rglob("*.md"))
+
+
 def test_every_setting_that_a_page_names_exists():
     keys = set(
         re.findall(r"^ *([a-z]+\.[a-z_0-9]+)", t5mpi("help", "settings").stdout, re.MULTILINE)

@@ -270,7 +270,7 @@ def test_eight_ranks_that_shard_parameters_each_hold_at_most_a_sixth(full, prese
 
 
 def formula(data, model, shard, accumulate, c):
-    """That of docs/guide/grids.md, for an untied model under AdamW."""
+    """That of docs/internals/planner.md, for an untied model under AdamW."""
     table = VOCAB * WIDTH
     attention, network = 4 * WIDTH * INNER, 3 * WIDTH * FFN
     layers = ENCODER * (attention + network) + DECODER * (2 * attention + network)

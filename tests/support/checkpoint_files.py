@@ -9,7 +9,9 @@ from tiny import checkpoints
 
 _documented = {}
 exec(
-    re.search(r"```python\n(.*?)```", (ROOT / "docs/guide/checkpoints.md").read_text(), re.S)[1],
+    re.search(
+        r"```python\n(.*?)```", (ROOT / "docs/internals/checkpoint-format.md").read_text(), re.S
+    )[1],
     _documented,
 )
 seal, read = _documented["seal"], _documented["read"]
