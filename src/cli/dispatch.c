@@ -156,19 +156,13 @@ static int exit_status_of(enum status_code code) {
     }
 }
 
-static void note_stall(void *context, const char *message) {
-    (void)context;
-    state_write(NULL,
-                (struct state){"failed", 0, message, STATE_STEP_AS_BEFORE, .is_stalled = true});
-}
-
 static status run_and_report(struct grid *grid, int argc, char **argv) {
     status result = dispatch(grid, argc, argv);
     if ((fflush(stdout) != 0 || ferror(stdout)) && result.code == STATUS_OK)
         result = fail_errno("cannot write to stdout");
     clearerr(stdout);
     result = grid_agree_patiently(grid, result);
-    if (result.code == STATUS_PEER_LOST && grid_is_leader(grid)) note_stall(NULL, result.message);
+    if (result.code == STATUS_PEER_LOST && grid_is_leader(grid)) state_copy_failure(NULL, result);
     log_progress_end();
     if (result.code != STATUS_OK) log_error("%s", result.message);
     /* A launcher may kill the leader, message unsent, once any rank exits. */
@@ -179,8 +173,7 @@ static status run_and_report(struct grid *grid, int argc, char **argv) {
 int t5mpi_run(MPI_Comm comm, int argc, char **argv) {
     const bool can_stop = dispatch_can_stop(argc, argv);
     signals_begin(can_stop);
-    watchdog_start();
-    watchdog_on_stall(note_stall, NULL);
+    watchdog_start(state_copy_failure);
     watchdog_connect(comm);
     struct grid *grid = grid_create(comm);
     log_enable(grid_is_leader(grid));
@@ -190,7 +183,6 @@ int t5mpi_run(MPI_Comm comm, int argc, char **argv) {
 
     launcher_resume();
     grid_destroy(grid);
-    watchdog_on_stall(NULL, NULL);
     watchdog_disconnect();
     watchdog_stop();
     signals_end();

@@ -1,6 +1,7 @@
 /* main.c: starts MPI, makes sure that the launch is sound, and runs the command. */
 #include "base/signals.h"
 #include "cli/dispatch.h"
+#include "job/state.h"
 #include "t5mpi/t5mpi.h"
 #include "watchdog/watchdog.h"
 
@@ -60,7 +61,7 @@ int main(int argc, char **argv) {
     /* Open MPI names a shared file pointer's semaphore after the file alone, so one that another
      * user's job left in /dev/shm would fail a save. t5mpi uses no shared file pointer. */
     setenv("OMPI_MCA_sharedfp", "^sm,lockedfile", 0);
-    watchdog_start();
+    watchdog_start(state_copy_failure);
     watchdog_enter("the start of MPI");
     int threading;
     MPI_Init_thread(&argc, &argv, MPI_THREAD_FUNNELED, &threading);

@@ -97,7 +97,7 @@ static status wait_for_ops(struct grid *grid) {
     const status sent = grid->transport ? grid->transport->check(grid->transport) : OK;
     const status first =
         sent.code == STATUS_PEER_LOST || finished.code == STATUS_OK ? sent : finished;
-    if (first.code != STATUS_OK) watchdog_expect_stall(first.message);
+    if (first.code != STATUS_OK) watchdog_expect_stall(first);
     return first;
 }
 

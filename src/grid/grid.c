@@ -111,7 +111,7 @@ static status with_place(const struct grid *grid, status mine) {
 static status outcome_of(const struct grid *grid, struct vote vote, status mine) {
     watchdog_note_meeting();
     if (vote.failed_rank == INT_MAX) return mine;
-    watchdog_expect_stall(NULL); /* Every rank has come, and will hear. */
+    watchdog_expect_stall(OK); /* Every rank has come, and will hear. */
     const bool is_one_node = grid->sizes[GRID_NODE] == grid->sizes[GRID_ALL];
     if (!vote.all_failed && mine.code != STATUS_STOPPED && !(is_one_node && vote.failed_rank == 0))
         mine = with_place(grid, mine);

@@ -38,7 +38,7 @@ static void keep_failure(struct nccl_transport *self, status failure) {
     pthread_mutex_lock(&self->lock);
     if (self->failure.code == STATUS_OK) {
         self->failure = failure;
-        watchdog_expect_stall(failure.message);
+        watchdog_expect_stall(failure);
     }
     pthread_mutex_unlock(&self->lock);
 }
@@ -224,7 +224,7 @@ static void close_transport(struct transport *transport) {
     if (is_sound)
         check_cuda(self, cudaStreamSynchronize(self->stream), "cudaStreamSynchronize");
     else
-        watchdog_expect_stall(agreed.message); /* An abort can hang too. */
+        watchdog_expect_stall(agreed); /* An abort can hang too. */
     stop_polling(self);
     if (is_sound)
         destroy_comms(self);
@@ -236,7 +236,7 @@ static void close_transport(struct transport *transport) {
         check_cuda(self, cudaEventDestroy(self->communicated), "cudaEventDestroy");
     if (self->stream) check_cuda(self, cudaStreamDestroy(self->stream), "cudaStreamDestroy");
     if (is_sound && self->failure.code != STATUS_OK) log_warning("%s", self->failure.message);
-    watchdog_expect_stall(NULL);
+    watchdog_expect_stall(OK);
     free(self);
 }
 

@@ -50,6 +50,12 @@ status state_write(const char *output, struct state state) {
     return written;
 }
 
+void state_copy_failure(void *unused, status cause) {
+    (void)unused;
+    state_write(NULL, (struct state){"failed", 0, cause.message, STATE_STEP_AS_BEFORE,
+                                     .is_stalled = cause.code == STATUS_PEER_LOST});
+}
+
 static json_t *load(const char *output) {
     char *path = path_join(output, "status.json");
     json_t *state = json_load_file(path, 0, NULL);

@@ -20,6 +20,8 @@ struct state {
 
 /* With `output` NULL, writes only the copy. */
 status state_write(const char *output, struct state state);
+/* Tells only the job script of a failure. It suits watchdog_start. */
+void state_copy_failure(void *unused, status cause);
 /* The run's status.json, or NULL. A run that claims to be running, but whose job is dead, is given
  * as failed. */
 json_t *state_read(const char *output);

@@ -64,19 +64,15 @@ static status stop(struct run *run) {
                 stopped.message, run->progress.step);
 }
 
-static void note_stall(void *context, const char *message) {
-    run_write_failure(context, message, true);
-}
-
 static status train_and_record_outcome(struct run *run) {
-    watchdog_on_stall(note_stall, run);
+    watchdog_on_stall(run_write_failure, run);
     status result = run_open_records(run);
     if (result.code == STATUS_OK && run->progress.ending == ENDING_NONE) result = train_loop(run);
     log_progress_end();
     if (result.code == STATUS_OK) result = finish(run);
     if (result.code == STATUS_STOPPED) result = stop(run);
     if (result.code != STATUS_OK && result.code != STATUS_STOPPED && grid_is_leader(run->grid))
-        run_write_failure(run, result.message, result.code == STATUS_PEER_LOST);
+        run_write_failure(run, result);
     watchdog_on_stall(NULL, NULL);
     return result;
 }

@@ -30,10 +30,10 @@ status run_write_state(const struct run *run, const char *name, const char *reas
                      state_write(run->settings->run.output, state_of(run, name, reason)));
 }
 
-void run_write_failure(const struct run *run, const char *message, bool is_stalled) {
-    struct state state = state_of(run, "failed", message);
-    state.is_stalled = is_stalled;
-    state_write(run->settings->run.output, state);
+void run_write_failure(void *run, status cause) {
+    struct state state = state_of(run, "failed", cause.message);
+    state.is_stalled = cause.code == STATUS_PEER_LOST;
+    state_write(((struct run *)run)->settings->run.output, state);
 }
 
 static status open_records(struct run *run) {

@@ -77,8 +77,8 @@ bool run_has_model(const struct run *run);
 status run_open_records(struct run *run);
 /* Replaces status.json. */
 status run_write_state(const struct run *run, const char *name, const char *reason);
-/* The same for a failure, from this rank, which is not collective. */
-void run_write_failure(const struct run *run, const char *message, bool is_stalled);
+/* The same for a failure, from this rank, which is not collective. It is a watchdog_hook. */
+void run_write_failure(void *run, status cause);
 /* Keeps the batch's rows by task for run_record_step. Call it before the next batch is made. */
 void run_note_task_rows(struct run *run);
 /* These two add to the log and the journal. */

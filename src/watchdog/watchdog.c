@@ -35,20 +35,22 @@ static struct {
     } waits[DEEPEST];
     int depth;
     int64_t arrivals;
-    char *cause;
-    void (*last_words)(void *context, const char *message);
+    status cause;
+    watchdog_hook *usual_hook, *hook;
     void *context;
 } dog = {.lock = PTHREAD_MUTEX_INITIALIZER};
 
 /* ---- The watchdog's thread ---- */
 
-static void end_job(const char *message) {
+/* A failure that came first is the true cause. */
+static void end_job(const char *stall) {
+    const status cause = dog.cause.code ? dog.cause : fail(STATUS_PEER_LOST, "%s", stall);
     launcher_resume();
-    log_progress_end();
-    fprintf(stderr, "t5mpi: %s\n", message);
     launcher_end_after_exit();
-    alarm(10); /* In case the file system or MPI itself is what hangs. */
-    if (dog.last_words) dog.last_words(dog.context, message);
+    alarm(10); /* In case the log, the file system or MPI itself is what hangs. */
+    log_progress_end();
+    fprintf(stderr, "t5mpi: %s\n", cause.message);
+    (dog.hook ? dog.hook : dog.usual_hook)(dog.context, cause);
     if (dog.heartbeat) MPI_Abort(dog.comm, 1);
     _Exit(1);
 }
@@ -88,7 +90,7 @@ static void judge_peers(struct heartbeat *heartbeat, const struct activity *mine
     if (has_lost_peer && launcher_is_paused()) launcher_resume();
     const double grace = heartbeat->rank == 0 ? 0 : 1 + fmin(heartbeat->rank, 4);
     const char *message = stall_find(heartbeat->peers, heartbeat->ranks, now, dog.limit, grace);
-    if (message) end_job(dog.cause ? dog.cause : message);
+    if (message) end_job(message);
 }
 
 static struct activity look(bool has_listened) {
@@ -96,8 +98,8 @@ static struct activity look(bool has_listened) {
     const double now = clock_awake_seconds();
     const struct activity mine = own_activity(now);
     const bool waits = dog.depth > 0 && !dog.is_alone;
-    if (waits && dog.cause && mine.waited > fmin(dog.limit, SECONDS_AFTER_A_FAILURE))
-        end_job(dog.cause);
+    if (waits && dog.cause.code && mine.waited > fmin(dog.limit, SECONDS_AFTER_A_FAILURE))
+        end_job("");
     if (dog.heartbeat && has_listened) judge_peers(dog.heartbeat, &mine, now);
     if (waits && !dog.heartbeat && mine.waited > dog.limit)
         end_job(string_format("a rank on %s gave up after %s in %s: another has stalled or died.",
@@ -129,8 +131,10 @@ static void end_thread(void) {
     close(dog.wake);
 }
 
-void watchdog_start(void) {
+void watchdog_start(watchdog_hook *usual) {
     if (dog.starts++) return;
+    dog.usual_hook = usual;
+    dog.cause = OK;
     dog.limit = DEFAULT_LIMIT_SECONDS;
     dog.is_alone = false;
     pthread_getcpuclockid(pthread_self(), &dog.main_cpu_clock);
@@ -168,17 +172,16 @@ void watchdog_set_limit(double seconds) {
     pthread_mutex_unlock(&dog.lock);
 }
 
-void watchdog_on_stall(void (*last_words)(void *context, const char *message), void *context) {
+void watchdog_on_stall(watchdog_hook *hook, void *context) {
     pthread_mutex_lock(&dog.lock);
-    dog.last_words = last_words;
+    dog.hook = hook;
     dog.context = context;
     pthread_mutex_unlock(&dog.lock);
 }
 
-void watchdog_expect_stall(const char *cause) {
+void watchdog_expect_stall(status cause) {
     pthread_mutex_lock(&dog.lock);
-    free(dog.cause);
-    dog.cause = string_copy(cause);
+    dog.cause = cause;
     dog.since = clock_awake_seconds();
     pthread_mutex_unlock(&dog.lock);
 }

@@ -1,10 +1,15 @@
 /* watchdog.h: ends the job when a wait for other ranks lasts too long, and names the rank that did
  * not come. Time in which this process is suspended does not count. */
 #pragma once
+#include "base/status.h"
+
 #include <mpi.h>
 
+/* Called on another thread, just before the job is ended. A stall is STATUS_PEER_LOST. */
+typedef void watchdog_hook(void *context, status cause);
+
 /* These need no MPI, so that its start and end are watched too. Calls nest. */
-void watchdog_start(void);
+void watchdog_start(watchdog_hook *usual);
 void watchdog_stop(void);
 /* Starts the heartbeats, which also spread a stop request. Collective over `comm`. */
 void watchdog_connect(MPI_Comm comm);
@@ -12,11 +17,11 @@ void watchdog_disconnect(void);
 /* Until this is called, the limit is run.stall_timeout's default. */
 void watchdog_set_limit(double seconds);
 
-/* Sets what is called, on another thread, just before the job is ended; NULL for nothing. */
-void watchdog_on_stall(void (*last_words)(void *context, const char *message), void *context);
+/* Replaces the usual hook; NULL puts it back. */
+void watchdog_on_stall(watchdog_hook *hook, void *context);
 /* This rank's device has failed, so its peers may be stuck on theirs and never come to hear of it.
- * A short wait now ends the job, with `cause` as the message. NULL takes that back. */
-void watchdog_expect_stall(const char *cause);
+ * A short wait now ends the job, with that cause. OK takes it back. Safe on any thread. */
+void watchdog_expect_stall(status cause);
 
 /* Bracket each call that waits for other ranks; `what` is a literal such as "a checkpoint write".
  * They may nest, and each one restarts the clock. */

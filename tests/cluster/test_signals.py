@@ -30,7 +30,8 @@ def stop_at_random(tiny, settings, number, generator, timing):
     """One time in four the signal comes during the start, and else within the next three steps."""
     output = tiny.folder / "run"
     before = state(output)["saved_step"] if output.exists() else 0
-    with running(*tiny.arguments("run", ENDLESS, *settings)) as job:
+    not_ignored = {"preexec_fn": lambda: signal.signal(signal.SIGHUP, signal.SIG_DFL)}  # For nohup.
+    with running(*tiny.arguments("run", ENDLESS, *settings), **not_ignored) as job:
         wait_until(lambda: number in blocked_signals(Path(f"/proc/{job.pid}")), job)
         if generator.random() < 0.25 and timing:
             time.sleep(generator.uniform(0, timing["start"]))

@@ -94,6 +94,7 @@ def test_a_gpu_that_fails_while_its_peer_waits_ends_the_job_with_the_cause(tiny)
     log, _ = train(tiny, *settings, ranks=2, fail=f"ncclAllReduce:{WARM_UP_SUMS + 1}:1", expect=1)
     assert log.count("ncclAllReduce failed on rank 1") == 1
     assert state(tiny.folder / "run")["state"] == "failed"
+    assert "stalled" not in state(tiny.folder / "run")  # A requeue would only fail again.
 
 
 def lost_link(rank):
@@ -140,6 +141,7 @@ def test_a_lost_link_that_only_one_rank_hears_of_ends_the_job_too(tiny, collecti
     fail = f"link:{collectives(0.5)}:1"
     log, _ = train(tiny, "grid.model=2", ranks=2, fail=fail, patience=60, expect=1)
     assert log.count(lost_link(1)) == 1
+    assert state(tiny.folder / "run")["stalled"]
     assert "emulator:" not in log
 
 
