@@ -21,21 +21,21 @@ t5mpi_folder(grid USES backend watchdog)
 t5mpi_folder(device USES grid settings)
 
 # Training data
-t5mpi_folder(data/rows USES grid io/table tokenizer settings)
+t5mpi_folder(data/rows USES grid io/table tokenizer)
 t5mpi_folder(data/cache USES data/rows)
 t5mpi_folder(data/batch USES data/rows)
-t5mpi_folder(data USES data/cache data/batch)
+t5mpi_folder(data USES data/cache data/batch settings)
 
 # The model
 t5mpi_folder(arch USES backend io/table)
 t5mpi_folder(param USES arch grid)
 t5mpi_folder(model USES param data/batch)
-t5mpi_folder(generate USES model)
+t5mpi_folder(generate USES model settings)
 t5mpi_folder(optim USES param settings)
 
 # Stored weights
 t5mpi_folder(checkpoint USES param tokenizer LIBRARIES HDF5::HDF5)
-t5mpi_folder(weights/transform USES param io/tensors settings)
+t5mpi_folder(weights/transform USES param io/tensors)
 t5mpi_folder(weights/hf USES param io/tensors tokenizer)
 t5mpi_folder(weights/t5x USES param io/tensors)
 t5mpi_folder(weights/peft USES weights/hf weights/transform)
@@ -43,7 +43,7 @@ t5mpi_folder(weights USES checkpoint weights/peft weights/t5x io/hub device)
 
 # Jobs
 t5mpi_folder(report USES checkpoint metrics settings)
-t5mpi_folder(job USES grid io/table settings)
+t5mpi_folder(job USES grid)
 t5mpi_folder(engine USES generate optim weights backend/check)
 t5mpi_folder(infer USES engine data metrics job)
 t5mpi_folder(train USES infer report)

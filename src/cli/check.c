@@ -1,16 +1,37 @@
 /* check.c: `check` and `prepare`, which do ahead of a job what needs no GPU. */
 #include "cli/commands.h"
 
+#include "base/files.h"
 #include "base/log.h"
 #include "cli/check_report.h"
 #include "infer/chunk.h"
-#include "infer/predict.h"
-#include "train/run.h"
+#include "infer/evaluation.h"
+#include "infer/jobs.h"
+#include "train/data.h"
+#include "weights/finetune.h"
+#include "weights/warm_start.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
+#include <unistd.h>
 
 enum { MOST_RANKS = 1 << 20 };
+
+struct inputs {
+    struct grid *grid;
+    struct settings *settings;
+    struct model_source source;
+    struct mixture data;
+    struct order order;
+    bool made_folder; /* run.output, for the token cache. */
+};
+
+static void close_inputs(struct inputs *run) {
+    order_destroy(&run->order);
+    mixture_close(&run->data);
+    model_source_close(&run->source);
+    if (run->made_folder) rmdir(run->settings->run.output); /* A refusal leaves no empty folder. */
+}
 
 static status read_count(int *out, const char *option, const char *text) {
     char *end;
@@ -23,7 +44,7 @@ static status read_count(int *out, const char *option, const char *text) {
 }
 
 /* Without --ranks, the job is this launch; or else one replica. */
-static status count_ranks(struct machine *machine, const struct run *run,
+static status count_ranks(struct machine *machine, const struct inputs *run,
                           const struct arguments *arguments) {
     const char *ranks = arguments_option(arguments, "--ranks");
     const char *node_ranks = arguments_option(arguments, "--ranks-per-node");
@@ -49,7 +70,7 @@ static status read_memory(struct settings *settings, const char *text) {
                 text);
 }
 
-static status open_model(struct findings *findings, struct run *run) {
+static status open_model(struct findings *findings, struct inputs *run) {
     const struct model_source *source = &run->source;
     TRY(model_source_open_settings(&run->source, run->grid, run->settings,
                                    (struct model_source_options){.refresh = true}));
@@ -74,14 +95,15 @@ static bool allow_no_training(struct settings *settings) {
     return true;
 }
 
-static status open_and_describe_data(struct run *run) {
-    TRY(run_open_data(run));
+static status open_and_describe_data(struct inputs *run) {
+    run->made_folder = grid_is_leader(run->grid) && !path_exists(run->settings->run.output);
+    TRY(train_data_open(&run->data, &run->order, run->grid, run->settings, run->source.tokenizer));
     mixture_describe(&run->data, run->grid, true);
     return OK;
 }
 
 /* An input that also trains or evaluates may name a file to predict that comes later. */
-static status check_prediction(struct run *run, bool trains) {
+static status check_prediction(struct inputs *run, bool trains) {
     if (!run->settings->predict.input) return OK;
     const status checked = predict_check(run->grid, run->settings);
     if (!trains && !mixture_has_validation(&run->data)) return checked;
@@ -90,13 +112,13 @@ static status check_prediction(struct run *run, bool trains) {
 }
 
 /* That of the job which the input is mainly for. A file to predict is taken to be long. */
-static struct requirements requirements_of(const struct run *run, bool trains) {
+static struct requirements requirements_of(const struct inputs *run, bool trains) {
     if (!trains && !mixture_has_validation(&run->data))
         return (struct requirements){.decoding = (int32_t)run->settings->data.max_source_tokens,
                                      .decoded_rows = INT32_MAX};
     struct requirements requirements = {.saves = trains};
     if (trains) requirements.training = run->order.bounds;
-    evaluation_add_requirements(&requirements, &run->data);
+    evaluation_add_requirements(&requirements, &run->data, run->settings);
     return requirements;
 }
 
@@ -109,28 +131,29 @@ static status plan_and_report(struct findings *findings) {
     return planned;
 }
 
-static status check(struct findings *findings, struct run *run) {
+static status check(struct findings *findings, struct inputs *run) {
     struct problem *problem = &findings->problem;
     struct settings *settings = problem->settings = run->settings;
     problem->source = &run->source;
     TRY(count_ranks(&problem->machine, run, findings->arguments));
     TRY(read_memory(settings, arguments_option(findings->arguments, "--memory")));
     TRY(chunk_check_settings(settings, false));
-    TRY(grid_agree(run->grid,
-                   binding_imagine(&problem->backend, &problem->machine, run->grid, settings)));
+    TRY(grid_agree(run->grid, binding_imagine(&problem->backend, &problem->machine, run->grid,
+                                              &settings->run, settings->grid.memory.bytes)));
     TRY(open_model(findings, run));
-    run_log_tensors(run);
+    warm_start_log(&run->source, settings);
+    finetune_log(&run->source);
     const bool trains = !allow_no_training(settings);
     TRY(open_and_describe_data(run));
     TRY(check_prediction(run, trains));
     problem->requirements = requirements_of(run, trains);
     findings->train_rows = run->data.rows;
-    findings->steps = run->total_steps;
+    findings->steps = order_total_steps(&run->order, &settings->train);
     return grid_agree_patiently(run->grid,
                                 grid_is_leader(run->grid) ? plan_and_report(findings) : OK);
 }
 
-static status prepare(struct run *run) {
+static status prepare(struct inputs *run) {
     TRY(model_source_open_settings(&run->source, run->grid, run->settings,
                                    (struct model_source_options){0}));
     TRY(open_and_describe_data(run));
@@ -140,20 +163,20 @@ static status prepare(struct run *run) {
 }
 
 status command_check(const struct invocation *call) {
-    struct run run = {.grid = call->grid, .settings = call->settings};
+    struct inputs run = {.grid = call->grid, .settings = call->settings};
     struct findings findings = {.arguments = &call->arguments};
     log_keep_warnings(&findings.warnings);
     const status result = check(&findings, &run);
     log_keep_warnings(NULL);
     string_list_free(&findings.warnings);
     backend_destroy(findings.problem.backend);
-    run_close(&run);
+    close_inputs(&run);
     return result;
 }
 
 status command_prepare(const struct invocation *call) {
-    struct run run = {.grid = call->grid, .settings = call->settings};
+    struct inputs run = {.grid = call->grid, .settings = call->settings};
     const status result = prepare(&run);
-    run_close(&run);
+    close_inputs(&run);
     return result;
 }

@@ -2,7 +2,7 @@
 #include "cli/commands.h"
 
 #include "diagnostics/selftest.h"
-#include "infer/predict.h"
+#include "infer/jobs.h"
 #include "train/run.h"
 
 #include <stdio.h>
@@ -31,6 +31,10 @@ status command_score(const struct invocation *call) {
     return predict_run(call->grid, call->settings, weights_of(call), true);
 }
 
+/* Unless grid.model says otherwise, both axes get several ranks where there are enough. */
 status command_selftest(const struct invocation *call) {
+    const int ranks = grid_size(call->grid, GRID_ALL);
+    if (call->settings->grid.model == SETTING_UNSET)
+        call->settings->grid.model = ranks >= 4 && ranks % 2 == 0 ? 2 : 1;
     return selftest_run(call->grid, call->settings);
 }

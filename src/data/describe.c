@@ -82,8 +82,7 @@ static void describe_rows(const struct task *task, const char *kind, int64_t row
     buffer_free(&line);
     for (enum stats_side side = 0; side < STATS_SIDES; side++) stats_log_lengths(stats, side);
     stats_warn(stats, STATS_SOURCE, limit_key, source_limit);
-    stats_warn(stats, STATS_TARGET, "data.max_target_tokens",
-               task->settings->data.max_target_tokens);
+    stats_warn(stats, STATS_TARGET, "data.max_target_tokens", task->data->max_target_tokens);
 }
 
 void mixture_describe(const struct mixture *mixture, const struct grid *grid, bool is_thorough) {
@@ -91,12 +90,12 @@ void mixture_describe(const struct mixture *mixture, const struct grid *grid, bo
         const struct validation *validation = &task->validation;
         if (task->cache)
             describe_rows(task, "Training", task->rows, &cache_summary(task->cache)->stats,
-                          "data.max_source_tokens", task->settings->data.max_source_tokens);
+                          "data.max_source_tokens", task->data->max_source_tokens);
         if (task->cache && task->name)
             log_info("  share of the mixture: %.3g%%", 100 * task->share);
         if (validation->rows.count)
             describe_rows(task, "Validation", validation->rows.count, &validation->stats,
-                          "eval.max_source_tokens", task->settings->eval.max_source_tokens);
+                          "eval.max_source_tokens", task->eval->max_source_tokens);
         if (task->cache && validation->rows.count) warn_of_shared_rows(task, grid, is_thorough);
     }
 }

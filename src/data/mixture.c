@@ -10,15 +10,17 @@
 #include <xxhash.h>
 
 static status open_training(struct task *task, struct cache_request request) {
-    const struct settings *settings = task->settings;
-    if (!settings->data.train.count)
-        return settings_refuse(settings, "data.train",
+    const struct data_settings *data = task->data;
+    if (!data->train.count)
+        return settings_refuse(data, "data.train",
                                "no training data is named. Under %s, set train = \"train.csv\", "
                                "with your file's name.",
                                task->name ? "[[data.mixture]]" : "[data]");
-    struct encoding encoding = encoding_of(settings, task->objective.tokenizer);
+    struct encoding encoding = encoding_of(row_format_of(data), task->objective.tokenizer);
     encoding.is_running_text = task->objective.count > 0;
-    request.settings = settings;
+    request.files = &data->train;
+    request.place = settings_place(data, "data.train");
+    request.format = row_format_of(data);
     request.encoding = &encoding;
     const status opened = cache_open(&task->cache, &request);
     encoding_free(&encoding);
@@ -27,56 +29,58 @@ static status open_training(struct task *task, struct cache_request request) {
     task->rows =
         task->objective.count ? objective_chunks(&task->objective, summary->tokens) : summary->rows;
     if (task->rows > 0) return OK;
-    return settings_refuse(
-        settings, "data.train", "%s has %s. Point data.train at a file with data.",
-        settings->data.train.items[0], summary->rows ? "too little text" : "no rows");
+    return settings_refuse(data, "data.train", "%s has %s. Point data.train at a file with data.",
+                           data->train.items[0], summary->rows ? "too little text" : "no rows");
 }
 
 static status open_without_cache(struct task *task, const struct tokenizer *tokenizer) {
-    const struct settings *settings = task->settings;
-    struct encoding encoding = encoding_of(settings, tokenizer);
+    const struct data_settings *data = task->data;
+    struct encoding encoding = encoding_of(row_format_of(data), tokenizer);
     const size_t prefix_length = encoding.prefix.count;
     encoding_free(&encoding);
     if ((int64_t)prefix_length + 1 >=
-        min_of(settings->data.max_source_tokens, settings->eval.max_source_tokens))
-        return settings_refuse(settings, "data.source_prefix",
+        min_of(data->max_source_tokens, task->eval->max_source_tokens))
+        return settings_refuse(data, "data.source_prefix",
                                "data.source_prefix has %zu tokens, which leaves no room for text. "
                                "Shorten it, or raise data.max_source_tokens.",
                                prefix_length);
-    TRY(objective_open(&task->objective, settings, tokenizer));
-    if (!settings->data.validation.count) return OK;
-    return validation_read(&task->validation, settings, &task->objective);
+    TRY(objective_open(&task->objective, data, tokenizer));
+    if (!data->validation.count) return OK;
+    return validation_read(&task->validation, data, task->eval, &task->objective);
 }
 
 static void share_out(struct mixture *mixture) {
-    const struct settings *settings = mixture->settings;
-    const int64_t cap =
-        settings->data.mixture_cap == SETTING_UNSET ? INT64_MAX : settings->data.mixture_cap;
+    const struct data_settings *data = mixture->data;
+    const int64_t cap = data->mixture_cap == SETTING_UNSET ? INT64_MAX : data->mixture_cap;
     double total = 0;
     for (size_t i = 0; i < mixture->count; i++) {
         struct task *task = &mixture->tasks[i];
-        const double rate = settings_task(settings, i).rate;
-        task->share = isnan(rate) ? pow((double)min_of(task->rows, cap),
-                                        1 / settings->data.mixture_temperature)
-                                  : rate;
+        const double rate = data->mixture.count ? data->mixture.items[i].rate : 1;
+        task->share = isnan(rate)
+                          ? pow((double)min_of(task->rows, cap), 1 / data->mixture_temperature)
+                          : rate;
         total += task->share;
         mixture->rows += task->rows;
     }
     for (size_t i = 0; i < mixture->count; i++) mixture->tasks[i].share /= total;
 }
 
-status mixture_open(struct mixture *out, const struct grid *grid, const struct settings *settings,
-                    const struct tokenizer *tokenizer, bool trains) {
-    const size_t count = settings_task_count(settings);
-    *out = (struct mixture){settings, memory_new(count, sizeof(struct task)), count, 0};
+status mixture_open(struct mixture *out, const struct grid *grid, const struct data_settings *data,
+                    const struct eval_settings *eval, const struct tokenizer *tokenizer,
+                    bool trains) {
+    const size_t count = data->mixture.count ? data->mixture.count : 1;
+    *out = (struct mixture){data, memory_new(count, sizeof(struct task)), count, 0};
     for (size_t i = 0; i < count; i++) {
-        const struct task_settings named = settings_task(settings, i);
-        out->tasks[i] = (struct task){.name = named.name, .settings = named.settings};
-        TRY(rows_compare_files(grid, &named.settings->data.validation, "data.validation"));
+        const struct task_settings *own = data->mixture.count ? &data->mixture.items[i] : NULL;
+        out->tasks[i] =
+            own ? (struct task){.name = own->name, &own->settings->data, &own->settings->eval}
+                : (struct task){.data = data, eval};
+        TRY(rows_compare_files(grid, &out->tasks[i].data->validation, "data.validation"));
         TRY(grid_agree_patiently(grid, open_without_cache(&out->tasks[i], tokenizer)));
     }
     if (!trains) return OK;
-    const struct cache_request request = {.grid = grid, .folder = settings->data.cache};
+    const struct cache_request request = {
+        .grid = grid, .folder = data->cache, .workers = (int)data->workers};
     for (size_t i = 0; i < count; i++) TRY(open_training(&out->tasks[i], request));
     share_out(out);
     return OK;
@@ -106,8 +110,7 @@ bool mixture_has_validation(const struct mixture *mixture) {
 
 static uint64_t task_fingerprint(const struct task *task) {
     const struct objective *objective = &task->objective;
-    uint64_t hash =
-        random_bits(cache_summary(task->cache)->fingerprint, task->settings->data.shuffle);
+    uint64_t hash = random_bits(cache_summary(task->cache)->fingerprint, task->data->shuffle);
     hash = random_bits(hash, (uint64_t)llround(task->share * 0x1p32));
     for (const struct denoiser *d = objective->denoisers;
          d < objective->denoisers + objective->count; d++) {
@@ -128,10 +131,9 @@ uint64_t mixture_fingerprint(const struct mixture *mixture) {
 static struct lengths longest_of(const struct task *task) {
     if (task->objective.count) return task->objective.longest;
     const struct stats *stats = &cache_summary(task->cache)->stats;
-    return (struct lengths){(int32_t)min_of(stats_length(stats, STATS_SOURCE, 1),
-                                            task->settings->data.max_source_tokens),
-                            (int32_t)min_of(stats_length(stats, STATS_TARGET, 1),
-                                            task->settings->data.max_target_tokens)};
+    return (struct lengths){
+        (int32_t)min_of(stats_length(stats, STATS_SOURCE, 1), task->data->max_source_tokens),
+        (int32_t)min_of(stats_length(stats, STATS_TARGET, 1), task->data->max_target_tokens)};
 }
 
 struct lengths mixture_longest(const struct mixture *mixture) {

@@ -5,7 +5,8 @@
 
 struct task {
     const char *name; /* NULL outside a mixture. */
-    const struct settings *settings;
+    const struct data_settings *data;
+    const struct eval_settings *eval;
     struct objective objective;
     struct validation validation; /* It may have no rows. */
 
@@ -15,7 +16,7 @@ struct task {
 };
 
 struct mixture {
-    const struct settings *settings;
+    const struct data_settings *data;
     struct task *tasks;
     size_t count;
     int64_t rows; /* Of all tasks: the length of an epoch. */
@@ -23,8 +24,9 @@ struct mixture {
 
 /* Reads the validation rows and, with `trains`, opens the training rows in the cache. Collective
  * over all ranks. Close the mixture whether or not this fails. */
-status mixture_open(struct mixture *out, const struct grid *grid, const struct settings *settings,
-                    const struct tokenizer *tokenizer, bool trains);
+status mixture_open(struct mixture *out, const struct grid *grid, const struct data_settings *data,
+                    const struct eval_settings *eval, const struct tokenizer *tokenizer,
+                    bool trains);
 /* Accepts a zeroed mixture. */
 void mixture_close(struct mixture *mixture);
 /* See cache_keep. */

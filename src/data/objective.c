@@ -71,24 +71,23 @@ static int32_t longest_chunk(const struct objective *objective, const struct den
            (denoiser->mean_span > 0 && denoiser->density == 0.5 && whole.target > whole.source);
 }
 
-static void add_denoiser(struct objective *objective, const struct settings *settings,
+static void add_denoiser(struct objective *objective, const struct data_settings *data,
                          const char *tag, double density, double mean_span) {
     struct denoiser *denoiser = &objective->denoisers[objective->count++];
-    *denoiser =
-        (struct denoiser){density, mean_span, encoding_of(settings, objective->tokenizer).prefix};
+    *denoiser = (struct denoiser){density, mean_span,
+                                  encoding_of(row_format_of(data), objective->tokenizer).prefix};
     if (tag) tokenizer_encode_bare(objective->tokenizer, &denoiser->lead, tag);
     const int32_t start = tokenizer_start_id(objective->tokenizer);
     token_list_append(&denoiser->lead, &start, start >= 0);
 }
 
-static void add_denoisers(struct objective *objective, const struct settings *settings) {
-    const enum objective_name name = settings->data.objective;
+static void add_denoisers(struct objective *objective, const struct data_settings *data) {
+    const enum objective_name name = data->objective;
     if (name == OBJECTIVE_SPAN_CORRUPTION)
-        add_denoiser(objective, settings, NULL, settings->data.noise_density,
-                     settings->data.mean_span);
-    if (name == OBJECTIVE_PREFIX_LM) add_denoiser(objective, settings, NULL, 0.5, 0);
+        add_denoiser(objective, data, NULL, data->noise_density, data->mean_span);
+    if (name == OBJECTIVE_PREFIX_LM) add_denoiser(objective, data, NULL, 0.5, 0);
     for (size_t i = 0; name == OBJECTIVE_UL2 && i < COUNT_OF(ul2_denoisers); i++)
-        add_denoiser(objective, settings, ul2_denoisers[i].tag, ul2_denoisers[i].density,
+        add_denoiser(objective, data, ul2_denoisers[i].tag, ul2_denoisers[i].density,
                      ul2_denoisers[i].mean_span);
 }
 
@@ -103,18 +102,17 @@ static int32_t measure(struct objective *objective, const struct denoiser *denoi
     return most.spans;
 }
 
-status objective_open(struct objective *out, const struct settings *settings,
+status objective_open(struct objective *out, const struct data_settings *data,
                       const struct tokenizer *tokenizer) {
-    const struct lengths limits = {(int32_t)settings->data.max_source_tokens,
-                                   (int32_t)settings->data.max_target_tokens};
+    const struct lengths limits = row_format_of(data).limits;
     *out = (struct objective){
         .tokenizer = tokenizer, .chunk_length = LONGEST_CHUNK, .shortest_source = limits.source};
-    add_denoisers(out, settings);
+    add_denoisers(out, data);
     for (int i = 0; i < out->count; i++)
         out->chunk_length =
             (int32_t)min_of(out->chunk_length, longest_chunk(out, &out->denoisers[i], limits));
     if (out->chunk_length < SHORTEST_CHUNK)
-        return settings_refuse(settings, "data.max_source_tokens",
+        return settings_refuse(data, "data.max_source_tokens",
                                "data.max_source_tokens = %d leaves no room for text. Raise it.",
                                limits.source);
     int32_t sentinels = 0;
@@ -122,14 +120,14 @@ status objective_open(struct objective *out, const struct settings *settings,
         sentinels = (int32_t)max_of(sentinels, measure(out, &out->denoisers[i]));
     if (sentinels > tokenizer_sentinel_count(tokenizer))
         return settings_refuse(
-            settings, "data.objective",
+            data, "data.objective",
             "a chunk of %d tokens needs %d sentinels, but the tokenizer has %d.\n"
             "Lower data.max_source_tokens%s.",
             out->chunk_length, sentinels, tokenizer_sentinel_count(tokenizer),
             out->count == 1 ? " or data.noise_density, or raise data.mean_span" : "");
     if (out->longest.target <= limits.target) return OK;
     return settings_refuse(
-        settings, "data.max_target_tokens",
+        data, "data.max_target_tokens",
         "a chunk of %d tokens gives a target of %d, which is more than "
         "data.max_target_tokens = %d. Raise that, or lower data.max_source_tokens.",
         out->chunk_length, out->longest.target, limits.target);

@@ -2,6 +2,14 @@
  * Checkpoints rely on exactly these rows. */
 #pragma once
 #include "data/rows/dataset.h"
+#include "settings/settings.h"
+
+static inline struct row_format row_format_of(const struct data_settings *data) {
+    const struct lengths limits = {(int32_t)data->max_source_tokens,
+                                   (int32_t)data->max_target_tokens};
+    return (struct row_format){data->records, data->source, data->target, data->source_prefix,
+                               limits};
+}
 
 enum { MOST_DENOISERS = 7 };
 
@@ -22,7 +30,7 @@ struct objective {
 
 /* Takes the longest chunk whose source always fits. Refuses settings whose targets do not, or that
  * need more sentinels than exist. Free `out` whether or not this fails. */
-status objective_open(struct objective *out, const struct settings *settings,
+status objective_open(struct objective *out, const struct data_settings *data,
                       const struct tokenizer *tokenizer);
 void objective_free(struct objective *objective);
 

@@ -20,7 +20,7 @@ struct pick {
 static int32_t shortest_source(const struct task *task) {
     if (task->objective.count) return task->objective.shortest_source;
     const int32_t shortest = stats_length(&cache_summary(task->cache)->stats, STATS_SOURCE, 0);
-    return (int32_t)min_of(shortest, task->settings->data.max_source_tokens);
+    return (int32_t)min_of(shortest, task->data->max_source_tokens);
 }
 
 static double targets_per_source_token(const struct task *task) {
@@ -32,12 +32,11 @@ static double targets_per_source_token(const struct task *task) {
 
 /* Memory is laid out ahead, so a batch of source tokens also needs limits on its rows and targets.
  * They are wide enough to be rarely met. */
-static struct batch_bounds bounds_of(const struct mixture *mixture) {
-    const struct settings *settings = mixture->settings;
-    struct batch_bounds bounds = {.rows = settings->train.batch_size,
-                                  .longest = mixture_longest(mixture)};
-    if (settings->train.batch_tokens == SETTING_UNSET) return bounds;
-    const int64_t tokens = max_of(settings->train.batch_tokens, bounds.longest.source);
+static struct batch_bounds bounds_of(const struct mixture *mixture,
+                                     const struct train_settings *train) {
+    struct batch_bounds bounds = {.rows = train->batch_size, .longest = mixture_longest(mixture)};
+    if (train->batch_tokens == SETTING_UNSET) return bounds;
+    const int64_t tokens = max_of(train->batch_tokens, bounds.longest.source);
     int64_t shortest = tokens;
     double ratio = 0;
     for (const struct task *t = mixture->tasks;
@@ -53,10 +52,13 @@ static struct batch_bounds bounds_of(const struct mixture *mixture) {
     return bounds;
 }
 
-void order_create(struct order *order, const struct mixture *mixture) {
-    const struct batch_bounds bounds = bounds_of(mixture);
+void order_create(struct order *order, const struct mixture *mixture,
+                  const struct train_settings *train, uint64_t seed) {
+    const struct batch_bounds bounds = bounds_of(mixture, train);
     *order = (struct order){
         .mixture = mixture,
+        .seed = seed,
+        .batch_tokens = train->batch_tokens,
         .bounds = bounds,
         .cuts = memory_new(mixture->count, sizeof *order->cuts),
         .rows = memory_new((size_t)bounds.rows, sizeof *order->rows),
@@ -99,7 +101,7 @@ static size_t task_at(const struct order *order, int64_t *place) {
 
 static uint64_t epoch_key(const struct order *order, enum random_use use, size_t task,
                           int64_t epoch) {
-    const uint64_t key = random_bits((uint64_t)order->mixture->settings->run.seed, use);
+    const uint64_t key = random_bits(order->seed, use);
     return random_bits(key, (uint64_t)task << 48 | (uint64_t)epoch);
 }
 
@@ -108,7 +110,7 @@ static struct pick pick_at(const struct order *order, int64_t place) {
     const struct task *task = &order->mixture->tasks[index];
     const int64_t epoch = place / task->rows;
     int64_t row = place % task->rows;
-    if (task->settings->data.shuffle)
+    if (task->data->shuffle)
         row = random_permuted(epoch_key(order, RANDOM_SHUFFLE, index, epoch), row, task->rows);
     return (struct pick){
         task, row, random_bits(epoch_key(order, RANDOM_NOISE, index, epoch), (uint64_t)row), 0};
@@ -138,8 +140,7 @@ static int64_t pick_batch(struct order *order, struct cursor *cursor) {
         const struct lengths lengths = lengths_of(&order->picks[count]);
         sources += lengths.source;
         targets += lengths.target;
-        if (count > 0 && (sources > mixture->settings->train.batch_tokens ||
-                          targets > order->bounds.tokens.target))
+        if (count > 0 && (sources > order->batch_tokens || targets > order->bounds.tokens.target))
             break;
     }
     cursor->row += count;
@@ -171,8 +172,7 @@ int64_t order_next_batch(struct order *order, struct cursor *cursor) {
                              objective->longest.target);
     }
     order->ids = memory_reserve(order->ids, &order->id_capacity, room, sizeof *order->ids);
-#pragma omp parallel for num_threads(mixture->settings->data.workers) if (count >= \
-                                                                          LEAST_THREADED_ROWS)
+#pragma omp parallel for num_threads(mixture->data->workers) if (count >= LEAST_THREADED_ROWS)
     for (int64_t i = 0; i < count; i++) order->rows[i] = row_of(order, &order->picks[i]);
     return count;
 }
@@ -182,13 +182,13 @@ static int64_t whole_units(double epochs, int64_t per_epoch) {
     return (int64_t)ceil(epochs * (double)per_epoch * (1 - 1e-15));
 }
 
-int64_t order_total_steps(struct order *order, const struct settings *settings) {
-    if (settings->train.steps != SETTING_UNSET) return settings->train.steps;
+int64_t order_total_steps(struct order *order, const struct train_settings *train) {
+    if (train->steps != SETTING_UNSET) return train->steps;
     const int64_t rows = order->mixture->rows;
     if (!order->bounds.tokens.source)
-        return whole_units(settings->train.epochs, divide_up(rows, order->bounds.rows));
+        return whole_units(train->epochs, divide_up(rows, order->bounds.rows));
     int64_t steps = 0;
-    const int64_t end = whole_units(settings->train.epochs, rows);
+    const int64_t end = whole_units(train->epochs, rows);
     for (struct cursor cursor = {0}; cursor.epoch * rows + cursor.row < end; steps++)
         pick_batch(order, &cursor);
     return steps;

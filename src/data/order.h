@@ -13,6 +13,8 @@ struct cursor {
 
 struct order {
     const struct mixture *mixture;
+    uint64_t seed;
+    int64_t batch_tokens; /* Or SETTING_UNSET. */
     struct batch_bounds bounds;
     uint32_t *cuts; /* By task: its part, in 2^-32, of the rows that earlier tasks leave. */
 
@@ -24,12 +26,13 @@ struct order {
     size_t id_capacity;
 };
 
-void order_create(struct order *order, const struct mixture *mixture);
+void order_create(struct order *order, const struct mixture *mixture,
+                  const struct train_settings *train, uint64_t seed);
 /* Accepts a zeroed order. */
 void order_destroy(struct order *order);
 
 /* Makes the batch at `cursor`, returns its size, and moves the cursor past it. No batch spans two
  * epochs. */
 int64_t order_next_batch(struct order *order, struct cursor *cursor);
-/* The length of a run by the steps or epochs of `settings`, rounded up to whole steps. */
-int64_t order_total_steps(struct order *order, const struct settings *settings);
+/* The length of a run by the steps or epochs of `train`, rounded up to whole steps. */
+int64_t order_total_steps(struct order *order, const struct train_settings *train);

@@ -11,15 +11,15 @@
 
 struct reader {
     struct validation *validation;
-    const struct settings *settings;
+    const struct eval_settings *eval;
     const struct objective *objective;
     struct encoding encoding;
     struct rows rows;
     json_t *groups; /* From each value of the grouping column to its input's index. */
 };
 
-static bool needs_predictions(const struct settings *settings) {
-    const struct string_list *metrics = &settings->eval.metrics;
+static bool needs_predictions(const struct eval_settings *eval) {
+    const struct string_list *metrics = &eval->metrics;
     return metrics->count > (string_list_has(metrics, "loss") ? 1 : 0);
 }
 
@@ -47,11 +47,10 @@ static struct eval_input *input_of_row(const struct reader *reader) {
 static status read_pairs(struct reader *reader) {
     struct validation *validation = reader->validation;
     const struct rows *rows = &reader->rows;
-    for (bool more; validation->rows.count != reader->settings->eval.max_rows;) {
+    for (bool more; validation->rows.count != reader->eval->max_rows;) {
         TRY(rows_next(&reader->rows, &more));
         if (!more) break;
-        struct eval_input *input =
-            needs_predictions(reader->settings) ? input_of_row(reader) : NULL;
+        struct eval_input *input = needs_predictions(reader->eval) ? input_of_row(reader) : NULL;
         for (size_t i = 0; input && i < rows->targets.count; i++)
             string_list_add(&input->references, rows->targets.items[i]);
         dataset_add_texts(&validation->rows, &reader->encoding, &validation->stats,
@@ -82,7 +81,7 @@ static void cut_into_rows(const struct reader *reader, int64_t tokens) {
             objective_apply(objective, room, random_bits(RANDOM_NOISE, (uint64_t)chunk),
                             validation->texts.tokens.ids + first,
                             (int32_t)min_of(objective->chunk_length, tokens - first));
-        if (needs_predictions(reader->settings)) add_decoded_input(reader, row);
+        if (needs_predictions(reader->eval)) add_decoded_input(reader, row);
         dataset_add(&validation->rows, row);
     }
     free(room);
@@ -90,7 +89,7 @@ static void cut_into_rows(const struct reader *reader, int64_t tokens) {
 
 static status read_running_text(struct reader *reader) {
     struct dataset *texts = &reader->validation->texts;
-    const int64_t most_rows = reader->settings->eval.max_rows;
+    const int64_t most_rows = reader->eval->max_rows;
     const int64_t most_tokens =
         most_rows == SETTING_UNSET ? INT64_MAX
                                    : min_of(most_rows, INT32_MAX) * reader->objective->chunk_length;
@@ -104,16 +103,17 @@ static status read_running_text(struct reader *reader) {
     return OK;
 }
 
-status validation_read(struct validation *out, const struct settings *settings,
-                       const struct objective *objective) {
+status validation_read(struct validation *out, const struct data_settings *data,
+                       const struct eval_settings *eval, const struct objective *objective) {
     *out = (struct validation){0};
     const bool has_pairs = objective->count == 0;
-    struct reader reader = {out, settings, objective, encoding_of(settings, objective->tokenizer),
+    struct reader reader = {out, eval, objective,
+                            encoding_of(row_format_of(data), objective->tokenizer),
                             .groups = json_object()};
-    reader.encoding.limits.source = (int32_t)settings->eval.max_source_tokens;
+    reader.encoding.limits.source = (int32_t)eval->max_source_tokens;
     reader.encoding.is_running_text = !has_pairs;
-    status read = rows_open(&reader.rows, settings, &settings->data.validation, has_pairs,
-                            &settings->eval.group_by, has_pairs && settings->eval.group_by ? 1 : 0);
+    status read = rows_open(&reader.rows, row_format_of(data), &data->validation, has_pairs,
+                            &eval->group_by, has_pairs && eval->group_by ? 1 : 0);
     if (read.code == STATUS_OK) read = has_pairs ? read_pairs(&reader) : read_running_text(&reader);
     rows_close(&reader.rows);
     json_decref(reader.groups);
@@ -121,8 +121,8 @@ status validation_read(struct validation *out, const struct settings *settings,
     TRY(read);
     if (out->rows.count > 0) return OK;
     return settings_refuse(
-        settings, "data.validation", "%s has %s. Point data.validation at a file with data.",
-        settings->data.validation.items[0], out->texts.count ? "too little text" : "no rows");
+        data, "data.validation", "%s has %s. Point data.validation at a file with data.",
+        data->validation.items[0], out->texts.count ? "too little text" : "no rows");
 }
 
 void validation_free(struct validation *validation) {

@@ -19,6 +19,6 @@ struct validation {
 
 /* Reads and tokenizes data.validation as [eval] asks. A pretraining objective's noise is the same
  * in every evaluation and every run. Free `out` whether or not this fails. */
-status validation_read(struct validation *out, const struct settings *settings,
-                       const struct objective *objective);
+status validation_read(struct validation *out, const struct data_settings *data,
+                       const struct eval_settings *eval, const struct objective *objective);
 void validation_free(struct validation *validation);

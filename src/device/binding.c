@@ -14,27 +14,26 @@ enum { MOST_RANKS_LISTED = 64, USUAL_NODE_RANKS = 8 };
 /* CUDA reports a little more than this of an 80 GB A100 or H100. */
 static const int64_t usual_gpu_memory = INT64_C(79) << 30;
 
-static enum backend_kind kind_for(const struct settings *settings, bool has_gpus) {
-    const enum backend_kind device = settings->run.device;
-    if (device == BACKEND_REFERENCE ||
-        (device == BACKEND_AUTO && settings->run.precision == PRECISION_FP64))
+static enum backend_kind kind_for(const struct run_settings *run, bool has_gpus) {
+    const enum backend_kind device = run->device;
+    if (device == BACKEND_REFERENCE || (device == BACKEND_AUTO && run->precision == PRECISION_FP64))
         return BACKEND_REFERENCE;
     return device == BACKEND_CUDA || (device == BACKEND_AUTO && has_gpus) ? BACKEND_CUDA
                                                                           : BACKEND_CPU;
 }
 
-static status refuse_no_gpu(const struct grid *grid, const struct settings *settings,
+static status refuse_no_gpu(const struct grid *grid, const struct run_settings *run,
                             const char *reason) {
-    return settings_refuse(settings, "run.device",
+    return settings_refuse(run, "run.device",
                            "rank %d on %s has no GPU: %s.\n%s, or set run.device = \"cpu\".",
                            grid_rank(grid, GRID_ALL), host_name().text, reason, gpus_remedy());
 }
 
 /* A job that went on would hold its GPUs idle, perhaps for days. */
-static status refuse_unusable_grant(const struct settings *settings, const char *reason) {
+static status refuse_unusable_grant(const struct run_settings *run, const char *reason) {
     const int granted = gpu_waste_granted();
     if (!granted) return OK;
-    return settings_refuse(settings, "run.device",
+    return settings_refuse(run, "run.device",
                            "Slurm gave this job %d GPU%s on %s, but %s.\n%s, or set run.device = "
                            "\"cpu\" and ask for no GPUs.",
                            granted, granted == 1 ? "" : "s", host_name().text, reason,
@@ -43,22 +42,21 @@ static status refuse_unusable_grant(const struct settings *settings, const char 
 
 /* Falls back to the CPU only under "auto", and only when no rank has a GPU. */
 static status choose_gpu_or_cpu(struct backend_request *request, struct machine *machine,
-                                const struct grid *grid, const struct settings *settings) {
+                                const struct grid *grid, const struct run_settings *run) {
     struct gpu gpus[GPUS_MOST];
     int count = 0;
     const status listed = gpus_list(gpus, &count);
     int ranks_with_gpus = listed.code == STATUS_OK;
     grid_host_all_reduce(grid, GRID_ALL, &ranks_with_gpus, 1, MPI_INT, MPI_SUM);
-    if (ranks_with_gpus == 0 && settings->run.device == BACKEND_AUTO) {
-        TRY(grid_agree(grid, refuse_unusable_grant(settings, listed.message)));
+    if (ranks_with_gpus == 0 && run->device == BACKEND_AUTO) {
+        TRY(grid_agree(grid, refuse_unusable_grant(run, listed.message)));
         log_info("Running on the CPU, because %s.", listed.message);
         request->kind = BACKEND_CPU;
         return OK;
     }
-    TRY(grid_agree(grid,
-                   listed.code == STATUS_OK ? OK : refuse_no_gpu(grid, settings, listed.message)));
+    TRY(grid_agree(grid, listed.code == STATUS_OK ? OK : refuse_no_gpu(grid, run, listed.message)));
     struct gpu_choice choice;
-    TRY(gpu_choose(&choice, grid, settings, gpus, count));
+    TRY(gpu_choose(&choice, grid, run, gpus, count));
     gpu_links_configure(grid, choice.links);
     request->gpu = choice.index;
     machine->memory = gpus[choice.index].memory / choice.users;
@@ -69,10 +67,10 @@ static status choose_gpu_or_cpu(struct backend_request *request, struct machine 
 }
 
 static status choose_device(struct backend_request *request, struct machine *machine,
-                            const struct grid *grid, const struct settings *settings) {
-    request->kind = kind_for(settings, true);
-    if (request->kind == BACKEND_CUDA) return choose_gpu_or_cpu(request, machine, grid, settings);
-    if (settings->run.device == BACKEND_AUTO)
+                            const struct grid *grid, const struct run_settings *run) {
+    request->kind = kind_for(run, true);
+    if (request->kind == BACKEND_CUDA) return choose_gpu_or_cpu(request, machine, grid, run);
+    if (run->device == BACKEND_AUTO)
         log_info("Running on the reference back end, the only one with fp64.");
     const int granted = gpu_waste_granted();
     gpu_waste_warn_idle(grid, granted, granted, "",
@@ -118,36 +116,31 @@ static void log_ranks(const struct grid *grid, const struct backend *backend) {
     buffer_free(&line);
 }
 
-static void heed_memory_setting(struct machine *machine, const struct settings *settings) {
-    if (settings->grid.memory.bytes != SETTING_UNSET) machine->memory = settings->grid.memory.bytes;
-}
-
 status binding_open(struct backend **out, struct machine *machine, const struct grid *grid,
-                    struct settings *settings) {
+                    const struct run_settings *run, int64_t memory) {
     const int share = cores_claim(grid);
     struct backend_request request = {
-        .precision = settings->run.precision,
-        .threads = settings->run.threads == SETTING_UNSET ? share : (int)settings->run.threads,
+        .precision = run->precision,
+        .threads = run->threads == SETTING_UNSET ? share : (int)run->threads,
     };
     *machine = (struct machine){.ranks = grid_size(grid, GRID_ALL),
                                 .node_ranks = grid_node_ranks(grid),
                                 .memory = host_memory_share(grid_size(grid, GRID_NODE))};
-    TRY(choose_device(&request, machine, grid, settings));
+    TRY(choose_device(&request, machine, grid, run));
     grid_host_all_reduce(grid, GRID_ALL, &machine->memory, 1, MPI_INT64_T, MPI_MIN);
-    heed_memory_setting(machine, settings);
+    if (memory != SETTING_UNSET) machine->memory = memory;
     const status created = create_alike(out, grid, request);
     if (created.code == STATUS_BAD_INPUT)
-        return settings_refuse(settings, "run.precision", "%s", created.message);
+        return settings_refuse(run, "run.precision", "%s", created.message);
     TRY(created);
     if (request.kind == BACKEND_CUDA) gpu_waste_warn_starved(grid, share);
 
-    if (settings->run.device == BACKEND_AUTO)
-        settings_note(settings, "run.device", "%s", backend_kind_name(request.kind));
-    if (settings->run.precision == PRECISION_AUTO)
-        settings_note(settings, "run.precision", "%s", precision_name((*out)->request.precision));
-    if (settings->run.threads == SETTING_UNSET)
-        settings_note(settings, "run.threads", "%d", request.threads);
-    if (settings->run.precision == PRECISION_AUTO && request.kind == BACKEND_CUDA &&
+    if (run->device == BACKEND_AUTO)
+        settings_note(run, "run.device", "%s", backend_kind_name(request.kind));
+    if (run->precision == PRECISION_AUTO)
+        settings_note(run, "run.precision", "%s", precision_name((*out)->request.precision));
+    if (run->threads == SETTING_UNSET) settings_note(run, "run.threads", "%d", request.threads);
+    if (run->precision == PRECISION_AUTO && request.kind == BACKEND_CUDA &&
         (*out)->request.precision == PRECISION_FP32)
         log_info(
             "Not every GPU here has bf16. run.precision = \"fp16\" makes their products faster.");
@@ -173,43 +166,43 @@ static int largest_divisor(int number, int most) {
 
 /* `gpu` is the first of `count`, or NULL on a machine that has none. */
 static void imagine_gpu(struct backend_request *request, struct machine *machine,
-                        const struct gpu *gpu, int count, const struct settings *settings) {
-    const int64_t cards = settings->run.devices.count ? (int64_t)settings->run.devices.count
-                          : gpu                       ? count
-                                                      : machine->node_ranks;
-    const int64_t users = settings->run.share_devices ? divide_up(machine->node_ranks, cards) : 1;
+                        const struct gpu *gpu, int count, const struct run_settings *run,
+                        bool has_memory) {
+    const int64_t cards = run->devices.count ? (int64_t)run->devices.count
+                          : gpu              ? count
+                                             : machine->node_ranks;
+    const int64_t users = run->share_devices ? divide_up(machine->node_ranks, cards) : 1;
     machine->shares_cards = users > 1;
-    const bool is_named = settings->grid.memory.bytes != SETTING_UNSET;
     machine->memory = (gpu ? gpu->memory : usual_gpu_memory) / users;
     if (gpu && !gpu->has_bf16 && request->precision == PRECISION_AUTO)
         request->precision = PRECISION_FP32;
-    if (!gpu && !is_named)
+    if (!gpu && !has_memory)
         log_warning("this machine has no GPU, so the plan is for cards of %s. Give the size of "
                     "yours, as in --memory 39GiB for a card of 40 GB.",
                     human_bytes((double)usual_gpu_memory).text);
 }
 
 status binding_imagine(struct backend **out, struct machine *machine, const struct grid *grid,
-                       const struct settings *settings) {
+                       const struct run_settings *run, int64_t memory) {
     struct gpu gpus[GPUS_MOST];
     int count = 0;
     const bool has_gpus =
-        kind_for(settings, true) == BACKEND_CUDA && gpus_list(gpus, &count).code == STATUS_OK;
+        kind_for(run, true) == BACKEND_CUDA && gpus_list(gpus, &count).code == STATUS_OK;
     if (!machine->node_ranks)
         machine->node_ranks = largest_divisor(machine->ranks, has_gpus ? count : USUAL_NODE_RANKS);
     const int cores = cores_claim(grid) * grid_size(grid, GRID_NODE);
-    const int64_t threads = settings->run.threads;
+    const int64_t threads = run->threads;
     struct backend_request request = {
-        .kind = kind_for(settings, has_gpus),
-        .precision = settings->run.precision,
+        .kind = kind_for(run, has_gpus),
+        .precision = run->precision,
         .threads =
             (int)(threads == SETTING_UNSET ? max_of(1, cores / machine->node_ranks) : threads),
     };
     machine->memory = host_memory_share(machine->node_ranks);
     if (request.kind == BACKEND_CUDA)
-        imagine_gpu(&request, machine, has_gpus ? gpus : NULL, count, settings);
-    heed_memory_setting(machine, settings);
+        imagine_gpu(&request, machine, has_gpus ? gpus : NULL, count, run, memory != SETTING_UNSET);
+    if (memory != SETTING_UNSET) machine->memory = memory;
     const status described = backend_describe(out, request);
     if (described.code == STATUS_OK) return OK;
-    return settings_refuse(settings, "run.precision", "%s", described.message);
+    return settings_refuse(run, "run.precision", "%s", described.message);
 }

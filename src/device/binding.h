@@ -15,12 +15,12 @@ struct machine {
     bool gpu_uses_host_memory;
 };
 
-/* Each is collective over all ranks. */
+/* Each is collective over all ranks. `memory` is grid.memory, or SETTING_UNSET. */
 
 /* Makes this rank's back end as [run] asks. "auto" takes GPUs when every rank has one, and the
  * CPU, saying so, when none has and Slurm granted none. Records what each "auto" became. */
 status binding_open(struct backend **out, struct machine *machine, const struct grid *grid,
-                    struct settings *settings);
+                    const struct run_settings *run, int64_t memory);
 /* Once the grid is arranged, logs every rank's host and device, and connects the grid to them. */
 status binding_connect(struct backend *backend, struct grid *grid);
 /* Undoes both; accepts NULL. */
@@ -29,4 +29,4 @@ void binding_close(struct backend *backend, struct grid *grid);
 /* Makes a back end that only counts, and completes `machine`, for a job of machine->ranks on nodes
  * like this one. machine->node_ranks may be 0. It needs no GPU, and may fail on some ranks only. */
 status binding_imagine(struct backend **out, struct machine *machine, const struct grid *grid,
-                       const struct settings *settings);
+                       const struct run_settings *run, int64_t memory);

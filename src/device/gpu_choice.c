@@ -82,18 +82,18 @@ static void choose_freely(struct node *node) {
             if (node->views[rank].count == count) node->choices[rank] = least_used(node, rank);
 }
 
-static status choose_as_listed(struct node *node, const struct settings *settings) {
-    const struct integer_list *devices = &settings->run.devices;
+static status choose_as_listed(struct node *node, const struct run_settings *run) {
+    const struct integer_list *devices = &run->devices;
     for (int rank = 0; rank < node->ranks; rank++) {
         const long long number = devices->items[(size_t)rank % devices->count];
         if (number < 0 || (size_t)number >= node->identities.count)
-            return settings_refuse(settings, "run.devices",
+            return settings_refuse(run, "run.devices",
                                    "run.devices names GPU %lld, but the last one that this job "
                                    "sees on %s is GPU %zu.\nCorrect the list, or leave it out.",
                                    number, node->name, node->identities.count - 1);
         node->choices[rank] = index_in(&node->views[rank], node->identities.items[number]);
         if (node->choices[rank] < 0)
-            return settings_refuse(settings, "run.devices",
+            return settings_refuse(run, "run.devices",
                                    "run.devices gives GPU %lld of %s to its rank %d, which cannot "
                                    "see it.\nLeave the list out, or let every rank see all the "
                                    "node's GPUs, as --gpus-per-node does.",
@@ -109,15 +109,15 @@ static int count_gpus_in_use(const struct node *node) {
     return used;
 }
 
-static status choose_for_node(struct node *node, const struct settings *settings) {
-    const bool is_listed = settings->run.devices.count > 0;
+static status choose_for_node(struct node *node, const struct run_settings *run) {
+    const bool is_listed = run->devices.count > 0;
     if (is_listed)
-        TRY(choose_as_listed(node, settings));
+        TRY(choose_as_listed(node, run));
     else
         choose_freely(node);
     const int used = count_gpus_in_use(node);
-    if (used == node->ranks || settings->run.share_devices) return OK;
-    return settings_refuse(settings, is_listed ? "run.devices" : "run.share_devices",
+    if (used == node->ranks || run->share_devices) return OK;
+    return settings_refuse(run, is_listed ? "run.devices" : "run.share_devices",
                            "%s has %d ranks but only %d GPU%s for them%s.\nStart one rank per GPU, "
                            "or set run.share_devices = true to try the grid out slowly.",
                            node->name, node->ranks, used, used == 1 ? "" : "s",
@@ -140,8 +140,8 @@ static struct gpu_links find_links(const struct grid *grid, const struct node *n
 
 /* Outside Slurm, a GPU that run.devices leaves out is not the job's. */
 static void warn_of_idle_gpus(const struct grid *grid, const struct node *node,
-                              const struct settings *settings) {
-    const bool is_listed = settings->run.devices.count > 0;
+                              const struct run_settings *run) {
+    const bool is_listed = run->devices.count > 0;
     const int granted = gpu_waste_granted(), used = count_gpus_in_use(node);
     const int held =
         is_listed && !granted ? used : (int)max_of(granted, (int)node->identities.count);
@@ -156,17 +156,17 @@ static void warn_of_idle_gpus(const struct grid *grid, const struct node *node,
     buffer_free(&names);
 }
 
-status gpu_choose(struct gpu_choice *out, const struct grid *grid, const struct settings *settings,
+status gpu_choose(struct gpu_choice *out, const struct grid *grid, const struct run_settings *run,
                   const struct gpu *gpus, int count) {
     REQUIRE(count > 0 && count <= GPUS_MOST);
     struct node node = survey_node(grid, gpus, count);
-    const status chosen = grid_agree(grid, choose_for_node(&node, settings));
+    const status chosen = grid_agree(grid, choose_for_node(&node, run));
     if (chosen.code == STATUS_OK) {
         const int rank = grid_rank(grid, GRID_NODE);
         *out = (struct gpu_choice){node.choices[rank],
                                    count_users(&node, chosen_by(&node, rank)->identity),
                                    find_links(grid, &node)};
-        warn_of_idle_gpus(grid, &node, settings);
+        warn_of_idle_gpus(grid, &node, run);
     }
     string_list_free(&node.identities);
     free(node.choices);

@@ -12,5 +12,5 @@ struct gpu_choice {
 
 /* Chooses one of the `count` GPUs that this rank sees, as run.devices and run.share_devices ask,
  * and warns of any that are left idle. Collective over all ranks, which all succeed or all fail. */
-status gpu_choose(struct gpu_choice *out, const struct grid *grid, const struct settings *settings,
+status gpu_choose(struct gpu_choice *out, const struct grid *grid, const struct run_settings *run,
                   const struct gpu *gpus, int count);

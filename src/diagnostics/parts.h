@@ -5,12 +5,14 @@
 
 struct selftest {
     struct grid *grid;
-    struct settings *settings;
+    const struct settings *settings;
     struct backend *backend; /* Connected to the grid; NULL while the training stage has its own. */
     struct backend_request device;
     int checks, failures;
     status first_failure;
 };
+
+#define ROW_START "%-34s %-7s "
 
 /* Adds a row that fails if `mine` does on any rank. */
 PRINTF_LIKE(4)

@@ -4,41 +4,7 @@
 #include "device/binding.h"
 #include "engine/plan.h"
 
-#include <stdarg.h>
 #include <stdio.h>
-
-#define ROW_START "%-34s %-7s "
-
-static void print_row(const struct selftest *test, const char *name, const char *result,
-                      const char *format, va_list details) {
-    if (!grid_is_leader(test->grid)) return;
-    printf(ROW_START, name, result);
-    vprintf(format, details);
-    putchar('\n');
-    fflush(stdout);
-}
-
-void selftest_verdict(struct selftest *test, const char *name, status mine, const char *format,
-                      ...) {
-    const status agreed =
-        grid_agree(test->grid, status_within(mine, "rank %d", grid_rank(test->grid, GRID_ALL)));
-    const bool passed = agreed.code == STATUS_OK;
-    test->checks++;
-    if (!passed && test->failures++ == 0) test->first_failure = agreed;
-    va_list details;
-    va_start(details, format);
-    print_row(test, name, passed ? "ok" : "FAILED", format, details);
-    va_end(details);
-}
-
-void selftest_figure(const struct selftest *test, const char *name, const char *format, ...) {
-    va_list details;
-    va_start(details, format);
-    print_row(test, name, "-", format, details);
-    va_end(details);
-}
-
-const char *selftest_axis_name(enum grid_axis axis) { return axis == GRID_DP ? "data" : "model"; }
 
 static void report_op(void *context, const struct check_result *result) {
     struct selftest *test = context;
@@ -63,20 +29,10 @@ static status selftest_ops(struct selftest *test) {
     return grid_finish(test->grid);
 }
 
-/* Unless grid.model says otherwise, both axes get several ranks where there are enough. */
-static status arrange_grid(struct grid *grid, struct settings *settings) {
-    const int ranks = grid_size(grid, GRID_ALL);
-    if (settings->grid.model == SETTING_UNSET)
-        settings->grid.model = ranks >= 4 && ranks % 2 == 0 ? 2 : 1;
-    int model_ranks = 1;
-    TRY(plan_model_ranks(&model_ranks, settings, INT32_MAX, ranks));
-    grid_arrange(grid, model_ranks);
-    return OK;
-}
-
 static status test_device(struct selftest *test) {
     struct machine machine;
-    TRY(binding_open(&test->backend, &machine, test->grid, test->settings));
+    TRY(binding_open(&test->backend, &machine, test->grid, &test->settings->run,
+                     test->settings->grid.memory.bytes));
     TRY(binding_connect(test->backend, test->grid));
     test->device = test->backend->request;
     TRY(selftest_ops(test));
@@ -84,9 +40,11 @@ static status test_device(struct selftest *test) {
     return selftest_speeds(test);
 }
 
-status selftest_run(struct grid *grid, struct settings *settings) {
+status selftest_run(struct grid *grid, const struct settings *settings) {
     struct selftest test = {.grid = grid, .settings = settings};
-    TRY(arrange_grid(grid, settings));
+    int tp_size = 1;
+    TRY(plan_model_ranks(&tp_size, settings, INT32_MAX, grid_size(grid, GRID_ALL)));
+    grid_arrange(grid, tp_size);
     const status tested = test_device(&test);
     binding_close(test.backend, grid);
     test.backend = NULL;

@@ -4,4 +4,4 @@
 #include "settings/settings.h"
 
 /* Prints a table on stdout, and fails if any of its checks did. Collective over all ranks. */
-status selftest_run(struct grid *grid, struct settings *settings);
+status selftest_run(struct grid *grid, const struct settings *settings);

@@ -35,7 +35,8 @@ status session_connect(struct session *session, struct grid *grid, struct settin
     *session = (struct session){.grid = grid, .settings = settings};
     int model_ranks;
     TRY(plan_model_ranks(&model_ranks, settings, architecture->heads, grid_size(grid, GRID_ALL)));
-    TRY(binding_open(&session->backend, &session->machine, grid, settings));
+    TRY(binding_open(&session->backend, &session->machine, grid, &settings->run,
+                     settings->grid.memory.bytes));
     if (session->backend->request.kind != BACKEND_CUDA) return OK;
     const status checked = check_ops(session->backend, CHECK_QUICK, NULL, NULL, NULL);
     return grid_agree(grid, status_within(checked,

@@ -6,20 +6,19 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { MOST_OWN_FIELDS = 6 };
-
 status chunk_check_settings(const struct settings *settings, bool scores) {
-    static const char *const own[] = {"row",        "log_probability", "tokens",
-                                      "prediction", "truncated",       "candidates"};
+    static const char *const predicted[] = {"row",       "log_probability", "tokens", "prediction",
+                                            "truncated", "candidates",      NULL};
+    static const char *const scored[] = {"row", "log_probability", "tokens", NULL};
     enum records_format format;
     TRY(status_within(records_format_of(&format, settings->predict.output), "%s: predict.output",
                       settings_place(settings, "predict.output")));
-    for (size_t i = 0; i < (scores ? 3 : COUNT_OF(own)); i++)
-        if (string_list_has(&settings->predict.keep, own[i]))
+    for (const char *const *own = scores ? scored : predicted; *own; own++)
+        if (string_list_has(&settings->predict.keep, *own))
             return settings_refuse(settings, "predict.keep",
                                    "predict.keep cannot hold \"%s\", which is a field of every "
                                    "record. Rename that column, or leave it out.",
-                                   own[i]);
+                                   *own);
     const bool needs_fields =
         settings->predict.keep.count || (!scores && settings->decode.candidates > 1);
     if (format != RECORDS_TEXT || !needs_fields) return OK;
@@ -62,7 +61,7 @@ void chunk_free(struct chunk *chunk) {
 static void add_record(struct chunk *chunk, int64_t index, const struct field *results,
                        size_t result_count) {
     const struct string_list *names = &chunk->settings->predict.keep;
-    struct field *fields = memory_new(names->count + MOST_OWN_FIELDS, sizeof *fields);
+    struct field *fields = memory_new(1 + names->count + result_count, sizeof *fields);
     size_t count = 0;
     fields[count++] = (struct field){"row", FIELD_INTEGER, .integer = chunk->first_row + index};
     for (size_t i = 0; i < names->count; i++)

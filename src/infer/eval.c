@@ -1,5 +1,5 @@
 /* eval.c: one evaluation, outside training. */
-#include "infer/predict.h"
+#include "infer/jobs.h"
 
 #include "base/log.h"
 #include "base/stop.h"
@@ -34,10 +34,11 @@ static status prepare(struct job *job, const char *weights) {
             "there is no data.validation to evaluate on. Under [data], set validation = "
             "\"dev.csv\", with your file's name.");
     TRY(selection_open(&job->selection, job->grid, settings, weights));
-    TRY(mixture_open(&job->data, job->grid, settings, job->selection.source.tokenizer, false));
+    TRY(mixture_open(&job->data, job->grid, &settings->data, &settings->eval,
+                     job->selection.source.tokenizer, false));
     mixture_describe(&job->data, job->grid, false);
     struct requirements requirements = {0};
-    evaluation_add_requirements(&requirements, &job->data);
+    evaluation_add_requirements(&requirements, &job->data, settings);
     return session_open(&job->session, job->grid, job->settings, &job->selection.source,
                         requirements);
 }
@@ -55,7 +56,8 @@ static void save_predictions(const struct job *job) {
 }
 
 static status work(struct buffer *result, struct job *job, const char *weights) {
-    stopping_begin(&job->stopping, job->grid, job->settings);
+    stopping_begin(&job->stopping, job->grid, job->settings->run.output,
+                   job->settings->run.time_limit.seconds);
     status evaluated = prepare(job, weights);
     if (evaluated.code == STATUS_OK)
         evaluated = evaluation_run(&job->evaluation, &job->session, &job->stopping, &job->data,

@@ -22,7 +22,8 @@ struct evaluator {
     int64_t truncated;
 };
 
-void evaluation_add_requirements(struct requirements *requirements, const struct mixture *data) {
+void evaluation_add_requirements(struct requirements *requirements, const struct mixture *data,
+                                 const struct settings *settings) {
     struct lengths longest = {0};
     int64_t rows = 0;
     for (const struct task *task = data->tasks; task < data->tasks + data->count; task++) {
@@ -31,7 +32,7 @@ void evaluation_add_requirements(struct requirements *requirements, const struct
         requirements->decoded_rows =
             max_of(requirements->decoded_rows, (int64_t)task->validation.input_count);
     }
-    requirements->evaluating = plan_batch_of(data->settings, rows, longest);
+    requirements->evaluating = plan_batch_of(settings, rows, longest);
     requirements->decoding = requirements->decoded_rows ? longest.source : 0;
 }
 

@@ -20,7 +20,8 @@ struct evaluation {
 };
 
 /* Adds what evaluating needs to a session's demand. */
-void evaluation_add_requirements(struct requirements *requirements, const struct mixture *data);
+void evaluation_add_requirements(struct requirements *requirements, const struct mixture *data,
+                                 const struct settings *settings);
 /* Free `out` whether or not this fails. Collective over all ranks. */
 status evaluation_run(struct evaluation *out, struct session *session, struct stopping *stopping,
                       const struct mixture *data, int64_t step);

@@ -1,9 +1,10 @@
-#include "infer/predict.h"
+#include "infer/jobs.h"
 
 #include "base/clock.h"
 #include "base/files.h"
 #include "base/log.h"
 #include "base/stop.h"
+#include "data/objective.h"
 #include "infer/chunk.h"
 #include "infer/partial_output.h"
 #include "job/state.h"
@@ -31,40 +32,21 @@ struct job {
     bool knows_weights; /* Hashing them takes a pass, which a short job never needs. */
 };
 
-static uint64_t hash_text(uint64_t hash, const char *text) {
-    return XXH3_64bits_withSeed(text, strlen(text), hash);
-}
-
 static uint64_t hash_texts(uint64_t hash, const struct string_list *texts) {
-    for (size_t i = 0; i < texts->count; i++) hash = hash_text(hash, texts->items[i]);
-    return hash;
-}
-
-/* Of what decides a record, apart from the texts. */
-static uint64_t settings_fingerprint(const struct job *job) {
-    uint64_t hash = job->scores;
-    struct buffer value = {0};
-    const char *key;
-    for (size_t i = 0; settings_entry(job->settings, i, &key, &value); i++) {
-        const bool shapes_decoding =
-            (string_starts_with(key, "decode.") && strcmp(key, "decode.batch_size") != 0) ||
-            strcmp(key, "run.seed") == 0;
-        if (string_starts_with(key, "data.max_") || strcmp(key, "predict.keep") == 0 ||
-            strcmp(key, "data.source_prefix") == 0 || (shapes_decoding && !job->scores))
-            hash = hash_text(hash, buffer_text(&value));
-    }
-    buffer_free(&value);
+    for (size_t i = 0; i < texts->count; i++)
+        hash = XXH3_64bits_withSeed(texts->items[i], strlen(texts->items[i]), hash);
     return hash;
 }
 
 static status open_input(struct job *job) {
     const struct string_list *keep = &job->settings->predict.keep;
     rows_close(&job->rows);
-    return rows_open(&job->rows, job->settings, &job->files, job->scores, keep->items, keep->count);
+    return rows_open(&job->rows, row_format_of(&job->settings->data), &job->files, job->scores,
+                     keep->items, keep->count);
 }
 
 /* One pass ahead of the work, so that a bad row is found in the first seconds. */
-static status stats_input(struct job *job) {
+static status scan_input(struct job *job) {
     TRY(open_input(job));
     const struct rows *rows = &job->rows;
     uint64_t hash = 0;
@@ -146,7 +128,7 @@ static status check_input(struct job *job) {
     TRY(grid_agree(job->grid, check_files(job->settings, job->scores)));
     string_list_add(&job->files, job->settings->predict.input);
     TRY(rows_compare_files(job->grid, &job->files, "predict.input"));
-    return grid_agree_patiently(job->grid, stats_input(job));
+    return grid_agree_patiently(job->grid, scan_input(job));
 }
 
 status predict_check(struct grid *grid, struct settings *settings) {
@@ -160,11 +142,11 @@ status predict_check(struct grid *grid, struct settings *settings) {
 static status prepare(struct job *job, const char *weights) {
     const struct settings *settings = job->settings;
     TRY(check_input(job));
-    job->basis.settings = settings_fingerprint(job);
+    job->basis.settings = settings_output_fingerprint(settings, job->scores);
     TRY(selection_open(&job->selection, job->grid, settings, weights));
     TRY(take_up_partial_output(job));
 
-    job->encoding = encoding_of(settings, job->selection.source.tokenizer);
+    job->encoding = encoding_of(row_format_of(&settings->data), job->selection.source.tokenizer);
     const struct lengths longest = job->encoding.limits;
     const struct requirements requirements =
         job->scores
@@ -243,7 +225,8 @@ static status stop_while_starting(const struct job *job) {
 }
 
 static status work(struct job *job, const char *weights) {
-    stopping_begin(&job->stopping, job->grid, job->settings);
+    stopping_begin(&job->stopping, job->grid, job->settings->run.output,
+                   job->settings->run.time_limit.seconds);
     const status prepared = prepare(job, weights);
     if (prepared.code == STATUS_STOPPED) return stop_while_starting(job);
     TRY(prepared);

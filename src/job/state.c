@@ -2,10 +2,10 @@
 
 #include "base/dir_lock.h"
 #include "base/files.h"
-#include "io/table/writer.h"
+#include "base/strings.h"
+#include "base/utf8.h"
 
 #include <fcntl.h>
-#include <inttypes.h>
 #include <jansson.h>
 #include <stdlib.h>
 #include <string.h>
@@ -14,39 +14,52 @@
 #define KILLED "the job was killed"
 
 /* On a full disk, the old file's block can still say that the run has failed. */
-static status replace_or_overwrite(const char *path, const struct buffer *text) {
-    const status replaced = file_replace(path, text->bytes, text->size);
+static status replace_or_overwrite(const char *path, const char *line) {
+    const status replaced = file_replace(path, line, strlen(line));
     const int descriptor = replaced.code == STATUS_OK ? -1 : open(path, O_WRONLY | O_CLOEXEC);
     if (descriptor < 0) return replaced;
     const bool is_written =
-        file_write_at(descriptor, text->bytes, text->size, 0, path).code == STATUS_OK &&
-        ftruncate(descriptor, (off_t)text->size) == 0;
+        file_write_at(descriptor, line, strlen(line), 0, path).code == STATUS_OK &&
+        ftruncate(descriptor, (off_t)strlen(line)) == 0;
     close(descriptor);
     return is_written ? OK : replaced;
 }
 
-status state_write(const char *output, struct state state) {
-    struct buffer text = {0};
-    buffer_printf(&text, "{\"state\": \"%s\", \"step\": %" PRId64 ", \"reason\": ", state.name,
-                  state.step);
-    if (state.reason)
-        json_append_string(&text, state.reason);
-    else
-        buffer_printf(&text, "null");
+/* A message may quote any bytes, or be cut inside a character. */
+static json_t *valid_string(const char *text) {
+    struct buffer valid = {0};
+    while (*text) utf8_append(&valid, utf8_take(&text));
+    json_t *string = json_string(buffer_text(&valid));
+    buffer_free(&valid);
+    return string;
+}
+
+/* The job script and state_fail_on_death match this line as text, so its order and spacing stay. */
+static char *line_of(struct state state) {
     static int64_t saved_step = STATE_STEP_AS_BEFORE;
     if (state.saved_step >= 0) saved_step = state.saved_step;
-    if (saved_step >= 0) buffer_printf(&text, ", \"saved_step\": %" PRId64, saved_step);
-    buffer_printf(&text, "%s}\n", state.is_stalled ? ", \"stalled\": true" : "");
+    json_t *object =
+        json_pack("{ss sI so? so* so*}", "state", state.name, "step", (json_int_t)state.step,
+                  "reason", state.reason ? valid_string(state.reason) : NULL, "saved_step",
+                  saved_step >= 0 ? json_integer(saved_step) : NULL, "stalled",
+                  state.is_stalled ? json_true() : NULL);
+    char *text = json_dumps(object, 0), *line = string_format("%s\n", text);
+    free(text);
+    json_decref(object);
+    return line;
+}
 
+status state_write(const char *output, struct state state) {
+    char *line = line_of(state);
     const char *copy = getenv("T5MPI_STATUS_FILE");
-    status written = copy && copy[0] ? replace_or_overwrite(copy, &text) : OK;
+    status written = copy && copy[0] ? replace_or_overwrite(copy, line) : OK;
     if (output) {
         char *path = path_join(output, "status.json");
-        const status own = replace_or_overwrite(path, &text);
+        const status own = replace_or_overwrite(path, line);
         if (own.code != STATUS_OK) written = own;
         free(path);
     }
-    buffer_free(&text);
+    free(line);
     return written;
 }
 

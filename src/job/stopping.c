@@ -13,8 +13,7 @@ static const double seconds_between_looks = 0.1; /* At a file system that may be
 static const double unmeasured_bytes_per_second = 100e6;
 static const double seconds_to_leave = 1;
 
-static double deadline_of(const struct settings *settings) {
-    const double limit = settings->run.time_limit.seconds;
+static double deadline_of(double limit) {
     const char *text = getenv("T5MPI_DEADLINE");
     const double of_job = text ? strtod(text, NULL) : 0;
     return fmin(limit > 0 ? signals_began_at() + limit : (double)INFINITY,
@@ -42,13 +41,13 @@ static void look(void *context) {
     stopping->looked_at = clock_seconds();
 }
 
-void stopping_begin(struct stopping *stopping, const struct grid *grid,
-                    const struct settings *settings) {
+void stopping_begin(struct stopping *stopping, const struct grid *grid, const char *output,
+                    double time_limit) {
     *stopping = (struct stopping){
         .grid = grid,
-        .output = settings->run.output,
-        .stop_file = path_join(settings->run.output, "STOP"),
-        .deadline = deadline_of(settings),
+        .output = output,
+        .stop_file = path_join(output, "STOP"),
+        .deadline = deadline_of(time_limit),
         .looked_at = -INFINITY,
     };
     if (grid_is_leader(grid)) stop_set_poll(look, stopping);

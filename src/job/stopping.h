@@ -2,7 +2,6 @@
  */
 #pragma once
 #include "grid/grid.h"
-#include "settings/settings.h"
 
 struct stopping {
     const struct grid *grid;
@@ -14,9 +13,9 @@ struct stopping {
     double save_seconds, longest_gap, checked_at; /* On clock_awake_seconds. */
 };
 
-/* From now on stop_check heeds the files and the time limit, in every phase of the job. */
-void stopping_begin(struct stopping *stopping, const struct grid *grid,
-                    const struct settings *settings);
+/* From now on stop_check heeds the files and the time limit (seconds, or 0 for none). */
+void stopping_begin(struct stopping *stopping, const struct grid *grid, const char *output,
+                    double time_limit);
 /* Accepts a zeroed one. Removes the STOP file if it was obeyed. May be called again. */
 void stopping_end(struct stopping *stopping);
 /* Fails with STATUS_STOPPED on every rank once any has a reason. Collective over all ranks. */

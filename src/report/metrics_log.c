@@ -13,8 +13,6 @@
 #include <string.h>
 #include <unistd.h>
 
-enum { MOST_FIELDS = 32 };
-
 struct metrics_log {
     char *path;
     int descriptor;
@@ -68,14 +66,23 @@ void metrics_log_close(struct metrics_log *metrics_log) {
     free(metrics_log);
 }
 
+static const struct field *find(const struct field *fields, size_t count, const char *name) {
+    for (size_t i = 0; i < count; i++)
+        if (strcmp(fields[i].name, name) == 0) return &fields[i];
+    return NULL;
+}
+
 status metrics_log_add(struct metrics_log *metrics_log, const struct field *fields, size_t count) {
-    REQUIRE(count > 2 && count < MOST_FIELDS);
+    const struct field *event = find(fields, count, "event"), *step = find(fields, count, "step"),
+                       *task = find(fields, count, "task");
+    REQUIRE(event && step);
     const double now = clock_unix_seconds();
-    struct field stamped[MOST_FIELDS];
+    struct field *stamped = memory_new(count + 1, sizeof *stamped);
     memcpy(stamped, fields, count * sizeof *fields);
     stamped[count] = (struct field){"time", FIELD_REAL, .real = round(now * 1000) / 1000};
     buffer_clear(&metrics_log->line);
     records_append(&metrics_log->line, RECORDS_JSONL, stamped, count + 1);
+    free(stamped);
     const status written =
         file_write_at(metrics_log->descriptor, metrics_log->line.bytes, metrics_log->line.size,
                       metrics_log->bytes, metrics_log->path);
@@ -84,13 +91,12 @@ status metrics_log_add(struct metrics_log *metrics_log, const struct field *fiel
     TRY(written);
     metrics_log->bytes += (int64_t)metrics_log->line.size;
 
-    const bool has_task = strcmp(fields[2].name, "task") == 0;
     for (const struct field *field = fields; field < fields + count; field++) {
         if (field->kind != FIELD_REAL) continue;
         char tag[128];
-        snprintf(tag, sizeof tag, "%s/%s%s%s", fields[0].text, has_task ? fields[2].text : "",
-                 has_task ? "/" : "", field->name);
-        tensorboard_scalar(metrics_log->board, tag, fields[1].integer, now, field->real);
+        snprintf(tag, sizeof tag, "%s/%s%s%s", event->text, task ? task->text : "", task ? "/" : "",
+                 field->name);
+        tensorboard_scalar(metrics_log->board, tag, step->integer, now, field->real);
     }
     return tensorboard_flush(metrics_log->board);
 }

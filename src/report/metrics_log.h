@@ -10,7 +10,7 @@ status metrics_log_open(struct metrics_log **out, const char *output,
                         const struct train_state *progress);
 /* Accepts NULL. */
 void metrics_log_close(struct metrics_log *metrics_log);
-/* Adds one object, which starts with "event", "step" and any "task". Its reals are also curves. */
+/* Adds one object, which has "event", "step" and any "task". Its reals are also curves. */
 status metrics_log_add(struct metrics_log *metrics_log, const struct field *fields, size_t count);
 void metrics_log_add_text(struct metrics_log *metrics_log, const char *tag, int64_t step,
                           const char *text);

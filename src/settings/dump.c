@@ -1,5 +1,6 @@
 /* The settings of a run, written out as an input file. */
 #include "settings/provenance.h"
+#include "settings/tasks.h"
 #include "settings/value.h"
 
 #include <string.h>
@@ -11,6 +12,7 @@ bool settings_entry(const struct settings *settings, size_t index, const char **
     *key = option->key;
     buffer_clear(value);
     value_write(value, option, option_value(settings, option));
+    if (option->type == OPTION_TASKS) tasks_write(value, &settings->data.mixture);
     return true;
 }
 

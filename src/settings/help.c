@@ -25,6 +25,7 @@ static void write_default(struct buffer *text, const struct settings *defaults,
     }
     buffer_printf(text, "%s", mark);
     value_write(text, option, option_value(defaults, option));
+    if (option->type == OPTION_TASKS) buffer_printf(text, "%s", option->fallback);
     buffer_printf(text, "%s", mark);
 }
 

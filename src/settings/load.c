@@ -72,6 +72,7 @@ static status assign_to_task(struct task_list *tasks, const struct layer *layer,
 static status assign_tasks(struct settings *settings, const struct layer *layer,
                            const struct literal *list) {
     struct task_list *tasks = &settings->data.mixture;
+    provenance_free_tasks(tasks);
     TRY(locate(assign(settings, layer, "data.mixture", list), layer, list));
     for (const struct literal *table = list->items; table < list->items + list->count; table++) {
         char *place = place_in(layer, table);

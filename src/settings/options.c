@@ -14,6 +14,10 @@
         struct task_list: OPTION_TASKS, struct byte_size: OPTION_BYTES)
 #define TASK_OPTION(member, rule) OPTION(member, rule), .per_task = true
 #define CHOICES(...) .choices = (const char *const[]){__VA_ARGS__, NULL}
+#define IN_RECORDS .decides = DECIDES_SCORES | DECIDES_PREDICTIONS
+#define IN_PREDICTIONS .decides = DECIDES_PREDICTIONS
+#define IN_METRICS .decides = DECIDES_METRICS
+#define IN_DECODING .decides = DECIDES_PREDICTIONS | DECIDES_METRICS
 #define AUTOMATIC .fallback = "auto", .word = "auto"
 #define FRACTION .min = 0, .max = 1, .below_max = true
 #define MODEL_SIZE(most) .otherwise = "the model's own", .min = 1, .max = (most)
@@ -25,7 +29,7 @@ const struct option_spec option_table[] = {
      .otherwise = "runs/NAME under the working directory, for the input NAME.toml",
      .help = "The folder for checkpoints, metrics and the final model. A run that finds a "
              "checkpoint there resumes from it."},
-    {OPTION(run.seed, REFUSED), .fallback = "1234",
+    {OPTION(run.seed, REFUSED), IN_PREDICTIONS, .fallback = "1234",
      .help = "Decides fresh weights, the order of the rows, dropout and sampling."},
     {OPTION(run.device, FREE), .fallback = "auto", CHOICES("auto", "cuda", "cpu", "reference"),
      .help = "The back end. \"auto\" takes a GPU if there is one, and says so if there is not; "
@@ -124,11 +128,13 @@ const struct option_spec option_table[] = {
     {TASK_OPTION(data.target, REFUSED), .fallback = "target_text",
      .help = "The wanted output, written likewise. A path with several values, such as "
              "\"answers[].text\", trains on the first and evaluates against all."},
-    {TASK_OPTION(data.source_prefix, REFUSED),
+    {TASK_OPTION(data.source_prefix, REFUSED), IN_RECORDS,
      .help = "A text that is tokenized alone and put before every source, such as \"[S2S]\"."},
-    {TASK_OPTION(data.max_source_tokens, REFUSED), .fallback = "512", .min = 2, .max = MOST_TOKENS,
+    {TASK_OPTION(data.max_source_tokens, REFUSED), IN_RECORDS, .fallback = "512", .min = 2,
+     .max = MOST_TOKENS,
      .help = "A longer source is cut to this many tokens, with the end token."},
-    {TASK_OPTION(data.max_target_tokens, REFUSED), .fallback = "512", .min = 2, .max = MOST_TOKENS,
+    {TASK_OPTION(data.max_target_tokens, REFUSED), IN_RECORDS, .fallback = "512", .min = 2,
+     .max = MOST_TOKENS,
      .help = "A longer target is cut to this many tokens, with the end token."},
     {TASK_OPTION(data.objective, REFUSED), .fallback = "supervised",
      CHOICES("supervised", "span_corruption", "prefix_lm", "ul2"),
@@ -221,7 +227,7 @@ const struct option_spec option_table[] = {
     {OPTION(eval.metrics, LOGGED), .fallback = "loss",
      CHOICES("loss", "exact_match", "bleu", "chrf", "rouge", "squad"),
      .help = "What to measure. The loss is always given; the others decode every row."},
-    {OPTION(eval.bleu_tokenizer, LOGGED), .fallback = "13a", CHOICES("13a", "intl"),
+    {OPTION(eval.bleu_tokenizer, LOGGED), IN_METRICS, .fallback = "13a", CHOICES("13a", "intl"),
      .help = "How BLEU splits text into words, named as in sacreBLEU."},
     {OPTION(eval.group_by, LOGGED),
      .help = "Rows that agree in this column are one input with several references."},
@@ -237,28 +243,28 @@ const struct option_spec option_table[] = {
     {OPTION(eval.patience, LOGGED), .fallback = "0",
      .help = "Finish after this many evaluations without a better score; 0 turns that off."},
 
-    {OPTION(decode.beams, LOGGED), .fallback = "1", .min = 1, .max = 1024,
+    {OPTION(decode.beams, LOGGED), IN_DECODING, .fallback = "1", .min = 1, .max = 1024,
      .help = "The width of the beam search; 1 is greedy."},
-    {OPTION(decode.candidates, LOGGED), .fallback = "1", .min = 1, .max = 1024,
+    {OPTION(decode.candidates, LOGGED), IN_PREDICTIONS, .fallback = "1", .min = 1, .max = 1024,
      .help = "Outputs per input, best first: at most decode.beams, unless sampling."},
-    {OPTION(decode.length_penalty, LOGGED), .fallback = "1", .min = -100, .max = 100,
+    {OPTION(decode.length_penalty, LOGGED), IN_DECODING, .fallback = "1", .min = -100, .max = 100,
      .help = "A beam's score is its log-probability over its length to this power."},
-    {OPTION(decode.repetition_penalty, LOGGED), .fallback = "1", .above_min = true,
+    {OPTION(decode.repetition_penalty, LOGGED), IN_DECODING, .fallback = "1", .above_min = true,
      .help = "Above 1, tokens that are already in the output become less likely."},
-    {OPTION(decode.no_repeat_ngram, LOGGED), .fallback = "0", .max = MOST_TOKENS,
+    {OPTION(decode.no_repeat_ngram, LOGGED), IN_DECODING, .fallback = "0", .max = MOST_TOKENS,
      .help = "No run of this many tokens comes twice in an output; 0 turns that off."},
-    {OPTION(decode.min_tokens, LOGGED), .fallback = "0", .max = MOST_TOKENS,
+    {OPTION(decode.min_tokens, LOGGED), IN_DECODING, .fallback = "0", .max = MOST_TOKENS,
      .help = "The end token cannot come until an output has this many tokens."},
-    {OPTION(decode.max_tokens, LOGGED), .min = 1, .max = MOST_TOKENS,
+    {OPTION(decode.max_tokens, LOGGED), IN_DECODING, .min = 1, .max = MOST_TOKENS,
      .otherwise = "data.max_target_tokens",
      .help = "The most tokens in an output, with the end token."},
-    {OPTION(decode.sample, LOGGED), .fallback = "false",
+    {OPTION(decode.sample, LOGGED), IN_DECODING, .fallback = "false",
      .help = "Draw each token at random, by run.seed. It needs decode.beams = 1."},
-    {OPTION(decode.temperature, LOGGED), .fallback = "1", .above_min = true,
+    {OPTION(decode.temperature, LOGGED), IN_DECODING, .fallback = "1", .above_min = true,
      .help = "Sampling divides the logits by this."},
-    {OPTION(decode.top_k, LOGGED), .fallback = "50", .max = 1 << 24,
+    {OPTION(decode.top_k, LOGGED), IN_DECODING, .fallback = "50", .max = 1 << 24,
      .help = "Sampling draws from this many of the likeliest tokens; 0 means all."},
-    {OPTION(decode.top_p, LOGGED), .fallback = "1", .above_min = true, .max = 1,
+    {OPTION(decode.top_p, LOGGED), IN_DECODING, .fallback = "1", .above_min = true, .max = 1,
      .help = "Sampling draws from the fewest likeliest tokens that have this much probability."},
     {OPTION(decode.batch_size, FREE), .fallback = "64", .min = 1, .max = MOST_ROWS,
      .help = "Rows that one replica decodes at a time, with continuous batching. It sizes the KV "
@@ -266,7 +272,8 @@ const struct option_spec option_table[] = {
 
     {OPTION(predict.input, FREE), .path = PATH_PLAIN,
      .help = "The file that predict and score read, through data.source."},
-    {OPTION(predict.keep, FREE), .fallback = "[]", .help = "Columns to copy into each record."},
+    {OPTION(predict.keep, FREE), IN_RECORDS, .fallback = "[]",
+     .help = "Columns to copy into each record."},
     {OPTION(predict.output, FREE), .path = PATH_PLAIN,
      .otherwise = "predictions.jsonl in run.output",
      .help = "The file that predict and score write: .jsonl, .csv, .tsv or .txt."},

@@ -29,11 +29,20 @@ enum resume_rule {
     RESUME_FREE,
 };
 
+/* What a setting decides. Checkpoints and partial outputs store fingerprints of these settings in
+ * the table's order, so marking or moving one makes older files count as changed. */
+enum {
+    DECIDES_SCORES = 1,      /* The records of `score`. */
+    DECIDES_PREDICTIONS = 2, /* The records of `predict`. */
+    DECIDES_METRICS = 4,     /* The text metrics of an evaluation. */
+};
+
 struct option_spec {
     const char *key;
     size_t offset;
     enum option_type type;
     enum resume_rule resume;
+    unsigned decides;
     const char *fallback;       /* The default, written as on the command line. */
     const char *otherwise;      /* With no fallback: in words, what holds when it is not given. */
     const char *word;           /* What a number may be instead: "auto" or "all". */

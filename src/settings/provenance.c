@@ -7,15 +7,19 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-struct origin *provenance_of(const struct settings *settings, const char *key) {
+static ptrdiff_t index_of(const char *key) {
     const struct option_spec *option = option_find(key);
     REQUIRE(option);
-    return &settings->provenance->origins[option - option_table];
+    return option - option_table;
+}
+
+struct origin *provenance_of(const struct settings *settings, const char *key) {
+    return &settings->provenance->origins[index_of(key)];
 }
 
 struct settings *provenance_new_settings(const char *input) {
     struct settings *settings = memory_new(1, sizeof *settings);
-    settings->provenance =
+    settings->provenance = settings->run.provenance = settings->data.provenance =
         memory_new(1, sizeof(struct provenance) + option_count * sizeof(struct origin));
     settings->provenance->input = string_copy(input);
     for (size_t i = 0; i < option_count; i++) {
@@ -39,33 +43,44 @@ void provenance_forget(struct settings *settings, const char *key) {
     value_clear(option_member(settings, option), option);
 }
 
+void provenance_free_tasks(struct task_list *tasks) {
+    for (size_t i = 0; i < tasks->count; i++) {
+        free(tasks->items[i].name);
+        settings_free(tasks->items[i].settings);
+    }
+    free(tasks->items);
+    *tasks = (struct task_list){0};
+}
+
 void settings_free(struct settings *settings) {
     if (!settings) return;
+    provenance_free_tasks(&settings->data.mixture);
     for (size_t i = 0; i < option_count; i++) provenance_forget(settings, option_table[i].key);
     free(settings->provenance->input);
     free(settings->provenance);
     free(settings);
 }
 
-const char *settings_place(const struct settings *settings, const char *key) {
-    const char *place = provenance_of(settings, key)->place;
-    return place ? place : settings->provenance->input;
+const char *provenance_place(const struct provenance *provenance, const char *key) {
+    const char *place = provenance->origins[index_of(key)].place;
+    return place ? place : provenance->input;
 }
 
 bool settings_on_command_line(const struct settings *settings, const char *key) {
     return provenance_of(settings, key)->layer == LAYER_COMMAND_LINE;
 }
 
-status settings_refuse(const struct settings *settings, const char *key, const char *format, ...) {
+status provenance_refuse(const struct provenance *provenance, const char *key, const char *format,
+                         ...) {
     status refusal = {.code = STATUS_BAD_INPUT};
     va_list arguments;
     va_start(arguments, format);
     vsnprintf(refusal.message, sizeof refusal.message, format, arguments);
     va_end(arguments);
-    return status_within(refusal, "%s", settings_place(settings, key));
+    return status_within(refusal, "%s", provenance_place(provenance, key));
 }
 
-void settings_note(struct settings *settings, const char *key, const char *format, ...) {
+void provenance_note(struct provenance *provenance, const char *key, const char *format, ...) {
     char note[256];
     va_list arguments;
     va_start(arguments, format);
@@ -73,7 +88,7 @@ void settings_note(struct settings *settings, const char *key, const char *forma
     va_end(arguments);
     for (char *at = note; *at; at++)
         if (*at < ' ' || *at > '~') *at = '?'; /* It must stay a valid comment. */
-    struct origin *origin = provenance_of(settings, key);
+    struct origin *origin = &provenance->origins[index_of(key)];
     free(origin->note);
     origin->note = string_copy(note);
 }

@@ -25,3 +25,5 @@ struct origin *provenance_of(const struct settings *settings, const char *key);
 struct settings *provenance_new_settings(const char *input);
 /* Leaves a setting with no value, as if it had no fallback and had never been given. */
 void provenance_forget(struct settings *settings, const char *key);
+/* Frees the tasks of a mixture, with their settings. */
+void provenance_free_tasks(struct task_list *tasks);

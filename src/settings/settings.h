@@ -73,17 +73,55 @@ struct task_list {
     size_t count;
 };
 
+/* A table that lower layers take by itself has a type of its own. */
+struct run_settings {
+    char *output;
+    int64_t seed;
+    enum backend_kind device;
+    struct integer_list devices;
+    bool share_devices;
+    enum precision precision;
+    int64_t threads, log_every;
+    struct duration time_limit, stall_timeout;
+    struct provenance *provenance; /* That of the whole settings. */
+};
+
+struct data_settings {
+    struct string_list train, validation; /* Patterns for glob(3), with its escapes. */
+    char *records, *source, *target, *source_prefix;
+    int64_t max_source_tokens, max_target_tokens;
+    enum objective_name objective;
+    double noise_density, mean_span;
+    bool shuffle;
+    int64_t workers;
+    char *cache;
+    struct task_list mixture;
+    double mixture_temperature;
+    int64_t mixture_cap;
+    struct provenance *provenance; /* That of the whole settings. */
+};
+
+struct train_settings {
+    int64_t batch_size, batch_tokens; /* Exactly one of these two is set. */
+    int64_t accumulate;
+    double epochs; /* Exactly one of these two is set. */
+    int64_t steps;
+    double label_smoothing, z_loss;
+};
+
+struct eval_settings {
+    struct interval every;
+    struct string_list metrics;
+    enum bleu_choice bleu_tokenizer;
+    char *group_by;
+    int64_t max_rows;
+    int64_t max_source_tokens; /* Defaults to data.max_source_tokens. */
+    char *best;
+    int64_t patience;
+};
+
 struct settings {
-    struct {
-        char *output;
-        int64_t seed;
-        enum backend_kind device;
-        struct integer_list devices;
-        bool share_devices;
-        enum precision precision;
-        int64_t threads, log_every;
-        struct duration time_limit, stall_timeout;
-    } run;
+    struct run_settings run;
     struct {
         char *from, *preset, *tokenizer;
         struct string_list add_tokens, load_only, load_skip, freeze;
@@ -100,26 +138,8 @@ struct settings {
         enum recompute_choice recompute;
         struct byte_size memory, reserve;
     } grid;
-    struct {
-        struct string_list train, validation; /* Patterns for glob(3), with its escapes. */
-        char *records, *source, *target, *source_prefix;
-        int64_t max_source_tokens, max_target_tokens;
-        enum objective_name objective;
-        double noise_density, mean_span;
-        bool shuffle;
-        int64_t workers;
-        char *cache;
-        struct task_list mixture;
-        double mixture_temperature;
-        int64_t mixture_cap;
-    } data;
-    struct {
-        int64_t batch_size, batch_tokens; /* Exactly one of these two is set. */
-        int64_t accumulate;
-        double epochs; /* Exactly one of these two is set. */
-        int64_t steps;
-        double label_smoothing, z_loss;
-    } train;
+    struct data_settings data;
+    struct train_settings train;
     struct {
         enum optimizer_name name;
         double learning_rate;
@@ -141,16 +161,7 @@ struct settings {
         int64_t keep;
         bool at_start;
     } checkpoint;
-    struct {
-        struct interval every;
-        struct string_list metrics;
-        enum bleu_choice bleu_tokenizer;
-        char *group_by;
-        int64_t max_rows;
-        int64_t max_source_tokens; /* Defaults to data.max_source_tokens. */
-        char *best;
-        int64_t patience;
-    } eval;
+    struct eval_settings eval;
     struct {
         int64_t beams, candidates;
         double length_penalty, repetition_penalty;
@@ -182,15 +193,27 @@ void settings_free(struct settings *settings);
 size_t settings_task_count(const struct settings *settings);
 struct task_settings settings_task(const struct settings *settings, size_t index);
 
-/* Where `key` was set, to start a message: "input.toml:14", "command line", or the file's name. */
-const char *settings_place(const struct settings *settings, const char *key);
 bool settings_on_command_line(const struct settings *settings, const char *key);
+
+/* These three take the whole settings, or a table that has their provenance. */
+#define settings_place(table, key) provenance_place((table)->provenance, key)
+#define settings_refuse(table, ...) provenance_refuse((table)->provenance, __VA_ARGS__)
+#define settings_note(table, ...) provenance_note((table)->provenance, __VA_ARGS__)
+/* Where `key` was set, to start a message: "input.toml:14", "command line", or the file's name. */
+const char *provenance_place(const struct provenance *provenance, const char *key);
 /* A STATUS_BAD_INPUT failure whose message starts with the place of `key` and ": ". */
 PRINTF_LIKE(3)
-status settings_refuse(const struct settings *settings, const char *key, const char *format, ...);
+status provenance_refuse(const struct provenance *provenance, const char *key, const char *format,
+                         ...);
 /* Records what an "auto" or absent value became, for the comment in settings.toml. */
 PRINTF_LIKE(3)
-void settings_note(struct settings *settings, const char *key, const char *format, ...);
+void provenance_note(struct provenance *provenance, const char *key, const char *format, ...);
+
+/* Of the settings that decide a record of `predict` or, with `scores`, of `score`. */
+uint64_t settings_output_fingerprint(const struct settings *settings, bool scores);
+/* Mixes into `hash` the number of decoded inputs, and the settings that decide text metrics. */
+uint64_t settings_metrics_fingerprint(const struct settings *settings, size_t inputs,
+                                      uint64_t hash);
 
 /* Appends every setting as an input file that gives the same run from any folder. */
 void settings_to_toml(const struct settings *settings, struct buffer *text);

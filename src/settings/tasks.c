@@ -96,15 +96,6 @@ void tasks_write(struct buffer *text, const struct task_list *tasks) {
     buffer_printf(text, tasks->count ? "\n]" : "]");
 }
 
-void tasks_free(struct task_list *tasks) {
-    for (size_t i = 0; i < tasks->count; i++) {
-        free(tasks->items[i].name);
-        settings_free(tasks->items[i].settings);
-    }
-    free(tasks->items);
-    *tasks = (struct task_list){0};
-}
-
 size_t settings_task_count(const struct settings *settings) {
     return settings->data.mixture.count ? settings->data.mixture.count : 1;
 }

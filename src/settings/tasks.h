@@ -11,4 +11,3 @@ status tasks_read_own(struct task_list *tasks, const struct literal *item, bool 
 void tasks_inherit(struct settings *settings, const char *input);
 /* Appends the list as TOML, with only what each task sets itself. */
 void tasks_write(struct buffer *text, const struct task_list *tasks);
-void tasks_free(struct task_list *tasks);

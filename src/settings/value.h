@@ -1,4 +1,5 @@
-/* value.h: one member of the settings, read from a literal and written back as TOML. */
+/* value.h: one member of the settings, read from a literal and written back as TOML. The
+ * tasks of a mixture are settings themselves, so tasks.h reads and writes them. */
 #pragma once
 #include "settings/literal.h"
 #include "settings/options.h"

@@ -1,7 +1,6 @@
 #include "settings/value.h"
 
 #include "base/memory.h"
-#include "settings/tasks.h"
 
 #include <math.h>
 #include <stdlib.h>
@@ -230,7 +229,7 @@ void value_clear(void *member, const struct option_spec *option) {
         string_list_free(&((struct named_paths *)member)->names);
         string_list_free(&((struct named_paths *)member)->paths);
         break;
-    case OPTION_TASKS: tasks_free(member); break;
+    case OPTION_TASKS:
     case OPTION_BOOLEAN:
     case OPTION_CHOICE:
     case OPTION_PAIR: break; /* These always have a value. */

@@ -3,7 +3,6 @@
 #include "base/memory.h"
 #include "base/utf8.h"
 #include "settings/paths.h"
-#include "settings/tasks.h"
 
 #include <inttypes.h>
 #include <math.h>
@@ -149,6 +148,6 @@ void value_write(struct buffer *text, const struct option_spec *option, const vo
     case OPTION_PAIR: write_pair(text, member); break;
     case OPTION_FLAG: write_flag(text, member); break;
     case OPTION_NAMED_PATHS: write_named_paths(text, option, member); break;
-    case OPTION_TASKS: tasks_write(text, member); break;
+    case OPTION_TASKS: break;
     }
 }

@@ -6,13 +6,15 @@
 #include "base/stop.h"
 #include "checkpoint/directory.h"
 #include "watchdog/watchdog.h"
+#include "weights/finetune.h"
+#include "weights/warm_start.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
 
 static status load_onto_devices(struct run *run) {
     struct requirements requirements = {.training = run->order.bounds, .saves = true};
-    evaluation_add_requirements(&requirements, &run->data);
+    evaluation_add_requirements(&requirements, &run->data, run->settings);
     TRY(session_open(&run->session, run->grid, run->settings, &run->source, requirements));
     weights_close(run->source.weights); /* Or a pruned checkpoint would keep its space. */
     run->source.weights = NULL;
@@ -30,7 +32,8 @@ static status prepare_to_train(struct run *run) {
     TRY(load_onto_devices(run));
     log_info("Model: %s, with %" PRId64 " parameters.", progress->origin,
              params_total(run->session.params));
-    run_log_tensors(run);
+    if (!run->resumed_from) warm_start_log(&run->source, run->settings);
+    finetune_log(&run->source);
     if (run->resumed_from)
         log_info("Resuming at step %" PRId64 " of %" PRId64 ", from %s.", progress->step,
                  run->total_steps, run->resumed_from);
@@ -111,7 +114,8 @@ static status stop_while_starting(struct run *run) {
 }
 
 static status start_and_train(struct run *run) {
-    stopping_begin(&run->stopping, run->grid, run->settings);
+    stopping_begin(&run->stopping, run->grid, run->settings->run.output,
+                   run->settings->run.time_limit.seconds);
     status started = run_start(run);
     const bool has_ended = started.code == STATUS_OK && run->progress.ending != ENDING_NONE;
     if (has_ended) return confirm_ending(run);

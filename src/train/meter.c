@@ -68,12 +68,8 @@ void meter_show(struct meter *meter, int64_t step, double loss, double seconds,
     if (line_is_due) meter->recent = (struct recent_steps){0};
 }
 
-static double seconds_in_ops(const struct backend *backend, const char *prefix) {
-    double seconds = 0;
-    for (const struct op_time *op = backend->times; op < backend->times + BACKEND_OP_SLOTS; op++)
-        if (op->name && string_starts_with(op->name, prefix)) seconds += op->seconds;
-    return seconds;
-}
+#define SECONDS_IN(op) \
+    backend->times[offsetof(struct backend_ops, op) / sizeof(void (*)(void))].seconds
 
 void meter_summarize(const struct meter *meter) {
     if (meter->steps == 0) return;
@@ -81,15 +77,17 @@ void meter_summarize(const struct meter *meter) {
     const double total = clock_seconds() - meter->started_at;
     const bool was_timed = meter->timed_seconds > 0;
     const double scale = was_timed ? meter->step_seconds / meter->timed_seconds : 0;
+    const double optimizer = SECONDS_IN(adamw) + SECONDS_IN(adafactor_sums) +
+                             SECONDS_IN(adafactor_moments) + SECONDS_IN(adafactor_step);
     const struct {
         const char *name;
         double seconds;
         bool is_shown;
     } parts[] = {
         {"data", scale * meter->timed_data_seconds, was_timed},
-        {"products", scale * seconds_in_ops(backend, "multiply"), was_timed},
-        {"attention", scale * seconds_in_ops(backend, "attend"), was_timed},
-        {"optimizer", scale * seconds_in_ops(backend, "ada"), was_timed},
+        {"matmuls", scale * SECONDS_IN(multiply), was_timed},
+        {"attention", scale * (SECONDS_IN(attend) + SECONDS_IN(attend_backward)), was_timed},
+        {"optimizer", scale * optimizer, was_timed},
         {"communication", scale * meter->timed_communication_seconds, was_timed},
         {"steps", was_timed ? 0 : meter->step_seconds, !was_timed},
         {"evaluation", meter->evaluation_seconds, true},

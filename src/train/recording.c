@@ -3,6 +3,7 @@
 
 #include "base/files.h"
 #include "base/log.h"
+#include "base/memory.h"
 #include "report/report.h"
 
 #include <inttypes.h>
@@ -48,11 +49,13 @@ status run_open_records(struct run *run) { return ON_LEADER(run->grid, open_reco
 
 void run_note_task_rows(struct run *run) {
     const struct task_list *tasks = &run->settings->data.mixture;
-    buffer_clear(&run->task_rows);
+    if (!tasks->count) return;
+    json_t *rows = json_object();
     for (size_t i = 0; i < tasks->count; i++)
-        buffer_printf(&run->task_rows, "%s\"%s\": %" PRId64 "%s", i ? ", " : "{",
-                      tasks->items[i].name, run->order.task_rows[i],
-                      i + 1 < tasks->count ? "" : "}");
+        json_object_set_new(rows, tasks->items[i].name, json_integer(run->order.task_rows[i]));
+    free(run->task_rows);
+    run->task_rows = json_dumps(rows, 0);
+    json_decref(rows);
 }
 
 status run_record_step(struct run *run, const struct step_result *result, double rate,
@@ -60,31 +63,33 @@ status run_record_step(struct run *run, const struct step_result *result, double
     const struct settings *settings = run->settings;
     const double seconds = meter_end_step(&run->meter);
     meter_show(&run->meter, run->progress.step, result->loss, seconds, batch);
-    struct field fields[15] = {
-        {"event", FIELD_TEXT, .text = "train"},
-        {"step", FIELD_INTEGER, .integer = run->progress.step},
-        {"loss", FIELD_REAL, .real = result->loss},
-        {"grad_norm", FIELD_REAL, .real = result->grads.norm},
-        {"learning_rate", FIELD_REAL, .real = rate},
-        {"rows", FIELD_INTEGER, .integer = batch->rows},
-        {"source_tokens", FIELD_INTEGER, .integer = batch->source_tokens},
-        {"target_tokens", FIELD_INTEGER, .integer = batch->target_tokens},
-        {"seconds", FIELD_REAL, .real = round(seconds * 1e6) / 1e6},
-    };
-    size_t count = 9;
     const bool has_experts = run->source.architecture.experts > 0;
-    if (settings->train.label_smoothing > 0 || settings->train.z_loss > 0 || has_experts)
-        fields[count++] = (struct field){"objective", FIELD_REAL, .real = result->objective};
-    if (has_experts)
-        fields[count++] =
-            (struct field){"dropped_tokens", FIELD_INTEGER, .integer = result->dropped_tokens};
-    if (run->session.backend->compute == DTYPE_F16)
-        fields[count++] = (struct field){"loss_scale", FIELD_REAL, .real = run->session.loss_scale};
-    if (run->task_rows.size)
-        fields[count++] = (struct field){"task_rows", FIELD_JSON, .text = run->task_rows.bytes};
-    if (!result->is_finite) fields[count++] = (struct field){"skipped", FIELD_BOOL, .integer = 1};
-    if (run->resumed_from && run->meter.steps == 1)
-        fields[count++] = (struct field){"resumed", FIELD_BOOL, .integer = 1};
+    const bool has_penalty = settings->train.label_smoothing > 0 || settings->train.z_loss > 0;
+    const bool is_fp16 = run->session.backend->compute == DTYPE_F16;
+    const struct {
+        bool is_present;
+        struct field field;
+    } all[] = {
+        {true, {"event", FIELD_TEXT, .text = "train"}},
+        {true, {"step", FIELD_INTEGER, .integer = run->progress.step}},
+        {true, {"loss", FIELD_REAL, .real = result->loss}},
+        {true, {"grad_norm", FIELD_REAL, .real = result->grads.norm}},
+        {true, {"learning_rate", FIELD_REAL, .real = rate}},
+        {true, {"rows", FIELD_INTEGER, .integer = batch->rows}},
+        {true, {"source_tokens", FIELD_INTEGER, .integer = batch->source_tokens}},
+        {true, {"target_tokens", FIELD_INTEGER, .integer = batch->target_tokens}},
+        {true, {"seconds", FIELD_REAL, .real = round(seconds * 1e6) / 1e6}},
+        {has_penalty || has_experts, {"objective", FIELD_REAL, .real = result->objective}},
+        {has_experts, {"dropped_tokens", FIELD_INTEGER, .integer = result->dropped_tokens}},
+        {is_fp16, {"loss_scale", FIELD_REAL, .real = run->session.loss_scale}},
+        {run->task_rows != NULL, {"task_rows", FIELD_JSON, .text = run->task_rows}},
+        {!result->is_finite, {"skipped", FIELD_BOOL, .integer = 1}},
+        {run->resumed_from && run->meter.steps == 1, {"resumed", FIELD_BOOL, .integer = 1}},
+    };
+    struct field fields[COUNT_OF(all)];
+    size_t count = 0;
+    for (size_t i = 0; i < COUNT_OF(all); i++)
+        if (all[i].is_present) fields[count++] = all[i].field;
     return grid_agree(run->grid,
                       run->metrics_log ? metrics_log_add(run->metrics_log, fields, count) : OK);
 }

@@ -111,7 +111,7 @@ static status check_adapters_origin(const struct run *run, const struct settings
 
 static void forget_best_if_scoring_changed(struct run *run) {
     struct train_state *progress = &run->progress;
-    const uint64_t fingerprint = run_scoring_fingerprint(run);
+    const uint64_t fingerprint = train_data_scoring_fingerprint(&run->data, run->settings);
     if (progress->validation_fingerprint == fingerprint) return;
     if (progress->best_step >= 0)
         log_info("What is evaluated has changed, so step %" PRId64 " no longer counts as the best.",
@@ -126,7 +126,7 @@ static void reopen_if_extended(struct run *run, const struct settings *stored) {
     struct train_state *progress = &run->progress;
     const int64_t patience = run->settings->eval.patience;
     const bool is_longer = progress->ending == ENDING_PATIENCE &&
-                           run->total_steps > order_total_steps(&run->order, stored);
+                           run->total_steps > order_total_steps(&run->order, &stored->train);
     const bool has_patience = patience == 0 || progress->evaluations_since_best < patience;
     if (progress->step < run->total_steps &&
         (progress->ending == ENDING_COMPLETE || is_longer || has_patience))
@@ -139,7 +139,8 @@ static status check_resume(struct run *run, const struct settings *stored) {
     TRY(settings_check_resume(run->settings, stored, false));
     TRY(model_source_add_base(&run->source, run->grid, run->settings));
     TRY(check_source(run, stored));
-    TRY(run_open_data(run));
+    TRY(train_data_open(&run->data, &run->order, run->grid, run->settings, run->source.tokenizer));
+    run->total_steps = order_total_steps(&run->order, &run->settings->train);
     const uint64_t fingerprint = mixture_fingerprint(&run->data);
     if (progress->step > 0 && progress->train_fingerprint != fingerprint)
         return refuse_change(run, "data.train", "the training data");

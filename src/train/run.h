@@ -2,11 +2,11 @@
  * function here that returns a status is collective over all ranks, and fails alike on all. */
 #pragma once
 #include "base/dir_lock.h"
-#include "data/order.h"
 #include "engine/step.h"
 #include "infer/evaluation.h"
 #include "job/state.h"
 #include "report/metrics_log.h"
+#include "train/data.h"
 #include "train/meter.h"
 
 struct run {
@@ -32,7 +32,7 @@ struct run {
 
     const struct batch *batch; /* The next step's, already on its way to the device. */
     struct cursor after_batch;
-    struct buffer task_rows; /* Of the step in hand, in a mixture: a JSON object. */
+    char *task_rows; /* Of the step in hand, in a mixture: a JSON object. */
 };
 
 /* ---- job.c ---- */
@@ -46,17 +46,10 @@ status train_job(struct grid *grid, struct settings *settings);
 status run_start(struct run *run);
 /* The part of that which follows once `resumed_from` is known. */
 status run_resume(struct run *run);
-/* Opens the data with the source's tokenizer, and counts the steps. Only a run of no steps may name
- * no training data. */
-status run_open_data(struct run *run);
-/* Scores can be compared only while this stays the same. */
-uint64_t run_scoring_fingerprint(const struct run *run);
-/* Says which tensors come from where, and which learn, unless there is nothing to tell. */
-void run_log_tensors(const struct run *run);
 /* Frees all that the run holds; accepts one that is partly made. Collective over all ranks. */
 void run_close(struct run *run);
 
-/* ---- train.c ---- */
+/* ---- loop.c ---- */
 
 /* Takes steps, evaluates and saves until the progress has an ending. */
 status train_loop(struct run *run);

@@ -4,60 +4,13 @@
 #include "base/environment.h"
 #include "base/files.h"
 #include "base/log.h"
-#include "base/random.h"
 #include "checkpoint/directory.h"
-#include "weights/finetune.h"
 #include "weights/peft/peft.h"
 #include "weights/transform/fingerprint.h"
-#include "weights/warm_start.h"
 
 #include <stdio.h>
 #include <stdlib.h>
-#include <string.h>
 #include <unistd.h>
-#include <xxhash.h>
-
-static void note_whether_new(struct run *run) {
-    run->made_folder |= grid_is_leader(run->grid) && !path_exists(run->settings->run.output);
-}
-
-status run_open_data(struct run *run) {
-    const struct settings *settings = run->settings;
-    note_whether_new(run);
-    const bool trains =
-        settings->train.steps != 0 || settings_task(settings, 0).settings->data.train.count;
-    TRY(mixture_open(&run->data, run->grid, settings, run->source.tokenizer, trains));
-    order_create(&run->order, &run->data);
-    run->total_steps = order_total_steps(&run->order, settings);
-    return OK;
-}
-
-uint64_t run_scoring_fingerprint(const struct run *run) {
-    const struct settings *settings = run->settings;
-    if (!mixture_has_validation(&run->data)) return 0;
-    uint64_t hash = XXH64(settings->eval.best, strlen(settings->eval.best), 0);
-    size_t inputs = 0;
-    for (const struct task *t = run->data.tasks; t < run->data.tasks + run->data.count; t++) {
-        hash = random_bits(hash, dataset_fingerprint(&t->validation.rows));
-        inputs += t->validation.input_count;
-    }
-    if (string_ends_with(settings->eval.best, "loss")) return hash;
-    const double choices[] = {
-        (double)inputs,
-        settings->eval.bleu_tokenizer,
-        (double)settings->decode.beams,
-        settings->decode.length_penalty,
-        settings->decode.repetition_penalty,
-        (double)settings->decode.no_repeat_ngram,
-        (double)settings->decode.min_tokens,
-        (double)settings->decode.max_tokens,
-        settings->decode.sample,
-        settings->decode.temperature,
-        (double)settings->decode.top_k,
-        settings->decode.top_p,
-    };
-    return XXH64(choices, sizeof choices, hash);
-}
 
 /* A run saves before it exports, so a model with no checkpoint beside it is the only copy. */
 static status refuse_to_overwrite(const struct run *run) {
@@ -77,23 +30,19 @@ static status begin(struct run *run) {
     TRY(model_source_open_settings(&run->source, run->grid, run->settings,
                                    (struct model_source_options){0}));
     TRY(session_connect(&run->session, run->grid, run->settings, &run->source.architecture));
-    TRY(run_open_data(run));
+    TRY(train_data_open(&run->data, &run->order, run->grid, run->settings, run->source.tokenizer));
+    run->total_steps = order_total_steps(&run->order, &run->settings->train);
     mixture_describe(&run->data, run->grid, false);
     struct train_state *progress = &run->progress;
     *progress = train_state_defaults();
     progress->train_fingerprint = mixture_fingerprint(&run->data);
-    progress->validation_fingerprint = run_scoring_fingerprint(run);
+    progress->validation_fingerprint = train_data_scoring_fingerprint(&run->data, run->settings);
     snprintf(progress->origin, sizeof progress->origin, "%s", run->source.description);
     snprintf(progress->hub_commit, sizeof progress->hub_commit, "%s", run->source.hub_commit);
     run->saved.step = -1;
     if (!run->source.adapter.rank) return OK;
     return fingerprint_model(&progress->base_fingerprint, run->grid, run->source.weights,
                              &run->source.architecture, NULL);
-}
-
-void run_log_tensors(const struct run *run) {
-    if (!run->resumed_from) warm_start_log(&run->source, run->settings);
-    finetune_log(&run->source);
 }
 
 /* A node that cannot see the leader's claim would otherwise be found out by the first save. */
@@ -117,7 +66,7 @@ static status check_folder_is_shared(const struct run *run) {
 
 status run_start(struct run *run) {
     const char *output = run->settings->run.output;
-    note_whether_new(run);
+    run->made_folder = grid_is_leader(run->grid) && !path_exists(output);
     TRY(grid_agree_patiently(
         run->grid, grid_is_leader(run->grid) ? dir_lock_take(&run->dir_lock, output) : OK));
     run->stopping.owns_run = true;
@@ -134,7 +83,7 @@ void run_close(struct run *run) {
     order_destroy(&run->order);
     mixture_close(&run->data);
     model_source_close(&run->source);
-    buffer_free(&run->task_rows);
+    free(run->task_rows);
     free(run->resumed_from);
     exit_hook_cancel(&run->death_notice);
     dir_lock_release(run->dir_lock);

@@ -2,9 +2,8 @@
 
 #include "base/log.h"
 #include "weights/peft/peft.h"
-#include "weights/transform/merged_lora.h"
 #include "weights/transform/naming.h"
-#include "weights/transform/overlay.h"
+#include "weights/transform/readers.h"
 
 #include <inttypes.h>
 #include <math.h>
@@ -43,7 +42,8 @@ static status check_targets(const struct params *base, const struct settings *se
         for (const struct param *p = base->items; p < base->items + base->count; p++)
             is_found |= p->is_linear && tuning_target_names(targets->items[t], p->name);
         if (!is_found)
-            return naming_refuse_target(settings, "lora.targets", targets->items[t], base);
+            return naming_refuse_target(settings_place(settings, "lora.targets"), "lora.targets",
+                                        targets->items[t], base);
     }
     return OK;
 }
@@ -75,7 +75,8 @@ static const char *contradiction(const struct adapter *adapter, const struct par
 static status check_agreement(const struct adapter *adapter, const struct params *base,
                               const struct settings *settings) {
     if (base->architecture.tied && string_list_has(&adapter->targets, "lm_head"))
-        return naming_refuse_target(settings, "lora.from", "lm_head", base);
+        return naming_refuse_target(settings_place(settings, "lora.from"), "lora.from", "lm_head",
+                                    base);
     const char *key = contradiction(adapter, base, settings);
     if (!key) return OK;
     return settings_refuse(settings, key,
@@ -115,7 +116,8 @@ static status check_frozen(const struct params *params, const struct settings *s
     const struct string_list *globs = &settings->model.freeze;
     for (size_t i = 0; i < globs->count; i++)
         if (!naming_matches_any(params, globs->items[i]))
-            return naming_refuse(settings, "model.freeze", globs->items[i], params);
+            return naming_refuse(settings_place(settings, "model.freeze"), "model.freeze",
+                                 globs->items[i], params);
     if (params_trainable(params) > 0) return OK;
     return settings_refuse(settings, "model.freeze",
                            "model.freeze matches every %s, so nothing would learn. Freeze less.",

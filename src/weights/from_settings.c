@@ -1,13 +1,10 @@
-/* from_settings.c: opens the model that [model] and [lora] describe. */
+/* from_settings.c: applies the [model] settings: a preset, sizes, the tokenizer and arrays. */
 #include "weights/model_source.h"
 
 #include "device/cores.h"
 #include "grid/compare.h"
-#include "weights/compare.h"
-#include "weights/finetune.h"
-#include "weights/transform/arrays.h"
 #include "weights/transform/naming.h"
-#include "weights/transform/resized.h"
+#include "weights/transform/readers.h"
 #include "weights/warm_start.h"
 
 #include <math.h>
@@ -98,39 +95,23 @@ static int count_threads(const struct grid *grid, const struct settings *setting
     return settings->run.threads == SETTING_UNSET ? cores : (int)settings->run.threads;
 }
 
-status model_source_open_base(struct model_source *out, const struct grid *grid,
+status model_source_configure(struct model_source *out, const struct grid *grid,
                               const struct settings *settings,
                               struct model_source_options options) {
-    *out = (struct model_source){0};
-    const char *tokenizer = settings->model.tokenizer;
-    const int threads = count_threads(grid, settings);
-    if (settings->model.preset) {
-        TRY(open_preset(out, &tokenizer, settings, threads));
-    } else if (settings->model.from) {
-        struct model_source_options own = options;
-        own.without_tokenizer |= tokenizer != NULL;
-        TRY(status_within(model_source_open_named(out, grid, settings->model.from, own), "%s",
-                          settings_place(settings, "model.from")));
-    } else {
+    if (!settings->model.preset && !settings->model.from)
         return settings_refuse(settings, "model.from",
                                "no model is named. Under [model], set from = "
                                "\"google-t5/t5-small\", say, or a preset for fresh weights.");
-    }
+    const char *tokenizer = settings->model.tokenizer;
+    const int threads = count_threads(grid, settings);
+    if (settings->model.preset) TRY(open_preset(out, &tokenizer, settings, threads));
     TRY(model_source_apply_rates(&out->architecture, settings));
     TRY(warm_start_reshape(out, settings, threads));
     if (!options.without_tokenizer)
         TRY(choose_tokenizer(out, grid, tokenizer, settings, options.refresh));
     if (options.without_arrays) return OK;
-    TRY(grid_agree(grid, arrays_add(&out->weights, &out->architecture, settings)));
-    return grid_compare_files(grid, &settings->model.arrays.paths, "model.arrays");
-}
-
-status model_source_open_settings(struct model_source *out, const struct grid *grid,
-                                  const struct settings *settings,
-                                  struct model_source_options options) {
-    TRY(model_source_open_base(out, grid, settings, options));
-    TRY(grid_agree(grid, finetune_add_adapter(out, settings)));
-    if (settings->lora.from) TRY(model_source_compare_adapter(grid, settings->lora.from));
-    if (out->adapter.rank) model_source_name_base(&out->adapter, out);
-    return finetune_apply(out, settings);
+    const struct named_paths *arrays = &settings->model.arrays;
+    TRY(grid_agree(grid, arrays_add(&out->weights, &out->architecture, &arrays->names,
+                                    &arrays->paths, settings_place(settings, "model.arrays"))));
+    return grid_compare_files(grid, &arrays->paths, "model.arrays");
 }

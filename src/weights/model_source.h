@@ -32,7 +32,7 @@ struct model_source_options {
 
 /* Those that take a grid are collective over all ranks. Close the source even if they fail. */
 
-/* ---- source.c: by name ---- */
+/* ---- open.c ---- */
 
 /* Opens a hub name, a Hugging Face or PEFT folder, a T5X checkpoint, one of t5mpi's, or a run's
  * best. Any adapter is merged. */
@@ -40,19 +40,6 @@ status model_source_open_named(struct model_source *out, const struct grid *grid
                                struct model_source_options options);
 /* The same with no options, and refuses a tokenizer that is too large for the model. */
 status model_source_open(struct model_source *out, const struct grid *grid, const char *model);
-/* Opens a verified checkpoint. One of a LoRA run has only its adapter, until model_source_add_base.
- */
-status model_source_open_checkpoint(struct model_source *out, const struct grid *grid,
-                                    const char *path);
-/* `name` is anything that model.tokenizer may be. */
-status model_source_replace_tokenizer(struct model_source *source, const struct grid *grid,
-                                      const char *name, bool refresh);
-/* Refuses a tokenizer with more entries than the model has rows. `may_grow` chooses the advice. */
-status model_source_check_vocabulary(const struct model_source *source, bool may_grow);
-void model_source_close(struct model_source *source);
-
-/* ---- source_settings.c: as an input file describes it ---- */
-
 /* Opens [model]: `from` or a preset, with its sizes, tokenizer, added tokens and dropout. */
 status model_source_open_base(struct model_source *out, const struct grid *grid,
                               const struct settings *settings, struct model_source_options options);
@@ -60,14 +47,43 @@ status model_source_open_base(struct model_source *out, const struct grid *grid,
 status model_source_open_settings(struct model_source *out, const struct grid *grid,
                                   const struct settings *settings,
                                   struct model_source_options options);
-/* Applies the settings that change a model without changing its tensors, such as model.dropout. */
-status model_source_apply_rates(struct architecture *architecture, const struct settings *settings);
-
-/* ---- source_lora.c: the base under an adapter ---- */
-
 /* Puts a LoRA checkpoint's base under it, and refuses one that is gone or has changed. The base is
  * what `settings` describe; or the checkpoint's own, if they are NULL or name no model. */
 status model_source_add_base(struct model_source *source, const struct grid *grid,
                              const struct settings *settings);
-/* Records in the adapter what `base` is called, if it has a name. */
-void model_source_name_base(struct adapter *adapter, const struct model_source *base);
+
+/* ---- from_settings.c ---- */
+
+/* Applies [model] to the opened model.from, or to a zeroed `out` for a preset. */
+status model_source_configure(struct model_source *out, const struct grid *grid,
+                              const struct settings *settings, struct model_source_options options);
+/* Applies the settings that change a model without changing its tensors, such as model.dropout. */
+status model_source_apply_rates(struct architecture *architecture, const struct settings *settings);
+
+/* ---- model_source.c ---- */
+
+enum location {
+    LOCATION_NONE,
+    LOCATION_HUB,
+    LOCATION_FOLDER,
+    LOCATION_ADAPTER,
+    LOCATION_T5X,
+    LOCATION_RUN,
+    LOCATION_FILE
+};
+
+enum location model_source_locate(const struct grid *grid, const char *name);
+/* Opens a model that is on the hub, in a Hugging Face folder or in a T5X checkpoint. */
+status model_source_open_whole(struct model_source *out, const struct grid *grid, const char *name,
+                               enum location location, struct model_source_options options);
+/* Opens a verified checkpoint. A LoRA run's has only its adapter, until model_source_add_base. */
+status model_source_open_checkpoint(struct model_source *out, const struct grid *grid,
+                                    const char *path);
+/* Each replaces the tokenizer: by a local one, or by anything that model.tokenizer may name. */
+status model_source_open_tokenizer(struct model_source *source, const struct grid *grid,
+                                   const char *name);
+status model_source_replace_tokenizer(struct model_source *source, const struct grid *grid,
+                                      const char *name, bool refresh);
+/* Refuses a tokenizer with more entries than the model has rows. `may_grow` chooses the advice. */
+status model_source_check_vocabulary(const struct model_source *source, bool may_grow);
+void model_source_close(struct model_source *source);

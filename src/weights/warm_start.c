@@ -2,7 +2,7 @@
 
 #include "base/memory.h"
 #include "weights/transform/naming.h"
-#include "weights/transform/overlay.h"
+#include "weights/transform/readers.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
@@ -110,10 +110,12 @@ static status check_globs(const struct params *params, const struct params *stor
     for (size_t i = 0; i < skip->count; i++)
         if (!naming_matches_any(params, skip->items[i]) &&
             !naming_matches_any(stored, skip->items[i]))
-            return naming_refuse(settings, "model.load_skip", skip->items[i], params);
+            return naming_refuse(settings_place(settings, "model.load_skip"), "model.load_skip",
+                                 skip->items[i], params);
     for (size_t i = 0; i < only->count; i++) {
         if (!naming_matches_any(params, only->items[i]))
-            return naming_refuse(settings, "model.load_only", only->items[i], params);
+            return naming_refuse(settings_place(settings, "model.load_only"), "model.load_only",
+                                 only->items[i], params);
         if (!loads_any(params, settings, only->items[i]))
             return settings_refuse(settings, "model.load_only",
                                    "model.load_only asks for \"%.100s\", but model.load_skip or "

@@ -86,7 +86,7 @@ def test_off_a_terminal_progress_is_plain_lines(tiny):
     line = r"^step (\d)/7  loss \d\.\d{4}  \d+ tokens/s  \S+ left  \S+ TFLOP/s  \S+ MiB$"
     assert re.findall(line, result.stderr, re.MULTILINE) == ["1", "3", "6", "7"]
     assert re.findall(r"^  rank (\d) on \S+: ", result.stderr, re.MULTILINE) == ["0", "1"]
-    for part in ("data", "products", "attention", "communication", "saving"):
+    for part in ("data", "matmuls", "attention", "communication", "saving"):
         assert re.search(rf"^  {part} .*%$", result.stderr, re.MULTILINE)
     assert "\033" not in result.stderr
     assert result.stdout == ""

@@ -4,6 +4,8 @@
 #include "settings/settings.h"
 
 #include <math.h>
+#include <string.h>
+#include <xxhash.h>
 
 #define WORDS(...) (char *[]){__VA_ARGS__}, (int)COUNT_OF(((char *[]){__VA_ARGS__}))
 
@@ -140,6 +142,30 @@ static void help_covers_every_key_and_suggests_the_nearest(void **state) {
     settings_free(settings);
 }
 
+static uint64_t hash_texts(uint64_t hash, char *const *texts, int count) {
+    for (int i = 0; i < count; i++) hash = XXH3_64bits_withSeed(texts[i], strlen(texts[i]), hash);
+    return hash;
+}
+
+/* Released checkpoints and partial outputs hold hashes of exactly these values, in this order. */
+static void stored_fingerprints_keep_their_values(void **state) {
+    (void)state;
+    struct settings *settings = load(WORDS(
+        "run.seed=9", "data.max_source_tokens=30", "data.max_target_tokens=20", "predict.keep=id",
+        "eval.bleu_tokenizer=intl", "decode.beams=4", "decode.candidates=3",
+        "decode.length_penalty=0.5", "decode.repetition_penalty=1.5", "decode.no_repeat_ngram=2",
+        "decode.min_tokens=5", "decode.temperature=0.25", "decode.top_p=0.75"));
+    assert_int_equal(settings_output_fingerprint(settings, true),
+                     hash_texts(1, WORDS("", "30", "20", "[\"id\"]")));
+    assert_int_equal(settings_output_fingerprint(settings, false),
+                     hash_texts(0, WORDS("9", "", "30", "20", "4", "3", "0.5", "1.5", "2", "5",
+                                         "20", "false", "0.25", "50", "0.75", "[\"id\"]")));
+    const double values[] = {7, 1, 4, 0.5, 1.5, 2, 5, 20, 0, 0.25, 50, 0.75};
+    assert_int_equal(settings_metrics_fingerprint(settings, 7, 11),
+                     XXH64(values, sizeof values, 11));
+    settings_free(settings);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(only_stored_settings_may_have_unknown_keys),
@@ -149,6 +175,7 @@ int main(void) {
         cmocka_unit_test(a_resume_refuses_what_defines_the_run),
         cmocka_unit_test(only_a_finished_run_refuses_a_change_to_what_is_learnt),
         cmocka_unit_test(a_finished_run_takes_more_steps_and_harmless_changes),
+        cmocka_unit_test(stored_fingerprints_keep_their_values),
         cmocka_unit_test(help_covers_every_key_and_suggests_the_nearest),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -105,8 +105,7 @@ static status flush(struct builder *builder) {
     const struct cache_request *request = builder->request;
     const int count = builder->pending_count;
     TRY(heed_alarm(builder));
-#pragma omp parallel for schedule(dynamic) \
-    num_threads(request->settings->data.workers) if (count > 1)
+#pragma omp parallel for schedule(dynamic) num_threads(request->workers) if (count > 1)
     for (int i = 0; i < count; i++) tokenize_block(&builder->pending[i], request->encoding);
     for (int i = 0; i < count; i++) TRY(write_block(builder, &builder->pending[i]));
     builder->pending_count = 0;
@@ -159,8 +158,8 @@ static status read_own_files(struct builder *builder, const struct string_list *
         struct table_notes notes = {0};
         table_notes_collect(&notes);
         struct rows rows;
-        status read = rows_open(&rows, request->settings, &path,
-                                !request->encoding->is_running_text, NULL, 0);
+        status read =
+            rows_open(&rows, request->format, &path, !request->encoding->is_running_text, NULL, 0);
         if (read.code == STATUS_OK) read = read_file(builder, &rows, file, turn);
         rows_close(&rows);
         table_notes_collect(NULL);
@@ -253,7 +252,7 @@ static status combine_parts(const struct builder *builder, const char *entry) {
 
 status cache_build(const char *entry, const struct cache_request *request,
                    const struct string_list *paths) {
-    const int most_pending = BLOCKS_PER_WORKER * (int)request->settings->data.workers;
+    const int most_pending = BLOCKS_PER_WORKER * request->workers;
     struct builder builder = {
         .request = request,
         .part = grid_rank(request->grid, GRID_ALL),

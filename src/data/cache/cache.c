@@ -75,9 +75,10 @@ static status check_unchanged(const struct cache *cache, const struct cache_requ
     uint64_t key;
     TRY(cache_key(&key, request, paths));
     if (key == cache->key) return OK;
-    return settings_refuse(request->settings, "data.train",
-                           "a file of data.train changed while it was tokenized. Start again once "
-                           "it is complete.");
+    return fail(STATUS_BAD_INPUT,
+                "%s: a file of data.train changed while it was tokenized. Start again once "
+                "it is complete.",
+                request->place);
 }
 
 static status build(struct cache *cache, const struct cache_request *request,
@@ -128,7 +129,7 @@ static status map_or_build(struct cache *cache, const struct cache_request *requ
 }
 
 static status list_files(struct string_list *paths, const struct cache_request *request) {
-    TRY(grid_agree(request->grid, table_list_files(paths, &request->settings->data.train)));
+    TRY(grid_agree(request->grid, table_list_files(paths, request->files)));
     return grid_compare_files(request->grid, paths, "the list of files in data.train");
 }
 

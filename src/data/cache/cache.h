@@ -9,7 +9,10 @@
 struct cache_request {
     const struct grid *grid;
     const char *folder;
-    const struct settings *settings; /* The task's. */
+    const struct string_list *files; /* data.train */
+    const char *place;               /* Where data.train was set, to start a message. */
+    int workers;
+    struct row_format format;
     const struct encoding *encoding;
 };
 

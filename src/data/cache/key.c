@@ -67,12 +67,12 @@ static uint64_t hash_text(uint64_t hash, const char *text) {
 }
 
 static uint64_t hash_settings(const struct cache_request *request) {
-    const struct settings *settings = request->settings;
+    const struct row_format *format = &request->format;
     const struct encoding *encoding = request->encoding;
     uint64_t hash = random_bits(tokenizer_fingerprint(encoding->tokenizer), CACHE_VERSION);
-    hash = hash_text(hash_text(hash, settings->data.records), settings->data.source);
+    hash = hash_text(hash_text(hash, format->records), format->source);
     if (encoding->is_running_text) return hash; /* Every objective and length shares it. */
-    hash = hash_text(hash_text(hash, settings->data.target), settings->data.source_prefix);
+    hash = hash_text(hash_text(hash, format->target), format->source_prefix);
     return XXH3_64bits_withSeed(&encoding->limits, sizeof encoding->limits, hash);
 }
 

@@ -6,12 +6,10 @@
 #include <string.h>
 #include <xxhash.h>
 
-struct encoding encoding_of(const struct settings *settings, const struct tokenizer *tokenizer) {
-    struct encoding encoding = {.tokenizer = tokenizer,
-                                .limits = {(int32_t)settings->data.max_source_tokens,
-                                           (int32_t)settings->data.max_target_tokens}};
-    if (settings->data.source_prefix)
-        tokenizer_encode_bare(tokenizer, &encoding.prefix, settings->data.source_prefix);
+struct encoding encoding_of(struct row_format format, const struct tokenizer *tokenizer) {
+    struct encoding encoding = {.tokenizer = tokenizer, .limits = format.limits};
+    if (format.source_prefix)
+        tokenizer_encode_bare(tokenizer, &encoding.prefix, format.source_prefix);
     return encoding;
 }
 

@@ -1,7 +1,6 @@
 /* dataset.h: rows of token ids in host memory, and how texts become them. */
 #pragma once
 #include "data/rows/stats.h"
-#include "settings/settings.h"
 #include "tokenizer/tokenizer.h"
 
 /* One row. Each side ends with the end token; a row that is only to be decoded has no target. */
@@ -29,6 +28,12 @@ struct dataset {
     size_t ends_capacity;
 };
 
+/* How a file's records become rows: the [data] settings of these names. */
+struct row_format {
+    const char *records, *source, *target, *source_prefix;
+    struct lengths limits;
+};
+
 struct encoding {
     const struct tokenizer *tokenizer;
     struct token_list prefix; /* Of every source. */
@@ -37,7 +42,7 @@ struct encoding {
 };
 
 /* For rows that have a source and perhaps a target. Release it with encoding_free. */
-struct encoding encoding_of(const struct settings *settings, const struct tokenizer *tokenizer);
+struct encoding encoding_of(struct row_format format, const struct tokenizer *tokenizer);
 void encoding_free(struct encoding *encoding);
 
 /* Tokenizes a row and counts it in `survey`. `target` may be NULL. */

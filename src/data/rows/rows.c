@@ -5,17 +5,16 @@
 
 #include <stdlib.h>
 
-status rows_open(struct rows *rows, const struct settings *settings,
-                 const struct string_list *files, bool with_targets, char *const *columns,
-                 size_t column_count) {
+status rows_open(struct rows *rows, struct row_format format, const struct string_list *files,
+                 bool with_targets, char *const *columns, size_t column_count) {
     const char **patterns = memory_new(2 + column_count, sizeof *patterns);
     size_t count = 0;
-    patterns[count++] = settings->data.source;
-    if (with_targets) patterns[count++] = settings->data.target;
+    patterns[count++] = format.source;
+    if (with_targets) patterns[count++] = format.target;
     for (size_t i = 0; i < column_count; i++) patterns[count++] = columns[i];
     *rows = (struct rows){
         .request = {.files = files,
-                    .records = settings->data.records,
+                    .records = format.records,
                     .patterns = patterns,
                     .pattern_count = count},
         .has_targets = with_targets,

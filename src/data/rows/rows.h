@@ -1,8 +1,8 @@
 /* rows.h: reads files as the [data] table describes them. */
 #pragma once
+#include "data/rows/dataset.h"
 #include "grid/grid.h"
 #include "io/table/table.h"
-#include "settings/settings.h"
 
 /* A table with the texts of its current row. */
 struct rows {
@@ -16,9 +16,8 @@ struct rows {
 };
 
 /* `columns` are further patterns to read. Close `rows` whether or not this fails. */
-status rows_open(struct rows *rows, const struct settings *settings,
-                 const struct string_list *files, bool with_targets, char *const *columns,
-                 size_t column_count);
+status rows_open(struct rows *rows, struct row_format format, const struct string_list *files,
+                 bool with_targets, char *const *columns, size_t column_count);
 status rows_next(struct rows *rows, bool *more);
 void rows_close(struct rows *rows);
 /* Refuses unless `files`, the value of the setting `key`, are the same for every rank. Collective

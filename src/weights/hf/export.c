@@ -12,7 +12,7 @@
 
 #include <errno.h>
 #include <fcntl.h>
-#include <inttypes.h>
+#include <jansson.h>
 #include <math.h>
 #include <stdlib.h>
 #include <unistd.h>
@@ -122,37 +122,40 @@ static status stage_tokenizer(struct writer *writer) {
     return OK;
 }
 
+/* Takes over `document`. */
+static status stage_json(struct writer *writer, const char *name, json_t *document) {
+    char *dumped = json_dumps(document, JSON_INDENT(2));
+    struct buffer text = {0};
+    buffer_printf(&text, "%s\n", dumped);
+    const status result = staging_add(writer->staging, name, &text);
+    buffer_free(&text);
+    free(dumped);
+    json_decref(document);
+    return result;
+}
+
 static status stage_configs(struct writer *writer) {
-    const struct architecture *architecture = &writer->architecture;
-    struct buffer generation = {0}, config = {0};
-    buffer_printf(&generation,
-                  "{\n  \"decoder_start_token_id\": %d,\n  \"eos_token_id\": %d,\n"
-                  "  \"pad_token_id\": %d\n}\n",
-                  architecture->start_id, architecture->end_id, architecture->pad_id);
-    config_write(&config, architecture);
-    status result = staging_add(writer->staging, "generation_config.json", &generation);
-    if (result.code == STATUS_OK) result = staging_add(writer->staging, "config.json", &config);
-    buffer_free(&generation);
+    const struct architecture *a = &writer->architecture;
+    TRY(stage_json(writer, "generation_config.json",
+                   json_pack("{si si si}", "decoder_start_token_id", a->start_id, "eos_token_id",
+                             a->end_id, "pad_token_id", a->pad_id)));
+    struct buffer config = {0};
+    config_write(&config, a);
+    const status result = staging_add(writer->staging, "config.json", &config);
     buffer_free(&config);
     return result;
 }
 
 static status stage_index(struct writer *writer) {
-    struct buffer text = {0};
-    int64_t tensor_bytes = 0;
-    buffer_printf(&text, "{\n  \"weight_map\": {");
-    for (int i = 0, shard = 0; i < writer->tensor_count;
-         tensor_bytes += writer->tensors[i++].size) {
-        const struct range held = writer->shards[shard].tensors;
-        shard += i == held.first + held.count;
-        buffer_printf(&text, "%s\n    \"%s\": \"%s\"", i ? "," : "", writer->tensors[i].name,
-                      path_name(writer->shards[shard].path));
-    }
-    buffer_printf(&text, "\n  },\n  \"metadata\": {\"total_size\": %" PRId64 "}\n}\n",
-                  tensor_bytes);
-    const status result = staging_add(writer->staging, WEIGHTS_INDEX_FILE, &text);
-    buffer_free(&text);
-    return result;
+    json_t *map = json_object();
+    json_int_t bytes = 0;
+    for (const struct shard *s = writer->shards; s < writer->shards + writer->shard_count; s++)
+        for (int64_t i = s->tensors.first; i < s->tensors.first + s->tensors.count; i++) {
+            json_object_set_new(map, writer->tensors[i].name, json_string(path_name(s->path)));
+            bytes += writer->tensors[i].size;
+        }
+    return stage_json(writer, WEIGHTS_INDEX_FILE,
+                      json_pack("{so s{sI}}", "weight_map", map, "metadata", "total_size", bytes));
 }
 
 static status stage_shard(struct writer *writer, const struct shard *shard) {

@@ -1,9 +1,8 @@
-#include "weights/transform/arrays.h"
+#include "weights/transform/readers.h"
 
 #include "base/memory.h"
 #include "io/tensors/npy.h"
 #include "weights/transform/naming.h"
-#include "weights/transform/overlay.h"
 
 #include <stdlib.h>
 
@@ -35,23 +34,18 @@ static status add_array(struct weight_reader **weights, const struct param *para
     return stored_check(file->tensors, param->rows, param->cols, param->is_vector, "the model");
 }
 
-static status add_all(struct weight_reader **weights, const struct params *params,
-                      const struct settings *settings) {
-    const struct named_paths *arrays = &settings->model.arrays;
-    for (size_t i = 0; i < arrays->names.count; i++) {
-        const char *name = arrays->names.items[i];
-        const struct param *param = naming_find(params, name);
-        if (!param) return naming_refuse(settings, "model.arrays", name, params);
-        TRY(status_within(add_array(weights, param, arrays->paths.items[i]), "%s: the array for %s",
-                          settings_place(settings, "model.arrays"), name));
-    }
-    return OK;
-}
-
 status arrays_add(struct weight_reader **weights, const struct architecture *architecture,
-                  const struct settings *settings) {
+                  const struct string_list *names, const struct string_list *paths,
+                  const char *place) {
     struct params *params = params_whole(architecture, NULL);
-    const status result = add_all(weights, params, settings);
+    status result = OK;
+    for (size_t i = 0; i < names->count && result.code == STATUS_OK; i++) {
+        const char *name = names->items[i];
+        const struct param *param = naming_find(params, name);
+        result = param ? status_within(add_array(weights, param, paths->items[i]),
+                                       "%s: the array for %s", place, name)
+                       : naming_refuse(place, "model.arrays", name, params);
+    }
     params_destroy(params);
     return result;
 }

@@ -1,4 +1,4 @@
-#include "weights/transform/merged_lora.h"
+#include "weights/transform/readers.h"
 
 #include "base/memory.h"
 

@@ -52,20 +52,20 @@ static void list_sublayer_parts(struct buffer *list, const struct params *params
     string_list_free(&seen);
 }
 
-status naming_refuse(const struct settings *settings, const char *key, const char *entry,
+status naming_refuse(const char *place, const char *key, const char *entry,
                      const struct params *params) {
     const bool is_tied = params->architecture.tied;
     if (is_tied && strstr(entry, "lm_head"))
-        return settings_refuse(settings, key, "\"%.100s\" in %s matches no tensor.\n%s", entry, key,
-                               untie_advice);
+        return fail(STATUS_BAD_INPUT, "%s: \"%.100s\" in %s matches no tensor.\n%s", place, entry,
+                    key, untie_advice);
     struct buffer parts = {0};
     list_sublayer_parts(&parts, params);
-    const status refusal = settings_refuse(
-        settings, key,
-        "\"%.100s\" in %s matches no tensor's whole name.\nThe names are " EMBEDDING_NAME
+    const status refusal = fail(
+        STATUS_BAD_INPUT,
+        "%s: \"%.100s\" in %s matches no tensor's whole name.\nThe names are " EMBEDDING_NAME
         ", %sSTACK.final_layer_norm.weight and STACK.block.N.layer.N.PART.weight, where STACK is "
         "encoder or decoder, N counts from 0, and PART is one of %s.",
-        entry, key, is_tied ? "" : HEAD_NAME ", ", buffer_text(&parts));
+        place, entry, key, is_tied ? "" : HEAD_NAME ", ", buffer_text(&parts));
     buffer_free(&parts);
     return refusal;
 }
@@ -75,20 +75,20 @@ static const char *last_module(const char *name) {
     return dot ? dot + 1 : name;
 }
 
-status naming_refuse_target(const struct settings *settings, const char *key, const char *target,
+status naming_refuse_target(const char *place, const char *key, const char *target,
                             const struct params *params) {
     if (params->architecture.tied && strcmp(target, "lm_head") == 0)
-        return settings_refuse(settings, key, "\"lm_head\" in %s matches no linear layer.\n%s", key,
-                               untie_advice);
+        return fail(STATUS_BAD_INPUT, "%s: \"lm_head\" in %s matches no linear layer.\n%s", place,
+                    key, untie_advice);
     struct buffer modules = {0};
     struct string_list seen = {0};
     for (const struct param *p = params->items; p < params->items + params->count; p++)
         if (p->is_linear) list_once(&modules, &seen, last_module(p->name));
-    const status refusal = settings_refuse(
-        settings, key,
-        "\"%.100s\" in %s matches no linear layer.\nChoose from %s, or give more of the end of a "
-        "module's name, such as EncDecAttention.q.",
-        target, key, buffer_text(&modules));
+    const status refusal = fail(STATUS_BAD_INPUT,
+                                "%s: \"%.100s\" in %s matches no linear layer.\nChoose from %s, or "
+                                "give more of the end of a "
+                                "module's name, such as EncDecAttention.q.",
+                                place, target, key, buffer_text(&modules));
     string_list_free(&seen);
     buffer_free(&modules);
     return refusal;

@@ -1,7 +1,6 @@
 /* naming.h: tensors as users name them in settings, and as messages list them. */
 #pragma once
 #include "param/params.h"
-#include "settings/settings.h"
 
 #define HEAD_NAME "lm_head.weight"
 #define EMBEDDING_NAME "shared.weight"
@@ -10,11 +9,11 @@
 const struct param *naming_find(const struct params *params, const char *name);
 bool naming_matches(const struct string_list *globs, const char *name);
 bool naming_matches_any(const struct params *params, const char *glob);
-/* Refuses an entry of the setting `key` that names no tensor, and says what names there are. */
-status naming_refuse(const struct settings *settings, const char *key, const char *entry,
+/* Refuses an entry of the setting `key`, made at `place`, that names no tensor. Lists the names. */
+status naming_refuse(const char *place, const char *key, const char *entry,
                      const struct params *params);
 /* The same for an entry of lora.targets. */
-status naming_refuse_target(const struct settings *settings, const char *key, const char *target,
+status naming_refuse_target(const char *place, const char *key, const char *target,
                             const struct params *params);
 /* Logs a line such as "Frozen: 22 tensors with 1234 values (shared.weight, encoder.*).", unless
  * `names` is empty. */

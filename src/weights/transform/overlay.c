@@ -1,4 +1,4 @@
-#include "weights/transform/overlay.h"
+#include "weights/transform/readers.h"
 
 #include "base/memory.h"
 

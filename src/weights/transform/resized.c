@@ -1,4 +1,4 @@
-#include "weights/transform/resized.h"
+#include "weights/transform/readers.h"
 
 #include "base/memory.h"
 #include "base/random.h"

@@ -17,11 +17,11 @@ static void print_row(struct example row, bool is_first) {
     printf("]]");
 }
 
-static void print_rows(const struct mixture *mixture) {
+static void print_rows(const struct mixture *mixture, const struct settings *settings) {
     struct order order;
-    order_create(&order, mixture);
+    order_create(&order, mixture, &settings->train, (uint64_t)settings->run.seed);
     struct cursor cursor = {0};
-    for (int64_t steps = order_total_steps(&order, mixture->settings); steps > 0; steps--) {
+    for (int64_t steps = order_total_steps(&order, &settings->train); steps > 0; steps--) {
         const int64_t count = order_next_batch(&order, &cursor);
         printf("[");
         for (int64_t i = 0; i < count; i++) print_row(order.rows[i], i == 0);
@@ -44,11 +44,12 @@ int main(int argc, char **argv) {
     struct mixture mixture = {0};
     status result = settings_load(&settings, argv[1], argv + 2, argc - 2);
     if (result.code == STATUS_OK) result = tokenizer_open(&tokenizer, settings->model.tokenizer);
-    if (result.code == STATUS_OK) result = mixture_open(&mixture, grid, settings, tokenizer, true);
+    if (result.code == STATUS_OK)
+        result = mixture_open(&mixture, grid, &settings->data, &settings->eval, tokenizer, true);
     if (result.code != STATUS_OK)
         log_error("%s", result.message);
     else if (grid_is_leader(grid))
-        print_rows(&mixture);
+        print_rows(&mixture, settings);
     mixture_close(&mixture);
     tokenizer_close(tokenizer);
     settings_free(settings);

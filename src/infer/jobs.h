@@ -1,4 +1,4 @@
-/* predict.h: the commands that use a model without training it. `weights` is the value of
+/* jobs.h: the jobs that use a model without training it. `weights` is the value of
  * --weights, or NULL. All are collective over all ranks. */
 #pragma once
 #include "grid/grid.h"

@@ -1,0 +1,204 @@
+/* open.c: opens a model by name or by its settings. These functions recurse, because the base of a
+ * LoRA adapter is a model too, and may itself be an adapter. */
+#include "weights/model_source.h"
+
+#include "base/files.h"
+#include "checkpoint/directory.h"
+#include "weights/compare.h"
+#include "weights/finetune.h"
+#include "weights/peft/peft.h"
+#include "weights/transform/fingerprint.h"
+#include "weights/warm_start.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+
+enum { MOST_STACKED_ADAPTERS = 16 };
+
+/* ---- A LoRA checkpoint holds no model, so its base is found again and checked ---- */
+
+/* Records in the adapter what `base` is called, if it has a name. */
+static void name_base(struct adapter *adapter, const struct model_source *base) {
+    free(adapter->base);
+    const char *name = base->description;
+    adapter->base = base->is_altered    ? NULL
+                    : path_exists(name) ? path_absolute(name)
+                                        : string_copy(name);
+}
+
+static status open_same_base(struct model_source *base, const struct model_source *source,
+                             const struct grid *grid, const struct settings *settings) {
+    TRY(model_source_open_base(base, grid, settings,
+                               (struct model_source_options){.depth = source->depth}));
+    uint64_t fingerprint;
+    TRY(fingerprint_model(&fingerprint, grid, base->weights, &base->architecture, NULL));
+    if (fingerprint == source->progress.base_fingerprint) return OK;
+    return fail(STATUS_BAD_INPUT, "%s%s now gives other weights.", base->description,
+                base->is_altered ? ", with run.seed and the settings under [model]," : "");
+}
+
+static status refuse_base(const struct model_source *source, status cause) {
+    const struct train_state *progress = &source->progress;
+    return fail(
+        cause.code,
+        "%s holds only a LoRA adapter, and its base is gone or has changed: %.400s\nPut back "
+        "%.200s%s%s as it was. If it has moved, set model.from to the new place, and resume "
+        "or evaluate with --weights best. A finished run's model/ folder needs no base.",
+        source->description, cause.message, progress->origin,
+        progress->hub_commit[0] ? " at commit " : "", progress->hub_commit);
+}
+
+static status add_base(struct model_source *source, const struct grid *grid,
+                       const struct settings *settings) {
+    struct model_source base;
+    const status opened = open_same_base(&base, source, grid, settings);
+    if (opened.code == STATUS_OK) {
+        struct weight_reader *adapters = source->weights;
+        source->weights = base.weights;
+        base.weights = NULL;
+        finetune_attach(source, adapters);
+        name_base(&source->adapter, &base);
+    }
+    model_source_close(&base);
+    return opened.code == STATUS_OK ? OK : refuse_base(source, opened);
+}
+
+status model_source_add_base(struct model_source *source, const struct grid *grid,
+                             const struct settings *settings) {
+    if (!source->adapter.rank) return OK;
+    if (settings && (settings->model.from || settings->model.preset))
+        return add_base(source, grid, settings);
+    struct settings *stored;
+    status result = grid_agree(grid, settings_from_toml(&stored, source->settings, "its settings"));
+    if (result.code == STATUS_OK)
+        result = add_base(source, grid, stored);
+    else
+        result = status_within(result, "%s", source->description);
+    settings_free(stored);
+    return result;
+}
+
+/* ---- By name ---- */
+
+static status open_merged_checkpoint(struct model_source *out, const struct grid *grid,
+                                     const char *path, struct model_source_options options) {
+    TRY(model_source_open_checkpoint(out, grid, path));
+    out->depth = options.depth;
+    TRY(model_source_add_base(out, grid, NULL));
+    finetune_merge(out);
+    return OK;
+}
+
+static status open_run(struct model_source *out, const struct grid *grid, const char *run,
+                       struct model_source_options options) {
+    char *path = NULL;
+    bool is_best;
+    TRY(checkpoint_dir_best(grid, &path, &is_best, run));
+    if (!path)
+        return fail(STATUS_BAD_INPUT, "%s: this run has no checkpoint. Train it first%s.", run,
+                    folder_holds(run, "model") ? ", or name its model/ folder" : "");
+    const status opened = open_merged_checkpoint(out, grid, path, options);
+    free(path);
+    return opened;
+}
+
+static status open_adapters_base(struct model_source *out, const struct grid *grid,
+                                 const char *folder, const struct adapter *adapter,
+                                 struct model_source_options options) {
+    if (!adapter->base)
+        return fail(STATUS_BAD_INPUT,
+                    "%s: this adapter does not name its base, or names a revision of it.\nSet "
+                    "model.from to the base, and lora.from to this folder.",
+                    folder);
+    bool brings_tokenizer =
+        !options.without_tokenizer && folder_holds(folder, "tokenizer_config.json");
+    grid_broadcast(grid, &brings_tokenizer, sizeof brings_tokenizer);
+    options.without_tokenizer |= brings_tokenizer;
+    const status opened = model_source_open_named(out, grid, adapter->base, options);
+    TRY(options.depth > 1
+            ? opened
+            : status_within(opened, "%s/" PEFT_CONFIG_FILE ": base_model_name_or_path", folder));
+    snprintf(out->description, sizeof out->description, "%s", folder);
+    if (out->architecture.tied && string_list_has(&adapter->targets, "lm_head"))
+        warm_start_untie(out);
+    return brings_tokenizer ? model_source_open_tokenizer(out, grid, folder) : OK;
+}
+
+static status open_adapter(struct model_source *out, const struct grid *grid, const char *folder,
+                           struct model_source_options options) {
+    struct adapter adapter = {0};
+    struct weight_reader *tensors;
+    status opened = grid_agree(grid, peft_open(&tensors, &adapter, folder));
+    if (opened.code == STATUS_OK) opened = model_source_compare_adapter(grid, folder);
+    if (opened.code == STATUS_OK) opened = open_adapters_base(out, grid, folder, &adapter, options);
+    if (opened.code != STATUS_OK) {
+        adapter_free(&adapter);
+        weights_close(tensors);
+        return opened;
+    }
+    out->adapter = adapter;
+    TRY(grid_agree(grid, finetune_attach_peft(out, tensors)));
+    finetune_merge(out);
+    return OK;
+}
+
+status model_source_open_named(struct model_source *out, const struct grid *grid, const char *model,
+                               struct model_source_options options) {
+    *out = (struct model_source){0};
+    if (++options.depth > MOST_STACKED_ADAPTERS)
+        return fail(STATUS_BAD_INPUT,
+                    "%s: adapters lead from base to base in a circle, or more than %d deep. Name a "
+                    "model as the base.",
+                    model, MOST_STACKED_ADAPTERS);
+    snprintf(out->description, sizeof out->description, "%s", model);
+    const enum location location = model_source_locate(grid, model);
+    switch (location) {
+    case LOCATION_HUB:
+    case LOCATION_FOLDER:
+    case LOCATION_T5X: return model_source_open_whole(out, grid, model, location, options);
+    case LOCATION_RUN: return open_run(out, grid, model, options);
+    case LOCATION_ADAPTER: return open_adapter(out, grid, model, options);
+    case LOCATION_FILE:
+        if (!string_ends_with(model, ".h5"))
+            return fail(STATUS_BAD_INPUT,
+                        "%s: this is not a checkpoint (.h5). For a Hugging Face "
+                        "model, name the folder that holds config.json.",
+                        model);
+        TRY(checkpoint_verify(grid, model));
+        return open_merged_checkpoint(out, grid, model, options);
+    default:
+        return fail(STATUS_BAD_INPUT,
+                    "%s: there is no such folder or file. Name a Hugging Face folder, a run, a "
+                    "checkpoint, or a hub model such as google-t5/t5-small.",
+                    model);
+    }
+}
+
+status model_source_open(struct model_source *out, const struct grid *grid, const char *model) {
+    TRY(model_source_open_named(out, grid, model, (struct model_source_options){0}));
+    return status_within(model_source_check_vocabulary(out, false), "%s", model);
+}
+
+/* ---- By settings ---- */
+
+status model_source_open_base(struct model_source *out, const struct grid *grid,
+                              const struct settings *settings,
+                              struct model_source_options options) {
+    *out = (struct model_source){0};
+    struct model_source_options own = options;
+    own.without_tokenizer |= settings->model.tokenizer != NULL;
+    if (settings->model.from && !settings->model.preset)
+        TRY(status_within(model_source_open_named(out, grid, settings->model.from, own), "%s",
+                          settings_place(settings, "model.from")));
+    return model_source_configure(out, grid, settings, options);
+}
+
+status model_source_open_settings(struct model_source *out, const struct grid *grid,
+                                  const struct settings *settings,
+                                  struct model_source_options options) {
+    TRY(model_source_open_base(out, grid, settings, options));
+    TRY(grid_agree(grid, finetune_add_adapter(out, settings)));
+    if (settings->lora.from) TRY(model_source_compare_adapter(grid, settings->lora.from));
+    if (out->adapter.rank) name_base(&out->adapter, out);
+    return finetune_apply(out, settings);
+}
