@@ -16,8 +16,7 @@ endif()
 find_package(tomlplusplus REQUIRED) # Not every build of it has a pkg-config file.
 
 find_package(PkgConfig REQUIRED)
-pkg_check_modules(archive REQUIRED IMPORTED_TARGET libarchive)
-pkg_check_modules(curl REQUIRED IMPORTED_TARGET libcurl)
+pkg_check_modules(curl REQUIRED IMPORTED_TARGET libcurl>=7.84) # For curl_easy_header.
 pkg_check_modules(jansson REQUIRED IMPORTED_TARGET jansson)
 pkg_check_modules(nettle REQUIRED IMPORTED_TARGET nettle)
 pkg_check_modules(pcre2 REQUIRED IMPORTED_TARGET libpcre2-8)
@@ -25,6 +24,11 @@ pkg_check_modules(sentencepiece REQUIRED IMPORTED_TARGET sentencepiece)
 pkg_check_modules(utf8proc REQUIRED IMPORTED_TARGET libutf8proc)
 pkg_check_modules(xxhash REQUIRED IMPORTED_TARGET libxxhash)
 pkg_check_modules(zlib REQUIRED IMPORTED_TARGET zlib)
+pkg_check_modules(zstd REQUIRED IMPORTED_TARGET libzstd)
+
+find_path(RAPIDJSON_INCLUDE_DIR rapidjson/reader.h REQUIRED)
+add_library(rapidjson INTERFACE IMPORTED)
+target_include_directories(rapidjson INTERFACE ${RAPIDJSON_INCLUDE_DIR})
 
 # oneDNN's own CMake package fails on Debian unless OpenCL's headers are installed.
 find_library(DNNL_LIBRARY dnnl REQUIRED)

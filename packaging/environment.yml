@@ -14,13 +14,14 @@ dependencies:
   - hdf5 * mpi_openmpi_*
   - onednn >=3 omp_*
   - jansson
-  - libarchive
-  - libcurl
+  - libcurl >=7.84
   - libsentencepiece
   - libutf8proc
   - nettle
   - pcre2
+  - rapidjson
   - tomlplusplus
   - xxhash
   - zlib
+  - zstd
   - cmocka # Only for the tests.

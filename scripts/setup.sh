@@ -27,7 +27,6 @@ look_for_build_needs() {
     need libopenmpi-dev mpicc -x c -include mpi.h -E /dev/null
     need libhdf5-openmpi-dev parallel_hdf5
     need libdnnl-dev onednn
-    need libarchive-dev library libarchive
     need libcurl4-openssl-dev library libcurl
     need libjansson-dev library jansson
     need libpcre2-dev library libpcre2-8
@@ -35,7 +34,9 @@ look_for_build_needs() {
     need libtomlplusplus-dev library tomlplusplus
     need libutf8proc-dev library libutf8proc
     need libxxhash-dev library libxxhash
+    need libzstd-dev library libzstd
     need nettle-dev library nettle
+    need rapidjson-dev header rapidjson/reader.h
     need zlib1g-dev library zlib
     need ca-certificates test -d /etc/pki -o -e /etc/ssl/certs/ca-certificates.crt
 }

@@ -6,8 +6,8 @@ t5mpi_folder(base LIBRARIES m Threads::Threads Iconv::Iconv PkgConfig::jansson P
 t5mpi_folder(settings USES base LIBRARIES tomlplusplus::tomlplusplus)
 
 # Files and text
-t5mpi_folder(io USES base LIBRARIES PkgConfig::archive PkgConfig::zlib)
-t5mpi_folder(io/table USES io)
+t5mpi_folder(io USES base LIBRARIES PkgConfig::zlib PkgConfig::zstd)
+t5mpi_folder(io/table USES io LIBRARIES rapidjson)
 t5mpi_folder(io/tensors USES io)
 t5mpi_folder(io/hub USES io/tensors LIBRARIES PkgConfig::curl PkgConfig::nettle)
 t5mpi_folder(tokenizer USES base LIBRARIES PkgConfig::sentencepiece PkgConfig::pcre2)

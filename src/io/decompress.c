@@ -1,102 +1,102 @@
-/* libarchive reads the file and undoes zstd. It would skip the CRC of gzip, which zlib undoes. */
+/* zlib's gzread would be shorter, but it takes a damaged later member for the end of the file. */
 #include "io/decompress.h"
 
 #include "base/memory.h"
 #include "base/status.h"
 
-#include <archive.h>
+#include <errno.h>
 #include <stdbool.h>
+#include <stdint.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <zlib.h>
+#include <zstd.h>
 
 enum { BLOCK_SIZE = 1 << 16, GZIP_WINDOW = 16 + MAX_WBITS };
 
-struct unpacker {
-    struct archive *archive;
+struct decompressor {
+    FILE *file;
     const char *damage;
-    bool has_ended, is_gzip;
-    bool is_in_member; /* A gzip file is one or more members, each with a checksum. */
-    z_stream stream;   /* Also for other files, as the place in `block` and in the output. */
+    bool is_gzip;
+    bool is_in_frame; /* A compressed file is one or more frames; gzip calls them members. */
+    z_stream gzip;
+    ZSTD_DCtx *zstd; /* NULL for other files. */
+    ZSTD_inBuffer in;
     Bytef block[BLOCK_SIZE];
 };
 
-static void note_damage(struct unpacker *unpacker, const char *cause) {
-    unpacker->damage = cause ? cause : "cannot unpack it";
+/* False at the end of the file. */
+static bool refill(struct decompressor *self) {
+    self->in = (ZSTD_inBuffer){self->block, fread(self->block, 1, BLOCK_SIZE, self->file), 0};
+    if (!self->in.size && self->is_in_frame) self->damage = "it ends too early";
+    if (ferror(self->file)) self->damage = strerror(errno);
+    return self->in.size > 0;
 }
 
-static void refill(struct unpacker *unpacker) {
-    const la_ssize_t got = archive_read_data(unpacker->archive, unpacker->block, BLOCK_SIZE);
-    if (got < 0) note_damage(unpacker, archive_error_string(unpacker->archive));
-    if (got == 0 && unpacker->is_in_member) note_damage(unpacker, "it ends too early");
-    unpacker->has_ended = got <= 0;
-    unpacker->stream.next_in = unpacker->block;
-    unpacker->stream.avail_in = got > 0 ? (uInt)got : 0;
+struct decompressor *decompressor_open(const char *path) {
+    struct decompressor *self = memory_new(1, sizeof *self);
+    self->file = fopen(path, "rbe");
+    if (self->file)
+        refill(self);
+    else
+        self->damage = strerror(errno);
+    uint32_t magic;
+    memcpy(&magic, self->block, sizeof magic);
+    if (magic == ZSTD_MAGICNUMBER ||
+        (magic & ZSTD_MAGIC_SKIPPABLE_MASK) == ZSTD_MAGIC_SKIPPABLE_START)
+        REQUIRE(self->zstd = ZSTD_createDCtx());
+    self->is_gzip = memcmp(self->block, "\x1f\x8b", 2) == 0;
+    if (self->is_gzip) REQUIRE(inflateInit2(&self->gzip, GZIP_WINDOW) == Z_OK);
+    return self;
 }
 
-struct unpacker *unpacker_open(const char *path) {
-    struct unpacker *unpacker = memory_new(1, sizeof *unpacker);
-    struct archive *archive = unpacker->archive = archive_read_new();
-    archive_read_support_filter_zstd(archive);
-    archive_read_support_format_raw(archive);
-    archive_read_support_format_empty(archive);
-
-    struct archive_entry *entry;
-    int result = archive_read_open_filename(archive, path, BLOCK_SIZE);
-    if (result == ARCHIVE_OK) result = archive_read_next_header(archive, &entry);
-    unpacker->has_ended = result == ARCHIVE_EOF;
-    if (result == ARCHIVE_OK)
-        refill(unpacker);
-    else if (result != ARCHIVE_EOF)
-        note_damage(unpacker, archive_error_string(archive));
-    unpacker->is_gzip = memcmp(unpacker->block, "\x1f\x8b", 2) == 0;
-    if (unpacker->is_gzip) REQUIRE(inflateInit2(&unpacker->stream, GZIP_WINDOW) == Z_OK);
-    return unpacker;
+void decompressor_close(struct decompressor *self) {
+    if (!self) return;
+    if (self->is_gzip) inflateEnd(&self->gzip);
+    ZSTD_freeDCtx(self->zstd);
+    if (self->file) fclose(self->file);
+    free(self);
 }
 
-void unpacker_close(struct unpacker *unpacker) {
-    if (!unpacker) return;
-    if (unpacker->is_gzip) inflateEnd(&unpacker->stream);
-    archive_read_free(unpacker->archive);
-    free(unpacker);
+static void step_plain(struct decompressor *self, ZSTD_outBuffer *out) {
+    size_t size = self->in.size - self->in.pos;
+    if (size > out->size - out->pos) size = out->size - out->pos;
+    memcpy((char *)out->dst + out->pos, self->block + self->in.pos, size);
+    self->in.pos += size;
+    out->pos += size;
 }
 
-static void copy_some(z_stream *stream) {
-    const uInt size = stream->avail_in < stream->avail_out ? stream->avail_in : stream->avail_out;
-    memcpy(stream->next_out, stream->next_in, size);
-    stream->next_in += size;
-    stream->avail_in -= size;
-    stream->next_out += size;
-    stream->avail_out -= size;
-}
-
-static void inflate_some(struct unpacker *unpacker) {
-    z_stream *stream = &unpacker->stream;
-    if (!unpacker->is_in_member && *stream->next_in == 0) { /* Padding, as tapes have it. */
-        stream->next_in++;
-        stream->avail_in--;
+static void step_gzip(struct decompressor *self, ZSTD_outBuffer *out) {
+    if (!self->is_in_frame && self->block[self->in.pos] == 0) { /* Padding, as tapes have it. */
+        self->in.pos++;
         return;
     }
-    const int result = inflate(stream, Z_NO_FLUSH);
-    unpacker->is_in_member = result != Z_STREAM_END;
+    z_stream *gzip = &self->gzip;
+    gzip->next_in = self->block + self->in.pos;
+    gzip->avail_in = (uInt)(self->in.size - self->in.pos);
+    gzip->next_out = (Bytef *)out->dst + out->pos;
+    gzip->avail_out = (uInt)(out->size - out->pos);
+    const int result = inflate(gzip, Z_NO_FLUSH);
+    self->in.pos = self->in.size - gzip->avail_in;
+    out->pos = out->size - gzip->avail_out;
+    self->is_in_frame = result != Z_STREAM_END;
     if (result == Z_STREAM_END)
-        inflateReset(stream);
+        inflateReset(gzip);
     else if (result != Z_OK)
-        note_damage(unpacker, stream->msg);
+        self->damage = gzip->msg ? gzip->msg : zError(result);
 }
 
-const char *unpacker_read(struct unpacker *unpacker, char *bytes, size_t size, size_t *got) {
-    z_stream *stream = &unpacker->stream;
-    stream->next_out = (Bytef *)bytes;
-    stream->avail_out = (uInt)size;
-    while (stream->avail_out && !unpacker->has_ended && !unpacker->damage) {
-        if (!stream->avail_in)
-            refill(unpacker);
-        else if (unpacker->is_gzip)
-            inflate_some(unpacker);
-        else
-            copy_some(stream);
-    }
-    *got = size - stream->avail_out;
-    return unpacker->damage;
+static void step_zstd(struct decompressor *self, ZSTD_outBuffer *out) {
+    const size_t result = ZSTD_decompressStream(self->zstd, out, &self->in);
+    self->is_in_frame = result != 0;
+    if (ZSTD_isError(result)) self->damage = ZSTD_getErrorName(result);
+}
+
+const char *decompressor_read(struct decompressor *self, char *bytes, size_t size, size_t *got) {
+    ZSTD_outBuffer out = {bytes, size, 0};
+    while (out.pos < size && !self->damage && (self->in.pos < self->in.size || refill(self)))
+        (self->zstd ? step_zstd : self->is_gzip ? step_gzip : step_plain)(self, &out);
+    *got = out.pos;
+    return self->damage;
 }

@@ -2,11 +2,11 @@
 #pragma once
 #include <stddef.h>
 
-struct unpacker;
+struct decompressor;
 
 /* Never fails: the first read reports a file that cannot be opened. */
-struct unpacker *unpacker_open(const char *path);
+struct decompressor *decompressor_open(const char *path);
 /* Accepts NULL. */
-void unpacker_close(struct unpacker *unpacker);
+void decompressor_close(struct decompressor *self);
 /* Fills `bytes`, wholly unless the file ends. Returns NULL, or what is wrong with the file. */
-const char *unpacker_read(struct unpacker *unpacker, char *bytes, size_t size, size_t *got);
+const char *decompressor_read(struct decompressor *self, char *bytes, size_t size, size_t *got);

@@ -184,6 +184,14 @@ def test_zstds_checksum_is_verified_at_the_end_of_a_long_file(read):
     assert "checksum" in read.refusal("a.txt.zst", bytes(frame), patterns=["text"])
 
 
+def test_zstd_is_read_in_several_frames_and_after_a_skippable_one(read):
+    """As pzstd writes it."""
+    skippable = struct.pack("<III", 0x184D2A50, 4, 0)
+    whole = skippable + zstd(b"one\n") + skippable + zstd(b"two\n")
+    assert read.rows("a.txt.zst", whole, patterns=["text"]) == [["one"], ["two"]]
+    assert "damaged or cut short" in read.refusal("a.txt.zst", whole + b"x", patterns=["text"])
+
+
 def test_a_line_end_split_between_two_blocks_counts_once(read):
     text = b"x" * 65535 + b"\r\ny\r\nz\0"
     assert "a.txt:3:" in read.refusal("a.txt", text, patterns=["text"])
@@ -229,6 +237,7 @@ def test_a_line_of_text_is_its_templates_one_field(read):
 
 def test_json_numbers_keep_their_characters(read):
     words = ["1.50", "1e3", "-0", "1E+400", "123456789012345678901234567890", "true", "-Infinity"]
+    words += ["9" * 400, "-0.001e-999", "Infinity"]
     text = "".join(f'{{"n":{word},"s":"{word} \\\\"}}\n' for word in words)
     assert read.rows("a.jsonl", text, patterns="ns") == [[word, word + " \\"] for word in words]
 
@@ -357,6 +366,16 @@ REFUSALS = [
         'a.jsonl:2: this row has no field "source_text". Its fields are "text".',
     ),
     ("a.jsonl", '{"source_text": {"en": "a"}}', 'it meets an object with "en"'),
+    ("a.jsonl", ROW + "{1: 2}", "a.jsonl:2: cannot read this JSON"),
+    ("a.jsonl", '{"source_text": 1.2.3}', 'at ".3}". JSON has'),
+    ("a.jsonl", ROW[:-1] + ROW, "a.jsonl:1: cannot read this JSON"),
+    ("a.json", '[\n{"source_text": "a\n"}]', "a.json:2: cannot read this JSON: a string, list or"),
+    ("a.json", f"[\n{ROW}", "a.json:2: cannot read this JSON: a string, list or"),
+    ("a.json", f"[\n{ROW}\0", "a.json:3: holds a zero byte"),
+    ("a.jsonl", '{"source_text": "a\tb"}', "a string holds a tab"),
+    ("a.jsonl", r'{"source_text": "a\u0000"}', "holds the zero character"),
+    ("a.jsonl", r'{"source_text": "a\udc00"}', "surrogate pair"),
+    ("a.jsonl", r'{"\ud800": "a"}', "surrogate pair"),
     ("a.json", '["a", "b"]', "a.json:1: each row must be an object"),
     ("a.txt", "a\tb\n", "end its name in .tsv"),
     ("a.dat", HEAD, "End it in .csv, .tsv"),

@@ -2,39 +2,37 @@
  * so that it can change its length. */
 #include "fuzz.h"
 
-#include <archive.h>
-#include <archive_entry.h>
 #include <stdlib.h>
+#include <string.h>
 
 enum { WHOLE, PICKLE };
 
-static la_ssize_t append(struct archive *zip, void *contents, const void *bytes, size_t size) {
-    (void)zip;
-    buffer_append(contents, bytes, size);
-    return (la_ssize_t)size;
+/* These records hold only the fields that the reader uses. Their numbers are little-endian. */
+static void add_member(struct buffer *zip, struct buffer *directory, const char *name,
+                       const void *bytes, size_t size) {
+    char header[30] = "PK\3\4", entry[46] = "PK\1\2";
+    header[26] = entry[28] = (char)strlen(name);
+    memcpy(entry + 24, &size, 4);
+    memcpy(entry + 42, &zip->size, 4);
+    buffer_append(directory, entry, sizeof entry);
+    buffer_printf(directory, "%s", name);
+    buffer_append(zip, header, sizeof header);
+    buffer_printf(zip, "%s", name);
+    buffer_append(zip, bytes, size);
 }
 
-static void add_member(struct archive *zip, const char *name, const void *bytes, size_t size) {
-    struct archive_entry *entry = archive_entry_new();
-    archive_entry_set_pathname(entry, name);
-    archive_entry_set_filetype(entry, AE_IFREG);
-    archive_entry_set_size(entry, (la_int64_t)size);
-    REQUIRE(archive_write_header(zip, entry) == ARCHIVE_OK);
-    REQUIRE(archive_write_data(zip, bytes, size) == (la_ssize_t)size);
-    archive_entry_free(entry);
-}
-
-static void wrap_in_zip(struct buffer *contents, const struct buffer *pickle) {
+static void wrap_in_zip(struct buffer *zip, const struct buffer *pickle) {
     static const char zeros[48];
-    struct archive *zip = archive_write_new();
-    archive_write_set_format_zip(zip);
-    archive_write_zip_set_compression_store(zip);
-    archive_write_set_bytes_per_block(zip, 0);
-    REQUIRE(archive_write_open(zip, contents, NULL, append, NULL) == ARCHIVE_OK);
-    add_member(zip, "a/data.pkl", pickle->bytes, pickle->size);
+    struct buffer directory = {0};
+    add_member(zip, &directory, "a/data.pkl", buffer_text(pickle), pickle->size);
     for (char name[] = "a/data/0"; name[7] <= '4'; name[7]++)
-        add_member(zip, name, zeros, sizeof zeros);
-    archive_write_free(zip);
+        add_member(zip, &directory, name, zeros, sizeof zeros);
+    char end[22] = "PK\5\6";
+    memcpy(end + 12, &directory.size, 4);
+    memcpy(end + 16, &zip->size, 4);
+    buffer_append(zip, directory.bytes, directory.size);
+    buffer_append(zip, end, sizeof end);
+    buffer_free(&directory);
 }
 
 void fuzz_one(const struct buffer parts[MOST_PARTS]) {

@@ -24,23 +24,8 @@ enum {
     RANGE_BYTES = 1 << 30, /* The hub's store refuses to send a file over 50 GB in one answer. */
 };
 
-enum header {
-    COMMIT,
-    LINKED_ETAG,
-    LINKED_SIZE,
-    KEPT_HEADERS, /* Those above outlast a redirect, since its target need not repeat them. */
-    ETAG = KEPT_HEADERS,
-    LENGTH,
-    ERROR_CODE,
-    RETRY_AFTER,
-    RATE_LIMIT,
-    HEADERS
-};
-static const char *const header_names[HEADERS] = {
-    [COMMIT] = "X-Repo-Commit:",      [ETAG] = "ETag:",
-    [LINKED_ETAG] = "X-Linked-Etag:", [LINKED_SIZE] = "X-Linked-Size:",
-    [LENGTH] = "Content-Length:",     [ERROR_CODE] = "X-Error-Code:",
-    [RETRY_AFTER] = "Retry-After:",   [RATE_LIMIT] = "RateLimit:",
+struct header {
+    char text[HUB_HEADER_BYTES]; /* Empty if the answer has no such header. */
 };
 
 struct hub_client {
@@ -54,23 +39,23 @@ struct hub_client {
     char range[48];           /* Empty for the whole file. */
     CURLcode outcome;
     long code;
-    char error[CURL_ERROR_SIZE], headers[HEADERS][160];
+    char error[CURL_ERROR_SIZE];
+    struct header commit, linked_etag, linked_size; /* A redirect's target need not repeat these. */
 };
 
 /* ---- One request ---- */
 
-static size_t take_header(char *line, size_t unit, size_t count, void *context) {
-    struct hub_client *client = context;
-    const size_t size = unit * count;
-    for (int i = 0; i < HEADERS; i++) {
-        size_t from = strlen(header_names[i]), to = size;
-        if (size < from || strncasecmp(line, header_names[i], from) != 0) continue;
-        while (from < to && line[from] == ' ') from++;
-        while (to > from && (unsigned char)line[to - 1] <= ' ') to--;
-        snprintf(client->headers[i], sizeof client->headers[i], "%.*s", (int)(to - from),
-                 line + from);
-    }
-    return size;
+static struct header header_of(const struct hub_client *client, const char *name) {
+    struct header header = {0};
+    struct curl_header *found;
+    if (curl_easy_header(client->curl, name, 0, CURLH_HEADER, -1, &found) == CURLHE_OK)
+        snprintf(header.text, sizeof header.text, "%s", found->value);
+    return header;
+}
+
+static void keep_header(struct header *kept, const struct hub_client *client, const char *name) {
+    const struct header header = header_of(client, name);
+    if (header.text[0]) *kept = header;
 }
 
 static bool has_body(const struct hub_client *client) {
@@ -149,11 +134,13 @@ static void request(struct hub_client *client, const char *url) {
     curl_easy_setopt(curl, CURLOPT_LOW_SPEED_TIME,
                      is_get ? timeout_from("HF_HUB_DOWNLOAD_TIMEOUT") : 0L);
 
-    for (int i = KEPT_HEADERS; i < HEADERS; i++) client->headers[i][0] = '\0';
     client->error[0] = '\0';
     client->outcome = curl_easy_perform(curl);
     curl_easy_getinfo(curl, CURLINFO_RESPONSE_CODE, &client->code);
     client->was_answered |= client->code != 0;
+    keep_header(&client->commit, client, "X-Repo-Commit");
+    keep_header(&client->linked_etag, client, "X-Linked-Etag");
+    keep_header(&client->linked_size, client, "X-Linked-Size");
     curl_easy_setopt(curl, CURLOPT_HTTPHEADER, NULL);
     curl_slist_free_all(lines);
 }
@@ -163,8 +150,8 @@ static void request(struct hub_client *client, const char *url) {
 /* A HEAD need not reach the store of a large file, whose own ETag is of no use. The hub's redirect
  * for a small file has its hash but not its size, which the next answer gives. */
 static bool is_described(const struct hub_client *client, enum place next) {
-    return !client->receiver && client->headers[LINKED_ETAG][0] &&
-           (next == ELSEWHERE || client->headers[LINKED_SIZE][0]);
+    return !client->receiver && client->linked_etag.text[0] &&
+           (next == ELSEWHERE || client->linked_size.text[0]);
 }
 
 /* Follows redirects itself, to decide at each who sees the token. Returns where it ended. */
@@ -173,7 +160,7 @@ static enum place follow(struct hub_client *client, const char *revision, const 
     char *url =
         string_format("%s/%s/resolve/%s/%s", client->endpoint, client->name, revision, escaped);
     curl_free(escaped);
-    for (int i = 0; i < KEPT_HEADERS; i++) client->headers[i][0] = '\0';
+    client->commit = client->linked_etag = client->linked_size = (struct header){0};
     enum place here = AT_ENDPOINT;
     for (int hops = 0;; hops++) {
         request(client, url);
@@ -188,7 +175,7 @@ static enum place follow(struct hub_client *client, const char *revision, const 
     }
 }
 
-/* The hub refuses an expired token even for a public model, so that one is asked for without it.
+/* The hub refuses an expired token even for a public model, so ask again without the token.
  * Fails only for a stop: the outcome is in `client`. */
 static status ask(struct hub_client *client, const char *revision, const char *file) {
     if (follow(client, revision, file) == AT_ENDPOINT && client->code == 401 && client->token) {
@@ -210,10 +197,11 @@ static bool is_busy(const struct hub_client *client) {
 
 /* With a 429, the hub says `RateLimit: "resolvers";r=0;t=55`: no requests remain for 55 s. */
 static double seconds_asked_for(const struct hub_client *client) {
-    const char *reset = strstr(client->headers[RATE_LIMIT], "t=");
-    const bool is_spent =
-        client->code == 429 && reset && strstr(client->headers[RATE_LIMIT], "r=0");
-    return is_spent ? strtod(reset + 2, NULL) + 1 : strtod(client->headers[RETRY_AFTER], NULL);
+    const struct header limit = header_of(client, "RateLimit");
+    const char *reset = strstr(limit.text, "t=");
+    if (client->code == 429 && reset && strstr(limit.text, "r=0"))
+        return strtod(reset + 2, NULL) + 1;
+    return strtod(header_of(client, "Retry-After").text, NULL);
 }
 
 static status wait_to_retry(const struct hub_client *client, int retries) {
@@ -235,16 +223,16 @@ static const char *token_remedy(const struct hub_client *client) {
 }
 
 static status explain(const struct hub_client *client, const char *file) {
-    const char *error = client->headers[ERROR_CODE];
+    const struct header error = header_of(client, "X-Error-Code");
     if (client->outcome != CURLE_OK)
         return fail(STATUS_IO, "asking the hub for %s failed: %s.", file,
                     client->error[0] ? client->error : curl_easy_strerror(client->outcome));
-    if (strcmp(error, "GatedRepo") == 0)
+    if (strcmp(error.text, "GatedRepo") == 0)
         return fail(STATUS_BAD_INPUT, "this model is gated. Accept its terms on the hub. %s",
                     token_remedy(client));
-    if (strcmp(error, "RevisionNotFound") == 0)
+    if (strcmp(error.text, "RevisionNotFound") == 0)
         return fail(STATUS_BAD_INPUT, "this repository has no main branch.");
-    if (client->code == 401 || client->code == 403 || strcmp(error, "RepoNotFound") == 0)
+    if (client->code == 401 || client->code == 403 || strcmp(error.text, "RepoNotFound") == 0)
         return fail(STATUS_BAD_INPUT,
                     "there is no such folder, and the hub has no such model or keeps it private "
                     "(HTTP %ld). Check the name. %s",
@@ -264,13 +252,16 @@ static int64_t size_from(const char *text) {
 }
 
 static void read_description(struct hub_file *out, const struct hub_client *client) {
-    const char *etag = client->headers[client->headers[LINKED_ETAG][0] ? LINKED_ETAG : ETAG];
+    const struct header tag =
+        client->linked_etag.text[0] ? client->linked_etag : header_of(client, "ETag");
+    const char *etag = tag.text;
     if (string_starts_with(etag, "W/")) etag += 2;
     if (etag[0] == '"') etag++;
     snprintf(out->etag, sizeof out->etag, "%.*s", (int)strcspn(etag, "\""), etag);
-    snprintf(out->commit, sizeof out->commit, "%s", client->headers[COMMIT]);
-    out->size = size_from(client->headers[LINKED_SIZE]);
-    if (out->size < 0 && client->code == 200) out->size = size_from(client->headers[LENGTH]);
+    snprintf(out->commit, sizeof out->commit, "%s", client->commit.text);
+    out->size = size_from(client->linked_size.text);
+    if (out->size < 0 && client->code == 200)
+        out->size = size_from(header_of(client, "Content-Length").text);
 }
 
 status hub_client_describe(struct hub_client *client, struct hub_file *out, const char *revision,
@@ -285,14 +276,14 @@ status hub_client_describe(struct hub_client *client, struct hub_file *out, cons
         if (!may_pass || retries == MOST_RETRIES) break;
         TRY(wait_to_retry(client, retries));
     }
-    const char *error = client->headers[ERROR_CODE];
-    const bool links_away = client->code / 100 == 3 && client->headers[LINKED_ETAG][0];
+    const struct header error = header_of(client, "X-Error-Code");
+    const bool links_away = client->code / 100 == 3 && client->linked_etag.text[0];
     *out = (struct hub_file){.presence = HUB_PRESENT};
     if (client->outcome != CURLE_OK) return explain(client, file);
     if (client->code == 200 || links_away)
         read_description(out, client);
-    else if (client->code == 404 && (!error[0] || strcmp(error, "EntryNotFound") == 0))
-        out->presence = error[0] ? HUB_ABSENT : HUB_NOT_FOUND;
+    else if (client->code == 404 && (!error.text[0] || strcmp(error.text, "EntryNotFound") == 0))
+        out->presence = error.text[0] ? HUB_ABSENT : HUB_NOT_FOUND;
     else
         return explain(client, file);
     return OK;
@@ -368,8 +359,6 @@ struct hub_client *hub_client_create(const char *name, const char *token) {
     curl_easy_setopt(curl, CURLOPT_LOW_SPEED_LIMIT, 1L);
     curl_easy_setopt(curl, CURLOPT_BUFFERSIZE, 512L << 10);
     curl_easy_setopt(curl, CURLOPT_ERRORBUFFER, client->error);
-    curl_easy_setopt(curl, CURLOPT_HEADERFUNCTION, take_header);
-    curl_easy_setopt(curl, CURLOPT_HEADERDATA, client);
     curl_easy_setopt(curl, CURLOPT_WRITEFUNCTION, take_body);
     curl_easy_setopt(curl, CURLOPT_WRITEDATA, client);
     curl_easy_setopt(curl, CURLOPT_XFERINFOFUNCTION, heed_stop);

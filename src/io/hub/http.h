@@ -8,6 +8,8 @@
 
 struct hub_client;
 
+enum { HUB_HEADER_BYTES = 160 }; /* A longer value is no hash, and is cut. */
+
 enum hub_presence {
     HUB_PRESENT,
     HUB_ABSENT,    /* The hub says that the repository has no such file. */
@@ -17,7 +19,7 @@ enum hub_presence {
 /* What the hub says of a file. None of it has been checked. */
 struct hub_file {
     enum hub_presence presence;
-    char commit[160], etag[160];
+    char commit[HUB_HEADER_BYTES], etag[HUB_HEADER_BYTES];
     int64_t size; /* -1 if it is not given. */
 };
 

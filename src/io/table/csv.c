@@ -1,4 +1,5 @@
-/* CSV and TSV: finds the header and the separator, then splits rows into cells. */
+/* CSV and TSV: finds the header and the separator, then splits rows into cells. libcsv is not used,
+ * because conda-forge lacks it, and it would replace only split_line. */
 #include "base/memory.h"
 #include "io/table/notes.h"
 #include "io/table/reader.h"
@@ -26,7 +27,7 @@ enum split { SPLIT_DONE, SPLIT_IN_QUOTES, SPLIT_STRAY_TEXT, SPLIT_TOO_WIDE };
 
 struct row {
     struct string_list cells;
-    struct buffer cell; /* The one being read. */
+    struct buffer cell; /* The cell being read. */
 };
 
 struct delimited {
@@ -261,7 +262,7 @@ static bool is_empty(const struct string_list *cells) {
     return true;
 }
 
-/* As where files were joined. With one column it may as well be data. */
+/* Files that were joined repeat their header. With one column, such a row may as well be data. */
 static bool repeats_header(const struct delimited *self) {
     for (size_t i = 0; i < self->header.count; i++)
         if (strcmp(self->row.cells.items[i], self->header.items[i]) != 0) return false;

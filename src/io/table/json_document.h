@@ -9,7 +9,6 @@ struct document {
     json_t *root;          /* NULL after the last. */
     int64_t *object_lines; /* Where each object opens, in the order of the text. */
     size_t object_count, object_capacity;
-    struct buffer text;
 };
 
 /* Replaces the document, which starts zeroed, with the file's next. */

@@ -22,7 +22,7 @@ struct lines {
     const char *path;
     size_t limit;
     int64_t number;
-    struct unpacker *unpacker;
+    struct decompressor *decompressor;
     enum encoding encoding;
     iconv_t converter; /* Open for ENCODING_WESTERN and ENCODING_WIDE. */
     char raw[BLOCK_SIZE];
@@ -38,8 +38,8 @@ static const char utf8_mark[] = "\xef\xbb\xbf";
 
 static status read_raw(struct lines *lines) {
     size_t got;
-    const char *damage = unpacker_read(lines->unpacker, lines->raw + lines->raw_size,
-                                       BLOCK_SIZE - lines->raw_size, &got);
+    const char *damage = decompressor_read(lines->decompressor, lines->raw + lines->raw_size,
+                                           BLOCK_SIZE - lines->raw_size, &got);
     lines->raw_size += got;
     if (!damage) return OK;
     return fail(STATUS_BAD_INPUT,
@@ -73,7 +73,7 @@ status lines_open(struct lines **out, const char *path, size_t limit) {
     struct lines *lines = *out = memory_new(1, sizeof *lines);
     lines->path = path;
     lines->limit = limit;
-    lines->unpacker = unpacker_open(path);
+    lines->decompressor = decompressor_open(path);
     TRY(read_raw(lines));
     TRY(table_refuse_binary(path, lines->raw, lines->raw_size));
     if (lines->raw_size >= 3 && memcmp(lines->raw, utf8_mark, 3) == 0)
@@ -86,7 +86,7 @@ void lines_close(struct lines *lines) {
     if (!lines) return;
     if (lines->encoding == ENCODING_WESTERN || lines->encoding == ENCODING_WIDE)
         iconv_close(lines->converter);
-    unpacker_close(lines->unpacker);
+    decompressor_close(lines->decompressor);
     buffer_free(&lines->line);
     buffer_free(&lines->converted);
     free(lines);
@@ -98,8 +98,8 @@ static status refill(struct lines *lines) {
     TRY(read_raw(lines));
     if (lines->encoding == ENCODING_WIDE) {
         char *from = lines->raw, *to = lines->block;
-        size_t room = sizeof lines->block - 1;
-        iconv(lines->converter, &from, &lines->raw_size, &to, &room);
+        size_t capacity = sizeof lines->block - 1;
+        iconv(lines->converter, &from, &lines->raw_size, &to, &capacity);
         lines->block_size = (size_t)(to - lines->block);
         if (lines->raw_size && !lines->block_size)
             return table_refuse(lines->path, lines->number,
@@ -163,10 +163,10 @@ static bool looks_western(const struct buffer *line) {
 
 static bool convert_western(struct lines *lines) {
     struct buffer *out = &lines->converted;
-    size_t left = lines->line.size, room = GROWTH * left;
-    out->bytes = memory_reserve(out->bytes, &out->capacity, room + 1, 1);
+    size_t left = lines->line.size, capacity = GROWTH * left;
+    out->bytes = memory_reserve(out->bytes, &out->capacity, capacity + 1, 1);
     char *from = lines->line.bytes, *to = out->bytes;
-    iconv(lines->converter, &from, &left, &to, &room);
+    iconv(lines->converter, &from, &left, &to, &capacity);
     *to = '\0';
     return left == 0;
 }

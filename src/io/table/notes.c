@@ -74,12 +74,12 @@ struct excerpt excerpt_of(const char *text) {
 
 struct excerpt excerpt_of_list(const struct string_list *names) {
     struct excerpt excerpt = {"none"};
-    const size_t room = sizeof excerpt.text, longest_item = 100;
+    const size_t capacity = sizeof excerpt.text, longest_item = 100;
     size_t used = 0, i = 0;
-    for (; i < names->count && used + longest_item < room; i++)
-        used += (size_t)snprintf(excerpt.text + used, room - used, "%s%.70s", i ? ", " : "",
+    for (; i < names->count && used + longest_item < capacity; i++)
+        used += (size_t)snprintf(excerpt.text + used, capacity - used, "%s%.70s", i ? ", " : "",
                                  excerpt_of(names->items[i]).text);
     if (i < names->count)
-        snprintf(excerpt.text + used, room - used, " and %zu more", names->count - i);
+        snprintf(excerpt.text + used, capacity - used, " and %zu more", names->count - i);
     return excerpt;
 }

@@ -11,10 +11,10 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-static const char *const type_names[DTYPE_I32] = {[DTYPE_F32] = "float32",
-                                                  [DTYPE_F64] = "float64",
-                                                  [DTYPE_BF16] = "bfloat16",
-                                                  [DTYPE_F16] = "float16"};
+static const char *const type_names[] = {[DTYPE_F32] = "float32",
+                                         [DTYPE_F64] = "float64",
+                                         [DTYPE_BF16] = "bfloat16",
+                                         [DTYPE_F16] = "float16"};
 
 /* The storage of an array that flax cut up, as it does those over 1 GiB. */
 struct pieces {
@@ -51,7 +51,7 @@ static status describe_inline(struct stored_tensor *stored, const struct flax_fi
     json_t *parts;
     TRY(msgpack_read(&parts, file->arrays, bytes));
     const char *type = json_string_value(json_array_get(parts, 1));
-    stored_set_type(stored, type ? type : "", type_names);
+    stored_set_type(stored, type ? type : "", type_names, COUNT_OF(type_names));
     const bool is_valid = type && stored_parse_shape(stored, json_array_get(parts, 0)) &&
                           msgpack_reference(&bytes, json_array_get(parts, 2), file->arrays) &&
                           (!stored->is_readable || stored->size == bytes.count);
@@ -89,7 +89,7 @@ static status describe_pieces(struct stored_tensor *stored, struct flax_file *fi
     for (size_t i = 0; i < count; size += pieces->bytes[i++].count) {
         struct stored_tensor piece = {.name = stored->name};
         TRY(describe_inline(&piece, file, numbered(list, i)));
-        if (i == 0) stored_set_type(stored, piece.type_name, type_names);
+        if (i == 0) stored_set_type(stored, piece.type_name, type_names, COUNT_OF(type_names));
         if (strcmp(piece.type_name, stored->type_name) != 0)
             return refuse_array(file, stored->name);
         pieces->bytes[i] = (struct range){piece.offset, piece.size};

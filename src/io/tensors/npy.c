@@ -12,7 +12,7 @@
 
 enum { HEADER_LIMIT = 1 << 20, VERSION_AT = 6, LENGTH_AT = 8 };
 
-static const char *const type_names[DTYPE_I32] = {
+static const char *const type_names[] = {
     [DTYPE_F32] = "f4", [DTYPE_F64] = "f8", [DTYPE_F16] = "f2"};
 
 static const char *skip_spaces(const char *text) { return text + strspn(text, " \t"); }
@@ -45,7 +45,7 @@ static status parse_header(struct stored_tensor *stored, const char *header) {
         return fail(STATUS_BAD_INPUT, "%s: its header is damaged. " STORED_REMEDY, path);
     char name[16] = "records";
     if (sscanf(type, "%*1['\"]%15[<>|=a-zA-Z0-9]", name) == 1 && strchr("<>", name[0]))
-        stored_set_type(stored, name + 1, type_names);
+        stored_set_type(stored, name + 1, type_names, COUNT_OF(type_names));
     if (!stored->is_readable)
         return fail(STATUS_BAD_INPUT,
                     "%s: the array's type is %s, and only float16, float32 and float64 can be "

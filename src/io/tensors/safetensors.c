@@ -14,7 +14,7 @@ static const char *const type_names[] = {
 /* Returns what is wrong with the entry, or NULL. */
 static const char *parse_entry(struct stored_tensor *stored, const json_t *entry,
                                int64_t data_start) {
-    stored_set_type(stored, model_json_text(entry, "dtype"), type_names);
+    stored_set_type(stored, model_json_text(entry, "dtype"), type_names, COUNT_OF(type_names));
     if (!stored->type_name[0]) return "has no type";
     if (!stored_parse_shape(stored, json_object_get(entry, "shape"))) return "has no valid shape";
     const json_t *offsets = json_object_get(entry, "data_offsets");
@@ -88,31 +88,31 @@ status safetensors_list(struct tensor_file *file) {
     return check_layout(file, data_start);
 }
 
-static void write_entry(struct buffer *text, struct stored_tensor *stored, int64_t begin) {
-    buffer_printf(text, ",\"%s\":{\"dtype\":\"%s\",\"shape\":[", stored->name,
-                  type_names[stored->type]);
-    stored->offset = begin;
-    stored_pack(stored, false);
+static json_t *entry_of(const struct stored_tensor *stored) {
+    json_t *shape = json_array();
     for (int i = 0; i < stored->dimensions; i++)
-        buffer_printf(text, "%s%" PRId64, i ? "," : "", stored->shape[i]);
-    buffer_printf(text, "],\"data_offsets\":[%" PRId64 ",%" PRId64 "]}", begin,
-                  begin + stored->size);
+        json_array_append_new(shape, json_integer(stored->shape[i]));
+    return json_pack("{ss so s[II]}", "dtype", type_names[stored->type], "shape", shape,
+                     "data_offsets", (json_int_t)stored->offset,
+                     (json_int_t)stored->offset + stored->size);
 }
 
 int64_t safetensors_write_header(struct buffer *header, struct stored_tensor *tensors,
                                  size_t count) {
-    struct buffer text = {0};
-    int64_t dp_size = 0;
-    buffer_printf(&text, "{\"__metadata__\":{\"format\":\"pt\"}");
-    for (size_t i = 0; i < count; dp_size += tensors[i++].size)
-        write_entry(&text, &tensors[i], dp_size);
-    buffer_printf(&text, "}");
-    while (text.size % 8) buffer_printf(&text, " "); /* Readers map the data, so align it. */
-
-    const int64_t length = (int64_t)text.size;
+    json_t *root = json_pack("{s{ss}}", "__metadata__", "format", "pt");
+    int64_t data_size = 0;
+    for (size_t i = 0; i < count; data_size += tensors[i++].size) {
+        tensors[i].offset = data_size;
+        stored_pack(&tensors[i], false);
+        json_object_set_new(root, tensors[i].name, entry_of(&tensors[i]));
+    }
+    char *text = json_dumps(root, JSON_COMPACT);
+    /* Readers map the data, so spaces align it. */
+    const int64_t length = divide_up((int64_t)strlen(text), 8) * 8;
     buffer_append(header, &length, LENGTH_BYTES);
-    buffer_append(header, text.bytes, text.size);
-    buffer_free(&text);
+    buffer_printf(header, "%-*s", (int)length, text);
+    free(text);
+    json_decref(root);
     for (size_t i = 0; i < count; i++) tensors[i].offset += LENGTH_BYTES + length;
-    return LENGTH_BYTES + length + dp_size;
+    return LENGTH_BYTES + length + data_size;
 }

@@ -6,6 +6,6 @@
 status safetensors_list(struct tensor_file *file);
 
 /* Appends the header for `tensors`, given their names, types and shapes, and sets their offsets and
- * sizes. Names must need no escaping in JSON. Returns the size of the whole file. */
+ * sizes. Returns the size of the whole file. */
 int64_t safetensors_write_header(struct buffer *header, struct stored_tensor *tensors,
                                  size_t count);

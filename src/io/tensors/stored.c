@@ -13,10 +13,10 @@ enum {
     LARGEST_GAP_READ = 8 << 10, /* Copying this much costs about as much as another call. */
 };
 
-void stored_set_type(struct stored_tensor *stored, const char *name,
-                     const char *const names[DTYPE_I32]) {
+void stored_set_type(struct stored_tensor *stored, const char *name, const char *const *names,
+                     size_t count) {
     snprintf(stored->type_name, sizeof stored->type_name, "%s", name);
-    for (enum dtype type = 0; type < DTYPE_I32; type++) {
+    for (enum dtype type = 0; type < count; type++) {
         if (!names[type] || strcmp(name, names[type]) != 0) continue;
         stored->type = type;
         stored->is_readable = true;

@@ -39,9 +39,9 @@ status stored_read(tensor host, const struct stored_tensor *stored, struct block
 
 /* ---- For the readers of each format. ---- */
 
-/* Sets the type from its name. `names` has the format's spellings, in the order of enum dtype. */
-void stored_set_type(struct stored_tensor *stored, const char *name,
-                     const char *const names[DTYPE_I32]);
+/* Sets the type from its name. `names` has the format's spellings, indexed by enum dtype. */
+void stored_set_type(struct stored_tensor *stored, const char *name, const char *const *names,
+                     size_t count);
 /* The number of elements, or -1 if a side is negative or there are too many. */
 int64_t stored_count(const struct stored_tensor *stored);
 /* Sets the strides and the size of a tensor without gaps, whose shape has a count. */

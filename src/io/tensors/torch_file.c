@@ -14,16 +14,23 @@ enum { PICKLE_LIMIT = 16 << 20 };
 static const char rebuild_tensor[] = "torch._utils._rebuild_tensor_v2";
 static const char rebuild_parameter[] = "torch._utils._rebuild_parameter";
 
-/* Those that can be read come first, in the order of enum dtype. */
-static const char *const storage_types[] = {
-    "torch.FloatStorage", "torch.DoubleStorage", "torch.BFloat16Storage", "torch.HalfStorage",
-    "torch.IntStorage",   "torch.LongStorage",   "torch.ShortStorage",    "torch.CharStorage",
-    "torch.ByteStorage",  "torch.BoolStorage"};
-static const int64_t element_bytes[COUNT_OF(storage_types)] = {4, 8, 2, 2, 4, 8, 2, 1, 1, 1};
+static const struct storage_type {
+    const char *name;
+    int64_t element_bytes;
+} storage_types[] = {
+    {"torch.FloatStorage", 4}, {"torch.DoubleStorage", 8}, {"torch.BFloat16Storage", 2},
+    {"torch.HalfStorage", 2},  {"torch.IntStorage", 4},    {"torch.LongStorage", 8},
+    {"torch.ShortStorage", 2}, {"torch.CharStorage", 1},   {"torch.ByteStorage", 1},
+    {"torch.BoolStorage", 1},
+};
+static const char *const type_names[] = {[DTYPE_F32] = "torch.FloatStorage",
+                                         [DTYPE_F64] = "torch.DoubleStorage",
+                                         [DTYPE_BF16] = "torch.BFloat16Storage",
+                                         [DTYPE_F16] = "torch.HalfStorage"};
 
 struct torch_storage {
     const char *key;
-    size_t type;
+    const struct storage_type *type;
     struct range bytes; /* Empty until it is found. */
 };
 
@@ -32,7 +39,7 @@ struct torch_reader {
     char *text;
     struct pickle_reader pickles;
     const struct pickle_value *dictionary;
-    struct torch_storage *storages; /* By key. One that is shared is here more than once. */
+    struct torch_storage *storages; /* By key. A shared storage is here more than once. */
     size_t storage_count;
     bool is_big_endian;
 };
@@ -42,11 +49,10 @@ static status refuse_damage(const struct torch_reader *reader) {
                 reader->file->storage.path);
 }
 
-/* COUNT_OF(storage_types) if it is none of them. */
-static size_t find_type(const char *name) {
-    size_t type = 0;
-    while (type < COUNT_OF(storage_types) && strcmp(name, storage_types[type]) != 0) type++;
-    return type;
+static const struct storage_type *find_type(const char *name) {
+    for (size_t i = 0; i < COUNT_OF(storage_types); i++)
+        if (strcmp(name, storage_types[i].name) == 0) return &storage_types[i];
+    return NULL;
 }
 
 /* ---- The pickles ---- */
@@ -60,7 +66,7 @@ static status load_pickles(struct torch_reader *reader, struct range bytes) {
 
 static bool is_known_global(const char *name) {
     return strcmp(name, "collections.OrderedDict") == 0 || strcmp(name, rebuild_tensor) == 0 ||
-           strcmp(name, rebuild_parameter) == 0 || find_type(name) < COUNT_OF(storage_types);
+           strcmp(name, rebuild_parameter) == 0 || find_type(name);
 }
 
 /* Globals are checked first, since an object that does not belong may be why the pickle failed. */
@@ -89,7 +95,7 @@ static bool parse_id(struct torch_storage *storage, const struct pickle_value *p
     const struct pickle_value *key = pickle_item(id, 2, PICKLE_TEXT);
     if (!type || !key || (id->count > 5 && !pickle_item(id, 5, PICKLE_OTHER))) return false;
     *storage = (struct torch_storage){.key = key->text, .type = find_type(type->text)};
-    return storage->type < COUNT_OF(storage_types);
+    return storage->type != NULL;
 }
 
 static int compare_keys(const void *left, const void *right) {
@@ -168,7 +174,7 @@ static status read_legacy_form(struct torch_reader *reader) {
         TRY(tensor_file_read(reader->file, &count, sizeof count, at));
         if (!storage || count < 0 || count > STORED_MOST) return refuse_damage(reader);
         storage->bytes =
-            (struct range){at + (int64_t)sizeof count, count * element_bytes[storage->type]};
+            (struct range){at + (int64_t)sizeof count, count * storage->type->element_bytes};
         at = storage->bytes.first + storage->bytes.count;
     }
     return tensor_file_require_size(reader->file, at);
@@ -216,13 +222,13 @@ static status add_tensor(const struct torch_reader *reader, const char *name,
     if (!storage) return refuse_damage(reader);
 
     struct stored_tensor *stored = tensor_file_add(reader->file, name);
-    const int64_t each = element_bytes[id.type], first = whole_item(arguments, OFFSET);
+    const int64_t each = id.type->element_bytes, first = whole_item(arguments, OFFSET);
     const int64_t span = parse_view(stored, pickle_item(arguments, SHAPE, PICKLE_LIST),
                                     pickle_item(arguments, STRIDES, PICKLE_LIST));
     if (first < 0 || span < 0 || (span && first + span > storage->bytes.count / each))
         return fail(STATUS_BAD_INPUT, "%s: the tensor %s does not lie in its data. " STORED_REMEDY,
                     reader->file->storage.path, name);
-    stored_set_type(stored, storage_types[id.type], storage_types);
+    stored_set_type(stored, id.type->name, type_names, COUNT_OF(type_names));
     stored->is_big_endian = reader->is_big_endian;
     stored->offset = span ? storage->bytes.first + first * each : 0;
     stored->size = span * each;

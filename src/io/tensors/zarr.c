@@ -14,10 +14,10 @@ enum {
     CHUNK_LIMIT = INT32_MAX,
     CACHE_BYTES = 512 << 20, /* T5X's chunks have up to 64 MiB, and a block may cross several. */
     CACHE_CHUNKS = 1024,
-    UNPACKED_AT_ONCE = 1 << 20,
+    DECOMPRESSED_AT_ONCE = 1 << 20,
 };
 
-static const char *const type_names[DTYPE_I32] = {
+static const char *const type_names[] = {
     [DTYPE_F32] = "<f4", [DTYPE_F64] = "<f8", [DTYPE_BF16] = "bfloat16", [DTYPE_F16] = "<f2"};
 
 /* As a storage, it is the bytes of the whole array in C order. */
@@ -88,13 +88,13 @@ static char *chunk_path(const struct array *array, int64_t number) {
 }
 
 /* Stops soon after `most` bytes, and takes memory only for those that come. */
-static status unpack(struct buffer *contents, const char *path, size_t most) {
-    struct unpacker *unpacker = unpacker_open(path);
+static status decompress(struct buffer *contents, const char *path, size_t most) {
+    struct decompressor *decompressor = decompressor_open(path);
     const char *damage = NULL;
-    const size_t at_once = (size_t)min_of(UNPACKED_AT_ONCE, (int64_t)most + 1);
+    const size_t at_once = (size_t)min_of(DECOMPRESSED_AT_ONCE, (int64_t)most + 1);
     char *block = memory_new(at_once, 1);
     for (size_t got = at_once; got == at_once && !damage && contents->size <= most;) {
-        damage = unpacker_read(unpacker, block, at_once, &got);
+        damage = decompressor_read(decompressor, block, at_once, &got);
         buffer_append(contents, block, got);
     }
     const status result =
@@ -102,7 +102,7 @@ static status unpack(struct buffer *contents, const char *path, size_t most) {
             ? fail(STATUS_BAD_INPUT, "%s: this chunk is damaged: %s. " STORED_REMEDY, path, damage)
             : OK;
     free(block);
-    unpacker_close(unpacker);
+    decompressor_close(decompressor);
     return result;
 }
 
@@ -111,7 +111,7 @@ static status load_chunk(char **bytes, const struct array *array, const char *pa
     const size_t size = (size_t)array->chunk.size;
     struct buffer contents = {0};
     status result =
-        array->is_compressed ? unpack(&contents, path, size) : file_read(&contents, path, size);
+        array->is_compressed ? decompress(&contents, path, size) : file_read(&contents, path, size);
     if (result.code == STATUS_OK && contents.size != size)
         result = refuse_lfs_pointer(contents.bytes, contents.size, path);
     if (result.code == STATUS_OK && contents.size != size)
@@ -185,7 +185,8 @@ static status read_array(struct storage *storage, void *bytes, size_t size, int6
 static bool parse_shapes(struct array *array, const json_t *root) {
     const char *type = model_json_text(root, "dtype");
     /* Version 2 of T5X's checkpoints had no name for bf16. */
-    stored_set_type(&array->whole, strcmp(type, "<u2") == 0 ? "bfloat16" : type, type_names);
+    stored_set_type(&array->whole, strcmp(type, "<u2") == 0 ? "bfloat16" : type, type_names,
+                    COUNT_OF(type_names));
     array->chunk = array->whole;
     if (!stored_parse_shape(&array->whole, json_object_get(root, "shape")) ||
         !stored_parse_shape(&array->chunk, json_object_get(root, "chunks")))

@@ -2,7 +2,7 @@
 #pragma once
 #include "io/tensors/stored.h"
 
-/* Open arrays, which share one bounded cache of unpacked chunks. */
+/* Open arrays, which share one bounded cache of decompressed chunks. */
 struct zarr_set;
 
 struct zarr_set *zarr_set_create(void);
