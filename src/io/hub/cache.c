@@ -192,7 +192,7 @@ bool hub_cache_knows_absent(const struct hub_cache *cache, const char *file) {
     return exists_in(cache, ".no_exist", file);
 }
 
-/* It only saves a request next time, so a failure does not matter. */
+/* The marker only saves a request next time, so a failure does not matter. */
 void hub_cache_note_absent(const struct hub_cache *cache, const char *file) {
     char *path = path_in(cache, ".no_exist", file);
     if (create_parent(path).code == STATUS_OK) file_replace(path, "", 0);
@@ -213,7 +213,7 @@ static status link_blob(const struct hub_cache *cache, const char *file, const c
     TRY(folder_create(cache->snapshot));
     char *link = path_join(cache->snapshot, file);
     char *target = string_format("../../blobs/%s", path_name(blob));
-    unlink(link); /* It may be left over from a blob that was deleted. */
+    unlink(link); /* The link may be left over from a blob that was deleted. */
     /* A file system without links gets the file itself. */
     const status result = symlink(target, link) == 0 ? OK : file_rename(blob, link);
     free(target);

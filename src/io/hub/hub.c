@@ -14,11 +14,13 @@
 
 enum { LONGEST_NAME_PART = 96, JSON_LIMIT = 16 << 20 };
 
-/* Any may be absent. A repository with none of the first few is not worth more requests. */
-enum { TELLING_FILES = 4 };
-static const char *const small_files[] = {
-    "config.json",    "tokenizer_config.json", "spiece.model",
-    "tokenizer.json", "added_tokens.json",     "special_tokens_map.json",
+/* Any may be absent. A repository with none that marks a model is not worth more requests. */
+static const struct {
+    const char *name;
+    bool marks_model;
+} small_files[] = {
+    {"config.json", true},    {"tokenizer_config.json", true}, {"spiece.model", true},
+    {"tokenizer.json", true}, {"added_tokens.json", false},    {"special_tokens_map.json", false},
 };
 
 static bool is_name_part(const char *part, size_t length) {
@@ -46,7 +48,7 @@ static const char *offline_variable(void) {
 
 /* ---- What the cache holds ---- */
 
-/* NULL if the file is absent or invalid, which those who use it report. */
+/* NULL if the file is absent or invalid, which the file's reader reports later. */
 static json_t *cached_json(const struct hub_cache *cache, const char *file) {
     if (!hub_cache_has(cache, file)) return NULL;
     char *path = path_join(cache->snapshot, file);
@@ -96,9 +98,10 @@ static bool is_complete(const struct hub_cache *cache, enum hub_need need) {
 /* ---- Downloading ---- */
 
 static status choose_commit(struct hub_cache *cache, struct hub_client *client) {
-    for (int i = 0; i < TELLING_FILES; i++) {
+    for (size_t i = 0; i < COUNT_OF(small_files); i++) {
+        if (!small_files[i].marks_model) continue;
         struct hub_file found;
-        TRY(hub_client_describe(client, &found, "main", small_files[i]));
+        TRY(hub_client_describe(client, &found, "main", small_files[i].name));
         if (found.presence != HUB_PRESENT) continue;
         if (hub_cache_choose(cache, found.commit)) return OK;
         return fail(STATUS_IO, "the server's answer names no valid commit. Is HF_ENDPOINT a hub, "
@@ -162,7 +165,7 @@ static status fetch_weights(const struct hub_cache *cache, struct hub_client *cl
 static status fetch_all(struct hub_cache *cache, struct hub_client *client, enum hub_need need) {
     TRY(choose_commit(cache, client));
     for (size_t i = 0; i < COUNT_OF(small_files); i++)
-        TRY(fetch_file(cache, client, small_files[i]));
+        TRY(fetch_file(cache, client, small_files[i].name));
     if (!has_tokenizer(cache)) {
         TRY(fetch_file(cache, client, "vocab.json"));
         TRY(fetch_file(cache, client, "merges.txt"));

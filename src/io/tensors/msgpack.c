@@ -14,7 +14,7 @@ static const struct form {
     int64_t number;
 } long_forms[32] = {
     // clang-format off
-    {NOTHING, 0, 0},   {INVALID, 0, 0},   {UNSIGNED, 0, 0},  {UNSIGNED, 0, 1}, /* Nil and truths. */
+    {NOTHING, 0, 0},   {INVALID, 0, 0},   {UNSIGNED, 0, 0},  {UNSIGNED, 0, 1}, /* Nil and bools. */
     {BINARY, 1, 0},    {BINARY, 2, 0},    {BINARY, 4, 0},
     {EXTENSION, 1, 0}, {EXTENSION, 2, 0}, {EXTENSION, 4, 0},
     {NOTHING, 4, 0},   {NOTHING, 8, 0},                                        /* Reals. */
@@ -71,7 +71,7 @@ static bool read_form(struct form *form, struct cursor *cursor) {
 }
 
 static json_t *read_text(struct cursor *cursor, int64_t size) {
-    char text[LONGEST_TEXT + 1] = {0}; /* A longer one names nothing, and is left empty. */
+    char text[LONGEST_TEXT + 1] = {0}; /* A longer text names nothing, and is left empty. */
     return take(cursor, size <= LONGEST_TEXT ? text : NULL, size) ? json_string_nocheck(text)
                                                                   : NULL;
 }

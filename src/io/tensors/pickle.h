@@ -25,7 +25,7 @@ struct pickle_value {
     size_t count, capacity;
 };
 
-/* Start one with only its bytes and their size. */
+/* Start a reader with only its bytes and their size. */
 struct pickle_reader {
     const char *bytes;
     size_t size, at;

@@ -7,10 +7,6 @@
 
 enum { INDEX_LIMIT = 64 << 20 };
 
-const char *const weights_names[WEIGHTS_NAME_COUNT] = {
-    "model.safetensors", "model.safetensors.index.json", "pytorch_model.bin",
-    "pytorch_model.bin.index.json"};
-
 static status add_shards(struct string_list *shards, json_t *weight_map, const char *path) {
     if (json_object_size(weight_map) == 0)
         return fail(STATUS_BAD_INPUT, "%s: \"weight_map\" is missing or empty.", path);

@@ -3,8 +3,6 @@
 #include "base/files.h"
 #include "base/memory.h"
 #include "base/model_json.h"
-#include "io/tensors/safetensors.h"
-#include "io/tensors/torch_file.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -55,11 +53,6 @@ status tensor_file_open_with(struct tensor_file **out, const char *path,
     *out = result.code == STATUS_OK ? file : NULL;
     if (!*out) tensor_file_close(file);
     return result;
-}
-
-status tensor_file_open(struct tensor_file **out, const char *path) {
-    return tensor_file_open_with(
-        out, path, string_ends_with(path, ".bin") ? torch_file_list : safetensors_list);
 }
 
 void tensor_file_close(struct tensor_file *file) {

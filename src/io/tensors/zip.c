@@ -57,7 +57,7 @@ static status find_directory(struct range *directory, const struct zip *zip) {
     return memcmp(end, "PK\6\6", 4) == 0 ? OK : refuse_damage(zip);
 }
 
-/* The ZIP64 field holds, in order, those of the three numbers that did not fit in 32 bits. */
+/* The ZIP64 field holds, in order, whichever of the three numbers did not fit in 32 bits. */
 static void widen(int64_t numbers[3], const char *fields, int64_t size) {
     int64_t at = 0;
     while (at + 4 <= size && number_at(fields + at, 2) != ZIP64_FIELD)
@@ -71,11 +71,11 @@ static void widen(int64_t numbers[3], const char *fields, int64_t size) {
 }
 
 /* Returns the length of the entry, or 0 if it is damaged. */
-static int64_t add_member(struct zip *zip, const char *entry, int64_t room) {
-    if (room < ENTRY_BYTES || memcmp(entry, "PK\1\2", 4) != 0) return 0;
+static int64_t add_member(struct zip *zip, const char *entry, int64_t bytes_left) {
+    if (bytes_left < ENTRY_BYTES || memcmp(entry, "PK\1\2", 4) != 0) return 0;
     const int64_t name_size = number_at(entry + 28, 2), fields_size = number_at(entry + 30, 2);
     const int64_t length = ENTRY_BYTES + name_size + fields_size + number_at(entry + 32, 2);
-    if (length > room) return 0;
+    if (length > bytes_left) return 0;
     enum { SIZE, PACKED_SIZE, OFFSET };
     int64_t numbers[] = {number_at(entry + 24, 4), number_at(entry + 20, 4),
                          number_at(entry + 42, 4)};

@@ -1,4 +1,4 @@
-/* zip.h: where the members of a zip file lie. libarchive only streams them, and does not say. */
+/* zip.h: where the members of a zip file lie. Zip libraries only stream them, and do not say. */
 #pragma once
 #include "io/tensors/tensor_file.h"
 
@@ -19,5 +19,5 @@ status zip_open(struct zip *out, const struct tensor_file *file);
 void zip_close(struct zip *zip);
 /* Returns NULL if there is none of that name. */
 const struct zip_member *zip_find(const struct zip *zip, const char *name);
-/* Finds a member's bytes, all inside the file. One that is compressed is refused. */
+/* Finds a member's bytes, all inside the file. A compressed member is refused. */
 status zip_locate(struct range *bytes, const struct zip *zip, const struct zip_member *member);
