@@ -1,6 +1,6 @@
-/* A job writes a claim of its own into the folder and then looks for others. Of two that do so at
- * once, at least one sees the other and withdraws, so no lock is needed. An owner keeps touching
- * its claim, for rivals that have no other way to tell that it lives. */
+/* A job writes a lease of its own into the folder and then looks for other leases. Of two jobs that
+ * do so at once, at least one sees the other and withdraws, so file locks are not needed. They only
+ * tell at once whether an owner lives; without locks, the lease's mtime is a heartbeat. */
 #include "base/dir_lock.h"
 
 #include "base/clock.h"
@@ -33,11 +33,12 @@ enum {
 };
 
 struct dir_lock {
-    const char *output; /* While it is being taken. */
+    const char *output; /* The folder; valid only in dir_lock_take. */
     struct lease lease;
     char *path;
-    struct string_list dead; /* The paths of claims that were found dead. */
-    pthread_t heart;
+    int descriptor;          /* Of the lease, whose lock it holds. */
+    struct string_list dead; /* The paths of leases that were found dead. */
+    pthread_t heartbeat;
     sem_t released;
 };
 
@@ -53,19 +54,15 @@ static int64_t last_beat(const char *path) {
     return info.st_mtim.tv_sec * 1000000000 + info.st_mtim.tv_nsec;
 }
 
-/* Waits until it is plain whether a claim's job lives. A job that would take the folder compares no
+/* Waits until it is plain whether a lease's job lives. A job that would take the folder compares no
  * two hosts' clocks, outwaits a dying rank, and gives way to a stop. */
 static bool rival_lives(const struct lease *rival, const char *path, const struct lease *own,
                         bool would_take) {
-    enum verdict verdict = lease_judge(rival, own);
-    if (verdict == LEASE_UNKNOWN && (verdict = lease_ask_slurm(rival, own)) == LEASE_LIVE)
-        return true;
-    if (verdict == LEASE_DEAD) return false;
     const int64_t first_beat = last_beat(path);
     const bool is_long_silent =
         !would_take && clock_unix_seconds() - 1e-9 * (double)first_beat > MOST_CLOCK_SKEW_SECONDS;
     for (const double start = clock_seconds();; usleep(POLL_MICROSECONDS)) {
-        verdict = lease_judge(rival, own);
+        const enum verdict verdict = lease_judge(rival, path, own);
         const int64_t beat = last_beat(path);
         const double waited = clock_seconds() - start;
         if (verdict == LEASE_DEAD || beat < 0) return false;
@@ -87,7 +84,7 @@ static status refuse(const char *output, const struct lease *rival) {
     return refusal;
 }
 
-/* The paths of the claims in the folder, but for this job's and those known to be dead. */
+/* The paths of the leases in the folder, but for this job's and those known to be dead. */
 static status list_rivals(struct string_list *paths, const struct dir_lock *dir_lock) {
     DIR *folder = opendir(dir_lock->output);
     if (!folder) return fail_errno("%s: cannot list this folder", dir_lock->output);
@@ -113,7 +110,7 @@ static status outlast(struct dir_lock *dir_lock, const char *path) {
     return OK;
 }
 
-/* Refuses unless all present claims are dead. Changes nothing on disk. */
+/* Refuses unless all present leases are dead. Changes nothing on disk. */
 static status outlast_rivals(struct dir_lock *dir_lock) {
     struct string_list paths = {0};
     status result = list_rivals(&paths, dir_lock);
@@ -124,7 +121,7 @@ static status outlast_rivals(struct dir_lock *dir_lock) {
 }
 
 bool dir_lock_is_held(const char *output) {
-    const struct dir_lock onlooker = {.output = output, .lease = lease_own(output), .path = ""};
+    const struct dir_lock onlooker = {.output = output, .lease = lease_own(), .path = ""};
     struct string_list paths = {0};
     list_rivals(&paths, &onlooker);
     bool is_held = false;
@@ -140,7 +137,7 @@ bool dir_lock_is_held(const char *output) {
 
 /* ---- Taking ---- */
 
-/* Each attempt has a name of its own, so that a claim once found dead stays dead. */
+/* Each attempt has a name of its own, so that a lease once found dead stays dead. */
 static void name_lease(struct dir_lock *dir_lock, uint64_t token) {
     char *folder = path_absolute(dir_lock->output);
     free(dir_lock->path);
@@ -148,26 +145,32 @@ static void name_lease(struct dir_lock *dir_lock, uint64_t token) {
     free(folder);
 }
 
-/* Leaves the claim in place only if it has won. */
+static void drop_lease(const struct dir_lock *dir_lock) {
+    if (dir_lock->descriptor < 0) return;
+    unlink(dir_lock->path);
+    close(dir_lock->descriptor);
+}
+
+/* Leaves the lease in place only if this job has won the folder. */
 static status try_lease(bool *has_won, struct dir_lock *dir_lock) {
     struct string_list rivals = {0};
-    status result = lease_write(&dir_lock->lease, dir_lock->path);
+    status result = lease_write(&dir_lock->descriptor, &dir_lock->lease, dir_lock->path);
     if (result.code == STATUS_OK) result = list_rivals(&rivals, dir_lock);
     *has_won = result.code == STATUS_OK && path_exists(dir_lock->path);
     for (size_t i = 0; i < rivals.count && *has_won; i++) {
         struct lease rival;
-        /* Whoever has yet to finish a claim has yet to look, and will see this one. */
+        /* A job whose lease is half written has yet to list the folder, and will see ours. */
         *has_won = lease_read(&rival, rivals.items[i]).code == STATUS_DAMAGED;
         if (*has_won) unlink(rivals.items[i]);
     }
-    if (!*has_won) unlink(dir_lock->path);
+    if (!*has_won) drop_lease(dir_lock);
     string_list_free(&rivals);
     return result;
 }
 
 static status win(struct dir_lock *dir_lock) {
     TRY(folder_create(dir_lock->output));
-    dir_lock->lease = lease_own(dir_lock->output);
+    dir_lock->lease = lease_own();
     const uint64_t key = random_bits((uint64_t)getpid(), (uint64_t)(clock_seconds() * 1e9));
     bool has_won = false;
     for (uint64_t attempt = 0; !has_won; attempt++) {
@@ -192,7 +195,7 @@ static void *beat(void *context) {
         next.tv_sec += BEAT_SECONDS;
         if (sem_timedwait(&dir_lock->released, &next) == 0) return NULL;
         if (utimensat(AT_FDCWD, dir_lock->path, NULL, 0) == 0 || errno != ENOENT) continue;
-        log_error("%s: this job's claim to its folder is gone, so another job may be writing "
+        log_error("%s: this job's lease on its folder is gone, so another job may be writing "
                   "there. Ending at once.",
                   dir_lock->path);
         _exit(EXIT_FAILURE);
@@ -212,10 +215,10 @@ status dir_lock_take(struct dir_lock **out, const char *output) {
     sem_init(&dir_lock->released, 0, 0);
     status result = win(dir_lock);
     if (result.code == STATUS_OK) {
-        errno = pthread_create(&dir_lock->heart, NULL, beat, dir_lock);
+        errno = pthread_create(&dir_lock->heartbeat, NULL, beat, dir_lock);
         if (errno != 0) {
             result = fail_errno("%s: cannot start the thread that holds this folder", output);
-            unlink(dir_lock->path);
+            drop_lease(dir_lock);
         }
     }
     *out = result.code == STATUS_OK ? dir_lock : NULL;
@@ -228,7 +231,7 @@ const char *dir_lock_lease_path(const struct dir_lock *dir_lock) { return dir_lo
 void dir_lock_release(struct dir_lock *dir_lock) {
     if (!dir_lock) return;
     sem_post(&dir_lock->released);
-    pthread_join(dir_lock->heart, NULL);
-    unlink(dir_lock->path);
+    pthread_join(dir_lock->heartbeat, NULL);
+    drop_lease(dir_lock);
     destroy(dir_lock);
 }
