@@ -3,18 +3,20 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum option_kind { NO_OPTION, FLAG, TAKES_VALUE };
-
-static enum option_kind kind_of(const struct syntax *syntax, const char *name) {
-    const size_t length = strlen(name);
-    for (const char *at = syntax->usage; (at = strchr(at, '[')); at++)
-        if (strcspn(at + 1, " ]") == length && string_starts_with(at + 1, name))
-            return at[1 + length] == ']' ? FLAG : TAKES_VALUE;
-    return NO_OPTION;
+static const struct command_option *find_option(const struct syntax *syntax, const char *name) {
+    for (const struct command_option *option = syntax->options; option && option->name; option++)
+        if (strcmp(option->name, name) == 0) return option;
+    return NULL;
 }
 
-bool syntax_takes_overrides(const struct syntax *syntax) {
-    return strstr(syntax->usage, "[key=value ...]") != NULL;
+char *syntax_usage(const struct syntax *syntax) {
+    struct buffer usage = {0};
+    buffer_printf(&usage, "t5mpi %s", syntax->synopsis);
+    for (const struct command_option *option = syntax->options; option && option->name; option++)
+        buffer_printf(&usage, " [%s%s%s]", option->name, option->value ? " " : "",
+                      option->value ? option->value : "");
+    if (syntax->takes_overrides) buffer_printf(&usage, " [key=value ...]");
+    return usage.bytes;
 }
 
 /* "train.steps=10", but not a path that happens to hold an equals sign. */
@@ -24,10 +26,14 @@ static bool is_override(const char *word) {
 }
 
 static status refuse(const struct syntax *syntax, const char *problem, const char *word) {
-    return fail(STATUS_BAD_INPUT, "%s%s.\nUsage: t5mpi %s%s", problem, word, syntax->usage,
-                syntax_takes_overrides(syntax)
-                    ? "\nA setting is one word, as in train.batch_size=4. `t5mpi help` lists them."
-                    : "");
+    char *usage = syntax_usage(syntax);
+    const status refusal =
+        fail(STATUS_BAD_INPUT, "%s%s.\nUsage: %s%s", problem, word, usage,
+             syntax->takes_overrides
+                 ? "\nA setting is one word, as in train.batch_size=4. `t5mpi help` lists them."
+                 : "");
+    free(usage);
+    return refusal;
 }
 
 /* Reads `--flag`, `--name=VALUE` or `--name VALUE` at argv[*at], and moves to its last word. */
@@ -35,14 +41,14 @@ static status parse_option(struct arguments *out, int argc, char **argv, int *at
     const struct syntax *syntax = out->syntax;
     const char *word = argv[*at], *equals = strchr(word, '=');
     char *name = string_format("%.*s", (int)strcspn(word, "="), word);
-    const enum option_kind kind = kind_of(syntax, name);
+    const struct command_option *option = find_option(syntax, name);
     string_list_add(&out->option_names, name);
     free(name);
-    if (kind == NO_OPTION) return refuse(syntax, "there is no option ", word);
-    if (kind == FLAG && equals) return refuse(syntax, "this option takes no value: ", word);
-    if (kind == TAKES_VALUE && !equals && *at + 1 == argc)
+    if (!option) return refuse(syntax, "there is no option ", word);
+    if (!option->value && equals) return refuse(syntax, "this option takes no value: ", word);
+    if (option->value && !equals && *at + 1 == argc)
         return refuse(syntax, "a value must follow ", word);
-    string_list_add(&out->option_values, kind == FLAG ? "" : equals ? equals + 1 : argv[++*at]);
+    string_list_add(&out->option_values, !option->value ? "" : equals ? equals + 1 : argv[++*at]);
     return OK;
 }
 
@@ -52,7 +58,7 @@ status arguments_parse(struct arguments *out, const struct syntax *syntax, int a
         const char *word = argv[at];
         if (string_starts_with(word, "--"))
             TRY(parse_option(out, argc, argv, &at));
-        else if (syntax_takes_overrides(syntax) && out->words.count >= syntax->least_words &&
+        else if (syntax->takes_overrides && out->words.count >= syntax->least_words &&
                  is_override(word))
             string_list_add(&out->overrides, word);
         else if (out->words.count < syntax->most_words)
@@ -72,7 +78,7 @@ void arguments_free(struct arguments *arguments) {
 }
 
 const char *arguments_option(const struct arguments *arguments, const char *name) {
-    REQUIRE(kind_of(arguments->syntax, name) != NO_OPTION);
+    REQUIRE(find_option(arguments->syntax, name));
     for (size_t i = arguments->option_values.count; i-- > 0;)
         if (strcmp(arguments->option_names.items[i], name) == 0)
             return arguments->option_values.items[i];

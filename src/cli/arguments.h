@@ -1,13 +1,19 @@
-/* arguments.h: sorts a command's words into options, overrides and the rest. */
+/* arguments.h: sorts a command's words into options, overrides and operands. */
 #pragma once
 #include "base/status.h"
 #include "base/strings.h"
 
-/* The usage declares the options, so that none can be missing from --help. In it, "[--json]" is a
- * flag, "[--ranks N]" takes a value, and "[key=value ...]" allows overrides. */
+struct command_option {
+    const char *name;
+    const char *value; /* What the usage shows for the value; NULL for a flag. */
+};
+
+/* A command's grammar, from which its usage line is made too. */
 struct syntax {
+    const char *synopsis; /* The command and its operands, for the usage line only. */
     size_t least_words, most_words;
-    const char *usage;
+    bool takes_overrides;
+    const struct command_option *options; /* NULL, or a list that ends with a NULL name. */
 };
 
 struct arguments {
@@ -16,12 +22,13 @@ struct arguments {
     struct string_list option_names, option_values;
 };
 
-bool syntax_takes_overrides(const struct syntax *syntax);
+/* A new string, such as "t5mpi inspect PATH [--json]". */
+char *syntax_usage(const struct syntax *syntax);
 
 /* Refuses an unknown option or a wrong number of words, with the usage. Free `out` either way. */
 status arguments_parse(struct arguments *out, const struct syntax *syntax, int argc, char **argv);
 void arguments_free(struct arguments *arguments);
-/* The last value of an option of the usage, such as "--ranks": "" for a flag, NULL if absent. */
+/* The last value of an option of the syntax, such as "--ranks": "" for a flag, NULL if absent. */
 const char *arguments_option(const struct arguments *arguments, const char *name);
 
 /* Appends a space and `word`, in quotes if a shell would need them. */

@@ -1,28 +1,36 @@
 /* bench.c: prints the speed of training steps as one JSON object. */
 #include "cli/commands.h"
 
+#include "cli/json_output.h"
 #include "diagnostics/bench.h"
 
-#include <stdio.h>
 #include <string.h>
 
-static double seconds_in_products(const struct bench_result *result) {
+static double seconds_in_matmuls(const struct bench_result *result) {
     for (const struct op_time *op = result->ops; op < result->ops + BACKEND_OP_SLOTS; op++)
         if (op->name && strcmp(op->name, "multiply") == 0) return op->seconds;
     return 0;
 }
 
 static void print_result(const struct bench_result *result) {
-    printf("{\"step_s\": %.6g, \"rows_per_s\": %.6g, \"tflops\": %.6g, \"gemm_tflops\": %.6g, "
-           "\"peak_gib\": %.4g, \"ops\": {",
-           result->step_seconds, (double)result->rows / result->step_seconds,
-           result->flops / result->step_seconds / 1e12,
-           result->product_flops / seconds_in_products(result) / 1e12,
-           (double)result->peak_bytes / (1 << 30));
+    json_t *ops = json_object();
     for (const struct op_time *op = result->ops; op < result->ops + BACKEND_OP_SLOTS; op++)
-        if (op->name) printf("\"%s\": %.6f, ", op->name, op->seconds);
-    printf("\"communication\": %.6f}, \"sent_bytes\": {\"data\": %.0f, \"model\": %.0f}}\n",
-           result->communication_seconds, result->sent.data, result->sent.model);
+        if (op->name) json_object_set_new(ops, op->name, json_real(op->seconds));
+    json_object_set_new(ops, "communication", json_real(result->communication_seconds));
+    // clang-format off
+    json_t *root = json_pack(
+        "{sf sf sf so? sf so s{sI sI}}",
+        "step_s", result->step_seconds,
+        "rows_per_s", (double)result->rows / result->step_seconds,
+        "tflops", result->flops / result->step_seconds / 1e12,
+        "gemm_tflops", json_real(result->product_flops / seconds_in_matmuls(result) / 1e12),
+        "peak_gib", (double)result->peak_bytes / (1 << 30),
+        "ops", ops,
+        "sent_bytes", "data", (json_int_t)result->sent.data,
+                      "model", (json_int_t)result->sent.model);
+    // clang-format on
+    json_print_line(root, JSON_REAL_PRECISION(6));
+    json_decref(root);
 }
 
 status command_bench(const struct invocation *call) {

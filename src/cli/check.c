@@ -111,7 +111,7 @@ static status check_prediction(struct inputs *run, bool trains) {
     return OK;
 }
 
-/* That of the job which the input is mainly for. A file to predict is taken to be long. */
+/* The requirements of the input's main job. A file to predict is taken to be long. */
 static struct requirements requirements_of(const struct inputs *run, bool trains) {
     if (!trains && !mixture_has_validation(&run->data))
         return (struct requirements){.decoding = (int32_t)run->settings->data.max_source_tokens,

@@ -1,9 +1,8 @@
 #include "cli/check_report.h"
 
 #include "base/log.h"
-#include "base/memory.h"
+#include "cli/json_output.h"
 #include "cli/sbatch.h"
-#include "io/table/writer.h"
 
 #include <inttypes.h>
 #include <stdio.h>
@@ -32,8 +31,8 @@ static const char *script_for(const struct problem *problem) {
     return first->data.objective == OBJECTIVE_SUPERVISED ? "finetune" : "pretrain";
 }
 
-/* The most that the plan's tensors take on the job's CPUs. Those run the job's threads and not this
- * machine's, and "auto" may mean fp32 there. */
+/* The most bytes that the plan's tensors take on the job's CPUs. The job runs its own threads and
+ * not this machine's, and "auto" may mean fp32 there. */
 static int64_t bytes_on_job_cpus(const struct findings *findings, int threads) {
     struct problem problem = findings->problem;
     struct backend_request request = problem.backend->request;
@@ -134,58 +133,41 @@ void check_log_plan(const struct findings *findings) {
     buffer_free(&text);
 }
 
-static struct field integer(const char *name, int64_t value) {
-    return (struct field){name, FIELD_INTEGER, .integer = value};
-}
-
-static struct field text(const char *name, const char *value) {
-    return (struct field){name, FIELD_TEXT, .text = value};
-}
-
-static struct field object(const char *name, struct buffer *room, const struct field *fields,
-                           size_t count) {
-    records_append(room, RECORDS_JSONL, fields, count);
-    room->bytes[--room->size] = '\0'; /* The line end. */
-    return (struct field){name, FIELD_JSON, .text = room->bytes};
-}
-
 void check_print_json(const struct findings *findings) {
     const struct plan *plan = &findings->plan;
     const struct parallel_config chosen = plan->parallel_config;
     const struct backend_request device = findings->problem.backend->request;
-    const struct field grid[] = {integer("data", chosen.data), integer("model", chosen.model),
-                                 text("shard", plan_shard_name(chosen)),
-                                 text("recompute", plan_recompute_name(chosen))};
-    const struct field sent[] = {integer("data", (int64_t)plan->sent.data),
-                                 integer("model", (int64_t)plan->sent.model)};
-    struct field kinds[MEMORY_KINDS];
-    for (enum memory_kind kind = MEMORY_WEIGHTS; kind < MEMORY_KINDS; kind++)
-        kinds[kind] = integer(plan_kind_name(kind), plan->footprint.bytes[kind]);
+    json_t *kinds = json_object(), *warnings = json_array();
+    for (enum memory_kind kind = 0; kind < MEMORY_KINDS; kind++)
+        json_object_set_new(kinds, plan_kind_name(kind), json_integer(plan->footprint.bytes[kind]));
+    for (size_t i = 0; i < findings->warnings.count; i++)
+        json_array_append_new(warnings, json_text(findings->warnings.items[i]));
+    struct buffer sbatch = {0};
+    append_sbatch(&sbatch, findings);
 
-    enum { GRID, KINDS, SENT, WARNINGS, SBATCH, LINE, ROOMS };
-    struct buffer rooms[ROOMS] = {0};
-    json_append_strings(&rooms[WARNINGS], &findings->warnings);
-    append_sbatch(&rooms[SBATCH], findings);
-    const struct field fields[] = {
-        integer("parameters", findings->parameters),
-        integer("trainable", findings->trainable),
-        text("device", backend_kind_name(device.kind)),
-        text("precision", precision_name(device.precision)),
-        object("grid", &rooms[GRID], grid, COUNT_OF(grid)),
-        integer("accumulate", chosen.accumulate),
-        integer("bytes_per_rank", plan->footprint.total),
-        object("bytes_by_kind", &rooms[KINDS], kinds, COUNT_OF(kinds)),
-        integer("bytes_available", plan->budget),
-        {"fits", FIELD_BOOL, .integer = plan_fits(plan)},
-        integer("train_rows", findings->train_rows),
-        integer("steps", findings->steps),
-        {"step_flops", FIELD_REAL, .real = plan->flops},
-        object("sent_bytes", &rooms[SENT], sent, COUNT_OF(sent)),
-        integer("checkpoint_bytes", (int64_t)plan->checkpoint_bytes),
-        text("sbatch", rooms[SBATCH].bytes),
-        {"warnings", FIELD_JSON, .text = rooms[WARNINGS].bytes},
-    };
-    records_append(&rooms[LINE], RECORDS_JSONL, fields, COUNT_OF(fields));
-    fputs(rooms[LINE].bytes, stdout);
-    for (int i = 0; i < ROOMS; i++) buffer_free(&rooms[i]);
+    // clang-format off
+    json_t *root = json_pack(
+        "{sI sI ss ss s{si si ss ss} si sI so sI sb sI sI sf s{sI sI} sI so so}",
+        "parameters", (json_int_t)findings->parameters,
+        "trainable", (json_int_t)findings->trainable,
+        "device", backend_kind_name(device.kind),
+        "precision", precision_name(device.precision),
+        "grid", "data", chosen.data, "model", chosen.model,
+                "shard", plan_shard_name(chosen), "recompute", plan_recompute_name(chosen),
+        "accumulate", (int)chosen.accumulate,
+        "bytes_per_rank", (json_int_t)plan->footprint.total,
+        "bytes_by_kind", kinds,
+        "bytes_available", (json_int_t)plan->budget,
+        "fits", plan_fits(plan),
+        "train_rows", (json_int_t)findings->train_rows,
+        "steps", (json_int_t)findings->steps,
+        "step_flops", plan->flops,
+        "sent_bytes", "data", (json_int_t)plan->sent.data, "model", (json_int_t)plan->sent.model,
+        "checkpoint_bytes", (json_int_t)plan->checkpoint_bytes,
+        "sbatch", json_text(sbatch.bytes),
+        "warnings", warnings);
+    // clang-format on
+    json_print_line(root, 0);
+    json_decref(root);
+    buffer_free(&sbatch);
 }

@@ -13,57 +13,68 @@
 #include "watchdog/watchdog.h"
 
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 
-/* The parser, --help, the man page (cmake/manual.cmake) and the completion all follow this. */
+#define OPTIONS(...) .options = ((const struct command_option[]){__VA_ARGS__, {0}})
+
+/* The parser, --help, the man page (cmake/manual.cmake) and the completion follow this table. */
 static const struct command {
     const char *name;
     status (*run)(const struct invocation *call);
-    struct syntax syntax;
     const char *purpose;
+    struct syntax syntax;
     bool can_stop;
 } commands[] = {
     // clang-format off
-    {"new", command_new, {1, 1, "new DIR"},
-     .purpose = "write an input file, sample data and job scripts"},
-    {"train", command_train, {1, 1, "[train] INPUT [key=value ...]"},
-     .purpose = "train, resuming where run.output has a checkpoint", .can_stop = true},
+    {"new", command_new, "write an input file, sample data and job scripts",
+     .syntax = {"new DIR", 1, .most_words = 1}},
+    {"train", command_train, "train, resuming where run.output has a checkpoint",
+     .syntax = {"[train] INPUT", 1, 1, .takes_overrides = true}, .can_stop = true},
     {"check", command_check,
-     {1, 1, "check INPUT [--ranks N] [--ranks-per-node N] [--memory 80GiB] [--json] [key=value ...]"},
-     .purpose = "validate the input, fetch the model, and plan the grid and its memory"},
-    {"prepare", command_prepare, {1, 1, "prepare INPUT [key=value ...]"},
-     .purpose = "tokenize the training data ahead of the job"},
-    {"eval", command_eval, {1, 1, "eval INPUT [--weights best|last|initial] [key=value ...]"},
-     .purpose = "print eval.metrics on data.validation", .can_stop = true},
-    {"predict", command_predict,
-     {1, 1, "predict INPUT [--weights best|last|initial] [key=value ...]"},
-     .purpose = "decode predict.input into predict.output", .can_stop = true},
-    {"score", command_score, {1, 1, "score INPUT [--weights best|last|initial] [key=value ...]"},
-     .purpose = "the same, with each given target's log-probability", .can_stop = true},
-    {"export", command_export, {2, 2, "export MODEL DIR [--dtype fp32|bf16] [--shard-size 5GB]"},
-     .purpose = "write a Hugging Face folder"},
-    {"inspect", command_inspect, {1, 1, "inspect PATH [--json]"},
-     .purpose = "describe and verify a run or a checkpoint"},
-    {"report", command_report, {1, SIZE_MAX, "report RUN... [--output FILE]"},
-     .purpose = "write one HTML page of curves"},
-    {"tokenize", command_tokenize, {1, 1, "tokenize MODEL [--decode]"},
-     .purpose = "turn lines of text into ids, or back"},
-    {"bench", command_bench, {0, 1, "bench [INPUT] [key=value ...]"},
-     .purpose = "time training steps on synthetic rows"},
-    {"selftest", command_selftest, {0, 0, "selftest [key=value ...]"},
-     .purpose = "check this machine's device and collectives"},
-    {"help", command_help, {0, SIZE_MAX, "help [KEY]"},
-     .purpose = "explain one setting or table, or list them all"},
-    {"--version", command_version, {0, SIZE_MAX, "--version"},
-     .purpose = "print the version, back ends and libraries"},
+     "validate the input, fetch the model, and plan the grid and its memory",
+     .syntax = {"check INPUT", 1, 1, .takes_overrides = true,
+                OPTIONS({"--ranks", "N"}, {"--ranks-per-node", "N"}, {"--memory", "80GiB"},
+                        {"--json", NULL})}},
+    {"prepare", command_prepare, "tokenize the training data ahead of the job",
+     .syntax = {"prepare INPUT", 1, 1, .takes_overrides = true}},
+    {"eval", command_eval, "print eval.metrics on data.validation",
+     .syntax = {"eval INPUT", 1, 1, .takes_overrides = true,
+                OPTIONS({"--weights", "best|last|initial"})}, .can_stop = true},
+    {"predict", command_predict, "decode predict.input into predict.output",
+     .syntax = {"predict INPUT", 1, 1, .takes_overrides = true,
+                OPTIONS({"--weights", "best|last|initial"})}, .can_stop = true},
+    {"score", command_score, "the same, with each given target's log-probability",
+     .syntax = {"score INPUT", 1, 1, .takes_overrides = true,
+                OPTIONS({"--weights", "best|last|initial"})}, .can_stop = true},
+    {"export", command_export, "write a Hugging Face folder",
+     .syntax = {"export MODEL DIR", 2, 2,
+                OPTIONS({"--dtype", "fp32|bf16"}, {"--shard-size", "5GB"})}},
+    {"inspect", command_inspect, "describe and verify a run or a checkpoint",
+     .syntax = {"inspect PATH", 1, 1, OPTIONS({"--json", NULL})}},
+    {"report", command_report, "write one HTML page of curves",
+     .syntax = {"report RUN...", 1, SIZE_MAX, OPTIONS({"--output", "FILE"})}},
+    {"tokenize", command_tokenize, "turn lines of text into ids, or back",
+     .syntax = {"tokenize MODEL", 1, 1, OPTIONS({"--decode", NULL})}},
+    {"bench", command_bench, "time training steps on synthetic rows",
+     .syntax = {"bench [INPUT]", 0, 1, .takes_overrides = true}},
+    {"selftest", command_selftest, "check this machine's device and collectives",
+     .syntax = {"selftest", 0, 0, .takes_overrides = true}},
+    {"help", command_help, "explain one setting or table, or list them all",
+     .syntax = {"help [KEY]", 0, .most_words = SIZE_MAX}},
+    {"--version", command_version, "print the version, back ends and libraries",
+     .syntax = {"--version", 0, .most_words = SIZE_MAX}},
     // clang-format on
 };
 
 static void print_usage(void) {
     printf("t5mpi trains, evaluates and runs T5 models on a grid of MPI ranks.\n\n"
-           "    mpirun -np 8 t5mpi input.toml [key=value ...]\n\n");
-    for (size_t i = 0; i < COUNT_OF(commands); i++)
-        printf("  t5mpi %s\n      %s\n", commands[i].syntax.usage, commands[i].purpose);
+           "    mpirun --bind-to none -np 8 t5mpi input.toml [key=value ...]\n\n");
+    for (size_t i = 0; i < COUNT_OF(commands); i++) {
+        char *usage = syntax_usage(&commands[i].syntax);
+        printf("  %s\n      %s\n", usage, commands[i].purpose);
+        free(usage);
+    }
     printf("\nkey=value overrides a setting, as in train.steps=10; `t5mpi help` lists them.\n"
            "Exit status: 0 finished, 1 failed, 2 bad input, 75 stopped with the work saved.\n");
 }
@@ -109,8 +120,8 @@ static status run_command(const struct command *command, struct grid *grid, int 
     status result =
         grid_agree(grid, arguments_parse(&call.arguments, &command->syntax, argc, argv));
     if (result.code == STATUS_OK)
-        result = syntax_takes_overrides(&command->syntax) ? run_with_settings(command, &call)
-                                                          : command->run(&call);
+        result = command->syntax.takes_overrides ? run_with_settings(command, &call)
+                                                 : command->run(&call);
     settings_free(call.settings);
     arguments_free(&call.arguments);
     return result;

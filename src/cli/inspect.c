@@ -5,6 +5,7 @@
 #include "base/files.h"
 #include "checkpoint/directory.h"
 #include "cli/inspect_text.h"
+#include "cli/json_output.h"
 #include "job/state.h"
 #include "weights/model_source.h"
 
@@ -14,18 +15,6 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/stat.h>
-
-/* A path need not be UTF-8, which JSON must. */
-static json_t *json_text(const char *text) {
-    json_t *string = json_string(text);
-    if (string) return string;
-    char *ascii = string_copy(text);
-    for (char *c = ascii; *c; c++)
-        if (*c & 0x80) *c = '?';
-    string = json_string(ascii);
-    free(ascii);
-    return string;
-}
 
 static json_t *json_field(const struct train_state *progress,
                           const struct train_state_field *field) {
@@ -141,7 +130,7 @@ static status verify_base(const struct grid *grid, const char *path) {
     return result;
 }
 
-/* A run's checkpoints have one base, so only the newest is asked. Collective over all ranks. */
+/* A run's checkpoints share a base, so only the newest one is read. Collective over all ranks. */
 static status describe_base(json_t *description, const struct grid *grid, const char *path) {
     const json_t *list = json_object_get(description, "checkpoints");
     json_t *newest = list ? json_array_get(list, json_array_size(list) - 1) : description;
@@ -158,12 +147,10 @@ static status describe_base(json_t *description, const struct grid *grid, const 
 }
 
 static void print_description(const json_t *description, bool as_json) {
-    if (as_json) {
-        json_dumpf(description, stdout, 0);
-        putchar('\n');
-    } else {
+    if (as_json)
+        json_print_line(description, 0);
+    else
         inspect_print_text(description);
-    }
 }
 
 status command_inspect(const struct invocation *call) {

@@ -1,4 +1,4 @@
-/* jobs.c: the commands that only hand their settings to a job of src/run. */
+/* jobs.c: the commands that only hand their settings to a lower layer. */
 #include "cli/commands.h"
 
 #include "diagnostics/selftest.h"

@@ -45,7 +45,7 @@ static int refuse_separate_tasks(long tasks) {
     return T5MPI_BAD_INPUT;
 }
 
-/* Or the log would be written into the first file that is opened. */
+/* With stderr closed, the log would be written into the first file that is opened. */
 static void fill_closed_standard_streams(void) {
     int descriptor;
     do descriptor = open("/dev/null", O_RDONLY);

@@ -74,7 +74,8 @@ static status start_project(const char *folder) {
     log_info("Wrote an input file, sample data and job scripts. Next:\n");
     log_info("    cd%s", quoted.bytes);
     log_info("    %s check input.toml     # validates it, and fetches the model", program);
-    log_info("    %s input.toml           # trains; `mpirun -np 4` before it gives 4 ranks",
+    log_info("    %s input.toml           # trains; for 4 ranks, put `mpirun --bind-to none -np 4` "
+             "first",
              program);
     log_info("    %s predict input.toml\n", program);
     log_sbatch();

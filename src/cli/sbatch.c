@@ -13,7 +13,7 @@
 
 enum {
     MIB = 1 << 20,
-    LIBRARY_MIB = 256, /* With room to spare, for a rank on the CPU. */
+    LIBRARY_MIB = 256, /* With a margin, for a rank on the CPU. */
     /* The host's side of CUDA, cuBLAS and NCCL. Weights only pass through the host in pieces. */
     GPU_RANK_MIB = 8 << 10,
     /* Of one attempt, since a job requeues itself. Most partitions allow it. */
