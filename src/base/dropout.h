@@ -2,8 +2,8 @@
  *
  * Each row and each column of a masked matrix gets a hashed odd code from its global index, and an
  * element is kept when the product of its two codes is large. That is one multiply and one compare
- * per element, in either orientation. Rows are tokens' places in the whole batch. Columns are
- * features or, in attention, the keys' places. */
+ * per element, in either orientation. Rows are global token indices in the batch. Columns are
+ * features or, in attention, the keys' global token indices. */
 #pragma once
 #include "base/random.h"
 

@@ -91,7 +91,7 @@ bool path_await(const char *path) {
     bool may_come = strcmp(parent, path) != 0 && path_await(parent);
     for (const double start = clock_awake_seconds(); may_come && !path_exists(path);) {
         struct stat link;
-        if (lstat(path, &link) == 0) break; /* It leads nowhere. */
+        if (lstat(path, &link) == 0) break; /* A dangling link. */
         const bool is_listed = folder_lists(parent, path_name(path));
         may_come = clock_awake_seconds() - start <
                    (is_listed ? SECONDS_TO_BE_FOUND : SECONDS_TO_BE_LISTED);

@@ -15,8 +15,8 @@ static const char warning_label[] = "warning: ";
 
 static bool heard = true;
 static struct string_list *kept_warnings;
-static int terminal_columns = -1; /* Unknown yet; 0 when nobody watches. */
-static char bar[512];             /* What is on screen, if anything. */
+static int terminal_columns = -1; /* Unknown yet; 0 off a terminal. */
+static char bar[512];             /* The progress bar on screen, if any. */
 static double bar_drawn_at;
 
 static int columns_of(int descriptor) {
@@ -25,7 +25,7 @@ static int columns_of(int descriptor) {
     return ioctl(descriptor, TIOCGWINSZ, &size) == 0 && size.ws_col ? size.ws_col : 80;
 }
 
-/* mpirun gives each rank a pipe and copies it to its own stderr, so that is the one to ask. */
+/* mpirun gives each rank a pipe and copies it to its own stderr, so ask mpirun's stderr. */
 static int launcher_columns(void) {
     char path[64], target[64] = {0};
     snprintf(path, sizeof path, "/proc/%d/fd/2", (int)getppid());

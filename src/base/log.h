@@ -1,14 +1,14 @@
-/* log.h: messages and the progress bar, on stderr. All ranks may call these; one is heard. */
+/* log.h: messages and the progress bar, on stderr. All ranks may call these; one prints. */
 #pragma once
 #include "base/strings.h"
 
-/* Chooses whether this process is heard. It is, until told otherwise. */
+/* Chooses whether this process prints, as it does by default. */
 void log_enable(bool enabled);
 /* Each writes one line, above the progress bar if there is one. */
 PRINTF_LIKE(1) void log_info(const char *format, ...);
 PRINTF_LIKE(1) void log_warning(const char *format, ...);
 PRINTF_LIKE(1) void log_error(const char *format, ...);
-/* From now on, also adds each warning that is heard to `list`; NULL ends that. */
+/* From now on, also adds each warning that is printed to `list`; NULL ends that. */
 void log_keep_warnings(struct string_list *list);
 /* True when a person watches, so that a bar is drawn. Otherwise callers log plain lines. */
 bool log_is_terminal(void);

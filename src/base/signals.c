@@ -11,11 +11,11 @@
 
 /* Besides Slurm's own two: Ctrl-C, a closed terminal, and other schedulers' warnings. */
 static const int stop_signals[] = {SIGTERM, SIGUSR1, SIGINT, SIGHUP, SIGUSR2, SIGXCPU};
-/* A thread raises these itself, and blocking them would only hide the crash report. */
+/* A thread raises these signals itself, and blocking them would only hide the crash report. */
 static const int synchronous_signals[] = {SIGSEGV, SIGBUS,  SIGFPE, SIGILL,
                                           SIGABRT, SIGTRAP, SIGSYS, SIGPIPE};
-/* The signal thread waits for this one too, so that signals_end can wake it. It is ignored by
- * default, so one from elsewhere loses nothing. */
+/* The signal thread also waits for this signal, so that signals_end can wake the thread. It is
+ * ignored by default, so nothing is lost if another process sends it. */
 enum { WAKE_SIGNAL = SIGURG };
 
 static struct {
@@ -96,7 +96,7 @@ void signals_end(void) {
     signals.is_ending = true;
     pthread_kill(signals.thread, WAKE_SIGNAL);
     pthread_join(signals.thread, NULL);
-    /* The mask goes first, so that what is pending still meets these actions. */
+    /* The mask goes first, so that pending signals still meet these actions. */
     pthread_sigmask(SIG_SETMASK, &signals.earlier_mask, NULL);
     for (int number = 1; number < NSIG; number++)
         if (sigismember(&signals.changed, number) == 1)

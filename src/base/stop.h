@@ -4,8 +4,8 @@
 
 #include <stdbool.h>
 
-/* When several apply, the last of these counts. */
-enum stop_reason { STOP_NONE, STOP_TIME_LIMIT, STOP_SIGNAL, STOP_FILE };
+/* The values are priorities: of several reasons, on any ranks, the highest counts. */
+enum stop_reason { STOP_NONE = 0, STOP_TIME_LIMIT = 1, STOP_SIGNAL = 2, STOP_FILE = 3 };
 
 /* These two are safe on any thread and in a signal handler. */
 void stop_request(enum stop_reason reason);
@@ -14,8 +14,7 @@ void stop_forget(void);
 
 /* Sets what stop_check calls to look at the clock and at files; NULL for nothing. */
 void stop_set_poll(void (*poll)(void *context), void *context);
-/* While deferred, stop_check passes, so that a stop does not cut short the save that it asks for.
- */
+/* While deferred, stop_check passes, so that a stop does not cut short its own save. */
 void stop_defer(bool is_deferred);
 /* Fails with STATUS_STOPPED once a stop was requested. Cheap, and for the main thread. Ranks learn
  * of a stop at different times, so the failure needs an agreement like any other. */

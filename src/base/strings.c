@@ -15,9 +15,9 @@ buffer_vprintf(struct buffer *buffer, const char *format, va_list arguments) {
     const int length = vsnprintf(NULL, 0, format, measured);
     va_end(measured);
     REQUIRE(length >= 0);
-    const size_t room = (size_t)length + 1;
-    buffer->bytes = memory_reserve(buffer->bytes, &buffer->capacity, buffer->size + room, 1);
-    vsnprintf(buffer->bytes + buffer->size, room, format, arguments);
+    const size_t capacity = (size_t)length + 1;
+    buffer->bytes = memory_reserve(buffer->bytes, &buffer->capacity, buffer->size + capacity, 1);
+    vsnprintf(buffer->bytes + buffer->size, capacity, format, arguments);
     buffer->size += (size_t)length;
 }
 

@@ -68,7 +68,7 @@ static uint16_t f16_bits(double value) {
     return (uint16_t)(sign | (((exponent - LEAST_EXPONENT) << 10) + steps));
 }
 
-/* The same from fp32, many times faster. */
+/* Rounds fp32 to fp16, many times faster than through a double. */
 static uint16_t f16_bits_of_float(float value) {
     const float size = fabsf(value);
     if (!(size < 65520)) return f16_bits(value);

@@ -26,7 +26,7 @@ static inline int64_t min_of(int64_t a, int64_t b) { return a < b ? a : b; }
 static inline int64_t max_of(int64_t a, int64_t b) { return a > b ? a : b; }
 static inline int64_t divide_up(int64_t a, int64_t b) { return (a + b - 1) / b; }
 static inline int64_t round_up(int64_t a, int64_t unit) { return divide_up(a, unit) * unit; }
-/* Share `part` of `total` among `parts`. Earlier shares take the remainder: 6 is 2, 2, 1, 1. */
+/* Shard `part` of `total` among `parts`. Earlier shards take the remainder: 6 is 2, 2, 1, 1. */
 struct range range_share(int64_t total, int64_t parts, int64_t part);
 
 size_t dtype_size(enum dtype type);
