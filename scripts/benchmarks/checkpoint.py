@@ -61,7 +61,7 @@ def train_and_stop(program: Path, folder: Path, preset: str) -> Stop:
     rows = [f"generated source {i:04}\ttarget {i:04}" for i in range(100)]
     (folder / "rows.tsv").write_text("\n".join(["source_text\ttarget_text", *rows, ""]))
     (folder / "input.toml").write_text(INPUT.format(output=output.name, preset=preset))
-    command = ["mpirun", "--oversubscribe", "-np", "4", str(program), "input.toml"]
+    command = [*"mpirun --bind-to none --oversubscribe -np 4".split(), str(program), "input.toml"]
     # Or mpirun waits for a second or two after a rank's exit with 75.
     environment = {**os.environ, "OMPI_MCA_odls_base_sigkill_timeout": "0"}
     with open(folder / "log", "w+") as log:

@@ -71,7 +71,8 @@ def compare(program: str, folder: Path, ranks: int, settings: str) -> tuple[int,
 
     check = [program, "check", *words, f"--ranks={ranks}", "--json"]
     plan = json.loads(subprocess.run(check, capture_output=True, check=True).stdout)
-    job = ["mpirun", "-np", str(ranks), program, "eval" if evaluates else "train", *words]
+    mpirun = ["mpirun", "--bind-to", "none", "-np", str(ranks)]
+    job = [*mpirun, program, "eval" if evaluates else "train", *words]
     idle = peak_of([*job, *TINY.split(), f"run.output={folder / 'idle'}"])
     return plan["bytes_per_rank"], peak_of(job) - idle
 

@@ -20,7 +20,7 @@ def grids(setup: Setup) -> Iterator[Figure]:
     if setup.device != "cpu":
         return
     command = bench(setup, "t5-small", 8)
-    mpirun: list[Word] = ["mpirun", "--oversubscribe"]
+    mpirun: list[Word] = ["mpirun", "--bind-to", "none", "--oversubscribe"]
     mpirun += ["--allow-run-as-root"] if os.geteuid() == 0 else []
     alone = f"one rank of {core_count()} threads"
     commands = {alone: command} | {

@@ -118,7 +118,7 @@ static void log_ranks(const struct grid *grid, const struct backend *backend) {
 
 status binding_open(struct backend **out, struct machine *machine, const struct grid *grid,
                     const struct run_settings *run, int64_t memory) {
-    const int share = cores_claim(grid);
+    const int share = cores_per_rank(grid);
     struct backend_request request = {
         .precision = run->precision,
         .threads = run->threads == SETTING_UNSET ? share : (int)run->threads,
@@ -190,7 +190,7 @@ status binding_imagine(struct backend **out, struct machine *machine, const stru
         kind_for(run, true) == BACKEND_CUDA && gpus_list(gpus, &count).code == STATUS_OK;
     if (!machine->node_ranks)
         machine->node_ranks = largest_divisor(machine->ranks, has_gpus ? count : USUAL_NODE_RANKS);
-    const int cores = cores_claim(grid) * grid_size(grid, GRID_NODE);
+    const int cores = cores_per_rank(grid) * grid_size(grid, GRID_NODE);
     const int64_t threads = run->threads;
     struct backend_request request = {
         .kind = kind_for(run, has_gpus),

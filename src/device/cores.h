@@ -2,6 +2,6 @@
 #pragma once
 #include "grid/grid.h"
 
-/* This rank's share of the cores that the job may use on its node. First undoes the binding to a
- * single core or socket that mpirun applies when nobody asked for one. Collective over the node. */
-int cores_claim(const struct grid *grid);
+/* This rank's share of the cores that the job may use on its node. Warns once if mpirun's binding
+ * leaves some of those cores idle. Collective over the node. */
+int cores_per_rank(const struct grid *grid);

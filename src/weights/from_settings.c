@@ -91,7 +91,7 @@ static status choose_tokenizer(struct model_source *source, const struct grid *g
 }
 
 static int count_threads(const struct grid *grid, const struct settings *settings) {
-    const int cores = cores_claim(grid);
+    const int cores = cores_per_rank(grid);
     return settings->run.threads == SETTING_UNSET ? cores : (int)settings->run.threads;
 }
 

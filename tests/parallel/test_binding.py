@@ -6,20 +6,25 @@ import subprocess
 import launch
 
 
-def test_only_a_binding_that_was_asked_for_stays(tiny):
-    """mpirun binds a lone rank to one core by default, which t5mpi undoes."""
+def test_the_launchers_binding_stays_and_idle_cores_draw_a_warning(tiny):
     defaults = {
         name: value for name, value in launch.environment().items() if "_policy" not in name
     }
 
-    def threads(name, *launcher):
+    def threads_and_warnings(name, *launcher):
         words = [*launcher, *launch.command(*tiny.arguments(name, "train.steps=1"))]
         done = subprocess.run(words, env=defaults, capture_output=True, text=True, timeout=120)
         assert done.returncode == 0, done.stderr
-        return int(re.search(r"(\d+) CPU thread", done.stderr)[1])
+        threads = int(re.search(r"(\d+) CPU thread", done.stderr)[1])
+        return threads, done.stderr.count("give mpirun `--bind-to none`")
 
-    assert threads("default", "mpirun", "-np", "1") == threads("alone")
-    assert threads("asked", "mpirun", "-np", "1", "--bind-to", "hwthread") == 1
+    mpirun = ["mpirun", "-np", "1"]
+    cores, warnings = threads_and_warnings("alone")
+    assert warnings == 0
+    assert threads_and_warnings("unbound", *mpirun, "--bind-to", "none") == (cores, 0)
+    assert threads_and_warnings("bound", *mpirun, "--bind-to", "hwthread") == (1, int(cores > 1))
+    threads, warnings = threads_and_warnings("default", *mpirun)
+    assert warnings == int(threads < cores)
 
 
 def test_ranks_share_the_cores_unless_threads_are_set(tiny):
