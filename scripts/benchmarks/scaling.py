@@ -24,7 +24,7 @@ def grids(setup: Setup) -> Iterator[Figure]:
     mpirun += ["--allow-run-as-root"] if os.geteuid() == 0 else []
     alone = f"one rank of {core_count()} threads"
     commands = {alone: command} | {
-        f"{data} data x {model} model": [
+        f"{data} data parallel x {model} tensor parallel": [
             *mpirun,
             "-np",
             data * model,

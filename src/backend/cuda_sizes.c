@@ -6,7 +6,7 @@ enum {
     FLOAT_BYTES = sizeof(float),
 };
 
-/* Each kernel's file says how it lays its share out, and requires that it fits. */
+/* Each kernel's file says how it lays its scratch out, and requires that it fits. */
 size_t cuda_scratch_bytes(const struct backend *backend, const struct workload *w) {
     (void)backend;
     const int64_t bias_parts = w->tokens / CUDA_LEAST_BLOCK_QUERIES + w->sequences;

@@ -9,8 +9,8 @@ enum { CHECKSUM_HEADER_BYTES = 512 };
 
 /* The terms of `size` bytes that lie at `offset`, a multiple of 4. Zeros add nothing. */
 uint64_t checksum_of(const void *bytes, size_t size, int64_t offset);
-/* Seals the file at its present length; `path` is for the message. */
+/* Writes the checksum header for the file's present length; `path` is for the message. */
 status checksum_write_header(int descriptor, uint64_t checksum, const char *path);
-/* Fails with STATUS_DAMAGED unless the file agrees with its seal. Messages call it `label`.
- * Collective over all ranks. */
+/* Fails with STATUS_DAMAGED unless the file agrees with its checksum header. Messages call it
+ * `label`. Collective over all ranks. */
 status checksum_verify(const struct grid *grid, const char *path, const char *label);

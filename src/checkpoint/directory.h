@@ -1,4 +1,4 @@
-/* directory.h: a run's checkpoints/ folder. `output` is the run's folder; paths are new strings. */
+/* directory.h: a run's checkpoint directory. `output` is run.output; paths are new strings. */
 #pragma once
 #include "checkpoint/checkpoint.h"
 
@@ -19,7 +19,7 @@ status checkpoint_dir_newest(const struct grid *grid, char **path, const char *o
 /* The same, but the checkpoint that the newest names as best, if that is whole. `is_best` says
  * whether it is. Collective. */
 status checkpoint_dir_best(const struct grid *grid, char **path, bool *is_best, const char *output);
-/* The second half of that, for a caller that has the newest one's `path` and progress already. */
+/* The same, for a caller that already has the newest checkpoint's `path` and trainer state. */
 status checkpoint_dir_prefer_best(const struct grid *grid, char **path, bool *is_best,
                                   const char *output, const struct train_state *newest);
 /* Deletes what killed saves left, and saves the header's step. Only then it deletes all but the

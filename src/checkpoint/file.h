@@ -4,7 +4,7 @@
 
 #include <hdf5.h>
 
-/* ---- Files (checkpoint_file.c) ---- */
+/* ---- Files (file.c) ---- */
 
 /* New access properties that take no file lock. From then on, HDF5 prints no errors. */
 hid_t checkpoint_access(void);
@@ -13,17 +13,17 @@ status checkpoint_open(hid_t *file, const char *path);
 /* Close it with H5Gclose. */
 hid_t checkpoint_create_group(hid_t file, const char *name);
 
-/* ---- Tensors (checkpoint_file.c) ---- */
+/* ---- Tensors (file.c) ---- */
 
-/* A parameter, or one slot of its optimizer state. */
+/* A parameter, or one tensor of its optimizer state. */
 struct saved_tensor {
     char name[128];     /* Of its dataset. */
     int64_t rows, cols; /* Of the whole. */
     bool is_vector;
     bool is_split;      /* Over the model axis. */
     bool is_sharded;    /* Over the data axis too. */
-    struct block share; /* The part that this rank has... */
-    tensor held;        /* ...in the back end's memory. */
+    struct block share; /* Where this rank's local shard lies. */
+    tensor held;        /* That shard, in the back end's memory. */
 };
 
 /* Tensors go between device and file in slabs of whole rows, about this large. */
@@ -39,7 +39,7 @@ struct saved_tensor saved_state(const struct param *param, enum optimizer_slot s
 /* Puts the dimensions that a block has in the file in `dimensions`, and returns their number. */
 int saved_dimensions(hsize_t dimensions[2], const struct saved_tensor *saved, int64_t rows,
                      int64_t cols);
-/* The number of slabs in this rank's share. */
+/* The number of slabs in this rank's local shard. */
 int64_t saved_slab_count(const struct saved_tensor *saved);
 /* Slab number `index`, staged in `staging`, which grows as needed. */
 struct slab saved_slab(const struct saved_tensor *saved, int64_t index, struct buffer *staging);
@@ -49,12 +49,12 @@ hid_t saved_type(enum dtype type);
 bool saved_transfer(hid_t dataset, const struct saved_tensor *saved, struct block block,
                     tensor host, bool is_write);
 
-/* ---- All but the tensors (checkpoint_header.c) ---- */
+/* ---- All but the tensors (header.c) ---- */
 
 /* For a file in memory, where nothing can fail. */
 void checkpoint_write_header(hid_t file, const struct checkpoint_header *header);
 
-/* ---- A new file (checkpoint_skeleton.c) ---- */
+/* ---- A new file (skeleton.c) ---- */
 
 /* A checkpoint whose tensors have their places, and are all zeros. */
 struct skeleton {

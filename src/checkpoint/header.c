@@ -1,4 +1,4 @@
-/* Everything in a checkpoint but its tensors: version, progress, configs, settings, tokenizer. */
+/* All of a checkpoint but its tensors: version, trainer state, configs, settings, tokenizer. */
 #include "checkpoint/file.h"
 
 #include "arch/config.h"
@@ -21,9 +21,9 @@ static hid_t text_type(void) {
 /* Close it with H5Tclose. */
 static hid_t field_type(const struct train_state_field *field) {
     switch (field->kind) {
-    case PROGRESS_INTEGER: return H5Tcopy(H5T_NATIVE_INT64);
-    case PROGRESS_REAL: return H5Tcopy(H5T_NATIVE_DOUBLE);
-    case PROGRESS_FINGERPRINT: return H5Tcopy(H5T_NATIVE_UINT64);
+    case TRAIN_STATE_INTEGER: return H5Tcopy(H5T_NATIVE_INT64);
+    case TRAIN_STATE_REAL: return H5Tcopy(H5T_NATIVE_DOUBLE);
+    case TRAIN_STATE_FINGERPRINT: return H5Tcopy(H5T_NATIVE_UINT64);
     default: return text_type();
     }
 }
@@ -62,10 +62,10 @@ static void write_progress(hid_t file, const struct train_state *progress) {
     const struct train_state_field *fields = train_state_fields(&count);
     for (const struct train_state_field *field = fields; field < fields + count; field++) {
         const char *member = (const char *)progress + field->offset;
-        const char *text = field->kind == PROGRESS_ENDING
+        const char *text = field->kind == TRAIN_STATE_ENDING
                                ? train_state_ending_name(progress->ending)
-                           : field->kind == PROGRESS_TEXT ? member
-                                                          : NULL;
+                           : field->kind == TRAIN_STATE_TEXT ? member
+                                                             : NULL;
         const hid_t type = field_type(field);
         write_attribute(group, field->name, type, text ? (const void *)&text : member);
         H5Tclose(type);
@@ -104,7 +104,8 @@ void checkpoint_write_header(hid_t file, const struct checkpoint_header *header)
     H5Gclose(checkpoint_create_group(file, "optimizer"));
 }
 
-/* ---- Reading. Users may have edited and resealed the file, so no shape is taken on trust. ---- */
+/* ---- Reading. Users may have edited the file and its checksum, so no shape is taken on trust.
+ * ---- */
 
 static status unreadable(const char *path, const char *name) {
     return fail(STATUS_DAMAGED, "%s: its \"%s\" is missing or cannot be read.", path, name);
@@ -141,13 +142,13 @@ static status read_text(char **out, hid_t file, const char *name, const char *pa
 static bool read_field(struct train_state *progress, hid_t file,
                        const struct train_state_field *field) {
     char *member = (char *)progress + field->offset, *text = NULL;
-    const bool is_text = field->kind == PROGRESS_TEXT || field->kind == PROGRESS_ENDING;
+    const bool is_text = field->kind == TRAIN_STATE_TEXT || field->kind == TRAIN_STATE_ENDING;
     const hid_t type = field_type(field);
     bool is_read =
         read_attribute(file, "progress", field->name, type, is_text ? (void *)&text : member);
     H5Tclose(type);
-    if (text && field->kind == PROGRESS_TEXT) snprintf(member, field->size, "%s", text);
-    if (text && field->kind == PROGRESS_ENDING)
+    if (text && field->kind == TRAIN_STATE_TEXT) snprintf(member, field->size, "%s", text);
+    if (text && field->kind == TRAIN_STATE_ENDING)
         is_read = train_state_parse_ending(&progress->ending, text);
     H5free_memory(text);
     return is_read;

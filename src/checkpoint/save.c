@@ -1,4 +1,4 @@
-/* Writes a checkpoint: the leader reserves the file and puts its outline there, all ranks fill in
+/* Writes a checkpoint: the leader reserves the file and puts its skeleton there, all ranks fill in
  * their hyperslabs, and the file gets its name only once it has been synced and read back. */
 #include "checkpoint/checkpoint.h"
 
@@ -108,7 +108,7 @@ static status write_slab(struct save *save, const struct saved_tensor *saved, in
     return slab_writer_write(&save->writer, saved, &slab);
 }
 
-/* The ranks that hold copies of a share take its slabs in turn. */
+/* The ranks that hold replicas of a shard take its slabs in turn. */
 static status write_own_slabs(struct save *save) {
     int64_t turns[GRID_AXIS_COUNT] = {0};
     for (size_t i = 0; i < save->tensor_count; i++) {

@@ -7,11 +7,11 @@
 
 #include <stdlib.h>
 
-/* Room for metadata ahead of the tensors. The memory that an outline takes ends at its last byte of
+/* Room for metadata ahead of the tensors. The memory that a skeleton takes ends at its last byte of
  * metadata, so these are generous. */
 enum { METADATA_BYTES = 8192, METADATA_BYTES_PER_TENSOR = 640 };
 
-/* Through these four, the outline gets the memory of HDF5's file when that is closed. */
+/* Through these four, the skeleton gets the memory of HDF5's file when that is closed. */
 static void *resize_image(void *image, size_t size, H5FD_file_image_op_t why, void *context) {
     (void)why;
     struct skeleton *skeleton = context;
@@ -49,7 +49,7 @@ static hid_t create_in_memory(struct skeleton *skeleton, size_t tensor_count) {
     H5Pset_userblock(creation, CHECKSUM_HEADER_BYTES);
     H5Pset_obj_track_times(creation, false);
     /* HDF5 would first read in any file that has the name. */
-    const hid_t file = H5Fcreate("/dev/null/outline", H5F_ACC_TRUNC, creation, access);
+    const hid_t file = H5Fcreate("/dev/null/skeleton", H5F_ACC_TRUNC, creation, access);
     REQUIRE(file >= 0);
     H5Pclose(creation);
     H5Pclose(access);

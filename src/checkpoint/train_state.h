@@ -1,4 +1,5 @@
-/* train_state.h: all that a run would forget at a restart, apart from its tensors. */
+/* train_state.h: the trainer state: all that a run would forget at a restart, apart from its
+ * tensors. */
 #pragma once
 #include <stdbool.h>
 #include <stddef.h>
@@ -28,22 +29,22 @@ struct train_state {
     char hub_commit[48];       /* Its commit, if it came from the hub. */
 };
 
-/* A member of struct train_state. A new member needs a row in progress.c, and a default for the
+/* A member of struct train_state. A new member needs a row in train_state.c, and a default for the
  * checkpoints that lack it. */
 struct train_state_field {
     const char *name;
     enum {
-        PROGRESS_INTEGER,
-        PROGRESS_REAL,
-        PROGRESS_FINGERPRINT,
-        PROGRESS_ENDING,
-        PROGRESS_TEXT
+        TRAIN_STATE_INTEGER,
+        TRAIN_STATE_REAL,
+        TRAIN_STATE_FINGERPRINT,
+        TRAIN_STATE_ENDING,
+        TRAIN_STATE_TEXT
     } kind;
     size_t offset, size;
 };
 
 const struct train_state_field *train_state_fields(size_t *count);
-/* The progress of a run that has done nothing. */
+/* The state of a run that has done nothing. */
 struct train_state train_state_defaults(void);
 /* "none", "complete" or "patience", and back. */
 const char *train_state_ending_name(enum ending ending);

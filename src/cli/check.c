@@ -20,7 +20,7 @@ enum { MOST_RANKS = 1 << 20 };
 struct inputs {
     struct grid *grid;
     struct settings *settings;
-    struct model_source source;
+    struct model_source model;
     struct mixture data;
     struct order order;
     bool made_folder; /* run.output, for the token cache. */
@@ -29,7 +29,7 @@ struct inputs {
 static void close_inputs(struct inputs *run) {
     order_destroy(&run->order);
     mixture_close(&run->data);
-    model_source_close(&run->source);
+    model_source_close(&run->model);
     if (run->made_folder) rmdir(run->settings->run.output); /* A refusal leaves no empty folder. */
 }
 
@@ -71,8 +71,8 @@ static status read_memory(struct settings *settings, const char *text) {
 }
 
 static status open_model(struct findings *findings, struct inputs *run) {
-    const struct model_source *source = &run->source;
-    TRY(model_source_open_settings(&run->source, run->grid, run->settings,
+    const struct model_source *source = &run->model;
+    TRY(model_source_open_settings(&run->model, run->grid, run->settings,
                                    (struct model_source_options){.refresh = true}));
     int model_ranks;
     TRY(plan_model_ranks(&model_ranks, run->settings, source->architecture.heads,
@@ -97,7 +97,7 @@ static bool allow_no_training(struct settings *settings) {
 
 static status open_and_describe_data(struct inputs *run) {
     run->made_folder = grid_is_leader(run->grid) && !path_exists(run->settings->run.output);
-    TRY(train_data_open(&run->data, &run->order, run->grid, run->settings, run->source.tokenizer));
+    TRY(train_data_open(&run->data, &run->order, run->grid, run->settings, run->model.tokenizer));
     mixture_describe(&run->data, run->grid, true);
     return OK;
 }
@@ -134,15 +134,15 @@ static status plan_and_report(struct findings *findings) {
 static status check(struct findings *findings, struct inputs *run) {
     struct problem *problem = &findings->problem;
     struct settings *settings = problem->settings = run->settings;
-    problem->source = &run->source;
+    problem->source = &run->model;
     TRY(count_ranks(&problem->machine, run, findings->arguments));
     TRY(read_memory(settings, arguments_option(findings->arguments, "--memory")));
     TRY(chunk_check_settings(settings, false));
     TRY(grid_agree(run->grid, binding_imagine(&problem->backend, &problem->machine, run->grid,
                                               &settings->run, settings->grid.memory.bytes)));
     TRY(open_model(findings, run));
-    warm_start_log(&run->source, settings);
-    finetune_log(&run->source);
+    warm_start_log(&run->model, settings);
+    finetune_log(&run->model);
     const bool trains = !allow_no_training(settings);
     TRY(open_and_describe_data(run));
     TRY(check_prediction(run, trains));
@@ -154,7 +154,7 @@ static status check(struct findings *findings, struct inputs *run) {
 }
 
 static status prepare(struct inputs *run) {
-    TRY(model_source_open_settings(&run->source, run->grid, run->settings,
+    TRY(model_source_open_settings(&run->model, run->grid, run->settings,
                                    (struct model_source_options){0}));
     TRY(open_and_describe_data(run));
     mixture_keep(&run->data);

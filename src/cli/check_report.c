@@ -110,7 +110,8 @@ static void log_steps(const struct findings *findings) {
     log_info("Each step takes up to %.3g FLOPs, and the run %.3g.", plan->flops,
              plan->flops * (double)findings->steps);
     if (findings->problem.machine.ranks > 1)
-        log_info("In a step, a rank sends up to %s over the data axis and %s over the model axis.",
+        log_info("In a step, a rank sends up to %s over the data-parallel axis and %s over the "
+                 "tensor-parallel axis.",
                  human_bytes(plan->sent.data).text, human_bytes(plan->sent.model).text);
     log_info("A checkpoint takes %s.", human_bytes(plan->checkpoint_bytes).text);
 }
@@ -125,8 +126,8 @@ void check_log_plan(const struct findings *findings) {
         buffer_printf(&text, "%" PRId64 " steps of %" PRId64 " %s, on ", findings->steps,
                       counts_tokens ? settings->train.batch_tokens : settings->train.batch_size,
                       counts_tokens ? "source tokens" : "rows");
-    log_info("Plan: %sa grid of %d data x %d model.", buffer_text(&text), chosen.data,
-             chosen.model);
+    log_info("Plan: %sa grid of %d data parallel x %d tensor parallel.", buffer_text(&text),
+             chosen.data, chosen.model);
     plan_log(&findings->plan);
     if (trains) log_steps(findings);
     log_sbatch(findings);

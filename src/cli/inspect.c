@@ -20,11 +20,11 @@ static json_t *json_field(const struct train_state *progress,
                           const struct train_state_field *field) {
     const void *member = (const char *)progress + field->offset;
     switch (field->kind) {
-    case PROGRESS_INTEGER: return json_integer(*(const int64_t *)member);
-    case PROGRESS_REAL:
+    case TRAIN_STATE_INTEGER: return json_integer(*(const int64_t *)member);
+    case TRAIN_STATE_REAL:
         return isfinite(*(const double *)member) ? json_real(*(const double *)member) : json_null();
-    case PROGRESS_FINGERPRINT: return json_sprintf("%016" PRIx64, *(const uint64_t *)member);
-    case PROGRESS_ENDING: return json_string(train_state_ending_name(progress->ending));
+    case TRAIN_STATE_FINGERPRINT: return json_sprintf("%016" PRIx64, *(const uint64_t *)member);
+    case TRAIN_STATE_ENDING: return json_string(train_state_ending_name(progress->ending));
     default: return json_text(member);
     }
 }

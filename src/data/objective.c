@@ -177,13 +177,13 @@ static void move_ids(int32_t **to, const int32_t **from, int32_t count) {
     *from += count;
 }
 
-struct example objective_apply(const struct objective *objective, int32_t *room, uint64_t key,
+struct example objective_apply(const struct objective *objective, int32_t *ids, uint64_t key,
                                const int32_t *chunk, int32_t length) {
     const struct tokenizer *tokenizer = objective->tokenizer;
     const struct denoiser *denoiser = denoiser_of(objective, key);
     const struct noise noise = noise_of(denoiser, length, random_uniform(key, DRAW_CUT));
     const struct lengths lengths = lengths_of(objective, denoiser, length, noise);
-    int32_t *source = room, *target = room + lengths.source;
+    int32_t *source = ids, *target = ids + lengths.source;
     const int32_t *lead = denoiser->lead.ids, runs = (int32_t)max_of(noise.spans, 1);
     move_ids(&source, &lead, (int32_t)denoiser->lead.count);
     if (tokenizer_start_id(tokenizer) >= 0) *target++ = tokenizer_start_id(tokenizer);
@@ -196,5 +196,5 @@ struct example objective_apply(const struct objective *objective, int32_t *room,
         move_ids(&target, &chunk, next_run(&hidden));
     }
     *source = *target = tokenizer_end_id(tokenizer);
-    return (struct example){room, room + lengths.source, lengths.source, lengths.target};
+    return (struct example){ids, ids + lengths.source, lengths.source, lengths.target};
 }

@@ -38,6 +38,6 @@ void objective_free(struct objective *objective);
 int64_t objective_chunks(const struct objective *objective, int64_t tokens);
 /* `key` decides the denoiser and the noise. */
 struct lengths objective_lengths(const struct objective *objective, uint64_t key, int32_t length);
-/* Writes the row into `room`, which holds longest.source + longest.target ids. */
-struct example objective_apply(const struct objective *objective, int32_t *room, uint64_t key,
+/* Writes the row into `ids`, which holds longest.source + longest.target ids. */
+struct example objective_apply(const struct objective *objective, int32_t *ids, uint64_t key,
                                const int32_t *chunk, int32_t length);

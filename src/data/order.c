@@ -14,7 +14,7 @@ struct pick {
     const struct task *task;
     int64_t row;
     uint64_t noise_key;
-    size_t room; /* Where in order->ids a chunk and its row are made. */
+    size_t offset; /* Where in order->ids a chunk and its row are made. */
 };
 
 static int32_t shortest_source(const struct task *task) {
@@ -80,20 +80,20 @@ void order_destroy(struct order *order) {
     free(order->ids);
 }
 
-/* places * cut / 2^32, rounded to nearest, without overflow. */
-static int64_t part_of(int64_t places, uint32_t cut) {
-    const uint64_t high = (uint64_t)places >> 32, low = (uint64_t)places & UINT32_MAX;
+/* positions * cut / 2^32, rounded to nearest, without overflow. */
+static int64_t part_of(int64_t positions, uint32_t cut) {
+    const uint64_t high = (uint64_t)positions >> 32, low = (uint64_t)positions & UINT32_MAX;
     return (int64_t)(high * cut + ((low * cut + (UINT64_C(1) << 31)) >> 32));
 }
 
-/* Each task in turn takes evenly spaced places from those that are left, so its shares are exact
- * and its own position needs no counting. Turns `place` into that position. */
-static size_t task_at(const struct order *order, int64_t *place) {
+/* Each task in turn takes evenly spaced positions from those that are left, so its shares are exact
+ * and its own position needs no counting. Turns the stream's `position` into the task's. */
+static size_t task_at(const struct order *order, int64_t *position) {
     size_t task = 0;
     for (; task + 1 < order->mixture->count; task++) {
-        const int64_t taken_before = part_of(*place, order->cuts[task]);
-        const bool takes = part_of(*place + 1, order->cuts[task]) > taken_before;
-        *place = takes ? taken_before : *place - taken_before;
+        const int64_t taken_before = part_of(*position, order->cuts[task]);
+        const bool takes = part_of(*position + 1, order->cuts[task]) > taken_before;
+        *position = takes ? taken_before : *position - taken_before;
         if (takes) break;
     }
     return task;
@@ -105,11 +105,11 @@ static uint64_t epoch_key(const struct order *order, enum random_use use, size_t
     return random_bits(key, (uint64_t)task << 48 | (uint64_t)epoch);
 }
 
-static struct pick pick_at(const struct order *order, int64_t place) {
-    const size_t index = task_at(order, &place);
+static struct pick pick_at(const struct order *order, int64_t position) {
+    const size_t index = task_at(order, &position);
     const struct task *task = &order->mixture->tasks[index];
-    const int64_t epoch = place / task->rows;
-    int64_t row = place % task->rows;
+    const int64_t epoch = position / task->rows;
+    int64_t row = position % task->rows;
     if (task->data->shuffle)
         row = random_permuted(epoch_key(order, RANDOM_SHUFFLE, index, epoch), row, task->rows);
     return (struct pick){
@@ -152,7 +152,7 @@ static struct example row_of(const struct order *order, const struct pick *pick)
     const struct task *task = pick->task;
     if (!task->objective.count) return cache_row(task->cache, pick->row);
     const struct range chunk = chunk_of(pick);
-    int32_t *ids = order->ids + pick->room;
+    int32_t *ids = order->ids + pick->offset;
     cache_copy_tokens(task->cache, ids, chunk);
     return objective_apply(&task->objective, ids + chunk.count, pick->noise_key, ids,
                            (int32_t)chunk.count);
@@ -161,17 +161,17 @@ static struct example row_of(const struct order *order, const struct pick *pick)
 int64_t order_next_batch(struct order *order, struct cursor *cursor) {
     const struct mixture *mixture = order->mixture;
     const int64_t count = pick_batch(order, cursor);
-    size_t room = 0;
+    size_t offset = 0;
     for (size_t i = 0; i < mixture->count; i++) order->task_rows[i] = 0;
     for (struct pick *pick = order->picks; pick < order->picks + count; pick++) {
         const struct objective *objective = &pick->task->objective;
         order->task_rows[pick->task - mixture->tasks]++;
-        pick->room = room;
+        pick->offset = offset;
         if (objective->count)
-            room += (size_t)(objective->chunk_length + objective->longest.source +
-                             objective->longest.target);
+            offset += (size_t)(objective->chunk_length + objective->longest.source +
+                               objective->longest.target);
     }
-    order->ids = memory_reserve(order->ids, &order->id_capacity, room, sizeof *order->ids);
+    order->ids = memory_reserve(order->ids, &order->id_capacity, offset, sizeof *order->ids);
 #pragma omp parallel for num_threads(mixture->data->workers) if (count >= LEAST_THREADED_ROWS)
     for (int64_t i = 0; i < count; i++) order->rows[i] = row_of(order, &order->picks[i]);
     return count;

@@ -1,7 +1,7 @@
 /* order.h: which rows make up each training batch.
  *
- * Training reads one endless stream of rows. What stands at a place in it follows from the seed and
- * that place alone, so any grid resumes anywhere at once. Checkpoints rely on this very order. */
+ * Training reads one endless stream of rows. The row at a position follows from the seed and that
+ * position alone, so any grid resumes anywhere at once. Checkpoints rely on this very order. */
 #pragma once
 #include "data/batch/batch.h"
 #include "data/mixture.h"

@@ -73,18 +73,18 @@ static void add_decoded_input(const struct reader *reader, struct example row) {
 static void cut_into_rows(const struct reader *reader, int64_t tokens) {
     struct validation *validation = reader->validation;
     const struct objective *objective = reader->objective;
-    int32_t *room = memory_new(
-        (size_t)objective->longest.source + (size_t)objective->longest.target, sizeof *room);
+    int32_t *ids = memory_new((size_t)objective->longest.source + (size_t)objective->longest.target,
+                              sizeof *ids);
     for (int64_t chunk = 0; chunk < objective_chunks(objective, tokens); chunk++) {
         const int64_t first = chunk * objective->chunk_length;
         const struct example row =
-            objective_apply(objective, room, random_bits(RANDOM_NOISE, (uint64_t)chunk),
+            objective_apply(objective, ids, random_bits(RANDOM_NOISE, (uint64_t)chunk),
                             validation->texts.tokens.ids + first,
                             (int32_t)min_of(objective->chunk_length, tokens - first));
         if (needs_predictions(reader->eval)) add_decoded_input(reader, row);
         dataset_add(&validation->rows, row);
     }
-    free(room);
+    free(ids);
 }
 
 static status read_running_text(struct reader *reader) {

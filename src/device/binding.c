@@ -102,7 +102,7 @@ static status create_alike(struct backend **out, const struct grid *grid,
 
 static void log_ranks(const struct grid *grid, const struct backend *backend) {
     const int ranks = grid_size(grid, GRID_ALL);
-    log_info("Grid: %d data x %d model, on %s in %s.", grid_size(grid, GRID_DP),
+    log_info("Grid: %d data parallel x %d tensor parallel, on %s in %s.", grid_size(grid, GRID_DP),
              grid_size(grid, GRID_TP), backend_kind_name(backend->request.kind),
              precision_name(backend->request.precision));
     struct buffer line = {0}, lines = {0};
@@ -143,7 +143,7 @@ status binding_open(struct backend **out, struct machine *machine, const struct 
     if (run->precision == PRECISION_AUTO && request.kind == BACKEND_CUDA &&
         (*out)->request.precision == PRECISION_FP32)
         log_info(
-            "Not every GPU here has bf16. run.precision = \"fp16\" makes their products faster.");
+            "Not every GPU here has bf16. run.precision = \"fp16\" makes their matmuls faster.");
     return OK;
 }
 

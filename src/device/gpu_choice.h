@@ -1,4 +1,4 @@
-/* gpu_choice.h: deals a node's GPUs to its ranks. */
+/* gpu_choice.h: assigns a node's GPUs to its ranks. */
 #pragma once
 #include "backend/gpus.h"
 #include "device/gpu_links.h"

@@ -30,7 +30,7 @@ static void avoid_hidden_peers(void) {
                     : "NCCL will probably fail unless NCCL_P2P_DISABLE is 1 or unset");
 }
 
-/* An NVSwitch sums (NVLS) in an order that can differ between runs. */
+/* An NVSwitch all-reduces (NVLS) in an order that can differ between runs. */
 static void keep_sums_repeatable(void) {
     if (!environment_value("NCCL_ALGO")) setenv("NCCL_NVLS_ENABLE", "0", false);
 }

@@ -1,4 +1,4 @@
-/* bench.h: training steps on synthetic rows of full length, timed. */
+/* bench.h: training steps on generated rows of full length, timed. */
 #pragma once
 #include "backend/backend.h"
 #include "grid/grid.h"

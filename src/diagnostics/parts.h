@@ -12,7 +12,7 @@ struct selftest {
     status first_failure;
 };
 
-#define ROW_START "%-34s %-7s "
+#define ROW_START "%-44s %-7s "
 
 /* Adds a row that fails if `mine` does on any rank. */
 PRINTF_LIKE(4)

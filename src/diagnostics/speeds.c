@@ -1,4 +1,4 @@
-/* speeds.c: how fast memory, products and the links between ranks are. All ranks work at
+/* speeds.c: how fast memory, matmuls and the links between ranks are. All ranks work at
  * once, as they do in a job, and the slowest one counts. */
 #include "diagnostics/parts.h"
 
@@ -12,12 +12,12 @@
 enum { LEAST_SIDE = 64, MOST_SIDE = 8192, REPEATS = 8 };
 static const double enough_seconds = 0.03;
 
-enum work { COPY, PRODUCT, UPLOAD, DOWNLOAD, SUM };
+enum work { COPY, MATMUL, UPLOAD, DOWNLOAD, ALL_REDUCE };
 
 struct gauge {
     struct selftest *test;
     enum work work;
-    enum grid_axis axis; /* Of a sum. */
+    enum grid_axis axis; /* Of an all-reduce. */
     tensor x, y, host;
 };
 
@@ -26,10 +26,10 @@ static void run_once(const struct gauge *g) {
     const struct matmul square = {.c = g->y, .a = g->x, .b = g->x, .alpha = 1};
     switch (g->work) {
     case COPY: OP(backend, convert, g->y, g->x, (struct mask){0}); break;
-    case PRODUCT: OP(backend, multiply, &square); break;
+    case MATMUL: OP(backend, multiply, &square); break;
     case UPLOAD: OP(backend, upload, g->x.data, g->host.data, tensor_bytes(g->x)); break;
     case DOWNLOAD: OP(backend, download, g->host.data, g->x.data, tensor_bytes(g->x)); break;
-    case SUM: grid_all_reduce(g->test->grid, g->axis, g->x); break;
+    case ALL_REDUCE: grid_all_reduce(g->test->grid, g->axis, g->x); break;
     }
 }
 
@@ -69,7 +69,7 @@ static status time_runs(double *seconds, struct gauge *g) {
 
 static void report(const struct gauge *g, const char *name, double seconds) {
     const double bytes = (double)tensor_bytes(g->x), side = (double)g->x.rows;
-    if (g->work == PRODUCT)
+    if (g->work == MATMUL)
         selftest_figure(g->test, name, "%.4g TFLOP/s in %s, at a size of %.0f",
                         2e-12 * side * side * side / seconds,
                         precision_name(g->test->device.precision), side);
@@ -81,7 +81,7 @@ static void report(const struct gauge *g, const char *name, double seconds) {
 static status measure(struct selftest *test, const char *name, enum work work,
                       enum grid_axis axis) {
     struct backend *backend = test->backend;
-    const enum dtype type = work == PRODUCT ? backend->compute : backend->accum;
+    const enum dtype type = work == MATMUL ? backend->compute : backend->accum;
     for (int64_t side = LEAST_SIDE;; side *= 2) {
         const tensor shape = tensor_of(NULL, type, side, side);
         struct gauge g = {test, work, axis, shape, shape, shape};
@@ -99,15 +99,15 @@ static status measure(struct selftest *test, const char *name, enum work work,
 
 status selftest_speeds(struct selftest *test) {
     TRY(measure(test, "speed of memory", COPY, GRID_ALL));
-    TRY(measure(test, "speed of products", PRODUCT, GRID_ALL));
+    TRY(measure(test, "speed of matmuls", MATMUL, GRID_ALL));
     if (test->device.kind == BACKEND_CUDA) {
         TRY(measure(test, "speed of uploads", UPLOAD, GRID_ALL));
         TRY(measure(test, "speed of downloads", DOWNLOAD, GRID_ALL));
     }
     for (enum grid_axis axis = GRID_DP; axis <= GRID_TP; axis++) {
         char name[64];
-        snprintf(name, sizeof name, "speed of sums, %s axis", selftest_axis_name(axis));
-        if (grid_size(test->grid, axis) > 1) TRY(measure(test, name, SUM, axis));
+        snprintf(name, sizeof name, "speed of all-reduce, %s", selftest_axis_name(axis));
+        if (grid_size(test->grid, axis) > 1) TRY(measure(test, name, ALL_REDUCE, axis));
     }
     return OK;
 }

@@ -33,4 +33,6 @@ void selftest_figure(const struct selftest *test, const char *name, const char *
     va_end(details);
 }
 
-const char *selftest_axis_name(enum grid_axis axis) { return axis == GRID_DP ? "data" : "model"; }
+const char *selftest_axis_name(enum grid_axis axis) {
+    return axis == GRID_DP ? "data parallel" : "tensor parallel";
+}

@@ -17,7 +17,7 @@ static const double tolerances[] = {[PRECISION_FP32] = 1e-4,
                                     [PRECISION_FP64] = 1e-9};
 
 /* The heads have the usual size, and the sources are longer than a tile, so that attention takes
- * the path that real models take. */
+ * the kernels that real models take. */
 static struct settings tiny_job(const struct selftest *test) {
     static char preset[] = "t5-v1_1-small";
     const struct grid *grid = test->grid;

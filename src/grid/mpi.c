@@ -70,7 +70,7 @@ static void start_all_gather(struct transport *base, enum grid_axis axis, tensor
                   grid_comm(grid, axis));
 }
 
-/* A piece of each rank's run is packed, so that MPI's temporaries stay small. */
+/* A piece of each rank's shard is packed, so that MPI's temporaries stay small. */
 static void start_reduce_scatter(struct transport *base, enum grid_axis axis, tensor all) {
     const struct mpi_transport *transport = (struct mpi_transport *)base;
     const int ranks = grid_size(transport->grid, axis);

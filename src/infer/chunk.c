@@ -126,10 +126,10 @@ status chunk_score(struct chunk *chunk, struct session *session, struct stopping
                    int64_t total) {
     const struct dataset *rows = &chunk->dataset;
     double *losses = memory_new((size_t)rows->count, sizeof *losses);
-    const status measured =
+    const status evaluated =
         inference_losses(losses, session, stopping, rows,
                          (struct task_progress){"scoring", chunk->first_row, total});
-    const bool writes = measured.code == STATUS_OK && grid_is_leader(session->grid);
+    const bool writes = evaluated.code == STATUS_OK && grid_is_leader(session->grid);
     for (int64_t i = 0; writes && i < rows->count; i++) {
         const struct field fields[] = {
             {"log_probability", FIELD_REAL, .real = -losses[i]},
@@ -139,5 +139,5 @@ status chunk_score(struct chunk *chunk, struct session *session, struct stopping
     }
     chunk->truncated = stats_truncated(&chunk->stats, STATS_TARGET);
     free(losses);
-    return measured;
+    return evaluated;
 }

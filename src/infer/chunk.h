@@ -15,7 +15,7 @@ struct chunk {
 
 /* Refuses an output format or kept columns that cannot be written. */
 status chunk_check_settings(const struct settings *settings, bool scores);
-/* Reads up to `most` rows. Free the window whether or not this fails. */
+/* Reads up to `most` rows. Free the chunk whether or not this fails. */
 status chunk_read(struct chunk *chunk, const struct settings *settings, struct rows *rows,
                   const struct encoding *encoding, int64_t first_row, int64_t most);
 void chunk_free(struct chunk *chunk);

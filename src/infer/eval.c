@@ -35,11 +35,11 @@ static status prepare(struct job *job, const char *weights) {
             "\"dev.csv\", with your file's name.");
     TRY(selection_open(&job->selection, job->grid, settings, weights));
     TRY(mixture_open(&job->data, job->grid, &settings->data, &settings->eval,
-                     job->selection.source.tokenizer, false));
+                     job->selection.model.tokenizer, false));
     mixture_describe(&job->data, job->grid, false);
     struct requirements requirements = {0};
     evaluation_add_requirements(&requirements, &job->data, settings);
-    return session_open(&job->session, job->grid, job->settings, &job->selection.source,
+    return session_open(&job->session, job->grid, job->settings, &job->selection.model,
                         requirements);
 }
 
@@ -84,6 +84,6 @@ status eval_run(struct buffer *result, struct grid *grid, struct settings *setti
     stopping_end(&job.stopping);
     session_close(&job.session);
     mixture_close(&job.data);
-    model_source_close(&job.selection.source);
+    model_source_close(&job.selection.model);
     return worked;
 }

@@ -44,13 +44,13 @@ static void add_field(struct scores *scores, struct field field) {
 static status add_loss(const struct evaluator *e) {
     const struct dataset *rows = &e->validation->rows;
     double *losses = memory_new((size_t)rows->count, sizeof *losses), sum = 0;
-    const status measured = inference_losses(losses, e->session, e->stopping, rows,
-                                             (struct task_progress){"evaluating", 0, rows->count});
+    const status evaluated = inference_losses(losses, e->session, e->stopping, rows,
+                                              (struct task_progress){"evaluating", 0, rows->count});
     for (int64_t i = 0; i < rows->count; i++) sum += losses[i];
     free(losses);
     add_field(e->scores,
               (struct field){"loss", FIELD_REAL, .real = sum / (double)rows->target_tokens});
-    return measured;
+    return evaluated;
 }
 
 static void record(const struct evaluator *e, const struct eval_input *input,

@@ -19,7 +19,7 @@ struct evaluation {
     struct buffer predictions, samples;
 };
 
-/* Adds what evaluating needs to a session's demand. */
+/* Adds what evaluating needs to a session's requirements. */
 void evaluation_add_requirements(struct requirements *requirements, const struct mixture *data,
                                  const struct settings *settings);
 /* Free `out` whether or not this fails. Collective over all ranks. */

@@ -15,8 +15,8 @@ static void show(struct task_progress progress, int64_t more) {
                  progress.total);
 }
 
-static status measure_micro(double *losses, struct session *session,
-                            const struct micro_batch *micro) {
+static status evaluate_micro_batch(double *losses, struct session *session,
+                                   const struct micro_batch *micro) {
     const int32_t *offsets = micro->target.sequences.host_offsets;
     const tensor on_device =
         tensor_rows(model_evaluate(session->eval_model, micro), 0, offsets[micro->row_count]);
@@ -30,9 +30,9 @@ static status measure_micro(double *losses, struct session *session,
     return OK;
 }
 
-static status measure_batches(double *losses, struct session *session, struct stopping *stopping,
-                              const struct dataset *rows, struct example *examples,
-                              struct task_progress progress) {
+static status evaluate_batches(double *losses, struct session *session, struct stopping *stopping,
+                               const struct dataset *rows, struct example *examples,
+                               struct task_progress progress) {
     const int64_t most = session->eval_rows;
     for (int64_t first = 0; first < rows->count; first += most) {
         const int64_t count = min_of(most, rows->count - first);
@@ -41,7 +41,7 @@ static status measure_batches(double *losses, struct session *session, struct st
         const struct batch *batch = batcher_build(session->eval_batches, examples, count);
         for (int i = 0; i < batch->micro_count; i++) {
             TRY(stopping_check(stopping));
-            TRY(measure_micro(losses + first, session, &batch->micros[i]));
+            TRY(evaluate_micro_batch(losses + first, session, &batch->micros[i]));
         }
         grid_host_all_reduce(session->grid, GRID_DP, losses + first, (int)count, MPI_DOUBLE,
                              MPI_SUM);
@@ -53,9 +53,9 @@ static status measure_batches(double *losses, struct session *session, struct st
 status inference_losses(double *losses, struct session *session, struct stopping *stopping,
                         const struct dataset *rows, struct task_progress progress) {
     struct example *examples = memory_new((size_t)session->eval_rows, sizeof *examples);
-    const status measured = measure_batches(losses, session, stopping, rows, examples, progress);
+    const status evaluated = evaluate_batches(losses, session, stopping, rows, examples, progress);
     free(examples);
-    return measured;
+    return evaluated;
 }
 
 void candidate_fields(struct field *fields, const struct candidate *candidate) {
@@ -116,7 +116,7 @@ static void deliver(struct prediction *predictions, int64_t first_row, const str
     buffer_free(&all);
 }
 
-/* Replicas keep step with each other, so that a stop is noticed at once. */
+/* DP ranks keep step with each other, so that a stop is noticed at once. */
 static status decode_all(struct session *session, struct stopping *stopping,
                          const struct outbox *outbox, int64_t count,
                          struct task_progress progress) {
@@ -134,10 +134,10 @@ status inference_decode(struct prediction *predictions, struct session *session,
                         struct stopping *stopping, const struct tokenizer *tokenizer,
                         const struct example *examples, int64_t count,
                         struct task_progress progress) {
-    const int replicas = grid_size(session->grid, GRID_DP);
-    struct decode_job *jobs = memory_new((size_t)divide_up(count, replicas), sizeof *jobs);
+    const int dp_size = grid_size(session->grid, GRID_DP);
+    struct decode_job *jobs = memory_new((size_t)divide_up(count, dp_size), sizeof *jobs);
     size_t job_count = 0;
-    for (int64_t i = grid_rank(session->grid, GRID_DP); i < count; i += replicas)
+    for (int64_t i = grid_rank(session->grid, GRID_DP); i < count; i += dp_size)
         jobs[job_count++] = (struct decode_job){examples[i], progress.done + i};
     struct outbox outbox = {.tokenizer = tokenizer};
     scheduler_begin(session->scheduler, jobs, job_count, pack, &outbox);

@@ -1,4 +1,4 @@
-/* inference.h: runs a model over rows in host memory, sharing them among the replicas. Both are
+/* inference.h: runs a model over rows in host memory, dividing them among the DP ranks. Both are
  * collective over all ranks, and give way to a stop between micro-batches or decoding steps. */
 #pragma once
 #include "engine/session.h"
@@ -37,5 +37,5 @@ status inference_decode(struct prediction *predictions, struct session *session,
                         const struct example *examples, int64_t count,
                         struct task_progress progress);
 void predictions_free(struct prediction *predictions, int64_t count);
-/* How many rows to decode in one call: enough to keep every replica's slots full. */
+/* How many rows to decode in one call: enough to keep continuous batching busy on every DP rank. */
 int64_t inference_chunk_rows(const struct session *session);

@@ -16,108 +16,100 @@ enum { LONGEST_NOTE = 4096 };
     "weights %" hash "\ninput %" hash "\nsettings %" hash "\nrows %" count "\nbytes %" count \
     "\ntruncated %" count "\n"
 
-static status read_note(struct partial_output *partial_output) {
+static status read_note(struct partial_output *partial) {
     struct buffer text = {0};
-    struct partial_output_note *note = &partial_output->note;
-    TRY(file_read(&text, partial_output->note_path, LONGEST_NOTE));
+    struct partial_output_note *note = &partial->note;
+    TRY(file_read(&text, partial->note_path, LONGEST_NOTE));
     const int fields =
         sscanf(text.bytes, NOTE_FORMAT(SCNx64, SCNd64), &note->basis.weights, &note->basis.input,
                &note->basis.settings, &note->rows, &note->bytes, &note->truncated);
     buffer_free(&text);
-    if (fields == 6 && note->rows >= 0 &&
-        lseek(partial_output->descriptor, 0, SEEK_END) >= note->bytes)
+    if (fields == 6 && note->rows >= 0 && lseek(partial->descriptor, 0, SEEK_END) >= note->bytes)
         return OK;
-    return fail(STATUS_BAD_INPUT, "%s is damaged. Remove it to start over.",
-                partial_output->folder);
+    return fail(STATUS_BAD_INPUT, "%s is damaged. Remove it to start over.", partial->folder);
 }
 
-status partial_output_open(struct partial_output *partial_output, const char *output) {
+status partial_output_open(struct partial_output *partial, const char *output) {
     char *path = path_target(output);
-    *partial_output = (struct partial_output){
+    *partial = (struct partial_output){
         .path = path, .folder = string_format("%s.partial", path), .descriptor = -1};
-    partial_output->records_path = path_join(partial_output->folder, path_name(path));
-    partial_output->note_path = path_join(partial_output->folder, "progress");
+    partial->records_path = path_join(partial->folder, path_name(path));
+    partial->note_path = path_join(partial->folder, "progress");
     struct stat info;
     if (stat(output, &info) == 0 && !S_ISREG(info.st_mode))
         return fail(STATUS_BAD_INPUT, "%s is %s. Set predict.output to a file.", output,
                     S_ISDIR(info.st_mode) ? "a folder" : "a pipe or a device");
-    TRY(dir_lock_take(&partial_output->dir_lock, partial_output->folder));
+    TRY(dir_lock_take(&partial->dir_lock, partial->folder));
     /* A note without records is what a kill leaves just after the file was moved out. */
-    partial_output->has_note =
-        path_exists(partial_output->note_path) && path_exists(partial_output->records_path);
-    if (!partial_output->has_note) unlink(partial_output->note_path);
-    partial_output->descriptor =
-        open(partial_output->records_path, O_WRONLY | O_CREAT | O_CLOEXEC, 0666);
-    if (partial_output->descriptor < 0)
-        return fail_errno("%s: cannot write it", partial_output->records_path);
-    return partial_output->has_note ? read_note(partial_output) : OK;
+    partial->has_note = path_exists(partial->note_path) && path_exists(partial->records_path);
+    if (!partial->has_note) unlink(partial->note_path);
+    partial->descriptor = open(partial->records_path, O_WRONLY | O_CREAT | O_CLOEXEC, 0666);
+    if (partial->descriptor < 0) return fail_errno("%s: cannot write it", partial->records_path);
+    return partial->has_note ? read_note(partial) : OK;
 }
 
-status partial_output_check(const struct partial_output *partial_output,
+status partial_output_check(const struct partial_output *partial,
                             struct partial_output_basis basis) {
-    const struct partial_output_basis *earlier = &partial_output->note.basis;
+    const struct partial_output_basis *earlier = &partial->note.basis;
     const char *changed = basis.weights != earlier->weights     ? "the weights have"
                           : basis.input != earlier->input       ? "the input has"
                           : basis.settings != earlier->settings ? "the settings have"
                                                                 : NULL;
-    if (!partial_output->has_note || !changed) return OK;
+    if (!partial->has_note || !changed) return OK;
     return fail(STATUS_BAD_INPUT,
                 "%s holds %" PRId64 " finished rows, but %s changed since.\nPut that back to go "
                 "on, or remove the folder to start over.",
-                partial_output->folder, partial_output->note.rows, changed);
+                partial->folder, partial->note.rows, changed);
 }
 
-status partial_output_append(struct partial_output *partial_output, const struct buffer *records,
+status partial_output_append(struct partial_output *partial, const struct buffer *records,
                              int64_t rows, int64_t truncated) {
-    TRY(file_write_at(partial_output->descriptor, records->bytes, records->size,
-                      partial_output->note.bytes, partial_output->records_path));
-    partial_output->note.bytes += (int64_t)records->size;
-    partial_output->note.rows += rows;
-    partial_output->note.truncated += truncated;
+    TRY(file_write_at(partial->descriptor, records->bytes, records->size, partial->note.bytes,
+                      partial->records_path));
+    partial->note.bytes += (int64_t)records->size;
+    partial->note.rows += rows;
+    partial->note.truncated += truncated;
     return OK;
 }
 
 /* A killed job may have written past its last note. */
-static status sync_records(const struct partial_output *partial_output) {
-    if (ftruncate(partial_output->descriptor, partial_output->note.bytes) == 0 &&
-        fsync(partial_output->descriptor) == 0)
+static status sync_records(const struct partial_output *partial) {
+    if (ftruncate(partial->descriptor, partial->note.bytes) == 0 && fsync(partial->descriptor) == 0)
         return OK;
-    return fail_errno("%s: cannot write it", partial_output->records_path);
+    return fail_errno("%s: cannot write it", partial->records_path);
 }
 
-status partial_output_commit(struct partial_output *partial_output,
-                             struct partial_output_basis basis) {
-    TRY(sync_records(partial_output));
-    partial_output->note.basis = basis;
+status partial_output_commit(struct partial_output *partial, struct partial_output_basis basis) {
+    TRY(sync_records(partial));
+    partial->note.basis = basis;
     struct buffer text = {0};
     buffer_printf(&text, NOTE_FORMAT(PRIx64, PRId64), basis.weights, basis.input, basis.settings,
-                  partial_output->note.rows, partial_output->note.bytes,
-                  partial_output->note.truncated);
-    const status written = file_replace(partial_output->note_path, text.bytes, text.size);
+                  partial->note.rows, partial->note.bytes, partial->note.truncated);
+    const status written = file_replace(partial->note_path, text.bytes, text.size);
     buffer_free(&text);
-    partial_output->has_note |= written.code == STATUS_OK;
+    partial->has_note |= written.code == STATUS_OK;
     return written;
 }
 
-status partial_output_complete(struct partial_output *partial_output) {
-    TRY(sync_records(partial_output));
-    TRY(file_rename(partial_output->records_path, partial_output->path));
-    partial_output->has_note = false;
+status partial_output_complete(struct partial_output *partial) {
+    TRY(sync_records(partial));
+    TRY(file_rename(partial->records_path, partial->path));
+    partial->has_note = false;
     return OK;
 }
 
-void partial_output_close(struct partial_output *partial_output) {
-    if (!partial_output->folder) return;
-    if (partial_output->descriptor >= 0) close(partial_output->descriptor);
-    const bool is_spent = partial_output->dir_lock && !partial_output->has_note;
+void partial_output_close(struct partial_output *partial) {
+    if (!partial->folder) return;
+    if (partial->descriptor >= 0) close(partial->descriptor);
+    const bool is_spent = partial->dir_lock && !partial->has_note;
     if (is_spent) {
-        unlink(partial_output->records_path);
-        unlink(partial_output->note_path);
+        unlink(partial->records_path);
+        unlink(partial->note_path);
     }
-    dir_lock_release(partial_output->dir_lock);
-    if (is_spent) rmdir(partial_output->folder);
-    free(partial_output->records_path);
-    free(partial_output->note_path);
-    free(partial_output->folder);
-    free(partial_output->path);
+    dir_lock_release(partial->dir_lock);
+    if (is_spent) rmdir(partial->folder);
+    free(partial->records_path);
+    free(partial->note_path);
+    free(partial->folder);
+    free(partial->path);
 }

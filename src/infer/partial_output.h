@@ -25,17 +25,16 @@ struct partial_output {
     struct partial_output_note note;
 };
 
-/* Takes up the draft of `output`, or starts one. Close it whether or not this fails. */
-status partial_output_open(struct partial_output *partial_output, const char *output);
+/* Takes up the partial file of `output`, or starts one. Close it whether or not this fails. */
+status partial_output_open(struct partial_output *partial, const char *output);
 /* Refuses, changing nothing, if an earlier job worked from another basis. */
-status partial_output_check(const struct partial_output *partial_output,
+status partial_output_check(const struct partial_output *partial,
                             struct partial_output_basis basis);
-status partial_output_append(struct partial_output *partial_output, const struct buffer *records,
+status partial_output_append(struct partial_output *partial, const struct buffer *records,
                              int64_t rows, int64_t truncated);
 /* Makes all that was appended survive a kill. */
-status partial_output_commit(struct partial_output *partial_output,
-                             struct partial_output_basis basis);
+status partial_output_commit(struct partial_output *partial, struct partial_output_basis basis);
 /* Moves the file to its final path. */
-status partial_output_complete(struct partial_output *partial_output);
-/* Accepts a zeroed draft. Removes the folder unless it holds committed work. */
-void partial_output_close(struct partial_output *partial_output);
+status partial_output_complete(struct partial_output *partial);
+/* Accepts a zeroed one. Removes the folder unless it holds committed work. */
+void partial_output_close(struct partial_output *partial);

@@ -146,18 +146,18 @@ static status prepare(struct job *job, const char *weights) {
     TRY(selection_open(&job->selection, job->grid, settings, weights));
     TRY(take_up_partial_output(job));
 
-    job->encoding = encoding_of(row_format_of(&settings->data), job->selection.source.tokenizer);
+    job->encoding = encoding_of(row_format_of(&settings->data), job->selection.model.tokenizer);
     const struct lengths longest = job->encoding.limits;
     const struct requirements requirements =
         job->scores
             ? (struct requirements){.evaluating = plan_batch_of(settings, job->total, longest)}
             : (struct requirements){.decoding = longest.source, .decoded_rows = job->total};
-    return session_open(&job->session, job->grid, job->settings, &job->selection.source,
+    return session_open(&job->session, job->grid, job->settings, &job->selection.model,
                         requirements);
 }
 
 static status process_chunk(struct job *job, struct chunk *chunk) {
-    const struct tokenizer *tokenizer = job->selection.source.tokenizer;
+    const struct tokenizer *tokenizer = job->selection.model.tokenizer;
     const int64_t count = min_of(inference_chunk_rows(&job->session), job->total - job->done);
     TRY(grid_agree(job->grid,
                    chunk_read(chunk, job->settings, &job->rows, &job->encoding, job->done, count)));
@@ -175,7 +175,7 @@ static status tell_job_script(const struct job *job, const char *state, const ch
                                                                  .saved_step = job->done}));
 }
 
-/* A draft with no rows is not kept, as it would only make the next job refuse a change. */
+/* A partial output with no rows is not kept, as it would only make the next job refuse a change. */
 static status commit(struct job *job, const char *state, const char *reason) {
     if (job->done > 0) {
         stop_defer(true);
@@ -247,7 +247,7 @@ status predict_run(struct grid *grid, struct settings *settings, const char *wei
     const status result = work(&job, weights);
     stopping_end(&job.stopping);
     session_close(&job.session);
-    model_source_close(&job.selection.source);
+    model_source_close(&job.selection.model);
     partial_output_close(&job.partial_output);
     rows_close(&job.rows);
     encoding_free(&job.encoding);

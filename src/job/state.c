@@ -96,7 +96,7 @@ json_t *state_read(const char *output) {
     return state;
 }
 
-/* The next owner removes the claim before it writes a state of its own. */
+/* The next owner removes the lease before it writes a state of its own. */
 struct exit_hook state_fail_on_death(const char *output, const char *lease) {
     char *folder = path_absolute(output), *path = path_join(folder, "status.json");
     const struct exit_hook hook =

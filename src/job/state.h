@@ -27,5 +27,5 @@ void state_copy_failure(void *unused, status cause);
 json_t *state_read(const char *output);
 /* True if the run's status.json names this state. `step`, unless NULL, receives its step. */
 bool state_is(const char *output, const char *name, int64_t *step);
-/* Makes status.json say that the run has failed, should this process die while `claim` exists. */
+/* Makes status.json say that the run has failed, should this process die while `lease` exists. */
 struct exit_hook state_fail_on_death(const char *output, const char *lease);

@@ -54,8 +54,8 @@ static struct axis value_axis(const struct chart *chart) {
     double low = INFINITY, high = -INFINITY;
     for (size_t i = 0; i < chart->count; i++) {
         for (size_t j = 0; j < chart->curves[i].count; j++) {
-            low = fmin(low, chart->curves[i].buckets[j].low);
-            high = fmax(high, chart->curves[i].buckets[j].high);
+            low = fmin(low, chart->curves[i].bins[j].low);
+            high = fmax(high, chart->curves[i].bins[j].high);
         }
     }
     if (chart->from_zero) low = fmin(low, 0);
@@ -124,14 +124,14 @@ static void put_point(const struct plot *plot, double step, double value) {
 static void draw_band(const struct plot *plot, const struct curve *curve) {
     buffer_printf(plot->page, "<polygon class='band' points='");
     for (size_t i = 0; i < curve->count; i++)
-        put_point(plot, curve->buckets[i].step, curve->buckets[i].high);
+        put_point(plot, curve->bins[i].step, curve->bins[i].high);
     for (size_t i = curve->count; i-- > 0;)
-        put_point(plot, curve->buckets[i].step, curve->buckets[i].low);
+        put_point(plot, curve->bins[i].step, curve->bins[i].low);
     buffer_printf(plot->page, "'/>");
 }
 
 static void draw_dots(const struct plot *plot, const struct curve *curve) {
-    for (const struct bucket *at = curve->buckets; at < curve->buckets + curve->count; at++)
+    for (const struct bin *at = curve->bins; at < curve->bins + curve->count; at++)
         buffer_printf(
             plot->page, "<circle cx='%.1f' cy='%.1f' r='3'><title>Step %.0f: %.6g</title></circle>",
             place_of(&plot->x, at->step), place_of(&plot->y, at->value), at->step, at->value);
@@ -146,7 +146,7 @@ static void draw_run(const struct plot *plot, const struct chart *chart, size_t 
     if (curve->halvings) draw_band(plot, curve);
     buffer_printf(plot->page, "<polyline class='line' points='");
     for (size_t i = 0; i < curve->count; i++)
-        put_point(plot, curve->buckets[i].step, curve->buckets[i].value);
+        put_point(plot, curve->bins[i].step, curve->bins[i].value);
     buffer_printf(plot->page, "'/>");
     if (curve->count <= MOST_DOTS) draw_dots(plot, curve);
     buffer_printf(plot->page, "</g>");

@@ -2,29 +2,28 @@
 
 #include <math.h>
 
-static struct bucket merged(struct bucket a, struct bucket b) {
+static struct bin merged(struct bin a, struct bin b) {
     const double share = (double)b.count / (double)(a.count + b.count);
-    return (struct bucket){a.step + share * (b.step - a.step),
-                           a.value + share * (b.value - a.value), fmin(a.low, b.low),
-                           fmax(a.high, b.high), a.count + b.count};
+    return (struct bin){a.step + share * (b.step - a.step), a.value + share * (b.value - a.value),
+                        fmin(a.low, b.low), fmax(a.high, b.high), a.count + b.count};
 }
 
 static void halve(struct curve *curve) {
     curve->count /= 2;
     curve->halvings++;
     for (size_t i = 0; i < curve->count; i++)
-        curve->buckets[i] = merged(curve->buckets[2 * i], curve->buckets[2 * i + 1]);
+        curve->bins[i] = merged(curve->bins[2 * i], curve->bins[2 * i + 1]);
 }
 
 void curve_add(struct curve *curve, double step, double value) {
     if (isnan(value)) return;
     curve->last_value = value;
-    const struct bucket single = {step, value, value, value, 1};
-    struct bucket *last = curve->count ? &curve->buckets[curve->count - 1] : NULL;
+    const struct bin single = {step, value, value, value, 1};
+    struct bin *last = curve->count ? &curve->bins[curve->count - 1] : NULL;
     if (last && last->count < INT64_C(1) << curve->halvings) {
         *last = merged(*last, single);
         return;
     }
     if (curve->count == CURVE_CAPACITY) halve(curve);
-    curve->buckets[curve->count++] = single;
+    curve->bins[curve->count++] = single;
 }

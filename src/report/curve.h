@@ -6,7 +6,7 @@
 enum { CURVE_CAPACITY = 400 };
 
 /* Consecutive values. Their extremes are kept, so that thinning hides no spike. */
-struct bucket {
+struct bin {
     double step, value; /* Means. */
     double low, high;
     int64_t count;
@@ -14,9 +14,9 @@ struct bucket {
 
 /* Zeroed, it is empty. */
 struct curve {
-    struct bucket buckets[CURVE_CAPACITY];
+    struct bin bins[CURVE_CAPACITY];
     size_t count;
-    int halvings; /* A full bucket holds 2 to this power values. */
+    int halvings; /* A full bin holds 2 to this power values. */
     double last_value;
 };
 

@@ -29,41 +29,41 @@ static int64_t end_of_lines(int descriptor, int64_t limit) {
     return end > 0 ? end : 0;
 }
 
-static status open_files(struct metrics_log *metrics_log, const char *output,
-                         const struct train_state *progress) {
-    metrics_log->path = path_join(output, "metrics.jsonl");
-    metrics_log->descriptor = open(metrics_log->path, O_RDWR | O_CREAT | O_CLOEXEC, 0666);
-    if (metrics_log->descriptor < 0) return fail_errno("%s: cannot write it", metrics_log->path);
-    metrics_log->bytes = end_of_lines(metrics_log->descriptor, progress->metrics_bytes);
-    if (metrics_log->bytes < progress->metrics_bytes)
+static status open_files(struct metrics_log *log, const char *output,
+                         const struct train_state *state) {
+    log->path = path_join(output, "metrics.jsonl");
+    log->descriptor = open(log->path, O_RDWR | O_CREAT | O_CLOEXEC, 0666);
+    if (log->descriptor < 0) return fail_errno("%s: cannot write it", log->path);
+    log->bytes = end_of_lines(log->descriptor, state->metrics_bytes);
+    if (log->bytes < state->metrics_bytes)
         log_warning("%s is shorter than when the checkpoint was saved, so it lacks earlier steps.",
-                    metrics_log->path);
-    if (ftruncate(metrics_log->descriptor, metrics_log->bytes) != 0)
-        return fail_errno("%s: cannot write it", metrics_log->path);
+                    log->path);
+    if (ftruncate(log->descriptor, log->bytes) != 0)
+        return fail_errno("%s: cannot write it", log->path);
     char *folder = path_join(output, "tensorboard");
-    const status opened = tensorboard_open(&metrics_log->board, folder, progress->events_bytes);
+    const status opened = tensorboard_open(&log->board, folder, state->events_bytes);
     free(folder);
     return opened;
 }
 
 status metrics_log_open(struct metrics_log **out, const char *output,
-                        const struct train_state *progress) {
-    struct metrics_log *metrics_log = memory_new(1, sizeof *metrics_log);
-    const status opened = open_files(metrics_log, output, progress);
+                        const struct train_state *state) {
+    struct metrics_log *log = memory_new(1, sizeof *log);
+    const status opened = open_files(log, output, state);
     if (opened.code == STATUS_OK)
-        *out = metrics_log;
+        *out = log;
     else
-        metrics_log_close(metrics_log);
+        metrics_log_close(log);
     return opened;
 }
 
-void metrics_log_close(struct metrics_log *metrics_log) {
-    if (!metrics_log) return;
-    if (metrics_log->descriptor >= 0) close(metrics_log->descriptor);
-    tensorboard_close(metrics_log->board);
-    buffer_free(&metrics_log->line);
-    free(metrics_log->path);
-    free(metrics_log);
+void metrics_log_close(struct metrics_log *log) {
+    if (!log) return;
+    if (log->descriptor >= 0) close(log->descriptor);
+    tensorboard_close(log->board);
+    buffer_free(&log->line);
+    free(log->path);
+    free(log);
 }
 
 static const struct field *find(const struct field *fields, size_t count, const char *name) {
@@ -72,7 +72,7 @@ static const struct field *find(const struct field *fields, size_t count, const 
     return NULL;
 }
 
-status metrics_log_add(struct metrics_log *metrics_log, const struct field *fields, size_t count) {
+status metrics_log_add(struct metrics_log *log, const struct field *fields, size_t count) {
     const struct field *event = find(fields, count, "event"), *step = find(fields, count, "step"),
                        *task = find(fields, count, "task");
     REQUIRE(event && step);
@@ -80,37 +80,35 @@ status metrics_log_add(struct metrics_log *metrics_log, const struct field *fiel
     struct field *stamped = memory_new(count + 1, sizeof *stamped);
     memcpy(stamped, fields, count * sizeof *fields);
     stamped[count] = (struct field){"time", FIELD_REAL, .real = round(now * 1000) / 1000};
-    buffer_clear(&metrics_log->line);
-    records_append(&metrics_log->line, RECORDS_JSONL, stamped, count + 1);
+    buffer_clear(&log->line);
+    records_append(&log->line, RECORDS_JSONL, stamped, count + 1);
     free(stamped);
     const status written =
-        file_write_at(metrics_log->descriptor, metrics_log->line.bytes, metrics_log->line.size,
-                      metrics_log->bytes, metrics_log->path);
-    if (written.code != STATUS_OK && ftruncate(metrics_log->descriptor, metrics_log->bytes) != 0)
-        log_warning("%s ends in part of a line until the run is resumed.", metrics_log->path);
+        file_write_at(log->descriptor, log->line.bytes, log->line.size, log->bytes, log->path);
+    if (written.code != STATUS_OK && ftruncate(log->descriptor, log->bytes) != 0)
+        log_warning("%s ends in part of a line until the run is resumed.", log->path);
     TRY(written);
-    metrics_log->bytes += (int64_t)metrics_log->line.size;
+    log->bytes += (int64_t)log->line.size;
 
     for (const struct field *field = fields; field < fields + count; field++) {
         if (field->kind != FIELD_REAL) continue;
         char tag[128];
         snprintf(tag, sizeof tag, "%s/%s%s%s", event->text, task ? task->text : "", task ? "/" : "",
                  field->name);
-        tensorboard_scalar(metrics_log->board, tag, step->integer, now, field->real);
+        tensorboard_scalar(log->board, tag, step->integer, now, field->real);
     }
-    return tensorboard_flush(metrics_log->board);
+    return tensorboard_flush(log->board);
 }
 
-void metrics_log_add_text(struct metrics_log *metrics_log, const char *tag, int64_t step,
+void metrics_log_add_text(struct metrics_log *log, const char *tag, int64_t step,
                           const char *text) {
-    tensorboard_text(metrics_log->board, tag, step, clock_unix_seconds(), text);
+    tensorboard_text(log->board, tag, step, clock_unix_seconds(), text);
 }
 
-status metrics_log_mark(struct metrics_log *metrics_log, struct train_state *progress) {
-    TRY(tensorboard_flush(metrics_log->board));
-    if (fdatasync(metrics_log->descriptor) != 0)
-        return fail_errno("%s: cannot write it", metrics_log->path);
-    progress->metrics_bytes = metrics_log->bytes;
-    progress->events_bytes = tensorboard_bytes(metrics_log->board);
+status metrics_log_mark(struct metrics_log *log, struct train_state *state) {
+    TRY(tensorboard_flush(log->board));
+    if (fdatasync(log->descriptor) != 0) return fail_errno("%s: cannot write it", log->path);
+    state->metrics_bytes = log->bytes;
+    state->events_bytes = tensorboard_bytes(log->board);
     return OK;
 }

@@ -5,14 +5,13 @@
 
 struct metrics_log;
 
-/* Cuts both back to what they held when `progress` was saved, so that each step appears once. */
+/* Cuts both back to what they held when `state` was saved, so that each step appears once. */
 status metrics_log_open(struct metrics_log **out, const char *output,
-                        const struct train_state *progress);
+                        const struct train_state *state);
 /* Accepts NULL. */
-void metrics_log_close(struct metrics_log *metrics_log);
+void metrics_log_close(struct metrics_log *log);
 /* Adds one object, which has "event", "step" and any "task". Its reals are also curves. */
-status metrics_log_add(struct metrics_log *metrics_log, const struct field *fields, size_t count);
-void metrics_log_add_text(struct metrics_log *metrics_log, const char *tag, int64_t step,
-                          const char *text);
-/* Syncs, and records their lengths in `progress`, which is about to be saved. */
-status metrics_log_mark(struct metrics_log *metrics_log, struct train_state *progress);
+status metrics_log_add(struct metrics_log *log, const struct field *fields, size_t count);
+void metrics_log_add_text(struct metrics_log *log, const char *tag, int64_t step, const char *text);
+/* Syncs, and records their lengths in `state`, which is about to be saved. */
+status metrics_log_mark(struct metrics_log *log, struct train_state *state);

@@ -30,7 +30,7 @@ const struct option_spec option_table[] = {
      .help = "The folder for checkpoints, metrics and the final model. A run that finds a "
              "checkpoint there resumes from it."},
     {OPTION(run.seed, REFUSED), IN_PREDICTIONS, .fallback = "1234",
-     .help = "Decides fresh weights, the order of the rows, dropout and sampling."},
+     .help = "Decides random weights, the order of the rows, dropout and sampling."},
     {OPTION(run.device, FREE), .fallback = "auto", CHOICES("auto", "cuda", "cpu", "reference"),
      .help = "The back end. \"auto\" takes a GPU if there is one, and says so if there is not; "
              "\"reference\" is slow, plain C for checking the others."},
@@ -56,7 +56,7 @@ const struct option_spec option_table[] = {
      .help = "The weights to start from: a hub name, a Hugging Face or PEFT folder, a t5mpi run or a "
              "checkpoint. Give this or model.preset. A resume takes its checkpoint's weights."},
     {OPTION(model.preset, REFUSED),
-     .help = "Start from fresh weights of this shape, named as on the hub without the owner, such "
+     .help = "Start from random weights of this shape, named as on the hub without the owner, such "
              "as \"t5-small\" or \"t5-v1_1-base\"."},
     {OPTION(model.tokenizer, FREE), .path = PATH_OR_NAME, .otherwise = "the model's own",
      .help = "A SentencePiece file, a folder, a hub name or \"bytes\". A resume refuses a "
@@ -66,9 +66,9 @@ const struct option_spec option_table[] = {
              "grows if its spare rows are too few."},
     {OPTION(model.load_only, REFUSED), .fallback = "[]",
      .help = "Globs over the names of the tensors to take from model.from, such as \"encoder.*\". "
-             "The others start fresh, and may change size."},
+             "The others are randomly initialized, and may change size."},
     {OPTION(model.load_skip, REFUSED), .fallback = "[]",
-     .help = "Globs over the names of tensors that start fresh, and may change size."},
+     .help = "Globs over the names of tensors that are randomly initialized, and may change size."},
     {OPTION(model.arrays, LOGGED), .fallback = "{}", .path = PATH_PLAIN,
      .help = "Tensors that start from .npy files. On a resume, the files may only have moved."},
     {OPTION(model.tie_embeddings, REFUSED), .otherwise = "the model's own",

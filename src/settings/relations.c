@@ -131,7 +131,8 @@ static status check_sizes(const struct settings *settings) {
             return settings_refuse(
                 settings, preset_sizes[i],
                 "%s changes a size, but loaded tensors keep theirs.\nGive model.preset, or name "
-                "the tensors that change in model.load_skip, so that they start fresh.",
+                "the tensors that change in model.load_skip, so that they are randomly "
+                "initialized.",
                 preset_sizes[i]);
     return OK;
 }

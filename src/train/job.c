@@ -15,9 +15,9 @@
 static status load_onto_devices(struct run *run) {
     struct requirements requirements = {.training = run->order.bounds, .saves = true};
     evaluation_add_requirements(&requirements, &run->data, run->settings);
-    TRY(session_open(&run->session, run->grid, run->settings, &run->source, requirements));
-    weights_close(run->source.weights); /* Or a pruned checkpoint would keep its space. */
-    run->source.weights = NULL;
+    TRY(session_open(&run->session, run->grid, run->settings, &run->model, requirements));
+    weights_close(run->model.weights); /* Or a pruned checkpoint would keep its space. */
+    run->model.weights = NULL;
     if (!run->resumed_from) return OK;
     if (run->session.backend->compute == DTYPE_F16 && run->progress.loss_scale >= 1)
         run->session.loss_scale = run->progress.loss_scale;
@@ -32,8 +32,8 @@ static status prepare_to_train(struct run *run) {
     TRY(load_onto_devices(run));
     log_info("Model: %s, with %" PRId64 " parameters.", progress->origin,
              params_total(run->session.params));
-    if (!run->resumed_from) warm_start_log(&run->source, run->settings);
-    finetune_log(&run->source);
+    if (!run->resumed_from) warm_start_log(&run->model, run->settings);
+    finetune_log(&run->model);
     if (run->resumed_from)
         log_info("Resuming at step %" PRId64 " of %" PRId64 ", from %s.", progress->step,
                  run->total_steps, run->resumed_from);

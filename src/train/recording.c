@@ -63,7 +63,7 @@ status run_record_step(struct run *run, const struct step_result *result, double
     const struct settings *settings = run->settings;
     const double seconds = meter_end_step(&run->meter);
     meter_show(&run->meter, run->progress.step, result->loss, seconds, batch);
-    const bool has_experts = run->source.architecture.experts > 0;
+    const bool has_experts = run->model.architecture.experts > 0;
     const bool has_penalty = settings->train.label_smoothing > 0 || settings->train.z_loss > 0;
     const bool is_fp16 = run->session.backend->compute == DTYPE_F16;
     const struct {

@@ -49,8 +49,9 @@ static bool same_name(const char *a, const char *b) {
     return same;
 }
 
-/* A checkpoint needs no source, so one that is gone or far away is left alone unless it is new. */
-static bool source_may_differ(const struct run *run, const struct settings *stored) {
+/* A checkpoint needs no initial model, so one that is gone or far away is left alone unless it is
+ * new. */
+static bool model_may_differ(const struct run *run, const struct settings *stored) {
     const struct settings *settings = run->settings;
     const char *from = settings->model.from;
     const char *old = stored->model.from, *tokenizer = settings->model.tokenizer;
@@ -63,10 +64,10 @@ static bool source_may_differ(const struct run *run, const struct settings *stor
     return may_differ;
 }
 
-static status compare_source(const struct run *run, const struct model_source *named) {
-    const char *difference = shape_difference(&named->architecture, &run->source.architecture);
+static status compare_model(const struct run *run, const struct model_source *named) {
+    const char *difference = shape_difference(&named->architecture, &run->model.architecture);
     if (difference) return refuse_change(run, "model.from", difference);
-    if (tokenizer_fingerprint(named->tokenizer) != tokenizer_fingerprint(run->source.tokenizer))
+    if (tokenizer_fingerprint(named->tokenizer) != tokenizer_fingerprint(run->model.tokenizer))
         return refuse_change(run, "model.tokenizer", "the tokenizer");
     return OK;
 }
@@ -84,18 +85,18 @@ static bool same_arrays(const struct named_paths *a, const struct named_paths *b
 static const char *other_origin(const struct run *run, const struct settings *stored) {
     const struct settings *settings = run->settings;
     const char *from = settings->model.from;
-    if (run->source.adapter.rank) return NULL;
+    if (run->model.adapter.rank) return NULL;
     if (from && stored->model.from && !same_name(from, stored->model.from)) return "model.from";
     return same_arrays(&settings->model.arrays, &stored->model.arrays) ? NULL : "model.arrays";
 }
 
-static status check_source(struct run *run, const struct settings *stored) {
-    if (source_may_differ(run, stored)) {
+static status check_model(struct run *run, const struct settings *stored) {
+    if (model_may_differ(run, stored)) {
         struct model_source named;
         status compared =
             model_source_open_base(&named, run->grid, run->settings,
                                    (struct model_source_options){.without_arrays = true});
-        if (compared.code == STATUS_OK) compared = compare_source(run, &named);
+        if (compared.code == STATUS_OK) compared = compare_model(run, &named);
         model_source_close(&named);
         TRY(compared);
     }
@@ -137,9 +138,9 @@ static status check_resume(struct run *run, const struct settings *stored) {
     struct train_state *progress = &run->progress;
     TRY(check_adapters_origin(run, stored));
     TRY(settings_check_resume(run->settings, stored, false));
-    TRY(model_source_add_base(&run->source, run->grid, run->settings));
-    TRY(check_source(run, stored));
-    TRY(train_data_open(&run->data, &run->order, run->grid, run->settings, run->source.tokenizer));
+    TRY(model_source_add_base(&run->model, run->grid, run->settings));
+    TRY(check_model(run, stored));
+    TRY(train_data_open(&run->data, &run->order, run->grid, run->settings, run->model.tokenizer));
     run->total_steps = order_total_steps(&run->order, &run->settings->train);
     const uint64_t fingerprint = mixture_fingerprint(&run->data);
     if (progress->step > 0 && progress->train_fingerprint != fingerprint)
@@ -158,13 +159,13 @@ static status check_resume(struct run *run, const struct settings *stored) {
 }
 
 status run_resume(struct run *run) {
-    TRY(model_source_open_checkpoint(&run->source, run->grid, run->resumed_from));
-    run->progress = run->saved = run->source.progress;
+    TRY(model_source_open_checkpoint(&run->model, run->grid, run->resumed_from));
+    run->progress = run->saved = run->model.progress;
     struct settings *stored;
-    TRY(settings_from_toml(&stored, run->source.settings, run->resumed_from));
+    TRY(settings_from_toml(&stored, run->model.settings, run->resumed_from));
     const status checked = check_resume(run, stored);
     settings_free(stored);
     TRY(checked);
-    TRY(model_source_apply_rates(&run->source.architecture, run->settings));
-    return finetune_apply(&run->source, run->settings);
+    TRY(model_source_apply_rates(&run->model.architecture, run->settings));
+    return finetune_apply(&run->model, run->settings);
 }

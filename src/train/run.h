@@ -12,7 +12,7 @@
 struct run {
     struct grid *grid;
     struct settings *settings;
-    struct model_source source; /* The model at this job's first step. */
+    struct model_source model; /* The model at this job's first step. */
     struct mixture data;
     struct order order;
     int64_t total_steps;
@@ -51,7 +51,7 @@ void run_close(struct run *run);
 
 /* ---- loop.c ---- */
 
-/* Takes steps, evaluates and saves until the progress has an ending. */
+/* Takes steps, evaluates and saves until the trainer state has an ending. */
 status train_loop(struct run *run);
 
 /* ---- saving.c ---- */
@@ -66,7 +66,7 @@ bool run_has_model(const struct run *run);
 
 /* ---- recording.c ---- */
 
-/* Writes settings.toml, says that the run is running, and opens the journal. */
+/* Writes settings.toml, says that the run is running, and opens the metrics log. */
 status run_open_records(struct run *run);
 /* Replaces status.json. */
 status run_write_state(const struct run *run, const char *name, const char *reason);
@@ -74,7 +74,7 @@ status run_write_state(const struct run *run, const char *name, const char *reas
 void run_write_failure(void *run, status cause);
 /* Keeps the batch's rows by task for run_record_step. Call it before the next batch is made. */
 void run_note_task_rows(struct run *run);
-/* These two add to the log and the journal. */
+/* These two add to the log and the metrics log. */
 status run_record_step(struct run *run, const struct step_result *result, double rate,
                        const struct batch *batch);
 status run_record_evaluation(const struct run *run, const struct evaluation *evaluation);

@@ -33,9 +33,8 @@ static status write_checkpoint(struct run *run) {
                    run->metrics_log ? metrics_log_mark(run->metrics_log, &run->progress) : OK));
     struct buffer settings = {0};
     settings_to_toml(run->settings, &settings);
-    const struct checkpoint_header header = {run->source.architecture, run->progress,
-                                             settings.bytes, run->source.tokenizer,
-                                             run->source.adapter};
+    const struct checkpoint_header header = {run->model.architecture, run->progress, settings.bytes,
+                                             run->model.tokenizer, run->model.adapter};
     const status saved =
         checkpoint_dir_save(run->grid, run->settings->run.output, run->settings->checkpoint.keep,
                             run->saved.step, &header, run->session.params);
@@ -78,7 +77,7 @@ bool run_has_model(const struct run *run) {
 
 static status export_adapter(const struct run *run, const struct model_source *best) {
     char *folder = path_join(run->settings->run.output, "adapter");
-    const struct adapter *adapter = &run->source.adapter; /* It knows where the base is now. */
+    const struct adapter *adapter = &run->model.adapter; /* It knows where the base is now. */
     const status exported = grid_agree_patiently(
         run->grid,
         grid_is_leader(run->grid)

@@ -27,25 +27,25 @@ static status refuse_to_overwrite(const struct run *run) {
 
 static status begin(struct run *run) {
     TRY(grid_agree(run->grid, refuse_to_overwrite(run)));
-    TRY(model_source_open_settings(&run->source, run->grid, run->settings,
+    TRY(model_source_open_settings(&run->model, run->grid, run->settings,
                                    (struct model_source_options){0}));
-    TRY(session_connect(&run->session, run->grid, run->settings, &run->source.architecture));
-    TRY(train_data_open(&run->data, &run->order, run->grid, run->settings, run->source.tokenizer));
+    TRY(session_connect(&run->session, run->grid, run->settings, &run->model.architecture));
+    TRY(train_data_open(&run->data, &run->order, run->grid, run->settings, run->model.tokenizer));
     run->total_steps = order_total_steps(&run->order, &run->settings->train);
     mixture_describe(&run->data, run->grid, false);
     struct train_state *progress = &run->progress;
     *progress = train_state_defaults();
     progress->train_fingerprint = mixture_fingerprint(&run->data);
     progress->validation_fingerprint = train_data_scoring_fingerprint(&run->data, run->settings);
-    snprintf(progress->origin, sizeof progress->origin, "%s", run->source.description);
-    snprintf(progress->hub_commit, sizeof progress->hub_commit, "%s", run->source.hub_commit);
+    snprintf(progress->origin, sizeof progress->origin, "%s", run->model.description);
+    snprintf(progress->hub_commit, sizeof progress->hub_commit, "%s", run->model.hub_commit);
     run->saved.step = -1;
-    if (!run->source.adapter.rank) return OK;
-    return fingerprint_model(&progress->base_fingerprint, run->grid, run->source.weights,
-                             &run->source.architecture, NULL);
+    if (!run->model.adapter.rank) return OK;
+    return fingerprint_model(&progress->base_fingerprint, run->grid, run->model.weights,
+                             &run->model.architecture, NULL);
 }
 
-/* A node that cannot see the leader's claim would otherwise be found out by the first save. */
+/* A node that cannot see the leader's lease would otherwise be found out by the first save. */
 static status check_folder_is_shared(const struct run *run) {
     const char *output = run->settings->run.output;
     char *name = run->dir_lock ? string_copy(path_name(dir_lock_lease_path(run->dir_lock))) : NULL;
@@ -82,7 +82,7 @@ void run_close(struct run *run) {
     session_close(&run->session);
     order_destroy(&run->order);
     mixture_close(&run->data);
-    model_source_close(&run->source);
+    model_source_close(&run->model);
     free(run->task_rows);
     free(run->resumed_from);
     exit_hook_cancel(&run->death_notice);

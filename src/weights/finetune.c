@@ -8,29 +8,29 @@
 #include <inttypes.h>
 #include <math.h>
 
-void finetune_attach(struct model_source *source, struct weight_reader *adapters) {
-    source->tuning = adapter_tuning(&source->adapter);
-    struct params *params = params_whole(&source->architecture, &source->tuning);
+void finetune_attach(struct model_source *model, struct weight_reader *adapters) {
+    model->tuning = adapter_tuning(&model->adapter);
+    struct params *params = params_whole(&model->architecture, &model->tuning);
     struct string_list names = {0};
     for (int i = 0; i < params->count; i++)
         if (params->items[i].is_adapter) string_list_add(&names, params->items[i].name);
     params_destroy(params);
-    source->weights = weights_overlay(source->weights, adapters, names);
+    model->weights = weights_overlay(model->weights, adapters, names);
 }
 
-status finetune_attach_peft(struct model_source *source, struct weight_reader *opened) {
-    finetune_attach(source, opened);
-    struct params *params = params_whole(&source->architecture, &source->tuning);
-    const status checked = peft_check(opened, params, source->weights);
+status finetune_attach_peft(struct model_source *model, struct weight_reader *opened) {
+    finetune_attach(model, opened);
+    struct params *params = params_whole(&model->architecture, &model->tuning);
+    const status checked = peft_check(opened, params, model->weights);
     params_destroy(params);
     return checked;
 }
 
-void finetune_merge(struct model_source *source) {
-    if (!source->adapter.rank) return;
-    source->weights = weights_merged_lora(source->weights, source->tuning);
-    source->tuning = (struct tuning){0};
-    adapter_free(&source->adapter);
+void finetune_merge(struct model_source *model) {
+    if (!model->adapter.rank) return;
+    model->weights = weights_merged_lora(model->weights, model->tuning);
+    model->tuning = (struct tuning){0};
+    adapter_free(&model->adapter);
 }
 
 /* ---- The adapter of the settings ---- */
@@ -48,13 +48,13 @@ static status check_targets(const struct params *base, const struct settings *se
     return OK;
 }
 
-static void add_fresh(struct model_source *source, const struct settings *settings) {
-    struct adapter *adapter = &source->adapter;
+static void add_random(struct model_source *model, const struct settings *settings) {
+    struct adapter *adapter = &model->adapter;
     *adapter =
         (struct adapter){.rank = (int32_t)settings->lora.rank, .alpha = settings->lora.alpha};
     for (size_t i = 0; i < settings->lora.targets.count; i++)
         string_list_add(&adapter->targets, settings->lora.targets.items[i]);
-    finetune_attach(source, weights_random((uint64_t)settings->run.seed, 1));
+    finetune_attach(model, weights_random((uint64_t)settings->run.seed, 1));
 }
 
 /* The key that says something else than the adapter does, or NULL. */
@@ -85,27 +85,27 @@ static status check_agreement(const struct adapter *adapter, const struct params
                            key, settings->lora.from);
 }
 
-static status add_saved(struct model_source *source, const struct params *base,
+static status add_saved(struct model_source *model, const struct params *base,
                         const struct settings *settings) {
     const char *place = settings_place(settings, "lora.from");
     struct weight_reader *opened;
     status result =
-        status_within(peft_open(&opened, &source->adapter, settings->lora.from), "%s", place);
-    if (result.code == STATUS_OK) result = check_agreement(&source->adapter, base, settings);
+        status_within(peft_open(&opened, &model->adapter, settings->lora.from), "%s", place);
+    if (result.code == STATUS_OK) result = check_agreement(&model->adapter, base, settings);
     if (result.code == STATUS_OK)
-        return status_within(finetune_attach_peft(source, opened), "%s", place);
+        return status_within(finetune_attach_peft(model, opened), "%s", place);
     weights_close(opened);
     return result;
 }
 
-status finetune_add_adapter(struct model_source *source, const struct settings *settings) {
+status finetune_add_adapter(struct model_source *model, const struct settings *settings) {
     if (!settings->lora.from && settings->lora.rank == 0) return OK;
-    struct params *base = params_whole(&source->architecture, NULL);
+    struct params *base = params_whole(&model->architecture, NULL);
     status result = check_targets(base, settings);
     if (!settings->lora.from)
-        add_fresh(source, settings);
+        add_random(model, settings);
     else if (result.code == STATUS_OK)
-        result = add_saved(source, base, settings);
+        result = add_saved(model, base, settings);
     params_destroy(base);
     return result;
 }
@@ -124,12 +124,12 @@ static status check_frozen(const struct params *params, const struct settings *s
                            params->adapter_rank ? "adapter" : "tensor");
 }
 
-status finetune_apply(struct model_source *source, const struct settings *settings) {
-    if (source->adapter.rank && !isnan(settings->lora.dropout))
-        source->tuning.dropout = source->adapter.dropout = settings->lora.dropout;
+status finetune_apply(struct model_source *model, const struct settings *settings) {
+    if (model->adapter.rank && !isnan(settings->lora.dropout))
+        model->tuning.dropout = model->adapter.dropout = settings->lora.dropout;
     for (size_t i = 0; i < settings->model.freeze.count; i++)
-        string_list_add(&source->tuning.frozen, settings->model.freeze.items[i]);
-    struct params *params = params_whole(&source->architecture, &source->tuning);
+        string_list_add(&model->tuning.frozen, settings->model.freeze.items[i]);
+    struct params *params = params_whole(&model->architecture, &model->tuning);
     const status checked = check_frozen(params, settings);
     params_destroy(params);
     return checked;
@@ -156,10 +156,10 @@ static void log_adapters(const struct params *params) {
              params->adapter_scale, layers, layers == 1 ? "" : "s");
 }
 
-void finetune_log(const struct model_source *source) {
-    const struct tuning *tuning = &source->tuning;
+void finetune_log(const struct model_source *model) {
+    const struct tuning *tuning = &model->tuning;
     if (!tuning->rank && !tuning->frozen.count) return;
-    struct params *params = params_whole(&source->architecture, tuning);
+    struct params *params = params_whole(&model->architecture, tuning);
     if (tuning->rank) log_adapters(params);
     struct string_list frozen = {0};
     for (const struct param *p = params->items; p < params->items + params->count; p++)
@@ -168,7 +168,7 @@ void finetune_log(const struct model_source *source) {
     const int64_t trainable = params_trainable(params);
     log_info("Trainable: %" PRId64 " parameters, %.3g%% of the model's.", trainable,
              100 * (double)trainable / (double)params_total(params));
-    if (source->has_new_tokens) warn_of_fixed_rows(params);
+    if (model->has_new_tokens) warn_of_fixed_rows(params);
     string_list_free(&frozen);
     params_destroy(params);
 }

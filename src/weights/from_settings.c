@@ -26,25 +26,25 @@ static status open_preset(struct model_source *out, const char **tokenizer,
     }
     out->is_altered = true;
     out->weights = weights_random((uint64_t)settings->run.seed, threads);
-    snprintf(out->description, sizeof out->description, "%s with fresh weights",
+    snprintf(out->description, sizeof out->description, "%s with random weights",
              settings->model.preset);
     return OK;
 }
 
-static status add_tokens(struct model_source *source, const struct settings *settings) {
-    int32_t *rows = &source->architecture.vocab_size;
+static status add_tokens(struct model_source *model, const struct settings *settings) {
+    int32_t *rows = &model->architecture.vocab_size;
     const struct growth growth = {.old_rows = *rows,
-                                  .trained_rows = tokenizer_size(source->tokenizer),
+                                  .trained_rows = tokenizer_size(model->tokenizer),
                                   .seed = (uint64_t)settings->run.seed};
-    TRY(tokenizer_add_tokens(&source->tokenizer, &settings->model.add_tokens));
-    source->has_new_tokens = tokenizer_size(source->tokenizer) > growth.trained_rows;
-    if (tokenizer_size(source->tokenizer) <= *rows) return OK;
+    TRY(tokenizer_add_tokens(&model->tokenizer, &settings->model.add_tokens));
+    model->has_new_tokens = tokenizer_size(model->tokenizer) > growth.trained_rows;
+    if (tokenizer_size(model->tokenizer) <= *rows) return OK;
     if (settings->model.vocab_size != SETTING_UNSET)
-        return model_source_check_vocabulary(source, true);
-    *rows = tokenizer_size(source->tokenizer);
-    source->is_altered = true;
-    /* Fresh weights have whatever rows they are asked for. */
-    if (!settings->model.preset) source->weights = weights_resized(source->weights, growth);
+        return model_source_check_vocabulary(model, true);
+    *rows = tokenizer_size(model->tokenizer);
+    model->is_altered = true;
+    /* Random weights have whatever rows they are asked for. */
+    if (!settings->model.preset) model->weights = weights_resized(model->weights, growth);
     return OK;
 }
 
@@ -77,16 +77,16 @@ status model_source_apply_rates(struct architecture *a, const struct settings *s
     return OK;
 }
 
-static status choose_tokenizer(struct model_source *source, const struct grid *grid,
+static status choose_tokenizer(struct model_source *model, const struct grid *grid,
                                const char *name, const struct settings *settings, bool refresh) {
     if (name)
-        TRY(status_within(model_source_replace_tokenizer(source, grid, name, refresh),
+        TRY(status_within(model_source_replace_tokenizer(model, grid, name, refresh),
                           "%s: model.tokenizer", settings_place(settings, "model.tokenizer")));
     const bool has_new_rows = !warm_start_loads(settings, EMBEDDING_NAME);
-    if (name && has_new_rows) source->architecture.end_id = tokenizer_end_id(source->tokenizer);
-    TRY(status_within(model_source_check_vocabulary(source, has_new_rows), "%s",
+    if (name && has_new_rows) model->architecture.end_id = tokenizer_end_id(model->tokenizer);
+    TRY(status_within(model_source_check_vocabulary(model, has_new_rows), "%s",
                       settings_place(settings, name ? "model.tokenizer" : "model.from")));
-    return status_within(add_tokens(source, settings), "%s: model.add_tokens",
+    return status_within(add_tokens(model, settings), "%s: model.add_tokens",
                          settings_place(settings, "model.add_tokens"));
 }
 
@@ -101,7 +101,7 @@ status model_source_configure(struct model_source *out, const struct grid *grid,
     if (!settings->model.preset && !settings->model.from)
         return settings_refuse(settings, "model.from",
                                "no model is named. Under [model], set from = "
-                               "\"google-t5/t5-small\", say, or a preset for fresh weights.");
+                               "\"google-t5/t5-small\", say, or a preset for random weights.");
     const char *tokenizer = settings->model.tokenizer;
     const int threads = count_threads(grid, settings);
     if (settings->model.preset) TRY(open_preset(out, &tokenizer, settings, threads));

@@ -73,13 +73,12 @@ status model_source_open_checkpoint(struct model_source *out, const struct grid 
     return grid_agree(grid, read_checkpoint(out, path));
 }
 
-status model_source_open_tokenizer(struct model_source *source, const struct grid *grid,
+status model_source_open_tokenizer(struct model_source *model, const struct grid *grid,
                                    const char *name) {
-    tokenizer_close(source->tokenizer);
-    source->tokenizer = NULL;
-    TRY(grid_agree(grid, tokenizer_open(&source->tokenizer, name)));
-    return grid_compare(grid, tokenizer_fingerprint(source->tokenizer), "the tokenizer of %s",
-                        name);
+    tokenizer_close(model->tokenizer);
+    model->tokenizer = NULL;
+    TRY(grid_agree(grid, tokenizer_open(&model->tokenizer, name)));
+    return grid_compare(grid, tokenizer_fingerprint(model->tokenizer), "the tokenizer of %s", name);
 }
 
 static status open_folder(struct model_source *out, const struct grid *grid, const char *folder,
@@ -103,13 +102,13 @@ static status open_hub(struct model_source *out, const struct grid *grid, const 
     return opened;
 }
 
-status model_source_replace_tokenizer(struct model_source *source, const struct grid *grid,
+status model_source_replace_tokenizer(struct model_source *model, const struct grid *grid,
                                       const char *name, bool refresh) {
     char *folder = NULL;
     if (strcmp(name, "bytes") != 0 && !string_ends_with(name, ".model") &&
         model_source_locate(grid, name) == LOCATION_HUB)
         TRY(fetch(&folder, grid, name, HUB_TOKENIZER, refresh));
-    const status opened = model_source_open_tokenizer(source, grid, folder ? folder : name);
+    const status opened = model_source_open_tokenizer(model, grid, folder ? folder : name);
     free(folder);
     return opened;
 }
@@ -132,21 +131,21 @@ status model_source_open_whole(struct model_source *out, const struct grid *grid
     return open_folder(out, grid, name, !options.without_tokenizer);
 }
 
-status model_source_check_vocabulary(const struct model_source *source, bool may_grow) {
-    const int32_t entries = tokenizer_size(source->tokenizer);
-    if (entries <= source->architecture.vocab_size) return OK;
+status model_source_check_vocabulary(const struct model_source *model, bool may_grow) {
+    const int32_t entries = tokenizer_size(model->tokenizer);
+    if (entries <= model->architecture.vocab_size) return OK;
     return fail(STATUS_BAD_INPUT,
                 "the tokenizer has %d entries, but the model has only %d rows.\n%s", entries,
-                source->architecture.vocab_size,
+                model->architecture.vocab_size,
                 may_grow ? "Raise model.vocab_size, or choose a smaller model.tokenizer."
                          : "Use the tokenizer that the model was trained with.");
 }
 
-void model_source_close(struct model_source *source) {
-    weights_close(source->weights);
-    tokenizer_close(source->tokenizer);
-    tuning_free(&source->tuning);
-    adapter_free(&source->adapter);
-    free(source->settings);
-    *source = (struct model_source){0};
+void model_source_close(struct model_source *model) {
+    weights_close(model->weights);
+    tokenizer_close(model->tokenizer);
+    tuning_free(&model->tuning);
+    adapter_free(&model->adapter);
+    free(model->settings);
+    *model = (struct model_source){0};
 }

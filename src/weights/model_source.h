@@ -25,12 +25,12 @@ struct model_source {
 
 struct model_source_options {
     bool refresh;           /* Ask the hub for its newest commit, even if one is cached. */
-    bool without_tokenizer; /* For synthetic rows. */
+    bool without_tokenizer; /* For generated rows. */
     bool without_arrays;    /* When only the shape matters. */
     int depth;              /* The adapters that have led to this model. */
 };
 
-/* Those that take a grid are collective over all ranks. Close the source even if they fail. */
+/* Those that take a grid are collective over all ranks. Close the model even if they fail. */
 
 /* ---- open.c ---- */
 
@@ -49,7 +49,7 @@ status model_source_open_settings(struct model_source *out, const struct grid *g
                                   struct model_source_options options);
 /* Puts a LoRA checkpoint's base under it, and refuses one that is gone or has changed. The base is
  * what `settings` describe; or the checkpoint's own, if they are NULL or name no model. */
-status model_source_add_base(struct model_source *source, const struct grid *grid,
+status model_source_add_base(struct model_source *model, const struct grid *grid,
                              const struct settings *settings);
 
 /* ---- from_settings.c ---- */
@@ -80,10 +80,10 @@ status model_source_open_whole(struct model_source *out, const struct grid *grid
 status model_source_open_checkpoint(struct model_source *out, const struct grid *grid,
                                     const char *path);
 /* Each replaces the tokenizer: by a local one, or by anything that model.tokenizer may name. */
-status model_source_open_tokenizer(struct model_source *source, const struct grid *grid,
+status model_source_open_tokenizer(struct model_source *model, const struct grid *grid,
                                    const char *name);
-status model_source_replace_tokenizer(struct model_source *source, const struct grid *grid,
+status model_source_replace_tokenizer(struct model_source *model, const struct grid *grid,
                                       const char *name, bool refresh);
 /* Refuses a tokenizer with more entries than the model has rows. `may_grow` chooses the advice. */
-status model_source_check_vocabulary(const struct model_source *source, bool may_grow);
-void model_source_close(struct model_source *source);
+status model_source_check_vocabulary(const struct model_source *model, bool may_grow);
+void model_source_close(struct model_source *model);

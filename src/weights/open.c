@@ -26,54 +26,54 @@ static void name_base(struct adapter *adapter, const struct model_source *base) 
                                         : string_copy(name);
 }
 
-static status open_same_base(struct model_source *base, const struct model_source *source,
+static status open_same_base(struct model_source *base, const struct model_source *model,
                              const struct grid *grid, const struct settings *settings) {
     TRY(model_source_open_base(base, grid, settings,
-                               (struct model_source_options){.depth = source->depth}));
+                               (struct model_source_options){.depth = model->depth}));
     uint64_t fingerprint;
     TRY(fingerprint_model(&fingerprint, grid, base->weights, &base->architecture, NULL));
-    if (fingerprint == source->progress.base_fingerprint) return OK;
+    if (fingerprint == model->progress.base_fingerprint) return OK;
     return fail(STATUS_BAD_INPUT, "%s%s now gives other weights.", base->description,
                 base->is_altered ? ", with run.seed and the settings under [model]," : "");
 }
 
-static status refuse_base(const struct model_source *source, status cause) {
-    const struct train_state *progress = &source->progress;
+static status refuse_base(const struct model_source *model, status cause) {
+    const struct train_state *progress = &model->progress;
     return fail(
         cause.code,
         "%s holds only a LoRA adapter, and its base is gone or has changed: %.400s\nPut back "
         "%.200s%s%s as it was. If it has moved, set model.from to the new place, and resume "
         "or evaluate with --weights best. A finished run's model/ folder needs no base.",
-        source->description, cause.message, progress->origin,
+        model->description, cause.message, progress->origin,
         progress->hub_commit[0] ? " at commit " : "", progress->hub_commit);
 }
 
-static status add_base(struct model_source *source, const struct grid *grid,
+static status add_base(struct model_source *model, const struct grid *grid,
                        const struct settings *settings) {
     struct model_source base;
-    const status opened = open_same_base(&base, source, grid, settings);
+    const status opened = open_same_base(&base, model, grid, settings);
     if (opened.code == STATUS_OK) {
-        struct weight_reader *adapters = source->weights;
-        source->weights = base.weights;
+        struct weight_reader *adapters = model->weights;
+        model->weights = base.weights;
         base.weights = NULL;
-        finetune_attach(source, adapters);
-        name_base(&source->adapter, &base);
+        finetune_attach(model, adapters);
+        name_base(&model->adapter, &base);
     }
     model_source_close(&base);
-    return opened.code == STATUS_OK ? OK : refuse_base(source, opened);
+    return opened.code == STATUS_OK ? OK : refuse_base(model, opened);
 }
 
-status model_source_add_base(struct model_source *source, const struct grid *grid,
+status model_source_add_base(struct model_source *model, const struct grid *grid,
                              const struct settings *settings) {
-    if (!source->adapter.rank) return OK;
+    if (!model->adapter.rank) return OK;
     if (settings && (settings->model.from || settings->model.preset))
-        return add_base(source, grid, settings);
+        return add_base(model, grid, settings);
     struct settings *stored;
-    status result = grid_agree(grid, settings_from_toml(&stored, source->settings, "its settings"));
+    status result = grid_agree(grid, settings_from_toml(&stored, model->settings, "its settings"));
     if (result.code == STATUS_OK)
-        result = add_base(source, grid, stored);
+        result = add_base(model, grid, stored);
     else
-        result = status_within(result, "%s", source->description);
+        result = status_within(result, "%s", model->description);
     settings_free(stored);
     return result;
 }

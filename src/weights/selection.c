@@ -21,9 +21,9 @@ static status find_checkpoint(char **path, struct selection *out, const struct g
 
 static status open_checkpoint(struct selection *out, const struct grid *grid,
                               const struct settings *settings, const char *path) {
-    TRY(model_source_open_checkpoint(&out->source, grid, path));
-    TRY(model_source_add_base(&out->source, grid, settings));
-    out->step = out->source.progress.step;
+    TRY(model_source_open_checkpoint(&out->model, grid, path));
+    TRY(model_source_add_base(&out->model, grid, settings));
+    out->step = out->model.progress.step;
     log_info("Using the run's %s weights, of step %" PRId64 ": %s.", out->which, out->step, path);
     return OK;
 }
@@ -66,22 +66,22 @@ status selection_open(struct selection *out, const struct grid *grid,
                                "--weights initial.",
                                settings->run.output, asked);
     out->which = "initial";
-    TRY(model_source_open_settings(&out->source, grid, settings, (struct model_source_options){0}));
+    TRY(model_source_open_settings(&out->model, grid, settings, (struct model_source_options){0}));
     log_info(
-        "Using the initial weights, %s%s.", out->source.description,
+        "Using the initial weights, %s%s.", out->model.description,
         asked ? ""
         : names_a_model
             ? ", because the command line sets model.from. For the run's own, add --weights best"
             : ", because the run has no checkpoint");
-    warm_start_log(&out->source, settings);
+    warm_start_log(&out->model, settings);
     if (names_a_model) warn_of_alterations(settings);
     return OK;
 }
 
 status selection_fingerprint(uint64_t *out, const struct selection *selection,
                              const struct grid *grid) {
-    const struct model_source *source = &selection->source;
-    TRY(fingerprint_model(out, grid, source->weights, &source->architecture, &source->tuning));
-    *out ^= tokenizer_fingerprint(source->tokenizer);
+    const struct model_source *model = &selection->model;
+    TRY(fingerprint_model(out, grid, model->weights, &model->architecture, &model->tuning));
+    *out ^= tokenizer_fingerprint(model->tokenizer);
     return OK;
 }

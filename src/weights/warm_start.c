@@ -15,13 +15,13 @@ bool warm_start_loads(const struct settings *settings, const char *tensor_name) 
            !string_list_has(&settings->model.arrays.names, tensor_name);
 }
 
-/* The source's tensor that a model's tensor starts as, or NULL. */
+/* The stored tensor that the tensor called `name` starts as, or NULL. */
 static const struct param *counterpart(const struct params *stored, const char *name) {
     const bool is_embedding = stored->architecture.tied && strcmp(name, HEAD_NAME) == 0;
     return naming_find(stored, is_embedding ? EMBEDDING_NAME : name);
 }
 
-/* ---- A source's weights, for a model of another shape ---- */
+/* ---- Stored weights, for a model of another shape ---- */
 
 struct translated {
     struct weight_reader base;
@@ -45,18 +45,18 @@ static void close_translated(struct weight_reader *base) {
 }
 
 /* Call it before the architecture changes. Returns the tensors as they are stored. */
-static const struct params *translate(struct model_source *source) {
+static const struct params *translate(struct model_source *model) {
     struct translated *translated = memory_new(1, sizeof *translated);
     *translated = (struct translated){{read_translated, close_translated},
-                                      source->weights,
-                                      params_whole(&source->architecture, NULL)};
-    source->weights = &translated->base;
+                                      model->weights,
+                                      params_whole(&model->architecture, NULL)};
+    model->weights = &translated->base;
     return translated->stored;
 }
 
-void warm_start_untie(struct model_source *source) {
-    translate(source);
-    source->architecture.tied = false;
+void warm_start_untie(struct model_source *model) {
+    translate(model);
+    model->architecture.tied = false;
 }
 
 /* ---- The new shape ---- */
@@ -124,7 +124,7 @@ static status check_globs(const struct params *params, const struct params *stor
     }
     if (!skip->count || loads_any(params, settings, (char[]){"*"})) return OK;
     return settings_refuse(settings, "model.load_skip",
-                           "model.load_skip leaves nothing to load. For fresh weights, give "
+                           "model.load_skip leaves nothing to load. For random weights, give "
                            "model.preset instead of model.from.");
 }
 
@@ -140,8 +140,8 @@ static status check_shapes(const struct params *params, const struct params *sto
         const status refusal = settings_refuse(
             settings, size_key,
             "with these sizes, %s is %" PRId64 " x %" PRId64 ", but %s has %s.\nKeep the size, or "
-            "leave that tensor out with model.load_skip or model.load_only, so that it starts "
-            "fresh.",
+            "leave that tensor out with model.load_skip or model.load_only, so that it is "
+            "randomly initialized.",
             p->name, p->rows, p->cols, settings->model.from, found);
         free(found);
         return refusal;
@@ -149,47 +149,47 @@ static status check_shapes(const struct params *params, const struct params *sto
     return OK;
 }
 
-static bool changes_tensors(const struct model_source *source, const struct settings *settings) {
+static bool changes_tensors(const struct model_source *model, const struct settings *settings) {
     return settings->model.load_only.count || settings->model.load_skip.count ||
            settings->model.arrays.names.count ||
-           (settings->model.from && source->architecture.tied != source->stored.tied);
+           (settings->model.from && model->architecture.tied != model->stored.tied);
 }
 
-status warm_start_reshape(struct model_source *source, const struct settings *settings,
+status warm_start_reshape(struct model_source *model, const struct settings *settings,
                           int threads) {
-    source->stored = source->architecture;
-    const struct params *stored = settings->model.from ? translate(source) : NULL;
-    const char *size_key = apply_sizes(&source->architecture, settings);
-    apply_tying(&source->architecture, settings);
-    if (!stored || !changes_tensors(source, settings)) return OK;
+    model->stored = model->architecture;
+    const struct params *stored = settings->model.from ? translate(model) : NULL;
+    const char *size_key = apply_sizes(&model->architecture, settings);
+    apply_tying(&model->architecture, settings);
+    if (!stored || !changes_tensors(model, settings)) return OK;
 
-    struct params *params = params_whole(&source->architecture, NULL);
+    struct params *params = params_whole(&model->architecture, NULL);
     status result = check_globs(params, stored, settings);
     if (result.code == STATUS_OK && size_key)
         result = check_shapes(params, stored, settings, size_key);
-    struct string_list fresh = {0};
+    struct string_list initialized = {0};
     for (const struct param *p = params->items; p < params->items + params->count; p++)
-        if (!warm_start_loads(settings, p->name)) string_list_add(&fresh, p->name);
+        if (!warm_start_loads(settings, p->name)) string_list_add(&initialized, p->name);
     params_destroy(params);
-    source->is_altered |=
-        fresh.count || size_key || (source->architecture.tied && !source->stored.tied);
-    source->weights = weights_overlay(source->weights,
-                                      weights_random((uint64_t)settings->run.seed, threads), fresh);
+    model->is_altered |=
+        initialized.count || size_key || (model->architecture.tied && !model->stored.tied);
+    model->weights = weights_overlay(
+        model->weights, weights_random((uint64_t)settings->run.seed, threads), initialized);
     return result;
 }
 
-void warm_start_log(const struct model_source *source, const struct settings *settings) {
-    if (!changes_tensors(source, settings)) return;
-    struct params *params = params_whole(&source->architecture, NULL);
-    struct params *stored = params_whole(&source->stored, NULL);
-    struct string_list loaded = {0}, fresh = {0}, used = {0}, unused = {0};
+void warm_start_log(const struct model_source *model, const struct settings *settings) {
+    if (!changes_tensors(model, settings)) return;
+    struct params *params = params_whole(&model->architecture, NULL);
+    struct params *stored = params_whole(&model->stored, NULL);
+    struct string_list loaded = {0}, initialized = {0}, used = {0}, unused = {0};
     const struct string_list *arrays = &settings->model.arrays.names;
     for (const struct param *p = params->items; p < params->items + params->count; p++) {
         if (warm_start_loads(settings, p->name)) {
             string_list_add(&loaded, p->name);
             string_list_add(&used, counterpart(stored, p->name)->name);
         } else if (!string_list_has(arrays, p->name)) {
-            string_list_add(&fresh, p->name);
+            string_list_add(&initialized, p->name);
         }
     }
     for (int i = 0; i < stored->count && settings->model.from; i++)
@@ -197,10 +197,10 @@ void warm_start_log(const struct model_source *source, const struct settings *se
             string_list_add(&unused, stored->items[i].name);
     naming_log("Loaded", params, &loaded);
     naming_log("From arrays", params, arrays);
-    naming_log("Fresh", params, &fresh);
-    naming_log("Unused in the source", stored, &unused);
+    naming_log("Random init", params, &initialized);
+    naming_log("Unused in model.from", stored, &unused);
     string_list_free(&loaded);
-    string_list_free(&fresh);
+    string_list_free(&initialized);
     string_list_free(&used);
     string_list_free(&unused);
     params_destroy(params);

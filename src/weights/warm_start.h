@@ -1,15 +1,14 @@
-/* warm_start.h: a model that takes only part of its source, or has another shape. Nothing here is
+/* warm_start.h: a model that loads only part of model.from, or has another shape. Nothing here is
  * collective. */
 #pragma once
 #include "weights/model_source.h"
 
 /* Whether model.from gives this tensor its values, rather than the generator or model.arrays. */
 bool warm_start_loads(const struct settings *settings, const char *tensor_name);
-/* Applies the sizes, model.tie_embeddings, load_only and load_skip to a source or a preset. */
-status warm_start_reshape(struct model_source *source, const struct settings *settings,
-                          int threads);
-/* Gives a tied source a head of its own, with the same logits. */
-void warm_start_untie(struct model_source *source);
+/* Applies the sizes, model.tie_embeddings, load_only and load_skip to a model or a preset. */
+status warm_start_reshape(struct model_source *model, const struct settings *settings, int threads);
+/* Gives a tied model a head of its own, with the same logits. */
+void warm_start_untie(struct model_source *model);
 /* Says where the tensors of model_source_open_settings come from, unless all come from one place.
  */
-void warm_start_log(const struct model_source *source, const struct settings *settings);
+void warm_start_log(const struct model_source *model, const struct settings *settings);

@@ -109,7 +109,7 @@ def test_a_c_program_trains_on_half_of_its_ranks(build, prefix, project, tmp_pat
     shell(build, tmp_path, PREFIX=prefix, SOURCE=LIBRARY_USER)
     words = [project / "input.toml", *SMALL, "run.output=run", "grid.model=1"]
     log = t5mpi(*words, ranks=4, program=tmp_path / "half", cwd=tmp_path).stderr
-    assert "2 data x 1 model" in log
+    assert "2 data parallel x 1 tensor parallel" in log
     assert_repeats_the_project(tmp_path / "run", project)
 
 

@@ -20,16 +20,21 @@ def on_emulator(*overrides, ranks=1, expect=0, **machine):
 
 def test_the_cpu_passes_on_both_axes_of_a_grid():
     rows = table(launch.t5mpi("selftest", "run.device=cpu", "run.precision=fp32", ranks=4))
-    for name in ("attend", "fp32 gather, data axis", "fp64 sum, model axis", "loss after training"):
+    for name in (
+        "attend",
+        "fp32 all-gather, data parallel",
+        "fp64 all-reduce, tensor parallel",
+        "loss after training",
+    ):
         assert rows[name] == "ok"
-    assert rows["speed of sums, model axis"] == "-"
+    assert rows["speed of all-reduce, tensor parallel"] == "-"
     assert "FAILED" not in rows.values()
 
 
 def test_two_ranks_pass_on_one_emulated_gpu():
     job = on_emulator("grid.model=2", "run.devices=[0]", "run.share_devices=true", ranks=2)
     rows = table(job)
-    assert rows["bf16 sum, model axis"] == rows["loss after training"] == "ok"
+    assert rows["bf16 all-reduce, tensor parallel"] == rows["loss after training"] == "ok"
     assert "FAILED" not in rows.values()
 
 

@@ -112,7 +112,11 @@ def survive_and_compare(cluster, tiny, path, stall_seconds, patience, after_savi
     job.assert_saved("signal")
     after_saving()
     job.assert_resumes_and_finishes()
-    assert job.log().count("2 data x 2 model, on cpu") == job.log().count(" on node[0-1]") == 2
+    assert (
+        job.log().count("2 data parallel x 2 tensor parallel, on cpu")
+        == job.log().count(" on node[0-1]")
+        == 2
+    )
 
     whole = Job.pasted(cluster, tiny, f"{line} run.output=whole")
     whole.patience = patience

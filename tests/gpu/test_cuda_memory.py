@@ -75,5 +75,5 @@ def test_a_reserve_that_is_too_small_does_not_stop_a_plan_that_still_fits(bench)
 def test_a_grid_can_share_one_small_card(bench, card, ranks):
     shared = ["grid.model=2", "run.devices=[0]", "run.share_devices=true", "train.batch_size=1024"]
     log = bench(*shared, ranks=ranks, card=card)
-    assert f"Grid: {ranks // 2} data x 2 model" in log
+    assert f"Grid: {ranks // 2} data parallel x 2 tensor parallel" in log
     assert "step 1/1" in log

@@ -144,7 +144,7 @@ def test_every_rank_exits_with_the_refusals_status(tiny):
 
 def test_check_validates_and_writes_nothing(tiny):
     checked = tiny.run("check", "run", "--ranks", "6", "grid.model=2", "train.epochs=2")
-    assert "6 steps of 8 rows, on a grid of 3 data x 2 model" in checked.stderr
+    assert "6 steps of 8 rows, on a grid of 3 data parallel x 2 tensor parallel" in checked.stderr
     assert "21 rows" in checked.stderr
     assert (
         "does not divide" in tiny.run("check", "run", "--ranks=5", "grid.model=2", expect=2).stderr

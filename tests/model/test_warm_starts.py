@@ -91,8 +91,8 @@ def test_what_is_not_loaded_starts_as_in_a_preset_and_may_change_size(untied):
 
     values = sum(warm[name].size for name in encoder)
     assert f"Loaded: {len(encoder)} tensors with {values} values (encoder.*)." in log
-    assert f"Fresh: {len(warm) - len(encoder)} tensors" in log
-    assert f"Unused in the source: {len(oracle.arrays(untied.model)) - len(encoder)} tensors" in log
+    assert f"Random init: {len(warm) - len(encoder)} tensors" in log
+    assert f"Unused in model.from: {len(oracle.arrays(untied.model)) - len(encoder)} tensors" in log
 
 
 def test_skipped_layers_may_be_left_out(untied):
@@ -131,7 +131,7 @@ def test_an_untied_head_starts_as_the_embedding_and_learns_apart(tied):
 def test_a_tied_head_drops_the_old_one_and_exports_as_it_trains(untied):
     tiny = untied.tiny
     log = tiny.run("train", "run", "model.tie_embeddings=true", NO_STEPS).stderr
-    assert f"Unused in the source: 1 tensor with 9600 values ({HEAD})." in log
+    assert f"Unused in model.from: 1 tensor with 9600 values ({HEAD})." in log
     assert tensors(tiny.folder / "run").keys() == oracle.arrays(untied.model).keys() - {HEAD}
     untied.model = oracle.load_model(tiny.folder / "run" / "model")
     assert untied.model.lm_head.weight is untied.model.shared.weight

@@ -139,7 +139,10 @@ def test_inference_is_planned_too(full, command):
     settings = [f"data.validation={full.dev}", f"predict.input={full.dev}", "decode.batch_size=1"]
     settings.append(f"grid.memory={weights}B")
     assert "on 2 ranks" in full.run(command, "run", *settings, expect=2).stderr
-    assert "Grid: 1 data x 2 model" in full.run(command, "run", *settings, ranks=2).stderr
+    assert (
+        "Grid: 1 data parallel x 2 tensor parallel"
+        in full.run(command, "run", *settings, ranks=2).stderr
+    )
 
 
 def test_a_gpu_gives_all_its_memory_less_the_reserve(tiny):

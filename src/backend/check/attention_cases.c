@@ -1,4 +1,4 @@
-/* attention_cases.c: the relative bias, and attention in training and in decoding. */
+/* attention_cases.c: the position bias, and attention in training and in decoding. */
 #include "backend/check/trial.h"
 
 #include "base/memory.h"
@@ -28,7 +28,7 @@ static const struct shape bias_shapes[] = {
     {0},
 };
 
-/* `rows` counts further rows of text, all empty, that follow the first. */
+/* `rows` counts further sequences, all empty, that follow the first. */
 static const struct shape attention_shapes[] = {
     {"encoder",            HEADS(1,  64), SELF(  8, 1, 19),             .flags = QUICK | DROPOUT, .layout = STRIDED},
     {"decoder",            HEADS(2,  64), SELF(128, 3, 17, 0, 1),       .flags = QUICK | CAUSAL | DROPOUT | SPLIT},

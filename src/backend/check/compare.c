@@ -16,7 +16,7 @@ enum {
     STORED_UNITS = 2,
     WIDE_UNITS = 128, /* Sums of up to thousands of terms in any order, and a fast exp. */
     OFFSET_UNITS = 8, /* Each rounding of an exponent x changes exp(x) by up to x units. */
-    NARROW_UNITS = 4, /* Two products in a row, each of two rounded operands. */
+    NARROW_UNITS = 4, /* Two matmuls in a row, each of two rounded operands. */
 };
 
 #define LEAST_SIZE 0.25

@@ -1,4 +1,4 @@
-/* layer_cases.c: products, and the ops that treat each token by itself. */
+/* layer_cases.c: matmuls, and the ops that treat each token by itself. */
 #include "backend/check/trial.h"
 
 #include "base/memory.h"
@@ -7,8 +7,8 @@
 #include <stdlib.h>
 
 enum {
-    FROM_WIDE = OWN_FLAG,
-    TO_WIDE = OWN_FLAG << 1,
+    FROM_ACCUM = OWN_FLAG,
+    TO_ACCUM = OWN_FLAG << 1,
     TRANSPOSE_A = OWN_FLAG << 2,
     TRANSPOSE_B = OWN_FLAG << 3,
     ACCUMULATE = OWN_FLAG << 4,
@@ -17,22 +17,22 @@ enum {
     SATURATED = OWN_FLAG << 7,
     NO_BRANCH = OWN_FLAG << 8,
     EXTREME = OWN_FLAG << 9, /* Values at the ends of fp16's range. */
-    SHRUNK = OWN_FLAG << 10,
-    WEIGHT_GRADIENT = TRANSPOSE_A | TO_WIDE | ACCUMULATE,
+    SCALED = OWN_FLAG << 10,
+    WEIGHT_GRADIENT = TRANSPOSE_A | TO_ACCUM | ACCUMULATE,
 };
 
 /* clang-format off */
 static const struct shape token_shapes[] = {
     /* name                 tokens width table rows */
-    {"usual",                   5,   64,   9, ALIGNED,   .flags = QUICK | DROPOUT | FROM_WIDE},
+    {"usual",                   5,   64,   9, ALIGNED,   .flags = QUICK | DROPOUT | FROM_ACCUM},
     {"plain",                   9,   72,  30, STRIDED,   .flags = 0},
-    {"first layer",             3,   40,   4, ALIGNED,   .flags = DROPOUT | FIRST_LAYER | TO_WIDE},
+    {"first layer",             3,   40,   4, ALIGNED,   .flags = DROPOUT | FIRST_LAYER | TO_ACCUM},
     {"in place",                6,   48,   7, STRIDED,   .flags = DROPOUT | ALIASED},
-    {"in place and odd",        4,   19,   5, UNALIGNED, .flags = ALIASED | FROM_WIDE | TO_WIDE},
-    {"odd",                     7,   37,  11, UNALIGNED, .flags = DROPOUT | SPLIT | FROM_WIDE},
-    {"odd and dense",           5,   21,   6, ALIGNED,   .flags = DROPOUT | TO_WIDE},
-    {"wide to wide",            5,   80,   3, STRIDED,   .flags = DROPOUT | FROM_WIDE | TO_WIDE},
-    {"extremes",                2,   13,   3, STRIDED,   .flags = FROM_WIDE | EXTREME},
+    {"in place and odd",        4,   19,   5, UNALIGNED, .flags = ALIASED | FROM_ACCUM | TO_ACCUM},
+    {"odd",                     7,   37,  11, UNALIGNED, .flags = DROPOUT | SPLIT | FROM_ACCUM},
+    {"odd and dense",           5,   21,   6, ALIGNED,   .flags = DROPOUT | TO_ACCUM},
+    {"accum to accum",          5,   80,   3, STRIDED,   .flags = DROPOUT | FROM_ACCUM | TO_ACCUM},
+    {"extremes",                2,   13,   3, STRIDED,   .flags = FROM_ACCUM | EXTREME},
     {"no branch",               4,   27,   3, MIXED,     .flags = NO_BRANCH},
     {"no branch, in place",     5,   64,   3, ALIGNED,   .flags = NO_BRANCH | DROPOUT | ALIASED},
     {"partly aligned",          4,   32,   5, MIXED,     .flags = DROPOUT | SPLIT},
@@ -45,18 +45,18 @@ static const struct shape token_shapes[] = {
     {0},
 };
 
-static const struct shape product_shapes[] = {
+static const struct shape matmul_shapes[] = {
     /* name                     m     n     k */
     {"forward",                 8,   24,   32, ALIGNED,   .flags = QUICK | TRANSPOSE_B},
     {"input gradient",          8,   32,   24, ALIGNED,   .flags = QUICK},
     {"weight gradient",        24,   32,    8, ALIGNED,   .flags = QUICK | WEIGHT_GRADIENT},
-    {"logits",                  9,   75,   40, STRIDED,   .flags = TRANSPOSE_B | TO_WIDE},
+    {"logits",                  9,   75,   40, STRIDED,   .flags = TRANSPOSE_B | TO_ACCUM},
     {"odd forward",            13,   19,   35, UNALIGNED, .flags = TRANSPOSE_B},
-    {"odd input gradient",     17,    5,   21, UNALIGNED, .flags = TO_WIDE | ACCUMULATE},
+    {"odd input gradient",     17,    5,   21, UNALIGNED, .flags = TO_ACCUM | ACCUMULATE},
     {"odd weight gradient",     7,   33,   11, MIXED,     .flags = WEIGHT_GRADIENT},
     {"both transposed",        10,    6,   15, MIXED,     .flags = TRANSPOSE_A | TRANSPOSE_B},
     {"one row",                 1,  131,  272, ALIGNED,   .flags = TRANSPOSE_B},
-    {"three rows",              3,   70,   67, STRIDED,   .flags = TRANSPOSE_B | TO_WIDE | ACCUMULATE},
+    {"three rows",              3,   70,   67, STRIDED,   .flags = TRANSPOSE_B | TO_ACCUM | ACCUMULATE},
     {"forty rows",             40,   53,   48, ALIGNED,   .flags = TRANSPOSE_B},
     {"one column",              9,    1,   20, STRIDED,   .flags = TRANSPOSE_B},
     {"one token",              12,   20,    1, ALIGNED,   .flags = WEIGHT_GRADIENT},
@@ -83,7 +83,7 @@ static const struct shape product_shapes[] = {
     {"no rows",                 0,    8,    8, ALIGNED,   .flags = TRANSPOSE_B},
     {"no columns",              4,    0,    8, ALIGNED,   .flags = TRANSPOSE_B},
     {"an empty sum",            4,    9,    0, ALIGNED,   .flags = TRANSPOSE_B},
-    {"an empty strided sum",    4,    9,    0, STRIDED,   .flags = TO_WIDE},
+    {"an empty strided sum",    4,    9,    0, STRIDED,   .flags = TO_ACCUM},
     {"no tokens to add",        8,    8,    0, ALIGNED,   .flags = WEIGHT_GRADIENT},
     {0},
 };
@@ -105,9 +105,9 @@ static const struct shape activation_shapes[] = {
     {"saturated GELU",          2,   32, 0, ALIGNED,   ACTIVATION(GELU_TANH, GATED | SATURATED)},
     {"saturated exact GELU",    2,   32, 0, ALIGNED,   ACTIVATION(GELU_ERF, SATURATED)},
     {"saturated SiLU",          2,   32, 0, ALIGNED,   ACTIVATION(SILU, SATURATED)},
-    {"shrunk ReLU in place",    4,   40, 0, ALIGNED,   ACTIVATION(RELU, SHRUNK | DROPOUT | ALIASED)},
-    {"shrunk gated GELU",       4,   24, 0, STRIDED,   ACTIVATION(GELU_TANH, SHRUNK | GATED)},
-    {"odd shrunk SiLU",         3,   19, 0, UNALIGNED, ACTIVATION(SILU, SHRUNK | DROPOUT)},
+    {"scaled ReLU in place",    4,   40, 0, ALIGNED,   ACTIVATION(RELU, SCALED | DROPOUT | ALIASED)},
+    {"scaled gated GELU",       4,   24, 0, STRIDED,   ACTIVATION(GELU_TANH, SCALED | GATED)},
+    {"odd scaled SiLU",         3,   19, 0, UNALIGNED, ACTIVATION(SILU, SCALED | DROPOUT)},
     {"an infinite input",       2,   16, 0, ALIGNED,   ACTIVATION(RELU, EXTREME | ALIASED)},
     {"an infinite gate",        2,    9, 0, ALIGNED,   ACTIVATION(RELU, EXTREME | GATED)},
     {"a product past 65504",   70,   16, 0, ALIGNED,   ACTIVATION(RELU, SATURATED | GATED)},
@@ -123,13 +123,13 @@ static void reserve_rows(struct trial *t, int64_t tokens, int64_t width) {
     t->workload = (struct workload){.tokens = tokens, .width = width};
 }
 
-static enum dtype type_by(const struct trial *t, int wide_flag) {
-    return trial_has(t, wide_flag) ? t->accum : t->compute;
+static enum dtype type_by(const struct trial *t, int accum_flag) {
+    return trial_has(t, accum_flag) ? t->accum : t->compute;
 }
 
 static void zero(struct trial *t, const struct shape *s) {
     reserve_rows(t, s->rows, s->cols);
-    const enum dtype type = trial_has(t, SPLIT) ? DTYPE_F64 : type_by(t, TO_WIDE);
+    const enum dtype type = trial_has(t, SPLIT) ? DTYPE_F64 : type_by(t, TO_ACCUM);
     const tensor x = trial_output(t, "x", EXACT, trial_dense(t, type, s->rows, s->cols));
     RUN(t, zero, x);
 }
@@ -146,10 +146,10 @@ static void plant_extremes(struct trial *t, tensor x) {
 
 static void convert(struct trial *t, const struct shape *s) {
     reserve_rows(t, s->rows, s->cols);
-    const tensor x = trial_random(t, type_by(t, FROM_WIDE), s->rows, s->cols);
+    const tensor x = trial_random(t, type_by(t, FROM_ACCUM), s->rows, s->cols);
     if (trial_has(t, EXTREME)) plant_extremes(t, x);
     const tensor y =
-        trial_has(t, ALIASED) ? x : trial_view(t, type_by(t, TO_WIDE), s->rows, s->cols);
+        trial_has(t, ALIASED) ? x : trial_view(t, type_by(t, TO_ACCUM), s->rows, s->cols);
     trial_output(t, "y", trial_has(t, DROPOUT) ? RELATIVE : EXACT, y);
     const struct mask mask = trial_mask(t, s->rows);
     RUN(t, convert, y, x, mask);
@@ -157,8 +157,8 @@ static void convert(struct trial *t, const struct shape *s) {
 
 static void add(struct trial *t, const struct shape *s) {
     reserve_rows(t, s->rows, s->cols);
-    const tensor x = trial_random(t, type_by(t, TO_WIDE), s->rows, s->cols);
-    const tensor y = trial_random(t, type_by(t, TO_WIDE), s->rows, s->cols);
+    const tensor x = trial_random(t, type_by(t, TO_ACCUM), s->rows, s->cols);
+    const tensor y = trial_random(t, type_by(t, TO_ACCUM), s->rows, s->cols);
     trial_output(t, "y", ABSOLUTE, y);
     const struct mask mask = trial_mask(t, s->rows);
     RUN(t, add, y, x, mask);
@@ -182,12 +182,12 @@ static void multiply(struct trial *t, const struct shape *s) {
     struct matmul p = {.transpose_a = trial_has(t, TRANSPOSE_A),
                        .transpose_b = trial_has(t, TRANSPOSE_B),
                        .accumulate = trial_has(t, ACCUMULATE),
-                       .alpha = s->inner % 2 || trial_has(t, TO_WIDE) ? 0.7 : 1};
+                       .alpha = s->inner % 2 || trial_has(t, TO_ACCUM) ? 0.7 : 1};
     p.a = factor(t, p.transpose_a, s->rows, s->inner);
     p.b = factor(t, p.transpose_b, s->inner, s->cols);
-    p.c = trial_view(t, type_by(t, TO_WIDE), s->rows, s->cols);
+    p.c = trial_view(t, type_by(t, TO_ACCUM), s->rows, s->cols);
     if (p.accumulate) trial_fill(t, p.c, 0, 1);
-    if (p.accumulate && dtype_size(type_by(t, TO_WIDE)) == 2)
+    if (p.accumulate && dtype_size(type_by(t, TO_ACCUM)) == 2)
         trial_added_to(t, "c", p.c);
     else
         trial_output(t, "c", t->precision == PRECISION_TF32 ? NARROW : ABSOLUTE, p.c);
@@ -243,7 +243,7 @@ static void embed_backward(struct trial *t, const struct shape *s) {
     RUN(t, embed_backward, d_table, d_y, lookups.ids, lookups.order, trial_first(t));
 }
 
-/* ---- Residual and norm ---- */
+/* ---- Residual and RMSNorm ---- */
 
 /* The arguments that the forward and the backward share. */
 static struct residual_norm make_norm(struct trial *t, const struct shape *s) {
@@ -258,13 +258,13 @@ static struct residual_norm make_norm(struct trial *t, const struct shape *s) {
 static void residual_norm(struct trial *t, const struct shape *s) {
     struct residual_norm n = make_norm(t, s);
     if (!trial_has(t, NO_BRANCH))
-        n.sublayer_out = trial_random(t, type_by(t, FROM_WIDE), s->rows, s->cols);
+        n.sublayer_out = trial_random(t, type_by(t, FROM_ACCUM), s->rows, s->cols);
     if (trial_has(t, ALIASED))
         n.previous = trial_fill(t, n.residual, 0, 1);
     else if (!trial_has(t, FIRST_LAYER))
         n.previous = trial_random(t, t->accum, s->rows, s->cols);
     n.normed = trial_output(t, "normed", ABSOLUTE, trial_view(t, t->compute, s->rows, s->cols));
-    trial_output(t, "stream", ABSOLUTE, n.residual);
+    trial_output(t, "residual", ABSOLUTE, n.residual);
     trial_output(t, "inverse_rms", RELATIVE, n.inverse_rms);
     struct residual_norm again = {
         .residual = n.residual, .previous = n.residual, .scale = n.scale, .epsilon = n.epsilon};
@@ -281,9 +281,9 @@ static void residual_norm_backward(struct trial *t, const struct shape *s) {
     struct residual_norm_grads g = {.d_normed = trial_random(t, t->compute, s->rows, s->cols)};
     g.d_sublayer_out =
         trial_has(t, ALIASED) ? g.d_normed : trial_view(t, t->compute, s->rows, s->cols);
-    trial_output(t, "d_branch", ABSOLUTE, g.d_sublayer_out);
+    trial_output(t, "d_sublayer_out", ABSOLUTE, g.d_sublayer_out);
     g.d_residual =
-        trial_output(t, "d_stream", ABSOLUTE, trial_random(t, t->accum, s->rows, s->cols));
+        trial_output(t, "d_residual", ABSOLUTE, trial_random(t, t->accum, s->rows, s->cols));
     g.d_scale = trial_output(t, "d_scale", ABSOLUTE, trial_random(t, t->accum, 1, s->cols));
     RUN(t, residual_norm_backward, &g, &n);
 }
@@ -294,7 +294,7 @@ static struct hidden_layer make_hidden_layer(struct trial *t, const struct shape
     struct hidden_layer h = {
         .activation = s->activation, .gated = trial_has(t, GATED), .mask = trial_mask(t, s->rows)};
     h.input = trial_view(t, t->compute, s->rows, h.gated ? 2 * s->cols : s->cols);
-    if (t->compute == DTYPE_F16 && trial_has(t, SHRUNK)) h.scale_exponent = 2;
+    if (t->compute == DTYPE_F16 && trial_has(t, SCALED)) h.scale_exponent = 2;
     trial_fill(t, h.input, 0, ldexp(trial_has(t, SATURATED) ? 300 : 4, -h.scale_exponent));
     if (trial_has(t, EXTREME)) { /* ReLU keeps the infinity out of the hidden vector. */
         trial_set(t, h.input, 1, s->cols - 1, -1);
@@ -338,7 +338,7 @@ const struct op_cases layer_cases[] = {
     {"convert", convert, token_shapes},
     {"add", add, token_shapes},
     {"jitter", jitter, token_shapes},
-    {"multiply", multiply, product_shapes},
+    {"multiply", multiply, matmul_shapes},
     {"embed", embed, token_shapes},
     {"embed_backward", embed_backward, token_shapes},
     {"residual_norm", residual_norm, token_shapes},

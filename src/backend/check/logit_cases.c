@@ -1,4 +1,4 @@
-/* logit_cases.c: the loss, and the choice of tokens. */
+/* logit_cases.c: the loss, and top-k. */
 #include "backend/check/trial.h"
 
 #include <math.h>

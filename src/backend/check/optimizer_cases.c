@@ -10,7 +10,7 @@ enum {
     TINY_GRADIENTS = OWN_FLAG << 1,
     ZERO_GRADIENTS = OWN_FLAG << 2,
     UNSCALED = OWN_FLAG << 3,
-    ANYWHERE = OWN_FLAG << 4, /* Shares may touch any edge of the whole, or none. */
+    ANYWHERE = OWN_FLAG << 4, /* Shards may touch any edge of the parameter, or none. */
 };
 
 /* Even entries of a list are factored under Adafactor. */
@@ -69,8 +69,8 @@ static void add_factors(struct trial *t, struct update *u, enum stage stage, int
     u->column_sums = make_moment(t, sums ? "column_sums" : NULL, 1, cols, rows);
 }
 
-/* A side of a whole parameter, and where a share's `count` rows or columns begin in it. */
-static struct range place_share(struct trial *t, int64_t count, int64_t before, int64_t after) {
+/* A side of a whole parameter, and where a shard's `count` rows or columns begin in it. */
+static struct range place_shard(struct trial *t, int64_t count, int64_t before, int64_t after) {
     if (trial_has(t, ANYWHERE)) {
         before = (int64_t)4 * trial_draw(t, 3);
         after = trial_draw(t, 2) + (before + count == 0);
@@ -85,7 +85,7 @@ static struct update make_update(struct trial *t, const struct shape *s, enum st
     const bool ragged = trial_has(t, RAGGED);
     const int64_t rows = ragged ? trial_draw(t, s->rows + 1) : s->rows;
     const int64_t cols = ragged ? trial_draw(t, s->cols + 1) : s->cols;
-    const struct range down = place_share(t, rows, 2, 3), across = place_share(t, cols, 3, 1);
+    const struct range down = place_shard(t, rows, 2, 3), across = place_shard(t, cols, 3, 1);
     const int64_t whole_rows = down.count, whole_cols = across.count;
     struct update u = {.first_row = down.first,
                        .first_col = across.first,
@@ -105,7 +105,7 @@ static struct update make_update(struct trial *t, const struct shape *s, enum st
     else
         u.v = make_moment(t, stage == ADAMW || stage == ADAFACTOR_MOMENTS ? "v" : NULL, rows, cols,
                           1);
-    if (tensor_is_empty(u.grad)) /* Such a share need not have an address. */
+    if (tensor_is_empty(u.grad)) /* Such a shard need not have an address. */
         u.master.data = u.value.data = u.grad.data = u.m.data = u.v.data = NULL;
     return u;
 }

@@ -1,4 +1,4 @@
-/* routing_cases.c: a Switch layer's router and gates. */
+/* routing_cases.c: a Switch MoE layer's router and gates. */
 #include "backend/check/trial.h"
 
 #include "base/memory.h"
@@ -7,7 +7,7 @@
 #include <stdlib.h>
 
 enum {
-    WIDE = OWN_FLAG, /* The type of the experts' outputs. */
+    ACCUM = OWN_FLAG, /* The type of the experts' outputs. */
     TIES = OWN_FLAG << 1,
     NOT_FINITE = OWN_FLAG << 2,
 };
@@ -16,9 +16,9 @@ enum {
 static const struct shape routing_shapes[] = {
     /* name            tokens width experts */
     {"usual",               9,   64,    8, ALIGNED,   .count =  12, .flags = QUICK},
-    {"wide outputs",        6,   40,   64, STRIDED,   .count =   8, .flags = WIDE},
+    {"accum outputs",       6,   40,   64, STRIDED,   .count =   8, .flags = ACCUM},
     {"odd",                 7,   37,    5, UNALIGNED, .count =   5, .flags = TIES},
-    {"odd and wide",        5,   21,   19, MIXED,     .count =   7, .flags = WIDE},
+    {"odd and accum",       5,   21,   19, MIXED,     .count =   7, .flags = ACCUM},
     {"one expert",          4,    1,    1, ALIGNED,   .count =   4},
     {"many experts",        5,   16, 2048, ALIGNED,   .count =   6, .flags = TIES},
     {"many odd experts",    3, 1031,  333, ALIGNED,   .count =   4},
@@ -60,7 +60,7 @@ static void route(struct trial *t, const struct shape *s) {
     RUN(t, route, &r);
 }
 
-/* What `route` and the dealing of slots leave. Some tokens have no slot, some slots no token. */
+/* What `route` and the assignment of slots leave. Some tokens have no slot, some slots no token. */
 static struct routing make_routed(struct trial *t, const struct shape *s) {
     struct routing r = make_routing(t, s);
     const double share = 1 / sqrt(s->inner); /* More than a softmax's, so that errors show. */
@@ -98,13 +98,13 @@ static void route_backward(struct trial *t, const struct shape *s) {
 }
 
 static tensor expert_outputs(struct trial *t, const struct shape *s) {
-    return trial_random(t, trial_has(t, WIDE) ? t->accum : t->compute, s->count, s->cols);
+    return trial_random(t, trial_has(t, ACCUM) ? t->accum : t->compute, s->count, s->cols);
 }
 
 static void combine(struct trial *t, const struct shape *s) {
     const struct routing r = make_routed(t, s);
     const tensor x = expert_outputs(t, s);
-    const tensor y = trial_view(t, trial_has(t, WIDE) ? t->accum : t->compute, s->rows, s->cols);
+    const tensor y = trial_view(t, trial_has(t, ACCUM) ? t->accum : t->compute, s->rows, s->cols);
     trial_output(t, "y", RELATIVE, y);
     RUN(t, combine, y, x, &r);
 }

@@ -15,7 +15,7 @@ enum shape_flag {
     QUICK = 1 << 0, /* Also runs under CHECK_QUICK. */
     DROPOUT = 1 << 1,
     ALIASED = 1 << 2, /* Shares memory wherever the op allows it. */
-    SPLIT = 1 << 3,   /* A share that is not the first: of heads, features, ids or a parameter. */
+    SPLIT = 1 << 3,   /* A shard that is not the first: of heads, features, ids or a parameter. */
     OWN_FLAG = 1 << 4 /* From here on, an op's cases give the bits a meaning of their own. */
 };
 
@@ -38,10 +38,10 @@ enum accuracy {
     UNCHANGED,   /* Not an output. */
     UNSPECIFIED, /* Anything may be written. */
     EXACT,       /* Equal to the reference's, once that is rounded. */
-    RELATIVE,    /* Wide arithmetic with no cancellation: judged against each element's size. */
-    ABSOLUTE,    /* Wide arithmetic: judged against the tensor's largest element. */
+    RELATIVE,    /* Accum arithmetic with no cancellation: judged against each element's size. */
+    ABSOLUTE,    /* Accum arithmetic: judged against the tensor's largest element. */
     ADDED,       /* The same, for a sum whose addend may first be rounded to the tensor's type. */
-    NARROW,      /* Like ABSOLUTE, with operands rounded to the products' precision. */
+    NARROW,      /* Like ABSOLUTE, with operands rounded to the matmuls' precision. */
     REPEATED,    /* Equal to another output of the same back end. */
 };
 

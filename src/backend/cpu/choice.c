@@ -29,9 +29,9 @@ struct cpu_choice cpu_choose(struct cpu_facts facts) {
     /* The threads of any other runtime would ignore run.threads, and keep subnormal numbers. */
     choice.uses_onednn = facts.runtime == DNNL_RUNTIME_OMP;
     if (!choice.uses_onednn) {
-        choice.limit = "; this oneDNN lacks OpenMP, so products take slower code";
+        choice.limit = "; this oneDNN lacks OpenMP, so matmuls take slower code";
     } else if (facts.vendor == CPU_NOT_X86) {
-        choice.limit = "; products are slow unless oneDNN was built with a BLAS";
+        choice.limit = "; matmuls are slow unless oneDNN was built with a BLAS";
     } else if (includes(facts, dnnl_cpu_isa_avx512_core_amx)) {
         choice.bf16 = CPU_BF16_AMX;
         choice.name = "AVX-512, with AMX for bf16";

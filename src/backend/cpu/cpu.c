@@ -8,9 +8,9 @@
 #include <stdio.h>
 
 enum {
-    /* oneDNN takes 0.3 ms to prepare each new shape of a bf16 product, and none for fp32. */
+    /* oneDNN takes 0.3 ms to prepare each new shape of a bf16 matmul, and none for fp32. */
     BF16_TOKEN_MULTIPLE = 16,
-    LOSS_TOKENS = 256, /* With 128, the bf16 products of the loss are 10% slower. */
+    LOSS_TOKENS = 256, /* With 128, the bf16 matmuls of the loss are 10% slower. */
 };
 
 static const struct backend_ops *ops_for(struct cpu_choice choice) {

@@ -1,4 +1,4 @@
-/* cpu.h: what the parts of the cpu back end share. Large products go to oneDNN. All else is written
+/* cpu.h: what the parts of the cpu back end share. Large matmuls go to oneDNN. All else is written
  * once, in vector/, and compiled for each instruction set by avx512.c, avx2.c and baseline.c. */
 #pragma once
 #include "backend/backend.h"
@@ -8,7 +8,7 @@ struct onednn;
 struct cpu {
     struct onednn *onednn; /* NULL if its threads are not OpenMP's. */
     bool has_bf16;         /* oneDNN multiplies bf16 faster than fp32. */
-    bool pairs_tiles;      /* Attention's products round their factors to bf16. */
+    bool pairs_tiles;      /* Attention's matmuls round their factors to bf16. */
     status failure;
 };
 
@@ -62,6 +62,6 @@ void cpu_end_flushing(int threads);
 status onednn_create(struct onednn **out);
 void onednn_destroy(struct onednn *onednn);
 /* Both need every side to be at least 1. The first returns false, having done nothing, when oneDNN
- * has no fast code for the product. */
-bool onednn_multiply_bf16(struct backend *backend, const struct matmul *product);
-void onednn_multiply_fp32(struct backend *backend, const struct matmul *product);
+ * has no fast code for the matmul. */
+bool onednn_multiply_bf16(struct backend *backend, const struct matmul *matmul);
+void onednn_multiply_fp32(struct backend *backend, const struct matmul *matmul);

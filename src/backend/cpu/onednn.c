@@ -1,4 +1,4 @@
-/* onednn.c: products through oneDNN 2 or 3. Its sgemm is as fast as its fp32 primitives and needs
+/* onednn.c: matmuls through oneDNN 2 or 3. Its sgemm is as fast as its fp32 primitives and needs
  * no preparation for a new shape. bf16 has only primitives, which oneDNN itself caches by shape. */
 #include "backend/cpu/cpu.h"
 

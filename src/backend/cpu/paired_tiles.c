@@ -1,4 +1,4 @@
-/* paired_tiles.c: attention's small products with AVX-512's bf16 instruction, which adds two
+/* paired_tiles.c: attention's small matmuls with AVX-512's bf16 instruction, which adds two
  * products to each lane. Once two neighbours along the inner side share 32 bits, they pass through
  * the fp32 code as one element. */
 #include "backend/cpu/vector/prelude.h"

@@ -1,5 +1,5 @@
-/* threads.c: deals an op's items to OpenMP threads, and sets their signal mask and floating-point
- * mode. */
+/* threads.c: divides an op's items among OpenMP threads, and sets their signal mask and
+ * floating-point mode. */
 #include "backend/cpu/cpu.h"
 
 #include "base/signals.h"

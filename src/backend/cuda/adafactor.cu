@@ -1,4 +1,4 @@
-/* adafactor.cu: Adafactor's three passes, between which the ranks add up their sums. */
+/* adafactor.cu: Adafactor's three passes, between which the ranks all-reduce their sums. */
 #include "backend/cuda/updates.cuh"
 
 namespace {
@@ -8,7 +8,7 @@ constexpr float FLOOR = (float)ADAFACTOR_FLOOR;
 /* One side of a factored second moment. */
 struct factor {
     float *average, *sums;
-    int32_t whole, first, count; /* The whole side, and the share's range in it. */
+    int32_t whole, first, count; /* The whole side, and the local shard's range in it. */
 };
 
 struct adafactor_tensor : updated_tensor {
@@ -172,11 +172,11 @@ __global__ void step(adafactor_batch tensors, adafactor_rule rule, matrix<double
 void cuda_adafactor_sums(struct backend *backend, const struct update *updates, int count,
                          const struct update_rule *rule) {
     in_adafactor_batches(updates, count, rule, [&](adafactor_batch &some, int) {
-        const dim3 row_grid = some.deal_blocks([](const adafactor_tensor &t) {
+        const dim3 row_grid = some.assign_blocks([](const adafactor_tensor &t) {
             return t.row.average ? divide_up(t.row.count, ROWS_PER_BLOCK) : 0;
         });
         launch(backend, sum_rows, row_grid, BATCH_THREADS, 0, some, rule->grad_scale);
-        const dim3 column_grid = some.deal_blocks([](const adafactor_tensor &t) {
+        const dim3 column_grid = some.assign_blocks([](const adafactor_tensor &t) {
             return t.row.average ? divide_up(t.column.count, WARP) : 0;
         });
         launch(backend, sum_columns, column_grid, COLUMN_THREADS, COLUMN_REDUCTION_BYTES<float>,
@@ -187,7 +187,7 @@ void cuda_adafactor_sums(struct backend *backend, const struct update *updates, 
 void cuda_adafactor_moments(struct backend *backend, tensor squares, const struct update *updates,
                             int count, const struct update_rule *rule) {
     in_adafactor_batches(updates, count, rule, [&](adafactor_batch &some, int first) {
-        const dim3 grid = some.deal_elements();
+        const dim3 grid = some.assign_elements();
         launch(backend, move_factors, blocks_for(some.map.count, 1), BATCH_THREADS, 0, some,
                rule->beta2);
         launch_row_means(backend, some);
@@ -200,7 +200,7 @@ void cuda_adafactor_moments(struct backend *backend, tensor squares, const struc
 void cuda_adafactor_step(struct backend *backend, const struct update *updates, int count,
                          const struct update_rule *rule, tensor squares) {
     in_adafactor_batches(updates, count, rule, [&](adafactor_batch &some, int first) {
-        const dim3 grid = some.deal_elements();
+        const dim3 grid = some.assign_elements();
         launch_row_means(backend, some);
         with_element_type(backend->compute, [&](auto element) {
             launch(backend, step<decltype(element)>, grid, BATCH_THREADS, 0, some, *rule,

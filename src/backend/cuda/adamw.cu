@@ -45,7 +45,7 @@ void cuda_adamw(struct backend *backend, const struct update *updates, int count
         return adamw_tensor{tensor_to_update(u, *rule), floats_of(u.m), floats_of(u.v)};
     };
     in_batches(count, describe, [&](batch<adamw_tensor> &some, int) {
-        const dim3 grid = some.deal_elements();
+        const dim3 grid = some.assign_elements();
         with_element_type(backend->compute, [&](auto element) {
             launch(backend, adamw<decltype(element)>, grid, BATCH_THREADS, 0, some, *rule);
         });

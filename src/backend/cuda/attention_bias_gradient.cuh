@@ -3,7 +3,8 @@
  * The 8 x 8 blocks of a fragment are all spread over the lanes alike, so a warp can add up those on
  * each block diagonal in its registers. That folds its tile into a strip of 8 rows, in which an
  * original diagonal is a slanted line. The strip goes to shared memory, and each lane adds some of
- * those lines to the warp's totals. A tile beyond the bias's reach needs only its grand total. */
+ * those lines to the warp's totals. A tile beyond the bias's maximum distance needs only its grand
+ * total. */
 #pragma once
 #include "backend/cuda/attention_fused.cuh"
 
@@ -23,7 +24,7 @@ template <class Tiling> class diagonal_fold {
           lines(warp.strip + lane_index()),
           pairs(reinterpret_cast<float2 *>(warp.strip +
                                            (quad() * PITCH + MARGIN + 2 * place_in_quad()))),
-          within_reach(offset > Tiling::FAR_BEFORE && offset < Tiling::FAR_AFTER) {}
+          within_max_distance(offset > Tiling::FAR_BEFORE && offset < Tiling::FAR_AFTER) {}
 
     /* Takes the tile's chunks from left to right. `first` must be known when compiling. */
     DEVICE void add(const typename Tiling::scores &d_scores, int first) {
@@ -40,7 +41,7 @@ template <class Tiling> class diagonal_fold {
 
     DEVICE void finish() {
         UNROLL for (int i = BLOCK_COLUMNS; i < BLOCK_DIAGONALS; i++) retire(i);
-        if (!within_reach) {
+        if (!within_max_distance) {
             *totals += grand_total;
             return;
         }
@@ -63,7 +64,7 @@ template <class Tiling> class diagonal_fold {
     float *totals;
     const float *lines;
     float2 *pairs;
-    bool within_reach;
+    bool within_max_distance;
     float grand_total = 0;
     float2 folded[BLOCK_DIAGONALS];
 
@@ -89,7 +90,7 @@ template <class Tiling> struct bias_gradient {
         for (int i = thread_index(); i < COUNT; i += Tiling::THREADS) all[i] = {0, 0, 0, 0};
     }
 
-    /* Warps 0 and 1 gather all that lies at or beyond the two ends. The reach is at least 1. */
+    /* Warps 0 and 1 gather all that lies at or beyond the two ends. max_distance is at least 1. */
     DEVICE void write(float *part, int max_distance, int warp) const {
         __syncthreads();
         NO_UNROLL for (int i = 1 + thread_index(); i < 2 * max_distance; i += Tiling::THREADS) {

@@ -1,14 +1,14 @@
-/* attention_cached.cu: decoding, where one query attends to its rows of the cache.
+/* attention_cached.cu: decoding, where one query attends to its rows of the KV cache.
  *
  * The cost is that of reading k and v once. A block takes one head of one query. Its threads form
  * teams, each just wide enough to hold a key at 8 features a thread; the teams take the keys in
- * turn, each with a running softmax of its own, and are merged at the end. */
+ * turn, each with an online softmax of its own, and are merged at the end. */
 #include "backend/cuda/attention_job.cuh"
 
 namespace {
 
 constexpr int THREADS = 128, FEATURES = 8;
-constexpr int WIDEST_TEAM = 32; /* Heads beyond its reach take several blocks. */
+constexpr int WIDEST_TEAM = 32; /* Larger heads take several blocks. */
 constexpr int KEYS_AT_ONCE = 4; /* For each team, so that many loads are in flight. */
 
 template <class T> struct alignas(16) feature_group { T at[FEATURES]; };

@@ -1,4 +1,4 @@
-/* attention_forward.cu: the tensor-core kernel of the forward pass. */
+/* attention_forward.cu: FlashAttention's forward pass, on tensor cores. */
 #include "backend/cuda/attention_fused.cuh"
 
 namespace {
@@ -9,7 +9,7 @@ template <class Tiling, bool BIASED> struct forward_memory {
     bias_table<Tiling, BIASED> bias;
 };
 
-/* The softmax of a warp's queries over the keys so far, and the values weighted by it. */
+/* The online softmax of a warp's queries over the keys so far, and the values weighted by it. */
 template <class Tiling> struct running_attention {
     static constexpr int LANE_ROWS = Tiling::scores::LANE_ROWS;
     /* Powers are taken from a `base` that may lag this far behind the highest score. */
@@ -46,7 +46,7 @@ template <class Tiling> struct running_attention {
         return weight;
     }
 
-    /* Completes `out`, and writes the first `count` of the warp's log sums. */
+    /* Completes `out`, and writes the first `count` of the warp's LSEs. */
     DEVICE void finish(float keep_scale, float *lse, int count) {
         float scale[LANE_ROWS];
         UNROLL for (int i = 0; i < LANE_ROWS; i++) {

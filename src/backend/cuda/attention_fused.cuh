@@ -1,11 +1,11 @@
-/* attention_fused.cuh: the parts that the three tensor-core kernels share.
+/* attention_fused.cuh: the parts that the three FlashAttention kernels share.
  *
  * Here "rows" are the tokens that a block owns, and "columns" those of the other side, which pass
  * through two buffers of shared memory a tile at a time. */
 #pragma once
 #include "backend/cuda/attention_tiles.cuh"
 
-/* The longest reach of a bias that these kernels take. */
+/* The largest max_distance of a bias that these kernels take. */
 constexpr int FUSED_REACH = 128;
 constexpr float LOG2_E = 1.44269504f;
 
@@ -25,8 +25,8 @@ template <int HEAD_SIZE_, int WARP_ROWS_, int COLUMNS_, int CHUNK_, int WARPS_ =
     /* The diagonals of a warp's tile, rounded up to whole warps. */
     static constexpr int DIAGONALS = (WARP_ROWS + COLUMNS + 31) / 32 * 32;
     /* A warp's tile is placed by its offset: its first column less its first row. A tile beyond the
-     * bias's reach is moved to the nearest place that is still beyond it. Then column - row is
-     * always in [-SPAN, SPAN), and no element needs a clamp of its own. */
+     * bias's maximum distance is moved to the nearest place that is still beyond it. Then column -
+     * row is always in [-SPAN, SPAN), and no element needs a clamp of its own. */
     static constexpr int FAR_BEFORE = -FUSED_REACH - COLUMNS, FAR_AFTER = FUSED_REACH + WARP_ROWS;
     static constexpr int SPAN = FUSED_REACH + DIAGONALS;
     static DEVICE int offset(int column, int row) {
@@ -89,7 +89,7 @@ DEVICE void await_requests() {
     __syncthreads();
 }
 
-/* The block's row of text once more, for writing results. Reading its offsets again spares the
+/* The block's sequence once more, for writing results. Reading its offsets again spares the
  * registers that would carry them through the loop, where none is free. */
 template <class Tiling> DEVICE attention_block block_for_results(const attention_job &job) {
     return attention_block(job, Tiling::HEAD_SIZE, false);
@@ -108,7 +108,7 @@ DEVICE uint32_t code_of_row(const attention_side &side, int first, int i) {
 DEVICE query_note fused_note(const attention_job &job, float lse, float delta, uint32_t code) {
     return {fmaf(lse, -LOG2_E, job.log2_keep_scale), -delta * job.keep_rate, code};
 }
-/* Makes p zero for a query past the row's end. */
+/* Makes p zero for a query past the sequence's end. */
 DEVICE query_note fused_note_of_no_query() { return {-INFINITY, 0, 0}; }
 DEVICE float scaled_probability(float score, const query_note &note) {
     return ex2(fmaf(score, LOG2_E, note.lse));
@@ -182,7 +182,7 @@ template <class Tiling, bool DROPS> struct key_walk {
         }
         cp_async_commit();
     }
-    /* Apart from `request`, so that a block's first loads need not wait for the keys' place. */
+    /* Apart from `request`, so a block's first loads need not wait for the keys' token index. */
     DEVICE void write_codes(int first) const {
         if (DROPS && thread_index() < Tiling::COLUMNS)
             buffer(first).codes[thread_index()] = block.keys.code(first + thread_index());

@@ -5,7 +5,7 @@
  *     d_q = dS k      d_k = dS' q      d_v = dropout(P)' d_out      d_bias = dS's diagonal sums
  *
  * Each family has three kernels: the forward, the queries' backward (d_q and d_bias) and the keys'
- * backward (d_k and d_v). A block works on one head of one row of text. It owns some queries, or
+ * backward (d_k and d_v). A block works on one head of one sequence. It owns some queries, or
  * some keys in the last kernel, and walks over the other side in tiles. So every result has one
  * owner and one order of summation. `lse` holds natural logarithms in both families. */
 #pragma once
@@ -24,7 +24,7 @@ struct alignas(16) query_note {
 static_assert(sizeof(query_note) == CUDA_QUERY_NOTE_BYTES);
 
 /* Each block of the queries' backward sums its own part of d_bias, and a last kernel adds them up.
- * Numbering the parts by their first token keeps them few when the rows' lengths differ. */
+ * Numbering the parts by their first token keeps them few when the sequences' lengths differ. */
 struct bias_parts {
     float *data;       /* [heads, count, width] */
     int count, width;  /* The width is the bias's. */
@@ -34,7 +34,7 @@ struct bias_parts {
     static int64_t count_for(int64_t tokens, int64_t rows, int queries_per_block) {
         return tokens / queries_per_block + rows;
     }
-    /* The part of block `block` of the row of text `row`, which begins at `first_token`. */
+    /* The part of block `block` of the sequence `row`, which begins at `first_token`. */
     DEVICE float *of(int head, int row, int first_token, int block) const {
         const int part = first_token / block_queries + row + block;
         return data + ((int64_t)head * count + part) * width;
@@ -53,7 +53,7 @@ struct attention_job {
     tensor d_q, d_k, d_v, d_bias, d_out; /* Empty in the forward. */
 
     int max_distance; /* Of the bias. */
-    int first_row;    /* The row of text of blockIdx.z = 0. */
+    int first_row;    /* The sequence of blockIdx.z = 0. */
     float keep_scale; /* Multiplies what dropout keeps. */
     float keep_rate, log2_keep_scale;
     query_note *notes; /* [heads, queries.tokens] */
@@ -90,13 +90,13 @@ template <class T> struct token_rows {
     DEVICE token_rows from_feature(int first) const { return {data + first, stride, count}; }
 };
 
-/* The queries, or the keys, of this block's row of text. */
+/* The queries, or the keys, of this block's sequence. */
 struct attention_side {
     int first, count;
     uint32_t salt;
 
-    /* dropout_code hashes salt + place * PLACE_STEP, so the row's first place can be part of the
-     * salt, where it needs no register of its own. */
+    /* dropout_code hashes salt + place * PLACE_STEP, so the sequence's first token index can be
+     * part of the salt, where it needs no register of its own. */
     static constexpr uint32_t PLACE_STEP = 0x9e3779b9u;
 
     DEVICE attention_side(const sequences &all, int row, uint32_t head_salt, bool dropping)
@@ -107,7 +107,7 @@ struct attention_side {
     DEVICE uint32_t code(int token) const { return dropout_code(salt, (uint32_t)token); }
 };
 
-/* The head (blockIdx.y) and row of text (blockIdx.z) of this block. */
+/* The head (blockIdx.y) and sequence (blockIdx.z) of this block. */
 struct attention_block {
     int head, row, head_size;
     dropout_salts salts;
@@ -126,7 +126,7 @@ struct attention_block {
     template <class T> DEVICE token_rows<T> of_keys(const tensor &t) const {
         return slice<T>(t, keys);
     }
-    /* These two are indexed by the query, counted from the start of the row. */
+    /* These two are indexed by the query, counted from the start of the sequence. */
     DEVICE float *lse(const attention_job &job) const {
         return static_cast<float *>(job.lse.data) + first_statistic(job);
     }

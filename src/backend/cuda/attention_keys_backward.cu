@@ -1,4 +1,4 @@
-/* attention_keys_backward.cu: the tensor-core kernel of d_k and d_v.
+/* attention_keys_backward.cu: FlashAttention's backward for d_k and d_v, on tensor cores.
  *
  * Its rows are keys, so it works on the transposes of S and dS, which are left operands as they
  * stand. Keys past the end need no mask: they touch only their own results, which are not kept. */

@@ -1,7 +1,8 @@
-/* attention_portable.cu: attention in fp32 arithmetic, for any card, head size, stride and reach.
+/* attention_portable.cu: FlashAttention in fp32 arithmetic, for any card, head size, stride and
+ * maximum distance.
  *
  * A block owns 64 tokens and 64 features of their results; a larger head takes several blocks,
- * each of which works out the scores for itself. All products pass through two tiles of 64 x 64
+ * each of which works out the scores for itself. All matmuls pass through two tiles of 64 x 64
  * floats, so that two blocks fit a T4's multiprocessor, and each thread computes 4 x 4 of one. */
 #include "backend/cuda/attention_job.cuh"
 
@@ -11,7 +12,7 @@ constexpr int TILE = 64, SHARE = 4, SIDE = TILE / SHARE, THREADS = SIDE * SIDE;
 constexpr size_t SHARED_BYTES = 2 * TILE * TILE * sizeof(float);
 static_assert(TILE >= bias_parts::LEAST_BLOCK_QUERIES);
 
-/* ---- Tiles and their products ---- */
+/* ---- Tiles and their matmuls ---- */
 
 /* A thread's share of a tile: patch[i][j] lies at own_row(i), and own_column(j) among scores or
  * own_feature(j) among results. */
@@ -125,7 +126,7 @@ DEVICE float mask_of(const attention_job &job, uint32_t query_code, uint32_t key
     return dropout_keeps(job.dropout.threshold, query_code, key_code) ? job.keep_scale : 0;
 }
 
-/* Gives every key of a query past the row's end a weight of zero. */
+/* Gives every key of a query past the sequence's end a weight of zero. */
 DEVICE query_note note_of_no_query() { return {INFINITY, 0, 0}; }
 
 struct pair_gradient {

@@ -1,5 +1,5 @@
-/* attention_queries_backward.cu: the tensor-core kernel of d_q and d_bias. It also writes the
- * queries' notes, in the form that attention_fused.cuh describes. */
+/* attention_queries_backward.cu: FlashAttention's backward for d_q and d_bias, on tensor cores. It
+ * also writes the queries' notes, in the form that attention_fused.cuh describes. */
 #include "backend/cuda/attention_bias_gradient.cuh"
 
 #include <type_traits>

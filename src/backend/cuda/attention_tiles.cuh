@@ -1,5 +1,5 @@
 /* attention_tiles.cuh: bf16 tiles in shared memory, fp32 fragments in registers, and the
- * tensor-core products between them. */
+ * tensor-core matmuls between them. */
 #pragma once
 #include "backend/cuda/attention_job.cuh"
 

@@ -46,15 +46,15 @@ template <class Item> struct batch {
     Item items[CAPACITY];
 
     /* Gives each item blocks_of(item) blocks, and returns the grid. */
-    template <class Blocks> dim3 deal_blocks(Blocks blocks_of) {
+    template <class Blocks> dim3 assign_blocks(Blocks blocks_of) {
         for (int i = 0; i < map.count; i++)
             map.first_blocks[i + 1] = map.first_blocks[i] + (int)blocks_of(items[i]);
         return map.grid();
     }
     /* The same for walk_tensor, over each item's `elements`. */
-    dim3 deal_elements() {
+    dim3 assign_elements() {
         constexpr int PIECES_PER_THREAD = 4;
-        return deal_blocks([](const Item &item) {
+        return assign_blocks([](const Item &item) {
             return min_of(divide_up(item.elements.pieces(), BATCH_THREADS * PIECES_PER_THREAD),
                           MOST_BLOCKS_PER_TENSOR);
         });

@@ -74,7 +74,9 @@ template <class T> struct range_guard {
     template <int N> DEVICE pack<N> true_values(const pack<N> &x) const {
         return ACTS ? x * up : x;
     }
-    template <int N> DEVICE pack<N> shrunk(const pack<N> &x) const { return ACTS ? x * down : x; }
+    template <int N> DEVICE pack<N> scaled_down(const pack<N> &x) const {
+        return ACTS ? x * down : x;
+    }
     /* Every thread that reports writes the same, so their order does not matter. */
     template <int N> DEVICE void watch(const pack<N> &stored) const {
         constexpr float ROUNDS_TO_INFINITY = 65520;
@@ -93,8 +95,8 @@ __global__ void activate(span columns, matrix<T> hidden, matrix<T> input, token_
         const auto x = load(n, input.row(token) + c);
         const auto gate = GATED ? load(n, input.row(token) + columns.count + c) : filled(n, 1);
         const auto values = values_at<KIND>(range.true_values(x));
-        /* A gate is already shrunk. */
-        const auto result = mask.apply(GATED ? values * gate : range.shrunk(values), c);
+        /* A gate is already scaled down. */
+        const auto result = mask.apply(GATED ? values * gate : range.scaled_down(values), c);
         store(hidden.row(token) + c, result);
         range.watch(x), range.watch(gate), range.watch(result);
     });
@@ -145,8 +147,8 @@ span hidden_columns(const hidden_layer *layer, tensor hidden, tensor d_input) {
 
 void cuda_convert(struct backend *backend, tensor y, tensor x, struct mask mask) {
     with_element_type(backend->compute, [&](auto element) {
-        with_wide_or<decltype(element)>(y.type, [&](auto to) {
-            with_wide_or<decltype(element)>(x.type, [&](auto from) {
+        with_accum_or<decltype(element)>(y.type, [&](auto to) {
+            with_accum_or<decltype(element)>(x.type, [&](auto from) {
                 launch_rows(backend, convert<decltype(to), decltype(from)>, y.rows,
                             span_over(y.cols, {y, x}), y, x, mask);
             });

@@ -31,7 +31,7 @@ template <class Body> void with_element_type(enum dtype type, Body body) {
 }
 
 /* The same for a type that is either fp32 or the compute type T. */
-template <class T, class Body> void with_wide_or(enum dtype type, Body body) {
+template <class T, class Body> void with_accum_or(enum dtype type, Body body) {
     if (type == DTYPE_F32)
         body(float{});
     else

@@ -1,9 +1,9 @@
-/* lookups.cu: ops that pick rows by index: embeddings, the relative bias and the key cache. */
+/* lookups.cu: ops that pick rows by index: embeddings, the position bias and the KV cache. */
 #include "backend/cuda/spans.cuh"
 
 namespace {
 
-/* The rows of a vocabulary that this rank holds. */
+/* This rank's TP shard of the vocabulary. */
 template <class T> struct vocabulary : matrix<T> {
     int64_t first_id, count;
 

@@ -35,7 +35,7 @@ struct token_mask {
         return {threshold, dropout_code(salts.row, (uint32_t)place), salts.column, first_feature,
                 scale};
     }
-    /* Without dropout there need be no places. */
+    /* Without dropout there need be no token indices. */
     DEVICE row_mask row(int64_t token) const {
         return row_at(threshold ? token_indices[token] : 0);
     }

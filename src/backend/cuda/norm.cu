@@ -1,4 +1,4 @@
-/* norm.cu: dropout, the residual sum and the RMS norm, in one pass over memory each way. */
+/* norm.cu: dropout, the residual addition and RMSNorm, in one pass over memory each way. */
 #include "backend/cuda/masks.cuh"
 #include "backend/cuda/reduce.cuh"
 
@@ -19,7 +19,7 @@ struct norm_rows {
 };
 
 /* A warp's walk over a row, in which a lane has the same elements in the same order whether or not
- * they are aligned. So a norm that is made again from its stream has the same bits. */
+ * they are aligned. So a norm that is recomputed from its residual has the same bits. */
 template <class Body> DEVICE void walk_in_order(span run, Body body) {
     NO_UNROLL for (int64_t first = lane_index() * PACK; first < run.count; first += WARP * PACK) {
         if (first < run.packed) {
@@ -65,7 +65,7 @@ template <class T> struct norm_grads {
     float *row_dots;             /* NULL when one block spans a row, and finds its own. */
 };
 
-/* Each row's sum of d_normed * scale * stream / rms. */
+/* Each row's sum of d_normed * scale * residual / rms. */
 template <class T>
 __global__ void find_row_dots(span columns, norm_rows rows, norm_grads<T> grads) {
     const int64_t token = row_of_warp();
@@ -146,7 +146,7 @@ void cuda_residual_norm(struct backend *backend, const struct residual_norm *nor
         norm->residual.cols, {norm->normed, norm->residual, previous, sublayer_out, norm->scale});
     with_element_type(backend->compute, [&](auto element) {
         using T = decltype(element);
-        with_wide_or<T>(sublayer_out.type, [&](auto added) {
+        with_accum_or<T>(sublayer_out.type, [&](auto added) {
             launch_warp_rows(backend, normalize<T, decltype(added)>, norm->residual.rows, columns,
                              norm, norm->normed, previous, sublayer_out, norm->epsilon);
         });

@@ -1,5 +1,5 @@
-/* routing.cu: a Switch layer's router, and the gates on its experts' outputs. Where a row needs a
- * sum, it has a warp. */
+/* routing.cu: a Switch MoE layer's router, and the gates on its experts' outputs. Where a row needs
+ * a sum, it has a warp. */
 #include "backend/cuda/reduce.cuh"
 
 namespace {
@@ -140,7 +140,7 @@ void cuda_combine_backward(struct backend *backend, tensor d_x, tensor d_gates, 
                            tensor x, const struct routing *r) {
     with_element_type(backend->compute, [&](auto element) {
         using T = decltype(element);
-        with_wide_or<T>(x.type, [&](auto output) {
+        with_accum_or<T>(x.type, [&](auto output) {
             launch_warp_rows(backend, combine_backward<T, decltype(output)>, d_x.rows, d_x.rows,
                              span_over(d_x.cols, {d_x, d_y, x}), d_x,
                              static_cast<float *>(d_gates.data), d_y, x, r);

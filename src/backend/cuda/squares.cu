@@ -41,7 +41,7 @@ void cuda_sum_squares(struct backend *backend, tensor squares, const tensor *ten
         return squared_tensor{floats_of(t), span_over(t.cols, {t})};
     };
     in_batches(count, describe, [&](batch<squared_tensor> &some, int first) {
-        const dim3 grid = some.deal_elements();
+        const dim3 grid = some.assign_elements();
         launch(backend, square_parts, grid, BATCH_THREADS, BLOCK_REDUCTION_BYTES<double>, some,
                batch_scratch_of(backend));
         cuda_add_parts(backend, static_cast<double *>(squares.data) + first, some.map);

@@ -1,4 +1,4 @@
-/* attention.c: the relative bias and attention, one query at a time. For plainness each head works
+/* attention.c: the position bias and attention, one query at a time. For plainness each head works
  * on copies in double that come from the heap: the oracle is not held to a memory plan. */
 #include "backend/reference/reference.h"
 
@@ -73,7 +73,7 @@ static double log_sum_exp(const double *x, int64_t count) {
 
 /* ---- Training ---- */
 
-/* One head of one row of text. */
+/* One head of one sequence. */
 struct head {
     const struct attention *a;
     int32_t index;
@@ -198,7 +198,7 @@ void reference_attend_backward(struct backend *backend, const struct attention_g
 
 /* ---- Decoding ---- */
 
-/* Copies one head of the rows of a cache that a query attends to. */
+/* Copies one head of the rows of the KV cache that a query attends to. */
 static tensor gather(const struct cached_attention *a, tensor cache, int64_t query, int32_t head) {
     const tensor rows = new_matrix(a->lengths[query], a->head_size);
     for (int64_t j = 0; j < rows.rows; j++) {

@@ -82,7 +82,7 @@ void reference_embed_backward(struct backend *backend, tensor d_table, tensor d_
     }
 }
 
-/* ---- Residual and norm ---- */
+/* ---- Residual and RMSNorm ---- */
 
 void reference_residual_norm(struct backend *backend, const struct residual_norm *n) {
     (void)backend;
@@ -104,8 +104,8 @@ void reference_residual_norm(struct backend *backend, const struct residual_norm
     }
 }
 
-/* The stream at a root mean square of 1. */
-static double unit_stream(const struct residual_norm *n, int64_t token, int64_t feature) {
+/* The residual at a root mean square of 1. */
+static double unit_residual(const struct residual_norm *n, int64_t token, int64_t feature) {
     return tensor_get(n->residual, token, feature) * tensor_get(n->inverse_rms, token, 0);
 }
 
@@ -116,17 +116,17 @@ void reference_residual_norm_backward(struct backend *backend, const struct resi
     for (int64_t c = 0; c < width; c++) { /* First, as d_sublayer_out may overwrite d_normed. */
         double sum = 0;
         for (int64_t t = 0; t < tokens; t++)
-            sum += tensor_get(g->d_normed, t, c) * unit_stream(n, t, c);
+            sum += tensor_get(g->d_normed, t, c) * unit_residual(n, t, c);
         add_to(g->d_scale, 0, c, sum);
     }
     for (int64_t t = 0; t < tokens; t++) {
-        double along = 0; /* The part of the gradient that would only change the stream's size. */
+        double along = 0; /* The part of the gradient that would only change the residual's size. */
         for (int64_t c = 0; c < width; c++)
             along +=
-                tensor_get(g->d_normed, t, c) * tensor_get(n->scale, 0, c) * unit_stream(n, t, c);
+                tensor_get(g->d_normed, t, c) * tensor_get(n->scale, 0, c) * unit_residual(n, t, c);
         for (int64_t c = 0; c < width; c++) {
             const double d_unit = tensor_get(g->d_normed, t, c) * tensor_get(n->scale, 0, c);
-            const double across = d_unit - unit_stream(n, t, c) * along / (double)width;
+            const double across = d_unit - unit_residual(n, t, c) * along / (double)width;
             add_to(g->d_residual, t, c, across * tensor_get(n->inverse_rms, t, 0));
             tensor_set(g->d_sublayer_out, t, c,
                        mask_factor(n->mask, t, c) * tensor_get(g->d_residual, t, c));

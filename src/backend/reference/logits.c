@@ -1,4 +1,4 @@
-/* logits.c: the loss, and the choice of tokens. */
+/* logits.c: the loss, and top-k. */
 #include "backend/reference/reference.h"
 
 #include <math.h>

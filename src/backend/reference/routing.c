@@ -1,4 +1,4 @@
-/* routing.c: a Switch layer's router, and the gates on its experts' outputs. */
+/* routing.c: a Switch MoE layer's router, and the gates on its experts' outputs. */
 #include "backend/reference/reference.h"
 
 #include <math.h>

@@ -12,12 +12,12 @@ struct staging {
     struct batch batch;
 };
 
-struct dealt_row {
+struct costed_row {
     double cost;
     int32_t row;
 };
 
-/* One micro-batch of one replica. */
+/* One micro-batch of one DP rank. */
 struct bin {
     double cost;
     int64_t source_tokens, target_tokens;
@@ -28,7 +28,7 @@ struct batcher {
     struct backend *backend;
     struct staging stagings[2];
     int turn;
-    struct dealt_row *by_cost;
+    struct costed_row *by_cost;
     struct bin *bins;
     int32_t *bin_of;               /* By row. */
     struct lengths *token_indices; /* By row: its first tokens' indices in the whole batch. */
@@ -42,8 +42,9 @@ double row_cost_of(struct row_cost cost, struct lengths lengths) {
 
 static int bin_count(const struct batch_plan *plan) { return plan->replicas * plan->micro_count; }
 
-/* Some hand always holds fewer than an equal count of rows, and so has room for any row. Likewise,
- * fewer than half of the hands can hold over twice an equal share of either side's tokens. */
+/* While a row is unassigned, some bin holds fewer than rows / bins rows, so the longest row fits
+ * it. Likewise, fewer than half of the bins can hold over 2 tokens / bins of either side's tokens,
+ * so some bin is within that on both sides. */
 struct lengths batch_tokens_needed(struct batch_bounds bounds, int bins) {
     const int64_t rows = divide_up(bounds.rows, bins);
     const int64_t by_rows[] = {rows * bounds.longest.source, rows * bounds.longest.target};
@@ -91,7 +92,7 @@ void batcher_lay_out(struct batcher *batcher, struct arena *device, struct arena
     const struct batch_plan *plan = &batcher->plan;
     const int64_t source = round_up(plan->tokens.source, batcher->backend->token_multiple);
     const int64_t target = round_up(plan->tokens.target, batcher->backend->token_multiple);
-    /* Ids, places and order for each side, and labels; two lists of offsets, and one of rows. */
+    /* Each side's ids, token indices, order and offsets; the labels; and the list of rows. */
     const int64_t count = plan->micro_count * (3 * source + 4 * target + 4) + 3 * plan->rows;
     for (size_t i = 0; i < COUNT_OF(batcher->stagings); i++) {
         batcher->stagings[i].host = arena_tensor(pinned, DTYPE_I32, 1, count);
@@ -100,7 +101,7 @@ void batcher_lay_out(struct batcher *batcher, struct arena *device, struct arena
 }
 
 static int costlier_first(const void *left, const void *right) {
-    const struct dealt_row *a = left, *b = right;
+    const struct costed_row *a = left, *b = right;
     if (a->cost != b->cost) return a->cost > b->cost ? -1 : 1;
     return a->row - b->row;
 }
@@ -117,18 +118,18 @@ static struct bin *lightest_with_room(const struct batcher *batcher, struct exam
     return lightest;
 }
 
-/* Costliest first, each row goes to the lightest hand. Every rank deals alike. */
+/* Costliest first, each row goes to the lightest bin. Every rank finds the same assignment. */
 static void assign(struct batcher *batcher, const struct example *rows, int32_t count) {
     qsort(batcher->by_cost, (size_t)count, sizeof *batcher->by_cost, costlier_first);
     memset(batcher->bins, 0, (size_t)bin_count(&batcher->plan) * sizeof *batcher->bins);
-    for (const struct dealt_row *dealt = batcher->by_cost; dealt < batcher->by_cost + count;
-         dealt++) {
-        const struct example row = rows[dealt->row];
+    for (const struct costed_row *next = batcher->by_cost; next < batcher->by_cost + count;
+         next++) {
+        const struct example row = rows[next->row];
         struct bin *bin = lightest_with_room(batcher, row);
-        bin->cost += dealt->cost;
+        bin->cost += next->cost;
         bin->source_tokens += row.source_length;
         bin->target_tokens += row.target_length;
-        batcher->bin_of[dealt->row] = (int32_t)(bin - batcher->bins);
+        batcher->bin_of[next->row] = (int32_t)(bin - batcher->bins);
     }
 }
 
@@ -137,7 +138,7 @@ static void count_tokens(struct batcher *batcher, struct batch *batch, const str
         const struct lengths lengths = {rows[i].source_length, rows[i].target_length};
         batcher->token_indices[i] =
             (struct lengths){(int32_t)batch->source_tokens, (int32_t)batch->target_tokens};
-        batcher->by_cost[i] = (struct dealt_row){row_cost_of(batcher->plan.cost, lengths), i};
+        batcher->by_cost[i] = (struct costed_row){row_cost_of(batcher->plan.cost, lengths), i};
         batch->source_tokens += lengths.source;
         batch->target_tokens += lengths.target;
         batch->cost += batcher->by_cost[i].cost;
@@ -173,10 +174,10 @@ static struct side_writer begin_side(struct staging *staging, struct side *side,
 }
 
 /* Returns where the row's ids go. */
-static int32_t *add_row(const struct side_writer *writer, int32_t length, int32_t place) {
+static int32_t *add_row(const struct side_writer *writer, int32_t length, int32_t first_index) {
     struct sequences *sequences = &writer->side->sequences;
     const int32_t first = sequences->tokens;
-    for (int32_t i = 0; i < length; i++) writer->token_indices[first + i] = place + i;
+    for (int32_t i = 0; i < length; i++) writer->token_indices[first + i] = first_index + i;
     sequences->tokens += length;
     sequences->longest = (int32_t)max_of(sequences->longest, length);
     writer->offsets[++sequences->count] = sequences->tokens;
@@ -215,24 +216,24 @@ static void pack(const struct batcher *batcher, struct staging *staging, struct 
                  const struct bin *bin, const struct example *rows) {
     const int64_t source_tokens = round_up(bin->source_tokens, batcher->backend->token_multiple);
     const int64_t target_tokens = round_up(bin->target_tokens, batcher->backend->token_multiple);
-    const bool fills = source_tokens > bin->source_tokens || target_tokens > bin->target_tokens;
-    const int32_t count = micro->row_count + fills;
+    const bool pads = source_tokens > bin->source_tokens || target_tokens > bin->target_tokens;
+    const int32_t count = micro->row_count + pads;
     const struct side_writer source = begin_side(staging, &micro->source, count, source_tokens);
     const struct side_writer target = begin_side(staging, &micro->target, count, target_tokens);
     int32_t *labels = stage(staging, &micro->labels, target_tokens);
 
     for (int32_t i = 0; i < micro->row_count; i++) {
         const struct example row = rows[micro->batch_rows[i]];
-        const struct lengths place = batcher->token_indices[micro->batch_rows[i]];
-        memcpy(add_row(&source, row.source_length, place.source), row.source,
+        const struct lengths first_index = batcher->token_indices[micro->batch_rows[i]];
+        memcpy(add_row(&source, row.source_length, first_index.source), row.source,
                (size_t)row.source_length * sizeof(int32_t));
-        int32_t *inputs = add_row(&target, row.target_length, place.target);
+        int32_t *inputs = add_row(&target, row.target_length, first_index.target);
         for (int32_t t = 0; t < row.target_length; t++) {
             inputs[t] = t ? row.target[t - 1] : batcher->plan.start_id;
             *labels++ = row.target[t];
         }
     }
-    if (fills) {
+    if (pads) {
         add_padding_row(&source, source_tokens);
         add_padding_row(&target, target_tokens);
         for (int64_t t = bin->target_tokens; t < target_tokens; t++) *labels++ = NO_LABEL;

@@ -1,8 +1,7 @@
-/* batch.h: deals a batch's rows to replicas and micro-batches, and puts this rank's on its device.
+/* batch.h: assigns a batch's rows to DP ranks and micro-batches, and uploads this rank's.
  *
- * There is no padding: a micro-batch's rows lie end to end. To keep products' shapes few, one
- * filler row brings each side up to the back end's token multiple. It has no labels, so no
- * gradient. */
+ * A micro-batch's rows are packed end to end. To keep the matmuls' shapes few, one padding row
+ * brings each side up to the back end's token multiple. That row has no labels, so no gradient. */
 #pragma once
 #include "backend/backend.h"
 #include "base/arena.h"
@@ -26,7 +25,7 @@ struct batch_bounds {
 struct batch_plan {
     int64_t rows; /* At most, over all replicas. */
     int replicas, replica, micro_count;
-    struct lengths tokens; /* At most, in one micro-batch, without filler. */
+    struct lengths tokens; /* At most, in one micro-batch, without padding. */
     struct row_cost cost;
     int32_t start_id;
 };
@@ -36,13 +35,13 @@ struct side {
     struct sequences sequences;
     const int32_t *ids;
     const int32_t *order;              /* The tokens by id, then by position. */
-    const int32_t *host_token_indices; /* sequences.places, in host memory. */
+    const int32_t *host_token_indices; /* A host copy of sequences.token_indices. */
 };
 
 struct micro_batch {
     struct side source, target;
     const int32_t *labels;
-    int32_t row_count;         /* Without the filler. */
+    int32_t row_count;         /* Without the padding row. */
     const int32_t *batch_rows; /* In host memory: each row's index in the batch. */
 };
 
@@ -55,7 +54,7 @@ struct batch {
 
 struct batcher;
 
-/* The tokens that each of `hands` micro-batches needs room for, so that any batch can be dealt. */
+/* The tokens that each of `bins` micro-batches must hold, so that any batch can be assigned. */
 struct lengths batch_tokens_needed(struct batch_bounds bounds, int bins);
 struct batcher *batcher_create(const struct batch_plan *plan, struct backend *backend);
 void batcher_destroy(struct batcher *batcher);

@@ -1,7 +1,7 @@
 /* build.c: tokenizes files into a cache entry, over ranks and threads, in bounded memory.
  *
- * Files are dealt to ranks. Where there are fewer files than ranks, several ranks parse one file,
- * which is cheap, and each tokenizes only its turn of the blocks. */
+ * Files are assigned to ranks. Where there are fewer files than ranks, several ranks parse one
+ * file, which is cheap, and each tokenizes only its turn of the blocks. */
 #include "data/cache/format.h"
 
 #include "base/clock.h"
@@ -199,7 +199,7 @@ static int in_row_order(const void *left, const void *right) {
     return (difference > 0) - (difference < 0);
 }
 
-static void append_surveys(struct buffer *index, const struct buffer *lines) {
+static void append_stats(struct buffer *index, const struct buffer *lines) {
     struct stats whole = {0};
     for (const char *line = lines->bytes, *end; (end = strchr(line, '\n')); line = end + 1)
         stats_merge_text(&whole, line, (size_t)(end - line));
@@ -208,7 +208,7 @@ static void append_surveys(struct buffer *index, const struct buffer *lines) {
 }
 
 static status write_index(const char *entry, int parts, const struct buffer *all_built,
-                          const struct buffer *surveys) {
+                          const struct buffer *all_stats) {
     struct built_block *built = (void *)all_built->bytes;
     struct cache_header header = {.blocks = (int64_t)(all_built->size / sizeof *built),
                                   .parts = parts};
@@ -224,7 +224,7 @@ static status write_index(const char *entry, int parts, const struct buffer *all
         header.tokens += b->block.tokens;
         header.target_tokens += b->target_tokens;
     }
-    append_surveys(&index, surveys);
+    append_stats(&index, all_stats);
     memcpy(index.bytes, &header, sizeof header);
     header.checksum =
         XXH3_64bits(index.bytes + sizeof header.checksum, index.size - sizeof header.checksum);
@@ -238,14 +238,14 @@ static status write_index(const char *entry, int parts, const struct buffer *all
 
 static status combine_parts(const struct builder *builder, const char *entry) {
     const struct grid *grid = builder->request->grid;
-    struct buffer line = {0}, surveys = {0}, all_built = {0};
+    struct buffer line = {0}, all_stats = {0}, all_built = {0};
     stats_write(&builder->stats, &line);
-    grid_host_gather(grid, GRID_ALL, &surveys, line.bytes, line.size);
+    grid_host_gather(grid, GRID_ALL, &all_stats, line.bytes, line.size);
     grid_host_gather(grid, GRID_ALL, &all_built, builder->built.bytes, builder->built.size);
     const status written =
-        grid_is_leader(grid) ? write_index(entry, builder->parts, &all_built, &surveys) : OK;
+        grid_is_leader(grid) ? write_index(entry, builder->parts, &all_built, &all_stats) : OK;
     buffer_free(&all_built);
-    buffer_free(&surveys);
+    buffer_free(&all_stats);
     buffer_free(&line);
     return grid_agree(grid, written);
 }

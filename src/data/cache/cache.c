@@ -36,7 +36,7 @@ static struct range turn_of(const struct grid *grid) {
 
 static char *partial_prefix(void) { return string_format("partial.%s.", host_name().text); }
 
-/* A draft is called partial.HOST.PROCESS.UNIQUE. Only its age tells of another host's. */
+/* A build lies in partial.HOST.PROCESS.UNIQUE. Another host's is judged by its age alone. */
 static bool is_abandoned(const char *path, const char *own_prefix) {
     const char *name = path_name(path);
     struct stat info;
@@ -48,7 +48,7 @@ static bool is_abandoned(const char *path, const char *own_prefix) {
     return clock_unix_seconds() - (double)info.st_mtime > SECONDS_UNTIL_ABANDONED;
 }
 
-static void remove_abandoned_drafts(const char *folder, const char *own_prefix) {
+static void remove_abandoned(const char *folder, const char *own_prefix) {
     DIR *listing = opendir(folder);
     for (const struct dirent *item; listing && (item = readdir(listing));) {
         char *path = path_join(folder, item->d_name);
@@ -59,12 +59,12 @@ static void remove_abandoned_drafts(const char *folder, const char *own_prefix) 
 }
 
 static status start_partial(struct cache *cache) {
-    static int drafts;
+    static int builds;
     cache->made_folder = !path_exists(cache->folder);
     char *prefix = partial_prefix();
-    remove_abandoned_drafts(cache->folder, prefix);
+    remove_abandoned(cache->folder, prefix);
     cache->partial = string_format("%s/%s%d.%.0f-%d", cache->folder, prefix, (int)getpid(),
-                                   clock_unix_seconds() * 1e6, drafts++);
+                                   clock_unix_seconds() * 1e6, builds++);
     free(prefix);
     return cache_advise(folder_create(cache->partial));
 }
@@ -144,7 +144,7 @@ status cache_open(struct cache **out, const struct cache_request *request) {
     return opened;
 }
 
-/* If another job has got there first, the rename fails and this job goes on with its draft. */
+/* If another job has got there first, the rename fails and this job goes on with its own copy. */
 void cache_keep(struct cache *cache) {
     if (!cache->partial || file_rename(cache->partial, cache->entry).code != STATUS_OK) return;
     free(cache->partial);

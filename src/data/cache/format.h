@@ -2,7 +2,7 @@
  *
  * Each rank that builds writes one part-N file of blocks. A block is two uint32 a row, where its
  * source and its target end among the block's ids, and then the int32 ids. The index file is a
- * header, the blocks in the order of their rows, and the survey as text. */
+ * header, the blocks in the order of their rows, and the statistics as text. */
 #pragma once
 #include "data/cache/cache.h"
 

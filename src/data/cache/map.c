@@ -51,7 +51,7 @@ static status read_index(struct cache_map *map, const char *entry) {
     const char *stats = (const char *)(map->blocks + header.blocks);
     if (stats_merge_text(&map->summary.stats, stats, (size_t)(index.bytes + index.size - stats)))
         return OK;
-    return fail(STATUS_DAMAGED, "%s/index has no survey", entry);
+    return fail(STATUS_DAMAGED, "%s/index has no statistics", entry);
 }
 
 static status check_blocks(const struct cache_map *map, const char *entry, struct range turn) {
@@ -96,13 +96,14 @@ void cache_map_close(struct cache_map *map) {
 }
 
 /* The last block that starts at or before a row, or a token. */
-static const struct cache_block *block_of(const struct cache_map *map, int64_t place, bool is_row) {
+static const struct cache_block *block_of(const struct cache_map *map, int64_t position,
+                                          bool is_row) {
     cache_guard_check(&map->index);
     int64_t low = 0, high = map->header.blocks;
     while (high - low > 1) {
         const int64_t middle = (low + high) / 2;
         const struct cache_block *block = &map->blocks[middle];
-        if ((is_row ? block->first_row : block->first_token) <= place)
+        if ((is_row ? block->first_row : block->first_token) <= position)
             low = middle;
         else
             high = middle;

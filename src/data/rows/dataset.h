@@ -3,7 +3,8 @@
 #include "data/rows/stats.h"
 #include "tokenizer/tokenizer.h"
 
-/* One row. Each side ends with the end token; a row that is only to be decoded has no target. */
+/* One row of data, an example. Each side ends with the end token; a row that is only to be decoded
+ * has no target. */
 struct example {
     const int32_t *source, *target;
     int32_t source_length, target_length;
@@ -45,7 +46,7 @@ struct encoding {
 struct encoding encoding_of(struct row_format format, const struct tokenizer *tokenizer);
 void encoding_free(struct encoding *encoding);
 
-/* Tokenizes a row and counts it in `survey`. `target` may be NULL. */
+/* Tokenizes a row and counts it in `stats`. `target` may be NULL. */
 void dataset_add_texts(struct dataset *dataset, const struct encoding *encoding,
                        struct stats *stats, const char *source, const char *target);
 void dataset_add(struct dataset *dataset, struct example row);

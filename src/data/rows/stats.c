@@ -1,4 +1,4 @@
-/* The counters are a JSON tree, so one walk adds any two surveys and the cache can store one. */
+/* The counters are a JSON tree, so one walk merges them and the cache can store them. */
 #include "data/rows/stats.h"
 
 #include "base/log.h"

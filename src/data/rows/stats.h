@@ -1,5 +1,5 @@
 /* stats.h: counts what tokenizing did to the rows, and reports it. Its size does not grow with
- * the rows, and surveys of parts add up to that of the whole. */
+ * the rows, and the statistics of parts add up to those of the whole. */
 #pragma once
 #include "tokenizer/tokenizer.h"
 

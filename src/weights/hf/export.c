@@ -20,7 +20,7 @@
 enum {
     VALUES_AT_ONCE = 1 << 20,
     /* No two ranks write to one page, which clients of a network file system cache apart. */
-    SHARE_ALIGNMENT = 64 << 10,
+    RANGE_ALIGNMENT = 64 << 10,
 };
 
 /* A file of consecutive tensors. A model that needs only one has no index. */
@@ -90,11 +90,11 @@ static void plan_tensors(struct writer *writer, const struct architecture *sourc
 
 static void plan_shards(struct writer *writer, int64_t shard_bytes) {
     writer->shards = memory_new((size_t)writer->tensor_count, sizeof *writer->shards);
-    int64_t room = -1;
-    for (int i = 0; i < writer->tensor_count; room -= writer->tensors[i++].size) {
-        if (writer->tensors[i].size > room) {
+    int64_t free_bytes = -1;
+    for (int i = 0; i < writer->tensor_count; free_bytes -= writer->tensors[i++].size) {
+        if (writer->tensors[i].size > free_bytes) {
             writer->shards[writer->shard_count++].tensors.first = i;
-            room = shard_bytes;
+            free_bytes = shard_bytes;
         }
         writer->shards[writer->shard_count - 1].tensors.count++;
     }
@@ -212,14 +212,14 @@ static status check_finite(const struct writer *writer, tensor host, int index) 
                 writer->path, writer->tensors[index].name, dtype_name(host.type));
 }
 
-/* Writes the bytes of one tensor that fall in `share` of the file. */
+/* Writes the bytes of one tensor that fall in `range` of the file. */
 static status write_tensor(const struct writer *writer, int descriptor, const char *path, int index,
-                           struct range share) {
+                           struct range range) {
     const struct stored_tensor *stored = &writer->tensors[index];
     const int64_t cols = origin_of(writer, index)->cols;
     const int64_t row_bytes = cols * (int64_t)dtype_size(stored->type);
-    const int64_t end = min_of(share.first + share.count - stored->offset, stored->size);
-    int64_t at = max_of(share.first - stored->offset, 0);
+    const int64_t end = min_of(range.first + range.count - stored->offset, stored->size);
+    int64_t at = max_of(range.first - stored->offset, 0);
     if (at >= end) return OK;
 
     const int64_t rows_at_once = divide_up(VALUES_AT_ONCE, cols);
@@ -244,7 +244,7 @@ static status write_tensor(const struct writer *writer, int descriptor, const ch
 }
 
 static status write_shard(const struct writer *writer, const struct shard *shard,
-                          struct range share, int rank) {
+                          struct range range, int rank) {
     path_await(shard->path);
     const int descriptor = open(shard->path, O_WRONLY | O_CLOEXEC);
     if (descriptor < 0)
@@ -253,25 +253,25 @@ static status write_shard(const struct writer *writer, const struct shard *shard
     status result = OK;
     for (int i = 0; i < shard->tensors.count && result.code == STATUS_OK; i++)
         result =
-            write_tensor(writer, descriptor, shard->path, (int)shard->tensors.first + i, share);
+            write_tensor(writer, descriptor, shard->path, (int)shard->tensors.first + i, range);
     if (result.code == STATUS_OK && fsync(descriptor) != 0)
         result = fail_errno("%s: cannot write it", shard->path);
     close(descriptor);
     return result;
 }
 
-static status write_share(const struct writer *writer, int ranks, int rank) {
+static status write_range(const struct writer *writer, int ranks, int rank) {
     const struct shard *end = writer->shards + writer->shard_count;
     int64_t total = 0;
     for (const struct shard *shard = writer->shards; shard < end; shard++)
-        total += divide_up(shard->file_size, SHARE_ALIGNMENT);
+        total += divide_up(shard->file_size, RANGE_ALIGNMENT);
     const struct range units = range_share(total, ranks, rank);
     /* It counts from the start of the shard in hand. */
-    struct range share = {units.first * SHARE_ALIGNMENT, units.count * SHARE_ALIGNMENT};
+    struct range range = {units.first * RANGE_ALIGNMENT, units.count * RANGE_ALIGNMENT};
     for (const struct shard *shard = writer->shards; shard < end; shard++) {
-        if (max_of(share.first, 0) < min_of(share.first + share.count, shard->file_size))
-            TRY(write_shard(writer, shard, share, rank));
-        share.first -= round_up(shard->file_size, SHARE_ALIGNMENT);
+        if (max_of(range.first, 0) < min_of(range.first + range.count, shard->file_size))
+            TRY(write_shard(writer, shard, range, rank));
+        range.first -= round_up(shard->file_size, RANGE_ALIGNMENT);
     }
     return OK;
 }
@@ -279,7 +279,7 @@ static status write_share(const struct writer *writer, int ranks, int rank) {
 static status write_folder(struct writer *writer, const struct grid *grid) {
     TRY(ON_LEADER(grid, prepare(writer)));
     TRY(grid_agree(grid,
-                   write_share(writer, grid_size(grid, GRID_ALL), grid_rank(grid, GRID_ALL))));
+                   write_range(writer, grid_size(grid, GRID_ALL), grid_rank(grid, GRID_ALL))));
     return ON_LEADER(grid, staging_publish(writer->staging));
 }
 

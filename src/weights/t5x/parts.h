@@ -32,11 +32,11 @@ static inline const char *t5x_stack_name(enum stack stack) {
     return stack == STACK_ENCODER ? "encoder" : "decoder";
 }
 
-/* t5x_find.c: the file that `path` means, as a new string to free whether or not this fails.
+/* find.c: the file that `path` means, as a new string to free whether or not this fails.
  * Orbax's checkpoints are refused. */
 status t5x_find(char **file, const char *path);
 
-/* t5x_view.c. Each view marks its array as used. */
+/* view.c. Each view marks its array as used. */
 struct view t5x_array(struct t5x *t5x, const char *name);
 /* `leaf` is the array's name within a layer, such as "mlp/wo/kernel". */
 struct view t5x_in_layer(struct t5x *t5x, enum stack stack, int layer, const char *leaf);
@@ -46,5 +46,5 @@ struct view t5x_param(struct t5x *t5x, const char *name);
 /* Refuses a view that is not present. */
 status t5x_require(const struct t5x *t5x, const struct view *view);
 
-/* t5x_shapes.c: works the architecture out, and sets the flags of `t5x`. */
+/* shapes.c: works the architecture out, and sets the flags of `t5x`. */
 status t5x_describe(struct architecture *architecture, struct t5x *t5x);

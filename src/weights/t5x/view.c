@@ -81,18 +81,18 @@ struct view t5x_bias(struct t5x *t5x, enum stack stack, int layer) {
     return t5x_array(t5x, name);
 }
 
-/* `path` is the end of a parameter's name, such as "SelfAttention.q.weight". */
+/* `suffix` is the end of a parameter's name, such as "SelfAttention.q.weight". */
 static struct view sublayer_view(struct t5x *t5x, enum stack stack, int layer, int place,
-                                 const char *path) {
+                                 const char *suffix) {
     char leaf[T5X_NAME_BYTES / 2], module[24] = "";
-    if (strcmp(path, "layer_norm.weight") == 0) {
+    if (strcmp(suffix, "layer_norm.weight") == 0) {
         snprintf(leaf, sizeof leaf, "%s/scale", sublayers[stack][place].norm);
         return t5x_in_layer(t5x, stack, layer, leaf);
     }
-    if (strstr(path, "relative_attention_bias")) return t5x_bias(t5x, stack, layer);
+    if (strstr(suffix, "relative_attention_bias")) return t5x_bias(t5x, stack, layer);
     int expert = -1;
-    sscanf(path, "mlp.experts.expert_%d", &expert);
-    sscanf(memrchr(path, '.', strlen(path) - strlen(".weight")), ".%23[^.]", module);
+    sscanf(suffix, "mlp.experts.expert_%d", &expert);
+    sscanf(memrchr(suffix, '.', strlen(suffix) - strlen(".weight")), ".%23[^.]", module);
     const char *theirs = module;
     for (size_t i = 0; i < COUNT_OF(renamed); i++)
         if (strcmp(module, renamed[i][0]) == 0) theirs = renamed[i][1];

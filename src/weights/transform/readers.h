@@ -6,8 +6,7 @@
 struct weight_reader *weights_overlay(struct weight_reader *under, struct weight_reader *over,
                                       struct string_list names);
 
-/* A model with its LoRA adapters merged, as W + scale B A. `parts` has the base and the adapters.
- */
+/* Merges LoRA adapters, as W + scale B A. `parts` has the base and the adapters. */
 struct weight_reader *weights_merged_lora(struct weight_reader *parts, struct tuning tuning);
 
 struct growth {

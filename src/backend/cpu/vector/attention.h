@@ -1,6 +1,6 @@
-/* attention.h: attention in training, on fp32 copies whatever the compute type.
+/* attention.h: FlashAttention for the CPU, on fp32 copies whatever the compute type.
  *
- * A thread takes one head of one row of text at a time, and walks it in panels of queries and
+ * A thread takes one head of one sequence at a time, and walks it in panels of queries and
  * blocks of keys, so that scores never leave the cache. Scores lie with the queries along the
  * vectors: the softmax then needs no sums across lanes, and keys and values no transposing. */
 #pragma once
@@ -12,7 +12,7 @@ enum {
     PANEL_STRIDE = PANEL + 16, /* Keeps a column out of just a few sets of the cache. */
 };
 
-/* One thread's room. */
+/* One thread's workspace. */
 struct workspace {
     struct matrix k, v, d_k, d_v;         /* [keys, head size] */
     struct matrix q, d_out, result;       /* [PANEL, head size]; the result is out or d_q */
@@ -28,7 +28,7 @@ static struct matrix take_matrix(struct workspace *w, float *room, int64_t rows,
     return taken;
 }
 
-/* With no room, it only counts. */
+/* With no memory, this only counts. */
 static struct workspace lay_out_workspace(float *room, int64_t longest, int64_t head_size) {
     const int64_t keys = round_up(longest, TILE_ROWS), distances = 2 * longest + PANEL;
     struct workspace w = {0};
@@ -63,7 +63,7 @@ struct attention_job {
     int64_t longest;
 };
 
-/* One head of one row of text. */
+/* One head of one sequence. */
 struct head {
     const struct attention *op;
     int64_t index;
@@ -75,7 +75,7 @@ struct head {
 
 struct panel {
     int64_t first, count; /* Its queries, counted within the row. */
-    int64_t keys;         /* That any of them sees. */
+    int64_t keys;         /* The keys that any of the queries sees. */
     uint32_t codes[PANEL];
 };
 
@@ -179,10 +179,10 @@ INLINE vec kept(const struct meeting *m, const struct panel *p, int64_t key, int
 
 /* ---- Forward ---- */
 
-/* A softmax in the making, for each query of a panel. */
+/* The online softmax, for each query of a panel. */
 struct running_softmax {
     float largest[PANEL], sums[PANEL];
-    float fading[PANEL]; /* By which the latest block shrank all that came before. */
+    float fading[PANEL]; /* The factor by which the latest block rescaled the earlier ones. */
 };
 
 /* Turns a block's scores into weights, relative to the largest score so far. Dropout's scale

@@ -1,4 +1,4 @@
-/* decoding.h: attention over the cache, and the choice of the best logits. */
+/* decoding.h: attention over the KV cache, and top-k. */
 #pragma once
 #include "backend/cpu/vector/attention.h"
 
@@ -14,7 +14,7 @@ struct cached_job {
     float *scratch;
 };
 
-/* Some heads of one query, with their softmax in the making. */
+/* Some heads of one query, with their online softmax. */
 struct head_group {
     const struct cached_attention *op;
     int64_t query, first, count;
@@ -143,7 +143,7 @@ static void attend_cached(struct backend *backend, const struct cached_attention
               attend_cached_heads, &job);
 }
 
-/* ---- The best logits ---- */
+/* ---- Top-k ---- */
 
 struct ranking {
     tensor best, ids, logits;

@@ -137,7 +137,7 @@ static void embed(struct backend *backend, tensor y, tensor table, const int32_t
     cpu_split(backend, y.rows, y.cols, embed_rows, &lookup);
 }
 
-/* Moves a place in `order` on to where an id begins, so that one thread adds all of an id. */
+/* Moves an index of `order` on to where an id begins, so that one thread adds all of an id. */
 static int64_t start_of_id(const struct lookup *l, int64_t i) {
     while (i > 0 && i < l->tokens.rows && l->ids[l->order[i]] == l->ids[l->order[i - 1]]) i++;
     return i;
@@ -159,7 +159,7 @@ static void embed_backward(struct backend *backend, tensor d_table, tensor d_y, 
     cpu_split(backend, d_y.rows, d_y.cols, embed_rows_backward, &lookup);
 }
 
-/* ---- Residual and norm ---- */
+/* ---- Residual and RMSNorm ---- */
 
 struct norm_job {
     const struct residual_norm *op;
@@ -172,18 +172,18 @@ static void norm_rows(const void *context, struct part part) {
     const struct norm_job *job = context;
     const struct residual_norm *n = job->op;
     const int64_t width = n->residual.cols;
-    const bool has_previous = n->previous.rows > 0, has_branch = n->sublayer_out.rows > 0;
+    const bool has_previous = n->previous.rows > 0, has_sublayer_out = n->sublayer_out.rows > 0;
     const struct span scale = floats_at(n->scale.data, width);
     for (int64_t t = part.first; t < part.end; t++) {
         const struct span residual = floats_at(floats_of(n->residual, t), width);
         const struct span previous = floats_at(floats_of(n->previous, has_previous ? t : 0), width);
-        const struct span sublayer_out = row_of(n->sublayer_out, has_branch ? t : 0);
+        const struct span sublayer_out = row_of(n->sublayer_out, has_sublayer_out ? t : 0);
         const struct span normed = row_of(n->normed, t);
         const struct row_mask mask = mask_of_token(&job->mask, t);
         vec squares = {0};
         FOR_VECTORS(i, width) {
             vec x = has_previous ? load(previous, i) : splat(0);
-            if (has_branch) x += drop(mask, i, load(sublayer_out, i));
+            if (has_sublayer_out) x += drop(mask, i, load(sublayer_out, i));
             store(residual, i, x);
             squares = multiply_add(x, x, squares);
         }
@@ -217,7 +217,7 @@ static void norm_rows_backward(const void *context, struct part part) {
         const struct span d_sublayer_out = row_of(job->grads->d_sublayer_out, t);
         const struct row_mask mask = mask_of_token(&job->mask, t);
         const float inverse_rms = *floats_of(n->inverse_rms, t);
-        vec along = {0}; /* The part of the gradient that would only change the stream's size. */
+        vec along = {0}; /* The part of the gradient that would only change the residual's size. */
         FOR_VECTORS(i, width) {
             const vec product = load(d_normed, i) * (load(residual, i) * inverse_rms);
             store(d_scale, i, load(d_scale, i) + product);

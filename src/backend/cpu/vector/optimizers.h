@@ -68,14 +68,14 @@ struct weights {
     float decay;
 };
 
-INLINE struct span wide_span(tensor x, int64_t first, int64_t count) {
+INLINE struct span accum_span(tensor x, int64_t first, int64_t count) {
     return floats_at(floats_of(x, 0) + first, count);
 }
 
 INLINE struct weights weights_of(const struct update_job *job, int64_t first, int64_t count) {
     const struct update *u = job->u;
     const struct span none = {0};
-    return (struct weights){wide_span(u->master, first, count),
+    return (struct weights){accum_span(u->master, first, count),
                             tensor_is_empty(u->value) ? none : span_in(u->value, 0, first, count),
                             u->decays ? (float)(job->rule->learning_rate * job->rule->weight_decay)
                                       : 0};
@@ -103,9 +103,9 @@ static void adamw_elements(const void *context, struct part part) {
     const struct update_rule rule = *job->rule;
     const int64_t count = part.end - part.first;
     const struct weights weights = weights_of(job, part.first, count);
-    const struct span grad = wide_span(job->u->grad, part.first, count);
-    const struct span m = wide_span(job->u->m, part.first, count);
-    const struct span v = wide_span(job->u->v, part.first, count);
+    const struct span grad = accum_span(job->u->grad, part.first, count);
+    const struct span m = accum_span(job->u->m, part.first, count);
+    const struct span v = accum_span(job->u->v, part.first, count);
     const float rate = (float)(rule.learning_rate / rule.correction1);
     const vec unbias = splat((float)(1 / sqrt(rule.correction2)));
     FOR_VECTORS(i, count) {
@@ -141,7 +141,7 @@ static void sum_slab_rows(const void *context, struct part part) {
     clear_span(columns);
     for (int64_t r = part.first; r < part.end; r++) {
         const struct span grad =
-            wide_span(u->grad, r * u->grad.cols + job->slab.first, columns.count);
+            accum_span(u->grad, r * u->grad.cols + job->slab.first, columns.count);
         vec sum = {0};
         FOR_VECTORS(i, grad.count) {
             const vec g = load(grad, i) * grad_scale;
@@ -154,11 +154,11 @@ static void sum_slab_rows(const void *context, struct part part) {
 
 static void sum_rows_and_columns(struct backend *backend, struct update_job job) {
     const struct update *u = job.u;
-    clear_span(wide_span(u->row_sums, u->first_row, u->grad.rows));
+    clear_span(accum_span(u->row_sums, u->first_row, u->grad.rows));
     for (int64_t first = 0; first < u->grad.cols; first += COLUMN_SLAB) {
         job.slab = (struct range){first, min_of(COLUMN_SLAB, u->grad.cols - first)};
         const int parts = cpu_split(backend, u->grad.rows, job.slab.count, sum_slab_rows, &job);
-        const struct span sums = wide_span(u->column_sums, u->first_col + first, job.slab.count);
+        const struct span sums = accum_span(u->column_sums, u->first_col + first, job.slab.count);
         clear_span(sums);
         for (int part = 0; part < parts; part++) add_span(sums, column_sums_of(&job, part));
     }
@@ -195,12 +195,12 @@ struct direction {
 INLINE struct direction direction_of(const struct update_job *job, int64_t r) {
     const struct update *u = job->u;
     const int64_t cols = u->grad.cols;
-    const struct span grad = wide_span(u->grad, r * cols, cols);
+    const struct span grad = accum_span(u->grad, r * cols, cols);
     if (!is_factored(u))
-        return (struct direction){grad, wide_span(u->v, r * cols, cols),
+        return (struct direction){grad, accum_span(u->v, r * cols, cols),
                                   (float)job->rule->grad_scale};
     const double row = floats_of(u->row, 0)[u->first_row + r];
-    return (struct direction){grad, wide_span(u->column, u->first_col, cols),
+    return (struct direction){grad, accum_span(u->column, u->first_col, cols),
                               (float)(job->rule->grad_scale / sqrt(row / job->row_mean))};
 }
 

@@ -1,4 +1,4 @@
-/* routing.h: a Switch layer's router, and the gates on its experts' outputs. */
+/* routing.h: a Switch MoE layer's router, and the gates on its experts' outputs. */
 #pragma once
 #include "backend/cpu/vector/span.h"
 

@@ -5,14 +5,14 @@
 #include "backend/cpu/vector/decoding.h"
 #include "backend/cpu/vector/layers.h"
 #include "backend/cpu/vector/loss.h"
+#include "backend/cpu/vector/matmul.h"
 #include "backend/cpu/vector/optimizers.h"
-#include "backend/cpu/vector/product.h"
 #include "backend/cpu/vector/routing.h"
 
 static size_t scratch_bytes(const struct backend *backend, const struct workload *w) {
     const int64_t needs[] = {
         layers_scratch(backend, w->width),
-        product_scratch(backend, max_of(w->tokens, max_of(w->width, w->vocab))),
+        matmul_scratch(backend, max_of(w->tokens, max_of(w->width, w->vocab))),
         attention_scratch(backend, w->longest, w->head_size, w->heads * (2 * w->max_distance + 1)),
         decoding_scratch(backend, w->head_size),
         optimizer_scratch(backend),

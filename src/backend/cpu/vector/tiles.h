@@ -1,4 +1,4 @@
-/* tiles.h: products of small fp32 matrices that are already in cache, for attention. */
+/* tiles.h: matmuls of small fp32 matrices that are already in cache, for attention. */
 #pragma once
 #include "backend/cpu/vector/span.h"
 

@@ -1,4 +1,4 @@
-/* product.h: chooses how to multiply, and has the ways that do without oneDNN. */
+/* matmul.h: chooses a matmul kernel, and has those that do without oneDNN. */
 #pragma once
 #include "backend/cpu/vector/layers.h"
 #include "backend/cpu/vector/packing.h"
@@ -8,8 +8,8 @@ enum {
     FEW_ROWS = 6 * LANES,
     FEW_ROWS_WITH_BF16 = 12,
     WEIGHT_ROWS = 4,    /* Multiplied at a time. */
-    STAGED_SIDE = 1024, /* Of the blocks of a product that is done on copies. */
-    TILED_SIDE = 96,    /* Of the blocks of a product on tiles.h, in whole vectors. */
+    STAGED_SIDE = 1024, /* Of the blocks of a matmul that is done on copies. */
+    TILED_SIDE = 96,    /* Of the blocks of a matmul on tiles.h, in whole vectors. */
 };
 
 /* An odd number of cache lines, so that a column is spread over all sets of the cache. */
@@ -20,7 +20,7 @@ static int64_t staged_block_floats(int64_t longest_side) {
     return side * staged_stride(side);
 }
 
-static int64_t product_scratch(const struct backend *backend, int64_t longest_side) {
+static int64_t matmul_scratch(const struct backend *backend, int64_t longest_side) {
     return (backend->compute == DTYPE_BF16 ? 3 : 2) * staged_block_floats(longest_side);
 }
 
@@ -144,7 +144,7 @@ static void multiply_fp32(struct backend *backend, const struct matmul *p) {
 
 /* ---- Block by block on fp32 copies: for bf16, and for strides that slow oneDNN down ---- */
 
-/* With AVX2, oneDNN reads the factors of a narrow product where they lie. If rows lie a multiple of
+/* With AVX2, oneDNN reads the factors of a narrow matmul where they lie. If rows lie a multiple of
  * 512 bytes apart, they evict each other from the cache, and up to half the speed is lost. */
 static bool thrashes_cache(const struct matmul *p) {
     if (VECTOR_BITS != 256 || p->transpose_b) return false;
@@ -167,7 +167,7 @@ static tensor staged(struct backend *backend, float *room, tensor x) {
 static void multiply_staged_block(struct backend *backend, const struct matmul *p, int64_t inner,
                                   struct range rows, struct range cols) {
     const int64_t longest = max_of(inner, max_of(rows.count, cols.count));
-    float *a = cpu_scratch(backend, product_scratch(backend, longest));
+    float *a = cpu_scratch(backend, matmul_scratch(backend, longest));
     float *b = a + staged_block_floats(longest);
     const tensor c = block_of(p->c, false, rows, cols);
     struct matmul block = *p;

@@ -1,4 +1,4 @@
-/* product.c: the matrix product. It goes by tiles only so that each element is converted to double
+/* matmul.c: the matmul. It goes by tiles only so that each element is converted to double
  * once for many uses: every sum still runs along the inner side in order. */
 #include "backend/reference/reference.h"
 

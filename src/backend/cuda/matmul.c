@@ -1,4 +1,4 @@
-/* product.c: matrix products, through cuBLAS. */
+/* matmul.c: matmuls, through cuBLAS. */
 #include "backend/cuda/kernels.h"
 
 static cudaDataType_t type_of(tensor t) {
@@ -22,21 +22,21 @@ static void write_zeros(struct backend *backend, tensor c) {
 }
 
 /* cuBLAS is column-major, so it is asked for the transpose: c' = op(b)' op(a)'. */
-void cuda_multiply(struct backend *backend, const struct matmul *product) {
-    const tensor a = product->a, b = product->b, c = product->c;
-    const int64_t inner = product->transpose_a ? a.rows : a.cols;
+void cuda_multiply(struct backend *backend, const struct matmul *matmul) {
+    const tensor a = matmul->a, b = matmul->b, c = matmul->c;
+    const int64_t inner = matmul->transpose_a ? a.rows : a.cols;
     if (tensor_is_empty(c)) return;
     if (inner == 0) { /* cuBLAS refuses operands with no columns. */
-        if (!product->accumulate) write_zeros(backend, c);
+        if (!matmul->accumulate) write_zeros(backend, c);
         return;
     }
-    const float alpha = (float)product->alpha, beta = product->accumulate ? 1 : 0;
+    const float alpha = (float)matmul->alpha, beta = matmul->accumulate ? 1 : 0;
     const cublasComputeType_t arithmetic = backend->request.precision == PRECISION_TF32
                                                ? CUBLAS_COMPUTE_32F_FAST_TF32
                                                : CUBLAS_COMPUTE_32F;
     const cublasStatus_t result = cublasGemmEx(
-        cuda_context_of(backend)->blas, operation(product->transpose_b),
-        operation(product->transpose_a), (int)c.cols, (int)c.rows, (int)inner, &alpha, b.data,
+        cuda_context_of(backend)->blas, operation(matmul->transpose_b),
+        operation(matmul->transpose_a), (int)c.cols, (int)c.rows, (int)inner, &alpha, b.data,
         type_of(b), leading_dimension(b), a.data, type_of(a), leading_dimension(a), &beta, c.data,
         type_of(c), leading_dimension(c), arithmetic, CUBLAS_GEMM_DEFAULT);
     cuda_check_blas(backend, result, "cublasGemmEx");

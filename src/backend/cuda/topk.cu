@@ -1,4 +1,4 @@
-/* choice.cu: what decoding takes from the logits. */
+/* topk.cu: top-k, and single logits, for decoding. */
 #include "backend/cuda/reduce.cuh"
 
 namespace {
