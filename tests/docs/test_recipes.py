@@ -99,8 +99,14 @@ def plans(checkout):
     return {name: check(name) for name in NAMES}
 
 
-def test_every_recipe_fits_the_cards_that_it_names(plans):
-    assert [name for name in NAMES if not plans[name]["fits"]] == []
+@pytest.mark.parametrize("name", [name for name in NAMES if options_of(name)])
+def test_a_recipe_fits_the_cards_that_it_names(plans, name):
+    plan, options = plans[name], options_of(name)
+    ranks, memory = (options[options.index(option) + 1] for option in ("--ranks", "--memory"))
+    assert (plan["device"], plan["grid"]["data"] * plan["grid"]["model"]) == ("cuda", int(ranks))
+    # Each weight is on some card, in two bytes at least.
+    least = 2 * plan["parameters"] / int(ranks)
+    assert least < plan["bytes_per_rank"] < int(memory.removesuffix("GiB")) * GIB
 
 
 def test_ul2_is_planned_for_16_cards_of_80_gib(plans):

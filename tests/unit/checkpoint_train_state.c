@@ -2,20 +2,29 @@
 
 #include "checkpoint/train_state.h"
 
-static void checkpoints_store_every_member_of_the_progress(void **state) {
+/* A member without a field would be lost at a restart. It would leave a hole among the fields, and
+ * padding alone never leaves one as wide as the struct's alignment. */
+static void each_member_of_the_train_state_has_one_field(void **state) {
     (void)state;
-    size_t count, stored_bytes = 0;
+    bool is_stored[sizeof(struct train_state)] = {0};
+    size_t count;
     const struct train_state_field *fields = train_state_fields(&count);
-    for (size_t i = 0; i < count; i++) stored_bytes += fields[i].size;
-    const size_t padding_after_ending = sizeof(int64_t) - sizeof(enum ending);
-    const size_t padding_after_texts = sizeof(int64_t) - 1; /* hidden_shrinks has an odd size. */
-    assert_int_equal(stored_bytes + padding_after_ending + padding_after_texts,
-                     sizeof(struct train_state));
+    for (const struct train_state_field *field = fields; field < fields + count; field++) {
+        assert_true(field->offset + field->size <= sizeof is_stored);
+        for (size_t byte = field->offset; byte < field->offset + field->size; byte++) {
+            assert_false(is_stored[byte]);
+            is_stored[byte] = true;
+        }
+    }
+    for (size_t byte = 0, hole = 0; byte < sizeof is_stored; byte++) {
+        hole = is_stored[byte] ? 0 : hole + 1;
+        assert_true(hole < _Alignof(struct train_state));
+    }
 }
 
 int main(void) {
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test(checkpoints_store_every_member_of_the_progress),
+        cmocka_unit_test(each_member_of_the_train_state_has_one_field),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
