@@ -330,7 +330,7 @@ def test_a_file_size_limit_on_one_rank_is_named(tiny, rank):
     large = "model.vocab_size=12000"  # The limit must leave room for MPI's shared memory.
     output = tiny.train("run", large, "train.steps=3")
     before = snapshot(output / "checkpoints")
-    script = f'[ "$OMPI_COMM_WORLD_RANK" != {rank} ] || ulimit -f 5000; exec "$@"'
+    script = f'[ "${{OMPI_COMM_WORLD_RANK:-$PMI_RANK}}" != {rank} ] || ulimit -f 5000; exec "$@"'
     words = ["-c", script, "bash", PROGRAM, *tiny.arguments(output, large)]
     shared_memory = {"OMPI_MCA_btl_sm_segment_size": str(4 << 20)}  # Open MPI 5 would take more.
     log = t5mpi(*words, program="bash", ranks=2, expect=1, timeout=60, env=shared_memory).stderr

@@ -3,12 +3,11 @@
 import json
 import math
 import random
-import shutil
-import subprocess
 from html.parser import HTMLParser
 from itertools import pairwise
 from xml.etree.ElementTree import TreeBuilder
 
+import html5lib
 import pytest
 from launch import t5mpi
 
@@ -210,14 +209,11 @@ def test_users_text_stays_text_and_the_page_loads_nothing(run_full_of_markup, tm
     assert_all_is_text(parse((tmp_path / "page.html").read_text()), run_full_of_markup)
 
 
-@pytest.mark.skipif(not shutil.which("chromium"), reason="Chromium is not installed")
-def test_users_text_stays_text_in_a_browser(run_full_of_markup, tmp_path):
+def test_users_text_stays_text_for_the_parser_that_browsers_follow(run_full_of_markup, tmp_path):
     t5mpi("report", run_full_of_markup, "--output", tmp_path / "page.html")
-    browser = ["chromium", "--headless", "--no-sandbox", f"--user-data-dir={tmp_path}/profile"]
-    offline = ["--disable-background-networking", "--host-resolver-rules=MAP * ~NOTFOUND"]
-    words = [*browser, *offline, "--dump-dom", (tmp_path / "page.html").as_uri()]
-    shown = subprocess.run(words, capture_output=True, text=True, check=True, timeout=120)
-    assert_all_is_text(parse(shown.stdout), run_full_of_markup)
+    html5 = html5lib.HTMLParser(strict=True, namespaceHTMLElements=False)
+    with (tmp_path / "page.html").open("rb") as page:  # The page must name its own encoding.
+        assert_all_is_text(html5.parse(page), run_full_of_markup)
 
 
 def test_a_killed_run_is_reported_as_far_as_it_got(tmp_path):

@@ -7,8 +7,8 @@ import time
 
 import launch
 import pytest
-from launch import executable
-from slurm_cluster import SEARCH_PATH, Cluster, uses_mpich
+from launch import executable, uses_mpich
+from slurm_cluster import SEARCH_PATH, Cluster
 from slurm_job import RUN, Job, endless
 from tiny import Tiny, state
 
@@ -48,7 +48,7 @@ def one_node():
 def without_pmix(tiny):
     """The environment of a site whose srun has no PMIx."""
     if uses_mpich():
-        pytest.skip("only Open MPI's daemons can be shielded from SIGTERM")
+        pytest.skip("needs Open MPI: only its daemons can be shielded from SIGTERM")
     srun = executable(
         tiny.folder / "bin" / "srun",
         "[[ $1 == --mpi=pmix ]] && exit 1\n"

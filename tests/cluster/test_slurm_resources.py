@@ -8,7 +8,9 @@ from collections import Counter
 
 import launch
 import pytest
-from slurm_cluster import CONFINES_CPUS, ENDED, Cluster, uses_mpich
+from corpora import public_data
+from launch import uses_mpich
+from slurm_cluster import CONFINES_CPUS, ENDED, Cluster
 from slurm_job import JOBS, Job
 from tiny import assert_identical, lines_logged, state
 
@@ -51,7 +53,7 @@ def printed_line(folder, *words):
 )
 def test_each_gpu_gets_a_rank_that_sees_the_nodes_gpus(cluster, tiny, launcher, options, expected):
     if launcher == "mpirun" and uses_mpich():
-        pytest.skip("Hydra gives every node the first one's variables")
+        pytest.skip("needs Open MPI: Hydra gives every node the first one's variables")
     job = Job(cluster, tiny, *options.split(), wrapper=DESCRIBE, env={"T5MPI_LAUNCHER": launcher})
     assert ranks_of(job) == expected
 
@@ -139,12 +141,12 @@ def test_the_printed_line_survives_a_suspension_and_a_preemption(cluster, tiny):
     survive_and_compare(cluster, tiny, "input.toml", 5, Job.patience, end_soon)
 
 
-@pytest.mark.skipif("T5MPI_REAL_JOB" not in os.environ, reason="$T5MPI_REAL_JOB is not set")
+@pytest.mark.skipif("T5MPI_REAL_JOB" not in os.environ, reason="a long form: set T5MPI_REAL_JOB")
 def test_the_printed_line_fine_tunes_t5_small_through_the_same(cluster, tiny):
     for folder in ("data", "inputs"):
         (tiny.folder / folder).mkdir()
     for name in ("devset.csv", "testset_w_refs.csv"):
-        shutil.copy(launch.real_data(name), tiny.folder / "data")
+        shutil.copy(public_data(name), tiny.folder / "data")
     shutil.copy(launch.ROOT / "inputs/e2e.toml", tiny.folder / "inputs")
     survive_and_compare(cluster, tiny, "inputs/e2e.toml", 60, patience=3600)
     losses = [event["loss"] for event in launch.events(tiny.folder / "run", "train")]

@@ -8,8 +8,18 @@ import subprocess
 import time
 
 import pytest
+from launch import (
+    MPIRUN,
+    ending,
+    environment,
+    events,
+    ranks_of,
+    read_jsonl,
+    running,
+    t5mpi,
+    uses_mpich,
+)
 from launch import command as command_line
-from launch import ending, environment, events, ranks_of, read_jsonl, running, t5mpi
 from tiny import (
     ENDLESS,
     assert_identical,
@@ -118,6 +128,8 @@ def test_a_stop_cuts_an_evaluation_short_and_the_resume_repeats_it(tiny, metric)
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP])
 def test_a_signal_at_mpirun_leaves_time_for_a_slow_save(tiny, faults, number):
     """mpirun sends SIGTERM after a second, and SIGKILL after another."""
+    if uses_mpich():
+        pytest.skip("needs Open MPI: the ranks pause only its mpirun")
     env = {**faults.environment("slow", seconds=2), "OMPI_MCA_odls_base_sigkill_timeout": "1"}
     with running(*tiny.arguments("run", ENDLESS), ranks=2, env=env) as job:
         wait_until(lambda: lines_logged(tiny.folder / "run") >= 2, job)
@@ -193,7 +205,7 @@ def test_a_stop_at_a_waiting_rank_reaches_the_one_that_works(tiny):
     first, second = (
         ["-np", "1", "-wdir", tiny.folder / n, *command_line("input.toml")] for n in "ab"
     )
-    with running(*first, ":", *second, program="mpirun") as job:
+    with running(*first, ":", *second, program=MPIRUN) as job:
         wait_until(lambda: len(ranks_of(job)) == 2, job)
         pipe = os.open(tiny.folder / "b" / "input.toml", os.O_WRONLY)  # It waits for the reader.
         os.kill(ranks_of(job)[0], signal.SIGUSR1)

@@ -6,7 +6,8 @@ import shutil
 
 import numpy as np
 import pytest
-from launch import read_jsonl, real_data, t5mpi
+from corpora import published_vocabulary
+from launch import read_jsonl, t5mpi
 from model_folders import save_model, train_spiece, use_bytes
 from tiny import assert_identical, tensors, write_jsonl
 from tokenizing import WITH_SENTINELS, decode, encode, folder_of, save_codet5_style, theirs
@@ -60,7 +61,7 @@ def weights(folder):
 
 def test_t5s_spare_rows_take_three_tokens_that_round_trip(tmp_path):
     project = Project(tmp_path)
-    save_model(folder_of(project.model, real_data("t5-spiece.model")), vocab_size=32128)
+    save_model(folder_of(project.model, published_vocabulary()), vocab_size=32128)
     export = project.train("run", FEW) / "model"
     lines = ["<{}", "n<3", "{x}", "if a < b { return {1}; }", "<extra_id_0>, then <a"]
     found = encode(export, lines)
@@ -145,7 +146,7 @@ def test_byte_tokenizers_take_tokens_too(tmp_path, save_tokenizer):
 def test_a_preset_gets_fresh_rows_for_forty_tokens(tmp_path):
     project = Project(tmp_path)
     project.input.write_text('[model]\npreset = "t5-small"\nd_model = 8\nd_ff = 8\nd_kv = 2\n')
-    run = project.train("run", MANY, f"model.tokenizer={real_data('t5-spiece.model')}")
+    run = project.train("run", MANY, f"model.tokenizer={published_vocabulary()}")
     embedding = weights(run / "model")["shared.weight"]
     assert len(embedding) == 32140 and embedding[32128:].std() > embedding.std() / 2
 

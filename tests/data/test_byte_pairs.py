@@ -6,6 +6,7 @@ import shutil
 import time
 
 import pytest
+from corpora import multilingual_lines, on_both_corpora
 from launch import events, t5mpi
 from model_folders import edit_json, generated_sentences, save_model
 from tokenizing import (
@@ -14,7 +15,6 @@ from tokenizing import (
     decode,
     encode,
     exported,
-    real_lines,
     save_codet5_style,
     theirs,
 )
@@ -80,8 +80,9 @@ def test_ids_equal_transformers_from_either_form_and_after_an_export(folder, add
     assert encode(export, LINES) == expected
 
 
-def test_ids_equal_transformers_on_xquad_and_botchan(tmp_path):
-    lines = real_lines()
+@on_both_corpora
+def test_ids_equal_transformers_on_many_scripts(tmp_path, public):
+    lines = multilingual_lines(public)
     folder = save_codet5_style(tmp_path, lines[::3], size=8000)
     found = encode(folder, lines)
     assert found == roberta(folder)(lines).input_ids

@@ -9,7 +9,8 @@ import random
 import oracle
 import pytest
 from checkpoint_files import progress
-from launch import events, read_jsonl, real_data, t5mpi
+from corpora import on_both_corpora, prose, published_vocabulary
+from launch import events, read_jsonl, t5mpi
 from model_folders import generated_sentences, train_spiece
 from tiny import (
     assert_identical,
@@ -324,12 +325,12 @@ def test_a_token_batch_larger_than_the_data_needs_memory_only_for_the_data(tiny)
     assert steps[0]["rows"] == len(tiny.rows)
 
 
-def test_t5_small_gives_transformers_loss_on_corrupted_botchan(tiny):
-    settings = [f"data.{key}={real_data('botchan.txt')}" for key in ("train", "validation")]
+@on_both_corpora
+def test_t5_small_gives_transformers_loss_on_corrupted_text(tiny, public):
+    (text := tiny.folder / "text.txt").write_text("\n".join(prose(public)))
+    settings = [f"data.{key}={text}" for key in ("train", "validation")]
     settings += ["data.objective=span_corruption", "eval.max_rows=4"]
-    _, rows = batches_and_validation(
-        tiny, *settings, f"model.tokenizer={real_data('t5-spiece.model')}"
-    )
+    _, rows = batches_and_validation(tiny, *settings, f"model.tokenizer={published_vocabulary()}")
     assert {(len(source), len(target)) for source, target in rows} == {(512, 114)}
     published = ["model.from=google-t5/t5-small", "model.tokenizer=google-t5/t5-small"]
     result = json.loads(tiny.run("eval", "run", *settings, *published).stdout)
@@ -337,12 +338,13 @@ def test_t5_small_gives_transformers_loss_on_corrupted_botchan(tiny):
     assert result["loss"] == pytest.approx(expected, rel=1e-4)
 
 
-def test_pretraining_on_botchan_beats_token_frequencies(tiny):
-    lines = real_data("botchan.txt").read_text(encoding="utf-8-sig").splitlines()[13:3993]
-    for name, part in [("train", lines[:3600]), ("validation", lines[3600:])]:
+@on_both_corpora
+def test_pretraining_beats_token_frequencies(tiny, public):
+    lines = prose(public)
+    for name, part in [("train", lines[:-380]), ("validation", lines[-380:])]:
         (tiny.folder / f"{name}.txt").write_text("\n".join(part))
     settings = [f"data.{key}={tiny.folder / key}.txt" for key in ("train", "validation")]
-    settings += [f"model.tokenizer={real_data('t5-spiece.model')}", "model.vocab_size=32128"]
+    settings += [f"model.tokenizer={published_vocabulary()}", "model.vocab_size=32128"]
     settings += ["data.objective=span_corruption", "data.max_source_tokens=64", "train.epochs=2"]
     output = tiny.train("run", *settings)
     assert state(output)["state"] == "finished"

@@ -11,7 +11,8 @@ import subprocess
 import time
 
 import pytest
-from launch import driver, real_data, t5mpi
+from corpora import multilingual_lines, public_data
+from launch import driver, t5mpi
 
 COLUMNS = ("source_text", "target_text")
 ROWS = [["Café, s'il vous plaît", "„Kaffee“"], ["one; two", "5 €"], ["zero", "null"]]
@@ -310,9 +311,32 @@ def test_what_pythons_json_module_writes_is_read_back(read, ensure_ascii):
     assert read.values("a.json", whole, patterns=["a", "b[].c"]) == expected
 
 
-@pytest.mark.parametrize("language", ["en", "zh"])
-def test_xquad_reads_as_published(read, language):
-    path = real_data(f"xquad.{language}.json")
+def write_generated_squad(path):
+    """SQuAD's nesting, with the members that the patterns pass over."""
+    draw, lines = random.Random(0), multilingual_lines(public=False)
+
+    def some(make):
+        return [make() for _ in range(draw.randint(1, 5))]
+
+    def question():
+        answers = some(lambda: {"answer_start": draw.randrange(500), "text": draw.choice(lines)})
+        return {
+            "answers": answers,
+            "id": f"{draw.getrandbits(96):x}",
+            "question": draw.choice(lines),
+        }
+
+    def paragraph():
+        return {"context": draw.choice(lines), "qas": some(question)}
+
+    articles = [{"paragraphs": some(paragraph), "title": title} for title in lines[:48]]
+    path.write_text(json.dumps({"data": articles, "version": "1.1"}, ensure_ascii=False))
+    return path
+
+
+@pytest.mark.parametrize("name", [None, "xquad.en.json", "xquad.zh.json"])
+def test_squads_format_reads_as_published(read, tmp_path, name):
+    path = public_data(name) if name else write_generated_squad(tmp_path / "squad.json")
     expected = [
         [[f"{qa['question']} | {paragraph['context']}"], [each["text"] for each in qa["answers"]]]
         for article in json.loads(path.read_bytes())["data"]

@@ -6,18 +6,10 @@ import shutil
 
 import pytest
 import sentencepiece
-from launch import real_data, t5mpi
+from corpora import multilingual_lines, on_both_corpora, published_vocabulary
+from launch import t5mpi
 from model_folders import LFS_POINTER, edit_json, generated_sentences, save_model, train_spiece
-from tokenizing import (
-    AWKWARD,
-    WITH_SENTINELS,
-    decode,
-    encode,
-    exported,
-    folder_of,
-    real_lines,
-    theirs,
-)
+from tokenizing import AWKWARD, WITH_SENTINELS, decode, encode, exported, folder_of, theirs
 
 
 def sentencepiece_ids(path, lines):
@@ -47,23 +39,24 @@ def test_ids_equal_sentencepieces_from_either_file(spiece, saved):
     assert encode(saved / "tokenizer.json", lines) == expected
 
 
-def test_ids_equal_sentencepieces_on_xquad_and_botchan(tmp_path):
-    model = real_data("t5-spiece.model")
-    lines = real_lines()
+@on_both_corpora
+def test_ids_equal_sentencepieces_with_t5s_vocabulary(tmp_path, public):
+    model = published_vocabulary()
+    lines = multilingual_lines(public)
     theirs(folder_of(tmp_path / "plain", model)).save_pretrained(tmp_path / "saved")
     (tmp_path / "saved" / "spiece.model").unlink(missing_ok=True)
 
     found = encode(model, lines)
     assert encode(tmp_path / "saved", lines) == found
     # Versions of SentencePiece round differently where two orders of the same pieces tie exactly,
-    # as in "----". Those after 0.2.1 part from those before on 7 of these lines.
+    # as in "----". Those after 0.2.1 part from those before on 7 of the public lines.
     pairs = zip(found, sentencepiece_ids(model, lines), strict=True)
     ties = [(ours, expected) for ours, expected in pairs if ours != expected]
     assert all(sorted(ours) == sorted(expected) for ours, expected in ties) and len(ties) <= 7
 
 
 def test_legacy_key_decides_the_space_after_a_sentinel(tmp_path):
-    model, lines = real_data("t5-spiece.model"), ["<extra_id_0>, then", "The <extra_id_0> walks"]
+    model, lines = published_vocabulary(), ["<extra_id_0>, then", "The <extra_id_0> walks"]
     walks = [37, 32099, 10681, 1]
     assert encode(folder_of(tmp_path, model), lines) == [[32099, 3, 6, 258, 1], walks]
     assert encode(folder_of(tmp_path, model, legacy=False), lines) == [[32099, 6, 258, 1], walks]
@@ -99,10 +92,11 @@ def test_bytes_equal_byt5s_and_survive_an_export(tmp_path):
     assert decode("bytes", [[100, 13, 3, 101]]) == ["a b"]
 
 
-def test_bytes_equal_byt5s_on_xquad_and_botchan():
+@on_both_corpora
+def test_bytes_equal_byt5s_on_many_scripts(public):
     from transformers import ByT5Tokenizer
 
-    lines = real_lines()
+    lines = multilingual_lines(public)
     assert encode("bytes", lines) == ByT5Tokenizer()(lines).input_ids
 
 

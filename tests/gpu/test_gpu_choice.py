@@ -23,7 +23,8 @@ ONE_STEP = [
 ]
 # Gives each rank the CUDA_VISIBLE_DEVICES at its own place in $VIEWS, as Slurm would.
 WITH_OWN_VIEW = (
-    'views=($VIEWS); CUDA_VISIBLE_DEVICES=${views[${OMPI_COMM_WORLD_RANK:-0}]} exec "$0" "$@"'
+    "views=($VIEWS); rank=${OMPI_COMM_WORLD_RANK:-${PMI_RANK:-0}}; "
+    'CUDA_VISIBLE_DEVICES=${views[rank]} exec "$0" "$@"'
 )
 
 

@@ -69,8 +69,8 @@ def finish(job: subprocess.Popen[str], expect: int) -> str:
 @pytest.fixture(scope="module")
 def bare_root(tmp_path_factory: pytest.TempPathFactory) -> Path:
     """Holds the unpacked archive, and besides only the shell's tools and their libraries."""
-    if not shutil.which("orterun"):
-        pytest.skip("only Open MPI 4 can be packed")
+    if "(Open MPI) 4" not in launch.mpirun_version():
+        pytest.skip("needs Open MPI 4: no other MPI can be packed")
     root = tmp_path_factory.mktemp("bare")
     archive = root / "pack.tar.gz"
     subprocess.run([ROOT / "scripts" / "pack.sh", archive, launch.EMULATED], check=True)

@@ -10,7 +10,8 @@ from itertools import zip_longest
 from statistics import mean
 
 import pytest
-from launch import driver, real_data, t5mpi
+from corpora import bookings, on_both_corpora, public_data
+from launch import driver, t5mpi
 
 ROUGES = ["rouge1", "rouge2", "rougeL", "rougeLsum"]
 ASCII_PIECES = [
@@ -126,12 +127,19 @@ def test_exact_match_and_squad_equal_their_formulas_on_random_text():
     assert_agree(corpora, scores(corpora, "loss", "exact_match", "squad"), squad_scores)
 
 
-def test_all_metrics_equal_their_oracles_on_e2e_references():
+@on_both_corpora
+def test_all_metrics_equal_their_oracles_on_paraphrases(public):
+    """E2E's references for one meaning, or the generated requests with one name and city."""
     groups = defaultdict(list)
-    with real_data("testset_w_refs.csv").open(encoding="utf-8", newline="") as file:
-        for row in csv.DictReader(file):
-            groups[row["mr"]].append(row["ref"])
+    if public:
+        with public_data("testset_w_refs.csv").open(encoding="utf-8", newline="") as file:
+            for row in csv.DictReader(file):
+                groups[row["mr"]].append(row["ref"])
+    else:
+        for row in bookings():
+            groups[row["booking"].partition("; day")[0]].append(row["request"])
     corpus = [texts for texts in groups.values() if len(texts) > 1][::3]
+    assert len(corpus) > 30
     for tokenizer in ["13a", "intl"]:
         ours = scores([corpus], "bleu", "chrf", "exact_match", "squad", tokenizer=tokenizer)
         expected = sacrebleu_scores(corpus, tokenizer) | squad_scores(corpus)

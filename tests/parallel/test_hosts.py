@@ -86,7 +86,6 @@ def test_copies_on_local_disks_must_agree(hosts, tiny):
     assert "is not the same folder for rank 1 on node2 as for rank 0 on node1" in log
 
 
-@pytest.mark.skipif(not shutil.which("bindfs"), reason="bindfs is not installed")
 def test_a_file_system_that_remembers_absent_files(hosts, tiny):
     """As NFS does. Every host has looked for what the job is about to make."""
     store, mount, names = tiny.folder / "store", tiny.folder / "nfs", hosts.names[:2]

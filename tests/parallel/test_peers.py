@@ -10,7 +10,7 @@ import time
 
 import numpy as np
 import pytest
-from launch import PROGRAM, ending, environment, ranks_of, running
+from launch import MPIRUN, PROGRAM, ending, environment, ranks_of, running
 from tiny import (
     ENDLESS,
     Tiny,
@@ -119,7 +119,7 @@ def run_apart(nodes, words, second_words=None, env=None):
         for folder, text in zip(nodes, [words, second_words or words], strict=True)
     )
     options = {"env": environment(env), "capture_output": True, "text": True, "timeout": 120}
-    return subprocess.run(["mpirun", *first, ":", *second], **options)
+    return subprocess.run([MPIRUN, *first, ":", *second], **options)
 
 
 ARRAY = 'model.arrays={"encoder.final_layer_norm.weight"="array1.npy"}'

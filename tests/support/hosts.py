@@ -26,9 +26,8 @@ def ip(words):
 
 class Hosts:
     def __init__(self, folder, count):
-        version = subprocess.run(["mpirun", "--version"], capture_output=True, text=True).stdout
-        if "(Open MPI) 4" not in version:
-            pytest.skip("the test hosts need Open MPI 4")
+        if "(Open MPI) 4" not in launch.mpirun_version():
+            pytest.skip("needs Open MPI 4, whose launch agent the test hosts replace")
         self.folder, self.prefix = Path(folder), f"t5mpi-{os.getpid()}-"
         if os.geteuid() or subprocess.run(["unshare", "--net", "true"]).returncode:
             pytest.skip("only root can make network namespaces")
@@ -89,7 +88,7 @@ class Hosts:
         }
         variables = {f"OMPI_MCA_{key}": str(value) for key, value in options.items()}
         env = launch.environment({**variables, **(env or {})})
-        words = ["mpirun", "--host", ",".join(names), launch.PROGRAM, *arguments]
+        words = [launch.MPIRUN, "--host", ",".join(names), launch.PROGRAM, *arguments]
         pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
         return subprocess.Popen(self.on(names[0], *words), env=env, text=True, **pipes)
 

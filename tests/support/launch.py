@@ -1,14 +1,13 @@
 """Starts the programs under test, alone or under mpirun, and reads what a run leaves."""
 
 import contextlib
+import functools
 import json
 import os
 import signal
 import subprocess
 import tempfile
 from pathlib import Path
-
-import pytest
 
 ROOT = Path(__file__).resolve().parents[2]
 BUILD = Path(os.environ.get("T5MPI_BUILD", ROOT / "build" / "test")).resolve()
@@ -28,18 +27,20 @@ MPI_ENVIRONMENT = {
     "OMPI_MCA_pml": "ob1",
     "OMPI_MCA_btl": "self,vader",
     "OMPI_MCA_odls_base_sigkill_timeout": "0",
+    "HWLOC_PLUGINS_PATH": "",  # Loading X11, OpenCL and ICU is a tenth of a short job.
     "UCX_TLS": "self,sm",  # MPICH then opens no port.
     "OMP_WAIT_POLICY": "passive",
 }
 SESSION_FOLDERS = tempfile.TemporaryDirectory(prefix="mpi-", ignore_cleanup_errors=True)
 
 
-def real_data(name):
-    """The path of a public data file in $T5MPI_TEST_DATA; skips the test when it is absent."""
-    path = Path(os.environ.get("T5MPI_TEST_DATA", ROOT.parent / "shared" / "data")) / name
-    if not path.exists():
-        pytest.skip(f"{name} is not in $T5MPI_TEST_DATA")
-    return path
+@functools.cache
+def mpirun_version():
+    return subprocess.run([MPIRUN, "--version"], capture_output=True, text=True).stdout
+
+
+def uses_mpich():
+    return "HYDRA" in mpirun_version()
 
 
 def driver(name):

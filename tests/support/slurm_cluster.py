@@ -1,7 +1,6 @@
 """A private Slurm on loopback, whose daemons are children of the test process."""
 
 import contextlib
-import functools
 import os
 import random
 import re
@@ -62,11 +61,6 @@ def wait_until(condition, what, seconds=180):
         assert time.monotonic() < deadline, f"timed out waiting for {what()}"
         time.sleep(0.1)
     return result
-
-
-@functools.cache
-def uses_mpich():
-    return b"HYDRA" in subprocess.run([launch.MPIRUN, "--version"], capture_output=True).stdout
 
 
 def loopback_address():

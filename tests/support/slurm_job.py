@@ -3,8 +3,8 @@
 import time
 
 import launch
-from launch import executable
-from slurm_cluster import ENDED, uses_mpich, wait_until
+from launch import executable, uses_mpich
+from slurm_cluster import ENDED, wait_until
 from tiny import assert_identical, checkpoints, state
 
 JOBS = launch.ROOT / "jobs"

@@ -3,7 +3,7 @@
 import json
 import shutil
 
-from launch import real_data, t5mpi
+from launch import t5mpi
 from model_folders import generated_sentences, save_model
 
 AWKWARD = [
@@ -53,17 +53,6 @@ def exported(folder):
     save_model(folder, vocab_size=700)
     t5mpi("export", folder, folder / "export")
     return folder / "export"
-
-
-def real_lines():
-    """All of Botchan, and XQuAD's paragraphs and questions in three languages."""
-    lines = real_data("botchan.txt").read_text("utf-8-sig").splitlines()
-    for language in ["en", "de", "zh"]:
-        for article in json.loads(real_data(f"xquad.{language}.json").read_text())["data"]:
-            for paragraph in article["paragraphs"]:
-                lines.append(paragraph["context"].replace("\n", " "))
-                lines += [question["question"] for question in paragraph["qas"]]
-    return lines
 
 
 def save_codet5_style(folder, lines=None, size=500):

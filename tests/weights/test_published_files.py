@@ -1,4 +1,4 @@
-"""Real flan-t5-small, saved again in each format, loads to identical weights."""
+"""Real flan-t5-small, saved again in each format, loads to identical weights. It writes 8 GB."""
 
 import itertools
 import os
@@ -14,7 +14,7 @@ NAME = "google/flan-t5-small"
 BINS = itertools.product(["zip", "legacy"], [1, 3], ["float32", "float16", "bfloat16"])
 
 pytestmark = pytest.mark.skipif(
-    not os.environ.get("T5MPI_REAL_FILES"), reason="writes 8 GB; set T5MPI_REAL_FILES=1"
+    not os.environ.get("T5MPI_REAL_FILES"), reason="a long form: set T5MPI_REAL_FILES"
 )
 
 

@@ -6,11 +6,31 @@ import os
 
 import oracle
 import pytest
-from launch import ROOT, read_jsonl, real_data, t5mpi
+from corpora import bookings, published_vocabulary
+from launch import ROOT, read_jsonl, t5mpi
 from tiny import write_jsonl
 
 MODELS = ["google-t5/t5-small", "google/flan-t5-small"]
 ROWS = int(os.environ.get("T5MPI_REAL_ROWS", "8"))
+
+
+@pytest.fixture(scope="module", autouse=True)
+def hub():
+    published_vocabulary()  # Skips where the hub cannot be reached.
+
+
+def prompts():
+    """Tasks that the models were trained on, with generated texts of ragged lengths."""
+    requests = [row["request"] for row in bookings()]
+    tasks = [
+        "translate English to German: {first}",
+        "question: Who will be in town? context: {several}",
+        "summarize: {several}",
+        "translate English to French: {first}",
+    ]
+    for row in range(ROWS):
+        several = " ".join(requests[row : row + 2 + row * 3 % 11])
+        yield tasks[row % len(tasks)].format(first=requests[row], several=several)
 
 
 class Published:
@@ -44,12 +64,12 @@ def test_the_loss_is_transformers(published, precision, tolerance):
 
 @pytest.mark.parametrize("beams", [1, 4])
 def test_outputs_are_transformers_on_one_rank_and_four(published, beams):
-    articles = json.loads(real_data("xquad.en.json").read_text())["data"]
-    paragraphs = [paragraph for article in articles for paragraph in article["paragraphs"]][:ROWS]
-    texts = [f"question: {p['qas'][0]['question']} context: {p['context']}" for p in paragraphs]
+    texts = list(prompts())
     sources = published.tokenizer(texts, truncation=True).input_ids
     outputs = oracle.generate(published.model, sources, 32100, num_beams=beams, max_new_tokens=24)
-    expected = [published.tokenizer.decode(ids[0], skip_special_tokens=True) for ids in outputs]
+    as_it_is = {"skip_special_tokens": True, "clean_up_tokenization_spaces": False}
+    expected = [published.tokenizer.decode(ids[0], **as_it_is) for ids in outputs]
+    assert len(set(expected)) > len(texts) / 2
 
     rows = write_jsonl(published.folder / "rows.jsonl", [{"request": text} for text in texts])
     settings = [f"predict.input={rows}", "data.source=request", "run.precision=fp32"]
@@ -59,6 +79,7 @@ def test_outputs_are_transformers_on_one_rank_and_four(published, beams):
         records = read_jsonl(published.folder / "predictions.jsonl")
         assert [record["prediction"] for record in records] == expected
         assert [record["tokens"] for record in records] == [len(ids[0]) for ids in outputs]
+    assert len(set(expected)) > len(texts) / 2
 
 
 @pytest.mark.parametrize("name", ["input.toml", "inputs/offline.toml"])

@@ -17,6 +17,7 @@ Counts counts;
 
 int world_rank() {
     const char *rank = getenv("OMPI_COMM_WORLD_RANK");
+    if (!rank) rank = getenv("PMI_RANK"); // MPICH
     return rank ? static_cast<int>(strtol(rank, nullptr, 10)) : 0;
 }
 
