@@ -13,7 +13,9 @@ foreach(source ${programs})
     target_link_libraries(${name} PRIVATE t5mpi_cli t5mpi_no_gpu PkgConfig::cmocka)
     if(source MATCHES "/unit/[^/]*$")
         add_test(NAME ${name} COMMAND ${name})
-        set_tests_properties(${name} PROPERTIES TIMEOUT 300 ENVIRONMENT ${passive_threads})
+        # CTest would count a program with a skipped cmocka test as passed.
+        set_tests_properties(${name} PROPERTIES TIMEOUT 300 ENVIRONMENT ${passive_threads}
+                             FAIL_REGULAR_EXPRESSION " SKIPPED ")
     endif()
 endforeach()
 

@@ -2,6 +2,18 @@ import pytest
 
 pytest.register_assert_rewrite("launch", "slurm_job", "tiny")
 
+# Workers take whole files in the order of collection. The longest go first, so that no worker is
+# left alone at the end, and files that mostly wait alternate with files that compute.
+LONGEST_FILES = """
+    slurm cuda_runs hosts cuda_ops stopping published_models slurm_resources gpu_report peers
+    signals ownership crash job_script plan install sharding
+""".split()
+
+
+def pytest_collection_modifyitems(items):
+    places = {f"test_{name}": place for place, name in enumerate(LONGEST_FILES)}
+    items.sort(key=lambda item: places.get(item.path.stem, len(places)))
+
 
 @pytest.fixture
 def tiny(tmp_path):

@@ -56,8 +56,10 @@ add_executable(emulated-tilings tilings.cu)
 target_link_libraries(emulated-tilings PRIVATE t5mpi_backend_check t5mpi_grid t5mpi_emulated_gpu)
 
 set_target_properties(t5mpi_traced_gpu traced-planted PROPERTIES TRACED ON)
-if(T5MPI_SANITIZE) # Tracing and counting lines would only repeat the plain build's work.
-    set_target_properties(t5mpi_traced_gpu t5mpi-traced traced-check PROPERTIES EXCLUDE_FROM_ALL ON)
+if(T5MPI_SANITIZE) # Checking kernels and counting lines would only repeat the plain build's work.
+    set_target_properties(t5mpi_traced_gpu t5mpi-traced traced-check traced-planted emulated-check
+                          emulated-planted emulated-replay emulated-tilings
+                          PROPERTIES EXCLUDE_FROM_ALL ON)
     return()
 endif()
 
