@@ -13,7 +13,7 @@ enum { CHECKPOINT_FORMAT_VERSION = 1 };
 /* What a checkpoint holds besides tensors. */
 struct checkpoint_header {
     struct architecture architecture;
-    struct train_state progress;
+    struct train_state train_state;
     char *settings; /* As settings_to_toml wrote them. */
     struct tokenizer *tokenizer;
     struct adapter adapter;

@@ -198,9 +198,9 @@ status checkpoint_dir_save(const struct grid *grid, const char *output, int64_t 
                            const struct params *params) {
     struct checkpoint_dir_steps before = {0}; /* Only the leader's has any. */
     TRY(ON_LEADER(grid, make_room(&before, output)));
-    char *path = checkpoint_dir_path(output, header->progress.step);
+    char *path = checkpoint_dir_path(output, header->train_state.step);
     const status saved = checkpoint_save(grid, path, header, params);
-    if (saved.code == STATUS_OK) prune(output, &before, keep, previous, &header->progress);
+    if (saved.code == STATUS_OK) prune(output, &before, keep, previous, &header->train_state);
     free(path);
     free(before.items);
     return saved;

@@ -56,14 +56,14 @@ static void write_text(hid_t file, const char *name, const char *text) {
     H5Tclose(type);
 }
 
-static void write_progress(hid_t file, const struct train_state *progress) {
+static void write_train_state(hid_t file, const struct train_state *train_state) {
     const hid_t group = checkpoint_create_group(file, "progress");
     size_t count;
     const struct train_state_field *fields = train_state_fields(&count);
     for (const struct train_state_field *field = fields; field < fields + count; field++) {
-        const char *member = (const char *)progress + field->offset;
+        const char *member = (const char *)train_state + field->offset;
         const char *text = field->kind == TRAIN_STATE_ENDING
-                               ? train_state_ending_name(progress->ending)
+                               ? train_state_ending_name(train_state->ending)
                            : field->kind == TRAIN_STATE_TEXT ? member
                                                              : NULL;
         const hid_t type = field_type(field);
@@ -88,7 +88,7 @@ static void write_tokenizer(hid_t file, const struct tokenizer *tokenizer) {
 void checkpoint_write_header(hid_t file, const struct checkpoint_header *header) {
     const int64_t version = CHECKPOINT_FORMAT_VERSION;
     write_attribute(file, "format_version", H5T_NATIVE_INT64, &version);
-    write_progress(file, &header->progress);
+    write_train_state(file, &header->train_state);
     struct buffer config = {0};
     config_write(&config, &header->architecture);
     write_text(file, "config", buffer_text(&config));
@@ -139,9 +139,9 @@ static status read_text(char **out, hid_t file, const char *name, const char *pa
     return *out ? OK : unreadable(path, name);
 }
 
-static bool read_field(struct train_state *progress, hid_t file,
+static bool read_field(struct train_state *train_state, hid_t file,
                        const struct train_state_field *field) {
-    char *member = (char *)progress + field->offset, *text = NULL;
+    char *member = (char *)train_state + field->offset, *text = NULL;
     const bool is_text = field->kind == TRAIN_STATE_TEXT || field->kind == TRAIN_STATE_ENDING;
     const hid_t type = field_type(field);
     bool is_read =
@@ -149,19 +149,19 @@ static bool read_field(struct train_state *progress, hid_t file,
     H5Tclose(type);
     if (text && field->kind == TRAIN_STATE_TEXT) snprintf(member, field->size, "%s", text);
     if (text && field->kind == TRAIN_STATE_ENDING)
-        is_read = train_state_parse_ending(&progress->ending, text);
+        is_read = train_state_parse_ending(&train_state->ending, text);
     H5free_memory(text);
     return is_read;
 }
 
 /* A field that the file lacks came after the release that wrote it, and keeps its default. */
-static status read_progress(struct train_state *progress, hid_t file, const char *path) {
-    *progress = train_state_defaults();
+static status read_train_state(struct train_state *train_state, hid_t file, const char *path) {
+    *train_state = train_state_defaults();
     size_t count;
     const struct train_state_field *fields = train_state_fields(&count);
     for (const struct train_state_field *field = fields; field < fields + count; field++)
         if (H5Aexists_by_name(file, "progress", field->name, H5P_DEFAULT) != 0 &&
-            !read_field(progress, file, field))
+            !read_field(train_state, file, field))
             return unreadable(path, field->name);
     return OK;
 }
@@ -215,7 +215,7 @@ static status read_tokenizer(struct tokenizer **out, hid_t file, const char *pat
 }
 
 static status read_header(struct checkpoint_header *out, hid_t file, const char *path) {
-    TRY(read_progress(&out->progress, file, path));
+    TRY(read_train_state(&out->train_state, file, path));
     TRY(read_architecture(&out->architecture, file, path));
     TRY(read_adapter(&out->adapter, file, path));
     TRY(read_text(&out->settings, file, "settings", path));
@@ -235,7 +235,7 @@ status checkpoint_read_header(struct checkpoint_header *out, const char *path) {
 status checkpoint_read_train_state(struct train_state *out, const char *path) {
     hid_t file;
     TRY(checkpoint_open(&file, path));
-    const status result = read_progress(out, file, path);
+    const status result = read_train_state(out, file, path);
     H5Fclose(file);
     return result;
 }

@@ -33,7 +33,7 @@ static void describe_header(json_t *out, const struct checkpoint_header *header)
     size_t count;
     const struct train_state_field *fields = train_state_fields(&count);
     for (size_t i = 0; i < count; i++)
-        json_object_set_new(out, fields[i].name, json_field(&header->progress, &fields[i]));
+        json_object_set_new(out, fields[i].name, json_field(&header->train_state, &fields[i]));
 
     struct params *params = params_whole(&header->architecture, NULL);
     json_object_set_new(out, "parameters", json_integer(params_total(params)));

@@ -8,7 +8,7 @@
 #include <stdlib.h>
 
 /* MPI takes a temporary as large as the message, and counts in ints. */
-enum { ELEMENTS_PER_SUM = 1 << 20 };
+enum { ELEMENTS_PER_CALL = 1 << 20 };
 
 struct mpi_transport {
     struct transport base;
@@ -55,8 +55,8 @@ static MPI_Datatype mpi_type(enum dtype type) {
 static void start_all_reduce(struct transport *base, enum grid_axis axis, tensor x) {
     const struct mpi_transport *transport = (struct mpi_transport *)base;
     const tensor flat = tensor_of(x.data, x.type, 1, tensor_count(x));
-    for (int64_t first = 0; first < flat.cols; first += ELEMENTS_PER_SUM) {
-        const tensor part = tensor_cols(flat, first, min_of(ELEMENTS_PER_SUM, flat.cols - first));
+    for (int64_t first = 0; first < flat.cols; first += ELEMENTS_PER_CALL) {
+        const tensor part = tensor_cols(flat, first, min_of(ELEMENTS_PER_CALL, flat.cols - first));
         MPI_Allreduce(MPI_IN_PLACE, part.data, (int)part.cols, mpi_type(x.type),
                       sum_of(transport, x.type), grid_comm(transport->grid, axis));
     }
@@ -74,11 +74,11 @@ static void start_all_gather(struct transport *base, enum grid_axis axis, tensor
 static void start_reduce_scatter(struct transport *base, enum grid_axis axis, tensor all) {
     const struct mpi_transport *transport = (struct mpi_transport *)base;
     const int ranks = grid_size(transport->grid, axis);
-    const tensor runs = tensor_of(all.data, all.type, ranks, tensor_count(all) / ranks);
-    const int64_t most = min_of(runs.cols, divide_up(ELEMENTS_PER_SUM, ranks));
+    const tensor shards = tensor_of(all.data, all.type, ranks, tensor_count(all) / ranks);
+    const int64_t most = min_of(shards.cols, divide_up(ELEMENTS_PER_CALL, ranks));
     void *packed = memory_new((size_t)(ranks * most), dtype_size(all.type));
-    for (int64_t first = 0; first < runs.cols; first += most) {
-        const tensor pieces = tensor_cols(runs, first, min_of(most, runs.cols - first));
+    for (int64_t first = 0; first < shards.cols; first += most) {
+        const tensor pieces = tensor_cols(shards, first, min_of(most, shards.cols - first));
         tensor_convert(tensor_of(packed, all.type, ranks, pieces.cols), pieces);
         MPI_Reduce_scatter_block(
             packed, tensor_rows(pieces, grid_rank(transport->grid, axis), 1).data, (int)pieces.cols,

@@ -160,7 +160,7 @@ static status check_resume(struct run *run, const struct settings *stored) {
 
 status run_resume(struct run *run) {
     TRY(model_source_open_checkpoint(&run->model, run->grid, run->resumed_from));
-    run->progress = run->saved = run->model.progress;
+    run->progress = run->saved = run->model.train_state;
     struct settings *stored;
     TRY(settings_from_toml(&stored, run->model.settings, run->resumed_from));
     const status checked = check_resume(run, stored);

@@ -104,7 +104,7 @@ static status export_best(const struct run *run, struct model_source *best, char
     TRY(folder_export(run->grid, folder, best->weights, &best->architecture, best->tokenizer,
                       DTYPE_F32, FOLDER_SHARD_BYTES));
     log_info("Wrote the %s weights, of step %" PRId64 ", to %s.", is_best ? "best" : "last",
-             best->progress.step, folder);
+             best->train_state.step, folder);
     return OK;
 }
 

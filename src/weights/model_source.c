@@ -60,10 +60,10 @@ static status read_checkpoint(struct model_source *out, const char *path) {
     *out = (struct model_source){.architecture = header.architecture,
                                  .adapter = header.adapter,
                                  .tokenizer = header.tokenizer,
-                                 .progress = header.progress,
+                                 .train_state = header.train_state,
                                  .settings = header.settings};
     snprintf(out->description, sizeof out->description, "%s", path);
-    snprintf(out->hub_commit, sizeof out->hub_commit, "%s", header.progress.hub_commit);
+    snprintf(out->hub_commit, sizeof out->hub_commit, "%s", header.train_state.hub_commit);
     return checkpoint_open_weights(&out->weights, path);
 }
 

@@ -13,7 +13,7 @@ struct model_source {
     char hub_commit[48];   /* Empty unless it came from the hub. */
 
     /* Of a checkpoint. */
-    struct train_state progress;
+    struct train_state train_state;
     char *settings; /* As settings_to_toml wrote them. */
     int depth;      /* As in the options that it was opened with. */
 

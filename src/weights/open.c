@@ -32,20 +32,20 @@ static status open_same_base(struct model_source *base, const struct model_sourc
                                (struct model_source_options){.depth = model->depth}));
     uint64_t fingerprint;
     TRY(fingerprint_model(&fingerprint, grid, base->weights, &base->architecture, NULL));
-    if (fingerprint == model->progress.base_fingerprint) return OK;
+    if (fingerprint == model->train_state.base_fingerprint) return OK;
     return fail(STATUS_BAD_INPUT, "%s%s now gives other weights.", base->description,
                 base->is_altered ? ", with run.seed and the settings under [model]," : "");
 }
 
 static status refuse_base(const struct model_source *model, status cause) {
-    const struct train_state *progress = &model->progress;
+    const struct train_state *train_state = &model->train_state;
     return fail(
         cause.code,
         "%s holds only a LoRA adapter, and its base is gone or has changed: %.400s\nPut back "
         "%.200s%s%s as it was. If it has moved, set model.from to the new place, and resume "
         "or evaluate with --weights best. A finished run's model/ folder needs no base.",
-        model->description, cause.message, progress->origin,
-        progress->hub_commit[0] ? " at commit " : "", progress->hub_commit);
+        model->description, cause.message, train_state->origin,
+        train_state->hub_commit[0] ? " at commit " : "", train_state->hub_commit);
 }
 
 static status add_base(struct model_source *model, const struct grid *grid,

@@ -23,7 +23,7 @@ static status open_checkpoint(struct selection *out, const struct grid *grid,
                               const struct settings *settings, const char *path) {
     TRY(model_source_open_checkpoint(&out->model, grid, path));
     TRY(model_source_add_base(&out->model, grid, settings));
-    out->step = out->model.progress.step;
+    out->step = out->model.train_state.step;
     log_info("Using the run's %s weights, of step %" PRId64 ": %s.", out->which, out->step, path);
     return OK;
 }
