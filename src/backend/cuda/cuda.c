@@ -12,24 +12,6 @@ enum {
     BLAS_WORKSPACE_BYTES = 32 << 20, /* What NVIDIA recommends for the largest cards. */
 };
 
-static void keep_failure(struct backend *backend, const char *what, const char *reason) {
-    struct cuda_context *context = cuda_context_of(backend);
-    if (context->failure.code == STATUS_OK)
-        context->failure =
-            fail(STATUS_DEVICE, "%s failed on %s: %s.\nRun `t5mpi selftest` on that node.", what,
-                 backend->description, reason);
-}
-
-bool cuda_check(struct backend *backend, cudaError_t error, const char *what) {
-    if (error != cudaSuccess) keep_failure(backend, what, cudaGetErrorString(error));
-    return error == cudaSuccess;
-}
-
-bool cuda_check_blas(struct backend *backend, cublasStatus_t error, const char *what) {
-    if (error != CUBLAS_STATUS_SUCCESS) keep_failure(backend, what, cublasGetStatusString(error));
-    return error == CUBLAS_STATUS_SUCCESS;
-}
-
 static cudaStream_t stream_of(const struct backend *backend) {
     return cuda_context_of(backend)->stream;
 }
@@ -127,7 +109,8 @@ static status resolve_precision(struct backend *backend) {
     return fail(STATUS_BAD_INPUT,
                 "%s has no %s, which needs sm_%d or later.\n"
                 "Set run.precision = \"fp16\", or the slower \"fp32\".",
-                backend->description, precision_name(*precision), CUDA_BF16_CAPABILITY);
+                backend->description, *precision == PRECISION_BF16 ? "bf16" : "tf32",
+                CUDA_BF16_CAPABILITY);
 }
 
 /* Code for a T4 also loads on later cards, but lacks the instructions that ops use on them. */
