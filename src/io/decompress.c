@@ -5,18 +5,19 @@
 #include "base/status.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <stdbool.h>
 #include <stdint.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 #include <zlib.h>
 #include <zstd.h>
 
 enum { BLOCK_SIZE = 1 << 16, GZIP_WINDOW = 16 + MAX_WBITS };
 
 struct decompressor {
-    FILE *file;
+    int descriptor;
     const char *damage;
     bool is_gzip;
     bool is_in_frame; /* A compressed file is one or more frames; gzip calls them members. */
@@ -28,16 +29,17 @@ struct decompressor {
 
 /* False at the end of the file. */
 static bool refill(struct decompressor *self) {
-    self->in = (ZSTD_inBuffer){self->block, fread(self->block, 1, BLOCK_SIZE, self->file), 0};
-    if (!self->in.size && self->is_in_frame) self->damage = "it ends too early";
-    if (ferror(self->file)) self->damage = strerror(errno);
-    return self->in.size > 0;
+    const ssize_t got = read(self->descriptor, self->block, BLOCK_SIZE);
+    if (got < 0) self->damage = strerror(errno);
+    if (got == 0 && self->is_in_frame) self->damage = "it ends too early";
+    self->in = (ZSTD_inBuffer){self->block, got > 0 ? (size_t)got : 0, 0};
+    return got > 0;
 }
 
 struct decompressor *decompressor_open(const char *path) {
     struct decompressor *self = memory_new(1, sizeof *self);
-    self->file = fopen(path, "rbe");
-    if (self->file)
+    self->descriptor = open(path, O_RDONLY | O_CLOEXEC);
+    if (self->descriptor >= 0)
         refill(self);
     else
         self->damage = strerror(errno);
@@ -55,7 +57,7 @@ void decompressor_close(struct decompressor *self) {
     if (!self) return;
     if (self->is_gzip) inflateEnd(&self->gzip);
     ZSTD_freeDCtx(self->zstd);
-    if (self->file) fclose(self->file);
+    if (self->descriptor >= 0) close(self->descriptor);
     free(self);
 }
 
