@@ -104,8 +104,7 @@ void checkpoint_write_header(hid_t file, const struct checkpoint_header *header)
     H5Gclose(checkpoint_create_group(file, "optimizer"));
 }
 
-/* ---- Reading. Users may have edited the file and its checksum, so no shape is taken on trust.
- * ---- */
+/* ---- Reading. Users may have edited the file and its checksum, so no shape is trusted. ---- */
 
 static status unreadable(const char *path, const char *name) {
     return fail(STATUS_DAMAGED, "%s: its \"%s\" is missing or cannot be read.", path, name);

@@ -1,5 +1,4 @@
-/* train_state.h: the trainer state: all that a run would forget at a restart, apart from its
- * tensors. */
+/* train_state.h: the trainer state: all that a resume needs, apart from tensors. */
 #pragma once
 #include <stdbool.h>
 #include <stddef.h>

@@ -5,7 +5,7 @@
 #include "base/memory.h"
 #include "base/tensor.h"
 #include "cli/arguments.h"
-#include "device/host_memory.h"
+#include "device/binding.h"
 
 #include <inttypes.h>
 #include <math.h>

@@ -3,16 +3,22 @@
 #include "backend/gpus.h"
 #include "base/environment.h"
 #include "base/log.h"
+#include "device/cgroup.h"
 #include "device/cores.h"
-#include "device/gpu_choice.h"
-#include "device/gpu_waste.h"
-#include "device/host_memory.h"
+#include "device/gpus.h"
 
-#include <stdlib.h>
+#include <math.h>
 
 enum { MOST_RANKS_LISTED = 64, USUAL_NODE_RANKS = 8 };
 /* CUDA reports a little more than this of an 80 GB A100 or H100. */
 static const int64_t usual_gpu_memory = INT64_C(79) << 30;
+
+/* Of what is installed or, if less, of what a container or the batch system allows. */
+static int64_t host_memory_share(int ranks) {
+    const double installed = (double)sysconf(_SC_PHYS_PAGES) * (double)sysconf(_SC_PAGESIZE);
+    const double allowed = fmin(installed, cgroup_limits("").bytes);
+    return (int64_t)(allowed * HOST_MEMORY_PERCENT / 100) / ranks;
+}
 
 static enum backend_kind kind_for(const struct run_settings *run, bool has_gpus) {
     const enum backend_kind device = run->device;

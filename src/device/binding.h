@@ -3,6 +3,9 @@
 #include "grid/grid.h"
 #include "settings/settings.h"
 
+/* The kernel kills a job that fills its memory. The rest is for the libraries and the data. */
+enum { HOST_MEMORY_PERCENT = 90 };
+
 /* What a job runs on. */
 struct machine {
     int ranks, node_ranks;

@@ -1,7 +1,6 @@
-#include "device/gpu_choice.h"
+#include "device/gpus.h"
 
 #include "base/memory.h"
-#include "device/gpu_waste.h"
 #include "watchdog/watchdog.h"
 
 #include <stdlib.h>

@@ -1,4 +1,4 @@
-#include "device/gpu_links.h"
+#include "device/gpus.h"
 
 #include "base/environment.h"
 #include "base/log.h"

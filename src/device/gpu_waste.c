@@ -1,4 +1,4 @@
-#include "device/gpu_waste.h"
+#include "device/gpus.h"
 
 #include "base/environment.h"
 #include "base/log.h"
@@ -17,8 +17,7 @@ int gpu_waste_granted(void) {
     return listed;
 }
 
-/* Only the leader is heard, and its own node may be fine. `mine` is empty on a rank with no news.
- */
+/* Only the leader logs, and its own node may be fine. `mine` is empty on a rank with no news. */
 static void warn_of_first_node(const struct grid *grid, struct buffer *mine) {
     struct buffer all = {0};
     grid_host_gather(grid, GRID_ALL, &all, mine->bytes, mine->size ? mine->size + 1 : 0);

@@ -11,8 +11,7 @@
 #include <sys/stat.h>
 #include <xxhash.h>
 
-/* Small files can be made within one tick of a file system's clock, so their times prove nothing.
- */
+/* Small files can be made within one tick of a file system's clock, so times prove nothing. */
 enum { ALWAYS_READ_BYTES = 64 << 20, LONGEST_QUOTE = 300 };
 
 static status refuse(const struct grid *grid, const char *what, const char *detail) {

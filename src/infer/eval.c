@@ -7,7 +7,6 @@
 #include "job/state.h"
 #include "weights/selection.h"
 
-#include <inttypes.h>
 #include <stdlib.h>
 
 struct job {

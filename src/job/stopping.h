@@ -1,5 +1,4 @@
-/* stopping.h: looks for the STOP file and at the time limit, and gets all ranks to agree on a stop.
- */
+/* stopping.h: looks for the STOP file and at the time limit, and agrees on a stop. */
 #pragma once
 #include "grid/grid.h"
 
@@ -23,7 +22,6 @@ status stopping_check(struct stopping *stopping);
 /* After work was cut short: the failure that says why. stop_requested() is then the same on every
  * rank. Collective over all ranks. */
 status stopping_agree(const struct stopping *stopping);
-/* The time limit's margin follows from a save's time: first a guess from its size, then the last.
- */
+/* The time limit's margin is a save's duration: guessed from its size, and later measured. */
 void stopping_expect_save(struct stopping *stopping, double bytes);
 void stopping_note_save(struct stopping *stopping, double seconds);

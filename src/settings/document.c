@@ -1,4 +1,4 @@
-#include "settings/document.h"
+#include "settings/parts.h"
 
 #include "base/files.h"
 #include "base/log.h"

@@ -1,7 +1,5 @@
 /* The settings of a run, written out as an input file. */
-#include "settings/provenance.h"
-#include "settings/tasks.h"
-#include "settings/value.h"
+#include "settings/parts.h"
 
 #include <string.h>
 

@@ -1,5 +1,5 @@
 /* fingerprint.c: hashes of the settings that decide an output, by the table's `decides` column. */
-#include "settings/value.h"
+#include "settings/parts.h"
 
 #include <xxhash.h>
 

@@ -1,6 +1,5 @@
 /* The option table for people: on a terminal, and as the tables of docs/reference/settings.md. */
-#include "settings/provenance.h"
-#include "settings/value.h"
+#include "settings/parts.h"
 
 #include <string.h>
 

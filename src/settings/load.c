@@ -1,12 +1,7 @@
 /* Builds the settings in layers: defaults, files that the input extends, the input, overrides. */
 #include "base/files.h"
 #include "base/utf8.h"
-#include "settings/document.h"
-#include "settings/paths.h"
-#include "settings/provenance.h"
-#include "settings/relations.h"
-#include "settings/tasks.h"
-#include "settings/value.h"
+#include "settings/parts.h"
 
 #include <stdlib.h>
 #include <string.h>

@@ -1,4 +1,4 @@
-#include "settings/paths.h"
+#include "settings/parts.h"
 
 #include "base/environment.h"
 #include "base/files.h"

@@ -1,7 +1,6 @@
-#include "settings/provenance.h"
+#include "settings/parts.h"
 
 #include "base/memory.h"
-#include "settings/value.h"
 
 #include <stdarg.h>
 #include <stdio.h>

@@ -1,9 +1,8 @@
-#include "settings/relations.h"
+#include "settings/parts.h"
 
 #include "base/environment.h"
 #include "base/files.h"
 #include "base/memory.h"
-#include "settings/provenance.h"
 
 #include <inttypes.h>
 #include <stdlib.h>

@@ -1,6 +1,6 @@
 /* What a resume does about settings that differ from the checkpoint's. */
 #include "base/log.h"
-#include "settings/value.h"
+#include "settings/parts.h"
 
 #include <string.h>
 

@@ -221,8 +221,7 @@ void settings_to_toml(const struct settings *settings, struct buffer *text);
  * given, since ranks may have working directories of their own. */
 void settings_list_shared(const struct settings *settings, struct buffer *lines);
 /* Applies each key's resume rule to what differs from `stored`: ignores it, logs old and new, or
- * refuses. A `finished` run also refuses what would have changed its weights, but for its length.
- */
+ * refuses. A `finished` run also refuses what would change its weights, but for its length. */
 status settings_check_resume(const struct settings *settings, const struct settings *stored,
                              bool finished);
 /* Appends the help for a key, a table such as "optimizer", or with NULL a line for every key. */

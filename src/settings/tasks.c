@@ -1,12 +1,8 @@
-#include "settings/tasks.h"
+#include "settings/parts.h"
 
 #include "base/memory.h"
-#include "settings/provenance.h"
-#include "settings/relations.h"
-#include "settings/value.h"
 
 #include <math.h>
-#include <stdlib.h>
 #include <string.h>
 
 enum { MOST_TASKS = 4096, LONGEST_NAME = 64 };

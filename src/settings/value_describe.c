@@ -1,5 +1,5 @@
 /* What an option allows, in words. */
-#include "settings/value.h"
+#include "settings/parts.h"
 
 static void describe_range(struct buffer *text, const char *what,
                            const struct option_spec *option) {

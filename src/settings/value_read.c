@@ -1,4 +1,4 @@
-#include "settings/value.h"
+#include "settings/parts.h"
 
 #include "base/memory.h"
 

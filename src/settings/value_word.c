@@ -1,5 +1,5 @@
 /* Values on the command line, where the shell has often eaten the quotes. */
-#include "settings/value.h"
+#include "settings/parts.h"
 
 #include "base/memory.h"
 

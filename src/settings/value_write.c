@@ -1,8 +1,7 @@
-#include "settings/value.h"
+#include "settings/parts.h"
 
 #include "base/memory.h"
 #include "base/utf8.h"
-#include "settings/paths.h"
 
 #include <inttypes.h>
 #include <math.h>

@@ -49,8 +49,7 @@ static bool same_name(const char *a, const char *b) {
     return same;
 }
 
-/* A checkpoint needs no initial model, so one that is gone or far away is left alone unless it is
- * new. */
+/* A resume needs no model.from, so a missing or remote one is opened only if it is new. */
 static bool model_may_differ(const struct run *run, const struct settings *stored) {
     const struct settings *settings = run->settings;
     const char *from = settings->model.from;

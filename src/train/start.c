@@ -3,7 +3,6 @@
 
 #include "base/environment.h"
 #include "base/files.h"
-#include "base/log.h"
 #include "checkpoint/directory.h"
 #include "weights/peft/peft.h"
 #include "weights/transform/fingerprint.h"

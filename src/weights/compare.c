@@ -1,4 +1,4 @@
-#include "weights/compare.h"
+#include "weights/model_source.h"
 
 #include "base/files.h"
 #include "grid/compare.h"

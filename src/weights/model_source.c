@@ -6,7 +6,6 @@
 #include "grid/compare.h"
 #include "io/hub/hub.h"
 #include "io/tensors/shard_index.h"
-#include "weights/compare.h"
 #include "weights/hf/folder.h"
 #include "weights/peft/peft.h"
 #include "weights/t5x/t5x.h"

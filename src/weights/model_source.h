@@ -35,10 +35,7 @@ struct model_source_options {
 /* ---- open.c ---- */
 
 /* Opens a hub name, a Hugging Face or PEFT folder, a T5X checkpoint, one of t5mpi's, or a run's
- * best. Any adapter is merged. */
-status model_source_open_named(struct model_source *out, const struct grid *grid, const char *model,
-                               struct model_source_options options);
-/* The same with no options, and refuses a tokenizer that is too large for the model. */
+ * best. Merges any adapter, and refuses a tokenizer that is too large for the model. */
 status model_source_open(struct model_source *out, const struct grid *grid, const char *model);
 /* Opens [model]: `from` or a preset, with its sizes, tokenizer, added tokens and dropout. */
 status model_source_open_base(struct model_source *out, const struct grid *grid,
@@ -59,6 +56,12 @@ status model_source_configure(struct model_source *out, const struct grid *grid,
                               const struct settings *settings, struct model_source_options options);
 /* Applies the settings that change a model without changing its tensors, such as model.dropout. */
 status model_source_apply_rates(struct architecture *architecture, const struct settings *settings);
+
+/* ---- compare.c: refuses a model, open on every rank, whose files differ between ranks ---- */
+
+status model_source_compare_folder(const struct grid *grid, const char *folder);
+status model_source_compare_adapter(const struct grid *grid, const char *folder);
+status model_source_compare_t5x(const struct grid *grid, const char *path);
 
 /* ---- model_source.c ---- */
 

@@ -4,7 +4,6 @@
 
 #include "base/files.h"
 #include "checkpoint/directory.h"
-#include "weights/compare.h"
 #include "weights/finetune.h"
 #include "weights/peft/peft.h"
 #include "weights/transform/fingerprint.h"
@@ -80,6 +79,9 @@ status model_source_add_base(struct model_source *model, const struct grid *grid
 
 /* ---- By name ---- */
 
+static status open_named(struct model_source *out, const struct grid *grid, const char *model,
+                         struct model_source_options options);
+
 static status open_merged_checkpoint(struct model_source *out, const struct grid *grid,
                                      const char *path, struct model_source_options options) {
     TRY(model_source_open_checkpoint(out, grid, path));
@@ -114,7 +116,7 @@ static status open_adapters_base(struct model_source *out, const struct grid *gr
         !options.without_tokenizer && folder_holds(folder, "tokenizer_config.json");
     grid_broadcast(grid, &brings_tokenizer, sizeof brings_tokenizer);
     options.without_tokenizer |= brings_tokenizer;
-    const status opened = model_source_open_named(out, grid, adapter->base, options);
+    const status opened = open_named(out, grid, adapter->base, options);
     TRY(options.depth > 1
             ? opened
             : status_within(opened, "%s/" PEFT_CONFIG_FILE ": base_model_name_or_path", folder));
@@ -142,8 +144,8 @@ static status open_adapter(struct model_source *out, const struct grid *grid, co
     return OK;
 }
 
-status model_source_open_named(struct model_source *out, const struct grid *grid, const char *model,
-                               struct model_source_options options) {
+static status open_named(struct model_source *out, const struct grid *grid, const char *model,
+                         struct model_source_options options) {
     *out = (struct model_source){0};
     if (++options.depth > MOST_STACKED_ADAPTERS)
         return fail(STATUS_BAD_INPUT,
@@ -175,7 +177,7 @@ status model_source_open_named(struct model_source *out, const struct grid *grid
 }
 
 status model_source_open(struct model_source *out, const struct grid *grid, const char *model) {
-    TRY(model_source_open_named(out, grid, model, (struct model_source_options){0}));
+    TRY(open_named(out, grid, model, (struct model_source_options){0}));
     return status_within(model_source_check_vocabulary(out, false), "%s", model);
 }
 
@@ -188,7 +190,7 @@ status model_source_open_base(struct model_source *out, const struct grid *grid,
     struct model_source_options own = options;
     own.without_tokenizer |= settings->model.tokenizer != NULL;
     if (settings->model.from && !settings->model.preset)
-        TRY(status_within(model_source_open_named(out, grid, settings->model.from, own), "%s",
+        TRY(status_within(open_named(out, grid, settings->model.from, own), "%s",
                           settings_place(settings, "model.from")));
     return model_source_configure(out, grid, settings, options);
 }

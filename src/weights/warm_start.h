@@ -1,5 +1,4 @@
-/* warm_start.h: a model that loads only part of model.from, or has another shape. Nothing here is
- * collective. */
+/* warm_start.h: loads only part of model.from, or changes its shape. Not collective. */
 #pragma once
 #include "weights/model_source.h"
 
@@ -9,6 +8,5 @@ bool warm_start_loads(const struct settings *settings, const char *tensor_name);
 status warm_start_reshape(struct model_source *model, const struct settings *settings, int threads);
 /* Gives a tied model a head of its own, with the same logits. */
 void warm_start_untie(struct model_source *model);
-/* Says where the tensors of model_source_open_settings come from, unless all come from one place.
- */
+/* Logs where the model's tensors come from, unless all come from one place. */
 void warm_start_log(const struct model_source *model, const struct settings *settings);

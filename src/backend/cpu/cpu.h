@@ -30,7 +30,6 @@ extern const struct backend_ops *const cpu_avx512_ops, *const cpu_avx2_ops, *con
 
 void cpu_destroy(struct backend *backend);
 void *cpu_allocate(struct backend *backend, size_t bytes, bool pinned);
-void cpu_release(struct backend *backend, void *memory, bool pinned);
 status cpu_finish(struct backend *backend);
 /* The start of the scratch memory, of which an op may use this many floats. */
 float *cpu_scratch(const struct backend *backend, int64_t floats);

@@ -27,11 +27,6 @@ void *cpu_allocate(struct backend *backend, size_t bytes, bool pinned) {
     return memory;
 }
 
-void cpu_release(struct backend *backend, void *memory, bool pinned) {
-    (void)backend, (void)pinned;
-    free(memory);
-}
-
 status cpu_finish(struct backend *backend) { return ((struct cpu *)backend->state)->failure; }
 
 float *cpu_scratch(const struct backend *backend, int64_t floats) {

@@ -1,5 +1,4 @@
-/* threads.c: divides an op's items among OpenMP threads, and sets their signal mask and
- * floating-point mode. */
+/* threads.c: divides an op among OpenMP threads, and sets their signal mask and FP mode. */
 #include "backend/cpu/cpu.h"
 
 #include "base/signals.h"

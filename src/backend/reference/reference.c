@@ -27,7 +27,7 @@ static void *allocate(struct backend *backend, size_t bytes, bool pinned) {
     return memset(memory, NAN_BYTE, bytes);
 }
 
-static void release(struct backend *backend, void *memory, bool pinned) {
+void reference_release(struct backend *backend, void *memory, bool pinned) {
     (void)backend, (void)pinned;
     free(memory);
 }
@@ -46,7 +46,7 @@ static status finish(struct backend *backend) {
 static const struct backend_ops ops = {.destroy = destroy,
                                        .scratch_bytes = scratch_bytes,
                                        .allocate = allocate,
-                                       .release = release,
+                                       .release = reference_release,
                                        .upload = reference_upload,
                                        .download = reference_upload,
                                        .finish = finish,

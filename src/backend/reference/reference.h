@@ -6,6 +6,7 @@
 
 #define REFERENCE_OP(name) OP_TYPE(name) reference_##name;
 FOR_EACH_OP(REFERENCE_OP)
+REFERENCE_OP(release)
 /* Copies between ordinary memory, in either direction. */
 REFERENCE_OP(upload)
 

@@ -12,7 +12,6 @@
 #include "io/table/notes.h"
 
 #include <fcntl.h>
-#include <inttypes.h>
 #include <jansson.h>
 #include <stdlib.h>
 #include <string.h>

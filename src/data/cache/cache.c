@@ -22,14 +22,6 @@
 
 enum { SECONDS_WORTH_KEEPING = 10, SECONDS_UNTIL_ABANDONED = 7 * 24 * 3600 };
 
-struct cache {
-    struct cache_map map;
-    uint64_t key;
-    char *folder, *entry;
-    char *partial; /* On the leader, the folder of a build that has not become the entry. */
-    bool made_folder;
-};
-
 static struct range turn_of(const struct grid *grid) {
     return (struct range){grid_rank(grid, GRID_ALL), grid_size(grid, GRID_ALL)};
 }
@@ -163,11 +155,3 @@ void cache_close(struct cache *cache) {
 }
 
 const struct cache_summary *cache_summary(const struct cache *cache) { return &cache->map.summary; }
-
-struct example cache_row(const struct cache *cache, int64_t row) {
-    return cache_map_row(&cache->map, row);
-}
-
-void cache_copy_tokens(const struct cache *cache, int32_t *ids, struct range tokens) {
-    cache_map_copy_tokens(&cache->map, ids, tokens);
-}

@@ -15,6 +15,5 @@ struct mapping {
 /* The mapping must stay at its address until it is released. */
 void cache_guard(struct mapping *mapping);
 void cache_guard_release(struct mapping *mapping);
-/* A file that is cut within a page gives zeros there and no signal, so call this before each read.
- */
+/* Call this before each read: a file that is cut within a page gives zeros and no signal. */
 void cache_guard_check(const struct mapping *mapping);

@@ -120,7 +120,8 @@ static const int32_t *ids_of(const struct cache_map *map, const struct cache_blo
     return (const int32_t *)(ends_of(map, block) + 2 * block->rows);
 }
 
-struct example cache_map_row(const struct cache_map *map, int64_t row) {
+struct example cache_row(const struct cache *cache, int64_t row) {
+    const struct cache_map *map = &cache->map;
     REQUIRE(row >= 0 && row < map->header.rows);
     const struct cache_block *block = block_of(map, row, true);
     const uint32_t *ends = ends_of(map, block) + 2 * (row - block->first_row);
@@ -131,7 +132,8 @@ struct example cache_map_row(const struct cache_map *map, int64_t row) {
                             (int32_t)(ends[1] - ends[0])};
 }
 
-void cache_map_copy_tokens(const struct cache_map *map, int32_t *ids, struct range tokens) {
+void cache_copy_tokens(const struct cache *cache, int32_t *ids, struct range tokens) {
+    const struct cache_map *map = &cache->map;
     REQUIRE(tokens.first >= 0 && tokens.first + tokens.count <= map->header.tokens);
     for (const struct cache_block *block = block_of(map, tokens.first, false); tokens.count > 0;
          block++) {

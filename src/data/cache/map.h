@@ -10,9 +10,15 @@ struct cache_map {
     struct cache_summary summary;
 };
 
+struct cache {
+    struct cache_map map;
+    uint64_t key;
+    char *folder, *entry;
+    char *partial; /* On the leader, the folder of a build that has not become the entry. */
+    bool made_folder;
+};
+
 /* Fails with STATUS_DAMAGED unless the entry is whole. It checks the blocks from `turn.first` on,
  * every `turn.count`th, up to a bounded amount. Close the map whether or not this fails. */
 status cache_map_open(struct cache_map *map, const char *entry, struct range turn);
 void cache_map_close(struct cache_map *map);
-struct example cache_map_row(const struct cache_map *map, int64_t row);
-void cache_map_copy_tokens(const struct cache_map *map, int32_t *ids, struct range tokens);

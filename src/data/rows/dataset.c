@@ -3,7 +3,6 @@
 #include "base/memory.h"
 
 #include <stdlib.h>
-#include <string.h>
 #include <xxhash.h>
 
 struct encoding encoding_of(struct row_format format, const struct tokenizer *tokenizer) {

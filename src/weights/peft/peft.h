@@ -11,8 +11,7 @@ const char *peft_tensors_name(const char *folder);
 
 /* Opens the folder's tensors. Free the adapter and close the weights whether or not it fails. */
 status peft_open(struct weight_reader **out, struct adapter *adapter, const char *folder);
-/* Refuses unless what peft_open gave holds exactly the adapters of `params`, on the weights of
- * `model`. */
+/* Refuses unless peft_open gave exactly the adapters of `params`, on the weights of `model`. */
 status peft_check(struct weight_reader *opened, const struct params *params,
                   struct weight_reader *model);
 

@@ -6,7 +6,6 @@
 #include <dirent.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <string.h>
 
 /* The folder that Orbax would restore, as a new string, or NULL. */
 static char *orbax_folder(const char *path) {

@@ -1,0 +1,84 @@
+/* parts.h: what the files of this folder share, each section using only those above it. */
+#pragma once
+#include "settings/literal.h"
+#include "settings/options.h"
+
+#include <limits.h>
+
+/* ---- document.c: an input file as editors save it, parsed ---- */
+
+/* Reads UTF-8, UTF-16 or Windows-1252, with any line ends. */
+status document_read(struct literal *table, const char *path);
+/* Parses UTF-8; `label` starts the message. */
+status document_parse(struct literal *table, const char *text, const char *label);
+
+/* ---- paths.c: paths as users write them, made usable from anywhere ---- */
+
+/* Replaces `*text`, which was written in `folder`. Refuses a path in the manner of Windows. */
+status paths_resolve(char **text, enum path_kind kind, const char *folder);
+/* The same for every path in a member of the settings. */
+status paths_resolve_member(void *member, const struct option_spec *option, const char *folder);
+/* Returns a copy of a resolved path that starts at the root; or of any other text, as it is. */
+char *paths_from_root(enum path_kind kind, const char *text);
+
+/* ---- value_*.c: one setting, read and written as TOML. Not the tasks of a mixture ---- */
+
+/* Replaces the member, or refuses with the key, what was given and what is allowed. */
+status value_read(void *member, const struct option_spec *option, const struct literal *literal);
+/* Frees the member and leaves it as not given. */
+void value_clear(void *member, const struct option_spec *option);
+/* Reads the text after `key=` by the option's type. The caller frees the literal. */
+struct literal value_from_word(const struct option_spec *option, const char *word);
+
+/* Appends the member as TOML, with paths from the root; or nothing if it is not given. */
+void value_write(struct buffer *text, const struct option_spec *option, const void *member);
+/* Appends what the user wrote, for a message. */
+void value_write_literal(struct buffer *text, const struct literal *literal);
+/* Appends what the option allows, in words: "a whole number from 1 to 8". */
+void value_describe(struct buffer *text, const struct option_spec *option);
+
+/* ---- provenance.c: where each value came from ---- */
+
+/* Files count up from 1, each above the one that it extends. */
+enum { LAYER_DEFAULT = 0, LAYER_COMMAND_LINE = INT_MAX };
+
+struct origin {
+    int layer;
+    char *place;       /* NULL for a default. */
+    char *note;        /* What the run made of it. */
+    bool derived;      /* A default that follows from other settings. */
+    bool is_inherited; /* A task has it from the run. */
+};
+
+struct provenance {
+    char *input; /* The place of a default. */
+    struct origin origins[];
+};
+
+struct origin *provenance_of(const struct settings *settings, const char *key);
+/* Returns settings in which every option has its fallback. */
+struct settings *provenance_new_settings(const char *input);
+/* Leaves a setting with no value, as if it had no fallback and had never been given. */
+void provenance_forget(struct settings *settings, const char *key);
+/* Frees the tasks of a mixture, with their settings. */
+void provenance_free_tasks(struct task_list *tasks);
+
+/* ---- relations.c: the rules that tie one setting to another ---- */
+
+/* Called when `key` has been set: drops what earlier layers said that it replaces. */
+status relations_displace(struct settings *settings, const char *key);
+/* Fills in the defaults that follow from other settings, or from the input's name (or NULL). */
+void relations_derive(struct settings *settings, const char *input);
+/* Refuses settings that are each allowed, but not together. */
+status relations_check(const struct settings *settings);
+
+/* ---- tasks.c: a mixture's tasks, each with settings that start as the run's ---- */
+
+/* Appends a task that has no keys yet, written at `place`. */
+status tasks_add(struct task_list *tasks, const char *place);
+/* Reads `item` into the last task if it is the name or the rate, and says whether it was. */
+status tasks_read_own(struct task_list *tasks, const struct literal *item, bool *is_own);
+/* Once every layer is applied, gives each task the run's value of what it has not set. */
+void tasks_inherit(struct settings *settings, const char *input);
+/* Appends the list as TOML, with only what each task sets itself. */
+void tasks_write(struct buffer *text, const struct task_list *tasks);
