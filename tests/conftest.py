@@ -5,7 +5,7 @@ pytest.register_assert_rewrite("launch", "slurm_job", "tiny")
 # Workers take whole files in the order of collection. The longest go first, so that no worker is
 # left alone at the end, and files that mostly wait alternate with files that compute.
 LONGEST_FILES = """
-    slurm cuda_runs hosts cuda_ops stopping published_models slurm_resources gpu_report peers
+    slurm cuda_runs hosts published_models stopping gpu_report slurm_resources cuda_ops peers
     signals ownership crash job_script plan install sharding
 """.split()
 

@@ -4,9 +4,12 @@ import re
 import subprocess
 
 import launch
+import pytest
 
 
 def test_the_launchers_binding_stays_and_idle_cores_draw_a_warning(tiny):
+    if launch.uses_mpich():
+        pytest.skip("needs Open MPI: only its mpirun binds by default, and draws the warning")
     defaults = {
         name: value for name, value in launch.environment().items() if "_policy" not in name
     }
@@ -18,7 +21,7 @@ def test_the_launchers_binding_stays_and_idle_cores_draw_a_warning(tiny):
         threads = int(re.search(r"(\d+) CPU thread", done.stderr)[1])
         return threads, done.stderr.count("give mpirun `--bind-to none`")
 
-    mpirun = ["mpirun", "-np", "1"]
+    mpirun = [launch.MPIRUN, "-np", "1"]
     cores, warnings = threads_and_warnings("alone")
     assert warnings == 0
     assert threads_and_warnings("unbound", *mpirun, "--bind-to", "none") == (cores, 0)

@@ -27,7 +27,8 @@ MPI_ENVIRONMENT = {
     "OMPI_MCA_pml": "ob1",
     "OMPI_MCA_btl": "self,vader",
     "OMPI_MCA_odls_base_sigkill_timeout": "0",
-    "HWLOC_PLUGINS_PATH": "",  # Loading X11, OpenCL and ICU is a tenth of a short job.
+    "HWLOC_PLUGINS_PATH": "",  # Looking for displays and PCI devices is a third of a short job.
+    "HWLOC_COMPONENTS": "-linuxio",
     "UCX_TLS": "self,sm",  # MPICH then opens no port.
     "OMP_WAIT_POLICY": "passive",
 }
