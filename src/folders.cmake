@@ -27,17 +27,18 @@ t5mpi_folder(data/batch USES data/rows)
 t5mpi_folder(data USES data/cache data/batch settings)
 
 # The model
-t5mpi_folder(arch USES backend io/table)
+t5mpi_folder(arch WITH families USES backend io/table)
 t5mpi_folder(param USES arch grid)
-t5mpi_folder(model USES param data/batch)
-t5mpi_folder(generate USES model settings)
+t5mpi_folder(model/layers USES param data/batch)
+t5mpi_folder(model USES model/layers)
+t5mpi_folder(generate USES model)
 t5mpi_folder(optim USES param settings)
 
 # Stored weights
 t5mpi_folder(checkpoint USES param tokenizer LIBRARIES HDF5::HDF5)
-t5mpi_folder(weights/transform USES param io/tensors)
-t5mpi_folder(weights/hf USES param io/tensors tokenizer)
-t5mpi_folder(weights/t5x USES param io/tensors)
+t5mpi_folder(weights/transform USES model io/tensors)
+t5mpi_folder(weights/hf USES model io/tensors tokenizer)
+t5mpi_folder(weights/t5x USES model io/tensors)
 t5mpi_folder(weights/peft USES weights/hf weights/transform)
 t5mpi_folder(weights USES checkpoint weights/peft weights/t5x io/hub device)
 

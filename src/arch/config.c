@@ -4,61 +4,49 @@
 #include "base/model_json.h"
 
 #include <stddef.h>
+#include <stdio.h>
 
 enum { MOST_WIDTH = 1 << 20, MOST_VOCABULARY = 1 << 22, MOST_LAYERS = 1024 };
 
-static const struct {
-    const char *type, *class_prefix, *feed_forward;
-} families[] = {
-    [FAMILY_T5] = {"t5", "T5", "relu"},
-    [FAMILY_MT5] = {"mt5", "MT5", "gated-gelu"},
-    [FAMILY_UMT5] = {"umt5", "UMT5", "gated-gelu"},
-    [FAMILY_SWITCH] = {"switch_transformers", "SwitchTransformers", "relu"},
-};
-
-/* The fallbacks are those of transformers, by family. */
-enum { ABSENT = -1 };
 #define AT(member) offsetof(struct architecture, member)
-// clang-format off
-#define ALL(value) {value, value, value, value}
-#define SWITCH_ONLY(value) {ABSENT, ABSENT, ABSENT, value}
 
 static const struct whole_key {
     const char *name;
     size_t offset;
-    int32_t fallbacks[COUNT_OF(families)], least, most;
+    int32_t least, most;
+    bool is_of_moe;
 } whole_keys[] = {
-    {"vocab_size", AT(vocab_size), {32128, 250112, 250112, 32128}, 2, MOST_VOCABULARY},
-    {"d_model", AT(d_model), {512, 512, 512, 768}, 1, MOST_WIDTH},
-    {"d_ff", AT(d_ff), {2048, 1024, 1024, 2048}, 1, MOST_WIDTH},
-    {"d_kv", AT(d_kv), ALL(64), 1, 4096},
-    {"num_heads", AT(heads), {8, 6, 6, 12}, 1, 4096},
-    {"num_layers", AT(encoder_layers), {6, 8, 8, 12}, 1, MOST_LAYERS},
-    {"num_decoder_layers", AT(decoder_layers), ALL(0) /* As many as the encoder. */, 1, MOST_LAYERS},
-    {"relative_attention_num_buckets", AT(buckets), ALL(32), 4, 4096},
-    {"relative_attention_max_distance", AT(max_distance), ALL(128), 2, 1 << 20},
-    {"decoder_start_token_id", AT(start_id), ALL(0), 0, MOST_VOCABULARY},
-    {"eos_token_id", AT(end_id), ALL(1), 0, MOST_VOCABULARY},
-    {"pad_token_id", AT(pad_id), ALL(0), 0, MOST_VOCABULARY},
-    {"num_experts", AT(experts), SWITCH_ONLY(8), 1, 2048},
-    {"expert_capacity", AT(expert_capacity), SWITCH_ONLY(64), 1, 1 << 30},
-    {"num_sparse_encoder_layers", AT(sparse_layers[STACK_ENCODER]), SWITCH_ONLY(3), 0, MOST_LAYERS + 1},
-    {"num_sparse_decoder_layers", AT(sparse_layers[STACK_DECODER]), SWITCH_ONLY(3), 0, MOST_LAYERS + 1},
+    {"vocab_size", AT(vocab_size), 2, MOST_VOCABULARY, false},
+    {"d_model", AT(d_model), 1, MOST_WIDTH, false},
+    {"d_ff", AT(d_ff), 1, MOST_WIDTH, false},
+    {"d_kv", AT(d_kv), 1, 4096, false},
+    {"num_heads", AT(heads), 1, 4096, false},
+    {"num_layers", AT(encoder_layers), 1, MOST_LAYERS, false},
+    {"num_decoder_layers", AT(decoder_layers), 1, MOST_LAYERS, false},
+    {"relative_attention_num_buckets", AT(buckets), 4, 4096, false},
+    {"relative_attention_max_distance", AT(max_distance), 2, 1 << 20, false},
+    {"decoder_start_token_id", AT(start_id), 0, MOST_VOCABULARY, false},
+    {"eos_token_id", AT(end_id), 0, MOST_VOCABULARY, false},
+    {"pad_token_id", AT(pad_id), 0, MOST_VOCABULARY, false},
+    {"num_experts", AT(experts), 1, 2048, true},
+    {"expert_capacity", AT(expert_capacity), 1, 1 << 30, true},
+    {"num_sparse_encoder_layers", AT(sparse_layers[STACK_ENCODER]), 0, MOST_LAYERS + 1, true},
+    {"num_sparse_decoder_layers", AT(sparse_layers[STACK_DECODER]), 0, MOST_LAYERS + 1, true},
 };
 
 static const struct real_key {
     const char *name;
     size_t offset;
-    double fallbacks[COUNT_OF(families)], limit; /* Values run from 0 to just below the limit. */
+    double limit; /* Values run from 0 to just below it. */
+    bool is_of_moe;
 } real_keys[] = {
-    {"dropout_rate", AT(dropout), ALL(0.1), 1},
-    {"layer_norm_epsilon", AT(norm_epsilon), ALL(1e-6), 1},
-    {"initializer_factor", AT(initializer_factor), ALL(1), 1000},
-    {"router_jitter_noise", AT(router_jitter), SWITCH_ONLY(0.01), 1},
-    {"router_aux_loss_coef", AT(router_aux_loss), SWITCH_ONLY(0.001), 1000},
-    {"router_z_loss_coef", AT(router_z_loss), SWITCH_ONLY(0.001), 1000},
+    {"dropout_rate", AT(dropout), 1, false},
+    {"layer_norm_epsilon", AT(norm_epsilon), 1, false},
+    {"initializer_factor", AT(initializer_factor), 1000, false},
+    {"router_jitter_noise", AT(router_jitter), 1, true},
+    {"router_aux_loss_coef", AT(router_aux_loss), 1000, true},
+    {"router_z_loss_coef", AT(router_z_loss), 1000, true},
 };
-// clang-format on
 
 /* An activation is written under the first of its names. */
 static const struct {
@@ -73,21 +61,36 @@ static const struct {
     {"swish", ACTIVATION_SILU},
 };
 
+static const char *activation_name(enum activation activation) {
+    size_t row = 0;
+    while (activations[row].activation != activation) row++;
+    return activations[row].name;
+}
+
+/* As "feed_forward_proj" has it, where "gated-gelu" stands for gelu_new. */
+static struct short_text feed_forward_name(const struct architecture *a) {
+    const bool is_v1_1 = a->gated && a->activation == ACTIVATION_GELU_TANH;
+    struct short_text name;
+    snprintf(name.text, sizeof name.text, "%s%s", a->gated ? "gated-" : "",
+             is_v1_1 ? "gelu" : activation_name(a->activation));
+    return name;
+}
+
 /* NULL for a key that is absent or null. */
 static const json_t *given(const json_t *root, const char *key) {
     const json_t *value = json_object_get(root, key);
     return json_is_null(value) ? NULL : value;
 }
 
+/* Each reader leaves `out` alone if its key is not given. */
 static status read_whole(struct architecture *out, const json_t *root,
                          const struct whole_key *key) {
-    const int32_t fallback = key->fallbacks[out->family];
-    if (fallback == ABSENT) return OK;
     const json_t *value = given(root, key->name);
+    if (!value || (key->is_of_moe && !out->experts)) return OK;
     if (json_is_array(value) && json_array_size(value) && strcmp(key->name, "eos_token_id") == 0)
         value = json_array_get(value, 0);
-    const int64_t number = value ? model_json_whole(value, key->most) : fallback;
-    if (value && number < key->least)
+    const int64_t number = model_json_whole(value, key->most);
+    if (number < key->least)
         return fail(STATUS_BAD_INPUT, "\"%s\" must be a whole number from %d to %d.", key->name,
                     key->least, key->most);
     if (string_ends_with(key->name, "_token_id") && number >= out->vocab_size)
@@ -98,18 +101,16 @@ static status read_whole(struct architecture *out, const json_t *root,
 }
 
 static status read_real(struct architecture *out, const json_t *root, const struct real_key *key) {
-    const double fallback = key->fallbacks[out->family];
-    if (fallback == ABSENT) return OK;
     const json_t *value = given(root, key->name);
-    const double number = value ? json_number_value(value) : fallback;
-    if ((value && !json_is_number(value)) || number < 0 || number >= key->limit)
+    if (!value || (key->is_of_moe && !out->experts)) return OK;
+    const double number = json_number_value(value);
+    if (!json_is_number(value) || number < 0 || number >= key->limit)
         return fail(STATUS_BAD_INPUT, "\"%s\" must be a number, at least 0 and below %g.",
                     key->name, key->limit);
     *(double *)((char *)out + key->offset) = number;
     return OK;
 }
 
-/* These two leave `out` alone if the key is not given. */
 static status read_flag(bool *out, const json_t *root, const char *key) {
     const json_t *value = given(root, key);
     if (value && !json_is_boolean(value))
@@ -127,7 +128,8 @@ static status read_text(const char **out, const json_t *root, const char *key) {
 }
 
 static status read_feed_forward(struct architecture *out, const json_t *root) {
-    const char *name = families[out->family].feed_forward;
+    const struct short_text usual = feed_forward_name(out);
+    const char *name = usual.text;
     TRY(read_text(&name, root, "feed_forward_proj"));
     out->gated = string_starts_with(name, "gated-");
     if (strcmp(name, "gated-gelu") == 0)
@@ -150,20 +152,27 @@ static status read_family(struct architecture *out, const json_t *root) {
     /* The first T5 folders name no type. */
     const char *type = given(root, "d_kv") ? "t5" : "";
     TRY(read_text(&type, root, "model_type"));
-    for (size_t i = 0; i < COUNT_OF(families); i++) {
-        out->family = (enum family)i;
-        if (strcmp(type, families[i].type) == 0) return OK;
+    for (const struct family *const *family = families; *family; family++) {
+        *out = (*family)->defaults;
+        out->family = *family;
+        if (strcmp(type, (*family)->model_type) == 0) return OK;
     }
-    return fail(STATUS_BAD_INPUT,
-                "\"model_type\" is \"%s\". Those supported are t5, mt5, umt5 and "
-                "switch_transformers.",
-                type);
+    struct buffer known = {0};
+    for (const struct family *const *family = families; *family; family++)
+        buffer_printf(&known, "%s%s",
+                      !known.size ? ""
+                      : family[1] ? ", "
+                                  : " and ",
+                      (*family)->model_type);
+    const status refused = fail(
+        STATUS_BAD_INPUT, "\"model_type\" is \"%s\". Those supported are %s.", type, known.bytes);
+    buffer_free(&known);
+    return refused;
 }
 
 static status read_head(struct architecture *out, const json_t *root) {
-    out->tied = out->family != FAMILY_MT5;
     TRY(read_flag(&out->tied, root, "tie_word_embeddings"));
-    out->scales_output = out->tied && out->family != FAMILY_MT5;
+    out->scales_output = out->tied && out->family->logit_scaling != SCALING_NEVER;
     return read_flag(&out->scales_output, root, "scale_decoder_outputs");
 }
 
@@ -191,43 +200,26 @@ static status read_architecture(struct architecture *out, const json_t *root) {
 status config_parse(struct architecture *out, const char *text, size_t size, const char *label) {
     json_t *root;
     TRY(model_json_parse(&root, text, size, label));
-    memset(out, 0, sizeof *out);
     const status result = read_architecture(out, root);
     json_decref(root);
     return status_within(result, "%s", label);
 }
 
-static const char *truth(bool value) { return value ? "true" : "false"; }
-
-static void write_feed_forward(struct buffer *text, const struct architecture *architecture) {
-    size_t row = 0;
-    while (activations[row].activation != architecture->activation) row++;
-    const char *name = activations[row].name;
-    const bool is_v1_1 = architecture->gated && architecture->activation == ACTIVATION_GELU_TANH;
-    buffer_printf(text, "  \"feed_forward_proj\": \"%s%s\",\n", architecture->gated ? "gated-" : "",
-                  is_v1_1 ? "gelu" : name);
-    buffer_printf(text, "  \"dense_act_fn\": \"%s\",\n", name);
-    buffer_printf(text, "  \"is_gated_act\": %s,\n", truth(architecture->gated));
-}
-
-void config_write(struct buffer *text, const struct architecture *architecture) {
-    const char *base = (const char *)architecture;
-    const enum family family = architecture->family;
-    buffer_printf(text,
-                  "{\n"
-                  "  \"model_type\": \"%s\",\n"
-                  "  \"architectures\": [\"%sForConditionalGeneration\"],\n"
-                  "  \"is_encoder_decoder\": true,\n",
-                  families[family].type, families[family].class_prefix);
-    for (size_t i = 0; i < COUNT_OF(whole_keys); i++)
-        if (whole_keys[i].fallbacks[family] != ABSENT)
-            buffer_printf(text, "  \"%s\": %d,\n", whole_keys[i].name,
-                          *(const int32_t *)(base + whole_keys[i].offset));
-    for (size_t i = 0; i < COUNT_OF(real_keys); i++)
-        if (real_keys[i].fallbacks[family] != ABSENT)
-            buffer_printf(text, "  \"%s\": %s,\n", real_keys[i].name,
-                          exact_real(*(const double *)(base + real_keys[i].offset)).text);
-    write_feed_forward(text, architecture);
-    buffer_printf(text, "  \"tie_word_embeddings\": %s,\n", truth(architecture->tied));
-    buffer_printf(text, "  \"scale_decoder_outputs\": %s\n}\n", truth(architecture->scales_output));
+void config_write(struct buffer *text, const struct architecture *a) {
+    json_t *root =
+        json_pack("{ss s[s+] sb}", "model_type", a->family->model_type, "architectures",
+                  a->family->class_prefix, "ForConditionalGeneration", "is_encoder_decoder", true);
+    const char *base = (const char *)a;
+    for (const struct whole_key *key = whole_keys; key < whole_keys + COUNT_OF(whole_keys); key++)
+        if (a->experts || !key->is_of_moe)
+            json_object_set_new(root, key->name,
+                                json_integer(*(const int32_t *)(base + key->offset)));
+    for (const struct real_key *key = real_keys; key < real_keys + COUNT_OF(real_keys); key++)
+        if (a->experts || !key->is_of_moe)
+            json_object_set_new(root, key->name, json_real(*(const double *)(base + key->offset)));
+    json_object_update_new(
+        root, json_pack("{ss ss sb sb sb}", "feed_forward_proj", feed_forward_name(a).text,
+                        "dense_act_fn", activation_name(a->activation), "is_gated_act", a->gated,
+                        "tie_word_embeddings", a->tied, "scale_decoder_outputs", a->scales_output));
+    model_json_write(text, root);
 }

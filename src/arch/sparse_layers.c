@@ -1,45 +1,47 @@
 #include "arch/sparse_layers.h"
 
-#include "base/memory.h"
-
 #include <stdlib.h>
+#include <string.h>
 
-static bool agrees(const struct architecture *a, enum stack stack, const bool *is_sparse) {
-    for (int layer = 0; layer < architecture_layers(a, stack); layer++)
-        if (architecture_is_sparse(a, stack, layer) != is_sparse[layer]) return false;
-    return true;
+/* Replaces `blocks` with those of the stack's MoE layers that pass the filter, if there is one. */
+static void list_moe_blocks(struct buffer *blocks, const struct architecture *a, enum stack stack,
+                            bool (*filter)(void *, const struct layer_spec *), void *tensors) {
+    const struct layer_list list = a->family->list_layers(a);
+    buffer_clear(blocks);
+    for (const struct layer_spec *layer = list.items; layer < list.items + list.count; layer++)
+        if (layer->kind == LAYER_MOE && layer->stack == stack &&
+            (!filter || filter(tensors, layer)))
+            buffer_printf(blocks, "%s%d", blocks->size ? ", " : "", layer->block);
+    free(list.items);
 }
 
-static status fit_stack(struct architecture *a, enum stack stack, const bool *is_sparse) {
-    if (agrees(a, stack, is_sparse)) return OK;
+static status fit_stack(struct architecture *a, enum stack stack, const char *wanted,
+                        struct buffer *listed) {
     const int32_t layers = architecture_layers(a, stack);
     /* One more than the layers is the count that makes none sparse. */
-    for (a->sparse_layers[stack] = layers + 1; a->sparse_layers[stack] > 0;
-         a->sparse_layers[stack]--)
-        if (agrees(a, stack, is_sparse)) return OK;
-    struct buffer list = {0};
-    for (int layer = 0; layer < layers; layer++)
-        if (is_sparse[layer]) buffer_printf(&list, "%s%d", list.size ? ", " : "", layer);
-    const status refused =
-        fail(STATUS_BAD_INPUT,
-             "the %s has experts in layers %.200s of %d. As in transformers, they must be in all "
-             "layers, or in layer 1 and at even steps from it, counting from 0.",
-             stack == STACK_ENCODER ? "encoder" : "decoder", buffer_text(&list), layers);
-    buffer_free(&list);
-    return refused;
+    for (int32_t next = layers + 1; next >= 0; a->sparse_layers[stack] = next--) {
+        list_moe_blocks(listed, a, stack, NULL, NULL);
+        if (strcmp(buffer_text(listed), wanted) == 0) return OK;
+    }
+    return fail(
+        STATUS_BAD_INPUT,
+        "the %s has experts in layers %.200s of %d. As in transformers, they must be in all "
+        "layers, or in layer 1 and at even steps from it, counting from 0.",
+        stack_name(stack), wanted, layers);
 }
 
 status sparse_layers_fit(struct architecture *architecture,
-                         bool (*has_experts)(void *tensors, enum stack stack, int layer),
+                         bool (*has_experts)(void *tensors, const struct layer_spec *moe),
                          void *tensors) {
-    for (enum stack stack = STACK_ENCODER; stack < STACK_COUNT && architecture->experts; stack++) {
-        const int32_t layers = architecture_layers(architecture, stack);
-        bool *is_sparse = memory_new((size_t)layers, sizeof *is_sparse);
-        for (int layer = 0; layer < layers; layer++)
-            is_sparse[layer] = has_experts(tensors, stack, layer);
-        const status result = fit_stack(architecture, stack, is_sparse);
-        free(is_sparse);
-        TRY(result);
+    struct buffer wanted = {0}, listed = {0};
+    status result = OK;
+    for (enum stack stack = 0; stack < STACK_COUNT && result.code == STATUS_OK; stack++) {
+        struct architecture all_sparse = *architecture;
+        all_sparse.sparse_layers[stack] = architecture_layers(architecture, stack);
+        list_moe_blocks(&wanted, &all_sparse, stack, has_experts, tensors);
+        result = fit_stack(architecture, stack, buffer_text(&wanted), &listed);
     }
-    return OK;
+    buffer_free(&listed);
+    buffer_free(&wanted);
+    return result;
 }

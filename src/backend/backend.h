@@ -31,21 +31,23 @@ struct backend {
     void *scratch; /* For use within one op. */
     size_t scratch_bytes;
 
-    bool timing; /* Makes OP wait for each op and add up its time. */
+    struct op_counts *counts; /* NULL, except in a dry run; see counting.h. */
+    bool timing;              /* Makes OP wait for each op and add up its time. */
     double op_started;
     struct op_time times[BACKEND_OP_SLOTS];
 };
 
-/* Calls an op: OP(backend, zero, x). */
-#define OP(backend, name, ...)                                              \
-    (backend_begin_op(backend), (backend)->ops->name(backend, __VA_ARGS__), \
+/* Calls an op: OP(backend, zero, x). The counting back end lacks those that it does not count. */
+#define OP(backend, name, ...)                                                    \
+    (backend_begin_op(backend),                                                   \
+     (backend)->ops->name ? (backend)->ops->name(backend, __VA_ARGS__) : (void)0, \
      backend_end_op(backend, offsetof(struct backend_ops, name), #name))
 void backend_begin_op(struct backend *backend);
 void backend_end_op(struct backend *backend, size_t offset, const char *name);
 
 /* Fails, as bad input, when the device or its precision is not to be had. */
 status backend_create(struct backend **out, struct backend_request request);
-/* Makes a back end that only counts, and touches no device or driver. Of its ops it has
+/* Makes a back end that only tells its sizes, and touches no device or driver. Of its ops it has
  * scratch_bytes and destroy; its fields are the real one's, taking a GPU to have bf16. */
 status backend_describe(struct backend **out, struct backend_request request);
 /* Accepts NULL. */

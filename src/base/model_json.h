@@ -6,6 +6,7 @@
 #include <math.h>
 #include <stdbool.h>
 #include <stdint.h>
+#include <stdlib.h>
 #include <string.h>
 
 /* Refuses the few lines that `git clone` leaves in place of a large file, given its first bytes. */
@@ -56,4 +57,16 @@ static inline int64_t model_json_whole(const json_t *value, int64_t most) {
 static inline const char *model_json_text(const json_t *object, const char *key) {
     const char *text = json_string_value(json_object_get(object, key));
     return text ? text : "";
+}
+
+/* Appends an object and a line end, and releases it. Reals are exact, and short if they can be. */
+static inline void model_json_write(struct buffer *text, json_t *root) {
+    char *brief = json_dumps(root, JSON_INDENT(2) | JSON_REAL_PRECISION(15));
+    json_t *read_back = json_loads(brief, 0, NULL);
+    char *dump = json_equal(root, read_back) ? NULL : json_dumps(root, JSON_INDENT(2));
+    buffer_printf(text, "%s\n", dump ? dump : brief);
+    free(dump);
+    free(brief);
+    json_decref(read_back);
+    json_decref(root);
 }

@@ -38,9 +38,9 @@ struct saved_tensor saved_parameter(const struct param *param) {
     struct saved_tensor saved = {.rows = param->rows,
                                  .cols = param->cols,
                                  .is_vector = param->is_vector,
-                                 .is_split = param->is_split,
-                                 .is_sharded = param->is_sharded,
-                                 .share = param->share,
+                                 .is_split = param_is_sharded(param, GRID_TP),
+                                 .is_sharded = param_is_sharded(param, GRID_DP),
+                                 .share = param->shard,
                                  .held = param->master};
     snprintf(saved.name, sizeof saved.name, "/parameters/%s", param->name);
     return saved;

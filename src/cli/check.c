@@ -7,6 +7,7 @@
 #include "infer/chunk.h"
 #include "infer/evaluation.h"
 #include "infer/jobs.h"
+#include "model/parameters.h"
 #include "train/data.h"
 #include "weights/finetune.h"
 #include "weights/warm_start.h"

@@ -7,6 +7,7 @@
 #include "cli/inspect_text.h"
 #include "cli/json_output.h"
 #include "job/state.h"
+#include "model/parameters.h"
 #include "weights/model_source.h"
 
 #include <inttypes.h>

@@ -48,9 +48,11 @@ static void build_batch(void *context) {
 static status take_step(struct bench *bench, double *loss) {
     struct session *session = &bench->session;
     struct step_result result;
-    TRY(step_find_gradient(&result, session, bench->batch, ++bench->step,
-                           (struct step_hooks){bench, .meanwhile = build_batch}));
-    step_update(session, &result, session->settings->optimizer.learning_rate, bench->step);
+    const int64_t step = ++bench->step;
+    const double rate = session->settings->optimizer.learning_rate;
+    TRY(step_train(
+        &result, session,
+        (struct step_request){bench->batch, step, step, rate, bench, .meanwhile = build_batch}));
     *loss = result.loss;
     return OK;
 }
@@ -102,7 +104,7 @@ static status measure(struct bench_result *out, struct bench *bench) {
     TRY(timed);
     TRY(profile_step(out, bench));
 
-    const struct row_cost cost = model_row_cost(session->train_model);
+    const struct row_cost cost = session->plan.costs.training;
     out->rows = bench->row_count;
     out->flops = (double)out->rows * row_cost_of(cost, bench->lengths);
     out->product_flops = (double)out->rows *

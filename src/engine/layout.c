@@ -1,96 +1,91 @@
 #include "engine/layout.h"
 
+#include "base/random.h"
+#include "model/parameters.h"
+
 static struct batch_plan plan_batches(const struct session *session, struct batch_bounds bounds,
-                                      int accumulate) {
+                                      struct row_cost cost) {
     const struct params *params = session->params;
-    const int replicas = params->placement.dp_size;
-    const int micro_count = (int)min_of(accumulate, divide_up(bounds.rows, replicas));
+    const int replicas = params->position.dp_size;
+    const int micro_count =
+        (int)min_of(session->plan.parallel_config.accumulate, divide_up(bounds.rows, replicas));
     return (struct batch_plan){
         .rows = bounds.rows,
         .replicas = replicas,
-        .replica = params->placement.dp_rank,
+        .replica = params->position.dp_rank,
         .micro_count = micro_count,
         .tokens = batch_tokens_needed(bounds, replicas * micro_count),
+        .cost = cost,
         .start_id = params->architecture.start_id,
     };
 }
 
-static struct scheduler_plan plan_decoding(const struct session *session,
-                                           const struct tokenizer *tokenizer,
-                                           struct requirements requirements) {
+struct search_rules layout_search_rules(const struct settings *settings, int32_t start_id,
+                                        int32_t end_id) {
+    const bool samples = settings->decode.sample;
+    return (struct search_rules){
+        .beams = (int32_t)(samples ? settings->decode.candidates : settings->decode.beams),
+        .candidates = (int32_t)settings->decode.candidates,
+        .min_tokens = (int32_t)settings->decode.min_tokens,
+        .max_tokens = (int32_t)settings->decode.max_tokens,
+        .no_repeat_ngram = (int32_t)settings->decode.no_repeat_ngram,
+        .top_k = (int32_t)settings->decode.top_k,
+        .start_id = start_id,
+        .end_id = end_id,
+        .length_penalty = settings->decode.length_penalty,
+        .repetition_penalty = settings->decode.repetition_penalty,
+        .temperature = settings->decode.temperature,
+        .top_p = settings->decode.top_p,
+        .samples = samples,
+        .key = random_bits((uint64_t)settings->run.seed, RANDOM_SAMPLE),
+    };
+}
+
+static void create_training(struct session *session, struct batch_bounds bounds) {
+    const struct model_options options = {true, session->plan.parallel_config.recomputes,
+                                          &session->scales};
+    session->train_model = model_create(session->params, session->grid, session->backend, options);
+    session->training_plan = plan_batches(session, bounds, session->plan.costs.training);
+    session->training_batches = batcher_create(&session->training_plan, session->backend);
+    session->optimizer =
+        optimizer_create(&session->settings->optimizer, session->params, session->grid);
+}
+
+static void create_scheduler(struct session *session, const struct tokenizer *tokenizer,
+                             struct requirements requirements) {
     const struct settings *settings = session->settings;
-    const int64_t rows = divide_up(requirements.decoded_rows, session->params->placement.dp_size);
-    return (struct scheduler_plan){
-        .rules = search_rules_of(settings, session->params->architecture.start_id,
-                                 tokenizer_end_id(tokenizer)),
+    const struct params *params = session->params;
+    const int64_t rows = divide_up(requirements.decoded_rows, params->position.dp_size);
+    const struct scheduler_plan plan = {
+        .rules = layout_search_rules(settings, params->architecture.start_id,
+                                     tokenizer_end_id(tokenizer)),
         .slots = (int32_t)max_of(1, min_of(settings->decode.batch_size, rows)),
         .longest_source = requirements.decoding,
         .id_limit = tokenizer_size(tokenizer),
     };
-}
-
-static void create_training(struct session *session, struct batch_bounds bounds,
-                            struct parallel_config parallel_config) {
-    struct batch_plan batches = plan_batches(session, bounds, parallel_config.accumulate);
-    const struct model_plan plan = {batches.tokens, min_of(bounds.rows, batches.tokens.source),
-                                    true, parallel_config.recomputes};
-    session->train_model = model_create(session->params, session->grid, session->backend, plan);
-    batches.cost = model_row_cost(session->train_model);
-    session->training_batches = batcher_create(&batches, session->backend);
-    session->optimizer = optimizer_create(session->settings, session->params, session->grid);
-}
-
-static void create_inference(struct session *session, const struct tokenizer *tokenizer,
-                             struct requirements requirements, int accumulate) {
-    struct batch_plan batches = {0};
-    struct scheduler_plan decoding = {0};
-    if (requirements.evaluating.rows)
-        batches = plan_batches(session, requirements.evaluating, accumulate);
-    if (requirements.decoding) decoding = plan_decoding(session, tokenizer, requirements);
-    const struct lengths tokens = lengths_max(batches.tokens, scheduler_tokens_needed(&decoding));
-    const struct model_plan reading = {tokens, .rows = max_of(batches.rows, decoding.slots)};
-    session->eval_model = model_create(session->params, session->grid, session->backend, reading);
-    if (requirements.decoding)
-        session->scheduler = scheduler_create(session->eval_model, &decoding);
-    if (requirements.evaluating.rows) {
-        session->eval_rows = requirements.evaluating.rows;
-        batches.cost = model_row_cost(session->eval_model);
-        session->eval_batches = batcher_create(&batches, session->backend);
-        session->host_losses =
-            tensor_of(NULL, session->backend->accum, batches.tokens.target, LOSS_COUNT);
-    }
-}
-
-static struct workload workload_of(const struct session *session,
-                                   struct requirements requirements) {
-    const struct settings *settings = session->settings;
-    const struct lengths decoded = {
-        requirements.decoding, requirements.decoding ? (int32_t)settings->decode.max_tokens : 0};
-    const struct lengths longest = lengths_max(
-        lengths_max(requirements.training.longest, requirements.evaluating.longest), decoded);
-    const int64_t rows = max_of(max_of(requirements.training.rows, requirements.evaluating.rows),
-                                requirements.decoding ? settings->decode.batch_size : 0);
-    struct workload workload = {.longest = max_of(max_of(longest.source, longest.target),
-                                                  session->backend->token_multiple)};
-    if (session->train_model) model_add_workload(session->train_model, &workload);
-    if (session->eval_model) model_add_workload(session->eval_model, &workload);
-    workload.sequences = min_of(rows, workload.tokens) + 1; /* With the filler. */
-    return workload;
+    session->scheduler =
+        scheduler_create(session->eval_model, params, session->grid, session->backend, &plan);
 }
 
 void layout_create(struct session *session, const struct model_source *source,
-                   struct requirements requirements, struct parallel_config parallel_config) {
-    const int rank = session->grid ? grid_rank(session->grid, GRID_ALL) : 0;
-    const struct placement placement = {parallel_config.model, rank % parallel_config.model,
-                                        parallel_config.data, rank / parallel_config.model,
-                                        parallel_config.sharding};
-    session->params = params_create(&source->architecture, &source->tuning, placement);
+                   struct requirements requirements) {
+    const struct grid *grid = session->grid;
+    const struct grid_position position = {grid_size(grid, GRID_TP), grid_rank(grid, GRID_TP),
+                                           grid_size(grid, GRID_DP), grid_rank(grid, GRID_DP),
+                                           session->plan.parallel_config.sharding};
+    session->params = params_create(&source->architecture, &source->tuning, position);
+    session->scales = fp16_scales_for(session->backend);
     if (!requirements.training.rows && !requirements.saves) params_forgo_masters(session->params);
-    if (requirements.training.rows)
-        create_training(session, requirements.training, parallel_config);
-    if (requirements.evaluating.rows || requirements.decoding)
-        create_inference(session, source->tokenizer, requirements, parallel_config.accumulate);
-    session->workload = workload_of(session, requirements);
+    if (requirements.training.rows) create_training(session, requirements.training);
+    if (!requirements.evaluating.rows && !requirements.decoding) return;
+
+    const struct model_options options = {.scales = &session->scales};
+    session->eval_model = model_create(session->params, session->grid, session->backend, options);
+    if (requirements.decoding) create_scheduler(session, source->tokenizer, requirements);
+    if (!requirements.evaluating.rows) return;
+    session->eval_plan =
+        plan_batches(session, requirements.evaluating, session->plan.costs.evaluation);
+    session->eval_batches = batcher_create(&session->eval_plan, session->backend);
 }
 
 static void place_training(struct session *session, struct arenas *arenas, int64_t *bytes) {
@@ -104,18 +99,18 @@ static void place_training(struct session *session, struct arenas *arenas, int64
     batcher_lay_out(session->training_batches, &arenas->kept, &arenas->pinned);
     session->totals = arena_tensor(&arenas->kept, DTYPE_F64, 1, TOTAL_COUNT);
     session->host_totals = arena_tensor(&arenas->pinned, DTYPE_F64, 1, TOTAL_COUNT);
-    model_lay_out(session->train_model, arenas);
+    model_lay_out(session->train_model, arenas, session->plan.needs.training);
     bytes[MEMORY_ACTIVATIONS] = (int64_t)arenas->work.used;
 }
 
 static void place_inference(struct session *session, struct arenas *arenas, int64_t *bytes) {
     arenas->work.used = 0;
-    model_lay_out(session->eval_model, arenas);
+    model_lay_out(session->eval_model, arenas, session->plan.needs.inference);
     if (session->scheduler) scheduler_lay_out(session->scheduler, arenas);
     if (session->eval_batches) {
-        const tensor losses = session->host_losses;
         batcher_lay_out(session->eval_batches, &arenas->work, &arenas->pinned);
-        session->host_losses = arena_tensor(&arenas->pinned, losses.type, losses.rows, losses.cols);
+        session->host_losses = arena_tensor(&arenas->pinned, session->backend->accum,
+                                            session->eval_plan.tokens.target, LOSS_COUNT);
     }
     const enum memory_kind kind = session->scheduler ? MEMORY_DECODING : MEMORY_ACTIVATIONS;
     bytes[kind] = max_of(bytes[kind], (int64_t)arenas->work.used);
@@ -135,8 +130,9 @@ struct footprint layout_place(struct session *session) {
     arenas->work.used = (size_t)work;
 
     const size_t pinned = backend->request.kind == BACKEND_CUDA ? 0 : arenas->pinned.used;
-    footprint.total = work + (int64_t)(arenas->kept.used + pinned +
-                                       backend->ops->scratch_bytes(backend, &session->workload));
+    footprint.total =
+        work + (int64_t)(arenas->kept.used + pinned +
+                         backend->ops->scratch_bytes(backend, &session->plan.needs.workload));
     bytes[MEMORY_SCRATCH] = footprint.total - work - bytes[MEMORY_WEIGHTS] -
                             bytes[MEMORY_GRADIENTS] - bytes[MEMORY_OPTIMIZER];
     return footprint;

@@ -1,7 +1,8 @@
 /* plan.c: refuses what cannot be planned, and finds the remedy. */
 #include "engine/plan.h"
 
-#include "generate/search.h"
+#include "engine/dry_run.h"
+#include "engine/layout.h"
 
 #include <inttypes.h>
 
@@ -68,7 +69,7 @@ static status check_problem(const struct problem *problem) {
                          problem->machine.ranks));
     TRY(check_batch(settings, requirements->training));
     TRY(check_batch(settings, requirements->evaluating));
-    const struct search_rules rules = search_rules_of(settings, 0, 0);
+    const struct search_rules rules = layout_search_rules(settings, 0, 0);
     return check_size(settings, "decode.batch_size",
                       min_of(settings->decode.batch_size, requirements->decoded_rows) *
                           rules.beams * max_of(rules.max_tokens, requirements->decoding));
@@ -145,6 +146,10 @@ static status refuse_for_memory(const struct plan *smallest, const struct proble
 status plan_make(struct plan *out, const struct problem *problem) {
     *out = (struct plan){0};
     TRY(check_problem(problem));
-    *out = plan_search(problem);
-    return plan_fits(out) ? OK : refuse_for_memory(out, problem);
+    struct problem costed = *problem;
+    costed.costs.evaluation = dry_run_row_cost(problem, false);
+    if (problem->requirements.training.rows)
+        costed.costs.training = dry_run_row_cost(problem, true);
+    *out = plan_search(&costed);
+    return plan_fits(out) ? OK : refuse_for_memory(out, &costed);
 }

@@ -1,8 +1,9 @@
-/* plan.h: chooses what "auto" leaves open in [grid] and train.accumulate, by laying sessions out in
- * memory that is only counted. docs/internals/planner.md has the rules. Nothing is collective. */
+/* plan.h: chooses what "auto" leaves open in [grid] and train.accumulate, by dry runs of the job.
+ * docs/internals/planner.md has the rules. Nothing is collective. */
 #pragma once
 #include "data/batch/batch.h"
 #include "device/binding.h"
+#include "model/model.h"
 #include "weights/model_source.h"
 
 /* The size of each kind of work. Zeros mean none of that kind. */
@@ -13,13 +14,18 @@ struct requirements {
     bool saves;           /* Checkpoints, which need master weights even if nothing trains. */
 };
 
+struct row_costs {
+    struct row_cost training, evaluation;
+};
+
 /* All that a plan depends on. */
 struct problem {
     struct settings *settings;
     const struct model_source *source; /* Its weights are not read. */
-    struct backend *backend;           /* It may be one that only counts. */
+    struct backend *backend;           /* It may be one that is only described. */
     struct machine machine;
     struct requirements requirements;
+    struct row_costs costs; /* plan_make finds them. */
 };
 
 struct parallel_config {
@@ -44,8 +50,16 @@ struct footprint {
     int64_t bytes[MEMORY_KINDS], total;
 };
 
+/* What the passes take as they go, and what they ask of the ops. */
+struct needs {
+    struct workspace_sizes training, inference;
+    struct workload workload;
+};
+
 struct plan {
     struct parallel_config parallel_config;
+    struct row_costs costs;
+    struct needs needs;
     struct footprint footprint; /* Of the largest rank. */
     int64_t budget, reserve;    /* A rank's memory is the two together. */
     /* Of a batch in which every row has the greatest length. */
@@ -57,7 +71,7 @@ struct plan {
 
 /* ---- plan.c ---- */
 
-/* Returns the ranks per replica that grid.model asks for, or 1 for "auto"; or refuses it. */
+/* Returns the TP size that grid.model asks for, or 1 for "auto"; or refuses it. */
 status plan_model_ranks(int *out, const struct settings *settings, int heads, int ranks);
 /* A batch, by train.batch_size or train.batch_tokens, of at most `rows` that may all be the
  * `longest`. */

@@ -1,13 +1,12 @@
-/* plan_cost.c: the memory and the time that one arrangement takes. */
+/* plan_cost.c: the memory and the time that one parallel configuration takes. */
 #include "engine/plan.h"
 
-#include "engine/layout.h"
-#include "model/exchange.h"
+#include "engine/dry_run.h"
 
 /* Round figures for recent hardware, which only have to put plans in order. */
 static const struct prices {
     double within_node, between_nodes; /* FLOPs in the time that one byte takes. */
-    int32_t tokens_per_pass;           /* Whose products take as long as reading the weights. */
+    int32_t tokens_per_pass;           /* Whose matmuls take as long as reading the weights. */
 } gpu_prices = {2000, 4000, 256}, cpu_prices = {50, 100, 32};
 
 /* What the time is reckoned for. */
@@ -37,32 +36,23 @@ static struct trial_batch trial_batch_of(const struct problem *problem, int accu
 }
 
 static double cost_of(const struct plan *plan, const struct problem *problem,
-                      struct trial_batch batch, const struct params *params, struct row_cost row) {
+                      struct trial_batch batch, struct row_cost row) {
     const struct parallel_config at = plan->parallel_config;
     const struct machine machine = problem->machine;
     const struct prices prices =
         problem->backend->request.kind == BACKEND_CUDA ? gpu_prices : cpu_prices;
     const double flops = (double)divide_up(batch.rows, at.data) * row_cost_of(row, batch.lengths) +
                          (double)batch.passes * prices.tokens_per_pass * (row.s + row.t);
-    const double share = (double)params->heads.count / params->architecture.heads;
+    const int32_t heads = problem->source->architecture.heads;
+    const double share = (double)divide_up(heads, at.model) / heads;
     const double repeats = problem->requirements.training.rows && at.recomputes ? 4.0 / 3 : 1;
-    /* Each rank of a replica has a ring over the data axis, and they share the node's link. */
+    /* Each rank of a TP group has a ring over the DP axis, and they share the node's link. */
     const double rings = (double)min_of(at.model, machine.node_ranks);
     const double over_data =
         machine.node_ranks < machine.ranks ? rings * prices.between_nodes : prices.within_node;
     const double over_model =
         machine.node_ranks % at.model != 0 ? prices.between_nodes : prices.within_node;
     return repeats * flops * share + plan->sent.data * over_data + plan->sent.model * over_model;
-}
-
-static double checkpoint_bytes(const struct params *params) {
-    double values = 0;
-    for (const struct param *p = params->items; p < params->items + params->count; p++) {
-        const int64_t wholes = p->is_saved + p->has_state[SLOT_M] + p->has_state[SLOT_V];
-        values += (double)(wholes * p->rows * p->cols + p->has_state[SLOT_ROW] * p->rows +
-                           p->has_state[SLOT_COLUMN] * p->cols);
-    }
-    return values * (double)dtype_size(params->backend->accum);
 }
 
 /* For the CUDA context and cuBLAS, and for NCCL's communicator on each axis with several ranks.
@@ -77,24 +67,18 @@ static int64_t reserve_of(const struct problem *problem, struct parallel_config 
     return (BASE_MIB + communicators * each) << 20;
 }
 
-/* With no grid, the session is the first rank's, which has the largest share of every split. */
-struct plan plan_weigh(const struct problem *problem, struct parallel_config parallel_config) {
-    struct session session = {.settings = problem->settings, .backend = problem->backend};
-    layout_create(&session, problem->source, problem->requirements, parallel_config);
-    struct plan plan = {parallel_config, layout_place(&session),
-                        .reserve = reserve_of(problem, parallel_config)};
+struct plan plan_weigh(const struct problem *problem, struct parallel_config config) {
+    struct plan plan = {config, problem->costs, .reserve = reserve_of(problem, config)};
     plan.budget = max_of(0, problem->machine.memory - plan.reserve);
-
-    const struct trial_batch batch = trial_batch_of(problem, parallel_config.accumulate);
-    const int64_t own_rows = divide_up(batch.rows, parallel_config.data);
+    const struct trial_batch batch = trial_batch_of(problem, config.accumulate);
+    const int64_t own_rows = divide_up(batch.rows, config.data);
     const struct lengths tokens = {(int32_t)(own_rows * batch.lengths.source),
                                    (int32_t)(own_rows * batch.lengths.target)};
-    const struct model *model = session.train_model ? session.train_model : session.eval_model;
-    if (model) plan.sent = exchange_of(model, tokens, batch.passes);
-    const struct row_cost row = model ? model_row_cost(model) : (struct row_cost){0};
+    dry_run_plan(&plan, problem, (struct trial){tokens, batch.passes});
+
+    const struct row_cost row =
+        problem->requirements.training.rows ? plan.costs.training : plan.costs.evaluation;
     plan.flops = (double)batch.rows * row_cost_of(row, batch.lengths);
-    plan.cost = cost_of(&plan, problem, batch, session.params, row);
-    if (session.train_model) plan.checkpoint_bytes = checkpoint_bytes(session.params);
-    layout_destroy(&session);
+    plan.cost = cost_of(&plan, problem, batch, row);
     return plan;
 }

@@ -1,4 +1,4 @@
-/* plan_search.c: goes through the arrangements that the settings allow. */
+/* plan_search.c: goes through the parallel configurations that the settings allow. */
 #include "engine/plan.h"
 
 #include <limits.h>
@@ -48,7 +48,7 @@ static void keep_better(struct plan *best, struct plan other) {
     if (is_better) *best = other;
 }
 
-/* Halves the range of micro-batches, from `least` to the arrangement's, for the fewest that fit. */
+/* Halves the range of micro-batches, from `least` to the trial's, for the fewest that fit. */
 static struct plan with_fewest_passes(const struct problem *problem, struct parallel_config trial,
                                       int least) {
     struct plan best = plan_weigh(problem, trial);

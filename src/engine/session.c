@@ -5,9 +5,8 @@
 #include "engine/layout.h"
 #include "engine/warm_up.h"
 
-enum { FIRST_LOSS_SCALE = 1 << 16 };
-
-static status take(struct session *session, struct arena *arena, bool pinned, const char *purpose) {
+static status allocate(struct session *session, struct arena *arena, bool pinned,
+                       const char *purpose) {
     void *memory = NULL;
     TRY(backend_allocate(session->backend, &memory, arena->used, pinned, purpose));
     arena->memory = memory;
@@ -17,11 +16,11 @@ static status take(struct session *session, struct arena *arena, bool pinned, co
 static status take_memory(struct session *session) {
     struct arenas *arenas = &session->arenas;
     layout_place(session);
-    TRY(take(session, &arenas->kept, false,
-             "this rank's share of the model and its training state"));
-    TRY(take(session, &arenas->work, false, "one micro-batch's activations, or decoding"));
-    TRY(take(session, &arenas->pinned, true, "staging for batches"));
-    TRY(backend_reserve(session->backend, &session->workload));
+    TRY(allocate(session, &arenas->kept, false,
+                 "this rank's shard of the model and its training state"));
+    TRY(allocate(session, &arenas->work, false, "one micro-batch's activations, or decoding"));
+    TRY(allocate(session, &arenas->pinned, true, "staging for batches"));
+    TRY(backend_reserve(session->backend, &session->plan.needs.workload));
     layout_place(session);
     OP(session->backend, zero,
        arena_taken_since(&arenas->kept, (struct arena){arenas->kept.memory, 0}, DTYPE_F32));
@@ -50,8 +49,11 @@ static status arrange(struct session *session, const struct model_source *source
                       struct requirements requirements) {
     struct grid *grid = session->grid;
     struct plan *plan = &session->plan;
-    const struct problem problem = {session->settings, source, session->backend, session->machine,
-                                    requirements};
+    const struct problem problem = {.settings = session->settings,
+                                    .source = source,
+                                    .backend = session->backend,
+                                    .machine = session->machine,
+                                    .requirements = requirements};
     TRY(ON_LEADER(grid, plan_make(plan, &problem)));
     grid_broadcast(grid, plan, sizeof *plan);
     plan_note(plan, &problem);
@@ -66,8 +68,7 @@ status session_open(struct session *session, struct grid *grid, struct settings 
                     const struct model_source *source, struct requirements requirements) {
     if (!session->backend) TRY(session_connect(session, grid, settings, &source->architecture));
     TRY(arrange(session, source, requirements));
-    layout_create(session, source, requirements, session->plan.parallel_config);
-    session->loss_scale = session->backend->compute == DTYPE_F16 ? FIRST_LOSS_SCALE : 1;
+    layout_create(session, source, requirements);
     TRY(grid_agree(grid, take_memory(session)));
     TRY(grid_agree_patiently(grid, weights_load(source->weights, session->params)));
     dp_refresh(session->params, grid);

@@ -11,22 +11,22 @@ struct session {
     struct machine machine;
     struct plan plan;
     struct params *params;
+    struct fp16_scales scales;
 
     struct model *train_model;
+    struct batch_plan training_plan;
     struct batcher *training_batches;
     struct optimizer *optimizer;
     tensor totals, host_totals; /* fp64 [1, TOTAL_COUNT]: the sums of a step's losses. */
-    int64_t dropped_tokens;     /* By this replica's Switch layers, in the step in hand. */
-    double loss_scale;          /* 1, unless the compute type is fp16. */
+    int64_t dropped_tokens;     /* By this DP rank's MoE layers, in the step in hand. */
 
-    struct model *eval_model; /* For measuring and decoding. */
+    struct model *eval_model; /* For losses and for decoding. */
+    struct batch_plan eval_plan;
     struct batcher *eval_batches;
-    int64_t eval_rows; /* At once. */
     tensor host_losses;
     struct scheduler *scheduler;
 
     struct arenas arenas;
-    struct workload workload;
 };
 
 /* These two are collective over all ranks. Close the session whether or not they fail. */

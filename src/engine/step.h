@@ -1,4 +1,4 @@
-/* step.h: one training step. Both functions are collective over all ranks. */
+/* step.h: one training step. */
 #pragma once
 #include "engine/session.h"
 
@@ -7,21 +7,23 @@ struct step_result {
     double loss, objective;
     struct norm_report grads;
     int64_t dropped_tokens;
-    bool is_finite;
+    bool is_finite; /* Otherwise the weights were not updated. */
 };
 
-struct step_hooks {
+struct step_request {
+    const struct batch *batch;
+    int64_t step, update; /* Both count from 1. Steps that are not finite make no update. */
+    double learning_rate;
+
+    /* Either hook may be NULL. */
     void *context;
-    /* Before each micro-batch; a failure drops the step. May be NULL. */
-    status (*before_micro)(void *context);
-    /* Once, while the device is busy: the time to build the next batch. */
-    void (*meanwhile)(void *context);
+    status (*before_micro)(void *context); /* A failure drops the step. */
+    void (*meanwhile)(void *context); /* Once, while the device is busy: time to build a batch. */
 };
 
-/* Finds the gradient of a batch, which `step` numbers from 1, and waits for the device. In fp16, it
- * lowers the loss scale and repeats the batch until the gradient fits. */
-status step_find_gradient(struct step_result *out, struct session *session,
-                          const struct batch *batch, int64_t step, struct step_hooks hooks);
-/* Applies that gradient as update number `count`, from 1. */
-void step_update(struct session *session, const struct step_result *result, double learning_rate,
-                 int64_t count);
+/* Finds the batch's gradient, waits for the device, and issues the update. Collective over all
+ * ranks. */
+status step_train(struct step_result *out, struct session *session, struct step_request request);
+/* Issues the same ops and collectives on a counting back end, where there is nothing to wait for.
+ */
+void step_dry_run(struct session *session, const struct batch *batch);

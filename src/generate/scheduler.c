@@ -1,5 +1,6 @@
 #include "generate/scheduler.h"
 
+#include "base/index_lists.h"
 #include "base/memory.h"
 #include "generate/topk.h"
 
@@ -11,17 +12,21 @@
 enum {
     ENCODED_AT_ONCE = 4096, /* Tokens. */
     REFILL_DIVISOR = 4,     /* Waiting rows are encoded when this part of the slots is free. */
-    CACHE_PAGE = 16,        /* Consecutive places of a lane. Short outputs touch few pages. */
+    CACHE_PAGE = 16,        /* Consecutive rows of a beam. Short outputs touch few pages. */
+    LISTS_BY_QUERY = 6,     /* In list_queries. An overrun fails a check. */
 };
 
 struct slot {
     const struct decode_job *job; /* NULL when free. */
     struct search search;
-    int32_t first_source_place;
+    int32_t first_cache_row;
 };
 
 struct scheduler {
     struct model *model;
+    const struct params *params;
+    struct grid *grid;
+    struct backend *backend;
     struct scheduler_plan plan;
     struct batcher *batcher;
     struct topk topk;
@@ -32,7 +37,7 @@ struct scheduler {
     scheduler_sink *sink;
     void *sink_context;
 
-    struct lists lists; /* Of one call. */
+    struct index_lists lists; /* Of one call. */
     struct example *admitted;
     const struct hypothesis **queries;
     struct top_logits *tops;
@@ -42,32 +47,36 @@ static int32_t beam_count(const struct scheduler_plan *plan) {
     return plan->slots * plan->rules.beams;
 }
 
-struct lengths scheduler_tokens_needed(const struct scheduler_plan *plan) {
+static int32_t prefill_tokens(const struct scheduler_plan *plan) {
     const int64_t all_sources = (int64_t)plan->slots * plan->longest_source;
-    const int64_t source = max_of(plan->longest_source, min_of(all_sources, ENCODED_AT_ONCE));
-    return (struct lengths){(int32_t)source, beam_count(plan)};
+    return (int32_t)max_of(plan->longest_source, min_of(all_sources, ENCODED_AT_ONCE));
 }
 
-struct scheduler *scheduler_create(struct model *model, const struct scheduler_plan *plan) {
+struct scheduler *scheduler_create(struct model *model, const struct params *params,
+                                   struct grid *grid, struct backend *backend,
+                                   const struct scheduler_plan *plan) {
     const size_t slots = (size_t)plan->slots;
     struct scheduler *scheduler = memory_new(1, sizeof *scheduler);
     const struct batch_plan encoding = {
         .rows = plan->slots,
         .replicas = 1,
         .micro_count = 1,
-        .tokens.source = scheduler_tokens_needed(plan).source,
+        .tokens.source = prefill_tokens(plan),
     };
     *scheduler = (struct scheduler){
         .model = model,
+        .params = params,
+        .grid = grid,
+        .backend = backend,
         .plan = *plan,
-        .batcher = batcher_create(&encoding, model->backend),
+        .batcher = batcher_create(&encoding, backend),
         .slots = memory_new(slots, sizeof(struct slot)),
         .admitted = memory_new(slots, sizeof(struct example)),
         .queries = memory_new((size_t)beam_count(plan), sizeof(struct hypothesis *)),
         .tops = memory_new((size_t)plan->rules.beams, sizeof(struct top_logits)),
     };
     const struct search_rules *rules = &scheduler->plan.rules;
-    topk_create(&scheduler->topk, model, rules, plan->id_limit, beam_count(plan));
+    topk_create(&scheduler->topk, params, grid, rules, plan->id_limit, beam_count(plan));
     for (size_t i = 0; i < slots; i++) search_create(&scheduler->slots[i].search, rules);
     return scheduler;
 }
@@ -86,22 +95,33 @@ void scheduler_destroy(struct scheduler *scheduler) {
 
 void scheduler_lay_out(struct scheduler *scheduler, struct arenas *arenas) {
     const struct scheduler_plan *plan = &scheduler->plan;
-    const struct model *model = scheduler->model;
-    const int64_t beams = beam_count(plan);
-    const int64_t own_places = beams * round_up(plan->rules.max_tokens, CACHE_PAGE);
-    const int64_t source_places = (int64_t)plan->slots * plan->longest_source;
-    const struct layer_stack *stack = &model->stacks[STACK_DECODER];
-    for (struct sublayer *s = stack->sublayers; s < stack->sublayers + stack->count; s++)
-        if (s->kind != FEED_FORWARD)
-            s->cache = arena_tensor(&arenas->work, model->backend->compute,
-                                    s->kind == SELF_ATTENTION ? own_places : source_places,
-                                    2 * s->mixed.cols);
-
-    const int64_t indices = max_of(6 * beams + own_places, model->plan.tokens.source);
-    scheduler->lists.room = (struct mirrored){arena_tensor(&arenas->work, DTYPE_I32, 1, indices),
-                                              arena_tensor(&arenas->pinned, DTYPE_I32, 1, indices)};
+    const int32_t beams = beam_count(plan);
+    const struct lengths cache_rows = {plan->slots * plan->longest_source,
+                                       beams *
+                                           (int32_t)round_up(plan->rules.max_tokens, CACHE_PAGE)};
+    model_lay_out_caches(scheduler->model, &arenas->work, cache_rows);
+    const int64_t indices =
+        max_of(LISTS_BY_QUERY * (int64_t)beams + cache_rows.target, prefill_tokens(plan));
+    scheduler->lists.device = arena_tensor(&arenas->work, DTYPE_I32, 1, indices);
+    scheduler->lists.host = arena_tensor(&arenas->pinned, DTYPE_I32, 1, indices);
     batcher_lay_out(scheduler->batcher, &arenas->work, &arenas->pinned);
     topk_lay_out(&scheduler->topk, arenas);
+}
+
+void scheduler_dry_run(struct scheduler *scheduler) {
+    const struct scheduler_plan *plan = &scheduler->plan;
+    const int64_t tokens = round_up(prefill_tokens(plan), scheduler->backend->token_multiple);
+    const struct micro_batch sources = {.source.sequences.tokens = (int32_t)tokens,
+                                        .row_count = plan->slots};
+    const struct side queries = {.sequences.tokens = beam_count(plan)};
+    model_prefill(scheduler->model, &sources, (struct cache_fill){0});
+    model_decode(scheduler->model, &queries, &(struct decode_step){0},
+                 topk_begin(&scheduler->topk, beam_count(plan)));
+}
+
+static void upload_lists(struct scheduler *scheduler) {
+    struct index_lists *lists = &scheduler->lists;
+    OP(scheduler->backend, upload, lists->device.data, lists->host.data, index_lists_end(lists));
 }
 
 static int longer_first(const void *left, const void *right) {
@@ -123,16 +143,16 @@ void scheduler_begin(struct scheduler *scheduler, struct decode_job *jobs, size_
     int32_t place = 0;
     for (size_t i = 0; i < (size_t)scheduler->plan.slots; i++) {
         scheduler->slots[i].job = NULL;
-        scheduler->slots[i].first_source_place = place;
+        scheduler->slots[i].first_cache_row = place;
         if (i < count) place += jobs[i].example.source_length;
     }
 }
 
-/* Gives free slots to waiting rows, and lists the cache places of their tokens. */
-static int32_t admit(struct scheduler *scheduler, const int32_t **places, int64_t *tokens) {
+/* Gives free slots to waiting rows, and lists the KV cache rows of their tokens. */
+static int32_t admit(struct scheduler *scheduler, const int32_t **cache_rows, int64_t *tokens) {
     const struct scheduler_plan *plan = &scheduler->plan;
-    const int32_t room = scheduler_tokens_needed(plan).source;
-    int32_t *host_places = lists_add(&scheduler->lists, places, room), rows = 0;
+    const int32_t room = prefill_tokens(plan);
+    int32_t *host_rows = index_lists_add(&scheduler->lists, cache_rows, room), rows = 0;
     for (int32_t i = 0; i < plan->slots && scheduler->waiting < scheduler->end_of_waiting; i++) {
         struct slot *slot = &scheduler->slots[i];
         const struct example example = scheduler->waiting->example;
@@ -144,49 +164,37 @@ static int32_t admit(struct scheduler *scheduler, const int32_t **places, int64_
         scheduler->admitted[rows++] =
             (struct example){example.source, NULL, example.source_length, 0};
         for (int32_t t = 0; t < example.source_length; t++)
-            host_places[(*tokens)++] = slot->first_source_place + t;
+            host_rows[(*tokens)++] = slot->first_cache_row + t;
     }
     scheduler->busy_slots += rows;
-    lists_upload(&scheduler->lists, scheduler->model->backend);
+    upload_lists(scheduler);
     return rows;
 }
 
-static void encode_waiting(struct scheduler *scheduler) {
-    struct model *model = scheduler->model;
-    const int32_t *places;
-    int64_t tokens = 0;
-    const int32_t rows = admit(scheduler, &places, &tokens);
-    const struct batch *batch = batcher_build(scheduler->batcher, scheduler->admitted, rows);
-    const struct pass pass = {model, &model->stacks[STACK_ENCODER], &batch->micros[0].source,
-                              .rows = rows};
-    const tensor memory = stack_forward(&pass);
-
-    const struct layer_stack *stack = &model->stacks[STACK_DECODER];
-    for (struct sublayer *s = stack->sublayers; s < stack->sublayers + stack->count; s++) {
-        if (s->kind != CROSS_ATTENTION) continue;
-        const tensor projected = in_use(&pass, s->memory_projected);
-        dp_unshard(model->params, model->grid, s->bucket, USE_VALUES, NULL);
-        linear_forward(linear_of(model, s->memory_in, memory, NULL), projected);
-        OP(model->backend, scatter_rows, s->cache, tensor_rows(projected, 0, tokens), places);
-    }
+static void prefill(struct scheduler *scheduler) {
+    struct cache_fill fill = {0};
+    const int32_t requests = admit(scheduler, &fill.rows, &fill.count);
+    const struct batch *batch = batcher_build(scheduler->batcher, scheduler->admitted, requests);
+    model_prefill(scheduler->model, batch->micros, fill);
 }
 
-static int32_t cache_place(const struct scheduler *scheduler, int32_t beam, int32_t position) {
+static int32_t cache_row(const struct scheduler *scheduler, int32_t beam, int32_t position) {
     const int32_t page = position / CACHE_PAGE * beam_count(&scheduler->plan) + beam;
     return page * CACHE_PAGE + position % CACHE_PAGE;
 }
 
-/* Makes every live hypothesis a query. Beams that share a past share its places in the cache. */
-static void list_queries(struct scheduler *scheduler, struct side *side, struct cache_step *cache) {
+/* Makes every live hypothesis a query. Beams that share a past share its rows of the KV cache. */
+static void list_queries(struct scheduler *scheduler, struct side *side,
+                         struct decode_step *cache) {
     const struct scheduler_plan *plan = &scheduler->plan;
     const int32_t beams = beam_count(plan);
-    int32_t *ids = lists_add(&scheduler->lists, &side->ids, beams);
-    int32_t *new_places = lists_add(&scheduler->lists, &cache->new_places, beams);
-    int32_t *own_starts = lists_add(&scheduler->lists, &cache->self.starts, beams);
-    int32_t *own_lengths = lists_add(&scheduler->lists, &cache->self.lengths, beams);
-    int32_t *source_starts = lists_add(&scheduler->lists, &cache->cross.starts, beams);
-    int32_t *source_lengths = lists_add(&scheduler->lists, &cache->cross.lengths, beams);
-    int32_t *block_table = lists_add(&scheduler->lists, &cache->self.block_table, 0),
+    int32_t *ids = index_lists_add(&scheduler->lists, &side->ids, beams);
+    int32_t *new_rows = index_lists_add(&scheduler->lists, &cache->new_rows, beams);
+    int32_t *own_starts = index_lists_add(&scheduler->lists, &cache->self.starts, beams);
+    int32_t *own_lengths = index_lists_add(&scheduler->lists, &cache->self.lengths, beams);
+    int32_t *source_starts = index_lists_add(&scheduler->lists, &cache->cross.starts, beams);
+    int32_t *source_lengths = index_lists_add(&scheduler->lists, &cache->cross.lengths, beams);
+    int32_t *block_table = index_lists_add(&scheduler->lists, &cache->self.block_table, 0),
             table_size = 0, query = 0;
 
     for (int32_t i = 0; i < plan->slots; i++) {
@@ -194,14 +202,14 @@ static void list_queries(struct scheduler *scheduler, struct side *side, struct 
         for (int32_t j = 0; slot->job && j < slot->search.live_count; j++, query++) {
             const struct hypothesis *live = scheduler->queries[query] = &slot->search.live[j];
             ids[query] = live->length ? live->ids[live->length - 1] : plan->rules.start_id;
-            new_places[query] = live->places[live->length] =
-                cache_place(scheduler, i * plan->rules.beams + j, live->length);
+            new_rows[query] = live->cache_rows[live->length] =
+                cache_row(scheduler, i * plan->rules.beams + j, live->length);
             own_starts[query] = table_size;
             own_lengths[query] = live->length + 1;
-            memcpy(block_table + table_size, live->places,
+            memcpy(block_table + table_size, live->cache_rows,
                    (size_t)own_lengths[query] * sizeof *block_table);
             table_size += own_lengths[query];
-            source_starts[query] = slot->first_source_place;
+            source_starts[query] = slot->first_cache_row;
             source_lengths[query] = slot->job->example.source_length;
             cache->self.longest = (int32_t)max_of(cache->self.longest, own_lengths[query]);
             cache->cross.longest = (int32_t)max_of(cache->cross.longest, source_lengths[query]);
@@ -209,16 +217,16 @@ static void list_queries(struct scheduler *scheduler, struct side *side, struct 
     }
     side->sequences.tokens = query;
     scheduler->lists.used += table_size;
-    lists_upload(&scheduler->lists, scheduler->model->backend);
+    upload_lists(scheduler);
 }
 
 static void run_decoder(struct scheduler *scheduler) {
-    struct model *model = scheduler->model;
-    struct side side = {0};
-    struct cache_step cache = {0};
-    list_queries(scheduler, &side, &cache);
-    const struct pass pass = {model, &model->stacks[STACK_DECODER], &side, .cache = &cache};
-    topk_start(&scheduler->topk, scheduler->queries, stack_forward(&pass));
+    struct side queries = {0};
+    struct decode_step step = {0};
+    list_queries(scheduler, &queries, &step);
+    const struct logits buffers = topk_begin(&scheduler->topk, queries.sequences.tokens);
+    topk_start(&scheduler->topk, scheduler->queries,
+               model_decode(scheduler->model, &queries, &step, buffers));
 }
 
 static status choose_next_tokens(struct scheduler *scheduler) {
@@ -245,11 +253,11 @@ static status choose_next_tokens(struct scheduler *scheduler) {
     return OK;
 }
 
-/* Replicas that share their parameters all make each pass, with or without rows of their own. */
-static bool on_any_in_step(const struct scheduler *scheduler, bool mine) {
+/* Under FSDP, all DP ranks make each pass, with or without rows of their own. */
+static bool on_any_in_lockstep(const struct scheduler *scheduler, bool mine) {
     int any = mine;
-    if (dp_is_fully_sharded(scheduler->model->params))
-        grid_host_all_reduce(scheduler->model->grid, GRID_DP, &any, 1, MPI_INT, MPI_LOR);
+    if (dp_is_fully_sharded(scheduler->params))
+        grid_host_all_reduce(scheduler->grid, GRID_DP, &any, 1, MPI_INT, MPI_LOR);
     return any;
 }
 
@@ -257,12 +265,12 @@ status scheduler_advance(struct scheduler *scheduler) {
     const int32_t free_slots = scheduler->plan.slots - scheduler->busy_slots;
     const int32_t enough =
         scheduler->is_refilling ? 1 : (int32_t)divide_up(scheduler->plan.slots, REFILL_DIVISOR);
-    scheduler->is_refilling = on_any_in_step(
+    scheduler->is_refilling = on_any_in_lockstep(
         scheduler, scheduler->waiting < scheduler->end_of_waiting && free_slots >= enough);
     const bool decodes =
-        !scheduler->is_refilling && on_any_in_step(scheduler, scheduler->busy_slots > 0);
-    if (scheduler->is_refilling) encode_waiting(scheduler);
+        !scheduler->is_refilling && on_any_in_lockstep(scheduler, scheduler->busy_slots > 0);
+    if (scheduler->is_refilling) prefill(scheduler);
     if (decodes) run_decoder(scheduler);
-    TRY(grid_finish(scheduler->model->grid));
-    return grid_agree(scheduler->model->grid, decodes ? choose_next_tokens(scheduler) : OK);
+    TRY(grid_finish(scheduler->grid));
+    return grid_agree(scheduler->grid, decodes ? choose_next_tokens(scheduler) : OK);
 }

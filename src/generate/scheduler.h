@@ -1,7 +1,8 @@
-/* scheduler.h: decodes many rows at once on one model replica, with a key-value cache.
+/* scheduler.h: continuous batching on one TP group, with a paged KV cache.
  *
- * Each row in flight has a slot. Its source is encoded and projected once, for all its beams. When
- * it finishes, its slot goes to a waiting row, so that short outputs never wait for long ones. */
+ * Each request in flight has a slot. Its source is encoded and projected once, for all its beams.
+ * When it finishes, its slot goes to a waiting request, so short outputs never wait for long ones.
+ */
 #pragma once
 #include "generate/search.h"
 #include "model/model.h"
@@ -23,14 +24,15 @@ typedef void scheduler_sink(void *context, const struct decode_job *job,
 
 struct scheduler;
 
-/* The room that the decoder's model needs. */
-struct lengths scheduler_tokens_needed(const struct scheduler_plan *plan);
 /* `model` is one that does not train. */
-struct scheduler *scheduler_create(struct model *model, const struct scheduler_plan *plan);
+struct scheduler *scheduler_create(struct model *model, const struct params *params,
+                                   struct grid *grid, struct backend *backend,
+                                   const struct scheduler_plan *plan);
 /* Accepts NULL. */
 void scheduler_destroy(struct scheduler *scheduler);
-/* After the model's own layout. */
 void scheduler_lay_out(struct scheduler *scheduler, struct arenas *arenas);
+/* Makes the model's largest prefill and decoding step, on a counting back end. */
+void scheduler_dry_run(struct scheduler *scheduler);
 
 /* Drops any unfinished work and queues `jobs`, which it sorts by length and keeps using. */
 void scheduler_begin(struct scheduler *scheduler, struct decode_job *jobs, size_t count,

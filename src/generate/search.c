@@ -14,27 +14,6 @@ struct extension {
     double score, log_probability;
 };
 
-struct search_rules search_rules_of(const struct settings *settings, int32_t start_id,
-                                    int32_t end_id) {
-    const bool samples = settings->decode.sample;
-    return (struct search_rules){
-        .beams = (int32_t)(samples ? settings->decode.candidates : settings->decode.beams),
-        .candidates = (int32_t)settings->decode.candidates,
-        .min_tokens = (int32_t)settings->decode.min_tokens,
-        .max_tokens = (int32_t)settings->decode.max_tokens,
-        .no_repeat_ngram = (int32_t)settings->decode.no_repeat_ngram,
-        .top_k = (int32_t)settings->decode.top_k,
-        .start_id = start_id,
-        .end_id = end_id,
-        .length_penalty = settings->decode.length_penalty,
-        .repetition_penalty = settings->decode.repetition_penalty,
-        .temperature = settings->decode.temperature,
-        .top_p = settings->decode.top_p,
-        .samples = samples,
-        .key = random_bits((uint64_t)settings->run.seed, RANDOM_SAMPLE),
-    };
-}
-
 static bool uses_beams(const struct search_rules *rules) {
     return !rules->samples && rules->beams > 1;
 }
@@ -52,7 +31,7 @@ void search_create(struct search *search, const struct search_rules *rules) {
     for (size_t list = 0; list < COUNT_OF(lists); list++) {
         *lists[list] = memory_new(beams, sizeof(struct hypothesis));
         for (size_t i = 0; i < beams; i++, storage += 2 * length)
-            (*lists[list])[i] = (struct hypothesis){.ids = storage, .places = storage + length};
+            (*lists[list])[i] = (struct hypothesis){.ids = storage, .cache_rows = storage + length};
     }
 }
 
@@ -69,7 +48,7 @@ void search_begin(struct search *search, int64_t row) {
     search->live_count = search->rules->samples ? search->rules->beams : 1;
     for (int32_t i = 0; i < search->live_count; i++) {
         struct hypothesis *live = &search->live[i];
-        *live = (struct hypothesis){.ids = live->ids, .places = live->places, .stream = i};
+        *live = (struct hypothesis){.ids = live->ids, .cache_rows = live->cache_rows, .stream = i};
     }
 }
 
@@ -141,9 +120,10 @@ static int better_first(const void *left, const void *right) {
     return a->parent != b->parent ? a->parent - b->parent : a->id - b->id;
 }
 
-static void copy_hypothesis(struct hypothesis *to, const struct hypothesis *from, int32_t places) {
+static void copy_hypothesis(struct hypothesis *to, const struct hypothesis *from,
+                            int32_t cache_rows) {
     memcpy(to->ids, from->ids, (size_t)from->length * sizeof(int32_t));
-    memcpy(to->places, from->places, (size_t)places * sizeof(int32_t));
+    memcpy(to->cache_rows, from->cache_rows, (size_t)cache_rows * sizeof(int32_t));
     to->length = from->length;
     to->stream = from->stream;
     to->log_probability = from->log_probability;
@@ -197,8 +177,8 @@ static bool seems_settled(const struct search *search, double best_sum, double d
     return search->done_count == beams && best_sum / divisor <= search->done[beams - 1].score;
 }
 
-/* Sums only fall. So if the best beam would miss the wanted places at any length, going on until
- * the search seems settled cannot change the result. */
+/* Sums only fall. So if the best beam would miss the wanted cache_rows at any length, going on
+ * until the search seems settled cannot change the result. */
 static bool is_settled(const struct search *search, double best_sum, double divisor) {
     const struct search_rules *rules = search->rules;
     const double kindest = fmax(divisor, pow(rules->max_tokens, rules->length_penalty));

@@ -1,7 +1,7 @@
 /* search.h: chooses one row's output token by token, by transformers' rules for greedy search, beam
  * search and sampling. It runs on the host, on the few logits that the device has picked out. */
 #pragma once
-#include "settings/settings.h"
+#include "base/tensor.h"
 
 /* Above this top_k, or with none, sampling needs a row's every logit. */
 enum { SEARCH_MOST_PICKED = 128 };
@@ -16,8 +16,8 @@ struct search_rules {
 };
 
 struct hypothesis {
-    int32_t *ids;    /* What it has said, without the start token. */
-    int32_t *places; /* For the caller: where each token's keys are cached. Inherited with ids. */
+    int32_t *ids;        /* What it has said, without the start token. */
+    int32_t *cache_rows; /* For the caller: each token's row in the KV cache. Inherited with ids. */
     int32_t length;
     int32_t stream;         /* Which sample of the row it is. */
     double log_probability; /* The model's own, with no penalty or temperature. */
@@ -47,9 +47,7 @@ struct search {
     int32_t *storage;
 };
 
-struct search_rules search_rules_of(const struct settings *settings, int32_t start_id,
-                                    int32_t end_id);
-/* How many of the largest logits a forecast needs; 0 for all of them. */
+/* How many of the largest logits a search needs; 0 for all of them. */
 int32_t search_logits_needed(const struct search_rules *rules);
 
 void search_create(struct search *search, const struct search_rules *rules);
@@ -60,5 +58,5 @@ void search_begin(struct search *search, int64_t row);
  */
 int32_t search_special_ids(const struct search_rules *rules, const struct hypothesis *hypothesis,
                            int32_t *ids);
-/* Adds one token, given a forecast for each live hypothesis. It is over when none is live. */
+/* Adds one token, given the top logits of each live hypothesis. It is over when none is live. */
 void search_advance(struct search *search, const struct top_logits *tops);

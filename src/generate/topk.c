@@ -5,30 +5,25 @@
 #include <math.h>
 #include <stdlib.h>
 
-void topk_create(struct topk *topk, const struct model *model, const struct search_rules *rules,
-                 int32_t id_limit, int32_t most_queries) {
+void topk_create(struct topk *topk, const struct params *params, struct grid *grid,
+                 const struct search_rules *rules, int32_t id_limit, int32_t most_queries) {
     *topk = (struct topk){
-        .model = model,
-        .rules = rules,
-        .id_limit = id_limit,
-        .most_queries = most_queries,
-        .special_ends = memory_new((size_t)most_queries, sizeof(int32_t)),
-    };
+        params,   grid,         rules,
+        id_limit, most_queries, .special_ends = memory_new((size_t)most_queries, sizeof(int32_t))};
 }
 
 void topk_destroy(struct topk *topk) {
     free(topk->special_ends);
-    free(topk->forecast_logits);
+    free(topk->host_logits);
 }
 
-static int model_ranks(const struct topk *topk) { return topk->model->params->placement.tp_size; }
+static int tp_ranks(const struct topk *topk) { return topk->params->position.tp_size; }
 
 static bool takes_all(const struct topk *topk) { return search_logits_needed(topk->rules) == 0; }
 
 /* The ids that a rank holds and that may be chosen. */
 static struct range choosable(const struct topk *topk, int rank) {
-    struct range ids =
-        params_vocab_shard(&topk->model->params->architecture, model_ranks(topk), rank);
+    struct range ids = params_vocab_shard(&topk->params->architecture, tp_ranks(topk), rank);
     ids.count = max_of(0, min_of(ids.count, topk->id_limit - ids.first));
     return ids;
 }
@@ -39,12 +34,10 @@ static struct mirrored mirror(struct arenas *arenas, enum dtype type, int64_t ro
 }
 
 void topk_lay_out(struct topk *topk, struct arenas *arenas) {
-    const struct model *model = topk->model;
     const struct search_rules *rules = topk->rules;
-    const enum dtype accum = model->backend->accum;
-    const int64_t queries = topk->most_queries, gathered = queries * model_ranks(topk);
-    const struct range widest =
-        params_vocab_shard(&model->params->architecture, model_ranks(topk), 0);
+    const enum dtype accum = topk->params->backend->accum;
+    const int64_t queries = topk->most_queries, gathered = queries * tp_ranks(topk);
+    const struct range widest = params_vocab_shard(&topk->params->architecture, tp_ranks(topk), 0);
     const int64_t vocab = round_up(widest.count, PARAMS_WIDTH_MULTIPLE);
     const int64_t picked = search_logits_needed(rules);
     topk->logits = arena_tensor(&arenas->work, accum, takes_all(topk) ? 0 : queries, vocab);
@@ -60,13 +53,12 @@ void topk_lay_out(struct topk *topk, struct arenas *arenas) {
 }
 
 static void download(const struct topk *topk, const struct mirrored *to, tensor from) {
-    OP(topk->model->backend, download, to->host.data, from.data, tensor_bytes(from));
+    OP(topk->params->backend, download, to->host.data, from.data, tensor_bytes(from));
 }
 
 /* Takes the special ids' logits out, so that the largest of the others can be picked. */
 static void take_special(struct topk *topk, const struct hypothesis *const *hypotheses,
                          tensor logits) {
-    const struct model *model = topk->model;
     int32_t *queries = topk->special_queries.host.data, *ids = topk->special_ids.host.data;
     int32_t count = 0;
     for (int32_t query = 0; query < topk->queries; query++) {
@@ -77,44 +69,47 @@ static void take_special(struct topk *topk, const struct hypothesis *const *hypo
     if (count == 0) return;
     const size_t bytes = (size_t)count * sizeof(int32_t);
     const tensor taken = tensor_cols(topk->special_logits.device, 0, count);
-    OP(model->backend, upload, topk->special_queries.device.data, queries, bytes);
-    OP(model->backend, upload, topk->special_ids.device.data, ids, bytes);
-    OP(model->backend, take_logits, taken, logits, topk->special_queries.device.data,
-       topk->special_ids.device.data, (int32_t)model->params->vocab.first);
-    grid_all_reduce(model->grid, GRID_TP, taken);
+    OP(topk->params->backend, upload, topk->special_queries.device.data, queries, bytes);
+    OP(topk->params->backend, upload, topk->special_ids.device.data, ids, bytes);
+    OP(topk->params->backend, take_logits, taken, logits, topk->special_queries.device.data,
+       topk->special_ids.device.data, (int32_t)topk->params->vocab.first);
+    grid_all_reduce(topk->grid, GRID_TP, taken);
     download(topk, &topk->special_logits, taken);
 }
 
 static tensor own_rows(const struct topk *topk, const struct mirrored *all) {
-    const int64_t rank = grid_rank(topk->model->grid, GRID_TP);
+    const int64_t rank = grid_rank(topk->grid, GRID_TP);
     return tensor_rows(all->device, rank * topk->queries, topk->queries);
 }
 
 static void gather_to_host(const struct topk *topk, const struct mirrored *all) {
-    const tensor used = tensor_rows(all->device, 0, (int64_t)model_ranks(topk) * topk->queries);
-    grid_all_gather(topk->model->grid, GRID_TP, used);
+    const tensor used = tensor_rows(all->device, 0, (int64_t)tp_ranks(topk) * topk->queries);
+    grid_all_gather(topk->grid, GRID_TP, used);
     download(topk, all, used);
 }
 
-void topk_start(struct topk *topk, const struct hypothesis *const *hypotheses, tensor output) {
-    const struct model *model = topk->model;
-    topk->queries = (int32_t)output.rows;
-    const tensor best = own_rows(topk, &topk->best);
-    const tensor logits = head_logits(model, takes_all(topk) ? best : topk->logits, output);
-    download(topk, &topk->summaries, head_summaries(model, topk->summaries.device, logits, NULL));
+struct logits topk_begin(struct topk *topk, int32_t queries) {
+    topk->queries = queries;
+    return (struct logits){takes_all(topk) ? own_rows(topk, &topk->best) : topk->logits,
+                           topk->summaries.device};
+}
+
+void topk_start(struct topk *topk, const struct hypothesis *const *hypotheses, struct logits made) {
+    const tensor best = own_rows(topk, &topk->best), logits = made.values;
+    download(topk, &topk->summaries, made.summaries);
     take_special(topk, hypotheses, logits);
     if (!takes_all(topk)) {
-        const struct range ids = choosable(topk, grid_rank(model->grid, GRID_TP));
-        OP(model->backend, top_logits, best, own_rows(topk, &topk->best_ids),
+        const struct range ids = choosable(topk, grid_rank(topk->grid, GRID_TP));
+        OP(topk->params->backend, top_logits, best, own_rows(topk, &topk->best_ids),
            tensor_cols(logits, 0, ids.count), (int32_t)ids.first);
         gather_to_host(topk, &topk->best_ids);
     }
     gather_to_host(topk, &topk->best);
 }
 
-static double log_sum_of(const struct topk *topk, int32_t query) {
+static double lse_of(const struct topk *topk, int32_t query) {
     const tensor summaries = topk->summaries.host;
-    const int64_t end = (int64_t)model_ranks(topk) * topk->queries;
+    const int64_t end = (int64_t)tp_ranks(topk) * topk->queries;
     double largest = -INFINITY, sum = 0;
     for (int64_t row = query; row < end; row += topk->queries)
         largest = fmax(largest, tensor_get(summaries, row, SUMMARY_MAX));
@@ -128,15 +123,15 @@ static int32_t special_start(const struct topk *topk, int32_t query) {
     return query ? topk->special_ends[query - 1] : 0;
 }
 
-static struct top_logits forecast_of(const struct topk *topk, int32_t query,
-                                     struct token_logit *logits) {
+static struct top_logits top_logits_of(const struct topk *topk, int32_t query,
+                                       struct token_logit *logits) {
     int32_t count = 0;
     for (int32_t i = special_start(topk, query); i < topk->special_ends[query]; i++)
         logits[count++] = (struct token_logit){((const int32_t *)topk->special_ids.host.data)[i],
                                                tensor_get(topk->special_logits.host, 0, i)};
     const int32_t special_count = count;
     const bool all = takes_all(topk);
-    for (int rank = 0; rank < model_ranks(topk); rank++) {
+    for (int rank = 0; rank < tp_ranks(topk); rank++) {
         const int64_t row = (int64_t)rank * topk->queries + query;
         const struct range ids = choosable(topk, rank);
         for (int64_t i = 0; i < (all ? ids.count : topk->best.host.cols); i++) {
@@ -146,16 +141,16 @@ static struct top_logits forecast_of(const struct topk *topk, int32_t query,
             if (logit > -INFINITY) logits[count++] = (struct token_logit){id, logit};
         }
     }
-    return (struct top_logits){log_sum_of(topk, query), logits, special_count, count};
+    return (struct top_logits){lse_of(topk, query), logits, special_count, count};
 }
 
 void topk_read(struct topk *topk, struct top_logits *tops, int32_t first, int32_t count) {
     const int64_t specials = special_start(topk, first + count) - special_start(topk, first);
-    const int64_t most = specials + topk->best.host.cols * model_ranks(topk) * count;
-    struct token_logit *logits = topk->forecast_logits = memory_reserve(
-        topk->forecast_logits, &topk->forecast_capacity, (size_t)most, sizeof *logits);
+    const int64_t most = specials + topk->best.host.cols * tp_ranks(topk) * count;
+    struct token_logit *logits = topk->host_logits =
+        memory_reserve(topk->host_logits, &topk->host_capacity, (size_t)most, sizeof *logits);
     for (int32_t i = 0; i < count; i++) {
-        tops[i] = forecast_of(topk, first + i, logits);
+        tops[i] = top_logits_of(topk, first + i, logits);
         logits += tops[i].count;
     }
 }

@@ -36,26 +36,30 @@ static void watch_queued_work(struct grid *grid) {
     watchdog_enter("a collective between GPUs");
 }
 
-enum collective { SUM, GATHER, REDUCE_SCATTER };
+enum collective { ALL_REDUCE, ALL_GATHER, REDUCE_SCATTER };
 
 static void start(struct grid *grid, enum grid_axis axis, tensor x, enum collective collective) {
     REQUIRE((axis == GRID_DP || axis == GRID_TP) && tensor_is_dense(x));
-    REQUIRE(collective == SUM || x.rows % grid->sizes[axis] == 0);
+    REQUIRE(collective == ALL_REDUCE || x.rows % grid->sizes[axis] == 0);
     if (grid->sizes[axis] == 1 || tensor_is_empty(x)) return;
     struct transport *transport = grid->transport;
+    /* In a ring, a reduce-scatter or an all-gather sends all but one rank's part, and an all-reduce
+     * is both. */
+    const double bytes = (collective == ALL_REDUCE ? 2 : 1) * (double)tensor_bytes(x);
     *(axis == GRID_DP ? &grid->sent.data : &grid->sent.model) +=
-        grid_ring_share((collective == SUM ? 2 : 1) * (double)tensor_bytes(x), grid->sizes[axis]);
+        bytes * (grid->sizes[axis] - 1) / grid->sizes[axis];
+    if (grid->only_counts) return;
     watch_queued_work(grid);
-    watchdog_enter(axis == GRID_DP ? "a collective over the data axis"
-                                   : "a collective over the model axis");
+    watchdog_enter(axis == GRID_DP ? "a collective over the data-parallel axis"
+                                   : "a collective over the tensor-parallel axis");
     const double started = clock_seconds();
     switch (collective) {
-    case SUM: transport->start_all_reduce(transport, axis, x); break;
-    case GATHER: transport->start_all_gather(transport, axis, x); break;
+    case ALL_REDUCE: transport->start_all_reduce(transport, axis, x); break;
+    case ALL_GATHER: transport->start_all_gather(transport, axis, x); break;
     case REDUCE_SCATTER: transport->start_reduce_scatter(transport, axis, x);
     }
     if (grid->backend->timing) {
-        transport->join(transport);
+        transport->wait(transport);
         backend_finish(grid->backend); /* A failure stays, for grid_finish. */
         grid->seconds += clock_seconds() - started;
     }
@@ -63,7 +67,7 @@ static void start(struct grid *grid, enum grid_axis axis, tensor x, enum collect
 }
 
 void grid_start_all_reduce(struct grid *grid, enum grid_axis axis, tensor x) {
-    start(grid, axis, x, SUM);
+    start(grid, axis, x, ALL_REDUCE);
 }
 
 void grid_start_reduce_scatter(struct grid *grid, enum grid_axis axis, tensor all) {
@@ -71,23 +75,23 @@ void grid_start_reduce_scatter(struct grid *grid, enum grid_axis axis, tensor al
 }
 
 void grid_start_all_gather(struct grid *grid, enum grid_axis axis, tensor all) {
-    start(grid, axis, all, GATHER);
+    start(grid, axis, all, ALL_GATHER);
 }
 
 void grid_wait_collectives(struct grid *grid) {
-    if (grid->transport) grid->transport->join(grid->transport);
+    if (grid->transport) grid->transport->wait(grid->transport);
 }
 
 /* With nobody to wait for, these two leave collectives along the other axis running. */
 void grid_all_reduce(struct grid *grid, enum grid_axis axis, tensor x) {
     if (grid->sizes[axis] == 1) return;
-    start(grid, axis, x, SUM);
+    start(grid, axis, x, ALL_REDUCE);
     grid_wait_collectives(grid);
 }
 
 void grid_all_gather(struct grid *grid, enum grid_axis axis, tensor all) {
     if (grid->sizes[axis] == 1) return;
-    start(grid, axis, all, GATHER);
+    start(grid, axis, all, ALL_GATHER);
     grid_wait_collectives(grid);
 }
 

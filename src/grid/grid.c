@@ -42,9 +42,18 @@ struct grid *grid_create(MPI_Comm comm) {
     return grid;
 }
 
+struct grid *grid_create_counting(struct backend *backend, int dp_size, int tp_size) {
+    struct grid *grid = memory_new(1, sizeof *grid);
+    *grid = (struct grid){.sizes = {[GRID_DP] = dp_size, [GRID_TP] = tp_size},
+                          .backend = backend,
+                          .only_counts = true};
+    return grid;
+}
+
 void grid_destroy(struct grid *grid) {
     if (!grid) return;
-    for (int axis = 0; axis < GRID_AXIS_COUNT; axis++) MPI_Comm_free(&grid->comms[axis]);
+    for (int axis = 0; axis < GRID_AXIS_COUNT && !grid->only_counts; axis++)
+        MPI_Comm_free(&grid->comms[axis]);
     free(grid);
 }
 

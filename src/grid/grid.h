@@ -1,5 +1,5 @@
-/* grid.h: where a rank sits on the data x model grid, and how it talks to the others.
- * Consecutive ranks form a model replica, so the model axis stays inside a node. */
+/* grid.h: where a rank sits on the grid, and how it talks to the others. Consecutive ranks form a
+ * tensor-parallel (TP) group, which so stays inside a node; the groups are data-parallel (DP). */
 #pragma once
 #include "backend/backend.h"
 #include "base/strings.h"
@@ -8,22 +8,21 @@
 
 struct grid;
 enum grid_axis { GRID_DP, GRID_TP, GRID_ALL, GRID_NODE, GRID_AXIS_COUNT };
+enum { GRID_MESH_AXES = 2 }; /* The first two, along which tensors travel. */
 
 /* What one rank sends along each axis, counted as if every collective went round a ring. */
 struct sent_bytes {
     double data, model;
 };
 
-/* A rank's part in gathering or scattering that many bytes. A sum does both. */
-static inline double grid_ring_share(double bytes, int ranks) {
-    return bytes * (ranks - 1) / ranks;
-}
-
-/* Starts with every rank on the data axis. Collective over `comm`. */
+/* Starts with every rank on the DP axis. Collective over `comm`. */
 struct grid *grid_create(MPI_Comm comm);
+/* For dry runs: the first rank of a grid that does not exist. It only counts its tensors'
+ * collectives. */
+struct grid *grid_create_counting(struct backend *backend, int dp_size, int tp_size);
 /* Accepts NULL. Collective over all ranks. */
 void grid_destroy(struct grid *grid);
-/* Puts `model` ranks, a divisor of their number, in each replica. Collective over all ranks. */
+/* Puts `model` ranks, a divisor of their number, in each TP group. Collective over all ranks. */
 void grid_arrange(struct grid *grid, int model);
 int grid_size(const struct grid *grid, enum grid_axis axis);
 int grid_rank(const struct grid *grid, enum grid_axis axis);
@@ -34,7 +33,7 @@ MPI_Comm grid_comm(const struct grid *grid, enum grid_axis axis);
 
 /* ---- Host memory. Each is collective over all ranks, or over its axis. ---- */
 
-/* The largest replica that no border between nodes would cut. */
+/* The largest TP group that no border between nodes would cut. */
 int grid_node_ranks(const struct grid *grid);
 /* Returns the lowest failing rank's status everywhere, or OK. Where the failure may be that node's
  * alone, the message gains the rank and its host. */
@@ -67,7 +66,7 @@ void grid_start_all_reduce(struct grid *grid, enum grid_axis axis, tensor x);
 void grid_wait_collectives(struct grid *grid);
 /* `all` holds an equal run of rows per rank; each brings its own and receives the others'. */
 void grid_all_gather(struct grid *grid, enum grid_axis axis, tensor all);
-/* Like grid_start_all_reduce and grid_all_gather: `all` holds an equal run of rows per rank. After
+/* As above, `all` holds an equal run of rows per rank. After
  * the first, each rank has the sums of its own run, and the other runs are undefined. */
 void grid_start_reduce_scatter(struct grid *grid, enum grid_axis axis, tensor all);
 void grid_start_all_gather(struct grid *grid, enum grid_axis axis, tensor all);

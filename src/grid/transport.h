@@ -4,12 +4,12 @@
 #include "grid/grid.h"
 
 struct transport {
-    /* Each begins after the ops issued so far, and may run beside later ones until `join`. */
+    /* Each begins after the ops issued so far, and may run beside later ones until `wait`. */
     void (*start_all_reduce)(struct transport *, enum grid_axis, tensor x);
     void (*start_all_gather)(struct transport *, enum grid_axis, tensor all);
     void (*start_reduce_scatter)(struct transport *, enum grid_axis, tensor all);
     /* Makes later ops wait for every collective started so far. */
-    void (*join)(struct transport *);
+    void (*wait)(struct transport *);
     /* The first failure so far. Does not wait. */
     status (*check)(struct transport *);
     void (*close)(struct transport *);

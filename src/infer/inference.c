@@ -33,7 +33,7 @@ static status evaluate_micro_batch(double *losses, struct session *session,
 static status evaluate_batches(double *losses, struct session *session, struct stopping *stopping,
                                const struct dataset *rows, struct example *examples,
                                struct task_progress progress) {
-    const int64_t most = session->eval_rows;
+    const int64_t most = session->eval_plan.rows;
     for (int64_t first = 0; first < rows->count; first += most) {
         const int64_t count = min_of(most, rows->count - first);
         for (int64_t i = 0; i < count; i++) examples[i] = dataset_row(rows, first + i);
@@ -52,7 +52,7 @@ static status evaluate_batches(double *losses, struct session *session, struct s
 
 status inference_losses(double *losses, struct session *session, struct stopping *stopping,
                         const struct dataset *rows, struct task_progress progress) {
-    struct example *examples = memory_new((size_t)session->eval_rows, sizeof *examples);
+    struct example *examples = memory_new((size_t)session->eval_plan.rows, sizeof *examples);
     const status evaluated = evaluate_batches(losses, session, stopping, rows, examples, progress);
     free(examples);
     return evaluated;

@@ -1,155 +1,212 @@
-#include "model/layers.h"
+#include "model/model.h"
 
 #include "base/memory.h"
+#include "model/layers/position_bias.h"
+#include "model/parameters.h"
+#include "model/stack.h"
 
 #include <stdlib.h>
 
-static const struct {
-    enum role norm, in, out;
-} roles[] = {
-    [SELF_ATTENTION] = {ROLE_SELF_NORM, ROLE_SELF_QKV, ROLE_SELF_OUT},
-    [CROSS_ATTENTION] = {ROLE_CROSS_NORM, ROLE_CROSS_Q, ROLE_CROSS_OUT},
-    [FEED_FORWARD] = {ROLE_FFN_NORM, ROLE_FFN_IN, ROLE_FFN_OUT},
+struct model {
+    struct params *params;
+    struct grid *grid;
+    struct backend *backend;
+    struct layer *layers, *head; /* One for each of params->layers. */
+    struct layer_stack stacks[STACK_COUNT];
+    struct workspace kept, scratch, pinned;
 };
 
-static void add_paths(struct sublayer *sublayer, int count) {
-    sublayer->paths = memory_new((size_t)count, sizeof *sublayer->paths);
-    sublayer->path_count = count;
-    for (struct weight *w = sublayer->bucket->weights; w < bucket_end(sublayer->bucket); w++) {
-        struct path *path = &sublayer->paths[w->expert];
-        if (w->role == roles[sublayer->kind].in && !path->in) path->in = w;
-        if (w->role == roles[sublayer->kind].out) path->out = w;
-    }
-}
-
-static void add_sublayer(struct layer_stack *stack, const struct params *params,
-                         enum sublayer_kind kind, int layer) {
-    const enum stack which = stack->which;
-    struct weight *scale = params_weight(params, roles[kind].norm, which, layer);
-    struct sublayer *sublayer = &stack->sublayers[stack->count++];
-    *sublayer = (struct sublayer){.kind = kind, .bucket = scale->bucket, .norm.scale = scale};
-    if (kind == SELF_ATTENTION)
-        sublayer->bias_table = params_weight(params, ROLE_BIAS, which, layer);
-    if (kind == CROSS_ATTENTION)
-        sublayer->memory_in = params_weight(params, ROLE_CROSS_KV, which, layer);
-    if (kind == FEED_FORWARD && architecture_is_sparse(&params->architecture, which, layer)) {
-        sublayer->sparse = memory_new(1, sizeof *sublayer->sparse);
-        sublayer->sparse->router = params_weight(params, ROLE_ROUTER, which, layer);
-    }
-    add_paths(sublayer, sublayer->sparse ? params->architecture.experts : 1);
-}
+/* ---- Making ---- */
 
 static int lowest_in_backward(const struct model *model, const struct layer_stack *stack) {
-    if (!model->plan.trains) return stack->count + 1;
-    if (model->embedding->trains) return 0;
-    for (int i = 0; i < stack->count; i++) {
-        const struct sublayer *sublayer = &stack->sublayers[i];
-        if (sublayer->bucket->trains || (sublayer->kind == CROSS_ATTENTION &&
-                                         stack_has_backward(&model->stacks[STACK_ENCODER])))
-            return i;
-    }
-    return stack->count + !stack->final_norm.scale->trains;
+    if (stack->embedding->unit->trains) return 0;
+    int lowest = 0;
+    for (const struct layer *layer = stack->layers; lowest <= stack->count; layer++, lowest++)
+        if (layer->unit->trains || (layer->spec->kind == LAYER_CROSS_ATTENTION &&
+                                    stack_has_backward(&model->stacks[STACK_ENCODER])))
+            break;
+    return lowest;
 }
 
 static void plan_backward(const struct model *model, struct layer_stack *stack) {
     stack->lowest = lowest_in_backward(model, stack);
     for (int i = stack->lowest; i < stack->count; i++) {
-        struct sublayer *sublayer = &stack->sublayers[i];
-        /* A router's gradient and losses are made on the way to the normed stream's. */
-        sublayer->needs_normed_grad = i > stack->lowest || model->embedding->trains ||
-                                      sublayer->norm.scale->trains || sublayer->sparse;
+        struct layer *layer = &stack->layers[i];
+        layer->needs_input_grad = i > stack->lowest || stack->embedding->unit->trains ||
+                                  unit_weight(layer->unit, PART_NORM, NO_EXPERT)->trains;
     }
-}
-
-static void build_stack(struct model *model, enum stack which) {
-    const struct params *params = model->params;
-    const int layers = architecture_layers(&params->architecture, which);
-    struct layer_stack *stack = &model->stacks[which];
-    *stack = (struct layer_stack){
-        .which = which,
-        .sublayers = memory_new(COUNT_OF(roles) * (size_t)layers, sizeof *stack->sublayers),
-        .final_norm.scale = params_weight(params, ROLE_FINAL_NORM, which, 0),
-    };
-    for (int layer = 0; layer < layers; layer++) {
-        add_sublayer(stack, params, SELF_ATTENTION, layer);
-        if (which == STACK_DECODER) add_sublayer(stack, params, CROSS_ATTENTION, layer);
-        add_sublayer(stack, params, FEED_FORWARD, layer);
-    }
-    plan_backward(model, stack);
 }
 
 struct model *model_create(struct params *params, struct grid *grid, struct backend *backend,
-                           struct model_plan plan) {
+                           struct model_options options) {
     struct model *model = memory_new(1, sizeof *model);
-    plan.tokens = (struct lengths){(int32_t)round_up(plan.tokens.source, backend->token_multiple),
-                                   (int32_t)round_up(plan.tokens.target, backend->token_multiple)};
-    *model = (struct model){.params = params, .grid = grid, .backend = backend, .plan = plan};
-    model->embedding = params_weight(params, ROLE_EMBEDDING, STACK_ENCODER, 0);
-    model->head = params_weight(params, ROLE_HEAD, STACK_DECODER, 0);
-    build_stack(model, STACK_ENCODER);
-    build_stack(model, STACK_DECODER);
+    *model = (struct model){params, grid, backend,
+                            .layers = memory_new(params->layers.count, sizeof(struct layer))};
+    for (size_t i = 0; i < params->layers.count; i++) {
+        const struct layer_spec *spec = &params->layers.items[i];
+        struct layer *layer = &model->layers[i];
+        *layer =
+            (struct layer){spec, layer_methods_of(spec->kind), .unit = params_unit(params, spec)};
+        if (layer->methods->create) layer->state = layer->methods->create(params, layer);
+
+        struct layer_stack *stack = &model->stacks[spec->stack];
+        if (spec->kind == LAYER_EMBEDDING)
+            *stack = (struct layer_stack){layer, layer + 1, .recomputes = options.recomputes,
+                                          .scales = options.scales};
+        stack->count += layer_is_sublayer(spec);
+        if (spec->kind == LAYER_FINAL_NORM) stack->lowest = stack->count + 1;
+        if (spec->kind == LAYER_FINAL_NORM && options.trains) plan_backward(model, stack);
+        if (spec->kind == LAYER_LM_HEAD) {
+            model->head = layer;
+            layer->needs_input_grad = stack_has_backward(stack);
+        }
+    }
     return model;
 }
 
 void model_destroy(struct model *model) {
     if (!model) return;
-    for (struct layer_stack *s = model->stacks; s < model->stacks + STACK_COUNT; s++) {
-        for (int i = 0; i < s->count; i++) {
-            free(s->sublayers[i].paths);
-            free(s->sublayers[i].sparse);
-        }
-        free(s->sublayers);
-    }
+    for (size_t i = 0; i < model->params->layers.count; i++) free(model->layers[i].state);
+    free(model->layers);
     free(model);
 }
 
-void model_prepare(struct model *model) {
-    for (int i = 0; i < STACK_COUNT; i++) bias_prepare(model, &model->stacks[i]);
+static struct workspace workspace_in(struct arena *arena, size_t size) {
+    const tensor block = arena_tensor(arena, DTYPE_I32, 1, (int64_t)(size / sizeof(int32_t)));
+    return (struct workspace){{.memory = block.data}, size};
 }
 
-static struct pass pass_through(struct model *model, enum stack which,
-                                const struct micro_batch *micro) {
+void model_lay_out(struct model *model, struct arenas *arenas, struct workspace_sizes sizes) {
+    const struct architecture *a = &model->params->architecture;
+    model->kept = workspace_in(&arenas->work, sizes.kept);
+    model->scratch = workspace_in(&arenas->work, sizes.scratch);
+    model->pinned = workspace_in(&arenas->pinned, sizes.pinned);
+    for (struct layer_stack *s = model->stacks; s < model->stacks + STACK_COUNT; s++) {
+        s->bias_buckets = arena_tensor(&arenas->kept, DTYPE_I32, 1, position_bias_distances(a));
+        s->unused_grad = arena_tensor(&arenas->kept, model->backend->accum, 1, a->d_model);
+    }
+}
+
+struct workspace_sizes model_workspace_sizes(const struct model *model) {
+    return (struct workspace_sizes){model->kept.size, model->scratch.size, model->pinned.size};
+}
+
+void model_prepare(struct model *model) {
+    for (const struct layer_stack *s = model->stacks; s < model->stacks + STACK_COUNT; s++)
+        if (s->embedding)
+            position_bias_upload_buckets(model->params, s->bias_buckets,
+                                         s->layers->spec->is_causal);
+}
+
+/* ---- Passes ---- */
+
+/* Gives all the workspaces' memory back. */
+static struct pass begin_pass(struct model *model, const struct side *side, int32_t rows,
+                              const struct training_rule *rule) {
+    model->kept.arena.used = model->scratch.arena.used = model->pinned.arena.used = 0;
     return (struct pass){
-        .model = model,
-        .stack = &model->stacks[which],
-        .side = which == STACK_ENCODER ? &micro->source : &micro->target,
-        .rows = micro->row_count,
-        .source = &micro->source,
+        .params = model->params,
+        .grid = model->grid,
+        .backend = model->backend,
+        .rule = rule,
+        .side = side,
+        .rows = rows,
+        .output_type = fp16_output_type(model->backend),
+        .scratch = &model->scratch,
+        .pinned = &model->pinned,
+        .activations = &model->kept,
+        .kept = &model->kept,
     };
 }
 
-tensor model_evaluate(struct model *model, const struct micro_batch *micro) {
-    const struct pass encoder = pass_through(model, STACK_ENCODER, micro);
-    const struct pass decoder = pass_through(model, STACK_DECODER, micro);
-    stack_forward(&encoder);
-    head_loss(&decoder, stack_forward(&decoder), micro->labels);
-    return in_use(&decoder, model->losses);
+struct forward {
+    struct pass passes[STACK_COUNT];
+    tensor losses;
+    tensor d_output; /* Of the head's stack, if that has a backward pass. */
+};
+
+static struct forward run_forward(struct model *model, const struct micro_batch *micro,
+                                  const struct training_rule *rule) {
+    struct forward forward = {0};
+    struct pass pass = begin_pass(model, &micro->source, micro->row_count, rule);
+    tensor output = {0};
+    for (enum stack which = STACK_ENCODER; which < STACK_COUNT; which++) {
+        if (!model->stacks[which].embedding) continue;
+        if (which == STACK_DECODER) {
+            pass.side = &micro->target;
+            pass.source = &micro->source;
+            pass.encoder_output = output;
+        }
+        output = stack_forward(&model->stacks[which], &pass);
+        forward.passes[which] = pass;
+    }
+
+    const struct layer *head = model->head;
+    forward.losses = take(&model->kept, model->backend->accum, output.rows, LOSS_COUNT);
+    if (head->needs_input_grad) forward.d_output = take_like(&model->scratch, output);
+    const size_t scratch_used = model->scratch.arena.used;
+    dp_unshard(model->params, model->grid, head->unit, rule ? USE_VALUES | USE_GRADS : USE_VALUES,
+               NULL);
+    lm_head_loss(&pass, head, forward.losses, forward.d_output, output, micro->labels);
+    if (rule)
+        dp_reduce_grads(model->params, model->grid, head->unit,
+                        rule->is_last && !head->spec->is_tied);
+    model->scratch.arena.used = scratch_used;
+    return forward;
 }
 
-static int64_t dropped_tokens(const struct model *model) {
-    int64_t dropped = 0;
-    for (const struct layer_stack *s = model->stacks; s < model->stacks + STACK_COUNT; s++)
-        for (int i = 0; i < s->count; i++)
-            if (s->sublayers[i].sparse) dropped += s->sublayers[i].sparse->dropped;
-    return dropped;
+tensor model_evaluate(struct model *model, const struct micro_batch *micro) {
+    return run_forward(model, micro, NULL).losses;
 }
 
 int64_t model_train(struct model *model, const struct micro_batch *micro,
                     const struct training_rule *rule) {
-    REQUIRE(model->plan.trains);
-    const struct pass encoder = pass_through(model, STACK_ENCODER, micro);
-    const struct pass decoder = pass_through(model, STACK_DECODER, micro);
-    model->rule = rule;
-    const tensor losses = model_evaluate(model, micro);
-    OP(model->backend, sum_columns, tensor_cols(rule->totals, 0, LOSS_COUNT), losses);
+    struct forward forward = run_forward(model, micro, rule);
+    OP(model->backend, sum_columns, tensor_cols(rule->totals, 0, LOSS_COUNT), forward.losses);
 
-    if (stack_has_backward(decoder.stack))
-        stack_backward(&decoder, in_use(&decoder, model->sublayer_out));
-    if (stack_has_backward(encoder.stack)) {
-        const tensor d_memory = in_use(&encoder, model->d_memory);
-        grid_all_reduce(model->grid, GRID_TP, d_memory);
-        stack_backward(&encoder, d_memory);
+    const struct layer_stack *encoder = &model->stacks[STACK_ENCODER],
+                             *decoder = &model->stacks[STACK_DECODER];
+    struct pass *encoding = &forward.passes[STACK_ENCODER],
+                *decoding = &forward.passes[STACK_DECODER];
+    struct accumulator d_encoded = {.sum = forward.d_output};
+    if (stack_has_backward(encoder) && decoder->embedding) {
+        const tensor encoded = decoding->encoder_output;
+        d_encoded.sum = take(&model->scratch, model->backend->accum, encoded.rows, encoded.cols);
+        decoding->d_encoder_output = &d_encoded;
     }
-    model->rule = NULL;
-    return dropped_tokens(model);
+    if (stack_has_backward(decoder)) stack_backward(decoder, decoding, forward.d_output);
+    if (d_encoded.is_written) grid_all_reduce(model->grid, GRID_TP, d_encoded.sum);
+    if (stack_has_backward(encoder)) stack_backward(encoder, encoding, d_encoded.sum);
+    return encoding->dropped_tokens + decoding->dropped_tokens;
+}
+
+/* ---- Decoding ---- */
+
+void model_lay_out_caches(struct model *model, struct arena *arena, struct lengths rows) {
+    const struct layer_stack *decoder = &model->stacks[STACK_DECODER];
+    for (struct layer *layer = decoder->layers; layer < decoder->layers + decoder->count; layer++)
+        if (layer->methods->lay_out_cache)
+            layer->methods->lay_out_cache(model->params, layer, arena, rows);
+}
+
+void model_prefill(struct model *model, const struct micro_batch *micro, struct cache_fill fill) {
+    struct pass pass = begin_pass(model, &micro->source, micro->row_count, NULL);
+    const tensor encoded = stack_forward(&model->stacks[STACK_ENCODER], &pass);
+    const struct layer_stack *decoder = &model->stacks[STACK_DECODER];
+    pass.activations = &model->scratch;
+    for (struct layer *layer = decoder->layers; layer < decoder->layers + decoder->count; layer++) {
+        if (!layer->methods->prefill) continue;
+        dp_unshard(model->params, model->grid, layer->unit, USE_VALUES, NULL);
+        layer->methods->prefill(&pass, layer, encoded, fill);
+        model->scratch.arena.used = 0;
+    }
+}
+
+struct logits model_decode(struct model *model, const struct side *queries,
+                           const struct decode_step *step, struct logits buffers) {
+    struct pass pass = begin_pass(model, queries, 0, NULL);
+    pass.decoding = step;
+    const tensor output = stack_forward(&model->stacks[STACK_DECODER], &pass);
+    dp_unshard(model->params, model->grid, model->head->unit, USE_VALUES, NULL);
+    return lm_head_logits(&pass, model->head, buffers, output);
 }

@@ -11,29 +11,30 @@ static const double adafactor_decay_exponent = -0.8;
 static const double clip_epsilon = 1e-6;
 
 struct optimizer {
-    const struct settings *settings;
+    const struct optimizer_settings *settings;
     struct params *params;
     struct grid *grid;
-    /* The parameters that train: the sharded ones, then the other split ones, then the rest. So one
-     * sum over each axis completes their statistics. */
+    /* The parameters that train: those sharded over both axes, then over TP alone, then the rest.
+     * So one all-reduce over each axis completes their statistics. */
     struct param **members;
     struct update *updates;
     tensor *grads, *masters;
-    int count, sharded_count, split_count;
-    tensor factor_sums, sharded_sums, split_sums; /* Their row_sums and column_sums, as one row. */
+    int count, dp_count, tp_count;
+    tensor factor_sums, dp_sums, tp_sums; /* Their row_sums and column_sums, as one row. */
     tensor squares, host_squares;
 };
 
 /* Returns the count so far. */
-static int enlist(struct optimizer *optimizer, bool is_sharded, bool is_split) {
+static int enlist(struct optimizer *optimizer, bool over_dp, bool over_tp) {
     const struct params *params = optimizer->params;
     for (struct param *p = params->items; p < params->items + params->count; p++)
-        if (p->trains && p->is_sharded == is_sharded && p->is_split == is_split)
+        if (p->trains && param_is_sharded(p, GRID_DP) == over_dp &&
+            param_is_sharded(p, GRID_TP) == over_tp)
             optimizer->members[optimizer->count++] = p;
     return optimizer->count;
 }
 
-struct optimizer *optimizer_create(const struct settings *settings, struct params *params,
+struct optimizer *optimizer_create(const struct optimizer_settings *settings, struct params *params,
                                    struct grid *grid) {
     const size_t most = (size_t)params->count;
     struct optimizer *optimizer = memory_new(1, sizeof *optimizer);
@@ -46,8 +47,8 @@ struct optimizer *optimizer_create(const struct settings *settings, struct param
         .grads = memory_new(most, sizeof(tensor)),
         .masters = memory_new(most, sizeof(tensor)),
     };
-    optimizer->sharded_count = enlist(optimizer, true, true);
-    optimizer->split_count = enlist(optimizer, false, true);
+    optimizer->dp_count = enlist(optimizer, true, true);
+    optimizer->tp_count = enlist(optimizer, false, true);
     enlist(optimizer, false, false);
     return optimizer;
 }
@@ -62,23 +63,23 @@ void optimizer_destroy(struct optimizer *optimizer) {
 }
 
 static bool is_factored(const struct optimizer *optimizer, const struct param *param) {
-    return optimizer->settings->optimizer.name == OPTIMIZER_ADAFACTOR &&
+    return optimizer->settings->name == OPTIMIZER_ADAFACTOR &&
            min_of(param->rows, param->cols) >= LEAST_FACTORED_SIDE;
 }
 
 static void lay_out_state(const struct optimizer *optimizer, struct param *param,
                           struct arena *arena) {
-    const tensor share = param->master;
+    const tensor shard = param->master;
     const bool factors = is_factored(optimizer, param);
     bool *has = param->has_state;
     has[SLOT_ROW] = has[SLOT_COLUMN] = factors;
     has[SLOT_V] = !factors;
-    has[SLOT_M] = optimizer->settings->optimizer.name == OPTIMIZER_ADAMW;
-    if (has[SLOT_ROW]) param->state[SLOT_ROW] = arena_tensor(arena, share.type, 1, param->rows);
+    has[SLOT_M] = optimizer->settings->name == OPTIMIZER_ADAMW;
+    if (has[SLOT_ROW]) param->state[SLOT_ROW] = arena_tensor(arena, shard.type, 1, param->rows);
     if (has[SLOT_COLUMN])
-        param->state[SLOT_COLUMN] = arena_tensor(arena, share.type, 1, param->cols);
-    if (has[SLOT_V]) param->state[SLOT_V] = arena_tensor(arena, share.type, share.rows, share.cols);
-    if (has[SLOT_M]) param->state[SLOT_M] = arena_tensor(arena, share.type, share.rows, share.cols);
+        param->state[SLOT_COLUMN] = arena_tensor(arena, shard.type, 1, param->cols);
+    if (has[SLOT_V]) param->state[SLOT_V] = arena_tensor(arena, shard.type, shard.rows, shard.cols);
+    if (has[SLOT_M]) param->state[SLOT_M] = arena_tensor(arena, shard.type, shard.rows, shard.cols);
 }
 
 static struct update update_of(const struct param *param) {
@@ -90,10 +91,10 @@ static struct update update_of(const struct param *param) {
         .v = param->state[SLOT_V],
         .row = param->state[SLOT_ROW],
         .column = param->state[SLOT_COLUMN],
-        .first_row = param->share.rows.first,
-        .first_col = param->share.cols.first,
+        .first_row = param->shard.rows.first,
+        .first_col = param->shard.cols.first,
         .whole_count = param->rows * param->cols,
-        .decays = param->decays,
+        .decays = param->usage != USED_AS_SCALARS,
     };
 }
 
@@ -113,16 +114,16 @@ void optimizer_lay_out(struct optimizer *optimizer, struct arena *device, struct
         update->row_sums = arena_tensor(device, accum, update->row.rows, update->row.cols);
         update->column_sums = arena_tensor(device, accum, update->column.rows, update->column.cols);
         optimizer->factor_sums = arena_taken_since(device, before_sums, accum);
-        if (i < optimizer->sharded_count) optimizer->sharded_sums = optimizer->factor_sums;
-        if (i < optimizer->split_count) optimizer->split_sums = optimizer->factor_sums;
+        if (i < optimizer->dp_count) optimizer->dp_sums = optimizer->factor_sums;
+        if (i < optimizer->tp_count) optimizer->tp_sums = optimizer->factor_sums;
     }
     optimizer->squares = arena_tensor(device, DTYPE_F64, 2, count);
     optimizer->host_squares = arena_tensor(pinned, DTYPE_F64, 1, count);
 }
 
 static void complete_squares(const struct optimizer *optimizer, tensor squares) {
-    grid_all_reduce(optimizer->grid, GRID_TP, tensor_cols(squares, 0, optimizer->split_count));
-    grid_all_reduce(optimizer->grid, GRID_DP, tensor_cols(squares, 0, optimizer->sharded_count));
+    grid_all_reduce(optimizer->grid, GRID_TP, tensor_cols(squares, 0, optimizer->tp_count));
+    grid_all_reduce(optimizer->grid, GRID_DP, tensor_cols(squares, 0, optimizer->dp_count));
 }
 
 static void sum_squares(const struct optimizer *optimizer, tensor squares, const tensor *tensors) {
@@ -137,10 +138,7 @@ static void measure(const struct optimizer *optimizer, const tensor *tensors) {
        tensor_bytes(squares));
 }
 
-void optimizer_reduce_grads(struct optimizer *optimizer) {
-    dp_end_step(optimizer->params, optimizer->grid);
-    measure(optimizer, optimizer->grads);
-}
+void optimizer_measure_grads(struct optimizer *optimizer) { measure(optimizer, optimizer->grads); }
 
 void optimizer_measure_weights(struct optimizer *optimizer) {
     measure(optimizer, optimizer->masters);
@@ -159,14 +157,14 @@ struct norm_report optimizer_report(const struct optimizer *optimizer) {
 
 static void adafactor(const struct optimizer *optimizer, struct update_rule rule, int64_t number) {
     rule.beta2 = 1 - pow((double)number, adafactor_decay_exponent);
-    rule.scale_by_parameter = optimizer->settings->optimizer.scale_by_parameter;
+    rule.scale_by_parameter = optimizer->settings->scale_by_parameter;
     struct backend *backend = optimizer->params->backend;
     const struct update *updates = optimizer->updates;
     const int count = optimizer->count;
     OP(backend, zero, optimizer->factor_sums);
     OP(backend, adafactor_sums, updates, count, &rule);
-    grid_all_reduce(optimizer->grid, GRID_TP, optimizer->split_sums);
-    grid_all_reduce(optimizer->grid, GRID_DP, optimizer->sharded_sums);
+    grid_all_reduce(optimizer->grid, GRID_TP, optimizer->tp_sums);
+    grid_all_reduce(optimizer->grid, GRID_DP, optimizer->dp_sums);
 
     const tensor step_squares = tensor_rows(optimizer->squares, 0, 1);
     OP(backend, adafactor_moments, step_squares, updates, count, &rule);
@@ -177,10 +175,10 @@ static void adafactor(const struct optimizer *optimizer, struct update_rule rule
 }
 
 static void adamw(const struct optimizer *optimizer, struct update_rule rule, int64_t number) {
-    const struct settings *settings = optimizer->settings;
-    rule.beta1 = settings->optimizer.betas.first;
-    rule.beta2 = settings->optimizer.betas.second;
-    rule.epsilon = settings->optimizer.epsilon;
+    const struct optimizer_settings *settings = optimizer->settings;
+    rule.beta1 = settings->betas.first;
+    rule.beta2 = settings->betas.second;
+    rule.epsilon = settings->epsilon;
     rule.correction1 = 1 - pow(rule.beta1, (double)number);
     rule.correction2 = 1 - pow(rule.beta2, (double)number);
     OP(optimizer->params->backend, adamw, optimizer->updates, optimizer->count, &rule);
@@ -188,14 +186,14 @@ static void adamw(const struct optimizer *optimizer, struct update_rule rule, in
 
 void optimizer_update(struct optimizer *optimizer, double learning_rate, int64_t number,
                       double grad_norm, double loss_scale) {
-    const struct settings *settings = optimizer->settings;
-    const double clip = settings->optimizer.clip_norm;
+    const struct optimizer_settings *settings = optimizer->settings;
+    const double clip = settings->clip_norm;
     const struct update_rule rule = {
         .grad_scale = (clip > 0 ? fmin(1, clip / (grad_norm + clip_epsilon)) : 1) / loss_scale,
         .learning_rate = learning_rate,
-        .weight_decay = settings->optimizer.weight_decay,
+        .weight_decay = settings->weight_decay,
     };
-    if (settings->optimizer.name == OPTIMIZER_ADAFACTOR)
+    if (settings->name == OPTIMIZER_ADAFACTOR)
         adafactor(optimizer, rule, number);
     else
         adamw(optimizer, rule, number);

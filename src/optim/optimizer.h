@@ -1,5 +1,5 @@
 /* optimizer.h: from the ranks' gradients to new weights, by AdamW or Adafactor. Every norm and mean
- * covers a whole logical tensor, however it is split. */
+ * covers a whole logical tensor, however it is sharded. */
 #pragma once
 #include "param/params.h"
 #include "settings/settings.h"
@@ -13,7 +13,7 @@ struct norm_report {
     const struct param *first; /* The first of those. */
 };
 
-struct optimizer *optimizer_create(const struct settings *settings, struct params *params,
+struct optimizer *optimizer_create(const struct optimizer_settings *settings, struct params *params,
                                    struct grid *grid);
 /* Accepts NULL. */
 void optimizer_destroy(struct optimizer *optimizer);
@@ -21,8 +21,8 @@ void optimizer_destroy(struct optimizer *optimizer);
 void optimizer_lay_out(struct optimizer *optimizer, struct arena *device, struct arena *pinned);
 
 /* These only issue ops, and are collective over all ranks. */
-/* Sums the gradients over the data axis, and measures them. */
-void optimizer_reduce_grads(struct optimizer *optimizer);
+/* These two find norms for optimizer_report: of the reduced gradients, and of the weights. */
+void optimizer_measure_grads(struct optimizer *optimizer);
 void optimizer_measure_weights(struct optimizer *optimizer);
 /* Applies update `number`, from 1, clipping by the gradients' norm. They are `loss_scale`
  * times too large, and the norm is not. */

@@ -7,21 +7,21 @@ static void start_all_gather(const struct params *params, struct grid *grid,
     grid_start_all_gather(grid, GRID_DP, params_padded(params, weight, weight->value));
 }
 
-static void gather_lasting(const struct params *params, struct grid *grid, bool frozen_too) {
-    if (params->placement.sharding != SHARDING_OPTIMIZER) return;
+static void all_gather_all(const struct params *params, struct grid *grid, bool frozen_too) {
+    if (params->position.sharding != SHARDING_OPTIMIZER) return;
     for (const struct weight *w = params->weights; w < params->weights + params->weight_count; w++)
-        if (w->is_sharded && (w->trains || frozen_too)) start_all_gather(params, grid, w);
+        if (w->is_dp_sharded && (w->trains || frozen_too)) start_all_gather(params, grid, w);
     grid_wait_collectives(grid);
 }
 
 void dp_refresh(const struct params *params, struct grid *grid) {
     for (const struct param *p = params->items; p < params->items + params->count; p++)
         if (!tensor_is_empty(p->copy)) OP(params->backend, convert, p->copy, p->master, unmasked);
-    gather_lasting(params, grid, true);
+    all_gather_all(params, grid, true);
 }
 
 void dp_all_gather_params(const struct params *params, struct grid *grid) {
-    gather_lasting(params, grid, false);
+    all_gather_all(params, grid, false);
 }
 
 tensor dp_grad(const struct params *params, struct weight *weight) {
@@ -30,89 +30,89 @@ tensor dp_grad(const struct params *params, struct weight *weight) {
     return weight->grad;
 }
 
-static void start_summing(const struct params *params, struct grid *grid, struct bucket *bucket) {
-    for (struct weight *w = bucket->weights; w < bucket_end(bucket); w++) {
-        if (!w->trains || !params_travels(params, w)) continue;
+static void start_reducing(const struct params *params, struct grid *grid, struct unit *unit) {
+    for (struct weight *w = unit->weights; w < unit_end(unit); w++) {
+        if (!w->trains || !params_is_large(params, w)) continue;
         const tensor grad = dp_grad(params, w);
-        if (w->is_sharded) grid_start_reduce_scatter(grid, GRID_DP, params_padded(params, w, grad));
+        if (w->is_dp_sharded)
+            grid_start_reduce_scatter(grid, GRID_DP, params_padded(params, w, grad));
     }
-    if (params->placement.sharding == SHARDING_NONE)
-        grid_start_all_reduce(grid, GRID_DP, bucket->grads);
-    bucket->is_summed = true;
+    if (params->position.sharding == SHARDING_NONE)
+        grid_start_all_reduce(grid, GRID_DP, unit->grads);
+    unit->is_reduced = true;
 }
 
-/* ---- Sharded parameters: a bucket is in its room for one visit. ---- */
+/* ---- FSDP: a unit is in one of two buffers while its layer runs. ---- */
 
-static void start_gathering(struct params *params, struct grid *grid, struct bucket *bucket) {
-    for (const struct weight *w = bucket->weights; w < bucket_end(bucket); w++) {
-        if (!w->is_sharded) continue;
-        OP(params->backend, convert, params_own_rows(params, w, w->value), w->held, unmasked);
+static void start_gathering(struct params *params, struct grid *grid, struct unit *unit) {
+    for (const struct weight *w = unit->weights; w < unit_end(unit); w++) {
+        if (!w->is_dp_sharded) continue;
+        OP(params->backend, convert, params_own_rows(params, w, w->value), w->local, unmasked);
         start_all_gather(params, grid, w);
     }
-    params->in_transit.gathering = bucket;
+    params->in_flight.gathering = unit;
 }
 
-static void keep_own_sums(const struct params *params, const struct bucket *bucket) {
-    for (struct weight *w = bucket->weights; w < bucket_end(bucket); w++) {
-        if (!w->is_sharded || !w->trains) continue;
+static void keep_own_grads(const struct params *params, const struct unit *unit) {
+    for (struct weight *w = unit->weights; w < unit_end(unit); w++) {
+        if (!w->is_dp_sharded || !w->trains) continue;
         const tensor sum = params_own_rows(params, w, w->grad);
-        if (w->held_grad_is_stale)
-            OP(params->backend, convert, w->held_grad, sum, unmasked);
+        if (w->local_grad_is_stale)
+            OP(params->backend, convert, w->local_grad, sum, unmasked);
         else
-            OP(params->backend, add, w->held_grad, sum, unmasked);
-        w->held_grad_is_stale = false;
+            OP(params->backend, add, w->local_grad, sum, unmasked);
+        w->local_grad_is_stale = false;
     }
 }
 
-/* Waits for what the last visit started, and only then starts on the gradients that it wrote. So
- * each collective has a whole visit in which to finish. */
+/* Waits for the collectives that began before the last layer, and only then starts to reduce that
+ * layer's gradients. So each collective has a whole layer's time in which to finish. */
 static void advance(struct params *params, struct grid *grid) {
-    struct in_transit *transit = &params->in_transit;
+    struct in_flight *flight = &params->in_flight;
     grid_wait_collectives(grid);
-    if (transit->summing) keep_own_sums(params, transit->summing);
-    if (transit->written) start_summing(params, grid, transit->written);
-    *transit = (struct in_transit){.summing = transit->written};
+    if (flight->reducing) keep_own_grads(params, flight->reducing);
+    if (flight->written) start_reducing(params, grid, flight->written);
+    *flight = (struct in_flight){.reducing = flight->written};
 }
 
-void dp_unshard(struct params *params, struct grid *grid, struct bucket *bucket,
-                enum bucket_use use, struct bucket *next) {
+void dp_unshard(struct params *params, struct grid *grid, struct unit *unit, enum unit_use use,
+                struct unit *next) {
     if (!dp_is_fully_sharded(params)) return;
-    const struct in_transit *transit = &params->in_transit;
-    if ((use & USE_VALUES) && transit->gathering != bucket) start_gathering(params, grid, bucket);
+    const struct in_flight *flight = &params->in_flight;
+    if ((use & USE_VALUES) && flight->gathering != unit) start_gathering(params, grid, unit);
     advance(params, grid);
     if (use & USE_GRADS) {
-        if (transit->summing && transit->summing->room == bucket->room) advance(params, grid);
-        for (struct weight *w = bucket->weights; w < bucket_end(bucket); w++)
-            w->grad_is_stale |= w->is_sharded;
+        if (flight->reducing && flight->reducing->buffer == unit->buffer) advance(params, grid);
+        for (struct weight *w = unit->weights; w < unit_end(unit); w++)
+            w->grad_is_stale |= w->is_dp_sharded;
     }
-    if (next && next->room != bucket->room) start_gathering(params, grid, next);
+    if (next && next->buffer != unit->buffer) start_gathering(params, grid, next);
 }
 
-void dp_reduce_grads(struct params *params, struct grid *grid, struct bucket *bucket,
-                     bool is_last) {
+void dp_reduce_grads(struct params *params, struct grid *grid, struct unit *unit, bool is_last) {
     if (dp_is_fully_sharded(params))
-        params->in_transit.written = bucket;
+        params->in_flight.written = unit;
     else if (is_last)
-        start_summing(params, grid, bucket);
+        start_reducing(params, grid, unit);
 }
 
 static void drain(struct params *params, struct grid *grid) {
-    while (params->in_transit.written || params->in_transit.summing) advance(params, grid);
+    while (params->in_flight.written || params->in_flight.reducing) advance(params, grid);
 }
 
 void dp_begin_step(struct params *params, struct grid *grid) {
     drain(params, grid); /* Of a step that was dropped. */
     for (struct weight *w = params->weights; w < params->weights + params->weight_count; w++)
-        w->grad_is_stale = w->held_grad_is_stale = true;
-    for (int i = 0; i < params->bucket_count; i++) params->buckets[i].is_summed = false;
+        w->grad_is_stale = w->local_grad_is_stale = true;
+    for (int i = 0; i < (int)params->layers.count; i++) params->units[i].is_reduced = false;
 }
 
 void dp_end_step(struct params *params, struct grid *grid) {
     drain(params, grid);
-    for (int i = 0; i < params->bucket_count && !dp_is_fully_sharded(params); i++)
-        if (!params->buckets[i].is_summed) start_summing(params, grid, &params->buckets[i]);
+    for (int i = 0; i < (int)params->layers.count && !dp_is_fully_sharded(params); i++)
+        if (!params->units[i].is_reduced) start_reducing(params, grid, &params->units[i]);
     for (struct weight *w = params->weights; w < params->weights + params->weight_count; w++)
-        if (w->trains && !params_travels(params, w)) dp_grad(params, w);
+        if (w->trains && !params_is_large(params, w)) dp_grad(params, w);
     grid_start_all_reduce(grid, GRID_TP, params->partial_grads);
     grid_start_all_reduce(grid, GRID_DP, params->small_grads);
     grid_wait_collectives(grid);

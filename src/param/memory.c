@@ -1,92 +1,88 @@
 /* memory.c: where the parameters and their gradients lie. */
 #include "param/params.h"
 
-enum { ROOMS = 2 };
+enum { BUFFERS = 2 };
 
-/* Norm scales and bias tables are read in the wide type. */
-static bool is_multiplied(const struct weight *weight) {
-    return weight->role != ROLE_BIAS && !weight->params->is_vector;
-}
-
-/* A whole matrix among slices: each model rank finds only a part of its gradient. */
 static bool is_partial(const struct weight *weight) {
-    return is_multiplied(weight) && !weight->params->is_split;
+    return weight->params->placement[GRID_TP] == PARTIAL;
 }
 
-bool params_travels(const struct params *params, const struct weight *weight) {
-    if (params->placement.sharding != SHARDING_NONE) return weight->is_sharded;
-    return weight->role != ROLE_ADAPTER && is_multiplied(weight) && !is_partial(weight);
+bool params_is_large(const struct params *params, const struct weight *weight) {
+    if (params->position.sharding != SHARDING_NONE) return weight->is_dp_sharded;
+    const enum usage usage = weight->params->usage;
+    return (usage == USED_AS_LINEAR || usage == USED_AS_LOOKUP) && !is_partial(weight);
 }
 
 /* Between uses, only this rank's rows of it exist. */
 static bool is_transient(const struct params *params, const struct weight *weight) {
-    return weight->is_sharded && params->placement.sharding == SHARDING_PARAMETERS;
+    return weight->is_dp_sharded && params->position.sharding == SHARDING_PARAMETERS;
 }
 
 static int64_t stacked_rows(const struct weight *weight) {
-    const int64_t rows = weight->param_count * weight->params->slice.rows.count;
-    const bool is_vocabulary = weight->role == ROLE_EMBEDDING || weight->role == ROLE_HEAD;
+    const int64_t rows = weight->param_count * weight->params->tp_shard.rows.count;
+    const bool is_vocabulary =
+        weight->params->part == PART_TABLE && weight->params->usage != USED_AS_ADAPTER;
     return is_vocabulary ? round_up(rows, PARAMS_WIDTH_MULTIPLE) : rows;
 }
 
-static int64_t holders(const struct params *params, const struct weight *weight) {
-    return weight->is_sharded ? params->placement.dp_size : 1;
+static int64_t owners(const struct params *params, const struct weight *weight) {
+    return weight->is_dp_sharded ? params->position.dp_size : 1;
 }
 
-static struct range held_rows(const struct params *params, const struct weight *weight) {
-    const int64_t each = divide_up(stacked_rows(weight), holders(params, weight));
-    return (struct range){weight->is_sharded ? params->placement.dp_rank * each : 0, each};
+static struct range local_rows(const struct params *params, const struct weight *weight) {
+    const int64_t each = divide_up(stacked_rows(weight), owners(params, weight));
+    return (struct range){weight->is_dp_sharded ? params->position.dp_rank * each : 0, each};
 }
 
-tensor params_padded(const struct params *params, const struct weight *weight, tensor slices) {
-    slices.rows = round_up(slices.rows, holders(params, weight));
-    return slices;
+tensor params_padded(const struct params *params, const struct weight *weight, tensor tp_shards) {
+    tp_shards.rows = round_up(tp_shards.rows, owners(params, weight));
+    return tp_shards;
 }
 
-tensor params_own_rows(const struct params *params, const struct weight *weight, tensor slices) {
-    const struct range rows = held_rows(params, weight);
-    return tensor_rows(params_padded(params, weight, slices), rows.first, rows.count);
+tensor params_own_rows(const struct params *params, const struct weight *weight, tensor tp_shards) {
+    const struct range rows = local_rows(params, weight);
+    return tensor_rows(params_padded(params, weight, tp_shards), rows.first, rows.count);
 }
 
-static tensor take_slices(const struct params *params, const struct weight *weight,
-                          struct arena *arena, enum dtype type) {
+static tensor take_tp_shards(const struct params *params, const struct weight *weight,
+                             struct arena *arena, enum dtype type) {
     const int64_t rows = stacked_rows(weight);
-    const tensor padded = arena_tensor(arena, type, round_up(rows, holders(params, weight)),
-                                       weight->params->slice.cols.count);
+    const tensor padded = arena_tensor(arena, type, round_up(rows, owners(params, weight)),
+                                       weight->params->tp_shard.cols.count);
     return tensor_rows(padded, 0, rows);
 }
 
-static tensor take_held(const struct params *params, const struct weight *weight,
-                        struct arena *arena, enum dtype type) {
-    return arena_tensor(arena, type, held_rows(params, weight).count,
-                        weight->params->slice.cols.count);
+static tensor take_local(const struct params *params, const struct weight *weight,
+                         struct arena *arena, enum dtype type) {
+    return arena_tensor(arena, type, local_rows(params, weight).count,
+                        weight->params->tp_shard.cols.count);
 }
 
-/* Sets the share of a weight's parameter number `index`, and returns its part of `held`. */
-static tensor share_of(const struct params *params, const struct weight *weight, int index,
-                       tensor held) {
+/* Sets the local shard of a weight's parameter number `index`, and returns its part of `local`. */
+static tensor shard_of(const struct params *params, const struct weight *weight, int index,
+                       tensor local) {
     struct param *param = &weight->params[index];
-    const struct range own = held_rows(params, weight), slice = param->slice.rows;
-    const int64_t start = index * slice.count; /* Among the weight's rows. */
+    const struct range own = local_rows(params, weight), tp_shard = param->tp_shard.rows;
+    const int64_t start = index * tp_shard.count; /* Among the weight's rows. */
     const int64_t first = max_of(start, own.first);
-    const int64_t count = min_of(start + slice.count, own.first + own.count) - first;
-    param->share.rows =
-        count > 0 ? (struct range){slice.first + first - start, count} : (struct range){0, 0};
-    return tensor_rows(held, count > 0 ? first - own.first : 0, param->share.rows.count);
+    const int64_t count = min_of(start + tp_shard.count, own.first + own.count) - first;
+    param->shard.rows =
+        count > 0 ? (struct range){tp_shard.first + first - start, count} : (struct range){0, 0};
+    return tensor_rows(local, count > 0 ? first - own.first : 0, param->shard.rows.count);
 }
 
-/* Transient weights of buckets with one room start at one place. */
-static void lay_out_rooms(const struct params *params, struct arena *arena, bool grads) {
-    for (int room = 0; room < ROOMS; room++) {
+/* The transient weights of all units that use one buffer start at the same address. */
+static void lay_out_buffers(const struct params *params, struct arena *arena, bool grads) {
+    for (int buffer = 0; buffer < BUFFERS; buffer++) {
         const struct arena start = *arena;
-        for (int b = 0; b < params->bucket_count; b++) {
-            const struct bucket *bucket = &params->buckets[b];
+        for (int b = 0; b < (int)params->layers.count; b++) {
+            const struct unit *unit = &params->units[b];
             struct arena own = start;
-            for (struct weight *w = bucket->weights; w < bucket_end(bucket); w++) {
-                if (bucket->room != room || !is_transient(params, w)) continue;
-                if (!grads) w->value = take_slices(params, w, &own, params->backend->compute);
+            for (struct weight *w = unit->weights; w < unit_end(unit); w++) {
+                if (unit->buffer != buffer || !is_transient(params, w)) continue;
+                if (!grads) w->value = take_tp_shards(params, w, &own, params->backend->compute);
                 if (grads && w->trains)
-                    w->grad = take_slices(params, w, &own, params->backend->accum);
+                    w->grad = take_tp_shards(params, w, &own, params->backend->accum);
             }
             if (own.used > arena->used) arena->used = own.used;
         }
@@ -95,16 +91,17 @@ static void lay_out_rooms(const struct params *params, struct arena *arena, bool
 
 static void lay_out_value(const struct params *params, struct weight *weight, struct arena *arena) {
     const struct backend *backend = params->backend;
-    const enum dtype read = is_multiplied(weight) ? backend->compute : backend->accum;
-    const enum dtype held = weight->params->is_saved ? backend->accum : read;
+    const enum dtype read =
+        weight->params->usage == USED_AS_SCALARS ? backend->accum : backend->compute;
+    const enum dtype local = weight->params->is_saved ? backend->accum : read;
     const bool stays = !is_transient(params, weight);
-    if (stays) weight->value = take_slices(params, weight, arena, read);
+    if (stays) weight->value = take_tp_shards(params, weight, arena, read);
     const tensor own = stays ? params_own_rows(params, weight, weight->value) : (tensor){0};
-    weight->held = stays && held == read ? own : take_held(params, weight, arena, held);
+    weight->local = stays && local == read ? own : take_local(params, weight, arena, local);
     for (int i = 0; i < weight->param_count; i++) {
         struct param *param = &weight->params[i];
-        param->master = share_of(params, weight, i, weight->held);
-        if (stays && held != read) param->copy = share_of(params, weight, i, own);
+        param->master = shard_of(params, weight, i, weight->local);
+        if (stays && local != read) param->copy = shard_of(params, weight, i, own);
     }
 }
 
@@ -116,27 +113,27 @@ void params_lay_out_values(struct params *params, struct backend *backend, struc
     params->backend = backend;
     for (int w = 0; w < params->weight_count; w++)
         lay_out_value(params, &params->weights[w], arena);
-    lay_out_rooms(params, arena, false);
+    lay_out_buffers(params, arena, false);
 }
 
 static void lay_out_grad(const struct params *params, struct weight *weight, struct arena *arena) {
     if (!weight->trains) return;
     if (is_transient(params, weight)) {
-        weight->held_grad = take_held(params, weight, arena, params->backend->accum);
+        weight->local_grad = take_local(params, weight, arena, params->backend->accum);
     } else {
-        weight->grad = take_slices(params, weight, arena, params->backend->accum);
-        weight->held_grad = params_own_rows(params, weight, weight->grad);
+        weight->grad = take_tp_shards(params, weight, arena, params->backend->accum);
+        weight->local_grad = params_own_rows(params, weight, weight->grad);
     }
     for (int i = 0; i < weight->param_count; i++)
-        weight->params[i].grad = share_of(params, weight, i, weight->held_grad);
+        weight->params[i].grad = shard_of(params, weight, i, weight->local_grad);
 }
 
 void params_lay_out_grads(struct params *params, struct arena *arena) {
     const enum dtype accum = params->backend->accum;
-    for (struct bucket *b = params->buckets; b < params->buckets + params->bucket_count; b++) {
+    for (struct unit *b = params->units; b < params->units + params->layers.count; b++) {
         const struct arena before = *arena;
-        for (struct weight *w = b->weights; w < bucket_end(b); w++)
-            if (params_travels(params, w)) lay_out_grad(params, w, arena);
+        for (struct weight *w = b->weights; w < unit_end(b); w++)
+            if (params_is_large(params, w)) lay_out_grad(params, w, arena);
         b->grads = arena_taken_since(arena, before, accum);
     }
     const struct arena before = *arena;
@@ -145,7 +142,7 @@ void params_lay_out_grads(struct params *params, struct arena *arena) {
         if (is_partial(w)) lay_out_grad(params, w, arena);
     params->partial_grads = arena_taken_since(arena, before, accum);
     for (struct weight *w = params->weights; w < end; w++)
-        if (!is_partial(w) && !params_travels(params, w)) lay_out_grad(params, w, arena);
+        if (!is_partial(w) && !params_is_large(params, w)) lay_out_grad(params, w, arena);
     params->small_grads = arena_taken_since(arena, before, accum);
-    lay_out_rooms(params, arena, true);
+    lay_out_buffers(params, arena, true);
 }

@@ -1,164 +1,154 @@
-/* params.h: a model's parameters under their Hugging Face names, and this rank's share of each.
+/* params.h: a model's parameters under their Hugging Face names, and this rank's shard of each.
  *
- * The model axis cuts a parameter into slices, which the model multiplies by. Replicas may then
- * shard the rows of a slice. What is left is this rank's share, which it loads, updates and saves.
- * A `param` is one tensor of a file, a `weight` is what one product reads, and a `bucket` is what
- * one sublayer reads. */
+ * Tensor parallelism (TP) cuts a parameter into TP shards, which the layers multiply by. ZeRO then
+ * cuts the rows of a TP shard among the data-parallel (DP) ranks. What is left is the local shard,
+ * which this rank loads, updates and saves. A `param` is one tensor of a file, a `weight` is what
+ * one matmul reads, and a `unit` is what one layer reads, as in FSDP. */
 #pragma once
 #include "arch/architecture.h"
 #include "arch/tuning.h"
 #include "base/arena.h"
 #include "grid/grid.h"
 
-/* Products are several times slower on a GPU when a width is not a multiple of this. So the
- * vocabulary and the feed-forward are split at multiples, and a vocabulary slice ends in zeros. */
+/* Matmuls are several times slower on a GPU when a width is not a multiple of this. So the
+ * vocabulary and the feed-forward are cut at multiples, and a vocabulary shard ends in zeros. */
 enum { PARAMS_WIDTH_MULTIPLE = 8 };
 
 enum sharding {
     SHARDING_NONE,
-    SHARDING_OPTIMIZER,  /* Of masters and optimizer state. */
-    SHARDING_PARAMETERS, /* Of values and gradients too. */
+    SHARDING_OPTIMIZER,  /* ZeRO-1: master weights and optimizer state. */
+    SHARDING_PARAMETERS, /* ZeRO-3, or FSDP: values and gradients too. */
 };
 
 /* Where a rank sits on the grid. */
-struct placement {
+struct grid_position {
     int tp_size, tp_rank, dp_size, dp_rank;
     enum sharding sharding;
 };
 
-/* What the model multiplies by. Parameters of one role lie side by side, for one product. */
-enum role {
-    ROLE_EMBEDDING,
-    ROLE_HEAD,
-    ROLE_FINAL_NORM,
-    ROLE_SELF_NORM, /* From here on, one per layer. */
-    ROLE_BIAS,      /* But this is only in the first, outside umT5. */
-    ROLE_SELF_QKV,
-    ROLE_SELF_OUT,
-    ROLE_CROSS_NORM,
-    ROLE_CROSS_Q,
-    ROLE_CROSS_KV,
-    ROLE_CROSS_OUT,
-    ROLE_FFN_NORM,
-    ROLE_ROUTER,
-    ROLE_FFN_IN, /* These two, one per expert in a sparse layer. */
-    ROLE_FFN_OUT,
-    ROLE_ADAPTER,
+/* How a parameter lies along one axis of the grid, as in DTensor. */
+enum placement {
+    REPLICATED,
+    PARTIAL, /* Replicated, but each rank finds only a part of the gradient. */
+    SHARDED_BY_ROWS,
+    SHARDED_BY_COLUMNS,
 };
 
 enum optimizer_slot { SLOT_M, SLOT_V, SLOT_ROW, SLOT_COLUMN, SLOT_COUNT };
-enum distribution { INIT_CONSTANT, INIT_NORMAL, INIT_TRUNCATED_NORMAL, INIT_UNIFORM };
+
+struct init {
+    enum { INIT_CONSTANT, INIT_NORMAL, INIT_TRUNCATED_NORMAL, INIT_UNIFORM } distribution;
+    double scale; /* The constant, the standard deviation or the bound. */
+};
+
+/* How a layer uses a parameter. */
+enum usage {
+    USED_AS_LINEAR,  /* y = x W'. It may get an adapter. */
+    USED_AS_LOOKUP,  /* An embedding's rows. */
+    USED_AS_ADAPTER, /* LoRA's A or B. */
+    USED_AS_SCALARS, /* A norm's scale or a bias: in the accumulation type, and with no decay. */
+};
 
 struct param {
-    char name[96];      /* Such as "encoder.block.0.layer.0.SelfAttention.q.weight". */
+    char name[sizeof(struct param_name)]; /* "encoder.block.0.layer.0.SelfAttention.q.weight" */
+    const struct layer_spec *layer;
+    enum part part;
+    int expert;         /* Or NO_EXPERT. */
     int64_t rows, cols; /* Of the whole tensor. */
     bool is_vector;     /* It has one row here, and one dimension in files. */
-    bool is_linear;     /* A linear layer's weight, which may get an adapter. */
-    bool is_adapter;    /* "MODULE.lora_A.weight" or "MODULE.lora_B.weight". */
-    bool trains, decays;
-    bool is_saved;                  /* Not in inference, nor the base of a LoRA run. */
-    enum distribution distribution; /* Of fresh values... */
-    double init_scale;              /* ...and their constant, deviation or bound. */
-    struct weight *down, *up;       /* Its adapter's A and B, or NULL. */
+    bool is_fused;      /* It lies under the one before it, for one matmul, as K does under Q. */
+    enum usage usage;
+    struct init init;
+    bool trains;
+    bool is_saved; /* With an fp32 master: not in inference, nor the base of a LoRA run. */
+    struct weight *lora_a, *lora_b; /* Or NULL. */
 
-    bool is_split;    /* Over the model axis. Otherwise the slice is the whole. */
-    bool splits_rows; /* A split one is cut by rows, and not by columns. */
-    bool is_sharded;  /* Over the data axis too. Otherwise the share is the slice. */
-    struct block slice, share;
+    enum placement placement[GRID_MESH_AXES];
+    struct block tp_shard, shard;
 
-    /* Dense views of the share, which may be empty, in the back end's memory. */
-    tensor master; /* wide; but in the type that ops read, unless it is saved */
-    tensor copy;   /* What ops read, where that is not the master and stays on this rank. */
-    tensor grad;   /* wide, if it trains: complete once the replicas have summed theirs */
-    /* The optimizer's, and wide. M and V are shares. ROW [1, rows] and COLUMN [1, cols] are whole,
-     * and equal on every rank. */
+    /* Dense views of the local shard, which may be empty, in the back end's memory. */
+    tensor
+        master;  /* In the accumulation type if it is saved, and else in the type that ops read. */
+    tensor copy; /* What ops read, where that is not the master and stays on this rank. */
+    tensor grad; /* If it trains; complete once the gradients are reduced. */
+    /* The optimizer's. M and V are local shards. ROW [1, rows] and COLUMN [1, cols] are whole. */
     bool has_state[SLOT_COUNT];
     tensor state[SLOT_COUNT];
 };
 
-/* The slices of consecutive parameters, one above the other. */
+static inline bool param_is_sharded(const struct param *param, enum grid_axis axis) {
+    return param->placement[axis] == SHARDED_BY_ROWS ||
+           param->placement[axis] == SHARDED_BY_COLUMNS;
+}
+
+/* The TP shards of fused parameters, one above the other. */
 struct weight {
-    enum role role;
-    int expert;
     struct param *params;
     int param_count;
     bool trains;
-    bool is_continued; /* The next weight is the rest of its role, and differs in `trains`. */
-    struct bucket *bucket;
+    bool is_continued;  /* The next weight is fused to it, but differs in `trains`. */
+    bool is_dp_sharded; /* Each DP rank owns as many rows of it, the last ones with padding. */
 
-    tensor value, grad; /* With any padding of the vocabulary. */
-    bool grad_is_stale; /* It holds an earlier gradient, which the next writer replaces. */
-
-    /* Sharded, each replica has the same number of rows of it, the last ones with padding. */
-    bool is_sharded;
-    tensor held, held_grad; /* This rank's rows: its parameters' masters and gradients. */
-    bool held_grad_is_stale;
+    tensor value, grad;       /* With any padding of the vocabulary. */
+    bool grad_is_stale;       /* It holds an earlier gradient, which the next writer replaces. */
+    tensor local, local_grad; /* This rank's rows: its parameters' masters and gradients. */
+    bool local_grad_is_stale;
 };
 
 static inline struct param *weight_end(const struct weight *weight) {
     return weight->params + weight->param_count;
 }
 
-/* The weights of one sublayer, or one weight outside the layers. Those of them that are large
- * cross the data axis together; see traffic.h. */
-struct bucket {
-    enum stack stack;
-    int layer;
+/* A layer's weights, without its adapters. The large ones cross the DP axis together. */
+struct unit {
     struct weight *weights;
     int weight_count;
     bool trains;  /* Any of its weights, or an adapter of one. */
-    int room;     /* Which of two it is gathered into, under SHARDING_PARAMETERS. */
-    tensor grads; /* Those that travel, as one row, under SHARDING_NONE. */
-    bool is_summed;
+    int buffer;   /* Which of two it is all-gathered into, under SHARDING_PARAMETERS. */
+    tensor grads; /* The large ones as one row, under SHARDING_NONE. */
+    bool is_reduced;
 };
 
-static inline struct weight *bucket_end(const struct bucket *bucket) {
-    return bucket->weights + bucket->weight_count;
+static inline struct weight *unit_end(const struct unit *unit) {
+    return unit->weights + unit->weight_count;
 }
-
-/* The buckets on their way under SHARDING_PARAMETERS, or NULL. */
-struct in_transit {
-    struct bucket *gathering, *written, *summing;
-};
 
 struct params {
     struct architecture architecture;
-    struct placement placement;
+    struct layer_list layers;
+    struct unit *units; /* One for each layer. That of a tied layer is empty. */
+    struct grid_position position;
     double adapter_scale, adapter_dropout;
     int32_t adapter_rank;
-    struct range heads, ffn, vocab; /* This rank's part of each split axis. */
-    struct param *items; /* In an order that depends only on the architecture; adapters last. */
+    struct range heads, ffn, vocab; /* This rank's part of what TP cuts. */
+    struct param *items;            /* Checkpoints rely on their order; adapters come last. */
     int count;
     struct weight *weights;
     int weight_count;
-    struct bucket *buckets;
-    int bucket_count;
 
     struct backend *backend; /* NULL until they are laid out. */
-    /* The gradients that do not travel in buckets, as one row. It starts with the partial ones:
-     * those of whole matrices, to which each model rank adds its own slices' part. */
+    /* The gradients that are not reduced with their units, as one row. It starts with those that
+     * are partial over the TP axis. */
     tensor small_grads, partial_grads;
-    struct in_transit in_transit;
+    /* The units whose collectives are in flight under SHARDING_PARAMETERS, or NULL. */
+    struct in_flight {
+        struct unit *gathering, *written, *reducing;
+    } in_flight;
 };
 
-/* ---- table.c ---- */
+/* ---- table.c. See table.h and model/parameters.h for how one is made. ---- */
 
-/* Describes one rank's parameters. Takes no device memory. `tuning` may be NULL. */
-struct params *params_create(const struct architecture *architecture, const struct tuning *tuning,
-                             struct placement placement);
-/* The same for a rank that has all of them. */
-struct params *params_whole(const struct architecture *architecture, const struct tuning *tuning);
 /* Accepts NULL. */
 void params_destroy(struct params *params);
-/* The vocabulary entries that a rank of the model axis holds. */
+/* The vocabulary entries that a TP rank holds. */
 struct range params_vocab_shard(const struct architecture *architecture, int tp_size, int tp_rank);
 /* The number of values in the whole model, without adapters; and of those that learn, with them. */
 int64_t params_total(const struct params *params);
 int64_t params_trainable(const struct params *params);
-/* The first weight of a role, or NULL. `stack` and `layer` are ignored for a role that has none. A
- * tied head is the embedding. */
-struct weight *params_weight(const struct params *params, enum role role, enum stack stack,
-                             int layer);
+/* A layer's unit; for a tied layer, the embedding's. */
+struct unit *params_unit(const struct params *params, const struct layer_spec *layer);
+/* The weight that starts with that part, or NULL. */
+struct weight *unit_weight(const struct unit *unit, enum part part, int expert);
 
 /* ---- memory.c. The arena will start as zeros. ---- */
 
@@ -166,9 +156,9 @@ struct weight *params_weight(const struct params *params, enum role role, enum s
 void params_forgo_masters(struct params *params);
 void params_lay_out_values(struct params *params, struct backend *backend, struct arena *arena);
 void params_lay_out_grads(struct params *params, struct arena *arena);
-/* Whether a weight is one of those that cross the data axis with its bucket. */
-bool params_travels(const struct params *params, const struct weight *weight);
-/* A sharded weight's value or gradient, with its padding: an equal run of rows for each replica. */
-tensor params_padded(const struct params *params, const struct weight *weight, tensor slices);
-/* This replica's rows of that. */
-tensor params_own_rows(const struct params *params, const struct weight *weight, tensor slices);
+/* Whether a weight's gradient is reduced with its unit, and not among the small ones. */
+bool params_is_large(const struct params *params, const struct weight *weight);
+/* A weight's value or gradient, with the padding that gives each DP rank equally many rows. */
+tensor params_padded(const struct params *params, const struct weight *weight, tensor tp_shards);
+/* This DP rank's rows of that. */
+tensor params_own_rows(const struct params *params, const struct weight *weight, tensor tp_shards);

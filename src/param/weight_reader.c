@@ -25,8 +25,8 @@ static double truncated_normal(uint64_t key, uint64_t index) {
     return value / truncated_deviation;
 }
 
-static double unit_draw(enum distribution distribution, uint64_t key, uint64_t index) {
-    switch (distribution) {
+static double unit_draw(struct init init, uint64_t key, uint64_t index) {
+    switch (init.distribution) {
     case INIT_CONSTANT: return 1;
     case INIT_TRUNCATED_NORMAL: return truncated_normal(key, index);
     case INIT_UNIFORM: return 2 * random_uniform(key, index) - 1;
@@ -36,14 +36,14 @@ static double unit_draw(enum distribution distribution, uint64_t key, uint64_t i
 
 static status read_random(struct weight_reader *base, tensor host, const struct param *param,
                           struct block block) {
-    const struct random_weights *fresh = (struct random_weights *)base;
-    const uint64_t key = random_bits(fresh->key, XXH64(param->name, strlen(param->name), 0));
-#pragma omp parallel for num_threads(fresh->threads) if (tensor_count(host) >= LEAST_THREADED)
+    const struct random_weights *random = (struct random_weights *)base;
+    const uint64_t key = random_bits(random->key, XXH64(param->name, strlen(param->name), 0));
+#pragma omp parallel for num_threads(random->threads) if (tensor_count(host) >= LEAST_THREADED)
     for (int64_t row = 0; row < host.rows; row++) {
         for (int64_t col = 0; col < host.cols; col++) {
             const uint64_t index =
                 (uint64_t)((block.rows.first + row) * param->cols + block.cols.first + col);
-            const double value = param->init_scale * unit_draw(param->distribution, key, index);
+            const double value = param->init.scale * unit_draw(param->init, key, index);
             tensor_set(host, row, col, (float)value); /* So that fp64 starts where fp32 does. */
         }
     }
@@ -53,11 +53,11 @@ static status read_random(struct weight_reader *base, tensor host, const struct 
 static void close_random(struct weight_reader *base) { free(base); }
 
 struct weight_reader *weights_random(uint64_t seed, int threads) {
-    struct random_weights *fresh = memory_new(1, sizeof *fresh);
-    fresh->base = (struct weight_reader){read_random, close_random};
-    fresh->key = random_bits(seed, RANDOM_INIT);
-    fresh->threads = threads;
-    return &fresh->base;
+    struct random_weights *random = memory_new(1, sizeof *random);
+    random->base = (struct weight_reader){read_random, close_random};
+    random->key = random_bits(seed, RANDOM_INIT);
+    random->threads = threads;
+    return &random->base;
 }
 
 void weights_close(struct weight_reader *weights) {
@@ -72,8 +72,8 @@ static status load_param(struct weight_reader *weights, struct backend *backend,
         (int64_t)(staging_bytes / dtype_size(backend->accum)) / master.cols;
     for (int64_t first = 0; first < master.rows; first += rows_at_once) {
         const tensor part = tensor_rows(master, first, min_of(rows_at_once, master.rows - first));
-        const struct block block = {{param->share.rows.first + first, part.rows},
-                                    param->share.cols};
+        const struct block block = {{param->shard.rows.first + first, part.rows},
+                                    param->shard.cols};
         const tensor accum = tensor_of(staging, backend->accum, part.rows, part.cols);
         const tensor narrow = tensor_of(staging + staging_bytes, part.type, part.rows, part.cols);
         TRY(stop_check());

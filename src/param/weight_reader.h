@@ -11,10 +11,11 @@ struct weight_reader {
     void (*close)(struct weight_reader *);
 };
 
-/* Fresh values, which depend only on the seed, the tensor's name and the element's place. */
+/* Random initial values, which depend only on the seed, the tensor's name and the element's place.
+ */
 struct weight_reader *weights_random(uint64_t seed, int threads);
 /* Accepts NULL. */
 void weights_close(struct weight_reader *weights);
-/* Reads this rank's share of every parameter onto its device; dp_refresh must follow. Not
+/* Reads this rank's shard of every parameter onto its device; dp_refresh must follow. Not
  * collective. */
 status weights_load(struct weight_reader *weights, const struct params *params);

@@ -140,7 +140,7 @@ struct settings {
     } grid;
     struct data_settings data;
     struct train_settings train;
-    struct {
+    struct optimizer_settings {
         enum optimizer_name name;
         double learning_rate;
         enum schedule schedule;

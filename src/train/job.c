@@ -19,10 +19,7 @@ static status load_onto_devices(struct run *run) {
     weights_close(run->model.weights); /* Or a pruned checkpoint would keep its space. */
     run->model.weights = NULL;
     if (!run->resumed_from) return OK;
-    if (run->session.backend->compute == DTYPE_F16 && run->progress.loss_scale >= 1)
-        run->session.loss_scale = run->progress.loss_scale;
-    if (run->session.train_model)
-        model_set_shrinks(run->session.train_model, run->progress.hidden_shrinks);
+    fp16_restore(&run->session.scales, run->progress.loss_scale, run->progress.hidden_shrinks);
     return grid_agree_patiently(run->grid,
                                 checkpoint_load_state(run->resumed_from, run->session.params));
 }

@@ -31,7 +31,7 @@ static status skip_or_give_up(struct run *run, const struct step_result *result)
         progress->step == run->total_steps ? min_of(2, progress->step) : MOST_SKIPPED_IN_A_ROW;
     if (progress->skipped_in_a_row < most) return OK;
     TRY(run_check_weights(run));
-    const bool is_fp16 = run->session.backend->compute == DTYPE_F16;
+    const bool is_fp16 = run->session.scales.is_on;
     return fail(
         STATUS_DIVERGED,
         "the loss or gradient has not been finite since step %" PRId64 "; at step %" PRId64
@@ -49,18 +49,19 @@ static status heed_stop(void *context) {
 
 static void note_progress(struct run *run, struct cursor after_batch, bool was_applied) {
     struct train_state *progress = &run->progress;
+    progress->step++;
+    progress->updates += was_applied;
     progress->epoch = after_batch.epoch;
     progress->row = after_batch.row;
     progress->skipped_in_a_row = was_applied ? 0 : progress->skipped_in_a_row + 1;
-    if (run->session.backend->compute != DTYPE_F16) return;
-    _Static_assert(sizeof progress->hidden_shrinks == MODEL_SHRINKS_SIZE, "one for each layer");
-    progress->loss_scale = run->session.loss_scale;
-    model_get_shrinks(run->session.train_model, progress->hidden_shrinks);
+    _Static_assert(sizeof progress->hidden_shrinks == FP16_MOST_BLOCKS + 1,
+                   "a digit for each block");
+    fp16_store(&run->session.scales, &run->model.architecture, &progress->loss_scale,
+               progress->hidden_shrinks);
 }
 
 /* A stop between micro-batches drops the step, and leaves the progress as it was. */
 static status take_step(struct run *run) {
-    struct session *session = &run->session;
     struct train_state *progress = &run->progress;
     meter_begin_step(&run->meter);
     if (!run->batch) build_next_batch(run);
@@ -68,12 +69,12 @@ static status take_step(struct run *run) {
     const struct cursor after_batch = run->after_batch;
     run_note_task_rows(run);
 
+    const double rate =
+        schedule_rate(&run->settings->optimizer, progress->step + 1, run->total_steps);
+    const struct step_request request = {batch, progress->step + 1, progress->updates + 1, rate,
+                                         run,   heed_stop,          build_next_batch};
     struct step_result result;
-    TRY(step_find_gradient(&result, session, batch, progress->step + 1,
-                           (struct step_hooks){run, heed_stop, build_next_batch}));
-
-    const double rate = schedule_rate(run->settings, ++progress->step, run->total_steps);
-    if (result.is_finite) step_update(session, &result, rate, ++progress->updates);
+    TRY(step_train(&result, &run->session, request));
     note_progress(run, after_batch, result.is_finite);
     TRY(run_record_step(run, &result, rate, batch));
     return result.is_finite ? OK : skip_or_give_up(run, &result);
@@ -115,7 +116,7 @@ static void note_score(struct run *run, double score) {
 
 static status evaluate(struct run *run) {
     const double started = clock_seconds();
-    model_set_shrinks(run->session.eval_model, run->progress.hidden_shrinks);
+    const struct fp16_scales scales = run->session.scales; /* Training must not depend on it. */
     struct evaluation evaluation;
     status result =
         evaluation_run(&evaluation, &run->session, &run->stopping, &run->data, run->progress.step);
@@ -124,6 +125,7 @@ static status evaluate(struct run *run) {
         result = run_record_evaluation(run, &evaluation);
     }
     evaluation_free(&evaluation);
+    run->session.scales = scales;
     run->meter.evaluation_seconds += clock_seconds() - started;
     return result;
 }

@@ -65,7 +65,7 @@ status run_record_step(struct run *run, const struct step_result *result, double
     meter_show(&run->meter, run->progress.step, result->loss, seconds, batch);
     const bool has_experts = run->model.architecture.experts > 0;
     const bool has_penalty = settings->train.label_smoothing > 0 || settings->train.z_loss > 0;
-    const bool is_fp16 = run->session.backend->compute == DTYPE_F16;
+    const bool is_fp16 = run->session.scales.is_on;
     const struct {
         bool is_present;
         struct field field;
@@ -81,7 +81,7 @@ status run_record_step(struct run *run, const struct step_result *result, double
         {true, {"seconds", FIELD_REAL, .real = round(seconds * 1e6) / 1e6}},
         {has_penalty || has_experts, {"objective", FIELD_REAL, .real = result->objective}},
         {has_experts, {"dropped_tokens", FIELD_INTEGER, .integer = result->dropped_tokens}},
-        {is_fp16, {"loss_scale", FIELD_REAL, .real = run->session.loss_scale}},
+        {is_fp16, {"loss_scale", FIELD_REAL, .real = run->session.scales.loss_scale}},
         {run->task_rows != NULL, {"task_rows", FIELD_JSON, .text = run->task_rows}},
         {!result->is_finite, {"skipped", FIELD_BOOL, .integer = 1}},
         {run->resumed_from && run->meter.steps == 1, {"resumed", FIELD_BOOL, .integer = 1}},

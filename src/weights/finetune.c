@@ -1,6 +1,7 @@
 #include "weights/finetune.h"
 
 #include "base/log.h"
+#include "model/parameters.h"
 #include "weights/peft/peft.h"
 #include "weights/transform/naming.h"
 #include "weights/transform/readers.h"
@@ -13,7 +14,8 @@ void finetune_attach(struct model_source *model, struct weight_reader *adapters)
     struct params *params = params_whole(&model->architecture, &model->tuning);
     struct string_list names = {0};
     for (int i = 0; i < params->count; i++)
-        if (params->items[i].is_adapter) string_list_add(&names, params->items[i].name);
+        if (params->items[i].usage == USED_AS_ADAPTER)
+            string_list_add(&names, params->items[i].name);
     params_destroy(params);
     model->weights = weights_overlay(model->weights, adapters, names);
 }
@@ -40,7 +42,8 @@ static status check_targets(const struct params *base, const struct settings *se
     for (size_t t = 0; t < targets->count; t++) {
         bool is_found = false;
         for (const struct param *p = base->items; p < base->items + base->count; p++)
-            is_found |= p->is_linear && tuning_target_names(targets->items[t], p->name);
+            is_found |=
+                p->usage == USED_AS_LINEAR && tuning_target_names(targets->items[t], p->name);
         if (!is_found)
             return naming_refuse_target(settings_place(settings, "lora.targets"), "lora.targets",
                                         targets->items[t], base);
@@ -66,7 +69,7 @@ static const char *contradiction(const struct adapter *adapter, const struct par
     const struct tuning asked = {.rank = 1, .targets = settings->lora.targets},
                         found = {.rank = 1, .targets = adapter->targets};
     for (const struct param *p = base->items; p < base->items + base->count; p++)
-        if (asked.targets.count && p->is_linear &&
+        if (asked.targets.count && p->usage == USED_AS_LINEAR &&
             tuning_adapts(&asked, p->name) != tuning_adapts(&found, p->name))
             return "lora.targets";
     return NULL;
@@ -74,8 +77,8 @@ static const char *contradiction(const struct adapter *adapter, const struct par
 
 static status check_agreement(const struct adapter *adapter, const struct params *base,
                               const struct settings *settings) {
-    if (base->architecture.tied && string_list_has(&adapter->targets, "lm_head"))
-        return naming_refuse_target(settings_place(settings, "lora.from"), "lora.from", "lm_head",
+    if (base->architecture.tied && string_list_has(&adapter->targets, HEAD_MODULE))
+        return naming_refuse_target(settings_place(settings, "lora.from"), "lora.from", HEAD_MODULE,
                                     base);
     const char *key = contradiction(adapter, base, settings);
     if (!key) return OK;
@@ -136,7 +139,7 @@ status finetune_apply(struct model_source *model, const struct settings *setting
 }
 
 static bool can_learn(const struct param *param) {
-    return !param || param->trains || (param->up && param->up->trains);
+    return !param || param->trains || (param->lora_b && param->lora_b->trains);
 }
 
 static void warn_of_fixed_rows(const struct params *params) {
@@ -151,7 +154,7 @@ static void warn_of_fixed_rows(const struct params *params) {
 
 static void log_adapters(const struct params *params) {
     int layers = 0;
-    for (int i = 0; i < params->count; i++) layers += params->items[i].up != NULL;
+    for (int i = 0; i < params->count; i++) layers += params->items[i].lora_b != NULL;
     log_info("LoRA: rank %d and scale %g, on %d layer%s of a frozen model.", params->adapter_rank,
              params->adapter_scale, layers, layers == 1 ? "" : "s");
 }

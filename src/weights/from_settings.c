@@ -68,7 +68,7 @@ static status refuse_switch_settings(const struct settings *settings) {
 
 status model_source_apply_rates(struct architecture *a, const struct settings *settings) {
     override_rate(&a->dropout, settings->model.dropout);
-    if (a->family != FAMILY_SWITCH) return refuse_switch_settings(settings);
+    if (!a->experts) return refuse_switch_settings(settings);
     if (settings->model.expert_capacity != SETTING_UNSET)
         a->expert_capacity = (int32_t)settings->model.expert_capacity;
     override_rate(&a->router_jitter, settings->model.router_jitter);

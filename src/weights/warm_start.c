@@ -1,6 +1,7 @@
 #include "weights/warm_start.h"
 
 #include "base/memory.h"
+#include "model/parameters.h"
 #include "weights/transform/naming.h"
 #include "weights/transform/readers.h"
 
@@ -92,7 +93,7 @@ static void apply_tying(struct architecture *a, const struct settings *settings)
     if (!ties.is_set || ties.value == a->tied) return;
     a->tied = ties.value;
     if (a->tied || settings->model.preset)
-        a->scales_output = a->tied && (a->family == FAMILY_T5 || a->family == FAMILY_SWITCH);
+        a->scales_output = a->tied && a->family->logit_scaling == SCALING_AS_CONFIGURED;
 }
 
 /* ---- What is loaded ---- */

@@ -2,6 +2,7 @@
  * array "a". */
 #include "weights/t5x/t5x.h"
 #include "fuzz.h"
+#include "model/parameters.h"
 
 #include <stdlib.h>
 

@@ -34,10 +34,10 @@ struct running_softmax {
 
     DEVICE void raise_to(float score) {
         if (!(score > highest)) return;
-        const float scale_exponent = expf(highest - score);
+        const float rescale = expf(highest - score);
         highest = score;
-        sum *= scale_exponent;
-        UNROLL for (int f = 0; f < FEATURES; f++) weighted[f] *= scale_exponent;
+        sum *= rescale;
+        UNROLL for (int f = 0; f < FEATURES; f++) weighted[f] *= rescale;
     }
     template <class T> DEVICE void add(float score, const feature_group<T> &value) {
         raise_to(score);
@@ -53,9 +53,9 @@ DEVICE float merge_teams(const running_softmax *threads, int team_size, int feat
     float highest = -INFINITY, sum = 0, weighted = 0;
     for (int i = 0; i < THREADS; i += team_size) highest = fmaxf(highest, holders[i].highest);
     for (int i = 0; i < THREADS; i += team_size) {
-        const float scale_exponent = expf(holders[i].highest - highest);
-        sum += scale_exponent * holders[i].sum;
-        weighted += scale_exponent * holders[i].weighted[feature % FEATURES];
+        const float rescale = expf(holders[i].highest - highest);
+        sum += rescale * holders[i].sum;
+        weighted += rescale * holders[i].weighted[feature % FEATURES];
     }
     return weighted / sum;
 }

@@ -30,14 +30,14 @@ template <class Tiling> struct running_attention {
         UNROLL for (int i = 0; i < LANE_ROWS; i++) outgrown |= highest[i] > base[i] + SLACK;
         if (!any_lane(outgrown)) return;
 
-        float scale_exponent[LANE_ROWS];
+        float rescale[LANE_ROWS];
         UNROLL for (int i = 0; i < LANE_ROWS; i++) {
             const float raised = max_over_lanes<4>(highest[i]);
-            scale_exponent[i] = ex2((base[i] - raised) * LOG2_E);
+            rescale[i] = ex2((base[i] - raised) * LOG2_E);
             base[i] = raised;
-            sum[i] *= scale_exponent[i];
+            sum[i] *= rescale[i];
         }
-        out.each([&](float &x, int i, int) { x *= scale_exponent[i]; });
+        out.each([&](float &x, int i, int) { x *= rescale[i]; });
     }
 
     DEVICE float weight_of(float score, int i) {

@@ -165,12 +165,12 @@ __global__ void __launch_bounds__(THREADS, 2) portable_attention_forward(attenti
                 higher = fmaxf(higher, scores[j]);
             }
             higher = max_over_lanes<SIDE>(higher);
-            const float scale_exponent = expf(highest[i] - higher);
+            const float rescale = expf(highest[i] - higher);
             highest[i] = higher;
-            sum[i] *= scale_exponent;
+            sum[i] *= rescale;
             EACH_OWN(j) {
                 const float power = expf(scores[j] - higher);
-                out[i][j] *= scale_exponent;
+                out[i][j] *= rescale;
                 sum[i] += power;
                 weights[i][j] = power * mask_of(job, block.queries.code(own.token(i)),
                                                 block.keys.code(first + own_column(j)));

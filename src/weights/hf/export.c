@@ -8,6 +8,7 @@
 #include "base/writeback.h"
 #include "io/tensors/safetensors.h"
 #include "io/tensors/shard_index.h"
+#include "model/parameters.h"
 #include "weights/hf/staging.h"
 
 #include <errno.h>
@@ -51,21 +52,24 @@ struct writer {
 static char *const embedding_copies[] = {"encoder.embed_tokens.weight",
                                          "decoder.embed_tokens.weight"};
 
-static struct param *param_of(const struct writer *writer, enum role role) {
-    return params_weight(writer->params, role, STACK_ENCODER, 0)->params;
+static struct param *param_of(const struct writer *writer, enum layer_kind kind) {
+    const struct layer_spec *layer = writer->params->layers.items;
+    while (layer->kind != kind) layer++;
+    return params_unit(writer->params, layer)->weights->params;
 }
 
 /* The parameter that a tensor is, or is a copy of. */
 static struct param *origin_of(const struct writer *writer, int index) {
     return index < writer->params->count ? &writer->params->items[index]
-                                         : param_of(writer, ROLE_EMBEDDING);
+                                         : param_of(writer, LAYER_EMBEDDING);
 }
 
 /* transformers 4 has one key for tying and scaling, and version 5 never scales an mT5. So the odd
  * cases get a head of their own. */
 static void plan_tensors(struct writer *writer, const struct architecture *source,
                          enum dtype type) {
-    const bool is_tied = source->tied && source->scales_output && source->family != FAMILY_MT5;
+    const bool is_tied =
+        source->tied && source->scales_output && source->family->logit_scaling != SCALING_NEVER;
     writer->architecture = *source;
     writer->architecture.tied = writer->architecture.scales_output = is_tied;
     writer->copies_head = source->tied && !is_tied;
@@ -73,7 +77,7 @@ static void plan_tensors(struct writer *writer, const struct architecture *sourc
 
     writer->params = params_whole(&writer->architecture, NULL);
     const int count = writer->params->count;
-    const bool has_copies = source->family == FAMILY_SWITCH && !is_tied;
+    const bool has_copies = source->family->copies_embedding && !is_tied;
     writer->tensor_count = count + (has_copies ? (int)COUNT_OF(embedding_copies) : 0);
     writer->tensors = memory_new((size_t)writer->tensor_count, sizeof *writer->tensors);
     for (int i = 0; i < writer->tensor_count; i++) {
@@ -191,8 +195,8 @@ static status read_rows(const struct writer *writer, tensor host, int index, int
     struct weight_reader *weights = writer->weights;
     const struct block block = {{first_row, host.rows}, {0, host.cols}};
     const struct param *param = origin_of(writer, index);
-    const bool is_head = param == param_of(writer, ROLE_HEAD);
-    if (is_head && writer->copies_head) param = param_of(writer, ROLE_EMBEDDING);
+    const bool is_head = param == param_of(writer, LAYER_LM_HEAD);
+    if (is_head && writer->copies_head) param = param_of(writer, LAYER_EMBEDDING);
     if (!is_head || writer->head_scale == 1) return weights->read(weights, host, param, block);
 
     double *values = memory_new((size_t)tensor_count(host), sizeof *values);

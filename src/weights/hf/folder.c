@@ -8,6 +8,7 @@
 #include "base/memory.h"
 #include "io/tensors/shard_index.h"
 #include "io/tensors/tensor_file.h"
+#include "model/parameters.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -15,9 +16,9 @@
 
 enum { COMPARED_AT_ONCE = 1 << 20 };
 
-static const char head_name[] = "lm_head.weight";
+static const char head_name[] = HEAD_NAME;
 /* A file may hold the embedding under any of these. */
-static const char *const embedding_names[] = {"shared.weight", "encoder.embed_tokens.weight",
+static const char *const embedding_names[] = {EMBEDDING_NAME, "encoder.embed_tokens.weight",
                                               "decoder.embed_tokens.weight", head_name};
 /* Early versions of transformers saved this, and never used it. */
 static const char stray_bias_name[] =
@@ -129,16 +130,9 @@ static void find_embedding(struct folder *folder, bool config_ties) {
     }
 }
 
-static bool has_experts(void *folder, enum stack stack, int layer) {
-    static const char *const signs[] = {"router.classifier", "experts.expert_0.wo"};
-    for (size_t i = 0; i < COUNT_OF(signs); i++) {
-        char name[128];
-        snprintf(name, sizeof name, "%s.block.%d.layer.%d.mlp.%s.weight",
-                 stack == STACK_ENCODER ? "encoder" : "decoder", layer,
-                 stack == STACK_ENCODER ? 1 : 2, signs[i]);
-        if (claim(folder, name)) return true;
-    }
-    return false;
+static bool has_experts(void *folder, const struct layer_spec *moe) {
+    return claim(folder, layer_param_name(moe, PART_ROUTER, NO_EXPERT).text) ||
+           claim(folder, layer_param_name(moe, PART_OUT, 0).text);
 }
 
 static status check_all_tensors(struct folder *folder, struct architecture architecture) {
@@ -189,7 +183,7 @@ static status decide_tying(struct architecture *architecture, struct folder *fol
 
 /* transformers 5 gives each stack of an untied Switch model an embedding that trains apart. */
 static status refuse_split_embedding(struct folder *folder, const struct architecture *config) {
-    if (config->family != FAMILY_SWITCH || config->tied) return OK;
+    if (!config->family->copies_embedding || config->tied) return OK;
     for (size_t i = 0; embedding_names[i] != head_name; i++) {
         const struct stored_tensor *copy = claim(folder, embedding_names[i]);
         if (!copy || copy == folder->embedding) continue;
@@ -206,7 +200,8 @@ static status refuse_split_embedding(struct folder *folder, const struct archite
 
 /* Whatever their configurations say, which is not to be trusted after transformers 5 saved them. */
 static bool never_scales(const struct architecture *a) {
-    return a->family == FAMILY_MT5 || (a->family == FAMILY_UMT5 && !a->tied);
+    const enum logit_scaling rule = a->family->logit_scaling;
+    return rule == SCALING_NEVER || (rule == SCALING_ONLY_IF_TIED && !a->tied);
 }
 
 static void warn_of_unused(struct folder *folder) {

@@ -3,6 +3,7 @@
 #include "base/files.h"
 #include "base/memory.h"
 #include "io/tensors/safetensors.h"
+#include "model/parameters.h"
 #include "weights/hf/folder.h"
 #include "weights/transform/fingerprint.h"
 #include "weights/transform/naming.h"
@@ -124,13 +125,13 @@ status peft_check(struct weight_reader *opened, const struct params *params,
     const struct tensor_file *file = peft->file;
     const struct stored_tensor *stored;
     for (const struct param *p = params->items; p < params->items + params->count; p++)
-        if (p->is_adapter) TRY(find(&stored, file, p));
+        if (p->usage == USED_AS_ADAPTER) TRY(find(&stored, file, p));
     const struct param *head = naming_find(params, HEAD_NAME);
     for (stored = file->tensors; stored < file->tensors + file->count; stored++) {
         const struct param *param = naming_find(params, own_name(stored));
-        if (head && head->up && strcmp(own_name(stored), HEAD_COPY) == 0)
+        if (head && head->lora_b && strcmp(own_name(stored), HEAD_COPY) == 0)
             TRY(check_head_copy(peft, head, model));
-        else if (!param || !param->is_adapter)
+        else if (!param || param->usage != USED_AS_ADAPTER)
             return fail(STATUS_BAD_INPUT,
                         "%s: the tensor %s is not an adapter of a targeted linear layer of this "
                         "model, so it would be left out.\nStart from the model that it was made "
@@ -157,7 +158,7 @@ static status write_tensor(int descriptor, const char *path, const struct stored
 static status write_tensors(int descriptor, const char *path, struct weight_reader *weights,
                             const struct params *params) {
     const struct param *end = params->items + params->count, *first = params->items;
-    while (first < end && !first->is_adapter) first++;
+    while (first < end && first->usage != USED_AS_ADAPTER) first++;
     const size_t count = (size_t)(end - first);
     struct stored_tensor *tensors = memory_new(count, sizeof *tensors);
     for (size_t i = 0; i < count; i++)

@@ -28,10 +28,6 @@ struct view {
     int64_t group_rows, gap;
 };
 
-static inline const char *t5x_stack_name(enum stack stack) {
-    return stack == STACK_ENCODER ? "encoder" : "decoder";
-}
-
 /* find.c: the file that `path` means, as a new string to free whether or not this fails.
  * Orbax's checkpoints are refused. */
 status t5x_find(char **file, const char *path);
@@ -42,7 +38,7 @@ struct view t5x_array(struct t5x *t5x, const char *name);
 struct view t5x_in_layer(struct t5x *t5x, enum stack stack, int layer, const char *leaf);
 struct view t5x_bias(struct t5x *t5x, enum stack stack, int layer);
 /* By the parameter's Hugging Face name. */
-struct view t5x_param(struct t5x *t5x, const char *name);
+struct view t5x_param(struct t5x *t5x, const struct param *param);
 /* Refuses a view that is not present. */
 status t5x_require(const struct t5x *t5x, const struct view *view);
 

@@ -28,8 +28,8 @@ static int32_t count_layers(const struct t5x *t5x, enum stack stack) {
     int64_t count = 1;
     for (const struct stored_tensor *s = arrays->tensors; s < arrays->tensors + arrays->count;
          s++) {
-        if (!string_starts_with(s->name, t5x_stack_name(stack))) continue;
-        const char *rest = s->name + strlen(t5x_stack_name(stack));
+        if (!string_starts_with(s->name, stack_name(stack))) continue;
+        const char *rest = s->name + strlen(stack_name(stack));
         int layer;
         if (sscanf(rest, "/layers_%6d/", &layer) == 1) count = max_of(count, layer + 1);
         if (t5x->is_scanned && strstr(rest, "layer_norm/")) count = max_of(count, s->shape[1]);
@@ -47,9 +47,12 @@ static status check_limits(const struct architecture *architecture, const struct
     return status_within(result, "%s", t5x->path);
 }
 
-static bool has_experts(void *t5x, enum stack stack, int layer) {
-    return !((struct t5x *)t5x)->is_scanned &&
-           t5x_in_layer(t5x, stack, layer, router_name).is_present;
+static bool has_experts(struct t5x *t5x, enum stack stack, int layer) {
+    return !t5x->is_scanned && t5x_in_layer(t5x, stack, layer, router_name).is_present;
+}
+
+static bool is_moe(void *t5x, const struct layer_spec *moe) {
+    return has_experts(t5x, moe->stack, moe->block);
 }
 
 static status measure_feed_forward(struct architecture *a, struct t5x *t5x) {
@@ -128,7 +131,7 @@ status t5x_describe(struct architecture *a, struct t5x *t5x) {
     follow_preset(a, preset);
     t5x->may_lack_last_norm = strcmp(preset, "ul2") == 0;
     TRY(check_limits(a, t5x));
-    TRY(status_within(sparse_layers_fit(a, has_experts, t5x), "%s", t5x->path));
+    TRY(status_within(sparse_layers_fit(a, is_moe, t5x), "%s", t5x->path));
     const char *activation = a->activation == ACTIVATION_SILU ? "SiLU" : a->gated ? "GELU" : "ReLU";
     log_info("%s: T5X stores only shapes. These are like those of %s, so it is assumed to have "
              "%s%s and relative distances up to %d.",

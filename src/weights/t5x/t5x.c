@@ -3,6 +3,7 @@
 
 #include "base/log.h"
 #include "base/memory.h"
+#include "model/parameters.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -13,7 +14,7 @@ static bool is_transposed(const struct view *view, const struct param *param) {
 
 /* Leaves the view absent for a norm whose scales are all 1. */
 static status locate(struct view *view, struct t5x *t5x, const struct param *param) {
-    *view = t5x_param(t5x, param->name);
+    *view = t5x_param(t5x, param);
     if (!view->is_present && t5x->may_lack_last_norm && strstr(view->name, "/decoder_norm/"))
         return OK;
     TRY(t5x_require(t5x, view));

@@ -1,26 +1,24 @@
 /* view.c: finds a parameter among a T5X checkpoint's arrays. */
 #include "weights/t5x/parts.h"
 
-#include "base/memory.h"
-
 #include <stdio.h>
 #include <string.h>
 
-static const struct {
+/* T5X's names for a sublayer's module and norm. The encoder's attention has shorter ones. */
+static const struct sublayer_names {
     const char *module, *norm;
-} sublayers[STACK_COUNT][3] = {
-    {{"attention", "pre_attention_layer_norm"}, {"mlp", "pre_mlp_layer_norm"}},
-    {{"self_attention", "pre_self_attention_layer_norm"},
-     {"encoder_decoder_attention", "pre_cross_attention_layer_norm"},
-     {"mlp", "pre_mlp_layer_norm"}},
+} encoder_attention = {"attention", "pre_attention_layer_norm"},
+  sublayers[] = {
+      [LAYER_SELF_ATTENTION] = {"self_attention", "pre_self_attention_layer_norm"},
+      [LAYER_CROSS_ATTENTION] = {"encoder_decoder_attention", "pre_cross_attention_layer_norm"},
+      [LAYER_FFN] = {"mlp", "pre_mlp_layer_norm"},
+      [LAYER_MOE] = {"mlp", "pre_mlp_layer_norm"},
 };
 
-/* The modules that T5X calls otherwise. */
-static const char *const renamed[][2] = {{"q", "query"},
-                                         {"k", "key"},
-                                         {"v", "value"},
-                                         {"o", "out"},
-                                         {"classifier", "router/router_weights/w"}};
+static const char *const kernels[PART_COUNT] = {
+    [PART_Q] = "query", [PART_K] = "key",  [PART_V] = "value",
+    [PART_O] = "out",   [PART_IN] = "wi",  [PART_GATE] = "wi_0",
+    [PART_UP] = "wi_1", [PART_OUT] = "wo", [PART_ROUTER] = "router/router_weights/w"};
 
 struct view t5x_array(struct t5x *t5x, const char *name) {
     struct view view = {0};
@@ -65,9 +63,9 @@ static void merge_heads(struct view *view) {
 struct view t5x_in_layer(struct t5x *t5x, enum stack stack, int layer, const char *leaf) {
     char name[T5X_NAME_BYTES];
     if (t5x->is_scanned)
-        snprintf(name, sizeof name, "%s/%s/%s", t5x_stack_name(stack), t5x_stack_name(stack), leaf);
+        snprintf(name, sizeof name, "%s/%s/%s", stack_name(stack), stack_name(stack), leaf);
     else
-        snprintf(name, sizeof name, "%s/layers_%d/%s", t5x_stack_name(stack), layer, leaf);
+        snprintf(name, sizeof name, "%s/layers_%d/%s", stack_name(stack), layer, leaf);
     struct view view = t5x_array(t5x, name);
     if (t5x->is_scanned) choose(&view, 1, layer);
     merge_heads(&view);
@@ -77,42 +75,35 @@ struct view t5x_in_layer(struct t5x *t5x, enum stack stack, int layer, const cha
 struct view t5x_bias(struct t5x *t5x, enum stack stack, int layer) {
     if (t5x->biases_layers) return t5x_in_layer(t5x, stack, layer, T5X_BIAS);
     char name[T5X_NAME_BYTES];
-    snprintf(name, sizeof name, "%s/%s", t5x_stack_name(stack), T5X_BIAS);
+    snprintf(name, sizeof name, "%s/%s", stack_name(stack), T5X_BIAS);
     return t5x_array(t5x, name);
 }
 
-/* `suffix` is the end of a parameter's name, such as "SelfAttention.q.weight". */
-static struct view sublayer_view(struct t5x *t5x, enum stack stack, int layer, int place,
-                                 const char *suffix) {
-    char leaf[T5X_NAME_BYTES / 2], module[24] = "";
-    if (strcmp(suffix, "layer_norm.weight") == 0) {
-        snprintf(leaf, sizeof leaf, "%s/scale", sublayers[stack][place].norm);
-        return t5x_in_layer(t5x, stack, layer, leaf);
-    }
-    if (strstr(suffix, "relative_attention_bias")) return t5x_bias(t5x, stack, layer);
-    int expert = -1;
-    sscanf(suffix, "mlp.experts.expert_%d", &expert);
-    sscanf(memrchr(suffix, '.', strlen(suffix) - strlen(".weight")), ".%23[^.]", module);
-    const char *theirs = module;
-    for (size_t i = 0; i < COUNT_OF(renamed); i++)
-        if (strcmp(module, renamed[i][0]) == 0) theirs = renamed[i][1];
-    snprintf(leaf, sizeof leaf, "%s/%s%s/kernel", sublayers[stack][place].module,
-             expert < 0 ? "" : "expert/", theirs);
-    struct view view = t5x_in_layer(t5x, stack, layer, leaf);
-    if (expert >= 0) choose(&view, 0, expert);
+static struct view sublayer_view(struct t5x *t5x, const struct param *param) {
+    const struct layer_spec *layer = param->layer;
+    if (param->part == PART_POSITION_BIAS) return t5x_bias(t5x, layer->stack, layer->block);
+    const bool is_short = layer->kind == LAYER_SELF_ATTENTION && layer->stack == STACK_ENCODER;
+    const struct sublayer_names names = is_short ? encoder_attention : sublayers[layer->kind];
+    char leaf[T5X_NAME_BYTES / 2];
+    if (param->part == PART_NORM)
+        snprintf(leaf, sizeof leaf, "%s/scale", names.norm);
+    else
+        snprintf(leaf, sizeof leaf, "%s/%s%s/kernel", names.module,
+                 param->expert == NO_EXPERT ? "" : "expert/", kernels[param->part]);
+    struct view view = t5x_in_layer(t5x, layer->stack, layer->block, leaf);
+    if (param->expert != NO_EXPERT) choose(&view, 0, param->expert);
     return view;
 }
 
-struct view t5x_param(struct t5x *t5x, const char *name) {
-    if (strcmp(name, "lm_head.weight") == 0 && tensor_file_find(t5x->file.arrays, T5X_HEAD))
-        return t5x_array(t5x, T5X_HEAD);
-    const enum stack stack = string_starts_with(name, "decoder.") ? STACK_DECODER : STACK_ENCODER;
-    int layer, place, length;
-    if (sscanf(name, "%*[a-z].block.%d.layer.%d.%n", &layer, &place, &length) == 2)
-        return sublayer_view(t5x, stack, layer, place, name + length);
-    if (!strstr(name, "final_layer_norm")) return t5x_array(t5x, T5X_EMBEDDING);
-    return t5x_array(t5x, stack == STACK_ENCODER ? "encoder/encoder_norm/scale"
-                                                 : "decoder/decoder_norm/scale");
+struct view t5x_param(struct t5x *t5x, const struct param *param) {
+    const struct layer_spec *layer = param->layer;
+    if (layer_is_sublayer(layer)) return sublayer_view(t5x, param);
+    if (layer->kind == LAYER_FINAL_NORM)
+        return t5x_array(t5x, layer->stack == STACK_ENCODER ? "encoder/encoder_norm/scale"
+                                                            : "decoder/decoder_norm/scale");
+    const bool is_head =
+        layer->kind == LAYER_LM_HEAD && tensor_file_find(t5x->file.arrays, T5X_HEAD);
+    return t5x_array(t5x, is_head ? T5X_HEAD : T5X_EMBEDDING);
 }
 
 status t5x_require(const struct t5x *t5x, const struct view *view) {

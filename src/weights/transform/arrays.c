@@ -2,6 +2,7 @@
 
 #include "base/memory.h"
 #include "io/tensors/npy.h"
+#include "model/parameters.h"
 #include "weights/transform/naming.h"
 
 #include <stdlib.h>

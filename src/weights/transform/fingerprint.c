@@ -2,6 +2,7 @@
 
 #include "base/memory.h"
 #include "base/stop.h"
+#include "model/parameters.h"
 
 #include <stdlib.h>
 #include <xxhash.h>

@@ -14,7 +14,7 @@ struct merged {
 
 static struct param adapter_half(const struct param *linear, char letter, int64_t rows,
                                  int64_t cols) {
-    struct param half = {.rows = rows, .cols = cols, .is_adapter = true};
+    struct param half = {.rows = rows, .cols = cols, .usage = USED_AS_ADAPTER};
     snprintf(half.name, sizeof half.name, "%.*s.lora_%c.weight",
              (int)(strlen(linear->name) - strlen(".weight")), linear->name, letter);
     return half;
@@ -40,7 +40,7 @@ static status read_merged(struct weight_reader *base, tensor host, const struct 
                           struct block block) {
     const struct merged *merged = (struct merged *)base;
     struct weight_reader *parts = merged->parts;
-    if (!param->is_linear || !tuning_adapts(&merged->tuning, param->name))
+    if (!param->usage == USED_AS_LINEAR || !tuning_adapts(&merged->tuning, param->name))
         return parts->read(parts, host, param, block);
 
     const struct range rank = {0, merged->tuning.rank};

@@ -43,19 +43,16 @@ static void list_once(struct buffer *list, struct string_list *seen, const char 
 
 static void list_sublayer_parts(struct buffer *list, const struct params *params) {
     struct string_list seen = {0};
-    for (const struct weight *w = params->weights; w < params->weights + params->weight_count;
-         w++) {
-        if (w->role < ROLE_SELF_NORM || w->role == ROLE_ADAPTER || w->expert > 0) continue;
-        for (int i = 0; i < w->param_count; i++)
-            list_once(list, &seen, strstr(w->params[i].name, ".layer.") + strlen(".layer.0."));
-    }
+    for (const struct param *p = params->items; p < params->items + params->count; p++)
+        if (layer_is_sublayer(p->layer) && p->usage != USED_AS_ADAPTER && p->expert <= 0)
+            list_once(list, &seen, p->name + strlen(p->layer->prefix));
     string_list_free(&seen);
 }
 
 status naming_refuse(const char *place, const char *key, const char *entry,
                      const struct params *params) {
     const bool is_tied = params->architecture.tied;
-    if (is_tied && strstr(entry, "lm_head"))
+    if (is_tied && strstr(entry, HEAD_MODULE))
         return fail(STATUS_BAD_INPUT, "%s: \"%.100s\" in %s matches no tensor.\n%s", place, entry,
                     key, untie_advice);
     struct buffer parts = {0};
@@ -77,13 +74,13 @@ static const char *last_module(const char *name) {
 
 status naming_refuse_target(const char *place, const char *key, const char *target,
                             const struct params *params) {
-    if (params->architecture.tied && strcmp(target, "lm_head") == 0)
+    if (params->architecture.tied && strcmp(target, HEAD_MODULE) == 0)
         return fail(STATUS_BAD_INPUT, "%s: \"lm_head\" in %s matches no linear layer.\n%s", place,
                     key, untie_advice);
     struct buffer modules = {0};
     struct string_list seen = {0};
     for (const struct param *p = params->items; p < params->items + params->count; p++)
-        if (p->is_linear) list_once(&modules, &seen, last_module(p->name));
+        if (p->usage == USED_AS_LINEAR) list_once(&modules, &seen, last_module(p->name));
     const status refusal = fail(STATUS_BAD_INPUT,
                                 "%s: \"%.100s\" in %s matches no linear layer.\nChoose from %s, or "
                                 "give more of the end of a "

@@ -2,9 +2,6 @@
 #pragma once
 #include "param/params.h"
 
-#define HEAD_NAME "lm_head.weight"
-#define EMBEDDING_NAME "shared.weight"
-
 /* NULL if the model has no such tensor. */
 const struct param *naming_find(const struct params *params, const char *name);
 bool naming_matches(const struct string_list *globs, const char *name);

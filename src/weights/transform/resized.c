@@ -5,7 +5,6 @@
 
 #include <math.h>
 #include <stdlib.h>
-#include <string.h>
 
 enum { MOST_SAMPLES = 1024 };
 
@@ -60,9 +59,8 @@ static status invent_rows(const struct resized *resized, tensor host, const stru
 static status read_resized(struct weight_reader *base, tensor host, const struct param *param,
                            struct block block) {
     const struct resized *resized = (struct resized *)base;
-    const bool is_embedding = strcmp(param->name, "shared.weight") == 0;
-    if (!is_embedding && strcmp(param->name, "lm_head.weight") != 0)
-        return resized->old->read(resized->old, host, param, block);
+    const bool is_embedding = param->layer->kind == LAYER_EMBEDDING;
+    if (param->part != PART_TABLE) return resized->old->read(resized->old, host, param, block);
 
     struct param old = *param;
     old.rows = resized->growth.old_rows;

@@ -1,5 +1,6 @@
 /* Prints a JSON object that gives each preset's parameter count and config.json. */
 #include "arch/config.h"
+#include "model/parameters.h"
 #include "param/params.h"
 
 #include <inttypes.h>

@@ -223,10 +223,9 @@ static void norm_rows_backward(const void *context, struct part part) {
             store(d_scale, i, load(d_scale, i) + product);
             along = multiply_add(product, load(scale, i), along);
         }
-        const float scale_exponent = sum_of(along) / (float)width * inverse_rms;
+        const float projection = sum_of(along) / (float)width * inverse_rms;
         FOR_VECTORS(i, width) {
-            const vec across =
-                load(d_normed, i) * load(scale, i) - load(residual, i) * scale_exponent;
+            const vec across = load(d_normed, i) * load(scale, i) - load(residual, i) * projection;
             const vec d = multiply_add(across, splat(inverse_rms), load(d_residual, i));
             store(d_residual, i, d);
             store(d_sublayer_out, i, drop(mask, i, d));

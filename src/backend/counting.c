@@ -1,0 +1,92 @@
+#include "backend/counting.h"
+
+static void raise_to(int64_t *most, int64_t value) { *most = max_of(*most, value); }
+
+static void multiply(struct backend *backend, const struct matmul *m) {
+    struct op_counts *counts = backend->counts;
+    counts->flops +=
+        2 * (double)tensor_count(m->c) * (double)(m->transpose_a ? m->a.rows : m->a.cols);
+    int64_t *widest = counts->widest_matmuls;
+    if (!m->transpose_b || m->c.cols == widest[0]) return;
+    raise_to(&widest[1], min_of(widest[0], m->c.cols));
+    raise_to(&widest[0], m->c.cols);
+}
+
+static void count_activations(struct backend *backend, int64_t rows, int64_t width) {
+    raise_to(&backend->counts->workload.tokens, rows);
+    raise_to(&backend->counts->workload.width, width);
+}
+
+static void residual_norm(struct backend *backend, const struct residual_norm *norm) {
+    count_activations(backend, norm->normed.rows, norm->normed.cols);
+}
+
+static void activate(struct backend *backend, const struct hidden_layer *layer) {
+    count_activations(backend, layer->input.rows, layer->input.cols);
+}
+
+static void spread_bias(struct backend *backend, tensor bias, tensor table,
+                        const int32_t *buckets) {
+    (void)buckets;
+    backend->counts->workload.max_distance = bias.cols / 2;
+    count_activations(backend, 0, table.rows);
+}
+
+/* A dry run has one example, so every query meets every key, in two matmuls. */
+static void attend(struct backend *backend, const struct attention *a) {
+    backend->counts->flops += 4 * (double)tensor_count(a->q) * (double)a->k.rows;
+    backend->counts->workload.heads = a->heads;
+    backend->counts->workload.head_size = a->head_size;
+    count_activations(backend, a->q.rows, a->q.stride);
+}
+
+/* The scores that it recomputes are no useful work. */
+static void attend_backward(struct backend *backend, const struct attention_grads *grads,
+                            const struct attention *a) {
+    (void)grads;
+    backend->counts->flops += 8 * (double)tensor_count(a->q) * (double)a->k.rows;
+}
+
+static void summarize_logits(struct backend *backend, tensor summary, tensor logits,
+                             const int32_t *labels, int32_t first_id) {
+    (void)summary, (void)labels, (void)first_id;
+    raise_to(&backend->counts->workload.vocab, logits.stride);
+}
+
+static size_t scratch_bytes(const struct backend *backend, const struct workload *workload) {
+    return backend->counts->real->ops->scratch_bytes(backend->counts->real, workload);
+}
+
+static status finish(struct backend *backend) {
+    (void)backend;
+    return OK;
+}
+
+struct backend backend_counting(const struct backend *real, struct op_counts *counts) {
+    static const struct backend_ops ops = {
+        .scratch_bytes = scratch_bytes,
+        .finish = finish,
+        .multiply = multiply,
+        .residual_norm = residual_norm,
+        .activate = activate,
+        .spread_bias = spread_bias,
+        .attend = attend,
+        .attend_backward = attend_backward,
+        .summarize_logits = summarize_logits,
+    };
+    *counts = (struct op_counts){.real = real};
+    return (struct backend){.request = real->request,
+                            .compute = real->compute,
+                            .accum = real->accum,
+                            .ops = &ops,
+                            .token_multiple = real->token_multiple,
+                            .loss_tokens = real->loss_tokens,
+                            .counts = counts};
+}
+
+/* The widest matmul is usually the head's, which `vocab` covers. */
+struct workload op_counts_workload(const struct op_counts *counts) {
+    struct workload workload = counts->workload;
+    raise_to(&workload.width, counts->widest_matmuls[counts->widest_matmuls[0] == workload.vocab]);
+    return workload;
+}

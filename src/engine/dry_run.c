@@ -1,0 +1,147 @@
+#include "engine/dry_run.h"
+
+#include "backend/counting.h"
+#include "engine/layout.h"
+#include "engine/step.h"
+
+struct dry_run {
+    struct session session;
+    struct backend backend;
+    struct op_counts counts;
+};
+
+static void open_dry_run(struct dry_run *dry, const struct problem *problem,
+                         struct requirements requirements, struct parallel_config config) {
+    dry->backend = backend_counting(problem->backend, &dry->counts);
+    dry->session =
+        (struct session){.grid = grid_create_counting(&dry->backend, config.data, config.model),
+                         .settings = problem->settings,
+                         .backend = &dry->backend,
+                         .plan.parallel_config = config};
+    layout_create(&dry->session, problem->source, requirements);
+    layout_place(&dry->session);
+}
+
+static void close_dry_run(struct dry_run *dry) {
+    layout_destroy(&dry->session);
+    grid_destroy(dry->session.grid);
+}
+
+static struct micro_batch micro_batch_of(struct lengths tokens, int64_t rows) {
+    return (struct micro_batch){.source.sequences.tokens = tokens.source,
+                                .target.sequences.tokens = tokens.target,
+                                .row_count = (int32_t)rows};
+}
+
+static void run_micro_batches(struct session *session, struct micro_batch *micros, int count) {
+    if (session->train_model)
+        step_dry_run(session, &(struct batch){1, 1, 1, .micro_count = count, .micros = micros});
+    for (int i = 0; i < count && !session->train_model; i++)
+        model_evaluate(session->eval_model, &micros[i]);
+}
+
+/* ---- FLOPs ---- */
+
+static double flops_of(struct dry_run *dry, int32_t source, int32_t target) {
+    struct micro_batch micro = micro_batch_of((struct lengths){source, target}, 1);
+    dry->counts.flops = 0;
+    run_micro_batches(&dry->session, &micro, 1);
+    return dry->counts.flops;
+}
+
+/* The FLOPs are a polynomial in the two lengths, so five short examples give its coefficients. */
+struct row_cost dry_run_row_cost(const struct problem *problem, bool trains) {
+    const struct batch_bounds one_row = {.rows = 1, .longest = {2, 2}};
+    struct dry_run dry;
+    open_dry_run(&dry, problem,
+                 trains ? (struct requirements){.training = one_row}
+                        : (struct requirements){.evaluating = one_row},
+                 (struct parallel_config){.data = 1, .model = 1, .accumulate = 1});
+    dry.backend.token_multiple = 1; /* Padding is no work of the example's. */
+    const double source = flops_of(&dry, 1, 0), target = flops_of(&dry, 0, 1);
+    struct row_cost cost = {.s_s = flops_of(&dry, 2, 0) / 2 - source};
+    cost.t_t = flops_of(&dry, 0, 2) / 2 - target;
+    cost.s_t = flops_of(&dry, 1, 1) - source - target;
+    cost.s = source - cost.s_s;
+    cost.t = target - cost.t_t;
+    close_dry_run(&dry);
+    return cost;
+}
+
+/* ---- Memory ---- */
+
+static struct micro_batch largest_of(const struct batch_plan *batches, int32_t multiple) {
+    const struct lengths padded = {(int32_t)round_up(batches->tokens.source, multiple),
+                                   (int32_t)round_up(batches->tokens.target, multiple)};
+    return micro_batch_of(padded, min_of(batches->rows, batches->tokens.source));
+}
+
+static struct workload workload_of(const struct dry_run *dry, struct requirements requirements) {
+    const struct settings *settings = dry->session.settings;
+    const struct lengths decoded = {
+        requirements.decoding, requirements.decoding ? (int32_t)settings->decode.max_tokens : 0};
+    const struct lengths longest = lengths_max(
+        lengths_max(requirements.training.longest, requirements.evaluating.longest), decoded);
+    const int64_t rows = max_of(max_of(requirements.training.rows, requirements.evaluating.rows),
+                                requirements.decoding ? settings->decode.batch_size : 0);
+    struct workload workload = op_counts_workload(&dry->counts);
+    workload.longest = max_of(max_of(longest.source, longest.target), dry->backend.token_multiple);
+    workload.sequences = min_of(rows, workload.tokens) + 1; /* With the padding row. */
+    return workload;
+}
+
+/* Every kind of pass runs once, at its largest. */
+static void find_needs(struct dry_run *dry, struct requirements requirements) {
+    struct session *session = &dry->session;
+    struct needs *needs = &session->plan.needs;
+    struct micro_batch training = largest_of(&session->training_plan, dry->backend.token_multiple);
+    const struct micro_batch evaluating =
+        largest_of(&session->eval_plan, dry->backend.token_multiple);
+    if (session->train_model) run_micro_batches(session, &training, 1);
+    if (session->eval_batches) model_evaluate(session->eval_model, &evaluating);
+    if (session->scheduler) scheduler_dry_run(session->scheduler);
+    if (session->train_model) needs->training = model_workspace_sizes(session->train_model);
+    if (session->eval_model) needs->inference = model_workspace_sizes(session->eval_model);
+    needs->workload = workload_of(dry, requirements);
+}
+
+static double checkpoint_bytes(const struct params *params) {
+    double values = 0;
+    for (const struct param *p = params->items; p < params->items + params->count; p++) {
+        const int64_t wholes = p->is_saved + p->has_state[SLOT_M] + p->has_state[SLOT_V];
+        values += (double)(wholes * p->rows * p->cols + p->has_state[SLOT_ROW] * p->rows +
+                           p->has_state[SLOT_COLUMN] * p->cols);
+    }
+    return values * (double)dtype_size(params->backend->accum);
+}
+
+/* ---- Traffic ---- */
+
+static struct sent_bytes sent_in(struct session *session, struct micro_batch *micros, int count) {
+    const struct sent_bytes before = grid_sent(session->grid);
+    run_micro_batches(session, micros, count);
+    const struct sent_bytes after = grid_sent(session->grid);
+    return (struct sent_bytes){after.data - before.data, after.model - before.model};
+}
+
+/* Tokens send as much in one pass as in many, and each further pass sends what an empty one does.
+ */
+static struct sent_bytes traffic_of(struct session *session, struct trial trial) {
+    struct micro_batch micros[2] = {micro_batch_of(trial.tokens, 1)};
+    const struct sent_bytes one = sent_in(session, micros, 1), two = sent_in(session, micros, 2);
+    const double further = (double)(trial.passes - 1);
+    return (struct sent_bytes){one.data + further * (two.data - one.data),
+                               one.model + further * (two.model - one.model)};
+}
+
+void dry_run_plan(struct plan *plan, const struct problem *problem, struct trial trial) {
+    struct dry_run dry;
+    struct session *session = &dry.session;
+    open_dry_run(&dry, problem, problem->requirements, plan->parallel_config);
+    find_needs(&dry, problem->requirements);
+    plan->needs = session->plan.needs;
+    plan->footprint = layout_place(session);
+    if (session->train_model || session->eval_model) plan->sent = traffic_of(session, trial);
+    if (session->train_model) plan->checkpoint_bytes = checkpoint_bytes(session->params);
+    close_dry_run(&dry);
+}

@@ -1,0 +1,17 @@
+/* dry_run.h: finds what a job costs by running its real passes on a counting back end and grid, so
+ * that no formula has to follow the model. Nothing here is collective. */
+#pragma once
+#include "engine/plan.h"
+
+/* The FLOPs of an example, over all TP ranks and without activation checkpointing. */
+struct row_cost dry_run_row_cost(const struct problem *problem, bool trains);
+
+/* The work that a plan is weighed by: a DP rank's tokens, and in how many passes they go. */
+struct trial {
+    struct lengths tokens;
+    int64_t passes;
+};
+
+/* Fills in the plan's needs, footprint, traffic and checkpoint size, as of the first rank, which
+ * has the largest shard of everything. */
+void dry_run_plan(struct plan *plan, const struct problem *problem, struct trial trial);

@@ -1,0 +1,40 @@
+/* layers.h: the kinds of layer, and the calls of those that are no sublayer. */
+#pragma once
+#include "model/layers/layer.h"
+
+extern const struct layer_methods embedding_layer, self_attention_layer, cross_attention_layer,
+    ffn_layer, moe_layer, final_norm_layer, lm_head_layer;
+
+/* ---- embedding.c ---- */
+
+void embedding_forward(struct pass *pass, const struct layer *layer, tensor out);
+void embedding_backward(struct pass *pass, const struct layer *layer, tensor d_out);
+
+/* ---- norm.c: the RMSNorm of a sublayer or a final norm, fused with the residual add before it
+ * ---- */
+
+void norm_declare(struct param_table *table);
+/* residual = previous + dropout(added). Returns its norm. `previous` may be empty, or `residual`.
+ */
+tensor norm_forward(struct pass *pass, struct layer *layer, tensor residual, tensor previous,
+                    tensor added);
+tensor norm_recompute(struct pass *pass, struct layer *layer);
+/* Adds to d_residual, and writes d_added, which may be d_normed. A frozen scale's gradient goes to
+ * `unused`. */
+void norm_backward(struct pass *pass, const struct layer *layer, tensor d_added, tensor d_residual,
+                   tensor d_normed, tensor unused);
+
+/* ---- lm_head.c ---- */
+
+/* Fills `losses`, [tokens, LOSS_COUNT]. In training it also adds to the head's gradient, and if
+ * the layer needs_input_grad, writes d_x. */
+void lm_head_loss(struct pass *pass, const struct layer *layer, tensor losses, tensor d_x, tensor x,
+                  const int32_t *labels);
+/* A part of the vocabulary's logits for each token, and every TP rank's summary of its part. */
+struct logits {
+    tensor values;    /* [tokens, this rank's entries] */
+    tensor summaries; /* [TP ranks * tokens, SUMMARY_COUNT] */
+};
+/* Writes them into `buffers`, whose values have room for the padding columns. */
+struct logits lm_head_logits(struct pass *pass, const struct layer *layer, struct logits buffers,
+                             tensor x);

@@ -1,0 +1,86 @@
+/* lm_head.c: logits, and a vocabulary-parallel cross-entropy. Each TP rank makes the logits of its
+ * shard of the vocabulary for a chunk of tokens at a time, and all-gathers four numbers a token. A
+ * chunk's gradient is taken at once, so the whole logits never exist. */
+#include "model/layers/layers.h"
+#include "model/layers/linear.h"
+
+#include <math.h>
+
+/* As in T5X, since transformers' unit ones start with huge logits. */
+static void declare(struct param_table *table) {
+    const struct init init = {INIT_TRUNCATED_NORMAL, 1 / sqrt(table->params->architecture.d_model)};
+    table_add(table, (struct param_spec){PART_TABLE, DIM_VOCAB, DIM_MODEL, .init = init});
+}
+
+static struct linear head_on(const struct pass *pass, const struct layer *layer, tensor x,
+                             struct range chunk) {
+    const struct architecture *a = &pass->params->architecture;
+    return (struct linear){layer->unit->weights, tensor_rows(x, chunk.first, chunk.count),
+                           indices_from(pass->side->sequences.token_indices, chunk.first),
+                           .factor = a->scales_output ? 1 / sqrt(a->d_model) : 1};
+}
+
+static struct logits logits_of(struct pass *pass, struct linear head, struct logits buffers,
+                               const int32_t *labels) {
+    const int64_t tokens = head.x.rows;
+    const struct range vocab = pass->params->vocab;
+    const tensor padded =
+        tensor_cols(tensor_rows(buffers.values, 0, tokens), 0, head.weight->value.rows);
+    linear_forward(pass, head, padded);
+    const struct logits logits = {
+        tensor_cols(padded, 0, vocab.count),
+        tensor_rows(buffers.summaries, 0, grid_size(pass->grid, GRID_TP) * tokens)};
+    const tensor mine =
+        tensor_rows(logits.summaries, grid_rank(pass->grid, GRID_TP) * tokens, tokens);
+    OP(pass->backend, summarize_logits, mine, logits.values, labels, (int32_t)vocab.first);
+    grid_all_gather(pass->grid, GRID_TP, logits.summaries);
+    return logits;
+}
+
+struct logits lm_head_logits(struct pass *pass, const struct layer *layer, struct logits buffers,
+                             tensor x) {
+    return logits_of(pass, head_on(pass, layer, x, (struct range){0, x.rows}), buffers, NULL);
+}
+
+void lm_head_loss(struct pass *pass, const struct layer *layer, tensor losses, tensor d_x, tensor x,
+                  const int32_t *labels) {
+    const struct backend *backend = pass->backend;
+    const struct training_rule *rule = pass->rule;
+    const int64_t most = min_of(backend->loss_tokens, x.rows),
+                  ranks = grid_size(pass->grid, GRID_TP);
+    struct logits buffers = {
+        .values = take(pass->scratch, backend->accum, most, layer->unit->weights->value.rows)};
+    buffers.summaries = take(pass->scratch, backend->accum, ranks * most, SUMMARY_COUNT);
+    const tensor d_logits = rule && backend->compute != backend->accum
+                                ? take(pass->scratch, backend->compute, most, buffers.values.cols)
+                                : buffers.values;
+
+    for (int64_t first = 0; first < x.rows; first += most) {
+        const struct range chunk = {first, min_of(most, x.rows - first)};
+        const struct linear head = head_on(pass, layer, x, chunk);
+        const struct logits logits = logits_of(pass, head, buffers, indices_from(labels, first));
+        struct token_loss loss = {
+            .losses = tensor_rows(losses, first, chunk.count),
+            .logits = logits.values,
+            .summaries = logits.summaries,
+            .labels = indices_from(labels, first),
+            .first_id = (int32_t)pass->params->vocab.first,
+            .vocab_size = pass->params->architecture.vocab_size,
+            .ranks = (int32_t)ranks,
+        };
+        if (rule) {
+            loss.d_logits = tensor_rows(d_logits, 0, chunk.count);
+            loss.smoothing = rule->label_smoothing;
+            loss.z_loss = rule->z_loss;
+            loss.weight = rule->loss_scale / (double)rule->batch->target_tokens;
+        }
+        OP(pass->backend, token_loss, &loss);
+        if (layer->needs_input_grad)
+            linear_backward_input(pass, head, tensor_rows(d_x, first, chunk.count), loss.d_logits,
+                                  false);
+        if (rule) linear_backward_weight(pass, head, loss.d_logits);
+    }
+    if (layer->needs_input_grad) grid_all_reduce(pass->grid, GRID_TP, d_x);
+}
+
+const struct layer_methods lm_head_layer = {.declare = declare};

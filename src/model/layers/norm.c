@@ -1,0 +1,42 @@
+/* norm.c: RMSNorm. One op adds the last sublayer's output to the residual, and norms the sum. */
+#include "model/layers/layers.h"
+
+void norm_declare(struct param_table *table) {
+    table_add(table, (struct param_spec){PART_NORM, DIM_ONE, DIM_MODEL, USED_AS_SCALARS,
+                                         .init = {INIT_CONSTANT, 1}});
+}
+
+tensor norm_forward(struct pass *pass, struct layer *layer, tensor residual, tensor previous,
+                    tensor added) {
+    layer->norm = (struct residual_norm){
+        .residual = residual,
+        .previous = previous,
+        .sublayer_out = added,
+        .scale = unit_weight(layer->unit, PART_NORM, NO_EXPERT)->value,
+        .epsilon = pass->params->architecture.norm_epsilon,
+        .mask = dropout_mask(pass, layer, BEFORE_NORM),
+    };
+    layer->norm.inverse_rms = take(pass->activations, residual.type, residual.rows, 1);
+    layer->norm.normed =
+        take(pass->activations, pass->backend->compute, residual.rows, residual.cols);
+    OP(pass->backend, residual_norm, &layer->norm);
+    return layer->norm.normed;
+}
+
+tensor norm_recompute(struct pass *pass, struct layer *layer) {
+    return norm_forward(pass, layer, layer->norm.residual, layer->norm.residual, (tensor){0});
+}
+
+void norm_backward(struct pass *pass, const struct layer *layer, tensor d_added, tensor d_residual,
+                   tensor d_normed, tensor unused) {
+    struct weight *scale = unit_weight(layer->unit, PART_NORM, NO_EXPERT);
+    const struct residual_norm_grads grads = {
+        .d_sublayer_out = d_added,
+        .d_residual = d_residual,
+        .d_scale = scale->trains ? dp_grad(pass->params, scale) : unused,
+        .d_normed = d_normed,
+    };
+    OP(pass->backend, residual_norm_backward, &grads, &layer->norm);
+}
+
+const struct layer_methods final_norm_layer = {0};

@@ -1,0 +1,113 @@
+/* self_attention.c: out = O(softmax(Q(x) K(x)' + position bias) V(x)).
+ *
+ * Tensor parallel as in Megatron: each TP rank has some of the heads, so the forward pass ends with
+ * an all-reduce of `out`, and the backward pass with one of d_x. */
+#include "base/memory.h"
+#include "model/layers/attention.h"
+#include "model/layers/layers.h"
+#include "model/layers/position_bias.h"
+
+struct self_attention {
+    struct weight *qkv, *o;
+    struct weight *bias_table; /* NULL in a layer that shares an earlier one's. */
+    /* For the backward pass. */
+    tensor x;
+    struct attention core;
+};
+
+static void declare(struct param_table *table) {
+    if (table->layer->has_position_bias) position_bias_declare(table);
+    attention_declare(table, true);
+}
+
+static void *create(const struct params *params, const struct layer *layer) {
+    (void)params;
+    struct self_attention *self = memory_new(1, sizeof *self);
+    self->qkv = unit_weight(layer->unit, PART_Q, NO_EXPERT);
+    self->o = unit_weight(layer->unit, PART_O, NO_EXPERT);
+    self->bias_table = unit_weight(layer->unit, PART_POSITION_BIAS, NO_EXPERT);
+    return self;
+}
+
+/* One matmul makes Q, K and V side by side: [tokens, 3 * heads * d_kv]. */
+static tensor project(struct pass *pass, const struct self_attention *self, tensor x) {
+    const tensor qkv = take(pass->activations, x.type, x.rows, 3 * attention_width(pass->params));
+    linear_forward(pass, linear_of(self->qkv, x, pass->side), qkv);
+    return qkv;
+}
+
+static tensor keys_and_values(tensor qkv) {
+    return tensor_cols(qkv, qkv.cols / 3, 2 * qkv.cols / 3);
+}
+
+static void attend(struct pass *pass, struct layer *layer, tensor x) {
+    struct self_attention *self = layer->state;
+    const tensor qkv = project(pass, self, x);
+    self->x = x;
+    self->core =
+        attention_of(pass, layer, attention_part(pass, qkv, 0), keys_and_values(qkv), pass->side);
+    self->core.bias = position_bias_forward(pass, self->bias_table);
+    self->core.causal = layer->spec->is_causal;
+    OP(pass->backend, attend, &self->core);
+}
+
+static void forward(struct pass *pass, struct layer *layer, tensor out, tensor x) {
+    const struct self_attention *self = layer->state;
+    attend(pass, layer, x);
+    linear_forward(pass, linear_of(self->o, self->core.out, pass->side), out);
+    grid_all_reduce(pass->grid, GRID_TP, out);
+}
+
+static void backward(struct pass *pass, struct layer *layer, tensor d_x, tensor d_out) {
+    const struct self_attention *self = layer->state;
+    const struct linear o = linear_of(self->o, self->core.out, pass->side);
+    const tensor d_heads = take_like(pass->scratch, self->core.out);
+    linear_backward_weight(pass, o, d_out);
+    linear_backward_input(pass, o, d_heads, d_out, false);
+
+    const tensor d_qkv = take(pass->scratch, d_heads.type, d_heads.rows, 3 * d_heads.cols);
+    const struct attention_grads grads = {
+        .d_q = attention_part(pass, d_qkv, 0),
+        .d_k = attention_part(pass, d_qkv, 1),
+        .d_v = attention_part(pass, d_qkv, 2),
+        .d_bias = pass->bias.grad,
+        .d_out = d_heads,
+    };
+    position_bias_forward(pass, self->bias_table); /* A later layer may have replaced it. */
+    OP(pass->backend, attend_backward, &grads, &self->core);
+
+    const struct linear qkv = linear_of(self->qkv, self->x, pass->side);
+    if (layer->needs_input_grad) {
+        linear_backward_input(pass, qkv, d_x, d_qkv, false);
+        grid_start_all_reduce(pass->grid, GRID_TP, d_x);
+    }
+    linear_backward_weight(pass, qkv, d_qkv); /* Last, to overlap the all-reduce. */
+    if (self->bias_table) position_bias_backward(pass, layer, self->bias_table);
+}
+
+static void lay_out_cache(const struct params *params, struct layer *layer, struct arena *arena,
+                          struct lengths rows) {
+    layer->kv_cache =
+        arena_tensor(arena, params->backend->compute, rows.target, 2 * attention_width(params));
+}
+
+static void decode(struct pass *pass, struct layer *layer, tensor out, tensor x) {
+    const struct self_attention *self = layer->state;
+    const tensor qkv = project(pass, self, x), bias = position_bias_forward(pass, self->bias_table);
+    OP(pass->backend, scatter_rows, layer->kv_cache, keys_and_values(qkv),
+       pass->decoding->new_rows);
+    const tensor heads =
+        attend_to_cache(pass, layer, attention_part(pass, qkv, 0), bias, pass->decoding->self);
+    linear_forward(pass, linear_of(self->o, heads, pass->side), out);
+    grid_all_reduce(pass->grid, GRID_TP, out);
+}
+
+const struct layer_methods self_attention_layer = {
+    .declare = declare,
+    .create = create,
+    .forward = forward,
+    .recompute = attend,
+    .backward = backward,
+    .decode = decode,
+    .lay_out_cache = lay_out_cache,
+};
