@@ -1,7 +1,6 @@
 /* Gives a tokenizer the user's own tokens. */
 #include "base/utf8.h"
 #include "tokenizer/parts.h"
-#include "tokenizer/spiece.h"
 
 #include <string.h>
 

@@ -1,4 +1,4 @@
-#include "tokenizer/bpe.h"
+#include "tokenizer/parts.h"
 
 #include "base/memory.h"
 #include "base/random.h"

@@ -1,8 +1,7 @@
-#include "tokenizer/bpe_files.h"
+#include "tokenizer/parts.h"
 
 #include "base/memory.h"
 #include "base/model_json.h"
-#include "tokenizer/bpe.h"
 
 #include <stdlib.h>
 

@@ -1,8 +1,6 @@
-#include "tokenizer/json.h"
+#include "tokenizer/parts.h"
 
 #include "base/model_json.h"
-#include "tokenizer/bpe_files.h"
-#include "tokenizer/spiece.h"
 
 #include <float.h>
 

@@ -1,10 +1,7 @@
 /* Reads a tokenizer from the files that any version of transformers may have saved. */
 #include "base/files.h"
 #include "base/model_json.h"
-#include "tokenizer/bpe_files.h"
-#include "tokenizer/folder.h"
-#include "tokenizer/json.h"
-#include "tokenizer/spiece.h"
+#include "tokenizer/parts.h"
 
 #include <stdio.h>
 #include <stdlib.h>

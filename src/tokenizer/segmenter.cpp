@@ -1,4 +1,6 @@
+extern "C" {
 #include "tokenizer/segmenter.h"
+}
 
 #include <cstdio>
 #include <memory>

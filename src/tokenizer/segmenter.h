@@ -3,10 +3,6 @@
 #include <stddef.h>
 #include <stdint.h>
 
-#ifdef __cplusplus
-extern "C" {
-#endif
-
 struct segmenter;
 typedef void segmenter_sink(void *context, const int32_t *ids, size_t count);
 
@@ -17,7 +13,3 @@ void segmenter_destroy(struct segmenter *segmenter);
 /* Calls `sink` once, with the ids of `text`. Safe to call from several threads. */
 void segmenter_run(const struct segmenter *segmenter, const char *text, size_t size,
                    segmenter_sink *sink, void *context);
-
-#ifdef __cplusplus
-}
-#endif

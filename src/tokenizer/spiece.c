@@ -1,4 +1,4 @@
-#include "tokenizer/spiece.h"
+#include "tokenizer/parts.h"
 
 #include "base/model_json.h"
 #include "base/protobuf.h"

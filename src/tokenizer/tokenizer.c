@@ -3,7 +3,6 @@
 #include "base/files.h"
 #include "base/memory.h"
 #include "tokenizer/parts.h"
-#include "tokenizer/spiece.h"
 
 #include <stdio.h>
 #include <stdlib.h>

@@ -1,7 +1,5 @@
 /* Writes a tokenizer as files that transformers 4 and 5 both load. */
-#include "tokenizer/bpe_files.h"
-#include "tokenizer/folder.h"
-#include "tokenizer/json.h"
+#include "tokenizer/parts.h"
 
 #include <stdio.h>
 #include <stdlib.h>

@@ -7,7 +7,7 @@
 #include "base/random.h"
 #include "io/hub/hub.h"
 #include "io/tensors/safetensors.h"
-#include "tokenizer/spiece.h"
+#include "tokenizer/parts.h"
 #include "tokenizer/tokenizer.h"
 
 #include <stdlib.h>

@@ -1,5 +1,5 @@
 /* What pretraining and the data report ask of a tokenizer. */
-#include "tokenizer/spiece.h"
+#include "tokenizer/parts.h"
 #include "tokenizer/tokenizer.h"
 #include "unit.h"
 
