@@ -10,7 +10,8 @@ t5mpi_folder(io USES base LIBRARIES PkgConfig::zlib PkgConfig::zstd)
 t5mpi_folder(io/table USES io LIBRARIES rapidjson)
 t5mpi_folder(io/tensors USES io)
 t5mpi_folder(io/hub USES io/tensors LIBRARIES PkgConfig::curl PkgConfig::nettle)
-t5mpi_folder(tokenizer USES base LIBRARIES PkgConfig::sentencepiece PkgConfig::pcre2)
+t5mpi_folder(tokenizer USES base LIBRARIES PkgConfig::sentencepiece PkgConfig::pcre2
+             PkgConfig::nettle)
 t5mpi_folder(metrics USES base LIBRARIES PkgConfig::pcre2)
 
 # Devices and ranks. The sources that need CUDA are linked last; see cmake/cuda.cmake.

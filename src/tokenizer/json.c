@@ -3,32 +3,20 @@
 #include "base/model_json.h"
 
 #include <float.h>
+#include <nettle/base64.h>
 
-static const char base64_digits[] =
-    "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/";
-
-static bool base64_decode(struct buffer *out, const char *text) {
+static bool decode_base64(struct buffer *out, const char *text) {
+    static const char digits[] = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/";
     for (uint32_t bits = 0, held = 0; *text && *text != '='; text++) {
-        const char *digit = strchr(base64_digits, *text);
+        const char *digit = strchr(digits, *text);
         if (!digit) return false;
-        bits = bits << 6 | (uint32_t)(digit - base64_digits);
+        bits = bits << 6 | (uint32_t)(digit - digits);
         held += 6;
         if (held < 8) continue;
         held -= 8;
         buffer_append(out, &(unsigned char){(unsigned char)(bits >> held)}, 1);
     }
     return true;
-}
-
-static void base64_encode(struct buffer *out, const struct buffer *in) {
-    for (size_t at = 0; at < in->size; at += 3) {
-        const size_t taken = in->size - at < 3 ? in->size - at : 3;
-        unsigned char group[3] = {0};
-        memcpy(group, in->bytes + at, taken);
-        const unsigned bits = (unsigned)(group[0] << 16 | group[1] << 8 | group[2]);
-        for (size_t i = 0; i < 4; i++)
-            buffer_append(out, i <= taken ? &base64_digits[bits >> (18 - 6 * i) & 63] : "=", 1);
-    }
 }
 
 static bool has_type(const json_t *step, const char *type) {
@@ -47,7 +35,7 @@ static status read_normalizer(struct vocabulary *vocabulary, const json_t *step,
                     "%s: the normalizer \"%s\" is not supported. Put the tokenizer's spiece.model "
                     "beside this file.",
                     label, model_json_text(step, "type"));
-    if (base64_decode(&vocabulary->charsmap, model_json_text(step, "precompiled_charsmap")))
+    if (decode_base64(&vocabulary->charsmap, model_json_text(step, "precompiled_charsmap")))
         return OK;
     return fail(STATUS_BAD_INPUT, "%s: \"precompiled_charsmap\" is not base64.", label);
 }
@@ -145,12 +133,13 @@ json_t *tokenizer_json_of_token(const struct token *token) {
 
 static json_t *normalizer_of(const struct vocabulary *vocabulary) {
     json_t *steps = json_array();
-    if (vocabulary->charsmap.size) {
-        struct buffer charsmap = {0};
-        base64_encode(&charsmap, &vocabulary->charsmap);
-        json_array_append_new(steps, json_pack("{ss ss}", "type", "Precompiled",
-                                               "precompiled_charsmap", charsmap.bytes));
-        buffer_free(&charsmap);
+    const struct buffer *charsmap = &vocabulary->charsmap;
+    if (charsmap->size) {
+        char *text = memory_new(BASE64_ENCODE_RAW_LENGTH(charsmap->size) + 1, 1);
+        base64_encode_raw(text, charsmap->size, (const uint8_t *)charsmap->bytes);
+        json_array_append_new(
+            steps, json_pack("{ss ss}", "type", "Precompiled", "precompiled_charsmap", text));
+        free(text);
     }
     if (vocabulary->trims_spaces) {
         json_array_append_new(steps, json_pack("{ss sb sb}", "type", "Strip", "strip_left", false,

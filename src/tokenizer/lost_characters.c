@@ -1,5 +1,4 @@
 /* Finds the characters of a text that its ids no longer hold. */
-#include "base/memory.h"
 #include "base/utf8.h"
 #include "tokenizer/parts.h"
 
@@ -8,11 +7,6 @@
 #include <utf8proc.h>
 
 enum fate { FATE_UNTRIED, FATE_KEPT, FATE_LOST };
-
-struct points {
-    int32_t *items;
-    size_t count, capacity;
-};
 
 static struct short_text spelling_of(const int32_t *points, size_t count) {
     struct short_text spelling = {0};
@@ -50,16 +44,6 @@ static bool is_lost_after(const struct tokenizer *tokenizer, int32_t before, int
            is_lost_alone(tokenizer, spelling_of((int32_t[]){before, point}, 2).text);
 }
 
-static void gather_losses(const struct tokenizer *tokenizer, struct points *lost, const char *text,
-                          const char *end) {
-    for (int32_t before = ' ', point; text < end; before = point) {
-        point = utf8_take(&text);
-        if (!is_lost_after(tokenizer, before, point)) continue;
-        lost->items = memory_reserve(lost->items, &lost->capacity, lost->count + 1, sizeof point);
-        lost->items[lost->count++] = point;
-    }
-}
-
 static int compare_points(const void *left, const void *right) {
     return *(const int32_t *)left - *(const int32_t *)right;
 }
@@ -67,17 +51,20 @@ static int compare_points(const void *left, const void *right) {
 void tokenizer_list_losses(const struct tokenizer *tokenizer, struct string_list *lost,
                            const char *text) {
     if (!tokenizer->segmenter) return; /* Every byte has a piece. */
-    struct points points = {0};
+    struct token_list points = {0};    /* Code points, with repeats. */
     while (*text) {
-        const char *start = text;
+        const char *at = text;
         const struct added_token *added = tokenizer_seek_added(tokenizer, &text);
-        gather_losses(tokenizer, &points, start, text);
+        for (int32_t before = ' ', point; at < text; before = point) {
+            point = utf8_take(&at);
+            if (is_lost_after(tokenizer, before, point)) token_list_append(&points, &point, 1);
+        }
         if (added) text += added->size;
     }
-    if (!points.items) return;
-    qsort(points.items, points.count, sizeof *points.items, compare_points);
+    if (!points.ids) return;
+    qsort(points.ids, points.count, sizeof *points.ids, compare_points);
     for (size_t i = 0; i < points.count; i++)
-        if (i == 0 || points.items[i] != points.items[i - 1])
-            string_list_add(lost, spelling_of(&points.items[i], 1).text);
-    free(points.items);
+        if (i == 0 || points.ids[i] != points.ids[i - 1])
+            string_list_add(lost, spelling_of(&points.ids[i], 1).text);
+    free(points.ids);
 }

@@ -22,9 +22,9 @@ const char *const tokenizer_file_names[TOKENIZER_FILE_NAME_COUNT] = {
 struct reader {
     struct vocabulary *vocabulary;
     const char *label;
-    const struct buffer *spiece, *merges;
+    const struct buffer *contents[TOKENIZER_FILE_NAME_COUNT]; /* NULL for a missing file. */
     char *paths[TOKENIZER_FILE_NAME_COUNT];
-    json_t *documents[TOKENIZER_FILE_NAME_COUNT]; /* NULL where there is no such file. */
+    json_t *documents[TOKENIZER_FILE_NAME_COUNT]; /* Of the JSON files among them. */
     json_t *ids;                                  /* Of the added tokens so far, by text. */
     json_t *described;                            /* Has the text of each whose flags are known. */
 };
@@ -38,11 +38,8 @@ static status parse_files(struct reader *reader, const struct tokenizer_file *fi
         const struct buffer *contents = NULL;
         for (size_t i = 0; i < count; i++)
             if (strcmp(files[i].name, name) == 0) contents = &files[i].contents;
-        if (kind == SPIECE)
-            reader->spiece = contents;
-        else if (kind == MERGES)
-            reader->merges = contents;
-        else if (contents)
+        reader->contents[kind] = contents;
+        if (contents && kind != SPIECE && kind != MERGES)
             TRY(model_json_parse(&reader->documents[kind], contents->bytes, contents->size,
                                  reader->paths[kind]));
     }
@@ -55,8 +52,8 @@ static status read_pieces(struct reader *reader, struct buffer *model) {
         vocabulary_add_bytes(reader->vocabulary);
         return OK;
     }
-    if (reader->spiece) {
-        buffer_append(model, buffer_text(reader->spiece), reader->spiece->size);
+    if (reader->contents[SPIECE]) {
+        buffer_append(model, reader->contents[SPIECE]->bytes, reader->contents[SPIECE]->size);
         return spiece_read(reader->vocabulary, model, reader->paths[SPIECE]);
     }
     const json_t *whole = reader->documents[WHOLE];
@@ -66,9 +63,9 @@ static status read_pieces(struct reader *reader, struct buffer *model) {
         TRY(tokenizer_json_to_spiece(model, whole, reader->paths[WHOLE]));
         return spiece_read(reader->vocabulary, model, reader->paths[WHOLE]);
     }
-    if (reader->documents[PIECES] && reader->merges)
+    if (reader->documents[PIECES] && reader->contents[MERGES])
         return bpe_read_plain(reader->vocabulary, reader->documents[PIECES], reader->paths[PIECES],
-                              reader->merges, reader->paths[MERGES]);
+                              reader->contents[MERGES], reader->paths[MERGES]);
     return fail(STATUS_BAD_INPUT,
                 "%s: there is no spiece.model or tokenizer.json here, nor vocab.json with "
                 "merges.txt. Set model.tokenizer to a SentencePiece file, a folder, a hub name or "
@@ -82,7 +79,7 @@ static status refuse_omitted_prefix(const struct reader *reader) {
     if (!vocabulary_uses_sentencepiece(reader->vocabulary) || !reader->vocabulary->adds_prefix)
         return OK;
     const bool config_omits =
-        reader->spiece &&
+        reader->contents[SPIECE] &&
         json_is_false(json_object_get(reader->documents[CONFIG], "add_prefix_space"));
     if (!config_omits && !tokenizer_json_omits_prefix(reader->documents[WHOLE])) return OK;
     return fail(STATUS_BAD_INPUT,
@@ -225,14 +222,10 @@ static const json_t *token_for_role(const struct reader *reader, const char *key
     return text_of(token)[0] ? token : NULL;
 }
 
-static const char *text_for_role(const struct reader *reader, const char *key, const char *usual) {
-    const json_t *token = token_for_role(reader, key);
-    return token ? text_of(token) : usual;
-}
-
 static status add_role(struct reader *reader, const char *key, const char *usual, int32_t *id) {
-    TRY(add_special_token(reader, text_for_role(reader, key, usual), id));
-    describe_token(reader, *id, token_for_role(reader, key));
+    const json_t *named = token_for_role(reader, key);
+    TRY(add_special_token(reader, named ? text_of(named) : usual, id));
+    describe_token(reader, *id, named);
     struct token *token = &reader->vocabulary->tokens[*id];
     if (reader->vocabulary->segmentation == SEGMENT_BYTES &&
         !json_object_get(reader->described, token->text))
@@ -289,7 +282,8 @@ static status add_special_list(struct reader *reader, int file, const char *key)
 
 static status add_special_tokens(struct reader *reader) {
     struct vocabulary *vocabulary = reader->vocabulary;
-    const char *end = text_for_role(reader, "eos_token", "</s>");
+    const json_t *named = token_for_role(reader, "eos_token");
+    const char *end = named ? text_of(named) : "</s>";
     if (id_of(reader, end) < 0)
         return fail(STATUS_BAD_INPUT,
                     "%s: the vocabulary has no %s, which T5 needs. If its end token is another, "

@@ -138,15 +138,15 @@ void spiece_append_piece(struct buffer *model, const struct token *piece) {
 
 void spiece_write(struct buffer *model, const struct vocabulary *vocabulary) {
     enum { TRAINER_UNKNOWN_ID = 40 };
-    struct buffer train_model = {0}, normalizer = {0};
+    struct buffer trainer = {0}, normalizer = {0};
     for (int32_t id = 0; id < vocabulary->piece_count; id++) {
         spiece_append_piece(model, &vocabulary->tokens[id]);
         if (vocabulary->tokens[id].kind == PIECE_UNKNOWN)
-            protobuf_put_integer(&train_model, TRAINER_UNKNOWN_ID, (uint64_t)id);
+            protobuf_put_integer(&trainer, TRAINER_UNKNOWN_ID, (uint64_t)id);
     }
-    protobuf_put_integer(&train_model, TRAINER_TYPE, TYPE_UNIGRAM);
-    protobuf_put_integer(&train_model, TRAINER_BYTE_FALLBACK, vocabulary->has_byte_fallback);
-    protobuf_put_message(model, MODEL_TRAINER, &train_model);
+    protobuf_put_integer(&trainer, TRAINER_TYPE, TYPE_UNIGRAM);
+    protobuf_put_integer(&trainer, TRAINER_BYTE_FALLBACK, vocabulary->has_byte_fallback);
+    protobuf_put_message(model, MODEL_TRAINER, &trainer);
     protobuf_put_bytes(&normalizer, NORMALIZER_CHARSMAP, buffer_text(&vocabulary->charsmap),
                        vocabulary->charsmap.size);
     protobuf_put_message(model, MODEL_NORMALIZER, &normalizer);

@@ -7,6 +7,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <xxhash.h>
 
 enum { FILE_LIMIT = 256 << 20, CODE_POINTS = 0x110000, BYTE_SENTINELS = 100 };
 
@@ -143,7 +144,22 @@ const struct tokenizer_file *tokenizer_files(const struct tokenizer *tokenizer, 
 }
 
 uint64_t tokenizer_fingerprint(const struct tokenizer *tokenizer) {
-    return vocabulary_fingerprint(&tokenizer->vocabulary);
+    const struct vocabulary *v = &tokenizer->vocabulary;
+    const int32_t rules[] = {
+        (int32_t)v->segmentation, v->end_id,      v->unknown_id,   v->is_legacy,
+        v->has_byte_fallback,     v->adds_prefix, v->trims_spaces, v->start_id};
+    uint64_t hash = XXH64(buffer_text(&v->charsmap), v->charsmap.size, 0);
+    hash = XXH64(rules, sizeof rules, hash);
+    if (v->merges) hash = XXH64(v->merges, v->merge_count * sizeof *v->merges, hash);
+    for (int32_t id = 0; id < v->count; id++) {
+        const struct token *token = &v->tokens[id];
+        /* An added token never meets the search, so its score and kind do not count. */
+        const float traits[] = {token->is_added ? 0 : token->score,
+                                token->is_added ? 0 : (float)token->kind, token->keeps_space,
+                                token->strips_before, token->strips_after};
+        hash = XXH64(token->text, strlen(token->text), XXH64(traits, sizeof traits, hash));
+    }
+    return hash;
 }
 
 int32_t tokenizer_size(const struct tokenizer *tokenizer) { return tokenizer->vocabulary.count; }

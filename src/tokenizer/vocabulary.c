@@ -5,7 +5,6 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <xxhash.h>
 
 static struct token *token_at(struct vocabulary *vocabulary, int32_t id) {
     vocabulary->tokens = memory_reserve(vocabulary->tokens, &vocabulary->capacity, (size_t)id + 1,
@@ -58,25 +57,6 @@ json_t *vocabulary_index(const struct vocabulary *vocabulary, int32_t count) {
     for (int32_t id = 0; id < count; id++)
         json_object_set_new(ids, vocabulary->tokens[id].text, json_integer(id));
     return ids;
-}
-
-uint64_t vocabulary_fingerprint(const struct vocabulary *vocabulary) {
-    const struct vocabulary *v = vocabulary;
-    const int32_t rules[] = {
-        (int32_t)v->segmentation, v->end_id,      v->unknown_id,   v->is_legacy,
-        v->has_byte_fallback,     v->adds_prefix, v->trims_spaces, v->start_id};
-    uint64_t hash = XXH64(buffer_text(&v->charsmap), v->charsmap.size, 0);
-    hash = XXH64(rules, sizeof rules, hash);
-    if (v->merges) hash = XXH64(v->merges, v->merge_count * sizeof *v->merges, hash);
-    for (int32_t id = 0; id < v->count; id++) {
-        const struct token *token = &v->tokens[id];
-        /* An added token never meets the search, so its score and kind do not count. */
-        const float traits[] = {token->is_added ? 0 : token->score,
-                                token->is_added ? 0 : (float)token->kind, token->keeps_space,
-                                token->strips_before, token->strips_after};
-        hash = XXH64(token->text, strlen(token->text), XXH64(traits, sizeof traits, hash));
-    }
-    return hash;
 }
 
 void vocabulary_free(struct vocabulary *vocabulary) {

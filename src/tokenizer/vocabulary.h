@@ -75,5 +75,4 @@ struct token *vocabulary_add_token(struct vocabulary *vocabulary, const char *te
 int32_t vocabulary_find(const struct vocabulary *vocabulary, const char *text);
 /* A new object that gives the ids of the first `count` tokens by their texts. */
 json_t *vocabulary_index(const struct vocabulary *vocabulary, int32_t count);
-uint64_t vocabulary_fingerprint(const struct vocabulary *vocabulary);
 void vocabulary_free(struct vocabulary *vocabulary);
