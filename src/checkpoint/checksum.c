@@ -1,4 +1,4 @@
-#include "checkpoint/checksum.h"
+#include "checkpoint/file.h"
 
 #include "base/files.h"
 #include "base/memory.h"

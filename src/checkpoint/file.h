@@ -1,4 +1,4 @@
-/* file.h: what lies where in a checkpoint's HDF5 file, for its writer and its reader. */
+/* file.h: what lies where in a checkpoint's HDF5 file, for the code that writes and reads it. */
 #pragma once
 #include "checkpoint/checkpoint.h"
 
@@ -20,8 +20,8 @@ struct saved_tensor {
     char name[128];     /* Of its dataset. */
     int64_t rows, cols; /* Of the whole. */
     bool is_vector;
-    bool is_split;      /* Over the model axis. */
-    bool is_sharded;    /* Over the data axis too. */
+    bool is_split;      /* Over the tensor parallel ranks. */
+    bool is_sharded;    /* Over the data parallel ranks too. */
     struct block share; /* Where this rank's local shard lies. */
     tensor held;        /* That shard, in the back end's memory. */
 };
@@ -49,6 +49,20 @@ hid_t saved_type(enum dtype type);
 bool saved_transfer(hid_t dataset, const struct saved_tensor *saved, struct block block,
                     tensor host, bool is_write);
 
+/* ---- The file's length and checksum, as text in its HDF5 user block (checksum.c) ----
+ * The checksum is a sum with one term for each 32-bit word of the file, so ranks can add up any
+ * pieces in any order. It is checked without HDF5, which therefore never parses a damaged byte. */
+
+enum { CHECKSUM_HEADER_BYTES = 512 };
+
+/* The terms of `size` bytes that lie at `offset`, a multiple of 4. Zeros add nothing. */
+uint64_t checksum_of(const void *bytes, size_t size, int64_t offset);
+/* Writes the checksum header for the file's present length; `path` is for the message. */
+status checksum_write_header(int descriptor, uint64_t checksum, const char *path);
+/* Fails with STATUS_DAMAGED unless the file agrees with its checksum header. Messages call it
+ * `label`. Collective over all ranks. */
+status checksum_verify(const struct grid *grid, const char *path, const char *label);
+
 /* ---- All but the tensors (header.c) ---- */
 
 /* For a file in memory, where nothing can fail. */
@@ -65,3 +79,25 @@ struct skeleton {
 
 struct skeleton checkpoint_skeleton(const struct checkpoint_header *header,
                                     const struct saved_tensor *tensors, size_t count);
+
+/* ---- Hyperslabs from all ranks, into a skeleton's datasets (writer.c) ----
+ * A write that fails, fails at once on the rank that made it, and harms no other. */
+
+struct slab_writer {
+    /* Set by the caller. */
+    const char *path;  /* For messages. */
+    int descriptor;    /* Of the file, open for reading and writing. */
+    uint64_t checksum; /* Grows by the terms of what this rank writes, taken from memory. */
+
+    hid_t file;
+    bool is_parallel;
+    MPI_File sink; /* A file in memory that takes what HDF5 writes as it closes. */
+};
+
+/* `name` is the one that the file has now. Collective over all ranks; the result is this rank's. */
+status slab_writer_open(struct slab_writer *writer, const struct grid *grid, const char *name);
+/* Writes the slab's host copy. Not collective. */
+status slab_writer_write(struct slab_writer *writer, const struct saved_tensor *saved,
+                         const struct slab *slab);
+/* Call it after every slab_writer_open. Collective over all ranks; the result is this rank's. */
+status slab_writer_close(struct slab_writer *writer);

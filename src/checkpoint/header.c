@@ -3,7 +3,6 @@
 
 #include "arch/config.h"
 #include "base/memory.h"
-#include "checkpoint/checksum.h"
 
 #include <inttypes.h>
 #include <stdio.h>

@@ -1,11 +1,9 @@
 /* Writes a checkpoint: the leader reserves the file and puts its skeleton there, all ranks fill in
  * their hyperslabs, and the file gets its name only once it has been synced and read back. */
-#include "checkpoint/checkpoint.h"
+#include "checkpoint/file.h"
 
 #include "base/files.h"
 #include "base/memory.h"
-#include "checkpoint/checksum.h"
-#include "checkpoint/writer.h"
 
 #include <errno.h>
 #include <fcntl.h>

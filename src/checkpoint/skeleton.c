@@ -3,7 +3,6 @@
 #include "checkpoint/file.h"
 
 #include "base/files.h"
-#include "checkpoint/checksum.h"
 
 #include <stdlib.h>
 

@@ -1,8 +1,7 @@
-#include "checkpoint/writer.h"
+#include "checkpoint/file.h"
 
 #include "base/files.h"
 #include "base/writeback.h"
-#include "checkpoint/checksum.h"
 #include "watchdog/watchdog.h"
 
 #include <errno.h>
