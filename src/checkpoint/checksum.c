@@ -18,8 +18,7 @@
 _Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__,
                "memory is summed as if it were the file");
 
-#define BEFORE_BYTES "t5mpi checkpoint\nbytes "
-#define BEFORE_CHECKSUM "\nchecksum "
+#define HEADER_FORMAT "t5mpi checkpoint\nbytes %" PRId64 "\nchecksum %016" PRIx64 "\n"
 
 enum { READ_BYTES = 1 << 20, READS_AHEAD = 32 };
 
@@ -44,17 +43,13 @@ uint64_t checksum_of(const void *bytes, size_t size, int64_t offset) {
 
 static void format_header(char text[CHECKSUM_HEADER_BYTES], struct header header) {
     memset(text, 0, CHECKSUM_HEADER_BYTES);
-    snprintf(text, CHECKSUM_HEADER_BYTES,
-             BEFORE_BYTES "%" PRId64 BEFORE_CHECKSUM "%016" PRIx64 "\n", header.bytes,
-             header.checksum);
+    snprintf(text, CHECKSUM_HEADER_BYTES, HEADER_FORMAT, header.bytes, header.checksum);
 }
 
 /* Accepts only the very bytes that format_header writes. `text` has a NUL after them. */
 static bool parse_header(struct header *out, const char *text) {
-    char *rest = NULL, expected[CHECKSUM_HEADER_BYTES];
-    out->bytes = strtoll(text + strlen(BEFORE_BYTES), &rest, 10);
-    if (!string_starts_with(rest, BEFORE_CHECKSUM)) return false;
-    out->checksum = strtoull(rest + strlen(BEFORE_CHECKSUM), NULL, 16);
+    char expected[CHECKSUM_HEADER_BYTES];
+    if (sscanf(text, HEADER_FORMAT, &out->bytes, &out->checksum) != 2) return false;
     format_header(expected, *out);
     return memcmp(text, expected, CHECKSUM_HEADER_BYTES) == 0;
 }
@@ -82,7 +77,7 @@ static status read_header(struct header *out, int descriptor, const char *label)
                 out->bytes);
 }
 
-/* Adds up this rank's run of the file. */
+/* Adds up the terms of this rank's contiguous part of the file. */
 static status sum_share(uint64_t *sum, const struct grid *grid, int descriptor, int64_t file_bytes,
                         const char *label) {
     const struct range reads = range_share(divide_up(file_bytes, READ_BYTES),

@@ -102,24 +102,18 @@ static status take_if_whole(const struct grid *grid, char **path, const char *ou
     return OK;
 }
 
-static status find_newest(const struct grid *grid, char **path, const char *output,
-                          const struct checkpoint_dir_steps *steps) {
-    for (size_t i = 0; i < steps->count && !*path; i++)
-        TRY(take_if_whole(grid, path, output, steps->items[i]));
-    if (*path || steps->count == 0) return OK;
+status checkpoint_dir_newest(const struct grid *grid, char **path, const char *output) {
+    *path = NULL;
+    struct checkpoint_dir_steps steps;
+    status result = checkpoint_dir_list(grid, &steps, output);
+    for (size_t i = 0; i < steps.count && !*path && result.code == STATUS_OK; i++)
+        result = take_if_whole(grid, path, output, steps.items[i]);
+    free(steps.items);
+    if (result.code != STATUS_OK || *path || steps.count == 0) return result;
     return fail(STATUS_DAMAGED,
                 "%s/" FOLDER ": no checkpoint here is whole. Restore one from a copy; or, to start "
                 "over, delete this folder or choose another run.output.",
                 output);
-}
-
-status checkpoint_dir_newest(const struct grid *grid, char **path, const char *output) {
-    *path = NULL;
-    struct checkpoint_dir_steps steps;
-    TRY(checkpoint_dir_list(grid, &steps, output));
-    const status result = find_newest(grid, path, output, &steps);
-    free(steps.items);
-    return result;
 }
 
 static status take_if_present(const struct grid *grid, char **path, const char *output,
@@ -165,7 +159,7 @@ status checkpoint_dir_best(const struct grid *grid, char **path, bool *is_best,
 
 /* ---- Saving ---- */
 
-static status make_room(struct checkpoint_dir_steps *steps, const char *output) {
+static status prepare_folder(struct checkpoint_dir_steps *steps, const char *output) {
     char *folder = path_join(output, FOLDER);
     const status created = folder_create(folder);
     free(folder);
@@ -197,7 +191,7 @@ status checkpoint_dir_save(const struct grid *grid, const char *output, int64_t 
                            int64_t previous, const struct checkpoint_header *header,
                            const struct params *params) {
     struct checkpoint_dir_steps before = {0}; /* Only the leader's has any. */
-    TRY(ON_LEADER(grid, make_room(&before, output)));
+    TRY(ON_LEADER(grid, prepare_folder(&before, output)));
     char *path = checkpoint_dir_path(output, header->train_state.step);
     const status saved = checkpoint_save(grid, path, header, params);
     if (saved.code == STATUS_OK) prune(output, &before, keep, previous, &header->train_state);

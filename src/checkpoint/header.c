@@ -57,9 +57,7 @@ static void write_text(hid_t file, const char *name, const char *text) {
 
 static void write_train_state(hid_t file, const struct train_state *train_state) {
     const hid_t group = checkpoint_create_group(file, "progress");
-    size_t count;
-    const struct train_state_field *fields = train_state_fields(&count);
-    for (const struct train_state_field *field = fields; field < fields + count; field++) {
+    for (const struct train_state_field *field = train_state_fields; field->name; field++) {
         const char *member = (const char *)train_state + field->offset;
         const char *text = field->kind == TRAIN_STATE_ENDING
                                ? train_state_ending_name(train_state->ending)
@@ -103,7 +101,7 @@ void checkpoint_write_header(hid_t file, const struct checkpoint_header *header)
     H5Gclose(checkpoint_create_group(file, "optimizer"));
 }
 
-/* ---- Reading. Users may have edited the file and its checksum, so no shape is trusted. ---- */
+/* ---- Reading. Users may have edited the file and its checksum, so shapes are checked ---- */
 
 static status unreadable(const char *path, const char *name) {
     return fail(STATUS_DAMAGED, "%s: its \"%s\" is missing or cannot be read.", path, name);
@@ -155,28 +153,22 @@ static bool read_field(struct train_state *train_state, hid_t file,
 /* A field that the file lacks came after the release that wrote it, and keeps its default. */
 static status read_train_state(struct train_state *train_state, hid_t file, const char *path) {
     *train_state = train_state_defaults();
-    size_t count;
-    const struct train_state_field *fields = train_state_fields(&count);
-    for (const struct train_state_field *field = fields; field < fields + count; field++)
+    for (const struct train_state_field *field = train_state_fields; field->name; field++)
         if (H5Aexists_by_name(file, "progress", field->name, H5P_DEFAULT) != 0 &&
             !read_field(train_state, file, field))
             return unreadable(path, field->name);
     return OK;
 }
 
-static status read_architecture(struct architecture *out, hid_t file, const char *path) {
+/* The architecture, and any LoRA adapter. */
+static status read_configs(struct checkpoint_header *out, hid_t file, const char *path) {
     char *config;
     TRY(read_text(&config, file, "config", path));
-    const status parsed = config_parse(out, config, strlen(config), path);
+    status parsed = config_parse(&out->architecture, config, strlen(config), path);
     free(config);
-    return parsed;
-}
-
-static status read_adapter(struct adapter *out, hid_t file, const char *path) {
-    if (H5Lexists(file, "adapter", H5P_DEFAULT) <= 0) return OK;
-    char *config;
+    if (parsed.code != STATUS_OK || H5Lexists(file, "adapter", H5P_DEFAULT) <= 0) return parsed;
     TRY(read_text(&config, file, "adapter", path));
-    const status parsed = adapter_parse(out, config, strlen(config), path);
+    parsed = adapter_parse(&out->adapter, config, strlen(config), path);
     free(config);
     return parsed;
 }
@@ -214,8 +206,7 @@ static status read_tokenizer(struct tokenizer **out, hid_t file, const char *pat
 
 static status read_header(struct checkpoint_header *out, hid_t file, const char *path) {
     TRY(read_train_state(&out->train_state, file, path));
-    TRY(read_architecture(&out->architecture, file, path));
-    TRY(read_adapter(&out->adapter, file, path));
+    TRY(read_configs(out, file, path));
     TRY(read_text(&out->settings, file, "settings", path));
     return read_tokenizer(&out->tokenizer, file, path);
 }

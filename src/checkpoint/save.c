@@ -87,7 +87,7 @@ static status create_file(struct save *save, const struct checkpoint_header *hea
     return result;
 }
 
-/* Meets alone what would leave the other ranks waiting in a collective open. */
+/* Each rank opens the file by itself first: a failure in a collective open would hang the rest. */
 static status join_file(struct save *save) {
     struct stat info;
     path_await(save->partial);
@@ -100,22 +100,20 @@ static status join_file(struct save *save) {
 
 /* ---- The tensors ---- */
 
-static status write_slab(struct save *save, const struct saved_tensor *saved, int64_t index) {
-    const struct slab slab = saved_slab(saved, index, &save->staging);
-    TRY(backend_read(save->backend, slab.host.data, slab.held));
-    return slab_writer_write(&save->writer, saved, &slab);
-}
-
 /* The ranks that hold replicas of a shard take its slabs in turn. */
 static status write_own_slabs(struct save *save) {
     int64_t turns[GRID_AXIS_COUNT] = {0};
     for (size_t i = 0; i < save->tensor_count; i++) {
         const struct saved_tensor *saved = &save->tensors[i];
         const enum grid_axis copies = saved->is_split ? GRID_DP : GRID_ALL;
-        for (int64_t slab = 0; slab < saved_slab_count(saved); slab++)
-            if (saved->is_sharded ||
-                turns[copies]++ % grid_size(save->grid, copies) == grid_rank(save->grid, copies))
-                TRY(write_slab(save, saved, slab));
+        for (int64_t index = 0; index < saved_slab_count(saved); index++) {
+            if (!saved->is_sharded &&
+                turns[copies]++ % grid_size(save->grid, copies) != grid_rank(save->grid, copies))
+                continue;
+            const struct slab slab = saved_slab(saved, index, &save->staging);
+            TRY(backend_read(save->backend, slab.host.data, slab.held));
+            TRY(slab_writer_write(&save->writer, saved, &slab));
+        }
     }
     return OK;
 }

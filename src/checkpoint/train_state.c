@@ -9,7 +9,7 @@
     { #name, kind, offsetof(struct train_state, name), sizeof MEMBER(name) }
 
 /* Checkpoints store these names, so none may change. */
-static const struct train_state_field fields[] = {
+const struct train_state_field train_state_fields[] = {
     FIELD(step, TRAIN_STATE_INTEGER),
     FIELD(updates, TRAIN_STATE_INTEGER),
     FIELD(skipped_in_a_row, TRAIN_STATE_INTEGER),
@@ -29,15 +29,11 @@ static const struct train_state_field fields[] = {
     FIELD(hidden_shrinks, TRAIN_STATE_TEXT),
     FIELD(origin, TRAIN_STATE_TEXT),
     FIELD(hub_commit, TRAIN_STATE_TEXT),
+    {0},
 };
 
 static const char *const ending_names[] = {
     [ENDING_NONE] = "none", [ENDING_COMPLETE] = "complete", [ENDING_PATIENCE] = "patience"};
-
-const struct train_state_field *train_state_fields(size_t *count) {
-    *count = COUNT_OF(fields);
-    return fields;
-}
 
 struct train_state train_state_defaults(void) {
     return (struct train_state){.evaluated_step = -1, .best_step = -1};

@@ -42,7 +42,7 @@ struct train_state_field {
     size_t offset, size;
 };
 
-const struct train_state_field *train_state_fields(size_t *count);
+extern const struct train_state_field train_state_fields[]; /* A NULL name ends the list. */
 /* The state of a run that has done nothing. */
 struct train_state train_state_defaults(void);
 /* "none", "complete" or "patience", and back. */

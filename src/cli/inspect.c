@@ -31,10 +31,8 @@ static json_t *json_field(const struct train_state *progress,
 }
 
 static void describe_header(json_t *out, const struct checkpoint_header *header) {
-    size_t count;
-    const struct train_state_field *fields = train_state_fields(&count);
-    for (size_t i = 0; i < count; i++)
-        json_object_set_new(out, fields[i].name, json_field(&header->train_state, &fields[i]));
+    for (const struct train_state_field *field = train_state_fields; field->name; field++)
+        json_object_set_new(out, field->name, json_field(&header->train_state, field));
 
     struct params *params = params_whole(&header->architecture, NULL);
     json_object_set_new(out, "parameters", json_integer(params_total(params)));

@@ -7,9 +7,7 @@
 static void each_member_of_the_train_state_has_one_field(void **state) {
     (void)state;
     bool is_stored[sizeof(struct train_state)] = {0};
-    size_t count;
-    const struct train_state_field *fields = train_state_fields(&count);
-    for (const struct train_state_field *field = fields; field < fields + count; field++) {
+    for (const struct train_state_field *field = train_state_fields; field->name; field++) {
         assert_true(field->offset + field->size <= sizeof is_stored);
         for (size_t byte = field->offset; byte < field->offset + field->size; byte++) {
             assert_false(is_stored[byte]);
