@@ -1,6 +1,4 @@
-#include "report/chart.h"
-
-#include "report/html.h"
+#include "report/parts.h"
 
 #include <math.h>
 #include <stdio.h>

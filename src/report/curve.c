@@ -1,4 +1,4 @@
-#include "report/curve.h"
+#include "report/parts.h"
 
 #include <math.h>
 

@@ -1,4 +1,4 @@
-#include "report/history.h"
+#include "report/parts.h"
 
 #include "base/files.h"
 #include "base/log.h"

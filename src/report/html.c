@@ -1,4 +1,4 @@
-#include "report/html.h"
+#include "report/parts.h"
 
 #include "base/utf8.h"
 

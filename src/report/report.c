@@ -2,10 +2,8 @@
 
 #include "base/files.h"
 #include "base/memory.h"
-#include "report/chart.h"
-#include "report/html.h"
+#include "report/parts.h"
 #include "report/style.h"
-#include "report/tables.h"
 
 #include <inttypes.h>
 #include <stdlib.h>

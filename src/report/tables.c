@@ -1,8 +1,6 @@
-#include "report/tables.h"
+#include "report/parts.h"
 
 #include "base/memory.h"
-#include "report/chart.h"
-#include "report/html.h"
 
 #include <math.h>
 #include <stdlib.h>

@@ -6,7 +6,7 @@
 #include "base/log.h"
 #include "base/memory.h"
 #include "base/protobuf.h"
-#include "report/html.h"
+#include "report/parts.h"
 
 #include <dirent.h>
 #include <endian.h>
