@@ -140,9 +140,8 @@ static status read_samples(struct history *history, const char *run_folder) {
 static void read_settings(struct history *history, const char *path) {
     if (!path_exists(path)) return;
     const status loaded = settings_load(&history->settings, path, NULL, 0);
-    if (loaded.code == STATUS_OK) return;
-    history->settings = NULL;
-    log_warning("the report leaves out the settings. %s", loaded.message);
+    if (loaded.code != STATUS_OK)
+        log_warning("the report leaves out the settings. %s", loaded.message);
 }
 
 status history_read(struct history *out, const char *folder) {

@@ -9,7 +9,6 @@
 #include "report/parts.h"
 
 #include <dirent.h>
-#include <endian.h>
 #include <errno.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -31,41 +30,30 @@ struct tensorboard {
     FILE *file;
     int64_t bytes;
     int error; /* The errno of the first write that failed. */
-    uint32_t crc_table[256];
 };
 
 /* ---- Records ---- */
 
-static void put_little_endian(struct buffer *out, uint64_t value, size_t size) {
-    uint8_t bytes[sizeof value];
-    for (size_t i = 0; i < size; i++) bytes[i] = (uint8_t)(value >> 8 * i);
-    buffer_append(out, bytes, size);
-}
+_Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "numbers are stored as in memory");
 
-static void fill_crc_table(uint32_t *table) {
+/* Appends the bytes and their masked CRC-32C. */
+static void put_checked(struct buffer *record, const void *bytes, size_t size) {
     const uint32_t castagnoli = 0x82f63b78;
-    for (uint32_t byte = 0; byte < 256; byte++) {
-        uint32_t crc = byte;
-        for (int bit = 0; bit < 8; bit++) crc = crc >> 1 ^ (crc & 1 ? castagnoli : 0);
-        table[byte] = crc;
-    }
-}
-
-static uint32_t masked_crc(const uint32_t *table, const struct buffer *data) {
     uint32_t crc = UINT32_MAX;
-    for (size_t i = 0; i < data->size; i++)
-        crc = crc >> 8 ^ table[(crc ^ (uint8_t)data->bytes[i]) & 0xff];
-    crc = ~crc;
-    return (crc >> 15 | crc << 17) + 0xa282ead8;
+    for (size_t i = 0; i < size; i++) {
+        crc ^= ((const uint8_t *)bytes)[i];
+        for (int bit = 0; bit < 8; bit++) crc = crc >> 1 ^ (crc & 1 ? castagnoli : 0);
+    }
+    const uint32_t masked = (~crc >> 15 | ~crc << 17) + 0xa282ead8;
+    buffer_append(record, bytes, size);
+    buffer_append(record, &masked, sizeof masked);
 }
 
 /* Writes the event, and frees it. */
 static void write_record(struct tensorboard *board, struct buffer *event) {
     struct buffer record = {0};
-    put_little_endian(&record, event->size, 8);
-    put_little_endian(&record, masked_crc(board->crc_table, &record), 4);
-    buffer_append(&record, event->bytes, event->size);
-    put_little_endian(&record, masked_crc(board->crc_table, event), 4);
+    put_checked(&record, &(uint64_t){event->size}, sizeof(uint64_t));
+    put_checked(&record, event->bytes, event->size);
     if (!board->error && fwrite(record.bytes, record.size, 1, board->file) != 1)
         board->error = errno;
     board->bytes += (int64_t)record.size;
@@ -118,7 +106,6 @@ static int64_t end_of_whole_records(FILE *file, int64_t size) {
     int64_t end = 0;
     for (uint64_t length; end + FRAME <= size; end += FRAME + (int64_t)length) {
         if (fseeko(file, end, SEEK_SET) != 0 || fread(&length, sizeof length, 1, file) != 1) break;
-        length = le64toh(length);
         if (length == 0 || length > (uint64_t)(size - end - FRAME)) break;
     }
     return end;
@@ -147,8 +134,6 @@ status tensorboard_open(struct tensorboard **out, const char *folder, int64_t ke
     struct tensorboard *board = memory_new(1, sizeof *board);
     board->path = string_format("%s/%s%lld.%s.%d.0", folder, file_prefix, (long long)now,
                                 host_name().text, (int)getpid());
-    fill_crc_table(board->crc_table);
-
     const status opened = open_file(board, folder, kept_bytes);
     if (opened.code != STATUS_OK) {
         tensorboard_close(board);
