@@ -1,4 +1,4 @@
-#include "metrics/formulas.h"
+#include "metrics/parts.h"
 
 #include "base/memory.h"
 
@@ -50,7 +50,7 @@ static void bag_unite(struct tokens *bag, const struct tokens *other) {
         i += order <= 0;
         j += order >= 0;
     }
-    tokens_free(bag);
+    free(bag->items);
     *bag = united;
 }
 
@@ -58,8 +58,8 @@ static void bag_unite(struct tokens *bag, const struct tokens *other) {
 static size_t shared_ngrams(const struct tokens *a, const struct tokens *b, size_t order) {
     struct tokens first = bag_of_ngrams(a, order), second = bag_of_ngrams(b, order);
     const size_t shared = bag_overlap(&first, &second);
-    tokens_free(&first);
-    tokens_free(&second);
+    free(first.items);
+    free(second.items);
     return shared;
 }
 
@@ -85,12 +85,12 @@ void bleu_add(struct bleu_counts *counts, const struct comparison *input) {
         for (size_t i = 0; i < input->reference_count; i++) {
             struct tokens reference = bag_of_ngrams(&input->references[i], n + 1);
             bag_unite(&allowed, &reference);
-            tokens_free(&reference);
+            free(reference.items);
         }
         counts->predicted[n] += predicted.count;
         counts->matched[n] += bag_overlap(&predicted, &allowed);
-        tokens_free(&predicted);
-        tokens_free(&allowed);
+        free(predicted.items);
+        free(allowed.items);
     }
 }
 
@@ -238,7 +238,7 @@ double sentence_subsequence_f1(const struct tokens *prediction, const struct tok
     for (size_t i = 0; i < reference->count; i++)
         if (marks[i]) tokens_add(&common, reference->items[i]);
     const size_t matched = shared_ngrams(&common, prediction, 1); /* Each word scores once. */
-    tokens_free(&common);
+    free(common.items);
     free(marks);
     return f1(matched, word_count(prediction), word_count(reference));
 }

@@ -1,7 +1,7 @@
 #include "metrics/metrics.h"
 
 #include "base/memory.h"
-#include "metrics/formulas.h"
+#include "metrics/parts.h"
 
 #include <math.h>
 #include <stdlib.h>
@@ -53,23 +53,6 @@ void metrics_destroy(struct metrics *metrics) {
     free(metrics);
 }
 
-static struct comparison comparison_of(const struct splitter *splitter, enum tokenization how,
-                                       const char *prediction,
-                                       const struct string_list *references) {
-    const struct comparison input = {splitter_split(splitter, how, prediction),
-                                     memory_new(references->count, sizeof(struct tokens)),
-                                     references->count};
-    for (size_t i = 0; i < references->count; i++)
-        input.references[i] = splitter_split(splitter, how, references->items[i]);
-    return input;
-}
-
-static void comparison_free(struct comparison *input) {
-    tokens_free(&input->prediction);
-    for (size_t i = 0; i < input->reference_count; i++) tokens_free(&input->references[i]);
-    free(input->references);
-}
-
 static double best_similarity(const struct comparison *input, similarity *compare) {
     double best = 0;
     for (size_t i = 0; i < input->reference_count; i++)
@@ -85,15 +68,23 @@ static void add_to_measure(struct metrics *metrics, size_t index, const char *pr
         return;
     }
     const bool intl = measure->method == BLEU && metrics->bleu_tokenizer == BLEU_INTL;
-    struct comparison input = comparison_of(metrics->splitter, intl ? TOKENS_INTL : measure->tokens,
-                                            prediction, references);
+    const enum tokenization how = intl ? TOKENS_INTL : measure->tokens;
+    struct comparison input = {splitter_split(metrics->splitter, how, prediction),
+                               memory_new(references->count, sizeof(struct tokens)),
+                               references->count};
+    for (size_t i = 0; i < references->count; i++)
+        input.references[i] = splitter_split(metrics->splitter, how, references->items[i]);
+
     if (measure->method == BLEU)
         bleu_add(&metrics->bleu, &input);
     else if (measure->method == CHRF)
         chrf_add(&metrics->chrf, &input);
     else
         metrics->sums[index] += best_similarity(&input, measure->compare);
-    comparison_free(&input);
+
+    free(input.prediction.items);
+    for (size_t i = 0; i < references->count; i++) free(input.references[i].items);
+    free(input.references);
 }
 
 void metrics_add(struct metrics *metrics, const char *prediction,

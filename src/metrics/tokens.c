@@ -1,4 +1,4 @@
-#include "metrics/tokens.h"
+#include "metrics/parts.h"
 
 #include "base/memory.h"
 #include "base/utf8.h"
@@ -92,12 +92,6 @@ void splitter_destroy(struct splitter *splitter) {
 
 /* ---- Rewriting ---- */
 
-static struct buffer valid_copy(const char *text) {
-    struct buffer copy = {0};
-    while (*text) utf8_append(&copy, utf8_take(&text));
-    return copy;
-}
-
 static void lower_case(struct buffer *text) {
     enum { DOTTED_CAPITAL_I = 0x130, COMBINING_DOT = 0x307 };
     struct buffer lower = {0};
@@ -154,7 +148,8 @@ static struct tokens words_of(const char *text) {
 
 struct tokens splitter_split(const struct splitter *splitter, enum tokenization how,
                              const char *text) {
-    struct buffer rewritten = valid_copy(text);
+    struct buffer rewritten = {0};
+    while (*text) utf8_append(&rewritten, utf8_take(&text)); /* PCRE2 needs valid UTF-8. */
     for (size_t i = 0; i < COUNT_OF(rules); i++) {
         if (!(rules[i].used_by & 1u << how)) continue;
         if (rules[i].rewrite)
@@ -172,9 +167,4 @@ void tokens_add(struct tokens *tokens, uint64_t token) {
     tokens->items =
         memory_reserve(tokens->items, &tokens->capacity, tokens->count + 1, sizeof token);
     tokens->items[tokens->count++] = token;
-}
-
-void tokens_free(struct tokens *tokens) {
-    free(tokens->items);
-    *tokens = (struct tokens){0};
 }
