@@ -3,7 +3,8 @@
 
 t5mpi_folder(base LIBRARIES m Threads::Threads Iconv::Iconv PkgConfig::jansson PkgConfig::utf8proc
              PkgConfig::xxhash)
-t5mpi_folder(settings USES base LIBRARIES tomlplusplus::tomlplusplus)
+t5mpi_folder(metrics USES base LIBRARIES PkgConfig::pcre2)
+t5mpi_folder(settings USES metrics LIBRARIES tomlplusplus::tomlplusplus)
 
 # Files and text
 t5mpi_folder(io USES base LIBRARIES PkgConfig::zlib PkgConfig::zstd)
@@ -12,7 +13,6 @@ t5mpi_folder(io/tensors USES io)
 t5mpi_folder(io/hub USES io/tensors LIBRARIES PkgConfig::curl PkgConfig::nettle)
 t5mpi_folder(tokenizer USES base LIBRARIES PkgConfig::sentencepiece PkgConfig::pcre2
              PkgConfig::nettle)
-t5mpi_folder(metrics USES base LIBRARIES PkgConfig::pcre2)
 
 # Devices and ranks. The sources that need CUDA are linked last; see cmake/cuda.cmake.
 t5mpi_folder(backend WITH reference cpu cpu/vector cuda USES base LIBRARIES OpenMP::OpenMP_C dnnl)

@@ -133,8 +133,7 @@ static status evaluate_task(struct evaluator e, const struct task *task, int64_t
     TRY(add_loss(&e));
     if (validation->input_count == 0) return OK;
 
-    const bool is_intl = settings->eval.bleu_tokenizer == BLEU_CHOICE_INTL;
-    e.metrics = metrics_create(&settings->eval.metrics, is_intl ? BLEU_INTL : BLEU_13A);
+    e.metrics = metrics_create(&settings->eval.metrics, settings->eval.bleu_tokenizer);
     const status added = add_text_metrics(&e);
     metrics_destroy(e.metrics);
     return added;

@@ -109,8 +109,12 @@ size_t metrics_scores(const struct metrics *metrics, struct score *scores) {
     return count;
 }
 
-bool metrics_has_field(const char *field) {
+const char *metrics_reporting(const char *field) {
     for (size_t i = 0; i < COUNT_OF(measures); i++)
-        if (strcmp(measures[i].field, field) == 0) return true;
-    return false;
+        if (strcmp(measures[i].field, field) == 0) return measures[i].metric;
+    return NULL;
+}
+
+void metrics_list_fields(struct buffer *text) {
+    for (size_t i = 0; i < COUNT_OF(measures); i++) buffer_printf(text, ", %s", measures[i].field);
 }

@@ -20,5 +20,7 @@ void metrics_add(struct metrics *metrics, const char *prediction,
                  const struct string_list *references);
 /* Writes the scores of all inputs so far, at most METRICS_MOST_SCORES, and returns their number. */
 size_t metrics_scores(const struct metrics *metrics, struct score *scores);
-/* True when some metric reports this field, which "loss" never is. */
-bool metrics_has_field(const char *field);
+/* The metric that reports this field, such as "rouge" for "rougeL". NULL for others, and "loss". */
+const char *metrics_reporting(const char *field);
+/* Appends every field, each after a comma. */
+void metrics_list_fields(struct buffer *text);

@@ -58,7 +58,7 @@ static void add_evaluation(struct history *history, json_t *event, double step) 
     const char *task = json_string_value(json_object_get(event, "task")), *key;
     json_t *scores = scores_at(history, step), *value;
     json_object_foreach(event, key, value) {
-        if (strcmp(key, "loss") != 0 && !metrics_has_field(key)) continue;
+        if (strcmp(key, "loss") != 0 && !metrics_reporting(key)) continue;
         char *field = task ? string_format("%s/%s", task, key) : string_copy(key);
         json_object_set(scores, field, value);
         if (!string_list_has(&history->fields, field)) string_list_add(&history->fields, field);

@@ -16,18 +16,6 @@ static const char *const preset_sizes[] = {
     "model.d_model",        "model.d_ff",           "model.d_kv",       "model.heads",
     "model.encoder_layers", "model.decoder_layers", "model.vocab_size", "model.experts"};
 
-static const struct {
-    const char *field, *metric;
-} scores[] = {{"exact_match", "exact_match"},
-              {"bleu", "bleu"},
-              {"chrf", "chrf"},
-              {"rouge1", "rouge"},
-              {"rouge2", "rouge"},
-              {"rougeL", "rouge"},
-              {"rougeLsum", "rouge"},
-              {"squad_em", "squad"},
-              {"squad_f1", "squad"}};
-
 static int layer_of(const struct settings *settings, const char *key) {
     return provenance_of(settings, key)->layer;
 }
@@ -183,15 +171,14 @@ static status check_best(const struct settings *settings) {
     const char *slash = strchr(settings->eval.best, '/');
     const char *best = slash ? slash + 1 : settings->eval.best;
     if (strcmp(best, "loss") == 0) return OK;
-    for (size_t i = 0; i < COUNT_OF(scores); i++) {
-        if (strcmp(best, scores[i].field) != 0) continue;
-        if (string_list_has(&settings->eval.metrics, scores[i].metric)) return OK;
+    const char *metric = metrics_reporting(best);
+    if (metric && string_list_has(&settings->eval.metrics, metric)) return OK;
+    if (metric)
         return settings_refuse(settings, "eval.best",
                                "eval.best = \"%s\" is not measured.\nAdd \"%s\" to eval.metrics.",
-                               best, scores[i].metric);
-    }
+                               best, metric);
     struct buffer fields = {0};
-    for (size_t i = 0; i < COUNT_OF(scores); i++) buffer_printf(&fields, ", %s", scores[i].field);
+    metrics_list_fields(&fields);
     const status refusal = settings_refuse(
         settings, "eval.best", "eval.best cannot be \"%.100s\".\nIt must be one of loss%s.", best,
         buffer_text(&fields));

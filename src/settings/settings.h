@@ -1,8 +1,8 @@
 /* settings.h: everything that an input file can say. Members are named as their keys. */
 #pragma once
 #include "base/hardware.h"
-#include "base/status.h"
 #include "base/strings.h"
+#include "metrics/metrics.h"
 
 #include <stdint.h>
 
@@ -20,7 +20,6 @@ enum objective_name {
 enum optimizer_name { OPTIMIZER_ADAMW, OPTIMIZER_ADAFACTOR };
 enum schedule { SCHEDULE_CONSTANT, SCHEDULE_LINEAR, SCHEDULE_COSINE, SCHEDULE_INVERSE_SQRT };
 enum warmup { WARMUP_LINEAR, WARMUP_CONSTANT };
-enum bleu_choice { BLEU_CHOICE_13A, BLEU_CHOICE_INTL };
 
 struct integer_list {
     int64_t *items;
@@ -112,7 +111,7 @@ struct train_settings {
 struct eval_settings {
     struct interval every;
     struct string_list metrics;
-    enum bleu_choice bleu_tokenizer;
+    enum bleu_tokenizer bleu_tokenizer;
     char *group_by;
     int64_t max_rows;
     int64_t max_source_tokens; /* Defaults to data.max_source_tokens. */

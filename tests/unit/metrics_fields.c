@@ -3,10 +3,10 @@
 
 static void only_the_scores_of_metrics_are_their_fields(void **state) {
     (void)state;
-    assert_true(metrics_has_field("rougeLsum"));
-    assert_true(metrics_has_field("bleu"));
-    assert_false(metrics_has_field("rouge"));
-    assert_false(metrics_has_field("loss"));
+    assert_string_equal(metrics_reporting("rougeLsum"), "rouge");
+    assert_string_equal(metrics_reporting("bleu"), "bleu");
+    assert_null(metrics_reporting("rouge"));
+    assert_null(metrics_reporting("loss"));
 }
 
 static void bytes_that_are_not_utf8_score_as_replacement_characters(void **state) {

@@ -78,7 +78,7 @@ static void choices_are_in_the_order_of_their_enums(void **state) {
     assert_int_equal(settings->run.precision, PRECISION_BF16);
     assert_int_equal(settings->optimizer.schedule, SCHEDULE_COSINE);
     assert_int_equal(settings->optimizer.warmup, WARMUP_CONSTANT);
-    assert_int_equal(settings->eval.bleu_tokenizer, BLEU_CHOICE_INTL);
+    assert_int_equal(settings->eval.bleu_tokenizer, BLEU_INTL);
     settings_free(settings);
 }
 
