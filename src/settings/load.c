@@ -50,15 +50,15 @@ static status assign(struct settings *settings, const struct layer *layer, const
 
 static status assign_to_task(struct task_list *tasks, const struct layer *layer,
                              const struct literal *item) {
-    bool is_own = false;
-    TRY(tasks_read_own(tasks, item, &is_own));
-    if (is_own) return OK;
+    struct task_settings *task = &tasks->items[tasks->count - 1];
+    if (strcmp(item->key, "name") == 0) return tasks_read_name(tasks, item);
+    if (strcmp(item->key, "rate") == 0) return tasks_read_rate(task, item);
     char *key = string_format("data.%s", item->key);
     const struct option_spec *option = option_find(key);
     const status result =
         option && !option->per_task
             ? fail(STATUS_BAD_INPUT, "%s holds for all tasks. Put it under [data].", item->key)
-            : assign(tasks->items[tasks->count - 1].settings, layer, key, item);
+            : assign(task->settings, layer, key, item);
     free(key);
     return result;
 }
@@ -123,27 +123,24 @@ static status apply_document(struct settings *settings, const struct layer *laye
     return OK;
 }
 
-static status check_base(const struct chain *chain, const char *path) {
-    if (!path_exists(path))
-        return fail(STATUS_BAD_INPUT, "it extends %s, which does not exist.", path);
-    char *identity = path_absolute(path);
-    const bool repeats = string_list_has(&chain->files, identity);
-    free(identity);
-    if (repeats)
-        return fail(STATUS_BAD_INPUT,
-                    "it extends %s, which leads back here in a cycle. Remove one `extends`.", path);
-    if (chain->files.count >= MOST_FILES)
-        return fail(STATUS_BAD_INPUT, "more than %d files extend one another.", MOST_FILES);
-    return OK;
-}
-
 static status find_base(char **path, const struct chain *chain, const char *folder,
                         const struct literal *extends) {
     static const struct option_spec option = {
         .key = "extends", .type = OPTION_STRING, .path = PATH_PLAIN};
     TRY(value_read(path, &option, extends));
     TRY(paths_resolve(path, PATH_PLAIN, folder));
-    return check_base(chain, *path);
+    if (!path_exists(*path))
+        return fail(STATUS_BAD_INPUT, "it extends %s, which does not exist.", *path);
+    char *identity = path_absolute(*path);
+    const bool repeats = string_list_has(&chain->files, identity);
+    free(identity);
+    if (repeats)
+        return fail(STATUS_BAD_INPUT,
+                    "it extends %s, which leads back here in a cycle. Remove one `extends`.",
+                    *path);
+    if (chain->files.count >= MOST_FILES)
+        return fail(STATUS_BAD_INPUT, "more than %d files extend one another.", MOST_FILES);
+    return OK;
 }
 
 static status apply_file(struct chain *chain, const char *path);

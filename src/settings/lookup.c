@@ -1,5 +1,5 @@
 /* Finds an option by its key, or the one that a mistaken key most likely meant. */
-#include "settings/options.h"
+#include "settings/parts.h"
 
 #include "base/tensor.h"
 

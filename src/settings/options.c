@@ -1,4 +1,4 @@
-#include "settings/options.h"
+#include "settings/parts.h"
 
 #include "base/memory.h"
 

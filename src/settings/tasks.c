@@ -17,7 +17,7 @@ status tasks_add(struct task_list *tasks, const char *place) {
     return OK;
 }
 
-static status read_name(struct task_list *tasks, const struct literal *item) {
+status tasks_read_name(struct task_list *tasks, const struct literal *item) {
     static const struct option_spec option = {.key = "name", .type = OPTION_STRING};
     static const char allowed[] =
         "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_-.";
@@ -33,19 +33,11 @@ static status read_name(struct task_list *tasks, const struct literal *item) {
     return OK;
 }
 
-static status read_rate(struct task_settings *task, const struct literal *item) {
+status tasks_read_rate(struct task_settings *task, const struct literal *item) {
     static const struct option_spec option = {
         .key = "rate", .type = OPTION_REAL, .above_min = true, .max = 1e18, .word = "size"};
     if (item->kind == LITERAL_STRING && strcmp(item->string, option.word) == 0) return OK;
     return value_read(&task->rate, &option, item);
-}
-
-status tasks_read_own(struct task_list *tasks, const struct literal *item, bool *is_own) {
-    *is_own = true;
-    if (strcmp(item->key, "name") == 0) return read_name(tasks, item);
-    if (strcmp(item->key, "rate") == 0) return read_rate(&tasks->items[tasks->count - 1], item);
-    *is_own = false;
-    return OK;
 }
 
 static void inherit(struct settings *task, const struct settings *run,
