@@ -7,12 +7,17 @@
 #define OP_TYPE(name) __typeof__(*((struct backend_ops *)0)->name)
 
 // clang-format off
-#define FOR_EACH_OP(X) \
+/* These touch only a few elements, or only copy, so the cpu back end takes the reference's. */
+#define FOR_EACH_LIGHT_OP(X) \
+    X(spread_bias) X(spread_bias_backward) X(sum_columns) X(scatter_rows) X(take_logits)
+
+#define FOR_EACH_HEAVY_OP(X) \
     X(zero) X(convert) X(add) X(multiply) X(embed) X(embed_backward) \
     X(residual_norm) X(residual_norm_backward) X(activate) X(activate_backward) \
-    X(spread_bias) X(spread_bias_backward) X(attend) X(attend_backward) \
+    X(attend) X(attend_backward) X(attend_cached) \
     X(jitter) X(route) X(route_backward) X(combine) X(combine_backward) \
-    X(summarize_logits) X(token_loss) X(sum_columns) \
-    X(sum_squares) X(adamw) X(adafactor_sums) X(adafactor_moments) X(adafactor_step) \
-    X(scatter_rows) X(attend_cached) X(take_logits) X(top_logits)
+    X(summarize_logits) X(token_loss) X(top_logits) \
+    X(sum_squares) X(adamw) X(adafactor_sums) X(adafactor_moments) X(adafactor_step)
+
+#define FOR_EACH_OP(X) FOR_EACH_LIGHT_OP(X) FOR_EACH_HEAVY_OP(X)
 // clang-format on

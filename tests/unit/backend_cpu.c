@@ -3,7 +3,6 @@
 #include "unit.h"
 
 #include "backend/check.h"
-#include "backend/cpu/choice.h"
 #include "backend/cpu/cpu.h"
 #include "base/arena.h"
 

@@ -14,9 +14,9 @@
 
 enum {
     STORED_UNITS = 2,
-    WIDE_UNITS = 128, /* Sums of up to thousands of terms in any order, and a fast exp. */
-    OFFSET_UNITS = 8, /* Each rounding of an exponent x changes exp(x) by up to x units. */
-    NARROW_UNITS = 4, /* Two matmuls in a row, each of two rounded operands. */
+    ACCUM_UNITS = 128, /* Sums of up to thousands of terms in any order, and a fast exp. */
+    OFFSET_UNITS = 8,  /* Each rounding of an exponent x changes exp(x) by up to x units. */
+    NARROW_UNITS = 4,  /* Two matmuls in a row, each of two rounded operands. */
 };
 
 #define LEAST_SIZE 0.25
@@ -44,7 +44,7 @@ static double addend_error(const struct trial *t, const struct operand *o, int64
 }
 
 static double arithmetic_error(const struct trial *t, enum accuracy accuracy) {
-    const double accum = (WIDE_UNITS + OFFSET_UNITS * fabs(t->shape->offset)) * unit_of(t->accum);
+    const double accum = (ACCUM_UNITS + OFFSET_UNITS * fabs(t->shape->offset)) * unit_of(t->accum);
     const double narrow = t->precision == PRECISION_TF32 ? TF32_UNIT : unit_of(t->compute);
     return accuracy == NARROW ? accum + NARROW_UNITS * narrow : accum;
 }

@@ -70,10 +70,10 @@ static struct routing make_routed(struct trial *t, const struct shape *s) {
 
     int32_t *slots = memory_new((size_t)s->rows, sizeof *slots);
     int32_t *tokens = memory_new((size_t)s->count, sizeof *tokens);
-    const int64_t token_indices = max_of(s->rows, s->count);
+    const int64_t choices = max_of(s->rows, s->count);
     for (int32_t slot = 0; slot < s->count; slot++) tokens[slot] = -1;
     for (int32_t token = 0; token < s->rows; token++) {
-        const int32_t slot = (int32_t)random_permuted(1, token, token_indices);
+        const int32_t slot = (int32_t)random_permuted(1, token, choices);
         slots[token] = slot < s->count && token % 4 != 2 ? slot : -1;
         if (slots[token] >= 0) tokens[slot] = token;
     }

@@ -49,8 +49,7 @@ enum accuracy {
 struct operand {
     const char *name;
     enum accuracy accuracy;
-    size_t
-        original; /* The operand that it repeats, or that holds what it was before an addition. */
+    size_t original; /* The operand that it repeats, or its copy from before an addition. */
     enum dtype type; /* As it is under test. */
     tensor device, host;
     char *device_memory, *host_memory;

@@ -1,4 +1,5 @@
-#include "backend/cpu/choice.h"
+/* choice.c: which code the cpu back end runs on a processor. */
+#include "backend/cpu/cpu.h"
 
 #include <oneapi/dnnl/dnnl.h>
 

@@ -1,7 +1,6 @@
 /* cpu.c: opens the back end with the code that suits this processor. */
 #include "backend/cpu/cpu.h"
 
-#include "backend/cpu/choice.h"
 #include "base/memory.h"
 
 #include <oneapi/dnnl/dnnl.h>

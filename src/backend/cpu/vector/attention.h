@@ -74,7 +74,7 @@ struct head {
 };
 
 struct panel {
-    int64_t first, count; /* Its queries, counted within the row. */
+    int64_t first, count; /* Its queries, counted within the sequence. */
     int64_t keys;         /* The keys that any of the queries sees. */
     uint32_t codes[PANEL];
 };
@@ -139,8 +139,7 @@ static struct panel load_panel(const struct head *h, int64_t first) {
 /* A block of keys against a panel, and what its inner loops need. */
 struct meeting {
     int64_t first, count;
-    const float
-        *bias; /* At the first key; it moves back by one with each. NULL if there is none. */
+    const float *bias; /* At the first key, moving back by one with each key; or NULL. */
     uint32_t threshold, codes[KEY_BLOCK];
     float scale;
 };
@@ -335,7 +334,7 @@ static struct span bias_sums_of(const struct attention_job *job, int part) {
     return floats_at(job->bias_sums + part * whole_lines(count), count);
 }
 
-/* Items go head by head, so that a part holds long and short rows alike. */
+/* Items go head by head, so that a part holds long and short sequences alike. */
 static void attend_heads(const void *context, struct part part) {
     const struct attention_job *job = context;
     const struct attention *a = job->op;
@@ -379,4 +378,9 @@ static void run_attention(struct backend *backend, const struct attention_grads 
 
 static void attend(struct backend *backend, const struct attention *a) {
     run_attention(backend, NULL, a);
+}
+
+static void attend_backward(struct backend *backend, const struct attention_grads *g,
+                            const struct attention *a) {
+    run_attention(backend, g, a);
 }

@@ -97,8 +97,9 @@ static tensor block_of(tensor x, bool is_transposed, struct range rows, struct r
     return tensor_cols(tensor_rows(x, down.first, down.count), across.first, across.count);
 }
 
-static struct range tiled_range(int64_t first, int64_t total) {
-    return (struct range){first, min_of(TILED_SIDE, total - first)};
+/* The side of a block: `most` from `first` on, or what is left of `total`. */
+static struct range side_from(int64_t first, int64_t most, int64_t total) {
+    return (struct range){first, min_of(most, total - first)};
 }
 
 /* Its copies are on the stack, because multiply_staged may hold the scratch memory. */
@@ -108,7 +109,7 @@ static void multiply_tiled_block(const struct matmul *p, struct range rows, stru
     const struct matrix sums = {copies[2], TILED_SIDE};
     const int64_t inner = p->transpose_a ? p->a.rows : p->a.cols;
     for (int64_t first = 0; first < inner; first += TILED_SIDE) {
-        const struct range terms = tiled_range(first, inner);
+        const struct range terms = side_from(first, TILED_SIDE, inner);
         const tensor right = block_of(p->b, p->transpose_b, terms, cols);
         pack(a, block_of(p->a, p->transpose_a, rows, terms));
         if (p->transpose_b)
@@ -129,8 +130,8 @@ static void multiply_tiled_blocks(const void *context, struct part part) {
     const struct matmul *p = context;
     const int64_t across = divide_up(p->c.cols, TILED_SIDE);
     for (int64_t block = part.first; block < part.end; block++)
-        multiply_tiled_block(p, tiled_range(block / across * TILED_SIDE, p->c.rows),
-                             tiled_range(block % across * TILED_SIDE, p->c.cols));
+        multiply_tiled_block(p, side_from(block / across * TILED_SIDE, TILED_SIDE, p->c.rows),
+                             side_from(block % across * TILED_SIDE, TILED_SIDE, p->c.cols));
 }
 
 static void multiply_fp32(struct backend *backend, const struct matmul *p) {
@@ -153,10 +154,6 @@ static bool thrashes_cache(const struct matmul *p) {
     return p->b.stride % 128 == 0 && is_narrow && repays_copying;
 }
 
-static struct range staged_range(int64_t first, int64_t total) {
-    return (struct range){first, min_of(STAGED_SIDE, total - first)};
-}
-
 static tensor staged(struct backend *backend, float *room, tensor x) {
     const tensor copy =
         tensor_cols(tensor_of(room, DTYPE_F32, x.rows, staged_stride(x.cols)), 0, x.cols);
@@ -177,7 +174,7 @@ static void multiply_staged_block(struct backend *backend, const struct matmul *
         if (p->accumulate) convert(backend, block.c, c, (struct mask){0});
     }
     for (int64_t first = 0; first < inner; first += STAGED_SIDE) {
-        const struct range terms = staged_range(first, inner);
+        const struct range terms = side_from(first, STAGED_SIDE, inner);
         block.a = staged(backend, a, block_of(p->a, p->transpose_a, rows, terms));
         block.b = staged(backend, b, block_of(p->b, p->transpose_b, terms, cols));
         multiply_fp32(backend, &block);
@@ -189,8 +186,8 @@ static void multiply_staged_block(struct backend *backend, const struct matmul *
 static void multiply_staged(struct backend *backend, const struct matmul *p, int64_t inner) {
     for (int64_t row = 0; row < p->c.rows; row += STAGED_SIDE)
         for (int64_t col = 0; col < p->c.cols; col += STAGED_SIDE)
-            multiply_staged_block(backend, p, inner, staged_range(row, p->c.rows),
-                                  staged_range(col, p->c.cols));
+            multiply_staged_block(backend, p, inner, side_from(row, STAGED_SIDE, p->c.rows),
+                                  side_from(col, STAGED_SIDE, p->c.cols));
 }
 
 static void multiply(struct backend *backend, const struct matmul *p) {

@@ -22,6 +22,10 @@ static double add_totals(const double *totals, int parts) {
     return sum;
 }
 
+INLINE struct span accum_span(tensor x, int64_t first, int64_t count) {
+    return floats_at(floats_of(x, 0) + first, count);
+}
+
 struct squares_job {
     tensor x;
     double *totals;
@@ -31,8 +35,7 @@ static void square_elements(const void *context, struct part part) {
     const struct squares_job *job = context;
     double total = 0;
     for (int64_t first = part.first; first < part.end; first += FLOAT_SUM_TERMS) {
-        const struct span x =
-            floats_at(floats_of(job->x, 0) + first, min_of(FLOAT_SUM_TERMS, part.end - first));
+        const struct span x = accum_span(job->x, first, min_of(FLOAT_SUM_TERMS, part.end - first));
         vec sum = {0};
         FOR_VECTORS(i, x.count) {
             const vec value = load(x, i);
@@ -67,10 +70,6 @@ struct weights {
     struct span master, value;
     float decay;
 };
-
-INLINE struct span accum_span(tensor x, int64_t first, int64_t count) {
-    return floats_at(floats_of(x, 0) + first, count);
-}
 
 INLINE struct weights weights_of(const struct update_job *job, int64_t first, int64_t count) {
     const struct update *u = job->u;

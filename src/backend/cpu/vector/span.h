@@ -47,10 +47,10 @@ INLINE vec_bool first_lanes(int64_t count) {
 }
 
 static __attribute__((noinline)) vec load_tail(const void *from, bool is_bf16, int64_t count,
-                                               float padding_row) {
+                                               float filler) {
     float whole[LANES] = {0};
     memcpy(whole, from, (size_t)count * (is_bf16 ? 2 : 4));
-    return choose(first_lanes(count), load_whole(whole, is_bf16), splat(padding_row));
+    return choose(first_lanes(count), load_whole(whole, is_bf16), splat(filler));
 }
 
 static __attribute__((noinline)) void store_tail(void *to, bool is_bf16, int64_t count, vec x) {
@@ -60,9 +60,9 @@ static __attribute__((noinline)) void store_tail(void *to, bool is_bf16, int64_t
 }
 
 /* Lanes past the end hold `filler`. */
-INLINE vec load_or(struct span s, int64_t i, float padding_row) {
+INLINE vec load_or(struct span s, int64_t i, float filler) {
     if (__builtin_expect(i + LANES <= s.count, 1)) return load_whole(address_in(s, i), s.is_bf16);
-    return load_tail(address_in(s, i), s.is_bf16, s.count - i, padding_row);
+    return load_tail(address_in(s, i), s.is_bf16, s.count - i, filler);
 }
 
 INLINE vec load(struct span s, int64_t i) { return load_or(s, i, 0); }

@@ -1,5 +1,4 @@
-/* table.h: the op table of one instruction set. Ops that touch only a few elements, or only copy,
- * are the reference's. */
+/* table.h: the op table of one instruction set. */
 #pragma once
 #include "backend/cpu/vector/attention.h"
 #include "backend/cpu/vector/decoding.h"
@@ -22,43 +21,13 @@ static size_t scratch_bytes(const struct backend *backend, const struct workload
     return (size_t)floats * sizeof(float);
 }
 
-static const struct backend_ops ops = {
-    .destroy = cpu_destroy,
-    .scratch_bytes = scratch_bytes,
-    .allocate = cpu_allocate,
-    .release = reference_release,
-    .upload = reference_upload,
-    .download = reference_upload,
-    .finish = cpu_finish,
-    .zero = zero,
-    .convert = convert,
-    .add = add,
-    .multiply = multiply,
-    .embed = embed,
-    .embed_backward = embed_backward,
-    .residual_norm = residual_norm,
-    .residual_norm_backward = residual_norm_backward,
-    .activate = activate,
-    .activate_backward = activate_backward,
-    .spread_bias = reference_spread_bias,
-    .spread_bias_backward = reference_spread_bias_backward,
-    .attend = attend,
-    .attend_backward = run_attention,
-    .jitter = jitter,
-    .route = route,
-    .route_backward = route_backward,
-    .combine = combine,
-    .combine_backward = combine_backward,
-    .summarize_logits = summarize_logits,
-    .token_loss = token_loss,
-    .sum_columns = reference_sum_columns,
-    .sum_squares = sum_squares,
-    .adamw = adamw,
-    .adafactor_sums = adafactor_sums,
-    .adafactor_moments = adafactor_moments,
-    .adafactor_step = adafactor_step,
-    .scatter_rows = reference_scatter_rows,
-    .attend_cached = attend_cached,
-    .take_logits = reference_take_logits,
-    .top_logits = top_logits,
-};
+#define OWN(name) .name = name,
+#define BORROWED(name) .name = reference_##name,
+static const struct backend_ops ops = {.destroy = cpu_destroy,
+                                       .scratch_bytes = scratch_bytes,
+                                       .allocate = cpu_allocate,
+                                       .release = reference_release,
+                                       .upload = reference_upload,
+                                       .download = reference_upload,
+                                       .finish = cpu_finish,
+                                       FOR_EACH_HEAVY_OP(OWN) FOR_EACH_LIGHT_OP(BORROWED)};

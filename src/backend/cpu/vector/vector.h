@@ -39,9 +39,7 @@ INLINE quad sum_four_256(__m256 a, __m256 b, __m256 c, __m256 d) {
 #endif
 #if VECTOR_BITS == 512
 
-enum {
-    TILE_VECTORS = 4
-}; /* Four rows of this many sums, and their operands, fill the registers. */
+enum { TILE_VECTORS = 4 }; /* Four rows of so many sums, and their operands, fill the registers. */
 
 INLINE vec multiply_add(vec a, vec b, vec c) { return _mm512_fmadd_ps(a, b, c); }
 INLINE vec larger(vec a, vec b) { return _mm512_max_ps(a, b); }
