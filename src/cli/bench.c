@@ -2,7 +2,7 @@
 #include "cli/commands.h"
 
 #include "cli/json_output.h"
-#include "diagnostics/bench.h"
+#include "diagnostics/diagnostics.h"
 
 #include <string.h>
 

@@ -1,7 +1,7 @@
 /* jobs.c: the commands that only hand their settings to a lower layer. */
 #include "cli/commands.h"
 
-#include "diagnostics/selftest.h"
+#include "diagnostics/diagnostics.h"
 #include "infer/jobs.h"
 #include "train/run.h"
 

@@ -1,4 +1,5 @@
-#include "diagnostics/bench.h"
+/* bench.c: training steps on generated rows, timed. */
+#include "diagnostics/diagnostics.h"
 
 #include "base/clock.h"
 #include "base/log.h"

@@ -1,7 +1,7 @@
 /* parts.h: the stages of the self-test. Each is collective over all ranks. A wrong result
  * goes into the table and the test goes on; a stage fails only when it cannot. */
 #pragma once
-#include "diagnostics/selftest.h"
+#include "diagnostics/diagnostics.h"
 
 struct selftest {
     struct grid *grid;

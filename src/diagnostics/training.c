@@ -3,7 +3,6 @@
 #include "diagnostics/parts.h"
 
 #include "base/log.h"
-#include "diagnostics/bench.h"
 
 #include <math.h>
 

@@ -1,4 +1,4 @@
-/* bench.h: training steps on generated rows of full length, timed. */
+/* diagnostics.h: the benchmark and the self-test. Both are collective over all ranks. */
 #pragma once
 #include "backend/backend.h"
 #include "grid/grid.h"
@@ -16,5 +16,8 @@ struct bench_result {
     struct sent_bytes sent; /* By the busiest rank. */
 };
 
-/* Times train.steps steps, or 5, of the model that `settings` name. Collective over all ranks. */
+/* Times train.steps training steps, or 5, on generated rows of full length. */
 status bench_run(struct bench_result *out, struct grid *grid, struct settings *settings);
+/* Checks and measures the back end and the collectives. Prints a table on stdout, and fails if any
+ * of its checks did. */
+status selftest_run(struct grid *grid, const struct settings *settings);
