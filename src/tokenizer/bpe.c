@@ -2,6 +2,7 @@
 
 #include "base/memory.h"
 #include "base/random.h"
+#include "base/utf8.h"
 
 #define PCRE2_CODE_UNIT_WIDTH 8
 #include <pcre2.h>
@@ -49,14 +50,13 @@ struct short_text bpe_spelling(unsigned char byte) {
 void bpe_append_bytes(struct buffer *bytes, const char *piece) {
     const size_t start = bytes->size;
     for (const char *at = piece; *at;) {
-        utf8proc_int32_t point;
-        at += utf8proc_iterate((const utf8proc_uint8_t *)at, -1, &point);
-        if (byte_of(point) == NONE) {
+        const int byte = byte_of(utf8_take(&at));
+        if (byte == NONE) {
             bytes->size = start;
             buffer_append(bytes, piece, strlen(piece));
             return;
         }
-        buffer_append(bytes, &(unsigned char){(unsigned char)byte_of(point)}, 1);
+        buffer_append(bytes, &(unsigned char){(unsigned char)byte}, 1);
     }
 }
 

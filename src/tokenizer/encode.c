@@ -1,4 +1,5 @@
 /* Text to ids: added tokens are cut out first, and what lies between them is segmented. */
+#include "base/utf8.h"
 #include "tokenizer/parts.h"
 
 #include <string.h>
@@ -66,12 +67,11 @@ static void encode_stretch(const struct tokenizer *tokenizer, struct stretch *st
 
 /* The bytes of the character at `text` if it is white space, else 0. */
 static size_t space_size(const char *text) {
-    utf8proc_int32_t point;
-    const utf8proc_ssize_t size = utf8proc_iterate((const utf8proc_uint8_t *)text, -1, &point);
-    if (size < 0) return 0;
+    const char *after = text;
+    const int32_t point = utf8_take(&after);
     const bool is_space = (point >= '\t' && point <= '\r') || point == 0x85 ||
                           utf8proc_category_string(point)[0] == 'Z';
-    return is_space ? (size_t)size : 0;
+    return is_space ? (size_t)(after - text) : 0;
 }
 
 static void strip_start(struct stretch *stretch) {

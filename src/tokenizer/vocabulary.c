@@ -1,4 +1,4 @@
-#include "tokenizer/vocabulary.h"
+#include "tokenizer/parts.h"
 
 #include "base/memory.h"
 
