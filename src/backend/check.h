@@ -11,7 +11,7 @@ struct check_result {
     const char *op;
     int cases;
     double error; /* The worst case's error, as a fraction of its tolerance: above 1 fails. */
-    char worst_case[96];
+    const char *worst_case;
 };
 
 /* Runs the cases of every op, or of the one named `only`, and calls `report` (unless NULL) once for

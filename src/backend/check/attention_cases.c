@@ -1,10 +1,7 @@
 /* attention_cases.c: the position bias, and attention in training and in decoding. */
 #include "backend/check/trial.h"
 
-#include "base/memory.h"
-
 #include <math.h>
-#include <stdlib.h>
 
 enum {
     CAUSAL = OWN_FLAG,
@@ -140,59 +137,50 @@ static tensor random_heads(struct trial *t, const struct shape *s, int64_t token
 static struct sequences make_sequences(struct trial *t, const int *lengths) {
     const int32_t empty = t->shape->rows;
     struct sequences rows = {.count = empty + t->shape->count};
-    int32_t *offsets = memory_new((size_t)rows.count + 1, sizeof *offsets);
+    int32_t *offsets, *indices;
+    rows.offsets = trial_array(t, &offsets, rows.count + 1);
+    rows.host_offsets = offsets;
+    offsets[0] = 0;
     for (int32_t row = 0; row < rows.count; row++) {
         const int32_t length = row == 0 ? lengths[0] : row > empty ? lengths[row - empty] : 0;
         rows.tokens = offsets[row + 1] = offsets[row] + length;
         rows.longest = (int32_t)max_of(rows.longest, length);
     }
-    rows.host_offsets = offsets;
-    rows.offsets = trial_array(t, offsets, rows.count + 1);
-    const tensor token_indices = trial_dense(t, DTYPE_I32, 1, rows.tokens);
+    rows.token_indices = trial_array(t, &indices, rows.tokens);
     for (int32_t row = 0; row < rows.count; row++) {
         const int32_t first = trial_draw(t, 1 << 20);
-        for (int32_t i = 0; i < offsets[row + 1] - offsets[row]; i++)
-            trial_set(t, token_indices, 0, offsets[row] + i, first + i);
+        for (int32_t i = offsets[row]; i < offsets[row + 1]; i++)
+            indices[i] = first + i - offsets[row];
     }
-    rows.token_indices = token_indices.data;
     t->workload.sequences = rows.count;
     t->workload.tokens = max_of(t->workload.tokens, rows.tokens);
     t->workload.longest = max_of(t->workload.longest, rows.longest);
     return rows;
 }
 
-static void free_sequences(const struct attention *a) {
-    if (a->keys.host_offsets != a->queries.host_offsets) free((void *)a->keys.host_offsets);
-    free((void *)a->queries.host_offsets);
+static struct attention run_forward(struct trial *t, const struct shape *s) {
+    struct attention a = {.heads = s->heads,
+                          .head_size = s->cols,
+                          .first_head = trial_first(t),
+                          .causal = trial_has(t, CAUSAL),
+                          .dropout = trial_dropout(t)};
+    a.queries = make_sequences(t, s->queries);
+    a.keys = trial_has(t, CROSS) ? make_sequences(t, s->keys) : a.queries;
+    a.q = random_heads(t, s, a.queries.tokens);
+    a.k = random_heads(t, s, a.keys.tokens);
+    a.v = trial_fill(t, new_heads(t, s, a.keys.tokens), 0, 1);
+    a.bias = score_bias(t, s);
+    a.out = trial_output(t, "out", NARROW, new_heads(t, s, a.queries.tokens));
+    a.lse = trial_dense(t, t->accum, s->heads, a.queries.tokens);
+    trial_output(t, "log_sums", UNSPECIFIED, a.lse);
+    RUN(t, attend, &a);
+    return a;
 }
 
-static void run_forward(struct trial *t, const struct shape *s, struct attention *a) {
-    *a = (struct attention){.heads = s->heads,
-                            .head_size = s->cols,
-                            .first_head = trial_first(t),
-                            .causal = trial_has(t, CAUSAL),
-                            .dropout = trial_dropout(t)};
-    a->queries = make_sequences(t, s->queries);
-    a->keys = trial_has(t, CROSS) ? make_sequences(t, s->keys) : a->queries;
-    a->q = random_heads(t, s, a->queries.tokens);
-    a->k = random_heads(t, s, a->keys.tokens);
-    a->v = trial_fill(t, new_heads(t, s, a->keys.tokens), 0, 1);
-    a->bias = score_bias(t, s);
-    a->out = trial_output(t, "out", NARROW, new_heads(t, s, a->queries.tokens));
-    a->lse = trial_dense(t, t->accum, s->heads, a->queries.tokens);
-    trial_output(t, "log_sums", UNSPECIFIED, a->lse);
-    RUN(t, attend, a);
-}
-
-static void attend(struct trial *t, const struct shape *s) {
-    struct attention a;
-    run_forward(t, s, &a);
-    free_sequences(&a);
-}
+static void attend(struct trial *t, const struct shape *s) { run_forward(t, s); }
 
 static void attend_backward(struct trial *t, const struct shape *s) {
-    struct attention a;
-    run_forward(t, s, &a);
+    const struct attention a = run_forward(t, s);
     struct attention_grads g = {.d_bias = random_bias(t, s, 0)};
     if (g.d_bias.data) trial_output(t, "d_bias", NARROW, g.d_bias);
     g.d_out = trial_fill(t, new_heads(t, s, a.q.rows), 0, 1);
@@ -200,20 +188,19 @@ static void attend_backward(struct trial *t, const struct shape *s) {
     g.d_k = trial_output(t, "d_k", NARROW, new_heads(t, s, a.k.rows));
     g.d_v = trial_output(t, "d_v", NARROW, new_heads(t, s, a.v.rows));
     RUN(t, attend_backward, &g, &a);
-    free_sequences(&a);
 }
 
 /* ---- Decoding ---- */
 
 static void attend_cached(struct trial *t, const struct shape *s) {
     struct cached_attention a = {.heads = s->heads, .head_size = s->cols, .longest = 1};
-    int32_t lengths[MOST_TEXT_ROWS];
+    int32_t *lengths;
+    a.lengths = trial_array(t, &lengths, s->count);
     for (int i = 0; i < s->count; i++) {
         lengths[i] = s->keys[i];
         a.longest = (int32_t)max_of(a.longest, lengths[i]);
     }
     const int32_t slack = 6, cache_rows = a.longest + slack; /* The queries' lists overlap. */
-    a.lengths = trial_array(t, lengths, s->count);
     a.starts = trial_integers(t, s->count, 0, slack + 1);
     if (trial_has(t, LINKED)) a.block_table = trial_distinct(t, cache_rows, cache_rows);
     a.q = random_heads(t, s, s->count);

@@ -4,7 +4,6 @@
 #include "backend/check/trial.h"
 #include "base/memory.h"
 
-#include <stdio.h>
 #include <string.h>
 
 static const struct op_cases *const families[] = {layer_cases, attention_cases, routing_cases,
@@ -52,7 +51,7 @@ static status run_case(const struct checker *checker, const struct op_cases *cas
 }
 
 static struct check_result check_op(struct checker *checker, const struct op_cases *cases) {
-    struct check_result result = {.op = cases->op};
+    struct check_result result = {.op = cases->op, .worst_case = ""};
     for (const struct shape *shape = cases->shapes; shape->name; shape++) {
         if (checker->depth == CHECK_QUICK && !(shape->flags & QUICK)) continue;
         double error;
@@ -60,7 +59,7 @@ static struct check_result check_op(struct checker *checker, const struct op_cas
         if (checker->first_failure.code == STATUS_OK) checker->first_failure = outcome;
         if (result.cases++ == 0 || error > result.error) {
             result.error = error;
-            snprintf(result.worst_case, sizeof result.worst_case, "%s", shape->name);
+            result.worst_case = shape->name;
         }
     }
     return result;

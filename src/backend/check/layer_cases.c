@@ -4,7 +4,6 @@
 #include "base/memory.h"
 
 #include <math.h>
-#include <stdlib.h>
 
 enum {
     FROM_ACCUM = OWN_FLAG,
@@ -214,16 +213,13 @@ struct lookups {
 static struct lookups make_lookups(struct trial *t, const struct shape *s) {
     const int32_t margin = trial_has(t, SPLIT) ? 2 : 0, lowest = trial_first(t) - margin;
     const int32_t choices = s->inner + 2 * margin;
-    int32_t *ids = memory_new((size_t)s->rows, sizeof *ids);
-    int32_t *order = memory_new((size_t)s->rows, sizeof *order);
+    int32_t *ids, *order;
+    struct lookups lookups = {.ids = trial_array(t, &ids, s->rows)};
+    lookups.order = trial_array(t, &order, s->rows);
     for (int32_t token = 0; token < s->rows; token++) ids[token] = lowest + trial_draw(t, choices);
     for (int32_t id = lowest, listed = 0; id < lowest + choices; id++)
         for (int32_t token = 0; token < s->rows; token++)
             if (ids[token] == id) order[listed++] = token;
-    struct lookups lookups = {.ids = trial_array(t, ids, s->rows)};
-    lookups.order = trial_array(t, order, s->rows);
-    free(ids);
-    free(order);
     t->workload = (struct workload){.tokens = s->rows, .width = s->cols, .vocab = s->inner};
     return lookups;
 }

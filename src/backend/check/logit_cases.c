@@ -98,10 +98,10 @@ static tensor make_logits(struct trial *t, const struct shape *s, int64_t cols) 
 
 /* The second token has no label. */
 static const int32_t *make_labels(struct trial *t, int64_t tokens, int64_t vocab_size) {
-    const tensor labels = trial_dense(t, DTYPE_I32, 1, tokens);
-    for (int64_t i = 0; i < tokens; i++)
-        trial_set(t, labels, 0, i, i == 1 ? -1 : trial_draw(t, vocab_size));
-    return labels.data;
+    int32_t *host;
+    const int32_t *labels = trial_array(t, &host, tokens);
+    for (int64_t i = 0; i < tokens; i++) host[i] = i == 1 ? -1 : trial_draw(t, vocab_size);
+    return labels;
 }
 
 static void summarize_logits(struct trial *t, const struct shape *s) {
@@ -160,16 +160,16 @@ static void sum_columns(struct trial *t, const struct shape *s) {
 static void take_logits(struct trial *t, const struct shape *s) {
     const tensor logits = trial_output(t, "logits", EXACT, make_logits(t, s, s->cols));
     const tensor taken = trial_output(t, "taken", EXACT, trial_view(t, t->accum, 1, s->inner));
-    const tensor rows = trial_dense(t, DTYPE_I32, 1, s->inner);
-    const tensor ids = trial_dense(t, DTYPE_I32, 1, s->inner);
+    int32_t *host_rows, *host_ids;
+    const int32_t *rows = trial_array(t, &host_rows, s->inner);
+    const int32_t *ids = trial_array(t, &host_ids, s->inner);
     const int64_t margin = trial_has(t, SPLIT) ? 2 : 0, choices = s->cols + 2 * margin;
     for (int64_t i = 0; i < s->inner; i++) {
         const int64_t pair = random_permuted(0, i, s->rows * choices);
-        trial_set(t, rows, 0, i, (double)(pair % s->rows));
-        const int64_t id = trial_first(t) - margin + pair / s->rows;
-        trial_set(t, ids, 0, i, (double)id);
+        host_rows[i] = (int32_t)(pair % s->rows);
+        host_ids[i] = (int32_t)(trial_first(t) - margin + pair / s->rows);
     }
-    RUN(t, take_logits, taken, logits, rows.data, ids.data, trial_first(t));
+    RUN(t, take_logits, taken, logits, rows, ids, trial_first(t));
 }
 
 static void top_logits(struct trial *t, const struct shape *s) {

@@ -1,10 +1,7 @@
 /* routing_cases.c: a Switch MoE layer's router and gates. */
 #include "backend/check/trial.h"
 
-#include "base/memory.h"
-
 #include <math.h>
-#include <stdlib.h>
 
 enum {
     ACCUM = OWN_FLAG, /* The type of the experts' outputs. */
@@ -68,8 +65,9 @@ static struct routing make_routed(struct trial *t, const struct shape *s) {
     trial_fill(t, r.lse, 1, 2);
     r.choices = (int32_t *)trial_integers(t, s->rows, 0, s->inner);
 
-    int32_t *slots = memory_new((size_t)s->rows, sizeof *slots);
-    int32_t *tokens = memory_new((size_t)s->count, sizeof *tokens);
+    int32_t *slots, *tokens;
+    r.slots = trial_array(t, &slots, s->rows);
+    r.tokens_in_slots = trial_array(t, &tokens, s->count);
     const int64_t choices = max_of(s->rows, s->count);
     for (int32_t slot = 0; slot < s->count; slot++) tokens[slot] = -1;
     for (int32_t token = 0; token < s->rows; token++) {
@@ -77,10 +75,6 @@ static struct routing make_routed(struct trial *t, const struct shape *s) {
         slots[token] = slot < s->count && token % 4 != 2 ? slot : -1;
         if (slots[token] >= 0) tokens[slot] = token;
     }
-    r.slots = trial_array(t, slots, s->rows);
-    r.tokens_in_slots = trial_array(t, tokens, s->count);
-    free(slots);
-    free(tokens);
     return r;
 }
 

@@ -125,9 +125,9 @@ tensor trial_random(struct trial *t, enum dtype type, int64_t rows, int64_t cols
     return trial_fill(t, trial_view(t, type, rows, cols), 0, 1);
 }
 
-const int32_t *trial_array(struct trial *t, const int32_t *host, int64_t count) {
+const int32_t *trial_array(struct trial *t, int32_t **host, int64_t count) {
     const tensor array = trial_dense(t, DTYPE_I32, 1, count);
-    for (int64_t i = 0; i < count; i++) trial_set(t, array, 0, i, host[i]);
+    *host = operand_of(t, array)->host.data;
     return array.data;
 }
 

@@ -103,8 +103,9 @@ tensor trial_random(struct trial *t, enum dtype type, int64_t rows, int64_t cols
 
 /* A seeded integer, from 0 to limit - 1. */
 int32_t trial_draw(struct trial *t, int64_t limit);
-/* Arrays in the back end's memory: a copy, values that may repeat, and values that do not. */
-const int32_t *trial_array(struct trial *t, const int32_t *host, int64_t count);
+/* A new array in the back end's memory. The case fills in `*host`, which the trial owns. */
+const int32_t *trial_array(struct trial *t, int32_t **host, int64_t count);
+/* Arrays of seeded values that may repeat, and of values that do not. */
 const int32_t *trial_integers(struct trial *t, int64_t count, int32_t first, int64_t choices);
 const int32_t *trial_distinct(struct trial *t, int64_t count, int64_t choices);
 /* These follow the case's flags. */
