@@ -21,9 +21,7 @@ void *cpu_allocate(struct backend *backend, size_t bytes, bool pinned) {
     const bool huge = bytes >= HUGE_PAGE;
     void *memory;
     if (posix_memalign(&memory, huge ? HUGE_PAGE : ARENA_ALIGNMENT, bytes) != 0) return NULL;
-#ifdef MADV_HUGEPAGE
     if (huge) madvise(memory, bytes / HUGE_PAGE * HUGE_PAGE, MADV_HUGEPAGE); /* Only a wish. */
-#endif
     return memory;
 }
 
