@@ -11,7 +11,6 @@ static void describe_range(struct buffer *text, const char *what,
     } else if (!option->above_min) {
         buffer_printf(text, " up");
     }
-    if (option->word) buffer_printf(text, ", or \"%s\"", option->word);
 }
 
 static void describe_choices(struct buffer *text, const char *const *choices) {
@@ -40,7 +39,6 @@ void value_describe(struct buffer *text, const struct option_spec *option) {
     case OPTION_TASKS: buffer_printf(text, "a list of tables, each under [[data.mixture]]"); break;
     case OPTION_BYTES:
         buffer_printf(text, "a size with its unit, such as \"16GiB\" or \"500MB\"");
-        if (option->word) buffer_printf(text, ", or \"%s\"", option->word);
         break;
     case OPTION_INTERVAL:
         describe_range(text, "\"epoch\", or a number of steps", option);
@@ -56,4 +54,5 @@ void value_describe(struct buffer *text, const struct option_spec *option) {
         }
         break;
     }
+    if (option->word) buffer_printf(text, ", or \"%s\"", option->word);
 }
