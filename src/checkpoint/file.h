@@ -70,7 +70,7 @@ void checkpoint_write_header(hid_t file, const struct checkpoint_header *header)
 
 /* ---- A new file (skeleton.c) ---- */
 
-/* A checkpoint whose tensors have their places, and are all zeros. */
+/* A checkpoint whose datasets are allocated in the file, and are all zeros. */
 struct skeleton {
     char *start; /* The file's first bytes, after which it has only zeros. Release with free. */
     size_t start_bytes;

@@ -10,7 +10,7 @@
  * metadata, so these are generous. */
 enum { METADATA_BYTES = 8192, METADATA_BYTES_PER_TENSOR = 640 };
 
-/* Through these four, the skeleton gets the memory of HDF5's file when that is closed. */
+/* Through these four callbacks, the skeleton gets the memory of HDF5's file when that is closed. */
 static void *resize_image(void *image, size_t size, H5FD_file_image_op_t why, void *context) {
     (void)why;
     struct skeleton *skeleton = context;

@@ -18,7 +18,7 @@ struct exchange {
     tensor host, device; /* One row for an all-reduce, and else one for each rank. */
 };
 
-/* What the rank at `place` on this rank's line of the axis brings. */
+/* An element of the input of rank `place` in this rank's group along the axis. */
 static double brought(const struct exchange *e, int64_t place, int64_t index) {
     const struct grid *grid = e->test->grid;
     const int64_t dp_rank = e->axis == GRID_DP ? place : grid_rank(grid, GRID_DP);

@@ -20,7 +20,7 @@ enum { NONE = -1 };
 
 struct bpe {
     const struct merge *merges;
-    int32_t *ranks; /* Places in `merges`, hashed by their pair; NONE in a free slot. */
+    int32_t *ranks; /* Indices into `merges`, hashed by their pair; NONE in a free slot. */
     size_t mask;
     int32_t byte_ids[256];
     pcre2_code *words;
@@ -107,7 +107,7 @@ struct symbol {
 
 struct word {
     struct symbol *symbols; /* By the byte at which each starts. */
-    uint64_t *heap;         /* A rank above a symbol's place, the least first. Some are stale. */
+    uint64_t *heap;         /* Each is rank << 32 | symbol index, least first. Some are stale. */
     size_t symbol_capacity, heap_capacity, heap_count;
 };
 

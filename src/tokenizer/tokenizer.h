@@ -14,7 +14,7 @@ struct token_list {
     size_t count, capacity;
 };
 
-/* Lengthens the list, and returns the first of the new places. */
+/* Lengthens the list, and returns the first of the new elements. */
 static inline int32_t *token_list_extend(struct token_list *list, size_t more) {
     list->ids = memory_reserve(list->ids, &list->capacity, list->count + more, sizeof(int32_t));
     list->count += more;

@@ -114,7 +114,7 @@ static void summarize_logits(struct trial *t, const struct shape *s) {
     RUN(t, summarize_logits, summary, logits, labels, first_id);
 }
 
-/* Makes the logits of this rank, and the room for their gradient. */
+/* Makes the logits of this rank, and the tensor for their gradient. */
 static void make_own_logits(struct trial *t, const struct shape *s, struct token_loss *l,
                             int64_t entries) {
     const tensor padded = make_logits(t, s, entries + s->inner);

@@ -36,7 +36,7 @@ static struct routing make_routing(struct trial *t, const struct shape *s) {
     return r;
 }
 
-/* One of each kind in rows 0 to 2, and nothing else in rows 3 to 5. */
+/* Rows 0 to 2 each get one logit that is not finite, and rows 3 to 5 only such logits. */
 static void spoil_logits(struct trial *t, tensor logits) {
     const double kinds[] = {NAN, INFINITY, -INFINITY};
     for (int kind = 0; kind < 3; kind++) {

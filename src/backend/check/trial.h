@@ -90,7 +90,7 @@ static inline bool trial_has(const struct trial *t, int flag) { return t->shape-
 /* New tensors in the case's layout, full of NaN. A dense one may still be unaligned. */
 tensor trial_view(struct trial *t, enum dtype type, int64_t rows, int64_t cols);
 tensor trial_dense(struct trial *t, enum dtype type, int64_t rows, int64_t cols);
-/* These take a tensor just as it was made, and those that return one return it again. */
+/* `x` is a whole tensor of this trial, not a part of one. A returned tensor is `x` again. */
 void trial_set(struct trial *t, tensor x, int64_t row, int64_t col, double value);
 tensor trial_fill(struct trial *t, tensor x, double middle, double spread);
 tensor trial_output(struct trial *t, const char *name, enum accuracy accuracy, tensor x);
@@ -108,7 +108,7 @@ const int32_t *trial_array(struct trial *t, int32_t **host, int64_t count);
 /* Arrays of seeded values that may repeat, and of values that do not. */
 const int32_t *trial_integers(struct trial *t, int64_t count, int32_t first, int64_t choices);
 const int32_t *trial_distinct(struct trial *t, int64_t count, int64_t choices);
-/* These follow the case's flags. */
+/* Dropout, and a shard's first index, as the case's flags DROPOUT and SPLIT ask. */
 struct dropout trial_dropout(const struct trial *t);
 struct mask trial_mask(struct trial *t, int64_t tokens);
 int32_t trial_first(const struct trial *t);

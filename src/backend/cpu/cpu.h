@@ -12,10 +12,11 @@ struct cpu {
     status failure;
 };
 
-/* The first two exist on x86-64 only. */
+/* The AVX tables exist on x86-64 only. */
 extern const struct backend_ops *const cpu_avx512_ops, *const cpu_avx2_ops, *const cpu_baseline_ops;
 
-/* Compiles the functions between the two for a processor with these features. */
+/* Compiles the functions between BEGIN_TARGET and END_TARGET for a processor with these features.
+ */
 #define PRAGMA(text) _Pragma(#text)
 #ifdef __clang__
 #define BEGIN_TARGET(features) \
@@ -84,7 +85,7 @@ void cpu_end_flushing(int threads);
 
 status onednn_create(struct onednn **out);
 void onednn_destroy(struct onednn *onednn);
-/* Both need every side to be at least 1. The first returns false, having done nothing, when oneDNN
- * has no fast code for the matmul. */
+/* Both matmuls need every side to be at least 1. The bf16 one returns false, having done nothing,
+ * when oneDNN has no fast code for the shape. */
 bool onednn_multiply_bf16(struct backend *backend, const struct matmul *matmul);
 void onednn_multiply_fp32(struct backend *backend, const struct matmul *matmul);

@@ -39,19 +39,18 @@ DEVICE candidate best_of_thread(span columns, const float *logits) {
 
 /* Each thread offers the best of its own logits. Only the winner of a round has to look again. */
 __global__ void __launch_bounds__(MOST_THREADS)
-    top_logits(span columns, matrix<float> best, matrix<int32_t> ids, int64_t token_indices,
+    top_logits(span columns, matrix<float> best, matrix<int32_t> ids, int64_t count,
                matrix<float> logits, int32_t first_id) {
     const int64_t token = blockIdx.x;
     candidate mine = best_of_thread(columns, logits.row(token));
-    for (int64_t place = 0; place < token_indices; place++) {
+    for (int64_t place = 0; place < count; place++) {
         const candidate winner =
             reduce_block(mine, [](candidate a, candidate b) { return better_of(a, b); });
         if (threadIdx.x == 0) {
             best.row(token)[place] = winner.logit;
             ids.row(token)[place] = winner.column < 0 ? -1 : first_id + winner.column;
         }
-        if (winner.column < 0 || winner.column != mine.column || place + 1 == token_indices)
-            continue;
+        if (winner.column < 0 || winner.column != mine.column || place + 1 == count) continue;
         logits.row(token)[mine.column] = -INFINITY;
         mine = best_of_thread(columns, logits.row(token));
     }
