@@ -25,7 +25,7 @@ struct backend {
     const struct backend_ops *ops;
     void *state;
     char description[160];  /* The hardware and the code chosen for it, for the log. */
-    int32_t token_multiple; /* Micro-batches are filled up to this, to keep products' shapes few. */
+    int32_t token_multiple; /* Micro-batches are padded to this, to keep matmuls' shapes few. */
     int32_t loss_tokens;    /* How many tokens' logits to make at a time. */
 
     void *scratch; /* For use within one op. */

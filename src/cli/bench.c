@@ -23,7 +23,7 @@ static void print_result(const struct bench_result *result) {
         "step_s", result->step_seconds,
         "rows_per_s", (double)result->rows / result->step_seconds,
         "tflops", result->flops / result->step_seconds / 1e12,
-        "gemm_tflops", json_real(result->product_flops / seconds_in_matmuls(result) / 1e12),
+        "gemm_tflops", json_real(result->matmul_flops / seconds_in_matmuls(result) / 1e12),
         "peak_gib", (double)result->peak_bytes / (1 << 30),
         "ops", ops,
         "sent_bytes", "data", (json_int_t)result->sent.data,

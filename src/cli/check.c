@@ -75,9 +75,8 @@ static status open_model(struct findings *findings, struct inputs *run) {
     const struct model_source *source = &run->model;
     TRY(model_source_open_settings(&run->model, run->grid, run->settings,
                                    (struct model_source_options){.refresh = true}));
-    int model_ranks;
-    TRY(plan_model_ranks(&model_ranks, run->settings, source->architecture.heads,
-                         findings->problem.machine.ranks));
+    TRY(plan_check_tp_size(run->settings, source->architecture.heads,
+                           findings->problem.machine.ranks));
     struct params *params = params_whole(&source->architecture, &source->tuning);
     findings->parameters = params_total(params);
     findings->trainable = params_trainable(params);

@@ -108,8 +108,8 @@ static status measure(struct bench_result *out, struct bench *bench) {
     const struct row_cost cost = session->plan.costs.training;
     out->rows = bench->row_count;
     out->flops = (double)out->rows * row_cost_of(cost, bench->lengths);
-    out->product_flops = (double)out->rows *
-                         row_cost_of((struct row_cost){.s = cost.s, .t = cost.t}, bench->lengths);
+    out->matmul_flops = (double)out->rows *
+                        row_cost_of((struct row_cost){.s = cost.s, .t = cost.t}, bench->lengths);
     uint64_t peak = session_peak_bytes(session);
     grid_host_all_reduce(session->grid, GRID_ALL, &peak, 1, MPI_UINT64_T, MPI_MAX);
     out->peak_bytes = peak;

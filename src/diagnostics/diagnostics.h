@@ -7,9 +7,9 @@
 struct bench_result {
     int64_t rows; /* Of a step. */
     double first_loss, last_loss;
-    double step_seconds;         /* The median, after a first step that does not count. */
-    double flops, product_flops; /* Of one step, over all ranks: in all, and in linear layers. */
-    size_t peak_bytes;           /* Of the largest rank. */
+    double step_seconds;        /* The median, after a first step that does not count. */
+    double flops, matmul_flops; /* Of one step, over all ranks: in all, and in linear layers. */
+    size_t peak_bytes;          /* Of the largest rank. */
     /* From one more step, in which this rank waited for each op. */
     struct op_time ops[BACKEND_OP_SLOTS];
     double communication_seconds;

@@ -42,9 +42,8 @@ static status test_device(struct selftest *test) {
 
 status selftest_run(struct grid *grid, const struct settings *settings) {
     struct selftest test = {.grid = grid, .settings = settings};
-    int tp_size = 1;
-    TRY(plan_model_ranks(&tp_size, settings, INT32_MAX, grid_size(grid, GRID_ALL)));
-    grid_arrange(grid, tp_size);
+    TRY(plan_check_tp_size(settings, INT32_MAX, grid_size(grid, GRID_ALL)));
+    grid_arrange(grid, (int)settings->grid.model);
     const status tested = test_device(&test);
     binding_close(test.backend, grid);
     test.backend = NULL;

@@ -57,7 +57,9 @@ struct row_cost dry_run_row_cost(const struct problem *problem, bool trains) {
                  trains ? (struct requirements){.training = one_row}
                         : (struct requirements){.evaluating = one_row},
                  (struct parallel_config){.data = 1, .model = 1, .accumulate = 1});
-    dry.backend.token_multiple = 1; /* Padding is no work of the example's. */
+    /* Padding is no work of the example's. */
+    dry.session.params->vocab_multiple = dry.backend.token_multiple = 1;
+    layout_place(&dry.session);
     const double source = flops_of(&dry, 1, 0), target = flops_of(&dry, 0, 1);
     struct row_cost cost = {.s_s = flops_of(&dry, 2, 0) / 2 - source};
     cost.t_t = flops_of(&dry, 0, 2) / 2 - target;
@@ -124,8 +126,7 @@ static struct sent_bytes sent_in(struct session *session, struct micro_batch *mi
     return (struct sent_bytes){after.data - before.data, after.model - before.model};
 }
 
-/* Tokens send as much in one pass as in many, and each further pass sends what an empty one does.
- */
+/* Tokens send as much in one pass as in many, and each further pass adds an empty one's bytes. */
 static struct sent_bytes traffic_of(struct session *session, struct trial trial) {
     struct micro_batch micros[2] = {micro_batch_of(trial.tokens, 1)};
     const struct sent_bytes one = sent_in(session, micros, 1), two = sent_in(session, micros, 2);

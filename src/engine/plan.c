@@ -11,11 +11,12 @@ enum {
     MOST_RANKS_SUGGESTED = 4096,
 };
 
-static status refuse_model_ranks(const struct settings *settings, int ranks, int heads) {
+status plan_check_tp_size(const struct settings *settings, int heads, int ranks) {
+    const int64_t model = settings->grid.model;
+    if (model == SETTING_UNSET || (ranks % model == 0 && model <= heads)) return OK;
     struct buffer choices = {0};
     for (int size = 1; size <= ranks && size <= heads; size++)
         if (ranks % size == 0) buffer_printf(&choices, "%s%d", size > 1 ? ", " : "", size);
-    const int64_t model = settings->grid.model;
     const bool divides = ranks % model == 0;
     const status refused = settings_refuse(
         settings, "grid.model",
@@ -27,13 +28,6 @@ static status refuse_model_ranks(const struct settings *settings, int ranks, int
         choices.bytes);
     buffer_free(&choices);
     return refused;
-}
-
-status plan_model_ranks(int *out, const struct settings *settings, int heads, int ranks) {
-    const int64_t model = settings->grid.model == SETTING_UNSET ? 1 : settings->grid.model;
-    if (ranks % model != 0 || model > heads) return refuse_model_ranks(settings, ranks, heads);
-    *out = (int)model;
-    return OK;
 }
 
 struct batch_bounds plan_batch_of(const struct settings *settings, int64_t rows,
@@ -64,9 +58,7 @@ static status check_batch(const struct settings *settings, struct batch_bounds b
 static status check_problem(const struct problem *problem) {
     const struct settings *settings = problem->settings;
     const struct requirements *requirements = &problem->requirements;
-    int model_ranks;
-    TRY(plan_model_ranks(&model_ranks, settings, problem->source->architecture.heads,
-                         problem->machine.ranks));
+    TRY(plan_check_tp_size(settings, problem->source->architecture.heads, problem->machine.ranks));
     TRY(check_batch(settings, requirements->training));
     TRY(check_batch(settings, requirements->evaluating));
     const struct search_rules rules = layout_search_rules(settings, 0, 0);

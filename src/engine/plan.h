@@ -71,8 +71,8 @@ struct plan {
 
 /* ---- plan.c ---- */
 
-/* Returns the TP size that grid.model asks for, or 1 for "auto"; or refuses it. */
-status plan_model_ranks(int *out, const struct settings *settings, int heads, int ranks);
+/* Refuses a grid.model that does not suit these numbers. */
+status plan_check_tp_size(const struct settings *settings, int heads, int ranks);
 /* A batch, by train.batch_size or train.batch_tokens, of at most `rows` that may all be the
  * `longest`. */
 struct batch_bounds plan_batch_of(const struct settings *settings, int64_t rows,

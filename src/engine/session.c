@@ -32,8 +32,7 @@ static status take_memory(struct session *session) {
 status session_connect(struct session *session, struct grid *grid, struct settings *settings,
                        const struct architecture *architecture) {
     *session = (struct session){.grid = grid, .settings = settings};
-    int model_ranks;
-    TRY(plan_model_ranks(&model_ranks, settings, architecture->heads, grid_size(grid, GRID_ALL)));
+    TRY(plan_check_tp_size(settings, architecture->heads, grid_size(grid, GRID_ALL)));
     TRY(binding_open(&session->backend, &session->machine, grid, &settings->run,
                      settings->grid.memory.bytes));
     if (session->backend->request.kind != BACKEND_CUDA) return OK;

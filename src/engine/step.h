@@ -24,6 +24,5 @@ struct step_request {
 /* Finds the batch's gradient, waits for the device, and issues the update. Collective over all
  * ranks. */
 status step_train(struct step_result *out, struct session *session, struct step_request request);
-/* Issues the same ops and collectives on a counting back end, where there is nothing to wait for.
- */
+/* Issues the same ops and collectives on a counting back end, and waits for nothing. */
 void step_dry_run(struct session *session, const struct batch *batch);

@@ -1,5 +1,4 @@
-/* collectives.c: hands a back end's tensors to the transport, and counts, times and watches them.
- */
+/* collectives.c: hands a back end's tensors to the transport, and counts and times them. */
 #include "grid/state.h"
 
 #include "base/clock.h"
@@ -36,8 +35,6 @@ static void watch_queued_work(struct grid *grid) {
     watchdog_enter("a collective between GPUs");
 }
 
-enum collective { ALL_REDUCE, ALL_GATHER, REDUCE_SCATTER };
-
 static void start(struct grid *grid, enum grid_axis axis, tensor x, enum collective collective) {
     REQUIRE((axis == GRID_DP || axis == GRID_TP) && tensor_is_dense(x));
     REQUIRE(collective == ALL_REDUCE || x.rows % grid->sizes[axis] == 0);
@@ -53,11 +50,7 @@ static void start(struct grid *grid, enum grid_axis axis, tensor x, enum collect
     watchdog_enter(axis == GRID_DP ? "a collective over the data-parallel axis"
                                    : "a collective over the tensor-parallel axis");
     const double started = clock_seconds();
-    switch (collective) {
-    case ALL_REDUCE: transport->start_all_reduce(transport, axis, x); break;
-    case ALL_GATHER: transport->start_all_gather(transport, axis, x); break;
-    case REDUCE_SCATTER: transport->start_reduce_scatter(transport, axis, x);
-    }
+    transport->start(transport, collective, axis, x);
     if (grid->backend->timing) {
         transport->wait(transport);
         backend_finish(grid->backend); /* A failure stays, for grid_finish. */

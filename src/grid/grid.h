@@ -66,10 +66,9 @@ void grid_start_all_reduce(struct grid *grid, enum grid_axis axis, tensor x);
 void grid_wait_collectives(struct grid *grid);
 /* `all` holds an equal run of rows per rank; each brings its own and receives the others'. */
 void grid_all_gather(struct grid *grid, enum grid_axis axis, tensor all);
-/* As above, `all` holds an equal run of rows per rank. After
- * the first, each rank has the sums of its own run, and the other runs are undefined. */
-void grid_start_reduce_scatter(struct grid *grid, enum grid_axis axis, tensor all);
 void grid_start_all_gather(struct grid *grid, enum grid_axis axis, tensor all);
+/* Each rank gets the sums of its own run of rows, and the other runs become undefined. */
+void grid_start_reduce_scatter(struct grid *grid, enum grid_axis axis, tensor all);
 /* Waits for this rank's ops so far, so that the host can read a download. Returns false after a
  * failure, which stays for grid_finish. Not collective. */
 bool grid_synchronize(struct grid *grid);

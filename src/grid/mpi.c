@@ -52,8 +52,7 @@ static MPI_Datatype mpi_type(enum dtype type) {
     }
 }
 
-static void start_all_reduce(struct transport *base, enum grid_axis axis, tensor x) {
-    const struct mpi_transport *transport = (struct mpi_transport *)base;
+static void all_reduce(const struct mpi_transport *transport, enum grid_axis axis, tensor x) {
     const tensor flat = tensor_of(x.data, x.type, 1, tensor_count(x));
     for (int64_t first = 0; first < flat.cols; first += ELEMENTS_PER_CALL) {
         const tensor part = tensor_cols(flat, first, min_of(ELEMENTS_PER_CALL, flat.cols - first));
@@ -62,8 +61,7 @@ static void start_all_reduce(struct transport *base, enum grid_axis axis, tensor
     }
 }
 
-static void start_all_gather(struct transport *base, enum grid_axis axis, tensor all) {
-    const struct grid *grid = ((struct mpi_transport *)base)->grid;
+static void all_gather(const struct grid *grid, enum grid_axis axis, tensor all) {
     const int64_t each = tensor_count(all) / grid_size(grid, axis);
     REQUIRE(each <= INT_MAX);
     MPI_Allgather(MPI_IN_PLACE, 0, MPI_DATATYPE_NULL, all.data, (int)each, mpi_type(all.type),
@@ -71,8 +69,7 @@ static void start_all_gather(struct transport *base, enum grid_axis axis, tensor
 }
 
 /* A piece of each rank's shard is packed, so that MPI's temporaries stay small. */
-static void start_reduce_scatter(struct transport *base, enum grid_axis axis, tensor all) {
-    const struct mpi_transport *transport = (struct mpi_transport *)base;
+static void reduce_scatter(const struct mpi_transport *transport, enum grid_axis axis, tensor all) {
     const int ranks = grid_size(transport->grid, axis);
     const tensor shards = tensor_of(all.data, all.type, ranks, tensor_count(all) / ranks);
     const int64_t most = min_of(shards.cols, divide_up(ELEMENTS_PER_CALL, ranks));
@@ -87,7 +84,15 @@ static void start_reduce_scatter(struct transport *base, enum grid_axis axis, te
     free(packed);
 }
 
-static void join(struct transport *base) { (void)base; }
+static void start(struct transport *base, enum collective collective, enum grid_axis axis,
+                  tensor x) {
+    const struct mpi_transport *transport = (struct mpi_transport *)base;
+    if (collective == ALL_REDUCE) all_reduce(transport, axis, x);
+    if (collective == ALL_GATHER) all_gather(transport->grid, axis, x);
+    if (collective == REDUCE_SCATTER) reduce_scatter(transport, axis, x);
+}
+
+static void wait_for_all(struct transport *base) { (void)base; }
 
 static status check(struct transport *base) {
     (void)base;
@@ -102,8 +107,7 @@ static void close_transport(struct transport *base) {
 
 status transport_open_mpi(struct transport **out, const struct grid *grid) {
     struct mpi_transport *transport = memory_new(1, sizeof *transport);
-    transport->base = (struct transport){
-        start_all_reduce, start_all_gather, start_reduce_scatter, join, check, close_transport};
+    transport->base = (struct transport){start, wait_for_all, check, close_transport};
     transport->grid = grid;
     MPI_Op_create(add_bf16, true, &transport->bf16_sum);
     MPI_Op_create(add_fp16, true, &transport->fp16_sum);

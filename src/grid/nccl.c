@@ -23,7 +23,7 @@ struct nccl_transport {
     const struct grid *grid;
     cudaStream_t compute, stream;
     cudaEvent_t computed, communicated;
-    bool is_joined;
+    bool is_waited_for;
 
     pthread_t poller;
     pthread_mutex_t comms_lock; /* No communicator may be aborted while a call is using it. */
@@ -150,61 +150,49 @@ static void make_wait(struct nccl_transport *self, cudaStream_t waiter, cudaStre
     check_cuda(self, cudaStreamWaitEvent(waiter, event, 0), "cudaStreamWaitEvent");
 }
 
-/* Returns NULL once the communicator is aborted. After any other failure the collective still
- * starts, since the other ranks will wait for it. */
-static ncclComm_t begin_collective(struct nccl_transport *self, enum grid_axis axis) {
-    make_wait(self, self->stream, self->compute, self->computed);
-    self->is_joined = false;
-    pthread_mutex_lock(&self->comms_lock);
-    return self->comms[axis];
-}
-
-static void end_collective(struct nccl_transport *self) { pthread_mutex_unlock(&self->comms_lock); }
-
 static const ncclDataType_t types[] = {
     [DTYPE_F32] = ncclFloat32, [DTYPE_F64] = ncclFloat64, [DTYPE_BF16] = BF16_IN_NCCL,
     [DTYPE_F16] = ncclFloat16, [DTYPE_I32] = ncclInt32,
 };
 
-static void start_all_reduce(struct transport *transport, enum grid_axis axis, tensor x) {
-    struct nccl_transport *self = (struct nccl_transport *)transport;
-    ncclComm_t comm = begin_collective(self, axis);
-    if (comm)
+static void issue(struct nccl_transport *self, enum collective collective, enum grid_axis axis,
+                  tensor x) {
+    const int64_t rows = x.rows / grid_size(self->grid, axis);
+    const tensor mine = tensor_rows(x, rows * grid_rank(self->grid, axis), rows);
+    ncclComm_t comm = self->comms[axis];
+    if (collective == ALL_REDUCE)
         check_nccl(self,
                    ncclAllReduce(x.data, x.data, (size_t)tensor_count(x), types[x.type], ncclSum,
                                  comm, self->stream),
                    "ncclAllReduce");
-    end_collective(self);
-}
-
-static void start_all_gather(struct transport *transport, enum grid_axis axis, tensor all) {
-    struct nccl_transport *self = (struct nccl_transport *)transport;
-    const size_t bytes = tensor_bytes(all) / (size_t)grid_size(self->grid, axis);
-    const char *mine = (const char *)all.data + bytes * (size_t)grid_rank(self->grid, axis);
-    ncclComm_t comm = begin_collective(self, axis);
-    if (comm)
-        check_nccl(self, ncclAllGather(mine, all.data, bytes, ncclUint8, comm, self->stream),
-                   "ncclAllGather");
-    end_collective(self);
-}
-
-static void start_reduce_scatter(struct transport *transport, enum grid_axis axis, tensor all) {
-    struct nccl_transport *self = (struct nccl_transport *)transport;
-    const int64_t rows = all.rows / grid_size(self->grid, axis);
-    const tensor mine = tensor_rows(all, rows * grid_rank(self->grid, axis), rows);
-    ncclComm_t comm = begin_collective(self, axis);
-    if (comm)
+    else if (collective == ALL_GATHER)
+        check_nccl(
+            self,
+            ncclAllGather(mine.data, x.data, tensor_bytes(mine), ncclUint8, comm, self->stream),
+            "ncclAllGather");
+    else
         check_nccl(self,
-                   ncclReduceScatter(all.data, mine.data, (size_t)tensor_count(mine),
-                                     types[all.type], ncclSum, comm, self->stream),
+                   ncclReduceScatter(x.data, mine.data, (size_t)tensor_count(mine), types[x.type],
+                                     ncclSum, comm, self->stream),
                    "ncclReduceScatter");
-    end_collective(self);
 }
 
-static void join(struct transport *transport) {
+/* After an abort there is no communicator. After any other failure the collective still starts,
+ * since the other ranks will wait for it. */
+static void start(struct transport *transport, enum collective collective, enum grid_axis axis,
+                  tensor x) {
     struct nccl_transport *self = (struct nccl_transport *)transport;
-    if (!self->is_joined) make_wait(self, self->compute, self->stream, self->communicated);
-    self->is_joined = true;
+    make_wait(self, self->stream, self->compute, self->computed);
+    self->is_waited_for = false;
+    pthread_mutex_lock(&self->comms_lock);
+    if (self->comms[axis]) issue(self, collective, axis, x);
+    pthread_mutex_unlock(&self->comms_lock);
+}
+
+static void wait_for_all(struct transport *transport) {
+    struct nccl_transport *self = (struct nccl_transport *)transport;
+    if (!self->is_waited_for) make_wait(self, self->compute, self->stream, self->communicated);
+    self->is_waited_for = true;
 }
 
 /* ---- Opening and closing ---- */
@@ -280,11 +268,10 @@ status transport_open_nccl(struct transport **out, const struct grid *grid,
                            struct backend *backend) {
     struct nccl_transport *self = memory_new(1, sizeof *self);
     *self = (struct nccl_transport){
-        .base = {start_all_reduce, start_all_gather, start_reduce_scatter, join, check,
-                 close_transport},
+        .base = {start, wait_for_all, check, close_transport},
         .grid = grid,
         .compute = cuda_context_of(backend)->stream,
-        .is_joined = true,
+        .is_waited_for = true,
         .comms_lock = PTHREAD_MUTEX_INITIALIZER,
         .lock = PTHREAD_MUTEX_INITIALIZER,
     };

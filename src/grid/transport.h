@@ -3,11 +3,12 @@
 #pragma once
 #include "grid/grid.h"
 
+enum collective { ALL_REDUCE, ALL_GATHER, REDUCE_SCATTER };
+
 struct transport {
-    /* Each begins after the ops issued so far, and may run beside later ones until `wait`. */
-    void (*start_all_reduce)(struct transport *, enum grid_axis, tensor x);
-    void (*start_all_gather)(struct transport *, enum grid_axis, tensor all);
-    void (*start_reduce_scatter)(struct transport *, enum grid_axis, tensor all);
+    /* In place. It begins after the ops issued so far, and may run beside later ones until `wait`.
+     */
+    void (*start)(struct transport *, enum collective, enum grid_axis, tensor x);
     /* Makes later ops wait for every collective started so far. */
     void (*wait)(struct transport *);
     /* The first failure so far. Does not wait. */

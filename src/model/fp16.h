@@ -32,7 +32,6 @@ enum dtype fp16_output_type(const struct backend *backend);
  * flags. */
 tensor fp16_begin_forward(const struct fp16_scales *scales, struct pass *pass, struct layer *layers,
                           int count);
-/* Waits for the device. True if a sublayer has overflowed, and the forward pass must be repeated.
- */
+/* Waits for the device. True if a sublayer has overflowed, so the pass must be repeated. */
 bool fp16_repeats_forward(struct fp16_scales *scales, struct pass *pass, const struct layer *layers,
                           tensor flags);

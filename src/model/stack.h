@@ -1,5 +1,4 @@
-/* stack.h: the encoder or the decoder: an embedding, sublayers around a residual, and a final norm.
- */
+/* stack.h: an encoder or decoder: an embedding, sublayers around a residual, a final norm. */
 #pragma once
 #include "model/fp16.h"
 
@@ -7,8 +6,7 @@ struct layer_stack {
     struct layer *embedding; /* NULL if the model lacks this stack. */
     struct layer *layers;    /* `count` sublayers, and then the final norm. */
     int count;
-    /* The backward pass ends at this layer, as all before it is frozen; count + 1 if there is none.
-     */
+    /* The backward pass ends at this layer, as all before it is frozen; count + 1 for no pass. */
     int lowest;
     bool recomputes; /* Activation checkpointing: a sublayer keeps only its residual. */
     struct fp16_scales *scales;

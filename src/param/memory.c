@@ -18,11 +18,11 @@ static bool is_transient(const struct params *params, const struct weight *weigh
     return weight->is_dp_sharded && params->position.sharding == SHARDING_PARAMETERS;
 }
 
-static int64_t stacked_rows(const struct weight *weight) {
+static int64_t stacked_rows(const struct params *params, const struct weight *weight) {
     const int64_t rows = weight->param_count * weight->params->tp_shard.rows.count;
     const bool is_vocabulary =
         weight->params->part == PART_TABLE && weight->params->usage != USED_AS_ADAPTER;
-    return is_vocabulary ? round_up(rows, PARAMS_WIDTH_MULTIPLE) : rows;
+    return is_vocabulary ? round_up(rows, params->vocab_multiple) : rows;
 }
 
 static int64_t owners(const struct params *params, const struct weight *weight) {
@@ -30,7 +30,7 @@ static int64_t owners(const struct params *params, const struct weight *weight) 
 }
 
 static struct range local_rows(const struct params *params, const struct weight *weight) {
-    const int64_t each = divide_up(stacked_rows(weight), owners(params, weight));
+    const int64_t each = divide_up(stacked_rows(params, weight), owners(params, weight));
     return (struct range){weight->is_dp_sharded ? params->position.dp_rank * each : 0, each};
 }
 
@@ -46,7 +46,7 @@ tensor params_own_rows(const struct params *params, const struct weight *weight,
 
 static tensor take_tp_shards(const struct params *params, const struct weight *weight,
                              struct arena *arena, enum dtype type) {
-    const int64_t rows = stacked_rows(weight);
+    const int64_t rows = stacked_rows(params, weight);
     const tensor padded = arena_tensor(arena, type, round_up(rows, owners(params, weight)),
                                        weight->params->tp_shard.cols.count);
     return tensor_rows(padded, 0, rows);

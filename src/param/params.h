@@ -67,10 +67,9 @@ struct param {
     struct block tp_shard, shard;
 
     /* Dense views of the local shard, which may be empty, in the back end's memory. */
-    tensor
-        master;  /* In the accumulation type if it is saved, and else in the type that ops read. */
-    tensor copy; /* What ops read, where that is not the master and stays on this rank. */
-    tensor grad; /* If it trains; complete once the gradients are reduced. */
+    tensor master; /* In the accumulation type if it is saved, else in the type that ops read. */
+    tensor copy;   /* What ops read, where that is not the master and stays on this rank. */
+    tensor grad;   /* If it trains; complete once the gradients are reduced. */
     /* The optimizer's. M and V are local shards. ROW [1, rows] and COLUMN [1, cols] are whole. */
     bool has_state[SLOT_COUNT];
     tensor state[SLOT_COUNT];
@@ -121,6 +120,7 @@ struct params {
     double adapter_scale, adapter_dropout;
     int32_t adapter_rank;
     struct range heads, ffn, vocab; /* This rank's part of what TP cuts. */
+    int64_t vocab_multiple;         /* A vocabulary shard is padded to it. */
     struct param *items;            /* Checkpoints rely on their order; adapters come last. */
     int count;
     struct weight *weights;

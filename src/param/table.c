@@ -33,6 +33,7 @@ struct param_table table_begin(const struct architecture *architecture, const st
         .adapter_rank = tuning->rank,
         .adapter_scale = tuning->scale,
         .adapter_dropout = tuning->dropout,
+        .vocab_multiple = PARAMS_WIDTH_MULTIPLE,
         .heads = range_share(architecture->heads, position.tp_size, position.tp_rank),
         .ffn = aligned_shard(architecture->d_ff, position.tp_size, position.tp_rank),
         .vocab = params_vocab_shard(architecture, position.tp_size, position.tp_rank),
@@ -124,8 +125,7 @@ static struct param adapter_of(const struct param *base, char letter, struct ini
     return half;
 }
 
-/* A has the base's columns and B its rows, cut as they are. `base` is a copy, as the table grows.
- */
+/* A has the base's columns and B its rows, cut as they are. `base` is a copy: the table moves. */
 static void add_adapter(struct param_table *table, struct param base) {
     const struct extent rank = uncut(table->tuning->rank);
     const struct extent rows = {base.rows, base.tp_shard.rows,

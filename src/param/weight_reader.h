@@ -11,8 +11,7 @@ struct weight_reader {
     void (*close)(struct weight_reader *);
 };
 
-/* Random initial values, which depend only on the seed, the tensor's name and the element's place.
- */
+/* Random initial values, which depend only on the seed, the tensor's name and the index. */
 struct weight_reader *weights_random(uint64_t seed, int threads);
 /* Accepts NULL. */
 void weights_close(struct weight_reader *weights);

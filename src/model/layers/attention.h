@@ -25,8 +25,7 @@ static inline tensor attention_part(const struct pass *pass, tensor fused, int i
     return tensor_cols(fused, index * attention_width(pass->params), attention_width(pass->params));
 }
 
-/* The op's arguments, with no bias and no causal mask, and with its outputs taken as activations.
- */
+/* The op's arguments, with no bias and no causal mask. Its outputs are new activations. */
 static inline struct attention attention_of(struct pass *pass, const struct layer *layer, tensor q,
                                             tensor kv, const struct side *keys) {
     const struct params *params = pass->params;

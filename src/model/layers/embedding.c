@@ -1,5 +1,4 @@
-/* embedding.c: the token embedding. Each TP rank looks up the ids in its shard of the vocabulary.
- */
+/* embedding.c: each TP rank looks up the tokens' ids in its shard of the vocabulary. */
 #include "model/layers/layers.h"
 
 static void declare(struct param_table *table) {

@@ -102,8 +102,8 @@ struct layer {
 /* The embedding, the final norm and the head have only `declare`; the stack calls them by name. */
 struct layer_methods {
     void (*declare)(struct param_table *table); /* Its parameters, but for the norm's. */
-    void *(*create)(const struct params *params,
-                    const struct layer *layer); /* One block, to free. */
+    /* Returns the layer's state, as one block to free. */
+    void *(*create)(const struct params *params, const struct layer *layer);
 
     /* x is the normed residual, [tokens, d_model]. x and `out` are the same on all TP ranks. */
     void (*forward)(struct pass *pass, struct layer *layer, tensor out, tensor x);
@@ -131,8 +131,7 @@ static inline uint64_t noise_key(const struct pass *pass, uint64_t use, uint64_t
     return random_bits(random_bits(pass->rule->dropout_key, use), site);
 }
 
-/* Dropout acts on what is added to the residual before a layer's norm, and once inside the layer.
- */
+/* Dropout acts on what joins the residual before a layer's norm, and once inside the layer. */
 enum dropout_site { BEFORE_NORM = 0, INSIDE = 1 };
 static inline struct mask dropout_mask(const struct pass *pass, const struct layer *layer,
                                        enum dropout_site where) {

@@ -10,12 +10,10 @@ extern const struct layer_methods embedding_layer, self_attention_layer, cross_a
 void embedding_forward(struct pass *pass, const struct layer *layer, tensor out);
 void embedding_backward(struct pass *pass, const struct layer *layer, tensor d_out);
 
-/* ---- norm.c: the RMSNorm of a sublayer or a final norm, fused with the residual add before it
- * ---- */
+/* ---- norm.c: an RMSNorm, fused with the residual add before it ---- */
 
 void norm_declare(struct param_table *table);
-/* residual = previous + dropout(added). Returns its norm. `previous` may be empty, or `residual`.
- */
+/* residual = previous + dropout(added). Returns its norm. `previous` is empty at first. */
 tensor norm_forward(struct pass *pass, struct layer *layer, tensor residual, tensor previous,
                     tensor added);
 tensor norm_recompute(struct pass *pass, struct layer *layer);

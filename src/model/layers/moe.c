@@ -72,8 +72,7 @@ static void route(struct pass *pass, struct layer *layer, tensor x) {
     self->routing.tokens_in_slots = self->slots.tokens;
 }
 
-/* Adds the load-balancing loss and the z-loss to the step's totals, and the router's part to d_x.
- */
+/* Adds the load-balancing loss and the z-loss to the totals, and the router's part to d_x. */
 static void route_backward(struct pass *pass, const struct layer *layer, tensor d_x,
                            tensor d_gates) {
     const struct moe *self = layer->state;
