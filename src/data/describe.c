@@ -40,8 +40,8 @@ static int64_t count_shared(const struct dataset *held_out, const struct cache *
     grid_agree_patiently(grid, OK); /* A long search on another rank is no stall. */
     grid_host_all_reduce(grid, GRID_ALL, is_found, (int)count, MPI_C_BOOL, MPI_LOR);
     int64_t shared = 0;
-    for (size_t i = 0; i < count;
-         i++) { /* A search for equal hashes always ends at the same one. */
+    /* A search for equal hashes always ends at the same one. */
+    for (size_t i = 0; i < count; i++) {
         const uint64_t *found = bsearch(&hashes[i], hashes, count, sizeof *hashes, ascending);
         shared += is_found[found - hashes];
     }

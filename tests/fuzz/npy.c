@@ -1,6 +1,6 @@
 /* A .npy file, which is the only part. */
-#include "io/tensors/npy.h"
 #include "fuzz.h"
+#include "io/tensors/tensor_file.h"
 
 #include <stdlib.h>
 

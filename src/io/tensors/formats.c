@@ -1,6 +1,5 @@
 /* Chooses the reader of a weights file. The readers themselves build on tensor_file.c. */
 #include "io/tensors/safetensors.h"
-#include "io/tensors/torch_file.h"
 
 status tensor_file_open(struct tensor_file **out, const char *path) {
     return tensor_file_open_with(

@@ -1,6 +1,6 @@
-/* After a magic string, a version and a length comes a header in Python's syntax, then the data:
+/* A .npy file has a magic string, a version, a length, a header in Python's syntax, and the data:
  *   {'descr': '<f4', 'fortran_order': False, 'shape': (3, 4), } */
-#include "io/tensors/npy.h"
+#include "io/tensors/tensor_file.h"
 
 #include "base/files.h"
 #include "base/memory.h"

@@ -13,6 +13,8 @@ struct tensor_file {
 /* Lists the tensors of a PyTorch file, if the name ends in .bin, or else of a safetensors file. All
  * of them lie inside the file. `out` is NULL after a failure. */
 status tensor_file_open(struct tensor_file **out, const char *path);
+/* npy.c: the same for what numpy.save writes. The array is its only tensor, and is readable. */
+status npy_open(struct tensor_file **out, const char *path);
 /* Accepts NULL. */
 void tensor_file_close(struct tensor_file *file);
 /* Returns NULL if there is none of that name. */
@@ -23,6 +25,8 @@ const struct stored_tensor *tensor_file_find(const struct tensor_file *file, con
 /* Opens a plain file that is not a Git LFS pointer, and has `list` add its tensors. */
 status tensor_file_open_with(struct tensor_file **out, const char *path,
                              status (*list)(struct tensor_file *));
+/* torch_file.c: lists what torch.save wrote, in the zip form or the legacy one. Runs none of it. */
+status torch_file_list(struct tensor_file *file);
 /* Appends a tensor that has only a name and this storage. It may move when the next is added. */
 struct stored_tensor *tensor_file_add(struct tensor_file *file, const char *name);
 /* Reads bytes that the file itself points to: past its end, it is refused as cut short. */

@@ -1,6 +1,6 @@
-/* A pickle describes each tensor as a view of a storage, which it names by a key. In the zip form,
- * a storage is the member data/KEY. In the legacy form, the storages follow the pickles. */
-#include "io/tensors/torch_file.h"
+/* torch.save's pickle describes each tensor as a view of a storage, named by a key. In the zip
+ * form, a storage is the member data/KEY. In the legacy form, the storages follow the pickles. */
+#include "io/tensors/tensor_file.h"
 
 #include "base/memory.h"
 #include "io/tensors/pickle.h"

@@ -1,7 +1,7 @@
 #include "weights/transform/readers.h"
 
 #include "base/memory.h"
-#include "io/tensors/npy.h"
+#include "io/tensors/tensor_file.h"
 #include "model/parameters.h"
 #include "weights/transform/naming.h"
 

@@ -1,6 +1,6 @@
 /* Prints the values of each .npy file named, as a line of JSON: its rows, or why it was refused. */
 #include "base/memory.h"
-#include "io/tensors/npy.h"
+#include "io/tensors/tensor_file.h"
 
 #include <jansson.h>
 #include <stdlib.h>
