@@ -16,7 +16,6 @@ struct download {
     const char *path, *file;
     int descriptor;
     int64_t size;
-    status written;
     double line_logged_at;
 };
 
@@ -31,8 +30,8 @@ static void show_progress(struct download *download, double done) {
     log_info("%s: %s of %s", download->file, human_bytes(done).text, human_bytes(size).text);
 }
 
-static status store_bytes(struct download *download, const char *bytes, size_t size,
-                          int64_t offset) {
+static status store_bytes(void *context, const char *bytes, size_t size, int64_t offset) {
+    struct download *download = context;
     const int64_t end = offset + (int64_t)size;
     if (offset == 0 && ftruncate(download->descriptor, 0) != 0)
         return fail_errno("%s: cannot write it", download->path);
@@ -42,12 +41,6 @@ static status store_bytes(struct download *download, const char *bytes, size_t s
     TRY(file_write_at(download->descriptor, bytes, size, offset, download->path));
     show_progress(download, (double)end);
     return OK;
-}
-
-static bool take_bytes(void *context, const char *bytes, size_t size, int64_t offset) {
-    struct download *download = context;
-    download->written = store_bytes(download, bytes, size, offset);
-    return download->written.code == STATUS_OK;
 }
 
 /* Brings the file at `path` to `size` bytes (-1: unknown), going on from what it holds. */
@@ -61,9 +54,8 @@ static status complete_file(const char *path, struct hub_client *client, const c
         log_info("Downloading %s of %s (%s)%s", file, hub_client_name(client),
                  human_bytes((double)size).text, held ? ", from where it stopped" : "");
     struct download download = {path, file, descriptor, size, .line_logged_at = clock_seconds()};
-    const struct hub_receiver receiver = {take_bytes, &download};
+    const struct hub_receiver receiver = {store_bytes, &download};
     status result = hub_client_get(client, &receiver, commit, file, held, size);
-    if (download.written.code != STATUS_OK) result = download.written;
     if (result.code == STATUS_OK && fsync(descriptor) != 0)
         result = fail_errno("%s: cannot write it", path);
     log_progress_end();

@@ -32,7 +32,7 @@ struct hub_client {
     CURL *curl;
     char *endpoint, *name, *token;
     bool was_answered, was_token_refused;
-    status stop;
+    status interruption; /* A stop, or the receiver's failure. */
     /* Of the last request: */
     const struct hub_receiver *receiver; /* NULL for a HEAD. */
     int64_t offset, received; /* Where in the file the body starts, and its bytes so far. */
@@ -71,7 +71,8 @@ static size_t take_body(char *bytes, size_t unit, size_t count, void *context) {
     if (client->code == 200 && !client->received) client->offset = 0; /* It ignored any range. */
     const int64_t at = client->offset + client->received;
     client->received += (int64_t)size;
-    return receiver->take(receiver->context, bytes, size, at) ? size : 0;
+    client->interruption = receiver->take(receiver->context, bytes, size, at);
+    return client->interruption.code == STATUS_OK ? size : 0;
 }
 
 /* libcurl calls this about once a second even while it connects or receives nothing. */
@@ -79,8 +80,8 @@ static int heed_stop(void *context, curl_off_t to_get, curl_off_t got, curl_off_
                      curl_off_t sent) {
     (void)to_get, (void)got, (void)to_send, (void)sent;
     struct hub_client *client = context;
-    client->stop = stop_check();
-    return client->stop.code != STATUS_OK;
+    if (client->interruption.code == STATUS_OK) client->interruption = stop_check();
+    return client->interruption.code != STATUS_OK;
 }
 
 /* "scheme://host:port", as a new string; "" for a URL that is not HTTP. */
@@ -176,7 +177,7 @@ static enum place follow(struct hub_client *client, const char *revision, const 
 }
 
 /* The hub refuses an expired token even for a public model, so ask again without the token.
- * Fails only for a stop: the outcome is in `client`. */
+ * Fails only for an interruption: the outcome is in `client`. */
 static status ask(struct hub_client *client, const char *revision, const char *file) {
     if (follow(client, revision, file) == AT_ENDPOINT && client->code == 401 && client->token) {
         free(client->token);
@@ -188,7 +189,7 @@ static status ask(struct hub_client *client, const char *revision, const char *f
                         "login`, or set HF_TOKEN to a valid one.",
                         client->name);
     }
-    return client->stop;
+    return client->interruption;
 }
 
 static bool is_busy(const struct hub_client *client) {

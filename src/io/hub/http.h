@@ -24,8 +24,8 @@ struct hub_file {
 };
 
 struct hub_receiver {
-    /* Gets bytes and their offset in the file. False ends the transfer with a failure. */
-    bool (*take)(void *context, const char *bytes, size_t size, int64_t offset);
+    /* Gets bytes and their offset in the file. A failure ends the transfer. */
+    status (*take)(void *context, const char *bytes, size_t size, int64_t offset);
     void *context;
 };
 
