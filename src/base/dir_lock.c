@@ -3,6 +3,7 @@
  * tell at once whether an owner lives; without locks, the lease's mtime is a heartbeat. */
 #include "base/dir_lock.h"
 
+#include "base/auto.h"
 #include "base/clock.h"
 #include "base/files.h"
 #include "base/lease.h"
@@ -47,10 +48,9 @@ struct dir_lock {
 /* Opening a file makes a network file system look at it afresh. */
 static int64_t last_beat(const char *path) {
     struct stat info = {0};
-    const int descriptor = open(path, O_RDONLY | O_CLOEXEC);
+    AUTO_CLOSE const int descriptor = open(path, O_RDONLY | O_CLOEXEC);
     if (descriptor < 0) return -1;
     fstat(descriptor, &info);
-    close(descriptor);
     return info.st_mtim.tv_sec * 1000000000 + info.st_mtim.tv_nsec;
 }
 
@@ -74,14 +74,12 @@ static bool rival_lives(const struct lease *rival, const char *path, const struc
 }
 
 static status refuse(const char *output, const struct lease *rival) {
-    char *job = rival->job ? string_format("Slurm job %" PRId64 ", ", rival->job) : string_copy("");
-    const status refusal =
-        fail(STATUS_BAD_INPUT,
-             "%s: this folder is in use by another job (%sprocess %" PRId64
-             " on %s). Wait for that job, stop it, or choose another run.output.",
-             output, job, rival->pid, rival->host);
-    free(job);
-    return refusal;
+    AUTO_FREE char *job =
+        rival->job ? string_format("Slurm job %" PRId64 ", ", rival->job) : string_copy("");
+    return fail(STATUS_BAD_INPUT,
+                "%s: this folder is in use by another job (%sprocess %" PRId64
+                " on %s). Wait for that job, stop it, or choose another run.output.",
+                output, job, rival->pid, rival->host);
 }
 
 /* The paths of the leases in the folder, but for this job's and those known to be dead. */
@@ -90,11 +88,10 @@ static status list_rivals(struct string_list *paths, const struct dir_lock *dir_
     if (!folder) return fail_errno("%s: cannot list this folder", dir_lock->output);
     for (const struct dirent *entry; (entry = readdir(folder));) {
         if (!string_starts_with(entry->d_name, LEASE_PREFIX)) continue;
-        char *path = path_join(dir_lock->output, entry->d_name);
+        AUTO_FREE char *path = path_join(dir_lock->output, entry->d_name);
         if (strcmp(entry->d_name, path_name(dir_lock->path)) != 0 &&
             !string_list_has(&dir_lock->dead, path))
             string_list_add(paths, path);
-        free(path);
     }
     closedir(folder);
     return OK;
@@ -112,17 +109,15 @@ static status outlast(struct dir_lock *dir_lock, const char *path) {
 
 /* Refuses unless all present leases are dead. Changes nothing on disk. */
 static status outlast_rivals(struct dir_lock *dir_lock) {
-    struct string_list paths = {0};
-    status result = list_rivals(&paths, dir_lock);
-    for (size_t i = 0; i < paths.count && result.code == STATUS_OK; i++)
-        result = outlast(dir_lock, paths.items[i]);
-    string_list_free(&paths);
-    return result;
+    AUTO(string_list_free) struct string_list paths = {0};
+    TRY(list_rivals(&paths, dir_lock));
+    for (size_t i = 0; i < paths.count; i++) TRY(outlast(dir_lock, paths.items[i]));
+    return OK;
 }
 
 bool dir_lock_is_held(const char *output) {
     const struct dir_lock onlooker = {.output = output, .lease = lease_own(), .path = ""};
-    struct string_list paths = {0};
+    AUTO(string_list_free) struct string_list paths = {0};
     list_rivals(&paths, &onlooker);
     bool is_held = false;
     for (size_t i = 0; i < paths.count && !is_held; i++) {
@@ -131,7 +126,6 @@ bool dir_lock_is_held(const char *output) {
         is_held = code == STATUS_OK ? rival_lives(&owner, paths.items[i], &onlooker.lease, false)
                                     : code != STATUS_DAMAGED;
     }
-    string_list_free(&paths);
     return is_held;
 }
 
@@ -139,10 +133,9 @@ bool dir_lock_is_held(const char *output) {
 
 /* Each attempt has a name of its own, so that a lease once found dead stays dead. */
 static void name_lease(struct dir_lock *dir_lock, uint64_t token) {
-    char *folder = path_absolute(dir_lock->output);
+    AUTO_FREE char *folder = path_absolute(dir_lock->output);
     free(dir_lock->path);
     dir_lock->path = string_format("%s/" LEASE_PREFIX "%016" PRIx64, folder, token);
-    free(folder);
 }
 
 static void drop_lease(const struct dir_lock *dir_lock) {
@@ -153,7 +146,7 @@ static void drop_lease(const struct dir_lock *dir_lock) {
 
 /* Leaves the lease in place only if this job has won the folder. */
 static status try_lease(bool *has_won, struct dir_lock *dir_lock) {
-    struct string_list rivals = {0};
+    AUTO(string_list_free) struct string_list rivals = {0};
     status result = lease_write(&dir_lock->descriptor, &dir_lock->lease, dir_lock->path);
     if (result.code == STATUS_OK) result = list_rivals(&rivals, dir_lock);
     *has_won = result.code == STATUS_OK && path_exists(dir_lock->path);
@@ -164,7 +157,6 @@ static status try_lease(bool *has_won, struct dir_lock *dir_lock) {
         if (*has_won) unlink(rivals.items[i]);
     }
     if (!*has_won) drop_lease(dir_lock);
-    string_list_free(&rivals);
     return result;
 }
 

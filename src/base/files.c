@@ -1,5 +1,6 @@
 #include "base/files.h"
 
+#include "base/auto.h"
 #include "base/clock.h"
 #include "base/memory.h"
 #include "base/stop.h"
@@ -36,10 +37,8 @@ char *path_parent(const char *path) {
 char *path_absolute(const char *path) {
     char *resolved = realpath(path, NULL);
     if (resolved) return resolved;
-    char *here = getcwd(NULL, 0);
-    char *joined = path_join(here ? here : ".", path);
-    free(here);
-    return joined;
+    AUTO_FREE char *here = getcwd(NULL, 0);
+    return path_join(here ? here : ".", path);
 }
 
 const char *path_name(const char *path) {
@@ -55,10 +54,8 @@ bool path_is_folder(const char *path) {
 }
 
 bool folder_holds(const char *folder, const char *name) {
-    char *path = path_join(folder, name);
-    const bool exists = path_exists(path);
-    free(path);
-    return exists;
+    AUTO_FREE char *path = path_join(folder, name);
+    return path_exists(path);
 }
 
 char *path_target(const char *path) {
@@ -66,10 +63,9 @@ char *path_target(const char *path) {
     ssize_t length;
     for (int i = 0; i < MOST_LINKS && (length = readlink(target, link, PATH_MAX - 1)) > 0; i++) {
         link[length] = '\0';
-        char *folder = path_parent(target);
+        AUTO_FREE char *folder = path_parent(target);
         free(target);
         target = path_join(folder, link);
-        free(folder);
     }
     return target;
 }
@@ -87,7 +83,7 @@ static bool folder_lists(const char *folder, const char *name) {
 bool path_await(const char *path) {
     if (path_exists(path)) return true;
     if (errno != ENOENT) return false;
-    char *parent = path_parent(path);
+    AUTO_FREE char *parent = path_parent(path);
     bool may_come = strcmp(parent, path) != 0 && path_await(parent);
     for (const double start = clock_awake_seconds(); may_come && !path_exists(path);) {
         struct stat link;
@@ -97,11 +93,14 @@ bool path_await(const char *path) {
                    (is_listed ? SECONDS_TO_BE_FOUND : SECONDS_TO_BE_LISTED);
         poll(NULL, 0, POLL_MILLISECONDS);
     }
-    free(parent);
     return path_exists(path);
 }
 
-static status read_to_end(struct buffer *contents, int descriptor, const char *path, size_t limit) {
+status file_read(struct buffer *contents, const char *path, size_t limit) {
+    if (path_is_folder(path)) return fail(STATUS_BAD_INPUT, "%s: is a folder, not a file.", path);
+    AUTO_CLOSE const int descriptor = open(path, O_RDONLY | O_NONBLOCK | O_CLOEXEC);
+    if (descriptor < 0)
+        return fail(STATUS_BAD_INPUT, "%s: cannot open it: %s.", path, strerror(errno));
     char block[1 << 16];
     for (size_t total = 0; total <= limit;) {
         /* A pipe may stay empty for any time, in which a stop must be heeded. */
@@ -118,16 +117,6 @@ static status read_to_end(struct buffer *contents, int descriptor, const char *p
                 human_bytes((double)limit).text);
 }
 
-status file_read(struct buffer *contents, const char *path, size_t limit) {
-    if (path_is_folder(path)) return fail(STATUS_BAD_INPUT, "%s: is a folder, not a file.", path);
-    const int descriptor = open(path, O_RDONLY | O_NONBLOCK | O_CLOEXEC);
-    if (descriptor < 0)
-        return fail(STATUS_BAD_INPUT, "%s: cannot open it: %s.", path, strerror(errno));
-    const status result = read_to_end(contents, descriptor, path, limit);
-    close(descriptor);
-    return result;
-}
-
 status file_read_at(int descriptor, void *bytes, size_t size, int64_t offset, const char *path) {
     for (size_t done = 0; done < size;) {
         const ssize_t got =
@@ -140,9 +129,12 @@ status file_read_at(int descriptor, void *bytes, size_t size, int64_t offset, co
     return OK;
 }
 
-static status hash_blocks(uint64_t *hash, int descriptor, char *block, const char *path) {
+status file_hash(uint64_t *hash, const char *path) {
+    AUTO_CLOSE const int descriptor = open(path, O_RDONLY | O_NONBLOCK | O_CLOEXEC);
+    if (descriptor < 0) return fail_errno("%s: cannot open it", path);
     struct stat info;
     if (fstat(descriptor, &info) != 0) return fail_errno("%s: cannot read it", path);
+    AUTO_FREE char *block = memory_new(HASHED_AT_ONCE, 1);
     *hash = 0;
     for (int64_t at = 0; at < info.st_size; at += HASHED_AT_ONCE) {
         const int64_t left = info.st_size - at;
@@ -152,16 +144,6 @@ static status hash_blocks(uint64_t *hash, int descriptor, char *block, const cha
         *hash = XXH3_64bits_withSeed(block, bytes, *hash);
     }
     return OK;
-}
-
-status file_hash(uint64_t *hash, const char *path) {
-    const int descriptor = open(path, O_RDONLY | O_NONBLOCK | O_CLOEXEC);
-    if (descriptor < 0) return fail_errno("%s: cannot open it", path);
-    char *block = memory_new(HASHED_AT_ONCE, 1);
-    const status hashed = hash_blocks(hash, descriptor, block, path);
-    free(block);
-    close(descriptor);
-    return hashed;
 }
 
 status file_write_at(int descriptor, const void *bytes, size_t size, int64_t offset,
@@ -178,37 +160,30 @@ status file_write_at(int descriptor, const void *bytes, size_t size, int64_t off
 
 status file_rename(const char *from, const char *to) {
     if (rename(from, to) != 0) return fail_errno("cannot rename %s to %s", from, to);
-    char *parent = path_parent(to);
-    const int folder = open(parent, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-    free(parent);
-    if (folder < 0) return OK;
-    fsync(folder); /* Some network file systems cannot sync a folder, and need not. */
-    close(folder);
+    AUTO_FREE char *parent = path_parent(to);
+    AUTO_CLOSE const int folder = open(parent, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    /* Some network file systems cannot sync a folder, and need not. */
+    if (folder >= 0) fsync(folder);
     return OK;
 }
 
 static status write_synced(const char *path, const void *bytes, size_t size, const char *shown) {
-    const int descriptor = open(path, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666);
+    AUTO_CLOSE const int descriptor = open(path, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666);
     if (descriptor < 0) return fail_errno("%s: cannot write it", shown);
-    status result = file_write_at(descriptor, bytes, size, 0, shown);
-    if (result.code == STATUS_OK && fsync(descriptor) != 0)
-        result = fail_errno("%s: cannot write it", shown);
-    close(descriptor);
-    return result;
+    TRY(file_write_at(descriptor, bytes, size, 0, shown));
+    return fsync(descriptor) == 0 ? OK : fail_errno("%s: cannot write it", shown);
 }
 
 status file_replace(const char *path, const void *bytes, size_t size) {
-    char *target = path_target(path), *partial = string_format("%s.partial", target);
+    AUTO_FREE char *target = path_target(path), *partial = string_format("%s.partial", target);
     status result = write_synced(partial, bytes, size, path);
     if (result.code == STATUS_OK) result = file_rename(partial, target);
     if (result.code != STATUS_OK) unlink(partial);
-    free(partial);
-    free(target);
     return result;
 }
 
 status folder_create(const char *path) {
-    char *prefix = string_copy(path);
+    AUTO_FREE char *prefix = string_copy(path);
     int cause = 0;
     for (size_t i = 1, length = strlen(path); i <= length; i++) {
         if (path[i] != '/' && path[i] != '\0') continue;
@@ -219,7 +194,6 @@ status folder_create(const char *path) {
         if (refusal && !cause && !path_is_folder(prefix)) cause = refusal;
         prefix[i] = path[i];
     }
-    free(prefix);
     errno = cause;
     return cause ? fail_errno("%s: cannot make this folder", path) : OK;
 }

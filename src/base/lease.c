@@ -1,7 +1,9 @@
 #include "base/lease.h"
 
+#include "base/auto.h"
 #include "base/environment.h"
 #include "base/files.h"
+#include "base/model_json.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -18,19 +20,18 @@ static const char *environment(const char *name) {
 }
 
 /* Keeps a name fit for JSON and for a message, whatever the system calls itself. */
-static void make_printable(char *name) {
-    for (; *name; name++)
-        if (*name < ' ' || *name > '~') *name = '?';
+static void copy_printable(char *out, size_t size, const char *name) {
+    snprintf(out, size, "%s", name);
+    for (; *out; out++)
+        if (*out < ' ' || *out > '~') *out = '?';
 }
 
 struct lease lease_own(void) {
     struct lease lease = {.pid = getpid(),
                           .job = strtoll(environment("SLURM_JOB_ID"), NULL, 10),
                           .restarts = strtoll(environment("SLURM_RESTART_COUNT"), NULL, 10)};
-    snprintf(lease.host, sizeof lease.host, "%s", host_name().text);
-    snprintf(lease.cluster, sizeof lease.cluster, "%s", environment("SLURM_CLUSTER_NAME"));
-    make_printable(lease.host);
-    make_printable(lease.cluster);
+    copy_printable(lease.host, sizeof lease.host, host_name().text);
+    copy_printable(lease.cluster, sizeof lease.cluster, environment("SLURM_CLUSTER_NAME"));
     return lease;
 }
 
@@ -39,17 +40,15 @@ status lease_write(int *descriptor, const struct lease *lease, const char *path)
     *descriptor = open(path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
     if (*descriptor < 0) return fail_errno("%s: cannot write it", path);
     const bool is_locked = flock(*descriptor, LOCK_EX | LOCK_NB) == 0;
-    json_t *object =
+    json_auto_t *object =
         json_pack("{ss sI sb ss sI sI}", "host", lease->host, "pid", (json_int_t)lease->pid,
                   "locked", is_locked, "cluster", lease->cluster, "job", (json_int_t)lease->job,
                   "restarts", (json_int_t)lease->restarts);
-    char *text = json_dumps(object, 0);
+    AUTO_FREE char *text = json_dumps(object, 0);
     REQUIRE(text);
     status result = file_write_at(*descriptor, text, strlen(text), 0, path);
     /* The file stays open, so NFS would otherwise show other hosts nothing of it. */
     if (fdatasync(*descriptor) != 0) result = fail_errno("%s: cannot write it", path);
-    free(text);
-    json_decref(object);
     return result;
 }
 
@@ -57,34 +56,25 @@ static int64_t integer_at(const json_t *object, const char *key) {
     return json_integer_value(json_object_get(object, key));
 }
 
-static void copy_text_at(char *out, size_t size, const json_t *object, const char *key) {
-    const char *text = json_string_value(json_object_get(object, key));
-    snprintf(out, size, "%s", text ? text : "");
-    make_printable(out);
-}
-
 status lease_read(struct lease *out, const char *path) {
-    struct buffer text = {0};
+    AUTO(buffer_free) struct buffer text = {0};
     const status loaded = file_read(&text, path, LARGEST_FILE);
-    json_t *object = json_loads(buffer_text(&text), 0, NULL);
-    buffer_free(&text);
+    json_auto_t *object = json_loads(buffer_text(&text), 0, NULL);
     *out = (struct lease){.pid = integer_at(object, "pid"),
                           .is_locked = json_is_true(json_object_get(object, "locked")),
                           .job = integer_at(object, "job"),
                           .restarts = integer_at(object, "restarts")};
-    copy_text_at(out->host, sizeof out->host, object, "host");
-    copy_text_at(out->cluster, sizeof out->cluster, object, "cluster");
-    json_decref(object);
+    copy_printable(out->host, sizeof out->host, model_json_text(object, "host"));
+    copy_printable(out->cluster, sizeof out->cluster, model_json_text(object, "cluster"));
     if (loaded.code != STATUS_OK && path_exists(path)) return loaded;
     return out->pid > 0 ? OK : fail(STATUS_DAMAGED, "%s: is not a lease.", path);
 }
 
 /* The shared lock lets several processes probe at once. */
 static enum verdict probe_lock(const char *path) {
-    const int descriptor = open(path, O_RDONLY | O_CLOEXEC);
+    AUTO_CLOSE const int descriptor = open(path, O_RDONLY | O_CLOEXEC);
     if (descriptor < 0) return LEASE_UNKNOWN;
     const int error = flock(descriptor, LOCK_SH | LOCK_NB) == 0 ? 0 : errno;
-    close(descriptor);
     return error == 0 ? LEASE_DEAD : error == EWOULDBLOCK ? LEASE_LIVE : LEASE_UNKNOWN;
 }
 

@@ -1,5 +1,6 @@
 #include "base/log.h"
 
+#include "base/auto.h"
 #include "base/clock.h"
 
 #include <fcntl.h>
@@ -32,11 +33,9 @@ static int launcher_columns(void) {
     if (readlink(path, target, sizeof target - 1) < 0) return 0;
     int number;
     if (sscanf(target, "/dev/pts/%d", &number) != 1) return 0;
-    const int descriptor = open(target, O_WRONLY | O_NOCTTY | O_CLOEXEC);
+    AUTO_CLOSE const int descriptor = open(target, O_WRONLY | O_NOCTTY | O_CLOEXEC);
     if (descriptor < 0) return 0;
-    const int columns = columns_of(descriptor);
-    close(descriptor);
-    return columns;
+    return columns_of(descriptor);
 }
 
 bool log_is_terminal(void) {

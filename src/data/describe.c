@@ -1,6 +1,7 @@
 /* describe.c: the report on a run's data. */
 #include "data/mixture.h"
 
+#include "base/auto.h"
 #include "base/log.h"
 #include "base/memory.h"
 #include "base/stop.h"
@@ -24,8 +25,8 @@ static int ascending(const void *left, const void *right) {
 static int64_t count_shared(const struct dataset *held_out, const struct cache *cache,
                             int64_t searched, const struct grid *grid) {
     const size_t count = (size_t)held_out->count;
-    uint64_t *hashes = memory_new(count, sizeof *hashes);
-    bool *is_found = memory_new(count, sizeof *is_found);
+    AUTO_FREE uint64_t *hashes = memory_new(count, sizeof *hashes);
+    AUTO_FREE bool *is_found = memory_new(count, sizeof *is_found);
     for (size_t i = 0; i < count; i++) hashes[i] = source_hash(dataset_row(held_out, (int64_t)i));
     qsort(hashes, count, sizeof *hashes, ascending);
 
@@ -45,8 +46,6 @@ static int64_t count_shared(const struct dataset *held_out, const struct cache *
         const uint64_t *found = bsearch(&hashes[i], hashes, count, sizeof *hashes, ascending);
         shared += is_found[found - hashes];
     }
-    free(is_found);
-    free(hashes);
     return shared;
 }
 
@@ -69,7 +68,7 @@ static void warn_of_shared_rows(const struct task *task, const struct grid *grid
 
 static void describe_rows(const struct task *task, const char *kind, int64_t rows,
                           const struct stats *stats, const char *limit_key, int64_t source_limit) {
-    struct buffer line = {0};
+    AUTO(buffer_free) struct buffer line = {0};
     buffer_printf(&line, "%s data%s%s: %" PRId64 " rows", kind, task->name ? " of " : "",
                   task->name ? task->name : "", rows);
     if (task->objective.count)
@@ -79,7 +78,6 @@ static void describe_rows(const struct task *task, const char *kind, int64_t row
             task->objective.chunk_length, task->objective.longest.source,
             task->objective.longest.target);
     log_info("%s.", line.bytes);
-    buffer_free(&line);
     for (enum stats_side side = 0; side < STATS_SIDES; side++) stats_log_lengths(stats, side);
     stats_warn(stats, STATS_SOURCE, limit_key, source_limit);
     stats_warn(stats, STATS_TARGET, "data.max_target_tokens", task->data->max_target_tokens);

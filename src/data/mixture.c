@@ -1,5 +1,6 @@
 #include "data/mixture.h"
 
+#include "base/auto.h"
 #include "base/memory.h"
 #include "base/random.h"
 #include "data/rows/rows.h"
@@ -10,20 +11,19 @@
 
 static status open_training(struct task *task, struct cache_request request) {
     const struct data_settings *data = task->data;
+    const struct tokenizer *tokenizer = task->objective.tokenizer;
     if (!data->train.count)
         return settings_refuse(data, "data.train",
                                "no training data is named. Under %s, set train = \"train.csv\", "
                                "with your file's name.",
                                task->name ? "[[data.mixture]]" : "[data]");
-    struct encoding encoding = encoding_of(row_format_of(data), task->objective.tokenizer);
+    AUTO(encoding_free) struct encoding encoding = encoding_of(row_format_of(data), tokenizer);
     encoding.is_running_text = task->objective.count > 0;
     request.files = &data->train;
     request.place = settings_place(data, "data.train");
     request.format = row_format_of(data);
     request.encoding = &encoding;
-    const status opened = cache_open(&task->cache, &request);
-    encoding_free(&encoding);
-    TRY(opened);
+    TRY(cache_open(&task->cache, &request));
     const struct cache_summary *summary = cache_summary(task->cache);
     task->rows =
         task->objective.count ? objective_chunks(&task->objective, summary->tokens) : summary->rows;
@@ -34,9 +34,8 @@ static status open_training(struct task *task, struct cache_request request) {
 
 static status open_without_cache(struct task *task, const struct tokenizer *tokenizer) {
     const struct data_settings *data = task->data;
-    struct encoding encoding = encoding_of(row_format_of(data), tokenizer);
+    AUTO(encoding_free) struct encoding encoding = encoding_of(row_format_of(data), tokenizer);
     const size_t prefix_length = encoding.prefix.count;
-    encoding_free(&encoding);
     if ((int64_t)prefix_length + 1 >=
         min_of(data->max_source_tokens, task->eval->max_source_tokens))
         return settings_refuse(data, "data.source_prefix",

@@ -1,5 +1,6 @@
 #include "data/validation.h"
 
+#include "base/auto.h"
 #include "base/memory.h"
 #include "base/random.h"
 #include "base/tensor.h"
@@ -60,20 +61,18 @@ static status read_pairs(struct reader *reader) {
 
 /* Its reference is the hidden text, as a prediction would be decoded. */
 static void add_decoded_input(const struct reader *reader, struct example row) {
-    struct buffer source = {0}, target = {0};
+    AUTO(buffer_free) struct buffer source = {0}, target = {0};
     tokenizer_decode(reader->encoding.tokenizer, &source, row.source, (size_t)row.source_length);
     tokenizer_decode(reader->encoding.tokenizer, &target, row.target, (size_t)row.target_length);
     string_list_add(&new_input(reader->validation, buffer_text(&source))->references,
                     buffer_text(&target));
-    buffer_free(&source);
-    buffer_free(&target);
 }
 
 static void cut_into_rows(const struct reader *reader, int64_t tokens) {
     struct validation *validation = reader->validation;
     const struct objective *objective = reader->objective;
-    int32_t *ids = memory_new((size_t)objective->longest.source + (size_t)objective->longest.target,
-                              sizeof *ids);
+    AUTO_FREE int32_t *ids = memory_new(
+        (size_t)objective->longest.source + (size_t)objective->longest.target, sizeof *ids);
     for (int64_t chunk = 0; chunk < objective_chunks(objective, tokens); chunk++) {
         const int64_t first = chunk * objective->chunk_length;
         const struct example row =
@@ -83,7 +82,6 @@ static void cut_into_rows(const struct reader *reader, int64_t tokens) {
         if (needs_predictions(reader->eval)) add_decoded_input(reader, row);
         dataset_add(&validation->rows, row);
     }
-    free(ids);
 }
 
 static status read_running_text(struct reader *reader) {

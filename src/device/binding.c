@@ -1,6 +1,7 @@
 #include "device/binding.h"
 
 #include "backend/gpus.h"
+#include "base/auto.h"
 #include "base/environment.h"
 #include "base/log.h"
 #include "device/cgroup.h"
@@ -111,15 +112,13 @@ static void log_ranks(const struct grid *grid, const struct backend *backend) {
     log_info("Grid: %d data parallel x %d tensor parallel, on %s in %s.", grid_size(grid, GRID_DP),
              grid_size(grid, GRID_TP), backend_kind_name(backend->request.kind),
              precision_name(backend->request.precision));
-    struct buffer line = {0}, lines = {0};
+    AUTO(buffer_free) struct buffer line = {0}, lines = {0};
     if (ranks <= MOST_RANKS_LISTED || backend->request.kind == BACKEND_CUDA ||
         grid_rank(grid, GRID_NODE) == 0)
         buffer_printf(&line, "\n  rank %d on %s: %s", grid_rank(grid, GRID_ALL), host_name().text,
                       backend->description);
     grid_host_gather(grid, GRID_ALL, &lines, line.bytes, line.size);
     if (lines.size) log_info("%s", lines.bytes + 1);
-    buffer_free(&lines);
-    buffer_free(&line);
 }
 
 status binding_open(struct backend **out, struct machine *machine, const struct grid *grid,

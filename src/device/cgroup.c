@@ -1,19 +1,18 @@
 #include "device/cgroup.h"
 
+#include "base/auto.h"
 #include "base/strings.h"
 
 #include <limits.h>
 #include <math.h>
 #include <stdio.h>
-#include <stdlib.h>
 #include <string.h>
 
 /* The file's number, over the period that may follow it. Infinite when the file is absent, or says
  * "max" or -1. */
 static double limit_in(const char *folder, const char *name) {
-    char *path = string_format("%s/%s", folder, name);
+    AUTO_FREE char *path = string_format("%s/%s", folder, name);
     FILE *file = fopen(path, "r");
-    free(path);
     if (!file) return INFINITY;
     double limit = -1, period = 1;
     const bool is_limited = fscanf(file, "%lf %lf", &limit, &period) > 0 && limit >= 0;
@@ -40,17 +39,15 @@ static void heed_line(struct cgroup_limits *limits, const char *root, char *line
     *group++ = '\0';
     for (char *end = group + strcspn(group, "\n"); end; end = strrchr(group, '/')) {
         *end = '\0';
-        char *folder = string_format("%s/sys/fs/cgroup/%s%s", root, controllers, group);
+        AUTO_FREE char *folder = string_format("%s/sys/fs/cgroup/%s%s", root, controllers, group);
         heed_folder(limits, folder);
-        free(folder);
     }
 }
 
 struct cgroup_limits cgroup_limits(const char *root) {
     struct cgroup_limits limits = {INFINITY, INFINITY};
-    char *path = string_format("%s/proc/self/cgroup", root);
+    AUTO_FREE char *path = string_format("%s/proc/self/cgroup", root);
     FILE *groups = fopen(path, "r");
-    free(path);
     if (!groups) return limits;
     for (char line[PATH_MAX]; fgets(line, sizeof line, groups);) heed_line(&limits, root, line);
     fclose(groups);

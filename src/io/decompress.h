@@ -8,5 +8,5 @@ struct decompressor;
 struct decompressor *decompressor_open(const char *path);
 /* Accepts NULL. */
 void decompressor_close(struct decompressor *self);
-/* Fills `bytes`, wholly unless the file ends. Returns NULL, or what is wrong with the file. */
+/* Fills `bytes`, wholly unless the file ends. Returns NULL, or a static text of the damage. */
 const char *decompressor_read(struct decompressor *self, char *bytes, size_t size, size_t *got);

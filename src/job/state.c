@@ -1,5 +1,6 @@
 #include "job/state.h"
 
+#include "base/auto.h"
 #include "base/dir_lock.h"
 #include "base/files.h"
 #include "base/strings.h"
@@ -16,50 +17,44 @@
 /* On a full disk, the old file's block can still say that the run has failed. */
 static status replace_or_overwrite(const char *path, const char *line) {
     const status replaced = file_replace(path, line, strlen(line));
-    const int descriptor = replaced.code == STATUS_OK ? -1 : open(path, O_WRONLY | O_CLOEXEC);
+    AUTO_CLOSE const int descriptor =
+        replaced.code == STATUS_OK ? -1 : open(path, O_WRONLY | O_CLOEXEC);
     if (descriptor < 0) return replaced;
     const bool is_written =
         file_write_at(descriptor, line, strlen(line), 0, path).code == STATUS_OK &&
         ftruncate(descriptor, (off_t)strlen(line)) == 0;
-    close(descriptor);
     return is_written ? OK : replaced;
 }
 
 /* A message may quote any bytes, or be cut inside a character. */
 static json_t *valid_string(const char *text) {
-    struct buffer valid = {0};
+    AUTO(buffer_free) struct buffer valid = {0};
     while (*text) utf8_append(&valid, utf8_take(&text));
-    json_t *string = json_string(buffer_text(&valid));
-    buffer_free(&valid);
-    return string;
+    return json_string(buffer_text(&valid));
 }
 
 /* The job script and state_fail_on_death match this line as text, so its order and spacing stay. */
 static char *line_of(struct state state) {
     static int64_t saved_step = STATE_STEP_AS_BEFORE;
     if (state.saved_step >= 0) saved_step = state.saved_step;
-    json_t *object =
+    json_auto_t *object =
         json_pack("{ss sI so? so* so*}", "state", state.name, "step", (json_int_t)state.step,
                   "reason", state.reason ? valid_string(state.reason) : NULL, "saved_step",
                   saved_step >= 0 ? json_integer(saved_step) : NULL, "stalled",
                   state.is_stalled ? json_true() : NULL);
-    char *text = json_dumps(object, 0), *line = string_format("%s\n", text);
-    free(text);
-    json_decref(object);
-    return line;
+    AUTO_FREE char *text = json_dumps(object, 0);
+    return string_format("%s\n", text);
 }
 
 status state_write(const char *output, struct state state) {
-    char *line = line_of(state);
+    AUTO_FREE char *line = line_of(state);
     const char *copy = getenv("T5MPI_STATUS_FILE");
     status written = copy && copy[0] ? replace_or_overwrite(copy, line) : OK;
     if (output) {
-        char *path = path_join(output, "status.json");
+        AUTO_FREE char *path = path_join(output, "status.json");
         const status own = replace_or_overwrite(path, line);
         if (own.code != STATUS_OK) written = own;
-        free(path);
     }
-    free(line);
     return written;
 }
 
@@ -70,19 +65,15 @@ void state_copy_failure(void *unused, status cause) {
 }
 
 static json_t *load(const char *output) {
-    char *path = path_join(output, "status.json");
-    json_t *state = json_load_file(path, 0, NULL);
-    free(path);
-    return state;
+    AUTO_FREE char *path = path_join(output, "status.json");
+    return json_load_file(path, 0, NULL);
 }
 
 bool state_is(const char *output, const char *name, int64_t *step) {
-    json_t *state = load(output);
+    json_auto_t *state = load(output);
     const char *found = json_string_value(json_object_get(state, "state"));
-    const bool matches = found && strcmp(found, name) == 0;
     if (step) *step = json_integer_value(json_object_get(state, "step"));
-    json_decref(state);
-    return matches;
+    return found && strcmp(found, name) == 0;
 }
 
 json_t *state_read(const char *output) {
@@ -98,12 +89,8 @@ json_t *state_read(const char *output) {
 
 /* The next owner removes the lease before it writes a state of its own. */
 struct exit_hook state_fail_on_death(const char *output, const char *lease) {
-    char *folder = path_absolute(output), *path = path_join(folder, "status.json");
-    const struct exit_hook hook =
-        exit_hook_set("[ -e \"$1\" ] && grep -q '^{\"state\": \"running\"' \"$2\" && sed -i "
-                      "'s/\"running\"/\"failed\"/; s/null/\"" KILLED "\"/' \"$2\"",
-                      lease, path);
-    free(path);
-    free(folder);
-    return hook;
+    AUTO_FREE char *folder = path_absolute(output), *path = path_join(folder, "status.json");
+    return exit_hook_set("[ -e \"$1\" ] && grep -q '^{\"state\": \"running\"' \"$2\" && sed -i "
+                         "'s/\"running\"/\"failed\"/; s/null/\"" KILLED "\"/' \"$2\"",
+                         lease, path);
 }

@@ -4,6 +4,7 @@
  * file, which is cheap, and each tokenizes only its turn of the blocks. */
 #include "data/cache/format.h"
 
+#include "base/auto.h"
 #include "base/clock.h"
 #include "base/files.h"
 #include "base/log.h"
@@ -199,11 +200,10 @@ static int in_row_order(const void *left, const void *right) {
 }
 
 static void append_stats(struct buffer *index, const struct buffer *lines) {
-    struct stats whole = {0};
+    AUTO(stats_free) struct stats whole = {0};
     for (const char *line = lines->bytes, *end; (end = strchr(line, '\n')); line = end + 1)
         stats_merge_text(&whole, line, (size_t)(end - line));
     stats_write(&whole, index);
-    stats_free(&whole);
 }
 
 static status write_index(const char *entry, int parts, const struct buffer *all_built,
@@ -212,7 +212,7 @@ static status write_index(const char *entry, int parts, const struct buffer *all
     struct cache_header header = {.blocks = (int64_t)(all_built->size / sizeof *built),
                                   .parts = parts};
     if (built) qsort(built, (size_t)header.blocks, sizeof *built, in_row_order);
-    struct buffer index = {0};
+    AUTO(buffer_free) struct buffer index = {0};
     buffer_append(&index, &header, sizeof header);
     for (struct built_block *b = built; b < built + header.blocks; b++) {
         b->block.first_row = header.rows;
@@ -228,25 +228,17 @@ static status write_index(const char *entry, int parts, const struct buffer *all
     header.checksum =
         XXH3_64bits(index.bytes + sizeof header.checksum, index.size - sizeof header.checksum);
     memcpy(index.bytes, &header, sizeof header);
-    char *path = path_join(entry, "index");
-    const status written = cache_advise(file_replace(path, index.bytes, index.size));
-    free(path);
-    buffer_free(&index);
-    return written;
+    AUTO_FREE char *path = path_join(entry, "index");
+    return cache_advise(file_replace(path, index.bytes, index.size));
 }
 
 static status combine_parts(const struct builder *builder, const char *entry) {
     const struct grid *grid = builder->request->grid;
-    struct buffer line = {0}, all_stats = {0}, all_built = {0};
+    AUTO(buffer_free) struct buffer line = {0}, all_stats = {0}, all_built = {0};
     stats_write(&builder->stats, &line);
     grid_host_gather(grid, GRID_ALL, &all_stats, line.bytes, line.size);
     grid_host_gather(grid, GRID_ALL, &all_built, builder->built.bytes, builder->built.size);
-    const status written =
-        grid_is_leader(grid) ? write_index(entry, builder->parts, &all_built, &all_stats) : OK;
-    buffer_free(&all_built);
-    buffer_free(&all_stats);
-    buffer_free(&line);
-    return grid_agree(grid, written);
+    return ON_LEADER(grid, write_index(entry, builder->parts, &all_built, &all_stats));
 }
 
 status cache_build(const char *entry, const struct cache_request *request,

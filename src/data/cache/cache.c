@@ -1,6 +1,7 @@
 /* cache.c: finds, builds, publishes and clears up cache entries. */
 #include "data/cache/cache.h"
 
+#include "base/auto.h"
 #include "base/clock.h"
 #include "base/environment.h"
 #include "base/files.h"
@@ -43,9 +44,8 @@ static bool is_abandoned(const char *path, const char *own_prefix) {
 static void remove_abandoned(const char *folder, const char *own_prefix) {
     DIR *listing = opendir(folder);
     for (const struct dirent *item; listing && (item = readdir(listing));) {
-        char *path = path_join(folder, item->d_name);
+        AUTO_FREE char *path = path_join(folder, item->d_name);
         if (is_abandoned(path, own_prefix)) folder_remove(path);
-        free(path);
     }
     if (listing) closedir(listing);
 }
@@ -53,11 +53,10 @@ static void remove_abandoned(const char *folder, const char *own_prefix) {
 static status start_partial(struct cache *cache) {
     static int builds;
     cache->made_folder = !path_exists(cache->folder);
-    char *prefix = partial_prefix();
+    AUTO_FREE char *prefix = partial_prefix();
     remove_abandoned(cache->folder, prefix);
     cache->partial = string_format("%s/%s%d.%.0f-%d", cache->folder, prefix, (int)getpid(),
                                    clock_unix_seconds() * 1e6, builds++);
-    free(prefix);
     return cache_advise(folder_create(cache->partial));
 }
 
@@ -78,15 +77,13 @@ static status build(struct cache *cache, const struct cache_request *request,
     const struct grid *grid = request->grid;
     const double started = clock_seconds();
     TRY(grid_agree_patiently(grid, grid_is_leader(grid) ? start_partial(cache) : OK));
-    char *partial = string_copy(cache->partial);
+    AUTO_FREE char *partial = string_copy(cache->partial);
     grid_broadcast_string(grid, &partial);
-    status built = cache_build(partial, request, paths);
+    const status built = cache_build(partial, request, paths);
     if (built.code == STATUS_STOPPED)
         log_info("Tokenizing will start over. `t5mpi prepare` does it ahead of the job.");
-    if (built.code == STATUS_OK)
-        built = grid_agree_patiently(grid, cache_map_open(&cache->map, partial, turn_of(grid)));
-    free(partial);
     TRY(built);
+    TRY(grid_agree_patiently(grid, cache_map_open(&cache->map, partial, turn_of(grid))));
     TRY(check_unchanged(cache, request, paths));
     const double seconds = clock_seconds() - started;
     log_info("Tokenized %s%s in %s.", paths->items[0],
@@ -120,20 +117,15 @@ static status map_or_build(struct cache *cache, const struct cache_request *requ
     return build(cache, request, paths);
 }
 
-static status list_files(struct string_list *paths, const struct cache_request *request) {
-    TRY(grid_agree(request->grid, table_list_files(paths, request->files)));
-    return grid_compare_files(request->grid, paths, "the list of files in data.train");
-}
-
 status cache_open(struct cache **out, const struct cache_request *request) {
     struct cache *cache = *out = memory_new(1, sizeof *cache);
     cache->folder = string_copy(request->folder);
-    struct string_list paths = {0};
-    status opened = list_files(&paths, request);
-    if (opened.code == STATUS_OK) opened = map_or_build(cache, request, &paths);
-    if (opened.code == STATUS_OK) stats_log_notes(&cache->map.summary.stats, &paths);
-    string_list_free(&paths);
-    return opened;
+    AUTO(string_list_free) struct string_list paths = {0};
+    TRY(grid_agree(request->grid, table_list_files(&paths, request->files)));
+    TRY(grid_compare_files(request->grid, &paths, "the list of files in data.train"));
+    TRY(map_or_build(cache, request, &paths));
+    stats_log_notes(&cache->map.summary.stats, &paths);
+    return OK;
 }
 
 /* If another job has got there first, the rename fails and this job goes on with its own copy. */

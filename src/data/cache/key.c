@@ -1,12 +1,12 @@
 /* key.c: the hash that names a cache entry. */
 #include "data/cache/format.h"
 
+#include "base/auto.h"
 #include "base/files.h"
 #include "base/random.h"
 #include "io/table/kinds.h"
 
 #include <inttypes.h>
-#include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
 #include <time.h>
@@ -26,11 +26,10 @@ static char *stamp_path(const char *folder, const struct stat *info) {
 }
 
 static bool recall(uint64_t *hash, const char *stamp) {
-    struct buffer contents = {0};
+    AUTO(buffer_free) struct buffer contents = {0};
     const bool is_whole = file_read(&contents, stamp, sizeof *hash).code == STATUS_OK &&
                           contents.size == sizeof *hash;
     if (is_whole) memcpy(hash, contents.bytes, sizeof *hash);
-    buffer_free(&contents);
     return is_whole;
 }
 
@@ -40,16 +39,13 @@ static status hash_contents(uint64_t *hash, const char *path, const char *folder
     if (stat(path, &info) != 0) return fail_errno("%s: cannot read it", path);
     const bool remembers =
         info.st_size >= least_remembered && time(NULL) - info.st_ctim.tv_sec >= SECONDS_TO_SETTLE;
-    char *stamp = stamp_path(folder, &info);
-    status result = OK;
-    if (!remembers || !recall(hash, stamp)) {
-        result = file_hash(hash, path);
-        /* Failing to remember only costs time. */
-        if (remembers && result.code == STATUS_OK && folder_create(folder).code == STATUS_OK)
-            file_replace(stamp, hash, sizeof *hash);
-    }
-    free(stamp);
-    return result;
+    AUTO_FREE char *stamp = stamp_path(folder, &info);
+    if (remembers && recall(hash, stamp)) return OK;
+    TRY(file_hash(hash, path));
+    /* Failing to remember only costs time. */
+    if (remembers && folder_create(folder).code == STATUS_OK)
+        file_replace(stamp, hash, sizeof *hash);
+    return OK;
 }
 
 /* The same bytes read differently under another extension. */

@@ -1,5 +1,6 @@
 #include "data/cache/map.h"
 
+#include "base/auto.h"
 #include "base/files.h"
 #include "base/memory.h"
 
@@ -8,13 +9,17 @@
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
-#include <unistd.h>
 #include <xxhash.h>
 
 /* Per rank. Past this, reading every block would delay the start. */
 enum { MOST_CHECKED_BYTES = 256 << 20 };
 
-static status map_open_file(struct mapping *mapping, int descriptor, const char *path) {
+static status map_file(struct mapping *mapping, const char *entry, const char *name) {
+    AUTO_FREE char *path = path_join(entry, name);
+    AUTO_CLOSE const int descriptor = open(path, O_RDONLY | O_CLOEXEC);
+    if (descriptor < 0)
+        return path_exists(path) ? fail_errno("%s: cannot open it", path)
+                                 : fail(STATUS_DAMAGED, "%s is missing", path);
     struct stat info;
     if (fstat(descriptor, &info) != 0) return fail_errno("%s: cannot read it", path);
     if (info.st_size == 0) return OK;
@@ -23,17 +28,6 @@ static status map_open_file(struct mapping *mapping, int descriptor, const char 
     *mapping = (struct mapping){bytes, (size_t)info.st_size, .path = string_copy(path)};
     cache_guard(mapping);
     return OK;
-}
-
-/* Frees `path`. */
-static status map_file(struct mapping *mapping, char *path) {
-    const int descriptor = open(path, O_RDONLY | O_CLOEXEC);
-    const status mapped = descriptor >= 0     ? map_open_file(mapping, descriptor, path)
-                          : path_exists(path) ? fail_errno("%s: cannot open it", path)
-                                              : fail(STATUS_DAMAGED, "%s is missing", path);
-    if (descriptor >= 0) close(descriptor);
-    free(path);
-    return mapped;
 }
 
 static status read_index(struct cache_map *map, const char *entry) {
@@ -72,11 +66,13 @@ static status check_blocks(const struct cache_map *map, const char *entry, struc
 
 status cache_map_open(struct cache_map *map, const char *entry, struct range turn) {
     *map = (struct cache_map){0};
-    TRY(map_file(&map->index, path_join(entry, "index")));
+    TRY(map_file(&map->index, entry, "index"));
     TRY(read_index(map, entry));
     map->parts = memory_new((size_t)map->header.parts, sizeof *map->parts);
-    for (int part = 0; part < map->header.parts; part++)
-        TRY(map_file(&map->parts[part], string_format("%s/part-%d", entry, part)));
+    for (int part = 0; part < map->header.parts; part++) {
+        AUTO_FREE char *name = string_format("part-%d", part);
+        TRY(map_file(&map->parts[part], entry, name));
+    }
     return check_blocks(map, entry, turn);
 }
 

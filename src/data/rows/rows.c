@@ -1,5 +1,6 @@
 #include "data/rows/rows.h"
 
+#include "base/auto.h"
 #include "base/memory.h"
 #include "grid/compare.h"
 
@@ -47,11 +48,8 @@ void rows_close(struct rows *rows) {
 
 status rows_compare_files(const struct grid *grid, const struct string_list *files,
                           const char *key) {
-    struct string_list paths = {0};
-    char *what = string_format("the list of files in %s", key);
-    status compared = grid_agree(grid, table_list_files(&paths, files));
-    if (compared.code == STATUS_OK) compared = grid_compare_files(grid, &paths, what);
-    free(what);
-    string_list_free(&paths);
-    return compared;
+    AUTO(string_list_free) struct string_list paths = {0};
+    AUTO_FREE char *what = string_format("the list of files in %s", key);
+    TRY(grid_agree(grid, table_list_files(&paths, files)));
+    return grid_compare_files(grid, &paths, what);
 }

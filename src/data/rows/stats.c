@@ -1,6 +1,7 @@
 /* The counters are a JSON tree, so one walk merges them and the cache can store them. */
 #include "data/rows/stats.h"
 
+#include "base/auto.h"
 #include "base/log.h"
 #include "base/memory.h"
 #include "base/tensor.h"
@@ -54,18 +55,16 @@ void stats_add(struct stats *stats, enum stats_side side, const struct tokenizer
     if (text[strspn(text, " \t\r\n")] == '\0') count(counts, "empty", 1);
     if (!may_lose_characters(tokenizer, text, ids, length)) return;
 
-    struct string_list lost = {0};
+    AUTO(string_list_free) struct string_list lost = {0};
     tokenizer_list_losses(tokenizer, &lost, text);
     if (lost.count) count(counts, "lossy", 1);
     for (size_t i = 0; i < lost.count; i++) count(branch(counts, "lost"), lost.items[i], 1);
-    string_list_free(&lost);
 }
 
 void stats_add_notes(struct stats *stats, size_t file, const struct string_list *notes) {
-    char *number = string_format("%zu", file);
+    AUTO_FREE char *number = string_format("%zu", file);
     for (size_t i = 0; i < notes->count; i++)
         count(branch(branch(root_of(stats), "notes"), number), notes->items[i], 1);
-    free(number);
 }
 
 static void add_tree(json_t *sum, json_t *part) {
@@ -89,17 +88,15 @@ void stats_free(struct stats *stats) {
 }
 
 void stats_write(const struct stats *stats, struct buffer *text) {
-    char *line = stats->counts ? json_dumps(stats->counts, JSON_COMPACT | JSON_SORT_KEYS) : NULL;
+    AUTO_FREE char *line =
+        stats->counts ? json_dumps(stats->counts, JSON_COMPACT | JSON_SORT_KEYS) : NULL;
     buffer_printf(text, "%s\n", line ? line : "{}");
-    free(line);
 }
 
 bool stats_merge_text(struct stats *stats, const char *text, size_t size) {
-    struct stats part = {json_loadb(text, size, 0, NULL)};
-    const bool is_stats = json_is_object(part.counts);
-    stats_merge(stats, &part);
-    stats_free(&part);
-    return is_stats;
+    json_auto_t *counts = json_loadb(text, size, 0, NULL);
+    add_tree(root_of(stats), counts);
+    return json_is_object(counts);
 }
 
 static json_t *entry_of(const struct stats *stats, enum stats_side side, const char *key) {
@@ -111,7 +108,7 @@ static int64_t counter_of(const struct stats *stats, enum stats_side side, const
 }
 
 int32_t stats_length(const struct stats *stats, enum stats_side side, double fraction) {
-    int64_t *rows = memory_new(LONGEST_COUNTED + 1, sizeof *rows);
+    AUTO_FREE int64_t *rows = memory_new(LONGEST_COUNTED + 1, sizeof *rows);
     const char *key;
     json_t *value;
     json_object_foreach(entry_of(stats, side, "lengths"), key, value)
@@ -121,7 +118,6 @@ int32_t stats_length(const struct stats *stats, enum stats_side side, double fra
     int64_t wanted = min_of(total, max_of(1, (int64_t)ceil(fraction * (double)total)));
     int32_t length = 0;
     while (length < LONGEST_COUNTED && (wanted -= rows[length]) > 0) length++;
-    free(rows);
     return length;
 }
 
@@ -131,11 +127,10 @@ int64_t stats_truncated(const struct stats *stats, enum stats_side side) {
 
 void stats_log_notes(const struct stats *stats, const struct string_list *paths) {
     for (size_t file = 0; file < paths->count; file++) {
-        char *number = string_format("%zu", file);
+        AUTO_FREE char *number = string_format("%zu", file);
         json_t *notes = json_object_get(json_object_get(stats->counts, "notes"), number), *value;
         const char *note;
         json_object_foreach(notes, note, value) table_notes_repeat(paths->items[file], note);
-        free(number);
     }
 }
 
@@ -169,25 +164,24 @@ static void list_unknown(struct buffer *text, json_t *lost) {
     buffer_printf(text, " The vocabulary lacks");
     for (int i = 0; i < CHARACTERS_SHOWN && json_object_size(lost); i++) {
         int64_t rows;
-        char *character = take_commonest(lost, &rows);
+        AUTO_FREE char *character = take_commonest(lost, &rows);
         const unsigned char first = (unsigned char)character[0];
         if (iscntrl(first))
             buffer_printf(text, "%s U+%04X", i ? "," : "", first);
         else
             buffer_printf(text, "%s %s", i ? "," : "", character);
         buffer_printf(text, " (in %" PRId64 ")", rows);
-        free(character);
     }
     if (json_object_size(lost)) buffer_printf(text, " and %zu more", json_object_size(lost));
     buffer_printf(text, ".");
 }
 
 static void warn_of_losses(const struct stats *stats, enum stats_side side) {
-    json_t *lost = json_copy(entry_of(stats, side, "lost"));
+    json_auto_t *lost = json_copy(entry_of(stats, side, "lost"));
     const bool loses_returns = json_object_del(lost, "\r") == 0;
     const bool loses_breaks = json_object_del(lost, "\n") == 0 || loses_returns;
     const bool loses_tabs = json_object_del(lost, "\t") == 0;
-    struct buffer text = {0};
+    AUTO(buffer_free) struct buffer text = {0};
     if (json_object_size(lost)) list_unknown(&text, lost);
     if (loses_breaks || loses_tabs)
         buffer_printf(&text, " %s become spaces.",
@@ -197,8 +191,6 @@ static void warn_of_losses(const struct stats *stats, enum stats_side side) {
     log_warning("%" PRId64 " %s lose characters in the tokenizer.%s\nTo keep them, list them in "
                 "model.add_tokens, or use a multilingual or byte-level model.",
                 counter_of(stats, side, "lossy"), side_names[side], buffer_text(&text));
-    buffer_free(&text);
-    json_decref(lost);
 }
 
 void stats_warn(const struct stats *stats, enum stats_side side, const char *limit_key,

@@ -1,5 +1,6 @@
 #include "io/hub/cache.h"
 
+#include "base/auto.h"
 #include "base/environment.h"
 #include "base/files.h"
 #include "base/log.h"
@@ -27,9 +28,8 @@ static char *expand_home(const char *path) {
     const size_t length = strcspn(path, "/");
     const char *home = length == 1 ? environment_value("HOME") : NULL;
     if (!home) {
-        char *name = string_format("%.*s", (int)length - 1, path + 1);
+        AUTO_FREE char *name = string_format("%.*s", (int)length - 1, path + 1);
         const struct passwd *user = name[0] ? getpwnam(name) : getpwuid(getuid());
-        free(name);
         if (user) home = user->pw_dir;
     }
     return home ? string_format("%s%s", home, path + length) : string_copy(path);
@@ -44,37 +44,32 @@ static size_t append_variable(struct buffer *out, const char *text) {
     size_t length = 0;
     while (isalnum((unsigned char)start[length]) || start[length] == '_') length++;
     if (braces && start[length] != '}') return 0;
-    char *name = string_format("%.*s", (int)length, start);
+    AUTO_FREE char *name = string_format("%.*s", (int)length, start);
     const char *value = getenv(name);
-    free(name);
     if (value) buffer_printf(out, "%s", value);
     return value ? 1 + length + 2 * braces : 0;
 }
 
 /* As huggingface_hub reads a path. wordexp would also split it, and treat quotes and globs. */
 static char *expand(const char *path) {
-    char *from_home = expand_home(path);
-    struct buffer expanded = {0};
+    AUTO_FREE char *from_home = expand_home(path);
+    AUTO(buffer_free) struct buffer expanded = {0};
     for (const char *rest = from_home; *rest;) {
         const size_t used = append_variable(&expanded, rest);
         if (!used) buffer_append(&expanded, rest, 1);
         rest += used ? used : 1;
     }
-    free(from_home);
-    char *result = string_copy(buffer_text(&expanded));
-    buffer_free(&expanded);
-    return result;
+    return string_copy(buffer_text(&expanded));
 }
 
 /* Where `override` says, else `name` in Hugging Face's home. */
 static char *locate(const char *override, const char *name) {
     if (override) return expand(override);
     const char *home = environment_value("HF_HOME"), *caches = environment_value("XDG_CACHE_HOME");
-    char *path = home ? path_join(home, name)
-                      : string_format("%s/huggingface/%s", caches ? caches : "~/.cache", name);
-    char *expanded = expand(path);
-    free(path);
-    return expanded;
+    AUTO_FREE char *path =
+        home ? path_join(home, name)
+             : string_format("%s/huggingface/%s", caches ? caches : "~/.cache", name);
+    return expand(path);
 }
 
 /* A new string, or NULL if `text` holds no word. */
@@ -83,14 +78,10 @@ static char *first_word(const char *text) {
     return text[0] ? string_format("%.*s", (int)strcspn(text, spaces), text) : NULL;
 }
 
-/* Frees `path`. */
-static char *first_word_of_file(char *path) {
-    struct buffer text = {0};
+static char *first_word_of_file(const char *path) {
+    AUTO(buffer_free) struct buffer text = {0};
     const bool was_read = file_read(&text, path, SMALL_FILE_LIMIT).code == STATUS_OK;
-    char *word = was_read ? first_word(buffer_text(&text)) : NULL;
-    buffer_free(&text);
-    free(path);
-    return word;
+    return was_read ? first_word(buffer_text(&text)) : NULL;
 }
 
 char *hub_cache_token(void) {
@@ -98,21 +89,21 @@ char *hub_cache_token(void) {
     const char *token = environment_value("HF_TOKEN");
     if (!token) token = environment_value("HUGGING_FACE_HUB_TOKEN");
     if (token) return first_word(token);
-    return first_word_of_file(locate(environment_value("HF_TOKEN_PATH"), "token"));
+    AUTO_FREE char *path = locate(environment_value("HF_TOKEN_PATH"), "token");
+    return first_word_of_file(path);
 }
 
 void hub_cache_open(struct hub_cache *cache, const char *name) {
     const char *override = environment_value("HF_HUB_CACHE"), *slash = strchr(name, '/');
-    char *root = locate(override ? override : environment_value("HUGGINGFACE_HUB_CACHE"), "hub");
-    char *key = slash ? string_format("models--%.*s--%s", (int)(slash - name), name, slash + 1)
-                      : string_format("models--%s", name);
+    AUTO_FREE char *root =
+        locate(override ? override : environment_value("HUGGINGFACE_HUB_CACHE"), "hub");
+    AUTO_FREE char *key =
+        slash ? string_format("models--%.*s--%s", (int)(slash - name), name, slash + 1)
+              : string_format("models--%s", name);
     *cache = (struct hub_cache){.folder = path_join(root, key),
                                 .locks = string_format("%s/.locks/%s", root, key)};
-    char *commit = first_word_of_file(path_join(cache->folder, "refs/main"));
+    AUTO_FREE char *ref = path_join(cache->folder, "refs/main"), *commit = first_word_of_file(ref);
     if (commit) hub_cache_choose(cache, commit);
-    free(commit);
-    free(key);
-    free(root);
 }
 
 void hub_cache_close(struct hub_cache *cache) {
@@ -130,47 +121,35 @@ bool hub_cache_choose(struct hub_cache *cache, const char *commit) {
 }
 
 static status create_parent(const char *path) {
-    char *parent = path_parent(path);
-    const status result = folder_create(parent);
-    free(parent);
-    return result;
+    AUTO_FREE char *parent = path_parent(path);
+    return folder_create(parent);
 }
 
 static bool is_held_elsewhere(int descriptor) {
     return flock(descriptor, LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK;
 }
 
-/* Waits for the lock that huggingface_hub takes too; close `*descriptor` to release it. On a file
- * system without locks it goes on, and the checksum catches a collision. */
+/* Waits for the lock that huggingface_hub takes too; close `*descriptor` whether or not this fails.
+ * On a file system without locks it goes on, and the checksum catches a collision. */
 static status lock(int *descriptor, const struct hub_cache *cache, const char *key,
                    const char *what) {
     TRY(folder_create(cache->locks));
-    char *path = string_format("%s/%s.lock", cache->locks, key);
+    AUTO_FREE char *path = string_format("%s/%s.lock", cache->locks, key);
     *descriptor = open(path, O_RDWR | O_CREAT | O_CLOEXEC, 0666);
-    const status opened = *descriptor < 0 ? fail_errno("%s: cannot write it", path) : OK;
-    free(path);
-    TRY(opened);
+    if (*descriptor < 0) return fail_errno("%s: cannot write it", path);
     if (!is_held_elsewhere(*descriptor)) return OK;
     log_info("Waiting for another process, which is fetching %s", what);
-    status waited = OK;
-    while (waited.code == STATUS_OK && is_held_elsewhere(*descriptor)) waited = stop_sleep(0.1);
-    if (waited.code != STATUS_OK) close(*descriptor);
-    return waited;
+    while (is_held_elsewhere(*descriptor)) TRY(stop_sleep(0.1));
+    return OK;
 }
 
 status hub_cache_publish(const struct hub_cache *cache) {
-    char *known = first_word_of_file(path_join(cache->folder, "refs/main"));
-    const bool is_current = known && strcmp(known, cache->commit) == 0;
-    free(known);
-    if (is_current) return OK;
-    int descriptor;
+    AUTO_FREE char *ref = path_join(cache->folder, "refs/main"), *known = first_word_of_file(ref);
+    if (known && strcmp(known, cache->commit) == 0) return OK;
+    AUTO_CLOSE int descriptor = -1;
     TRY(lock(&descriptor, cache, "main", "this model"));
-    char *path = path_join(cache->folder, "refs/main");
-    status result = create_parent(path);
-    if (result.code == STATUS_OK) result = file_replace(path, cache->commit, strlen(cache->commit));
-    free(path);
-    close(descriptor);
-    return result;
+    TRY(create_parent(ref));
+    return file_replace(ref, cache->commit, strlen(cache->commit));
 }
 
 static char *path_in(const struct hub_cache *cache, const char *part, const char *file) {
@@ -178,10 +157,8 @@ static char *path_in(const struct hub_cache *cache, const char *part, const char
 }
 
 static bool exists_in(const struct hub_cache *cache, const char *part, const char *file) {
-    char *path = path_in(cache, part, file);
-    const bool exists = cache->commit[0] && path_exists(path);
-    free(path);
-    return exists;
+    AUTO_FREE char *path = path_in(cache, part, file);
+    return cache->commit[0] && path_exists(path);
 }
 
 bool hub_cache_has(const struct hub_cache *cache, const char *file) {
@@ -194,9 +171,8 @@ bool hub_cache_knows_absent(const struct hub_cache *cache, const char *file) {
 
 /* The marker only saves a request next time, so a failure does not matter. */
 void hub_cache_note_absent(const struct hub_cache *cache, const char *file) {
-    char *path = path_in(cache, ".no_exist", file);
+    AUTO_FREE char *path = path_in(cache, ".no_exist", file);
     if (create_parent(path).code == STATUS_OK) file_replace(path, "", 0);
-    free(path);
 }
 
 static status download_blob(const char *blob, struct hub_client *client, const char *commit,
@@ -211,14 +187,11 @@ static status download_blob(const char *blob, struct hub_client *client, const c
 static status link_blob(const struct hub_cache *cache, const char *file, const char *blob) {
     if (hub_cache_has(cache, file)) return OK;
     TRY(folder_create(cache->snapshot));
-    char *link = path_join(cache->snapshot, file);
-    char *target = string_format("../../blobs/%s", path_name(blob));
+    AUTO_FREE char *link = path_join(cache->snapshot, file);
+    AUTO_FREE char *target = string_format("../../blobs/%s", path_name(blob));
     unlink(link); /* The link may be left over from a blob that was deleted. */
     /* A file system without links gets the file itself. */
-    const status result = symlink(target, link) == 0 ? OK : file_rename(blob, link);
-    free(target);
-    free(link);
-    return result;
+    return symlink(target, link) == 0 ? OK : file_rename(blob, link);
 }
 
 status hub_cache_add(const struct hub_cache *cache, struct hub_client *client, const char *file,
@@ -231,12 +204,9 @@ status hub_cache_add(const struct hub_cache *cache, struct hub_client *client, c
                     "HF_ENDPOINT to a mirror that keeps the hub's ETags, or fill the cache "
                     "unverified with `hf download %s`.",
                     file, etag, hub_client_name(client));
-    int descriptor;
+    AUTO_CLOSE int descriptor = -1;
     TRY(lock(&descriptor, cache, etag, file));
-    char *blob = string_format("%s/blobs/%s", cache->folder, etag);
-    status result = download_blob(blob, client, cache->commit, file, description);
-    if (result.code == STATUS_OK) result = link_blob(cache, file, blob);
-    free(blob);
-    close(descriptor);
-    return result;
+    AUTO_FREE char *blob = string_format("%s/blobs/%s", cache->folder, etag);
+    TRY(download_blob(blob, client, cache->commit, file, description));
+    return link_blob(cache, file, blob);
 }

@@ -1,5 +1,6 @@
 #include "io/hub/digest.h"
 
+#include "base/auto.h"
 #include "base/files.h"
 #include "base/memory.h"
 #include "base/stop.h"
@@ -11,7 +12,6 @@
 #include <nettle/nettle-meta.h>
 #include <nettle/sha2.h>
 #include <nettle/version.h>
-#include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
@@ -46,20 +46,17 @@ static status feed(void *state, const struct digest *digest, int descriptor, con
     const int64_t size = lseek(descriptor, 0, SEEK_END);
     if (size < 0) return fail_errno("%s: cannot read it", path);
     if (digest->is_of_git_blob) {
-        char *prefix = string_format("blob %" PRId64, size);
+        AUTO_FREE char *prefix = string_format("blob %" PRId64, size);
         digest->hash->update(state, strlen(prefix) + 1, (const uint8_t *)prefix);
-        free(prefix);
     }
-    uint8_t *block = memory_new(BLOCK_BYTES, 1);
-    status result = OK;
-    for (int64_t at = 0; at < size && result.code == STATUS_OK; at += BLOCK_BYTES) {
+    AUTO_FREE uint8_t *block = memory_new(BLOCK_BYTES, 1);
+    for (int64_t at = 0; at < size; at += BLOCK_BYTES) {
         const size_t count = (size_t)min_of(BLOCK_BYTES, size - at);
-        result = stop_check();
-        if (result.code == STATUS_OK) result = file_read_at(descriptor, block, count, at, path);
-        if (result.code == STATUS_OK) digest->hash->update(state, count, block);
+        TRY(stop_check());
+        TRY(file_read_at(descriptor, block, count, at, path));
+        digest->hash->update(state, count, block);
     }
-    free(block);
-    return result;
+    return OK;
 }
 
 static status compare(bool *is_equal, const struct digest *digest, int descriptor, const char *path,
@@ -67,28 +64,25 @@ static status compare(bool *is_equal, const struct digest *digest, int descripto
     const struct nettle_hash *hash = digest->hash;
     uint8_t bytes[SHA256_DIGEST_SIZE];
     char text[BASE16_ENCODE_LENGTH(SHA256_DIGEST_SIZE) + 1] = {0};
-    void *state = memory_new(1, hash->context_size);
+    AUTO_FREE void *state = memory_new(1, hash->context_size);
     hash->init(state);
-    const status result = feed(state, digest, descriptor, path);
+    TRY(feed(state, digest, descriptor, path));
 #if NETTLE_VERSION_MAJOR >= 4
     hash->digest(state, bytes);
 #else
     hash->digest(state, hash->digest_size, bytes);
 #endif
-    free(state);
     base16_encode_update(text, hash->digest_size, bytes);
-    *is_equal = result.code == STATUS_OK && strcmp(text, etag) == 0;
-    return result;
+    *is_equal = strcmp(text, etag) == 0;
+    return OK;
 }
 
 status hub_digest_check(bool *is_intact, const char *path, const char *etag) {
     *is_intact = false;
-    const int descriptor = open(path, O_RDONLY | O_CLOEXEC);
+    AUTO_CLOSE const int descriptor = open(path, O_RDONLY | O_CLOEXEC);
     if (descriptor < 0) return fail_errno("%s: cannot open it", path);
-    status result = OK;
-    for (size_t i = 0; i < COUNT_OF(digests) && result.code == STATUS_OK && !*is_intact; i++)
+    for (size_t i = 0; i < COUNT_OF(digests) && !*is_intact; i++)
         if (has_form_of(&digests[i], etag))
-            result = compare(is_intact, &digests[i], descriptor, path, etag);
-    close(descriptor);
-    return result;
+            TRY(compare(is_intact, &digests[i], descriptor, path, etag));
+    return OK;
 }

@@ -1,5 +1,6 @@
 #include "io/hub/download.h"
 
+#include "base/auto.h"
 #include "base/clock.h"
 #include "base/files.h"
 #include "base/log.h"
@@ -7,7 +8,6 @@
 
 #include <fcntl.h>
 #include <inttypes.h>
-#include <stdlib.h>
 #include <unistd.h>
 
 enum { SECONDS_BETWEEN_LINES = 10, LEAST_BYTES_SHOWN = 4 << 20 };
@@ -46,7 +46,7 @@ static status store_bytes(void *context, const char *bytes, size_t size, int64_t
 /* Brings the file at `path` to `size` bytes (-1: unknown), going on from what it holds. */
 static status complete_file(const char *path, struct hub_client *client, const char *commit,
                             const char *file, int64_t size) {
-    const int descriptor = open(path, O_WRONLY | O_CREAT | O_CLOEXEC, 0666);
+    AUTO_CLOSE const int descriptor = open(path, O_WRONLY | O_CREAT | O_CLOEXEC, 0666);
     if (descriptor < 0) return fail_errno("%s: cannot write it", path);
     int64_t held = lseek(descriptor, 0, SEEK_END);
     if (held < 0 || held > size) held = 0;
@@ -59,28 +59,21 @@ static status complete_file(const char *path, struct hub_client *client, const c
     if (result.code == STATUS_OK && fsync(descriptor) != 0)
         result = fail_errno("%s: cannot write it", path);
     log_progress_end();
-    close(descriptor);
     return result;
 }
 
 status hub_download(const char *path, struct hub_client *client, const char *commit,
                     const char *file, const struct hub_file *description) {
-    char *partial = string_format("%s.incomplete", path);
-    status result = OK;
-    bool is_intact = false;
+    AUTO_FREE char *partial = string_format("%s.incomplete", path);
     /* The second try starts from nothing, in case it was the part kept from before that was bad. */
-    for (int tries = 0; tries < 2 && result.code == STATUS_OK && !is_intact; tries++) {
-        result = complete_file(partial, client, commit, file, description->size);
-        if (result.code == STATUS_OK)
-            result = hub_digest_check(&is_intact, partial, description->etag);
-        if (result.code == STATUS_OK && !is_intact) unlink(partial);
+    for (int tries = 0; tries < 2; tries++) {
+        bool is_intact;
+        TRY(complete_file(partial, client, commit, file, description->size));
+        TRY(hub_digest_check(&is_intact, partial, description->etag));
+        if (is_intact) return file_rename(partial, path);
+        unlink(partial);
     }
-    if (result.code == STATUS_OK)
-        result = is_intact ? file_rename(partial, path)
-                           : fail(STATUS_IO,
-                                  "%s arrived twice with the wrong checksum. Is a proxy or a "
-                                  "mirror changing it?",
-                                  file);
-    free(partial);
-    return result;
+    return fail(STATUS_IO,
+                "%s arrived twice with the wrong checksum. Is a proxy or a mirror changing it?",
+                file);
 }

@@ -1,5 +1,6 @@
 #include "io/hub/http.h"
 
+#include "base/auto.h"
 #include "base/environment.h"
 #include "base/log.h"
 #include "base/memory.h"
@@ -104,12 +105,9 @@ static char *origin_of(const char *url) {
 enum place { NOT_HTTP, AT_ENDPOINT, ELSEWHERE };
 
 static enum place place_of(const struct hub_client *client, const char *url) {
-    char *origin = origin_of(url), *ours = origin_of(client->endpoint);
-    const enum place place = strcasecmp(origin, ours) == 0 ? AT_ENDPOINT : ELSEWHERE;
-    const bool is_http = origin[0];
-    free(origin);
-    free(ours);
-    return is_http ? place : NOT_HTTP;
+    AUTO_FREE char *origin = origin_of(url), *ours = origin_of(client->endpoint);
+    if (!origin[0]) return NOT_HTTP;
+    return strcasecmp(origin, ours) == 0 ? AT_ENDPOINT : ELSEWHERE;
 }
 
 static long timeout_from(const char *variable) {
@@ -123,9 +121,8 @@ static void request(struct hub_client *client, const char *url) {
     CURL *curl = client->curl;
     struct curl_slist *lines = curl_slist_append(NULL, "Accept-Encoding: identity");
     if (client->token && place_of(client, url) == AT_ENDPOINT) {
-        char *line = string_format("Authorization: Bearer %s", client->token);
+        AUTO_FREE char *line = string_format("Authorization: Bearer %s", client->token);
         lines = curl_slist_append(lines, line);
-        free(line);
     }
     curl_easy_setopt(curl, CURLOPT_URL, url);
     curl_easy_setopt(curl, CURLOPT_HTTPHEADER, lines);

@@ -1,6 +1,7 @@
 /* Decides which files a model needs, and whether the cache already has them. */
 #include "io/hub/hub.h"
 
+#include "base/auto.h"
 #include "base/environment.h"
 #include "base/files.h"
 #include "base/log.h"
@@ -10,7 +11,6 @@
 #include "io/tensors/shard_index.h"
 
 #include <ctype.h>
-#include <stdlib.h>
 
 enum { LONGEST_NAME_PART = 96, JSON_LIMIT = 16 << 20 };
 
@@ -51,27 +51,23 @@ static const char *offline_variable(void) {
 /* NULL if the file is absent or invalid, which the file's reader reports later. */
 static json_t *cached_json(const struct hub_cache *cache, const char *file) {
     if (!hub_cache_has(cache, file)) return NULL;
-    char *path = path_join(cache->snapshot, file);
+    AUTO_FREE char *path = path_join(cache->snapshot, file);
     json_t *root;
     model_json_read(&root, path, JSON_LIMIT);
-    free(path);
     return root;
 }
 
 static bool has_tokenizer(const struct hub_cache *cache) {
     if (hub_cache_has(cache, "spiece.model") || hub_cache_has(cache, "tokenizer.json")) return true;
     if (hub_cache_has(cache, "vocab.json") && hub_cache_has(cache, "merges.txt")) return true;
-    json_t *config = cached_json(cache, "tokenizer_config.json");
-    const bool is_bytes = strcmp(model_json_text(config, "tokenizer_class"), "ByT5Tokenizer") == 0;
-    json_decref(config);
-    return is_bytes;
+    json_auto_t *config = cached_json(cache, "tokenizer_config.json");
+    return strcmp(model_json_text(config, "tokenizer_class"), "ByT5Tokenizer") == 0;
 }
 
 static bool has_all_of(const struct hub_cache *cache, const char *weights_name) {
-    struct string_list files = {0};
+    AUTO(string_list_free) struct string_list files = {0};
     bool has_all = shard_index_expand(&files, cache->snapshot, weights_name).code == STATUS_OK;
     for (size_t i = 0; i < files.count; i++) has_all &= hub_cache_has(cache, files.items[i]);
-    string_list_free(&files);
     return has_all;
 }
 
@@ -123,29 +119,24 @@ static status fetch_file(const struct hub_cache *cache, struct hub_client *clien
 
 static status fetch_shards(const struct hub_cache *cache, struct hub_client *client,
                            const char *weights_name) {
-    struct string_list shards = {0};
-    status result = shard_index_expand(&shards, cache->snapshot, weights_name);
-    for (size_t i = 0; i < shards.count && result.code == STATUS_OK; i++) {
-        result = fetch_file(cache, client, shards.items[i]);
-        if (result.code == STATUS_OK && !hub_cache_has(cache, shards.items[i]))
-            result = fail(STATUS_BAD_INPUT, "the hub lacks the shard %s, which its index names.",
-                          shards.items[i]);
+    AUTO(string_list_free) struct string_list shards = {0};
+    TRY(shard_index_expand(&shards, cache->snapshot, weights_name));
+    for (size_t i = 0; i < shards.count; i++) {
+        TRY(fetch_file(cache, client, shards.items[i]));
+        if (!hub_cache_has(cache, shards.items[i]))
+            return fail(STATUS_BAD_INPUT, "the hub lacks the shard %s, which its index names.",
+                        shards.items[i]);
     }
-    string_list_free(&shards);
-    return result;
+    return OK;
 }
 
 /* Spares gigabytes of a model that could never load. Only T5 and its kin have a "d_kv". */
 static status refuse_strangers(const struct hub_cache *cache) {
-    json_t *config = cached_json(cache, "config.json");
+    json_auto_t *config = cached_json(cache, "config.json");
     if (!config) return fail(STATUS_BAD_INPUT, "this repository has no valid config.json.");
     const char *type = model_json_text(config, "model_type");
-    const status result =
-        json_object_get(config, "d_kv") || strcmp(type, "t5") == 0
-            ? OK
-            : fail(STATUS_BAD_INPUT, "this is not a T5: its \"model_type\" is \"%s\".", type);
-    json_decref(config);
-    return result;
+    if (json_object_get(config, "d_kv") || strcmp(type, "t5") == 0) return OK;
+    return fail(STATUS_BAD_INPUT, "this is not a T5: its \"model_type\" is \"%s\".", type);
 }
 
 static status fetch_weights(const struct hub_cache *cache, struct hub_client *client) {
@@ -190,17 +181,15 @@ static status blame_adapter(status refusal, struct hub_client *client) {
 }
 
 static status download(char **folder, bool *is_cut_off, const char *name, enum hub_need need) {
-    struct hub_cache cache;
+    AUTO(hub_cache_close) struct hub_cache cache = {0};
     hub_cache_open(&cache, name);
-    char *token = hub_cache_token();
+    AUTO_FREE char *token = hub_cache_token();
     struct hub_client *client = hub_client_create(name, token);
     status result = fetch_all(&cache, client, need);
     if (result.code == STATUS_BAD_INPUT) result = blame_adapter(result, client);
     *is_cut_off = result.code == STATUS_IO && !hub_client_was_answered(client);
     if (result.code == STATUS_OK) *folder = string_copy(cache.snapshot);
     hub_client_destroy(client);
-    free(token);
-    hub_cache_close(&cache);
     return result;
 }
 
@@ -227,11 +216,10 @@ status hub_fetch(char **folder, const char *name, enum hub_need need, bool refre
     *folder = NULL;
     if (!hub_is_name(name))
         return fail(STATUS_BAD_INPUT, "%s: not a hub name, such as google-t5/t5-small.", name);
-    struct hub_cache cache;
+    AUTO(hub_cache_close) struct hub_cache cache = {0};
     hub_cache_open(&cache, name);
     const status result =
         refresh || !is_complete(&cache, need) ? update(folder, &cache, name, need) : OK;
     if (result.code == STATUS_OK && !*folder) *folder = string_copy(cache.snapshot);
-    hub_cache_close(&cache);
     return result.code == STATUS_STOPPED ? result : status_within(result, "%s", name);
 }

@@ -1,5 +1,6 @@
 /* CSV and TSV: finds the header and the separator, then splits rows into cells. libcsv is not used,
  * because conda-forge lacks it, and it would replace only split_line. */
+#include "base/auto.h"
 #include "base/memory.h"
 #include "io/table/notes.h"
 #include "io/table/reader.h"
@@ -121,14 +122,12 @@ static size_t find_column(const struct string_list *cells, const char *name, siz
     for (size_t i = 0; i < cells->count; i++)
         if (strcmp(cells->items[i], name) == 0) found++, *column = i;
     if (found) return found;
-    char *wanted = name_folded(name);
+    AUTO_FREE char *wanted = name_folded(name);
     for (size_t i = 0; i < cells->count; i++) {
         if (strlen(cells->items[i]) > LONGEST_NAME) continue;
-        char *folded = name_folded(cells->items[i]);
+        AUTO_FREE char *folded = name_folded(cells->items[i]);
         if (strcmp(folded, wanted) == 0) found++, *column = i;
-        free(folded);
     }
-    free(wanted);
     return found;
 }
 

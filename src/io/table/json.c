@@ -1,4 +1,5 @@
 /* JSON and JSON Lines: finds the rows of each document, and follows paths into them. */
+#include "base/auto.h"
 #include "base/memory.h"
 #include "io/table/json_document.h"
 #include "io/table/notes.h"
@@ -72,15 +73,13 @@ static void path_free(struct path *path) {
 static json_t *member_of(json_t *object, const char *name) {
     json_t *found = json_object_get(object, name), *value;
     if (found) return found;
-    char *wanted = name_folded(name);
+    AUTO_FREE char *wanted = name_folded(name);
     size_t matches = 0;
     const char *key;
     json_object_foreach(object, key, value) {
-        char *folded = name_folded(key);
+        AUTO_FREE char *folded = name_folded(key);
         if (strcmp(folded, wanted) == 0) matches++, found = value;
-        free(folded);
     }
-    free(wanted);
     return matches == 1 ? found : NULL;
 }
 
@@ -91,11 +90,9 @@ static void add_keys(struct string_list *keys, json_t *object) {
 }
 
 static struct excerpt keys_of(json_t *object) {
-    struct string_list keys = {0};
+    AUTO(string_list_free) struct string_list keys = {0};
     add_keys(&keys, object);
-    const struct excerpt excerpt = excerpt_of_list(&keys);
-    string_list_free(&keys);
-    return excerpt;
+    return excerpt_of_list(&keys);
 }
 
 static const char *kind_of(const json_t *value) {
@@ -229,17 +226,14 @@ static status follow(struct table_file *file, const struct path *path, size_t st
 
 static status refuse_missing(const struct table_file *file, const struct path *path) {
     const struct json_rows *self = file->state;
-    struct string_list keys = {0};
+    AUTO(string_list_free) struct string_list keys = {0};
     for (ptrdiff_t at = (ptrdiff_t)self->next_scope - 1; at != NO_PARENT;
          at = self->scopes[at].parent)
         add_keys(&keys, self->scopes[at].object);
-    const status refusal =
-        table_refuse(file->path, file->row_line,
-                     "this row has no field %s. Its fields are %s. Name yours in data.source, "
-                     "data.target and predict.keep, and rows that lie deeper in data.records.",
-                     excerpt_of(path->text).text, excerpt_of_list(&keys).text);
-    string_list_free(&keys);
-    return refusal;
+    return table_refuse(file->path, file->row_line,
+                        "this row has no field %s. Its fields are %s. Name yours in data.source, "
+                        "data.target and predict.keep, and rows that lie deeper in data.records.",
+                        excerpt_of(path->text).text, excerpt_of_list(&keys).text);
 }
 
 /* Looks in the row, then outwards. A key may itself look like a path, as "meta.title" does. */

@@ -1,5 +1,6 @@
 #include "io/table/table.h"
 
+#include "base/auto.h"
 #include "base/files.h"
 #include "base/memory.h"
 #include "base/stop.h"
@@ -10,7 +11,6 @@
 #include <errno.h>
 #include <glob.h>
 #include <inttypes.h>
-#include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -184,10 +184,9 @@ static status fill_template(struct table *table, const struct pattern *pattern,
 status table_values(struct table *table, size_t pattern, struct string_list *values) {
     REQUIRE(table->reader && pattern < table->request->pattern_count);
     const struct pattern *chosen = &table->patterns[pattern];
-    struct string_list *fields = memory_new(chosen->field_count, sizeof *fields);
+    AUTO_FREE struct string_list *fields = memory_new(chosen->field_count, sizeof *fields);
     string_list_free(values);
     const status result = fill_template(table, chosen, fields, values);
     for (size_t i = 0; i < chosen->field_count; i++) string_list_free(&fields[i]);
-    free(fields);
     return result;
 }

@@ -1,5 +1,6 @@
 #include "io/table/template.h"
 
+#include "base/auto.h"
 #include "base/memory.h"
 #include "io/table/notes.h"
 
@@ -15,16 +16,15 @@ char *without_outer_spaces(const char *text, size_t length) {
 
 static void add_field(struct pattern *pattern, struct string_list *names, const char *start,
                       size_t length) {
-    char *name = without_outer_spaces(start, length);
+    AUTO_FREE char *name = without_outer_spaces(start, length);
     size_t place = 0;
     while (place < names->count && strcmp(names->items[place], name) != 0) place++;
     if (place == names->count) string_list_add(names, name);
     pattern->fields[pattern->field_count++] = place;
-    free(name);
 }
 
 static bool parse_template(struct pattern *pattern, const char *text, struct string_list *names) {
-    struct buffer literal = {0};
+    AUTO(buffer_free) struct buffer literal = {0};
     while (*text) {
         const bool is_brace = *text == '{' || *text == '}';
         if (!is_brace || text[1] == text[0]) {
@@ -40,7 +40,6 @@ static bool parse_template(struct pattern *pattern, const char *text, struct str
         text += length + 2;
     }
     string_list_add(&pattern->literals, buffer_text(&literal));
-    buffer_free(&literal);
     return *text == '\0';
 }
 
@@ -65,10 +64,9 @@ void pattern_free(struct pattern *pattern) {
 }
 
 char *name_folded(const char *name) {
-    char *normal = (char *)utf8proc_NFKC_Casefold((const uint8_t *)name);
+    AUTO_FREE char *normal = (char *)utf8proc_NFKC_Casefold((const uint8_t *)name);
     const char *text = normal ? normal : name;
     char *folded = without_outer_spaces(text, strlen(text));
-    free(normal);
     for (char *c = folded; *c; c++)
         if (strchr(" \n-", *c)) *c = '_';
     return folded;

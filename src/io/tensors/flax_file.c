@@ -1,5 +1,6 @@
 #include "io/tensors/flax_file.h"
 
+#include "base/auto.h"
 #include "base/files.h"
 #include "base/memory.h"
 #include "base/model_json.h"
@@ -48,14 +49,13 @@ static status describe_inline(struct stored_tensor *stored, const struct flax_fi
                               const json_t *leaf) {
     struct range bytes;
     if (!msgpack_reference(&bytes, leaf, file->arrays)) return refuse_array(file, stored->name);
-    json_t *parts;
+    json_auto_t *parts = NULL;
     TRY(msgpack_read(&parts, file->arrays, bytes));
     const char *type = json_string_value(json_array_get(parts, 1));
     stored_set_type(stored, type ? type : "", type_names, COUNT_OF(type_names));
     const bool is_valid = type && stored_parse_shape(stored, json_array_get(parts, 0)) &&
                           msgpack_reference(&bytes, json_array_get(parts, 2), file->arrays) &&
                           (!stored->is_readable || stored->size == bytes.count);
-    json_decref(parts);
     stored->offset = bytes.first;
     stored->size = bytes.count;
     return is_valid ? OK : refuse_array(file, stored->name);
@@ -69,11 +69,9 @@ static json_t *numbered(const json_t *map, size_t index) {
 }
 
 static bool parse_numbered_shape(struct stored_tensor *stored, const json_t *map) {
-    json_t *shape = json_array();
+    json_auto_t *shape = json_array();
     for (size_t i = 0; numbered(map, i); i++) json_array_append(shape, numbered(map, i));
-    const bool is_valid = stored_parse_shape(stored, shape);
-    json_decref(shape);
-    return is_valid;
+    return stored_parse_shape(stored, shape);
 }
 
 static status describe_pieces(struct stored_tensor *stored, struct flax_file *file,
@@ -108,12 +106,9 @@ static status describe_zarr(struct stored_tensor *stored, struct flax_file *file
     if (length == 0 || name[0] == '.' || strlen(name + length) > 1)
         return fail(STATUS_BAD_INPUT, "%s: the array %s is not in a folder beside this file.",
                     file->arrays->storage.path, stored->name);
-    char *parent = path_parent(file->arrays->storage.path);
-    char *folder = string_format("%s/%.*s", parent, (int)length, name);
-    const status result = zarr_open(stored, file->zarrs, folder);
-    free(folder);
-    free(parent);
-    return result;
+    AUTO_FREE char *parent = path_parent(file->arrays->storage.path);
+    AUTO_FREE char *folder = string_format("%s/%.*s", parent, (int)length, name);
+    return zarr_open(stored, file->zarrs, folder);
 }
 
 static status add_arrays(struct flax_file *file, json_t *tree, const char *name) {
@@ -127,21 +122,18 @@ static status add_arrays(struct flax_file *file, json_t *tree, const char *name)
     const char *key;
     json_t *branch;
     json_object_foreach(tree, key, branch) {
-        char *longer = string_format("%.200s%s%.200s", name, name[0] ? "/" : "", key);
-        const status result = add_arrays(file, branch, longer);
-        free(longer);
-        TRY(result);
+        AUTO_FREE char *longer = string_format("%.200s%s%.200s", name, name[0] ? "/" : "", key);
+        TRY(add_arrays(file, branch, longer));
     }
     return OK;
 }
 
 bool flax_file_is_likely(const char *path) {
-    const int descriptor =
+    AUTO_CLOSE const int descriptor =
         open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK); /* A pipe must not hang. */
     if (descriptor < 0) return false;
     uint8_t start[2];
     const bool has_start = pread(descriptor, start, sizeof start, 0) == sizeof start;
-    close(descriptor);
     return has_start && start[0] > 0x80 && start[0] < 0x90 && start[1] > 0xa0 && start[1] < 0xc0;
 }
 
@@ -155,13 +147,10 @@ static status check_start(struct tensor_file *file) {
 status flax_file_open(struct flax_file *out, const char *path) {
     *out = (struct flax_file){.zarrs = zarr_set_create()};
     TRY(tensor_file_open_with(&out->arrays, path, check_start));
-    json_t *root;
+    json_auto_t *root = NULL;
     TRY(msgpack_read(&root, out->arrays, (struct range){0, out->arrays->size}));
     const json_t *optimizer = json_object_get(root, "optimizer");
-    const status result =
-        add_arrays(out, json_object_get(optimizer ? optimizer : root, "target"), "");
-    json_decref(root);
-    TRY(result);
+    TRY(add_arrays(out, json_object_get(optimizer ? optimizer : root, "target"), ""));
     if (out->arrays->count) return OK;
     return fail(STATUS_BAD_INPUT, "%s: not a T5X checkpoint: it has no arrays under \"target\".",
                 path);

@@ -85,11 +85,10 @@ static json_t *read_reference(struct cursor *cursor, struct form form) {
 static json_t *read_value(struct cursor *cursor);
 
 static bool read_member(json_t *map, struct cursor *cursor) {
-    json_t *key = read_value(cursor);
+    json_auto_t *key = read_value(cursor);
     if (key && !json_is_string(key)) stop(cursor, "damaged");
     json_t *value = json_is_string(key) ? read_value(cursor) : NULL;
     if (value) json_object_set_new_nocheck(map, json_string_value(key), value);
-    json_decref(key);
     return value != NULL;
 }
 

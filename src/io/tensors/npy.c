@@ -2,6 +2,7 @@
  *   {'descr': '<f4', 'fortran_order': False, 'shape': (3, 4), } */
 #include "io/tensors/tensor_file.h"
 
+#include "base/auto.h"
 #include "base/files.h"
 #include "base/memory.h"
 
@@ -78,11 +79,9 @@ static status list_array(struct tensor_file *file) {
     TRY(find_header(&header, file));
     struct stored_tensor *stored = tensor_file_add(file, path_name(file->storage.path));
     stored->offset = header.first + header.count;
-    char *text = memory_new((size_t)header.count + 1, 1);
-    status result = tensor_file_read(file, text, (size_t)header.count, header.first);
-    if (result.code == STATUS_OK) result = parse_header(stored, text);
-    free(text);
-    TRY(result);
+    AUTO_FREE char *text = memory_new((size_t)header.count + 1, 1);
+    TRY(tensor_file_read(file, text, (size_t)header.count, header.first));
+    TRY(parse_header(stored, text));
     return tensor_file_require_size(file, stored->offset + stored->size);
 }
 

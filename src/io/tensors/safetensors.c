@@ -1,5 +1,6 @@
 #include "io/tensors/safetensors.h"
 
+#include "base/auto.h"
 #include "base/memory.h"
 #include "base/model_json.h"
 
@@ -76,15 +77,11 @@ status safetensors_list(struct tensor_file *file) {
     uint64_t length;
     TRY(read_header_length(&length, file));
     const int64_t data_start = LENGTH_BYTES + (int64_t)length;
-    char *text = memory_new(length, 1);
-    json_t *root = NULL;
-    status result = tensor_file_read(file, text, length, LENGTH_BYTES);
-    if (result.code == STATUS_OK)
-        result = model_json_parse(&root, text, length, file->storage.path);
-    if (result.code == STATUS_OK) result = parse_entries(file, root, data_start);
-    json_decref(root);
-    free(text);
-    TRY(result);
+    AUTO_FREE char *text = memory_new(length, 1);
+    json_auto_t *root = NULL;
+    TRY(tensor_file_read(file, text, length, LENGTH_BYTES));
+    TRY(model_json_parse(&root, text, length, file->storage.path));
+    TRY(parse_entries(file, root, data_start));
     return check_layout(file, data_start);
 }
 
@@ -99,20 +96,18 @@ static json_t *entry_of(const struct stored_tensor *stored) {
 
 int64_t safetensors_write_header(struct buffer *header, struct stored_tensor *tensors,
                                  size_t count) {
-    json_t *root = json_pack("{s{ss}}", "__metadata__", "format", "pt");
+    json_auto_t *root = json_pack("{s{ss}}", "__metadata__", "format", "pt");
     int64_t data_size = 0;
     for (size_t i = 0; i < count; data_size += tensors[i++].size) {
         tensors[i].offset = data_size;
         stored_pack(&tensors[i], false);
         json_object_set_new(root, tensors[i].name, entry_of(&tensors[i]));
     }
-    char *text = json_dumps(root, JSON_COMPACT);
+    AUTO_FREE char *text = json_dumps(root, JSON_COMPACT);
     /* Readers map the data, so spaces align it. */
     const int64_t length = divide_up((int64_t)strlen(text), 8) * 8;
     buffer_append(header, &length, LENGTH_BYTES);
     buffer_printf(header, "%-*s", (int)length, text);
-    free(text);
-    json_decref(root);
     for (size_t i = 0; i < count; i++) tensors[i].offset += LENGTH_BYTES + length;
     return LENGTH_BYTES + length + data_size;
 }

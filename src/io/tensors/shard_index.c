@@ -1,13 +1,15 @@
 #include "io/tensors/shard_index.h"
 
+#include "base/auto.h"
 #include "base/files.h"
 #include "base/model_json.h"
 
-#include <stdlib.h>
-
 enum { INDEX_LIMIT = 64 << 20 };
 
-static status add_shards(struct string_list *shards, json_t *weight_map, const char *path) {
+status shard_index_read(struct string_list *shards, const char *path) {
+    json_auto_t *root = NULL;
+    TRY(model_json_read(&root, path, INDEX_LIMIT));
+    json_t *weight_map = json_object_get(root, "weight_map");
     if (json_object_size(weight_map) == 0)
         return fail(STATUS_BAD_INPUT, "%s: \"weight_map\" is missing or empty.", path);
     const char *name;
@@ -26,21 +28,11 @@ static status add_shards(struct string_list *shards, json_t *weight_map, const c
     return OK;
 }
 
-status shard_index_read(struct string_list *shards, const char *path) {
-    json_t *root;
-    TRY(model_json_read(&root, path, INDEX_LIMIT));
-    const status result = add_shards(shards, json_object_get(root, "weight_map"), path);
-    json_decref(root);
-    return result;
-}
-
 status shard_index_expand(struct string_list *files, const char *folder, const char *name) {
     if (!string_ends_with(name, ".index.json")) {
         string_list_add(files, name);
         return OK;
     }
-    char *path = path_join(folder, name);
-    const status result = shard_index_read(files, path);
-    free(path);
-    return result;
+    AUTO_FREE char *path = path_join(folder, name);
+    return shard_index_read(files, path);
 }

@@ -1,5 +1,6 @@
 #include "io/tensors/stored.h"
 
+#include "base/auto.h"
 #include "base/memory.h"
 #include "base/model_json.h"
 
@@ -73,15 +74,11 @@ status stored_check(const struct stored_tensor *stored, int64_t rows, int64_t co
     if (stored->dimensions == dimensions &&
         memcmp(stored->shape, shape, (size_t)dimensions * sizeof *shape) == 0)
         return OK;
-    struct buffer found = {0}, expected = {0};
+    AUTO(buffer_free) struct buffer found = {0}, expected = {0};
     describe_shape(&found, stored->shape, stored->dimensions);
     describe_shape(&expected, shape, dimensions);
-    const status result =
-        fail(STATUS_BAD_INPUT, "%s: the tensor %s has shape %s, but %s gives it %s.",
-             stored->storage->path, stored->name, found.bytes, authority, expected.bytes);
-    buffer_free(&found);
-    buffer_free(&expected);
-    return result;
+    return fail(STATUS_BAD_INPUT, "%s: the tensor %s has shape %s, but %s gives it %s.",
+                stored->storage->path, stored->name, found.bytes, authority, expected.bytes);
 }
 
 /* A block as it lies in its storage: lines of close elements, which are its rows or its columns. */
@@ -144,18 +141,16 @@ static status read_tile(tensor host, const struct stored_tensor *stored, struct 
     const int64_t pitch = pitch_in_memory(lines, stored->type);
     const size_t size = (size_t)((lines.count - 1) * pitch + span);
     const bool is_at_once = pitch == lines.pitch;
-    char *bytes = memory_new(size, 1);
-    status result = OK;
-    for (int64_t i = 0; i < (is_at_once ? 1 : lines.count) && result.code == STATUS_OK; i++)
-        result = storage->read(storage, bytes + i * pitch, is_at_once ? size : (size_t)span,
-                               lines.offset + i * lines.pitch);
+    AUTO_FREE char *bytes = memory_new(size, 1);
+    for (int64_t i = 0; i < (is_at_once ? 1 : lines.count); i++)
+        TRY(storage->read(storage, bytes + i * pitch, is_at_once ? size : (size_t)span,
+                          lines.offset + i * lines.pitch));
     lines.pitch = pitch;
     if (lines.are_columns || lines.step != each || stored->is_big_endian)
         rearrange(host, stored, bytes, lines);
     else
         tensor_convert(host, (tensor){bytes, stored->type, host.rows, host.cols, pitch / each});
-    free(bytes);
-    return result;
+    return OK;
 }
 
 status stored_read(tensor host, const struct stored_tensor *stored, struct block block) {

@@ -2,6 +2,7 @@
  * form, a storage is the member data/KEY. In the legacy form, the storages follow the pickles. */
 #include "io/tensors/tensor_file.h"
 
+#include "base/auto.h"
 #include "base/memory.h"
 #include "io/tensors/pickle.h"
 #include "io/tensors/zip.h"
@@ -125,10 +126,9 @@ static struct torch_storage *find_storage(const struct torch_reader *reader, con
 static const struct zip_member *find_member(const struct zip *zip, const char *prefix,
                                             const char *name) {
     const char *first = zip->members[0].name;
-    char *whole = string_format("%.*s/%s%s", (int)strcspn(first, "/"), first, prefix, name);
-    const struct zip_member *member = zip_find(zip, whole);
-    free(whole);
-    return member;
+    AUTO_FREE char *whole =
+        string_format("%.*s/%s%s", (int)strcspn(first, "/"), first, prefix, name);
+    return zip_find(zip, whole);
 }
 
 static status locate_member(struct range *bytes, const struct zip *zip, const char *prefix,
@@ -139,24 +139,18 @@ static status locate_member(struct range *bytes, const struct zip *zip, const ch
                 zip->file->storage.path, prefix, name);
 }
 
-static status read_members(struct torch_reader *reader, const struct zip *zip) {
+static status read_zip_form(struct torch_reader *reader) {
+    AUTO(zip_close) struct zip zip = {0};
+    TRY(zip_open(&zip, reader->file));
     struct range bytes = {0};
-    TRY(locate_member(&bytes, zip, "", "data.pkl"));
+    TRY(locate_member(&bytes, &zip, "", "data.pkl"));
     TRY(load_pickles(reader, bytes));
     TRY(read_dictionary(reader));
     for (size_t i = 0; i < reader->storage_count; i++)
-        TRY(locate_member(&reader->storages[i].bytes, zip, "data/", reader->storages[i].key));
-    const struct zip_member *order = find_member(zip, "", "byteorder");
+        TRY(locate_member(&reader->storages[i].bytes, &zip, "data/", reader->storages[i].key));
+    const struct zip_member *order = find_member(&zip, "", "byteorder");
     reader->is_big_endian = order && order->size == (int64_t)strlen("big");
     return OK;
-}
-
-static status read_zip_form(struct torch_reader *reader) {
-    struct zip zip;
-    status result = zip_open(&zip, reader->file);
-    if (result.code == STATUS_OK) result = read_members(reader, &zip);
-    zip_close(&zip);
-    return result;
 }
 
 static status read_legacy_form(struct torch_reader *reader) {

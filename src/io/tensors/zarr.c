@@ -1,5 +1,6 @@
 #include "io/tensors/zarr.h"
 
+#include "base/auto.h"
 #include "base/files.h"
 #include "base/log.h"
 #include "base/memory.h"
@@ -92,18 +93,14 @@ static status decompress(struct buffer *contents, const char *path, size_t most)
     struct decompressor *decompressor = decompressor_open(path);
     const char *damage = NULL;
     const size_t at_once = (size_t)min_of(DECOMPRESSED_AT_ONCE, (int64_t)most + 1);
-    char *block = memory_new(at_once, 1);
+    AUTO_FREE char *block = memory_new(at_once, 1);
     for (size_t got = at_once; got == at_once && !damage && contents->size <= most;) {
         damage = decompressor_read(decompressor, block, at_once, &got);
         buffer_append(contents, block, got);
     }
-    const status result =
-        damage
-            ? fail(STATUS_BAD_INPUT, "%s: this chunk is damaged: %s. " STORED_REMEDY, path, damage)
-            : OK;
-    free(block);
     decompressor_close(decompressor);
-    return result;
+    if (!damage) return OK;
+    return fail(STATUS_BAD_INPUT, "%s: this chunk is damaged: %s. " STORED_REMEDY, path, damage);
 }
 
 static status load_chunk(char **bytes, const struct array *array, const char *path) {
@@ -134,10 +131,8 @@ static status use_chunk(const struct array *array, int64_t number) {
                (set->cached_count && set->cached_bytes + array->chunk.size > CACHE_BYTES))
             drop_oldest(set);
         struct chunk loaded = {array, number, NULL};
-        char *path = chunk_path(array, number);
-        const status result = load_chunk(&loaded.bytes, array, path);
-        free(path);
-        TRY(result);
+        AUTO_FREE char *path = chunk_path(array, number);
+        TRY(load_chunk(&loaded.bytes, array, path));
         set->cached[place = set->cached_count++] = loaded;
         set->cached_bytes += array->chunk.size;
     }
@@ -214,30 +209,25 @@ static status parse_description(struct array *array, const json_t *root, const c
 }
 
 static status read_description(struct array *array) {
-    char *path = path_join(array->storage.path, ".zarray");
-    json_t *root = NULL;
-    status result =
-        path_exists(path)
-            ? model_json_read(&root, path, DESCRIPTION_LIMIT)
-            : fail(STATUS_BAD_INPUT,
-                   "%s: it is missing. Copy the checkpoint again, hidden files too.", path);
-    if (result.code == STATUS_OK) result = parse_description(array, root, path);
-    json_decref(root);
-    free(path);
-    return result;
+    AUTO_FREE char *path = path_join(array->storage.path, ".zarray");
+    json_auto_t *root = NULL;
+    if (!path_exists(path))
+        return fail(STATUS_BAD_INPUT,
+                    "%s: it is missing. Copy the checkpoint again, hidden files too.", path);
+    TRY(model_json_read(&root, path, DESCRIPTION_LIMIT));
+    return parse_description(array, root, path);
 }
 
 /* zarr may leave out a chunk of zeros, but trained weights have none. */
 static void warn_of_absent_chunk(const struct array *array) {
     struct zarr_set *set = array->set;
     for (int64_t number = 0; number < chunks_from(array, 0) && !set->has_warned; number++) {
-        char *path = chunk_path(array, number);
+        AUTO_FREE char *path = chunk_path(array, number);
         set->has_warned = !path_exists(path);
         if (set->has_warned)
             log_warning("%s: this chunk is absent, and such chunks count as zeros. Was the "
                         "checkpoint copied whole?",
                         path);
-        free(path);
     }
 }
 

@@ -1,5 +1,6 @@
 #include "io/tensors/zip.h"
 
+#include "base/auto.h"
 #include "base/memory.h"
 
 #include <stdlib.h>
@@ -102,14 +103,12 @@ status zip_open(struct zip *out, const struct tensor_file *file) {
     TRY(find_directory(&directory, out));
     if (directory.count <= 0 || directory.count > min_of(DIRECTORY_LIMIT, file->size))
         return refuse_damage(out);
-    char *entries = memory_new((size_t)directory.count + 1, 1);
-    status result = tensor_file_read(file, entries, (size_t)directory.count, directory.first);
-    for (int64_t at = 0, length; at < directory.count && result.code == STATUS_OK; at += length) {
+    AUTO_FREE char *entries = memory_new((size_t)directory.count + 1, 1);
+    TRY(tensor_file_read(file, entries, (size_t)directory.count, directory.first));
+    for (int64_t at = 0, length; at < directory.count; at += length) {
         length = add_member(out, entries + at, directory.count - at);
-        if (length == 0) result = refuse_damage(out);
+        if (length == 0) return refuse_damage(out);
     }
-    free(entries);
-    TRY(result);
     qsort(out->members, out->count, sizeof *out->members, compare_names);
     return OK;
 }
