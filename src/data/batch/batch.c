@@ -1,14 +1,14 @@
 #include "data/batch/batch.h"
 
+#include "base/index_lists.h"
 #include "base/memory.h"
 
 #include <stdlib.h>
 #include <string.h>
 
-/* The arrays of one batch, in pinned memory and at the same offsets on the device. */
+/* A batch and the arrays that it points to. */
 struct staging {
-    tensor host, device;
-    int64_t used;
+    struct index_lists lists;
     struct batch batch;
 };
 
@@ -95,8 +95,8 @@ void batcher_lay_out(struct batcher *batcher, struct arena *device, struct arena
     /* Each side's ids, token indices, order and offsets; the labels; and the list of rows. */
     const int64_t count = plan->micro_count * (3 * source + 4 * target + 4) + 3 * plan->rows;
     for (size_t i = 0; i < COUNT_OF(batcher->stagings); i++) {
-        batcher->stagings[i].host = arena_tensor(pinned, DTYPE_I32, 1, count);
-        batcher->stagings[i].device = arena_tensor(device, DTYPE_I32, 1, count);
+        batcher->stagings[i].lists.host = arena_tensor(pinned, DTYPE_I32, 1, count);
+        batcher->stagings[i].lists.device = arena_tensor(device, DTYPE_I32, 1, count);
     }
 }
 
@@ -145,28 +145,20 @@ static void count_tokens(struct batcher *batcher, struct batch *batch, const str
     }
 }
 
-/* Returns the host's side of a new array, and where it will be on the device. */
-static int32_t *stage(struct staging *staging, const int32_t **on_device, int64_t count) {
-    if (on_device) *on_device = tensor_cols(staging->device, staging->used, count).data;
-    int32_t *on_host = tensor_cols(staging->host, staging->used, count).data;
-    staging->used += count;
-    return on_host;
-}
-
 /* The host's side of a `struct side` that is being filled. */
 struct side_writer {
     struct side *side;
     int32_t *offsets, *ids, *token_indices, *order;
 };
 
-static struct side_writer begin_side(struct staging *staging, struct side *side, int32_t rows,
+static struct side_writer begin_side(struct index_lists *lists, struct side *side, int32_t rows,
                                      int64_t tokens) {
     *side = (struct side){0};
     struct side_writer writer = {.side = side};
-    writer.offsets = stage(staging, &side->sequences.offsets, rows + 1);
-    writer.ids = stage(staging, &side->ids, tokens);
-    writer.token_indices = stage(staging, &side->sequences.token_indices, tokens);
-    writer.order = stage(staging, &side->order, tokens);
+    writer.offsets = index_lists_add(lists, &side->sequences.offsets, rows + 1);
+    writer.ids = index_lists_add(lists, &side->ids, tokens);
+    writer.token_indices = index_lists_add(lists, &side->sequences.token_indices, tokens);
+    writer.order = index_lists_add(lists, &side->order, tokens);
     writer.offsets[0] = 0;
     side->sequences.host_offsets = writer.offsets;
     side->host_token_indices = writer.token_indices;
@@ -203,24 +195,24 @@ static void sort_by_id(const struct side_writer *writer, int64_t *keys) {
 
 static void list_rows(const struct batcher *batcher, struct staging *staging,
                       struct micro_batch *micro, int bin) {
-    micro->batch_rows = stage(staging, NULL, 0);
+    micro->batch_rows = index_lists_add(&staging->lists, NULL, 0);
     micro->row_count = 0;
     for (int32_t row = 0; row < staging->batch.rows; row++) {
         if (batcher->bin_of[row] != bin) continue;
-        *stage(staging, NULL, 1) = row;
+        *index_lists_add(&staging->lists, NULL, 1) = row;
         micro->row_count++;
     }
 }
 
-static void pack(const struct batcher *batcher, struct staging *staging, struct micro_batch *micro,
-                 const struct bin *bin, const struct example *rows) {
+static void pack(const struct batcher *batcher, struct index_lists *lists,
+                 struct micro_batch *micro, const struct bin *bin, const struct example *rows) {
     const int64_t source_tokens = round_up(bin->source_tokens, batcher->backend->token_multiple);
     const int64_t target_tokens = round_up(bin->target_tokens, batcher->backend->token_multiple);
     const bool pads = source_tokens > bin->source_tokens || target_tokens > bin->target_tokens;
     const int32_t count = micro->row_count + pads;
-    const struct side_writer source = begin_side(staging, &micro->source, count, source_tokens);
-    const struct side_writer target = begin_side(staging, &micro->target, count, target_tokens);
-    int32_t *labels = stage(staging, &micro->labels, target_tokens);
+    const struct side_writer source = begin_side(lists, &micro->source, count, source_tokens);
+    const struct side_writer target = begin_side(lists, &micro->target, count, target_tokens);
+    int32_t *labels = index_lists_add(lists, &micro->labels, target_tokens);
 
     for (int32_t i = 0; i < micro->row_count; i++) {
         const struct example row = rows[micro->batch_rows[i]];
@@ -250,15 +242,14 @@ const struct batch *batcher_build(struct batcher *batcher, const struct example 
     struct batch *batch = &staging->batch;
     *batch =
         (struct batch){.rows = count, .micro_count = plan->micro_count, .micros = batch->micros};
-    staging->used = 0;
+    struct index_lists *lists = &staging->lists;
     count_tokens(batcher, batch, rows);
     assign(batcher, rows, (int32_t)count);
     for (int i = 0; i < plan->micro_count; i++) {
         const int bin = i * plan->replicas + plan->replica;
         list_rows(batcher, staging, &batch->micros[i], bin);
-        pack(batcher, staging, &batch->micros[i], &batcher->bins[bin], rows);
+        pack(batcher, lists, &batch->micros[i], &batcher->bins[bin], rows);
     }
-    OP(batcher->backend, upload, staging->device.data, staging->host.data,
-       (size_t)staging->used * sizeof(int32_t));
+    OP(batcher->backend, upload, lists->device.data, lists->host.data, index_lists_end(lists));
     return batch;
 }
