@@ -40,7 +40,7 @@ static status read_merged(struct weight_reader *base, tensor host, const struct 
                           struct block block) {
     const struct merged *merged = (struct merged *)base;
     struct weight_reader *parts = merged->parts;
-    if (!param->usage == USED_AS_LINEAR || !tuning_adapts(&merged->tuning, param->name))
+    if (param->usage != USED_AS_LINEAR || !tuning_adapts(&merged->tuning, param->name))
         return parts->read(parts, host, param, block);
 
     const struct range rank = {0, merged->tuning.rank};
