@@ -1,6 +1,7 @@
 #include "cli/arguments.h"
 
-#include <stdlib.h>
+#include "base/auto.h"
+
 #include <string.h>
 
 static const struct command_option *find_option(const struct syntax *syntax, const char *name) {
@@ -26,24 +27,20 @@ static bool is_override(const char *word) {
 }
 
 static status refuse(const struct syntax *syntax, const char *problem, const char *word) {
-    char *usage = syntax_usage(syntax);
-    const status refusal =
-        fail(STATUS_BAD_INPUT, "%s%s.\nUsage: %s%s", problem, word, usage,
-             syntax->takes_overrides
-                 ? "\nA setting is one word, as in train.batch_size=4. `t5mpi help` lists them."
-                 : "");
-    free(usage);
-    return refusal;
+    AUTO_FREE char *usage = syntax_usage(syntax);
+    return fail(STATUS_BAD_INPUT, "%s%s.\nUsage: %s%s", problem, word, usage,
+                syntax->takes_overrides
+                    ? "\nA setting is one word, as in train.batch_size=4. `t5mpi help` lists them."
+                    : "");
 }
 
 /* Reads `--flag`, `--name=VALUE` or `--name VALUE` at argv[*at], and moves to its last word. */
 static status parse_option(struct arguments *out, int argc, char **argv, int *at) {
     const struct syntax *syntax = out->syntax;
     const char *word = argv[*at], *equals = strchr(word, '=');
-    char *name = string_format("%.*s", (int)strcspn(word, "="), word);
+    AUTO_FREE char *name = string_format("%.*s", (int)strcspn(word, "="), word);
     const struct command_option *option = find_option(syntax, name);
     string_list_add(&out->option_names, name);
-    free(name);
     if (!option) return refuse(syntax, "there is no option ", word);
     if (!option->value && equals) return refuse(syntax, "this option takes no value: ", word);
     if (option->value && !equals && *at + 1 == argc)

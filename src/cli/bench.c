@@ -18,7 +18,7 @@ static void print_result(const struct bench_result *result) {
         if (op->name) json_object_set_new(ops, op->name, json_real(op->seconds));
     json_object_set_new(ops, "communication", json_real(result->communication_seconds));
     // clang-format off
-    json_t *root = json_pack(
+    json_auto_t *root = json_pack(
         "{sf sf sf so? sf so s{sI sI}}",
         "step_s", result->step_seconds,
         "rows_per_s", (double)result->rows / result->step_seconds,
@@ -30,7 +30,6 @@ static void print_result(const struct bench_result *result) {
                       "model", (json_int_t)result->sent.model);
     // clang-format on
     json_print_line(root, JSON_REAL_PRECISION(6));
-    json_decref(root);
 }
 
 status command_bench(const struct invocation *call) {

@@ -1,6 +1,7 @@
 /* check.c: `check` and `prepare`, which do ahead of a job what needs no GPU. */
 #include "cli/commands.h"
 
+#include "base/auto.h"
 #include "base/files.h"
 #include "base/log.h"
 #include "cli/check_report.h"
@@ -77,10 +78,9 @@ static status open_model(struct findings *findings, struct inputs *run) {
                                    (struct model_source_options){.refresh = true}));
     TRY(plan_check_tp_size(run->settings, source->architecture.heads,
                            findings->problem.machine.ranks));
-    struct params *params = params_whole(&source->architecture, &source->tuning);
+    AUTO_PARAMS struct params *params = params_whole(&source->architecture, &source->tuning);
     findings->parameters = params_total(params);
     findings->trainable = params_trainable(params);
-    params_destroy(params);
     log_info("Model: %s, with %" PRId64 " parameters.", source->description, findings->parameters);
     return OK;
 }
@@ -153,30 +153,23 @@ static status check(struct findings *findings, struct inputs *run) {
                                 grid_is_leader(run->grid) ? plan_and_report(findings) : OK);
 }
 
-static status prepare(struct inputs *run) {
-    TRY(model_source_open_settings(&run->model, run->grid, run->settings,
-                                   (struct model_source_options){0}));
-    TRY(open_and_describe_data(run));
-    mixture_keep(&run->data);
-    log_info("The tokens are in %s.", run->settings->data.cache);
-    return OK;
-}
-
 status command_check(const struct invocation *call) {
-    struct inputs run = {.grid = call->grid, .settings = call->settings};
+    AUTO(close_inputs) struct inputs run = {.grid = call->grid, .settings = call->settings};
     struct findings findings = {.arguments = &call->arguments};
     log_keep_warnings(&findings.warnings);
     const status result = check(&findings, &run);
     log_keep_warnings(NULL);
     string_list_free(&findings.warnings);
     backend_destroy(findings.problem.backend);
-    close_inputs(&run);
     return result;
 }
 
 status command_prepare(const struct invocation *call) {
-    struct inputs run = {.grid = call->grid, .settings = call->settings};
-    const status result = prepare(&run);
-    close_inputs(&run);
-    return result;
+    AUTO(close_inputs) struct inputs run = {.grid = call->grid, .settings = call->settings};
+    TRY(model_source_open_settings(&run.model, run.grid, run.settings,
+                                   (struct model_source_options){0}));
+    TRY(open_and_describe_data(&run));
+    mixture_keep(&run.data);
+    log_info("The tokens are in %s.", run.settings->data.cache);
+    return OK;
 }

@@ -1,12 +1,12 @@
 #include "cli/check_report.h"
 
+#include "base/auto.h"
 #include "base/log.h"
 #include "cli/json_output.h"
 #include "cli/sbatch.h"
 
 #include <inttypes.h>
 #include <stdio.h>
-#include <stdlib.h>
 
 static bool is_on_gpus(const struct findings *findings) {
     return findings->problem.backend->request.kind == BACKEND_CUDA;
@@ -74,9 +74,8 @@ static void append_assumptions(struct buffer *line, const struct findings *findi
         buffer_printf(line, " run.device=%s", backend_kind_name(problem->backend->request.kind));
     const char *memory = arguments_option(findings->arguments, "--memory");
     if (!memory || is_on_gpus(findings)) return;
-    char *override = string_format("grid.memory=%s", memory);
+    AUTO_FREE char *override = string_format("grid.memory=%s", memory);
     append_shell_word(line, override);
-    free(override);
 }
 
 /* Returns whether the job script exists. */
@@ -92,7 +91,7 @@ static bool append_sbatch(struct buffer *line, const struct findings *findings) 
 
 static void log_sbatch(const struct findings *findings) {
     const struct requirements *requirements = &findings->problem.requirements;
-    struct buffer line = {0};
+    AUTO(buffer_free) struct buffer line = {0};
     if (!append_sbatch(&line, findings))
         log_warning("the job scripts are neither in jobs/ nor beside the program. `t5mpi new DIR` "
                     "writes them: copy its jobs/ here.");
@@ -102,7 +101,6 @@ static void log_sbatch(const struct findings *findings) {
         log_info("The job requeues itself until it is done, so --time is no estimate: change it to "
                  "suit your partition.");
     log_info("The input is ready, and the job needs no network. Submit it with:\n  %s", line.bytes);
-    buffer_free(&line);
 }
 
 static void log_steps(const struct findings *findings) {
@@ -121,7 +119,7 @@ void check_log_plan(const struct findings *findings) {
     const struct parallel_config chosen = findings->plan.parallel_config;
     const bool trains = findings->problem.requirements.training.rows > 0;
     const bool counts_tokens = settings->train.batch_tokens != SETTING_UNSET;
-    struct buffer text = {0};
+    AUTO(buffer_free) struct buffer text = {0};
     if (trains)
         buffer_printf(&text, "%" PRId64 " steps of %" PRId64 " %s, on ", findings->steps,
                       counts_tokens ? settings->train.batch_tokens : settings->train.batch_size,
@@ -131,7 +129,6 @@ void check_log_plan(const struct findings *findings) {
     plan_log(&findings->plan);
     if (trains) log_steps(findings);
     log_sbatch(findings);
-    buffer_free(&text);
 }
 
 void check_print_json(const struct findings *findings) {
@@ -143,11 +140,11 @@ void check_print_json(const struct findings *findings) {
         json_object_set_new(kinds, plan_kind_name(kind), json_integer(plan->footprint.bytes[kind]));
     for (size_t i = 0; i < findings->warnings.count; i++)
         json_array_append_new(warnings, json_text(findings->warnings.items[i]));
-    struct buffer sbatch = {0};
+    AUTO(buffer_free) struct buffer sbatch = {0};
     append_sbatch(&sbatch, findings);
 
     // clang-format off
-    json_t *root = json_pack(
+    json_auto_t *root = json_pack(
         "{sI sI ss ss s{si si ss ss} si sI so sI sb sI sI sf s{sI sI} sI so so}",
         "parameters", (json_int_t)findings->parameters,
         "trainable", (json_int_t)findings->trainable,
@@ -169,6 +166,4 @@ void check_print_json(const struct findings *findings) {
         "warnings", warnings);
     // clang-format on
     json_print_line(root, 0);
-    json_decref(root);
-    buffer_free(&sbatch);
 }

@@ -1,6 +1,7 @@
 /* dispatch.c: finds the command, runs it, and turns its status into a message and an exit code. */
 #include "cli/dispatch.h"
 
+#include "base/auto.h"
 #include "base/files.h"
 #include "base/log.h"
 #include "base/memory.h"
@@ -13,7 +14,6 @@
 #include "watchdog/watchdog.h"
 
 #include <stdio.h>
-#include <stdlib.h>
 #include <string.h>
 
 #define OPTIONS(...) .options = ((const struct command_option[]){__VA_ARGS__, {0}})
@@ -71,9 +71,8 @@ static void print_usage(void) {
     printf("t5mpi trains, evaluates and runs T5 models on a grid of MPI ranks.\n\n"
            "    mpirun --bind-to none -np 8 t5mpi input.toml [key=value ...]\n\n");
     for (size_t i = 0; i < COUNT_OF(commands); i++) {
-        char *usage = syntax_usage(&commands[i].syntax);
+        AUTO_FREE char *usage = syntax_usage(&commands[i].syntax);
         printf("  %s\n      %s\n", usage, commands[i].purpose);
-        free(usage);
     }
     printf("\nkey=value overrides a setting, as in train.steps=10; `t5mpi help` lists them.\n"
            "Exit status: 0 finished, 1 failed, 2 bad input, 75 stopped with the work saved.\n");
@@ -97,11 +96,9 @@ bool dispatch_can_stop(int argc, char **argv) {
 }
 
 static status compare_settings(const struct grid *grid, const struct settings *settings) {
-    struct buffer lines = {0};
+    AUTO(buffer_free) struct buffer lines = {0};
     settings_list_shared(settings, &lines);
-    const status compared = grid_compare_lines(grid, lines.bytes, "a setting");
-    buffer_free(&lines);
-    return compared;
+    return grid_compare_lines(grid, lines.bytes, "a setting");
 }
 
 static status run_with_settings(const struct command *command, struct invocation *call) {
@@ -129,13 +126,11 @@ static status run_command(const struct command *command, struct grid *grid, int 
 
 /* Overrides are compared later, as settings. */
 static status compare_commands(const struct grid *grid, int argc, char **argv) {
-    struct buffer lines = {0};
+    AUTO(buffer_free) struct buffer lines = {0};
     buffer_printf(&lines, "t5mpi %s\n", T5MPI_VERSION);
     for (int i = 1; i < argc; i++)
         if (argv[i][0] == '-' || !strchr(argv[i], '=')) buffer_printf(&lines, "%s\n", argv[i]);
-    const status compared = grid_compare_lines(grid, lines.bytes, "the command");
-    buffer_free(&lines);
-    return compared;
+    return grid_compare_lines(grid, lines.bytes, "the command");
 }
 
 static status dispatch(struct grid *grid, int argc, char **argv) {

@@ -1,6 +1,7 @@
 /* export.c: writes any model as a Hugging Face folder. */
 #include "cli/commands.h"
 
+#include "base/auto.h"
 #include "base/log.h"
 #include "weights/hf/folder.h"
 #include "weights/model_source.h"
@@ -20,13 +21,10 @@ status command_export(const struct invocation *call) {
     if (shard_size && (!byte_size_read(&shard, shard_size) || shard.bytes < 1))
         return fail(STATUS_BAD_INPUT,
                     "--shard-size is a size with its unit, such as 2GB, not \"%s\".", shard_size);
-    struct model_source source;
-    status result = model_source_open(&source, grid, model);
-    if (result.code == STATUS_OK)
-        result = folder_export(grid, folder, source.weights, &source.architecture, source.tokenizer,
-                               type, shard.bytes);
-    if (result.code == STATUS_OK)
-        log_info("Wrote %s to %s, in %s.", source.description, folder, type_name);
-    model_source_close(&source);
-    return result;
+    AUTO(model_source_close) struct model_source source = {0};
+    TRY(model_source_open(&source, grid, model));
+    TRY(folder_export(grid, folder, source.weights, &source.architecture, source.tokenizer, type,
+                      shard.bytes));
+    log_info("Wrote %s to %s, in %s.", source.description, folder, type_name);
+    return OK;
 }

@@ -2,6 +2,7 @@
 #include "cli/commands.h"
 
 #include "arch/config.h"
+#include "base/auto.h"
 #include "base/files.h"
 #include "checkpoint/directory.h"
 #include "cli/inspect_text.h"
@@ -34,12 +35,11 @@ static void describe_header(json_t *out, const struct checkpoint_header *header)
     for (const struct train_state_field *field = train_state_fields; field->name; field++)
         json_object_set_new(out, field->name, json_field(&header->train_state, field));
 
-    struct params *params = params_whole(&header->architecture, NULL);
+    AUTO_PARAMS struct params *params = params_whole(&header->architecture, NULL);
     json_object_set_new(out, "parameters", json_integer(params_total(params)));
-    params_destroy(params);
     json_object_set_new(out, "tokenizer_size", json_integer(tokenizer_size(header->tokenizer)));
 
-    struct buffer config = {0};
+    AUTO(buffer_free) struct buffer config = {0};
     config_write(&config, &header->architecture);
     json_object_set_new(out, "config", json_loads(buffer_text(&config), 0, NULL));
     if (header->adapter.rank) {
@@ -47,7 +47,6 @@ static void describe_header(json_t *out, const struct checkpoint_header *header)
         adapter_write(&config, &header->adapter);
         json_object_set_new(out, "adapter", json_loads(config.bytes, 0, NULL));
     }
-    buffer_free(&config);
     json_object_set_new(out, "settings", json_text(header->settings));
 }
 
@@ -86,16 +85,14 @@ static status describe_checkpoint_dir(json_t *list, const struct grid *grid, con
     struct checkpoint_dir_steps steps;
     status result = checkpoint_dir_list(grid, &steps, output);
     for (size_t i = steps.count; i-- > 0;) {
-        char *path = checkpoint_dir_path(output, steps.items[i]);
-        json_t *checkpoint = json_pack("{sI}", "step", (json_int_t)steps.items[i]);
+        AUTO_FREE char *path = checkpoint_dir_path(output, steps.items[i]);
+        json_auto_t *checkpoint = json_pack("{sI}", "step", (json_int_t)steps.items[i]);
         const status described = describe_checkpoint(checkpoint, grid, path);
         /* A live run may have deleted it meanwhile. */
         if (described.code == STATUS_OK || !has_vanished(grid, path)) {
             json_array_append(list, checkpoint);
             if (described.code != STATUS_OK) result = described;
         }
-        json_decref(checkpoint);
-        free(path);
     }
     free(steps.items);
     return result;
@@ -122,18 +119,16 @@ static status describe_run(json_t *out, const struct grid *grid, const char *out
 }
 
 static status verify_base(const struct grid *grid, const char *path) {
-    struct model_source source;
-    status result = model_source_open_checkpoint(&source, grid, path);
-    if (result.code == STATUS_OK) result = model_source_add_base(&source, grid, NULL);
-    model_source_close(&source);
-    return result;
+    AUTO(model_source_close) struct model_source source = {0};
+    TRY(model_source_open_checkpoint(&source, grid, path));
+    return model_source_add_base(&source, grid, NULL);
 }
 
 /* A run's checkpoints share a base, so only the newest one is read. Collective over all ranks. */
 static status describe_base(json_t *description, const struct grid *grid, const char *path) {
     const json_t *list = json_object_get(description, "checkpoints");
     json_t *newest = list ? json_array_get(list, json_array_size(list) - 1) : description;
-    char *file = NULL;
+    AUTO_FREE char *file = NULL;
     if (json_object_get(newest, "adapter"))
         file = list ? checkpoint_dir_path(path, json_integer_value(json_object_get(newest, "step")))
                     : string_copy(path);
@@ -141,7 +136,6 @@ static status describe_base(json_t *description, const struct grid *grid, const 
     if (!file) return OK;
     const status verified = verify_base(grid, file);
     json_object_set_new(newest, "base_verified", json_boolean(verified.code == STATUS_OK));
-    free(file);
     return verified;
 }
 
@@ -157,11 +151,10 @@ status command_inspect(const struct invocation *call) {
     const char *path = call->arguments.words.items[0];
     bool is_run = path_is_folder(path);
     grid_broadcast(grid, &is_run, sizeof is_run);
-    json_t *description = json_object();
+    json_auto_t *description = json_object();
     status result = (is_run ? describe_run : describe_checkpoint)(description, grid, path);
     if (result.code == STATUS_OK) result = describe_base(description, grid, path);
     if (grid_is_leader(grid) && json_object_size(description) > 0)
         print_description(description, arguments_option(&call->arguments, "--json") != NULL);
-    json_decref(description);
     return result;
 }

@@ -1,6 +1,7 @@
 /* new.c: starts a project: an input file, sample data and job scripts. */
 #include "cli/commands.h"
 
+#include "base/auto.h"
 #include "base/files.h"
 #include "base/log.h"
 #include "cli/project_files.h"
@@ -8,7 +9,6 @@
 
 #include <errno.h>
 #include <fcntl.h>
-#include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
@@ -27,17 +27,15 @@ static status create_file(struct string_list *made, const char *path, const char
 
 /* Leaves all of the files, or none. */
 static status create_files(const char *folder) {
-    struct string_list made = {0};
+    AUTO(string_list_free) struct string_list made = {0};
     status result = OK;
     for (size_t i = 0; project_files[i].name && result.code == STATUS_OK; i++) {
-        char *path = path_join(folder, project_files[i].name), *parent = path_parent(path);
+        AUTO_FREE char *path = path_join(folder, project_files[i].name);
+        AUTO_FREE char *parent = path_parent(path);
         result = folder_create(parent);
         if (result.code == STATUS_OK) result = create_file(&made, path, project_files[i].text);
-        free(parent);
-        free(path);
     }
     for (size_t i = 0; result.code != STATUS_OK && i < made.count; i++) unlink(made.items[i]);
-    string_list_free(&made);
     return result;
 }
 
@@ -45,22 +43,19 @@ static status create_files(const char *folder) {
  * gets a link there, which the job script finds too. */
 static char *make_program_reachable(const char *folder) {
     if (!string_ends_with(program_invocation_name, "/t5mpi")) return string_copy("t5mpi");
-    char *program = path_absolute(program_invocation_name), *link = path_join(folder, "t5mpi");
-    char *typed = string_copy(symlink(program, link) == 0 ? "./t5mpi" : program);
-    free(program);
-    free(link);
-    return typed;
+    AUTO_FREE char *program = path_absolute(program_invocation_name);
+    AUTO_FREE char *link = path_join(folder, "t5mpi");
+    return string_copy(symlink(program, link) == 0 ? "./t5mpi" : program);
 }
 
 static void log_sbatch(void) {
     const struct resources one_gpu = {
         .nodes = 1, .node_ranks = 1, .rank_cpus = SBATCH_USUAL_CPUS, .on_gpus = true};
-    struct buffer line = {0};
+    AUTO(buffer_free) struct buffer line = {0};
     sbatch_append_options(&line, one_gpu);
     log_info("Under Slurm, submit the line that `check` prints. For one GPU, it is like:\n"
              "  %s jobs/finetune.slurm",
              line.bytes);
-    buffer_free(&line);
 }
 
 static status start_project(const char *folder) {
@@ -68,8 +63,8 @@ static status start_project(const char *folder) {
         return fail(STATUS_BAD_INPUT, "\"%s\" is not a folder. Name a new or an empty one.",
                     folder);
     TRY(create_files(folder));
-    char *program = make_program_reachable(folder);
-    struct buffer quoted = {0};
+    AUTO_FREE char *program = make_program_reachable(folder);
+    AUTO(buffer_free) struct buffer quoted = {0};
     append_shell_word(&quoted, folder);
     log_info("Wrote an input file, sample data and job scripts. Next:\n");
     log_info("    cd%s", quoted.bytes);
@@ -80,8 +75,6 @@ static status start_project(const char *folder) {
     log_info("    %s predict input.toml\n", program);
     log_sbatch();
     log_info("To train on your own data, name its files and columns in input.toml.");
-    buffer_free(&quoted);
-    free(program);
     return OK;
 }
 

@@ -1,12 +1,12 @@
 /* report.c: one HTML page of curves for a run, or for several compared. */
 #include "report/report.h"
 
+#include "base/auto.h"
 #include "base/files.h"
 #include "base/log.h"
 #include "cli/commands.h"
 #include "job/state.h"
 
-#include <stdlib.h>
 #include <sys/stat.h>
 
 /* The page takes the file's place, which must not happen to a folder, a device or data. */
@@ -26,11 +26,10 @@ status command_report(const struct invocation *call) {
     if (!grid_is_leader(call->grid)) return OK;
     const struct string_list *runs = &call->arguments.words;
     const char *output = arguments_option(&call->arguments, "--output");
-    char *path = output ? string_copy(output)
-                        : path_join(runs->count == 1 ? runs->items[0] : ".", "report.html");
-    status result = check_output(path);
-    if (result.code == STATUS_OK) result = report_write(path, runs, state_read);
-    if (result.code == STATUS_OK) log_info("Wrote %s.", path);
-    free(path);
-    return result;
+    const char *folder = runs->count == 1 ? runs->items[0] : ".";
+    AUTO_FREE char *path = output ? string_copy(output) : path_join(folder, "report.html");
+    TRY(check_output(path));
+    TRY(report_write(path, runs, state_read));
+    log_info("Wrote %s.", path);
+    return OK;
 }

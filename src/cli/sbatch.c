@@ -1,5 +1,6 @@
 #include "cli/sbatch.h"
 
+#include "base/auto.h"
 #include "base/environment.h"
 #include "base/files.h"
 #include "base/memory.h"
@@ -48,59 +49,45 @@ void sbatch_append_options(struct buffer *line, struct resources resources) {
 static char *find_script(const char *relative, const char *program) {
     if (path_exists(relative)) return string_copy(relative);
     static const char *const places[] = {".", "../share/t5mpi", "../..", "../../.."};
-    char *folder = path_parent(program), *found = NULL;
+    AUTO_FREE char *folder = path_parent(program);
+    char *found = NULL;
     for (size_t i = 0; i < COUNT_OF(places) && !found; i++) {
-        char *path = string_format("%s/%s/%s", folder, places[i], relative);
+        AUTO_FREE char *path = string_format("%s/%s/%s", folder, places[i], relative);
         found = realpath(path, NULL);
-        free(path);
     }
-    free(folder);
     return found;
 }
 
 static bool holds_program(const char *folder, size_t length) {
-    char *path = string_format("%.*s/t5mpi", (int)length, folder);
-    const bool holds = access(path, X_OK) == 0 && !path_is_folder(path);
-    free(path);
-    return holds;
+    AUTO_FREE char *path = string_format("%.*s/t5mpi", (int)length, folder);
+    return access(path, X_OK) == 0 && !path_is_folder(path);
 }
 
 /* Looks where find_program in t5mpi-job.sh does. */
 static bool job_finds_a_program(const char *script) {
     if (environment_value("T5MPI")) return true;
-    char *jobs = path_parent(script), *link = path_join(jobs, "t5mpi-job.sh");
-    char *shared = realpath(link, NULL), *here = path_parent(shared ? shared : link);
+    AUTO_FREE char *jobs = path_parent(script), *link = path_join(jobs, "t5mpi-job.sh");
+    AUTO_FREE char *shared = realpath(link, NULL), *here = path_parent(shared ? shared : link);
     const char *path = environment_value("PATH");
-    char *folders = string_format(".:%s:%s:%s/..:", path ? path : ".", here, here);
-    bool finds = false;
-    for (const char *at = folders; *at && !finds; at += strcspn(at, ":") + 1)
-        finds = holds_program(at, strcspn(at, ":"));
-    free(folders);
-    free(here);
-    free(shared);
-    free(link);
-    free(jobs);
-    return finds;
+    AUTO_FREE char *folders = string_format(".:%s:%s:%s/..:", path ? path : ".", here, here);
+    for (const char *at = folders; *at; at += strcspn(at, ":") + 1)
+        if (holds_program(at, strcspn(at, ":"))) return true;
+    return false;
 }
 
 bool sbatch_append_command(struct buffer *line, struct resources resources, const char *name) {
-    char *program = realpath("/proc/self/exe", NULL);
-    char *relative = string_format("jobs/%s.slurm", name);
-    char *found = find_script(relative, program ? program : "t5mpi");
+    AUTO_FREE char *program = realpath("/proc/self/exe", NULL);
+    AUTO_FREE char *relative = string_format("jobs/%s.slurm", name);
+    AUTO_FREE char *found = find_script(relative, program ? program : "t5mpi");
     const char *script = found ? found : relative;
     /* Under another name, this is a program that calls the library. */
     if (program && string_starts_with(path_name(program), "t5mpi") &&
         !job_finds_a_program(script)) {
-        struct buffer word = {0};
+        AUTO(buffer_free) struct buffer word = {0};
         append_shell_word(&word, program);
         buffer_printf(line, "T5MPI=%s ", word.bytes + 1);
-        buffer_free(&word);
     }
     sbatch_append_options(line, resources);
     append_shell_word(line, script);
-    const bool exists = found != NULL;
-    free(found);
-    free(relative);
-    free(program);
-    return exists;
+    return found != NULL;
 }

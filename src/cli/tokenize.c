@@ -1,4 +1,5 @@
 /* tokenize.c: lines of text to lines of ids, and back. */
+#include "base/auto.h"
 #include "base/files.h"
 #include "base/utf8.h"
 #include "cli/commands.h"
@@ -63,7 +64,7 @@ static status translate_line(struct translator *translator, char *line, size_t l
 
 static status translate_input(const struct tokenizer *tokenizer, bool decodes) {
     struct translator translator = {.tokenizer = tokenizer};
-    char *line = NULL;
+    AUTO_FREE char *line = NULL;
     size_t capacity = 0;
     status result = OK;
     for (size_t number = 1; result.code == STATUS_OK; number++) {
@@ -75,7 +76,6 @@ static status translate_input(const struct tokenizer *tokenizer, bool decodes) {
         result = status_within(result, "stdin:%zu", number);
     }
     if (ferror(stdin)) result = fail_errno("stdin: cannot read it");
-    free(line);
     free(translator.tokens.ids);
     buffer_free(&translator.text);
     return result;
@@ -90,29 +90,22 @@ static bool needs_the_model(const char *model) {
 }
 
 static status open_alone(struct tokenizer **out, const char *model) {
-    char *folder = NULL;
+    AUTO_FREE char *folder = NULL;
     if (strcmp(model, "bytes") != 0 && !path_exists(model) && hub_is_name(model))
         TRY(hub_fetch(&folder, model, HUB_TOKENIZER, false));
-    const status opened = tokenizer_open(out, folder ? folder : model);
-    free(folder);
-    return opened;
-}
-
-static status tokenize(struct model_source *source, const struct grid *grid, const char *model,
-                       bool decodes) {
-    const bool leads = grid_is_leader(grid);
-    bool has_weights = needs_the_model(model);
-    grid_broadcast(grid, &has_weights, sizeof has_weights);
-    TRY(has_weights
-            ? model_source_open(source, grid, model)
-            : grid_agree_patiently(grid, leads ? open_alone(&source->tokenizer, model) : OK));
-    return grid_agree_patiently(grid, leads ? translate_input(source->tokenizer, decodes) : OK);
+    return tokenizer_open(out, folder ? folder : model);
 }
 
 status command_tokenize(const struct invocation *call) {
+    const struct grid *grid = call->grid;
+    const char *model = call->arguments.words.items[0];
     const bool decodes = arguments_option(&call->arguments, "--decode") != NULL;
-    struct model_source source = {0};
-    const status result = tokenize(&source, call->grid, call->arguments.words.items[0], decodes);
-    model_source_close(&source);
-    return result;
+    const bool leads = grid_is_leader(grid);
+    bool has_weights = needs_the_model(model);
+    grid_broadcast(grid, &has_weights, sizeof has_weights);
+    AUTO(model_source_close) struct model_source source = {0};
+    TRY(has_weights
+            ? model_source_open(&source, grid, model)
+            : grid_agree_patiently(grid, leads ? open_alone(&source.tokenizer, model) : OK));
+    return grid_agree_patiently(grid, leads ? translate_input(source.tokenizer, decodes) : OK);
 }

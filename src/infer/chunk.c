@@ -1,9 +1,9 @@
 #include "infer/chunk.h"
 
+#include "base/auto.h"
 #include "base/memory.h"
 #include "io/table/writer.h"
 
-#include <stdlib.h>
 #include <string.h>
 
 status chunk_check_settings(const struct settings *settings, bool scores) {
@@ -29,10 +29,9 @@ status chunk_check_settings(const struct settings *settings, bool scores) {
 
 /* A path with several values is kept as a JSON list. */
 static void keep(struct string_list *kept, const struct string_list *values) {
-    struct buffer list = {0};
+    AUTO(buffer_free) struct buffer list = {0};
     if (values->count > 1) json_append_strings(&list, values);
     string_list_add(kept, list.bytes ? list.bytes : values->items[0]);
-    buffer_free(&list);
 }
 
 status chunk_read(struct chunk *chunk, const struct settings *settings, struct rows *rows,
@@ -61,7 +60,7 @@ void chunk_free(struct chunk *chunk) {
 static void add_record(struct chunk *chunk, int64_t index, const struct field *results,
                        size_t result_count) {
     const struct string_list *names = &chunk->settings->predict.keep;
-    struct field *fields = memory_new(1 + names->count + result_count, sizeof *fields);
+    AUTO_FREE struct field *fields = memory_new(1 + names->count + result_count, sizeof *fields);
     size_t count = 0;
     fields[count++] = (struct field){"row", FIELD_INTEGER, .integer = chunk->first_row + index};
     for (size_t i = 0; i < names->count; i++)
@@ -75,7 +74,6 @@ static void add_record(struct chunk *chunk, int64_t index, const struct field *r
     records_format_of(&format, chunk->settings->predict.output);
     if (chunk->first_row + index == 0) records_header(&chunk->records, format, fields, count);
     records_append(&chunk->records, format, fields, count);
-    free(fields);
 }
 
 static void write_candidates(struct buffer *list, const struct prediction *prediction) {
@@ -96,20 +94,19 @@ static void add_prediction(struct chunk *chunk, int64_t index,
     struct field fields[CANDIDATE_FIELDS + 1];
     size_t count = CANDIDATE_FIELDS;
     candidate_fields(fields, &prediction->candidates[0]);
-    struct buffer list = {0};
+    AUTO(buffer_free) struct buffer list = {0};
     if (chunk->settings->decode.candidates > 1) {
         write_candidates(&list, prediction);
         fields[count++] = (struct field){"candidates", FIELD_JSON, .text = list.bytes};
     }
     add_record(chunk, index, fields, count);
     chunk->truncated += prediction->candidates[0].truncated;
-    buffer_free(&list);
 }
 
 status chunk_predict(struct chunk *chunk, struct session *session, struct stopping *stopping,
                      const struct tokenizer *tokenizer, int64_t total) {
     const int64_t count = chunk->dataset.count;
-    struct example *examples = memory_new((size_t)count, sizeof *examples);
+    AUTO_FREE struct example *examples = memory_new((size_t)count, sizeof *examples);
     struct prediction *predictions = memory_new((size_t)count, sizeof *predictions);
     for (int64_t i = 0; i < count; i++) examples[i] = dataset_row(&chunk->dataset, i);
     const status decoded =
@@ -118,19 +115,16 @@ status chunk_predict(struct chunk *chunk, struct session *session, struct stoppi
     if (decoded.code == STATUS_OK && grid_is_leader(session->grid))
         for (int64_t i = 0; i < count; i++) add_prediction(chunk, i, &predictions[i]);
     predictions_free(predictions, count);
-    free(examples);
     return decoded;
 }
 
 status chunk_score(struct chunk *chunk, struct session *session, struct stopping *stopping,
                    int64_t total) {
     const struct dataset *rows = &chunk->dataset;
-    double *losses = memory_new((size_t)rows->count, sizeof *losses);
-    const status evaluated =
-        inference_losses(losses, session, stopping, rows,
-                         (struct task_progress){"scoring", chunk->first_row, total});
-    const bool writes = evaluated.code == STATUS_OK && grid_is_leader(session->grid);
-    for (int64_t i = 0; writes && i < rows->count; i++) {
+    AUTO_FREE double *losses = memory_new((size_t)rows->count, sizeof *losses);
+    TRY(inference_losses(losses, session, stopping, rows,
+                         (struct task_progress){"scoring", chunk->first_row, total}));
+    for (int64_t i = 0; grid_is_leader(session->grid) && i < rows->count; i++) {
         const struct field fields[] = {
             {"log_probability", FIELD_REAL, .real = -losses[i]},
             {"tokens", FIELD_INTEGER, .integer = dataset_row(rows, i).target_length},
@@ -138,6 +132,5 @@ status chunk_score(struct chunk *chunk, struct session *session, struct stopping
         add_record(chunk, i, fields, COUNT_OF(fields));
     }
     chunk->truncated = stats_truncated(&chunk->stats, STATS_TARGET);
-    free(losses);
-    return evaluated;
+    return OK;
 }

@@ -1,13 +1,12 @@
 /* eval.c: one evaluation, outside training. */
 #include "infer/jobs.h"
 
+#include "base/auto.h"
 #include "base/log.h"
 #include "base/stop.h"
 #include "infer/evaluation.h"
 #include "job/state.h"
 #include "weights/selection.h"
-
-#include <stdlib.h>
 
 struct job {
     struct grid *grid;
@@ -45,13 +44,12 @@ static status prepare(struct job *job, const char *weights) {
 /* The scores matter more than their predictions, so a folder that cannot be written only warns. */
 static void save_predictions(const struct job *job) {
     const char *output = job->settings->run.output;
-    char *name = string_format("eval-%s", job->selection.which);
+    AUTO_FREE char *name = string_format("eval-%s", job->selection.which);
     const status saved = evaluation_save(&job->evaluation, output, name);
     if (saved.code != STATUS_OK)
         log_warning("%s", saved.message);
     else if (job->evaluation.predictions.size)
         log_info("Wrote the predictions to %s/evaluations/%s.jsonl.", output, name);
-    free(name);
 }
 
 static status work(struct buffer *result, struct job *job, const char *weights) {

@@ -1,5 +1,6 @@
 #include "infer/evaluation.h"
 
+#include "base/auto.h"
 #include "base/files.h"
 #include "base/log.h"
 #include "base/memory.h"
@@ -55,7 +56,7 @@ static status add_loss(const struct evaluator *e) {
 
 static void record(const struct evaluator *e, const struct eval_input *input,
                    const struct candidate *best) {
-    struct buffer references = {0};
+    AUTO(buffer_free) struct buffer references = {0};
     json_append_strings(&references, &input->references);
     struct field fields[4 + CANDIDATE_FIELDS] = {
         {"task", FIELD_TEXT, .text = e->scores->task},
@@ -67,7 +68,6 @@ static void record(const struct evaluator *e, const struct eval_input *input,
     const size_t skipped = e->scores->task ? 0 : 1;
     records_append(&e->out->predictions, RECORDS_JSONL, fields + skipped,
                    COUNT_OF(fields) - skipped);
-    buffer_free(&references);
 }
 
 static void count_prediction(struct evaluator *e, int64_t index, const struct candidate *best) {
@@ -83,7 +83,7 @@ static void count_prediction(struct evaluator *e, int64_t index, const struct ca
 
 static status decode_chunk(struct evaluator *e, int64_t first, int64_t count) {
     const struct validation *validation = e->validation;
-    struct example *examples = memory_new((size_t)count, sizeof *examples);
+    AUTO_FREE struct example *examples = memory_new((size_t)count, sizeof *examples);
     struct prediction *predictions = memory_new((size_t)count, sizeof *predictions);
     for (int64_t i = 0; i < count; i++)
         examples[i] = dataset_row(&validation->rows, validation->inputs[first + i].row);
@@ -94,7 +94,6 @@ static status decode_chunk(struct evaluator *e, int64_t first, int64_t count) {
         for (int64_t i = 0; i < count; i++)
             count_prediction(e, first + i, predictions[i].candidates);
     predictions_free(predictions, count);
-    free(examples);
     return decoded;
 }
 
@@ -178,25 +177,20 @@ double evaluation_score(const struct evaluation *evaluation, const char *name) {
 void evaluation_log(const struct evaluation *evaluation, const char *title) {
     for (const struct scores *s = evaluation->tasks; s < evaluation->tasks + evaluation->task_count;
          s++) {
-        struct buffer line = {0};
+        AUTO(buffer_free) struct buffer line = {0};
         for (const struct field *field = s->fields; field < s->fields + s->count; field++)
             if (field->kind == FIELD_REAL)
                 buffer_printf(&line, "  %s %.*f", field->name,
                               strcmp(field->name, "loss") == 0 ? 4 : 2, field->real);
         log_info("%s%s%s:%s", title, s->task ? ", " : "", s->task ? s->task : "",
                  buffer_text(&line));
-        buffer_free(&line);
     }
 }
 
 status evaluation_save(const struct evaluation *evaluation, const char *output, const char *name) {
     if (evaluation->predictions.size == 0) return OK;
-    char *folder = path_join(output, "evaluations");
-    char *path = string_format("%s/%s.jsonl", folder, name);
-    status saved = folder_create(folder);
-    if (saved.code == STATUS_OK)
-        saved = file_replace(path, evaluation->predictions.bytes, evaluation->predictions.size);
-    free(path);
-    free(folder);
-    return saved;
+    AUTO_FREE char *folder = path_join(output, "evaluations");
+    AUTO_FREE char *path = string_format("%s/%s.jsonl", folder, name);
+    TRY(folder_create(folder));
+    return file_replace(path, evaluation->predictions.bytes, evaluation->predictions.size);
 }

@@ -1,5 +1,6 @@
 #include "infer/inference.h"
 
+#include "base/auto.h"
 #include "base/log.h"
 #include "base/memory.h"
 
@@ -30,10 +31,10 @@ static status evaluate_micro_batch(double *losses, struct session *session,
     return OK;
 }
 
-static status evaluate_batches(double *losses, struct session *session, struct stopping *stopping,
-                               const struct dataset *rows, struct example *examples,
-                               struct task_progress progress) {
+status inference_losses(double *losses, struct session *session, struct stopping *stopping,
+                        const struct dataset *rows, struct task_progress progress) {
     const int64_t most = session->eval_plan.rows;
+    AUTO_FREE struct example *examples = memory_new((size_t)most, sizeof *examples);
     for (int64_t first = 0; first < rows->count; first += most) {
         const int64_t count = min_of(most, rows->count - first);
         for (int64_t i = 0; i < count; i++) examples[i] = dataset_row(rows, first + i);
@@ -48,14 +49,6 @@ static status evaluate_batches(double *losses, struct session *session, struct s
         show(progress, first + count);
     }
     return OK;
-}
-
-status inference_losses(double *losses, struct session *session, struct stopping *stopping,
-                        const struct dataset *rows, struct task_progress progress) {
-    struct example *examples = memory_new((size_t)session->eval_plan.rows, sizeof *examples);
-    const status evaluated = evaluate_batches(losses, session, stopping, rows, examples, progress);
-    free(examples);
-    return evaluated;
 }
 
 void candidate_fields(struct field *fields, const struct candidate *candidate) {
@@ -101,7 +94,7 @@ static void pack(void *context, const struct decode_job *job, const struct hypot
 static void deliver(struct prediction *predictions, int64_t first_row, const struct grid *grid,
                     const struct outbox *outbox) {
     if (grid_rank(grid, GRID_TP) != 0) return;
-    struct buffer all = {0};
+    AUTO(buffer_free) struct buffer all = {0};
     grid_host_gather(grid, GRID_DP, &all, outbox->packed.bytes, outbox->packed.size);
     struct packed_candidate packed;
     for (size_t at = 0; at < all.size; at += sizeof packed + packed.text_size) {
@@ -113,7 +106,6 @@ static void deliver(struct prediction *predictions, int64_t first_row, const str
         packed.candidate.text = string_copy(all.bytes + at + sizeof packed);
         prediction->candidates[packed.rank] = packed.candidate;
     }
-    buffer_free(&all);
 }
 
 /* DP ranks keep step with each other, so that a stop is noticed at once. */
@@ -135,7 +127,7 @@ status inference_decode(struct prediction *predictions, struct session *session,
                         const struct example *examples, int64_t count,
                         struct task_progress progress) {
     const int dp_size = grid_size(session->grid, GRID_DP);
-    struct decode_job *jobs = memory_new((size_t)divide_up(count, dp_size), sizeof *jobs);
+    AUTO_FREE struct decode_job *jobs = memory_new((size_t)divide_up(count, dp_size), sizeof *jobs);
     size_t job_count = 0;
     for (int64_t i = grid_rank(session->grid, GRID_DP); i < count; i += dp_size)
         jobs[job_count++] = (struct decode_job){examples[i], progress.done + i};
@@ -145,7 +137,6 @@ status inference_decode(struct prediction *predictions, struct session *session,
     if (decoded.code == STATUS_OK) deliver(predictions, progress.done, session->grid, &outbox);
     buffer_free(&outbox.packed);
     buffer_free(&outbox.text);
-    free(jobs);
     return decoded;
 }
 

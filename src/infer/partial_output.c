@@ -1,5 +1,6 @@
 #include "infer/partial_output.h"
 
+#include "base/auto.h"
 #include "base/dir_lock.h"
 #include "base/files.h"
 
@@ -17,13 +18,12 @@ enum { LONGEST_NOTE = 4096 };
     "\ntruncated %" count "\n"
 
 static status read_note(struct partial_output *partial) {
-    struct buffer text = {0};
+    AUTO(buffer_free) struct buffer text = {0};
     struct partial_output_note *note = &partial->note;
     TRY(file_read(&text, partial->note_path, LONGEST_NOTE));
     const int fields =
         sscanf(text.bytes, NOTE_FORMAT(SCNx64, SCNd64), &note->basis.weights, &note->basis.input,
                &note->basis.settings, &note->rows, &note->bytes, &note->truncated);
-    buffer_free(&text);
     if (fields == 6 && note->rows >= 0 && lseek(partial->descriptor, 0, SEEK_END) >= note->bytes)
         return OK;
     return fail(STATUS_BAD_INPUT, "%s is damaged. Remove it to start over.", partial->folder);
@@ -82,11 +82,10 @@ static status sync_records(const struct partial_output *partial) {
 status partial_output_commit(struct partial_output *partial, struct partial_output_basis basis) {
     TRY(sync_records(partial));
     partial->note.basis = basis;
-    struct buffer text = {0};
+    AUTO(buffer_free) struct buffer text = {0};
     buffer_printf(&text, NOTE_FORMAT(PRIx64, PRId64), basis.weights, basis.input, basis.settings,
                   partial->note.rows, partial->note.bytes, partial->note.truncated);
     const status written = file_replace(partial->note_path, text.bytes, text.size);
-    buffer_free(&text);
     partial->has_note |= written.code == STATUS_OK;
     return written;
 }

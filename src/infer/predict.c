@@ -1,5 +1,6 @@
 #include "infer/jobs.h"
 
+#include "base/auto.h"
 #include "base/clock.h"
 #include "base/files.h"
 #include "base/log.h"
@@ -11,7 +12,6 @@
 #include "weights/selection.h"
 
 #include <inttypes.h>
-#include <stdlib.h>
 #include <string.h>
 #include <xxhash.h>
 
@@ -70,19 +70,15 @@ static status skip_finished_rows(struct job *job) {
 }
 
 static bool names_file(const struct string_list *patterns, const char *path) {
-    struct string_list files = {0};
+    AUTO(string_list_free) struct string_list files = {0};
     if (path_exists(path))
         table_list_files(&files, patterns); /* Those that are missing are safe. */
-    char *wanted = path_absolute(path);
-    bool is_named = false;
-    for (size_t i = 0; i < files.count && !is_named; i++) {
-        char *file = path_absolute(files.items[i]);
-        is_named = strcmp(file, wanted) == 0;
-        free(file);
+    AUTO_FREE char *wanted = path_absolute(path);
+    for (size_t i = 0; i < files.count; i++) {
+        AUTO_FREE char *file = path_absolute(files.items[i]);
+        if (strcmp(file, wanted) == 0) return true;
     }
-    free(wanted);
-    string_list_free(&files);
-    return is_named;
+    return false;
 }
 
 static status check_files(const struct settings *settings, bool scores) {
@@ -156,17 +152,18 @@ static status prepare(struct job *job, const char *weights) {
                         requirements);
 }
 
-static status process_chunk(struct job *job, struct chunk *chunk) {
+static status process_chunk(struct job *job) {
     const struct tokenizer *tokenizer = job->selection.model.tokenizer;
     const int64_t count = min_of(inference_chunk_rows(&job->session), job->total - job->done);
-    TRY(grid_agree(job->grid,
-                   chunk_read(chunk, job->settings, &job->rows, &job->encoding, job->done, count)));
-    TRY(job->scores ? chunk_score(chunk, &job->session, &job->stopping, job->total)
-                    : chunk_predict(chunk, &job->session, &job->stopping, tokenizer, job->total));
-    TRY(ON_LEADER(job->grid, partial_output_append(&job->partial_output, &chunk->records, count,
-                                                   chunk->truncated)));
+    AUTO(chunk_free) struct chunk chunk = {0};
+    TRY(grid_agree(job->grid, chunk_read(&chunk, job->settings, &job->rows, &job->encoding,
+                                         job->done, count)));
+    TRY(job->scores ? chunk_score(&chunk, &job->session, &job->stopping, job->total)
+                    : chunk_predict(&chunk, &job->session, &job->stopping, tokenizer, job->total));
+    TRY(ON_LEADER(job->grid, partial_output_append(&job->partial_output, &chunk.records, count,
+                                                   chunk.truncated)));
     job->done += count;
-    stats_merge(&job->stats, &chunk->stats);
+    stats_merge(&job->stats, &chunk.stats);
     return OK;
 }
 
@@ -189,10 +186,7 @@ static status commit(struct job *job, const char *state, const char *reason) {
 
 static status process_all(struct job *job) {
     while (job->done < job->total) {
-        struct chunk chunk;
-        const status processed = process_chunk(job, &chunk);
-        chunk_free(&chunk);
-        TRY(processed);
+        TRY(process_chunk(job));
         if (job->done == job->total) break;
         TRY(commit(job, "running", NULL));
         if (!log_is_terminal()) log_info("%" PRId64 "/%" PRId64 " rows", job->done, job->total);

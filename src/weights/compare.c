@@ -1,5 +1,6 @@
 #include "weights/model_source.h"
 
+#include "base/auto.h"
 #include "base/files.h"
 #include "grid/compare.h"
 #include "io/tensors/shard_index.h"
@@ -10,23 +11,19 @@
 #include <stdlib.h>
 #include <string.h>
 
-/* Frees `names`. */
 static status compare_names(const struct grid *grid, const char *folder,
-                            struct string_list *names) {
+                            const struct string_list *names) {
+    AUTO(string_list_free) struct string_list paths = {0};
     for (size_t i = 0; i < names->count; i++) {
-        char *path = path_join(folder, names->items[i]);
-        free(names->items[i]);
-        names->items[i] = path;
+        AUTO_FREE char *path = path_join(folder, names->items[i]);
+        string_list_add(&paths, path);
     }
-    char *what = string_format("the list of files in %s", folder);
-    const status compared = grid_compare_files(grid, names, what);
-    free(what);
-    string_list_free(names);
-    return compared;
+    AUTO_FREE char *what = string_format("the list of files in %s", folder);
+    return grid_compare_files(grid, &paths, what);
 }
 
 status model_source_compare_folder(const struct grid *grid, const char *folder) {
-    struct string_list names = {0};
+    AUTO(string_list_free) struct string_list names = {0};
     for (int i = 0; i < WEIGHTS_NAME_COUNT && !names.count; i++)
         if (folder_holds(folder, weights_names[i]))
             shard_index_expand(&names, folder, weights_names[i]);
@@ -35,7 +32,7 @@ status model_source_compare_folder(const struct grid *grid, const char *folder) 
 }
 
 status model_source_compare_adapter(const struct grid *grid, const char *folder) {
-    struct string_list names = {0};
+    AUTO(string_list_free) struct string_list names = {0};
     string_list_add(&names, peft_tensors_name(folder));
     string_list_add(&names, PEFT_CONFIG_FILE);
     return compare_names(grid, folder, &names);
@@ -50,11 +47,10 @@ static void list_tree(struct string_list *paths, const char *path, int depth) {
     struct dirent **items = NULL;
     const int count = depth > 0 ? scandir(path, &items, is_file_or_folder, alphasort) : 0;
     for (int i = 0; i < count; i++) {
-        char *inner = path_join(path, items[i]->d_name);
+        AUTO_FREE char *inner = path_join(path, items[i]->d_name);
         /* The other folders hold the optimizer's state, which is not read. */
         if (depth == 1 || string_starts_with(items[i]->d_name, "target."))
             list_tree(paths, inner, depth - 1);
-        free(inner);
         free(items[i]);
     }
     free((void *)items);
@@ -63,16 +59,12 @@ static void list_tree(struct string_list *paths, const char *path, int depth) {
 /* Beside a file named "checkpoint" lie its large arrays, each a folder of chunks. */
 status model_source_compare_t5x(const struct grid *grid, const char *path) {
     if (grid_size(grid, GRID_ALL) == 1) return OK;
-    char *file = NULL;
+    AUTO_FREE char *file = NULL;
     t5x_find(&file, path);
-    char *folder = path_parent(file), *what = string_format("the list of files in %s", path);
-    struct string_list paths = {0};
+    AUTO_FREE char *folder = path_parent(file);
+    AUTO_FREE char *what = string_format("the list of files in %s", path);
+    AUTO(string_list_free) struct string_list paths = {0};
     string_list_add(&paths, file);
     if (strcmp(path_name(file), "checkpoint") == 0) list_tree(&paths, folder, 2);
-    const status compared = grid_compare_files(grid, &paths, what);
-    string_list_free(&paths);
-    free(what);
-    free(folder);
-    free(file);
-    return compared;
+    return grid_compare_files(grid, &paths, what);
 }

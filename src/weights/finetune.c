@@ -1,5 +1,6 @@
 #include "weights/finetune.h"
 
+#include "base/auto.h"
 #include "base/log.h"
 #include "model/parameters.h"
 #include "weights/peft/peft.h"
@@ -11,21 +12,18 @@
 
 void finetune_attach(struct model_source *model, struct weight_reader *adapters) {
     model->tuning = adapter_tuning(&model->adapter);
-    struct params *params = params_whole(&model->architecture, &model->tuning);
+    AUTO_PARAMS struct params *params = params_whole(&model->architecture, &model->tuning);
     struct string_list names = {0};
     for (int i = 0; i < params->count; i++)
         if (params->items[i].usage == USED_AS_ADAPTER)
             string_list_add(&names, params->items[i].name);
-    params_destroy(params);
     model->weights = weights_overlay(model->weights, adapters, names);
 }
 
 status finetune_attach_peft(struct model_source *model, struct weight_reader *opened) {
     finetune_attach(model, opened);
-    struct params *params = params_whole(&model->architecture, &model->tuning);
-    const status checked = peft_check(opened, params, model->weights);
-    params_destroy(params);
-    return checked;
+    AUTO_PARAMS struct params *params = params_whole(&model->architecture, &model->tuning);
+    return peft_check(opened, params, model->weights);
 }
 
 void finetune_merge(struct model_source *model) {
@@ -103,14 +101,11 @@ static status add_saved(struct model_source *model, const struct params *base,
 
 status finetune_add_adapter(struct model_source *model, const struct settings *settings) {
     if (!settings->lora.from && settings->lora.rank == 0) return OK;
-    struct params *base = params_whole(&model->architecture, NULL);
-    status result = check_targets(base, settings);
-    if (!settings->lora.from)
-        add_random(model, settings);
-    else if (result.code == STATUS_OK)
-        result = add_saved(model, base, settings);
-    params_destroy(base);
-    return result;
+    AUTO_PARAMS struct params *base = params_whole(&model->architecture, NULL);
+    TRY(check_targets(base, settings));
+    if (settings->lora.from) return add_saved(model, base, settings);
+    add_random(model, settings);
+    return OK;
 }
 
 /* ---- What learns ---- */
@@ -132,10 +127,8 @@ status finetune_apply(struct model_source *model, const struct settings *setting
         model->tuning.dropout = model->adapter.dropout = settings->lora.dropout;
     for (size_t i = 0; i < settings->model.freeze.count; i++)
         string_list_add(&model->tuning.frozen, settings->model.freeze.items[i]);
-    struct params *params = params_whole(&model->architecture, &model->tuning);
-    const status checked = check_frozen(params, settings);
-    params_destroy(params);
-    return checked;
+    AUTO_PARAMS struct params *params = params_whole(&model->architecture, &model->tuning);
+    return check_frozen(params, settings);
 }
 
 static bool can_learn(const struct param *param) {
@@ -162,9 +155,9 @@ static void log_adapters(const struct params *params) {
 void finetune_log(const struct model_source *model) {
     const struct tuning *tuning = &model->tuning;
     if (!tuning->rank && !tuning->frozen.count) return;
-    struct params *params = params_whole(&model->architecture, tuning);
+    AUTO_PARAMS struct params *params = params_whole(&model->architecture, tuning);
     if (tuning->rank) log_adapters(params);
-    struct string_list frozen = {0};
+    AUTO(string_list_free) struct string_list frozen = {0};
     for (const struct param *p = params->items; p < params->items + params->count; p++)
         if (p->is_saved && !p->trains) string_list_add(&frozen, p->name);
     naming_log("Frozen", params, &frozen);
@@ -172,6 +165,4 @@ void finetune_log(const struct model_source *model) {
     log_info("Trainable: %" PRId64 " parameters, %.3g%% of the model's.", trainable,
              100 * (double)trainable / (double)params_total(params));
     if (model->has_new_tokens) warn_of_fixed_rows(params);
-    string_list_free(&frozen);
-    params_destroy(params);
 }

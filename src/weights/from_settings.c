@@ -1,6 +1,7 @@
 /* from_settings.c: applies the [model] settings: a preset, sizes, the tokenizer and arrays. */
 #include "weights/model_source.h"
 
+#include "base/auto.h"
 #include "device/cores.h"
 #include "grid/compare.h"
 #include "weights/transform/naming.h"
@@ -16,13 +17,11 @@ static status open_preset(struct model_source *out, const char **tokenizer,
     const char *own_tokenizer = architecture_preset(a, settings->model.preset);
     if (!*tokenizer) *tokenizer = own_tokenizer;
     if (!own_tokenizer) {
-        struct buffer names = {0};
+        AUTO(buffer_free) struct buffer names = {0};
         architecture_list_presets(&names);
-        const status refused =
-            settings_refuse(settings, "model.preset", "there is no preset \"%s\".\nChoose from %s.",
-                            settings->model.preset, names.bytes);
-        buffer_free(&names);
-        return refused;
+        return settings_refuse(settings, "model.preset",
+                               "there is no preset \"%s\".\nChoose from %s.",
+                               settings->model.preset, names.bytes);
     }
     out->is_altered = true;
     out->weights = weights_random((uint64_t)settings->run.seed, threads);

@@ -1,6 +1,7 @@
 /* model_source.c: finds out what a name stands for, and opens the models that need no base. */
 #include "weights/model_source.h"
 
+#include "base/auto.h"
 #include "base/files.h"
 #include "base/log.h"
 #include "grid/compare.h"
@@ -93,23 +94,19 @@ static status open_folder(struct model_source *out, const struct grid *grid, con
 
 static status open_hub(struct model_source *out, const struct grid *grid, const char *name,
                        struct model_source_options options) {
-    char *folder = NULL;
+    AUTO_FREE char *folder = NULL;
     TRY(fetch(&folder, grid, name, HUB_MODEL, options.refresh));
     snprintf(out->hub_commit, sizeof out->hub_commit, "%s", path_name(folder));
-    const status opened = open_folder(out, grid, folder, !options.without_tokenizer);
-    free(folder);
-    return opened;
+    return open_folder(out, grid, folder, !options.without_tokenizer);
 }
 
 status model_source_replace_tokenizer(struct model_source *model, const struct grid *grid,
                                       const char *name, bool refresh) {
-    char *folder = NULL;
+    AUTO_FREE char *folder = NULL;
     if (strcmp(name, "bytes") != 0 && !string_ends_with(name, ".model") &&
         model_source_locate(grid, name) == LOCATION_HUB)
         TRY(fetch(&folder, grid, name, HUB_TOKENIZER, refresh));
-    const status opened = model_source_open_tokenizer(model, grid, folder ? folder : name);
-    free(folder);
-    return opened;
+    return model_source_open_tokenizer(model, grid, folder ? folder : name);
 }
 
 static status open_t5x(struct model_source *out, const struct grid *grid, const char *path,

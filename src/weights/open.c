@@ -2,6 +2,7 @@
  * LoRA adapter is a model too, and may itself be an adapter. */
 #include "weights/model_source.h"
 
+#include "base/auto.h"
 #include "base/files.h"
 #include "checkpoint/directory.h"
 #include "weights/finetune.h"
@@ -49,17 +50,15 @@ static status refuse_base(const struct model_source *model, status cause) {
 
 static status add_base(struct model_source *model, const struct grid *grid,
                        const struct settings *settings) {
-    struct model_source base;
+    AUTO(model_source_close) struct model_source base = {0};
     const status opened = open_same_base(&base, model, grid, settings);
-    if (opened.code == STATUS_OK) {
-        struct weight_reader *adapters = model->weights;
-        model->weights = base.weights;
-        base.weights = NULL;
-        finetune_attach(model, adapters);
-        name_base(&model->adapter, &base);
-    }
-    model_source_close(&base);
-    return opened.code == STATUS_OK ? OK : refuse_base(model, opened);
+    if (opened.code != STATUS_OK) return refuse_base(model, opened);
+    struct weight_reader *adapters = model->weights;
+    model->weights = base.weights;
+    base.weights = NULL;
+    finetune_attach(model, adapters);
+    name_base(&model->adapter, &base);
+    return OK;
 }
 
 status model_source_add_base(struct model_source *model, const struct grid *grid,
@@ -93,15 +92,13 @@ static status open_merged_checkpoint(struct model_source *out, const struct grid
 
 static status open_run(struct model_source *out, const struct grid *grid, const char *run,
                        struct model_source_options options) {
-    char *path = NULL;
+    AUTO_FREE char *path = NULL;
     bool is_best;
     TRY(checkpoint_dir_best(grid, &path, &is_best, run));
     if (!path)
         return fail(STATUS_BAD_INPUT, "%s: this run has no checkpoint. Train it first%s.", run,
                     folder_holds(run, "model") ? ", or name its model/ folder" : "");
-    const status opened = open_merged_checkpoint(out, grid, path, options);
-    free(path);
-    return opened;
+    return open_merged_checkpoint(out, grid, path, options);
 }
 
 static status open_adapters_base(struct model_source *out, const struct grid *grid,

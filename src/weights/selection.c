@@ -1,5 +1,6 @@
 #include "weights/selection.h"
 
+#include "base/auto.h"
 #include "base/log.h"
 #include "base/memory.h"
 #include "checkpoint/directory.h"
@@ -7,7 +8,6 @@
 #include "weights/warm_start.h"
 
 #include <inttypes.h>
-#include <stdlib.h>
 #include <string.h>
 
 static status find_checkpoint(char **path, struct selection *out, const struct grid *grid,
@@ -53,13 +53,9 @@ status selection_open(struct selection *out, const struct grid *grid,
     if (!wants_initial && !wants_last && strcmp(which, "best") != 0)
         return fail(STATUS_BAD_INPUT, "--weights is best, last or initial, not \"%s\".", which);
 
-    char *path = NULL;
+    AUTO_FREE char *path = NULL;
     if (!wants_initial) TRY(find_checkpoint(&path, out, grid, settings->run.output, wants_last));
-    if (path) {
-        const status opened = open_checkpoint(out, grid, settings, path);
-        free(path);
-        return opened;
-    }
+    if (path) return open_checkpoint(out, grid, settings, path);
     if (asked && !wants_initial)
         return settings_refuse(settings, "run.output",
                                "%s has no checkpoint, so no %s weights. Train first, or use "

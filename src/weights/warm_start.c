@@ -1,5 +1,6 @@
 #include "weights/warm_start.h"
 
+#include "base/auto.h"
 #include "base/memory.h"
 #include "model/parameters.h"
 #include "weights/transform/naming.h"
@@ -136,16 +137,15 @@ static status check_shapes(const struct params *params, const struct params *sto
         if (!warm_start_loads(settings, p->name) ||
             (old && old->rows == p->rows && old->cols == p->cols))
             continue;
-        char *found = old ? string_format("it as %" PRId64 " x %" PRId64, old->rows, old->cols)
-                          : string_copy("none");
-        const status refusal = settings_refuse(
+        AUTO_FREE char *found =
+            old ? string_format("it as %" PRId64 " x %" PRId64, old->rows, old->cols)
+                : string_copy("none");
+        return settings_refuse(
             settings, size_key,
             "with these sizes, %s is %" PRId64 " x %" PRId64 ", but %s has %s.\nKeep the size, or "
             "leave that tensor out with model.load_skip or model.load_only, so that it is "
             "randomly initialized.",
             p->name, p->rows, p->cols, settings->model.from, found);
-        free(found);
-        return refusal;
     }
     return OK;
 }
@@ -164,26 +164,25 @@ status warm_start_reshape(struct model_source *model, const struct settings *set
     apply_tying(&model->architecture, settings);
     if (!stored || !changes_tensors(model, settings)) return OK;
 
-    struct params *params = params_whole(&model->architecture, NULL);
-    status result = check_globs(params, stored, settings);
-    if (result.code == STATUS_OK && size_key)
-        result = check_shapes(params, stored, settings, size_key);
+    AUTO_PARAMS struct params *params = params_whole(&model->architecture, NULL);
+    TRY(check_globs(params, stored, settings));
+    if (size_key) TRY(check_shapes(params, stored, settings, size_key));
     struct string_list initialized = {0};
     for (const struct param *p = params->items; p < params->items + params->count; p++)
         if (!warm_start_loads(settings, p->name)) string_list_add(&initialized, p->name);
-    params_destroy(params);
     model->is_altered |=
         initialized.count || size_key || (model->architecture.tied && !model->stored.tied);
     model->weights = weights_overlay(
         model->weights, weights_random((uint64_t)settings->run.seed, threads), initialized);
-    return result;
+    return OK;
 }
 
 void warm_start_log(const struct model_source *model, const struct settings *settings) {
     if (!changes_tensors(model, settings)) return;
-    struct params *params = params_whole(&model->architecture, NULL);
-    struct params *stored = params_whole(&model->stored, NULL);
-    struct string_list loaded = {0}, initialized = {0}, used = {0}, unused = {0};
+    AUTO_PARAMS struct params *params = params_whole(&model->architecture, NULL);
+    AUTO_PARAMS struct params *stored = params_whole(&model->stored, NULL);
+    AUTO(string_list_free) struct string_list loaded = {0}, initialized = {0};
+    AUTO(string_list_free) struct string_list used = {0}, unused = {0};
     const struct string_list *arrays = &settings->model.arrays.names;
     for (const struct param *p = params->items; p < params->items + params->count; p++) {
         if (warm_start_loads(settings, p->name)) {
@@ -200,10 +199,4 @@ void warm_start_log(const struct model_source *model, const struct settings *set
     naming_log("From arrays", params, arrays);
     naming_log("Random init", params, &initialized);
     naming_log("Unused in model.from", stored, &unused);
-    string_list_free(&loaded);
-    string_list_free(&initialized);
-    string_list_free(&used);
-    string_list_free(&unused);
-    params_destroy(params);
-    params_destroy(stored);
 }

@@ -2,6 +2,7 @@
 #include "weights/hf/folder.h"
 
 #include "arch/config.h"
+#include "base/auto.h"
 #include "base/files.h"
 #include "base/memory.h"
 #include "base/stop.h"
@@ -104,12 +105,11 @@ static void plan_shards(struct writer *writer, int64_t shard_bytes) {
     }
     for (int i = 0; i < writer->shard_count; i++) {
         struct shard *shard = &writer->shards[i];
-        char *name = writer->shard_count == 1
-                         ? string_copy(STAGING_FOLDER "/" WEIGHTS_FILE)
-                         : string_format(STAGING_FOLDER "/model-%05d-of-%05d.safetensors", i + 1,
-                                         writer->shard_count);
+        AUTO_FREE char *name = writer->shard_count == 1
+                                   ? string_copy(STAGING_FOLDER "/" WEIGHTS_FILE)
+                                   : string_format(STAGING_FOLDER "/model-%05d-of-%05d.safetensors",
+                                                   i + 1, writer->shard_count);
         shard->path = path_join(writer->path, name);
-        free(name);
         shard->file_size = safetensors_write_header(
             &shard->header, writer->tensors + shard->tensors.first, (size_t)shard->tensors.count);
         writer->total_size += shard->file_size;
@@ -128,12 +128,10 @@ static status stage_tokenizer(struct writer *writer) {
 
 /* Takes over `document`. */
 static status stage_json(struct writer *writer, const char *name, json_t *document) {
-    char *dumped = json_dumps(document, JSON_INDENT(2));
-    struct buffer text = {0};
+    AUTO_FREE char *dumped = json_dumps(document, JSON_INDENT(2));
+    AUTO(buffer_free) struct buffer text = {0};
     buffer_printf(&text, "%s\n", dumped);
     const status result = staging_add(writer->staging, name, &text);
-    buffer_free(&text);
-    free(dumped);
     json_decref(document);
     return result;
 }
@@ -143,11 +141,9 @@ static status stage_configs(struct writer *writer) {
     TRY(stage_json(writer, "generation_config.json",
                    json_pack("{si si si}", "decoder_start_token_id", a->start_id, "eos_token_id",
                              a->end_id, "pad_token_id", a->pad_id)));
-    struct buffer config = {0};
+    AUTO(buffer_free) struct buffer config = {0};
     config_write(&config, a);
-    const status result = staging_add(writer->staging, "config.json", &config);
-    buffer_free(&config);
-    return result;
+    return staging_add(writer->staging, "config.json", &config);
 }
 
 static status stage_index(struct writer *writer) {
@@ -164,16 +160,13 @@ static status stage_index(struct writer *writer) {
 
 static status stage_shard(struct writer *writer, const struct shard *shard) {
     TRY(staging_add(writer->staging, path_name(shard->path), &shard->header));
-    const int descriptor = open(shard->path, O_WRONLY | O_CLOEXEC);
+    AUTO_CLOSE const int descriptor = open(shard->path, O_WRONLY | O_CLOEXEC);
     if (descriptor < 0) return fail_errno("%s: cannot write it", shard->path);
     const bool has_room = fallocate(descriptor, 0, 0, shard->file_size) == 0 ||
                           (errno != ENOSPC && errno != EDQUOT && errno != EFBIG);
-    const status result = has_room
-                              ? OK
-                              : fail_errno("%s: there is no room for the model's %s", writer->path,
-                                           human_bytes((double)writer->total_size).text);
-    close(descriptor);
-    return result;
+    if (has_room) return OK;
+    return fail_errno("%s: there is no room for the model's %s", writer->path,
+                      human_bytes((double)writer->total_size).text);
 }
 
 static status prepare(struct writer *writer) {
@@ -199,13 +192,12 @@ static status read_rows(const struct writer *writer, tensor host, int index, int
     if (is_head && writer->copies_head) param = param_of(writer, LAYER_EMBEDDING);
     if (!is_head || writer->head_scale == 1) return weights->read(weights, host, param, block);
 
-    double *values = memory_new((size_t)tensor_count(host), sizeof *values);
+    AUTO_FREE double *values = memory_new((size_t)tensor_count(host), sizeof *values);
     const tensor exact = tensor_of(values, DTYPE_F64, host.rows, host.cols);
-    const status result = weights->read(weights, exact, param, block);
+    TRY(weights->read(weights, exact, param, block));
     for (int64_t i = 0; i < tensor_count(exact); i++) values[i] *= writer->head_scale;
     tensor_convert(host, exact);
-    free(values);
-    return result;
+    return OK;
 }
 
 static status check_finite(const struct writer *writer, tensor host, int index) {
@@ -227,41 +219,33 @@ static status write_tensor(const struct writer *writer, int descriptor, const ch
     if (at >= end) return OK;
 
     const int64_t rows_at_once = divide_up(VALUES_AT_ONCE, cols);
-    char *bytes = memory_new((size_t)min_of(rows_at_once * row_bytes, stored->size), 1);
-    status result = OK;
-    while (at < end && result.code == STATUS_OK) {
+    AUTO_FREE char *bytes = memory_new((size_t)min_of(rows_at_once * row_bytes, stored->size), 1);
+    while (at < end) {
         const int64_t row = at / row_bytes;
         const int64_t rows = min_of(rows_at_once, divide_up(end, row_bytes) - row);
         const int64_t until = min_of((row + rows) * row_bytes, end);
         const tensor host = tensor_of(bytes, stored->type, rows, cols);
-        result = stop_check();
-        if (result.code == STATUS_OK) result = read_rows(writer, host, index, row);
-        if (result.code == STATUS_OK) result = check_finite(writer, host, index);
-        if (result.code == STATUS_OK)
-            result = file_write_at(descriptor, bytes + at % row_bytes, (size_t)(until - at),
-                                   stored->offset + at, path);
+        TRY(stop_check());
+        TRY(read_rows(writer, host, index, row));
+        TRY(check_finite(writer, host, index));
+        TRY(file_write_at(descriptor, bytes + at % row_bytes, (size_t)(until - at),
+                          stored->offset + at, path));
         writeback_start(descriptor, until - at, stored->offset + at);
         at = until;
     }
-    free(bytes);
-    return result;
+    return OK;
 }
 
 static status write_shard(const struct writer *writer, const struct shard *shard,
                           struct range range, int rank) {
     path_await(shard->path);
-    const int descriptor = open(shard->path, O_WRONLY | O_CLOEXEC);
+    AUTO_CLOSE const int descriptor = open(shard->path, O_WRONLY | O_CLOEXEC);
     if (descriptor < 0)
         return fail_errno("%s: rank %d cannot open this folder, which all nodes must share",
                           writer->path, rank);
-    status result = OK;
-    for (int i = 0; i < shard->tensors.count && result.code == STATUS_OK; i++)
-        result =
-            write_tensor(writer, descriptor, shard->path, (int)shard->tensors.first + i, range);
-    if (result.code == STATUS_OK && fsync(descriptor) != 0)
-        result = fail_errno("%s: cannot write it", shard->path);
-    close(descriptor);
-    return result;
+    for (int i = 0; i < shard->tensors.count; i++)
+        TRY(write_tensor(writer, descriptor, shard->path, (int)shard->tensors.first + i, range));
+    return fsync(descriptor) == 0 ? OK : fail_errno("%s: cannot write it", shard->path);
 }
 
 static status write_range(const struct writer *writer, int ranks, int rank) {

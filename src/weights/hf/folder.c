@@ -3,6 +3,7 @@
 
 #include "arch/config.h"
 #include "arch/sparse_layers.h"
+#include "base/auto.h"
 #include "base/files.h"
 #include "base/log.h"
 #include "base/memory.h"
@@ -45,13 +46,10 @@ static status read_config(struct architecture *architecture, const struct folder
         return fail(STATUS_BAD_INPUT,
                     "%s: there is no config.json here, so it is not a Hugging Face model folder.",
                     folder->path);
-    char *path = path_join(folder->path, "config.json");
-    struct buffer text = {0};
-    status result = file_read(&text, path, CONFIG_LIMIT);
-    if (result.code == STATUS_OK) result = config_parse(architecture, text.bytes, text.size, path);
-    buffer_free(&text);
-    free(path);
-    return result;
+    AUTO_FREE char *path = path_join(folder->path, "config.json");
+    AUTO(buffer_free) struct buffer text = {0};
+    TRY(file_read(&text, path, CONFIG_LIMIT));
+    return config_parse(architecture, text.bytes, text.size, path);
 }
 
 static status list_files(struct string_list *names, const struct folder *folder) {
@@ -71,10 +69,8 @@ static status open_files(struct folder *folder, const struct string_list *names)
                         "%s: the shard %s, which the index names, is missing. Copy or download it "
                         "again.",
                         folder->path, names->items[i]);
-        char *path = path_join(folder->path, names->items[i]);
-        const status opened = tensor_file_open(&folder->files[folder->file_count++], path);
-        free(path);
-        TRY(opened);
+        AUTO_FREE char *path = path_join(folder->path, names->items[i]);
+        TRY(tensor_file_open(&folder->files[folder->file_count++], path));
     }
     return OK;
 }
@@ -137,13 +133,10 @@ static bool has_experts(void *folder, const struct layer_spec *moe) {
 
 static status check_all_tensors(struct folder *folder, struct architecture architecture) {
     architecture.tied = false; /* So that a head, if there is one, is checked too. */
-    struct params *params = params_whole(&architecture, NULL);
-    status result = OK;
+    AUTO_PARAMS struct params *params = params_whole(&architecture, NULL);
     const struct stored_tensor *stored;
-    for (int i = 0; i < params->count && result.code == STATUS_OK; i++)
-        result = locate(&stored, folder, &params->items[i]);
-    params_destroy(params);
-    return result;
+    for (int i = 0; i < params->count; i++) TRY(locate(&stored, folder, &params->items[i]));
+    return OK;
 }
 
 static status compare_tensors(bool *are_equal, const struct stored_tensor *a,
@@ -152,20 +145,16 @@ static status compare_tensors(bool *are_equal, const struct stored_tensor *a,
     const int64_t rows = a->shape[0], cols = a->shape[1];
     const int64_t row_bytes = cols * (int64_t)dtype_size(type);
     const int64_t rows_at_once = divide_up(COMPARED_AT_ONCE, row_bytes);
-    char *left = memory_new(2, (size_t)(rows_at_once * row_bytes));
+    AUTO_FREE char *left = memory_new(2, (size_t)(rows_at_once * row_bytes));
     char *right = left + rows_at_once * row_bytes;
-    status result = OK;
     *are_equal = true;
     for (int64_t row = 0; row < rows && *are_equal; row += rows_at_once) {
         const struct block block = {{row, min_of(rows_at_once, rows - row)}, {0, cols}};
-        result = stored_read(tensor_of(left, type, block.rows.count, cols), a, block);
-        if (result.code == STATUS_OK)
-            result = stored_read(tensor_of(right, type, block.rows.count, cols), b, block);
-        *are_equal = result.code == STATUS_OK &&
-                     memcmp(left, right, (size_t)(block.rows.count * row_bytes)) == 0;
+        TRY(stored_read(tensor_of(left, type, block.rows.count, cols), a, block));
+        TRY(stored_read(tensor_of(right, type, block.rows.count, cols), b, block));
+        *are_equal = memcmp(left, right, (size_t)(block.rows.count * row_bytes)) == 0;
     }
-    free(left);
-    return result;
+    return OK;
 }
 
 /* The tensors decide, because transformers 5 saves every configuration as tied. */
@@ -234,11 +223,9 @@ static void close_folder(struct weight_reader *base) {
 
 static status read_folder(struct folder *folder, struct architecture *architecture) {
     TRY(read_config(architecture, folder));
-    struct string_list names = {0};
-    status opened = list_files(&names, folder);
-    if (opened.code == STATUS_OK) opened = open_files(folder, &names);
-    string_list_free(&names);
-    TRY(opened);
+    AUTO(string_list_free) struct string_list names = {0};
+    TRY(list_files(&names, folder));
+    TRY(open_files(folder, &names));
     TRY(index_tensors(folder));
     find_embedding(folder, architecture->tied);
     TRY(status_within(sparse_layers_fit(architecture, has_experts, folder), "%s", folder->path));

@@ -1,5 +1,6 @@
 #include "weights/hf/staging.h"
 
+#include "base/auto.h"
 #include "base/files.h"
 #include "base/log.h"
 #include "base/memory.h"
@@ -21,14 +22,12 @@ struct staging {
 };
 
 static status refuse_foreign_config(const char *folder) {
-    char *path = path_join(folder, "config.json");
-    json_t *root = NULL;
+    AUTO_FREE char *path = path_join(folder, "config.json");
+    json_auto_t *root = NULL;
     const bool is_replaceable =
         !path_exists(path) ||
         (model_json_read(&root, path, CONFIG_LIMIT).code == STATUS_OK &&
          (json_object_get(root, "model_type") || json_object_get(root, "d_kv")));
-    json_decref(root);
-    free(path);
     if (is_replaceable) return OK;
     return fail(STATUS_BAD_INPUT,
                 "%s: it holds a config.json that is not a model's. Export to another folder.",
@@ -67,19 +66,14 @@ status staging_open(struct staging **out, const char *folder) {
 }
 
 status staging_add(struct staging *staging, const char *name, const struct buffer *contents) {
-    char *path = path_join(staging->path, name);
-    const status result = file_replace(path, contents->bytes, contents->size);
-    free(path);
+    AUTO_FREE char *path = path_join(staging->path, name);
     string_list_add(&staging->names, name);
-    return result;
+    return file_replace(path, contents->bytes, contents->size);
 }
 
 static status remove_file(const char *folder, const char *name) {
-    char *path = path_join(folder, name);
-    const status result =
-        unlink(path) == 0 || errno == ENOENT ? OK : fail_errno("%s: cannot remove it", path);
-    free(path);
-    return result;
+    AUTO_FREE char *path = path_join(folder, name);
+    return unlink(path) == 0 || errno == ENOENT ? OK : fail_errno("%s: cannot remove it", path);
 }
 
 static void list_old_files(struct string_list *names, const char *folder) {
@@ -88,32 +82,26 @@ static void list_old_files(struct string_list *names, const char *folder) {
     for (int i = 0; i < TOKENIZER_FILE_NAME_COUNT; i++)
         string_list_add(names, tokenizer_file_names[i]);
     for (int i = 0; i < WEIGHTS_NAME_COUNT; i++) {
-        struct string_list files = {0};
+        AUTO(string_list_free) struct string_list files = {0};
         shard_index_expand(&files, folder, weights_names[i]); /* Most of them are absent. */
         for (size_t j = 0; j < files.count; j++)
             if (string_ends_with(files.items[j], ".safetensors") ||
                 string_ends_with(files.items[j], ".bin"))
                 string_list_add(names, files.items[j]);
-        string_list_free(&files);
         if (!string_list_has(names, weights_names[i])) string_list_add(names, weights_names[i]);
     }
 }
 
 status staging_publish(const struct staging *staging) {
-    struct string_list old = {0};
+    AUTO(string_list_free) struct string_list old = {0};
     list_old_files(&old, staging->folder);
-    status result = OK;
-    for (size_t i = 0; i < old.count && result.code == STATUS_OK; i++)
-        result = remove_file(staging->folder, old.items[i]);
-    string_list_free(&old);
-    for (size_t i = 0; i < staging->names.count && result.code == STATUS_OK; i++) {
-        char *from = path_join(staging->path, staging->names.items[i]);
-        char *to = path_join(staging->folder, staging->names.items[i]);
-        result = file_rename(from, to);
-        free(from);
-        free(to);
+    for (size_t i = 0; i < old.count; i++) TRY(remove_file(staging->folder, old.items[i]));
+    for (size_t i = 0; i < staging->names.count; i++) {
+        AUTO_FREE char *from = path_join(staging->path, staging->names.items[i]);
+        AUTO_FREE char *to = path_join(staging->folder, staging->names.items[i]);
+        TRY(file_rename(from, to));
     }
-    return result;
+    return OK;
 }
 
 void staging_close(struct staging *staging) {

@@ -1,5 +1,6 @@
 #include "weights/peft/peft.h"
 
+#include "base/auto.h"
 #include "base/files.h"
 #include "base/memory.h"
 #include "io/tensors/safetensors.h"
@@ -53,31 +54,22 @@ static void close_peft(struct weight_reader *base) {
 }
 
 static status read_config(struct adapter *adapter, const char *folder) {
-    char *path = path_join(folder, PEFT_CONFIG_FILE);
-    struct buffer text = {0};
-    status result = path_exists(path)
-                        ? file_read(&text, path, CONFIG_LIMIT)
-                        : fail(STATUS_BAD_INPUT,
-                               "%s: there is no " PEFT_CONFIG_FILE " here. Name a folder that PEFT "
-                               "saved, or a LoRA run's adapter/ folder.",
-                               folder);
-    if (result.code == STATUS_OK) result = adapter_parse(adapter, text.bytes, text.size, path);
-    buffer_free(&text);
-    free(path);
-    return result;
+    AUTO_FREE char *path = path_join(folder, PEFT_CONFIG_FILE);
+    AUTO(buffer_free) struct buffer text = {0};
+    if (!path_exists(path))
+        return fail(STATUS_BAD_INPUT,
+                    "%s: there is no " PEFT_CONFIG_FILE
+                    " here. Name a folder that PEFT saved, or a "
+                    "LoRA run's adapter/ folder.",
+                    folder);
+    TRY(file_read(&text, path, CONFIG_LIMIT));
+    return adapter_parse(adapter, text.bytes, text.size, path);
 }
 
 const char *peft_tensors_name(const char *folder) {
     const bool is_old =
         folder_holds(folder, OLD_TENSORS_FILE) && !folder_holds(folder, TENSORS_FILE);
     return is_old ? OLD_TENSORS_FILE : TENSORS_FILE;
-}
-
-static status open_tensors(struct tensor_file **out, const char *folder) {
-    char *path = path_join(folder, peft_tensors_name(folder));
-    const status result = tensor_file_open(out, path);
-    free(path);
-    return result;
 }
 
 /* Without the prefix, or "" if it has none. */
@@ -89,9 +81,9 @@ static void list_modules(struct string_list *modules, const struct tensor_file *
     for (size_t i = 0; i < file->count; i++) {
         const char *name = own_name(&file->tensors[i]);
         if (!string_ends_with(name, DOWN_SUFFIX)) continue;
-        char *module = string_format("%.*s", (int)(strlen(name) - strlen(DOWN_SUFFIX)), name);
+        AUTO_FREE char *module =
+            string_format("%.*s", (int)(strlen(name) - strlen(DOWN_SUFFIX)), name);
         string_list_add(modules, module);
-        free(module);
     }
 }
 
@@ -100,7 +92,8 @@ status peft_open(struct weight_reader **out, struct adapter *adapter, const char
     peft->base = (struct weight_reader){read_peft, close_peft};
     *out = &peft->base;
     TRY(read_config(adapter, folder));
-    TRY(open_tensors(&peft->file, folder));
+    AUTO_FREE char *path = path_join(folder, peft_tensors_name(folder));
+    TRY(tensor_file_open(&peft->file, path));
     if (!adapter->targets.count) list_modules(&adapter->targets, peft->file);
     if (peft->file->count) return OK;
     return fail(STATUS_BAD_INPUT, "%s: it holds no tensors.", peft->file->storage.path);
@@ -145,14 +138,10 @@ status peft_check(struct weight_reader *opened, const struct params *params,
 
 static status write_tensor(int descriptor, const char *path, const struct stored_tensor *stored,
                            struct weight_reader *weights, const struct param *param) {
-    const tensor host =
-        tensor_of(memory_new((size_t)stored->size, 1), DTYPE_F32, param->rows, param->cols);
-    status result =
-        weights->read(weights, host, param, (struct block){{0, host.rows}, {0, host.cols}});
-    if (result.code == STATUS_OK)
-        result = file_write_at(descriptor, host.data, tensor_bytes(host), stored->offset, path);
-    free(host.data);
-    return result;
+    AUTO_FREE void *values = memory_new((size_t)stored->size, 1);
+    const tensor host = tensor_of(values, DTYPE_F32, param->rows, param->cols);
+    TRY(weights->read(weights, host, param, (struct block){{0, host.rows}, {0, host.cols}}));
+    return file_write_at(descriptor, values, tensor_bytes(host), stored->offset, path);
 }
 
 static status write_tensors(int descriptor, const char *path, struct weight_reader *weights,
@@ -160,13 +149,13 @@ static status write_tensors(int descriptor, const char *path, struct weight_read
     const struct param *end = params->items + params->count, *first = params->items;
     while (first < end && first->usage != USED_AS_ADAPTER) first++;
     const size_t count = (size_t)(end - first);
-    struct stored_tensor *tensors = memory_new(count, sizeof *tensors);
+    AUTO_FREE struct stored_tensor *tensors = memory_new(count, sizeof *tensors);
     for (size_t i = 0; i < count; i++)
         tensors[i] = (struct stored_tensor){.name = string_format(PREFIX "%s", first[i].name),
                                             .type = DTYPE_F32,
                                             .dimensions = 2,
                                             .shape = {first[i].rows, first[i].cols}};
-    struct buffer header = {0};
+    AUTO(buffer_free) struct buffer header = {0};
     safetensors_write_header(&header, tensors, count);
     status result = file_write_at(descriptor, header.bytes, header.size, 0, path);
     for (size_t i = 0; i < count; i++) {
@@ -174,31 +163,26 @@ static status write_tensors(int descriptor, const char *path, struct weight_read
             result = write_tensor(descriptor, path, &tensors[i], weights, &first[i]);
         free(tensors[i].name);
     }
-    buffer_free(&header);
-    free(tensors);
     TRY(result);
     return fsync(descriptor) == 0 ? OK : fail_errno("%s: cannot write it", path);
 }
 
 static status replace_tensors(const char *folder, struct weight_reader *weights,
                               const struct params *params) {
-    char *path = path_join(folder, TENSORS_FILE), *partial = string_format("%s.partial", path);
+    AUTO_FREE char *path = path_join(folder, TENSORS_FILE);
+    AUTO_FREE char *partial = string_format("%s.partial", path);
     const int descriptor = open(partial, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666);
     status result = descriptor < 0 ? fail_errno("%s: cannot write it", path)
                                    : write_tensors(descriptor, path, weights, params);
     if (descriptor >= 0) close(descriptor);
     if (result.code == STATUS_OK) result = file_rename(partial, path);
     if (result.code != STATUS_OK) unlink(partial);
-    free(partial);
-    free(path);
     return result;
 }
 
 static status replace_file(const char *folder, const char *name, const struct buffer *contents) {
-    char *path = path_join(folder, name);
-    const status result = file_replace(path, contents->bytes, contents->size);
-    free(path);
-    return result;
+    AUTO_FREE char *path = path_join(folder, name);
+    return file_replace(path, contents->bytes, contents->size);
 }
 
 status peft_export(const char *folder, struct weight_reader *weights,
@@ -209,14 +193,10 @@ status peft_export(const char *folder, struct weight_reader *weights,
     const struct tokenizer_file *files = tokenizer_files(tokenizer, &count);
     for (size_t i = 0; i < count; i++) TRY(replace_file(folder, files[i].name, &files[i].contents));
 
-    struct tuning tuning = adapter_tuning(adapter);
-    struct params *params = params_whole(architecture, &tuning);
-    struct buffer config = {0};
+    AUTO(tuning_free) struct tuning tuning = adapter_tuning(adapter);
+    AUTO_PARAMS struct params *params = params_whole(architecture, &tuning);
+    AUTO(buffer_free) struct buffer config = {0};
     adapter_write(&config, adapter);
-    status result = replace_tensors(folder, weights, params);
-    if (result.code == STATUS_OK) result = replace_file(folder, PEFT_CONFIG_FILE, &config);
-    buffer_free(&config);
-    params_destroy(params);
-    tuning_free(&tuning);
-    return result;
+    TRY(replace_tensors(folder, weights, params));
+    return replace_file(folder, PEFT_CONFIG_FILE, &config);
 }

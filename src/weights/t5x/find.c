@@ -1,6 +1,7 @@
 /* find.c: which file holds the T5X checkpoint that a path means. */
 #include "weights/t5x/parts.h"
 
+#include "base/auto.h"
 #include "base/files.h"
 
 #include <dirent.h>
@@ -11,22 +12,17 @@
 static char *orbax_folder(const char *path) {
     if (folder_holds(path, "_METADATA") || folder_holds(path, "manifest.ocdbt"))
         return path_absolute(path);
-    char *state = path_join(path, "state");
+    AUTO_FREE char *state = path_join(path, "state");
     const bool is_orbax = folder_holds(state, "_METADATA") ||
                           folder_holds(state, "manifest.ocdbt") ||
                           folder_holds(state, "checkpoint");
-    char *absolute = is_orbax ? path_absolute(state) : NULL;
-    free(state);
-    return absolute;
+    return is_orbax ? path_absolute(state) : NULL;
 }
 
 static bool is_one_checkpoint(const char *path) {
     if (!path_is_folder(path)) return flax_file_is_likely(path);
-    char *orbax = orbax_folder(path), *index = path_join(path, "checkpoint");
-    const bool answer = orbax || (path_exists(index) && !path_is_folder(index));
-    free(index);
-    free(orbax);
-    return answer;
+    AUTO_FREE char *orbax = orbax_folder(path), *index = path_join(path, "checkpoint");
+    return orbax || (path_exists(index) && !path_is_folder(index));
 }
 
 /* A new string, or NULL. One that is still being written has more after its step. */
@@ -48,16 +44,14 @@ static char *newest_in(const char *folder) {
 
 bool t5x_is_checkpoint(const char *path) {
     if (folder_holds(path, "config.json") || folder_holds(path, "settings.toml")) return false;
-    char *newest = newest_in(path);
-    const bool answer = newest || is_one_checkpoint(path);
-    free(newest);
-    return answer;
+    AUTO_FREE char *newest = newest_in(path);
+    return newest || is_one_checkpoint(path);
 }
 
 static status refuse_orbax(const char *path) {
-    char *folder = orbax_folder(path);
+    AUTO_FREE char *folder = orbax_folder(path);
     if (!folder) return OK;
-    const status refused = fail(
+    return fail(
         STATUS_BAD_INPUT,
         "%s: this checkpoint is in Orbax's format, which cannot be read. With flax installed, this "
         "writes converted.msgpack, to name instead:\n"
@@ -66,15 +60,11 @@ static status refuse_orbax(const char *path) {
         "c.metadata(p).item_metadata.tree); t = c.restore(p, restore_args=a)['target']; "
         "open('converted.msgpack', 'wb').write(flax.serialization.to_bytes({'target': t}))\" '%s'",
         path_name(path)[0] ? path_name(path) : path, folder);
-    free(folder);
-    return refused;
 }
 
 status t5x_find(char **file, const char *path) {
-    char *newest = is_one_checkpoint(path) ? NULL : newest_in(path);
+    AUTO_FREE char *newest = is_one_checkpoint(path) ? NULL : newest_in(path);
     if (newest) path = newest;
     *file = path_is_folder(path) ? path_join(path, "checkpoint") : string_copy(path);
-    const status result = refuse_orbax(path);
-    free(newest);
-    return result;
+    return refuse_orbax(path);
 }

@@ -1,6 +1,7 @@
 /* t5x.c: reads a T5X checkpoint's arrays as a model's weights. */
 #include "weights/t5x/parts.h"
 
+#include "base/auto.h"
 #include "base/log.h"
 #include "base/memory.h"
 #include "model/parameters.h"
@@ -62,13 +63,9 @@ static void close_t5x(struct weight_reader *base) {
 static status check_arrays(struct t5x *t5x, const struct architecture *architecture) {
     const struct tensor_file *arrays = t5x->file.arrays;
     memset(t5x->is_used, 0, arrays->count * sizeof *t5x->is_used);
-    struct params *params = params_whole(architecture, NULL);
-    status result = OK;
+    AUTO_PARAMS struct params *params = params_whole(architecture, NULL);
     struct view view;
-    for (int i = 0; i < params->count && result.code == STATUS_OK; i++)
-        result = locate(&view, t5x, &params->items[i]);
-    params_destroy(params);
-    TRY(result);
+    for (int i = 0; i < params->count; i++) TRY(locate(&view, t5x, &params->items[i]));
     const char *example = NULL;
     size_t count = 0;
     for (size_t i = 0; i < arrays->count; i++)

@@ -1,5 +1,6 @@
 #include "weights/transform/readers.h"
 
+#include "base/auto.h"
 #include "base/memory.h"
 #include "io/tensors/tensor_file.h"
 #include "model/parameters.h"
@@ -38,15 +39,13 @@ static status add_array(struct weight_reader **weights, const struct param *para
 status arrays_add(struct weight_reader **weights, const struct architecture *architecture,
                   const struct string_list *names, const struct string_list *paths,
                   const char *place) {
-    struct params *params = params_whole(architecture, NULL);
-    status result = OK;
-    for (size_t i = 0; i < names->count && result.code == STATUS_OK; i++) {
+    AUTO_PARAMS struct params *params = params_whole(architecture, NULL);
+    for (size_t i = 0; i < names->count; i++) {
         const char *name = names->items[i];
         const struct param *param = naming_find(params, name);
-        result = param ? status_within(add_array(weights, param, paths->items[i]),
-                                       "%s: the array for %s", place, name)
-                       : naming_refuse(place, "model.arrays", name, params);
+        if (!param) return naming_refuse(place, "model.arrays", name, params);
+        TRY(status_within(add_array(weights, param, paths->items[i]), "%s: the array for %s", place,
+                          name));
     }
-    params_destroy(params);
-    return result;
+    return OK;
 }

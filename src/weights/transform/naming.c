@@ -1,11 +1,11 @@
 #include "weights/transform/naming.h"
 
+#include "base/auto.h"
 #include "base/log.h"
 #include "base/memory.h"
 
 #include <fnmatch.h>
 #include <inttypes.h>
-#include <stdlib.h>
 #include <string.h>
 
 enum { MOST_LISTED = 4 };
@@ -42,11 +42,10 @@ static void list_once(struct buffer *list, struct string_list *seen, const char 
 }
 
 static void list_sublayer_parts(struct buffer *list, const struct params *params) {
-    struct string_list seen = {0};
+    AUTO(string_list_free) struct string_list seen = {0};
     for (const struct param *p = params->items; p < params->items + params->count; p++)
         if (layer_is_sublayer(p->layer) && p->usage != USED_AS_ADAPTER && p->expert <= 0)
             list_once(list, &seen, p->name + strlen(p->layer->prefix));
-    string_list_free(&seen);
 }
 
 status naming_refuse(const char *place, const char *key, const char *entry,
@@ -55,16 +54,14 @@ status naming_refuse(const char *place, const char *key, const char *entry,
     if (is_tied && strstr(entry, HEAD_MODULE))
         return fail(STATUS_BAD_INPUT, "%s: \"%.100s\" in %s matches no tensor.\n%s", place, entry,
                     key, untie_advice);
-    struct buffer parts = {0};
+    AUTO(buffer_free) struct buffer parts = {0};
     list_sublayer_parts(&parts, params);
-    const status refusal = fail(
+    return fail(
         STATUS_BAD_INPUT,
         "%s: \"%.100s\" in %s matches no tensor's whole name.\nThe names are " EMBEDDING_NAME
         ", %sSTACK.final_layer_norm.weight and STACK.block.N.layer.N.PART.weight, where STACK is "
         "encoder or decoder, N counts from 0, and PART is one of %s.",
         place, entry, key, is_tied ? "" : HEAD_NAME ", ", buffer_text(&parts));
-    buffer_free(&parts);
-    return refusal;
 }
 
 static const char *last_module(const char *name) {
@@ -77,18 +74,14 @@ status naming_refuse_target(const char *place, const char *key, const char *targ
     if (params->architecture.tied && strcmp(target, HEAD_MODULE) == 0)
         return fail(STATUS_BAD_INPUT, "%s: \"lm_head\" in %s matches no linear layer.\n%s", place,
                     key, untie_advice);
-    struct buffer modules = {0};
-    struct string_list seen = {0};
+    AUTO(buffer_free) struct buffer modules = {0};
+    AUTO(string_list_free) struct string_list seen = {0};
     for (const struct param *p = params->items; p < params->items + params->count; p++)
         if (p->usage == USED_AS_LINEAR) list_once(&modules, &seen, last_module(p->name));
-    const status refusal = fail(STATUS_BAD_INPUT,
-                                "%s: \"%.100s\" in %s matches no linear layer.\nChoose from %s, or "
-                                "give more of the end of a "
-                                "module's name, such as EncDecAttention.q.",
-                                place, target, key, buffer_text(&modules));
-    string_list_free(&seen);
-    buffer_free(&modules);
-    return refusal;
+    return fail(STATUS_BAD_INPUT,
+                "%s: \"%.100s\" in %s matches no linear layer.\nChoose from %s, or give more of "
+                "the end of a module's name, such as EncDecAttention.q.",
+                place, target, key, buffer_text(&modules));
 }
 
 /* ---- Summaries ---- */
@@ -110,16 +103,16 @@ static char *widest_glob(const struct params *params, const bool *is_chosen, con
 
 void naming_log(const char *title, const struct params *params, const struct string_list *names) {
     if (!names->count) return;
-    bool *is_chosen = memory_new((size_t)params->count, sizeof *is_chosen);
+    AUTO_FREE bool *is_chosen = memory_new((size_t)params->count, sizeof *is_chosen);
     int64_t values = 0;
     for (int i = 0; i < params->count; i++) {
         is_chosen[i] = string_list_has(names, params->items[i].name);
         if (is_chosen[i]) values += params->items[i].rows * params->items[i].cols;
     }
-    struct buffer line = {0};
+    AUTO(buffer_free) struct buffer line = {0};
     buffer_printf(&line, "%s: %zu tensor%s with %" PRId64 " values", title, names->count,
                   names->count == 1 ? "" : "s", values);
-    struct string_list globs = {0};
+    AUTO(string_list_free) struct string_list globs = {0};
     int unlisted = 0;
     for (size_t i = 0; i < names->count; i++) {
         if (naming_matches(&globs, names->items[i])) continue;
@@ -127,14 +120,10 @@ void naming_log(const char *title, const struct params *params, const struct str
             unlisted++;
             continue;
         }
-        char *glob = widest_glob(params, is_chosen, names->items[i]);
+        AUTO_FREE char *glob = widest_glob(params, is_chosen, names->items[i]);
         buffer_printf(&line, "%s%s", globs.count ? ", " : " (", glob);
         string_list_add(&globs, glob);
-        free(glob);
     }
     if (unlisted) buffer_printf(&line, " and %d more", unlisted);
     log_info("%s).", line.bytes);
-    string_list_free(&globs);
-    buffer_free(&line);
-    free(is_chosen);
 }

@@ -1,5 +1,6 @@
 #include "weights/transform/readers.h"
 
+#include "base/auto.h"
 #include "base/memory.h"
 #include "base/random.h"
 
@@ -22,18 +23,16 @@ struct moments {
 static status measure(struct moments *moments, const struct resized *resized,
                       const struct param *param, struct range cols) {
     const int64_t rows = resized->growth.trained_rows, samples = min_of(rows, MOST_SAMPLES);
-    double *values = memory_new((size_t)cols.count, sizeof *values);
-    status read = OK;
-    for (int64_t i = 0; i < samples && read.code == STATUS_OK; i++) {
-        read = resized->old->read(resized->old, tensor_of(values, DTYPE_F64, 1, cols.count), param,
-                                  (struct block){{i * rows / samples, 1}, cols});
+    AUTO_FREE double *values = memory_new((size_t)cols.count, sizeof *values);
+    for (int64_t i = 0; i < samples; i++) {
+        TRY(resized->old->read(resized->old, tensor_of(values, DTYPE_F64, 1, cols.count), param,
+                               (struct block){{i * rows / samples, 1}, cols}));
         for (int64_t col = 0; col < cols.count; col++) {
             moments[col].mean += values[col] / (double)samples;
             moments[col].mean_square += values[col] * values[col] / (double)samples;
         }
     }
-    free(values);
-    return read;
+    return OK;
 }
 
 /* New embeddings scatter as the old do, so that the model can tell them apart from the start. A
@@ -41,8 +40,8 @@ static status measure(struct moments *moments, const struct resized *resized,
 static status invent_rows(const struct resized *resized, tensor host, const struct param *param,
                           struct block block, bool scatters) {
     const uint64_t key = random_bits(resized->growth.seed, RANDOM_INIT);
-    struct moments *moments = memory_new((size_t)host.cols, sizeof *moments);
-    const status measured = measure(moments, resized, param, block.cols);
+    AUTO_FREE struct moments *moments = memory_new((size_t)host.cols, sizeof *moments);
+    TRY(measure(moments, resized, param, block.cols));
     for (int64_t row = 0; row < host.rows; row++) {
         for (int64_t col = 0; col < host.cols; col++) {
             const struct moments m = moments[col];
@@ -52,8 +51,7 @@ static status invent_rows(const struct resized *resized, tensor host, const stru
             tensor_set(host, row, col, (float)value); /* So that fp64 starts where fp32 does. */
         }
     }
-    free(moments);
-    return measured;
+    return OK;
 }
 
 static status read_resized(struct weight_reader *base, tensor host, const struct param *param,
