@@ -11,6 +11,9 @@ struct invocation {
     struct settings *settings; /* Of INPUT and the overrides; NULL if the command takes none. */
 };
 
+/* True for the commands that save their work on a stop signal. `main` asks before MPI starts. */
+bool dispatch_can_stop(int argc, char **argv);
+
 status command_new(const struct invocation *call);
 status command_train(const struct invocation *call);
 status command_check(const struct invocation *call);

@@ -1,12 +1,11 @@
 /* dispatch.c: finds the command, runs it, and turns its status into a message and an exit code. */
-#include "cli/dispatch.h"
+#include "cli/commands.h"
 
 #include "base/auto.h"
 #include "base/files.h"
 #include "base/log.h"
 #include "base/memory.h"
 #include "base/signals.h"
-#include "cli/commands.h"
 #include "grid/compare.h"
 #include "job/state.h"
 #include "t5mpi/t5mpi.h"

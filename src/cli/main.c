@@ -1,6 +1,6 @@
 /* main.c: starts MPI, makes sure that the launch is sound, and runs the command. */
 #include "base/signals.h"
-#include "cli/dispatch.h"
+#include "cli/commands.h"
 #include "job/state.h"
 #include "t5mpi/t5mpi.h"
 #include "watchdog/watchdog.h"
