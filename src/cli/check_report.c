@@ -6,7 +6,6 @@
 #include "cli/sbatch.h"
 
 #include <inttypes.h>
-#include <stdio.h>
 
 static bool is_on_gpus(const struct findings *findings) {
     return findings->problem.backend->request.kind == BACKEND_CUDA;

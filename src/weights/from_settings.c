@@ -4,7 +4,6 @@
 #include "base/auto.h"
 #include "device/cores.h"
 #include "grid/compare.h"
-#include "weights/transform/naming.h"
 #include "weights/transform/readers.h"
 #include "weights/warm_start.h"
 

@@ -4,7 +4,6 @@
 #include "base/memory.h"
 #include "base/model_json.h"
 
-#include <inttypes.h>
 #include <stdlib.h>
 
 enum { LENGTH_BYTES = 8, HEADER_LIMIT = 100 << 20 };

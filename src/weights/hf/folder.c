@@ -11,7 +11,6 @@
 #include "io/tensors/tensor_file.h"
 #include "model/parameters.h"
 
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
