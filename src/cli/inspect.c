@@ -138,13 +138,6 @@ static status describe_base(json_t *description, const struct grid *grid, const 
     return verified;
 }
 
-static void print_description(const json_t *description, bool as_json) {
-    if (as_json)
-        json_print_line(description, 0);
-    else
-        inspect_print_text(description);
-}
-
 status command_inspect(const struct invocation *call) {
     const struct grid *grid = call->grid;
     const char *path = call->arguments.words.items[0];
@@ -153,7 +146,10 @@ status command_inspect(const struct invocation *call) {
     json_auto_t *description = json_object();
     status result = (is_run ? describe_run : describe_checkpoint)(description, grid, path);
     if (result.code == STATUS_OK) result = describe_base(description, grid, path);
-    if (grid_is_leader(grid) && json_object_size(description) > 0)
-        print_description(description, arguments_option(&call->arguments, "--json") != NULL);
+    if (!grid_is_leader(grid) || json_object_size(description) == 0) return result;
+    if (arguments_option(&call->arguments, "--json"))
+        json_print_line(description, 0);
+    else
+        inspect_print_text(description);
     return result;
 }

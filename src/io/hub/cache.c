@@ -174,15 +174,6 @@ void hub_cache_note_absent(const struct hub_cache *cache, const char *file) {
     if (create_parent(path).code == STATUS_OK) file_replace(path, "", 0);
 }
 
-static status download_blob(const char *blob, struct hub_client *client, const char *commit,
-                            const char *file, const struct hub_file *description) {
-    struct stat info;
-    if (stat(blob, &info) == 0 && (description->size < 0 || info.st_size == description->size))
-        return OK;
-    TRY(create_parent(blob));
-    return hub_download(blob, client, commit, file, description);
-}
-
 static status link_blob(const struct hub_cache *cache, const char *file, const char *blob) {
     if (hub_cache_has(cache, file)) return OK;
     TRY(folder_create(cache->snapshot));
@@ -206,6 +197,10 @@ status hub_cache_add(const struct hub_cache *cache, struct hub_client *client, c
     AUTO_CLOSE int descriptor = -1;
     TRY(lock(&descriptor, cache, etag, file));
     AUTO_FREE char *blob = string_format("%s/blobs/%s", cache->folder, etag);
-    TRY(download_blob(blob, client, cache->commit, file, description));
+    struct stat info;
+    if (stat(blob, &info) != 0 || (description->size >= 0 && info.st_size != description->size)) {
+        TRY(create_parent(blob));
+        TRY(hub_download(blob, client, cache->commit, file, description));
+    }
     return link_blob(cache, file, blob);
 }

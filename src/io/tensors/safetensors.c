@@ -28,19 +28,6 @@ static const char *parse_entry(struct stored_tensor *stored, const json_t *entry
     return NULL;
 }
 
-static status parse_entries(struct tensor_file *file, json_t *root, int64_t data_start) {
-    const char *name;
-    const json_t *entry;
-    json_object_foreach(root, name, entry) {
-        if (strcmp(name, "__metadata__") == 0) continue;
-        const char *fault = parse_entry(tensor_file_add(file, name), entry, data_start);
-        if (fault)
-            return fail(STATUS_BAD_INPUT, "%s: the tensor %s %s. " STORED_REMEDY,
-                        file->storage.path, name, fault);
-    }
-    return OK;
-}
-
 static int compare_places(const void *left, const void *right) {
     const struct stored_tensor *a = left, *b = right;
     if (a->offset != b->offset) return a->offset < b->offset ? -1 : 1;
@@ -80,7 +67,15 @@ status safetensors_list(struct tensor_file *file) {
     json_auto_t *root = NULL;
     TRY(tensor_file_read(file, text, length, LENGTH_BYTES));
     TRY(model_json_parse(&root, text, length, file->storage.path));
-    TRY(parse_entries(file, root, data_start));
+    const char *name;
+    const json_t *entry;
+    json_object_foreach(root, name, entry) {
+        if (strcmp(name, "__metadata__") == 0) continue;
+        const char *fault = parse_entry(tensor_file_add(file, name), entry, data_start);
+        if (fault)
+            return fail(STATUS_BAD_INPUT, "%s: the tensor %s %s. " STORED_REMEDY,
+                        file->storage.path, name, fault);
+    }
     return check_layout(file, data_start);
 }
 
