@@ -101,11 +101,9 @@ static status read_adapter(struct adapter *out, const json_t *root) {
 
 status adapter_parse(struct adapter *out, const char *text, size_t size, const char *label) {
     *out = (struct adapter){0};
-    json_t *root;
+    json_auto_t *root = NULL;
     TRY(model_json_parse(&root, text, size, label));
-    const status result = read_adapter(out, root);
-    json_decref(root);
-    return status_within(result, "%s", label);
+    return status_within(read_adapter(out, root), "%s", label);
 }
 
 void adapter_write(struct buffer *text, const struct adapter *adapter) {

@@ -1,5 +1,6 @@
 #include "arch/config.h"
 
+#include "base/auto.h"
 #include "base/memory.h"
 #include "base/model_json.h"
 
@@ -157,17 +158,15 @@ static status read_family(struct architecture *out, const json_t *root) {
         out->family = *family;
         if (strcmp(type, (*family)->model_type) == 0) return OK;
     }
-    struct buffer known = {0};
+    AUTO(buffer_free) struct buffer known = {0};
     for (const struct family *const *family = families; *family; family++)
         buffer_printf(&known, "%s%s",
                       !known.size ? ""
                       : family[1] ? ", "
                                   : " and ",
                       (*family)->model_type);
-    const status refused = fail(
-        STATUS_BAD_INPUT, "\"model_type\" is \"%s\". Those supported are %s.", type, known.bytes);
-    buffer_free(&known);
-    return refused;
+    return fail(STATUS_BAD_INPUT, "\"model_type\" is \"%s\". Those supported are %s.", type,
+                known.bytes);
 }
 
 static status read_head(struct architecture *out, const json_t *root) {
@@ -198,11 +197,9 @@ static status read_architecture(struct architecture *out, const json_t *root) {
 }
 
 status config_parse(struct architecture *out, const char *text, size_t size, const char *label) {
-    json_t *root;
+    json_auto_t *root = NULL;
     TRY(model_json_parse(&root, text, size, label));
-    const status result = read_architecture(out, root);
-    json_decref(root);
-    return status_within(result, "%s", label);
+    return status_within(read_architecture(out, root), "%s", label);
 }
 
 void config_write(struct buffer *text, const struct architecture *a) {

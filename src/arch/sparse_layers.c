@@ -1,5 +1,7 @@
 #include "arch/sparse_layers.h"
 
+#include "base/auto.h"
+
 #include <stdlib.h>
 #include <string.h>
 
@@ -33,15 +35,12 @@ static status fit_stack(struct architecture *a, enum stack stack, const char *wa
 status sparse_layers_fit(struct architecture *architecture,
                          bool (*has_experts)(void *tensors, const struct layer_spec *moe),
                          void *tensors) {
-    struct buffer wanted = {0}, listed = {0};
-    status result = OK;
-    for (enum stack stack = 0; stack < STACK_COUNT && result.code == STATUS_OK; stack++) {
+    AUTO(buffer_free) struct buffer wanted = {0}, listed = {0};
+    for (enum stack stack = 0; stack < STACK_COUNT; stack++) {
         struct architecture all_sparse = *architecture;
         all_sparse.sparse_layers[stack] = architecture_layers(architecture, stack);
         list_moe_blocks(&wanted, &all_sparse, stack, has_experts, tensors);
-        result = fit_stack(architecture, stack, buffer_text(&wanted), &listed);
+        TRY(fit_stack(architecture, stack, buffer_text(&wanted), &listed));
     }
-    buffer_free(&listed);
-    buffer_free(&wanted);
-    return result;
+    return OK;
 }

@@ -1,5 +1,6 @@
 #include "checkpoint/file.h"
 
+#include "base/auto.h"
 #include "base/files.h"
 #include "base/memory.h"
 #include "base/random.h"
@@ -10,7 +11,6 @@
 #include <fcntl.h>
 #include <inttypes.h>
 #include <stdio.h>
-#include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -82,20 +82,18 @@ static status sum_share(uint64_t *sum, const struct grid *grid, int descriptor, 
                         const char *label) {
     const struct range reads = range_share(divide_up(file_bytes, READ_BYTES),
                                            grid_size(grid, GRID_ALL), grid_rank(grid, GRID_ALL));
-    char *bytes = memory_new(READ_BYTES, 1);
-    status result = OK;
-    for (int64_t i = reads.first; i < reads.first + reads.count && result.code == STATUS_OK; i++) {
+    AUTO_FREE char *bytes = memory_new(READ_BYTES, 1);
+    for (int64_t i = reads.first; i < reads.first + reads.count; i++) {
         if (i + READS_AHEAD < reads.first + reads.count) /* The disk works during the sums. */
             posix_fadvise(descriptor, (i + READS_AHEAD) * READ_BYTES, READ_BYTES,
                           POSIX_FADV_WILLNEED);
         const int64_t offset = max_of(i * READ_BYTES, CHECKSUM_HEADER_BYTES);
         const size_t size = (size_t)(min_of((i + 1) * READ_BYTES, file_bytes) - offset);
-        result = file_read_at(descriptor, bytes, size, offset, label);
+        TRY(file_read_at(descriptor, bytes, size, offset, label));
         *sum += checksum_of(bytes, size, offset);
-        if (result.code == STATUS_OK) result = stop_check();
+        TRY(stop_check());
     }
-    free(bytes);
-    return result;
+    return OK;
 }
 
 /* A copy on another node that is whole in itself must not be taken for a damaged one. */

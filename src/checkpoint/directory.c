@@ -1,5 +1,6 @@
 #include "checkpoint/directory.h"
 
+#include "base/auto.h"
 #include "base/files.h"
 #include "base/log.h"
 #include "base/memory.h"
@@ -17,10 +18,8 @@
 #define NAME_FORMAT PREFIX "%08" PRId64 ".h5"
 
 char *checkpoint_dir_path(const char *output, int64_t step) {
-    char *name = string_format(FOLDER "/" NAME_FORMAT, step);
-    char *path = path_join(output, name);
-    free(name);
-    return path;
+    AUTO_FREE char *name = string_format(FOLDER "/" NAME_FORMAT, step);
+    return path_join(output, name);
 }
 
 /* For a name that starts as a checkpoint's, gives the step and returns the rest; otherwise NULL. */
@@ -28,10 +27,8 @@ static const char *parse_name(int64_t *step, const char *name) {
     if (!string_starts_with(name, PREFIX) || !isdigit((unsigned char)name[strlen(PREFIX)]))
         return NULL;
     *step = strtoll(name + strlen(PREFIX), NULL, 10);
-    char *exact = string_format(NAME_FORMAT, *step);
-    const char *rest = string_starts_with(name, exact) ? name + strlen(exact) : NULL;
-    free(exact);
-    return rest;
+    AUTO_FREE char *exact = string_format(NAME_FORMAT, *step);
+    return string_starts_with(name, exact) ? name + strlen(exact) : NULL;
 }
 
 static int newest_first(const void *a, const void *b) {
@@ -46,7 +43,7 @@ enum leftovers { LEFTOVERS_IGNORED, LEFTOVERS_NAMED, LEFTOVERS_DELETED };
 /* Appends the checkpoints' steps. */
 static status scan(struct checkpoint_dir_steps *steps, const char *output,
                    enum leftovers leftovers) {
-    char *path = path_join(output, FOLDER);
+    AUTO_FREE char *path = path_join(output, FOLDER);
     DIR *folder = opendir(path);
     const bool is_known = folder || errno == ENOENT || errno == ENOTDIR;
     const status result = is_known ? OK : fail_errno("%s: cannot list this folder", path);
@@ -64,7 +61,6 @@ static status scan(struct checkpoint_dir_steps *steps, const char *output,
         steps->items[steps->count++] = step;
     }
     if (folder) closedir(folder);
-    free(path);
     if (steps->count) qsort(steps->items, steps->count, sizeof *steps->items, newest_first);
     return result;
 }
@@ -118,9 +114,8 @@ status checkpoint_dir_newest(const struct grid *grid, char **path, const char *o
 
 static status take_if_present(const struct grid *grid, char **path, const char *output,
                               int64_t step) {
-    char *candidate = checkpoint_dir_path(output, step);
+    AUTO_FREE char *candidate = checkpoint_dir_path(output, step);
     bool exists = path_exists(candidate);
-    free(candidate);
     grid_broadcast(grid, &exists, sizeof exists);
     return exists ? take_if_whole(grid, path, output, step) : OK;
 }
@@ -160,19 +155,16 @@ status checkpoint_dir_best(const struct grid *grid, char **path, bool *is_best,
 /* ---- Saving ---- */
 
 static status prepare_folder(struct checkpoint_dir_steps *steps, const char *output) {
-    char *folder = path_join(output, FOLDER);
-    const status created = folder_create(folder);
-    free(folder);
-    TRY(created);
+    AUTO_FREE char *folder = path_join(output, FOLDER);
+    TRY(folder_create(folder));
     return scan(steps, output, LEFTOVERS_DELETED);
 }
 
 /* A file that stays costs only space, so training goes on. */
 static void delete_step(const char *output, int64_t step) {
-    char *path = checkpoint_dir_path(output, step);
+    AUTO_FREE char *path = checkpoint_dir_path(output, step);
     if (unlink(path) != 0 && errno != ENOENT)
         log_warning("%s: cannot delete it: %s.", path, strerror(errno));
-    free(path);
 }
 
 static void prune(const char *output, const struct checkpoint_dir_steps *steps, int64_t keep,
@@ -192,10 +184,9 @@ status checkpoint_dir_save(const struct grid *grid, const char *output, int64_t 
                            const struct params *params) {
     struct checkpoint_dir_steps before = {0}; /* Only the leader's has any. */
     TRY(ON_LEADER(grid, prepare_folder(&before, output)));
-    char *path = checkpoint_dir_path(output, header->train_state.step);
+    AUTO_FREE char *path = checkpoint_dir_path(output, header->train_state.step);
     const status saved = checkpoint_save(grid, path, header, params);
     if (saved.code == STATUS_OK) prune(output, &before, keep, previous, &header->train_state);
-    free(path);
     free(before.items);
     return saved;
 }

@@ -2,6 +2,7 @@
 #include "checkpoint/file.h"
 
 #include "arch/config.h"
+#include "base/auto.h"
 #include "base/memory.h"
 
 #include <inttypes.h>
@@ -86,7 +87,7 @@ void checkpoint_write_header(hid_t file, const struct checkpoint_header *header)
     const int64_t version = CHECKPOINT_FORMAT_VERSION;
     write_attribute(file, "format_version", H5T_NATIVE_INT64, &version);
     write_train_state(file, &header->train_state);
-    struct buffer config = {0};
+    AUTO(buffer_free) struct buffer config = {0};
     config_write(&config, &header->architecture);
     write_text(file, "config", buffer_text(&config));
     if (header->adapter.rank) {
@@ -94,7 +95,6 @@ void checkpoint_write_header(hid_t file, const struct checkpoint_header *header)
         adapter_write(&config, &header->adapter);
         write_text(file, "adapter", config.bytes);
     }
-    buffer_free(&config);
     write_text(file, "settings", header->settings);
     write_tokenizer(file, header->tokenizer);
     H5Gclose(checkpoint_create_group(file, "parameters"));
@@ -193,14 +193,13 @@ static status read_tokenizer(struct tokenizer **out, hid_t file, const char *pat
     const hid_t group = H5Gopen2(file, "tokenizer", H5P_DEFAULT);
     H5G_info_t info = {0};
     bool is_read = H5Gget_info(group, &info) >= 0;
-    struct tokenizer_file *files = memory_new(info.nlinks, sizeof *files);
+    AUTO_FREE struct tokenizer_file *files = memory_new(info.nlinks, sizeof *files);
     for (size_t i = 0; is_read && i < info.nlinks; i++)
         is_read = read_tokenizer_file(&files[i], group, i);
     H5Gclose(group);
     const status result = is_read ? tokenizer_from_files(out, files, info.nlinks, path)
                                   : unreadable(path, "tokenizer");
     for (size_t i = 0; i < info.nlinks; i++) buffer_free(&files[i].contents);
-    free(files);
     return result;
 }
 

@@ -1,6 +1,7 @@
 /* Reads a checkpoint's tensors. Each rank opens the file for itself and takes what it needs. */
 #include "checkpoint/file.h"
 
+#include "base/auto.h"
 #include "base/memory.h"
 #include "base/stop.h"
 
@@ -87,11 +88,10 @@ static status load_slots(hid_t file, const struct param *param, struct backend *
 status checkpoint_load_state(const char *path, const struct params *params) {
     hid_t file;
     TRY(checkpoint_open(&file, path));
-    struct buffer staging = {0};
+    AUTO(buffer_free) struct buffer staging = {0};
     status result = OK;
     for (int i = 0; i < params->count && result.code == STATUS_OK; i++)
         result = load_slots(file, &params->items[i], params->backend, &staging, path);
-    buffer_free(&staging);
     H5Fclose(file);
     return result;
 }

@@ -2,6 +2,7 @@
  * their hyperslabs, and the file gets its name only once it has been synced and read back. */
 #include "checkpoint/file.h"
 
+#include "base/auto.h"
 #include "base/files.h"
 #include "base/memory.h"
 
@@ -147,9 +148,9 @@ static status write_checked(struct save *save, const struct checkpoint_header *h
     TRY(grid_agree(grid, write_tensors(save)));
     grid_host_all_reduce(grid, GRID_ALL, &save->writer.checksum, 1, MPI_UINT64_T, MPI_SUM);
     TRY(grid_agree(grid, finish_and_sync(save)));
-    char *label = string_format("%s: it does not read back as it was written", save->writer.path);
+    AUTO_FREE char *label =
+        string_format("%s: it does not read back as it was written", save->writer.path);
     const status verified = checksum_verify(grid, save->partial, label);
-    free(label);
     return verified.code == STATUS_OK ? OK : fail(STATUS_IO, "%s", verified.message);
 }
 

@@ -2,6 +2,7 @@
  * metadata, so it is never left to put any on a disk. */
 #include "checkpoint/file.h"
 
+#include "base/auto.h"
 #include "base/files.h"
 
 #include <stdlib.h>
@@ -57,9 +58,8 @@ static hid_t create_in_memory(struct skeleton *skeleton, size_t tensor_count) {
 
 /* Groups that HDF5 makes in passing carry the time, and then equal states make unequal files. */
 static void create_parent(hid_t file, const char *name) {
-    char *parent = path_parent(name);
+    AUTO_FREE char *parent = path_parent(name);
     if (H5Lexists(file, parent, H5P_DEFAULT) <= 0) H5Gclose(checkpoint_create_group(file, parent));
-    free(parent);
 }
 
 static void place_tensors(hid_t file, const struct saved_tensor *tensors, size_t count) {

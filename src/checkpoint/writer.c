@@ -1,12 +1,12 @@
 #include "checkpoint/file.h"
 
+#include "base/auto.h"
 #include "base/files.h"
 #include "base/writeback.h"
 #include "watchdog/watchdog.h"
 
 #include <errno.h>
 #include <fcntl.h>
-#include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
 #include <unistd.h>
@@ -30,9 +30,8 @@ static bool has_locks(int descriptor) {
 static bool open_sink(MPI_File *sink) {
     const int descriptor = memfd_create("t5mpi-sink", MFD_CLOEXEC);
     if (descriptor < 0) return false;
-    char *name = string_format("/proc/self/fd/%d", descriptor);
+    AUTO_FREE char *name = string_format("/proc/self/fd/%d", descriptor);
     const int result = MPI_File_open(MPI_COMM_SELF, name, MPI_MODE_RDWR, MPI_INFO_NULL, sink);
-    free(name);
     close(descriptor);
     return result == MPI_SUCCESS;
 }

@@ -2,6 +2,7 @@
 #include "cli/commands.h"
 
 #include "backend/gpus.h"
+#include "base/auto.h"
 #include "t5mpi/t5mpi.h"
 
 #include <curl/curl.h>
@@ -12,10 +13,9 @@
 
 status command_help(const struct invocation *call) {
     const struct string_list *words = &call->arguments.words;
-    struct buffer text = {0};
+    AUTO(buffer_free) struct buffer text = {0};
     const status found = settings_help(&text, words->count ? words->items[0] : NULL);
     if (grid_is_leader(call->grid)) fputs(buffer_text(&text), stdout);
-    buffer_free(&text);
     return found;
 }
 

@@ -1,6 +1,7 @@
 /* jobs.c: the commands that only hand their settings to a lower layer. */
 #include "cli/commands.h"
 
+#include "base/auto.h"
 #include "diagnostics/diagnostics.h"
 #include "infer/jobs.h"
 #include "train/run.h"
@@ -16,10 +17,9 @@ status command_train(const struct invocation *call) {
 }
 
 status command_eval(const struct invocation *call) {
-    struct buffer scores = {0};
+    AUTO(buffer_free) struct buffer scores = {0};
     const status result = eval_run(&scores, call->grid, call->settings, weights_of(call));
     if (grid_is_leader(call->grid)) fputs(buffer_text(&scores), stdout);
-    buffer_free(&scores);
     return result;
 }
 

@@ -1,5 +1,6 @@
 #include "device/gpus.h"
 
+#include "base/auto.h"
 #include "base/memory.h"
 #include "watchdog/watchdog.h"
 
@@ -144,7 +145,7 @@ static void warn_of_idle_gpus(const struct grid *grid, const struct node *node,
     const int granted = gpu_waste_granted(), used = count_gpus_in_use(node);
     const int held =
         is_listed && !granted ? used : (int)max_of(granted, (int)node->identities.count);
-    struct buffer names = {0};
+    AUTO(buffer_free) struct buffer names = {0};
     for (size_t i = 0; i < node->identities.count; i++)
         if (count_users(node, node->identities.items[i]) == 0)
             buffer_printf(&names, "%sGPU-%.8s", names.size ? ", " : "", node->identities.items[i]);
@@ -152,7 +153,6 @@ static void warn_of_idle_gpus(const struct grid *grid, const struct node *node,
                         is_listed ? "Leave run.devices out, and start one rank per GPU"
                                   : "Start one rank per GPU, with mpirun's -np or Slurm's "
                                     "--ntasks-per-node");
-    buffer_free(&names);
 }
 
 status gpu_choose(struct gpu_choice *out, const struct grid *grid, const struct run_settings *run,

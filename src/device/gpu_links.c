@@ -1,5 +1,6 @@
 #include "device/gpus.h"
 
+#include "base/auto.h"
 #include "base/environment.h"
 #include "base/log.h"
 
@@ -8,9 +9,8 @@
 /* NCCL refuses two ranks at one PCI address of a host, so each rank poses as a host, and they talk
  * through the network. The loopback interface serves only while they really are on one node. */
 static void pose_as_separate_hosts(const struct grid *grid) {
-    char *host = string_format("t5mpi-rank-%d", grid_rank(grid, GRID_ALL));
+    AUTO_FREE char *host = string_format("t5mpi-rank-%d", grid_rank(grid, GRID_ALL));
     setenv("NCCL_HOSTID", host, true);
-    free(host);
     if (grid_size(grid, GRID_NODE) == grid_size(grid, GRID_ALL))
         setenv("NCCL_SOCKET_IFNAME", "lo", false);
     log_info("Some ranks share a GPU or have MIG slices of one card, so NCCL sends everything "

@@ -1,5 +1,6 @@
 #include "device/gpus.h"
 
+#include "base/auto.h"
 #include "base/environment.h"
 #include "base/log.h"
 
@@ -19,10 +20,9 @@ int gpu_waste_granted(void) {
 
 /* Only the leader logs, and its own node may be fine. `mine` is empty on a rank with no news. */
 static void warn_of_first_node(const struct grid *grid, struct buffer *mine) {
-    struct buffer all = {0};
+    AUTO(buffer_free) struct buffer all = {0};
     grid_host_gather(grid, GRID_ALL, &all, mine->bytes, mine->size ? mine->size + 1 : 0);
     if (all.size) log_warning("%s", all.bytes);
-    buffer_free(&all);
     buffer_free(mine);
 }
 

@@ -1,6 +1,7 @@
 /* bench.c: training steps on generated rows, timed. */
 #include "diagnostics/diagnostics.h"
 
+#include "base/auto.h"
 #include "base/clock.h"
 #include "base/log.h"
 #include "base/memory.h"
@@ -99,10 +100,8 @@ static status measure(struct bench_result *out, struct bench *bench) {
     const int64_t steps = asked > 0 ? min_of(asked, MOST_STEPS) : DEFAULT_STEPS;
     make_rows(bench);
     build_batch(bench);
-    double *seconds = memory_new((size_t)steps, sizeof *seconds);
-    const status timed = time_steps(out, bench, seconds, steps);
-    free(seconds);
-    TRY(timed);
+    AUTO_FREE double *seconds = memory_new((size_t)steps, sizeof *seconds);
+    TRY(time_steps(out, bench, seconds, steps));
     TRY(profile_step(out, bench));
 
     const struct row_cost cost = session->plan.costs.training;

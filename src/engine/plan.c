@@ -1,6 +1,7 @@
 /* plan.c: refuses what cannot be planned, and finds the remedy. */
 #include "engine/plan.h"
 
+#include "base/auto.h"
 #include "engine/dry_run.h"
 #include "engine/layout.h"
 
@@ -14,20 +15,18 @@ enum {
 status plan_check_tp_size(const struct settings *settings, int heads, int ranks) {
     const int64_t model = settings->grid.model;
     if (model == SETTING_UNSET || (ranks % model == 0 && model <= heads)) return OK;
-    struct buffer choices = {0};
+    AUTO(buffer_free) struct buffer choices = {0};
     for (int size = 1; size <= ranks && size <= heads; size++)
         if (ranks % size == 0) buffer_printf(&choices, "%s%d", size > 1 ? ", " : "", size);
     const bool divides = ranks % model == 0;
-    const status refused = settings_refuse(
-        settings, "grid.model",
-        "grid.model = %" PRId64 " %s %d %s.\nChoose from %s, or leave it out.", model,
-        divides ? "is more than the" : "does not divide the", divides ? heads : ranks,
-        divides      ? "heads of this model"
-        : ranks == 1 ? "rank of this job"
-                     : "ranks of this job",
-        choices.bytes);
-    buffer_free(&choices);
-    return refused;
+    return settings_refuse(settings, "grid.model",
+                           "grid.model = %" PRId64 " %s %d %s.\nChoose from %s, or leave it out.",
+                           model, divides ? "is more than the" : "does not divide the",
+                           divides ? heads : ranks,
+                           divides      ? "heads of this model"
+                           : ranks == 1 ? "rank of this job"
+                                        : "ranks of this job",
+                           choices.bytes);
 }
 
 struct batch_bounds plan_batch_of(const struct settings *settings, int64_t rows,
@@ -116,23 +115,19 @@ static void describe_remedy(struct buffer *text, const struct problem *given) {
 }
 
 static status refuse_for_memory(const struct plan *smallest, const struct problem *problem) {
-    struct buffer kinds = {0}, reserve = {0}, remedy = {0};
+    AUTO(buffer_free) struct buffer kinds = {0}, reserve = {0}, remedy = {0};
     plan_list_bytes(&kinds, &smallest->footprint);
     if (smallest->reserve > 0)
         buffer_printf(&reserve, ", after a grid.reserve of %s",
                       human_bytes((double)smallest->reserve).text);
     describe_remedy(&remedy, problem);
-    const status refused = settings_refuse(
+    return settings_refuse(
         problem->settings, "grid.memory",
         "this does not fit on %d rank%s. Each would need %s (%s), but has only %s of "
         "memory%s.\n%s.",
         problem->machine.ranks, problem->machine.ranks == 1 ? "" : "s",
         human_bytes((double)smallest->footprint.total).text, buffer_text(&kinds),
         human_bytes((double)smallest->budget).text, buffer_text(&reserve), buffer_text(&remedy));
-    buffer_free(&remedy);
-    buffer_free(&reserve);
-    buffer_free(&kinds);
-    return refused;
 }
 
 status plan_make(struct plan *out, const struct problem *problem) {

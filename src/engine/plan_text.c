@@ -1,6 +1,7 @@
 /* plan_text.c: a plan in words. */
 #include "engine/plan.h"
 
+#include "base/auto.h"
 #include "base/log.h"
 
 const char *plan_kind_name(enum memory_kind kind) {
@@ -39,11 +40,10 @@ void plan_log(const struct plan *plan) {
     const struct parallel_config chosen = plan->parallel_config;
     log_info("Layout: grid.shard=%s grid.recompute=%s train.accumulate=%d", plan_shard_name(chosen),
              plan_recompute_name(chosen), chosen.accumulate);
-    struct buffer kinds = {0};
+    AUTO(buffer_free) struct buffer kinds = {0};
     plan_list_bytes(&kinds, &plan->footprint);
     log_info("Memory per rank: %s of %s (%s).", human_bytes((double)plan->footprint.total).text,
              human_bytes((double)plan->budget).text, buffer_text(&kinds));
-    buffer_free(&kinds);
 }
 
 void plan_note(const struct plan *plan, const struct problem *problem) {

@@ -1,5 +1,6 @@
 #include "generate/search.h"
 
+#include "base/auto.h"
 #include "base/memory.h"
 #include "base/random.h"
 #include "base/tensor.h"
@@ -270,10 +271,9 @@ static int32_t advance_each(struct search *search, const struct top_logits *tops
 void search_advance(struct search *search, const struct top_logits *tops) {
     size_t most = 0;
     for (int32_t i = 0; i < search->live_count; i++) most += (size_t)tops[i].count;
-    struct extension *extensions = memory_new(most, sizeof *extensions);
+    AUTO_FREE struct extension *extensions = memory_new(most, sizeof *extensions);
     search->live_count =
         (uses_beams(search->rules) ? advance_beams : advance_each)(search, tops, extensions);
-    free(extensions);
     struct hypothesis *extended = search->spare;
     search->spare = search->live;
     search->live = extended;

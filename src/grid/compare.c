@@ -1,5 +1,6 @@
 #include "grid/compare.h"
 
+#include "base/auto.h"
 #include "base/environment.h"
 #include "base/files.h"
 #include "base/memory.h"
@@ -37,19 +38,18 @@ static int quoted_length(const char *line) {
 }
 
 status grid_compare_lines(const struct grid *grid, const char *lines, const char *what) {
-    char *leaders = string_copy(lines);
+    AUTO_FREE char *leaders = string_copy(lines);
     grid_broadcast_string(grid, &leaders);
     status compared = OK;
     if (strcmp(leaders, lines) != 0) {
         size_t start = 0;
         for (size_t at = 0; leaders[at] == lines[at]; at++)
             if (lines[at] == '\n') start = at + 1;
-        char *detail = string_format(": `%.*s` against `%.*s`", quoted_length(leaders + start),
-                                     leaders + start, quoted_length(lines + start), lines + start);
+        AUTO_FREE char *detail =
+            string_format(": `%.*s` against `%.*s`", quoted_length(leaders + start),
+                          leaders + start, quoted_length(lines + start), lines + start);
         compared = refuse(grid, what, detail);
-        free(detail);
     }
-    free(leaders);
     return grid_agree(grid, compared);
 }
 
@@ -90,16 +90,14 @@ static uint64_t *first_ranks_copy(const struct grid *grid, enum grid_axis axis,
  * same one. A small file's stamp says too little even for that. */
 static bool *choose_files(const struct comparison *c) {
     const size_t count = c->paths->count;
-    uint64_t *leaders = first_ranks_copy(c->grid, GRID_ALL, c->stamps, count);
-    uint64_t *nodes = first_ranks_copy(c->grid, GRID_NODE, c->stamps, count);
+    AUTO_FREE uint64_t *leaders = first_ranks_copy(c->grid, GRID_ALL, c->stamps, count);
+    AUTO_FREE uint64_t *nodes = first_ranks_copy(c->grid, GRID_NODE, c->stamps, count);
     bool *reads = memory_new(count, sizeof *reads);
     for (size_t i = 0; i < count; i++) reads[i] = c->is_small[i] || c->stamps[i] != leaders[i];
     grid_host_all_reduce(c->grid, GRID_ALL, reads, (int)count, MPI_C_BOOL, MPI_LOR);
     for (size_t i = 0; i < count; i++)
         reads[i] &=
             c->is_small[i] || grid_rank(c->grid, GRID_NODE) == 0 || c->stamps[i] != nodes[i];
-    free(nodes);
-    free(leaders);
     return reads;
 }
 
@@ -110,37 +108,33 @@ static status hash_files(const struct comparison *c, const bool *reads) {
 }
 
 static status compare_hashes(const struct comparison *c, const bool *reads) {
-    uint64_t *leaders = first_ranks_copy(c->grid, GRID_ALL, c->hashes, c->paths->count);
+    AUTO_FREE uint64_t *leaders = first_ranks_copy(c->grid, GRID_ALL, c->hashes, c->paths->count);
     status compared = OK;
     for (size_t i = 0; i < c->paths->count && compared.code == STATUS_OK; i++)
         if (reads[i] && c->hashes[i] != leaders[i])
             compared = refuse(c->grid, c->paths->items[i], "");
-    free(leaders);
     return grid_agree(c->grid, compared);
 }
 
 static status compare_contents(const struct comparison *c) {
     TRY(grid_agree(c->grid, stamp_files(c)));
-    bool *reads = choose_files(c);
-    status compared = grid_agree_patiently(c->grid, hash_files(c, reads));
-    if (compared.code == STATUS_OK) compared = compare_hashes(c, reads);
-    free(reads);
-    return compared;
+    AUTO_FREE bool *reads = choose_files(c);
+    TRY(grid_agree_patiently(c->grid, hash_files(c, reads)));
+    return compare_hashes(c, reads);
 }
 
 status grid_compare_files(const struct grid *grid, const struct string_list *paths,
                           const char *what) {
     if (grid_size(grid, GRID_ALL) == 1) return OK;
-    struct buffer names = {0};
+    AUTO(buffer_free) struct buffer names = {0};
     for (size_t i = 0; i < paths->count; i++)
         buffer_printf(&names, "%s\n", path_name(paths->items[i]));
-    status compared = grid_compare_lines(grid, buffer_text(&names), what);
-    buffer_free(&names);
-    if (compared.code != STATUS_OK || paths->count == 0) return compared;
+    TRY(grid_compare_lines(grid, buffer_text(&names), what));
+    if (paths->count == 0) return OK;
     const struct comparison comparison = {grid, paths, memory_new(paths->count, sizeof(uint64_t)),
                                           memory_new(paths->count, sizeof(uint64_t)),
                                           memory_new(paths->count, sizeof(bool))};
-    compared = compare_contents(&comparison);
+    const status compared = compare_contents(&comparison);
     free(comparison.is_small);
     free(comparison.hashes);
     free(comparison.stamps);

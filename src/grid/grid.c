@@ -1,6 +1,7 @@
 /* grid.c: the communicators, and collectives over host memory. */
 #include "grid/state.h"
 
+#include "base/auto.h"
 #include "base/memory.h"
 #include "base/stop.h"
 #include "watchdog/watchdog.h"
@@ -79,14 +80,13 @@ static int common_divisor(int a, int b) { return b ? common_divisor(b, a % b) : 
 
 int grid_node_ranks(const struct grid *grid) {
     const int ranks = grid->sizes[GRID_ALL], rank = grid->ranks[GRID_ALL];
-    int *nodes = memory_new((size_t)ranks, sizeof *nodes); /* Each is known by its first rank. */
+    AUTO_FREE int *nodes = memory_new((size_t)ranks, sizeof *nodes); /* As their first ranks. */
     nodes[rank] = rank;
     grid_host_all_reduce(grid, GRID_NODE, &nodes[rank], 1, MPI_INT, MPI_MIN);
     grid_host_all_reduce(grid, GRID_ALL, nodes, ranks, MPI_INT, MPI_MAX);
     int size = ranks;
     for (int i = 1; i < ranks; i++)
         if (nodes[i] != nodes[i - 1]) size = common_divisor(size, i);
-    free(nodes);
     return size;
 }
 
@@ -175,8 +175,8 @@ void grid_host_gather(const struct grid *grid, enum grid_axis axis, struct buffe
                       const void *mine, size_t size) {
     REQUIRE(size <= INT_MAX);
     const int ranks = grid->sizes[axis], own_size = (int)size;
-    int *sizes = memory_new((size_t)ranks, sizeof *sizes);
-    int *offsets = memory_new((size_t)ranks, sizeof *offsets);
+    AUTO_FREE int *sizes = memory_new((size_t)ranks, sizeof *sizes);
+    AUTO_FREE int *offsets = memory_new((size_t)ranks, sizeof *offsets);
     watchdog_enter("a gather");
     MPI_Gather(&own_size, 1, MPI_INT, sizes, 1, MPI_INT, 0, grid->comms[axis]);
     size_t total = 0;
@@ -185,11 +185,8 @@ void grid_host_gather(const struct grid *grid, enum grid_axis axis, struct buffe
         total += (size_t)sizes[rank];
         REQUIRE(total <= INT_MAX);
     }
-    char *received = memory_new(total, 1);
+    AUTO_FREE char *received = memory_new(total, 1);
     MPI_Gatherv(mine, own_size, MPI_BYTE, received, sizes, offsets, MPI_BYTE, 0, grid->comms[axis]);
     watchdog_leave();
     if (grid->ranks[axis] == 0) buffer_append(all, received, total);
-    free(received);
-    free(offsets);
-    free(sizes);
 }

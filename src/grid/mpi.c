@@ -1,6 +1,7 @@
 /* mpi.c: the transport for tensors in host memory. Its collectives finish before they return. */
 #include "grid/transport.h"
 
+#include "base/auto.h"
 #include "base/bf16.h"
 #include "base/memory.h"
 
@@ -73,7 +74,7 @@ static void reduce_scatter(const struct mpi_transport *transport, enum grid_axis
     const int ranks = grid_size(transport->grid, axis);
     const tensor shards = tensor_of(all.data, all.type, ranks, tensor_count(all) / ranks);
     const int64_t most = min_of(shards.cols, divide_up(ELEMENTS_PER_CALL, ranks));
-    void *packed = memory_new((size_t)(ranks * most), dtype_size(all.type));
+    AUTO_FREE void *packed = memory_new((size_t)(ranks * most), dtype_size(all.type));
     for (int64_t first = 0; first < shards.cols; first += most) {
         const tensor pieces = tensor_cols(shards, first, min_of(most, shards.cols - first));
         tensor_convert(tensor_of(packed, all.type, ranks, pieces.cols), pieces);
@@ -81,7 +82,6 @@ static void reduce_scatter(const struct mpi_transport *transport, enum grid_axis
             packed, tensor_rows(pieces, grid_rank(transport->grid, axis), 1).data, (int)pieces.cols,
             mpi_type(all.type), sum_of(transport, all.type), grid_comm(transport->grid, axis));
     }
-    free(packed);
 }
 
 static void start(struct transport *base, enum collective collective, enum grid_axis axis,

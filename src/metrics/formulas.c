@@ -1,5 +1,6 @@
 #include "metrics/parts.h"
 
+#include "base/auto.h"
 #include "base/memory.h"
 
 #include <math.h>
@@ -173,7 +174,7 @@ double bigram_f1(const struct tokens *prediction, const struct tokens *reference
 static size_t common_length(const struct tokens *prediction, const struct tokens *reference,
                             uint8_t *skips) {
     const size_t width = prediction->count;
-    size_t *row = memory_new(width + 1, sizeof *row);
+    AUTO_FREE size_t *row = memory_new(width + 1, sizeof *row);
     for (size_t i = 0; i < reference->count; i++) {
         for (size_t j = 0, diagonal = 0; j < width; j++) {
             const size_t above = row[j + 1], cell = i * width + j;
@@ -186,9 +187,7 @@ static size_t common_length(const struct tokens *prediction, const struct tokens
             diagonal = above;
         }
     }
-    const size_t length = row[width];
-    free(row);
-    return length;
+    return row[width];
 }
 
 double subsequence_f1(const struct tokens *prediction, const struct tokens *reference) {
@@ -198,7 +197,7 @@ double subsequence_f1(const struct tokens *prediction, const struct tokens *refe
 /* Marks the reference's tokens in the longest common subsequence that rouge-score picks. */
 static void mark_common(bool *marks, const struct tokens *prediction,
                         const struct tokens *reference) {
-    uint8_t *skips = memory_new(reference->count * prediction->count / 8 + 1, 1);
+    AUTO_FREE uint8_t *skips = memory_new(reference->count * prediction->count / 8 + 1, 1);
     common_length(prediction, reference, skips);
     for (size_t i = reference->count, j = prediction->count; i > 0 && j > 0;) {
         const size_t cell = (i - 1) * prediction->count + j - 1;
@@ -209,7 +208,6 @@ static void mark_common(bool *marks, const struct tokens *prediction,
         else
             i--;
     }
-    free(skips);
 }
 
 /* A view of the sentence that starts at token `first`. */
@@ -226,7 +224,7 @@ static size_t word_count(const struct tokens *text) {
 }
 
 double sentence_subsequence_f1(const struct tokens *prediction, const struct tokens *reference) {
-    bool *marks = memory_new(reference->count + 1, sizeof *marks);
+    AUTO_FREE bool *marks = memory_new(reference->count + 1, sizeof *marks);
     struct tokens expected, predicted, common = {0};
     for (size_t i = 0; i < reference->count; i += expected.count + 1) {
         expected = sentence_at(reference, i);
@@ -239,6 +237,5 @@ double sentence_subsequence_f1(const struct tokens *prediction, const struct tok
         if (marks[i]) tokens_add(&common, reference->items[i]);
     const size_t matched = shared_ngrams(&common, prediction, 1); /* Each word scores once. */
     free(common.items);
-    free(marks);
     return f1(matched, word_count(prediction), word_count(reference));
 }

@@ -1,5 +1,6 @@
 #include "metrics/parts.h"
 
+#include "base/auto.h"
 #include "base/memory.h"
 #include "base/utf8.h"
 
@@ -148,7 +149,7 @@ static struct tokens words_of(const char *text) {
 
 struct tokens splitter_split(const struct splitter *splitter, enum tokenization how,
                              const char *text) {
-    struct buffer rewritten = {0};
+    AUTO(buffer_free) struct buffer rewritten = {0};
     while (*text) utf8_append(&rewritten, utf8_take(&text)); /* PCRE2 needs valid UTF-8. */
     for (size_t i = 0; i < COUNT_OF(rules); i++) {
         if (!(rules[i].used_by & 1u << how)) continue;
@@ -158,9 +159,7 @@ struct tokens splitter_split(const struct splitter *splitter, enum tokenization 
             replace_all(&rewritten, splitter->compiled[i], rules[i].replacement);
     }
     text = buffer_text(&rewritten);
-    const struct tokens tokens = how == TOKENS_CHARACTERS ? characters_of(text) : words_of(text);
-    buffer_free(&rewritten);
-    return tokens;
+    return how == TOKENS_CHARACTERS ? characters_of(text) : words_of(text);
 }
 
 void tokens_add(struct tokens *tokens, uint64_t token) {

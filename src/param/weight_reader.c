@@ -1,5 +1,6 @@
 #include "param/weight_reader.h"
 
+#include "base/auto.h"
 #include "base/memory.h"
 #include "base/random.h"
 #include "base/stop.h"
@@ -89,10 +90,8 @@ status weights_load(struct weight_reader *weights, const struct params *params) 
     for (int i = 0; i < params->count; i++)
         staging_bytes =
             (size_t)max_of((int64_t)staging_bytes, params->items[i].cols * (int64_t)sizeof(double));
-    char *staging = memory_new(2, staging_bytes);
-    status loaded = OK;
-    for (int i = 0; i < params->count && loaded.code == STATUS_OK; i++)
-        loaded = load_param(weights, params->backend, &params->items[i], staging, staging_bytes);
-    free(staging);
-    return loaded;
+    AUTO_FREE char *staging = memory_new(2, staging_bytes);
+    for (int i = 0; i < params->count; i++)
+        TRY(load_param(weights, params->backend, &params->items[i], staging, staging_bytes));
+    return OK;
 }

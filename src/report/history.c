@@ -1,5 +1,6 @@
 #include "report/parts.h"
 
+#include "base/auto.h"
 #include "base/files.h"
 #include "base/log.h"
 #include "base/memory.h"
@@ -59,10 +60,9 @@ static void add_evaluation(struct history *history, json_t *event, double step) 
     json_t *scores = scores_at(history, step), *value;
     json_object_foreach(event, key, value) {
         if (strcmp(key, "loss") != 0 && !metrics_reporting(key)) continue;
-        char *field = task ? string_format("%s/%s", task, key) : string_copy(key);
+        AUTO_FREE char *field = task ? string_format("%s/%s", task, key) : string_copy(key);
         json_object_set(scores, field, value);
         if (!string_list_has(&history->fields, field)) string_list_add(&history->fields, field);
-        free(field);
     }
 }
 
@@ -82,12 +82,12 @@ static status read_objects(struct history *history, const char *path,
                            bool (*take)(struct history *, json_t *)) {
     FILE *file = fopen(path, "re");
     if (!file) return errno == ENOENT ? OK : fail_errno("%s: cannot read it", path);
-    char *line = NULL;
+    AUTO_FREE char *line = NULL;
     size_t capacity = 0, number = 0;
     bool going = true, warned = false;
     for (ssize_t length; going && (length = getline(&line, &capacity, file)) > 0;) {
         number++;
-        json_t *object = json_loadb(line, (size_t)length, 0, NULL);
+        json_auto_t *object = json_loadb(line, (size_t)length, 0, NULL);
         if (json_is_object(object)) {
             going = take(history, object);
         } else if (line[length - 1] == '\n' && !warned) {
@@ -95,10 +95,8 @@ static status read_objects(struct history *history, const char *path,
                         number);
             warned = true;
         }
-        json_decref(object);
     }
     const status result = ferror(file) ? fail_errno("%s: cannot read it", path) : OK;
-    free(line);
     fclose(file);
     return result;
 }
@@ -145,22 +143,18 @@ static void read_settings(struct history *history, const char *path) {
 }
 
 status history_read(struct history *out, const char *folder) {
-    char *whole = path_absolute(folder), *metrics = path_join(folder, "metrics.jsonl");
-    char *settings = path_join(folder, "settings.toml");
+    AUTO_FREE char *whole = path_absolute(folder), *metrics = path_join(folder, "metrics.jsonl");
+    AUTO_FREE char *settings = path_join(folder, "settings.toml");
     *out = (struct history){.name = string_copy(path_name(whole)), .samples = json_array()};
-    status result = OK;
     if (!path_exists(metrics) && !path_exists(settings))
-        result = fail(STATUS_BAD_INPUT,
-                      "%s: not the folder of a run: there is no metrics.jsonl in it. Name the "
-                      "folder that run.output gives, such as runs/input.",
-                      folder);
-    if (result.code == STATUS_OK) result = read_objects(out, metrics, take_event);
-    if (result.code == STATUS_OK) result = read_samples(out, folder);
+        return fail(STATUS_BAD_INPUT,
+                    "%s: not the folder of a run: there is no metrics.jsonl in it. Name the "
+                    "folder that run.output gives, such as runs/input.",
+                    folder);
+    TRY(read_objects(out, metrics, take_event));
+    TRY(read_samples(out, folder));
     read_settings(out, settings);
-    free(whole);
-    free(metrics);
-    free(settings);
-    return result;
+    return OK;
 }
 
 void history_free(struct history *history) {

@@ -1,5 +1,6 @@
 #include "report/metrics_log.h"
 
+#include "base/auto.h"
 #include "base/clock.h"
 #include "base/files.h"
 #include "base/log.h"
@@ -40,10 +41,8 @@ static status open_files(struct metrics_log *log, const char *output,
                     log->path);
     if (ftruncate(log->descriptor, log->bytes) != 0)
         return fail_errno("%s: cannot write it", log->path);
-    char *folder = path_join(output, "tensorboard");
-    const status opened = tensorboard_open(&log->board, folder, state->events_bytes);
-    free(folder);
-    return opened;
+    AUTO_FREE char *folder = path_join(output, "tensorboard");
+    return tensorboard_open(&log->board, folder, state->events_bytes);
 }
 
 status metrics_log_open(struct metrics_log **out, const char *output,
@@ -77,12 +76,11 @@ status metrics_log_add(struct metrics_log *log, const struct field *fields, size
                        *task = find(fields, count, "task");
     REQUIRE(event && step);
     const double now = clock_unix_seconds();
-    struct field *stamped = memory_new(count + 1, sizeof *stamped);
+    AUTO_FREE struct field *stamped = memory_new(count + 1, sizeof *stamped);
     memcpy(stamped, fields, count * sizeof *fields);
     stamped[count] = (struct field){"time", FIELD_REAL, .real = round(now * 1000) / 1000};
     buffer_clear(&log->line);
     records_append(&log->line, RECORDS_JSONL, stamped, count + 1);
-    free(stamped);
     const status written =
         file_write_at(log->descriptor, log->line.bytes, log->line.size, log->bytes, log->path);
     if (written.code != STATUS_OK && ftruncate(log->descriptor, log->bytes) != 0)

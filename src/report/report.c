@@ -1,5 +1,6 @@
 #include "report/report.h"
 
+#include "base/auto.h"
 #include "base/files.h"
 #include "base/memory.h"
 #include "report/parts.h"
@@ -55,9 +56,8 @@ static void put_total(struct buffer *page, const char *name, const char *value) 
 }
 
 static void put_count(struct buffer *page, const char *name, double count) {
-    char *digits = string_format("%.0f", count);
+    AUTO_FREE char *digits = string_format("%.0f", count);
     put_total(page, name, digits);
-    free(digits);
 }
 
 static void put_totals(struct report *report) {
@@ -73,9 +73,8 @@ static void put_totals(struct report *report) {
     const char *criterion = history_criterion(run);
     const struct scored_step *best = history_best(run, criterion);
     if (best) {
-        char *name = string_format("Best evaluated %s", criterion);
+        AUTO_FREE char *name = string_format("Best evaluated %s", criterion);
         put_total(page, name, brief_number(history_score(best, criterion)).text);
-        free(name);
     }
     if (run->curves[CURVE_SPEED].count)
         put_total(page, "Tokens per second", brief_number(run->tokens / run->seconds).text);
@@ -118,18 +117,17 @@ static void put_training(struct report *report) {
                   thinned ? " A line is the mean of nearby steps, and its band their range." : "",
                   restarted ? " Dotted lines mark restarts." : "");
     open_charts(report);
-    struct curve *curves = memory_new(report->count, sizeof *curves);
+    AUTO_FREE struct curve *curves = memory_new(report->count, sizeof *curves);
     for (size_t kind = 0; kind < TRAIN_CURVES; kind++) {
         for (size_t i = 0; i < report->count; i++) curves[i] = report->runs[i].curves[kind];
         chart_draw(&report->page, &(struct chart){kinds[kind].title, report->runs, curves,
                                                   report->count, kinds[kind].from_zero});
     }
-    free(curves);
     buffer_printf(&report->page, "</div>\n");
 }
 
 static void put_score_chart(struct report *report, const char *field) {
-    struct curve *curves = memory_new(report->count, sizeof *curves);
+    AUTO_FREE struct curve *curves = memory_new(report->count, sizeof *curves);
     for (size_t i = 0; i < report->count; i++) {
         const struct scored_step *evaluations = report->runs[i].evaluations;
         for (size_t j = 0; j < report->runs[i].evaluation_count; j++)
@@ -137,7 +135,6 @@ static void put_score_chart(struct report *report, const char *field) {
                       history_number(evaluations[j].scores, field));
     }
     chart_draw(&report->page, &(struct chart){field, report->runs, curves, report->count, false});
-    free(curves);
 }
 
 /* ---- Sections with a table for each run, folded away when there are several ---- */
@@ -172,11 +169,10 @@ static void put_samples(struct report *report) {
     for (size_t i = 0, shown = 0; i < report->count; i++) {
         if (json_array_size(report->runs[i].samples) == 0) continue;
         if (shown++ == 0) buffer_printf(&report->page, "<h2>Sample predictions</h2>");
-        char *remark =
+        AUTO_FREE char *remark =
             string_format("The first rows at step %" PRId64, report->runs[i].sample_step);
         if (report->count == 1) buffer_printf(&report->page, "<p class='quiet'>%s.</p>", remark);
         put_run_table(report, i, remark, report_sample_table);
-        free(remark);
     }
 }
 

@@ -1,5 +1,6 @@
 #include "report/parts.h"
 
+#include "base/auto.h"
 #include "base/memory.h"
 
 #include <math.h>
@@ -13,11 +14,11 @@ static void put_text(struct buffer *page, const char *before, const char *text, 
     if (!text) text = "";
     size_t length = strnlen(text, SHOWN_BYTES);
     while (length && ((unsigned char)text[length] & 0xc0) == 0x80) length--; /* Whole characters. */
-    char *start = string_format("%.*s%s", (int)length, text, text[length] ? "\u2026" : "");
+    AUTO_FREE char *start =
+        string_format("%.*s%s", (int)length, text, text[length] ? "\u2026" : "");
     buffer_printf(page, "%s", before);
     html_append_text(page, start);
     buffer_printf(page, "%s", after);
-    free(start);
 }
 
 static const char *text_of(const json_t *object, const char *key) {
@@ -204,13 +205,12 @@ void report_sample_table(struct report *report, size_t run) {
 static const char *setting_values(const struct report *report, size_t index,
                                   struct string_list *values) {
     const char *key = NULL;
-    struct buffer value = {0};
+    AUTO(buffer_free) struct buffer value = {0};
     string_list_free(values);
     for (size_t i = 0; i < report->count; i++)
         if (report->runs[i].settings &&
             settings_entry(report->runs[i].settings, index, &key, &value))
             string_list_add(values, buffer_text(&value));
-    buffer_free(&value);
     return values->count ? key : NULL;
 }
 

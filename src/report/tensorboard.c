@@ -1,6 +1,7 @@
 /* An event file is a run of checksummed records, each an Event in protobuf's wire format. */
 #include "report/tensorboard.h"
 
+#include "base/auto.h"
 #include "base/environment.h"
 #include "base/files.h"
 #include "base/log.h"
@@ -51,13 +52,12 @@ static void put_checked(struct buffer *record, const void *bytes, size_t size) {
 
 /* Writes the event, and frees it. */
 static void write_record(struct tensorboard *board, struct buffer *event) {
-    struct buffer record = {0};
+    AUTO(buffer_free) struct buffer record = {0};
     put_checked(&record, &(uint64_t){event->size}, sizeof(uint64_t));
     put_checked(&record, event->bytes, event->size);
     if (!board->error && fwrite(record.bytes, record.size, 1, board->file) != 1)
         board->error = errno;
     board->bytes += (int64_t)record.size;
-    buffer_free(&record);
     buffer_free(event);
 }
 
@@ -90,10 +90,9 @@ static status keep_newest_file(const char *folder, const char *path) {
     if (count < 0) return fail_errno("%s: cannot list it", folder);
     status result = OK;
     for (int i = 0; i < count; i++) {
-        char *old = path_join(folder, entries[i]->d_name);
+        AUTO_FREE char *old = path_join(folder, entries[i]->d_name);
         if ((i + 1 < count ? unlink(old) : rename(old, path)) != 0)
             result = fail_errno("%s: cannot replace it", old);
-        free(old);
         free(entries[i]);
     }
     free(entries);
@@ -160,7 +159,7 @@ void tensorboard_scalar(struct tensorboard *board, const char *tag, int64_t step
 void tensorboard_text(struct tensorboard *board, const char *tag, int64_t step, double wall_time,
                       const char *text) {
     /* Markdown leaves alone a paragraph that is already HTML, if it lies on one line. */
-    struct buffer html = {0};
+    AUTO(buffer_free) struct buffer html = {0};
     buffer_printf(&html, "<p>");
     html_append_text(&html, text);
     buffer_printf(&html, "</p>");
@@ -174,7 +173,6 @@ void tensorboard_text(struct tensorboard *board, const char *tag, int64_t step, 
     protobuf_put_message(&message, VALUE_TENSOR, &tensor);
     protobuf_put_message(&message, VALUE_METADATA, &metadata);
     write_value(board, step, wall_time, &message);
-    buffer_free(&html);
 }
 
 status tensorboard_flush(struct tensorboard *board) {

@@ -1,5 +1,6 @@
 #include "settings/parts.h"
 
+#include "base/auto.h"
 #include "base/files.h"
 #include "base/log.h"
 #include "base/memory.h"
@@ -100,24 +101,18 @@ static char *copy_line(const char *text, int number) {
 status document_parse(struct literal *table, const char *text, const char *label) {
     struct syntax_error error;
     if (literal_parse(table, text, &error)) return OK;
-    char *line = copy_line(text, error.line);
+    AUTO_FREE char *line = copy_line(text, error.line);
     const char *cause = likely_cause(line, error.description);
     const bool quoted = line[0] && strlen(line) <= LONGEST_QUOTED_LINE;
-    const status refusal = fail(STATUS_BAD_INPUT, "%s:%d: this is not valid TOML. %s.%s%s%s%s",
-                                label, error.line, error.description, quoted ? "\n    " : "",
-                                quoted ? line : "", cause[0] ? "\n" : "", cause);
-    free(line);
-    return refusal;
+    return fail(STATUS_BAD_INPUT, "%s:%d: this is not valid TOML. %s.%s%s%s%s", label, error.line,
+                error.description, quoted ? "\n    " : "", quoted ? line : "", cause[0] ? "\n" : "",
+                cause);
 }
 
 status document_read(struct literal *table, const char *path) {
-    struct buffer text = {0};
-    status result = file_read(&text, path, LARGEST_FILE);
-    if (result.code == STATUS_OK) result = decode(&text, path);
-    if (result.code == STATUS_OK) {
-        normalize_lines(text.bytes);
-        result = document_parse(table, text.bytes, path);
-    }
-    buffer_free(&text);
-    return result;
+    AUTO(buffer_free) struct buffer text = {0};
+    TRY(file_read(&text, path, LARGEST_FILE));
+    TRY(decode(&text, path));
+    normalize_lines(text.bytes);
+    return document_parse(table, text.bytes, path);
 }

@@ -1,6 +1,8 @@
 /* The settings of a run, written out as an input file. */
 #include "settings/parts.h"
 
+#include "base/auto.h"
+
 #include <string.h>
 
 bool settings_entry(const struct settings *settings, size_t index, const char **key,
@@ -31,7 +33,7 @@ static void write_line(struct buffer *text, const struct option_spec *option,
 
 void settings_to_toml(const struct settings *settings, struct buffer *text) {
     buffer_printf(text, "# Every setting of this run. It is an input file too.\n");
-    struct buffer value = {0};
+    AUTO(buffer_free) struct buffer value = {0};
     const char *key;
     for (size_t i = 0; settings_entry(settings, i, &key, &value); i++) {
         const struct option_spec *option = &option_table[i];
@@ -39,7 +41,6 @@ void settings_to_toml(const struct settings *settings, struct buffer *text) {
             buffer_printf(text, "\n[%.*s]\n", option_table_length(option), key);
         write_line(text, option, provenance_of(settings, key), &value);
     }
-    buffer_free(&value);
 }
 
 static bool is_per_node(const struct option_spec *option) {

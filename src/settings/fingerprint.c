@@ -1,18 +1,19 @@
 /* fingerprint.c: hashes of the settings that decide an output, by the table's `decides` column. */
 #include "settings/parts.h"
 
+#include "base/auto.h"
+
 #include <xxhash.h>
 
 uint64_t settings_output_fingerprint(const struct settings *settings, bool scores) {
     uint64_t hash = scores;
-    struct buffer text = {0};
+    AUTO(buffer_free) struct buffer text = {0};
     for (const struct option_spec *o = option_table; o < option_table + option_count; o++) {
         if (!(o->decides & (scores ? DECIDES_SCORES : DECIDES_PREDICTIONS))) continue;
         buffer_clear(&text);
         value_write(&text, o, option_value(settings, o));
         hash = XXH3_64bits_withSeed(text.bytes, text.size, hash);
     }
-    buffer_free(&text);
     return hash;
 }
 
@@ -26,12 +27,10 @@ static double as_real(const struct option_spec *option, const void *member) {
 
 uint64_t settings_metrics_fingerprint(const struct settings *settings, size_t inputs,
                                       uint64_t hash) {
-    struct buffer reals = {0};
+    AUTO(buffer_free) struct buffer reals = {0};
     buffer_append(&reals, &(double){(double)inputs}, sizeof(double));
     for (const struct option_spec *o = option_table; o < option_table + option_count; o++)
         if (o->decides & DECIDES_METRICS)
             buffer_append(&reals, &(double){as_real(o, option_value(settings, o))}, sizeof(double));
-    hash = XXH64(reals.bytes, reals.size, hash);
-    buffer_free(&reals);
-    return hash;
+    return XXH64(reals.bytes, reals.size, hash);
 }

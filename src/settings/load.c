@@ -1,4 +1,5 @@
 /* Builds the settings in layers: defaults, files that the input extends, the input, overrides. */
+#include "base/auto.h"
 #include "base/files.h"
 #include "base/utf8.h"
 #include "settings/parts.h"
@@ -29,10 +30,8 @@ static char *place_in(const struct layer *layer, const struct literal *value) {
 }
 
 static status locate(status result, const struct layer *layer, const struct literal *value) {
-    char *place = place_in(layer, value);
-    result = status_within(result, "%s", place);
-    free(place);
-    return result;
+    AUTO_FREE char *place = place_in(layer, value);
+    return status_within(result, "%s", place);
 }
 
 static status assign(struct settings *settings, const struct layer *layer, const char *key,
@@ -53,14 +52,11 @@ static status assign_to_task(struct task_list *tasks, const struct layer *layer,
     struct task_settings *task = &tasks->items[tasks->count - 1];
     if (strcmp(item->key, "name") == 0) return tasks_read_name(tasks, item);
     if (strcmp(item->key, "rate") == 0) return tasks_read_rate(task, item);
-    char *key = string_format("data.%s", item->key);
+    AUTO_FREE char *key = string_format("data.%s", item->key);
     const struct option_spec *option = option_find(key);
-    const status result =
-        option && !option->per_task
-            ? fail(STATUS_BAD_INPUT, "%s holds for all tasks. Put it under [data].", item->key)
-            : assign(task->settings, layer, key, item);
-    free(key);
-    return result;
+    return option && !option->per_task
+               ? fail(STATUS_BAD_INPUT, "%s holds for all tasks. Put it under [data].", item->key)
+               : assign(task->settings, layer, key, item);
 }
 
 /* A layer's list of tasks replaces any earlier one. */
@@ -70,10 +66,8 @@ static status assign_tasks(struct settings *settings, const struct layer *layer,
     provenance_free_tasks(tasks);
     TRY(locate(assign(settings, layer, "data.mixture", list), layer, list));
     for (const struct literal *table = list->items; table < list->items + list->count; table++) {
-        char *place = place_in(layer, table);
-        const status added = tasks_add(tasks, place);
-        free(place);
-        TRY(locate(added, layer, table));
+        AUTO_FREE char *place = place_in(layer, table);
+        TRY(locate(tasks_add(tasks, place), layer, table));
         for (size_t i = 0; i < table->count; i++)
             TRY(locate(assign_to_task(tasks, layer, &table->items[i]), layer, &table->items[i]));
         if (!tasks->items[tasks->count - 1].name)
@@ -104,10 +98,8 @@ static status apply_item(struct settings *settings, const struct layer *layer, c
     if (!is_table || option_find(key) || (!item->count && !is_table_name(key)))
         return locate(assign(settings, layer, key, item), layer, item);
     for (size_t i = 0; i < item->count; i++) {
-        char *inner = string_format("%s.%s", key, item->items[i].key);
-        const status result = apply_item(settings, layer, inner, &item->items[i]);
-        free(inner);
-        TRY(result);
+        AUTO_FREE char *inner = string_format("%s.%s", key, item->items[i].key);
+        TRY(apply_item(settings, layer, inner, &item->items[i]));
     }
     return OK;
 }
@@ -131,10 +123,8 @@ static status find_base(char **path, const struct chain *chain, const char *fold
     TRY(paths_resolve(path, PATH_PLAIN, folder));
     if (!path_exists(*path))
         return fail(STATUS_BAD_INPUT, "it extends %s, which does not exist.", *path);
-    char *identity = path_absolute(*path);
-    const bool repeats = string_list_has(&chain->files, identity);
-    free(identity);
-    if (repeats)
+    AUTO_FREE char *identity = path_absolute(*path);
+    if (string_list_has(&chain->files, identity))
         return fail(STATUS_BAD_INPUT,
                     "it extends %s, which leads back here in a cycle. Remove one `extends`.",
                     *path);
@@ -150,28 +140,22 @@ static status apply_base(struct chain *chain, const struct layer *layer,
     for (size_t i = 0; i < document->count; i++) {
         const struct literal *item = &document->items[i];
         if (!is_extends(item)) continue;
-        char *path = NULL;
-        status result = locate(find_base(&path, chain, layer->folder, item), layer, item);
-        if (result.code == STATUS_OK) result = apply_file(chain, path);
-        free(path);
-        return result;
+        AUTO_FREE char *path = NULL;
+        TRY(locate(find_base(&path, chain, layer->folder, item), layer, item));
+        return apply_file(chain, path);
     }
     return OK;
 }
 
 static status apply_file(struct chain *chain, const char *path) {
-    struct literal document;
+    AUTO(literal_free) struct literal document = {0};
     TRY(document_read(&document, path));
-    char *identity = path_absolute(path), *folder = path_parent(path);
+    AUTO_FREE char *identity = path_absolute(path), *folder = path_parent(path);
     string_list_add(&chain->files, identity);
     struct layer layer = {.label = path, .folder = folder};
-    status result = apply_base(chain, &layer, &document);
+    TRY(apply_base(chain, &layer, &document));
     layer.number = ++chain->layers;
-    if (result.code == STATUS_OK) result = apply_document(chain->settings, &layer, &document);
-    free(identity);
-    free(folder);
-    literal_free(&document);
-    return result;
+    return apply_document(chain->settings, &layer, &document);
 }
 
 static status apply_override(struct settings *settings, const char *word) {
@@ -184,15 +168,13 @@ static status apply_override(struct settings *settings, const char *word) {
         return fail(STATUS_BAD_INPUT,
                     "%s: \"%.100s\" is not of the form key=value, as train.steps=10 is.",
                     command_line, word);
-    char *key = string_format("%.*s", (int)(equals - word), word);
+    AUTO_FREE char *key = string_format("%.*s", (int)(equals - word), word);
     const struct option_spec *option = option_find(key);
+    AUTO(literal_free)
     struct literal value = option ? value_from_word(option, equals + 1) : (struct literal){0};
-    const status result = option && option->type == OPTION_TASKS
-                              ? assign_tasks(settings, &layer, &value)
-                              : locate(assign(settings, &layer, key, &value), &layer, &value);
-    literal_free(&value);
-    free(key);
-    return result;
+    return option && option->type == OPTION_TASKS
+               ? assign_tasks(settings, &layer, &value)
+               : locate(assign(settings, &layer, key, &value), &layer, &value);
 }
 
 /* Hands out the settings if `result` and the checks on the whole allow, and else frees them. */

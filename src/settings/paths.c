@@ -1,5 +1,6 @@
 #include "settings/parts.h"
 
+#include "base/auto.h"
 #include "base/environment.h"
 #include "base/files.h"
 
@@ -40,11 +41,8 @@ static char *escape_glob(const char *text) {
 static char *join(enum path_kind kind, const char *folder, const char *name) {
     while (string_starts_with(name, "./") && name[2] && name[2] != '/') name += 2;
     if (kind != PATH_GLOB) return path_join(folder, name);
-    char *plain = path_join(folder, name), *start = escape_glob(folder);
-    char *pattern = path_exists(plain) ? escape_glob(plain) : path_join(start, name);
-    free(plain);
-    free(start);
-    return pattern;
+    AUTO_FREE char *plain = path_join(folder, name), *start = escape_glob(folder);
+    return path_exists(plain) ? escape_glob(plain) : path_join(start, name);
 }
 
 static bool is_name(const char *text, const char *as_path) {
@@ -87,8 +85,6 @@ status paths_resolve_member(void *member, const struct option_spec *option, cons
 char *paths_from_root(enum path_kind kind, const char *text) {
     if (kind == PATH_NONE || text[0] == '/' || (kind == PATH_OR_NAME && is_name(text, text)))
         return string_copy(text);
-    char *here = path_absolute(".");
-    char *path = join(kind, here, text);
-    free(here);
-    return path;
+    AUTO_FREE char *here = path_absolute(".");
+    return join(kind, here, text);
 }

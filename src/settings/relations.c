@@ -1,5 +1,6 @@
 #include "settings/parts.h"
 
+#include "base/auto.h"
 #include "base/environment.h"
 #include "base/files.h"
 #include "base/memory.h"
@@ -177,13 +178,11 @@ static status check_best(const struct settings *settings) {
         return settings_refuse(settings, "eval.best",
                                "eval.best = \"%s\" is not measured.\nAdd \"%s\" to eval.metrics.",
                                best, metric);
-    struct buffer fields = {0};
+    AUTO(buffer_free) struct buffer fields = {0};
     metrics_list_fields(&fields);
-    const status refusal = settings_refuse(
-        settings, "eval.best", "eval.best cannot be \"%.100s\".\nIt must be one of loss%s.", best,
-        buffer_text(&fields));
-    buffer_free(&fields);
-    return refusal;
+    return settings_refuse(settings, "eval.best",
+                           "eval.best cannot be \"%.100s\".\nIt must be one of loss%s.", best,
+                           buffer_text(&fields));
 }
 
 static status check_decoding(const struct settings *settings) {

@@ -1,4 +1,5 @@
 /* What a resume does about settings that differ from the checkpoint's. */
+#include "base/auto.h"
 #include "base/log.h"
 #include "settings/parts.h"
 
@@ -40,7 +41,7 @@ static bool is_refused(const struct option_spec *option, bool finished) {
 static status refuse_changes(const struct settings *settings, const struct settings *stored,
                              bool finished) {
     enum { ROOM_FOR_CHANGES = 300 }; /* The remedy must still fit in the message. */
-    struct buffer changes = {0};
+    AUTO(buffer_free) struct buffer changes = {0};
     const char *first = NULL;
     for (struct change change = {0}; next_change(&change, settings, stored);) {
         if (!is_refused(change.option, finished) || changes.size > ROOM_FOR_CHANGES) continue;
@@ -49,13 +50,11 @@ static status refuse_changes(const struct settings *settings, const struct setti
         if (!first) first = change.option->key;
     }
     if (!first) return OK;
-    const status refusal = settings_refuse(
+    return settings_refuse(
         settings, first,
         "%s, and a %s run cannot take that change.\nSet it back, or start a new run from these "
         "weights: give run.output another folder, and set model.from = \"%s\".",
         changes.bytes, finished ? "finished" : "resumed", settings->run.output);
-    buffer_free(&changes);
-    return refusal;
 }
 
 status settings_check_resume(const struct settings *settings, const struct settings *stored,

@@ -1,5 +1,6 @@
 #include "settings/parts.h"
 
+#include "base/auto.h"
 #include "base/memory.h"
 
 #include <math.h>
@@ -45,7 +46,7 @@ static void inherit(struct settings *task, const struct settings *run,
     struct origin *origin = provenance_of(task, option->key);
     const struct origin *runs = provenance_of(run, option->key);
     if (origin->layer != LAYER_DEFAULT || option->type == OPTION_TASKS) return;
-    struct buffer text = {0};
+    AUTO(buffer_free) struct buffer text = {0};
     value_write(&text, option, option_value(run, option));
     value_clear(option_member(task, option), option);
     if (text.size) {
@@ -53,7 +54,6 @@ static void inherit(struct settings *task, const struct settings *run,
         REQUIRE(value_read(option_member(task, option), option, &value).code == STATUS_OK);
         literal_free(&value);
     }
-    buffer_free(&text);
     *origin = (struct origin){runs->layer, string_copy(runs->place), .is_inherited = true};
 }
 

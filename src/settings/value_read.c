@@ -1,5 +1,6 @@
 #include "settings/parts.h"
 
+#include "base/auto.h"
 #include "base/memory.h"
 
 #include <math.h>
@@ -142,10 +143,10 @@ static bool read_named_paths(struct named_paths *out, const char *outer,
     bool is_read = table->kind == LITERAL_TABLE;
     for (size_t i = 0; i < table->count && is_read; i++) {
         const struct literal *item = &table->items[i];
-        char *name = outer ? string_format("%s.%s", outer, item->key) : string_copy(item->key);
+        AUTO_FREE char *name =
+            outer ? string_format("%s.%s", outer, item->key) : string_copy(item->key);
         is_read = is_text(item) ? add_named_path(out, name, item->string)
                                 : read_named_paths(out, name, item);
-        free(name);
     }
     return is_read;
 }
@@ -196,16 +197,12 @@ static bool fits_unquoted(void *member, const struct option_spec *option,
 status value_read(void *member, const struct option_spec *option, const struct literal *literal) {
     value_clear(member, option);
     if (read_member(member, option, literal)) return OK;
-    struct buffer given = {0}, allowed = {0};
+    AUTO(buffer_free) struct buffer given = {0}, allowed = {0};
     value_write_literal(&given, literal);
     value_describe(&allowed, option);
-    const status refusal =
-        fail(STATUS_BAD_INPUT, "%s cannot be %.200s.\nIt must be %s%s.", option->key,
-             buffer_text(&given), buffer_text(&allowed),
-             fits_unquoted(member, option, literal) ? ": leave out the quotes" : "");
-    buffer_free(&given);
-    buffer_free(&allowed);
-    return refusal;
+    return fail(STATUS_BAD_INPUT, "%s cannot be %.200s.\nIt must be %s%s.", option->key,
+                buffer_text(&given), buffer_text(&allowed),
+                fits_unquoted(member, option, literal) ? ": leave out the quotes" : "");
 }
 
 void value_clear(void *member, const struct option_spec *option) {

@@ -1,6 +1,7 @@
 /* Values on the command line, where the shell has often eaten the quotes. */
 #include "settings/parts.h"
 
+#include "base/auto.h"
 #include "base/memory.h"
 
 #include <stdlib.h>
@@ -8,7 +9,7 @@
 
 /* Reads `word` as one TOML value, if that is all that it is. */
 static bool parse_as_toml(struct literal *out, const char *word) {
-    char *text = string_format("value = %s", word);
+    AUTO_FREE char *text = string_format("value = %s", word);
     struct literal table = {0};
     struct syntax_error ignored;
     const bool parsed = literal_parse(&table, text, &ignored) && table.count == 1;
@@ -17,7 +18,6 @@ static bool parse_as_toml(struct literal *out, const char *word) {
         table.count = 0;
     }
     literal_free(&table);
-    free(text);
     return parsed;
 }
 

@@ -1,11 +1,11 @@
 #include "settings/parts.h"
 
+#include "base/auto.h"
 #include "base/memory.h"
 #include "base/utf8.h"
 
 #include <inttypes.h>
 #include <math.h>
-#include <stdlib.h>
 #include <string.h>
 
 static void write_quoted(struct buffer *text, const char *string) {
@@ -57,9 +57,8 @@ static void write_integer(struct buffer *text, const struct option_spec *option,
 
 static void write_text(struct buffer *text, const struct option_spec *option, const char *value) {
     if (!value) return;
-    char *anchored = paths_from_root(option->path, value);
+    AUTO_FREE char *anchored = paths_from_root(option->path, value);
     write_quoted(text, anchored);
-    free(anchored);
 }
 
 static void write_duration(struct buffer *text, double seconds) {

@@ -47,11 +47,10 @@ status tokenizer_add_tokens(struct tokenizer **tokenizer, const struct string_li
     if (texts->count == 0) return OK;
     struct tokenizer *old = *tokenizer;
     *tokenizer = NULL;
-    json_t *ids = vocabulary_index(&old->vocabulary, old->vocabulary.count);
+    json_auto_t *ids = vocabulary_index(&old->vocabulary, old->vocabulary.count);
     status result = OK;
     for (size_t i = 0; i < texts->count && result.code == STATUS_OK; i++)
         result = add_token(&old->vocabulary, ids, texts->items[i]);
-    json_decref(ids);
     if (result.code == STATUS_OK) result = rebuild(tokenizer, old);
     tokenizer_close(old);
     return result;

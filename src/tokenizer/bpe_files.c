@@ -1,9 +1,8 @@
 #include "tokenizer/parts.h"
 
+#include "base/auto.h"
 #include "base/memory.h"
 #include "base/model_json.h"
-
-#include <stdlib.h>
 
 static const char version_line[] = "#version";
 
@@ -34,12 +33,11 @@ static status read_pieces(struct vocabulary *vocabulary, json_t *pieces, const c
                         "Train it with initial_alphabet=ByteLevel.alphabet().",
                         path, byte);
     vocabulary->segmentation = SEGMENT_BYTE_PAIRS;
-    const char **texts = memory_new(count, sizeof *texts);
-    const status result = order_pieces(texts, pieces, path);
-    for (size_t id = 0; id < count && result.code == STATUS_OK; id++)
+    AUTO_FREE const char **texts = memory_new(count, sizeof *texts);
+    TRY(order_pieces(texts, pieces, path));
+    for (size_t id = 0; id < count; id++)
         vocabulary_add_piece(vocabulary, texts[id], strlen(texts[id]), 0, PIECE_NORMAL);
-    free(texts);
-    return result;
+    return OK;
 }
 
 static int32_t id_of(const json_t *pieces, const char *text) {
@@ -68,10 +66,9 @@ status bpe_read_plain(struct vocabulary *vocabulary, json_t *pieces, const char 
     const char *at = buffer_text(merges), *const end = at + merges->size;
     for (size_t number = 1; at < end; number++) {
         const size_t length = strcspn(at, "\r\n");
-        char *line = memcpy(memory_new(length + 1, 1), at, length);
+        AUTO_FREE char *line = memcpy(memory_new(length + 1, 1), at, length);
         const bool is_skipped = !line[0] || (number == 1 && strstr(line, version_line));
         const bool is_sound = is_skipped || add_merge(vocabulary, pieces, line);
-        free(line);
         at += length;
         if (!is_sound || (at < end && !*at))
             return fail(STATUS_BAD_INPUT,
@@ -118,9 +115,8 @@ status bpe_read_whole(struct vocabulary *vocabulary, const json_t *root, const c
     vocabulary->adds_prefix =
         json_is_true(json_object_get(json_object_get(root, "pre_tokenizer"), "add_prefix_space"));
     for (size_t i = 0; i < json_array_size(merges); i++) {
-        char *pair = pair_of(json_array_get(merges, i));
+        AUTO_FREE char *pair = pair_of(json_array_get(merges, i));
         const bool is_sound = add_merge(vocabulary, pieces, pair);
-        free(pair);
         if (!is_sound)
             return fail(STATUS_BAD_INPUT,
                         "%s: entry %zu of \"merges\" is not two pieces that join into a third.",
@@ -145,9 +141,8 @@ json_t *bpe_merges_of(const struct vocabulary *vocabulary) {
 }
 
 void bpe_write_merges(struct buffer *text, const struct vocabulary *vocabulary) {
-    json_t *list = bpe_merges_of(vocabulary);
+    json_auto_t *list = bpe_merges_of(vocabulary);
     buffer_printf(text, "%s: 0.2\n", version_line);
     for (size_t i = 0; i < json_array_size(list); i++)
         buffer_printf(text, "%s\n", json_string_value(json_array_get(list, i)));
-    json_decref(list);
 }

@@ -1,6 +1,8 @@
 /* Ids to text. */
 #include "tokenizer/parts.h"
 
+#include "base/auto.h"
+
 #include <stdlib.h>
 #include <string.h>
 #include <utf8proc.h>
@@ -61,7 +63,7 @@ static void append_token(struct buffer *bytes, const struct vocabulary *vocabula
 void tokenizer_decode(const struct tokenizer *tokenizer, struct buffer *text, const int32_t *ids,
                       size_t count) {
     const struct vocabulary *vocabulary = &tokenizer->vocabulary;
-    struct buffer bytes = {0};
+    AUTO(buffer_free) struct buffer bytes = {0};
     bool is_first = true;
     for (size_t i = 0; i < count && ids[i] != vocabulary->end_id; i++) {
         if (ids[i] < 0 || ids[i] >= vocabulary->count || vocabulary->tokens[ids[i]].is_special)
@@ -70,5 +72,4 @@ void tokenizer_decode(const struct tokenizer *tokenizer, struct buffer *text, co
         is_first = false;
     }
     append_as_utf8(text, &bytes, tokenizer->bpe ? "\uFFFD" : ""); /* Each as transformers does. */
-    buffer_free(&bytes);
 }

@@ -1,4 +1,5 @@
 /* Text to ids: added tokens are cut out first, and what lies between them is segmented. */
+#include "base/auto.h"
 #include "base/utf8.h"
 #include "tokenizer/parts.h"
 
@@ -33,20 +34,18 @@ static void encode_pieces(const struct segmenter *segmenter, struct stretch *str
         segmenter_run(segmenter, stretch->text, stretch->size, take_pieces, stretch);
         return;
     }
-    struct buffer framed = {0};
+    AUTO(buffer_free) struct buffer framed = {0};
     if (stretch->joins_before) buffer_append(&framed, STAND_IN, strlen(STAND_IN));
     buffer_append(&framed, stretch->text, stretch->size);
     if (stretch->joins_after) buffer_append(&framed, STAND_IN, strlen(STAND_IN));
     segmenter_run(segmenter, framed.bytes, framed.size, take_pieces, stretch);
-    buffer_free(&framed);
 }
 
 static void encode_pairs(const struct bpe *bpe, const struct stretch *stretch) {
-    struct buffer text = {0};
+    AUTO(buffer_free) struct buffer text = {0};
     if (stretch->vocabulary->adds_prefix && stretch->text[0] != ' ') buffer_append(&text, " ", 1);
     buffer_append(&text, stretch->text, stretch->size);
     bpe_encode(bpe, stretch->ids, text.bytes, text.size);
-    buffer_free(&text);
 }
 
 static void encode_bytes(const struct stretch *stretch) {

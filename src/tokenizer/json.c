@@ -1,5 +1,6 @@
 #include "tokenizer/parts.h"
 
+#include "base/auto.h"
 #include "base/model_json.h"
 
 #include <float.h>
@@ -135,11 +136,10 @@ static json_t *normalizer_of(const struct vocabulary *vocabulary) {
     json_t *steps = json_array();
     const struct buffer *charsmap = &vocabulary->charsmap;
     if (charsmap->size) {
-        char *text = memory_new(BASE64_ENCODE_RAW_LENGTH(charsmap->size) + 1, 1);
+        AUTO_FREE char *text = memory_new(BASE64_ENCODE_RAW_LENGTH(charsmap->size) + 1, 1);
         base64_encode_raw(text, charsmap->size, (const uint8_t *)charsmap->bytes);
         json_array_append_new(
             steps, json_pack("{ss ss}", "type", "Precompiled", "precompiled_charsmap", text));
-        free(text);
     }
     if (vocabulary->trims_spaces) {
         json_array_append_new(steps, json_pack("{ss sb sb}", "type", "Strip", "strip_left", false,

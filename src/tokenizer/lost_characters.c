@@ -1,4 +1,5 @@
 /* Finds the characters of a text that its ids no longer hold. */
+#include "base/auto.h"
 #include "base/utf8.h"
 #include "tokenizer/parts.h"
 
@@ -22,10 +23,9 @@ static bool is_lost_alone(const struct tokenizer *tokenizer, const char *text) {
     for (size_t i = 0; i < tokens.count; i++)
         is_lost |= tokens.ids[i] == tokenizer->vocabulary.unknown_id;
     if (strpbrk(text, "\t\n\r")) {
-        struct buffer decoded = {0};
+        AUTO(buffer_free) struct buffer decoded = {0};
         tokenizer_decode(tokenizer, &decoded, tokens.ids, tokens.count);
         is_lost |= !strstr(buffer_text(&decoded), text);
-        buffer_free(&decoded);
     }
     free(tokens.ids);
     return is_lost;

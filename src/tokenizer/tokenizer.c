@@ -1,5 +1,6 @@
 #include "tokenizer/tokenizer.h"
 
+#include "base/auto.h"
 #include "base/files.h"
 #include "base/memory.h"
 #include "tokenizer/parts.h"
@@ -76,7 +77,7 @@ static status start_segmenter(struct tokenizer *tokenizer, struct buffer *model,
 status tokenizer_from_files(struct tokenizer **out, const struct tokenizer_file *files,
                             size_t count, const char *label) {
     struct tokenizer *tokenizer = memory_new(1, sizeof *tokenizer);
-    struct buffer model = {0};
+    AUTO(buffer_free) struct buffer model = {0};
     status result = tokenizer_folder_read(&tokenizer->vocabulary, &model, files, count, label);
     if (result.code == STATUS_OK) {
         tokenizer->file_count =
@@ -86,7 +87,6 @@ status tokenizer_from_files(struct tokenizer **out, const struct tokenizer_file 
         tokenizer->fates = memory_new(CODE_POINTS, sizeof *tokenizer->fates);
         result = start_segmenter(tokenizer, &model, label);
     }
-    buffer_free(&model);
     *out = result.code == STATUS_OK ? tokenizer : NULL;
     if (!*out) tokenizer_close(tokenizer);
     return result;
@@ -106,14 +106,12 @@ static status gather_files(struct tokenizer_file *files, size_t *count, const ch
     if (!path_is_folder(path))
         return read_file(&files[(*count)++],
                          string_ends_with(path, ".json") ? "tokenizer.json" : "spiece.model", path);
-    status result = OK;
-    for (int i = 0; i < TOKENIZER_FILE_NAME_COUNT && result.code == STATUS_OK; i++) {
-        char *inside = path_join(path, tokenizer_file_names[i]);
+    for (int i = 0; i < TOKENIZER_FILE_NAME_COUNT; i++) {
+        AUTO_FREE char *inside = path_join(path, tokenizer_file_names[i]);
         if (path_exists(inside))
-            result = read_file(&files[(*count)++], tokenizer_file_names[i], inside);
-        free(inside);
+            TRY(read_file(&files[(*count)++], tokenizer_file_names[i], inside));
     }
-    return result;
+    return OK;
 }
 
 status tokenizer_open(struct tokenizer **out, const char *path) {

@@ -1,8 +1,9 @@
 /* Writes a tokenizer as files that transformers 4 and 5 both load. */
 #include "tokenizer/parts.h"
 
+#include "base/auto.h"
+
 #include <stdio.h>
-#include <stdlib.h>
 
 /* Version 5's T5Tokenizer ignores `legacy`, byte fallback, a lack of prefix and the id of the
  * unknown piece, and RobertaTokenizer adds tokens of its own. Where that matters, the folder spells
@@ -55,11 +56,10 @@ static json_t *config_of(const struct vocabulary *vocabulary) {
 /* Takes over `document`. */
 static void fill_with_json(struct tokenizer_file *file, const char *name, json_t *document,
                            size_t layout) {
-    char *text = json_dumps(document, layout);
+    AUTO_FREE char *text = json_dumps(document, layout);
     REQUIRE(text); /* Every token was checked to be UTF-8 when it was read. */
     snprintf(file->name, sizeof file->name, "%s", name);
     buffer_printf(&file->contents, "%s\n", text);
-    free(text);
     json_decref(document);
 }
 

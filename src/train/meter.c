@@ -1,12 +1,12 @@
 #include "train/meter.h"
 
+#include "base/auto.h"
 #include "base/clock.h"
 #include "base/log.h"
 #include "base/memory.h"
 
 #include <inttypes.h>
 #include <math.h>
-#include <stdlib.h>
 
 enum { FIRST_TIMED_GPU_STEP = 20, GPU_STEPS_BETWEEN_TIMINGS = 200 };
 
@@ -51,7 +51,7 @@ void meter_show(struct meter *meter, int64_t step, double loss, double seconds,
     if (!line_is_due && !log_is_terminal()) return;
 
     const double pace = (clock_seconds() - meter->started_at) / (double)meter->steps;
-    char *text = string_format(
+    AUTO_FREE char *text = string_format(
         "step %" PRId64 "/%" PRId64 "  loss %.4f  %.0f tokens/s  %s left  %.3g TFLOP/s  %s", step,
         meter->total_steps, meter->recent.loss / (double)meter->recent.steps,
         meter->recent.tokens / meter->recent.seconds,
@@ -64,7 +64,6 @@ void meter_show(struct meter *meter, int64_t step, double loss, double seconds,
     } else {
         log_progress((double)step / (double)meter->total_steps, "%s", text);
     }
-    free(text);
     if (line_is_due) meter->recent = (struct recent_steps){0};
 }
 

@@ -1,6 +1,7 @@
 /* recording.c: what a run tells of itself in its folder. Only the leader writes. */
 #include "train/run.h"
 
+#include "base/auto.h"
 #include "base/files.h"
 #include "base/log.h"
 #include "base/memory.h"
@@ -12,13 +13,10 @@
 #include <stdlib.h>
 
 static status write_settings(const struct settings *settings) {
-    struct buffer text = {0};
+    AUTO(buffer_free) struct buffer text = {0};
     settings_to_toml(settings, &text);
-    char *path = path_join(settings->run.output, "settings.toml");
-    const status written = file_replace(path, text.bytes, text.size);
-    free(path);
-    buffer_free(&text);
-    return written;
+    AUTO_FREE char *path = path_join(settings->run.output, "settings.toml");
+    return file_replace(path, text.bytes, text.size);
 }
 
 static struct state state_of(const struct run *run, const char *name, const char *reason) {
@@ -50,12 +48,11 @@ status run_open_records(struct run *run) { return ON_LEADER(run->grid, open_reco
 void run_note_task_rows(struct run *run) {
     const struct task_list *tasks = &run->settings->data.mixture;
     if (!tasks->count) return;
-    json_t *rows = json_object();
+    json_auto_t *rows = json_object();
     for (size_t i = 0; i < tasks->count; i++)
         json_object_set_new(rows, tasks->items[i].name, json_integer(run->order.task_rows[i]));
     free(run->task_rows);
     run->task_rows = json_dumps(rows, 0);
-    json_decref(rows);
 }
 
 status run_record_step(struct run *run, const struct step_result *result, double rate,
@@ -117,9 +114,8 @@ status run_record_evaluation(const struct run *run, const struct evaluation *eva
 
 /* The weights are safe by now, so a report that cannot be written fails nothing. */
 void run_write_report(const struct run *run) {
-    char *path = path_join(run->settings->run.output, "report.html");
+    AUTO_FREE char *path = path_join(run->settings->run.output, "report.html");
     const struct string_list runs = {.items = &run->settings->run.output, .count = 1};
     const status written = grid_is_leader(run->grid) ? report_write(path, &runs, state_read) : OK;
     if (written.code != STATUS_OK) log_warning("%s", written.message);
-    free(path);
 }

@@ -1,6 +1,7 @@
 /* saving.c: a run's checkpoints, and the model that it leaves. */
 #include "train/run.h"
 
+#include "base/auto.h"
 #include "base/clock.h"
 #include "base/files.h"
 #include "base/log.h"
@@ -31,22 +32,18 @@ status run_check_weights(struct run *run) {
 static status write_checkpoint(struct run *run) {
     TRY(grid_agree(run->grid,
                    run->metrics_log ? metrics_log_mark(run->metrics_log, &run->progress) : OK));
-    struct buffer settings = {0};
+    AUTO(buffer_free) struct buffer settings = {0};
     settings_to_toml(run->settings, &settings);
     const struct checkpoint_header header = {run->model.architecture, run->progress, settings.bytes,
                                              run->model.tokenizer, run->model.adapter};
-    const status saved =
-        checkpoint_dir_save(run->grid, run->settings->run.output, run->settings->checkpoint.keep,
-                            run->saved.step, &header, run->session.params);
-    buffer_free(&settings);
-    return saved;
+    return checkpoint_dir_save(run->grid, run->settings->run.output, run->settings->checkpoint.keep,
+                               run->saved.step, &header, run->session.params);
 }
 
 static double checkpoint_bytes(const struct run *run) {
-    char *path = checkpoint_dir_path(run->settings->run.output, run->progress.step);
+    AUTO_FREE char *path = checkpoint_dir_path(run->settings->run.output, run->progress.step);
     struct stat info;
     const bool exists = grid_is_leader(run->grid) && stat(path, &info) == 0;
-    free(path);
     return exists ? (double)info.st_size : 0;
 }
 
@@ -76,7 +73,7 @@ bool run_has_model(const struct run *run) {
 }
 
 static status export_adapter(const struct run *run, const struct model_source *best) {
-    char *folder = path_join(run->settings->run.output, "adapter");
+    AUTO_FREE char *folder = path_join(run->settings->run.output, "adapter");
     const struct adapter *adapter = &run->model.adapter; /* It knows where the base is now. */
     const status exported = grid_agree_patiently(
         run->grid,
@@ -87,7 +84,6 @@ static status export_adapter(const struct run *run, const struct model_source *b
         log_info("Wrote the adapter to %s%s.", folder,
                  adapter->base ? ""
                                : ". It names no base, since this run made its own from [model]");
-    free(folder);
     return exported;
 }
 

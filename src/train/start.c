@@ -1,6 +1,7 @@
 /* start.c: takes a run's folder, and opens the model and the data that a job starts from. */
 #include "train/run.h"
 
+#include "base/auto.h"
 #include "base/environment.h"
 #include "base/files.h"
 #include "checkpoint/directory.h"
@@ -47,9 +48,10 @@ static status begin(struct run *run) {
 /* A node that cannot see the leader's lease would otherwise be found out by the first save. */
 static status check_folder_is_shared(const struct run *run) {
     const char *output = run->settings->run.output;
-    char *name = run->dir_lock ? string_copy(path_name(dir_lock_lease_path(run->dir_lock))) : NULL;
+    AUTO_FREE char *name =
+        run->dir_lock ? string_copy(path_name(dir_lock_lease_path(run->dir_lock))) : NULL;
     grid_broadcast_string(run->grid, &name);
-    char *lease = path_join(output, name);
+    AUTO_FREE char *lease = path_join(output, name);
     const status seen =
         path_await(lease)
             ? OK
@@ -58,8 +60,6 @@ static status check_folder_is_shared(const struct run *run) {
                               "Set run.output to a folder that all nodes share.",
                               output, grid_rank(run->grid, GRID_ALL), host_name().text,
                               grid_leaders_host(run->grid));
-    free(lease);
-    free(name);
     return grid_agree_patiently(run->grid, seen);
 }
 

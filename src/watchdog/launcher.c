@@ -1,5 +1,6 @@
 #include "watchdog/launcher.h"
 
+#include "base/auto.h"
 #include "base/exit_hook.h"
 #include "base/files.h"
 #include "base/memory.h"
@@ -18,14 +19,12 @@ static struct exit_hook resume_hook;
 
 static bool is_open_mpi(pid_t process) {
     static const char *const names[] = {"mpirun", "mpiexec", "orterun", "orted", "prte"};
-    char *path = string_format("/proc/%d/comm", (int)process);
-    struct buffer name = {0};
+    AUTO_FREE char *path = string_format("/proc/%d/comm", (int)process);
+    AUTO(buffer_free) struct buffer name = {0};
     file_read(&name, path, 64);
     bool matches = false;
     for (size_t i = 0; i < COUNT_OF(names); i++)
         matches |= string_starts_with(buffer_text(&name), names[i]);
-    buffer_free(&name);
-    free(path);
     return matches && getenv("OMPI_COMM_WORLD_SIZE");
 }
 

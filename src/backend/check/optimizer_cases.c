@@ -1,9 +1,8 @@
 /* optimizer_cases.c: the ops over lists of parameters. */
 #include "backend/check/trial.h"
 
+#include "base/auto.h"
 #include "base/memory.h"
-
-#include <stdlib.h>
 
 enum {
     RAGGED = OWN_FLAG, /* Sides are drawn from 0 up to those of the case. */
@@ -126,11 +125,10 @@ static tensor whole_squares(struct trial *t, const struct update *updates, int c
 }
 
 static void run_sum_squares(struct trial *t, const struct update *updates, int count) {
-    tensor *tensors = memory_new((size_t)count, sizeof *tensors);
+    AUTO_FREE tensor *tensors = memory_new((size_t)count, sizeof *tensors);
     for (int i = 0; i < count; i++) tensors[i] = updates[i].grad;
     const tensor squares = new_squares(t, count);
     RUN(t, sum_squares, squares, tensors, count);
-    free(tensors);
 }
 
 static void run_stage(struct trial *t, const struct shape *s, enum stage stage) {
@@ -144,7 +142,7 @@ static void run_stage(struct trial *t, const struct shape *s, enum stage stage) 
                                      .correction2 = 0.27,
                                      .scale_by_parameter = !trial_has(t, UNSCALED)};
     const int count = s->count;
-    struct update *updates = memory_new((size_t)count, sizeof *updates);
+    AUTO_FREE struct update *updates = memory_new((size_t)count, sizeof *updates);
     for (int i = 0; i < count; i++) updates[i] = make_update(t, s, stage, i);
     tensor squares;
     switch (stage) {
@@ -159,7 +157,6 @@ static void run_stage(struct trial *t, const struct shape *s, enum stage stage) 
         squares = whole_squares(t, updates, count);
         RUN(t, adafactor_step, updates, count, &rule, squares);
     }
-    free(updates);
 }
 
 static void sum_squares(struct trial *t, const struct shape *s) { run_stage(t, s, SUM_SQUARES); }

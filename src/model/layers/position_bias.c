@@ -1,5 +1,6 @@
 #include "model/layers/position_bias.h"
 
+#include "base/auto.h"
 #include "base/memory.h"
 
 #include <math.h>
@@ -32,11 +33,10 @@ static int32_t bucket_of(const struct architecture *a, bool is_causal, int32_t k
 
 void position_bias_upload_buckets(const struct params *params, tensor buckets, bool is_causal) {
     const struct architecture *a = &params->architecture;
-    int32_t *host = memory_new((size_t)buckets.cols, sizeof *host);
+    AUTO_FREE int32_t *host = memory_new((size_t)buckets.cols, sizeof *host);
     for (int32_t i = 0; i < buckets.cols; i++)
         host[i] = bucket_of(a, is_causal, i - a->max_distance);
     backend_write(params->backend, buckets, host); /* A failure stays, for grid_finish. */
-    free(host);
 }
 
 tensor position_bias_forward(struct pass *pass, const struct weight *table) {

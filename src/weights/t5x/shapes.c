@@ -3,6 +3,7 @@
 
 #include "arch/config.h"
 #include "arch/sparse_layers.h"
+#include "base/auto.h"
 #include "base/log.h"
 #include "base/memory.h"
 
@@ -39,11 +40,10 @@ static int32_t count_layers(const struct t5x *t5x, enum stack stack) {
 
 /* A config.json has limits on every size. */
 static status check_limits(const struct architecture *architecture, const struct t5x *t5x) {
-    struct buffer text = {0};
+    AUTO(buffer_free) struct buffer text = {0};
     config_write(&text, architecture);
     const status result =
         config_parse(&(struct architecture){0}, text.bytes, text.size, "by its shapes");
-    buffer_free(&text);
     return status_within(result, "%s", t5x->path);
 }
 
