@@ -40,8 +40,8 @@ struct saved_tensor saved_parameter(const struct param *param) {
                                  .is_vector = param->is_vector,
                                  .is_split = param_is_sharded(param, GRID_TP),
                                  .is_sharded = param_is_sharded(param, GRID_DP),
-                                 .share = param->shard,
-                                 .held = param->master};
+                                 .place = param->shard,
+                                 .local = param->master};
     snprintf(saved.name, sizeof saved.name, "/parameters/%s", param->name);
     return saved;
 }
@@ -51,9 +51,9 @@ struct saved_tensor saved_state(const struct param *param, enum optimizer_slot s
     if (slot == SLOT_ROW || slot == SLOT_COLUMN) {
         const int64_t length = slot == SLOT_ROW ? param->rows : param->cols;
         saved = (struct saved_tensor){
-            .rows = 1, .cols = length, .is_vector = true, .share = {{0, 1}, {0, length}}};
+            .rows = 1, .cols = length, .is_vector = true, .place = {{0, 1}, {0, length}}};
     }
-    saved.held = param->state[slot];
+    saved.local = param->state[slot];
     snprintf(saved.name, sizeof saved.name, "/optimizer/%s/%s", param->name, slot_names[slot]);
     return saved;
 }
@@ -67,21 +67,21 @@ int saved_dimensions(hsize_t dimensions[2], const struct saved_tensor *saved, in
 
 /* Counted in whole rows, so that ranks that split the columns cut at the same places. */
 static int64_t slab_rows(const struct saved_tensor *saved) {
-    return max_of(1, SLAB_BYTES / (saved->cols * (int64_t)dtype_size(saved->held.type)));
+    return max_of(1, SLAB_BYTES / (saved->cols * (int64_t)dtype_size(saved->local.type)));
 }
 
 int64_t saved_slab_count(const struct saved_tensor *saved) {
-    return tensor_is_empty(saved->held) ? 0 : divide_up(saved->held.rows, slab_rows(saved));
+    return tensor_is_empty(saved->local) ? 0 : divide_up(saved->local.rows, slab_rows(saved));
 }
 
 struct slab saved_slab(const struct saved_tensor *saved, int64_t index, struct buffer *staging) {
     const int64_t first = index * slab_rows(saved);
-    const tensor held =
-        tensor_rows(saved->held, first, min_of(slab_rows(saved), saved->held.rows - first));
-    staging->bytes = memory_reserve(staging->bytes, &staging->capacity, tensor_bytes(held), 1);
-    return (struct slab){{{saved->share.rows.first + first, held.rows}, saved->share.cols},
-                         held,
-                         tensor_of(staging->bytes, held.type, held.rows, held.cols)};
+    const tensor local =
+        tensor_rows(saved->local, first, min_of(slab_rows(saved), saved->local.rows - first));
+    staging->bytes = memory_reserve(staging->bytes, &staging->capacity, tensor_bytes(local), 1);
+    return (struct slab){{{saved->place.rows.first + first, local.rows}, saved->place.cols},
+                         local,
+                         tensor_of(staging->bytes, local.type, local.rows, local.cols)};
 }
 
 hid_t saved_type(enum dtype type) {

@@ -79,7 +79,7 @@ static status load_slots(hid_t file, const struct param *param, struct backend *
             const struct slab slab = saved_slab(&saved, i, staging);
             TRY(stop_check());
             TRY(read_block(slab.host, file, &saved, slab.block, path));
-            TRY(backend_write(backend, slab.held, slab.host.data));
+            TRY(backend_write(backend, slab.local, slab.host.data));
         }
     }
     return OK;

@@ -112,7 +112,7 @@ static status write_own_slabs(struct save *save) {
                 turns[copies]++ % grid_size(save->grid, copies) != grid_rank(save->grid, copies))
                 continue;
             const struct slab slab = saved_slab(saved, index, &save->staging);
-            TRY(backend_read(save->backend, slab.host.data, slab.held));
+            TRY(backend_read(save->backend, slab.host.data, slab.local));
             TRY(slab_writer_write(&save->writer, saved, &slab));
         }
     }

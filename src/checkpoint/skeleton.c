@@ -72,7 +72,7 @@ static void place_tensors(hid_t file, const struct saved_tensor *tensors, size_t
         hsize_t dimensions[2];
         const int rank = saved_dimensions(dimensions, saved, saved->rows, saved->cols);
         const hid_t space = H5Screate_simple(rank, dimensions, NULL);
-        const hid_t dataset = H5Dcreate2(file, saved->name, saved_type(saved->held.type), space,
+        const hid_t dataset = H5Dcreate2(file, saved->name, saved_type(saved->local.type), space,
                                          H5P_DEFAULT, creation, H5P_DEFAULT);
         REQUIRE(dataset >= 0);
         H5Dclose(dataset);

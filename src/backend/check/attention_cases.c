@@ -31,7 +31,7 @@ static const struct shape attention_shapes[] = {
     {"decoder",            HEADS(2,  64), SELF(128, 3, 17, 0, 1),       .flags = QUICK | CAUSAL | DROPOUT | SPLIT},
     {"long encoder",       HEADS(1,  64), SELF(128, 2, 3, 139),         .flags = DROPOUT, .layout = STRIDED},
     {"long decoder",       HEADS(1,  64), SELF(128, 1, 134),            .flags = CAUSAL},
-    {"short reach",        HEADS(1,  64), SELF(  5, 1, 200),            .flags = CAUSAL | DROPOUT},
+    {"short distances",    HEADS(1,  64), SELF(  5, 1, 200),            .flags = CAUSAL | DROPOUT},
     {"whole tiles",        HEADS(1,  64), SELF( 20, 2, 64, 128)},
     {"head size 128",      HEADS(2, 128), SELF( 16, 2, 70, 2),          .flags = DROPOUT | SPLIT, .layout = STRIDED},
     {"head size 256",      HEADS(1, 256), SELF(128, 2, 5, 67),          .flags = CAUSAL | DROPOUT},
@@ -40,7 +40,7 @@ static const struct shape attention_shapes[] = {
     {"far, size 256",      HEADS(1, 256), SELF(128, 1, 165)},
     {"causal, size 128",   HEADS(1, 128), SELF(  1, 1, 131),            .flags = CAUSAL},
     {"rising scores",      HEADS(1,  64), SELF(128, 1, 135),            .flags = RISING},
-    {"long reach",         HEADS(1,  64), SELF(131, 1, 140),            .flags = DROPOUT},
+    {"long distances",     HEADS(1,  64), SELF(131, 1, 140),            .flags = DROPOUT},
     {"head size 72",       HEADS(2,  72), SELF(  7, 2, 66, 3),          .flags = DROPOUT},
     {"head size 8",        HEADS(3,   8), SELF(  2, 5, 7, 0, 33, 1, 0), .flags = DROPOUT | SPLIT},
     {"long, head size 8",  HEADS(1,   8), SELF(128, 1, 277),            .flags = DROPOUT},
@@ -172,7 +172,7 @@ static struct attention run_forward(struct trial *t, const struct shape *s) {
     a.bias = score_bias(t, s);
     a.out = trial_output(t, "out", NARROW, new_heads(t, s, a.queries.tokens));
     a.lse = trial_dense(t, t->accum, s->heads, a.queries.tokens);
-    trial_output(t, "log_sums", UNSPECIFIED, a.lse);
+    trial_output(t, "lse", UNSPECIFIED, a.lse);
     RUN(t, attend, &a);
     return a;
 }

@@ -17,7 +17,7 @@ enum {
 static const struct shape update_shapes[] = {
     {"usual",              8,   16, .count =   2, .flags = QUICK},
     {"odd",                7,   13, .count =   4, .layout = UNALIGNED, .flags = UNSCALED},
-    {"shares",             5,   24, .count =   4, .flags = SPLIT},
+    {"shards",             5,   24, .count =   4, .flags = SPLIT},
     {"large",            131,  264, .count =   2, .flags = SPLIT},
     {"long rows",          2, 4501, .count =   2, .layout = MIXED},
     {"long columns",    1100,    3, .count =   1},

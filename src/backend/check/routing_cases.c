@@ -52,7 +52,7 @@ static void route(struct trial *t, const struct shape *s) {
         trial_set(t, r.probabilities, i / 3, trial_draw(t, s->inner), 5);
     if (trial_has(t, NOT_FINITE)) spoil_logits(t, r.probabilities);
     trial_output(t, "probabilities", RELATIVE, r.probabilities);
-    trial_output(t, "log_sums", ABSOLUTE, r.lse);
+    trial_output(t, "lse", ABSOLUTE, r.lse);
     r.choices = trial_output(t, "choices", EXACT, trial_dense(t, DTYPE_I32, 1, s->rows)).data;
     RUN(t, route, &r);
 }
