@@ -7,9 +7,10 @@ static void multiply(struct backend *backend, const struct matmul *m) {
     counts->flops +=
         2 * (double)tensor_count(m->c) * (double)(m->transpose_a ? m->a.rows : m->a.cols);
     int64_t *widest = counts->widest_matmuls;
-    if (!m->transpose_b || m->c.cols == widest[0]) return;
-    raise_to(&widest[1], min_of(widest[0], m->c.cols));
-    raise_to(&widest[0], m->c.cols);
+    const int64_t width = round_up(m->c.cols, 8); /* The head is padded, but not its adapter. */
+    if (!m->transpose_b || width == widest[0]) return;
+    raise_to(&widest[1], min_of(widest[0], width));
+    raise_to(&widest[0], width);
 }
 
 static void count_activations(struct backend *backend, int64_t rows, int64_t width) {

@@ -23,7 +23,7 @@ struct saved_tensor {
     bool is_split;      /* Over the tensor parallel ranks. */
     bool is_sharded;    /* Over the data parallel ranks too. */
     struct block place; /* Where this rank's local shard lies. */
-    tensor local;        /* That shard, in the back end's memory. */
+    tensor local;       /* That shard, in the back end's memory. */
 };
 
 /* Tensors go between device and file in slabs of whole rows, about this large. */
@@ -31,7 +31,7 @@ enum { SLAB_BYTES = 4 << 20 };
 
 struct slab {
     struct block block; /* Its place in the whole tensor. */
-    tensor local, host;  /* The same values on the device and in a staging buffer. */
+    tensor local, host; /* The same values on the device and in a staging buffer. */
 };
 
 struct saved_tensor saved_parameter(const struct param *param);

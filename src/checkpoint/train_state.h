@@ -23,7 +23,7 @@ struct train_state {
     uint64_t train_fingerprint, validation_fingerprint; /* Of the tokenized data. */
     uint64_t base_fingerprint; /* Of the weights under a LoRA adapter; else 0. */
     double loss_scale;         /* Of fp16; 0 if the run has never used it. */
-    char hidden_shrinks[2049]; /* Likewise; see fp16_store. */
+    char hidden_shrinks[2049]; /* Likewise: fp16_scales.steps, a digit for each block. */
     char origin[512];          /* The model that step 0 started from. */
     char hub_commit[48];       /* Its commit, if it came from the hub. */
 };

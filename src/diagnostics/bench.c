@@ -54,7 +54,7 @@ static status take_step(struct bench *bench, double *loss) {
     const double rate = session->settings->optimizer.learning_rate;
     TRY(step_train(
         &result, session,
-        (struct step_request){bench->batch, step, step, rate, bench, .meanwhile = build_batch}));
+        (struct step_request){bench->batch, step, step, rate, NULL, build_batch, bench}));
     *loss = result.loss;
     return OK;
 }

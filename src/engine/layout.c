@@ -89,15 +89,15 @@ void layout_create(struct session *session, const struct model_source *source,
 }
 
 static void place_training(struct session *session, struct arenas *arenas, int64_t *bytes) {
-    const size_t before_grads = arenas->kept.used;
-    params_lay_out_grads(session->params, &arenas->kept);
-    const size_t before_state = arenas->kept.used;
-    optimizer_lay_out(session->optimizer, &arenas->kept, &arenas->pinned);
+    const size_t before_grads = arenas->persistent.used;
+    params_lay_out_grads(session->params, &arenas->persistent);
+    const size_t before_state = arenas->persistent.used;
+    optimizer_lay_out(session->optimizer, &arenas->persistent, &arenas->pinned);
     bytes[MEMORY_GRADIENTS] = (int64_t)(before_state - before_grads);
-    bytes[MEMORY_OPTIMIZER] = (int64_t)(arenas->kept.used - before_state);
+    bytes[MEMORY_OPTIMIZER] = (int64_t)(arenas->persistent.used - before_state);
 
-    batcher_lay_out(session->training_batches, &arenas->kept, &arenas->pinned);
-    session->totals = arena_tensor(&arenas->kept, DTYPE_F64, 1, TOTAL_COUNT);
+    batcher_lay_out(session->training_batches, &arenas->persistent, &arenas->pinned);
+    session->totals = arena_tensor(&arenas->persistent, DTYPE_F64, 1, TOTAL_COUNT);
     session->host_totals = arena_tensor(&arenas->pinned, DTYPE_F64, 1, TOTAL_COUNT);
     model_lay_out(session->train_model, arenas, session->plan.needs.training);
     bytes[MEMORY_ACTIVATIONS] = (int64_t)arenas->work.used;
@@ -121,9 +121,9 @@ struct footprint layout_place(struct session *session) {
     struct arenas *arenas = &session->arenas;
     struct footprint footprint = {0};
     int64_t *bytes = footprint.bytes;
-    arenas->kept.used = arenas->work.used = arenas->pinned.used = 0;
-    params_lay_out_values(session->params, backend, &arenas->kept);
-    bytes[MEMORY_WEIGHTS] = (int64_t)arenas->kept.used;
+    arenas->persistent.used = arenas->work.used = arenas->pinned.used = 0;
+    params_lay_out_values(session->params, backend, &arenas->persistent);
+    bytes[MEMORY_WEIGHTS] = (int64_t)arenas->persistent.used;
     if (session->train_model) place_training(session, arenas, bytes);
     if (session->eval_model) place_inference(session, arenas, bytes);
     const int64_t work = max_of(bytes[MEMORY_ACTIVATIONS], bytes[MEMORY_DECODING]);
@@ -131,7 +131,7 @@ struct footprint layout_place(struct session *session) {
 
     const size_t pinned = backend->request.kind == BACKEND_CUDA ? 0 : arenas->pinned.used;
     footprint.total =
-        work + (int64_t)(arenas->kept.used + pinned +
+        work + (int64_t)(arenas->persistent.used + pinned +
                          backend->ops->scratch_bytes(backend, &session->plan.needs.workload));
     bytes[MEMORY_SCRATCH] = footprint.total - work - bytes[MEMORY_WEIGHTS] -
                             bytes[MEMORY_GRADIENTS] - bytes[MEMORY_OPTIMIZER];

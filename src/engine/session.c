@@ -16,14 +16,15 @@ static status allocate(struct session *session, struct arena *arena, bool pinned
 static status take_memory(struct session *session) {
     struct arenas *arenas = &session->arenas;
     layout_place(session);
-    TRY(allocate(session, &arenas->kept, false,
+    TRY(allocate(session, &arenas->persistent, false,
                  "this rank's shard of the model and its training state"));
     TRY(allocate(session, &arenas->work, false, "one micro-batch's activations, or decoding"));
     TRY(allocate(session, &arenas->pinned, true, "staging for batches"));
     TRY(backend_reserve(session->backend, &session->plan.needs.workload));
     layout_place(session);
     OP(session->backend, zero,
-       arena_taken_since(&arenas->kept, (struct arena){arenas->kept.memory, 0}, DTYPE_F32));
+       arena_taken_since(&arenas->persistent, (struct arena){arenas->persistent.memory, 0},
+                         DTYPE_F32));
     if (session->train_model) model_prepare(session->train_model);
     if (session->eval_model) model_prepare(session->eval_model);
     return OK;
@@ -80,7 +81,7 @@ void session_close(struct session *session) {
     if (session->backend) {
         grid_disconnect(session->grid); /* Waits for the collectives, or aborts them. */
         backend_finish(session->backend);
-        backend_release(session->backend, session->arenas.kept.memory, false);
+        backend_release(session->backend, session->arenas.persistent.memory, false);
         backend_release(session->backend, session->arenas.work.memory, false);
         backend_release(session->backend, session->arenas.pinned.memory, true);
     }
@@ -90,5 +91,6 @@ void session_close(struct session *session) {
 
 size_t session_peak_bytes(const struct session *session) {
     if (session->backend->request.kind != BACKEND_CUDA) return memory_peak();
-    return session->arenas.kept.used + session->arenas.work.used + session->backend->scratch_bytes;
+    return session->arenas.persistent.used + session->arenas.work.used +
+           session->backend->scratch_bytes;
 }

@@ -21,7 +21,7 @@ static status accumulate(struct session *session, const struct step_request *req
     OP(session->backend, zero, session->totals);
     session->dropped_tokens = 0;
     for (int i = 0; i < batch->micro_count; i++) {
-        if (request->before_micro) TRY(request->before_micro(request->context));
+        if (request->stopping) TRY(stopping_check(request->stopping));
         rule.is_last = i + 1 == batch->micro_count;
         session->dropped_tokens += model_train(session->train_model, &batch->micros[i], &rule);
     }
@@ -60,8 +60,8 @@ static status find_gradient(struct step_result *out, struct session *session,
     bool has_loss = false;
     do {
         TRY(accumulate(session, &request));
-        if (request.meanwhile) request.meanwhile(request.context);
-        request.meanwhile = NULL;
+        if (request.prefetch_batch) request.prefetch_batch(request.context);
+        request.prefetch_batch = NULL;
         TRY(read_result(out, &has_loss, session, request.batch));
     } while (!out->is_finite && has_loss && fp16_lower_loss_scale(&session->scales));
     return OK;

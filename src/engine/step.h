@@ -1,6 +1,7 @@
 /* step.h: one training step. */
 #pragma once
 #include "engine/session.h"
+#include "job/stopping.h"
 
 struct step_result {
     /* Per target token: plain, and with smoothing, z-loss and the routers' losses. */
@@ -14,11 +15,11 @@ struct step_request {
     const struct batch *batch;
     int64_t step, update; /* Both count from 1. Steps that are not finite make no update. */
     double learning_rate;
+    struct stopping *stopping; /* Or NULL. A stop between micro-batches drops the step. */
 
-    /* Either hook may be NULL. */
+    /* Unless NULL, it is called once while the device is busy, to build the next batch. */
+    void (*prefetch_batch)(void *context);
     void *context;
-    status (*before_micro)(void *context); /* A failure drops the step. */
-    void (*meanwhile)(void *context); /* Once, while the device is busy: time to build a batch. */
 };
 
 /* Finds the batch's gradient, waits for the device, and issues the update. Collective over all

@@ -52,7 +52,7 @@ static int block_of(const struct pass *pass, const struct layer *layer) {
 tensor fp16_begin_forward(const struct fp16_scales *scales, struct pass *pass, struct layer *layers,
                           int count) {
     if (!scales->is_on) return (tensor){0};
-    const tensor flags = take(pass->kept, pass->backend->accum, 1, count);
+    const tensor flags = take(pass->saved, pass->backend->accum, 1, count);
     OP(pass->backend, zero, flags);
     for (int i = 0; i < count; i++) {
         layers[i].scale_exponent = EXPONENT_STEP * scales->steps[block_of(pass, &layers[i])];
@@ -66,12 +66,12 @@ bool fp16_repeats_forward(struct fp16_scales *scales, struct pass *pass, const s
                           tensor flags) {
     if (!scales->is_on) return false;
     grid_all_reduce(pass->grid, GRID_TP, flags);
-    if (pass->rule || dp_is_fully_sharded(pass->params))
+    if (pass->training || dp_is_fully_sharded(pass->params))
         grid_all_reduce(pass->grid, GRID_DP, flags);
     const tensor host = take_like(pass->pinned, flags);
     pass->pinned->arena.used = 0;
     OP(pass->backend, download, host.data, flags.data, tensor_bytes(flags));
-    if (pass->backend->counts || !grid_synchronize(pass->grid)) return false;
+    if (pass_is_dry_run(pass) || !grid_synchronize(pass->grid)) return false;
     for (int i = 0; i < flags.cols; i++) {
         uint8_t *steps = &scales->steps[block_of(pass, &layers[i])];
         if (tensor_get(host, 0, i) == 0) continue;

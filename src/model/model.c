@@ -13,7 +13,7 @@ struct model {
     struct backend *backend;
     struct layer *layers, *head; /* One for each of params->layers. */
     struct layer_stack stacks[STACK_COUNT];
-    struct workspace kept, scratch, pinned;
+    struct workspace saved, scratch, pinned;
 };
 
 /* ---- Making ---- */
@@ -78,17 +78,18 @@ static struct workspace workspace_in(struct arena *arena, size_t size) {
 
 void model_lay_out(struct model *model, struct arenas *arenas, struct workspace_sizes sizes) {
     const struct architecture *a = &model->params->architecture;
-    model->kept = workspace_in(&arenas->work, sizes.kept);
+    model->saved = workspace_in(&arenas->work, sizes.saved);
     model->scratch = workspace_in(&arenas->work, sizes.scratch);
     model->pinned = workspace_in(&arenas->pinned, sizes.pinned);
     for (struct layer_stack *s = model->stacks; s < model->stacks + STACK_COUNT; s++) {
-        s->bias_buckets = arena_tensor(&arenas->kept, DTYPE_I32, 1, position_bias_distances(a));
-        s->unused_grad = arena_tensor(&arenas->kept, model->backend->accum, 1, a->d_model);
+        s->bias_buckets =
+            arena_tensor(&arenas->persistent, DTYPE_I32, 1, position_bias_distances(a));
+        s->unused_grad = arena_tensor(&arenas->persistent, model->backend->accum, 1, a->d_model);
     }
 }
 
 struct workspace_sizes model_workspace_sizes(const struct model *model) {
-    return (struct workspace_sizes){model->kept.size, model->scratch.size, model->pinned.size};
+    return (struct workspace_sizes){model->saved.size, model->scratch.size, model->pinned.size};
 }
 
 void model_prepare(struct model *model) {
@@ -103,19 +104,19 @@ void model_prepare(struct model *model) {
 /* Gives all the workspaces' memory back. */
 static struct pass begin_pass(struct model *model, const struct side *side, int32_t rows,
                               const struct training_rule *rule) {
-    model->kept.arena.used = model->scratch.arena.used = model->pinned.arena.used = 0;
+    model->saved.arena.used = model->scratch.arena.used = model->pinned.arena.used = 0;
     return (struct pass){
         .params = model->params,
         .grid = model->grid,
         .backend = model->backend,
-        .rule = rule,
+        .training = rule,
         .side = side,
         .rows = rows,
         .output_type = fp16_output_type(model->backend),
         .scratch = &model->scratch,
         .pinned = &model->pinned,
-        .activations = &model->kept,
-        .kept = &model->kept,
+        .activations = &model->saved,
+        .saved = &model->saved,
     };
 }
 
@@ -142,7 +143,7 @@ static struct forward run_forward(struct model *model, const struct micro_batch 
     }
 
     const struct layer *head = model->head;
-    forward.losses = take(&model->kept, model->backend->accum, output.rows, LOSS_COUNT);
+    forward.losses = take(&model->saved, model->backend->accum, output.rows, LOSS_COUNT);
     if (head->needs_input_grad) forward.d_output = take_like(&model->scratch, output);
     const size_t scratch_used = model->scratch.arena.used;
     dp_unshard(model->params, model->grid, head->unit, rule ? USE_VALUES | USE_GRADS : USE_VALUES,

@@ -7,9 +7,9 @@
 
 /* The three kinds of memory that a run lays out. */
 struct arenas {
-    struct arena kept;   /* On the device; starts as zeros and lasts. */
-    struct arena work;   /* On the device; training and inference take turns in it. */
-    struct arena pinned; /* On the host. */
+    struct arena persistent; /* On the device; starts as zeros and lasts. */
+    struct arena work;       /* On the device; training and inference take turns in it. */
+    struct arena pinned;     /* On the host. */
 };
 
 struct model_options {
@@ -20,7 +20,7 @@ struct model_options {
 
 /* The bytes that a model's passes take as they go. */
 struct workspace_sizes {
-    size_t kept, scratch, pinned;
+    size_t saved, scratch, pinned;
 };
 
 struct model;

@@ -14,32 +14,32 @@ static tensor take_by_token(const struct pass *pass, struct workspace *workspace
 /* What the layers hand on: the residual, and the output that the next norm will add to it. */
 struct flow {
     tensor residual, added;
-    tensor out, unkept_residual; /* The buffers that all sublayers write to. */
+    tensor out, unsaved_residual; /* The buffers that all sublayers write to. */
 };
 
 /* Returns the normed residual. A residual that a backward pass will read gets memory of its own. */
 static tensor add_and_norm(const struct layer_stack *stack, struct pass *pass, int index,
                            struct flow *flow) {
     const tensor previous = flow->residual;
-    flow->residual = index >= stack->lowest ? take_like(pass->kept, flow->unkept_residual)
-                                            : flow->unkept_residual;
+    flow->residual = index >= stack->lowest ? take_like(pass->saved, flow->unsaved_residual)
+                                            : flow->unsaved_residual;
     return norm_forward(pass, &stack->layers[index], flow->residual, previous, flow->added);
 }
 
 static void sublayer_forward(const struct layer_stack *stack, struct pass *pass, int index,
                              struct flow *flow) {
     struct layer *layer = &stack->layers[index];
-    struct workspace *kept = pass->kept;
+    struct workspace *saved = pass->saved;
     const size_t scratch_used = pass->scratch->arena.used;
-    if (index < stack->lowest) pass->kept = pass->scratch;
-    pass->activations = stack->recomputes ? pass->scratch : pass->kept;
+    if (index < stack->lowest) pass->saved = pass->scratch; /* Frozen, so no backward. */
+    pass->activations = stack->recomputes ? pass->scratch : pass->saved;
 
     dp_unshard(pass->params, pass->grid, layer->unit, USE_VALUES, unit_at(stack, index + 1, 0));
     const tensor x = add_and_norm(stack, pass, index, flow);
     (pass->decoding ? layer->methods->decode : layer->methods->forward)(pass, layer, flow->out, x);
     flow->added = flow->out;
 
-    pass->activations = pass->kept = kept;
+    pass->activations = pass->saved = saved;
     pass->scratch->arena.used = scratch_used;
     pass->pinned->arena.used = 0;
 }
@@ -49,14 +49,14 @@ tensor stack_forward(const struct layer_stack *stack, struct pass *pass) {
     const size_t scratch_used = pass->scratch->arena.used;
     pass->bias = (struct position_bias){.buckets = stack->bias_buckets.data};
     pass->bias.values =
-        take(pass->kept, pass->backend->accum, params->heads.count, stack->bias_buckets.cols);
+        take(pass->saved, pass->backend->accum, params->heads.count, stack->bias_buckets.cols);
     struct flow flow = {.out = take_by_token(pass, pass->scratch, pass->output_type)};
-    flow.unkept_residual = take_by_token(pass, pass->scratch, pass->backend->accum);
+    flow.unsaved_residual = take_by_token(pass, pass->scratch, pass->backend->accum);
 
-    const size_t kept_used = pass->kept->arena.used;
+    const size_t saved_used = pass->saved->arena.used;
     tensor overflows;
     do {
-        pass->kept->arena.used = kept_used;
+        pass->saved->arena.used = saved_used;
         pass->dropped_tokens = 0;
         overflows = fp16_begin_forward(stack->scales, pass, stack->layers, stack->count);
         flow.residual = (tensor){0};
@@ -82,10 +82,10 @@ static void sublayer_backward(const struct layer_stack *stack, struct pass *pass
     dp_unshard(pass->params, pass->grid, layer->unit, USE_VALUES | USE_GRADS,
                unit_at(stack, index - 1, stack->lowest));
     if (stack->recomputes) layer->methods->recompute(pass, layer, norm_recompute(pass, layer));
-    layer->methods->backward(pass, layer, d, d);
+    layer->methods->backward(pass, layer, d, d); /* d_x overwrites d_out. */
     /* Before the norm, so that every TP rank finds the same gradient for its scale. */
     if (grid_size(pass->grid, GRID_TP) > 1) grid_wait_collectives(pass->grid);
-    dp_reduce_grads(pass->params, pass->grid, layer->unit, pass->rule->is_last);
+    dp_reduce_grads(pass->params, pass->grid, layer->unit, pass->training->is_last);
     if (layer->needs_input_grad) norm_backward(pass, layer, d, d_residual, d, stack->unused_grad);
     pass->scratch->arena.used = scratch_used;
 }

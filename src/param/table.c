@@ -205,9 +205,17 @@ struct unit *params_unit(const struct params *params, const struct layer_spec *l
     return &params->units[layer->is_tied ? 0 : layer - params->layers.items];
 }
 
+/* A unit's weights are in the order of their experts, of which there may be thousands. */
 struct weight *unit_weight(const struct unit *unit, enum part part, int expert) {
-    for (int i = 0; i < unit->weight_count; i++)
-        if (unit->weights[i].params->part == part && unit->weights[i].params->expert == expert)
-            return &unit->weights[i];
+    int first = 0;
+    for (int end = unit->weight_count; first < end;) {
+        const int middle = (first + end) / 2;
+        if (unit->weights[middle].params->expert < expert)
+            first = middle + 1;
+        else
+            end = middle;
+    }
+    for (int i = first; i < unit->weight_count && unit->weights[i].params->expert == expert; i++)
+        if (unit->weights[i].params->part == part) return &unit->weights[i];
     return NULL;
 }

@@ -43,10 +43,6 @@ static status skip_or_give_up(struct run *run, const struct step_result *result)
         is_fp16 ? " If its values are too large for fp16, set run.precision to bf16 or fp32." : "");
 }
 
-static status heed_stop(void *context) {
-    return stopping_check(&((struct run *)context)->stopping);
-}
-
 static void note_progress(struct run *run, struct cursor after_batch, bool was_applied) {
     struct train_state *progress = &run->progress;
     progress->step++;
@@ -71,8 +67,13 @@ static status take_step(struct run *run) {
 
     const double rate =
         schedule_rate(&run->settings->optimizer, progress->step + 1, run->total_steps);
-    const struct step_request request = {batch, progress->step + 1, progress->updates + 1, rate,
-                                         run,   heed_stop,          build_next_batch};
+    const struct step_request request = {.batch = batch,
+                                         .step = progress->step + 1,
+                                         .update = progress->updates + 1,
+                                         .learning_rate = rate,
+                                         .stopping = &run->stopping,
+                                         .prefetch_batch = build_next_batch,
+                                         .context = run};
     struct step_result result;
     TRY(step_train(&result, &run->session, request));
     note_progress(run, after_batch, result.is_finite);

@@ -117,6 +117,14 @@ def test_thousands_of_ranks_and_experts_are_planned_in_seconds(full):
     assert resource.getrusage(resource.RUSAGE_CHILDREN).ru_utime - before < 10
 
 
+def test_an_adapter_of_the_head_needs_no_scratch_for_a_ragged_vocabulary(full):
+    def scratch(vocabulary):
+        lora = ["lora.rank=8", 'lora.targets=["lm_head"]', f"model.vocab_size={vocabulary}"]
+        return full.plan_preset("mt5-small", 1, "80GiB", *lora)["bytes_by_kind"]["scratch"]
+
+    assert scratch(250101) == pytest.approx(scratch(250112), rel=0.01)
+
+
 @pytest.mark.sanitize
 def test_a_tight_run_does_what_check_says_and_learns_the_same(full):
     settings = ["train.steps=2", f"data.validation={full.dev}", "eval.metrics=exact_match"]

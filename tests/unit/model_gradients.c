@@ -116,14 +116,14 @@ static void open_rig(struct rig *rig) {
     rig->batcher = batcher_create(&plan, rig->backend);
 
     struct arenas *arenas = &rig->arenas;
-    arenas->kept.memory = memory_new(ARENA_BYTES, 1);
+    arenas->persistent.memory = memory_new(ARENA_BYTES, 1);
     arenas->pinned.memory = memory_new(ARENA_BYTES, 1);
     void *work; /* The reference back end fills it with NaN. */
     assert_ok(backend_allocate(rig->backend, &work, ARENA_BYTES, false, "the test"));
     arenas->work.memory = work;
-    params_lay_out_values(rig->params, rig->backend, &arenas->kept);
-    params_lay_out_grads(rig->params, &arenas->kept);
-    batcher_lay_out(rig->batcher, &arenas->kept, &arenas->pinned);
+    params_lay_out_values(rig->params, rig->backend, &arenas->persistent);
+    params_lay_out_grads(rig->params, &arenas->persistent);
+    batcher_lay_out(rig->batcher, &arenas->persistent, &arenas->pinned);
     model_lay_out(rig->model, arenas,
                   (struct workspace_sizes){WORKSPACE_BYTES, WORKSPACE_BYTES, WORKSPACE_BYTES});
     model_prepare(rig->model);
@@ -134,7 +134,7 @@ static void open_rig(struct rig *rig) {
         .loss_scale = 1,
         .batch = build_batch(rig->batcher),
         .is_last = true,
-        .totals = arena_tensor(&arenas->kept, DTYPE_F64, 1, TOTAL_COUNT),
+        .totals = arena_tensor(&arenas->persistent, DTYPE_F64, 1, TOTAL_COUNT),
     };
 
     for (int p = 0; p < rig->params->count; p++) {
@@ -149,7 +149,7 @@ static void close_rig(struct rig *rig) {
     model_destroy(rig->model);
     params_destroy(rig->params);
     grid_destroy(rig->grid);
-    free(rig->arenas.kept.memory);
+    free(rig->arenas.persistent.memory);
     free(rig->arenas.pinned.memory);
     backend_release(rig->backend, rig->arenas.work.memory, false);
     backend_destroy(rig->backend);

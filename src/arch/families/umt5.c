@@ -1,4 +1,4 @@
-/* umt5.c: umT5, which is mT5 with a position bias of its own in every self-attention. */
+/* umt5.c: umT5, whose layers are mT5's with a position bias in every self-attention. */
 #include "arch/families/t5.h"
 
 static struct layer_list list_layers(const struct architecture *a) {

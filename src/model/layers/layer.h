@@ -65,11 +65,11 @@ struct pass {
     struct params *params;
     struct grid *grid;
     struct backend *backend;
-    const struct training_rule *rule;   /* NULL outside training. */
-    const struct decode_step *decoding; /* NULL outside decoding. */
-    const struct side *side;            /* The stack's tokens. */
-    int32_t rows;                       /* Of the side, without its padding row. */
-    enum dtype output_type;             /* Of a sublayer. */
+    const struct training_rule *training; /* NULL outside training. */
+    const struct decode_step *decoding;   /* NULL outside decoding. */
+    const struct side *side;              /* The stack's tokens: sources or targets. */
+    int32_t rows;                         /* Of the side, without its padding row. */
+    enum dtype output_type;               /* Of a sublayer. */
     struct position_bias bias;
     int64_t dropped_tokens; /* That found their expert full. */
 
@@ -82,8 +82,10 @@ struct pass {
     } * d_encoder_output;
 
     /* `scratch` and `pinned` last until the layer returns. The other two last until its backward,
-     * but under activation checkpointing only `kept` does, and `recompute` makes the rest again. */
-    struct workspace *scratch, *pinned, *activations, *kept;
+     * but under activation checkpointing only `saved` does, and `recompute` makes the rest again.
+     * Call grid_synchronize before the host writes `pinned`: an earlier upload may still read it.
+     */
+    struct workspace *scratch, *pinned, *activations, *saved;
 };
 
 struct layer {
@@ -123,19 +125,20 @@ struct layer_methods {
 };
 
 static inline int64_t pass_tokens(const struct pass *pass) { return pass->side->sequences.tokens; }
+static inline bool pass_is_dry_run(const struct pass *pass) { return pass->backend->counts; }
 
 /* The step's dropout key is split by these numbers, on which checkpoints rely. The stacks use 0
  * and 1. */
 enum { NOISE_OF_ADAPTERS = 2, NOISE_OF_ROUTERS = 3 };
 static inline uint64_t noise_key(const struct pass *pass, uint64_t use, uint64_t site) {
-    return random_bits(random_bits(pass->rule->dropout_key, use), site);
+    return random_bits(random_bits(pass->training->dropout_key, use), site);
 }
 
 /* Dropout acts on what joins the residual before a layer's norm, and once inside the layer. */
 enum dropout_site { BEFORE_NORM = 0, INSIDE = 1 };
 static inline struct mask dropout_mask(const struct pass *pass, const struct layer *layer,
                                        enum dropout_site where) {
-    if (!pass->rule) return (struct mask){0};
+    if (!pass->training) return (struct mask){0};
     const uint64_t key =
         noise_key(pass, layer->spec->stack, 2 * (uint64_t)layer->spec->site + where);
     return (struct mask){dropout_at_rate(key, pass->params->architecture.dropout),

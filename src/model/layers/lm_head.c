@@ -45,7 +45,7 @@ struct logits lm_head_logits(struct pass *pass, const struct layer *layer, struc
 void lm_head_loss(struct pass *pass, const struct layer *layer, tensor losses, tensor d_x, tensor x,
                   const int32_t *labels) {
     const struct backend *backend = pass->backend;
-    const struct training_rule *rule = pass->rule;
+    const struct training_rule *rule = pass->training;
     const int64_t most = min_of(backend->loss_tokens, x.rows),
                   ranks = grid_size(pass->grid, GRID_TP);
     struct logits buffers = {

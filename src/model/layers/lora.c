@@ -18,7 +18,7 @@ struct lora {
  * matmuls, since x may be near the top of fp16's range. */
 static struct lora lora_of(struct pass *pass, struct linear linear) {
     const struct params *params = pass->params;
-    const double rate = pass->rule ? params->adapter_dropout : 0;
+    const double rate = pass->training ? params->adapter_dropout : 0;
     struct lora lora = {pass, linear, .factor = linear.factor * params->adapter_scale / (1 - rate)};
     const size_t used = pass->scratch->arena.used;
     lora.low_rank =
@@ -32,7 +32,7 @@ static struct lora lora_of(struct pass *pass, struct linear linear) {
 /* Checkpoints rely on the base's place in the table, which numbers its random stream. */
 static struct mask mask_of(const struct lora *lora, const struct param *base) {
     const struct pass *pass = lora->pass;
-    if (!pass->rule) return (struct mask){0};
+    if (!pass->training) return (struct mask){0};
     const uint64_t key = noise_key(pass, NOISE_OF_ADAPTERS, (uint64_t)(base - pass->params->items));
     struct dropout dropout = dropout_at_rate(key, pass->params->adapter_dropout);
     dropout.scale = 1;

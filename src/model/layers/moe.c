@@ -48,7 +48,7 @@ static void *create(const struct params *params, const struct layer *layer) {
 /* In training, returns x times the router's noise, in scratch memory. */
 static tensor jittered(struct pass *pass, const struct layer *layer, tensor x) {
     const double amplitude = pass->params->architecture.router_jitter;
-    if (!pass->rule || amplitude == 0) return x;
+    if (!pass->training || amplitude == 0) return x;
     const uint64_t site = (uint64_t)layer->spec->site * STACK_COUNT + layer->spec->stack;
     const struct mask mask = {dropout_at_rate(noise_key(pass, NOISE_OF_ROUTERS, site), 0),
                               pass->side->sequences.token_indices, 0};
@@ -60,10 +60,10 @@ static tensor jittered(struct pass *pass, const struct layer *layer, tensor x) {
 /* The routing is always kept, since recomputing it would mean waiting for the device again. */
 static void route(struct pass *pass, struct layer *layer, tensor x) {
     struct moe *self = layer->state;
-    const tensor choices = take(pass->kept, DTYPE_I32, x.rows, 1);
+    const tensor choices = take(pass->saved, DTYPE_I32, x.rows, 1);
     self->routing = (struct routing){.choices = choices.data};
-    self->routing.probabilities = take(pass->kept, pass->backend->accum, x.rows, self->experts);
-    self->routing.lse = take(pass->kept, pass->backend->accum, x.rows, 1);
+    self->routing.probabilities = take(pass->saved, pass->backend->accum, x.rows, self->experts);
+    self->routing.lse = take(pass->saved, pass->backend->accum, x.rows, 1);
     linear_forward(pass, linear_of(self->router, jittered(pass, layer, x), pass->side),
                    self->routing.probabilities);
     OP(pass->backend, route, &self->routing);
@@ -77,7 +77,7 @@ static void route_backward(struct pass *pass, const struct layer *layer, tensor 
                            tensor d_gates) {
     const struct moe *self = layer->state;
     const struct architecture *a = &pass->params->architecture;
-    const struct batch *batch = pass->rule->batch;
+    const struct batch *batch = pass->training->batch;
     const int64_t tokens =
         layer->spec->stack == STACK_ENCODER ? batch->source_tokens : batch->target_tokens;
     const int64_t parts = (int64_t)self->layers_in_stack * grid_size(pass->grid, GRID_TP);
@@ -88,11 +88,12 @@ static void route_backward(struct pass *pass, const struct layer *layer, tensor 
         .counts = self->slots.counts,
         .balance_weight = a->router_aux_loss / (double)(parts * batch->rows),
         .z_weight = a->router_z_loss / (double)(parts * tokens),
-        .loss_scale = pass->rule->loss_scale,
+        .loss_scale = pass->training->loss_scale,
     };
     grads.losses = take(pass->scratch, pass->backend->accum, d_x.rows, 1);
     OP(pass->backend, route_backward, &grads, &self->routing);
-    OP(pass->backend, sum_columns, tensor_cols(pass->rule->totals, TOTAL_ROUTERS, 1), grads.losses);
+    OP(pass->backend, sum_columns, tensor_cols(pass->training->totals, TOTAL_ROUTERS, 1),
+       grads.losses);
 
     const struct linear router =
         linear_of(self->router, jittered(pass, layer, self->x), pass->side);
@@ -140,10 +141,10 @@ static void run_experts(struct pass *pass, struct layer *layer, tensor x) {
     self->activation = ffn_hidden_layer(pass, layer, self->slots.count);
     self->activation.mask.token_indices = self->slots.token_indices;
     OP(pass->backend, embed, self->inputs, x, self->slots.tokens, 0);
-    for (int e = 0; e < self->experts; e++)
+    for (int e = 0; e < self->slots.experts; e++)
         linear_forward(pass, in_of(self, e), rows_of(self, e, self->activation.input));
     OP(pass->backend, activate, &self->activation);
-    for (int e = 0; e < self->experts; e++)
+    for (int e = 0; e < self->slots.experts; e++)
         linear_forward(pass, out_of(self, e), rows_of(self, e, self->outputs));
 }
 
@@ -162,19 +163,19 @@ static void backward(struct pass *pass, struct layer *layer, tensor d_x, tensor 
     const tensor d_gates = take(pass->scratch, pass->backend->accum, self->slots.count, 1);
     const tensor d_hidden = take_like(pass->scratch, self->activation.hidden);
     OP(pass->backend, combine_backward, d_outputs, d_gates, d_out, self->outputs, &self->routing);
-    for (int e = 0; e < self->experts; e++) {
+    for (int e = 0; e < self->slots.experts; e++) {
         linear_backward_weight(pass, out_of(self, e), rows_of(self, e, d_outputs));
         linear_backward_input(pass, out_of(self, e), rows_of(self, e, d_hidden),
                               rows_of(self, e, d_outputs), false);
     }
     const tensor d_projected = ffn_activation_backward(pass, &self->activation, d_hidden);
-    for (int e = 0; e < self->experts; e++)
+    for (int e = 0; e < self->slots.experts; e++)
         linear_backward_input(pass, in_of(self, e), rows_of(self, e, d_inputs),
                               rows_of(self, e, d_projected), false);
     OP(pass->backend, embed, d_x, d_inputs, self->slots.of_tokens, 0);
     route_backward(pass, layer, d_x, d_gates);
     grid_start_all_reduce(pass->grid, GRID_TP, d_x);
-    for (int e = 0; e < self->experts; e++) /* Last, to overlap the all-reduce. */
+    for (int e = 0; e < self->slots.experts; e++) /* Last, to overlap the all-reduce. */
         linear_backward_weight(pass, in_of(self, e), rows_of(self, e, d_projected));
 }
 

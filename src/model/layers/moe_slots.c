@@ -13,8 +13,7 @@ static int32_t *filled_list(struct index_lists *lists, const int32_t **on_device
     return list;
 }
 
-/* Numbers each served token among its expert's. In decoding, every token is an example of its own.
- */
+/* Numbers each served token among its expert's. In decoding, each token is an example. */
 static void admit_tokens(struct pass *pass, struct moe_slots *slots, struct index_lists *lists,
                          int32_t *of_tokens, const int32_t *choices) {
     const struct architecture *a = &pass->params->architecture;
@@ -49,7 +48,7 @@ static void fill_lists(struct pass *pass, struct moe_slots *slots, struct index_
         if (of_tokens[t] < 0) continue;
         of_tokens[t] += (int32_t)slots->of_experts[choices[t]].first;
         tokens[of_tokens[t]] = t;
-        if (pass->rule) token_indices[of_tokens[t]] = pass->side->host_token_indices[t];
+        if (pass->training) token_indices[of_tokens[t]] = pass->side->host_token_indices[t];
     }
     OP(pass->backend, upload, lists->device.data, lists->host.data, index_lists_end(lists));
 }
@@ -62,11 +61,12 @@ void moe_slots_assign(struct pass *pass, struct moe_slots *slots, tensor choices
     memset(slots->of_experts, 0, (size_t)experts * sizeof *slots->of_experts);
     /* Two lists by token, two by slot, and the counts. */
     const int64_t indices = 2 * tokens + 2 * slots->most + pass->rows * experts;
-    struct index_lists lists = {.device = take(pass->kept, DTYPE_I32, 1, indices)};
+    struct index_lists lists = {.device = take(pass->saved, DTYPE_I32, 1, indices)};
     lists.host = take_like(pass->pinned, lists.device);
     const tensor host_choices = take_like(pass->pinned, choices);
 
-    if (pass->backend->counts) { /* A dry run has no choices, so the first expert stands for all. */
+    slots->experts = pass_is_dry_run(pass) ? 1 : (int)experts;
+    if (pass_is_dry_run(pass)) {
         slots->of_experts[0].count = round_up(tokens, multiple);
         slots->count = slots->most;
         return;

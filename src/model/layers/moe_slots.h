@@ -6,6 +6,7 @@
 
 /* The lists are on the device. See `struct routing` and `struct routing_grads`. */
 struct moe_slots {
+    int experts; /* A dry run has no choices, so there the first expert stands for all. */
     const int32_t *of_tokens, *tokens, *token_indices, *examples, *counts;
     int64_t count;
     int64_t most;             /* For any choices of that many tokens. */

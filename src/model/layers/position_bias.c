@@ -52,5 +52,6 @@ void position_bias_backward(struct pass *pass, const struct layer *layer, struct
     if (table->trains)
         OP(pass->backend, spread_bias_backward, dp_grad(pass->params, table), bias->grad,
            bias->buckets);
-    if (layer->spec->block > 0) OP(pass->backend, zero, bias->grad); /* For the blocks below. */
+    /* The blocks below have tables of their own. */
+    if (layer->spec->block > 0) OP(pass->backend, zero, bias->grad);
 }

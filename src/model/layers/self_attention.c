@@ -73,7 +73,8 @@ static void backward(struct pass *pass, struct layer *layer, tensor d_x, tensor 
         .d_bias = pass->bias.grad,
         .d_out = d_heads,
     };
-    position_bias_forward(pass, self->bias_table); /* A later layer may have replaced it. */
+    /* Refills the buffer that core.bias points to, if a later layer with its own table took it. */
+    position_bias_forward(pass, self->bias_table);
     OP(pass->backend, attend_backward, &grads, &self->core);
 
     const struct linear qkv = linear_of(self->qkv, self->x, pass->side);
