@@ -1,12 +1,12 @@
 /* model_json.h: what the readers of a model's files share. For layers that link Jansson. */
 #pragma once
+#include "base/auto.h"
 #include "base/files.h"
 
 #include <jansson.h>
 #include <math.h>
 #include <stdbool.h>
 #include <stdint.h>
-#include <stdlib.h>
 #include <string.h>
 
 /* Refuses the few lines that `git clone` leaves in place of a large file, given its first bytes. */
@@ -40,11 +40,9 @@ static inline status model_json_parse(json_t **out, const char *text, size_t siz
 /* The same from a file of at most `limit` bytes. */
 static inline status model_json_read(json_t **out, const char *path, size_t limit) {
     *out = NULL;
-    struct buffer text = {0};
-    status result = file_read(&text, path, limit);
-    if (result.code == STATUS_OK) result = model_json_parse(out, text.bytes, text.size, path);
-    buffer_free(&text);
-    return result;
+    AUTO(buffer_free) struct buffer text = {0};
+    TRY(file_read(&text, path, limit));
+    return model_json_parse(out, text.bytes, text.size, path);
 }
 
 /* The value of a whole number from 0 to `most`, or -1 for anything else, NULL included. */
@@ -61,12 +59,9 @@ static inline const char *model_json_text(const json_t *object, const char *key)
 
 /* Appends an object and a line end, and releases it. Reals are exact, and short if they can be. */
 static inline void model_json_write(struct buffer *text, json_t *root) {
-    char *brief = json_dumps(root, JSON_INDENT(2) | JSON_REAL_PRECISION(15));
-    json_t *read_back = json_loads(brief, 0, NULL);
-    char *dump = json_equal(root, read_back) ? NULL : json_dumps(root, JSON_INDENT(2));
+    AUTO_FREE char *brief = json_dumps(root, JSON_INDENT(2) | JSON_REAL_PRECISION(15));
+    json_auto_t *read_back = json_loads(brief, 0, NULL);
+    AUTO_FREE char *dump = json_equal(root, read_back) ? NULL : json_dumps(root, JSON_INDENT(2));
     buffer_printf(text, "%s\n", dump ? dump : brief);
-    free(dump);
-    free(brief);
-    json_decref(read_back);
     json_decref(root);
 }

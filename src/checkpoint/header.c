@@ -162,15 +162,12 @@ static status read_train_state(struct train_state *train_state, hid_t file, cons
 
 /* The architecture, and any LoRA adapter. */
 static status read_configs(struct checkpoint_header *out, hid_t file, const char *path) {
-    char *config;
+    AUTO_FREE char *config = NULL, *adapter = NULL;
     TRY(read_text(&config, file, "config", path));
-    status parsed = config_parse(&out->architecture, config, strlen(config), path);
-    free(config);
-    if (parsed.code != STATUS_OK || H5Lexists(file, "adapter", H5P_DEFAULT) <= 0) return parsed;
-    TRY(read_text(&config, file, "adapter", path));
-    parsed = adapter_parse(&out->adapter, config, strlen(config), path);
-    free(config);
-    return parsed;
+    TRY(config_parse(&out->architecture, config, strlen(config), path));
+    if (H5Lexists(file, "adapter", H5P_DEFAULT) <= 0) return OK;
+    TRY(read_text(&adapter, file, "adapter", path));
+    return adapter_parse(&out->adapter, adapter, strlen(adapter), path);
 }
 
 static bool read_tokenizer_file(struct tokenizer_file *out, hid_t group, size_t index) {

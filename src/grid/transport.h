@@ -6,8 +6,7 @@
 enum collective { ALL_REDUCE, ALL_GATHER, REDUCE_SCATTER };
 
 struct transport {
-    /* In place. It begins after the ops issued so far, and may run beside later ones until `wait`.
-     */
+    /* In place. It begins after the ops so far, and may run beside later ones until `wait`. */
     void (*start)(struct transport *, enum collective, enum grid_axis, tensor x);
     /* Makes later ops wait for every collective started so far. */
     void (*wait)(struct transport *);

@@ -124,13 +124,11 @@ static int64_t newest_step(const char *folder) {
 }
 
 static status read_samples(struct history *history, const char *run_folder) {
-    char *folder = path_join(run_folder, "evaluations");
+    AUTO_FREE char *folder = path_join(run_folder, "evaluations");
     history->sample_step = newest_step(folder);
-    char *path = string_format("%s/step-%08" PRId64 ".jsonl", folder, history->sample_step);
-    const status result = history->sample_step < 0 ? OK : read_objects(history, path, take_sample);
-    free(path);
-    free(folder);
-    return result;
+    AUTO_FREE char *path =
+        string_format("%s/step-%08" PRId64 ".jsonl", folder, history->sample_step);
+    return history->sample_step < 0 ? OK : read_objects(history, path, take_sample);
 }
 
 /* ---- The folder ---- */

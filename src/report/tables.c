@@ -112,10 +112,11 @@ static void put_scores(struct report *report, const json_t *scores, const double
 }
 
 void report_comparison_table(struct report *report) {
-    const struct scored_step **rows = memory_new(report->count, sizeof(struct scored_step *));
+    AUTO_FREE const struct scored_step **rows =
+        memory_new(report->count, sizeof(struct scored_step *));
     for (size_t i = 0; i < report->count; i++)
         rows[i] = history_best(&report->runs[i], history_criterion(&report->runs[i]));
-    double *best = best_values(&report->fields, rows, report->count);
+    AUTO_FREE double *best = best_values(&report->fields, rows, report->count);
     open_score_table(report, "<th>Run</th><th class='words'>Best by</th><th>Step</th>");
     for (size_t i = 0; i < report->count; i++) {
         if (!rows[i]) continue;
@@ -126,8 +127,6 @@ void report_comparison_table(struct report *report) {
         put_scores(report, rows[i]->scores, best);
     }
     close_table(&report->page);
-    free(best);
-    free(rows);
 }
 
 /* Fills `rows` with the evaluations to show, each in its own place, and leaves the rest NULL. */
@@ -145,10 +144,10 @@ static void choose_evaluations(const struct scored_step **rows, const struct his
 void report_evaluation_table(struct report *report, size_t run) {
     const struct history *history = &report->runs[run];
     const size_t count = history->evaluation_count;
-    const struct scored_step **rows = memory_new(count + 1, sizeof(struct scored_step *));
+    AUTO_FREE const struct scored_step **rows = memory_new(count + 1, sizeof(struct scored_step *));
     choose_evaluations(rows, history);
     const struct scored_step *chosen = history_best(history, history_criterion(history));
-    double *best = best_values(&report->fields, rows, count);
+    AUTO_FREE double *best = best_values(&report->fields, rows, count);
     size_t shown = 0;
     open_score_table(report, "<th>Step</th>");
     for (size_t i = 0; i < count; i++) {
@@ -167,8 +166,6 @@ void report_evaluation_table(struct report *report, size_t run) {
                       "<p class='quiet'>%zu of %zu evaluations, with the best of each column. "
                       "metrics.jsonl has them all.</p>\n",
                       shown, count);
-    free(best);
-    free(rows);
 }
 
 /* ---- Samples ---- */

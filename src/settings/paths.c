@@ -52,14 +52,12 @@ static bool is_name(const char *text, const char *as_path) {
 static char *resolved(enum path_kind kind, const char *folder, const char *text) {
     const char *home = environment_value("HOME");
     if (starts_at_home(text) && home) return join(kind, home, text + (text[1] ? 2 : 1));
-    char *path = join(kind, folder, text);
-    if (kind != PATH_OR_NAME) return path;
+    if (kind != PATH_OR_NAME) return join(kind, folder, text);
+    AUTO_FREE char *path = join(kind, folder, text);
     /* A path must not come to look like a name. */
-    char *result = is_name(text, path)                             ? string_copy(text)
-                   : looks_like_path(path) || !is_name(path, path) ? string_copy(path)
-                                                                   : string_format("./%s", path);
-    free(path);
-    return result;
+    return is_name(text, path)                             ? string_copy(text)
+           : looks_like_path(path) || !is_name(path, path) ? string_copy(path)
+                                                           : string_format("./%s", path);
 }
 
 status paths_resolve(char **text, enum path_kind kind, const char *folder) {

@@ -107,13 +107,11 @@ static status export_best(const struct run *run, struct model_source *best, char
 status run_export(struct run *run) {
     const double started = clock_seconds();
     const char *output = run->settings->run.output;
-    char *checkpoint = checkpoint_dir_path(output, run->progress.step),
-         *folder = path_join(output, "model");
+    AUTO_FREE char *checkpoint = checkpoint_dir_path(output, run->progress.step),
+                   *folder = path_join(output, "model");
     struct model_source best = {0};
     const status exported = export_best(run, &best, &checkpoint, folder);
     model_source_close(&best);
-    free(folder);
-    free(checkpoint);
     run->meter.saving_seconds += clock_seconds() - started;
     return exported;
 }

@@ -101,7 +101,7 @@ def node(tmp_path_factory):
     (tiny.folder / "other.toml").write_text(tiny.input.read_text().replace("1e-2", "2e-2"))
     (tiny.folder / "plain.toml").write_text('[data]\nvalidation = "dev.jsonl"\n')
     config = (tiny.folder / "model1" / "config.json").read_text()
-    (tiny.folder / "config.json").write_text(config.replace("1e-06", "1e-05"))
+    (tiny.folder / "config.json").write_text(config.replace("1e-6", "1e-5"))
     assert (tiny.folder / "config.json").read_text() != config
     return tiny.folder
 

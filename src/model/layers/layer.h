@@ -83,8 +83,7 @@ struct pass {
 
     /* `scratch` and `pinned` last until the layer returns. The other two last until its backward,
      * but under activation checkpointing only `saved` does, and `recompute` makes the rest again.
-     * Call grid_synchronize before the host writes `pinned`: an earlier upload may still read it.
-     */
+     * Call grid_synchronize before the host writes `pinned`, which an upload may be reading. */
     struct workspace *scratch, *pinned, *activations, *saved;
 };
 
