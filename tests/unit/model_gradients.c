@@ -18,7 +18,6 @@ struct trial {
     int32_t encoder_layers, decoder_layers;
     bool is_untied;
     int32_t lora_rank;
-    bool recomputes;
 };
 
 static const struct trial trials[] = {
@@ -105,13 +104,13 @@ static const struct batch *build_batch(struct batcher *batcher) {
     return batcher_build(batcher, rows, ROWS);
 }
 
-static void open_rig(struct rig *rig) {
+static void open_rig(struct rig *rig, bool recomputes) {
     *rig = (struct rig){.params = create_params()};
     assert_ok(backend_create(&rig->backend,
                              (struct backend_request){BACKEND_REFERENCE, PRECISION_FP64, 1, 0}));
     rig->grid = grid_create_counting(rig->backend, 1, 1); /* One rank needs no MPI. */
     rig->model = model_create(rig->params, rig->grid, rig->backend,
-                              (struct model_options){true, trial.recomputes, &rig->scales});
+                              (struct model_options){true, recomputes, &rig->scales});
     const struct batch_plan plan = {ROWS, 1, 0, 1, .tokens = {ROWS * LONGEST, ROWS * LONGEST}};
     rig->batcher = batcher_create(&plan, rig->backend);
 
@@ -167,42 +166,52 @@ static double objective(struct rig *rig) {
            tensor_get(rule->totals, 0, TOTAL_ROUTERS);
 }
 
-static void check_param(struct rig *rig, const struct param *param) {
-    const double step = 1e-6;
-    double *values = param->master.data, largest = 0;
-    for (int64_t i = 0; i < tensor_count(param->master); i++) {
-        const double value = values[i];
-        values[i] = value + step;
-        const double above = objective(rig);
-        values[i] = value - step;
-        const double expected = (above - objective(rig)) / (2 * step);
-        values[i] = value;
-        objective(rig);
-        const double found = ((double *)param->grad.data)[i];
-        const bool agrees = fabs(found - expected) <= 1e-8 + 1e-6 * fabs(expected);
-        if (!agrees) print_error("%s[%d] is %g, not %g\n", param->name, (int)i, found, expected);
+static double finite_difference(struct rig *rig, double *value) {
+    const double step = 1e-6, middle = *value;
+    *value = middle + step;
+    const double above = objective(rig);
+    *value = middle - step;
+    const double below = objective(rig);
+    *value = middle;
+    return (above - below) / (2 * step);
+}
+
+/* `probed` is a second model, whose gradient is not read. */
+static void check_param(const struct param *param, struct rig *probed, int index) {
+    const double *grad = param->grad.data;
+    double *values = probed->params->items[index].master.data, largest = 0;
+    for (int64_t i = 0; i < tensor_count(param->grad); i++) {
+        const double expected = finite_difference(probed, &values[i]);
+        const bool agrees = fabs(grad[i] - expected) <= 1e-8 + 1e-6 * fabs(expected);
+        if (!agrees) print_error("%s[%d] is %g, not %g\n", param->name, (int)i, grad[i], expected);
         assert_true(agrees);
-        largest = fmax(largest, fabs(found));
+        largest = fmax(largest, fabs(grad[i]));
     }
-    /* An expert may get no token. */
-    assert_true(largest > 1e-5 || param->expert != NO_EXPERT);
+    assert_true(largest > 1e-5 || param->expert != NO_EXPERT); /* An expert may get no token. */
 }
 
 static void has_the_gradient_of_its_forward(void **state) {
     trial = *(const struct trial *)*state;
-    for (int recomputes = 0; recomputes < 2; recomputes++) {
-        trial.recomputes = recomputes;
-        struct rig rig;
-        open_rig(&rig);
-        int checked = 0;
-        for (int p = 0; p < rig.params->count; p++) {
-            const struct param *param = &rig.params->items[p];
-            if (param->trains) check_param(&rig, param);
-            checked += param->trains;
-        }
-        assert_true(checked >= 2);
-        close_rig(&rig);
+    struct rig plain, recomputing;
+    open_rig(&plain, false);
+    open_rig(&recomputing, true);
+    objective(&plain);
+    objective(&recomputing);
+    int checked = 0;
+    for (int p = 0; p < plain.params->count; p++) {
+        const tensor grad = plain.params->items[p].grad;
+        if (plain.params->items[p].trains)
+            assert_memory_equal(grad.data, recomputing.params->items[p].grad.data,
+                                tensor_bytes(grad));
     }
+    for (int p = 0; p < plain.params->count; p++) {
+        if (!plain.params->items[p].trains) continue;
+        check_param(&recomputing.params->items[p], &plain, p);
+        checked++;
+    }
+    assert_true(checked >= 2);
+    close_rig(&plain);
+    close_rig(&recomputing);
 }
 
 int main(void) {
