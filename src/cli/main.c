@@ -6,6 +6,7 @@
 #include "watchdog/watchdog.h"
 
 #include <fcntl.h>
+#include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <unistd.h>
@@ -53,7 +54,13 @@ static void fill_closed_standard_streams(void) {
     close(descriptor);
 }
 
+/* MPICH links UCX, which catches SIGHUP as it loads, even under nohup. This runs before that. */
+static struct sigaction inherited_hangup;
+static void note_hangup(void) { sigaction(SIGHUP, NULL, &inherited_hangup); }
+__attribute__((used, section(".preinit_array"))) static void (*first)(void) = note_hangup;
+
 int main(int argc, char **argv) {
+    sigaction(SIGHUP, &inherited_hangup, NULL);
     fill_closed_standard_streams();
     /* Before MPI starts its threads, and never ended: no stop signal may kill this process. */
     signals_begin(dispatch_can_stop(argc, argv));

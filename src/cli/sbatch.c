@@ -44,8 +44,7 @@ void sbatch_append_options(struct buffer *line, struct resources resources) {
 }
 
 /* The working directory's script comes first, since a user may have added the site's lines to it.
- * Next are those that came with the program: in an installation, or in the checkout above a build.
- */
+ * Next are those that came with the program: installed, or in the checkout above a build. */
 static char *find_script(const char *relative, const char *program) {
     if (path_exists(relative)) return string_copy(relative);
     static const char *const places[] = {".", "../share/t5mpi", "../..", "../../.."};

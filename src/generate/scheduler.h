@@ -1,8 +1,7 @@
 /* scheduler.h: continuous batching on one TP group, with a paged KV cache.
  *
  * Each request in flight has a slot. Its source is encoded and projected once, for all its beams.
- * When it finishes, its slot goes to a waiting request, so short outputs never wait for long ones.
- */
+ * When it finishes, its slot goes to a waiting request, so no output waits for a longer one. */
 #pragma once
 #include "generate/search.h"
 #include "model/model.h"

@@ -54,8 +54,7 @@ void search_create(struct search *search, const struct search_rules *rules);
 void search_destroy(struct search *search);
 /* Starts over, for the row with this number in its file, which seeds its samples. */
 void search_begin(struct search *search, int64_t row);
-/* Writes the distinct ids that a penalty or ban concerns, at most length + 2; returns their count.
- */
+/* Writes the distinct ids under a penalty or ban, at most length + 2; returns their count. */
 int32_t search_special_ids(const struct search_rules *rules, const struct hypothesis *hypothesis,
                            int32_t *ids);
 /* Adds one token, given the top logits of each live hypothesis. It is over when none is live. */

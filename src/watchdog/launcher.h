@@ -4,9 +4,7 @@
 #include <stdbool.h>
 
 /* On Ctrl-C, SIGTERM or SIGHUP, mpirun sends its ranks SIGTERM, and SIGKILL at most a second later.
- * From now on, that SIGTERM makes this rank pause the launcher, so that the ranks have time to
- * save.
- */
+ * From now on, that SIGTERM makes this rank pause the launcher, to gain time for a save. */
 void launcher_pause_on_term(void);
 bool launcher_is_paused(void);
 /* Undoes that, so the launcher may kill this rank at once. The end of the process does it too. */

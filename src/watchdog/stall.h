@@ -1,6 +1,4 @@
-/* stall.h: judges from the heartbeats whether a job has stalled, and where. Private to the
- * watchdog.
- */
+/* stall.h: judges from the heartbeats whether a job has stalled, and where. */
 #pragma once
 #include "watchdog/heartbeat.h"
 

@@ -12,7 +12,7 @@ from pathlib import Path
 
 from checkpoint_files import progress, read, snapshot, steps
 from faults import Faults
-from launch import read_jsonl, start, t5mpi
+from launch import read_jsonl, start, t5mpi, uses_mpich
 from tiny import assert_identical, checkpoints, state
 
 KILLS = int(os.environ.get("T5MPI_CRASH_KILLS", "8"))
@@ -27,16 +27,22 @@ PHASES = {
     "logging": ("*/metrics.jsonl", 5, 1),
     "exporting": ("*/model/*", 51, 1),
 }
+IS_MPICH = uses_mpich()
 AT_ANY_TIME = ["one rank", "all ranks", "all ranks and mpirun"]
 
 
-def ranks_of(job):
-    """The process ids of mpirun's children."""
-    ranks = []
+def children_of(pid):
+    children = []
     with suppress(OSError):
-        for task in Path(f"/proc/{job.pid}/task").iterdir():
-            ranks += map(int, (task / "children").read_text().split())
-    return ranks
+        for task in Path(f"/proc/{pid}/task").iterdir():
+            children += map(int, (task / "children").read_text().split())
+    return children
+
+
+def ranks_of(job):
+    """The process ids of mpirun's children. MPICH has a proxy in between."""
+    parents = children_of(job.pid) if IS_MPICH else [job.pid]
+    return [rank for parent in parents for rank in children_of(parent)]
 
 
 def kill(job, victims, rank=0):

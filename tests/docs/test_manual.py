@@ -37,6 +37,8 @@ def test_the_first_fine_tune_runs(tmp_path):
 
 def test_the_readme_runs(tmp_path):
     """Generated rows stand in for the download, and test_install.py covers sbatch."""
+    if launch.uses_mpich():
+        pytest.skip("needs Open MPI: the README has the options of its mpirun")
     shrinking_program(tmp_path / "t5mpi")
     (tmp_path / "inputs").mkdir()
     (tmp_path / "inputs" / "e2e.toml").write_bytes((ROOT / "inputs" / "e2e.toml").read_bytes())

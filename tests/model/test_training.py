@@ -11,7 +11,7 @@ import subprocess
 import emulated
 import numpy as np
 import pytest
-from launch import EMULATED, PROGRAM, command, environment, events, t5mpi
+from launch import EMULATED, PROGRAM, command, environment, events, t5mpi, uses_mpich
 from model_folders import train_spiece
 from safetensors.numpy import load_file, save_file
 from tiny import (
@@ -94,6 +94,8 @@ def test_off_a_terminal_progress_is_plain_lines(tiny):
 
 @pytest.mark.parametrize("ranks", [1, 2])
 def test_on_a_terminal_progress_is_a_bar(tiny, ranks):
+    if ranks > 1 and uses_mpich():
+        pytest.skip("needs Open MPI: only its mpirun gives the ranks a terminal")
     screen, terminal = pty.openpty()
     words = command(*tiny.arguments("run", "train.steps=30"), ranks=ranks)
     shown = b""

@@ -15,8 +15,7 @@ struct cpu {
 /* The AVX tables exist on x86-64 only. */
 extern const struct backend_ops *const cpu_avx512_ops, *const cpu_avx2_ops, *const cpu_baseline_ops;
 
-/* Compiles the functions between BEGIN_TARGET and END_TARGET for a processor with these features.
- */
+/* Compiles the functions between BEGIN_TARGET and END_TARGET for these processor features. */
 #define PRAGMA(text) _Pragma(#text)
 #ifdef __clang__
 #define BEGIN_TARGET(features) \
