@@ -2,6 +2,7 @@
 #include "report/tensorboard.h"
 
 #include "base/auto.h"
+#include "base/crc32c.h"
 #include "base/environment.h"
 #include "base/files.h"
 #include "base/log.h"
@@ -39,13 +40,7 @@ _Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "numbers are stored as
 
 /* Appends the bytes and their masked CRC-32C. */
 static void put_checked(struct buffer *record, const void *bytes, size_t size) {
-    const uint32_t castagnoli = 0x82f63b78;
-    uint32_t crc = UINT32_MAX;
-    for (size_t i = 0; i < size; i++) {
-        crc ^= ((const uint8_t *)bytes)[i];
-        for (int bit = 0; bit < 8; bit++) crc = crc >> 1 ^ (crc & 1 ? castagnoli : 0);
-    }
-    const uint32_t masked = (~crc >> 15 | ~crc << 17) + 0xa282ead8;
+    const uint32_t masked = crc32c_masked(bytes, size);
     buffer_append(record, bytes, size);
     buffer_append(record, &masked, sizeof masked);
 }
