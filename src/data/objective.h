@@ -7,8 +7,11 @@
 static inline struct row_format row_format_of(const struct data_settings *data) {
     const struct lengths limits = {(int32_t)data->max_source_tokens,
                                    (int32_t)data->max_target_tokens};
-    return (struct row_format){data->records, data->source, data->target, data->source_prefix,
-                               limits};
+    return (struct row_format){.records = data->records,
+                               .source = data->source,
+                               .target = data->target,
+                               .source_prefix = data->source_prefix,
+                               .limits = limits};
 }
 
 enum { MOST_DENOISERS = 7 };

@@ -109,8 +109,10 @@ status validation_read(struct validation *out, const struct data_settings *data,
                             .groups = json_object()};
     reader.encoding.limits.source = (int32_t)eval->max_source_tokens;
     reader.encoding.is_running_text = !has_pairs;
-    status read = rows_open(&reader.rows, row_format_of(data), &data->validation, has_pairs,
-                            &eval->group_by, has_pairs && eval->group_by ? 1 : 0);
+    struct row_format format = row_format_of(data);
+    format.setting = "data.validation";
+    status read = rows_open(&reader.rows, format, &data->validation, has_pairs, &eval->group_by,
+                            has_pairs && eval->group_by ? 1 : 0);
     if (read.code == STATUS_OK) read = has_pairs ? read_pairs(&reader) : read_running_text(&reader);
     rows_close(&reader.rows);
     json_decref(reader.groups);

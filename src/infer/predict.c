@@ -41,8 +41,9 @@ static uint64_t hash_texts(uint64_t hash, const struct string_list *texts) {
 static status open_input(struct job *job) {
     const struct string_list *keep = &job->settings->predict.keep;
     rows_close(&job->rows);
-    return rows_open(&job->rows, row_format_of(&job->settings->data), &job->files, job->scores,
-                     keep->items, keep->count);
+    struct row_format format = row_format_of(&job->settings->data);
+    format.setting = "predict.input";
+    return rows_open(&job->rows, format, &job->files, job->scores, keep->items, keep->count);
 }
 
 /* One pass ahead of the work, so that a bad row is found in the first seconds. */
@@ -72,7 +73,7 @@ static status skip_finished_rows(struct job *job) {
 static bool names_file(const struct string_list *patterns, const char *path) {
     AUTO(string_list_free) struct string_list files = {0};
     if (path_exists(path))
-        table_list_files(&files, patterns); /* Those that are missing are safe. */
+        table_list_files(&files, patterns, NULL); /* Those that are missing are safe. */
     AUTO_FREE char *wanted = path_absolute(path);
     for (size_t i = 0; i < files.count; i++) {
         AUTO_FREE char *file = path_absolute(files.items[i]);

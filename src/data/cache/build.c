@@ -1,7 +1,8 @@
 /* build.c: tokenizes files into a cache entry, over ranks and threads, in bounded memory.
  *
- * Files are assigned to ranks. Where there are fewer files than ranks, several ranks parse one
- * file, which is cheap, and each tokenizes only its turn of the blocks. */
+ * Files are assigned to ranks. Where there are fewer files than ranks, each takes a slice of a
+ * file's rows. If the format cannot start at any row, several ranks parse the whole file, which is
+ * cheap, and each tokenizes only its turn of the blocks. */
 #include "data/cache/format.h"
 
 #include "base/auto.h"
@@ -10,6 +11,7 @@
 #include "base/log.h"
 #include "base/memory.h"
 #include "data/rows/rows.h"
+#include "io/table/kinds.h"
 #include "io/table/notes.h"
 
 #include <fcntl.h>
@@ -25,11 +27,12 @@ enum {
     BLOCKS_PER_WORKER = 8, /* Between two turns of the reader. */
     MOST_PARTS = 1024,     /* Every rank maps every part. */
     SECONDS_BETWEEN_LINES = 30,
+    SLICE_SHIFT = 40, /* A block's number starts with its slice's. */
 };
 
 /* A block as its builder reports it to the leader. */
 struct built_block {
-    int64_t file, number, target_tokens;
+    int64_t file, number, target_tokens; /* Numbers rise in the order of a file's rows. */
     uint64_t fingerprint;
     struct cache_block block;
 };
@@ -134,7 +137,7 @@ static size_t take_text(struct builder *builder, const struct string_list *value
 /* Of the file's blocks, takes number `turn.first` and every `turn.count`th after it. */
 static status read_file(struct builder *builder, struct rows *rows, int64_t file,
                         struct range turn) {
-    int64_t number = 0;
+    int64_t number = rows->request.slice.first << SLICE_SHIFT;
     size_t filled = 0;
     for (bool more;;) {
         TRY(rows_next(rows, &more));
@@ -152,14 +155,16 @@ static status read_own_files(struct builder *builder, const struct string_list *
     const struct cache_request *request = builder->request;
     const int64_t files = (int64_t)paths->count, part = builder->part, parts = builder->parts;
     for (int64_t file = part % files; file < files; file += parts) {
-        const struct range turn = {part / files,
-                                   files < parts ? divide_up(parts - file, files) : 1};
+        struct range turn = {part / files, files < parts ? divide_up(parts - file, files) : 1};
+        struct row_format format = request->format;
+        enum table_kind kind;
+        TRY(table_kind_of(&kind, paths->items[file]));
+        if (table_kind_has_slices(kind)) format.slice = turn, turn = (struct range){0, 1};
         const struct string_list path = {.items = &paths->items[file], .count = 1};
         struct table_notes notes = {0};
         table_notes_collect(&notes);
         struct rows rows;
-        status read =
-            rows_open(&rows, request->format, &path, !request->encoding->is_running_text, NULL, 0);
+        status read = rows_open(&rows, format, &path, !request->encoding->is_running_text, NULL, 0);
         if (read.code == STATUS_OK) read = read_file(builder, &rows, file, turn);
         rows_close(&rows);
         table_notes_collect(NULL);

@@ -120,7 +120,7 @@ status cache_open(struct cache **out, const struct cache_request *request) {
     struct cache *cache = *out = memory_new(1, sizeof *cache);
     cache->folder = string_copy(request->folder);
     AUTO(string_list_free) struct string_list paths = {0};
-    TRY(grid_agree(request->grid, table_list_files(&paths, request->files)));
+    TRY(grid_agree(request->grid, table_list_files(&paths, request->files, "data.train")));
     TRY(grid_compare_files(request->grid, &paths, "the list of files in data.train"));
     TRY(map_or_build(cache, request, &paths));
     stats_log_notes(&cache->map.summary.stats, &paths);

@@ -1,5 +1,6 @@
 /* dataset.h: rows of token ids in host memory, and how texts become them. */
 #pragma once
+#include "base/tensor.h"
 #include "data/rows/stats.h"
 #include "tokenizer/tokenizer.h"
 
@@ -33,6 +34,8 @@ struct dataset {
 struct row_format {
     const char *records, *source, *target, *source_prefix;
     struct lengths limits;
+    const char *setting; /* These two as in table_request. */
+    struct range slice;
 };
 
 struct encoding {

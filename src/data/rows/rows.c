@@ -15,6 +15,8 @@ status rows_open(struct rows *rows, struct row_format format, const struct strin
     for (size_t i = 0; i < column_count; i++) patterns[count++] = columns[i];
     *rows = (struct rows){
         .request = {.files = files,
+                    .setting = format.setting,
+                    .slice = format.slice,
                     .records = format.records,
                     .patterns = patterns,
                     .pattern_count = count},
@@ -50,6 +52,6 @@ status rows_compare_files(const struct grid *grid, const struct string_list *fil
                           const char *key) {
     AUTO(string_list_free) struct string_list paths = {0};
     AUTO_FREE char *what = string_format("the list of files in %s", key);
-    TRY(grid_agree(grid, table_list_files(&paths, files)));
+    TRY(grid_agree(grid, table_list_files(&paths, files, key)));
     return grid_compare_files(grid, &paths, what);
 }

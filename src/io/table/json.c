@@ -1,6 +1,7 @@
 /* JSON and JSON Lines: finds the rows of each document, and follows paths into them. */
 #include "base/auto.h"
 #include "base/memory.h"
+#include "io/table/binary.h"
 #include "io/table/json_document.h"
 #include "io/table/notes.h"
 #include "io/table/template.h"
@@ -130,7 +131,7 @@ static status collect_object(struct table_file *file, json_t *object, size_t ste
                              ptrdiff_t parent) {
     struct json_rows *self = file->state;
     const bool is_row = step == self->records.count;
-    file->row_line = self->document.object_lines[self->objects_passed++];
+    if (!file->binary) file->row_line = self->document.object_lines[self->objects_passed++];
     self->scopes = memory_reserve(self->scopes, &self->scope_capacity, self->scope_count + 1,
                                   sizeof *self->scopes);
     const ptrdiff_t place = (ptrdiff_t)self->scope_count++;
@@ -175,7 +176,8 @@ static status next_row(struct table_file *file, bool *more) {
             if (*more) return OK;
         }
         self->scope_count = self->next_scope = self->objects_passed = 0;
-        TRY(table_document_read(&self->document, file));
+        TRY(file->binary ? binary_next(file, &self->document.root)
+                         : table_document_read(&self->document, file));
         *more = false;
         if (!self->document.root) return OK;
         TRY(collect(file, self->document.root, 0, NO_PARENT));

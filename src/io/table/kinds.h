@@ -2,9 +2,25 @@
 #pragma once
 #include "base/status.h"
 
+#include <stdbool.h>
 #include <stddef.h>
 
-enum table_kind { TABLE_CSV, TABLE_TSV, TABLE_JSON_LINES, TABLE_JSON, TABLE_TEXT };
+enum table_kind {
+    TABLE_CSV,
+    TABLE_TSV,
+    TABLE_JSON_LINES,
+    TABLE_JSON,
+    TABLE_TEXT,
+    TABLE_PARQUET,
+    TABLE_ARROW,
+    TABLE_TFRECORD
+};
+
+static inline bool table_kind_is_binary(enum table_kind kind) {
+    return kind == TABLE_PARQUET || kind == TABLE_ARROW || kind == TABLE_TFRECORD;
+}
+/* True where a reader can start at any row without reading those before it. */
+static inline bool table_kind_has_slices(enum table_kind kind) { return kind == TABLE_PARQUET; }
 
 /* By the extension, in any letter case and under a .gz or .zst. Others are refused. */
 status table_kind_of(enum table_kind *out, const char *path);

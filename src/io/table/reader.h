@@ -1,5 +1,6 @@
 /* reader.h: one open data file, and what the reader of each format does with it. */
 #pragma once
+#include "base/tensor.h"
 #include "io/table/kinds.h"
 #include "io/table/lines.h"
 
@@ -16,8 +17,10 @@ struct table_file {
     const char *path, *records;
     enum table_kind kind;
     const struct string_list *fields; /* The columns or paths that will be asked for. */
-    struct lines *lines;
-    int64_t row_line; /* Where the current row starts. */
+    struct range slice;               /* As in the request. */
+    struct lines *lines;              /* Of a text format. */
+    struct binary *binary;            /* Of the other formats. */
+    int64_t row_line; /* Where the current row starts; in a binary format, the row's number. */
     int64_t empty_rows, first_empty_line;
     bool has_rows;
     void *state; /* The reader's own. */

@@ -4,8 +4,10 @@
 #include "base/files.h"
 #include "base/memory.h"
 #include "base/stop.h"
+#include "io/table/binary.h"
 #include "io/table/notes.h"
 #include "io/table/reader.h"
+#include "io/table/splits.h"
 #include "io/table/template.h"
 
 #include <errno.h>
@@ -26,8 +28,10 @@ struct table {
 };
 
 static const struct table_reader *const reader_of[] = {
-    [TABLE_CSV] = &delimited_reader,   [TABLE_TSV] = &delimited_reader, [TABLE_JSON] = &json_reader,
-    [TABLE_JSON_LINES] = &json_reader, [TABLE_TEXT] = &text_reader,
+    [TABLE_CSV] = &delimited_reader, [TABLE_TSV] = &delimited_reader,
+    [TABLE_JSON] = &json_reader,     [TABLE_JSON_LINES] = &json_reader,
+    [TABLE_TEXT] = &text_reader,     [TABLE_PARQUET] = &json_reader,
+    [TABLE_ARROW] = &json_reader,    [TABLE_TFRECORD] = &json_reader,
 };
 
 static status add_path(struct string_list *paths, const char *path) {
@@ -65,8 +69,14 @@ static status add_matches(struct string_list *paths, const char *name) {
     return result;
 }
 
-status table_list_files(struct string_list *paths, const struct string_list *files) {
-    for (size_t i = 0; i < files->count; i++) TRY(add_matches(paths, files->items[i]));
+status table_list_files(struct string_list *paths, const struct string_list *files,
+                        const char *setting) {
+    for (size_t i = 0; i < files->count; i++) {
+        AUTO(string_list_free) struct string_list shards = {0};
+        TRY(splits_list_shards(&shards, files->items[i], setting));
+        for (size_t j = 0; j < shards.count; j++) TRY(add_path(paths, shards.items[j]));
+        if (shards.count == 0) TRY(add_matches(paths, files->items[i]));
+    }
     return OK;
 }
 
@@ -75,6 +85,8 @@ static void close_file(struct table *table) {
     table->reader = NULL;
     lines_close(table->file.lines);
     table->file.lines = NULL;
+    binary_close(table->file.binary);
+    table->file.binary = NULL;
 }
 
 static status open_next_file(struct table *table) {
@@ -82,10 +94,14 @@ static status open_next_file(struct table *table) {
     struct table_file *file = &table->file;
     *file = (struct table_file){.path = table->paths.items[table->next_path++],
                                 .records = table->request->records,
+                                .slice = table->request->slice,
                                 .fields = &table->fields};
     TRY(table_kind_of(&file->kind, file->path));
-    TRY(lines_open(&file->lines, file->path,
-                   file->kind == TABLE_JSON ? TABLE_DOCUMENT_LIMIT : TABLE_ROW_LIMIT));
+    if (table_kind_is_binary(file->kind))
+        TRY(binary_open(&file->binary, file));
+    else
+        TRY(lines_open(&file->lines, file->path,
+                       file->kind == TABLE_JSON ? TABLE_DOCUMENT_LIMIT : TABLE_ROW_LIMIT));
     table->reader = reader_of[file->kind];
     return table->reader->open(file);
 }
@@ -93,7 +109,7 @@ static status open_next_file(struct table *table) {
 static status start(struct table *table) {
     for (size_t i = 0; i < table->request->pattern_count; i++)
         TRY(pattern_parse(&table->patterns[i], table->request->patterns[i], &table->fields));
-    TRY(table_list_files(&table->paths, table->request->files));
+    TRY(table_list_files(&table->paths, table->request->files, table->request->setting));
     return open_next_file(table);
 }
 
@@ -119,7 +135,8 @@ void table_close(struct table *table) {
 }
 
 static void note_what_was_skipped(const struct table_file *file) {
-    if (!file->has_rows)
+    if (!file->has_rows &&
+        file->slice.first + 1 >= file->slice.count) /* The last has any odd row. */
         table_note(file->path, 1, "the file has no rows.");
     else if (file->empty_rows)
         table_note(file->path, file->first_empty_line, "skipped %" PRId64 " empty row%s.",

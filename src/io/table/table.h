@@ -2,6 +2,7 @@
 #pragma once
 #include "base/status.h"
 #include "base/strings.h"
+#include "base/tensor.h"
 
 #include <stdint.h>
 
@@ -9,7 +10,11 @@ struct table;
 
 struct table_request {
     const struct string_list *files; /* Files or globs, read one after another. */
-    const char *records;             /* The path to the rows of a nested JSON file, or NULL. */
+    const char *setting;             /* The key that names the files, or NULL; see splits.h. */
+    /* With a count, only this one of so many runs of each file's rows; see table_kind_has_slices.
+     */
+    struct range slice;
+    const char *records; /* The path to the rows of a nested JSON file, or NULL. */
     /* The patterns that table_values will be asked for. They let a header be found under a title,
      * and a missing column be refused at once. */
     const char *const *patterns;
@@ -27,5 +32,6 @@ status table_next(struct table *table, bool *more);
  * ("question: {question}"). */
 status table_values(struct table *table, size_t pattern, struct string_list *values);
 
-/* Appends the files that `files` name, in reading order, with globs expanded. */
-status table_list_files(struct string_list *paths, const struct string_list *files);
+/* Appends the files that `files` name, in reading order, with globs and folders expanded. */
+status table_list_files(struct string_list *paths, const struct string_list *files,
+                        const char *setting);
