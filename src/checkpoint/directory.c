@@ -112,8 +112,8 @@ status checkpoint_dir_newest(const struct grid *grid, char **path, const char *o
                 output);
 }
 
-static status take_if_present(const struct grid *grid, char **path, const char *output,
-                              int64_t step) {
+status checkpoint_dir_find(const struct grid *grid, char **path, const char *output, int64_t step) {
+    *path = NULL;
     AUTO_FREE char *candidate = checkpoint_dir_path(output, step);
     bool exists = path_exists(candidate);
     grid_broadcast(grid, &exists, sizeof exists);
@@ -124,16 +124,19 @@ status checkpoint_dir_prefer_best(const struct grid *grid, char **path, bool *is
                                   const char *output, const struct train_state *newest) {
     *is_best = newest->best_step == newest->step;
     if (*is_best || newest->best_step < 0) return OK;
-    char *best = NULL;
-    TRY(take_if_present(grid, &best, output, newest->best_step));
-    if (best) {
-        free(*path);
-        *path = best;
-        *is_best = true;
-    } else {
-        log_warning("The best checkpoint, of step %" PRId64 ", is lost; %s stands in for it.",
-                    newest->best_step, *path);
-    }
+    char *best;
+    TRY(checkpoint_dir_find(grid, &best, output, newest->best_step));
+    if (!best)
+        return fail(STATUS_BAD_INPUT,
+                    "%s: the best checkpoint, of step %" PRId64 ", is lost.\nRestore it from a "
+                    "copy; or take the last weights, with `--weights last` or `t5mpi export %s "
+                    "DIR`.%s",
+                    output, newest->best_step, *path,
+                    folder_holds(output, "model") ? " The run's model/ folder is still there."
+                                                  : "");
+    free(*path);
+    *path = best;
+    *is_best = true;
     return OK;
 }
 
@@ -175,7 +178,8 @@ static void prune(const char *output, const struct checkpoint_dir_steps *steps, 
         if (step == saved->step) continue;
         const bool is_skipped = step > previous;
         const bool is_recent = !is_skipped && (keep < 0 || kept++ < keep);
-        if (!is_recent && step != saved->best_step) delete_step(output, step);
+        const bool is_best = step == saved->best_step || step == saved->former_best_step;
+        if (!is_recent && !is_best) delete_step(output, step);
     }
 }
 

@@ -16,8 +16,10 @@ void checkpoint_dir_name_unfinished(const char *output);
 /* Finds the newest whole checkpoint, and warns of each that it skips. `path` is NULL when there are
  * none; when there are some and none is whole, it refuses. Changes nothing on disk. Collective. */
 status checkpoint_dir_newest(const struct grid *grid, char **path, const char *output);
-/* The same, but the checkpoint that the newest names as best, if that is whole. `is_best` says
- * whether it is. Collective. */
+/* Finds one step's checkpoint. `path` is NULL if that is absent or damaged. Collective. */
+status checkpoint_dir_find(const struct grid *grid, char **path, const char *output, int64_t step);
+/* The checkpoint that the newest names as best; it refuses if that is lost. With no evaluation, it
+ * is the newest, and `is_best` is false. Collective. */
 status checkpoint_dir_best(const struct grid *grid, char **path, bool *is_best, const char *output);
 /* The same, for a caller that already has the newest checkpoint's `path` and trainer state. */
 status checkpoint_dir_prefer_best(const struct grid *grid, char **path, bool *is_best,

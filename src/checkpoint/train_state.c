@@ -18,13 +18,19 @@ const struct train_state_field train_state_fields[] = {
     FIELD(evaluated_step, TRAIN_STATE_INTEGER),
     FIELD(best_step, TRAIN_STATE_INTEGER),
     FIELD(best_score, TRAIN_STATE_REAL),
+    FIELD(best_loss, TRAIN_STATE_REAL),
     FIELD(evaluations_since_best, TRAIN_STATE_INTEGER),
+    FIELD(former_best_step, TRAIN_STATE_INTEGER),
     FIELD(ending, TRAIN_STATE_ENDING),
     FIELD(metrics_bytes, TRAIN_STATE_INTEGER),
     FIELD(events_bytes, TRAIN_STATE_INTEGER),
     FIELD(train_fingerprint, TRAIN_STATE_FINGERPRINT),
     FIELD(validation_fingerprint, TRAIN_STATE_FINGERPRINT),
     FIELD(base_fingerprint, TRAIN_STATE_FINGERPRINT),
+    FIELD(from_fingerprint, TRAIN_STATE_FINGERPRINT),
+    FIELD(arrays_fingerprint, TRAIN_STATE_FINGERPRINT),
+    FIELD(adapter_fingerprint, TRAIN_STATE_FINGERPRINT),
+    FIELD(run_id, TRAIN_STATE_FINGERPRINT),
     FIELD(loss_scale, TRAIN_STATE_REAL),
     FIELD(hidden_shrinks, TRAIN_STATE_TEXT),
     FIELD(origin, TRAIN_STATE_TEXT),
@@ -36,7 +42,7 @@ static const char *const ending_names[] = {
     [ENDING_NONE] = "none", [ENDING_COMPLETE] = "complete", [ENDING_PATIENCE] = "patience"};
 
 struct train_state train_state_defaults(void) {
-    return (struct train_state){.evaluated_step = -1, .best_step = -1};
+    return (struct train_state){.evaluated_step = -1, .best_step = -1, .former_best_step = -1};
 }
 
 const char *train_state_ending_name(enum ending ending) { return ending_names[ending]; }

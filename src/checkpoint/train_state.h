@@ -15,13 +15,18 @@ struct train_state {
     int64_t evaluated_step; /* The last step whose evaluation is complete, or -1. */
     int64_t best_step;      /* -1 until there has been an evaluation. */
     double best_score;
+    double best_loss; /* At the best step. It breaks a tie in the score. */
     int64_t evaluations_since_best;
+    int64_t former_best_step; /* The best by an earlier way of scoring, until it is scored again. */
 
     enum ending ending;    /* Whether training was over at this step. */
     int64_t metrics_bytes; /* The length of metrics.jsonl. */
     int64_t events_bytes;  /* The length of TensorBoard's events. */
     uint64_t train_fingerprint, validation_fingerprint; /* Of the tokenized data. */
     uint64_t base_fingerprint; /* Of the weights under a LoRA adapter; else 0. */
+    uint64_t from_fingerprint; /* Of the tensors that model.from gave a run without LoRA; or 0. */
+    uint64_t arrays_fingerprint, adapter_fingerprint; /* Of model.arrays and lora.from; or 0. */
+    uint64_t run_id;           /* Tells this run's exports from those of others. */
     double loss_scale;         /* Of fp16; 0 if the run has never used it. */
     char hidden_shrinks[2049]; /* Likewise: fp16_scales.steps, a digit for each block. */
     char origin[512];          /* The model that step 0 started from. */

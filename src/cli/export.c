@@ -2,11 +2,32 @@
 #include "cli/commands.h"
 
 #include "base/auto.h"
+#include "base/files.h"
 #include "base/log.h"
 #include "weights/hf/folder.h"
 #include "weights/model_source.h"
+#include "weights/transform/fingerprint.h"
 
 #include <string.h>
+
+/* The export of an export is of the same run. */
+static status find_origin(struct export_note *out, const struct grid *grid,
+                          const struct model_source *source) {
+    *out = (struct export_note){source->train_state.run_id, .step = source->train_state.step};
+    if (grid_is_leader(grid) && !out->origin) export_note_read(out, source->description);
+    grid_broadcast(grid, out, sizeof *out);
+    if (out->origin) return OK;
+    return fingerprint_model(&out->origin, grid, source->weights, &source->architecture, NULL);
+}
+
+static status refuse_own_folder(const char *model, const char *folder) {
+    AUTO_FREE char *from = path_absolute(model), *to = path_absolute(folder);
+    if (!folder_holds(folder, "config.json") || strcmp(from, to) != 0) return OK;
+    return fail(STATUS_BAD_INPUT,
+                "%s: the export would replace the model that it is made from. Export to a new "
+                "folder.",
+                folder);
+}
 
 status command_export(const struct invocation *call) {
     const struct grid *grid = call->grid;
@@ -21,10 +42,13 @@ status command_export(const struct invocation *call) {
     if (shard_size && (!byte_size_read(&shard, shard_size) || shard.bytes < 1))
         return fail(STATUS_BAD_INPUT,
                     "--shard-size is a size with its unit, such as 2GB, not \"%s\".", shard_size);
+    TRY(ON_LEADER(grid, refuse_own_folder(model, folder)));
     AUTO(model_source_close) struct model_source source = {0};
     TRY(model_source_open(&source, grid, model));
+    struct export_note note;
+    TRY(find_origin(&note, grid, &source));
     TRY(folder_export(grid, folder, source.weights, &source.architecture, source.tokenizer, type,
-                      shard.bytes));
+                      shard.bytes, note));
     log_info("Wrote %s to %s, in %s.", source.description, folder, type_name);
     return OK;
 }

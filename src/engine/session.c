@@ -70,9 +70,13 @@ status session_open(struct session *session, struct grid *grid, struct settings 
     TRY(arrange(session, source, requirements));
     layout_create(session, source, requirements);
     TRY(grid_agree(grid, take_memory(session)));
-    TRY(grid_agree_patiently(grid, weights_load(source->weights, session->params)));
-    dp_refresh(session->params, grid);
-    return grid_finish(grid);
+    return session_load(session, source->weights);
+}
+
+status session_load(struct session *session, struct weight_reader *weights) {
+    TRY(grid_agree_patiently(session->grid, weights_load(weights, session->params)));
+    dp_refresh(session->params, session->grid);
+    return grid_finish(session->grid);
 }
 
 void session_close(struct session *session) {

@@ -38,6 +38,8 @@ status session_connect(struct session *session, struct grid *grid, struct settin
  * weights. */
 status session_open(struct session *session, struct grid *grid, struct settings *settings,
                     const struct model_source *source, struct requirements requirements);
+/* Replaces the weights by others of the same model. Collective over all ranks. */
+status session_load(struct session *session, struct weight_reader *weights);
 /* Accepts a zeroed session. */
 void session_close(struct session *session);
 /* The most memory in use on this rank: its tensors on a GPU, or the whole process on the CPU. */

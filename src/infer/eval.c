@@ -58,7 +58,7 @@ static status work(struct buffer *result, struct job *job, const char *weights) 
     status evaluated = prepare(job, weights);
     if (evaluated.code == STATUS_OK)
         evaluated = evaluation_run(&job->evaluation, &job->session, &job->stopping, &job->data,
-                                   job->selection.step);
+                                   "eval", job->selection.step);
     if (evaluated.code == STATUS_STOPPED) {
         const status stopped = stopping_agree(&job->stopping);
         const struct state state = {.name = "stopped", .reason = stop_name(stop_requested())};

@@ -115,13 +115,14 @@ static status add_text_metrics(struct evaluator *e) {
     return OK;
 }
 
-static status evaluate_task(struct evaluator e, const struct task *task, int64_t step) {
+static status evaluate_task(struct evaluator e, const struct task *task, const char *event,
+                            int64_t step) {
     const struct settings *settings = e.session->settings;
     const struct validation *validation = e.validation = &task->validation;
     e.tokenizer = task->objective.tokenizer;
     e.scores = &e.out->tasks[e.out->task_count++];
     e.scores->task = task->name;
-    add_field(e.scores, (struct field){"event", FIELD_TEXT, .text = "eval"});
+    add_field(e.scores, (struct field){"event", FIELD_TEXT, .text = event});
     add_field(e.scores, (struct field){"step", FIELD_INTEGER, .integer = step});
     if (task->name) add_field(e.scores, (struct field){"task", FIELD_TEXT, .text = task->name});
     add_field(e.scores, (struct field){"rows", FIELD_INTEGER, .integer = validation->rows.count});
@@ -138,11 +139,11 @@ static status evaluate_task(struct evaluator e, const struct task *task, int64_t
 }
 
 status evaluation_run(struct evaluation *out, struct session *session, struct stopping *stopping,
-                      const struct mixture *data, int64_t step) {
+                      const struct mixture *data, const char *event, int64_t step) {
     *out = (struct evaluation){.tasks = memory_new(data->count, sizeof *out->tasks)};
     const struct evaluator evaluator = {.out = out, .session = session, .stopping = stopping};
     for (const struct task *task = data->tasks; task < data->tasks + data->count; task++)
-        if (task->validation.rows.count) TRY(evaluate_task(evaluator, task, step));
+        if (task->validation.rows.count) TRY(evaluate_task(evaluator, task, event, step));
     log_progress_end();
     return OK;
 }
@@ -171,6 +172,11 @@ double evaluation_score(const struct evaluation *evaluation, const char *name) {
         }
     }
     return sum / count;
+}
+
+double evaluation_loss(const struct evaluation *evaluation, const char *name) {
+    AUTO_FREE char *loss = string_format("%.*sloss", (int)(path_name(name) - name), name);
+    return evaluation_score(evaluation, loss);
 }
 
 void evaluation_log(const struct evaluation *evaluation, const char *title) {

@@ -24,10 +24,12 @@ void evaluation_add_requirements(struct requirements *requirements, const struct
                                  const struct settings *settings);
 /* Free `out` whether or not this fails. Collective over all ranks. */
 status evaluation_run(struct evaluation *out, struct session *session, struct stopping *stopping,
-                      const struct mixture *data, int64_t step);
+                      const struct mixture *data, const char *event, int64_t step);
 void evaluation_free(struct evaluation *evaluation);
 /* The value of "task/field", or the mean of a bare field over the tasks. */
 double evaluation_score(const struct evaluation *evaluation, const char *name);
+/* The loss of the tasks that this name covers. */
+double evaluation_loss(const struct evaluation *evaluation, const char *name);
 /* Logs a line for each task. */
 void evaluation_log(const struct evaluation *evaluation, const char *title);
 /* Writes the predictions, if this rank has any, as evaluations/NAME.jsonl in the run's folder. */

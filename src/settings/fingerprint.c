@@ -1,4 +1,4 @@
-/* fingerprint.c: hashes of the settings that decide an output, by the table's `decides` column. */
+/* fingerprint.c: hashes of the settings that decide an output, by the columns of the table. */
 #include "settings/parts.h"
 
 #include "base/auto.h"
@@ -15,6 +15,16 @@ uint64_t settings_output_fingerprint(const struct settings *settings, bool score
         hash = XXH3_64bits_withSeed(text.bytes, text.size, hash);
     }
     return hash;
+}
+
+uint64_t settings_training_fingerprint(const struct settings *settings) {
+    AUTO(buffer_free) struct buffer text = {0};
+    for (const struct option_spec *o = option_table; o < option_table + option_count; o++) {
+        if (o->resume != RESUME_REFUSED && o->resume != RESUME_UNTIL_FINISHED) continue;
+        value_write(&text, o, option_value(settings, o));
+        buffer_printf(&text, "\n");
+    }
+    return XXH64(text.bytes, text.size, settings->run.precision);
 }
 
 static double as_real(const struct option_spec *option, const void *member) {

@@ -210,6 +210,8 @@ void provenance_note(struct provenance *provenance, const char *key, const char 
 
 /* Of the settings that decide a record of `predict` or, with `scores`, of `score`. */
 uint64_t settings_output_fingerprint(const struct settings *settings, bool scores);
+/* Of the settings that decide what is learnt, apart from files and the run's length. */
+uint64_t settings_training_fingerprint(const struct settings *settings);
 /* Mixes into `hash` the number of decoded inputs, and the settings that decide text metrics. */
 uint64_t settings_metrics_fingerprint(const struct settings *settings, size_t inputs,
                                       uint64_t hash);

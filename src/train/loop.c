@@ -6,7 +6,6 @@
 #include "optim/schedule.h"
 
 #include <inttypes.h>
-#include <math.h>
 
 enum { MOST_SKIPPED_IN_A_ROW = 5 };
 
@@ -100,37 +99,6 @@ static bool owes_evaluation(const struct run *run) {
            (progress->step >= run->total_steps || is_due(run, run->settings->eval.every));
 }
 
-static void note_score(struct run *run, double score) {
-    struct train_state *progress = &run->progress;
-    grid_broadcast(run->grid, &score, sizeof score); /* All ranks must decide alike to save. */
-    const bool lower_is_better = string_ends_with(run->settings->eval.best, "loss");
-    const bool is_better =
-        lower_is_better ? score < progress->best_score : score > progress->best_score;
-    progress->evaluated_step = progress->step;
-    progress->evaluations_since_best++;
-    if (isfinite(score) && (progress->best_step < 0 || is_better)) {
-        progress->best_step = progress->step;
-        progress->best_score = score;
-        progress->evaluations_since_best = 0;
-    }
-}
-
-static status evaluate(struct run *run) {
-    const double started = clock_seconds();
-    const struct fp16_scales scales = run->session.scales; /* Training must not depend on it. */
-    struct evaluation evaluation;
-    status result =
-        evaluation_run(&evaluation, &run->session, &run->stopping, &run->data, run->progress.step);
-    if (result.code == STATUS_OK) {
-        note_score(run, evaluation_score(&evaluation, run->settings->eval.best));
-        result = run_record_evaluation(run, &evaluation);
-    }
-    evaluation_free(&evaluation);
-    run->session.scales = scales;
-    run->meter.evaluation_seconds += clock_seconds() - started;
-    return result;
-}
-
 static enum ending ending_of(const struct run *run, bool just_evaluated) {
     const int64_t patience = run->settings->eval.patience;
     if (run->progress.step >= run->total_steps) return ENDING_COMPLETE;
@@ -148,9 +116,10 @@ static bool owes_save(const struct run *run) {
 }
 
 status train_loop(struct run *run) {
+    TRY(run_score_former_best(run));
     for (;;) {
         const bool evaluates = owes_evaluation(run);
-        if (evaluates) TRY(evaluate(run));
+        if (evaluates) TRY(run_evaluate(run));
         run->progress.ending = ending_of(run, evaluates);
         if (owes_save(run)) TRY(run_save_if_changed(run));
         if (run->progress.ending != ENDING_NONE) return OK;

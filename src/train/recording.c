@@ -9,7 +9,6 @@
 
 #include <inttypes.h>
 #include <math.h>
-#include <stdio.h>
 #include <stdlib.h>
 
 static status write_settings(const struct settings *settings) {
@@ -91,25 +90,27 @@ status run_record_step(struct run *run, const struct step_result *result, double
                       run->metrics_log ? metrics_log_add(run->metrics_log, fields, count) : OK);
 }
 
-static status record_evaluation(const struct run *run, const struct evaluation *evaluation) {
-    char name[32];
-    snprintf(name, sizeof name, "step-%08" PRId64, run->progress.step);
-    TRY(evaluation_save(evaluation, run->settings->run.output, name));
-    if (evaluation->samples.size)
-        metrics_log_add_text(run->metrics_log, "eval/predictions", run->progress.step,
-                             evaluation->samples.bytes);
+static status add_scores(struct metrics_log *log, const struct evaluation *evaluation) {
     for (size_t i = 0; i < evaluation->task_count; i++)
-        TRY(metrics_log_add(run->metrics_log, evaluation->tasks[i].fields,
-                            evaluation->tasks[i].count));
+        TRY(metrics_log_add(log, evaluation->tasks[i].fields, evaluation->tasks[i].count));
     return OK;
 }
 
-status run_record_evaluation(const struct run *run, const struct evaluation *evaluation) {
-    char title[64];
-    snprintf(title, sizeof title, "Evaluation at step %" PRId64 "%s", run->progress.step,
-             run->progress.best_step == run->progress.step ? " (best)" : "");
+status run_record_scores(const struct run *run, const struct evaluation *evaluation,
+                         const char *title) {
     evaluation_log(evaluation, title);
-    return grid_agree(run->grid, run->metrics_log ? record_evaluation(run, evaluation) : OK);
+    return ON_LEADER(run->grid, add_scores(run->metrics_log, evaluation));
+}
+
+status run_record_evaluation(const struct run *run, const struct evaluation *evaluation) {
+    const int64_t step = run->progress.step;
+    AUTO_FREE char *name = string_format("step-%08" PRId64, step);
+    TRY(ON_LEADER(run->grid, evaluation_save(evaluation, run->settings->run.output, name)));
+    if (evaluation->samples.size)
+        metrics_log_add_text(run->metrics_log, "eval/predictions", step, evaluation->samples.bytes);
+    AUTO_FREE char *title = string_format("Evaluation at step %" PRId64 "%s", step,
+                                          run->progress.best_step == step ? " (best)" : "");
+    return run_record_scores(run, evaluation, title);
 }
 
 /* The weights are safe by now, so a report that cannot be written fails nothing. */

@@ -49,10 +49,26 @@ status run_resume(struct run *run);
 /* Frees all that the run holds; accepts one that is partly made. Collective over all ranks. */
 void run_close(struct run *run);
 
+/* ---- origin.c: the model and the files that step 0 started from ---- */
+
+/* Puts their fingerprints into the trainer state of a new run. */
+status run_note_origin(struct run *run);
+/* Refuses a resume whose settings name others than those `stored` with the checkpoint did. */
+status run_check_origin(struct run *run, const struct settings *stored);
+/* The refusal of a resume, because `what`, which the setting `key` gives, has changed. */
+status run_refuse_change(const struct run *run, const char *key, const char *what);
+
 /* ---- loop.c ---- */
 
 /* Takes steps, evaluates and saves until the trainer state has an ending. */
 status train_loop(struct run *run);
+
+/* ---- scoring.c ---- */
+
+/* Evaluates the present step, records that, and notes whether it is the best. */
+status run_evaluate(struct run *run);
+/* After a resume that changed what is evaluated, gives the earlier best its new score. */
+status run_score_former_best(struct run *run);
 
 /* ---- saving.c ---- */
 
@@ -61,6 +77,8 @@ status run_check_weights(struct run *run);
 status run_save_if_changed(struct run *run);
 /* Writes the best weights, else the last, as model/; and with LoRA, as adapter/ too. */
 status run_export(struct run *run);
+/* Refuses if model/ holds weights that the run did not write, and so must not replace. */
+status run_check_model_folder(const struct run *run);
 /* True if model/ holds a whole model. */
 bool run_has_model(const struct run *run);
 
@@ -74,8 +92,11 @@ status run_write_state(const struct run *run, const char *name, const char *reas
 void run_write_failure(void *run, status cause);
 /* Keeps the batch's rows by task for run_record_step. Call it before the next batch is made. */
 void run_note_task_rows(struct run *run);
-/* These two add to the log and the metrics log. */
+/* These three add to the log and the metrics log. */
 status run_record_step(struct run *run, const struct step_result *result, double rate,
                        const struct batch *batch);
+status run_record_scores(const struct run *run, const struct evaluation *evaluation,
+                         const char *title);
+/* With the predictions too. */
 status run_record_evaluation(const struct run *run, const struct evaluation *evaluation);
 void run_write_report(const struct run *run);

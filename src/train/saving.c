@@ -72,6 +72,25 @@ bool run_has_model(const struct run *run) {
     return folder_holds(run->settings->run.output, "model/config.json");
 }
 
+static struct export_note note_of(const struct run *run, int64_t step) {
+    return (struct export_note){run->progress.run_id, step, .is_runs_own = true};
+}
+
+status run_check_model_folder(const struct run *run) {
+    AUTO_FREE char *folder = path_join(run->settings->run.output, "model");
+    return ON_LEADER(run->grid, export_note_check(note_of(run, 0), folder));
+}
+
+/* Then the run can do without its best checkpoint. */
+static bool has_exported_best(const struct run *run, const char *folder) {
+    struct export_note found;
+    bool has = grid_is_leader(run->grid) && run_has_model(run) &&
+               export_note_read(&found, folder) && found.origin == run->progress.run_id &&
+               found.step == run->progress.best_step;
+    grid_broadcast(run->grid, &has, sizeof has);
+    return has;
+}
+
 static status export_adapter(const struct run *run, const struct model_source *best) {
     AUTO_FREE char *folder = path_join(run->settings->run.output, "adapter");
     const struct adapter *adapter = &run->model.adapter; /* It knows where the base is now. */
@@ -91,14 +110,20 @@ static status export_adapter(const struct run *run, const struct model_source *b
 static status export_best(const struct run *run, struct model_source *best, char **checkpoint,
                           const char *folder) {
     bool is_best;
-    TRY(checkpoint_dir_prefer_best(run->grid, checkpoint, &is_best, run->settings->run.output,
-                                   &run->progress));
+    const status found = checkpoint_dir_prefer_best(run->grid, checkpoint, &is_best,
+                                                    run->settings->run.output, &run->progress);
+    if (found.code == STATUS_BAD_INPUT && has_exported_best(run, folder)) {
+        log_info("%s still holds the best weights, of step %" PRId64 ".", folder,
+                 run->progress.best_step);
+        return OK;
+    }
+    TRY(found);
     TRY(model_source_open_checkpoint(best, run->grid, *checkpoint));
     if (best->adapter.rank) TRY(export_adapter(run, best));
     TRY(model_source_add_base(best, run->grid, run->settings));
     finetune_merge(best);
     TRY(folder_export(run->grid, folder, best->weights, &best->architecture, best->tokenizer,
-                      DTYPE_F32, FOLDER_SHARD_BYTES));
+                      DTYPE_F32, FOLDER_SHARD_BYTES, note_of(run, best->train_state.step)));
     log_info("Wrote the %s weights, of step %" PRId64 ", to %s.", is_best ? "best" : "last",
              best->train_state.step, folder);
     return OK;

@@ -5,8 +5,8 @@
 #include "base/environment.h"
 #include "base/files.h"
 #include "checkpoint/directory.h"
+#include "weights/hf/export_note.h"
 #include "weights/peft/peft.h"
-#include "weights/transform/fingerprint.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -17,7 +17,8 @@ static status refuse_to_overwrite(const struct run *run) {
     const char *output = run->settings->run.output;
     const bool adapts = run->settings->lora.from || run->settings->lora.rank > 0;
     const bool has_adapter = adapts && folder_holds(output, "adapter/" PEFT_CONFIG_FILE);
-    if (!grid_is_leader(run->grid) || !(has_adapter || run_has_model(run))) return OK;
+    AUTO_FREE char *model = path_join(output, "model");
+    if (!grid_is_leader(run->grid) || !(has_adapter || export_note_finds_model(model))) return OK;
     return settings_refuse(run->settings, "run.output",
                            "%s has no checkpoint to resume from, and starting over would replace "
                            "its %s/ folder, which a finished run or another program left."
@@ -40,9 +41,7 @@ static status begin(struct run *run) {
     snprintf(progress->origin, sizeof progress->origin, "%s", run->model.description);
     snprintf(progress->hub_commit, sizeof progress->hub_commit, "%s", run->model.hub_commit);
     run->saved.step = -1;
-    if (!run->model.adapter.rank) return OK;
-    return fingerprint_model(&progress->base_fingerprint, run->grid, run->model.weights,
-                             &run->model.architecture, NULL);
+    return run_note_origin(run);
 }
 
 /* A node that cannot see the leader's lease would otherwise be found out by the first save. */

@@ -14,6 +14,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <xxhash.h>
 
 static status fetch(char **folder, const struct grid *grid, const char *name, enum hub_need need,
                     bool refresh) {
@@ -62,6 +63,8 @@ static status read_checkpoint(struct model_source *out, const char *path) {
                                  .tokenizer = header.tokenizer,
                                  .train_state = header.train_state,
                                  .settings = header.settings};
+    if (!out->train_state.run_id) /* Release 0.1 stored none. */
+        out->train_state.run_id = XXH64(out->settings, strlen(out->settings), 0);
     snprintf(out->description, sizeof out->description, "%s", path);
     snprintf(out->hub_commit, sizeof out->hub_commit, "%s", header.train_state.hub_commit);
     return checkpoint_open_weights(&out->weights, path);

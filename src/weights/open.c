@@ -118,6 +118,7 @@ static status open_adapters_base(struct model_source *out, const struct grid *gr
             ? opened
             : status_within(opened, "%s/" PEFT_CONFIG_FILE ": base_model_name_or_path", folder));
     snprintf(out->description, sizeof out->description, "%s", folder);
+    out->train_state = (struct train_state){0}; /* The base may be a run, but this model is not. */
     if (out->architecture.tied && string_list_has(&adapter->targets, HEAD_MODULE))
         warm_start_untie(out);
     return brings_tokenizer ? model_source_open_tokenizer(out, grid, folder) : OK;

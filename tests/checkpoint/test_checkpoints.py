@@ -168,8 +168,10 @@ def test_the_newest_and_the_best_are_kept(tiny):
     assert_close(exported, read(checkpoints(output)[0])[2], 0)
 
     flip(checkpoints(output)[0], 600)
-    log = t5mpi("export", output, tiny.folder / "model").stderr
+    log = t5mpi("export", output, tiny.folder / "model", expect=2).stderr
     assert f"best checkpoint, of step {best}, is lost" in log
+    assert f"t5mpi export {checkpoints(output)[-1]} DIR" in log
+    t5mpi("export", checkpoints(output)[-1], tiny.folder / "model")
     assert_close(load_file(tiny.folder / "model/model.safetensors"), tensors(output), 0)
 
 

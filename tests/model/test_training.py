@@ -250,7 +250,9 @@ def test_a_resume_with_other_data_or_another_model_is_refused(from_folder):
     assert_resume_is_refused(tiny, start, "train.batch_size", "train.batch_size=4")
     wider = tiny.train("wider", "train.steps=0", "model.d_ff=48") / "model"
     assert_resume_is_refused(tiny, wider, "the model's d_ff")
-    assert_resume_is_refused(tiny, tiny.folder / "made/model", "model.from is not what")
+    namesake = tiny.folder / "elsewhere" / "start"
+    t5mpi("export", tiny.folder / "run", namesake)
+    assert_resume_is_refused(tiny, namesake, "has other weights")
     pieces = train_spiece(tiny.folder / "spiece.model")
     assert_resume_is_refused(tiny, start, "the tokenizer", f"model.tokenizer={pieces}")
 
@@ -258,6 +260,8 @@ def test_a_resume_with_other_data_or_another_model_is_refused(from_folder):
 def test_a_resume_needs_neither_the_first_model_nor_the_same_paths(from_folder):
     tiny, start = from_folder, from_folder.folder / "start"
     unbroken = tiny.train("unbroken", f"model.from={start}")
+    tiny.train("run", f"model.from={tiny.folder / 'made/model'}", "train.steps=3")
+    start = tiny.folder / "made/model"
     shutil.rmtree(start)
     moved = tiny.data.rename(tiny.folder / "moved.jsonl")
     assert_identical(tiny.train("run", f"model.from={start}", f"data.train={moved}"), unbroken)

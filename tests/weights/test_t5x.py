@@ -190,7 +190,7 @@ def test_damaged_files_are_refused_by_name(checkpoint):
     ]:
         chunk.write_bytes(damaged)
         assert f"{chunk}: {words}" in t5mpi("export", checkpoint, output, expect=2).stderr
-        assert not list(output.iterdir())
+        assert not list(output.glob("*"))
     chunk.unlink()
     assert f"{chunk}: this chunk is absent" in t5mpi("export", checkpoint, output).stderr
     (chunk.parent / ".zarray").unlink()

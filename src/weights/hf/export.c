@@ -35,6 +35,7 @@ struct shard {
 
 struct writer {
     const char *path;
+    struct export_note note;
     struct staging *staging; /* The leader's. */
     struct weight_reader *weights;
     const struct tokenizer *tokenizer;
@@ -174,7 +175,7 @@ static status prepare(struct writer *writer) {
         return fail(STATUS_BAD_INPUT,
                     "%s: the model would take %d shards, and the limit is %d. Raise --shard-size.",
                     writer->path, writer->shard_count, MOST_SHARDS);
-    TRY(staging_open(&writer->staging, writer->path));
+    TRY(staging_open(&writer->staging, writer->path, writer->note));
     TRY(stage_tokenizer(writer));
     /* Before its shards, so that after a kill it tells the next export which files to remove. */
     if (writer->shard_count > 1) TRY(stage_index(writer));
@@ -273,8 +274,8 @@ static status write_folder(struct writer *writer, const struct grid *grid) {
 
 status folder_export(const struct grid *grid, const char *path, struct weight_reader *weights,
                      const struct architecture *architecture, const struct tokenizer *tokenizer,
-                     enum dtype type, int64_t shard_bytes) {
-    struct writer writer = {.path = path, .weights = weights, .tokenizer = tokenizer};
+                     enum dtype type, int64_t shard_bytes, struct export_note note) {
+    struct writer writer = {.path = path, .note = note, .weights = weights, .tokenizer = tokenizer};
     plan_tensors(&writer, architecture, type);
     plan_shards(&writer, shard_bytes);
     const status result = write_folder(&writer, grid);

@@ -2,6 +2,7 @@
 #pragma once
 #include "param/weight_reader.h"
 #include "tokenizer/tokenizer.h"
+#include "weights/hf/export_note.h"
 
 enum { CONFIG_LIMIT = 16 << 20 }; /* Bytes, of a model's or an adapter's. */
 
@@ -17,4 +18,4 @@ status folder_open(struct weight_reader **weights, struct architecture *architec
  * model's. Collective over all ranks. */
 status folder_export(const struct grid *grid, const char *path, struct weight_reader *weights,
                      const struct architecture *architecture, const struct tokenizer *tokenizer,
-                     enum dtype type, int64_t shard_bytes);
+                     enum dtype type, int64_t shard_bytes, struct export_note note);

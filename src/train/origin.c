@@ -1,0 +1,207 @@
+/* origin.c: the model and the files that a run started from. A resume needs none of them, and they
+ * may have moved; but settings that name others describe another run. */
+#include "train/run.h"
+
+#include "base/auto.h"
+#include "base/files.h"
+#include "base/random.h"
+#include "model/parameters.h"
+#include "weights/peft/peft.h"
+#include "weights/transform/fingerprint.h"
+#include "weights/warm_start.h"
+
+#include <string.h>
+#include <xxhash.h>
+
+status run_refuse_change(const struct run *run, const char *key, const char *what) {
+    return settings_refuse(run->settings, key,
+                           "%s is not what %s was trained with.\nPut it back to resume. To start a "
+                           "new run from those weights, set model.from = \"%s\" and another "
+                           "run.output.",
+                           what, run->resumed_from, run->resumed_from);
+}
+
+/* ---- Fingerprints ---- */
+
+/* Of the tensors that model.from gives, so that it does not depend on model.arrays. */
+static status fingerprint_loaded(uint64_t *out, const struct run *run,
+                                 const struct model_source *model) {
+    AUTO_PARAMS struct params *params = params_whole(&model->architecture, NULL);
+    status read = OK;
+    *out = 0;
+    for (int i = grid_rank(run->grid, GRID_ALL); i < params->count && read.code == STATUS_OK;
+         i += grid_size(run->grid, GRID_ALL)) {
+        uint64_t hash = (uint64_t)i;
+        if (warm_start_loads(run->settings, params->items[i].name))
+            read = fingerprint_tensor(&hash, model->weights, &params->items[i]);
+        *out ^= hash;
+    }
+    TRY(grid_agree_patiently(run->grid, read));
+    grid_host_all_reduce(run->grid, GRID_ALL, out, 1, MPI_UINT64_T, MPI_BXOR);
+    return OK;
+}
+
+static status hash_files(uint64_t *out, const struct string_list *paths) {
+    for (size_t i = 0; i < paths->count; i++)
+        if (!path_exists(paths->items[i])) return OK;
+    for (size_t i = 0; i < paths->count; i++) {
+        uint64_t hash;
+        TRY(file_hash(&hash, paths->items[i]));
+        *out = random_bits(*out, hash);
+    }
+    return OK;
+}
+
+/* It is 0 if there are no files, or one of them is gone. */
+static status fingerprint_files(uint64_t *out, const struct grid *grid,
+                                const struct string_list *paths) {
+    *out = 0;
+    TRY(grid_agree_patiently(grid, grid_is_leader(grid) ? hash_files(out, paths) : OK));
+    grid_broadcast(grid, out, sizeof *out);
+    return OK;
+}
+
+static status fingerprint_adapter(uint64_t *out, const struct run *run) {
+    const char *folder = run->settings->lora.from;
+    char *path = folder ? path_join(folder, peft_tensors_name(folder)) : NULL;
+    const status result =
+        fingerprint_files(out, run->grid, &(struct string_list){&path, .count = path != NULL});
+    free(path);
+    return result;
+}
+
+status run_note_origin(struct run *run) {
+    struct train_state *progress = &run->progress;
+    const struct model_source *model = &run->model;
+    if (model->adapter.rank)
+        TRY(fingerprint_model(&progress->base_fingerprint, run->grid, model->weights,
+                              &model->architecture, NULL));
+    else if (run->settings->model.from)
+        TRY(fingerprint_loaded(&progress->from_fingerprint, run, model));
+    TRY(fingerprint_files(&progress->arrays_fingerprint, run->grid,
+                          &run->settings->model.arrays.paths));
+    TRY(fingerprint_adapter(&progress->adapter_fingerprint, run));
+
+    /* Runs that start alike in all of these are one run made twice, and export the same files. */
+    const uint64_t parts[] = {settings_training_fingerprint(run->settings),
+                              (uint64_t)run->total_steps,
+                              progress->train_fingerprint,
+                              progress->validation_fingerprint,
+                              progress->base_fingerprint,
+                              progress->from_fingerprint,
+                              progress->arrays_fingerprint,
+                              progress->adapter_fingerprint};
+    progress->run_id = XXH64(parts, sizeof parts, 0);
+    return OK;
+}
+
+/* ---- A resume: by contents where both fingerprints are known, and else by name ---- */
+
+static const char *shape_difference(const struct architecture *a, const struct architecture *b) {
+#define COMPARE(member) \
+    if (a->member != b->member) return "the model's " #member
+    COMPARE(family);
+    COMPARE(experts);
+    COMPARE(vocab_size);
+    COMPARE(d_model);
+    COMPARE(d_ff);
+    COMPARE(d_kv);
+    COMPARE(heads);
+    COMPARE(encoder_layers);
+    COMPARE(decoder_layers);
+    COMPARE(buckets);
+    COMPARE(max_distance);
+    COMPARE(activation);
+    COMPARE(gated);
+    COMPARE(scales_output);
+#undef COMPARE
+    return NULL;
+}
+
+static bool same_text(const char *a, const char *b) { return a && b ? strcmp(a, b) == 0 : a == b; }
+
+static bool same_name(const char *a, const char *b) {
+    if (!a || !b) return a == b;
+    AUTO_FREE char *first = path_absolute(a), *second = path_absolute(b);
+    return strcmp(path_name(first), path_name(second)) == 0;
+}
+
+/* A missing or remote model.from is opened only if it is new. */
+static bool model_may_differ(const struct run *run, const struct settings *stored) {
+    const struct settings *settings = run->settings;
+    const char *from = settings->model.from;
+    const char *old = stored->model.from, *tokenizer = settings->model.tokenizer;
+    const bool is_gone = from && old && old[0] == '/' && !path_exists(from) && same_name(from, old);
+    AUTO_FREE char *place = from && path_exists(from) ? path_absolute(from) : string_copy(from);
+    AUTO_FREE char *old_place = old && path_exists(old) ? path_absolute(old) : string_copy(old);
+    const bool moved = from && !same_text(place, old_place) && !is_gone;
+    const bool is_local =
+        from ? folder_holds(from, "config.json") : tokenizer && path_exists(tokenizer);
+    int may_differ = moved || is_local || !same_text(tokenizer, stored->model.tokenizer);
+    grid_host_all_reduce(run->grid, GRID_ALL, &may_differ, 1, MPI_INT, MPI_LAND);
+    return may_differ;
+}
+
+static status refuse_other_weights(const struct run *run) {
+    return settings_refuse(run->settings, "model.from",
+                           "model.from is not what %s was trained with: %s has other weights.\nTo "
+                           "train from those, give another run.output. To resume, set model.from = "
+                           "the first model, which need not exist any more.",
+                           run->resumed_from, run->settings->model.from);
+}
+
+static status compare_named(const struct run *run, const struct model_source *named) {
+    const char *difference = shape_difference(&named->architecture, &run->model.architecture);
+    if (difference) return run_refuse_change(run, "model.from", difference);
+    if (tokenizer_fingerprint(named->tokenizer) != tokenizer_fingerprint(run->model.tokenizer))
+        return run_refuse_change(run, "model.tokenizer", "the tokenizer");
+    if (!run->progress.from_fingerprint) return OK;
+    uint64_t fingerprint;
+    TRY(fingerprint_loaded(&fingerprint, run, named));
+    return fingerprint == run->progress.from_fingerprint ? OK : refuse_other_weights(run);
+}
+
+static status check_model(const struct run *run, const struct settings *stored) {
+    if (model_may_differ(run, stored)) {
+        AUTO(model_source_close) struct model_source named = {0};
+        TRY(model_source_open_base(&named, run->grid, run->settings,
+                                   (struct model_source_options){.without_arrays = true}));
+        TRY(compare_named(run, &named));
+        if (run->progress.from_fingerprint) return OK;
+    }
+    const bool is_same =
+        run->model.adapter.rank || same_name(run->settings->model.from, stored->model.from);
+    return grid_agree(run->grid, is_same ? OK : run_refuse_change(run, "model.from", "model.from"));
+}
+
+static status check_arrays(const struct run *run, const struct settings *stored) {
+    const struct named_paths *now = &run->settings->model.arrays, *old = &stored->model.arrays;
+    uint64_t fingerprint;
+    TRY(fingerprint_files(&fingerprint, run->grid, &now->paths));
+    const bool by_contents = fingerprint && run->progress.arrays_fingerprint;
+    bool is_same = now->names.count == old->names.count &&
+                   (!by_contents || fingerprint == run->progress.arrays_fingerprint);
+    for (size_t i = 0; i < now->names.count && is_same; i++)
+        is_same = strcmp(now->names.items[i], old->names.items[i]) == 0 &&
+                  (by_contents || same_name(now->paths.items[i], old->paths.items[i]));
+    return grid_agree(run->grid,
+                      is_same ? OK : run_refuse_change(run, "model.arrays", "model.arrays"));
+}
+
+static status check_adapter(const struct run *run, const struct settings *stored) {
+    uint64_t fingerprint;
+    TRY(fingerprint_adapter(&fingerprint, run));
+    const bool is_same = fingerprint && run->progress.adapter_fingerprint
+                             ? fingerprint == run->progress.adapter_fingerprint
+                             : same_name(run->settings->lora.from, stored->lora.from);
+    return grid_agree(run->grid, is_same ? OK : run_refuse_change(run, "lora.from", "lora.from"));
+}
+
+/* LoRA's base is part of the model, so adding it compares it, arrays and all. */
+status run_check_origin(struct run *run, const struct settings *stored) {
+    TRY(check_adapter(run, stored));
+    TRY(settings_check_resume(run->settings, stored, false));
+    TRY(model_source_add_base(&run->model, run->grid, run->settings));
+    if (!run->model.adapter.rank) TRY(check_arrays(run, stored));
+    return check_model(run, stored);
+}
