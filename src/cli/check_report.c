@@ -144,13 +144,14 @@ void check_print_json(const struct findings *findings) {
 
     // clang-format off
     json_auto_t *root = json_pack(
-        "{sI sI ss ss s{si si ss ss} si sI so sI sb sI sI sf s{sI sI} sI so so}",
+        "{sI sI ss ss s{si si ss ss sb} si sI so sI sb sI sI sf s{sI sI} sI so so}",
         "parameters", (json_int_t)findings->parameters,
         "trainable", (json_int_t)findings->trainable,
         "device", backend_kind_name(device.kind),
         "precision", precision_name(device.precision),
         "grid", "data", chosen.data, "model", chosen.model,
                 "shard", plan_shard_name(chosen), "recompute", plan_recompute_name(chosen),
+                "sequence_parallel", chosen.is_sequence_parallel,
         "accumulate", (int)chosen.accumulate,
         "bytes_per_rank", (json_int_t)plan->footprint.total,
         "bytes_by_kind", kinds,

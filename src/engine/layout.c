@@ -70,9 +70,12 @@ static void create_scheduler(struct session *session, const struct tokenizer *to
 void layout_create(struct session *session, const struct model_source *source,
                    struct requirements requirements) {
     const struct grid *grid = session->grid;
-    const struct grid_position position = {grid_size(grid, GRID_TP), grid_rank(grid, GRID_TP),
-                                           grid_size(grid, GRID_DP), grid_rank(grid, GRID_DP),
-                                           session->plan.parallel_config.sharding};
+    const struct grid_position position = {grid_size(grid, GRID_TP),
+                                           grid_rank(grid, GRID_TP),
+                                           grid_size(grid, GRID_DP),
+                                           grid_rank(grid, GRID_DP),
+                                           session->plan.parallel_config.sharding,
+                                           session->plan.parallel_config.is_sequence_parallel};
     session->params = params_create(&source->architecture, &source->tuning, position);
     session->scales = fp16_scales_for(session->backend);
     if (!requirements.training.rows && !requirements.saves) params_forgo_masters(session->params);

@@ -89,6 +89,7 @@ static bool find_remedy(struct plan *plan, struct problem *problem) {
     settings->grid.model = SETTING_UNSET;
     settings->grid.shard = SHARD_AUTO;
     settings->grid.recompute = RECOMPUTE_AUTO;
+    settings->grid.sequence_parallel.is_set = false;
     while (!fits_decoding_fewer(plan, problem, decoded))
         if ((problem->machine.ranks *= 2) > MOST_RANKS_SUGGESTED) return false;
     return true;
@@ -108,8 +109,11 @@ static void describe_remedy(struct buffer *text, const struct problem *given) {
     buffer_printf(text, "It would fit");
     if (changed.machine.ranks != given->machine.ranks)
         buffer_printf(text, " on %d ranks that each have as much,", changed.machine.ranks);
-    buffer_printf(text, " with grid.model=%d grid.shard=%s grid.recompute=%s train.accumulate=%d",
-                  at.model, plan_shard_name(at), plan_recompute_name(at), at.accumulate);
+    buffer_printf(text,
+                  " with grid.model=%d grid.shard=%s grid.recompute=%s grid.sequence_parallel=%s "
+                  "train.accumulate=%d",
+                  at.model, plan_shard_name(at), plan_recompute_name(at),
+                  plan_sequence_parallel_name(at), at.accumulate);
     if (settings.decode.batch_size != given->settings->decode.batch_size)
         buffer_printf(text, " decode.batch_size=%" PRId64, settings.decode.batch_size);
 }

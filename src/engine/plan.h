@@ -33,6 +33,7 @@ struct parallel_config {
     enum sharding sharding;
     bool recomputes;
     int accumulate;
+    bool is_sequence_parallel;
 };
 
 /* Activations and decoding take turns in the same memory. Scratch is all the rest. */
@@ -101,6 +102,7 @@ const char *plan_kind_name(enum memory_kind kind);
 /* As the settings write them. */
 const char *plan_shard_name(struct parallel_config parallel_config);
 const char *plan_recompute_name(struct parallel_config parallel_config);
+const char *plan_sequence_parallel_name(struct parallel_config parallel_config);
 /* Appends "weights 1.50 GiB, gradients ...", for the kinds that take any. */
 void plan_list_bytes(struct buffer *text, const struct footprint *footprint);
 /* Logs what was chosen besides the grid, and the memory that it takes. */

@@ -21,12 +21,16 @@ static struct choices allowed_by(const struct problem *problem) {
     struct parallel_config most = {.model = problem->source->architecture.heads,
                                    .sharding = SHARDING_PARAMETERS,
                                    .recomputes = problem->requirements.training.rows > 0,
-                                   .accumulate = INT_MAX};
+                                   .accumulate = INT_MAX,
+                                   .is_sequence_parallel = problem->requirements.training.rows > 0};
     if (settings->grid.model != SETTING_UNSET) least.model = most.model = (int)settings->grid.model;
     if (settings->grid.shard != SHARD_AUTO)
         least.sharding = most.sharding = shardings[settings->grid.shard];
     if (settings->grid.recompute != RECOMPUTE_AUTO)
         least.recomputes = most.recomputes = settings->grid.recompute == RECOMPUTE_LAYERS;
+    if (settings->grid.sequence_parallel.is_set)
+        least.is_sequence_parallel = most.is_sequence_parallel =
+            settings->grid.sequence_parallel.value;
     if (settings->train.accumulate != SETTING_UNSET)
         least.accumulate = most.accumulate = (int)settings->train.accumulate;
     return (struct choices){least, most, .may_span_nodes = least.model == most.model};
@@ -73,12 +77,15 @@ static void search_grid(struct plan *best, const struct problem *problem, struct
     const int64_t asked = max_of(choices.least.accumulate, divide_up(useful, data));
     const int most =
         (int)max_of(1, min_of(min_of(choices.most.accumulate, asked), divide_up(rows, data)));
+    if (model == 1) choices.most.is_sequence_parallel = choices.least.is_sequence_parallel;
     for (enum sharding level = choices.least.sharding; level <= choices.most.sharding; level++)
         for (int again = choices.least.recomputes; again <= choices.most.recomputes; again++)
-            keep_better(
-                best, with_fewest_passes(problem,
-                                         (struct parallel_config){data, model, level, again, most},
-                                         choices.least.accumulate));
+            for (int split = choices.least.is_sequence_parallel;
+                 split <= choices.most.is_sequence_parallel; split++)
+                keep_better(best, with_fewest_passes(problem,
+                                                     (struct parallel_config){data, model, level,
+                                                                              again, most, split},
+                                                     choices.least.accumulate));
 }
 
 static bool search(struct plan *best, const struct problem *problem, struct choices choices) {

@@ -23,6 +23,10 @@ const char *plan_recompute_name(struct parallel_config parallel_config) {
     return parallel_config.recomputes ? "layers" : "none";
 }
 
+const char *plan_sequence_parallel_name(struct parallel_config parallel_config) {
+    return parallel_config.is_sequence_parallel ? "true" : "false";
+}
+
 void plan_list_bytes(struct buffer *text, const struct footprint *footprint) {
     const int64_t *bytes = footprint->bytes;
     for (enum memory_kind kind = MEMORY_WEIGHTS; kind < MEMORY_KINDS; kind++) {
@@ -38,8 +42,10 @@ void plan_list_bytes(struct buffer *text, const struct footprint *footprint) {
 
 void plan_log(const struct plan *plan) {
     const struct parallel_config chosen = plan->parallel_config;
-    log_info("Layout: grid.shard=%s grid.recompute=%s train.accumulate=%d", plan_shard_name(chosen),
-             plan_recompute_name(chosen), chosen.accumulate);
+    log_info(
+        "Layout: grid.shard=%s grid.recompute=%s grid.sequence_parallel=%s train.accumulate=%d",
+        plan_shard_name(chosen), plan_recompute_name(chosen), plan_sequence_parallel_name(chosen),
+        chosen.accumulate);
     AUTO(buffer_free) struct buffer kinds = {0};
     plan_list_bytes(&kinds, &plan->footprint);
     log_info("Memory per rank: %s of %s (%s).", human_bytes((double)plan->footprint.total).text,
@@ -55,6 +61,9 @@ void plan_note(const struct plan *plan, const struct problem *problem) {
         settings_note(settings, "grid.shard", "%s", plan_shard_name(chosen));
     if (settings->grid.recompute == RECOMPUTE_AUTO)
         settings_note(settings, "grid.recompute", "%s", plan_recompute_name(chosen));
+    if (!settings->grid.sequence_parallel.is_set)
+        settings_note(settings, "grid.sequence_parallel", "%s",
+                      plan_sequence_parallel_name(chosen));
     if (settings->grid.memory.bytes == SETTING_UNSET)
         settings_note(settings, "grid.memory", "%s",
                       human_bytes((double)problem->machine.memory).text);

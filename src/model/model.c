@@ -2,6 +2,7 @@
 
 #include "base/memory.h"
 #include "model/layers/position_bias.h"
+#include "model/layers/tensor_parallel.h"
 #include "model/parameters.h"
 #include "model/stack.h"
 
@@ -113,6 +114,8 @@ static struct pass begin_pass(struct model *model, const struct side *side, int3
         .side = side,
         .rows = rows,
         .output_type = fp16_output_type(model->backend),
+        /* Other passes save nothing, and decoding has too few tokens. */
+        .is_sequence_parallel = rule && model->params->position.is_sequence_parallel,
         .scratch = &model->scratch,
         .pinned = &model->pinned,
         .activations = &model->saved,
@@ -144,7 +147,7 @@ static struct forward run_forward(struct model *model, const struct micro_batch 
 
     const struct layer *head = model->head;
     forward.losses = take(&model->saved, model->backend->accum, output.rows, LOSS_COUNT);
-    if (head->needs_input_grad) forward.d_output = take_like(&model->scratch, output);
+    if (head->needs_input_grad) forward.d_output = tp_take(&pass, &model->scratch, output.type);
     const size_t scratch_used = model->scratch.arena.used;
     dp_unshard(model->params, model->grid, head->unit, rule ? USE_VALUES | USE_GRADS : USE_VALUES,
                NULL);
@@ -171,12 +174,10 @@ int64_t model_train(struct model *model, const struct micro_batch *micro,
                 *decoding = &forward.passes[STACK_DECODER];
     struct accumulator d_encoded = {.sum = forward.d_output};
     if (stack_has_backward(encoder) && decoder->embedding) {
-        const tensor encoded = decoding->encoder_output;
-        d_encoded.sum = take(&model->scratch, model->backend->accum, encoded.rows, encoded.cols);
+        d_encoded.sum = tp_take(encoding, &model->scratch, model->backend->accum);
         decoding->d_encoder_output = &d_encoded;
     }
     if (stack_has_backward(decoder)) stack_backward(decoder, decoding, forward.d_output);
-    if (d_encoded.is_written) grid_all_reduce(model->grid, GRID_TP, d_encoded.sum);
     if (stack_has_backward(encoder)) stack_backward(encoder, encoding, d_encoded.sum);
     return encoding->dropped_tokens + decoding->dropped_tokens;
 }

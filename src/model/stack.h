@@ -17,7 +17,8 @@ static inline bool stack_has_backward(const struct layer_stack *stack) {
     return stack->embedding && stack->lowest <= stack->count;
 }
 
-/* Returns the output, which is kept until the model's next pass. */
+/* Returns the output for all tokens, which is kept until the model's next pass. */
 tensor stack_forward(const struct layer_stack *stack, struct pass *pass);
-/* Starts from the output's whole gradient, in either element type, which it may overwrite. */
+/* Starts from this TP rank's part of the output's gradient, which it may overwrite. That comes from
+ * tp_take, in either element type. */
 void stack_backward(const struct layer_stack *stack, struct pass *pass, tensor d_output);

@@ -24,6 +24,7 @@ enum sharding {
 struct grid_position {
     int tp_size, tp_rank, dp_size, dp_rank;
     enum sharding sharding;
+    bool is_sequence_parallel; /* In training, TP ranks norm different tokens. */
 };
 
 /* How a parameter lies along one axis of the grid, as in DTensor. */

@@ -25,6 +25,7 @@ struct param_table table_begin(const struct architecture *architecture, const st
     static const struct tuning everything = {0};
     if (!tuning) tuning = &everything;
     if (position.dp_size == 1) position.sharding = SHARDING_NONE;
+    if (position.tp_size == 1) position.is_sequence_parallel = false;
     struct params *params = memory_new(1, sizeof *params);
     *params = (struct params){
         .architecture = *architecture,
@@ -68,8 +69,9 @@ static struct extent extent_of(const struct params *params, enum dim dim) {
     }
 }
 
-/* A whole matrix among TP shards gets a part of its gradient from each. ZeRO leaves a matrix with
- * fewer rows than DP ranks whole; that is decided from whole sizes, so that all ranks agree. */
+/* A whole matrix among TP shards gets a part of its gradient from each, as a norm's scale does
+ * under sequence parallelism. ZeRO leaves a matrix with fewer rows than DP ranks whole; that is
+ * decided from whole sizes, so that all ranks agree. */
 static void append(struct param_table *table, struct param param, struct extent rows,
                    struct extent cols) {
     struct params *params = table->params;
@@ -77,10 +79,11 @@ static void append(struct param_table *table, struct param param, struct extent 
     param.rows = rows.whole;
     param.cols = cols.whole;
     param.shard = param.tp_shard = (struct block){rows.tp_shard, cols.tp_shard};
-    param.placement[GRID_TP] = rows.is_sharded                  ? SHARDED_BY_ROWS
-                               : cols.is_sharded                ? SHARDED_BY_COLUMNS
-                               : param.usage == USED_AS_SCALARS ? REPLICATED
-                                                                : PARTIAL;
+    const bool is_repeated = param.usage == USED_AS_SCALARS && !at->is_sequence_parallel;
+    param.placement[GRID_TP] = rows.is_sharded   ? SHARDED_BY_ROWS
+                               : cols.is_sharded ? SHARDED_BY_COLUMNS
+                               : is_repeated     ? REPLICATED
+                                                 : PARTIAL;
     const bool is_large = (param.usage == USED_AS_LINEAR || param.usage == USED_AS_LOOKUP) &&
                           param_is_sharded(&param, GRID_TP) &&
                           rows.whole / (rows.is_sharded ? at->tp_size : 1) >= at->dp_size;

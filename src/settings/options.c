@@ -108,6 +108,9 @@ const struct option_spec option_table[] = {
     {OPTION(grid.recompute, FREE), .fallback = "auto", CHOICES("auto", "none", "layers"),
      .help = "Activation checkpointing. \"layers\" keeps only each sublayer's input, and "
              "recomputes the rest in the backward pass. It changes only memory and speed."},
+    {OPTION(grid.sequence_parallel, FREE), AUTOMATIC,
+     .help = "In training, the tensor parallel ranks also divide the tokens between sublayers, so "
+             "that none repeats a norm or saves a whole residual. It changes only memory and speed."},
     {OPTION(grid.memory, FREE), AUTOMATIC, .min = 1,
      .help = "The memory of one rank, within which the other \"auto\" settings are chosen. \"auto\" "
              "is the rank's share of all of its GPU, or of nine tenths of its node."},

@@ -135,6 +135,7 @@ struct settings {
         int64_t model;
         enum shard_choice shard;
         enum recompute_choice recompute;
+        struct flag sequence_parallel;
         struct byte_size memory, reserve;
     } grid;
     struct data_settings data;

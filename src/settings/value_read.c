@@ -166,6 +166,7 @@ static bool read_member(void *member, const struct option_spec *option,
         *(bool *)member = literal->integer;
         return literal->kind == LITERAL_BOOLEAN;
     case OPTION_FLAG:
+        if (is_word(literal, option->word)) return true;
         *(struct flag *)member = (struct flag){true, literal->integer != 0};
         return literal->kind == LITERAL_BOOLEAN;
     case OPTION_NAMED_PATHS: return read_named_paths(member, NULL, literal);

@@ -115,8 +115,12 @@ static void write_pair(struct buffer *text, const struct real_pair *pair) {
     buffer_printf(text, "[%s, %s]", exact_real(pair->first).text, exact_real(pair->second).text);
 }
 
-static void write_flag(struct buffer *text, const struct flag *flag) {
-    if (flag->is_set) buffer_printf(text, "%s", flag->value ? "true" : "false");
+static void write_flag(struct buffer *text, const struct option_spec *option,
+                       const struct flag *flag) {
+    if (flag->is_set)
+        buffer_printf(text, "%s", flag->value ? "true" : "false");
+    else if (option->word)
+        write_quoted(text, option->word);
 }
 
 static void write_named_paths(struct buffer *text, const struct option_spec *option,
@@ -144,7 +148,7 @@ void value_write(struct buffer *text, const struct option_spec *option, const vo
     case OPTION_STRINGS: write_strings(text, option, member); break;
     case OPTION_INTEGERS: write_integers(text, member); break;
     case OPTION_PAIR: write_pair(text, member); break;
-    case OPTION_FLAG: write_flag(text, member); break;
+    case OPTION_FLAG: write_flag(text, option, member); break;
     case OPTION_NAMED_PATHS: write_named_paths(text, option, member); break;
     case OPTION_TASKS: break;
     }

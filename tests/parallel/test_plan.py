@@ -10,7 +10,7 @@ from launch import EMULATED, events, t5mpi
 from tiny import Tiny, checkpoints, losses, write_jsonl
 
 GIB = 2**30
-PLAIN = {"model": 1, "shard": "none", "recompute": "none"}
+PLAIN = {"model": 1, "shard": "none", "recompute": "none", "sequence_parallel": False}
 
 # Every row has the greatest length, as in `bench`, and Adafactor factors every matrix.
 ROWS, SOURCE, TARGET = 12, 48, 32
@@ -135,7 +135,7 @@ def test_a_tight_run_does_what_check_says_and_learns_the_same(full):
 
     log = full.run("train", "tight", *settings, ranks=4).stderr
     became = notes(full.folder / "tight")
-    assert {key: became[key] for key in PLAIN} == {key: str(plan["grid"][key]) for key in PLAIN}
+    assert [became[key] for key in PLAIN] == [str(plan["grid"][key]).lower() for key in PLAIN]
     assert became["accumulate"] == str(plan["accumulate"])
     assert f"Memory per rank: {plan['bytes_per_rank'] / 2**20:.2f} MiB" in log
     assert losses(full.folder / "tight") == pytest.approx(losses(roomy), rel=1e-5)
@@ -314,6 +314,16 @@ def test_counted_bytes_match_the_formula_and_check(full, shard):
         assert counted == pytest.approx(planned, rel=1e-3)
         sent[accumulate] = counted["data"]
     assert (sent[3] == sent[1]) == (shard != "parameters")
+
+
+def test_sequence_parallelism_sends_what_the_formula_and_check_say(full):
+    settings = ["grid.sequence_parallel=true", "run.precision=bf16"]
+    counted, planned = counted_and_planned(full, 1, 4, *settings)
+    c, scales = 2, WIDTH * (2 * ENCODER + 3 * DECODER + 2)
+    sent = ROWS * SOURCE * WIDTH * ((10 * ENCODER + 3) * c + 4) + 8 * scales
+    sent += ROWS * TARGET * (WIDTH * (15 * DECODER + 4) * c + 16 * 4)
+    assert counted["model"] == pytest.approx(sent * 3 / 4, rel=1e-3)
+    assert counted == pytest.approx(planned, rel=1e-3)
 
 
 def test_the_formula_holds_for_a_longer_ring_in_fp32(full):

@@ -1,6 +1,6 @@
 /* cross_attention.c: out = O(softmax(Q(x) K(e)') V(e)), where e is the encoder's output.
  *
- * Each TP rank has some of the heads, and adds its part to e's gradient. That is all-reduced once,
+ * Each TP rank has some of the heads, and adds its part to e's gradient. That is reduced once,
  * after the decoder's last backward. */
 #include "base/memory.h"
 #include "model/layers/attention.h"
@@ -8,9 +8,7 @@
 
 struct cross_attention {
     struct weight *q, *kv, *o;
-    /* For the backward pass. */
-    tensor x;
-    struct attention core;
+    struct attention core; /* For the backward pass. */
 };
 
 static void declare(struct param_table *table) { attention_declare(table, false); }
@@ -36,7 +34,6 @@ static void attend(struct pass *pass, struct layer *layer, tensor x) {
     struct cross_attention *self = layer->state;
     const tensor q = project(pass, linear_of(self->q, x, pass->side), 1);
     const tensor kv = project(pass, linear_of(self->kv, pass->encoder_output, pass->source), 2);
-    self->x = x;
     self->core = attention_of(pass, layer, q, kv, pass->source);
     OP(pass->backend, attend, &self->core);
 }
@@ -45,10 +42,9 @@ static void forward(struct pass *pass, struct layer *layer, tensor out, tensor x
     const struct cross_attention *self = layer->state;
     attend(pass, layer, x);
     linear_forward(pass, linear_of(self->o, self->core.out, pass->side), out);
-    grid_all_reduce(pass->grid, GRID_TP, out);
 }
 
-static void backward(struct pass *pass, struct layer *layer, tensor d_x, tensor d_out) {
+static void backward(struct pass *pass, struct layer *layer, tensor d_x, tensor d_out, tensor x) {
     const struct cross_attention *self = layer->state;
     const struct linear o = linear_of(self->o, self->core.out, pass->side);
     const tensor d_heads = take_like(pass->scratch, self->core.out);
@@ -72,13 +68,7 @@ static void backward(struct pass *pass, struct layer *layer, tensor d_x, tensor 
         d_encoder->is_written = true;
     }
     linear_backward_weight(pass, kv, d_kv);
-
-    const struct linear q = linear_of(self->q, self->x, pass->side);
-    if (layer->needs_input_grad) {
-        linear_backward_input(pass, q, d_x, d_q, false);
-        grid_start_all_reduce(pass->grid, GRID_TP, d_x);
-    }
-    linear_backward_weight(pass, q, d_q); /* Last, to overlap the all-reduce. */
+    linear_backward_sublayer(pass, layer, linear_of(self->q, x, pass->side), d_x, d_q);
 }
 
 static void lay_out_cache(const struct params *params, struct layer *layer, struct arena *arena,
@@ -99,7 +89,6 @@ static void decode(struct pass *pass, struct layer *layer, tensor out, tensor x)
     const tensor q = project(pass, linear_of(self->q, x, pass->side), 1);
     const tensor heads = attend_to_cache(pass, layer, q, (tensor){0}, pass->decoding->cross);
     linear_forward(pass, linear_of(self->o, heads, pass->side), out);
-    grid_all_reduce(pass->grid, GRID_TP, out);
 }
 
 const struct layer_methods cross_attention_layer = {

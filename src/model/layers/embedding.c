@@ -10,7 +10,6 @@ void embedding_forward(struct pass *pass, const struct layer *layer, tensor out)
     const struct range vocab = pass->params->vocab;
     const tensor table = tensor_rows(layer->unit->weights->value, 0, vocab.count);
     OP(pass->backend, embed, out, table, pass->side->ids, (int32_t)vocab.first);
-    grid_all_reduce(pass->grid, GRID_TP, out);
 }
 
 void embedding_backward(struct pass *pass, const struct layer *layer, tensor d_out) {

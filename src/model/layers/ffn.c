@@ -1,7 +1,6 @@
 /* ffn.c: out = OUT(dropout(f(IN(x)))), or with a gate, OUT(dropout(f(GATE(x)) * UP(x))).
  *
- * Each TP rank has a shard of d_ff, so the forward pass ends with an all-reduce of `out`, and the
- * backward pass with one of d_x. */
+ * Each TP rank has a shard of d_ff, and so a part of `out` and of d_x. */
 #include "model/layers/ffn.h"
 
 #include "base/memory.h"
@@ -10,7 +9,7 @@
 struct ffn {
     struct ffn_weights weights;
     /* For the backward pass. */
-    struct linear in, out;
+    struct linear out;
     struct hidden_layer activation;
 };
 
@@ -64,13 +63,19 @@ tensor ffn_activation_backward(struct pass *pass, const struct hidden_layer *act
     return d_input;
 }
 
+static struct linear in_of(const struct pass *pass, const struct layer *layer, tensor x) {
+    const struct ffn *self = layer->state;
+    struct linear in = linear_of(self->weights.in, x, pass->side);
+    in.y_exponent = layer->scale_exponent;
+    return in;
+}
+
 static void activate(struct pass *pass, struct layer *layer, tensor x) {
     struct ffn *self = layer->state;
     self->activation = ffn_hidden_layer(pass, layer, x.rows);
-    self->in = linear_of(self->weights.in, x, pass->side);
     self->out = linear_of(self->weights.out, self->activation.hidden, pass->side);
-    self->in.y_exponent = self->out.x_exponent = layer->scale_exponent;
-    linear_forward(pass, self->in, self->activation.input);
+    self->out.x_exponent = layer->scale_exponent;
+    linear_forward(pass, in_of(pass, layer, x), self->activation.input);
     OP(pass->backend, activate, &self->activation);
 }
 
@@ -78,20 +83,15 @@ static void forward(struct pass *pass, struct layer *layer, tensor out, tensor x
     const struct ffn *self = layer->state;
     activate(pass, layer, x);
     linear_forward(pass, self->out, out);
-    grid_all_reduce(pass->grid, GRID_TP, out);
 }
 
-static void backward(struct pass *pass, struct layer *layer, tensor d_x, tensor d_out) {
+static void backward(struct pass *pass, struct layer *layer, tensor d_x, tensor d_out, tensor x) {
     const struct ffn *self = layer->state;
     const tensor d_hidden = take_like(pass->scratch, self->activation.hidden);
     linear_backward_weight(pass, self->out, d_out);
     linear_backward_input(pass, self->out, d_hidden, d_out, false);
     const tensor d_input = ffn_activation_backward(pass, &self->activation, d_hidden);
-    if (layer->needs_input_grad) {
-        linear_backward_input(pass, self->in, d_x, d_input, false);
-        grid_start_all_reduce(pass->grid, GRID_TP, d_x);
-    }
-    linear_backward_weight(pass, self->in, d_input); /* Last, to overlap the all-reduce. */
+    linear_backward_sublayer(pass, layer, in_of(pass, layer, x), d_x, d_input);
 }
 
 const struct layer_methods ffn_layer = {

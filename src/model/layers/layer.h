@@ -70,6 +70,7 @@ struct pass {
     const struct side *side;              /* The stack's tokens: sources or targets. */
     int32_t rows;                         /* Of the side, without its padding row. */
     enum dtype output_type;               /* Of a sublayer. */
+    bool is_sequence_parallel;            /* See tensor_parallel.h. */
     struct position_bias bias;
     int64_t dropped_tokens; /* That found their expert full. */
 
@@ -106,13 +107,15 @@ struct layer_methods {
     /* Returns the layer's state, as one block to free. */
     void *(*create)(const struct params *params, const struct layer *layer);
 
-    /* x is the normed residual, [tokens, d_model]. x and `out` are the same on all TP ranks. */
+    /* x is the normed residual, [tokens, d_model], the same on all TP ranks. It lasts only until
+     * the layer returns. `out` is this TP rank's part of a sum, which the stack reduces. */
     void (*forward)(struct pass *pass, struct layer *layer, tensor out, tensor x);
     /* The part of `forward` whose results `backward` reads. It needs no other rank. */
     void (*recompute)(struct pass *pass, struct layer *layer, tensor x);
     /* Adds to the weights' gradients. If the layer needs_input_grad, it writes d_x, which may be
-     * d_out, and which is complete after grid_wait_collectives. */
-    void (*backward)(struct pass *pass, struct layer *layer, tensor d_x, tensor d_out);
+     * d_out, and calls tp_start_reduce on it. x is complete after tp_wait_gather, and only if the
+     * layer's unit trains. */
+    void (*backward)(struct pass *pass, struct layer *layer, tensor d_x, tensor d_out, tensor x);
     /* Like `forward`, for one new token of each query. */
     void (*decode)(struct pass *pass, struct layer *layer, tensor out, tensor x);
 

@@ -7,16 +7,18 @@ extern const struct layer_methods embedding_layer, self_attention_layer, cross_a
 
 /* ---- embedding.c ---- */
 
+/* `out` is this TP rank's part of a sum. */
 void embedding_forward(struct pass *pass, const struct layer *layer, tensor out);
 void embedding_backward(struct pass *pass, const struct layer *layer, tensor d_out);
 
 /* ---- norm.c: an RMSNorm, fused with the residual add before it ---- */
 
 void norm_declare(struct param_table *table);
-/* residual = previous + dropout(added). Returns its norm. `previous` is empty at first. */
-tensor norm_forward(struct pass *pass, struct layer *layer, tensor residual, tensor previous,
-                    tensor added);
-tensor norm_recompute(struct pass *pass, struct layer *layer);
+/* residual = previous + dropout(added), and `normed` is its norm. `previous` is empty at first.
+ * The tensors of these three functions have only the rank's own rows; see tensor_parallel.h. */
+void norm_forward(struct pass *pass, struct layer *layer, tensor normed, tensor residual,
+                  tensor previous, tensor added);
+void norm_recompute(struct pass *pass, struct layer *layer, tensor normed);
 /* Adds to d_residual, and writes d_added, which may be d_normed. A frozen scale's gradient goes to
  * `unused`. */
 void norm_backward(struct pass *pass, const struct layer *layer, tensor d_added, tensor d_residual,
@@ -25,7 +27,7 @@ void norm_backward(struct pass *pass, const struct layer *layer, tensor d_added,
 /* ---- lm_head.c ---- */
 
 /* Fills `losses`, [tokens, LOSS_COUNT]. In training it also adds to the head's gradient, and if
- * the layer needs_input_grad, writes d_x. */
+ * the layer needs_input_grad, writes this TP rank's part of d_x. */
 void lm_head_loss(struct pass *pass, const struct layer *layer, tensor losses, tensor d_x, tensor x,
                   const int32_t *labels);
 /* A part of the vocabulary's logits for each token, and every TP rank's summary of its part. */

@@ -1,5 +1,7 @@
 #include "model/layers/linear.h"
 
+#include "model/layers/tensor_parallel.h"
+
 #include <math.h>
 
 /* Fused weights that differ in being frozen each have their own columns of y. */
@@ -34,4 +36,12 @@ void linear_backward_weight(struct pass *pass, struct linear linear, tensor d_y)
             add_to_grad(pass, w, tensor_cols(d_y, column, w->value.rows), linear.x,
                         ldexp(linear.factor, linear.x_exponent));
     if (pass->params->adapter_rank) lora_backward_weight(pass, linear, d_y);
+}
+
+void linear_backward_sublayer(struct pass *pass, const struct layer *layer, struct linear linear,
+                              tensor d_x, tensor d_y) {
+    if (layer->needs_input_grad) linear_backward_input(pass, linear, d_x, d_y, false);
+    tp_wait_gather(pass);
+    if (layer->needs_input_grad) tp_start_reduce(pass, d_x);
+    linear_backward_weight(pass, linear, d_y); /* Last, to overlap the reduction. */
 }

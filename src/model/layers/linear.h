@@ -19,6 +19,9 @@ void linear_forward(struct pass *pass, struct linear linear, tensor y);
 void linear_backward_input(struct pass *pass, struct linear linear, tensor d_x, tensor d_y,
                            bool accumulates);
 void linear_backward_weight(struct pass *pass, struct linear linear, tensor d_y);
+/* Both, for the projection of a sublayer's input x, as the last work of its backward. */
+void linear_backward_sublayer(struct pass *pass, const struct layer *layer, struct linear linear,
+                              tensor d_x, tensor d_y);
 
 /* ---- For linear.c and lora.c ---- */
 

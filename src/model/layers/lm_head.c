@@ -80,7 +80,6 @@ void lm_head_loss(struct pass *pass, const struct layer *layer, tensor losses, t
                                   false);
         if (rule) linear_backward_weight(pass, head, loss.d_logits);
     }
-    if (layer->needs_input_grad) grid_all_reduce(pass->grid, GRID_TP, d_x);
 }
 
 const struct layer_methods lm_head_layer = {.declare = declare};

@@ -1,12 +1,13 @@
 /* moe.c: Switch's mixture of experts. A router sends each token to one expert, which is a
  * feed-forward network, and multiplies its output by that expert's probability.
  *
- * Every TP rank routes alike and has a shard of each expert's d_ff, so `out` and d_x are
- * all-reduced as in ffn.c, and the gradients of the gates and of the router are partial. */
+ * Every TP rank routes all tokens alike and has a shard of each expert's d_ff, so `out`, d_x and
+ * the gradients of the gates and of the router are partial. */
 #include "base/memory.h"
 #include "model/layers/ffn.h"
 #include "model/layers/layers.h"
 #include "model/layers/moe_slots.h"
+#include "model/layers/tensor_parallel.h"
 
 struct moe {
     struct weight *router;
@@ -14,7 +15,7 @@ struct moe {
     /* For the backward pass. */
     struct routing routing;
     struct moe_slots slots;
-    tensor x, inputs, outputs; /* The last two have a row for each slot. */
+    tensor outputs; /* A row for each slot. */
     struct hidden_layer activation;
     struct ffn_weights weights[]; /* By expert; slots.of_experts follows them. */
 };
@@ -73,8 +74,8 @@ static void route(struct pass *pass, struct layer *layer, tensor x) {
 }
 
 /* Adds the load-balancing loss and the z-loss to the totals, and the router's part to d_x. */
-static void route_backward(struct pass *pass, const struct layer *layer, tensor d_x,
-                           tensor d_gates) {
+static void route_backward(struct pass *pass, const struct layer *layer, tensor d_x, tensor d_gates,
+                           tensor x) {
     const struct moe *self = layer->state;
     const struct architecture *a = &pass->params->architecture;
     const struct batch *batch = pass->training->batch;
@@ -96,7 +97,7 @@ static void route_backward(struct pass *pass, const struct layer *layer, tensor 
        grads.losses);
 
     const struct linear router =
-        linear_of(self->router, jittered(pass, layer, self->x), pass->side);
+        linear_of(self->router, layer->unit->trains ? jittered(pass, layer, x) : x, pass->side);
     const tensor d_input = take_like(pass->scratch, d_x);
     linear_backward_weight(pass, router, grads.d_logits);
     linear_backward_input(pass, router, d_input, grads.d_logits, false);
@@ -118,8 +119,8 @@ static struct linear expert_linear(const struct moe *self, int expert, struct we
     return (struct linear){weight, rows_of(self, expert, by_slot), tokens, .factor = 1};
 }
 
-static struct linear in_of(const struct moe *self, int expert) {
-    struct linear in = expert_linear(self, expert, self->weights[expert].in, self->inputs);
+static struct linear in_of(const struct moe *self, int expert, tensor inputs) {
+    struct linear in = expert_linear(self, expert, self->weights[expert].in, inputs);
     in.y_exponent = self->activation.scale_exponent;
     return in;
 }
@@ -135,14 +136,13 @@ static struct linear out_of(const struct moe *self, int expert) {
  * index, to the slots and back, is what the op `embed` does. */
 static void run_experts(struct pass *pass, struct layer *layer, tensor x) {
     struct moe *self = layer->state;
-    self->x = x;
-    self->inputs = take(pass->activations, x.type, self->slots.count, x.cols);
+    const tensor inputs = take(pass->scratch, x.type, self->slots.count, x.cols);
     self->outputs = take(pass->activations, pass->output_type, self->slots.count, x.cols);
     self->activation = ffn_hidden_layer(pass, layer, self->slots.count);
     self->activation.mask.token_indices = self->slots.token_indices;
-    OP(pass->backend, embed, self->inputs, x, self->slots.tokens, 0);
+    OP(pass->backend, embed, inputs, x, self->slots.tokens, 0);
     for (int e = 0; e < self->slots.experts; e++)
-        linear_forward(pass, in_of(self, e), rows_of(self, e, self->activation.input));
+        linear_forward(pass, in_of(self, e, inputs), rows_of(self, e, self->activation.input));
     OP(pass->backend, activate, &self->activation);
     for (int e = 0; e < self->slots.experts; e++)
         linear_forward(pass, out_of(self, e), rows_of(self, e, self->outputs));
@@ -153,13 +153,15 @@ static void forward(struct pass *pass, struct layer *layer, tensor out, tensor x
     route(pass, layer, x);
     run_experts(pass, layer, x);
     OP(pass->backend, combine, out, self->outputs, &self->routing);
-    grid_all_reduce(pass->grid, GRID_TP, out);
 }
 
 /* It always writes d_x, since the router's gradient and losses are made on the way to it. */
-static void backward(struct pass *pass, struct layer *layer, tensor d_x, tensor d_out) {
+static void backward(struct pass *pass, struct layer *layer, tensor d_x, tensor d_out, tensor x) {
     const struct moe *self = layer->state;
-    const tensor d_outputs = take_like(pass->scratch, self->inputs), d_inputs = d_outputs;
+    /* One buffer serves these three in turn. Picking the inputs again is cheaper than keeping them.
+     */
+    const tensor d_outputs = take(pass->scratch, x.type, self->slots.count, x.cols);
+    const tensor d_inputs = d_outputs, inputs = d_outputs;
     const tensor d_gates = take(pass->scratch, pass->backend->accum, self->slots.count, 1);
     const tensor d_hidden = take_like(pass->scratch, self->activation.hidden);
     OP(pass->backend, combine_backward, d_outputs, d_gates, d_out, self->outputs, &self->routing);
@@ -170,13 +172,16 @@ static void backward(struct pass *pass, struct layer *layer, tensor d_x, tensor 
     }
     const tensor d_projected = ffn_activation_backward(pass, &self->activation, d_hidden);
     for (int e = 0; e < self->slots.experts; e++)
-        linear_backward_input(pass, in_of(self, e), rows_of(self, e, d_inputs),
+        linear_backward_input(pass, in_of(self, e, inputs), rows_of(self, e, d_inputs),
                               rows_of(self, e, d_projected), false);
     OP(pass->backend, embed, d_x, d_inputs, self->slots.of_tokens, 0);
-    route_backward(pass, layer, d_x, d_gates);
-    grid_start_all_reduce(pass->grid, GRID_TP, d_x);
-    for (int e = 0; e < self->slots.experts; e++) /* Last, to overlap the all-reduce. */
-        linear_backward_weight(pass, in_of(self, e), rows_of(self, e, d_projected));
+    tp_wait_gather(pass);
+    route_backward(pass, layer, d_x, d_gates, x);
+    tp_start_reduce(pass, d_x);
+    if (!layer->unit->trains) return;
+    OP(pass->backend, embed, inputs, x, self->slots.tokens, 0);
+    for (int e = 0; e < self->slots.experts; e++) /* Last, to overlap the reduction. */
+        linear_backward_weight(pass, in_of(self, e, inputs), rows_of(self, e, d_projected));
 }
 
 const struct layer_methods moe_layer = {

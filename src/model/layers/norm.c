@@ -1,30 +1,29 @@
 /* norm.c: RMSNorm. One op adds the last sublayer's output to the residual, and norms the sum. */
 #include "model/layers/layers.h"
+#include "model/layers/tensor_parallel.h"
 
 void norm_declare(struct param_table *table) {
     table_add(table, (struct param_spec){PART_NORM, DIM_ONE, DIM_MODEL, USED_AS_SCALARS,
                                          .init = {INIT_CONSTANT, 1}});
 }
 
-tensor norm_forward(struct pass *pass, struct layer *layer, tensor residual, tensor previous,
-                    tensor added) {
+void norm_forward(struct pass *pass, struct layer *layer, tensor normed, tensor residual,
+                  tensor previous, tensor added) {
     layer->norm = (struct residual_norm){
+        .normed = normed,
         .residual = residual,
         .previous = previous,
         .sublayer_out = added,
         .scale = unit_weight(layer->unit, PART_NORM, NO_EXPERT)->value,
         .epsilon = pass->params->architecture.norm_epsilon,
-        .mask = dropout_mask(pass, layer, BEFORE_NORM),
+        .mask = tp_own_mask(pass, layer, BEFORE_NORM),
     };
     layer->norm.inverse_rms = take(pass->activations, residual.type, residual.rows, 1);
-    layer->norm.normed =
-        take(pass->activations, pass->backend->compute, residual.rows, residual.cols);
     OP(pass->backend, residual_norm, &layer->norm);
-    return layer->norm.normed;
 }
 
-tensor norm_recompute(struct pass *pass, struct layer *layer) {
-    return norm_forward(pass, layer, layer->norm.residual, layer->norm.residual, (tensor){0});
+void norm_recompute(struct pass *pass, struct layer *layer, tensor normed) {
+    norm_forward(pass, layer, normed, layer->norm.residual, layer->norm.residual, (tensor){0});
 }
 
 void norm_backward(struct pass *pass, const struct layer *layer, tensor d_added, tensor d_residual,

@@ -1,7 +1,7 @@
 /* self_attention.c: out = O(softmax(Q(x) K(x)' + position bias) V(x)).
  *
- * Tensor parallel as in Megatron: each TP rank has some of the heads, so the forward pass ends with
- * an all-reduce of `out`, and the backward pass with one of d_x. */
+ * Tensor parallel as in Megatron: each TP rank has some of the heads, and so a part of `out` and
+ * of d_x. */
 #include "base/memory.h"
 #include "model/layers/attention.h"
 #include "model/layers/layers.h"
@@ -10,9 +10,7 @@
 struct self_attention {
     struct weight *qkv, *o;
     struct weight *bias_table; /* NULL in a layer that shares an earlier one's. */
-    /* For the backward pass. */
-    tensor x;
-    struct attention core;
+    struct attention core;     /* For the backward pass. */
 };
 
 static void declare(struct param_table *table) {
@@ -43,7 +41,6 @@ static tensor keys_and_values(tensor qkv) {
 static void attend(struct pass *pass, struct layer *layer, tensor x) {
     struct self_attention *self = layer->state;
     const tensor qkv = project(pass, self, x);
-    self->x = x;
     self->core =
         attention_of(pass, layer, attention_part(pass, qkv, 0), keys_and_values(qkv), pass->side);
     self->core.bias = position_bias_forward(pass, self->bias_table);
@@ -55,10 +52,9 @@ static void forward(struct pass *pass, struct layer *layer, tensor out, tensor x
     const struct self_attention *self = layer->state;
     attend(pass, layer, x);
     linear_forward(pass, linear_of(self->o, self->core.out, pass->side), out);
-    grid_all_reduce(pass->grid, GRID_TP, out);
 }
 
-static void backward(struct pass *pass, struct layer *layer, tensor d_x, tensor d_out) {
+static void backward(struct pass *pass, struct layer *layer, tensor d_x, tensor d_out, tensor x) {
     const struct self_attention *self = layer->state;
     const struct linear o = linear_of(self->o, self->core.out, pass->side);
     const tensor d_heads = take_like(pass->scratch, self->core.out);
@@ -77,12 +73,7 @@ static void backward(struct pass *pass, struct layer *layer, tensor d_x, tensor 
     position_bias_forward(pass, self->bias_table);
     OP(pass->backend, attend_backward, &grads, &self->core);
 
-    const struct linear qkv = linear_of(self->qkv, self->x, pass->side);
-    if (layer->needs_input_grad) {
-        linear_backward_input(pass, qkv, d_x, d_qkv, false);
-        grid_start_all_reduce(pass->grid, GRID_TP, d_x);
-    }
-    linear_backward_weight(pass, qkv, d_qkv); /* Last, to overlap the all-reduce. */
+    linear_backward_sublayer(pass, layer, linear_of(self->qkv, x, pass->side), d_x, d_qkv);
     if (self->bias_table) position_bias_backward(pass, layer, self->bias_table);
 }
 
@@ -100,7 +91,6 @@ static void decode(struct pass *pass, struct layer *layer, tensor out, tensor x)
     const tensor heads =
         attend_to_cache(pass, layer, attention_part(pass, qkv, 0), bias, pass->decoding->self);
     linear_forward(pass, linear_of(self->o, heads, pass->side), out);
-    grid_all_reduce(pass->grid, GRID_TP, out);
 }
 
 const struct layer_methods self_attention_layer = {
