@@ -9,15 +9,16 @@ static utf8proc_ssize_t decode(int32_t *code, const char *text, size_t size) {
     return *code < 0x80 ? 1 : utf8proc_iterate((const uint8_t *)text, (utf8proc_ssize_t)size, code);
 }
 
-bool utf8_is_valid(const char *text, size_t size) {
-    for (size_t at = 0; at < size;) {
-        int32_t code;
-        const utf8proc_ssize_t length = decode(&code, text + at, size - at);
-        if (length < 0) return false;
+size_t utf8_valid_size(const char *text, size_t size) {
+    if (utf8_is_ascii(text, size)) return size;
+    size_t at = 0;
+    int32_t code;
+    for (utf8proc_ssize_t length; at < size && (length = decode(&code, text + at, size - at)) > 0;)
         at += (size_t)length;
-    }
-    return true;
+    return at;
 }
+
+bool utf8_is_valid(const char *text, size_t size) { return utf8_valid_size(text, size) == size; }
 
 bool utf8_is_ascii(const char *text, size_t size) {
     unsigned char all = 0;

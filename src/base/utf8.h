@@ -5,6 +5,8 @@
 #include <stdint.h>
 
 bool utf8_is_valid(const char *text, size_t size);
+/* The bytes before the first that is not UTF-8. */
+size_t utf8_valid_size(const char *text, size_t size);
 bool utf8_is_ascii(const char *text, size_t size);
 /* Returns the character at `*text` and moves past it. A byte that is not UTF-8 gives U+FFFD. */
 int32_t utf8_take(const char **text);

@@ -88,7 +88,8 @@ static status open_model(struct findings *findings, struct inputs *run) {
 /* A file that only evaluates or predicts names no training data. */
 static bool allow_no_training(struct settings *settings) {
     const struct settings *first = settings_task(settings, 0).settings;
-    if (first->data.train.count || (!first->data.validation.count && !settings->predict.input))
+    if (first->data.train.paths.count ||
+        (!settings_name_validation(&first->data) && !settings->predict.input))
         return false;
     log_info("There is no data.train, so this input is for eval, predict and score.");
     settings->train.steps = 0;
@@ -103,9 +104,9 @@ static status open_and_describe_data(struct inputs *run) {
 }
 
 /* An input that also trains or evaluates may name a file to predict that comes later. */
-static status check_prediction(struct inputs *run, bool trains) {
+static status check_prediction(struct inputs *run, bool trains, int ranks, int64_t *bytes) {
     if (!run->settings->predict.input) return OK;
-    const status checked = predict_check(run->grid, run->settings);
+    const status checked = predict_check(run->grid, run->settings, ranks, bytes);
     if (!trains && !mixture_has_validation(&run->data)) return checked;
     if (checked.code != STATUS_OK) log_warning("`t5mpi predict` would fail: %s", checked.message);
     return OK;
@@ -145,7 +146,10 @@ static status check(struct findings *findings, struct inputs *run) {
     finetune_log(&run->model);
     const bool trains = !allow_no_training(settings);
     TRY(open_and_describe_data(run));
-    TRY(check_prediction(run, trains));
+    TRY(check_prediction(run, trains, problem->machine.ranks, &findings->predicted_bytes));
+    for (size_t i = 0; i < run->data.count; i++)
+        findings->validation_bytes +=
+            validation_bytes(&run->data.tasks[i].validation, settings->decode.max_tokens);
     problem->requirements = requirements_of(run, trains);
     findings->train_rows = run->data.rows;
     findings->steps = order_total_steps(&run->order, &settings->train);

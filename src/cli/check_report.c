@@ -57,6 +57,7 @@ static struct resources resources_of(const struct findings *findings) {
         .node_ranks = machine.node_ranks,
         .rank_cpus = settings->run.threads == SETTING_UNSET ? SBATCH_USUAL_CPUS : threads,
         .on_gpus = is_on_gpus(findings),
+        .data_bytes = max_of(findings->validation_bytes, findings->predicted_bytes),
         .time_limit = settings->run.time_limit.seconds,
     };
     if (resources.on_gpus)

@@ -7,7 +7,8 @@ struct findings {
     struct problem problem;
     struct plan plan;
     int64_t parameters, trainable, train_rows, steps;
-    const struct arguments *arguments; /* The job gets the same input and overrides. */
+    int64_t validation_bytes, predicted_bytes; /* Of host memory, on each rank. */
+    const struct arguments *arguments;         /* The job gets the same input and overrides. */
     struct string_list warnings;
 };
 

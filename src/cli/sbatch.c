@@ -27,7 +27,7 @@ static void append_memory(struct buffer *line, struct resources resources) {
         resources.on_gpus
             ? GPU_RANK_MIB
             : divide_up(resources.tensor_bytes * 100 / HOST_MEMORY_PERCENT, MIB) + LIBRARY_MIB;
-    const int64_t mib = resources.node_ranks * rank_mib;
+    const int64_t mib = resources.node_ranks * (rank_mib + resources.data_bytes / MIB);
     buffer_printf(line, " --mem=%" PRId64 "%s", mib % 1024 ? mib : mib / 1024,
                   mib % 1024 ? "M" : "G");
 }

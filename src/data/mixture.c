@@ -3,16 +3,16 @@
 #include "base/auto.h"
 #include "base/memory.h"
 #include "base/random.h"
-#include "data/rows/rows.h"
 
 #include <math.h>
 #include <stdlib.h>
+#include <string.h>
 #include <xxhash.h>
 
 static status open_training(struct task *task, struct cache_request request) {
     const struct data_settings *data = task->data;
     const struct tokenizer *tokenizer = task->objective.tokenizer;
-    if (!data->train.count)
+    if (!data->train.paths.count)
         return settings_refuse(data, "data.train",
                                "no training data is named. Under %s, set train = \"train.csv\", "
                                "with your file's name.",
@@ -22,6 +22,7 @@ static status open_training(struct task *task, struct cache_request request) {
     request.files = &data->train;
     request.place = settings_place(data, "data.train");
     request.format = row_format_of(data);
+    request.format.held_below = task->validation.held_below;
     request.encoding = &encoding;
     TRY(cache_open(&task->cache, &request));
     const struct cache_summary *summary = cache_summary(task->cache);
@@ -29,10 +30,11 @@ static status open_training(struct task *task, struct cache_request request) {
         task->objective.count ? objective_chunks(&task->objective, summary->tokens) : summary->rows;
     if (task->rows > 0) return OK;
     return settings_refuse(data, "data.train", "%s has %s. Point data.train at a file with data.",
-                           data->train.items[0], summary->rows ? "too little text" : "no rows");
+                           data->train.paths.items[0],
+                           summary->rows ? "too little text" : "no rows");
 }
 
-static status open_without_cache(struct task *task, const struct tokenizer *tokenizer) {
+static status open_objective(struct task *task, const struct tokenizer *tokenizer) {
     const struct data_settings *data = task->data;
     AUTO(encoding_free) struct encoding encoding = encoding_of(row_format_of(data), tokenizer);
     const size_t prefix_length = encoding.prefix.count;
@@ -42,9 +44,7 @@ static status open_without_cache(struct task *task, const struct tokenizer *toke
                                "data.source_prefix has %zu tokens, which leaves no room for text. "
                                "Shorten it, or raise data.max_source_tokens.",
                                prefix_length);
-    TRY(objective_open(&task->objective, data, tokenizer));
-    if (!data->validation.count) return OK;
-    return validation_read(&task->validation, data, task->eval, &task->objective);
+    return objective_open(&task->objective, data, tokenizer);
 }
 
 static void share_out(struct mixture *mixture) {
@@ -63,18 +63,47 @@ static void share_out(struct mixture *mixture) {
     for (size_t i = 0; i < mixture->count; i++) mixture->tasks[i].share /= total;
 }
 
+static bool can_truncate(const struct data_settings *data) {
+    return data->objective == OBJECTIVE_SUPERVISED && row_format_of(data).truncate;
+}
+
+static status refuse_truncate(const struct data_settings *data) {
+    return settings_refuse(
+        data, "data.truncate",
+        data->objective == OBJECTIVE_SUPERVISED
+            ? "data.truncate = \"%.100s\" must name a field that is in data.source once, "
+              "as \"context\" is in \"{context} question: {question}\"."
+            : "data.truncate = \"%.100s\" has no effect, since pretraining truncates nothing.",
+        data->truncate);
+}
+
+status mixture_check_truncate(const struct data_settings *data) {
+    bool is_used = !data->truncate || (!data->mixture.count && can_truncate(data));
+    for (size_t i = 0; i < data->mixture.count; i++) {
+        const struct data_settings *own = &data->mixture.items[i].settings->data;
+        const bool is_runs =
+            own->truncate && data->truncate && strcmp(own->truncate, data->truncate) == 0;
+        if (own->truncate && !is_runs && !can_truncate(own)) return refuse_truncate(own);
+        is_used |= is_runs && can_truncate(own);
+    }
+    return is_used ? OK : refuse_truncate(data);
+}
+
 status mixture_open(struct mixture *out, const struct grid *grid, const struct data_settings *data,
                     const struct eval_settings *eval, const struct tokenizer *tokenizer,
                     bool trains) {
     const size_t count = data->mixture.count ? data->mixture.count : 1;
     *out = (struct mixture){data, memory_new(count, sizeof(struct task)), count, 0};
+    TRY(mixture_check_truncate(data));
     for (size_t i = 0; i < count; i++) {
         const struct task_settings *own = data->mixture.count ? &data->mixture.items[i] : NULL;
         out->tasks[i] =
             own ? (struct task){.name = own->name, &own->settings->data, &own->settings->eval}
                 : (struct task){.data = data, eval};
-        TRY(rows_compare_files(grid, &out->tasks[i].data->validation, "data.validation"));
-        TRY(grid_agree_patiently(grid, open_without_cache(&out->tasks[i], tokenizer)));
+        struct task *task = &out->tasks[i];
+        TRY(grid_agree(grid, open_objective(task, tokenizer)));
+        if (settings_name_validation(task->data))
+            TRY(validation_read(&task->validation, grid, task->data, task->eval, &task->objective));
     }
     if (!trains) return OK;
     const struct cache_request request = {

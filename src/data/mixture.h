@@ -27,6 +27,8 @@ struct mixture {
 status mixture_open(struct mixture *out, const struct grid *grid, const struct data_settings *data,
                     const struct eval_settings *eval, const struct tokenizer *tokenizer,
                     bool trains);
+/* Refuses a data.truncate that names no field. Under [data], it need suit only one task. */
+status mixture_check_truncate(const struct data_settings *data);
 /* Accepts a zeroed mixture. */
 void mixture_close(struct mixture *mixture);
 /* See cache_keep. */

@@ -2,12 +2,19 @@
  * Checkpoints rely on exactly these rows. */
 #pragma once
 #include "data/rows/dataset.h"
+#include "io/table/template.h"
 #include "settings/settings.h"
 
 static inline struct row_format row_format_of(const struct data_settings *data) {
     const struct lengths limits = {(int32_t)data->max_source_tokens,
                                    (int32_t)data->max_target_tokens};
-    return (struct row_format){.records = data->records,
+    size_t field; /* A task may inherit a data.truncate that is meant for other tasks. */
+    const bool truncates =
+        data->truncate && pattern_find_field(data->source, data->truncate, &field) == 1;
+    return (struct row_format){.encoding = data->encoding,
+                               .columns = &data->columns,
+                               .truncate = truncates ? data->truncate : NULL,
+                               .records = data->records,
                                .source = data->source,
                                .target = data->target,
                                .source_prefix = data->source_prefix,

@@ -4,10 +4,12 @@
 #include "base/memory.h"
 #include "base/random.h"
 #include "base/tensor.h"
-#include "data/rows/rows.h"
+#include "data/rows/holdout.h"
 
+#include <inttypes.h>
 #include <jansson.h>
 #include <stdlib.h>
+#include <string.h>
 
 struct reader {
     struct validation *validation;
@@ -54,7 +56,7 @@ static status read_pairs(struct reader *reader) {
         for (size_t i = 0; input && i < rows->targets.count; i++)
             string_list_add(&input->references, rows->targets.items[i]);
         dataset_add_texts(&validation->rows, &reader->encoding, &validation->stats,
-                          rows->sources.items[0], rows->targets.items[0]);
+                          rows_source(rows), rows->targets.items[0]);
     }
     return OK;
 }
@@ -94,15 +96,20 @@ static status read_running_text(struct reader *reader) {
         TRY(rows_next(&reader->rows, &more));
         if (!more) break;
         dataset_add_texts(texts, &reader->encoding, &reader->validation->stats,
-                          reader->rows.sources.items[0], NULL);
+                          rows_source(&reader->rows), NULL);
     }
     cut_into_rows(reader, min_of((int64_t)texts->tokens.count, most_tokens));
     return OK;
 }
 
-status validation_read(struct validation *out, const struct data_settings *data,
-                       const struct eval_settings *eval, const struct objective *objective) {
-    *out = (struct validation){0};
+static size_t group_columns(const struct eval_settings *eval, const struct objective *objective) {
+    return objective->count == 0 && eval->group_by ? 1 : 0;
+}
+
+/* From data.validation, unless `held` has rows. */
+static status read_rows(struct validation *out, const struct data_settings *data,
+                        const struct eval_settings *eval, const struct objective *objective,
+                        const struct buffer *held) {
     const bool has_pairs = objective->count == 0;
     struct reader reader = {out, eval, objective,
                             encoding_of(row_format_of(data), objective->tokenizer),
@@ -111,17 +118,77 @@ status validation_read(struct validation *out, const struct data_settings *data,
     reader.encoding.is_running_text = !has_pairs;
     struct row_format format = row_format_of(data);
     format.setting = "data.validation";
-    status read = rows_open(&reader.rows, format, &data->validation, has_pairs, &eval->group_by,
-                            has_pairs && eval->group_by ? 1 : 0);
+    status read = OK;
+    if (held->size)
+        rows_open_saved(&reader.rows, held, group_columns(eval, objective));
+    else
+        read = rows_open(&reader.rows, format, &data->validation, has_pairs, &eval->group_by,
+                         group_columns(eval, objective));
     if (read.code == STATUS_OK) read = has_pairs ? read_pairs(&reader) : read_running_text(&reader);
     rows_close(&reader.rows);
     json_decref(reader.groups);
     encoding_free(&reader.encoding);
     TRY(read);
     if (out->rows.count > 0) return OK;
+    if (held->size)
+        return settings_refuse(data, "data.validation_split",
+                               "data.validation_split holds out too little text. Raise it.");
     return settings_refuse(
         data, "data.validation", "%s has %s. Point data.validation at a file with data.",
-        data->validation.items[0], out->texts.count ? "too little text" : "no rows");
+        data->validation.paths.items[0], out->texts.count ? "too little text" : "no rows");
+}
+
+static status hold_out(struct holdout *out, const struct grid *grid,
+                       const struct data_settings *data, const struct eval_settings *eval,
+                       const struct objective *objective) {
+    if (!data->train.paths.count)
+        return settings_refuse(
+            data, "data.validation_split",
+            "data.validation_split takes its rows from data.train, which is not set.");
+    TRY(rows_compare_files(grid, &data->train, "data.train"));
+    TRY(holdout_make(out, grid, data->validation_split, row_format_of(data), &data->train,
+                     objective->count == 0, &eval->group_by, group_columns(eval, objective)));
+    if (out->rows.size) return OK;
+    const bool has_enough = (double)out->all_rows > data->validation_split && out->all_rows > 1;
+    return settings_refuse(
+        data, "data.validation_split",
+        "data.validation_split = %g leaves no row to train on: data.train has %" PRId64 " rows%s.",
+        data->validation_split, out->all_rows,
+        has_enough ? ", all with the same source. Check data.source"
+                   : ". Hold out fewer, or a share such as 0.1");
+}
+
+status validation_read(struct validation *out, const struct grid *grid,
+                       const struct data_settings *data, const struct eval_settings *eval,
+                       const struct objective *objective) {
+    *out = (struct validation){0};
+    AUTO(holdout_free) struct holdout holdout = {0};
+    TRY(data->validation.paths.count
+            ? rows_compare_files(grid, &data->validation, "data.validation")
+            : hold_out(&holdout, grid, data, eval, objective));
+    out->held_below = holdout.below;
+    out->held_bytes = (int64_t)holdout.rows.size;
+    return grid_agree_patiently(grid, read_rows(out, data, eval, objective, &holdout.rows));
+}
+
+int64_t validation_bytes(const struct validation *validation, int64_t decoded_tokens) {
+    enum {
+        ROW_BYTES = 64,   /* Its loss, and the bookkeeping of its batch. */
+        TEXT_BYTES = 256, /* Of the allocator and of a record, beside the text. */
+        TEXT_COPIES = 4,  /* A text is here and in its record, or is gathered; buffers double. */
+        TOKEN_BYTES = 8,  /* Of a prediction's text. */
+    };
+    int64_t bytes =
+        (int64_t)(dataset_bytes(&validation->rows) + dataset_bytes(&validation->texts)) +
+        validation->rows.count * ROW_BYTES;
+    for (size_t i = 0; i < validation->input_count; i++) {
+        const struct eval_input *input = &validation->inputs[i];
+        int64_t text = (int64_t)strlen(input->source) + decoded_tokens * TOKEN_BYTES + TEXT_BYTES;
+        for (size_t j = 0; j < input->references.count; j++)
+            text += (int64_t)strlen(input->references.items[j]);
+        bytes += text * TEXT_COPIES;
+    }
+    return bytes + validation->held_bytes * TEXT_COPIES;
 }
 
 void validation_free(struct validation *validation) {

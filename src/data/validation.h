@@ -1,6 +1,7 @@
 /* validation.h: one task's validation rows, in host memory. */
 #pragma once
 #include "data/objective.h"
+#include "grid/grid.h"
 
 /* What is decoded in an evaluation: one row, or the rows that agree in eval.group_by. */
 struct eval_input {
@@ -15,10 +16,16 @@ struct validation {
     struct stats stats;
     struct eval_input *inputs; /* Only when a metric needs predictions. */
     size_t input_count, input_capacity;
+    uint64_t held_below; /* For the training rows' row_format. */
+    int64_t held_bytes;  /* Of the held-out texts, which were in memory while they were read. */
 };
 
-/* Reads and tokenizes data.validation as [eval] asks. A pretraining objective's noise is the same
- * in every evaluation and every run. Free `out` whether or not this fails. */
-status validation_read(struct validation *out, const struct data_settings *data,
-                       const struct eval_settings *eval, const struct objective *objective);
+/* Reads and tokenizes data.validation, or what data.validation_split holds out, as [eval] asks. A
+ * pretraining objective's noise is the same in every evaluation and every run. Collective over all
+ * ranks. Free `out` whether or not this fails. */
+status validation_read(struct validation *out, const struct grid *grid,
+                       const struct data_settings *data, const struct eval_settings *eval,
+                       const struct objective *objective);
 void validation_free(struct validation *validation);
+/* The host memory that the rows and an evaluation of them take on a rank, at most. */
+int64_t validation_bytes(const struct validation *validation, int64_t decoded_tokens);

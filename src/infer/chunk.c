@@ -6,10 +6,16 @@
 
 #include <string.h>
 
+/* Then every record of `score` lists its row's targets. */
+static bool has_several_targets(const struct settings *settings) {
+    return strstr(settings->data.target, "[]") != NULL;
+}
+
 status chunk_check_settings(const struct settings *settings, bool scores) {
     static const char *const predicted[] = {"row",       "log_probability", "tokens", "prediction",
                                             "truncated", "candidates",      NULL};
-    static const char *const scored[] = {"row", "log_probability", "tokens", NULL};
+    static const char *const scored[] = {"row",       "log_probability", "tokens",
+                                         "truncated", "candidates",      NULL};
     enum records_format format;
     TRY(status_within(records_format_of(&format, settings->predict.output), "%s: predict.output",
                       settings_place(settings, "predict.output")));
@@ -20,7 +26,8 @@ status chunk_check_settings(const struct settings *settings, bool scores) {
                                    "record. Rename that column, or leave it out.",
                                    *own);
     const bool needs_fields =
-        settings->predict.keep.count || (!scores && settings->decode.candidates > 1);
+        settings->predict.keep.count ||
+        (scores ? has_several_targets(settings) : settings->decode.candidates > 1);
     if (format != RECORDS_TEXT || !needs_fields) return OK;
     return settings_refuse(settings, "predict.output",
                            "a .txt file holds one text a row, so no kept columns and no further "
@@ -34,22 +41,55 @@ static void keep(struct string_list *kept, const struct string_list *values) {
     string_list_add(kept, list.bytes ? list.bytes : values->items[0]);
 }
 
+static int64_t bytes_of(const struct string_list *texts) {
+    size_t bytes = 0;
+    for (size_t i = 0; i < texts->count; i++) bytes += strlen(texts->items[i]);
+    return (int64_t)bytes;
+}
+
+int64_t chunk_row_bytes(const struct settings *settings, const struct rows *rows) {
+    enum { COPIES = 4, TOKEN_BYTES = 8 }; /* A text is kept, and again in a buffer that grows. */
+    int64_t text = settings->decode.candidates * settings->decode.max_tokens * TOKEN_BYTES;
+    for (size_t i = 0; i < rows->column_count; i++) text += bytes_of(&rows->columns[i]);
+    return COPIES * text + settings->data.max_source_tokens * TOKEN_BYTES;
+}
+
+static void add_targets(struct chunk *chunk, const struct rows *rows,
+                        const struct encoding *encoding) {
+    for (size_t i = 0; i < rows->targets.count; i++) {
+        const size_t index = (size_t)chunk->dataset.count;
+        const int64_t truncated = stats_truncated(&chunk->stats, STATS_TARGET);
+        dataset_add_texts(&chunk->dataset, encoding, &chunk->stats, rows_source(rows),
+                          rows->targets.items[i]);
+        chunk->targets = memory_reserve(chunk->targets, &chunk->target_capacity, index + 1,
+                                        sizeof *chunk->targets);
+        chunk->targets[index] =
+            (struct chunk_target){string_copy(rows->targets.items[i]), chunk->row_count,
+                                  stats_truncated(&chunk->stats, STATS_TARGET) > truncated};
+    }
+}
+
 status chunk_read(struct chunk *chunk, const struct settings *settings, struct rows *rows,
                   const struct encoding *encoding, int64_t first_row, int64_t most) {
     *chunk = (struct chunk){.settings = settings, .first_row = first_row};
-    for (bool more; chunk->dataset.count < most;) {
+    for (bool more; chunk->row_count < most; chunk->row_count++) {
         TRY(rows_next(rows, &more));
         if (!more)
             return fail(STATUS_IO, "%s has become shorter while it was being read.",
                         settings->predict.input);
-        dataset_add_texts(&chunk->dataset, encoding, &chunk->stats, rows->sources.items[0],
-                          rows->has_targets ? rows->targets.items[0] : NULL);
+        if (rows->has_targets)
+            add_targets(chunk, rows, encoding);
+        else
+            dataset_add_texts(&chunk->dataset, encoding, &chunk->stats, rows_source(rows), NULL);
         for (size_t i = 0; i < rows->column_count; i++) keep(&chunk->kept, &rows->columns[i]);
     }
     return OK;
 }
 
 void chunk_free(struct chunk *chunk) {
+    for (int64_t i = 0; chunk->targets && i < chunk->dataset.count; i++)
+        free(chunk->targets[i].text);
+    free(chunk->targets);
     dataset_free(&chunk->dataset);
     stats_free(&chunk->stats);
     string_list_free(&chunk->kept);
@@ -118,19 +158,44 @@ status chunk_predict(struct chunk *chunk, struct session *session, struct stoppi
     return decoded;
 }
 
+enum { SCORE_FIELDS = 3 };
+
+static void score_fields(struct field *fields, const struct chunk *chunk, const double *losses,
+                         int64_t index) {
+    fields[0] = (struct field){"log_probability", FIELD_REAL, .real = -losses[index]};
+    fields[1] = (struct field){"tokens", FIELD_INTEGER,
+                               .integer = dataset_row(&chunk->dataset, index).target_length};
+    fields[2] = (struct field){"truncated", FIELD_BOOL, .integer = chunk->targets[index].truncated};
+}
+
+/* Adds the record of the row whose first target is number `first`, and returns the next row's. */
+static int64_t add_scores(struct chunk *chunk, const double *losses, int64_t first) {
+    const int64_t row = chunk->targets[first].row;
+    struct field fields[SCORE_FIELDS + 1];
+    AUTO(buffer_free) struct buffer list = {0};
+    int64_t end = first;
+    for (; end < chunk->dataset.count && chunk->targets[end].row == row; end++) {
+        fields[0] = (struct field){"target", FIELD_TEXT, .text = chunk->targets[end].text};
+        score_fields(fields + 1, chunk, losses, end);
+        buffer_printf(&list, end > first ? ", " : "[");
+        records_append(&list, RECORDS_JSONL, fields, COUNT_OF(fields));
+        list.size--; /* The line end. */
+    }
+    buffer_printf(&list, "]");
+    score_fields(fields, chunk, losses, first);
+    fields[SCORE_FIELDS] = (struct field){"candidates", FIELD_JSON, .text = list.bytes};
+    add_record(chunk, row, fields, SCORE_FIELDS + has_several_targets(chunk->settings));
+    return end;
+}
+
 status chunk_score(struct chunk *chunk, struct session *session, struct stopping *stopping,
                    int64_t total) {
     const struct dataset *rows = &chunk->dataset;
     AUTO_FREE double *losses = memory_new((size_t)rows->count, sizeof *losses);
     TRY(inference_losses(losses, session, stopping, rows,
                          (struct task_progress){"scoring", chunk->first_row, total}));
-    for (int64_t i = 0; grid_is_leader(session->grid) && i < rows->count; i++) {
-        const struct field fields[] = {
-            {"log_probability", FIELD_REAL, .real = -losses[i]},
-            {"tokens", FIELD_INTEGER, .integer = dataset_row(rows, i).target_length},
-        };
-        add_record(chunk, i, fields, COUNT_OF(fields));
-    }
+    for (int64_t i = 0; grid_is_leader(session->grid) && i < rows->count;)
+        i = add_scores(chunk, losses, i);
     chunk->truncated = stats_truncated(&chunk->stats, STATS_TARGET);
     return OK;
 }

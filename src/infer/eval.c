@@ -20,7 +20,7 @@ struct job {
 
 static bool names_validation(const struct settings *settings) {
     for (size_t i = 0; i < settings_task_count(settings); i++)
-        if (settings_task(settings, i).settings->data.validation.count) return true;
+        if (settings_name_validation(&settings_task(settings, i).settings->data)) return true;
     return false;
 }
 
@@ -30,7 +30,7 @@ static status prepare(struct job *job, const char *weights) {
         return settings_refuse(
             settings, "data.validation",
             "there is no data.validation to evaluate on. Under [data], set validation = "
-            "\"dev.csv\", with your file's name.");
+            "\"dev.csv\", with your file's name, or validation_split = 0.1.");
     TRY(selection_open(&job->selection, job->grid, settings, weights));
     TRY(mixture_open(&job->data, job->grid, &settings->data, &settings->eval,
                      job->selection.model.tokenizer, false));

@@ -98,7 +98,8 @@ static status decode_chunk(struct evaluator *e, int64_t first, int64_t count) {
 
 static status add_text_metrics(struct evaluator *e) {
     const int64_t inputs = (int64_t)e->validation->input_count;
-    const int64_t chunk = inference_chunk_rows(e->session);
+    const int64_t chunk =
+        inference_chunk_rows(e->session->settings, grid_size(e->session->grid, GRID_DP));
     for (int64_t first = 0; first < inputs; first += chunk)
         TRY(decode_chunk(e, first, min_of(chunk, inputs - first)));
     if (e->truncated)

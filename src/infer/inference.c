@@ -11,9 +11,10 @@
 enum { FILLS_PER_CHUNK = 16 };
 
 static void show(struct task_progress progress, int64_t more) {
-    log_progress((double)(progress.done + more) / (double)progress.total,
-                 "%s %" PRId64 "/%" PRId64 " rows", progress.verb, progress.done + more,
-                 progress.total);
+    const int64_t done =
+        min_of(progress.done + more, progress.total); /* A row may be scored often. */
+    log_progress((double)done / (double)progress.total, "%s %" PRId64 "/%" PRId64 " rows",
+                 progress.verb, done, progress.total);
 }
 
 static status evaluate_micro_batch(double *losses, struct session *session,
@@ -148,7 +149,6 @@ void predictions_free(struct prediction *predictions, int64_t count) {
     free(predictions);
 }
 
-int64_t inference_chunk_rows(const struct session *session) {
-    return FILLS_PER_CHUNK * session->settings->decode.batch_size *
-           grid_size(session->grid, GRID_DP);
+int64_t inference_chunk_rows(const struct settings *settings, int dp_size) {
+    return FILLS_PER_CHUNK * settings->decode.batch_size * dp_size;
 }

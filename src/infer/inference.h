@@ -38,4 +38,4 @@ status inference_decode(struct prediction *predictions, struct session *session,
                         struct task_progress progress);
 void predictions_free(struct prediction *predictions, int64_t count);
 /* How many rows to decode in one call: enough to keep continuous batching busy on every DP rank. */
-int64_t inference_chunk_rows(const struct session *session);
+int64_t inference_chunk_rows(const struct settings *settings, int dp_size);

@@ -5,9 +5,10 @@
 #include "base/files.h"
 #include "base/log.h"
 #include "base/stop.h"
-#include "data/objective.h"
+#include "data/mixture.h"
 #include "infer/chunk.h"
 #include "infer/partial_output.h"
+#include "io/table/listing.h"
 #include "job/state.h"
 #include "weights/selection.h"
 
@@ -19,11 +20,13 @@ struct job {
     struct grid *grid;
     struct settings *settings;
     bool scores;
-    struct string_list files;
+    struct data_files files;
     struct rows rows;
     struct encoding encoding;
     struct stats stats; /* Of this job's rows. */
     int64_t total, done;
+    int64_t targets;
+    int64_t row_bytes, all_bytes; /* chunk_row_bytes of the largest row, and of all. */
     struct selection selection;
     struct session session;
     struct stopping stopping;
@@ -43,6 +46,7 @@ static status open_input(struct job *job) {
     rows_close(&job->rows);
     struct row_format format = row_format_of(&job->settings->data);
     format.setting = "predict.input";
+    format.keeps_blank_rows = true;
     return rows_open(&job->rows, format, &job->files, job->scores, keep->items, keep->count);
 }
 
@@ -56,6 +60,10 @@ static status scan_input(struct job *job) {
         if (!more) break;
         hash = hash_texts(hash_texts(hash, &rows->sources), &rows->targets);
         for (size_t i = 0; i < rows->column_count; i++) hash = hash_texts(hash, &rows->columns[i]);
+        job->targets += (int64_t)rows->targets.count;
+        const int64_t bytes = chunk_row_bytes(job->settings, rows);
+        job->row_bytes = max_of(job->row_bytes, bytes);
+        job->all_bytes += bytes;
     }
     job->basis.input = hash;
     if (job->total > 0) return OK;
@@ -70,13 +78,13 @@ static status skip_finished_rows(struct job *job) {
     return OK;
 }
 
-static bool names_file(const struct string_list *patterns, const char *path) {
-    AUTO(string_list_free) struct string_list files = {0};
+static bool names_file(const struct data_files *patterns, const char *path) {
+    AUTO(data_files_free) struct data_files files = {0};
     if (path_exists(path))
-        table_list_files(&files, patterns, NULL); /* Those that are missing are safe. */
+        listing_make(&files, patterns, NULL); /* Those that are missing are safe. */
     AUTO_FREE char *wanted = path_absolute(path);
-    for (size_t i = 0; i < files.count; i++) {
-        AUTO_FREE char *file = path_absolute(files.items[i]);
+    for (size_t i = 0; i < files.paths.count; i++) {
+        AUTO_FREE char *file = path_absolute(files.paths.items[i]);
         if (strcmp(file, wanted) == 0) return true;
     }
     return false;
@@ -87,7 +95,7 @@ static status check_files(const struct settings *settings, bool scores) {
         return settings_refuse(settings, "predict.input",
                                "no file to work on is named. Set predict.input, as in "
                                "predict.input=test.csv on the command line.");
-    const struct string_list input = {.items = (char **)&settings->predict.input, .count = 1};
+    const struct data_files input = data_files_of(&settings->predict.input);
     bool is_data = names_file(&input, settings->predict.output);
     for (size_t i = 0; i < settings_task_count(settings); i++) {
         const struct settings *task = settings_task(settings, i).settings;
@@ -123,16 +131,17 @@ static status take_up_partial_output(struct job *job) {
 
 static status check_input(struct job *job) {
     TRY(grid_agree(job->grid, check_files(job->settings, job->scores)));
-    string_list_add(&job->files, job->settings->predict.input);
+    TRY(mixture_check_truncate(&job->settings->data));
+    job->files = data_files_of(&job->settings->predict.input);
     TRY(rows_compare_files(job->grid, &job->files, "predict.input"));
     return grid_agree_patiently(job->grid, scan_input(job));
 }
 
-status predict_check(struct grid *grid, struct settings *settings) {
+status predict_check(struct grid *grid, struct settings *settings, int ranks, int64_t *bytes) {
     struct job job = {.grid = grid, .settings = settings};
     const status result = check_input(&job);
     rows_close(&job.rows);
-    string_list_free(&job.files);
+    *bytes = min_of(job.all_bytes, job.row_bytes * inference_chunk_rows(settings, ranks));
     return result;
 }
 
@@ -147,7 +156,7 @@ static status prepare(struct job *job, const char *weights) {
     const struct lengths longest = job->encoding.limits;
     const struct requirements requirements =
         job->scores
-            ? (struct requirements){.evaluating = plan_batch_of(settings, job->total, longest)}
+            ? (struct requirements){.evaluating = plan_batch_of(settings, job->targets, longest)}
             : (struct requirements){.decoding = longest.source, .decoded_rows = job->total};
     return session_open(&job->session, job->grid, job->settings, &job->selection.model,
                         requirements);
@@ -155,7 +164,8 @@ static status prepare(struct job *job, const char *weights) {
 
 static status process_chunk(struct job *job) {
     const struct tokenizer *tokenizer = job->selection.model.tokenizer;
-    const int64_t count = min_of(inference_chunk_rows(&job->session), job->total - job->done);
+    const int64_t count = min_of(inference_chunk_rows(job->settings, grid_size(job->grid, GRID_DP)),
+                                 job->total - job->done);
     AUTO(chunk_free) struct chunk chunk = {0};
     TRY(grid_agree(job->grid, chunk_read(&chunk, job->settings, &job->rows, &job->encoding,
                                          job->done, count)));
@@ -247,6 +257,5 @@ status predict_run(struct grid *grid, struct settings *settings, const char *wei
     rows_close(&job.rows);
     encoding_free(&job.encoding);
     stats_free(&job.stats);
-    string_list_free(&job.files);
     return result;
 }

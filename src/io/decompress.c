@@ -46,8 +46,12 @@ struct decompressor *decompressor_open(const char *path) {
     uint32_t magic;
     memcpy(&magic, self->block, sizeof magic);
     if (magic == ZSTD_MAGICNUMBER ||
-        (magic & ZSTD_MAGIC_SKIPPABLE_MASK) == ZSTD_MAGIC_SKIPPABLE_START)
+        (magic & ZSTD_MAGIC_SKIPPABLE_MASK) == ZSTD_MAGIC_SKIPPABLE_START) {
         REQUIRE(self->zstd = ZSTD_createDCtx());
+        /* `zstd --long=31` asks for a window of 2 GiB, which the library refuses by default. */
+        ZSTD_DCtx_setParameter(self->zstd, ZSTD_d_windowLogMax,
+                               ZSTD_dParam_getBounds(ZSTD_d_windowLogMax).upperBound);
+    }
     self->is_gzip = memcmp(self->block, "\x1f\x8b", 2) == 0;
     if (self->is_gzip) REQUIRE(inflateInit2(&self->gzip, GZIP_WINDOW) == Z_OK);
     return self;

@@ -1,50 +1,14 @@
 #include "settings/parts.h"
 
 #include "base/auto.h"
+#include "base/charset.h"
 #include "base/files.h"
-#include "base/log.h"
-#include "base/memory.h"
-#include "base/utf8.h"
 
 #include <ctype.h>
-#include <iconv.h>
 #include <stdlib.h>
 #include <string.h>
 
 enum { LARGEST_FILE = 1 << 20, LONGEST_QUOTED_LINE = 120 };
-
-/* The name of a UTF-16 file's encoding, or NULL. With no mark, a first letter has a zero half. */
-static const char *wide_encoding(const struct buffer *text) {
-    if (text->size < 2) return NULL;
-    if (string_starts_with(text->bytes, "\xff\xfe") || text->bytes[1] == 0) return "UTF-16LE";
-    if (string_starts_with(text->bytes, "\xfe\xff") || text->bytes[0] == 0) return "UTF-16BE";
-    return NULL;
-}
-
-static bool convert_to_utf8(struct buffer *text, const char *encoding) {
-    iconv_t converter = iconv_open("UTF-8", encoding);
-    if ((intptr_t)converter == -1) return false;
-    size_t unread = text->size, room = 3 * text->size;
-    char *converted = memory_new(room, 1), *from = text->bytes, *to = converted;
-    const bool whole = iconv(converter, &from, &unread, &to, &room) != (size_t)-1;
-    iconv_close(converter);
-    buffer_clear(text);
-    buffer_append(text, converted, (size_t)(to - converted));
-    free(converted);
-    return whole;
-}
-
-static status decode(struct buffer *text, const char *path) {
-    const char *wide = wide_encoding(text);
-    bool is_text = (!wide || convert_to_utf8(text, wide)) && strlen(text->bytes) == text->size;
-    if (is_text && !utf8_is_valid(text->bytes, text->size)) {
-        is_text = convert_to_utf8(text, "WINDOWS-1252");
-        if (is_text) log_warning("%s is not UTF-8, so it is read as Windows-1252.", path);
-    }
-    if (is_text) return OK;
-    return fail(STATUS_BAD_INPUT, "%s: this is not text. An input file is TOML, saved as UTF-8.",
-                path);
-}
 
 /* Drops byte-order marks and the end mark of DOS, and turns CRLF and CR into LF. */
 static void normalize_lines(char *text) {
@@ -57,6 +21,26 @@ static void normalize_lines(char *text) {
             *text++ = '\n';
     }
     *text = '\0';
+}
+
+static status decode(struct buffer *text, struct buffer bytes, const char *path) {
+    const char *marked = charset_of_mark(bytes.bytes, bytes.size),
+               *name = marked ? marked : "UTF-8";
+    iconv_t converter;
+    if (!charset_open(&converter, name))
+        return fail(STATUS_BAD_INPUT, "%s: this system cannot read %s. Save it as UTF-8.", path,
+                    name);
+    char *rest = (char *)buffer_text(&bytes);
+    const bool is_whole = charset_decode(converter, text, &rest, &bytes.size, true);
+    iconv_close(converter);
+    const bool has_zero = strlen(text->bytes) < text->size;
+    normalize_lines(text->bytes);
+    if (is_whole && !has_zero) return OK;
+    int line = 1;
+    for (const char *at = text->bytes; *at; at++) line += *at == '\n';
+    return fail(STATUS_BAD_INPUT,
+                "%s:%d: this line is not %s text%s. An input file is TOML: save it as UTF-8.", path,
+                line, name, has_zero ? ", since it holds a zero byte, as UTF-16 does" : "");
 }
 
 static bool holds_any(const char *line, const char *const *parts) {
@@ -110,9 +94,8 @@ status document_parse(struct literal *table, const char *text, const char *label
 }
 
 status document_read(struct literal *table, const char *path) {
-    AUTO(buffer_free) struct buffer text = {0};
-    TRY(file_read(&text, path, LARGEST_FILE));
-    TRY(decode(&text, path));
-    normalize_lines(text.bytes);
+    AUTO(buffer_free) struct buffer bytes = {0}, text = {0};
+    TRY(file_read(&bytes, path, LARGEST_FILE));
+    TRY(decode(&text, bytes, path));
     return document_parse(table, text.bytes, path);
 }

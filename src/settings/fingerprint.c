@@ -3,6 +3,7 @@
 
 #include "base/auto.h"
 
+#include <string.h>
 #include <xxhash.h>
 
 uint64_t settings_output_fingerprint(const struct settings *settings, bool scores) {
@@ -14,7 +15,9 @@ uint64_t settings_output_fingerprint(const struct settings *settings, bool score
         value_write(&text, o, option_value(settings, o));
         hash = XXH3_64bits_withSeed(text.bytes, text.size, hash);
     }
-    return hash;
+    const char *truncate =
+        settings->data.truncate; /* Without it, the hash is that of older files. */
+    return truncate ? XXH3_64bits_withSeed(truncate, strlen(truncate), hash) : hash;
 }
 
 uint64_t settings_training_fingerprint(const struct settings *settings) {

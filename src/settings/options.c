@@ -11,7 +11,8 @@
         struct interval: OPTION_INTERVAL, struct string_list: OPTION_STRINGS,             \
         struct integer_list: OPTION_INTEGERS, struct real_pair: OPTION_PAIR,              \
         struct flag: OPTION_FLAG, struct named_paths: OPTION_NAMED_PATHS,                 \
-        struct task_list: OPTION_TASKS, struct byte_size: OPTION_BYTES)
+        struct task_list: OPTION_TASKS, struct byte_size: OPTION_BYTES,                   \
+        struct data_files: OPTION_FILES)
 #define TASK_OPTION(member, rule) OPTION(member, rule), .per_task = true
 #define CHOICES(...) .choices = (const char *const[]){__VA_ARGS__, NULL}
 #define IN_RECORDS .decides = DECIDES_SCORES | DECIDES_PREDICTIONS
@@ -122,6 +123,14 @@ const struct option_spec option_table[] = {
      .help = "The rows to train on. A resume refuses files whose contents differ."},
     {TASK_OPTION(data.validation, FREE), .fallback = "[]", .path = PATH_GLOB,
      .help = "The rows to evaluate on."},
+    {TASK_OPTION(data.validation_split, REFUSED), .max = 1e9,
+     .help = "In place of data.validation: hold this share of data.train out for it or, from 1 up, "
+             "this many rows. Rows with the same source stay on one side."},
+    {TASK_OPTION(data.encoding, FREE), .otherwise = "UTF-8",
+     .help = "The encoding of data files that have no byte order mark, as iconv names it. Excel's "
+             "plain \"CSV\" is \"windows-1252\" in the West."},
+    {TASK_OPTION(data.columns, FREE), .fallback = "[]", .allows_repeats = true,
+     .help = "The names of all columns, in order, for tables that have no header."},
     {TASK_OPTION(data.records, REFUSED),
      .help = "Where the rows are in a nested JSON file, such as \"data[].paragraphs[].qas[]\". "
              "They see their parents' fields."},
@@ -136,6 +145,9 @@ const struct option_spec option_table[] = {
     {TASK_OPTION(data.max_source_tokens, REFUSED), IN_RECORDS, .fallback = "512", .min = 2,
      .max = MOST_TOKENS,
      .help = "A longer source is cut to this many tokens, with the end token."},
+    {TASK_OPTION(data.truncate, REFUSED), .otherwise = "the source's end is cut",
+     .help = "The field of data.source that gives way in a source that is too long, so that the "
+             "rest of the template stays."},
     {TASK_OPTION(data.max_target_tokens, REFUSED), IN_RECORDS, .fallback = "512", .min = 2,
      .max = MOST_TOKENS,
      .help = "A longer target is cut to this many tokens, with the end token."},

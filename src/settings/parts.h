@@ -21,6 +21,7 @@ enum option_type {
     OPTION_INTEGERS,
     OPTION_PAIR,
     OPTION_NAMED_PATHS,
+    OPTION_FILES,
     OPTION_TASKS,
 };
 
@@ -55,6 +56,7 @@ struct option_spec {
     double min, max;            /* A max of 0 is no bound. */
     bool above_min, below_max;  /* The bound itself is not allowed. */
     bool counts_steps_only;     /* An interval that takes no duration. */
+    bool allows_repeats;        /* A list of names keeps those that it has twice. */
     bool per_task;              /* A task of a mixture may set it. */
     enum path_kind path;
     const char *help;
@@ -83,7 +85,7 @@ static inline const void *option_value(const struct settings *settings,
 
 /* ---- document.c: an input file as editors save it, parsed ---- */
 
-/* Reads UTF-8, UTF-16 or Windows-1252, with any line ends. */
+/* Reads UTF-8, or what a byte order mark declares, with any line ends. */
 status document_read(struct literal *table, const char *path);
 /* Parses UTF-8; `label` starts the message. */
 status document_parse(struct literal *table, const char *text, const char *label);
@@ -143,6 +145,8 @@ void provenance_free_tasks(struct task_list *tasks);
 
 /* Called when `key` has been set: drops what earlier layers said that it replaces. */
 status relations_displace(struct settings *settings, const char *key);
+/* True if a task has set what replaces `key`, and so does not inherit it. */
+bool relations_is_displaced(const struct settings *task, const char *key);
 /* Fills in the defaults that follow from other settings, or from the input's name (or NULL). */
 void relations_derive(struct settings *settings, const char *input);
 /* Refuses settings that are each allowed, but not together. */

@@ -72,8 +72,9 @@ status paths_resolve(char **text, enum path_kind kind, const char *folder) {
 status paths_resolve_member(void *member, const struct option_spec *option, const char *folder) {
     if (option->path == PATH_NONE) return OK;
     if (option->type == OPTION_STRING) return paths_resolve(member, option->path, folder);
-    const struct string_list *list =
-        option->type == OPTION_NAMED_PATHS ? &((struct named_paths *)member)->paths : member;
+    const struct string_list *list = option->type == OPTION_NAMED_PATHS
+                                         ? &((struct named_paths *)member)->paths
+                                         : &((struct data_files *)member)->paths;
     for (size_t i = 0; i < list->count; i++)
         TRY(paths_resolve(&list->items[i], option->path, folder));
     return OK;

@@ -1,11 +1,13 @@
 #include "settings/parts.h"
 
 #include "base/auto.h"
+#include "base/charset.h"
 #include "base/environment.h"
 #include "base/files.h"
 #include "base/memory.h"
 
 #include <inttypes.h>
+#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -32,7 +34,31 @@ static const char *rival_of(const char *key) {
     return NULL;
 }
 
+/* Rivals too, but one that is empty or 0 replaces nothing, since settings.toml lists both. */
+static const char *validation_rival(const struct settings *settings, const char *key) {
+    if (strcmp(key, "data.validation") == 0 && settings->data.validation_split > 0)
+        return "data.validation_split";
+    if (strcmp(key, "data.validation_split") == 0 && settings->data.validation.paths.count)
+        return "data.validation";
+    return NULL;
+}
+
+bool relations_is_displaced(const struct settings *task, const char *key) {
+    return validation_rival(task, key) != NULL;
+}
+
+static status displace_validation(struct settings *settings, const char *key) {
+    const char *rival = validation_rival(settings, key);
+    if (!rival || !validation_rival(settings, rival)) return OK;
+    if (layer_of(settings, rival) == layer_of(settings, key))
+        return fail(STATUS_BAD_INPUT, "%s and %s (%s) are both given. Keep one of them.", key,
+                    rival, settings_place(settings, rival));
+    provenance_forget(settings, rival);
+    return OK;
+}
+
 status relations_displace(struct settings *settings, const char *key) {
+    TRY(displace_validation(settings, key));
     const char *rival = rival_of(key);
     if (!rival) return OK;
     const int layer = layer_of(settings, key);
@@ -159,7 +185,7 @@ static status check_best_task(const struct settings *settings) {
     for (const struct task_settings *task = tasks->items; task < tasks->items + tasks->count;
          task++)
         if (strlen(task->name) == length && strncmp(task->name, best, length) == 0 &&
-            task->settings->data.validation.count)
+            settings_name_validation(&task->settings->data))
             return OK;
     return settings_refuse(settings, "eval.best",
                            "eval.best names the task \"%.*s\", but data.mixture has no such task "
@@ -201,7 +227,26 @@ static status check_decoding(const struct settings *settings) {
     return OK;
 }
 
+static status check_data(const struct data_settings *data) {
+    if (data->validation_split > 1 && data->validation_split != floor(data->validation_split))
+        return settings_refuse(data, "data.validation_split",
+                               "data.validation_split is a share below 1, such as 0.1, or a whole "
+                               "number of rows.");
+    if (!data->encoding) return OK;
+    iconv_t converter;
+    if (!charset_open(&converter, data->encoding))
+        return settings_refuse(data, "data.encoding",
+                               "there is no encoding \"%.100s\". `iconv -l` lists them: utf-8, "
+                               "windows-1252, latin1, utf-16le, gb18030 and shift_jis are some.",
+                               data->encoding);
+    iconv_close(converter);
+    return OK;
+}
+
 status relations_check(const struct settings *settings) {
+    TRY(check_data(&settings->data));
+    for (size_t i = 0; i < settings->data.mixture.count; i++)
+        TRY(check_data(&settings->data.mixture.items[i].settings->data));
     TRY(check_sizes(settings));
     TRY(check_loading(settings));
     TRY(check_lora(settings));

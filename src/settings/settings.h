@@ -1,5 +1,6 @@
 /* settings.h: everything that an input file can say. Members are named as their keys. */
 #pragma once
+#include "base/data_files.h"
 #include "base/hardware.h"
 #include "base/strings.h"
 #include "metrics/metrics.h"
@@ -86,8 +87,11 @@ struct run_settings {
 };
 
 struct data_settings {
-    struct string_list train, validation; /* Patterns for glob(3), with its escapes. */
-    char *records, *source, *target, *source_prefix;
+    struct data_files train, validation; /* Patterns for glob(3), with its escapes. */
+    double validation_split;
+    char *encoding;
+    struct string_list columns;
+    char *records, *source, *target, *source_prefix, *truncate;
     int64_t max_source_tokens, max_target_tokens;
     enum objective_name objective;
     double noise_density, mean_span;
@@ -99,6 +103,10 @@ struct data_settings {
     int64_t mixture_cap;
     struct provenance *provenance; /* That of the whole settings. */
 };
+
+static inline bool settings_name_validation(const struct data_settings *data) {
+    return data->validation.paths.count || data->validation_split > 0;
+}
 
 struct train_settings {
     int64_t batch_size, batch_tokens; /* Exactly one of these two is set. */

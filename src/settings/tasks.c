@@ -46,6 +46,8 @@ static void inherit(struct settings *task, const struct settings *run,
     struct origin *origin = provenance_of(task, option->key);
     const struct origin *runs = provenance_of(run, option->key);
     if (origin->layer != LAYER_DEFAULT || option->type == OPTION_TASKS) return;
+    origin->is_inherited = true;
+    if (relations_is_displaced(task, option->key)) return;
     AUTO(buffer_free) struct buffer text = {0};
     value_write(&text, option, option_value(run, option));
     value_clear(option_member(task, option), option);

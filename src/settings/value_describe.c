@@ -49,9 +49,11 @@ void value_describe(struct buffer *text, const struct option_spec *option) {
             buffer_printf(text, "a list with any of ");
             describe_choices(text, option->choices);
         } else {
-            buffer_printf(text, "%s",
-                          option->path ? "a path, a glob or a list of them" : "a list of names");
+            buffer_printf(text, "a list of names");
         }
+        break;
+    case OPTION_FILES:
+        buffer_printf(text, "a path, a glob or a list of them; or a table of those, by column");
         break;
     }
     if (option->word) buffer_printf(text, ", or \"%s\"", option->word);

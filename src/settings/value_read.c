@@ -102,7 +102,21 @@ static bool read_strings(struct string_list *out, const struct option_spec *opti
         const struct literal *item = is_list ? &literal->items[i] : literal;
         unsigned choice;
         if (option->choices ? !read_choice(&choice, option, item) : !is_text(item)) return false;
-        if (option->path || !string_list_has(out, item->string)) string_list_add(out, item->string);
+        if (option->path || option->allows_repeats || !string_list_has(out, item->string))
+            string_list_add(out, item->string);
+    }
+    return true;
+}
+
+/* A table gives each column its files of lines. */
+static bool read_files(struct data_files *out, const struct option_spec *option,
+                       const struct literal *literal) {
+    if (literal->kind != LITERAL_TABLE) return read_strings(&out->paths, option, literal);
+    for (const struct literal *item = literal->items; item < literal->items + literal->count;
+         item++) {
+        if (!read_strings(&out->paths, option, item) || out->paths.count == out->columns.count)
+            return false;
+        while (out->columns.count < out->paths.count) string_list_add(&out->columns, item->key);
     }
     return true;
 }
@@ -170,6 +184,7 @@ static bool read_member(void *member, const struct option_spec *option,
         *(struct flag *)member = (struct flag){true, literal->integer != 0};
         return literal->kind == LITERAL_BOOLEAN;
     case OPTION_NAMED_PATHS: return read_named_paths(member, NULL, literal);
+    case OPTION_FILES: return read_files(member, option, literal);
     case OPTION_CHOICE: return read_choice(member, option, literal);
     case OPTION_STRING: *(char **)member = string_copy(literal->string); return is_text(literal);
     case OPTION_DURATION: return read_duration(&((struct duration *)member)->seconds, literal);
@@ -214,6 +229,7 @@ void value_clear(void *member, const struct option_spec *option) {
     case OPTION_BYTES: ((struct byte_size *)member)->bytes = SETTING_UNSET; break;
     case OPTION_INTERVAL: *(struct interval *)member = (struct interval){0}; break;
     case OPTION_STRINGS: string_list_free(member); break;
+    case OPTION_FILES: data_files_free(member); break;
     case OPTION_STRING:
         free(*(char **)member);
         *(char **)member = NULL;

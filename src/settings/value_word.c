@@ -27,7 +27,7 @@ static bool is_quoted(const char *word) {
 
 static struct literal single_value(const struct option_spec *option, const char *word) {
     const bool is_text = option->type == OPTION_STRING || option->type == OPTION_STRINGS ||
-                         option->type == OPTION_CHOICE;
+                         option->type == OPTION_CHOICE || option->type == OPTION_FILES;
     struct literal literal;
     if ((!is_text || is_quoted(word)) && parse_as_toml(&literal, word)) return literal;
     char *end;
@@ -55,7 +55,7 @@ static struct literal split_at_commas(const struct option_spec *option, const ch
 static struct literal list_value(const struct option_spec *option, const char *word) {
     if (word[0] == '[' && string_ends_with(word, "]")) {
         struct literal list = {0};
-        const bool wants_text = option->type == OPTION_STRINGS;
+        const bool wants_text = option->type == OPTION_STRINGS || option->type == OPTION_FILES;
         if (parse_as_toml(&list, word) &&
             (!wants_text || !list.count || list.items[0].kind == LITERAL_STRING))
             return list;
@@ -87,8 +87,11 @@ static struct literal table_value(const char *word) {
 }
 
 struct literal value_from_word(const struct option_spec *option, const char *word) {
-    if (option->type == OPTION_NAMED_PATHS) return table_value(word);
+    const bool is_files = option->type == OPTION_FILES;
+    if (option->type == OPTION_NAMED_PATHS ||
+        (is_files && word[0] == '{' && string_ends_with(word, "}")))
+        return table_value(word);
     const bool is_list = option->type == OPTION_STRINGS || option->type == OPTION_INTEGERS ||
-                         option->type == OPTION_PAIR;
+                         option->type == OPTION_PAIR || is_files;
     return is_list ? list_value(option, word) : single_value(option, word);
 }

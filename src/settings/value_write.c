@@ -100,6 +100,21 @@ static void write_strings(struct buffer *text, const struct option_spec *option,
     buffer_printf(text, "]");
 }
 
+static void write_files(struct buffer *text, const struct option_spec *option,
+                        const struct data_files *files) {
+    if (!files->columns.count) write_strings(text, option, &files->paths);
+    char *const *columns = files->columns.items;
+    for (size_t first = 0, end = 0; first < files->columns.count; first = end) {
+        while (end < files->columns.count && strcmp(columns[end], columns[first]) == 0) end++;
+        buffer_printf(text, first ? ", " : "{");
+        write_quoted(text, columns[first]);
+        buffer_printf(text, " = ");
+        write_strings(text, option,
+                      &(struct string_list){files->paths.items + first, .count = end - first});
+        if (end == files->columns.count) buffer_printf(text, "}");
+    }
+}
+
 static void write_integers(struct buffer *text, const struct integer_list *list) {
     buffer_printf(text, "[");
     for (size_t i = 0; i < list->count; i++)
@@ -146,6 +161,7 @@ void value_write(struct buffer *text, const struct option_spec *option, const vo
     case OPTION_BYTES: write_bytes(text, option, ((const struct byte_size *)member)->bytes); break;
     case OPTION_INTERVAL: write_interval(text, member); break;
     case OPTION_STRINGS: write_strings(text, option, member); break;
+    case OPTION_FILES: write_files(text, option, member); break;
     case OPTION_INTEGERS: write_integers(text, member); break;
     case OPTION_PAIR: write_pair(text, member); break;
     case OPTION_FLAG: write_flag(text, option, member); break;

@@ -237,14 +237,20 @@ SAMPLE = '# Caf\u00e9\n[data]\nsource = """\u00fcber \u20ac:\n{text}"""\n[train]
 
 
 @pytest.mark.parametrize("line_end", ["\n", "\r\n", "\r"])
-@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "utf-16-be", "cp1252"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-32"])
 def test_a_file_reads_the_same_however_it_was_saved(tmp_path, encoding, line_end):
     settings = load(write(tmp_path / "a.toml", SAMPLE.replace("\n", line_end).encode(encoding)))
     assert (settings["data.source"], settings["train.steps"]) == ("\u00fcber \u20ac:\n{text}", 3)
 
 
+@pytest.mark.parametrize(("encoding", "line"), [("cp1252", 2), ("utf-16-be", 1)])
+def test_no_encoding_is_guessed(tmp_path, encoding, line):
+    message = refusal(write(tmp_path / "a.toml", f"\n{SAMPLE}".encode(encoding)))
+    assert f"a.toml:{line}: this line is not UTF-8" in message and "save it as UTF-8" in message
+
+
 def test_a_binary_or_huge_file_is_refused(tmp_path):
-    assert "not text" in refusal(write(tmp_path / "a.toml", b"\x89HDF\r\n\x1a\n\0\0"))
+    assert "not UTF-8 text" in refusal(write(tmp_path / "a.toml", b"\x89HDF\r\n\x1a\n\0\0"))
     assert "limit" in refusal(write(tmp_path / "b.toml", "#" * 2**21))
 
 

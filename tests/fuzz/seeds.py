@@ -26,6 +26,11 @@ def table():
     yield "c", "", "{q}: {t.en} {n}", "answers[].text", lines
     yield "d", "", "q", "answers[0].text", json.dumps([row, row])
     yield "d", "data[].qas[]", "{title} {q}", "answers[].text", nested
+    yield "b", "", "a", "b", 'a\tb\n"1 ""2""\t\n3"\t"4, 5"\n"6\t7"\n'
+    yield "c", "", "join(answers.text, ', ')", "answers.text[1]", lines
+    yield "d", "", "a", "b", '{"a": {"0": "x", "1": "\\ud83d"}, "b": {"0": 1, "1": null}}'
+    yield "d", "", "a", "b", '{"0": {"a": "x", "b": 1}, "1": {"a": "y", "b": 2}}'
+    yield "d", "", "a", "b", '{"columns": ["a", "b"], "index": [0], "data": [["x", 1]]}'
     yield "e", "", "text", "", "one\n\n two\x1a"
     yield "e", "", "text", "", gzip.compress(b"one\n", mtime=0) * 2
     yield "e", "", "text", "", b"\x28\xb5\x2f\xfd\x20\x04\x21\x00\x00one\n"

@@ -34,7 +34,8 @@ void fuzz_one(const struct buffer parts[MOST_PARTS]) {
     const unsigned kind = (unsigned)(parts[KIND].bytes[0] - 'a') % COUNT_OF(names);
     char *path = fuzz_write(names[kind], &parts[CONTENTS]), *records = as_setting(&parts[RECORDS]);
     char *patterns[] = {as_setting(&parts[SOURCE]), as_setting(&parts[TARGET])};
-    const struct table_request request = {.files = &(struct string_list){&path, 1, 1},
+    const struct data_files files = data_files_of(&path);
+    const struct table_request request = {.files = &files,
                                           .records = records,
                                           .patterns = (const char *const *)patterns,
                                           .pattern_count = !patterns[0]   ? 0

@@ -42,7 +42,7 @@ static void only_stored_settings_may_have_unknown_keys(void **state) {
     struct settings *settings;
     assert_ok(settings_from_toml(&settings, text, "checkpoint"));
     assert_int_equal(settings->train.steps, 7);
-    assert_int_equal(settings_task(settings, 0).settings->data.train.count, 1);
+    assert_int_equal(settings_task(settings, 0).settings->data.train.paths.count, 1);
     settings_free(settings);
 
     assert_fails(settings_from_toml(&settings, "train.steps = 'seven'", "checkpoint"),

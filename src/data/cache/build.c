@@ -11,7 +11,6 @@
 #include "base/log.h"
 #include "base/memory.h"
 #include "data/rows/rows.h"
-#include "io/table/kinds.h"
 #include "io/table/notes.h"
 
 #include <fcntl.h>
@@ -39,7 +38,8 @@ struct built_block {
 
 struct pending_block {
     struct built_block built;
-    struct buffer texts; /* Each with its NUL: a source, then its target if there are targets. */
+    struct buffer texts; /* For each row: its source's field, the source, and any target. Texts have
+                            their NUL. */
     struct dataset rows;
     struct stats stats;
     struct buffer bytes;
@@ -65,8 +65,10 @@ static void tokenize_block(struct pending_block *pending, const struct encoding 
     dataset_clear(rows);
     for (const char *text = pending->texts.bytes;
          text < pending->texts.bytes + pending->texts.size;) {
-        const char *source = text, *target = NULL;
-        text += strlen(text) + 1;
+        struct source_text source = {.text = text + sizeof source.field};
+        memcpy(&source.field, text, sizeof source.field);
+        const char *target = NULL;
+        text = source.text + strlen(source.text) + 1;
         if (!encoding->is_running_text) text += strlen(target = text) + 1;
         dataset_add_texts(rows, encoding, &pending->stats, source, target);
     }
@@ -143,6 +145,9 @@ static status read_file(struct builder *builder, struct rows *rows, int64_t file
         TRY(rows_next(rows, &more));
         if (!more) return end_block(builder, file, number);
         const bool is_mine = number % turn.count == turn.first;
+        if (is_mine)
+            buffer_append(&builder->pending[builder->pending_count].texts, &rows->field,
+                          sizeof rows->field);
         filled += take_text(builder, &rows->sources, is_mine);
         filled += take_text(builder, &rows->targets, is_mine);
         if (filled < BLOCK_TEXT_BYTES) continue;
@@ -151,24 +156,21 @@ static status read_file(struct builder *builder, struct rows *rows, int64_t file
     }
 }
 
-static status read_own_files(struct builder *builder, const struct string_list *paths) {
+static status read_own_files(struct builder *builder, const struct data_files *listed) {
     const struct cache_request *request = builder->request;
-    const int64_t files = (int64_t)paths->count, part = builder->part, parts = builder->parts;
-    for (int64_t file = part % files; file < files; file += parts) {
-        struct range turn = {part / files, files < parts ? divide_up(parts - file, files) : 1};
+    const struct range rank = {builder->part, builder->parts};
+    for (struct rows_deal deal = {0}; rows_deal_next(&deal, listed, rank);) {
         struct row_format format = request->format;
-        enum table_kind kind;
-        TRY(table_kind_of(&kind, paths->items[file]));
-        if (table_kind_has_slices(kind)) format.slice = turn, turn = (struct range){0, 1};
-        const struct string_list path = {.items = &paths->items[file], .count = 1};
+        format.slice = deal.slice;
         struct table_notes notes = {0};
         table_notes_collect(&notes);
         struct rows rows;
-        status read = rows_open(&rows, format, &path, !request->encoding->is_running_text, NULL, 0);
-        if (read.code == STATUS_OK) read = read_file(builder, &rows, file, turn);
+        status read =
+            rows_open(&rows, format, &deal.files, !request->encoding->is_running_text, NULL, 0);
+        if (read.code == STATUS_OK) read = read_file(builder, &rows, deal.table, deal.turn);
         rows_close(&rows);
         table_notes_collect(NULL);
-        stats_add_notes(&builder->stats, (size_t)file, &notes.texts);
+        stats_add_notes(&builder->stats, (size_t)deal.table * deal.files.paths.count, &notes.texts);
         table_notes_free(&notes);
         TRY(read);
     }
@@ -176,14 +178,14 @@ static status read_own_files(struct builder *builder, const struct string_list *
 }
 
 static status write_part(struct builder *builder, const char *entry,
-                         const struct string_list *paths) {
+                         const struct data_files *listed) {
     if (builder->part >= builder->parts) return OK;
     builder->path = string_format("%s/part-%d", entry, builder->part);
     path_await(entry);
     builder->descriptor = open(builder->path, O_WRONLY | O_CREAT | O_CLOEXEC, 0666);
     if (builder->descriptor < 0)
         return cache_advise(fail_errno("%s: cannot write it", builder->path));
-    status written = read_own_files(builder, paths);
+    status written = read_own_files(builder, listed);
     if (written.code == STATUS_OK && fsync(builder->descriptor) != 0)
         written = cache_advise(fail_errno("%s: cannot write it", builder->path));
     close(builder->descriptor);
@@ -192,8 +194,8 @@ static status write_part(struct builder *builder, const char *entry,
 
 /* Only a rank with a failure of its own reports one, so that the user sees the cause. */
 static status write_parts(struct builder *builder, const char *entry,
-                          const struct string_list *paths) {
-    const status written = write_part(builder, entry, paths);
+                          const struct data_files *listed) {
+    const status written = write_part(builder, entry, listed);
     if (written.code != STATUS_OK) mkdir(builder->alarm, 0777);
     return grid_agree_patiently(builder->request->grid, builder->is_alarmed ? OK : written);
 }
@@ -247,7 +249,7 @@ static status combine_parts(const struct builder *builder, const char *entry) {
 }
 
 status cache_build(const char *entry, const struct cache_request *request,
-                   const struct string_list *paths) {
+                   const struct data_files *listed) {
     const int most_pending = BLOCKS_PER_WORKER * request->workers;
     struct builder builder = {
         .request = request,
@@ -259,7 +261,7 @@ status cache_build(const char *entry, const struct cache_request *request,
         .most_pending = most_pending,
     };
     json_object_seed(0); /* Before threads would race to do it. */
-    status result = write_parts(&builder, entry, paths);
+    status result = write_parts(&builder, entry, listed);
     if (result.code == STATUS_OK) result = combine_parts(&builder, entry);
     for (struct pending_block *p = builder.pending; p < builder.pending + most_pending; p++) {
         buffer_free(&p->texts);

@@ -9,7 +9,7 @@
 #include "base/memory.h"
 #include "data/cache/map.h"
 #include "grid/compare.h"
-#include "io/table/table.h"
+#include "io/table/listing.h"
 
 #include <dirent.h>
 #include <errno.h>
@@ -61,9 +61,9 @@ static status start_partial(struct cache *cache) {
 
 /* Otherwise the entry would hold other text than its name says, for good. */
 static status check_unchanged(const struct cache *cache, const struct cache_request *request,
-                              const struct string_list *paths) {
+                              const struct data_files *listed) {
     uint64_t key;
-    TRY(cache_key(&key, request, paths));
+    TRY(cache_key(&key, request, listed));
     if (key == cache->key) return OK;
     return fail(STATUS_BAD_INPUT,
                 "%s: a file of data.train changed while it was tokenized. Start again once "
@@ -72,21 +72,21 @@ static status check_unchanged(const struct cache *cache, const struct cache_requ
 }
 
 static status build(struct cache *cache, const struct cache_request *request,
-                    const struct string_list *paths) {
+                    const struct data_files *listed) {
     const struct grid *grid = request->grid;
     const double started = clock_seconds();
     TRY(grid_agree_patiently(grid, grid_is_leader(grid) ? start_partial(cache) : OK));
     AUTO_FREE char *partial = string_copy(cache->partial);
     grid_broadcast_string(grid, &partial);
-    const status built = cache_build(partial, request, paths);
+    const status built = cache_build(partial, request, listed);
     if (built.code == STATUS_STOPPED)
         log_info("Tokenizing will start over. `t5mpi prepare` does it ahead of the job.");
     TRY(built);
     TRY(grid_agree_patiently(grid, cache_map_open(&cache->map, partial, turn_of(grid))));
-    TRY(check_unchanged(cache, request, paths));
+    TRY(check_unchanged(cache, request, listed));
     const double seconds = clock_seconds() - started;
-    log_info("Tokenized %s%s in %s.", paths->items[0],
-             paths->count > 1 ? " and the other files" : "", human_seconds(seconds).text);
+    log_info("Tokenized %s%s in %s.", listed->paths.items[0],
+             listed->paths.count > 1 ? " and the other files" : "", human_seconds(seconds).text);
     if (seconds >= SECONDS_WORTH_KEEPING) cache_keep(cache);
     return OK;
 }
@@ -99,13 +99,13 @@ static status map_entry(struct cache *cache, const struct grid *grid) {
 }
 
 static status map_or_build(struct cache *cache, const struct cache_request *request,
-                           const struct string_list *paths) {
+                           const struct data_files *listed) {
     const struct grid *grid = request->grid;
-    TRY(cache_key(&cache->key, request, paths));
+    TRY(cache_key(&cache->key, request, listed));
     cache->entry = string_format("%s/%016" PRIx64, cache->folder, cache->key);
     bool exists = grid_is_leader(grid) && path_exists(cache->entry);
     grid_broadcast(grid, &exists, sizeof exists);
-    if (!exists) return build(cache, request, paths);
+    if (!exists) return build(cache, request, listed);
 
     const status mapped = grid_agree_patiently(grid, map_entry(cache, grid));
     if (mapped.code != STATUS_DAMAGED) return mapped;
@@ -113,17 +113,17 @@ static status map_or_build(struct cache *cache, const struct cache_request *requ
     cache_map_close(&cache->map);
     TRY(grid_agree_patiently(grid, grid_is_leader(grid) ? cache_advise(folder_remove(cache->entry))
                                                         : OK));
-    return build(cache, request, paths);
+    return build(cache, request, listed);
 }
 
 status cache_open(struct cache **out, const struct cache_request *request) {
     struct cache *cache = *out = memory_new(1, sizeof *cache);
     cache->folder = string_copy(request->folder);
-    AUTO(string_list_free) struct string_list paths = {0};
-    TRY(grid_agree(request->grid, table_list_files(&paths, request->files, "data.train")));
-    TRY(grid_compare_files(request->grid, &paths, "the list of files in data.train"));
-    TRY(map_or_build(cache, request, &paths));
-    stats_log_notes(&cache->map.summary.stats, &paths);
+    AUTO(data_files_free) struct data_files listed = {0};
+    TRY(grid_agree(request->grid, listing_make(&listed, request->files, "data.train")));
+    TRY(grid_compare_files(request->grid, &listed.paths, "the list of files in data.train"));
+    TRY(map_or_build(cache, request, &listed));
+    stats_log_notes(&cache->map.summary.stats, &listed.paths);
     return OK;
 }
 

@@ -3,14 +3,15 @@
  * An entry is a folder named by the hash of the files' contents, the tokenizer and the settings. It
  * is built under another name and renamed when whole, so jobs may share a cache or die in it. */
 #pragma once
+#include "base/data_files.h"
 #include "data/rows/dataset.h"
 #include "grid/grid.h"
 
 struct cache_request {
     const struct grid *grid;
     const char *folder;
-    const struct string_list *files; /* data.train */
-    const char *place;               /* Where data.train was set, to start a message. */
+    const struct data_files *files; /* data.train */
+    const char *place;              /* Where data.train was set, to start a message. */
     int workers;
     struct row_format format;
     const struct encoding *encoding;

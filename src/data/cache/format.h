@@ -7,7 +7,7 @@
 #include "data/cache/cache.h"
 
 /* Part of every key. Raise it when the files or the tokenizing change; old entries go unused. */
-enum { CACHE_VERSION = 1 };
+enum { CACHE_VERSION = 2 };
 
 struct cache_header {
     uint64_t checksum; /* Of the rest of the index. */
@@ -33,9 +33,9 @@ static inline status cache_advise(status written) {
                 written.message);
 }
 
-/* Both are collective over all ranks. `paths` are the data files, the same on every rank. */
+/* Both are collective over all ranks. `listed` is from listing_make, and the same on every rank. */
 status cache_key(uint64_t *key, const struct cache_request *request,
-                 const struct string_list *paths);
+                 const struct data_files *listed);
 /* Writes an entry's files into the empty folder `entry`. */
 status cache_build(const char *entry, const struct cache_request *request,
-                   const struct string_list *paths);
+                   const struct data_files *listed);

@@ -4,7 +4,7 @@
 #include "base/auto.h"
 #include "base/files.h"
 #include "base/random.h"
-#include "io/table/kinds.h"
+#include "io/table/listing.h"
 
 #include <inttypes.h>
 #include <string.h>
@@ -48,18 +48,19 @@ static status hash_contents(uint64_t *hash, const char *path, const char *folder
     return OK;
 }
 
-/* The same bytes read differently under another extension. */
-static status hash_file(uint64_t *hash, const char *path, const char *folder,
-                        int64_t least_remembered) {
-    enum table_kind kind;
-    TRY(table_kind_of(&kind, path));
-    TRY(hash_contents(hash, path, folder, least_remembered));
-    *hash = random_bits(*hash, kind);
-    return OK;
-}
-
 static uint64_t hash_text(uint64_t hash, const char *text) {
     return text ? XXH3_64bits_withSeed(text, strlen(text) + 1, hash) : random_mix(hash);
+}
+
+/* The same bytes read differently under another extension, or as another column. */
+static status hash_file(uint64_t *hash, const struct data_files *listed, size_t index,
+                        const char *folder) {
+    const struct data_files file = data_files_of(&listed->paths.items[index]);
+    TRY(hash_contents(hash, file.paths.items[0], folder,
+                      LEAST_REMEMBERED / (int64_t)listed->paths.count));
+    *hash = listed->columns.count ? hash_text(*hash, listed->columns.items[index])
+                                  : random_bits(*hash, listing_kind(&file));
+    return OK;
 }
 
 static uint64_t hash_settings(const struct cache_request *request) {
@@ -67,21 +68,25 @@ static uint64_t hash_settings(const struct cache_request *request) {
     const struct encoding *encoding = request->encoding;
     uint64_t hash = random_bits(tokenizer_fingerprint(encoding->tokenizer), CACHE_VERSION);
     hash = hash_text(hash_text(hash, format->records), format->source);
+    hash = random_bits(hash_text(hash, format->encoding), format->held_below);
+    for (size_t i = 0; i < format->columns->count; i++)
+        hash = hash_text(hash, format->columns->items[i]);
     if (encoding->is_running_text) return hash; /* Every objective and length shares it. */
     hash = hash_text(hash_text(hash, format->target), format->source_prefix);
+    hash = hash_text(hash, format->truncate);
     return XXH3_64bits_withSeed(&encoding->limits, sizeof encoding->limits, hash);
 }
 
 status cache_key(uint64_t *key, const struct cache_request *request,
-                 const struct string_list *paths) {
+                 const struct data_files *listed) {
     const struct grid *grid = request->grid;
     status hashed = OK;
     *key = 0;
-    for (size_t i = (size_t)grid_rank(grid, GRID_ALL); i < paths->count && hashed.code == STATUS_OK;
+    for (size_t i = (size_t)grid_rank(grid, GRID_ALL);
+         i < listed->paths.count && hashed.code == STATUS_OK;
          i += (size_t)grid_size(grid, GRID_ALL)) {
         uint64_t hash = 0;
-        hashed = hash_file(&hash, paths->items[i], request->folder,
-                           LEAST_REMEMBERED / (int64_t)paths->count);
+        hashed = hash_file(&hash, listed, i, request->folder);
         *key ^= random_bits(hash, i);
     }
     TRY(grid_agree_patiently(grid, hashed));

@@ -1,12 +1,16 @@
 #include "data/rows/dataset.h"
 
+#include "base/auto.h"
 #include "base/memory.h"
 
 #include <stdlib.h>
+#include <string.h>
 #include <xxhash.h>
 
 struct encoding encoding_of(struct row_format format, const struct tokenizer *tokenizer) {
-    struct encoding encoding = {.tokenizer = tokenizer, .limits = format.limits};
+    struct encoding encoding = {.tokenizer = tokenizer,
+                                .limits = format.limits,
+                                .truncates_field = format.truncate != NULL};
     if (format.source_prefix)
         tokenizer_encode_bare(tokenizer, &encoding.prefix, format.source_prefix);
     return encoding;
@@ -29,8 +33,36 @@ static void end_row(struct dataset *dataset, size_t source_end) {
         lengths_max(dataset->longest, (struct lengths){added.source_length, added.target_length});
 }
 
+/* How many of the source's `ids` are those of its first `size` bytes. A token that spans that
+ * place is not among them. */
+static size_t tokens_before(const struct encoding *encoding, const char *text, int64_t size,
+                            const int32_t *ids, size_t length) {
+    AUTO_FREE char *start = string_format("%.*s", (int)size, text);
+    struct token_list own = {0};
+    token_list_append(&own, encoding->prefix.ids, encoding->prefix.count);
+    tokenizer_encode(encoding->tokenizer, &own, start);
+    size_t same = 0;
+    while (same < own.count && same + 1 < length && own.ids[same] == ids[same]) same++;
+    free(own.ids);
+    return same;
+}
+
+/* Drops ids from the end of the field, and returns the length that is left. That is over `limit`
+ * only if the whole field is gone. */
+static size_t shorten_field(const struct encoding *encoding, struct source_text source,
+                            int32_t *ids, size_t length, size_t limit) {
+    const size_t first = tokens_before(encoding, source.text, source.field.first, ids, length);
+    const size_t end =
+        tokens_before(encoding, source.text, source.field.first + source.field.count, ids, length);
+    const size_t dropped =
+        (size_t)max_of(0, min_of((int64_t)(length - limit), (int64_t)end - (int64_t)first));
+    memmove(ids + end - dropped, ids + end, (length - end) * sizeof *ids);
+    return length - dropped;
+}
+
 static void append_text(struct token_list *tokens, const struct encoding *encoding,
-                        struct stats *stats, enum stats_side side, const char *text) {
+                        struct stats *stats, enum stats_side side, struct source_text whole) {
+    const char *text = whole.text;
     const size_t start = tokens->count;
     if (encoding->is_running_text) {
         tokenizer_encode_bare(encoding->tokenizer, tokens, text);
@@ -45,16 +77,21 @@ static void append_text(struct token_list *tokens, const struct encoding *encodi
     const bool truncates = !encoding->is_running_text && length > limit;
     stats_add(stats, side, encoding->tokenizer, text, tokens->ids + start, length, truncates);
     if (!truncates) return;
+    if (side == STATS_SOURCE && encoding->truncates_field &&
+        shorten_field(encoding, whole, tokens->ids + start, length, limit) > limit)
+        stats_add_overflow(stats);
     tokens->count = start + limit;
     tokens->ids[tokens->count - 1] = tokenizer_end_id(encoding->tokenizer);
 }
 
 void dataset_add_texts(struct dataset *dataset, const struct encoding *encoding,
-                       struct stats *stats, const char *source, const char *target) {
+                       struct stats *stats, struct source_text source, const char *target) {
     token_list_append(&dataset->tokens, NULL, 0); /* So that even no ids have an address. */
     append_text(&dataset->tokens, encoding, stats, STATS_SOURCE, source);
     const size_t source_end = dataset->tokens.count;
-    if (target) append_text(&dataset->tokens, encoding, stats, STATS_TARGET, target);
+    if (target)
+        append_text(&dataset->tokens, encoding, stats, STATS_TARGET,
+                    (struct source_text){.text = target});
     end_row(dataset, source_end);
 }
 
@@ -70,6 +107,10 @@ struct example dataset_row(const struct dataset *dataset, int64_t row) {
     const size_t *ends = dataset->ends + 2 * row, start = row ? ends[-1] : 0;
     return (struct example){dataset->tokens.ids + start, dataset->tokens.ids + ends[0],
                             (int32_t)(ends[0] - start), (int32_t)(ends[1] - ends[0])};
+}
+
+size_t dataset_bytes(const struct dataset *dataset) {
+    return dataset->tokens.capacity * sizeof(int32_t) + dataset->ends_capacity * sizeof(size_t);
 }
 
 void dataset_clear(struct dataset *dataset) {

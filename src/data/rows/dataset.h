@@ -32,16 +32,26 @@ struct dataset {
 
 /* How a file's records become rows: the [data] settings of these names. */
 struct row_format {
-    const char *records, *source, *target, *source_prefix;
+    const char *encoding, *records, *source, *target, *source_prefix, *truncate;
+    const struct string_list *columns;
     struct lengths limits;
-    const char *setting; /* These two as in table_request. */
+    uint64_t held_below; /* Rows whose source has a lower hash are left out; see holdout.h. */
+    const char *setting; /* These three as in table_request. */
     struct range slice;
+    bool keeps_blank_rows;
+};
+
+/* A source, and the bytes of it that data.truncate names. */
+struct source_text {
+    const char *text;
+    struct range field;
 };
 
 struct encoding {
     const struct tokenizer *tokenizer;
     struct token_list prefix; /* Of every source. */
     struct lengths limits;    /* A longer text keeps its start and its end token. */
+    bool truncates_field;     /* A longer source loses the end of its field instead. */
     bool is_running_text;     /* Sources are to be joined: no prefix, end token or limit. */
 };
 
@@ -51,9 +61,11 @@ void encoding_free(struct encoding *encoding);
 
 /* Tokenizes a row and counts it in `stats`. `target` may be NULL. */
 void dataset_add_texts(struct dataset *dataset, const struct encoding *encoding,
-                       struct stats *stats, const char *source, const char *target);
+                       struct stats *stats, struct source_text source, const char *target);
 void dataset_add(struct dataset *dataset, struct example row);
 struct example dataset_row(const struct dataset *dataset, int64_t row);
+/* The host memory that it takes, at most. */
+size_t dataset_bytes(const struct dataset *dataset);
 /* Empties it and keeps its memory. */
 void dataset_clear(struct dataset *dataset);
 void dataset_free(struct dataset *dataset);

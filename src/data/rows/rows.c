@@ -3,10 +3,15 @@
 #include "base/auto.h"
 #include "base/memory.h"
 #include "grid/compare.h"
+#include "io/table/listing.h"
+#include "io/table/notes.h"
+#include "io/table/template.h"
 
 #include <stdlib.h>
+#include <string.h>
+#include <xxhash.h>
 
-status rows_open(struct rows *rows, struct row_format format, const struct string_list *files,
+status rows_open(struct rows *rows, struct row_format format, const struct data_files *files,
                  bool with_targets, char *const *columns, size_t column_count) {
     const char **patterns = memory_new(2 + column_count, sizeof *patterns);
     size_t count = 0;
@@ -18,20 +23,92 @@ status rows_open(struct rows *rows, struct row_format format, const struct strin
                     .setting = format.setting,
                     .slice = format.slice,
                     .records = format.records,
+                    .encoding = format.encoding,
+                    .columns = format.columns,
+                    .keeps_blank_rows = format.keeps_blank_rows,
                     .patterns = patterns,
-                    .pattern_count = count},
+                    .pattern_count = count,
+                    .strict_count = count - column_count},
+        .held_below = format.held_below,
         .has_targets = with_targets,
         .columns = memory_new(column_count, sizeof *rows->columns),
         .column_count = column_count,
     };
+    if (format.truncate) pattern_find_field(format.source, format.truncate, &rows->truncated_field);
     return table_open(&rows->table, &rows->request);
 }
 
+uint64_t rows_source_hash(const struct rows *rows) {
+    return XXH3_64bits(rows->sources.items[0], strlen(rows->sources.items[0]));
+}
+
+/* A saved row is this, its file's path, and its lists of texts, each after its count. */
+struct saved_head {
+    int64_t line;
+    struct range field;
+};
+
+static void save_list(struct buffer *saved, const struct string_list *texts) {
+    buffer_append(saved, &texts->count, sizeof texts->count);
+    for (size_t i = 0; i < texts->count; i++)
+        buffer_append(saved, texts->items[i], strlen(texts->items[i]) + 1);
+}
+
+void rows_save(struct buffer *saved, const struct rows *rows) {
+    const struct saved_head head = {rows->place.line, rows->field};
+    buffer_append(saved, &head, sizeof head);
+    buffer_append(saved, rows->place.path, strlen(rows->place.path) + 1);
+    save_list(saved, &rows->sources);
+    save_list(saved, &rows->targets);
+    for (size_t i = 0; i < rows->column_count; i++) save_list(saved, &rows->columns[i]);
+}
+
+void rows_open_saved(struct rows *rows, const struct buffer *saved, size_t column_count) {
+    *rows = (struct rows){.saved = saved->bytes,
+                          .saved_end = saved->bytes + saved->size,
+                          .columns = memory_new(column_count, sizeof *rows->columns),
+                          .column_count = column_count};
+}
+
+static void restore_list(struct string_list *texts, const char **saved) {
+    size_t count;
+    memcpy(&count, *saved, sizeof count);
+    *saved += sizeof count;
+    for (string_list_free(texts); texts->count < count; *saved += strlen(*saved) + 1)
+        string_list_add(texts, *saved);
+}
+
+static bool restore_row(struct rows *rows) {
+    if (rows->saved == rows->saved_end) return false;
+    struct saved_head head;
+    memcpy(&head, rows->saved, sizeof head);
+    rows->field = head.field;
+    rows->place = (struct table_place){rows->saved + sizeof head, head.line};
+    rows->saved = rows->place.path + strlen(rows->place.path) + 1;
+    restore_list(&rows->sources, &rows->saved);
+    restore_list(&rows->targets, &rows->saved);
+    for (size_t i = 0; i < rows->column_count; i++) restore_list(&rows->columns[i], &rows->saved);
+    return true;
+}
+
 status rows_next(struct rows *rows, bool *more) {
-    TRY(table_next(rows->table, more));
-    if (!*more) return OK;
-    size_t pattern = 0;
-    TRY(table_values(rows->table, pattern++, &rows->sources));
+    if (rows->saved) {
+        *more = restore_row(rows);
+        return OK;
+    }
+    do {
+        TRY(table_next(rows->table, more));
+        if (!*more) return OK;
+        TRY(table_values(rows->table, 0, &rows->sources));
+    } while (rows->held_below && rows_source_hash(rows) < rows->held_below);
+    rows->place = table_place(rows->table);
+    rows->field = table_field_span(rows->table, rows->truncated_field);
+    if (rows->sources.count > 1)
+        table_note(
+            rows->place.path, rows->place.line,
+            "data.source gives several texts, and only the first is read. To read all as one, "
+            "write join(NAME) for NAME[].");
+    size_t pattern = 1;
     if (rows->has_targets) TRY(table_values(rows->table, pattern++, &rows->targets));
     for (size_t i = 0; i < rows->column_count; i++)
         TRY(table_values(rows->table, pattern++, &rows->columns[i]));
@@ -48,10 +125,22 @@ void rows_close(struct rows *rows) {
     *rows = (struct rows){0};
 }
 
-status rows_compare_files(const struct grid *grid, const struct string_list *files,
+bool rows_deal_next(struct rows_deal *deal, const struct data_files *listed, struct range rank) {
+    const int64_t tables = (int64_t)listing_table_count(listed);
+    const int64_t table = deal->files.paths.count ? deal->table + rank.count : rank.first % tables;
+    if (table >= tables) return false;
+    const struct range share = {rank.first / tables,
+                                tables < rank.count ? divide_up(rank.count - table, tables) : 1};
+    *deal = (struct rows_deal){table, listing_table(listed, (size_t)table), .turn = share};
+    if (table_kind_has_slices(listing_kind(&deal->files)))
+        deal->slice = share, deal->turn = (struct range){0, 1};
+    return true;
+}
+
+status rows_compare_files(const struct grid *grid, const struct data_files *files,
                           const char *key) {
-    AUTO(string_list_free) struct string_list paths = {0};
+    AUTO(data_files_free) struct data_files listed = {0};
     AUTO_FREE char *what = string_format("the list of files in %s", key);
-    TRY(grid_agree(grid, table_list_files(&paths, files, key)));
-    return grid_compare_files(grid, &paths, what);
+    TRY(grid_agree(grid, listing_make(&listed, files, key)));
+    return grid_compare_files(grid, &listed.paths, what);
 }

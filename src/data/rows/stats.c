@@ -61,6 +61,10 @@ void stats_add(struct stats *stats, enum stats_side side, const struct tokenizer
     for (size_t i = 0; i < lost.count; i++) count(branch(counts, "lost"), lost.items[i], 1);
 }
 
+void stats_add_overflow(struct stats *stats) {
+    count(branch(root_of(stats), side_names[STATS_SOURCE]), "overflowing", 1);
+}
+
 void stats_add_notes(struct stats *stats, size_t file, const struct string_list *notes) {
     AUTO_FREE char *number = string_format("%zu", file);
     for (size_t i = 0; i < notes->count; i++)
@@ -199,6 +203,10 @@ void stats_warn(const struct stats *stats, enum stats_side side, const char *lim
         log_warning("%" PRId64 " %s are truncated to %" PRId64
                     " tokens. To keep them whole, raise %s.",
                     stats_truncated(stats, side), side_names[side], limit, limit_key);
+    if (counter_of(stats, side, "overflowing"))
+        log_warning("%" PRId64 " of them are too long even without the field of data.truncate, so "
+                    "they lose all of it, and their end too.",
+                    counter_of(stats, side, "overflowing"));
     if (counter_of(stats, side, "empty"))
         log_warning("%" PRId64 " %s are empty.", counter_of(stats, side, "empty"),
                     side_names[side]);

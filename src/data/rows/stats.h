@@ -13,6 +13,8 @@ struct stats {
 /* `ids` are the text's tokens, before any were cut off. */
 void stats_add(struct stats *stats, enum stats_side side, const struct tokenizer *tokenizer,
                const char *text, const int32_t *ids, size_t length, bool is_truncated);
+/* Counts a source that is too long even without the field of data.truncate. */
+void stats_add_overflow(struct stats *stats);
 /* Keeps what the reader noted about a file. It goes by number, since a copy has another name. */
 void stats_add_notes(struct stats *stats, size_t file, const struct string_list *notes);
 void stats_merge(struct stats *stats, const struct stats *part);

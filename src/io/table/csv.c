@@ -5,6 +5,7 @@
 #include "io/table/notes.h"
 #include "io/table/reader.h"
 #include "io/table/template.h"
+#include "io/table/tsv_quotes.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
@@ -16,7 +17,7 @@ struct dialect {
     bool padded; /* Spaces round an unquoted cell are layout, as they are in the header. */
 };
 
-/* In order of preference. The first serves only files that are named as TSV. */
+/* In order of preference. The first serves only files that are named as TSV; see tsv_quotes.h. */
 static const struct dialect dialects[] = {
     {.separator = '\t'},
     {.separator = ',', .quotes = true},
@@ -36,7 +37,8 @@ struct delimited {
     struct string_list header;
     size_t *columns; /* Of each of the file's fields. */
     struct row row;
-    bool noted_quotes;
+    bool has_header_line;
+    struct tsv_habits habits;
 };
 
 /* ---- Splitting ---- */
@@ -115,22 +117,6 @@ static status read_row(struct table_file *file, const char *line) {
 
 /* ---- The header ---- */
 
-/* Counts the cells that are `name` exactly or, if none is, loosely; `column` is one of them. */
-static size_t find_column(const struct string_list *cells, const char *name, size_t *column) {
-    enum { LONGEST_NAME = 1024 };
-    size_t found = 0;
-    for (size_t i = 0; i < cells->count; i++)
-        if (strcmp(cells->items[i], name) == 0) found++, *column = i;
-    if (found) return found;
-    AUTO_FREE char *wanted = name_folded(name);
-    for (size_t i = 0; i < cells->count; i++) {
-        if (strlen(cells->items[i]) > LONGEST_NAME) continue;
-        AUTO_FREE char *folded = name_folded(cells->items[i]);
-        if (strcmp(folded, wanted) == 0) found++, *column = i;
-    }
-    return found;
-}
-
 /* One way to read one line as the header. */
 struct candidate {
     struct dialect dialect;
@@ -149,7 +135,7 @@ static bool consider_line(struct table_file *file, const char *line, struct cand
         in_quotes |= split_line(row, line, dialects[i], false) == SPLIT_IN_QUOTES;
         size_t matches = 0, column;
         for (size_t field = 0; field < file->fields->count; field++)
-            matches += find_column(&row->cells, file->fields->items[field], &column) > 0;
+            matches += name_find(&row->cells, file->fields->items[field], &column) > 0;
         const bool may_replace = best->number == file->row_line || best->width < 2;
         const bool wider = may_replace && row->cells.count > best->width;
         if (best->line && !(matches > best->matches || (matches == best->matches && wider)))
@@ -203,12 +189,18 @@ static status bind_columns(struct table_file *file) {
     struct delimited *self = file->state;
     for (size_t field = 0; field < file->fields->count; field++) {
         const char *name = file->fields->items[field];
-        const size_t found = find_column(&self->header, name, &self->columns[field]);
+        const size_t found = name_find(&self->header, name, &self->columns[field]);
+        if (found == 0 && !self->has_header_line)
+            return table_refuse(file->path, 1,
+                                "there is no column %s in data.columns, which has %s.",
+                                excerpt_of(name).text, excerpt_of_list(&self->header).text);
         if (found == 0)
             return table_refuse(
                 file->path, file->row_line,
                 "there is no column %s. The columns are %s. Name yours in data.source, data.target "
-                "and predict.keep, or add a header row. In a template, a column is written {name}.",
+                "and predict.keep; in a template, a column is written {name}. If the file has no "
+                "header, name its columns, as in data.columns = [\"source_text\", "
+                "\"target_text\"].",
                 excerpt_of(name).text, excerpt_of_list(&self->header).text);
         if (found > 1)
             return table_refuse(file->path, file->row_line,
@@ -229,6 +221,7 @@ static status adopt_header(struct table_file *file, const struct candidate *head
     if (!header->line)
         return fail(STATUS_BAD_INPUT, "%s: is empty. It needs a header, then rows.", file->path);
     self->dialect = header->dialect;
+    self->has_header_line = true;
     file->row_line = header->number;
     if (header->matches == file->fields->count)
         TRY(read_row(file, header->line));
@@ -240,9 +233,7 @@ static status adopt_header(struct table_file *file, const struct candidate *head
     return bind_columns(file);
 }
 
-static status open_delimited(struct table_file *file) {
-    struct delimited *self = file->state = memory_new(1, sizeof *self);
-    self->columns = memory_new(file->fields->count + 1, sizeof *self->columns);
+static status read_header(struct table_file *file) {
     struct candidate best = {0};
     struct above above = {0};
     status result = search_header(file, &above, &best);
@@ -251,6 +242,67 @@ static status open_delimited(struct table_file *file) {
     buffer_free(&above.unclosed);
     free(best.line);
     return result;
+}
+
+/* How many of the first rows have a cell for each of data.columns, in the current dialect. */
+static int count_fitting_rows(struct table_file *file) {
+    enum { TRIED_ROWS = 100 };
+    const struct delimited *self = file->state;
+    const struct lines_place start = lines_hold(file->lines);
+    int fitting = 0;
+    const char *line;
+    while (fitting < TRIED_ROWS && table_file_start_row(file, &line).code == STATUS_OK && line &&
+           read_row(file, line).code == STATUS_OK && self->row.cells.count == file->columns->count)
+        fitting++;
+    lines_release(file->lines, start, true);
+    return fitting;
+}
+
+/* With no header to show the separator, the rows do. */
+static void choose_dialect(struct table_file *file) {
+    struct delimited *self = file->state;
+    size_t best = 0;
+    int most = -1;
+    for (size_t i = 1; file->kind != TABLE_TSV && i < COUNT_OF(dialects); i++) {
+        self->dialect = dialects[i];
+        const int fitting = count_fitting_rows(file);
+        if (fitting > most) best = i, most = fitting;
+    }
+    self->dialect = dialects[best];
+}
+
+/* Under data.columns, a file may still have a header: a first line with all that is asked for. */
+static status take_given_columns(struct table_file *file) {
+    struct delimited *self = file->state;
+    const struct lines_place start = lines_hold(file->lines);
+    const char *line;
+    TRY(table_file_start_row(file, &line));
+    struct candidate first = {0};
+    consider_line(file, line ? line : "", &first);
+    free(first.line);
+    lines_release(file->lines, start, true);
+    choose_dialect(file);
+    file->empty_rows = 0;
+    if (first.matches == file->fields->count) {
+        table_note(file->path, first.number,
+                   "took this line as a header, in place of data.columns.");
+        return read_header(file);
+    }
+    for (size_t i = 0; i < file->columns->count; i++)
+        string_list_add(&self->header, file->columns->items[i]);
+    return bind_columns(file);
+}
+
+static bool has_loose_quotes(struct dialect dialect) { return !dialect.quotes && !dialect.padded; }
+
+static status open_delimited(struct table_file *file) {
+    struct delimited *self = file->state = memory_new(1, sizeof *self);
+    self->columns = memory_new(file->fields->count + 1, sizeof *self->columns);
+    const bool are_given = file->columns && file->columns->count;
+    TRY(lines_open(&file->lines, file->path, file->encoding, !are_given));
+    TRY(are_given ? take_given_columns(file) : read_header(file));
+    return has_loose_quotes(self->dialect) ? tsv_survey(&self->habits, file, self->header.count)
+                                           : OK;
 }
 
 /* ---- Rows ---- */
@@ -272,11 +324,11 @@ static status refuse_width(const struct table_file *file) {
     const struct delimited *self = file->state;
     const size_t count = self->row.cells.count;
     return table_refuse(
-        file->path, file->row_line, "this row has %zu cell%s, but the header has %zu. %s", count,
-        count == 1 ? "" : "s", self->header.count,
-        self->dialect.quotes ? "Put quotes round a cell that holds the separator or a line end."
-                             : "A TSV cell cannot hold a tab or a line end; if such cells are in "
-                               "quotes, end the file's name in .csv.");
+        file->path, file->row_line,
+        "this row has %zu cell%s, but %s has %zu. Put quotes round a cell that holds the "
+        "separator or a line end.",
+        count, count == 1 ? "" : "s", self->has_header_line ? "the header" : "data.columns",
+        self->header.count);
 }
 
 static status next_row(struct table_file *file, bool *more) {
@@ -286,8 +338,13 @@ static status next_row(struct table_file *file, bool *more) {
         TRY(table_file_start_row(file, &line));
         *more = line != NULL;
         if (!line) return OK;
-        TRY(read_row(file, line));
-        if (is_empty(&self->row.cells))
+        const bool has_quotes = strchr(line, '"');
+        TRY(has_quotes && has_loose_quotes(self->dialect)
+                ? tsv_split(&self->row.cells, &self->habits, file, line, self->header.count)
+                : read_row(file, line));
+        /* In a table of one column, "" is how an empty text differs from a blank line. */
+        const bool is_kept = file->keeps_blank_rows && has_quotes && self->header.count == 1;
+        if (is_empty(&self->row.cells) && !is_kept)
             table_file_count_empty_row(file);
         else if (self->row.cells.count != self->header.count)
             return refuse_width(file);
@@ -298,21 +355,9 @@ static status next_row(struct table_file *file, bool *more) {
     }
 }
 
-static bool looks_quoted(const char *cell) {
-    return cell[0] == '"' && string_ends_with(cell, "\"") && strstr(cell + 1, "\"\"");
-}
-
 static status cell_value(struct table_file *file, size_t field, struct string_list *values) {
-    struct delimited *self = file->state;
-    const char *cell = self->row.cells.items[self->columns[field]];
-    if (!self->dialect.quotes && !self->noted_quotes && looks_quoted(cell)) {
-        self->noted_quotes = true;
-        table_note(file->path, file->row_line,
-                   "kept the quotes of %s, as TSV has no quoting. If a spreadsheet or pandas added "
-                   "them, end the file's name in .csv.",
-                   excerpt_of(cell).text);
-    }
-    string_list_add(values, cell);
+    const struct delimited *self = file->state;
+    string_list_add(values, self->row.cells.items[self->columns[field]]);
     return OK;
 }
 

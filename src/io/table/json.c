@@ -1,27 +1,12 @@
-/* JSON and JSON Lines: finds the rows of each document, and follows paths into them. */
+/* JSON, JSON Lines and the binary formats: finds the rows of each piece of a file. */
 #include "base/auto.h"
 #include "base/memory.h"
 #include "io/table/binary.h"
-#include "io/table/json_document.h"
-#include "io/table/notes.h"
-#include "io/table/template.h"
+#include "io/table/json_layout.h"
 
 #include <stdlib.h>
-#include <string.h>
 
-enum { EVERY_ITEM = -1, NO_PARENT = -1 };
-
-/* A path is keys and list places: "answers[].text" is answers, every item, text. */
-struct step {
-    char *key; /* NULL for a place in a list. */
-    long item;
-};
-
-struct path {
-    const char *text;
-    struct step *steps;
-    size_t count;
-};
+enum { NO_PARENT = -1 };
 
 /* An object on the way to a row, or the row itself. */
 struct scope {
@@ -32,75 +17,22 @@ struct scope {
 };
 
 struct json_rows {
-    struct path records, *fields;
-    struct document document;
+    struct json_path records, *fields;
+    struct json_layout *layout; /* NULL for a binary format. */
+    struct json_piece piece;
     struct scope *scopes;
     size_t scope_count, scope_capacity, next_scope;
-    size_t objects_passed; /* While collecting: the place in document.object_lines. */
-    bool noted_null;
+    size_t objects_passed; /* While collecting: the place in the document's object_lines. */
 };
 
-/* ---- Paths ---- */
-
-/* The length of the "[]" or "[12]" at `text`, or 0. */
-static size_t brackets_length(const char *text) {
-    if (*text != '[') return 0;
-    const size_t digits = strspn(text + 1, "0123456789");
-    return text[1 + digits] == ']' ? digits + 2 : 0;
-}
-
-static struct path path_parse(const char *text) {
-    struct path path = {text, memory_new(strlen(text) + 1, sizeof(struct step)), 0};
-    while (*text) {
-        struct step *step = &path.steps[path.count++];
-        size_t length = brackets_length(text);
-        if (length) {
-            step->item = length == 2 ? EVERY_ITEM : strtol(text + 1, NULL, 10);
-        } else {
-            while (text[length] && text[length] != '.' && !brackets_length(text + length)) length++;
-            step->key = string_format("%.*s", (int)length, text);
-        }
-        text += length + (text[length] == '.');
-    }
-    return path;
-}
-
-static void path_free(struct path *path) {
-    for (size_t i = 0; i < path->count; i++) free(path->steps[i].key);
-    free(path->steps);
-}
-
-/* The member of that name or, failing that, the only one whose name is loosely the same. */
-static json_t *member_of(json_t *object, const char *name) {
-    json_t *found = json_object_get(object, name), *value;
-    if (found) return found;
-    AUTO_FREE char *wanted = name_folded(name);
-    size_t matches = 0;
-    const char *key;
-    json_object_foreach(object, key, value) {
-        AUTO_FREE char *folded = name_folded(key);
-        if (strcmp(folded, wanted) == 0) matches++, found = value;
-    }
-    return matches == 1 ? found : NULL;
-}
-
-static void add_keys(struct string_list *keys, json_t *object) {
-    const char *key;
-    json_t *value;
-    json_object_foreach(object, key, value) string_list_add(keys, key);
-}
-
-static struct excerpt keys_of(json_t *object) {
-    AUTO(string_list_free) struct string_list keys = {0};
-    add_keys(&keys, object);
-    return excerpt_of_list(&keys);
-}
-
-static const char *kind_of(const json_t *value) {
-    return json_is_object(value) ? "an object" : json_is_array(value) ? "a list" : "a plain value";
-}
-
 /* ---- Rows ---- */
+
+static ptrdiff_t add_scope(struct json_rows *self, struct scope scope) {
+    self->scopes = memory_reserve(self->scopes, &self->scope_capacity, self->scope_count + 1,
+                                  sizeof *self->scopes);
+    self->scopes[self->scope_count] = scope;
+    return (ptrdiff_t)self->scope_count++;
+}
 
 static size_t count_objects(json_t *value) {
     size_t count = json_is_object(value), index;
@@ -131,19 +63,17 @@ static status collect_object(struct table_file *file, json_t *object, size_t ste
                              ptrdiff_t parent) {
     struct json_rows *self = file->state;
     const bool is_row = step == self->records.count;
-    if (!file->binary) file->row_line = self->document.object_lines[self->objects_passed++];
-    self->scopes = memory_reserve(self->scopes, &self->scope_capacity, self->scope_count + 1,
-                                  sizeof *self->scopes);
-    const ptrdiff_t place = (ptrdiff_t)self->scope_count++;
-    self->scopes[place] = (struct scope){object, parent, file->row_line, is_row};
+    if (self->piece.has_lines)
+        file->row_line = self->piece.document.object_lines[self->objects_passed++];
+    const ptrdiff_t place = add_scope(self, (struct scope){object, parent, file->row_line, is_row});
 
     const char *name = is_row ? NULL : self->records.steps[step].key, *key;
-    json_t *inner = name ? member_of(object, name) : NULL, *value;
+    json_t *inner = name ? json_member(object, name) : NULL, *value;
     if (!is_row && !inner)
         return table_refuse(file->path, file->row_line,
                             "data.records = %s needs %s here, but finds an object with %s.",
                             excerpt_of(self->records.text).text,
-                            name ? excerpt_of(name).text : "a list", keys_of(object).text);
+                            name ? excerpt_of(name).text : "a list", json_keys_of(object).text);
     json_object_foreach(object, key, value) {
         if (value == inner)
             TRY(collect(file, value, step + 1, place));
@@ -155,12 +85,13 @@ static status collect_object(struct table_file *file, json_t *object, size_t ste
 
 /* Follows data.records from `step` on, in the order of the text. A list needs no "[]". */
 static status collect(struct table_file *file, json_t *value, size_t step, ptrdiff_t parent) {
-    const struct path *records = &((struct json_rows *)file->state)->records;
+    const struct json_path *records = &((struct json_rows *)file->state)->records;
     if (json_is_object(value)) return collect_object(file, value, step, parent);
     if (!json_is_array(value))
         return table_refuse(file->path, file->row_line,
                             "each row must be an object, such as {\"source_text\": \"...\"}, but "
-                            "here or just below is a plain value.");
+                            "here or just below is a plain value. If each row is a list, name its "
+                            "items in data.columns.");
     if (step < records->count && !records->steps[step].key)
         return collect_items(file, value, records->steps[step].item, step + 1, parent);
     return collect_items(file, value, EVERY_ITEM, step, parent);
@@ -176,100 +107,58 @@ static status next_row(struct table_file *file, bool *more) {
             if (*more) return OK;
         }
         self->scope_count = self->next_scope = self->objects_passed = 0;
-        TRY(file->binary ? binary_next(file, &self->document.root)
-                         : table_document_read(&self->document, file));
+        struct json_piece *piece = &self->piece;
+        TRY(file->binary ? binary_next(file, &piece->document.root)
+                         : json_layout_next(self->layout, piece));
         *more = false;
-        if (!self->document.root) return OK;
-        TRY(collect(file, self->document.root, 0, NO_PARENT));
+        if (!piece->document.root) return OK;
+        const ptrdiff_t parent =
+            piece->outer ? add_scope(self, (struct scope){piece->outer, .parent = NO_PARENT})
+                         : NO_PARENT;
+        TRY(collect(file, piece->document.root, piece->step, parent));
     }
 }
 
 /* ---- Values ---- */
 
-static void add_nothing(struct table_file *file, const struct path *path,
-                        struct string_list *values) {
-    struct json_rows *self = file->state;
-    if (!self->noted_null)
-        table_note(file->path, file->row_line,
-                   "%s is null or an empty list. Such values are read as empty text.",
-                   excerpt_of(path->text).text);
-    self->noted_null = true;
-    string_list_add(values, "");
-}
-
-static status follow(struct table_file *file, const struct path *path, size_t step, json_t *value,
-                     struct string_list *values) {
-    const struct step *next = step < path->count ? &path->steps[step] : NULL;
-    if (json_is_null(value)) return OK;
-    if (json_is_array(value)) {
-        const bool has_brackets = next && !next->key;
-        size_t index;
-        json_t *item;
-        json_array_foreach(value, index, item) {
-            if (!has_brackets || next->item == EVERY_ITEM || (size_t)next->item == index)
-                TRY(follow(file, path, step + has_brackets, item, values));
-        }
-        return OK;
-    }
-    if (!next && !json_is_object(value)) {
-        const char *truth = json_is_true(value) ? "true" : "false";
-        string_list_add(values, json_is_string(value) ? json_string_value(value) : truth);
-        return OK;
-    }
-    json_t *inner = next && next->key ? member_of(value, next->key) : NULL;
-    if (inner) return follow(file, path, step + 1, inner, values);
-    return table_refuse(file->path, file->row_line,
-                        "%s does not lead to text: it meets %s%s%s. Write a path such as "
-                        "\"answers[].text\".",
-                        excerpt_of(path->text).text, kind_of(value),
-                        json_is_object(value) ? " with " : "",
-                        json_is_object(value) ? keys_of(value).text : "");
-}
-
-static status refuse_missing(const struct table_file *file, const struct path *path) {
+static status refuse_missing(const struct table_file *file, const struct json_path *path) {
     const struct json_rows *self = file->state;
     AUTO(string_list_free) struct string_list keys = {0};
     for (ptrdiff_t at = (ptrdiff_t)self->next_scope - 1; at != NO_PARENT;
          at = self->scopes[at].parent)
-        add_keys(&keys, self->scopes[at].object);
-    return table_refuse(file->path, file->row_line,
-                        "this row has no field %s. Its fields are %s. Name yours in data.source, "
-                        "data.target and predict.keep, and rows that lie deeper in data.records.",
-                        excerpt_of(path->text).text, excerpt_of_list(&keys).text);
+        json_add_keys(&keys, self->scopes[at].object);
+    return json_path_refuse_missing(file, path, &keys);
 }
 
-/* Looks in the row, then outwards. A key may itself look like a path, as "meta.title" does. */
+/* Looks in the row, then outwards. */
 static status field_values(struct table_file *file, size_t field, struct string_list *values) {
     const struct json_rows *self = file->state;
-    const struct path *path = &self->fields[field];
-    const char *first_key = path->steps[0].key;
+    const struct json_path *path = &self->fields[field];
     for (ptrdiff_t at = (ptrdiff_t)self->next_scope - 1; at != NO_PARENT;
          at = self->scopes[at].parent) {
-        json_t *whole = json_object_get(self->scopes[at].object, path->text);
-        json_t *start = whole || !first_key ? whole : member_of(self->scopes[at].object, first_key);
-        if (!start) continue;
-        TRY(follow(file, path, whole ? path->count : 1, start, values));
-        if (values->count == 0) add_nothing(file, path, values);
-        return OK;
+        size_t step;
+        json_t *start = json_path_start(path, self->scopes[at].object, &step);
+        if (start) return json_path_follow(file, path, step, start, values);
     }
     return refuse_missing(file, path);
 }
 
 static status open_json(struct table_file *file) {
     struct json_rows *self = file->state = memory_new(1, sizeof *self);
-    self->records = path_parse(file->records ? file->records : "");
+    self->records = json_path_parse(file->records ? file->records : "");
     self->fields = memory_new(file->fields->count + 1, sizeof *self->fields);
     for (size_t i = 0; i < file->fields->count; i++)
-        self->fields[i] = path_parse(file->fields->items[i]);
-    return OK;
+        self->fields[i] = json_path_parse(file->fields->items[i]);
+    return file->binary ? OK : json_layout_open(&self->layout, file, &self->records, self->fields);
 }
 
 static void close_json(struct table_file *file) {
     struct json_rows *self = file->state;
-    for (size_t i = 0; i < file->fields->count; i++) path_free(&self->fields[i]);
+    json_layout_close(self->layout);
+    for (size_t i = 0; i < file->fields->count; i++) json_path_free(&self->fields[i]);
     free(self->fields);
-    path_free(&self->records);
-    document_free(&self->document);
+    json_path_free(&self->records);
+    document_free(&self->piece.document);
     free(self->scopes);
     free(self);
 }

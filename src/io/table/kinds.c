@@ -82,7 +82,9 @@ status table_kind_of(enum table_kind *out, const char *path) {
                 return refuse_foreign(path, &foreign[i]);
     return fail(STATUS_BAD_INPUT,
                 "%s: cannot tell the format from this name. End it in .csv, .tsv, .jsonl, .json or "
-                ".txt, then .gz or .zst if it is compressed.",
+                ".txt, then .gz or .zst if it is compressed. Files of parallel lines may have any "
+                "name: write train = { source_text = \"train.en\", target_text = \"train.de\" }, "
+                "or join them into a .tsv file with paste.",
                 path);
 }
 

@@ -1,30 +1,28 @@
 #include "io/table/table.h"
 
 #include "base/auto.h"
-#include "base/files.h"
 #include "base/memory.h"
 #include "base/stop.h"
 #include "io/table/binary.h"
+#include "io/table/listing.h"
 #include "io/table/notes.h"
 #include "io/table/reader.h"
-#include "io/table/splits.h"
 #include "io/table/template.h"
 
-#include <errno.h>
-#include <glob.h>
 #include <inttypes.h>
 #include <string.h>
-#include <sys/stat.h>
-#include <unistd.h>
 
 struct table {
     const struct table_request *request;
     struct pattern *patterns;
-    struct string_list fields, paths;
-    size_t next_path;
+    struct string_list fields;
+    struct data_files listed;
+    size_t next_table;
     const struct table_reader *reader; /* NULL when no file is open. */
     struct table_file file;
     struct buffer text;
+    struct range *spans; /* See table_field_span. */
+    size_t span_capacity;
 };
 
 static const struct table_reader *const reader_of[] = {
@@ -33,52 +31,6 @@ static const struct table_reader *const reader_of[] = {
     [TABLE_TEXT] = &text_reader,     [TABLE_PARQUET] = &json_reader,
     [TABLE_ARROW] = &json_reader,    [TABLE_TFRECORD] = &json_reader,
 };
-
-static status add_path(struct string_list *paths, const char *path) {
-    if (path_is_folder(path))
-        return fail(STATUS_BAD_INPUT, "%s: is a folder. Name its files, as in \"%s/*.csv\".", path,
-                    path);
-    struct stat info;
-    if (access(path, R_OK) != 0 || stat(path, &info) != 0)
-        return fail(STATUS_BAD_INPUT, "%s: cannot open it: %s.", path, strerror(errno));
-    if (!S_ISREG(info.st_mode)) /* Every rank reads it, and most read it twice. */
-        return fail(STATUS_BAD_INPUT, "%s: this is a pipe or a device. Save the data as a file.",
-                    path);
-    enum table_kind kind;
-    TRY(table_kind_of(&kind, path));
-    string_list_add(paths, path);
-    return OK;
-}
-
-static int compare_paths(const void *a, const void *b) {
-    return strcmp(*(char *const *)a, *(char *const *)b);
-}
-
-/* Sorts by bytes, not by the locale, because the order of rows is part of a run. */
-static status add_matches(struct string_list *paths, const char *name) {
-    if (!strpbrk(name, "*?[\\") || path_exists(name)) return add_path(paths, name);
-    glob_t matches = {0};
-    status result = OK;
-    if (glob(name, GLOB_NOSORT, NULL, &matches) == 0)
-        qsort(matches.gl_pathv, matches.gl_pathc, sizeof *matches.gl_pathv, compare_paths);
-    else
-        result = fail(STATUS_BAD_INPUT, "%s: no file matches this pattern.", name);
-    for (size_t i = 0; i < matches.gl_pathc && result.code == STATUS_OK; i++)
-        result = add_path(paths, matches.gl_pathv[i]);
-    globfree(&matches);
-    return result;
-}
-
-status table_list_files(struct string_list *paths, const struct string_list *files,
-                        const char *setting) {
-    for (size_t i = 0; i < files->count; i++) {
-        AUTO(string_list_free) struct string_list shards = {0};
-        TRY(splits_list_shards(&shards, files->items[i], setting));
-        for (size_t j = 0; j < shards.count; j++) TRY(add_path(paths, shards.items[j]));
-        if (shards.count == 0) TRY(add_matches(paths, files->items[i]));
-    }
-    return OK;
-}
 
 static void close_file(struct table *table) {
     if (table->reader) table->reader->close(&table->file);
@@ -90,26 +42,28 @@ static void close_file(struct table *table) {
 }
 
 static status open_next_file(struct table *table) {
-    if (table->next_path == table->paths.count) return OK;
+    if (table->next_table == listing_table_count(&table->listed)) return OK;
+    const struct table_request *request = table->request;
+    const struct data_files files = listing_table(&table->listed, table->next_table++);
     struct table_file *file = &table->file;
-    *file = (struct table_file){.path = table->paths.items[table->next_path++],
-                                .records = table->request->records,
-                                .slice = table->request->slice,
-                                .fields = &table->fields};
-    TRY(table_kind_of(&file->kind, file->path));
-    if (table_kind_is_binary(file->kind))
-        TRY(binary_open(&file->binary, file));
-    else
-        TRY(lines_open(&file->lines, file->path,
-                       file->kind == TABLE_JSON ? TABLE_DOCUMENT_LIMIT : TABLE_ROW_LIMIT));
-    table->reader = reader_of[file->kind];
+    *file = (struct table_file){.path = files.paths.items[0],
+                                .parallel = files,
+                                .kind = listing_kind(&files),
+                                .fields = &table->fields,
+                                .records = request->records,
+                                .encoding = request->encoding,
+                                .columns = request->columns,
+                                .slice = request->slice,
+                                .keeps_blank_rows = request->keeps_blank_rows};
+    if (table_kind_is_binary(file->kind)) TRY(binary_open(&file->binary, file));
+    table->reader = files.columns.count ? &parallel_reader : reader_of[file->kind];
     return table->reader->open(file);
 }
 
 static status start(struct table *table) {
     for (size_t i = 0; i < table->request->pattern_count; i++)
         TRY(pattern_parse(&table->patterns[i], table->request->patterns[i], &table->fields));
-    TRY(table_list_files(&table->paths, table->request->files, table->request->setting));
+    TRY(listing_make(&table->listed, table->request->files, table->request->setting));
     return open_next_file(table);
 }
 
@@ -129,7 +83,8 @@ void table_close(struct table *table) {
     for (size_t i = 0; i < table->request->pattern_count; i++) pattern_free(&table->patterns[i]);
     free(table->patterns);
     string_list_free(&table->fields);
-    string_list_free(&table->paths);
+    data_files_free(&table->listed);
+    free(table->spans);
     buffer_free(&table->text);
     free(table);
 }
@@ -157,19 +112,67 @@ status table_next(struct table *table, bool *more) {
     return OK;
 }
 
+static status refuse_list(const struct table_file *file, const char *name, size_t count) {
+    return table_refuse(
+        file->path, file->row_line,
+        "%s is a list of %zu values, and only the first would be read. Pick one with "
+        "%.60s[0], or make one text of them with join(%.60s) or join(%.60s, \", \"). "
+        "For a target with several right answers, write %.60s[].",
+        excerpt_of(name).text, count, name, name, name, name);
+}
+
+/* Leaves at least one text, and no NULL. */
+static status settle_missing(const struct table_file *file, const char *name, bool is_strict,
+                             bool expects_list, struct string_list *values) {
+    bool has_null = false;
+    for (size_t i = 0; i < values->count; i++)
+        if (!values->items[i]) has_null = true, values->items[i] = string_copy("");
+    if (!has_null && values->count) return OK;
+    if (is_strict && (has_null || !expects_list))
+        return table_refuse(file->path, file->row_line,
+                            "%s is %s, so this row lacks its text. Remove such rows, as pandas' "
+                            "dropna does, or write \"\" where an empty text is meant.",
+                            excerpt_of(name).text, has_null ? "null" : "an empty list");
+    table_note(file->path, file->row_line, "%s is %s. Such values are read as empty text.",
+               excerpt_of(name).text, has_null ? "null" : "an empty list");
+    if (!values->count) string_list_add(values, "");
+    return OK;
+}
+
+static void join_values(struct string_list *values, const char *separator) {
+    AUTO(buffer_free) struct buffer joined = {0};
+    for (size_t i = 0; i < values->count && joined.size <= TABLE_ROW_LIMIT; i++)
+        buffer_printf(&joined, "%s%s", i ? separator : "", values->items[i]);
+    string_list_free(values);
+    string_list_add(values, buffer_text(&joined));
+}
+
+static status read_field(struct table *table, const struct pattern_field *field, bool is_strict,
+                         struct string_list *values) {
+    const char *name = table->fields.items[field->name];
+    TRY(table->reader->values(&table->file, field->name, values));
+    TRY(settle_missing(&table->file, name, is_strict, field->separator || strchr(name, '['),
+                       values));
+    if (field->separator) join_values(values, field->separator);
+    if (values->count == 1 || !is_strict || strstr(name, "[]")) return OK;
+    return refuse_list(&table->file, name, values->count);
+}
+
 /* Reads each field of the pattern; `count` becomes the number of texts that they make. */
 static status read_fields(struct table *table, const struct pattern *pattern,
                           struct string_list *fields, size_t *count) {
+    const bool is_strict = pattern < table->patterns + table->request->strict_count;
     *count = 1;
     for (size_t i = 0; i < pattern->field_count; i++) {
-        TRY(table->reader->values(&table->file, pattern->fields[i], &fields[i]));
+        TRY(read_field(table, &pattern->fields[i], is_strict, &fields[i]));
         if (fields[i].count == 1) continue;
         if (*count > 1 && *count != fields[i].count)
             return table_refuse(table->file.path, table->file.row_line,
                                 "the template takes %zu values from %s but %zu from an earlier "
                                 "field. Choose one of each, as in {answers[0].text}.",
                                 fields[i].count,
-                                excerpt_of(table->fields.items[pattern->fields[i]]).text, *count);
+                                excerpt_of(table->fields.items[pattern->fields[i].name]).text,
+                                *count);
         *count = fields[i].count;
     }
     return OK;
@@ -186,6 +189,8 @@ static status fill_template(struct table *table, const struct pattern *pattern,
             buffer_append(&table->text, literal, strlen(literal));
             if (i == pattern->field_count) break;
             const char *field = fields[i].items[fields[i].count > 1 ? value : 0];
+            if (value == 0)
+                table->spans[i] = (struct range){(int64_t)table->text.size, (int64_t)strlen(field)};
             buffer_append(&table->text, field, strlen(field));
         }
         total += table->text.size;
@@ -202,8 +207,18 @@ status table_values(struct table *table, size_t pattern, struct string_list *val
     REQUIRE(table->reader && pattern < table->request->pattern_count);
     const struct pattern *chosen = &table->patterns[pattern];
     AUTO_FREE struct string_list *fields = memory_new(chosen->field_count, sizeof *fields);
+    table->spans = memory_reserve(table->spans, &table->span_capacity, chosen->field_count,
+                                  sizeof *table->spans);
     string_list_free(values);
     const status result = fill_template(table, chosen, fields, values);
     for (size_t i = 0; i < chosen->field_count; i++) string_list_free(&fields[i]);
     return result;
+}
+
+struct range table_field_span(const struct table *table, size_t field) {
+    return table->spans[field];
+}
+
+struct table_place table_place(const struct table *table) {
+    return (struct table_place){table->file.path, table->file.row_line};
 }

@@ -1,7 +1,6 @@
 /* table.h: reads the rows of a CSV, TSV, JSON Lines, JSON or text file, one at a time. */
 #pragma once
-#include "base/status.h"
-#include "base/strings.h"
+#include "base/data_files.h"
 #include "base/tensor.h"
 
 #include <stdint.h>
@@ -9,16 +8,22 @@
 struct table;
 
 struct table_request {
-    const struct string_list *files; /* Files or globs, read one after another. */
-    const char *setting;             /* The key that names the files, or NULL; see splits.h. */
-    /* With a count, only this one of so many runs of each file's rows; see table_kind_has_slices.
+    const struct data_files *files; /* Read one after another. */
+    const char *setting;            /* The key that names the files, or NULL; see splits.h. */
+    /* With a count, only this one of so many runs of each file's rows, where its kind has slices.
      */
     struct range slice;
-    const char *records; /* The path to the rows of a nested JSON file, or NULL. */
+    const char *records;               /* The path to the rows of a nested JSON file, or NULL. */
+    const char *encoding;              /* Of a file with no byte order mark; NULL for UTF-8. */
+    const struct string_list *columns; /* Of a table with no header; may be empty or NULL. */
+    bool keeps_blank_rows;             /* A blank line of text is a row, as each needs an output. */
     /* The patterns that table_values will be asked for. They let a header be found under a title,
      * and a missing column be refused at once. */
     const char *const *patterns;
     size_t pattern_count;
+    /* So many of the first patterns are text for the model. They refuse a null, and a list for
+     * which the pattern has no brackets. */
+    size_t strict_count;
 };
 
 /* The request must outlive the table. */
@@ -32,6 +37,12 @@ status table_next(struct table *table, bool *more);
  * ("question: {question}"). */
 status table_values(struct table *table, size_t pattern, struct string_list *values);
 
-/* Appends the files that `files` name, in reading order, with globs and folders expanded. */
-status table_list_files(struct string_list *paths, const struct string_list *files,
-                        const char *setting);
+/* The bytes that field number `field` of that pattern takes in the first of those texts. */
+struct range table_field_span(const struct table *table, size_t field);
+
+/* Where the current row starts. */
+struct table_place {
+    const char *path;
+    int64_t line;
+};
+struct table_place table_place(const struct table *table);

@@ -13,17 +13,24 @@ struct text {
 
 static status open_text(struct table_file *file) {
     file->state = memory_new(1, sizeof(struct text));
-    if (file->fields->count <= 1) return OK;
-    return fail(STATUS_BAD_INPUT,
-                "%s: a line of a text file is one field, but the settings ask for %s. If the file "
-                "has columns under a header, end its name in .tsv or .csv. To pretrain on it, "
-                "set data.objective.",
-                file->path, excerpt_of_list(file->fields).text);
+    if (file->fields->count <= 1)
+        return lines_open(&file->lines, file->path, file->encoding, false);
+    return fail(
+        STATUS_BAD_INPUT,
+        "%s: a line of a text file is one field, but the settings ask for %s. If the file "
+        "has columns, end its name in .tsv or .csv. If each column is a file, write train = "
+        "{ source_text = \"a.txt\", target_text = \"b.txt\" }. To pretrain on it, set "
+        "data.objective.",
+        file->path, excerpt_of_list(file->fields).text);
 }
 
 static status next_line(struct table_file *file, bool *more) {
     struct text *text = file->state;
-    TRY(table_file_start_row(file, &text->line));
+    if (file->keeps_blank_rows)
+        TRY(lines_next(file->lines, &text->line));
+    else
+        TRY(table_file_start_row(file, &text->line));
+    file->row_line = lines_number(file->lines);
     *more = text->line != NULL;
     return OK;
 }

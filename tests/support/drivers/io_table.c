@@ -1,4 +1,6 @@
-/* io_table [--records PATH] [--twice] FILE... -- PATTERN...
+/* io_table [OPTION...] FILE... -- PATTERN...
+ * The options are --twice, --strict, --blanks, --records PATH, --encoding NAME, --column NAME for
+ * each of data.columns, and --lines NAME before a file of parallel lines.
  * Prints each row as a JSON list that holds, for each pattern, the list of its texts. */
 #include "base/log.h"
 #include "io/table/table.h"
@@ -41,24 +43,37 @@ static status print_rows(const struct table_request *request) {
 }
 
 int main(int argc, char **argv) {
-    struct string_list files = {0};
-    struct table_request request = {.files = &files};
-    bool twice = false;
+    struct data_files files = {0};
+    struct string_list columns = {0};
+    struct table_request request = {.files = &files, .columns = &columns};
+    bool twice = false, is_strict = false;
     int i = 1;
     for (; i < argc && strcmp(argv[i], "--") != 0; i++) {
         if (strcmp(argv[i], "--records") == 0)
             request.records = argv[++i];
         else if (strcmp(argv[i], "--twice") == 0)
             twice = true;
+        else if (strcmp(argv[i], "--strict") == 0)
+            is_strict = true;
+        else if (strcmp(argv[i], "--blanks") == 0)
+            request.keeps_blank_rows = true;
+        else if (strcmp(argv[i], "--encoding") == 0)
+            request.encoding = argv[++i];
+        else if (strcmp(argv[i], "--column") == 0)
+            string_list_add(&columns, argv[++i]);
+        else if (strcmp(argv[i], "--lines") == 0)
+            string_list_add(&files.columns, argv[++i]);
         else
-            string_list_add(&files, argv[i]);
+            string_list_add(&files.paths, argv[i]);
     }
     REQUIRE(i < argc);
     request.patterns = (const char *const *)argv + i + 1;
     request.pattern_count = (size_t)(argc - i - 1);
+    request.strict_count = is_strict ? request.pattern_count : 0;
     status result = print_rows(&request);
     if (twice) result = print_rows(&request);
-    string_list_free(&files);
+    data_files_free(&files);
+    string_list_free(&columns);
     if (result.code == STATUS_OK) return 0;
     log_error("%s", result.message);
     return result.code == STATUS_BAD_INPUT ? 2 : 1;
