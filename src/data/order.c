@@ -1,6 +1,7 @@
 #include "data/order.h"
 
 #include "base/memory.h"
+#include "base/permutation.h"
 #include "base/random.h"
 
 #include <math.h>
@@ -64,6 +65,7 @@ void order_create(struct order *order, const struct mixture *mixture,
         .rows = memory_new((size_t)bounds.rows, sizeof *order->rows),
         .task_rows = memory_new(mixture->count, sizeof *order->task_rows),
         .picks = memory_new((size_t)bounds.rows, sizeof *order->picks),
+        .shuffled = memory_new((size_t)bounds.rows, sizeof *order->shuffled),
     };
     double left = 0;
     for (size_t i = mixture->count; mixture->rows && i-- > 0;) {
@@ -77,6 +79,7 @@ void order_destroy(struct order *order) {
     free(order->rows);
     free(order->task_rows);
     free(order->picks);
+    free(order->shuffled);
     free(order->ids);
 }
 
@@ -105,47 +108,77 @@ static uint64_t epoch_key(const struct order *order, enum random_use use, size_t
     return random_bits(key, (uint64_t)task << 48 | (uint64_t)epoch);
 }
 
-static struct pick pick_at(const struct order *order, int64_t position) {
-    const size_t index = task_at(order, &position);
-    const struct task *task = &order->mixture->tasks[index];
-    const int64_t epoch = position / task->rows;
-    int64_t row = position % task->rows;
-    if (task->data->shuffle)
-        row = random_permuted(epoch_key(order, RANDOM_SHUFFLE, index, epoch), row, task->rows);
-    return (struct pick){
-        task, row, random_bits(epoch_key(order, RANDOM_NOISE, index, epoch), (uint64_t)row), 0};
-}
-
 static struct range chunk_of(const struct pick *pick) {
     const int64_t length = pick->task->objective.chunk_length, first = pick->row * length;
     return (struct range){first, min_of(length, cache_summary(pick->task->cache)->tokens - first)};
 }
 
-static struct lengths lengths_of(const struct pick *pick) {
-    if (pick->task->objective.count)
-        return objective_lengths(&pick->task->objective, pick->noise_key,
-                                 (int32_t)chunk_of(pick).count);
-    const struct example row = cache_row(pick->task->cache, pick->row);
-    return (struct lengths){row.source_length, row.target_length};
+/* An objective's row has no ids yet. */
+static struct example outline_of(const struct pick *pick) {
+    const struct task *task = pick->task;
+    if (!task->objective.count) return cache_row(task->cache, pick->row);
+    const struct lengths lengths =
+        objective_lengths(&task->objective, pick->noise_key, (int32_t)chunk_of(pick).count);
+    return (struct example){.source_length = lengths.source, .target_length = lengths.target};
 }
 
-/* Fills order->picks. A batch has at least one row, however long. */
-static int64_t pick_batch(struct order *order, struct cursor *cursor) {
+/* Fills `picks` from a position of the stream on. Picking many rows at once is faster, and lets the
+ * disk fetch their lengths side by side. */
+static void pick_rows(struct order *order, struct pick *picks, int64_t first, int64_t count) {
+    int64_t shuffled = 0;
+    for (int64_t i = 0; i < count; i++) {
+        int64_t position = first + i;
+        const size_t index = task_at(order, &position);
+        const struct task *task = &order->mixture->tasks[index];
+        const int64_t epoch = position / task->rows, row = position % task->rows;
+        picks[i] = (struct pick){task, row, epoch_key(order, RANDOM_NOISE, index, epoch), 0};
+        if (task->data->shuffle)
+            order->shuffled[shuffled++] =
+                (struct permuted){epoch_key(order, RANDOM_SHUFFLE, index, epoch), row, task->rows};
+    }
+    permute_all(order->shuffled, shuffled);
+    shuffled = 0;
+    for (struct pick *pick = picks; pick < picks + count; pick++) {
+        if (pick->task->data->shuffle) pick->row = order->shuffled[shuffled++].index;
+        pick->noise_key = random_bits(pick->noise_key, (uint64_t)pick->row); /* From the epoch's. */
+        if (!pick->task->objective.count) cache_read_ahead_lengths(pick->task->cache, pick->row);
+    }
+}
+
+/* A batch has at least one row, however long. */
+int64_t order_pick_batch(struct order *order, struct cursor *cursor) {
     const struct mixture *mixture = order->mixture;
-    const int64_t most_rows = min_of(order->bounds.rows, mixture->rows - cursor->row);
-    int64_t count = 0, sources = 0, targets = 0;
+    const struct batch_bounds bounds = order->bounds;
+    const int64_t most_rows = min_of(bounds.rows, mixture->rows - cursor->row);
+    int64_t count = 0, picked = 0, sources = 0, targets = 0;
     for (; count < most_rows; count++) {
-        order->picks[count] = pick_at(order, cursor->epoch * mixture->rows + cursor->row + count);
-        if (!order->bounds.tokens.source) continue;
-        const struct lengths lengths = lengths_of(&order->picks[count]);
-        sources += lengths.source;
-        targets += lengths.target;
-        if (count > 0 && (sources > order->batch_tokens || targets > order->bounds.tokens.target))
-            break;
+        if (count == picked) {
+            const int64_t fitting = bounds.tokens.source
+                                        ? (order->batch_tokens - sources) / bounds.longest.source
+                                        : most_rows;
+            picked = min_of(count + max_of(1, fitting), most_rows);
+            pick_rows(order, order->picks + count,
+                      cursor->epoch * mixture->rows + cursor->row + count, picked - count);
+        }
+        order->rows[count] = outline_of(&order->picks[count]);
+        if (!bounds.tokens.source) continue;
+        sources += order->rows[count].source_length;
+        targets += order->rows[count].target_length;
+        if (count > 0 && (sources > order->batch_tokens || targets > bounds.tokens.target)) break;
     }
     cursor->row += count;
     if (cursor->row == mixture->rows) *cursor = (struct cursor){cursor->epoch + 1, 0};
-    return count;
+    return order->count = count;
+}
+
+void order_read_ahead(const struct order *order, struct own_rows own) {
+    for (const int32_t *row = own.rows; row < own.rows + own.count; row++) {
+        const struct pick *pick = &order->picks[*row];
+        if (pick->task->objective.count)
+            cache_read_ahead_tokens(pick->task->cache, chunk_of(pick));
+        else
+            cache_read_ahead_row(order->rows[*row]);
+    }
 }
 
 static struct example row_of(const struct order *order, const struct pick *pick) {
@@ -158,23 +191,23 @@ static struct example row_of(const struct order *order, const struct pick *pick)
                            (int32_t)chunk.count);
 }
 
-int64_t order_next_batch(struct order *order, struct cursor *cursor) {
+void order_make_rows(struct order *order, struct own_rows own) {
     const struct mixture *mixture = order->mixture;
-    const int64_t count = pick_batch(order, cursor);
-    size_t offset = 0;
     for (size_t i = 0; i < mixture->count; i++) order->task_rows[i] = 0;
-    for (struct pick *pick = order->picks; pick < order->picks + count; pick++) {
-        const struct objective *objective = &pick->task->objective;
-        order->task_rows[pick->task - mixture->tasks]++;
-        pick->offset = offset;
+    for (int64_t i = 0; i < order->count; i++)
+        order->task_rows[order->picks[i].task - mixture->tasks]++;
+    size_t offset = 0;
+    for (const int32_t *row = own.rows; row < own.rows + own.count; row++) {
+        const struct objective *objective = &order->picks[*row].task->objective;
+        order->picks[*row].offset = offset;
         if (objective->count)
             offset += (size_t)(objective->chunk_length + objective->longest.source +
                                objective->longest.target);
     }
     order->ids = memory_reserve(order->ids, &order->id_capacity, offset, sizeof *order->ids);
-#pragma omp parallel for num_threads(mixture->data->workers) if (count >= LEAST_THREADED_ROWS)
-    for (int64_t i = 0; i < count; i++) order->rows[i] = row_of(order, &order->picks[i]);
-    return count;
+#pragma omp parallel for num_threads(mixture->data->workers) if (own.count >= LEAST_THREADED_ROWS)
+    for (int32_t i = 0; i < own.count; i++)
+        order->rows[own.rows[i]] = row_of(order, &order->picks[own.rows[i]]);
 }
 
 /* 1.1 epochs of 10 steps is 11, not 12. */
@@ -190,6 +223,6 @@ int64_t order_total_steps(struct order *order, const struct train_settings *trai
     int64_t steps = 0;
     const int64_t end = whole_units(train->epochs, rows);
     for (struct cursor cursor = {0}; cursor.epoch * rows + cursor.row < end; steps++)
-        pick_batch(order, &cursor);
+        order_pick_batch(order, &cursor);
     return steps;
 }

@@ -18,10 +18,13 @@ struct order {
     struct batch_bounds bounds;
     uint32_t *cuts; /* By task: its part, in 2^-32, of the rows that earlier tasks leave. */
 
-    /* The last batch that was made. */
+    /* The last batch that was picked. */
+    int64_t count;
     struct example *rows;
-    int64_t *task_rows; /* By task. */
     struct pick *picks;
+    struct permuted *shuffled;
+    /* The last one that was made. */
+    int64_t *task_rows; /* By task, over all replicas. */
     int32_t *ids;
     size_t id_capacity;
 };
@@ -31,8 +34,13 @@ void order_create(struct order *order, const struct mixture *mixture,
 /* Accepts a zeroed order. */
 void order_destroy(struct order *order);
 
-/* Makes the batch at `cursor`, returns its size, and moves the cursor past it. No batch spans two
- * epochs. */
-int64_t order_next_batch(struct order *order, struct cursor *cursor);
-/* The length of a run by the steps or epochs of `train`, rounded up to whole steps. */
+/* Finds the lengths of the rows of the batch at `cursor`, returns their number, and moves the
+ * cursor past them. No batch spans two epochs. */
+int64_t order_pick_batch(struct order *order, struct cursor *cursor);
+/* Starts to fetch the text of some of those rows from disk. */
+void order_read_ahead(const struct order *order, struct own_rows own);
+/* Gives them their ids. */
+void order_make_rows(struct order *order, struct own_rows own);
+/* The length of a run by the steps or epochs of `train`, rounded up to whole steps. It may pick
+ * batches. */
 int64_t order_total_steps(struct order *order, const struct train_settings *train);

@@ -37,7 +37,8 @@ static status prepare_to_train(struct run *run) {
     stopping_expect_save(&run->stopping, run->session.plan.checkpoint_bytes);
     meter_start(&run->meter, &run->session, run->total_steps);
     mixture_keep(&run->data);
-    run->after_batch = (struct cursor){progress->epoch, progress->row};
+    run->loader = loader_start(&run->order, run->session.training_batches,
+                               (struct cursor){progress->epoch, progress->row});
     run->saved_at = clock_seconds();
     return OK;
 }

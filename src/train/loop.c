@@ -14,8 +14,7 @@ enum { MOST_SKIPPED_IN_A_ROW = 5 };
 static void build_next_batch(void *context) {
     struct run *run = context;
     const double started = clock_seconds();
-    const int64_t count = order_next_batch(&run->order, &run->after_batch);
-    run->batch = batcher_build(run->session.training_batches, run->order.rows, count);
+    run->batch = loader_next(&run->loader);
     meter_add_data(&run->meter, clock_seconds() - started);
 }
 
@@ -61,7 +60,7 @@ static status take_step(struct run *run) {
     meter_begin_step(&run->meter);
     if (!run->batch) build_next_batch(run);
     const struct batch *batch = run->batch;
-    const struct cursor after_batch = run->after_batch;
+    const struct cursor after_batch = run->loader.cursor;
     run_note_task_rows(run);
 
     const double rate =

@@ -2,6 +2,7 @@
  * function here that returns a status is collective over all ranks, and fails alike on all. */
 #pragma once
 #include "base/dir_lock.h"
+#include "data/loader.h"
 #include "engine/step.h"
 #include "infer/evaluation.h"
 #include "job/state.h"
@@ -31,7 +32,7 @@ struct run {
     struct exit_hook death_notice;
 
     const struct batch *batch; /* The next step's, already on its way to the device. */
-    struct cursor after_batch;
+    struct loader loader;
     char *task_rows; /* Of the step in hand, in a mixture: a JSON object. */
 };
 

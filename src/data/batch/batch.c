@@ -2,6 +2,7 @@
 
 #include "base/index_lists.h"
 #include "base/memory.h"
+#include "data/batch/deal.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -12,51 +13,14 @@ struct staging {
     struct batch batch;
 };
 
-struct costed_row {
-    double cost;
-    int32_t row;
-};
-
-/* One micro-batch of one DP rank. */
-struct bin {
-    double cost;
-    int64_t source_tokens, target_tokens;
-};
-
 struct batcher {
     struct batch_plan plan;
     struct backend *backend;
     struct staging stagings[2];
     int turn;
-    struct costed_row *by_cost;
-    struct bin *bins;
-    int32_t *bin_of;               /* By row. */
-    struct lengths *token_indices; /* By row: its first tokens' indices in the whole batch. */
+    struct deal deal;
     int64_t *sort_keys;
 };
-
-double row_cost_of(struct row_cost cost, struct lengths lengths) {
-    const double s = lengths.source, t = lengths.target;
-    return s * (cost.s + s * cost.s_s) + t * (cost.t + t * cost.t_t + s * cost.s_t);
-}
-
-static int bin_count(const struct batch_plan *plan) { return plan->replicas * plan->micro_count; }
-
-/* While a row is unassigned, some bin holds fewer than rows / bins rows, so the longest row fits
- * it. Likewise, fewer than half of the bins can hold over 2 tokens / bins of either side's tokens,
- * so some bin is within that on both sides. */
-struct lengths batch_tokens_needed(struct batch_bounds bounds, int bins) {
-    const int64_t rows = divide_up(bounds.rows, bins);
-    const int64_t by_rows[] = {rows * bounds.longest.source, rows * bounds.longest.target};
-    const struct lengths all = bounds.tokens;
-    const int64_t by_tokens[] = {
-        min_of(all.source, divide_up(2 * (int64_t)all.source, bins) + bounds.longest.source),
-        min_of(all.target, divide_up(2 * (int64_t)all.target, bins) + bounds.longest.target)};
-    const bool tokens_are_tighter =
-        all.source && by_tokens[0] + by_tokens[1] < by_rows[0] + by_rows[1];
-    const int64_t *needed = tokens_are_tighter ? by_tokens : by_rows;
-    return (struct lengths){(int32_t)needed[0], (int32_t)needed[1]};
-}
 
 struct batcher *batcher_create(const struct batch_plan *plan, struct backend *backend) {
     struct batcher *batcher = memory_new(1, sizeof *batcher);
@@ -65,12 +29,8 @@ struct batcher *batcher_create(const struct batch_plan *plan, struct backend *ba
     for (size_t i = 0; i < COUNT_OF(batcher->stagings); i++)
         batcher->stagings[i].batch.micros =
             memory_new((size_t)plan->micro_count, sizeof(struct micro_batch));
-    const size_t rows = (size_t)plan->rows;
+    deal_create(&batcher->deal, &batcher->plan);
     const int64_t tokens = max_of(plan->tokens.source, plan->tokens.target);
-    batcher->by_cost = memory_new(rows, sizeof *batcher->by_cost);
-    batcher->bins = memory_new((size_t)bin_count(plan), sizeof *batcher->bins);
-    batcher->bin_of = memory_new(rows, sizeof *batcher->bin_of);
-    batcher->token_indices = memory_new(rows, sizeof *batcher->token_indices);
     batcher->sort_keys =
         memory_new((size_t)round_up(tokens, backend->token_multiple), sizeof(int64_t));
     return batcher;
@@ -80,10 +40,7 @@ void batcher_destroy(struct batcher *batcher) {
     if (!batcher) return;
     for (size_t i = 0; i < COUNT_OF(batcher->stagings); i++)
         free(batcher->stagings[i].batch.micros);
-    free(batcher->by_cost);
-    free(batcher->bins);
-    free(batcher->bin_of);
-    free(batcher->token_indices);
+    deal_destroy(&batcher->deal);
     free(batcher->sort_keys);
     free(batcher);
 }
@@ -97,51 +54,6 @@ void batcher_lay_out(struct batcher *batcher, struct arena *device, struct arena
     for (size_t i = 0; i < COUNT_OF(batcher->stagings); i++) {
         batcher->stagings[i].lists.host = arena_tensor(pinned, DTYPE_I32, 1, count);
         batcher->stagings[i].lists.device = arena_tensor(device, DTYPE_I32, 1, count);
-    }
-}
-
-static int costlier_first(const void *left, const void *right) {
-    const struct costed_row *a = left, *b = right;
-    if (a->cost != b->cost) return a->cost > b->cost ? -1 : 1;
-    return a->row - b->row;
-}
-
-static struct bin *lightest_with_room(const struct batcher *batcher, struct example row) {
-    const struct batch_plan *plan = &batcher->plan;
-    struct bin *lightest = NULL;
-    for (struct bin *bin = batcher->bins; bin < batcher->bins + bin_count(plan); bin++) {
-        const bool has_room = bin->source_tokens + row.source_length <= plan->tokens.source &&
-                              bin->target_tokens + row.target_length <= plan->tokens.target;
-        if (has_room && (!lightest || bin->cost < lightest->cost)) lightest = bin;
-    }
-    REQUIRE(lightest);
-    return lightest;
-}
-
-/* Costliest first, each row goes to the lightest bin. Every rank finds the same assignment. */
-static void assign(struct batcher *batcher, const struct example *rows, int32_t count) {
-    qsort(batcher->by_cost, (size_t)count, sizeof *batcher->by_cost, costlier_first);
-    memset(batcher->bins, 0, (size_t)bin_count(&batcher->plan) * sizeof *batcher->bins);
-    for (const struct costed_row *next = batcher->by_cost; next < batcher->by_cost + count;
-         next++) {
-        const struct example row = rows[next->row];
-        struct bin *bin = lightest_with_room(batcher, row);
-        bin->cost += next->cost;
-        bin->source_tokens += row.source_length;
-        bin->target_tokens += row.target_length;
-        batcher->bin_of[next->row] = (int32_t)(bin - batcher->bins);
-    }
-}
-
-static void count_tokens(struct batcher *batcher, struct batch *batch, const struct example *rows) {
-    for (int32_t i = 0; i < batch->rows; i++) {
-        const struct lengths lengths = {rows[i].source_length, rows[i].target_length};
-        batcher->token_indices[i] =
-            (struct lengths){(int32_t)batch->source_tokens, (int32_t)batch->target_tokens};
-        batcher->by_cost[i] = (struct costed_row){row_cost_of(batcher->plan.cost, lengths), i};
-        batch->source_tokens += lengths.source;
-        batch->target_tokens += lengths.target;
-        batch->cost += batcher->by_cost[i].cost;
     }
 }
 
@@ -193,17 +105,6 @@ static void sort_by_id(const struct side_writer *writer, int64_t *keys) {
     for (int32_t i = 0; i < tokens; i++) writer->order[i] = (int32_t)(keys[i] & INT32_MAX);
 }
 
-static void list_rows(const struct batcher *batcher, struct staging *staging,
-                      struct micro_batch *micro, int bin) {
-    micro->batch_rows = index_lists_add(&staging->lists, NULL, 0);
-    micro->row_count = 0;
-    for (int32_t row = 0; row < staging->batch.rows; row++) {
-        if (batcher->bin_of[row] != bin) continue;
-        *index_lists_add(&staging->lists, NULL, 1) = row;
-        micro->row_count++;
-    }
-}
-
 static void pack(const struct batcher *batcher, struct index_lists *lists,
                  struct micro_batch *micro, const struct bin *bin, const struct example *rows) {
     const int64_t source_tokens = round_up(bin->source_tokens, batcher->backend->token_multiple);
@@ -216,7 +117,7 @@ static void pack(const struct batcher *batcher, struct index_lists *lists,
 
     for (int32_t i = 0; i < micro->row_count; i++) {
         const struct example row = rows[micro->batch_rows[i]];
-        const struct lengths first_index = batcher->token_indices[micro->batch_rows[i]];
+        const struct lengths first_index = batcher->deal.token_indices[micro->batch_rows[i]];
         memcpy(add_row(&source, row.source_length, first_index.source), row.source,
                (size_t)row.source_length * sizeof(int32_t));
         int32_t *inputs = add_row(&target, row.target_length, first_index.target);
@@ -234,22 +135,36 @@ static void pack(const struct batcher *batcher, struct index_lists *lists,
     sort_by_id(&target, batcher->sort_keys);
 }
 
-const struct batch *batcher_build(struct batcher *batcher, const struct example *rows,
-                                  int64_t count) {
-    const struct batch_plan *plan = &batcher->plan;
-    REQUIRE(count <= plan->rows);
+struct own_rows batcher_deal(struct batcher *batcher, const struct example *rows, int64_t count) {
+    REQUIRE(count <= batcher->plan.rows);
+    deal_rows(&batcher->deal, rows, (int32_t)count);
+    return batcher->deal.own;
+}
+
+const struct batch *batcher_pack(struct batcher *batcher, const struct example *rows) {
+    const struct deal *deal = &batcher->deal;
     struct staging *staging = &batcher->stagings[batcher->turn ^= 1];
     struct batch *batch = &staging->batch;
-    *batch =
-        (struct batch){.rows = count, .micro_count = plan->micro_count, .micros = batch->micros};
+    struct micro_batch *micros = batch->micros;
+    *batch = deal->totals;
+    batch->micro_count = batcher->plan.micro_count;
+    batch->micros = micros;
     struct index_lists *lists = &staging->lists;
-    count_tokens(batcher, batch, rows);
-    assign(batcher, rows, (int32_t)count);
-    for (int i = 0; i < plan->micro_count; i++) {
-        const int bin = i * plan->replicas + plan->replica;
-        list_rows(batcher, staging, &batch->micros[i], bin);
-        pack(batcher, lists, &batch->micros[i], &batcher->bins[bin], rows);
+    int32_t *own = index_lists_add(lists, NULL, deal->own.count);
+    memcpy(own, deal->own.rows, (size_t)deal->own.count * sizeof *own);
+    for (int i = 0; i < batch->micro_count; i++) {
+        const struct bin *bin = deal_own_bin(deal, i);
+        micros[i].batch_rows = own;
+        micros[i].row_count = bin->rows;
+        own += bin->rows;
+        pack(batcher, lists, &micros[i], bin, rows);
     }
     OP(batcher->backend, upload, lists->device.data, lists->host.data, index_lists_end(lists));
     return batch;
+}
+
+const struct batch *batcher_build(struct batcher *batcher, const struct example *rows,
+                                  int64_t count) {
+    batcher_deal(batcher, rows, count);
+    return batcher_pack(batcher, rows);
 }

@@ -52,6 +52,12 @@ struct batch {
     struct micro_batch *micros;
 };
 
+/* The rows that one rank gets, as indices in the batch. */
+struct own_rows {
+    int32_t *rows;
+    int32_t count;
+};
+
 struct batcher;
 
 /* The tokens that each of `bins` micro-batches must hold, so that any batch can be assigned. */
@@ -64,3 +70,7 @@ void batcher_lay_out(struct batcher *batcher, struct arena *device, struct arena
  * finished with it. */
 const struct batch *batcher_build(struct batcher *batcher, const struct example *rows,
                                   int64_t count);
+/* The same in two steps. The first reads only lengths, and its result lasts until it is called
+ * again. The second reads the ids of those rows alone. */
+struct own_rows batcher_deal(struct batcher *batcher, const struct example *rows, int64_t count);
+const struct batch *batcher_pack(struct batcher *batcher, const struct example *rows);

@@ -39,3 +39,9 @@ const struct cache_summary *cache_summary(const struct cache *cache);
 struct example cache_row(const struct cache *cache, int64_t row);
 /* Copies from all rows' ids, laid end to end. */
 void cache_copy_tokens(const struct cache *cache, int32_t *ids, struct range tokens);
+
+/* These start to fetch from disk what the two above will read, and return at once. The first is for
+ * what cache_row itself reads, and the second for the ids that it points to. */
+void cache_read_ahead_lengths(struct cache *cache, int64_t row);
+void cache_read_ahead_row(struct example row);
+void cache_read_ahead_tokens(const struct cache *cache, struct range tokens);

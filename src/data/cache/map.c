@@ -9,6 +9,7 @@
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
+#include <unistd.h>
 #include <xxhash.h>
 
 /* Per rank. Past this, reading every block would delay the start. */
@@ -69,6 +70,7 @@ status cache_map_open(struct cache_map *map, const char *entry, struct range tur
     TRY(map_file(&map->index, entry, "index"));
     TRY(read_index(map, entry));
     map->parts = memory_new((size_t)map->header.parts, sizeof *map->parts);
+    map->has_fetched_lengths = memory_new((size_t)map->header.blocks, sizeof(bool));
     for (int part = 0; part < map->header.parts; part++) {
         AUTO_FREE char *name = string_format("part-%d", part);
         TRY(map_file(&map->parts[part], entry, name));
@@ -87,6 +89,7 @@ void cache_map_close(struct cache_map *map) {
     for (int part = 0; map->parts && part < map->header.parts; part++) unmap(&map->parts[part]);
     unmap(&map->index);
     free(map->parts);
+    free(map->has_fetched_lengths);
     stats_free(&map->summary.stats);
     *map = (struct cache_map){0};
 }
@@ -128,15 +131,45 @@ struct example cache_row(const struct cache *cache, int64_t row) {
                             (int32_t)(ends[1] - ends[0])};
 }
 
+/* Takes from `tokens` those that lie in the same block as the first, as a row with no target. */
+static struct example take_within_block(const struct cache_map *map, struct range *tokens) {
+    REQUIRE(tokens->first >= 0 && tokens->first + tokens->count <= map->header.tokens);
+    const struct cache_block *block = block_of(map, tokens->first, false);
+    const int64_t skipped = tokens->first - block->first_token;
+    const int64_t count = min_of(tokens->count, block->tokens - skipped);
+    *tokens = (struct range){tokens->first + count, tokens->count - count};
+    return (struct example){ids_of(map, block) + skipped, .source_length = (int32_t)count};
+}
+
 void cache_copy_tokens(const struct cache *cache, int32_t *ids, struct range tokens) {
-    const struct cache_map *map = &cache->map;
-    REQUIRE(tokens.first >= 0 && tokens.first + tokens.count <= map->header.tokens);
-    for (const struct cache_block *block = block_of(map, tokens.first, false); tokens.count > 0;
-         block++) {
-        const int64_t skipped = tokens.first - block->first_token;
-        const int64_t count = min_of(tokens.count, block->tokens - skipped);
-        memcpy(ids, ids_of(map, block) + skipped, (size_t)count * sizeof *ids);
-        ids += count;
-        tokens = (struct range){tokens.first + count, tokens.count - count};
+    while (tokens.count > 0) {
+        const struct example piece = take_within_block(&cache->map, &tokens);
+        memcpy(ids, piece.source, (size_t)piece.source_length * sizeof *ids);
+        ids += piece.source_length;
     }
+}
+
+/* ---- Reading ahead. A page fault would wait for the disk, and read many pages around it. ---- */
+
+static void read_ahead(const void *start, size_t bytes) {
+    const size_t within_page = (uintptr_t)start % (size_t)sysconf(_SC_PAGESIZE);
+    posix_madvise((char *)start - within_page, within_page + bytes, POSIX_MADV_WILLNEED);
+}
+
+/* Every rank reads the lengths of the whole batch, so a call for each row would grow with the job.
+ */
+void cache_read_ahead_lengths(struct cache *cache, int64_t row) {
+    const struct cache_map *map = &cache->map;
+    const struct cache_block *block = block_of(map, row, true);
+    if (map->has_fetched_lengths[block - map->blocks]) return;
+    map->has_fetched_lengths[block - map->blocks] = true;
+    read_ahead(ends_of(map, block), 2 * (size_t)block->rows * sizeof(uint32_t));
+}
+
+void cache_read_ahead_row(struct example row) {
+    read_ahead(row.source, (size_t)(row.source_length + row.target_length) * sizeof(int32_t));
+}
+
+void cache_read_ahead_tokens(const struct cache *cache, struct range tokens) {
+    while (tokens.count > 0) cache_read_ahead_row(take_within_block(&cache->map, &tokens));
 }

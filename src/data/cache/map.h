@@ -7,6 +7,7 @@ struct cache_map {
     struct mapping index, *parts;
     struct cache_header header;
     const struct cache_block *blocks;
+    bool *has_fetched_lengths; /* By block. */
     struct cache_summary summary;
 };
 

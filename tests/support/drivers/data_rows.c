@@ -1,9 +1,11 @@
 /* data_rows INPUT [key=value ...]: prints a JSON list of rows for each training batch, and then one
  * of the first task's validation rows. A row is [source ids, target ids]. */
 #include "base/log.h"
+#include "base/memory.h"
 #include "data/order.h"
 
 #include <stdio.h>
+#include <stdlib.h>
 
 static void print_ids(const int32_t *ids, int32_t count) {
     for (int32_t i = 0; i < count; i++) printf("%s%d", i ? "," : "", ids[i]);
@@ -20,13 +22,17 @@ static void print_row(struct example row, bool is_first) {
 static void print_rows(const struct mixture *mixture, const struct settings *settings) {
     struct order order;
     order_create(&order, mixture, &settings->train, (uint64_t)settings->run.seed);
+    int32_t *all = memory_new((size_t)order.bounds.rows, sizeof *all);
+    for (int32_t i = 0; i < order.bounds.rows; i++) all[i] = i;
     struct cursor cursor = {0};
     for (int64_t steps = order_total_steps(&order, &settings->train); steps > 0; steps--) {
-        const int64_t count = order_next_batch(&order, &cursor);
+        const int64_t count = order_pick_batch(&order, &cursor);
+        order_make_rows(&order, (struct own_rows){all, (int32_t)count});
         printf("[");
         for (int64_t i = 0; i < count; i++) print_row(order.rows[i], i == 0);
         printf("]\n");
     }
+    free(all);
     order_destroy(&order);
     const struct dataset *validation = &mixture->tasks[0].validation.rows;
     printf("[");
