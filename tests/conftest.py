@@ -1,6 +1,6 @@
 import pytest
 
-pytest.register_assert_rewrite("launch", "slurm_job", "tiny")
+pytest.register_assert_rewrite("launch", "slurm_job", "t5x_checkpoints", "tiny")
 
 # Workers take whole files in the order of collection. The longest go first, so that no worker is
 # left alone at the end, and files that mostly wait alternate with files that compute.

@@ -1,5 +1,6 @@
 #include "arch/adapter.h"
 
+#include "base/auto.h"
 #include "base/memory.h"
 #include "base/model_json.h"
 #include "io/table/writer.h"
@@ -10,20 +11,9 @@ enum { DEFAULT_RANK = 8, DEFAULT_ALPHA = 8, MOST_RANK = 4096, MOST_ALPHA = 10000
 
 /* Each of these makes PEFT compute something else. */
 static const char *const unsupported[] = {
-    "use_dora",
-    "rank_pattern",
-    "alpha_pattern",
-    "modules_to_save",
-    "bias",
-    "lora_bias",
-    "layer_replication",
-    "trainable_token_indices",
-    "target_parameters",
-    "alora_invocation_tokens",
-    "use_qalora",
-    "use_bdlora",
-    "arrow_config",
-    "kasa_config",
+    "use_dora",   "rank_pattern",      "alpha_pattern",     "bias",
+    "lora_bias",  "layer_replication", "target_parameters", "alora_invocation_tokens",
+    "use_qalora", "use_bdlora",        "arrow_config",      "kasa_config",
 };
 /* The other ways to start an adapter also rewrite its base. */
 static const char *const plain_starts[] = {"", "gaussian", "eva", "orthogonal"};
@@ -35,7 +25,7 @@ static bool is_in_use(const json_t *root, const char *key) {
            json_object_size(value);
 }
 
-static status refuse_variant(const char *key) {
+status adapter_refuse_variant(const char *key) {
     return fail(STATUS_BAD_INPUT,
                 "its \"%s\" is not supported: only plain LoRA is.\nMerge it with PEFT's "
                 "merge_and_unload(), save that model, and start from it.",
@@ -48,10 +38,10 @@ static status check_plain(const json_t *root) {
         return fail(STATUS_BAD_INPUT,
                     "\"peft_type\" is \"%.100s\", and only \"LORA\" is supported.", type);
     for (size_t i = 0; i < COUNT_OF(unsupported); i++)
-        if (is_in_use(root, unsupported[i])) return refuse_variant(unsupported[i]);
+        if (is_in_use(root, unsupported[i])) return adapter_refuse_variant(unsupported[i]);
     for (size_t i = 0; i < COUNT_OF(plain_starts); i++)
         if (strcmp(model_json_text(root, "init_lora_weights"), plain_starts[i]) == 0) return OK;
-    return refuse_variant("init_lora_weights");
+    return adapter_refuse_variant("init_lora_weights");
 }
 
 /* NAN for a value that is not a number. */
@@ -78,16 +68,34 @@ static status read_numbers(struct adapter *out, const json_t *root) {
     return OK;
 }
 
+static status read_names(struct string_list *out, const json_t *root, const char *key) {
+    const json_t *list = json_object_get(root, key);
+    for (size_t i = 0; i < json_array_size(list); i++) {
+        const char *name = json_string_value(json_array_get(list, i));
+        if (!name) return fail(STATUS_BAD_INPUT, "\"%s\" must be a list of strings.", key);
+        string_list_add(out, name);
+    }
+    return OK;
+}
+
+/* Only a checkpoint's are read, which are one run of ids. */
+static status read_added_tokens(struct adapter *out, const json_t *root) {
+    static const char key[] = "trainable_token_indices";
+    if (!is_in_use(root, key)) return OK;
+    const json_t *ids = json_object_get(root, key);
+    const struct range run = {model_json_whole(json_array_get(ids, 0), INT32_MAX),
+                              (int64_t)json_array_size(ids)};
+    bool is_run = run.first >= 0;
+    for (int64_t i = 0; i < run.count; i++)
+        is_run &= model_json_whole(json_array_get(ids, (size_t)i), INT32_MAX) == run.first + i;
+    out->added_tokens = run;
+    return is_run ? OK : adapter_refuse_variant(key);
+}
+
 /* A pattern, or a list with exceptions, is left to the tensors. */
 static status read_targets(struct adapter *out, const json_t *root) {
     if (is_in_use(root, "layers_to_transform") || is_in_use(root, "exclude_modules")) return OK;
-    const json_t *list = json_object_get(root, "target_modules");
-    for (size_t i = 0; i < json_array_size(list); i++) {
-        const char *target = json_string_value(json_array_get(list, i));
-        if (!target) return fail(STATUS_BAD_INPUT, "\"target_modules\" must be a list of strings.");
-        string_list_add(&out->targets, target);
-    }
-    return OK;
+    return read_names(&out->targets, root, "target_modules");
 }
 
 static status read_adapter(struct adapter *out, const json_t *root) {
@@ -96,6 +104,9 @@ static status read_adapter(struct adapter *out, const json_t *root) {
     const char *base = model_json_text(root, "base_model_name_or_path");
     const char *revision = model_json_text(root, "revision");
     if (base[0] && (!revision[0] || strcmp(revision, "main") == 0)) out->base = string_copy(base);
+    TRY(read_names(&out->whole, root, "modules_to_save"));
+    TRY(read_names(&out->frozen, root, "frozen_modules"));
+    TRY(read_added_tokens(out, root));
     return read_targets(out, root);
 }
 
@@ -104,6 +115,12 @@ status adapter_parse(struct adapter *out, const char *text, size_t size, const c
     json_auto_t *root = NULL;
     TRY(model_json_parse(&root, text, size, label));
     return status_within(read_adapter(out, root), "%s", label);
+}
+
+static void write_names(struct buffer *text, const char *key, const struct string_list *names) {
+    if (!names->count) return;
+    buffer_printf(text, ",\n  \"%s\": ", key);
+    json_append_strings(text, names);
 }
 
 void adapter_write(struct buffer *text, const struct adapter *adapter) {
@@ -119,7 +136,20 @@ void adapter_write(struct buffer *text, const struct adapter *adapter) {
                   adapter->rank, adapter->alpha, exact_real(adapter->dropout).text,
                   adapter->is_rank_stabilized ? "true" : "false");
     json_append_strings(text, &adapter->targets);
+    write_names(text, "modules_to_save", &adapter->whole);
+    write_names(text, "frozen_modules", &adapter->frozen);
+    const struct range added = adapter->added_tokens;
+    for (int64_t i = 0; i < added.count; i++)
+        buffer_printf(text, "%s%d%s", i ? ", " : ",\n  \"trainable_token_indices\": [",
+                      (int)(added.first + i), i + 1 == added.count ? "]" : "");
     buffer_printf(text, "\n}\n");
+}
+
+static void add_weights(struct string_list *tensors, const struct string_list *modules) {
+    for (size_t i = 0; i < modules->count; i++) {
+        AUTO_FREE char *name = string_format("%s.weight", modules->items[i]);
+        string_list_add(tensors, name);
+    }
 }
 
 struct tuning adapter_tuning(const struct adapter *adapter) {
@@ -128,11 +158,16 @@ struct tuning adapter_tuning(const struct adapter *adapter) {
         .rank = adapter->rank, .scale = adapter->alpha / divisor, .dropout = adapter->dropout};
     for (size_t i = 0; i < adapter->targets.count; i++)
         string_list_add(&tuning.targets, adapter->targets.items[i]);
+    add_weights(&tuning.whole, &adapter->whole);
+    add_weights(&tuning.frozen, &adapter->frozen);
+    tuning.added_tokens = adapter->added_tokens;
     return tuning;
 }
 
 void adapter_free(struct adapter *adapter) {
     string_list_free(&adapter->targets);
+    string_list_free(&adapter->whole);
+    string_list_free(&adapter->frozen);
     free(adapter->base);
     *adapter = (struct adapter){0};
 }

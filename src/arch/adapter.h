@@ -9,10 +9,16 @@ struct adapter {
     bool is_rank_stabilized;    /* The scale is alpha over the root of the rank. */
     struct string_list targets; /* Empty when only the adapter's tensors tell. */
     char *base;                 /* The model that it goes on, or NULL if that has no name. */
+    /* Modules that it has whole, as PEFT's modules_to_save, and those of them that do not learn. */
+    struct string_list whole, frozen;
+    struct range added_tokens;
 };
 
-/* Refuses what is not plain LoRA. Free the adapter whether or not it fails. */
+/* Refuses the variants of LoRA that compute something else. Free the adapter whether or not it
+ * fails. */
 status adapter_parse(struct adapter *out, const char *text, size_t size, const char *label);
+/* The refusal of an adapter_config.json that has this key. */
+status adapter_refuse_variant(const char *key);
 void adapter_write(struct buffer *text, const struct adapter *adapter);
 /* The tuning under which this adapter learns. Release it with tuning_free. */
 struct tuning adapter_tuning(const struct adapter *adapter);

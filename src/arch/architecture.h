@@ -8,6 +8,9 @@
 #define HEAD_MODULE "lm_head"
 #define EMBEDDING_NAME EMBEDDING_MODULE ".weight"
 #define HEAD_NAME HEAD_MODULE ".weight"
+/* Each stack's name for the embedding. The encoder's is always EMBEDDING_NAME in t5mpi. */
+#define ENCODER_EMBEDDING_NAME "encoder.embed_tokens.weight"
+#define DECODER_EMBEDDING_NAME "decoder.embed_tokens.weight"
 
 struct architecture {
     const struct family *family;
@@ -17,6 +20,8 @@ struct architecture {
     bool gated;
     bool tied;          /* The output head is the embedding. */
     bool scales_output; /* Logits are multiplied by d_model^-0.5. */
+    /* The decoder's embedding has trained apart from the encoder's. The head is then not tied. */
+    bool has_decoder_embedding;
     int32_t start_id, end_id, pad_id;
     double dropout, norm_epsilon, initializer_factor;
 

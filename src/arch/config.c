@@ -49,6 +49,21 @@ static const struct real_key {
     {"router_z_loss_coef", AT(router_z_loss), 1000, true},
 };
 
+/* transformers takes these in place of T5's own names. */
+static const struct {
+    const char *alias, *name;
+} aliases[] = {{"hidden_size", "d_model"},
+               {"num_attention_heads", "num_heads"},
+               {"num_hidden_layers", "num_layers"},
+               {"head_dim", "d_kv"}};
+
+/* Marian's key. transformers' T5 has none, and goes by the tensors. */
+#define SHARING_KEY "share_encoder_decoder_embeddings"
+
+static const char *const other_keys[] = {
+    "model_type",   "architectures", "is_encoder_decoder",  "feed_forward_proj",    "dense_act_fn",
+    "is_gated_act", SHARING_KEY,     "tie_word_embeddings", "scale_decoder_outputs"};
+
 /* An activation is written under the first of its names. */
 static const struct {
     const char *name;
@@ -87,6 +102,9 @@ static const json_t *given(const json_t *root, const char *key) {
 static status read_whole(struct architecture *out, const json_t *root,
                          const struct whole_key *key) {
     const json_t *value = given(root, key->name);
+    for (size_t i = 0; i < COUNT_OF(aliases); i++)
+        if (strcmp(key->name, aliases[i].name) == 0 && given(root, aliases[i].alias))
+            value = given(root, aliases[i].alias);
     if (!value || (key->is_of_moe && !out->experts)) return OK;
     if (json_is_array(value) && json_array_size(value) && strcmp(key->name, "eos_token_id") == 0)
         value = json_array_get(value, 0);
@@ -172,10 +190,17 @@ static status read_family(struct architecture *out, const json_t *root) {
 static status read_head(struct architecture *out, const json_t *root) {
     TRY(read_flag(&out->tied, root, "tie_word_embeddings"));
     out->scales_output = out->tied && out->family->logit_scaling != SCALING_NEVER;
+    bool shares = true;
+    TRY(read_flag(&shares, root, SHARING_KEY));
+    out->has_decoder_embedding = !shares && !out->tied;
     return read_flag(&out->scales_output, root, "scale_decoder_outputs");
 }
 
-static status refuse_router_bias(const json_t *root) {
+static status refuse_unfollowed_keys(const json_t *root) {
+    if (given(root, "transformers_weights"))
+        return fail(STATUS_BAD_INPUT,
+                    "\"transformers_weights\" names another file for the weights, and is not "
+                    "followed. Remove the key, and name that file in place of the folder.");
     bool has_bias = false;
     TRY(read_flag(&has_bias, root, "router_bias"));
     if (!has_bias) return OK;
@@ -192,7 +217,7 @@ static status read_architecture(struct architecture *out, const json_t *root) {
         return fail(STATUS_BAD_INPUT, "\"relative_attention_max_distance\" must be more than half "
                                       "of \"relative_attention_num_buckets\".");
     TRY(read_feed_forward(out, root));
-    TRY(refuse_router_bias(root));
+    TRY(refuse_unfollowed_keys(root));
     return read_head(out, root);
 }
 
@@ -200,6 +225,15 @@ status config_parse(struct architecture *out, const char *text, size_t size, con
     json_auto_t *root = NULL;
     TRY(model_json_parse(&root, text, size, label));
     return status_within(read_architecture(out, root), "%s", label);
+}
+
+bool config_has_key(const char *key) {
+    bool has = false;
+    for (size_t i = 0; i < COUNT_OF(whole_keys); i++) has |= strcmp(key, whole_keys[i].name) == 0;
+    for (size_t i = 0; i < COUNT_OF(real_keys); i++) has |= strcmp(key, real_keys[i].name) == 0;
+    for (size_t i = 0; i < COUNT_OF(aliases); i++) has |= strcmp(key, aliases[i].alias) == 0;
+    for (size_t i = 0; i < COUNT_OF(other_keys); i++) has |= strcmp(key, other_keys[i]) == 0;
+    return has;
 }
 
 void config_write(struct buffer *text, const struct architecture *a) {
@@ -218,5 +252,6 @@ void config_write(struct buffer *text, const struct architecture *a) {
         root, json_pack("{ss ss sb sb sb}", "feed_forward_proj", feed_forward_name(a).text,
                         "dense_act_fn", activation_name(a->activation), "is_gated_act", a->gated,
                         "tie_word_embeddings", a->tied, "scale_decoder_outputs", a->scales_output));
+    if (a->has_decoder_embedding) json_object_set_new(root, SHARING_KEY, json_false());
     model_json_write(text, root);
 }

@@ -25,5 +25,6 @@ bool tuning_adapts(const struct tuning *tuning, const char *tensor_name) {
 void tuning_free(struct tuning *tuning) {
     string_list_free(&tuning->frozen);
     string_list_free(&tuning->targets);
+    string_list_free(&tuning->whole);
     *tuning = (struct tuning){0};
 }

@@ -17,6 +17,7 @@ struct checkpoint_header {
     char *settings; /* As settings_to_toml wrote them. */
     struct tokenizer *tokenizer;
     struct adapter adapter;
+    char *extras; /* The JSON of weights/hf/extras.h, or NULL. */
 };
 
 /* Writes masters and optimizer state: reserved, synced, read back and only then renamed to `path`,

@@ -95,6 +95,7 @@ void checkpoint_write_header(hid_t file, const struct checkpoint_header *header)
         adapter_write(&config, &header->adapter);
         write_text(file, "adapter", config.bytes);
     }
+    if (header->extras) write_text(file, "extras", header->extras);
     write_text(file, "settings", header->settings);
     write_tokenizer(file, header->tokenizer);
     H5Gclose(checkpoint_create_group(file, "parameters"));
@@ -204,6 +205,8 @@ static status read_header(struct checkpoint_header *out, hid_t file, const char 
     TRY(read_train_state(&out->train_state, file, path));
     TRY(read_configs(out, file, path));
     TRY(read_text(&out->settings, file, "settings", path));
+    if (H5Lexists(file, "extras", H5P_DEFAULT) > 0)
+        TRY(read_text(&out->extras, file, "extras", path));
     return read_tokenizer(&out->tokenizer, file, path);
 }
 
@@ -235,6 +238,7 @@ status checkpoint_read_version(int64_t *out, const char *path) {
 
 void checkpoint_header_free(struct checkpoint_header *header) {
     free(header->settings);
+    free(header->extras);
     tokenizer_close(header->tokenizer);
     adapter_free(&header->adapter);
     *header = (struct checkpoint_header){0};

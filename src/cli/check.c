@@ -10,6 +10,7 @@
 #include "infer/jobs.h"
 #include "model/parameters.h"
 #include "train/data.h"
+#include "weights/decoding.h"
 #include "weights/finetune.h"
 #include "weights/warm_start.h"
 
@@ -76,6 +77,7 @@ static status open_model(struct findings *findings, struct inputs *run) {
     const struct model_source *source = &run->model;
     TRY(model_source_open_settings(&run->model, run->grid, run->settings,
                                    (struct model_source_options){.refresh = true}));
+    TRY(decoding_consult_model(run->settings, source));
     TRY(plan_check_tp_size(run->settings, source->architecture.heads,
                            findings->problem.machine.ranks));
     AUTO_PARAMS struct params *params = params_whole(&source->architecture, &source->tuning);

@@ -47,8 +47,8 @@ status command_export(const struct invocation *call) {
     TRY(model_source_open(&source, grid, model));
     struct export_note note;
     TRY(find_origin(&note, grid, &source));
-    TRY(folder_export(grid, folder, source.weights, &source.architecture, source.tokenizer, type,
-                      shard.bytes, note));
+    TRY(folder_export(grid, folder, source.weights, &source.architecture, source.tokenizer,
+                      source.extras, type, shard.bytes, note));
     log_info("Wrote %s to %s, in %s.", source.description, folder, type_name);
     return OK;
 }

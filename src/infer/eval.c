@@ -6,6 +6,7 @@
 #include "base/stop.h"
 #include "infer/evaluation.h"
 #include "job/state.h"
+#include "weights/decoding.h"
 #include "weights/selection.h"
 
 struct job {
@@ -32,6 +33,7 @@ static status prepare(struct job *job, const char *weights) {
             "there is no data.validation to evaluate on. Under [data], set validation = "
             "\"dev.csv\", with your file's name, or validation_split = 0.1.");
     TRY(selection_open(&job->selection, job->grid, settings, weights));
+    TRY(decoding_consult_model(job->settings, &job->selection.model));
     TRY(mixture_open(&job->data, job->grid, &settings->data, &settings->eval,
                      job->selection.model.tokenizer, false));
     mixture_describe(&job->data, job->grid, false);

@@ -10,6 +10,7 @@
 #include "infer/partial_output.h"
 #include "io/table/listing.h"
 #include "job/state.h"
+#include "weights/decoding.h"
 #include "weights/selection.h"
 
 #include <inttypes.h>
@@ -148,8 +149,10 @@ status predict_check(struct grid *grid, struct settings *settings, int ranks, in
 static status prepare(struct job *job, const char *weights) {
     const struct settings *settings = job->settings;
     TRY(check_input(job));
-    job->basis.settings = settings_output_fingerprint(settings, job->scores);
     TRY(selection_open(&job->selection, job->grid, settings, weights));
+    if (!job->scores) TRY(decoding_consult_model(job->settings, &job->selection.model));
+    TRY(chunk_check_settings(settings, job->scores));
+    job->basis.settings = settings_output_fingerprint(settings, job->scores);
     TRY(take_up_partial_output(job));
 
     job->encoding = encoding_of(row_format_of(&settings->data), job->selection.model.tokenizer);

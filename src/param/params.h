@@ -46,7 +46,7 @@ struct init {
 enum usage {
     USED_AS_LINEAR,  /* y = x W'. It may get an adapter. */
     USED_AS_LOOKUP,  /* An embedding's rows. */
-    USED_AS_ADAPTER, /* LoRA's A or B. */
+    USED_AS_ADAPTER, /* LoRA's A or B, or the addend of the added tokens' rows. */
     USED_AS_SCALARS, /* A norm's scale or a bias: in the accumulation type, and with no decay. */
 };
 
@@ -61,8 +61,9 @@ struct param {
     enum usage usage;
     struct init init;
     bool trains;
-    bool is_saved; /* With an fp32 master: not in inference, nor the base of a LoRA run. */
-    struct weight *lora_a, *lora_b; /* Or NULL. */
+    bool is_saved;      /* With an fp32 master: not in inference, nor the base of a LoRA run. */
+    bool is_in_adapter; /* A LoRA adapter holds it, as its own or in place of the base's. */
+    struct weight *lora_a, *lora_b, *added_rows; /* Or NULL. */
 
     enum placement placement[GRID_MESH_AXES];
     struct block tp_shard, shard;
@@ -120,6 +121,7 @@ struct params {
     struct grid_position position;
     double adapter_scale, adapter_dropout;
     int32_t adapter_rank;
+    struct range added_tokens;      /* Those that have `added_rows`. */
     struct range heads, ffn, vocab; /* This rank's part of what TP cuts. */
     int64_t vocab_multiple;         /* A vocabulary shard is padded to it. */
     struct param *items;            /* Checkpoints rely on their order; adapters come last. */

@@ -34,6 +34,7 @@ struct param_table table_begin(const struct architecture *architecture, const st
         .adapter_rank = tuning->rank,
         .adapter_scale = tuning->scale,
         .adapter_dropout = tuning->dropout,
+        .added_tokens = tuning->added_tokens,
         .vocab_multiple = PARAMS_WIDTH_MULTIPLE,
         .heads = range_share(architecture->heads, position.tp_size, position.tp_rank),
         .ffn = aligned_shard(architecture->d_ff, position.tp_size, position.tp_rank),
@@ -89,7 +90,9 @@ static void append(struct param_table *table, struct param param, struct extent 
                           rows.whole / (rows.is_sharded ? at->tp_size : 1) >= at->dp_size;
     param.placement[GRID_DP] =
         at->sharding != SHARDING_NONE && is_large ? SHARDED_BY_ROWS : PARTIAL;
-    param.is_saved = table->tuning->rank == 0 || param.usage == USED_AS_ADAPTER;
+    param.is_in_adapter =
+        param.usage == USED_AS_ADAPTER || string_list_has(&table->tuning->whole, param.name);
+    param.is_saved = table->tuning->rank == 0 || param.is_in_adapter;
     param.trains = param.is_saved && !tuning_freezes(table->tuning, param.name);
     params->items =
         memory_reserve(params->items, &table->capacity, (size_t)params->count + 1, sizeof param);
@@ -117,14 +120,14 @@ static bool is_adapted(const struct param_table *table, const struct param *base
     return base->usage == USED_AS_LINEAR && tuning_adapts(table->tuning, base->name);
 }
 
-static struct param adapter_of(const struct param *base, char letter, struct init init) {
+static struct param adapter_of(const struct param *base, const char *module, struct init init) {
     struct param half = {.layer = base->layer,
                          .part = base->part,
                          .expert = base->expert,
                          .usage = USED_AS_ADAPTER,
                          .init = init};
-    snprintf(half.name, sizeof half.name, "%.*s.lora_%c.weight",
-             (int)(strlen(base->name) - strlen(".weight")), base->name, letter);
+    snprintf(half.name, sizeof half.name, "%.*s.%s.weight",
+             (int)(strlen(base->name) - strlen(".weight")), base->name, module);
     return half;
 }
 
@@ -136,8 +139,17 @@ static void add_adapter(struct param_table *table, struct param base) {
     const struct extent cols = {base.cols, base.tp_shard.cols,
                                 base.placement[GRID_TP] == SHARDED_BY_COLUMNS};
     const struct init uniform = {INIT_UNIFORM, 1 / sqrt((double)base.cols)};
-    append(table, adapter_of(&base, 'A', uniform), rank, cols);
-    append(table, adapter_of(&base, 'B', (struct init){INIT_CONSTANT, 0}), rows, rank);
+    append(table, adapter_of(&base, "lora_A", uniform), rank, cols);
+    append(table, adapter_of(&base, "lora_B", (struct init){INIT_CONSTANT, 0}), rows, rank);
+}
+
+static bool has_added_rows(const struct param_table *table, const struct param *base) {
+    return base->part == PART_TABLE && table->tuning->added_tokens.count;
+}
+
+static void add_added_rows(struct param_table *table, struct param base) {
+    append(table, adapter_of(&base, "added_rows", (struct init){INIT_CONSTANT, 0}),
+           uncut(table->tuning->added_tokens.count), uncut(base.cols));
 }
 
 /* ---- Weights and units ---- */
@@ -164,6 +176,8 @@ struct params *table_finish(struct param_table *table) {
     const int bases = params->count;
     for (int i = 0; i < bases; i++)
         if (is_adapted(table, &params->items[i])) add_adapter(table, params->items[i]);
+    for (int i = 0; i < bases; i++)
+        if (has_added_rows(table, &params->items[i])) add_added_rows(table, params->items[i]);
 
     params->weights = memory_new((size_t)params->count, sizeof *params->weights);
     params->units = memory_new(params->layers.count, sizeof *params->units);
@@ -174,6 +188,8 @@ struct params *table_finish(struct param_table *table) {
         base->lora_a = adapter++;
         base->lora_b = adapter++;
     }
+    for (struct param *base = params->items; base < params->items + bases; base++)
+        if (has_added_rows(table, base)) base->added_rows = adapter++;
     /* Sublayers take turns in the two buffers, starting with the one that the embedding leaves. */
     for (size_t i = 1; i < params->layers.count; i++)
         if (layer_is_sublayer(&params->layers.items[i]))

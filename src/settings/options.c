@@ -258,6 +258,8 @@ const struct option_spec option_table[] = {
     {OPTION(eval.patience, LOGGED), .fallback = "0",
      .help = "Finish after this many evaluations without a better score; 0 turns that off."},
 
+    {OPTION(decode.from_model, LOGGED), .fallback = "false",
+     .help = "Take the keys that are not set here from the model's generation_config.json."},
     {OPTION(decode.beams, LOGGED), IN_DECODING, .fallback = "1", .min = 1, .max = 1024,
      .help = "The width of the beam search; 1 is greedy."},
     {OPTION(decode.candidates, LOGGED), IN_PREDICTIONS, .fallback = "1", .min = 1, .max = 1024,

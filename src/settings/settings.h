@@ -171,6 +171,7 @@ struct settings {
     } checkpoint;
     struct eval_settings eval;
     struct {
+        bool from_model;
         int64_t beams, candidates;
         double length_penalty, repetition_penalty;
         int64_t no_repeat_ngram, min_tokens;
@@ -202,6 +203,13 @@ size_t settings_task_count(const struct settings *settings);
 struct task_settings settings_task(const struct settings *settings, size_t index);
 
 bool settings_on_command_line(const struct settings *settings, const char *key);
+/* 0 for a default, and higher for each later file and for the command line. */
+int settings_layer(const struct settings *settings, const char *key);
+/* Replaces a value by one that `place` gives, written as on the command line. After the last, check
+ * that the settings still go together. */
+status settings_adopt(struct settings *settings, const char *key, const char *word,
+                      const char *place);
+status settings_check_adopted(const struct settings *settings);
 
 /* These three take the whole settings, or a table that has their provenance. */
 #define settings_place(table, key) provenance_place((table)->provenance, key)

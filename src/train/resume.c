@@ -2,6 +2,7 @@
 #include "train/run.h"
 
 #include "base/log.h"
+#include "weights/decoding.h"
 #include "weights/finetune.h"
 
 #include <inttypes.h>
@@ -55,6 +56,7 @@ static status check_resume(struct run *run, const struct settings *stored) {
 
 status run_resume(struct run *run) {
     TRY(model_source_open_checkpoint(&run->model, run->grid, run->resumed_from));
+    TRY(decoding_consult_model(run->settings, &run->model));
     run->progress = run->saved = run->model.train_state;
     struct settings *stored;
     TRY(settings_from_toml(&stored, run->model.settings, run->resumed_from));

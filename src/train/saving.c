@@ -7,6 +7,7 @@
 #include "base/log.h"
 #include "base/stop.h"
 #include "checkpoint/directory.h"
+#include "weights/decoding.h"
 #include "weights/finetune.h"
 #include "weights/hf/folder.h"
 #include "weights/peft/peft.h"
@@ -34,8 +35,9 @@ static status write_checkpoint(struct run *run) {
                    run->metrics_log ? metrics_log_mark(run->metrics_log, &run->progress) : OK));
     AUTO(buffer_free) struct buffer settings = {0};
     settings_to_toml(run->settings, &settings);
-    const struct checkpoint_header header = {run->model.architecture, run->progress, settings.bytes,
-                                             run->model.tokenizer, run->model.adapter};
+    const struct checkpoint_header header = {run->model.architecture, run->progress,
+                                             settings.bytes,          run->model.tokenizer,
+                                             run->model.adapter,      run->model.extras};
     return checkpoint_dir_save(run->grid, run->settings->run.output, run->settings->checkpoint.keep,
                                run->saved.step, &header, run->session.params);
 }
@@ -119,11 +121,13 @@ static status export_best(const struct run *run, struct model_source *best, char
     }
     TRY(found);
     TRY(model_source_open_checkpoint(best, run->grid, *checkpoint));
-    if (best->adapter.rank) TRY(export_adapter(run, best));
     TRY(model_source_add_base(best, run->grid, run->settings));
+    if (best->adapter.rank) TRY(export_adapter(run, best));
     finetune_merge(best);
+    decoding_store_in_model(best, run->settings);
     TRY(folder_export(run->grid, folder, best->weights, &best->architecture, best->tokenizer,
-                      DTYPE_F32, FOLDER_SHARD_BYTES, note_of(run, best->train_state.step)));
+                      best->extras, DTYPE_F32, FOLDER_SHARD_BYTES,
+                      note_of(run, best->train_state.step)));
     log_info("Wrote the %s weights, of step %" PRId64 ", to %s.", is_best ? "best" : "last",
              best->train_state.step, folder);
     return OK;

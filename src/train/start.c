@@ -5,6 +5,7 @@
 #include "base/environment.h"
 #include "base/files.h"
 #include "checkpoint/directory.h"
+#include "weights/decoding.h"
 #include "weights/hf/export_note.h"
 #include "weights/peft/peft.h"
 
@@ -30,6 +31,7 @@ static status begin(struct run *run) {
     TRY(grid_agree(run->grid, refuse_to_overwrite(run)));
     TRY(model_source_open_settings(&run->model, run->grid, run->settings,
                                    (struct model_source_options){0}));
+    TRY(decoding_consult_model(run->settings, &run->model));
     TRY(session_connect(&run->session, run->grid, run->settings, &run->model.architecture));
     TRY(train_data_open(&run->data, &run->order, run->grid, run->settings, run->model.tokenizer));
     run->total_steps = order_total_steps(&run->order, &run->settings->train);

@@ -3,7 +3,9 @@
 #include "base/auto.h"
 #include "base/files.h"
 #include "grid/compare.h"
-#include "io/tensors/shard_index.h"
+#include "weights/hf/extras.h"
+#include "weights/hf/folder.h"
+#include "weights/hf/state_dict.h"
 #include "weights/peft/peft.h"
 #include "weights/t5x/parts.h"
 
@@ -22,13 +24,15 @@ static status compare_names(const struct grid *grid, const char *folder,
     return grid_compare_files(grid, &paths, what);
 }
 
-status model_source_compare_folder(const struct grid *grid, const char *folder) {
-    AUTO(string_list_free) struct string_list names = {0};
-    for (int i = 0; i < WEIGHTS_NAME_COUNT && !names.count; i++)
-        if (folder_holds(folder, weights_names[i]))
-            shard_index_expand(&names, folder, weights_names[i]);
-    string_list_add(&names, "config.json");
-    return compare_names(grid, folder, &names);
+status model_source_compare_folder(const struct grid *grid, const char *path) {
+    AUTO(string_list_free) struct string_list paths = {0};
+    state_dict_list_files(&paths, path);
+    AUTO_FREE char *folder = folder_of_model(path), *config = path_join(folder, "config.json"),
+                   *generation = path_join(folder, GENERATION_FILE);
+    string_list_add(&paths, config);
+    if (path_exists(generation)) string_list_add(&paths, generation);
+    AUTO_FREE char *what = string_format("the list of files in %s", folder);
+    return grid_compare_files(grid, &paths, what);
 }
 
 status model_source_compare_adapter(const struct grid *grid, const char *folder) {
@@ -56,15 +60,16 @@ static void list_tree(struct string_list *paths, const char *path, int depth) {
     free((void *)items);
 }
 
-/* Beside a file named "checkpoint" lie its large arrays, each a folder of chunks. */
+/* Beside a file named "checkpoint" lie its large arrays, each a folder of chunks. An OCDBT
+ * manifest stands for its whole store, whose files have random names and never change. */
 status model_source_compare_t5x(const struct grid *grid, const char *path) {
     if (grid_size(grid, GRID_ALL) == 1) return OK;
-    AUTO_FREE char *file = NULL;
-    t5x_find(&file, path);
+    AUTO_FREE char *file = t5x_find(path);
     AUTO_FREE char *folder = path_parent(file);
     AUTO_FREE char *what = string_format("the list of files in %s", path);
     AUTO(string_list_free) struct string_list paths = {0};
     string_list_add(&paths, file);
-    if (strcmp(path_name(file), "checkpoint") == 0) list_tree(&paths, folder, 2);
+    if (strcmp(path_name(file), "checkpoint") == 0 || t5x_is_orbax(file))
+        list_tree(&paths, folder, 2);
     return grid_compare_files(grid, &paths, what);
 }

@@ -6,24 +6,46 @@
 #include "weights/peft/peft.h"
 #include "weights/transform/naming.h"
 #include "weights/transform/readers.h"
+#include "weights/warm_start.h"
 
 #include <inttypes.h>
 #include <math.h>
 
-void finetune_attach(struct model_source *model, struct weight_reader *adapters) {
+static void retune(struct model_source *model) {
+    tuning_free(&model->tuning);
     model->tuning = adapter_tuning(&model->adapter);
-    AUTO_PARAMS struct params *params = params_whole(&model->architecture, &model->tuning);
-    struct string_list names = {0};
-    for (int i = 0; i < params->count; i++)
-        if (params->items[i].usage == USED_AS_ADAPTER)
-            string_list_add(&names, params->items[i].name);
-    model->weights = weights_overlay(model->weights, adapters, names);
 }
 
-status finetune_attach_peft(struct model_source *model, struct weight_reader *opened) {
+void finetune_attach(struct model_source *model, struct weight_reader *adapters) {
+    retune(model);
+    model->weights = weights_adapted(model->weights, adapters);
+}
+
+/* Tensors of one matmul are one weight in memory, which is saved whole or not at all. */
+static status refuse_whole_fused(const struct params *params) {
+    const struct param *end = params->items + params->count;
+    for (const struct param *p = params->items; p < end; p++)
+        if (p->is_in_adapter && (p->is_fused || (p + 1 < end && p[1].is_fused)))
+            return fail(STATUS_BAD_INPUT,
+                        "this adapter has the whole of %s, which cannot learn beside LoRA.\nName "
+                        "the folder in model.from instead, which merges the adapter.",
+                        p->name);
+    return OK;
+}
+
+status finetune_attach_peft(struct model_source *model, struct weight_reader *opened,
+                            bool will_merge) {
+    struct architecture fitted = model->architecture;
+    const int32_t rows = peft_fit(opened, &fitted);
+    warm_start_untie(model, &fitted);
+    if (will_merge) model->architecture.vocab_size = rows;
+    const status listed = peft_list_whole(opened, &model->adapter, &model->architecture,
+                                          will_merge ? NULL : model->weights);
     finetune_attach(model, opened);
+    TRY(listed);
     AUTO_PARAMS struct params *params = params_whole(&model->architecture, &model->tuning);
-    return peft_check(opened, params, model->weights);
+    TRY(peft_check(opened, params));
+    return will_merge ? OK : refuse_whole_fused(params);
 }
 
 void finetune_merge(struct model_source *model) {
@@ -94,17 +116,31 @@ static status add_saved(struct model_source *model, const struct params *base,
         status_within(peft_open(&opened, &model->adapter, settings->lora.from), "%s", place);
     if (result.code == STATUS_OK) result = check_agreement(&model->adapter, base, settings);
     if (result.code == STATUS_OK)
-        return status_within(finetune_attach_peft(model, opened), "%s", place);
+        return status_within(finetune_attach_peft(model, opened, false), "%s", place);
     weights_close(opened);
     return result;
+}
+
+/* Each table gets an addend for the added tokens' rows, which starts as zeros. */
+static void train_added_rows(struct model_source *model) {
+    model->adapter.added_tokens = model->added_tokens;
+    retune(model);
+    AUTO_PARAMS struct params *params = params_whole(&model->architecture, &model->tuning);
+    struct string_list addends = {0};
+    for (const struct param *p = params->items; p < params->items + params->count; p++)
+        if (p->added_rows) string_list_add(&addends, p->added_rows->params->name);
+    model->weights = weights_overlay(model->weights, weights_random(0, 1), addends);
 }
 
 status finetune_add_adapter(struct model_source *model, const struct settings *settings) {
     if (!settings->lora.from && settings->lora.rank == 0) return OK;
     AUTO_PARAMS struct params *base = params_whole(&model->architecture, NULL);
     TRY(check_targets(base, settings));
-    if (settings->lora.from) return add_saved(model, base, settings);
-    add_random(model, settings);
+    if (settings->lora.from)
+        TRY(add_saved(model, base, settings));
+    else
+        add_random(model, settings);
+    if (model->added_tokens.count) train_added_rows(model);
     return OK;
 }
 
@@ -132,17 +168,17 @@ status finetune_apply(struct model_source *model, const struct settings *setting
 }
 
 static bool can_learn(const struct param *param) {
-    return !param || param->trains || (param->lora_b && param->lora_b->trains);
+    return !param || param->trains || (param->lora_b && param->lora_b->trains) ||
+           (param->added_rows && param->added_rows->trains);
 }
 
 static void warn_of_fixed_rows(const struct params *params) {
     const bool reads = can_learn(naming_find(params, EMBEDDING_NAME)),
                writes = can_learn(naming_find(params, HEAD_NAME));
     if (reads && writes) return;
-    log_warning(
-        "the rows of the added tokens cannot learn in %s%s%s, because of %s.",
-        reads ? "" : EMBEDDING_NAME, reads || writes ? "" : " and ", writes ? "" : HEAD_NAME,
-        params->adapter_rank ? "LoRA. Train them first, in a run without it" : "model.freeze");
+    log_warning("the rows of the added tokens cannot learn in %s%s%s, because of model.freeze.",
+                reads ? "" : EMBEDDING_NAME, reads || writes ? "" : " and ",
+                writes ? "" : HEAD_NAME);
 }
 
 static void log_adapters(const struct params *params) {
@@ -164,5 +200,5 @@ void finetune_log(const struct model_source *model) {
     const int64_t trainable = params_trainable(params);
     log_info("Trainable: %" PRId64 " parameters, %.3g%% of the model's.", trainable,
              100 * (double)trainable / (double)params_total(params));
-    if (model->has_new_tokens) warn_of_fixed_rows(params);
+    if (model->added_tokens.count) warn_of_fixed_rows(params);
 }

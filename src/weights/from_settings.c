@@ -35,7 +35,8 @@ static status add_tokens(struct model_source *model, const struct settings *sett
                                   .trained_rows = tokenizer_size(model->tokenizer),
                                   .seed = (uint64_t)settings->run.seed};
     TRY(tokenizer_add_tokens(&model->tokenizer, &settings->model.add_tokens));
-    model->has_new_tokens = tokenizer_size(model->tokenizer) > growth.trained_rows;
+    model->added_tokens =
+        (struct range){growth.trained_rows, tokenizer_size(model->tokenizer) - growth.trained_rows};
     if (tokenizer_size(model->tokenizer) <= *rows) return OK;
     if (settings->model.vocab_size != SETTING_UNSET)
         return model_source_check_vocabulary(model, true);
@@ -104,6 +105,8 @@ status model_source_configure(struct model_source *out, const struct grid *grid,
     const int threads = count_threads(grid, settings);
     if (settings->model.preset) TRY(open_preset(out, &tokenizer, settings, threads));
     TRY(model_source_apply_rates(&out->architecture, settings));
+    if (!options.without_arrays && !options.is_reopened)
+        TRY(model_source_check_tensors(out, settings));
     TRY(warm_start_reshape(out, settings, threads));
     if (!options.without_tokenizer)
         TRY(choose_tokenizer(out, grid, tokenizer, settings, options.refresh));

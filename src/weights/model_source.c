@@ -3,10 +3,11 @@
 
 #include "base/auto.h"
 #include "base/files.h"
-#include "base/log.h"
 #include "grid/compare.h"
 #include "io/hub/hub.h"
 #include "io/tensors/shard_index.h"
+#include "io/tensors/tensor_file.h"
+#include "weights/hf/extras.h"
 #include "weights/hf/folder.h"
 #include "weights/peft/peft.h"
 #include "weights/t5x/t5x.h"
@@ -26,10 +27,10 @@ static status fetch(char **folder, const struct grid *grid, const char *name, en
 }
 
 /* People save a config.json beside an adapter too. */
-static bool is_adapter(const char *folder) {
+static bool has_weights(const char *folder) {
     for (int i = 0; i < WEIGHTS_NAME_COUNT; i++)
-        if (folder_holds(folder, weights_names[i])) return false;
-    return folder_holds(folder, PEFT_CONFIG_FILE);
+        if (folder_holds(folder, weights_names[i])) return true;
+    return false;
 }
 
 static enum location location_of(const char *name) {
@@ -37,8 +38,10 @@ static enum location location_of(const char *name) {
     if (!path_exists(name))
         location =
             hub_is_name(name) && !string_ends_with(name, ".h5") ? LOCATION_HUB : LOCATION_NONE;
-    else if (is_adapter(name))
-        location = LOCATION_ADAPTER;
+    else if (folder_holds(name, PEFT_CONFIG_FILE))
+        location = has_weights(name) ? LOCATION_ADAPTED_FOLDER : LOCATION_ADAPTER;
+    else if (tensor_file_is_named(name) && !path_is_folder(name))
+        location = LOCATION_FOLDER;
     else if (t5x_is_checkpoint(name))
         location = LOCATION_T5X;
     else if (path_is_folder(name))
@@ -60,6 +63,7 @@ static status read_checkpoint(struct model_source *out, const char *path) {
     TRY(checkpoint_read_header(&header, path));
     *out = (struct model_source){.architecture = header.architecture,
                                  .adapter = header.adapter,
+                                 .extras = header.extras,
                                  .tokenizer = header.tokenizer,
                                  .train_state = header.train_state,
                                  .settings = header.settings};
@@ -84,23 +88,18 @@ status model_source_open_tokenizer(struct model_source *model, const struct grid
     return grid_compare(grid, tokenizer_fingerprint(model->tokenizer), "the tokenizer of %s", name);
 }
 
-static status open_folder(struct model_source *out, const struct grid *grid, const char *folder,
+static status open_folder(struct model_source *out, const struct grid *grid, const char *path,
                           bool with_tokenizer) {
-    if (folder_holds(folder, PEFT_CONFIG_FILE))
-        log_warning("%s holds both a model and an adapter, and only the model is read. For the "
-                    "adapter too, set lora.from to this folder.",
-                    folder);
-    TRY(grid_agree(grid, folder_open(&out->weights, &out->architecture, folder)));
-    TRY(model_source_compare_folder(grid, folder));
+    AUTO_FREE char *folder = folder_of_model(path);
+    TRY(grid_agree(grid, folder_open(&out->weights, &out->architecture, &out->missing,
+                                     &out->unexpected, path)));
+    TRY(grid_agree(grid, extras_read(&out->extras, folder)));
+    TRY(model_source_compare_folder(grid, path));
     return with_tokenizer ? model_source_open_tokenizer(out, grid, folder) : OK;
 }
 
-static status open_hub(struct model_source *out, const struct grid *grid, const char *name,
-                       struct model_source_options options) {
-    AUTO_FREE char *folder = NULL;
-    TRY(fetch(&folder, grid, name, HUB_MODEL, options.refresh));
-    snprintf(out->hub_commit, sizeof out->hub_commit, "%s", path_name(folder));
-    return open_folder(out, grid, folder, !options.without_tokenizer);
+status model_source_fetch(char **folder, const struct grid *grid, const char *name, bool refresh) {
+    return fetch(folder, grid, name, HUB_MODEL, refresh);
 }
 
 status model_source_replace_tokenizer(struct model_source *model, const struct grid *grid,
@@ -114,7 +113,7 @@ status model_source_replace_tokenizer(struct model_source *model, const struct g
 
 static status open_t5x(struct model_source *out, const struct grid *grid, const char *path,
                        struct model_source_options options) {
-    TRY(grid_agree(grid, t5x_open(&out->weights, &out->architecture, path)));
+    TRY(grid_agree(grid, t5x_open(&out->weights, &out->architecture, &out->unexpected, path)));
     TRY(model_source_compare_t5x(grid, path));
     if (options.without_tokenizer) return OK;
     return status_within(
@@ -125,7 +124,6 @@ static status open_t5x(struct model_source *out, const struct grid *grid, const 
 
 status model_source_open_whole(struct model_source *out, const struct grid *grid, const char *name,
                                enum location location, struct model_source_options options) {
-    if (location == LOCATION_HUB) return open_hub(out, grid, name, options);
     if (location == LOCATION_T5X) return open_t5x(out, grid, name, options);
     return open_folder(out, grid, name, !options.without_tokenizer);
 }
@@ -145,6 +143,9 @@ void model_source_close(struct model_source *model) {
     tokenizer_close(model->tokenizer);
     tuning_free(&model->tuning);
     adapter_free(&model->adapter);
+    string_list_free(&model->missing);
+    string_list_free(&model->unexpected);
+    free(model->extras);
     free(model->settings);
     *model = (struct model_source){0};
 }

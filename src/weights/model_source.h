@@ -11,6 +11,9 @@ struct model_source {
     struct weight_reader *weights;
     char description[512]; /* For the log: "google-t5/t5-small", or a checkpoint's path. */
     char hub_commit[48];   /* Empty unless it came from the hub. */
+    char *extras;          /* See hf/extras.h. */
+    /* The model's tensors that its files lack, and theirs for which it has no place. */
+    struct string_list missing, unexpected;
 
     /* Of a checkpoint. */
     struct train_state train_state;
@@ -20,13 +23,15 @@ struct model_source {
     /* What [model] made of it. */
     struct architecture stored; /* Before any change. */
     bool is_altered;            /* Opening its description would not give this model. */
-    bool has_new_tokens;
+    struct range added_tokens;
 };
 
 struct model_source_options {
     bool refresh;           /* Ask the hub for its newest commit, even if one is cached. */
     bool without_tokenizer; /* For generated rows. */
     bool without_arrays;    /* When only the shape matters. */
+    bool is_reopened;       /* A run has begun on it, and has settled which tensors count. */
+    bool without_adapter;   /* Leave out one that lies beside the model, as lora.from names it. */
     int depth;              /* The adapters that have led to this model. */
 };
 
@@ -57,9 +62,23 @@ status model_source_configure(struct model_source *out, const struct grid *grid,
 /* Applies the settings that change a model without changing its tensors, such as model.dropout. */
 status model_source_apply_rates(struct architecture *architecture, const struct settings *settings);
 
+/* ---- checkpoint_settings.c ---- */
+
+/* For a job that takes a checkpoint as it is: applies those settings, and names the others that
+ * differ from the training's. One on the command line is refused. Not collective. */
+status model_source_apply_to_checkpoint(struct model_source *model,
+                                        const struct settings *settings);
+
+/* ---- loading_check.c ---- */
+
+/* Refuses missing and unexpected tensors, but for those that a warm start leaves out. `settings`
+ * may be NULL. Not collective. */
+status model_source_check_tensors(const struct model_source *model,
+                                  const struct settings *settings);
+
 /* ---- compare.c: refuses a model, open on every rank, whose files differ between ranks ---- */
 
-status model_source_compare_folder(const struct grid *grid, const char *folder);
+status model_source_compare_folder(const struct grid *grid, const char *path);
 status model_source_compare_adapter(const struct grid *grid, const char *folder);
 status model_source_compare_t5x(const struct grid *grid, const char *path);
 
@@ -70,13 +89,16 @@ enum location {
     LOCATION_HUB,
     LOCATION_FOLDER,
     LOCATION_ADAPTER,
+    LOCATION_ADAPTED_FOLDER, /* A model with an adapter beside it. */
     LOCATION_T5X,
     LOCATION_RUN,
     LOCATION_FILE
 };
 
 enum location model_source_locate(const struct grid *grid, const char *name);
-/* Opens a model that is on the hub, in a Hugging Face folder or in a T5X checkpoint. */
+/* Gives the folder, as a new string, in which the cache has a model of the hub. */
+status model_source_fetch(char **folder, const struct grid *grid, const char *name, bool refresh);
+/* Opens a model that is in a Hugging Face folder or in a T5X checkpoint. */
 status model_source_open_whole(struct model_source *out, const struct grid *grid, const char *name,
                                enum location location, struct model_source_options options);
 /* Opens a verified checkpoint. A LoRA run's has only its adapter, until model_source_add_base. */

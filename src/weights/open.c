@@ -4,7 +4,9 @@
 
 #include "base/auto.h"
 #include "base/files.h"
+#include "base/log.h"
 #include "checkpoint/directory.h"
+#include "weights/decoding.h"
 #include "weights/finetune.h"
 #include "weights/peft/peft.h"
 #include "weights/transform/fingerprint.h"
@@ -12,6 +14,7 @@
 
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 
 enum { MOST_STACKED_ADAPTERS = 16 };
 
@@ -28,8 +31,10 @@ static void name_base(struct adapter *adapter, const struct model_source *base) 
 
 static status open_same_base(struct model_source *base, const struct model_source *model,
                              const struct grid *grid, const struct settings *settings) {
-    TRY(model_source_open_base(base, grid, settings,
-                               (struct model_source_options){.depth = model->depth}));
+    TRY(model_source_open_base(
+        base, grid, settings,
+        (struct model_source_options){.is_reopened = true, .depth = model->depth}));
+    warm_start_untie(base, &model->architecture);
     uint64_t fingerprint;
     TRY(fingerprint_model(&fingerprint, grid, base->weights, &base->architecture, NULL));
     if (fingerprint == model->train_state.base_fingerprint) return OK;
@@ -81,13 +86,21 @@ status model_source_add_base(struct model_source *model, const struct grid *grid
 static status open_named(struct model_source *out, const struct grid *grid, const char *model,
                          struct model_source_options options);
 
+static status store_runs_decoding(struct model_source *model) {
+    struct settings *stored;
+    TRY(settings_from_toml(&stored, model->settings, model->description));
+    decoding_store_in_model(model, stored);
+    settings_free(stored);
+    return OK;
+}
+
 static status open_merged_checkpoint(struct model_source *out, const struct grid *grid,
                                      const char *path, struct model_source_options options) {
     TRY(model_source_open_checkpoint(out, grid, path));
     out->depth = options.depth;
     TRY(model_source_add_base(out, grid, NULL));
     finetune_merge(out);
-    return OK;
+    return grid_agree(grid, store_runs_decoding(out));
 }
 
 static status open_run(struct model_source *out, const struct grid *grid, const char *run,
@@ -119,26 +132,46 @@ static status open_adapters_base(struct model_source *out, const struct grid *gr
             : status_within(opened, "%s/" PEFT_CONFIG_FILE ": base_model_name_or_path", folder));
     snprintf(out->description, sizeof out->description, "%s", folder);
     out->train_state = (struct train_state){0}; /* The base may be a run, but this model is not. */
-    if (out->architecture.tied && string_list_has(&adapter->targets, HEAD_MODULE))
-        warm_start_untie(out);
     return brings_tokenizer ? model_source_open_tokenizer(out, grid, folder) : OK;
 }
 
+/* As in transformers, an adapter goes on its named base, unless a model lies beside it on disk. */
 static status open_adapter(struct model_source *out, const struct grid *grid, const char *folder,
-                           struct model_source_options options) {
+                           enum location location, struct model_source_options options) {
     struct adapter adapter = {0};
     struct weight_reader *tensors;
     status opened = grid_agree(grid, peft_open(&tensors, &adapter, folder));
     if (opened.code == STATUS_OK) opened = model_source_compare_adapter(grid, folder);
-    if (opened.code == STATUS_OK) opened = open_adapters_base(out, grid, folder, &adapter, options);
+    const bool names_own_repository =
+        location == LOCATION_HUB && adapter.base && strcmp(adapter.base, out->description) == 0;
+    if (opened.code == STATUS_OK)
+        opened = location != LOCATION_ADAPTED_FOLDER && !names_own_repository
+                     ? open_adapters_base(out, grid, folder, &adapter, options)
+                     : model_source_open_whole(out, grid, folder, location, options);
     if (opened.code != STATUS_OK) {
         adapter_free(&adapter);
         weights_close(tensors);
         return opened;
     }
     out->adapter = adapter;
-    TRY(grid_agree(grid, finetune_attach_peft(out, tensors)));
+    if (string_list_has(&adapter.targets, HEAD_MODULE))
+        warm_start_untie(out, &(struct architecture){.tied = false});
+    TRY(grid_agree(grid, finetune_attach_peft(out, tensors, true)));
     finetune_merge(out);
+    if (location == LOCATION_ADAPTED_FOLDER)
+        log_info("%s holds a model and an adapter, so the adapter is merged in.", folder);
+    return OK;
+}
+
+static status open_hub(struct model_source *out, const struct grid *grid, const char *name,
+                       struct model_source_options options) {
+    AUTO_FREE char *folder = NULL;
+    TRY(model_source_fetch(&folder, grid, name, options.refresh));
+    TRY(model_source_locate(grid, folder) == LOCATION_FOLDER
+            ? model_source_open_whole(out, grid, folder, LOCATION_FOLDER, options)
+            : open_adapter(out, grid, folder, LOCATION_HUB, options));
+    snprintf(out->description, sizeof out->description, "%s", name);
+    snprintf(out->hub_commit, sizeof out->hub_commit, "%s", path_name(folder));
     return OK;
 }
 
@@ -151,17 +184,19 @@ static status open_named(struct model_source *out, const struct grid *grid, cons
                     "model as the base.",
                     model, MOST_STACKED_ADAPTERS);
     snprintf(out->description, sizeof out->description, "%s", model);
-    const enum location location = model_source_locate(grid, model);
+    enum location location = model_source_locate(grid, model);
+    if (location == LOCATION_ADAPTED_FOLDER && options.without_adapter) location = LOCATION_FOLDER;
     switch (location) {
-    case LOCATION_HUB:
+    case LOCATION_HUB: return open_hub(out, grid, model, options);
     case LOCATION_FOLDER:
     case LOCATION_T5X: return model_source_open_whole(out, grid, model, location, options);
     case LOCATION_RUN: return open_run(out, grid, model, options);
-    case LOCATION_ADAPTER: return open_adapter(out, grid, model, options);
+    case LOCATION_ADAPTER:
+    case LOCATION_ADAPTED_FOLDER: return open_adapter(out, grid, model, location, options);
     case LOCATION_FILE:
         if (!string_ends_with(model, ".h5"))
             return fail(STATUS_BAD_INPUT,
-                        "%s: this is not a checkpoint (.h5). For a Hugging Face "
+                        "%s: this is not a checkpoint (.h5 or .ckpt). For a Hugging Face "
                         "model, name the folder that holds config.json.",
                         model);
         TRY(checkpoint_verify(grid, model));
@@ -176,10 +211,18 @@ static status open_named(struct model_source *out, const struct grid *grid, cons
 
 status model_source_open(struct model_source *out, const struct grid *grid, const char *model) {
     TRY(open_named(out, grid, model, (struct model_source_options){0}));
+    TRY(model_source_check_tensors(out, NULL));
+    decoding_store_default_length(out);
     return status_within(model_source_check_vocabulary(out, false), "%s", model);
 }
 
 /* ---- By settings ---- */
+
+static bool is_same_folder(const char *a, const char *b) {
+    if (!a || !b) return false;
+    AUTO_FREE char *left = path_absolute(a), *right = path_absolute(b);
+    return strcmp(left, right) == 0;
+}
 
 status model_source_open_base(struct model_source *out, const struct grid *grid,
                               const struct settings *settings,
@@ -187,6 +230,7 @@ status model_source_open_base(struct model_source *out, const struct grid *grid,
     *out = (struct model_source){0};
     struct model_source_options own = options;
     own.without_tokenizer |= settings->model.tokenizer != NULL;
+    own.without_adapter = is_same_folder(settings->model.from, settings->lora.from);
     if (settings->model.from && !settings->model.preset)
         TRY(status_within(open_named(out, grid, settings->model.from, own), "%s",
                           settings_place(settings, "model.from")));

@@ -23,6 +23,7 @@ static status open_checkpoint(struct selection *out, const struct grid *grid,
                               const struct settings *settings, const char *path) {
     TRY(model_source_open_checkpoint(&out->model, grid, path));
     TRY(model_source_add_base(&out->model, grid, settings));
+    TRY(model_source_apply_to_checkpoint(&out->model, settings));
     out->step = out->model.train_state.step;
     log_info("Using the run's %s weights, of step %" PRId64 ": %s.", out->which, out->step, path);
     return OK;
@@ -78,6 +79,6 @@ status selection_fingerprint(uint64_t *out, const struct selection *selection,
                              const struct grid *grid) {
     const struct model_source *model = &selection->model;
     TRY(fingerprint_model(out, grid, model->weights, &model->architecture, &model->tuning));
-    *out ^= tokenizer_fingerprint(model->tokenizer);
+    *out ^= tokenizer_fingerprint(model->tokenizer) ^ (uint64_t)model->architecture.expert_capacity;
     return OK;
 }

@@ -1,6 +1,7 @@
 #include "weights/warm_start.h"
 
 #include "base/auto.h"
+#include "base/log.h"
 #include "base/memory.h"
 #include "model/parameters.h"
 #include "weights/transform/naming.h"
@@ -19,7 +20,10 @@ bool warm_start_loads(const struct settings *settings, const char *tensor_name) 
 
 /* The stored tensor that the tensor called `name` starts as, or NULL. */
 static const struct param *counterpart(const struct params *stored, const char *name) {
-    const bool is_embedding = stored->architecture.tied && strcmp(name, HEAD_NAME) == 0;
+    const struct architecture *a = &stored->architecture;
+    const bool is_embedding =
+        (a->tied && strcmp(name, HEAD_NAME) == 0) ||
+        (!a->has_decoder_embedding && strcmp(name, DECODER_EMBEDDING_NAME) == 0);
     return naming_find(stored, is_embedding ? EMBEDDING_NAME : name);
 }
 
@@ -56,9 +60,10 @@ static const struct params *translate(struct model_source *model) {
     return translated->stored;
 }
 
-void warm_start_untie(struct model_source *model) {
+void warm_start_untie(struct model_source *model, const struct architecture *like) {
     translate(model);
-    model->architecture.tied = false;
+    model->architecture.tied &= like->tied;
+    model->architecture.has_decoder_embedding |= like->has_decoder_embedding;
 }
 
 /* ---- The new shape ---- */
@@ -93,6 +98,7 @@ static void apply_tying(struct architecture *a, const struct settings *settings)
     const struct flag ties = settings->model.tie_embeddings;
     if (!ties.is_set || ties.value == a->tied) return;
     a->tied = ties.value;
+    a->has_decoder_embedding = false;
     if (a->tied || settings->model.preset)
         a->scales_output = a->tied && a->family->logit_scaling == SCALING_AS_CONFIGURED;
 }
@@ -106,12 +112,20 @@ static bool loads_any(const struct params *params, const struct settings *settin
     return false;
 }
 
+static bool matches_any_of(const struct string_list *names, char *glob) {
+    const struct string_list globs = {.items = &glob, .count = 1};
+    for (size_t i = 0; i < names->count; i++)
+        if (naming_matches(&globs, names->items[i])) return true;
+    return false;
+}
+
 static status check_globs(const struct params *params, const struct params *stored,
-                          const struct settings *settings) {
+                          const struct string_list *unexpected, const struct settings *settings) {
     const struct string_list *only = &settings->model.load_only, *skip = &settings->model.load_skip;
     for (size_t i = 0; i < skip->count; i++)
         if (!naming_matches_any(params, skip->items[i]) &&
-            !naming_matches_any(stored, skip->items[i]))
+            !naming_matches_any(stored, skip->items[i]) &&
+            !matches_any_of(unexpected, skip->items[i]))
             return naming_refuse(settings_place(settings, "model.load_skip"), "model.load_skip",
                                  skip->items[i], params);
     for (size_t i = 0; i < only->count; i++) {
@@ -161,11 +175,14 @@ status warm_start_reshape(struct model_source *model, const struct settings *set
     model->stored = model->architecture;
     const struct params *stored = settings->model.from ? translate(model) : NULL;
     const char *size_key = apply_sizes(&model->architecture, settings);
+    /* A folder that lacks its head has been opened as tied. */
+    if (string_list_has(&model->missing, HEAD_NAME) && !warm_start_loads(settings, HEAD_NAME))
+        model->architecture.tied = false;
     apply_tying(&model->architecture, settings);
     if (!stored || !changes_tensors(model, settings)) return OK;
 
     AUTO_PARAMS struct params *params = params_whole(&model->architecture, NULL);
-    TRY(check_globs(params, stored, settings));
+    TRY(check_globs(params, stored, &model->unexpected, settings));
     if (size_key) TRY(check_shapes(params, stored, settings, size_key));
     struct string_list initialized = {0};
     for (const struct param *p = params->items; p < params->items + params->count; p++)
@@ -199,4 +216,7 @@ void warm_start_log(const struct model_source *model, const struct settings *set
     naming_log("From arrays", params, arrays);
     naming_log("Random init", params, &initialized);
     naming_log("Unused in model.from", stored, &unused);
+    if (model->unexpected.count)
+        log_info("Dropped from model.from: %zu tensors with no place, such as %s.",
+                 model->unexpected.count, model->unexpected.items[0]);
 }

@@ -6,7 +6,7 @@
 bool warm_start_loads(const struct settings *settings, const char *tensor_name);
 /* Applies the sizes, model.tie_embeddings, load_only and load_skip to a model or a preset. */
 status warm_start_reshape(struct model_source *model, const struct settings *settings, int threads);
-/* Gives a tied model a head of its own, with the same logits. */
-void warm_start_untie(struct model_source *model);
+/* Gives the head and the decoder a copy of the embedding, where `like` has a table for them. */
+void warm_start_untie(struct model_source *model, const struct architecture *like);
 /* Logs where the model's tensors come from, unless all come from one place. */
 void warm_start_log(const struct model_source *model, const struct settings *settings);

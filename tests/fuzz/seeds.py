@@ -1,11 +1,13 @@
 """Generates the inputs that the fuzz targets start from: seeds.py TARGET FOLDER."""
 
+import argparse
 import base64
 import gzip
 import io
 import json
 import struct
 import sys
+import tempfile
 import zipfile
 from pathlib import Path
 from unittest import mock
@@ -89,6 +91,8 @@ def torch():
     tensors = torch.nn.Linear(2, 1).half().state_dict()
     tensors |= {"a": matrix.T, "b": matrix[1:, ::2], "c": matrix[0].expand(300, 4), "d": 0.5}
     tensors |= {"e": torch.nn.Parameter(matrix[0].bfloat16()), "f": torch.arange(2)}
+    options = {"hyper_parameters": argparse.Namespace(a={1}, b=b"c"), "state_dict": tensors}
+    yield (saved(lambda file: torch.save(options, file, pickle_protocol=4)),)
     for protocol in [2, 4]:
         yield (saved(save, pickle_protocol=protocol, _use_new_zipfile_serialization=False),)
         archive = zipfile.ZipFile(io.BytesIO(saved(save, pickle_protocol=protocol)))
@@ -130,6 +134,23 @@ def t5x():
         (None, bytes(24)),
     ]:
         yield packed(leaves), json.dumps({**description, "compressor": compressor}), chunk, chunk
+
+
+def ocdbt():
+    import numpy as np
+    from t5x_checkpoints import save_ocdbt
+
+    arrays = {"a/b": np.arange(12, dtype="f4").reshape(3, 4), "a/c": np.ones(3, "f2")}
+    plain = {"compression": None, "max_inline_value_bytes": 20}
+    for config, compressor in [
+        (plain, None),
+        ({**plain, "max_decoded_node_bytes": 150}, "zstd"),
+        ({"max_inline_value_bytes": 1024}, "zstd"),
+    ]:
+        with tempfile.TemporaryDirectory() as name:
+            folder = save_ocdbt(Path(name), arrays, config, compressor)
+            files = [part for path in folder.glob("d/*") for part in (path.name, path.read_bytes())]
+            yield (folder / "manifest.ocdbt").read_bytes(), *files
 
 
 def config():
@@ -212,7 +233,7 @@ def tokenizer():
 
 TARGETS = {
     seeds.__name__: seeds
-    for seeds in [table, settings, safetensors, torch, npy, t5x, config, tokenizer]
+    for seeds in [table, settings, safetensors, torch, npy, t5x, ocdbt, config, tokenizer]
 }
 
 

@@ -1,6 +1,7 @@
 /* A T5X checkpoint. The parts: its msgpack file; then the description and two chunks of the zarr
  * array "a". */
 #include "weights/t5x/t5x.h"
+#include "base/auto.h"
 #include "fuzz.h"
 #include "model/parameters.h"
 
@@ -28,7 +29,8 @@ void fuzz_one(const struct buffer parts[MOST_PARTS]) {
     free(fuzz_write("a/1.0", &parts[3]));
     struct weight_reader *weights;
     struct architecture architecture;
-    if (fuzz_accepted(t5x_open(&weights, &architecture, path))) {
+    AUTO(string_list_free) struct string_list unexpected = {0};
+    if (fuzz_accepted(t5x_open(&weights, &architecture, &unexpected, path))) {
         read_corners(weights, &architecture);
         weights->close(weights);
     }

@@ -8,7 +8,7 @@ import shutil
 import oracle
 import pytest
 from emulated import machine
-from launch import EMULATED, read_jsonl
+from launch import EMULATED, read_jsonl, t5mpi
 from model_folders import edit_json
 from tiny import Tiny, generated_rows, write_jsonl
 
@@ -104,10 +104,51 @@ def test_candidates_come_best_first_with_their_scores(trained):
         assert scores == pytest.approx(per_token, rel=1e-5)
 
 
-def test_a_folders_generation_config_is_ignored(trained, tmp_path):
+def test_a_folders_generation_config_acts_only_on_request(trained, tmp_path):
     folder = shutil.copytree(trained.output / "model", tmp_path / "model")
     edit_json(folder / "generation_config.json", num_beams=4, no_repeat_ngram_size=1, max_length=3)
-    assert trained.records(f"model.from={folder}") == trained.records()
+    assert trained.records() == trained.records(f"model.from={folder}")
+    assert "num_beams" in trained.log and "decode.from_model = true" in trained.log
+
+    def texts(*overrides, **options):
+        records = trained.records(f"model.from={folder}", "decode.from_model=true", *overrides)
+        model = oracle.load_model(folder)
+        outputs = model.generate(**oracle.encoder_inputs(trained.sources), **options).tolist()
+        assert [record["prediction"] for record in records] == list(map(text_of, outputs))
+
+    texts(max_new_tokens=LIMIT)
+    texts("decode.beams=1", max_new_tokens=LIMIT, num_beams=1)
+    edit_json(folder / "generation_config.json", bad_words_ids=[[100]], early_stopping=True)
+    trained.write(f"model.from={folder}", "decode.from_model=true", expect=2)
+    assert "sets bad_words_ids, early_stopping, which t5mpi cannot follow" in trained.log
+
+
+def test_plain_generate_on_a_runs_export_gives_its_predictions(trained, tmp_path):
+    source = shutil.copytree(trained.output / "model", tmp_path / "source")
+    tasks = {"summarization": {"prefix": "summarize: ", "num_beams": 4, "length_penalty": 2.0}}
+    edit_json(source / "config.json", task_specific_params=tasks, n_positions=512)
+    unfollowed = {"forced_bos_token_id": 90}
+    edit_json(source / "generation_config.json", bos_token_id=0, top_p=0.5, **unfollowed)
+    tiny, run = Tiny(tmp_path), tmp_path / "run"
+    decoding = "beams=3 length_penalty=2 repetition_penalty=1.3 min_tokens=22 max_tokens=25"
+    settings = [f"model.from={source}", "train.steps=0", f"predict.input={trained.input}"]
+    settings += [f"decode.{word}" for word in decoding.split()]
+    assert "forced_bos_token_id" in tiny.run("train", "run", *settings).stderr
+    tiny.run("predict", "run", *settings, "--weights=last")
+    t5mpi("export", run, tmp_path / "again")
+    t5mpi("export", run / "model", tmp_path / "copy")
+    for name in ["config.json", "generation_config.json"]:
+        texts = {(tmp_path / f / name).read_text() for f in ["run/model", "again", "copy"]}
+        assert len(texts) == 1
+
+    model = oracle.load_model(run / "model")
+    outputs = model.generate(**oracle.encoder_inputs(trained.sources)).tolist()
+    predictions = [record["prediction"] for record in read_jsonl(run / "predictions.jsonl")]
+    assert predictions == list(map(text_of, outputs))
+    assert repr((model.config.task_specific_params, model.config.n_positions)) == repr((tasks, 512))
+    kept = model.generation_config
+    assert (kept.bos_token_id, kept.not_applied) == (0, unfollowed)
+    kept.validate(strict=True)
 
 
 def test_a_line_of_a_text_file_fills_the_template(trained, tmp_path):

@@ -202,6 +202,105 @@ def test_pefts_folders_are_merged_and_written_back(tmp_path, architecture, optio
     assert_same_logits(PeftModel.from_pretrained(oracle.load_model(base), ours), adapted, pair)
 
 
+def with_whole_modules(pair, modules, rows=None):
+    """Saves an adapter as if those modules had been trained."""
+    import torch
+
+    if rows:
+        pair.model.resize_token_embeddings(rows, mean_resizing=False)
+    adapted = add_adapter(pair.model, pair.tiny.folder / "saved", modules_to_save=modules)
+    for name, parameter in adapted.named_parameters():
+        if "modules_to_save" in name:
+            parameter.data += 0.1 * torch.randn_like(parameter)
+    adapted.save_pretrained(pair.tiny.folder / "saved")
+    return adapted
+
+
+@pytest.mark.parametrize(
+    ("architecture", "modules", "rows"),
+    [
+        ("original", ["embed_tokens", "layer_norm"], None),
+        ("original", ["lm_head", "k"], None),
+        ("original", None, 408),
+        ("gated", ["embed_tokens", "lm_head"], 408),
+    ],
+)
+def test_modules_that_peft_saved_whole_are_merged(tmp_path, architecture, modules, rows):
+    pair = Pair(tmp_path, architecture)
+    adapted = with_whole_modules(pair, modules, rows)
+    t5mpi("export", tmp_path / "saved", tmp_path / "merged")
+    assert_same_logits(oracle.load_model(tmp_path / "merged"), adapted, pair)
+
+
+def test_modules_that_peft_saved_whole_learn_on_and_go_back(tmp_path):
+    from peft import PeftModel
+
+    pair = Pair(tmp_path, "original", "float64")
+    pair.model = with_whole_modules(pair, ["embed_tokens", "final_layer_norm", "lm_head"])
+    settings = [f"lora.from={tmp_path / 'saved'}", *FP64, *GRADIENT_STEP]
+    output = pair.tiny.train("run", *settings, "grid.shard=parameters", grid=(2, 1))
+    pair.loss(1).backward()
+    expected = {
+        name.removeprefix("base_model.model.")
+        .replace(".default", "")
+        .replace(".modules_to_save", "")
+        .replace("encoder.embed_tokens", "shared"): parameter.grad.numpy()
+        for name, parameter in pair.model.named_parameters()
+        if parameter.grad is not None
+    }
+    assert_close(gradients(output), expected, 1e-9)
+    loaded = PeftModel.from_pretrained(oracle.load_model(tmp_path / "start"), output / "adapter")
+    assert_same_logits(loaded, oracle.load_model(output / "model"), pair)
+
+
+def test_an_adapter_beside_a_model_counts_once(tmp_path):
+    pair = Pair(tmp_path, "gated")
+    add_adapter(pair.model, tmp_path / "saved")
+    both = shutil.copytree(tmp_path / "start", tmp_path / "both")
+    shutil.copytree(tmp_path / "saved", both, dirs_exist_ok=True)
+    edit_json(both / "adapter_config.json", base_model_name_or_path="elsewhere")
+    expected = oracle.mean_loss(oracle.load_model(both), *oracle.byte_batch(pair.tiny.dev_rows))
+    settings = [f"model.from={both}", f"data.validation={pair.tiny.dev}"]
+    for more in [], [f"lora.from={both}"]:
+        printed = pair.tiny.run("eval", "run", *settings, *more).stdout
+        assert json.loads(printed)["loss"] == pytest.approx(expected, rel=1e-5)
+
+
+@pytest.mark.parametrize(("architecture", "grid"), [("original", (1, 1)), ("gated", (1, 2))])
+def test_the_rows_of_added_tokens_learn_and_no_others(tmp_path, architecture, grid):
+    import torch
+    from peft import PeftModel
+
+    # The tokens get the ids 384 to 395, and a second TP rank's vocabulary starts at 392.
+    pair, added = Pair(tmp_path, architecture, "float64", vocab_size=784), slice(384, 396)
+    tokens = [f"<{letter}>" for letter in "ABCDEFGHIJKL"]
+    rows = [{"source_text": tokens[i] + "a", "target_text": tokens[11 - i]} for i in range(8)]
+    write_jsonl(pair.tiny.data, rows)
+    sources, targets = [[384 + i, 100, 1] for i in range(8)], [[395 - i, 1] for i in range(8)]
+    settings = ["lora.rank=2", f"model.add_tokens={','.join(tokens)}", *FP64, *GRADIENT_STEP]
+    output = pair.tiny.train("run", *settings, "optimizer.learning_rate=0.1", grid=grid)
+
+    loss = torch.nn.functional.cross_entropy(
+        *oracle.logits_and_labels(pair.model, sources, targets)
+    )
+    tables = {"shared", "lm_head"} if architecture == "gated" else {"shared"}
+    expected = pair.gradients(loss)
+    expected = {f"{t}.added_rows.weight": expected[f"{t}.weight"][added] for t in tables}
+    assert_close({n: g for n, g in gradients(output).items() if "added" in n}, expected, 1e-9)
+
+    merged = oracle.load_model(output / "model")
+    for table in tables:
+        changed = getattr(merged, table).weight != getattr(pair.model, table).weight
+        assert changed.any(1).nonzero().flatten().tolist() == list(range(384, 396))
+    adapted = PeftModel.from_pretrained(oracle.load_model(tmp_path / "start"), output / "adapter")
+    trained = oracle.mean_loss(merged, sources, targets)
+    assert oracle.mean_loss(adapted, sources, targets) == pytest.approx(trained, rel=1e-5)
+    again = pair.tiny.train("again", *settings, f"lora.from={output / 'adapter'}")
+    assert losses(again) == pytest.approx([trained], rel=1e-5)
+    printed = pair.tiny.run("eval", "run", *settings, f"data.validation={pair.tiny.data}").stdout
+    assert json.loads(printed)["loss"] == pytest.approx(trained, rel=1e-5)
+
+
 def test_what_is_not_plain_lora_or_contradicts_it_is_refused(tmp_path):
     pair, saved = Pair(tmp_path, "original"), tmp_path / "saved"
     add_adapter(pair.model, saved)
@@ -218,7 +317,7 @@ def test_what_is_not_plain_lora_or_contradicts_it_is_refused(tmp_path):
         assert f"{change.split('=')[0]} is not as in" in refusal(f"lora.from={saved}", change)
     agreeing = ["lora.rank=3", "lora.alpha=5", "lora.targets=v,q", "model.add_tokens=<new>"]
     log = pair.tiny.run("check", "run", f"lora.from={saved}", *agreeing).stderr
-    assert "added tokens cannot learn in shared.weight, because of LoRA" in log
+    assert "cannot learn" not in log
 
     config = saved / "adapter_config.json"
     original = config.read_text()
@@ -227,7 +326,8 @@ def test_what_is_not_plain_lora_or_contradicts_it_is_refused(tmp_path):
         ("use_dora", True, '"use_dora" is not supported'),
         ("rank_pattern", {"q": 2}, '"rank_pattern" is not supported'),
         ("alpha_pattern", {"q": 2}, '"alpha_pattern" is not supported'),
-        ("modules_to_save", ["lm_head"], '"modules_to_save" is not supported'),
+        ("modules_to_save", ["final_layer_norm"], "final_layer_norm.weight is missing"),
+        ("trainable_token_indices", [5, 6], '"trainable_token_indices" is not supported'),
         ("lora_bias", True, '"lora_bias" is not supported'),
         ("init_lora_weights", "pissa", '"init_lora_weights" is not supported'),
         ("lora_alpha", "5", '"lora_alpha" must be a number'),

@@ -106,3 +106,27 @@ def save_bin(folder, state, form="zip", shards=1, **options):
         torch.save({name: state[name] for name in names}, folder / file, **options)
         weight_map |= dict.fromkeys(names, file)
     (folder / "pytorch_model.bin.index.json").write_text(json.dumps({"weight_map": weight_map}))
+
+
+def rewrite(folder, change):
+    from safetensors.torch import save_file
+
+    tensors = {name: tensor.clone() for name, tensor in tensors_of(folder).items()}
+    change(tensors)
+    save_file(tensors, folder / "model.safetensors")
+
+
+def save_family(folder, prefix, has_head, **keys):
+    """Returns a model of transformers 5, which ties every head unless it is given its own."""
+    import torch
+    import transformers
+
+    torch.manual_seed(0)
+    config = getattr(transformers, f"{prefix}Config")(**{**SIZES, **keys}, decoder_start_token_id=0)
+    config._attn_implementation = "eager"
+    model = getattr(transformers, f"{prefix}ForConditionalGeneration")(config).eval()
+    if has_head:
+        model.lm_head.weight = torch.nn.Parameter(torch.randn_like(model.shared.weight))
+    model.save_pretrained(folder)
+    use_bytes(folder)
+    return model

@@ -1,5 +1,11 @@
 """transformers, set up to compute what t5mpi should."""
 
+import types
+
+
+def exact_norm(norm, x):
+    return norm.weight * x * (x.pow(2).mean(-1, keepdim=True) + 1e-6).rsqrt()
+
 
 def load_model(folder, dtype="float32"):
     import torch
@@ -10,9 +16,7 @@ def load_model(folder, dtype="float32"):
     model = model.to(getattr(torch, dtype)).eval()
     for norm in model.modules():
         if isinstance(norm, T5LayerNorm):  # Its own forward drops to fp32.
-            norm.forward = lambda x, norm=norm: (
-                norm.weight * x * torch.rsqrt(x.pow(2).mean(-1, keepdim=True) + 1e-6)
-            )
+            norm.forward = types.MethodType(exact_norm, norm)
     return model
 
 

@@ -1,9 +1,11 @@
 """Generated checkpoints in T5X's layout, written with flax and tensorstore."""
 
 import itertools
+import json
 from unittest import mock
 
 import numpy as np
+from launch import t5mpi
 
 KERNELS = {"q": "query", "k": "key", "v": "value", "o": "out"}
 SUBLAYERS = {
@@ -103,6 +105,28 @@ def save_t5x(folder, arrays, **options):
     return folder
 
 
+def save_ocdbt(folder, arrays, config=None, compressor="zstd", driver="zarr"):
+    """Arrays under Orbax's names in a store of tensorstore's, which `config` gives any depth."""
+    import tensorstore
+
+    base = {"driver": "ocdbt", "base": f"file://{folder}/", "config": config or {}}
+    context = tensorstore.Context({"file_io_sync": False})
+    with tensorstore.Transaction(atomic=True) as transaction:
+        for name, array in arrays.items():
+            kvstore = {**base, "path": "target." + name.replace("/", ".") + "/"}
+            packing = {"compressor": compressor and {"id": compressor}} if driver == "zarr" else {}
+            tensorstore.open(
+                {"driver": driver, "kvstore": kvstore, "metadata": packing},
+                create=True,
+                dtype=array.dtype,
+                shape=array.shape,
+                chunk_layout=tensorstore.ChunkLayout(chunk_shape=[s // 2 + 1 for s in array.shape]),
+                context=context,
+                transaction=transaction,
+            ).result().write(array).result()
+    return folder
+
+
 def generated_tensors(
     gated=True, tied=False, experts=0, bias_per_layer=False, layers=(4, 2), **sizes
 ):
@@ -132,3 +156,20 @@ def generated_tensors(
                     shapes[f"{stack}.block.{layer}.layer.{place}.{name}"] = shape
     draw = np.random.default_rng(0)
     return {f"{name}.weight": draw.standard_normal(shape, "f4") for name, shape in shapes.items()}
+
+
+def assert_holds(output, tensors):
+    from safetensors.numpy import load_file
+
+    found = load_file(output / "model.safetensors")
+    assert found.keys() == tensors.keys()
+    for name, expected in tensors.items():
+        assert np.array_equal(found[name], expected.astype("f4")), name
+    return json.loads((output / "config.json").read_text())
+
+
+def assert_loads(path, output, tensors, **options):
+    """Returns the log and the configuration."""
+    log = t5mpi("export", path, output, **options).stderr
+    assert "warning" not in log
+    return log, assert_holds(output, tensors)

@@ -18,7 +18,8 @@ from model_folders import (
     edit_json,
     new_folder,
     refusal,
-    save_bin,
+    rewrite,
+    save_family,
     save_model,
     tensors_of,
     train_spiece,
@@ -27,14 +28,6 @@ from model_folders import (
 
 WEIGHTS = "model.safetensors"
 QUERY = "encoder.block.1.layer.0.SelfAttention.q.weight"
-
-
-def rewrite(folder, change):
-    from safetensors.torch import save_file
-
-    tensors = {name: tensor.clone() for name, tensor in tensors_of(folder).items()}
-    change(tensors)
-    save_file(tensors, folder / WEIGHTS)
 
 
 def contents(folder):
@@ -152,12 +145,6 @@ def test_a_head_that_differs_in_its_last_value_is_kept(tmp_path):
     rewrite(source, change)
     t5mpi("export", source, tmp_path / "out")
     assert "lm_head.weight" in tensors_of(tmp_path / "out")
-
-
-def test_tensors_with_no_place_are_reported(folder):
-    edit_json(folder / "config.json", num_layers=1)
-    message = t5mpi("export", folder, folder.parent / "out").stderr
-    assert "no place for 8 of the tensors, such as encoder.block.1." in message
 
 
 @pytest.mark.parametrize(("value", "dtype"), [(float("nan"), "fp32"), (3.4e38, "bf16")])
@@ -293,22 +280,6 @@ def test_no_room_is_reported_and_the_earlier_model_stays(tmp_path):
     assert contents(output) == before
 
 
-def save_family(folder, prefix, has_head, **keys):
-    """Returns a model of transformers 5, which ties every head unless it is given its own."""
-    import torch
-    import transformers
-
-    torch.manual_seed(0)
-    config = getattr(transformers, f"{prefix}Config")(**{**SIZES, **keys}, decoder_start_token_id=0)
-    config._attn_implementation = "eager"
-    model = getattr(transformers, f"{prefix}ForConditionalGeneration")(config).eval()
-    if has_head:
-        model.lm_head.weight = torch.nn.Parameter(torch.randn_like(model.shared.weight))
-    model.save_pretrained(folder)
-    use_bytes(folder)
-    return model
-
-
 @pytest.mark.parametrize(
     ("prefix", "has_head", "ties", "scales"),
     [
@@ -317,7 +288,7 @@ def save_family(folder, prefix, has_head, **keys):
         ("UMT5", True, True, False),
         ("UMT5", False, True, True),
         ("UMT5", False, None, True),
-        ("UMT5", False, False, False),
+        ("UMT5", True, False, False),
         ("SwitchTransformers", False, True, True),
         ("SwitchTransformers", True, False, False),
     ],
@@ -367,8 +338,3 @@ def test_the_tensors_tell_which_layers_of_a_switch_are_sparse(tmp_path):
 
     rewrite(source, swap_layers)
     assert "the encoder has experts in layers 2, 3 of 4" in refusal(source)
-
-
-def test_a_switch_whose_stacks_have_embeddings_of_their_own_is_refused(tmp_path):
-    save_family(tmp_path / "in", "SwitchTransformers", True, tie_word_embeddings=False)
-    assert "encoder.embed_tokens.weight differs from shared.weight" in refusal(tmp_path / "in")

@@ -13,7 +13,14 @@ from pathlib import Path
 import pytest
 from launch import environment, start, t5mpi
 from mock_hub import MockHub, Request, etag_of
-from model_folders import assert_same_tensors, save_bin, save_model, tensors_of, use_bytes
+from model_folders import (
+    assert_same_tensors,
+    edit_json,
+    save_bin,
+    save_model,
+    tensors_of,
+    use_bytes,
+)
 from tokenizing import encode, save_codet5_style
 
 NAME, WEIGHTS = "acme/tiny", "model.safetensors"
@@ -287,6 +294,32 @@ def test_an_expired_token_is_dropped_for_a_public_model_and_named_for_a_private_
     assert cached(hub) == files
     assert len([request for request in hub.requests if request.headers["Authorization"]]) == 1
     assert "token was refused" in fetch("acme/private", env={"HF_TOKEN": "expired"}, expect=2)
+
+
+def test_the_token_never_leaves_this_host_without_tls(hub: MockHub) -> None:
+    # As the proxy, the mock gets what is meant for the endpoint, whose name is never looked up.
+    env = {"HF_TOKEN": "made-up", "http_proxy": hub.store_url, "no_proxy": "", "NO_PROXY": ""}
+    message = fetch(env={**env, "HF_ENDPOINT": "http://mirror.invalid"}, expect=2)
+    assert "token was not sent" in message and hub.requests
+    fetch("acme/private", env=env, expect=2)
+    seen = {(request.server, request.headers["Authorization"]) for request in hub.requests}
+    assert seen == {("store", None), ("hub", "Bearer made-up")}
+
+
+def test_an_adapter_beside_a_model_goes_on_its_named_base(
+    hub: MockHub, files: Files, tmp_path: Path
+) -> None:
+    from peft import LoraConfig, get_peft_model
+
+    base = save_model(tmp_path / "base", feed_forward_proj="gelu")
+    use_bytes(tmp_path / "base")
+    get_peft_model(base, LoraConfig(init_lora_weights=False)).save_pretrained(tmp_path / "adapter")
+    edit_json(tmp_path / "adapter" / "adapter_config.json", base_model_name_or_path="base")
+    hub.publish(files | {path.name: path.read_bytes() for path in tmp_path.glob("adapter/*")})
+    fetch()
+    t5mpi("export", "adapter", "expected")
+    assert_same_tensors(tensors_of(tmp_path / "out"), tensors_of(tmp_path / "expected"))
+    assert '"gelu"' in (tmp_path / "out" / "config.json").read_text()
 
 
 def test_the_token_can_be_held_back(hub: MockHub) -> None:

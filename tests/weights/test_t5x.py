@@ -1,17 +1,21 @@
 """T5X checkpoints, written with flax and tensorstore and read by `t5mpi export`."""
 
-import json
 import os
-import shlex
 import shutil
-import sys
-from unittest import mock
 
 import numpy as np
 import pytest
 from launch import t5mpi
 from model_folders import LFS_POINTER, edit_json, refusal
-from t5x_checkpoints import create_zarr, generated_tensors, packed, save_t5x, t5x_arrays, tree_of
+from t5x_checkpoints import (
+    assert_holds,
+    assert_loads,
+    create_zarr,
+    generated_tensors,
+    packed,
+    save_t5x,
+    t5x_arrays,
+)
 
 QUERY = "encoder/layers_1/attention/query/kernel"
 QUERY_FOLDER = "target." + QUERY.replace("/", ".")
@@ -37,23 +41,6 @@ def checkpoint(tmp_path, original):
 def one_file(folder, arrays, **options):
     (folder / "checkpoint_0").write_bytes(packed(arrays, **options))
     return folder / "checkpoint_0"
-
-
-def assert_holds(output, tensors):
-    from safetensors.numpy import load_file
-
-    found = load_file(output / "model.safetensors")
-    assert found.keys() == tensors.keys()
-    for name, expected in tensors.items():
-        assert np.array_equal(found[name], expected.astype("f4")), name
-    return json.loads((output / "config.json").read_text())
-
-
-def assert_loads(path, output, tensors, **options):
-    """Returns the log and the configuration."""
-    log = t5mpi("export", path, output, **options).stderr
-    assert "warning" not in log
-    return log, assert_holds(output, tensors)
 
 
 def write_input(folder, model):
@@ -175,7 +162,9 @@ def test_a_wrong_or_missing_array_is_refused_by_name(tmp_path, tensors):
         rest = {name: array for name, array in arrays.items() if gone not in name}
         assert f"the array {gone}" in refusal(one_file(tmp_path, rest))
     path = one_file(tmp_path, {**arrays, "encoder/prompt": arrays[QUERY]})
-    assert "such as encoder/prompt" in t5mpi("export", path, tmp_path / "out").stderr
+    assert "no place for encoder/prompt" in refusal(path)
+    t5mpi(write_input(tmp_path, path), "model.load_skip=encoder/prompt")
+    assert_holds(tmp_path / "run" / "model", tensors)
 
 
 @pytest.mark.sanitize
@@ -192,7 +181,7 @@ def test_damaged_files_are_refused_by_name(checkpoint):
         assert f"{chunk}: {words}" in t5mpi("export", checkpoint, output, expect=2).stderr
         assert not list(output.glob("*"))
     chunk.unlink()
-    assert f"{chunk}: this chunk is absent" in t5mpi("export", checkpoint, output).stderr
+    assert f"{chunk}: this chunk is missing" in refusal(checkpoint)
     (chunk.parent / ".zarray").unlink()
     assert f"{QUERY_FOLDER}/.zarray: it is missing" in refusal(checkpoint, ranks=2)
     os.truncate(checkpoint / "checkpoint", 3000)
@@ -201,19 +190,9 @@ def test_damaged_files_are_refused_by_name(checkpoint):
     assert "TensorFlow's cannot be read" in refusal(checkpoint)
 
 
-def test_orbax_is_refused_with_a_command_that_converts_it(tmp_path, tensors, monkeypatch):
-    import jax
-    import orbax.checkpoint
-
-    state = {"target": tree_of(t5x_arrays(tensors)), "state": {"step": np.array(7)}}
-    folder = tmp_path / "checkpoint_7"
-    orbax.checkpoint.PyTreeCheckpointer().save(folder / "state", jax.device_put(state))
-    message = refusal(folder)
-    assert "Orbax's format" in message and refusal(tmp_path) == message
-
-    python, option, script, *arguments = shlex.split(message.splitlines()[-1])
-    assert (python, option) == ("python", "-c")
-    monkeypatch.chdir(tmp_path)
-    with mock.patch.object(sys, "argv", [option, *arguments]):
-        exec(script, {})
-    assert_loads(tmp_path / "converted.msgpack", tmp_path / "out", tensors)
+def test_a_missing_chunk_is_the_declared_fill_value(checkpoint, tensors):
+    edit_json(checkpoint / QUERY_FOLDER / ".zarray", fill_value=0.5)
+    (checkpoint / QUERY_FOLDER / "0.0").unlink()
+    name = "encoder.block.1.layer.0.SelfAttention.q.weight"
+    filled = {**tensors, name: np.full_like(tensors[name], 0.5)}
+    assert_loads(checkpoint, checkpoint.parent / "out", filled)

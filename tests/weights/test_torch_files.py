@@ -140,7 +140,7 @@ def test_other_contents_are_refused_with_the_cause(folder, state):
     assert f"{QUERY} has shape [24, 15], but config.json gives it [15, 24]" in refusal(folder)
     save_bin(folder, {**state, QUERY: state[QUERY].char()})
     assert f"{QUERY} has type torch.CharStorage" in refusal(folder)
-    save_bin(folder, {"epoch": 1, "state_dict": state})
+    save_bin(folder, {"epoch": 1, "weights": state})
     assert "Save only the model's state_dict()" in refusal(folder)
     torch.save(torch.nn.Linear(1, 1), folder / BIN)
     assert "Python's torch.nn.modules.linear.Linear" in refusal(folder)

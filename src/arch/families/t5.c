@@ -7,6 +7,7 @@
 
 typedef const char *const part_names[PART_COUNT];
 static part_names embedding = {[PART_TABLE] = EMBEDDING_MODULE},
+                  decoder_embedding = {[PART_TABLE] = "decoder.embed_tokens"},
                   head = {[PART_TABLE] = HEAD_MODULE};
 static part_names final_norm = {[PART_NORM] = "final_layer_norm"};
 static part_names self_attention = {
@@ -31,8 +32,10 @@ static void add_stack(struct layer_list *list, const struct architecture *a, enu
         {LAYER_FFN, stack, .names = ffn},
     };
     const bool follows_encoder = list->count > 0;
-    layer_list_add(list, (struct layer_spec){LAYER_EMBEDDING, stack, .is_tied = follows_encoder,
-                                             .names = embedding});
+    const bool is_apart = follows_encoder && a->has_decoder_embedding;
+    layer_list_add(list, (struct layer_spec){LAYER_EMBEDDING, stack,
+                                             .is_tied = follows_encoder && !is_apart,
+                                             .names = is_apart ? decoder_embedding : embedding});
     int site = 0;
     for (int block = 0; block < architecture_layers(a, stack); block++)
         for (int i = 0, place = 0; i < (int)COUNT_OF(sublayers); i++) {

@@ -8,9 +8,11 @@
 #include "base/strings.h"
 #include "base/tensor.h"
 
+#include <arpa/inet.h>
 #include <curl/curl.h>
 #include <inttypes.h>
 #include <math.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <strings.h>
@@ -32,7 +34,7 @@ struct header {
 struct hub_client {
     CURL *curl;
     char *endpoint, *name, *token;
-    bool was_answered, was_token_refused;
+    bool was_answered, was_token_refused, was_token_withheld;
     status interruption; /* A stop, or the receiver's failure. */
     /* Of the last request: */
     const struct hub_receiver *receiver; /* NULL for a HEAD. */
@@ -120,7 +122,10 @@ static void request(struct hub_client *client, const char *url) {
     const bool is_get = client->receiver != NULL;
     CURL *curl = client->curl;
     struct curl_slist *lines = curl_slist_append(NULL, "Accept-Encoding: identity");
-    if (client->token && place_of(client, url) == AT_ENDPOINT) {
+    const bool sends_token = client->token && place_of(client, url) == AT_ENDPOINT;
+    const bool is_direct = sends_token && strncasecmp(url, "https:", strlen("https:")) != 0;
+    curl_easy_setopt(curl, CURLOPT_PROXY, is_direct ? "" : NULL);
+    if (sends_token) {
         AUTO_FREE char *line = string_format("Authorization: Bearer %s", client->token);
         lines = curl_slist_append(lines, line);
     }
@@ -214,6 +219,9 @@ static const char *token_remedy(const struct hub_client *client) {
     if (client->was_token_refused)
         return "Your token was refused, and may have expired: run `hf auth login`, or set HF_TOKEN "
                "to a valid one.";
+    if (client->was_token_withheld)
+        return "Your token was not sent, since anyone could read it on the way to an HF_ENDPOINT "
+               "that starts with http://. Use one that starts with https://.";
     if (client->token) return "Check the rights of your token, or set HF_TOKEN to another.";
     if (environment_is_true("HF_HUB_DISABLE_IMPLICIT_TOKEN"))
         return "To send your token, unset HF_HUB_DISABLE_IMPLICIT_TOKEN.";
@@ -339,6 +347,24 @@ static void trust_site_certificates(CURL *curl) {
     }
 }
 
+/* `origin` is as origin_of gives it. */
+static bool is_plain_loopback(const char *origin) {
+    char host[INET6_ADDRSTRLEN];
+    struct in_addr address;
+    if (string_starts_with(origin, "http://[::1]:")) return true;
+    if (sscanf(origin, "http://%45[^:]", host) != 1) return false;
+    return strcasecmp(host, "localhost") == 0 ||
+           (inet_pton(AF_INET, host, &address) == 1 && ntohl(address.s_addr) >> 24 == 127);
+}
+
+/* A token travels only over TLS, or within this host, where no proxy may then see it. */
+static void take_token(struct hub_client *client, const char *token) {
+    AUTO_FREE char *origin = origin_of(client->endpoint);
+    if (is_plain_loopback(origin) || string_starts_with(origin, "https://"))
+        client->token = string_copy(token);
+    client->was_token_withheld = token && !client->token;
+}
+
 struct hub_client *hub_client_create(const char *name, const char *token) {
     struct hub_client *client = memory_new(1, sizeof *client);
     const char *endpoint = environment_value("HF_ENDPOINT");
@@ -346,9 +372,9 @@ struct hub_client *hub_client_create(const char *name, const char *token) {
     while (string_ends_with(client->endpoint, "/"))
         client->endpoint[strlen(client->endpoint) - 1] = '\0';
     client->name = string_copy(name);
-    client->token = string_copy(token);
 
     curl_global_init(CURL_GLOBAL_DEFAULT);
+    take_token(client, token);
     CURL *curl = client->curl = curl_easy_init();
     REQUIRE(curl);
     curl_easy_setopt(curl, CURLOPT_USERAGENT, "t5mpi");

@@ -19,8 +19,13 @@ static const struct {
     const char *name;
     bool marks_model;
 } small_files[] = {
-    {"config.json", true},    {"tokenizer_config.json", true}, {"spiece.model", true},
-    {"tokenizer.json", true}, {"added_tokens.json", false},    {"special_tokens_map.json", false},
+    {"config.json", true},
+    {"tokenizer_config.json", true},
+    {"spiece.model", true},
+    {"tokenizer.json", true},
+    {"added_tokens.json", false},
+    {"special_tokens_map.json", false},
+    {"generation_config.json", false},
 };
 
 static bool is_name_part(const char *part, size_t length) {
@@ -139,8 +144,16 @@ static status refuse_strangers(const struct hub_cache *cache) {
     return fail(STATUS_BAD_INPUT, "this is not a T5: its \"model_type\" is \"%s\".", type);
 }
 
+/* An adapter beside a model decides what the repository means. */
+static status fetch_adapter(const struct hub_cache *cache, struct hub_client *client) {
+    TRY(fetch_file(cache, client, "adapter_config.json"));
+    if (!hub_cache_has(cache, "adapter_config.json")) return OK;
+    TRY(fetch_file(cache, client, "adapter_model.safetensors"));
+    if (hub_cache_has(cache, "adapter_model.safetensors")) return OK;
+    return fetch_file(cache, client, "adapter_model.bin");
+}
+
 static status fetch_weights(const struct hub_cache *cache, struct hub_client *client) {
-    TRY(refuse_strangers(cache));
     if (has_weights(cache)) return OK; /* Perhaps in a form that comes later in the list. */
     for (int i = 0; i < WEIGHTS_NAME_COUNT; i++) {
         TRY(fetch_file(cache, client, weights_names[i]));
@@ -161,7 +174,11 @@ static status fetch_all(struct hub_cache *cache, struct hub_client *client, enum
         TRY(fetch_file(cache, client, "vocab.json"));
         TRY(fetch_file(cache, client, "merges.txt"));
     }
-    if (need == HUB_MODEL) TRY(fetch_weights(cache, client));
+    if (need == HUB_MODEL) {
+        TRY(refuse_strangers(cache));
+        TRY(fetch_weights(cache, client));
+        TRY(fetch_adapter(cache, client));
+    }
     if (!is_usable(cache, need))
         return fail(STATUS_BAD_INPUT,
                     "this repository has no spiece.model, tokenizer.json or vocab.json.");

@@ -144,16 +144,24 @@ static status check_start(struct tensor_file *file) {
                 file->storage.path);
 }
 
-status flax_file_open(struct flax_file *out, const char *path) {
+status flax_file_open_part(struct flax_file *out, const char *path) {
     *out = (struct flax_file){.zarrs = zarr_set_create()};
     TRY(tensor_file_open_with(&out->arrays, path, check_start));
     json_auto_t *root = NULL;
     TRY(msgpack_read(&root, out->arrays, (struct range){0, out->arrays->size}));
     const json_t *optimizer = json_object_get(root, "optimizer");
-    TRY(add_arrays(out, json_object_get(optimizer ? optimizer : root, "target"), ""));
-    if (out->arrays->count) return OK;
+    return add_arrays(out, json_object_get(optimizer ? optimizer : root, "target"), "");
+}
+
+status flax_file_require_arrays(const struct flax_file *file, const char *path) {
+    if (file->arrays->count) return OK;
     return fail(STATUS_BAD_INPUT, "%s: not a T5X checkpoint: it has no arrays under \"target\".",
                 path);
+}
+
+status flax_file_open(struct flax_file *out, const char *path) {
+    TRY(flax_file_open_part(out, path));
+    return flax_file_require_arrays(out, path);
 }
 
 void flax_file_close(struct flax_file *file) {

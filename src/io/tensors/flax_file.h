@@ -15,3 +15,6 @@ bool flax_file_is_likely(const char *path);
 /* Close `out` whether or not it fails. */
 status flax_file_open(struct flax_file *out, const char *path);
 void flax_file_close(struct flax_file *file);
+/* The two halves of flax_file_open, for a checkpoint that has more arrays elsewhere. */
+status flax_file_open_part(struct flax_file *out, const char *path);
+status flax_file_require_arrays(const struct flax_file *file, const char *path);

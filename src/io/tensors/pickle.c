@@ -1,4 +1,4 @@
-/* The part of the pickle machine that dictionaries of tensors use, in protocols 2 to 5. */
+/* The part of the pickle machine that trainers' checkpoints use, in protocols 2 to 5. */
 #include "io/tensors/pickle.h"
 
 #include "base/memory.h"
@@ -12,7 +12,8 @@ enum opcode {
     PROTO = 0x80, FRAME = 0x95, STOP = '.', MARK = '(',
     NONE = 'N', NEWTRUE = 0x88, NEWFALSE = 0x89, BINFLOAT = 'G',
     BININT = 'J', BININT1 = 'K', BININT2 = 'M', LONG1 = 0x8a,
-    BINUNICODE = 'X', SHORT_BINUNICODE = 0x8c,
+    BINUNICODE = 'X', SHORT_BINUNICODE = 0x8c, BINBYTES = 'B', SHORT_BINBYTES = 'C',
+    EMPTY_SET = 0x8f, ADDITEMS = 0x90, FROZENSET = 0x91, NEWOBJ = 0x81,
     EMPTY_TUPLE = ')', TUPLE = 't', TUPLE1 = 0x85, TUPLE2 = 0x86, TUPLE3 = 0x87,
     EMPTY_LIST = ']', APPEND = 'a', APPENDS = 'e',
     EMPTY_DICT = '}', SETITEM = 's', SETITEMS = 'u',
@@ -24,7 +25,7 @@ enum opcode {
 static const uint8_t argument_bytes[256] = {
     [PROTO] = 1, [FRAME] = 8, [BINFLOAT] = 8,
     [BININT] = 4, [BININT1] = 1, [BININT2] = 2, [LONG1] = 1,
-    [BINUNICODE] = 4, [SHORT_BINUNICODE] = 1,
+    [BINUNICODE] = 4, [SHORT_BINUNICODE] = 1, [BINBYTES] = 4, [SHORT_BINBYTES] = 1,
     [BINPUT] = 1, [LONG_BINPUT] = 4, [BINGET] = 1, [LONG_BINGET] = 4,
 };
 // clang-format on
@@ -134,16 +135,22 @@ static bool wrap(struct machine *machine, enum pickle_kind kind, size_t count) {
     return move_top(machine, value, count) && push(machine, value);
 }
 
+/* An object of a class that derives from dict or list is filled as they are. */
 static bool extend(struct machine *machine, enum pickle_kind kind, size_t count) {
     struct pickle_value *target = peek(machine, count);
+    if (is_kind(target, PICKLE_CALL)) {
+        target->kind = kind;
+        target->count = 0;
+    }
     return is_kind(target, kind) && (kind != PICKLE_DICT || count % 2 == 0) &&
            move_top(machine, target, count);
 }
 
 static bool record_call(struct machine *machine) {
     const struct pickle_value *function = peek(machine, 1), *arguments = peek(machine, 0);
-    if (!is_kind(function, PICKLE_GLOBAL) || !is_kind(arguments, PICKLE_LIST)) return false;
-    if (arguments->count || strcmp(function->text, "collections.OrderedDict") != 0)
+    if (!function || !is_kind(arguments, PICKLE_LIST)) return false;
+    if (function->kind != PICKLE_GLOBAL || arguments->count ||
+        strcmp(function->text, "collections.OrderedDict") != 0)
         return wrap(machine, PICKLE_CALL, 2);
     machine->stack.count -= 2;
     return wrap(machine, PICKLE_DICT, 0);
@@ -184,15 +191,20 @@ static bool step(struct machine *machine, uint8_t opcode) {
     case BININT1:
     case BININT2: return push_number(machine, (int32_t)argument);
     case LONG1: return push_long(machine, argument);
+    case BINBYTES:
+    case SHORT_BINBYTES: return take(machine->reader, argument) && wrap(machine, PICKLE_OTHER, 0);
     case BINUNICODE:
     case SHORT_BINUNICODE: return push_text(machine, argument);
+    case EMPTY_SET:
     case EMPTY_TUPLE:
     case EMPTY_LIST: return wrap(machine, PICKLE_LIST, 0);
+    case FROZENSET:
     case TUPLE: return wrap(machine, PICKLE_LIST, unmark(machine));
     case TUPLE1:
     case TUPLE2:
     case TUPLE3: return wrap(machine, PICKLE_LIST, 1u + opcode - TUPLE1);
     case APPEND: return extend(machine, PICKLE_LIST, 1);
+    case ADDITEMS:
     case APPENDS: return extend(machine, PICKLE_LIST, unmark(machine));
     case EMPTY_DICT: return wrap(machine, PICKLE_DICT, 0);
     case SETITEM: return extend(machine, PICKLE_DICT, 2);
@@ -202,6 +214,7 @@ static bool step(struct machine *machine, uint8_t opcode) {
         return has_module && push_line(machine) && join_global(machine);
     }
     case STACK_GLOBAL: return join_global(machine);
+    case NEWOBJ:
     case REDUCE: return record_call(machine);
     case BUILD: return drop_state(machine);
     case BINPERSID: return wrap(machine, PICKLE_PERSISTENT, 1);

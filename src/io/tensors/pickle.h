@@ -6,13 +6,13 @@
 #include <stdint.h>
 
 enum pickle_kind {
-    PICKLE_OTHER, /* None, a real, or an integer too long to keep. */
+    PICKLE_OTHER, /* None, a real, bytes, or an integer too long to keep. */
     PICKLE_NUMBER,
     PICKLE_TEXT,
-    PICKLE_LIST,       /* Or a tuple. */
+    PICKLE_LIST,       /* Or a tuple or a set. */
     PICKLE_DICT,       /* Or an OrderedDict. Its items are keys and values in turn. */
     PICKLE_GLOBAL,     /* Its text is "module.name". */
-    PICKLE_CALL,       /* Its items are a global and a list of arguments. */
+    PICKLE_CALL,       /* Its items are a function and a list of arguments. */
     PICKLE_PERSISTENT, /* Its item names something that is stored outside the pickle. */
 };
 

@@ -10,8 +10,10 @@ struct tensor_file {
     size_t count, capacity;
 };
 
-/* Lists the tensors of a PyTorch file, if the name ends in .bin, or else of a safetensors file. All
- * of them lie inside the file. `out` is NULL after a failure. */
+/* Whether the name ends as PyTorch's files do (.bin, .ckpt, .pt or .pth), or in .safetensors. */
+bool tensor_file_is_named(const char *path);
+/* Lists the tensors of a PyTorch file, by its name, or else of a safetensors file. All of them lie
+ * inside the file. `out` is NULL after a failure. */
 status tensor_file_open(struct tensor_file **out, const char *path);
 /* npy.c: the same for what numpy.save writes. The array is its only tensor, and is readable. */
 status npy_open(struct tensor_file **out, const char *path);

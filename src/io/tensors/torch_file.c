@@ -70,10 +70,27 @@ static bool is_known_global(const char *name) {
            strcmp(name, rebuild_parameter) == 0 || find_type(name);
 }
 
-/* Globals are checked first, since an object that does not belong may be why the pickle failed. */
+/* The model's part of a trainer's checkpoint, such as Lightning's or DeepSpeed's; or NULL. */
+static const struct pickle_value *inner_state_dict(const struct pickle_value *root) {
+    static const char *const keys[] = {"state_dict", "model_state_dict", "model", "module"};
+    for (size_t k = 0; k < COUNT_OF(keys) && root && root->kind == PICKLE_DICT; k++)
+        for (size_t i = 0; i < root->count; i += 2) {
+            const struct pickle_value *key = pickle_item(root, i, PICKLE_TEXT);
+            const struct pickle_value *inner = pickle_item(root, i + 1, PICKLE_DICT);
+            if (key && inner && strcmp(key->text, keys[k]) == 0) return inner;
+        }
+    return NULL;
+}
+
+/* The rest of a trainer's checkpoint may be any objects, which are passed over. Otherwise globals
+ * are checked first, since an object that does not belong may be why the pickle failed. */
 static status read_pickle(const struct pickle_value **root, struct torch_reader *reader) {
     const char *path = reader->file->storage.path;
     const status read = pickle_read(root, &reader->pickles);
+    if (inner_state_dict(*root)) {
+        *root = inner_state_dict(*root);
+        return OK;
+    }
     const struct pickle_value *values = &reader->pickles.values;
     for (size_t i = 0; i < values->count; i++) {
         const struct pickle_value *global = pickle_item(values, i, PICKLE_GLOBAL);

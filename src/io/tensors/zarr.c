@@ -2,7 +2,6 @@
 
 #include "base/auto.h"
 #include "base/files.h"
-#include "base/log.h"
 #include "base/memory.h"
 #include "base/model_json.h"
 #include "io/decompress.h"
@@ -28,13 +27,15 @@ struct array {
     struct array *next;
     struct stored_tensor whole, chunk; /* Only their types and shapes. */
     char separator;
-    bool is_compressed, fills_with_zero;
+    const struct ocdbt *store; /* NULL for a folder. */
+    bool is_compressed, has_fill;
+    _Alignas(double) char fill[sizeof(double)]; /* The element of a missing chunk. */
 };
 
 struct chunk {
     const struct array *array;
     int64_t number; /* In C order. */
-    char *bytes;    /* NULL if it is all zeros. */
+    char *bytes;    /* NULL if it is missing. */
 };
 
 struct zarr_set {
@@ -42,7 +43,7 @@ struct zarr_set {
     struct chunk cached[CACHE_CHUNKS]; /* The last used comes first. */
     int cached_count;
     int64_t cached_bytes;
-    bool has_warned;
+    struct ocdbt *store;
 };
 
 struct zarr_set *zarr_set_create(void) {
@@ -63,7 +64,13 @@ void zarr_set_destroy(struct zarr_set *set) {
         free(array->storage.path);
         free(array);
     }
+    if (set->store) ocdbt_close(set->store);
+    free(set->store);
     free(set);
+}
+
+struct ocdbt *zarr_set_use_store(struct zarr_set *set) {
+    return set->store = memory_new(1, sizeof *set->store);
 }
 
 /* ---- Chunks ---- */
@@ -88,6 +95,15 @@ static char *chunk_path(const struct array *array, int64_t number) {
     return path.bytes;
 }
 
+/* `path` is in the array's folder. NULL if its store has no such key. */
+static const struct extent *find_in_store(const struct array *array, const char *path) {
+    return ocdbt_find(array->store, path + (path_name(array->storage.path) - array->storage.path));
+}
+
+static bool holds(const struct array *array, const char *path) {
+    return array->store ? find_in_store(array, path) != NULL : path_exists(path);
+}
+
 /* Stops soon after `most` bytes, and takes memory only for those that come. */
 static status decompress(struct buffer *contents, const char *path, size_t most) {
     struct decompressor *decompressor = decompressor_open(path);
@@ -103,12 +119,19 @@ static status decompress(struct buffer *contents, const char *path, size_t most)
     return fail(STATUS_BAD_INPUT, "%s: this chunk is damaged: %s. " STORED_REMEDY, path, damage);
 }
 
+static status read_chunk(struct buffer *contents, const struct array *array, const char *path) {
+    const size_t size = (size_t)array->chunk.size;
+    if (array->store)
+        return extent_read(contents, *find_in_store(array, path), array->is_compressed, size);
+    return array->is_compressed ? decompress(contents, path, size)
+                                : file_read(contents, path, size);
+}
+
 static status load_chunk(char **bytes, const struct array *array, const char *path) {
-    if (!path_exists(path) && array->fills_with_zero) return OK;
+    if (array->has_fill && !holds(array, path)) return OK;
     const size_t size = (size_t)array->chunk.size;
     struct buffer contents = {0};
-    status result =
-        array->is_compressed ? decompress(&contents, path, size) : file_read(&contents, path, size);
+    status result = read_chunk(&contents, array, path);
     if (result.code == STATUS_OK && contents.size != size)
         result = refuse_lfs_pointer(contents.bytes, contents.size, path);
     if (result.code == STATUS_OK && contents.size != size)
@@ -119,6 +142,22 @@ static status load_chunk(char **bytes, const struct array *array, const char *pa
     return result;
 }
 
+/* A matrix is read once, from end to end. Only arrays that stack layers or experts are returned to.
+ */
+static void drop_finished_matrices(struct zarr_set *set, const struct array *current) {
+    int kept = 0;
+    for (int i = 0; i < set->cached_count; i++) {
+        const struct chunk chunk = set->cached[i];
+        if (chunk.array == current || chunk.array->whole.dimensions > 2) {
+            set->cached[kept++] = chunk;
+            continue;
+        }
+        set->cached_bytes -= chunk.array->chunk.size;
+        free(chunk.bytes);
+    }
+    set->cached_count = kept;
+}
+
 /* Puts the chunk first in the cache. */
 static status use_chunk(const struct array *array, int64_t number) {
     struct zarr_set *set = array->set;
@@ -127,6 +166,7 @@ static status use_chunk(const struct array *array, int64_t number) {
            (set->cached[place].array != array || set->cached[place].number != number))
         place++;
     if (place == set->cached_count) {
+        drop_finished_matrices(set, array);
         while (set->cached_count == CACHE_CHUNKS ||
                (set->cached_count && set->cached_bytes + array->chunk.size > CACHE_BYTES))
             drop_oldest(set);
@@ -167,10 +207,9 @@ static status read_array(struct storage *storage, void *bytes, size_t size, int6
         length = min_of(stretch.count * each, (int64_t)size - done);
         TRY(use_chunk(array, stretch.chunk));
         const char *chunk = array->set->cached[0].bytes;
-        if (chunk)
-            memcpy((char *)bytes + done, chunk + stretch.first * each, (size_t)length);
-        else
-            memset((char *)bytes + done, 0, (size_t)length);
+        if (chunk) memcpy((char *)bytes + done, chunk + stretch.first * each, (size_t)length);
+        for (int64_t at = done; !chunk && at < done + length; at += each)
+            memcpy((char *)bytes + at, array->fill, (size_t)each);
     }
     return OK;
 }
@@ -197,47 +236,53 @@ static status parse_description(struct array *array, const json_t *root, const c
     const char *method = model_json_text(compressor, "id");
     array->separator = strcmp(model_json_text(root, "dimension_separator"), "/") == 0 ? '/' : '.';
     array->is_compressed = !json_is_null(compressor);
-    array->fills_with_zero = json_is_null(fill) || model_json_whole(fill, 0) == 0;
-    if ((!array->is_compressed || strcmp(method, "gzip") == 0 || strcmp(method, "zstd") == 0) &&
+    array->has_fill = json_is_number(fill);
+    tensor_set(tensor_of(array->fill, array->whole.type, 1, 1), 0, 0, json_number_value(fill));
+    const bool is_gzip = strcmp(method, "gzip") == 0 && !array->store;
+    if ((!array->is_compressed || is_gzip || strcmp(method, "zstd") == 0) &&
         strcmp(model_json_text(root, "order"), "C") == 0 && array->chunk.size <= CHUNK_LIMIT &&
         json_array_size(json_object_get(root, "filters")) == 0)
         return OK;
     return fail(STATUS_BAD_INPUT,
                 "%s: only arrays like T5X's can be read: in C order, without filters, and in "
-                "chunks under 2 GiB that are plain or packed by gzip or zstd.",
+                "chunks under 2 GiB that are plain or packed by zstd, or outside OCDBT by gzip.",
                 path);
 }
 
 static status read_description(struct array *array) {
     AUTO_FREE char *path = path_join(array->storage.path, ".zarray");
     json_auto_t *root = NULL;
-    if (!path_exists(path))
+    if (!holds(array, path))
         return fail(STATUS_BAD_INPUT,
                     "%s: it is missing. Copy the checkpoint again, hidden files too.", path);
-    TRY(model_json_read(&root, path, DESCRIPTION_LIMIT));
+    AUTO(buffer_free) struct buffer text = {0};
+    TRY(array->store ? extent_read(&text, *find_in_store(array, path), false, DESCRIPTION_LIMIT)
+                     : file_read(&text, path, DESCRIPTION_LIMIT));
+    TRY(model_json_parse(&root, text.bytes, text.size, path));
     return parse_description(array, root, path);
 }
 
-/* zarr may leave out a chunk of zeros, but trained weights have none. */
-static void warn_of_absent_chunk(const struct array *array) {
-    struct zarr_set *set = array->set;
-    for (int64_t number = 0; number < chunks_from(array, 0) && !set->has_warned; number++) {
+static status require_chunks(const struct array *array) {
+    for (int64_t number = 0; number < chunks_from(array, 0); number++) {
         AUTO_FREE char *path = chunk_path(array, number);
-        set->has_warned = !path_exists(path);
-        if (set->has_warned)
-            log_warning("%s: this chunk is absent, and such chunks count as zeros. Was the "
-                        "checkpoint copied whole?",
+        if (!holds(array, path))
+            return fail(STATUS_BAD_INPUT,
+                        "%s: this chunk is missing, and its array declares no \"fill_value\" for "
+                        "it. " STORED_REMEDY,
                         path);
     }
+    return OK;
 }
 
 status zarr_open(struct stored_tensor *stored, struct zarr_set *set, const char *folder) {
     struct array *array = memory_new(1, sizeof *array);
-    *array = (struct array){
-        .storage = {string_copy(folder), read_array}, .set = set, .next = set->arrays};
+    *array = (struct array){.storage = {string_copy(folder), read_array},
+                            .set = set,
+                            .next = set->arrays,
+                            .store = set->store};
     set->arrays = array;
     TRY(read_description(array));
-    if (array->fills_with_zero) warn_of_absent_chunk(array);
+    if (!array->has_fill) TRY(require_chunks(array));
     char *name = stored->name;
     *stored = array->whole;
     stored->name = name;

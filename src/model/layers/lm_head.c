@@ -1,8 +1,8 @@
 /* lm_head.c: logits, and a vocabulary-parallel cross-entropy. Each TP rank makes the logits of its
  * shard of the vocabulary for a chunk of tokens at a time, and all-gathers four numbers a token. A
  * chunk's gradient is taken at once, so the whole logits never exist. */
+#include "model/layers/added_rows.h"
 #include "model/layers/layers.h"
-#include "model/layers/linear.h"
 
 #include <math.h>
 
@@ -27,6 +27,7 @@ static struct logits logits_of(struct pass *pass, struct linear head, struct log
     const tensor padded =
         tensor_cols(tensor_rows(buffers.values, 0, tokens), 0, head.weight->value.rows);
     linear_forward(pass, head, padded);
+    added_rows_logits(pass, head, padded);
     const struct logits logits = {
         tensor_cols(padded, 0, vocab.count),
         tensor_rows(buffers.summaries, 0, grid_size(pass->grid, GRID_TP) * tokens)};
@@ -75,10 +76,13 @@ void lm_head_loss(struct pass *pass, const struct layer *layer, tensor losses, t
             loss.weight = rule->loss_scale / (double)rule->batch->target_tokens;
         }
         OP(pass->backend, token_loss, &loss);
+        if (!rule) continue;
+        const tensor d_chunk =
+            layer->needs_input_grad ? tensor_rows(d_x, first, chunk.count) : (tensor){0};
         if (layer->needs_input_grad)
-            linear_backward_input(pass, head, tensor_rows(d_x, first, chunk.count), loss.d_logits,
-                                  false);
-        if (rule) linear_backward_weight(pass, head, loss.d_logits);
+            linear_backward_input(pass, head, d_chunk, loss.d_logits, false);
+        linear_backward_weight(pass, head, loss.d_logits);
+        added_rows_logits_backward(pass, head, d_chunk, loss.d_logits);
     }
 }
 

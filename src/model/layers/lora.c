@@ -1,6 +1,6 @@
 /* lora.c: y += scale dropout(x) A' B'. The low-rank matmuls are cheap, so the backward pass repeats
- * them and nothing is kept. Under LoRA all base parameters are frozen, so fused ones are one
- * weight. */
+ * them and nothing is kept. Under LoRA all fused parameters are frozen, so they are one weight.
+ */
 #include "model/layers/linear.h"
 
 #include <math.h>

@@ -1,7 +1,6 @@
 /* export.c: writes a Hugging Face folder, with each rank's stretch of the weights in parallel. */
 #include "weights/hf/folder.h"
 
-#include "arch/config.h"
 #include "base/auto.h"
 #include "base/files.h"
 #include "base/memory.h"
@@ -10,6 +9,7 @@
 #include "io/tensors/safetensors.h"
 #include "io/tensors/shard_index.h"
 #include "model/parameters.h"
+#include "weights/hf/extras.h"
 #include "weights/hf/staging.h"
 
 #include <errno.h>
@@ -39,6 +39,7 @@ struct writer {
     struct staging *staging; /* The leader's. */
     struct weight_reader *weights;
     const struct tokenizer *tokenizer;
+    const char *extras;
     struct architecture architecture; /* As exported. */
     bool copies_head;                 /* From the embedding. */
     double head_scale;
@@ -51,8 +52,7 @@ struct writer {
 };
 
 /* transformers 5 leaves these random in an untied Switch model, unless its files have them. */
-static char *const embedding_copies[] = {"encoder.embed_tokens.weight",
-                                         "decoder.embed_tokens.weight"};
+static char *const embedding_copies[] = {ENCODER_EMBEDDING_NAME, DECODER_EMBEDDING_NAME};
 
 static struct param *param_of(const struct writer *writer, enum layer_kind kind) {
     const struct layer_spec *layer = writer->params->layers.items;
@@ -80,7 +80,9 @@ static void plan_tensors(struct writer *writer, const struct architecture *sourc
     writer->params = params_whole(&writer->architecture, NULL);
     const int count = writer->params->count;
     const bool has_copies = source->family->copies_embedding && !is_tied;
-    writer->tensor_count = count + (has_copies ? (int)COUNT_OF(embedding_copies) : 0);
+    writer->tensor_count = count + (source->has_decoder_embedding ? 1
+                                    : has_copies                  ? (int)COUNT_OF(embedding_copies)
+                                                                  : 0);
     writer->tensors = memory_new((size_t)writer->tensor_count, sizeof *writer->tensors);
     for (int i = 0; i < writer->tensor_count; i++) {
         struct param *param = origin_of(writer, i);
@@ -139,11 +141,10 @@ static status stage_json(struct writer *writer, const char *name, json_t *docume
 
 static status stage_configs(struct writer *writer) {
     const struct architecture *a = &writer->architecture;
-    TRY(stage_json(writer, "generation_config.json",
-                   json_pack("{si si si}", "decoder_start_token_id", a->start_id, "eos_token_id",
-                             a->end_id, "pad_token_id", a->pad_id)));
-    AUTO(buffer_free) struct buffer config = {0};
-    config_write(&config, a);
+    AUTO(buffer_free) struct buffer generation = {0}, config = {0};
+    extras_write_generation(&generation, writer->extras, a);
+    extras_write_config(&config, writer->extras, a);
+    TRY(staging_add(writer->staging, GENERATION_FILE, &generation));
     return staging_add(writer->staging, "config.json", &config);
 }
 
@@ -274,8 +275,10 @@ static status write_folder(struct writer *writer, const struct grid *grid) {
 
 status folder_export(const struct grid *grid, const char *path, struct weight_reader *weights,
                      const struct architecture *architecture, const struct tokenizer *tokenizer,
-                     enum dtype type, int64_t shard_bytes, struct export_note note) {
-    struct writer writer = {.path = path, .note = note, .weights = weights, .tokenizer = tokenizer};
+                     const char *extras, enum dtype type, int64_t shard_bytes,
+                     struct export_note note) {
+    struct writer writer = {
+        .path = path, .note = note, .weights = weights, .tokenizer = tokenizer, .extras = extras};
     plan_tensors(&writer, architecture, type);
     plan_shards(&writer, shard_bytes);
     const status result = write_folder(&writer, grid);

@@ -6,9 +6,13 @@
 
 enum { CONFIG_LIMIT = 16 << 20 }; /* Bytes, of a model's or an adapter's. */
 
-/* Reads config.json, and checks every tensor's presence, type and shape. Not collective. */
+/* Reads config.json, and checks the tensors' types and shapes. Adds the names of those that the
+ * files lack, and of those for which the model has no place. `path` is the folder, or the file of
+ * weights in it. Not collective. */
 status folder_open(struct weight_reader **weights, struct architecture *architecture,
-                   const char *path);
+                   struct string_list *missing, struct string_list *unexpected, const char *path);
+/* The folder that such a path means, as a new string. */
+char *folder_of_model(const char *path);
 
 #define FOLDER_SHARD_BYTES 5000000000
 
@@ -18,4 +22,5 @@ status folder_open(struct weight_reader **weights, struct architecture *architec
  * model's. Collective over all ranks. */
 status folder_export(const struct grid *grid, const char *path, struct weight_reader *weights,
                      const struct architecture *architecture, const struct tokenizer *tokenizer,
-                     enum dtype type, int64_t shard_bytes, struct export_note note);
+                     const char *extras, enum dtype type, int64_t shard_bytes,
+                     struct export_note note);

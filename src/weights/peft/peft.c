@@ -1,56 +1,89 @@
+/* peft.c: reads a PEFT folder. */
 #include "weights/peft/peft.h"
 
 #include "base/auto.h"
 #include "base/files.h"
 #include "base/memory.h"
-#include "io/tensors/safetensors.h"
+#include "io/tensors/tensor_file.h"
 #include "model/parameters.h"
 #include "weights/hf/folder.h"
 #include "weights/transform/fingerprint.h"
-#include "weights/transform/naming.h"
 
-#include <fcntl.h>
-#include <stdio.h>
-#include <stdlib.h>
 #include <string.h>
-#include <unistd.h>
 
-#define PREFIX "base_model.model."
-#define TENSORS_FILE "adapter_model.safetensors"
 #define OLD_TENSORS_FILE "adapter_model.bin"
 #define DOWN_SUFFIX ".lora_A.weight"
-/* Beside an adapter on the head, PEFT saves the head. */
-#define HEAD_COPY "lm_head.base_layer.weight"
 
 struct peft {
     struct weight_reader base;
     struct tensor_file *file;
+    bool *is_used;                      /* For each tensor. */
+    struct string_list modules_to_save; /* Ends of module names. */
+    struct architecture unfitted;       /* The base's. */
 };
 
-/* ---- Reading ---- */
+/* ---- Tensors ---- */
 
-static status find(const struct stored_tensor **out, const struct tensor_file *file,
-                   const struct param *param) {
-    char name[sizeof PREFIX + sizeof param->name];
-    snprintf(name, sizeof name, PREFIX "%s", param->name);
-    *out = tensor_file_find(file, name);
+static int module_length(const char *name) { return (int)(strlen(name) - strlen(".weight")); }
+
+/* The tensor of the module whose weight has this name, or NULL. Inside its wrappers PEFT may have
+ * saved more copies, which count only when they are all that there is. */
+static const struct stored_tensor *claim(struct peft *peft, const char *name) {
+    static const char *const wrappers[] = {"", ".modules_to_save", ".base_layer",
+                                           ".original_module"};
+    const struct stored_tensor *first = NULL;
+    for (size_t i = 0; i < COUNT_OF(wrappers); i++) {
+        AUTO_FREE char *whole =
+            string_format(PEFT_PREFIX "%.*s%s.weight", module_length(name), name, wrappers[i]);
+        const struct stored_tensor *stored = tensor_file_find(peft->file, whole);
+        if (stored) peft->is_used[stored - peft->file->tensors] = true;
+        if (!first) first = stored;
+    }
+    return first;
+}
+
+static const char *stack_name_of(const char *name) {
+    return strcmp(name, EMBEDDING_NAME) == 0 ? ENCODER_EMBEDDING_NAME : name;
+}
+
+/* The shared embedding stands for each table that the base ties to it. */
+static const struct stored_tensor *locate(struct peft *peft, const char *name) {
+    const struct stored_tensor *own = claim(peft, stack_name_of(name));
+    const bool is_tied =
+        strcmp(name, EMBEDDING_NAME) == 0 ||
+        (strcmp(name, DECODER_EMBEDDING_NAME) == 0 && !peft->unfitted.has_decoder_embedding) ||
+        (strcmp(name, HEAD_NAME) == 0 && peft->unfitted.tied);
+    const struct stored_tensor *shared = is_tied ? claim(peft, EMBEDDING_NAME) : NULL;
+    return own ? own : shared;
+}
+
+static status find(const struct stored_tensor **out, struct peft *peft, const struct param *param) {
+    *out = locate(peft, param->name);
     if (*out)
-        return stored_check(*out, param->rows, param->cols, false, "the model with this rank");
+        return stored_check(*out, param->rows, param->cols, param->is_vector,
+                            param->usage == USED_AS_ADAPTER ? "the model with this rank"
+                                                            : "the model");
     return fail(STATUS_BAD_INPUT,
-                "%s: the tensor %s is missing. Was this adapter made for another model?",
-                file->storage.path, name);
+                "%s: the tensor " PEFT_PREFIX "%s is missing. Was this adapter made for another "
+                "model?",
+                peft->file->storage.path, param->name);
 }
 
 static status read_peft(struct weight_reader *base, tensor host, const struct param *param,
                         struct block block) {
     const struct stored_tensor *stored;
-    TRY(find(&stored, ((struct peft *)base)->file, param));
+    TRY(find(&stored, (struct peft *)base, param));
     return stored_read(host, stored, block);
 }
 
+/* ---- Opening ---- */
+
 static void close_peft(struct weight_reader *base) {
-    tensor_file_close(((struct peft *)base)->file);
-    free(base);
+    struct peft *peft = (struct peft *)base;
+    tensor_file_close(peft->file);
+    string_list_free(&peft->modules_to_save);
+    free(peft->is_used);
+    free(peft);
 }
 
 static status read_config(struct adapter *adapter, const char *folder) {
@@ -63,18 +96,20 @@ static status read_config(struct adapter *adapter, const char *folder) {
                     "LoRA run's adapter/ folder.",
                     folder);
     TRY(file_read(&text, path, CONFIG_LIMIT));
-    return adapter_parse(adapter, text.bytes, text.size, path);
+    TRY(adapter_parse(adapter, text.bytes, text.size, path));
+    if (!adapter->added_tokens.count) return OK;
+    return status_within(adapter_refuse_variant("trainable_token_indices"), "%s", path);
 }
 
 const char *peft_tensors_name(const char *folder) {
     const bool is_old =
-        folder_holds(folder, OLD_TENSORS_FILE) && !folder_holds(folder, TENSORS_FILE);
-    return is_old ? OLD_TENSORS_FILE : TENSORS_FILE;
+        folder_holds(folder, OLD_TENSORS_FILE) && !folder_holds(folder, PEFT_TENSORS_FILE);
+    return is_old ? OLD_TENSORS_FILE : PEFT_TENSORS_FILE;
 }
 
 /* Without the prefix, or "" if it has none. */
 static const char *own_name(const struct stored_tensor *stored) {
-    return string_starts_with(stored->name, PREFIX) ? stored->name + strlen(PREFIX) : "";
+    return string_starts_with(stored->name, PEFT_PREFIX) ? stored->name + strlen(PEFT_PREFIX) : "";
 }
 
 static void list_modules(struct string_list *modules, const struct tensor_file *file) {
@@ -92,111 +127,79 @@ status peft_open(struct weight_reader **out, struct adapter *adapter, const char
     peft->base = (struct weight_reader){read_peft, close_peft};
     *out = &peft->base;
     TRY(read_config(adapter, folder));
+    peft->modules_to_save = adapter->whole;
+    adapter->whole = (struct string_list){0};
     AUTO_FREE char *path = path_join(folder, peft_tensors_name(folder));
     TRY(tensor_file_open(&peft->file, path));
+    peft->is_used = memory_new(peft->file->count, sizeof *peft->is_used);
     if (!adapter->targets.count) list_modules(&adapter->targets, peft->file);
     if (peft->file->count) return OK;
     return fail(STATUS_BAD_INPUT, "%s: it holds no tensors.", peft->file->storage.path);
 }
 
-static status check_head_copy(struct peft *peft, const struct param *head,
-                              struct weight_reader *model) {
-    const struct param copy = {.name = HEAD_COPY, .rows = head->rows, .cols = head->cols};
-    uint64_t theirs = 0, ours = 0;
-    TRY(fingerprint_tensor(&theirs, &peft->base, &copy));
-    TRY(fingerprint_tensor(&ours, model, head));
-    if (theirs == ours) return OK;
-    return fail(STATUS_BAD_INPUT,
-                "%s: its " HEAD_COPY " is not this model's head. Start from the model that the "
-                "adapter was made for.",
-                peft->file->storage.path);
+/* ---- Modules that the adapter has whole ---- */
+
+/* Whether modules_to_save has the end of the tensor's module, or of one that holds it. */
+static bool learns(const struct peft *peft, const char *name) {
+    AUTO_FREE char *dotted = string_format(".%s", stack_name_of(name));
+    for (size_t i = 0; i < peft->modules_to_save.count; i++) {
+        AUTO_FREE char *end = string_format(".%s.", peft->modules_to_save.items[i]);
+        if (strstr(dotted, end)) return true;
+    }
+    return false;
 }
 
-status peft_check(struct weight_reader *opened, const struct params *params,
-                  struct weight_reader *model) {
+int32_t peft_fit(struct weight_reader *opened, struct architecture *base) {
     struct peft *peft = (struct peft *)opened;
-    const struct tensor_file *file = peft->file;
-    const struct stored_tensor *stored;
-    for (const struct param *p = params->items; p < params->items + params->count; p++)
-        if (p->usage == USED_AS_ADAPTER) TRY(find(&stored, file, p));
-    const struct param *head = naming_find(params, HEAD_NAME);
-    for (stored = file->tensors; stored < file->tensors + file->count; stored++) {
-        const struct param *param = naming_find(params, own_name(stored));
-        if (head && head->lora_b && strcmp(own_name(stored), HEAD_COPY) == 0)
-            TRY(check_head_copy(peft, head, model));
-        else if (!param || param->usage != USED_AS_ADAPTER)
-            return fail(STATUS_BAD_INPUT,
-                        "%s: the tensor %s is not an adapter of a targeted linear layer of this "
-                        "model, so it would be left out.\nStart from the model that it was made "
-                        "for, or merge it with PEFT's merge_and_unload().",
-                        file->storage.path, stored->name);
+    peft->unfitted = *base;
+    base->has_decoder_embedding |=
+        claim(peft, ENCODER_EMBEDDING_NAME) || claim(peft, DECODER_EMBEDDING_NAME);
+    /* Beside a resized embedding, PEFT saves a tied head again. */
+    const bool has_own_head =
+        claim(peft, HEAD_NAME) && (learns(peft, HEAD_NAME) || !claim(peft, EMBEDDING_NAME));
+    base->tied &= !has_own_head && !base->has_decoder_embedding;
+    const struct stored_tensor *embedding = locate(peft, EMBEDDING_NAME);
+    const bool has_rows = embedding && embedding->dimensions == 2 && embedding->shape[0] > 1;
+    return has_rows ? (int32_t)min_of(embedding->shape[0], INT32_MAX) : base->vocab_size;
+}
+
+static status differs(bool *out, struct peft *peft, const struct param *param,
+                      struct weight_reader *base) {
+    uint64_t theirs = 0, ours = 0;
+    TRY(fingerprint_tensor(&theirs, &peft->base, param));
+    TRY(fingerprint_tensor(&ours, base, param));
+    *out = theirs != ours;
+    return OK;
+}
+
+status peft_list_whole(struct weight_reader *opened, struct adapter *adapter,
+                       const struct architecture *architecture, struct weight_reader *base) {
+    struct peft *peft = (struct peft *)opened;
+    AUTO_PARAMS struct params *params = params_whole(architecture, NULL);
+    const bool is_resized = architecture->vocab_size != peft->unfitted.vocab_size;
+    for (const struct param *p = params->items; p < params->items + params->count; p++) {
+        const bool trains = learns(peft, p->name);
+        if (!trains && !(is_resized && p->part == PART_TABLE) && !locate(peft, p->name)) continue;
+        bool is_needed = true;
+        if (!trains && base) TRY(differs(&is_needed, peft, p, base));
+        AUTO_FREE char *module = string_format("%.*s", module_length(p->name), p->name);
+        if (is_needed) string_list_add(&adapter->whole, module);
+        if (is_needed && !trains) string_list_add(&adapter->frozen, module);
     }
     return OK;
 }
 
-/* ---- Writing ---- */
-
-static status write_tensor(int descriptor, const char *path, const struct stored_tensor *stored,
-                           struct weight_reader *weights, const struct param *param) {
-    AUTO_FREE void *values = memory_new((size_t)stored->size, 1);
-    const tensor host = tensor_of(values, DTYPE_F32, param->rows, param->cols);
-    TRY(weights->read(weights, host, param, (struct block){{0, host.rows}, {0, host.cols}}));
-    return file_write_at(descriptor, values, tensor_bytes(host), stored->offset, path);
-}
-
-static status write_tensors(int descriptor, const char *path, struct weight_reader *weights,
-                            const struct params *params) {
-    const struct param *end = params->items + params->count, *first = params->items;
-    while (first < end && first->usage != USED_AS_ADAPTER) first++;
-    const size_t count = (size_t)(end - first);
-    AUTO_FREE struct stored_tensor *tensors = memory_new(count, sizeof *tensors);
-    for (size_t i = 0; i < count; i++)
-        tensors[i] = (struct stored_tensor){.name = string_format(PREFIX "%s", first[i].name),
-                                            .type = DTYPE_F32,
-                                            .dimensions = 2,
-                                            .shape = {first[i].rows, first[i].cols}};
-    AUTO(buffer_free) struct buffer header = {0};
-    safetensors_write_header(&header, tensors, count);
-    status result = file_write_at(descriptor, header.bytes, header.size, 0, path);
-    for (size_t i = 0; i < count; i++) {
-        if (result.code == STATUS_OK)
-            result = write_tensor(descriptor, path, &tensors[i], weights, &first[i]);
-        free(tensors[i].name);
-    }
-    TRY(result);
-    return fsync(descriptor) == 0 ? OK : fail_errno("%s: cannot write it", path);
-}
-
-static status replace_tensors(const char *folder, struct weight_reader *weights,
-                              const struct params *params) {
-    AUTO_FREE char *path = path_join(folder, TENSORS_FILE);
-    AUTO_FREE char *partial = string_format("%s.partial", path);
-    const int descriptor = open(partial, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666);
-    status result = descriptor < 0 ? fail_errno("%s: cannot write it", path)
-                                   : write_tensors(descriptor, path, weights, params);
-    if (descriptor >= 0) close(descriptor);
-    if (result.code == STATUS_OK) result = file_rename(partial, path);
-    if (result.code != STATUS_OK) unlink(partial);
-    return result;
-}
-
-static status replace_file(const char *folder, const char *name, const struct buffer *contents) {
-    AUTO_FREE char *path = path_join(folder, name);
-    return file_replace(path, contents->bytes, contents->size);
-}
-
-status peft_export(const char *folder, struct weight_reader *weights,
-                   const struct architecture *architecture, const struct adapter *adapter,
-                   const struct tokenizer *tokenizer) {
-    TRY(folder_create(folder));
-    size_t count;
-    const struct tokenizer_file *files = tokenizer_files(tokenizer, &count);
-    for (size_t i = 0; i < count; i++) TRY(replace_file(folder, files[i].name, &files[i].contents));
-
-    AUTO(tuning_free) struct tuning tuning = adapter_tuning(adapter);
-    AUTO_PARAMS struct params *params = params_whole(architecture, &tuning);
-    AUTO(buffer_free) struct buffer config = {0};
-    adapter_write(&config, adapter);
-    TRY(replace_tensors(folder, weights, params));
-    return replace_file(folder, PEFT_CONFIG_FILE, &config);
+status peft_check(struct weight_reader *opened, const struct params *params) {
+    struct peft *peft = (struct peft *)opened;
+    const struct stored_tensor *stored;
+    for (const struct param *p = params->items; p < params->items + params->count; p++)
+        if (p->is_in_adapter) TRY(find(&stored, peft, p));
+    for (size_t i = 0; i < peft->file->count; i++)
+        if (!peft->is_used[i])
+            return fail(STATUS_BAD_INPUT,
+                        "%s: the tensor %s is not an adapter of a targeted linear layer of this "
+                        "model, nor one of its tensors, so it would be left out.\nStart from the "
+                        "model that it was made for, or merge it with PEFT's merge_and_unload().",
+                        peft->file->storage.path, peft->file->tensors[i].name);
+    return OK;
 }

@@ -3,25 +3,23 @@
 
 #include "base/auto.h"
 #include "base/files.h"
+#include "io/tensors/orbax.h"
 
 #include <dirent.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 
-/* The folder that Orbax would restore, as a new string, or NULL. */
-static char *orbax_folder(const char *path) {
-    if (folder_holds(path, "_METADATA") || folder_holds(path, "manifest.ocdbt"))
-        return path_absolute(path);
+/* The index of an Orbax checkpoint or of its item "state", as a new string; or NULL. */
+static char *find_orbax(const char *path) {
     AUTO_FREE char *state = path_join(path, "state");
-    const bool is_orbax = folder_holds(state, "_METADATA") ||
-                          folder_holds(state, "manifest.ocdbt") ||
-                          folder_holds(state, "checkpoint");
-    return is_orbax ? path_absolute(state) : NULL;
+    char *index = orbax_index(path);
+    return index ? index : orbax_index(state);
 }
 
 static bool is_one_checkpoint(const char *path) {
     if (!path_is_folder(path)) return flax_file_is_likely(path);
-    AUTO_FREE char *orbax = orbax_folder(path), *index = path_join(path, "checkpoint");
+    AUTO_FREE char *orbax = find_orbax(path), *index = path_join(path, "checkpoint");
     return orbax || (path_exists(index) && !path_is_folder(index));
 }
 
@@ -48,23 +46,15 @@ bool t5x_is_checkpoint(const char *path) {
     return newest || is_one_checkpoint(path);
 }
 
-static status refuse_orbax(const char *path) {
-    AUTO_FREE char *folder = orbax_folder(path);
-    if (!folder) return OK;
-    return fail(
-        STATUS_BAD_INPUT,
-        "%s: this checkpoint is in Orbax's format, which cannot be read. With flax installed, this "
-        "writes converted.msgpack, to name instead:\n"
-        "python -c \"import sys, flax, jax, numpy, orbax.checkpoint as o; p = sys.argv[1]; "
-        "c = o.PyTreeCheckpointer(); a = jax.tree.map(lambda _: o.RestoreArgs(numpy.ndarray), "
-        "c.metadata(p).item_metadata.tree); t = c.restore(p, restore_args=a)['target']; "
-        "open('converted.msgpack', 'wb').write(flax.serialization.to_bytes({'target': t}))\" '%s'",
-        path_name(path)[0] ? path_name(path) : path, folder);
-}
-
-status t5x_find(char **file, const char *path) {
+char *t5x_find(const char *path) {
     AUTO_FREE char *newest = is_one_checkpoint(path) ? NULL : newest_in(path);
     if (newest) path = newest;
-    *file = path_is_folder(path) ? path_join(path, "checkpoint") : string_copy(path);
-    return refuse_orbax(path);
+    if (!path_is_folder(path)) return string_copy(path);
+    char *index = find_orbax(path);
+    return index ? index : path_join(path, "checkpoint");
+}
+
+bool t5x_is_orbax(const char *file) {
+    AUTO_FREE char *folder = path_parent(file), *index = orbax_index(folder);
+    return index && strcmp(path_name(index), path_name(file)) == 0;
 }

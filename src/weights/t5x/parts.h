@@ -28,9 +28,9 @@ struct view {
     int64_t group_rows, gap;
 };
 
-/* find.c: the file that `path` means, as a new string to free whether or not this fails.
- * Orbax's checkpoints are refused. */
-status t5x_find(char **file, const char *path);
+/* find.c: the file that `path` means, as a new string: flax's msgpack, or the index of Orbax's. */
+char *t5x_find(const char *path);
+bool t5x_is_orbax(const char *file);
 
 /* view.c. Each view marks its array as used. */
 struct view t5x_array(struct t5x *t5x, const char *name);

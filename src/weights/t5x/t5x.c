@@ -2,8 +2,8 @@
 #include "weights/t5x/parts.h"
 
 #include "base/auto.h"
-#include "base/log.h"
 #include "base/memory.h"
+#include "io/tensors/orbax.h"
 #include "model/parameters.h"
 
 #include <stdlib.h>
@@ -60,37 +60,35 @@ static void close_t5x(struct weight_reader *base) {
     free(t5x);
 }
 
-static status check_arrays(struct t5x *t5x, const struct architecture *architecture) {
+static status check_arrays(struct t5x *t5x, const struct architecture *architecture,
+                           struct string_list *unexpected) {
     const struct tensor_file *arrays = t5x->file.arrays;
     memset(t5x->is_used, 0, arrays->count * sizeof *t5x->is_used);
     AUTO_PARAMS struct params *params = params_whole(architecture, NULL);
     struct view view;
     for (int i = 0; i < params->count; i++) TRY(locate(&view, t5x, &params->items[i]));
-    const char *example = NULL;
-    size_t count = 0;
     for (size_t i = 0; i < arrays->count; i++)
-        if (!t5x->is_used[i] && count++ == 0) example = arrays->tensors[i].name;
-    if (example)
-        log_warning(
-            "%s: the model has no place for %zu of the arrays, such as %s. They are left out.",
-            t5x->path, count, example);
+        if (!t5x->is_used[i]) string_list_add(unexpected, arrays->tensors[i].name);
     return OK;
 }
 
 static status read_checkpoint(struct t5x *t5x, struct architecture *architecture,
-                              const char *path) {
-    TRY(t5x_find(&t5x->path, path));
-    TRY(flax_file_open(&t5x->file, t5x->path));
+                              struct string_list *unexpected, const char *path) {
+    t5x->path = t5x_find(path);
+    if (strstr(t5x->path, ".orbax-checkpoint-tmp"))
+        return fail(STATUS_BAD_INPUT,
+                    "%s: Orbax has not finished this checkpoint. Name an earlier one.", path);
+    TRY((t5x_is_orbax(t5x->path) ? orbax_open : flax_file_open)(&t5x->file, t5x->path));
     t5x->is_used = memory_new(t5x->file.arrays->count, sizeof *t5x->is_used);
     TRY(t5x_describe(architecture, t5x));
-    return check_arrays(t5x, architecture);
+    return check_arrays(t5x, architecture, unexpected);
 }
 
 status t5x_open(struct weight_reader **weights, struct architecture *architecture,
-                const char *path) {
+                struct string_list *unexpected, const char *path) {
     struct t5x *t5x = memory_new(1, sizeof *t5x);
     t5x->base = (struct weight_reader){.read = read_block, .close = close_t5x};
-    const status result = read_checkpoint(t5x, architecture, path);
+    const status result = read_checkpoint(t5x, architecture, unexpected, path);
     *weights = result.code == STATUS_OK ? &t5x->base : NULL;
     if (!*weights) close_t5x(&t5x->base);
     return result;

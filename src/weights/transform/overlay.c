@@ -8,13 +8,15 @@ struct overlay {
     struct weight_reader base;
     struct weight_reader *under, *over;
     struct string_list names;
+    bool is_adapter;
 };
 
 static status read_overlay(struct weight_reader *base, tensor host, const struct param *param,
                            struct block block) {
     const struct overlay *overlay = (struct overlay *)base;
-    struct weight_reader *holder =
-        string_list_has(&overlay->names, param->name) ? overlay->over : overlay->under;
+    const bool is_over =
+        overlay->is_adapter ? param->is_in_adapter : string_list_has(&overlay->names, param->name);
+    struct weight_reader *holder = is_over ? overlay->over : overlay->under;
     return holder->read(holder, host, param, block);
 }
 
@@ -29,6 +31,12 @@ static void close_overlay(struct weight_reader *base) {
 struct weight_reader *weights_overlay(struct weight_reader *under, struct weight_reader *over,
                                       struct string_list names) {
     struct overlay *overlay = memory_new(1, sizeof *overlay);
-    *overlay = (struct overlay){{read_overlay, close_overlay}, under, over, names};
+    *overlay = (struct overlay){{read_overlay, close_overlay}, under, over, names, false};
+    return &overlay->base;
+}
+
+struct weight_reader *weights_adapted(struct weight_reader *base, struct weight_reader *adapter) {
+    struct overlay *overlay = memory_new(1, sizeof *overlay);
+    *overlay = (struct overlay){{read_overlay, close_overlay}, base, adapter, .is_adapter = true};
     return &overlay->base;
 }

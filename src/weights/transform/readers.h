@@ -6,7 +6,11 @@
 struct weight_reader *weights_overlay(struct weight_reader *under, struct weight_reader *over,
                                       struct string_list names);
 
-/* Merges LoRA adapters, as W + scale B A. `parts` has the base and the adapters. */
+/* Reads the parameters that are in a LoRA adapter from `adapter`, and the rest from `base`. Without
+ * a tuning none is, so that gives the base. */
+struct weight_reader *weights_adapted(struct weight_reader *base, struct weight_reader *adapter);
+
+/* Merges a LoRA adapter, as W + scale B A. `parts` has the base and the adapters. */
 struct weight_reader *weights_merged_lora(struct weight_reader *parts, struct tuning tuning);
 
 struct growth {

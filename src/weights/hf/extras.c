@@ -1,0 +1,153 @@
+#include "weights/hf/extras.h"
+
+#include "arch/config.h"
+#include "base/memory.h"
+#include "base/model_json.h"
+#include "weights/hf/folder.h"
+
+/* Keys of config.json that describe the old files, or that transformers derives from the rest. */
+static const char *const stale_keys[] = {
+    "_name_or_path",       "_commit_hash",        "auto_map",        "dtype",
+    "torch_dtype",         "quantization_config", "is_decoder",      "use_cache",
+    "encoder_sparse_step", "decoder_sparse_step", "tokenizer_class", "transformers_version",
+};
+
+/* The settings of generate that change its outputs, with the number that turns each off, or NAN. */
+static const struct generation_key {
+    const char *name;
+    double neutral;
+} generation_keys[] = {
+    {"max_length", NAN},
+    {"max_new_tokens", NAN},
+    {"min_length", 0},
+    {"min_new_tokens", 0},
+    {"max_time", NAN},
+    {"stop_strings", NAN},
+    {"num_beams", 1},
+    {"num_return_sequences", 1},
+    {"length_penalty", 1},
+    {"early_stopping", NAN},
+    {"num_beam_groups", 1},
+    {"diversity_penalty", 0},
+    {"do_sample", NAN},
+    {"temperature", 1},
+    {"top_k", 50},
+    {"top_p", 1},
+    {"top_h", NAN},
+    {"min_p", 0},
+    {"typical_p", 1},
+    {"epsilon_cutoff", 0},
+    {"eta_cutoff", 0},
+    {"penalty_alpha", 0},
+    {"dola_layers", NAN},
+    {"guidance_scale", 1},
+    {"repetition_penalty", 1},
+    {"encoder_repetition_penalty", 1},
+    {"no_repeat_ngram_size", 0},
+    {"encoder_no_repeat_ngram_size", 0},
+    {"exponential_decay_length_penalty", NAN},
+    {"renormalize_logits", NAN},
+    {"bad_words_ids", NAN},
+    {"force_words_ids", NAN},
+    {"constraints", NAN},
+    {"suppress_tokens", NAN},
+    {"begin_suppress_tokens", NAN},
+    {"sequence_bias", NAN},
+    {"forced_bos_token_id", NAN},
+    {"forced_eos_token_id", NAN},
+    {"forced_decoder_ids", NAN},
+    {"token_healing", NAN},
+    {"watermarking_config", NAN},
+};
+
+static const struct generation_key *find_generation_key(const char *name) {
+    for (size_t i = 0; i < COUNT_OF(generation_keys); i++)
+        if (strcmp(name, generation_keys[i].name) == 0) return &generation_keys[i];
+    return NULL;
+}
+
+bool extras_changes_outputs(const char *key, const json_t *value) {
+    const struct generation_key *known = find_generation_key(key);
+    if (!known) return false;
+    if (json_is_number(value)) return json_number_value(value) != known->neutral;
+    return json_is_true(value) || json_is_string(value) || json_array_size(value) ||
+           json_object_size(value);
+}
+
+/* ---- Reading ---- */
+
+/* Integers stay integers, since transformers tells them from reals. */
+static status read_object(json_t **out, const char *folder, const char *name) {
+    AUTO_FREE char *path = path_join(folder, name);
+    AUTO(buffer_free) struct buffer text = {0};
+    TRY(file_read(&text, path, CONFIG_LIMIT));
+    *out = json_loadb(buffer_text(&text), text.size, 0, NULL);
+    if (json_is_object(*out)) return OK;
+    json_decref(*out);
+    return model_json_parse(out, text.bytes, text.size, path);
+}
+
+static bool is_stale(const char *key) {
+    for (size_t i = 0; i < COUNT_OF(stale_keys); i++)
+        if (strcmp(key, stale_keys[i]) == 0) return true;
+    return config_has_key(key);
+}
+
+status extras_read(char **extras, const char *folder) {
+    json_auto_t *config = NULL, *generation = NULL, *kept = json_object(), *early = json_object();
+    TRY(read_object(&config, folder, "config.json"));
+    const char *key;
+    json_t *value;
+    json_object_foreach(config, key, value) {
+        /* transformers looks here for these when there is no file of their own. */
+        if (extras_changes_outputs(key, value)) json_object_set(early, key, value);
+        if (!find_generation_key(key) && !is_stale(key)) json_object_set(kept, key, value);
+    }
+    if (folder_holds(folder, GENERATION_FILE))
+        TRY(read_object(&generation, folder, GENERATION_FILE));
+    /* With this, transformers 4 lets config.json's defaults overrule the file. */
+    json_object_del(generation, "_from_model_config");
+    json_object_del(generation, "transformers_version");
+    json_auto_t *root =
+        json_pack("{sO sO}", "config", kept, "generation_config", generation ? generation : early);
+    *extras = json_dumps(root, 0);
+    return OK;
+}
+
+static json_t *part_of(const char *extras, const char *name) {
+    json_auto_t *root = extras ? json_loads(extras, 0, NULL) : NULL;
+    json_t *part = json_object_get(root, name);
+    return json_is_object(part) ? json_incref(part) : json_object();
+}
+
+json_t *extras_generation(const char *extras) { return part_of(extras, "generation_config"); }
+
+void extras_set_generation(char **extras, json_t *generation) {
+    json_auto_t *root =
+        json_pack("{so sO}", "config", part_of(*extras, "config"), "generation_config", generation);
+    free(*extras);
+    *extras = json_dumps(root, 0);
+}
+
+/* ---- Writing ---- */
+
+void extras_write_config(struct buffer *text, const char *extras, const struct architecture *a) {
+    AUTO(buffer_free) struct buffer own = {0};
+    config_write(&own, a);
+    json_t *root = json_loads(own.bytes, 0, NULL);
+    json_object_update_missing_new(root, part_of(extras, "config"));
+    model_json_write(text, root);
+}
+
+void extras_write_generation(struct buffer *text, const char *extras,
+                             const struct architecture *a) {
+    json_t *root = json_pack("{si si si}", "decoder_start_token_id", a->start_id, "eos_token_id",
+                             a->end_id, "pad_token_id", a->pad_id);
+    json_auto_t *generation = extras_generation(extras);
+    const char *key;
+    json_t *value;
+    json_object_foreach(generation, key, value) {
+        if (!json_is_null(value)) json_object_set(root, key, value);
+    }
+    model_json_write(text, root);
+}
