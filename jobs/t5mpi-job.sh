@@ -286,6 +286,17 @@ choose_launcher() {
 
 # ---- Running ----
 
+# Where jobs are preempted, tells the ranks the time from SIGTERM to SIGKILL, to compare a save with.
+export_grace_time() {
+    local partition grace
+    partition=$(scontrol show partition "$(field Partition)" 2>/dev/null)
+    [[ $partition =~ PreemptMode=[A-Z,]*(REQUEUE|CANCEL) && $partition =~ GraceTime=([0-9]+) ]] ||
+        return 0
+    grace=${BASH_REMATCH[1]}
+    if [[ $(scontrol show config) =~ KillWait\ *=\ *([0-9]+) ]]; then ((grace += BASH_REMATCH[1])); fi
+    export T5MPI_GRACE_SECONDS=${T5MPI_GRACE_SECONDS:-$grace}
+}
+
 # watch_launcher PID. It counts its own sleeps, since the clock runs on while a job is suspended.
 watch_launcher() {
     local ticks=0 lingered=0
@@ -436,6 +447,7 @@ run_job() {
     find_program
     if [[ -v SLURM_ARRAY_TASK_ID ]]; then prepare_array_task "$command"; fi
     place_ranks
+    export_grace_time
     choose_launcher
     launch "$command" "${words[@]}"
     conclude $?

@@ -6,7 +6,7 @@ pytest.register_assert_rewrite("launch", "slurm_job", "t5x_checkpoints", "tiny")
 # left alone at the end, and files that mostly wait alternate with files that compute.
 LONGEST_FILES = """
     slurm cuda_runs hosts published_models stopping gpu_report slurm_resources cuda_ops peers
-    signals ownership crash job_script plan install sharding
+    signals ownership crash saving job_script plan install sharding
 """.split()
 
 

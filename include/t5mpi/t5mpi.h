@@ -19,7 +19,8 @@ enum {
 T5MPI_API const char *t5mpi_version(void);
 
 /* Runs a command line, whose argv[0] is ignored, and returns its exit status on every rank.
- * Collective over `comm`; MPI must allow threads (MPI_THREAD_FUNNELED). One call at a time in a
+ * Collective over `comm`; MPI must allow threads (MPI_THREAD_FUNNELED, or MPI_THREAD_MULTIPLE for
+ * saves in the background). One call at a time in a
  * process. While it trains, evaluates or predicts, SIGTERM, SIGUSR1, SIGUSR2, SIGINT, SIGHUP and
  * SIGXCPU ask for a stop. Asynchronous signals are blocked in the calling thread until it returns,
  * and stay blocked in the OpenMP threads that it uses, so the caller's handlers run elsewhere. */

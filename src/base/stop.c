@@ -13,9 +13,9 @@ static const struct {
 };
 
 static atomic_int requested;
-static void (*poll_function)(void *context);
-static void *poll_context;
-static bool deferred;
+static _Thread_local void (*poll_function)(void *context);
+static _Thread_local void *poll_context;
+static _Thread_local bool deferred;
 
 void stop_request(enum stop_reason reason) {
     int known = requested;

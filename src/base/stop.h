@@ -12,11 +12,11 @@ void stop_request(enum stop_reason reason);
 enum stop_reason stop_requested(void);
 void stop_forget(void);
 
-/* Sets what stop_check calls to look at the clock and at files; NULL for nothing. */
+/* Sets what stop_check calls on this thread to look at the clock and at files; NULL for nothing. */
 void stop_set_poll(void (*poll)(void *context), void *context);
-/* While deferred, stop_check passes, so that a stop does not cut short its own save. */
+/* While deferred, stop_check passes on this thread. */
 void stop_defer(bool is_deferred);
-/* Fails with STATUS_STOPPED once a stop was requested. Cheap, and for the main thread. Ranks learn
+/* Fails with STATUS_STOPPED once a stop was requested. Cheap, and safe on any thread. Ranks learn
  * of a stop at different times, so the failure needs an agreement like any other. */
 status stop_check(void);
 /* Sleeps, but fails as stop_check does as soon as a stop is requested. */

@@ -20,11 +20,8 @@ struct checkpoint_header {
     char *extras; /* The JSON of weights/hf/extras.h, or NULL. */
 };
 
-/* Writes masters and optimizer state: reserved, synced, read back and only then renamed to `path`,
- * replacing any file there. A failure leaves nothing behind. The header is the leader's. Collective
- * over all ranks. */
-status checkpoint_save(const struct grid *grid, const char *path,
-                       const struct checkpoint_header *header, const struct params *params);
+/* What this rank copies into host memory for a save in the background; see saver.h. */
+int64_t checkpoint_snapshot_bytes(const struct params *params);
 /* Checks the whole file against its checksums, sharing the work. Fails with STATUS_DAMAGED for a
  * file that is not whole, and as bad input for one of a later format. Collective over all ranks. */
 status checkpoint_verify(const struct grid *grid, const char *path);

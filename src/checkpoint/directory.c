@@ -65,10 +65,11 @@ static status scan(struct checkpoint_dir_steps *steps, const char *output,
     return result;
 }
 
+static void free_steps(struct checkpoint_dir_steps *steps) { free(steps->items); }
+
 void checkpoint_dir_name_unfinished(const char *output) {
-    struct checkpoint_dir_steps steps = {0};
+    AUTO(free_steps) struct checkpoint_dir_steps steps = {0};
     scan(&steps, output, LEFTOVERS_NAMED);
-    free(steps.items);
 }
 
 status checkpoint_dir_list(const struct grid *grid, struct checkpoint_dir_steps *steps,
@@ -157,40 +158,32 @@ status checkpoint_dir_best(const struct grid *grid, char **path, bool *is_best,
 
 /* ---- Saving ---- */
 
-static status prepare_folder(struct checkpoint_dir_steps *steps, const char *output) {
+status checkpoint_dir_prepare(const char *output) {
     AUTO_FREE char *folder = path_join(output, FOLDER);
     TRY(folder_create(folder));
-    return scan(steps, output, LEFTOVERS_DELETED);
+    AUTO(free_steps) struct checkpoint_dir_steps steps = {0};
+    return scan(&steps, output, LEFTOVERS_DELETED);
 }
 
-/* A file that stays costs only space, so training goes on. */
-static void delete_step(const char *output, int64_t step) {
-    AUTO_FREE char *path = checkpoint_dir_path(output, step);
-    if (unlink(path) != 0 && errno != ENOENT)
-        log_warning("%s: cannot delete it: %s.", path, strerror(errno));
+static bool names_as_best(const struct train_state *state, int64_t step) {
+    return step == state->best_step || step == state->former_best_step;
 }
 
-static void prune(const char *output, const struct checkpoint_dir_steps *steps, int64_t keep,
-                  int64_t previous, const struct train_state *saved) {
+status checkpoint_dir_prune(const char *output, const struct retention *retention) {
+    const struct train_state *newest = &retention->newest, *verified = &retention->verified;
+    AUTO(free_steps) struct checkpoint_dir_steps steps = {0};
+    status result = scan(&steps, output, LEFTOVERS_IGNORED);
     int64_t kept = 1;
-    for (size_t i = 0; i < steps->count; i++) {
-        const int64_t step = steps->items[i];
-        if (step == saved->step) continue;
-        const bool is_skipped = step > previous;
-        const bool is_recent = !is_skipped && (keep < 0 || kept++ < keep);
-        const bool is_best = step == saved->best_step || step == saved->former_best_step;
-        if (!is_recent && !is_best) delete_step(output, step);
+    for (size_t i = 0; i < steps.count; i++) {
+        const int64_t step = steps.items[i];
+        if (step == newest->step) continue;
+        const bool is_skipped = step > retention->previous.step;
+        const bool is_recent = !is_skipped && (retention->keep < 0 || kept++ < retention->keep);
+        const bool is_fallback =
+            !is_skipped && (step >= verified->step || names_as_best(verified, step));
+        if (is_recent || is_fallback || names_as_best(newest, step)) continue;
+        AUTO_FREE char *path = checkpoint_dir_path(output, step);
+        if (unlink(path) != 0 && errno != ENOENT) result = fail_errno("%s: cannot delete it", path);
     }
-}
-
-status checkpoint_dir_save(const struct grid *grid, const char *output, int64_t keep,
-                           int64_t previous, const struct checkpoint_header *header,
-                           const struct params *params) {
-    struct checkpoint_dir_steps before = {0}; /* Only the leader's has any. */
-    TRY(ON_LEADER(grid, prepare_folder(&before, output)));
-    AUTO_FREE char *path = checkpoint_dir_path(output, header->train_state.step);
-    const status saved = checkpoint_save(grid, path, header, params);
-    if (saved.code == STATUS_OK) prune(output, &before, keep, previous, &header->train_state);
-    free(before.items);
-    return saved;
+    return result;
 }

@@ -24,9 +24,18 @@ status checkpoint_dir_best(const struct grid *grid, char **path, bool *is_best, 
 /* The same, for a caller that already has the newest checkpoint's `path` and trainer state. */
 status checkpoint_dir_prefer_best(const struct grid *grid, char **path, bool *is_best,
                                   const char *output, const struct train_state *newest);
-/* Deletes what killed saves left, and saves the header's step. Only then it deletes all but the
- * best and the `keep` newest (all are kept if `keep` is negative). `previous` is the step that was
- * last saved or resumed from: files of later steps were skipped, so they go too. Collective. */
-status checkpoint_dir_save(const struct grid *grid, const char *output, int64_t keep,
-                           int64_t previous, const struct checkpoint_header *header,
-                           const struct params *params);
+
+/* ---- Around a save. These are the leader's, and safe on any thread. ---- */
+
+struct retention {
+    int64_t keep; /* Negative for all. */
+    /* The one just saved; the one saved or resumed from before it; and the last to be verified.
+     * The step of one that does not exist is -1. */
+    struct train_state newest, previous, verified;
+};
+
+/* Makes the folder, and deletes what killed saves left. */
+status checkpoint_dir_prepare(const char *output);
+/* Deletes all but the `keep` newest, the best, and those that no verified one replaces. Other files
+ * of later steps than the previous were skipped as damaged, so they go too. */
+status checkpoint_dir_prune(const char *output, const struct retention *retention);

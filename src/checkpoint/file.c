@@ -1,7 +1,5 @@
 #include "checkpoint/file.h"
 
-#include "base/memory.h"
-
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -65,42 +63,7 @@ int saved_dimensions(hsize_t dimensions[2], const struct saved_tensor *saved, in
     return saved->is_vector ? 1 : 2;
 }
 
-/* Counted in whole rows, so that ranks that split the columns cut at the same places. */
-static int64_t slab_rows(const struct saved_tensor *saved) {
-    return max_of(1, SLAB_BYTES / (saved->cols * (int64_t)dtype_size(saved->local.type)));
-}
-
-int64_t saved_slab_count(const struct saved_tensor *saved) {
-    return tensor_is_empty(saved->local) ? 0 : divide_up(saved->local.rows, slab_rows(saved));
-}
-
-struct slab saved_slab(const struct saved_tensor *saved, int64_t index, struct buffer *staging) {
-    const int64_t first = index * slab_rows(saved);
-    const tensor local =
-        tensor_rows(saved->local, first, min_of(slab_rows(saved), saved->local.rows - first));
-    staging->bytes = memory_reserve(staging->bytes, &staging->capacity, tensor_bytes(local), 1);
-    return (struct slab){{{saved->place.rows.first + first, local.rows}, saved->place.cols},
-                         local,
-                         tensor_of(staging->bytes, local.type, local.rows, local.cols)};
-}
-
 hid_t saved_type(enum dtype type) {
     REQUIRE(type == DTYPE_F32 || type == DTYPE_F64);
     return type == DTYPE_F32 ? H5T_IEEE_F32LE : H5T_IEEE_F64LE;
-}
-
-bool saved_transfer(hid_t dataset, const struct saved_tensor *saved, struct block block,
-                    tensor host, bool is_write) {
-    hsize_t first[2], count[2];
-    saved_dimensions(first, saved, block.rows.first, block.cols.first);
-    const int rank = saved_dimensions(count, saved, block.rows.count, block.cols.count);
-    const hid_t in_file = H5Dget_space(dataset), in_memory = H5Screate_simple(rank, count, NULL);
-    const hid_t type = saved_type(host.type);
-    herr_t result = H5Sselect_hyperslab(in_file, H5S_SELECT_SET, first, NULL, count, NULL);
-    if (result >= 0)
-        result = is_write ? H5Dwrite(dataset, type, in_memory, in_file, H5P_DEFAULT, host.data)
-                          : H5Dread(dataset, type, in_memory, in_file, H5P_DEFAULT, host.data);
-    H5Sclose(in_memory);
-    H5Sclose(in_file);
-    return result >= 0;
 }

@@ -26,28 +26,13 @@ struct saved_tensor {
     tensor local;       /* That shard, in the back end's memory. */
 };
 
-/* Tensors go between device and file in slabs of whole rows, about this large. */
-enum { SLAB_BYTES = 4 << 20 };
-
-struct slab {
-    struct block block; /* Its place in the whole tensor. */
-    tensor local, host; /* The same values on the device and in a staging buffer. */
-};
-
 struct saved_tensor saved_parameter(const struct param *param);
 struct saved_tensor saved_state(const struct param *param, enum optimizer_slot slot);
 /* Puts the dimensions that a block has in the file in `dimensions`, and returns their number. */
 int saved_dimensions(hsize_t dimensions[2], const struct saved_tensor *saved, int64_t rows,
                      int64_t cols);
-/* The number of slabs in this rank's local shard. */
-int64_t saved_slab_count(const struct saved_tensor *saved);
-/* Slab number `index`, staged in `staging`, which grows as needed. */
-struct slab saved_slab(const struct saved_tensor *saved, int64_t index, struct buffer *staging);
 /* HDF5's name for fp32 or fp64. */
 hid_t saved_type(enum dtype type);
-/* Moves a block between a dataset and dense host memory in fp32 or fp64. Not collective. */
-bool saved_transfer(hid_t dataset, const struct saved_tensor *saved, struct block block,
-                    tensor host, bool is_write);
 
 /* ---- The file's length and checksum, as text in its HDF5 user block (checksum.c) ----
  * The checksum is a sum with one term for each 32-bit word of the file, so ranks can add up any
@@ -57,11 +42,12 @@ enum { CHECKSUM_HEADER_BYTES = 512 };
 
 /* The terms of `size` bytes that lie at `offset`, a multiple of 4. Zeros add nothing. */
 uint64_t checksum_of(const void *bytes, size_t size, int64_t offset);
-/* Writes the checksum header for the file's present length; `path` is for the message. */
-status checksum_write_header(int descriptor, uint64_t checksum, const char *path);
+void checksum_format_header(char text[CHECKSUM_HEADER_BYTES], int64_t file_bytes,
+                            uint64_t checksum);
 /* Fails with STATUS_DAMAGED unless the file agrees with its checksum header. Messages call it
- * `label`. Collective over all ranks. */
-status checksum_verify(const struct grid *grid, const char *path, const char *label);
+ * `label`. A save's read-back bypasses the page cache. Collective over all ranks. */
+status checksum_verify(const struct grid *grid, const char *path, const char *label,
+                       bool is_read_back);
 
 /* ---- All but the tensors (header.c) ---- */
 
@@ -77,27 +63,10 @@ struct skeleton {
     int64_t file_bytes;
 };
 
+/* Gives the bytes of the file that each tensor takes in `extents`. */
 struct skeleton checkpoint_skeleton(const struct checkpoint_header *header,
-                                    const struct saved_tensor *tensors, size_t count);
-
-/* ---- Hyperslabs from all ranks, into a skeleton's datasets (writer.c) ----
- * A write that fails, fails at once on the rank that made it, and harms no other. */
-
-struct slab_writer {
-    /* Set by the caller. */
-    const char *path;  /* For messages. */
-    int descriptor;    /* Of the file, open for reading and writing. */
-    uint64_t checksum; /* Grows by the terms of what this rank writes, taken from memory. */
-
-    hid_t file;
-    bool is_parallel;
-    MPI_File sink; /* A file in memory that takes what HDF5 writes as it closes. */
-};
-
-/* `name` is the one that the file has now. Collective over all ranks; the result is this rank's. */
-status slab_writer_open(struct slab_writer *writer, const struct grid *grid, const char *name);
-/* Writes the slab's host copy. Not collective. */
-status slab_writer_write(struct slab_writer *writer, const struct saved_tensor *saved,
-                         const struct slab *slab);
-/* Call it after every slab_writer_open. Collective over all ranks; the result is this rank's. */
-status slab_writer_close(struct slab_writer *writer);
+                                    const struct saved_tensor *tensors, struct range *extents,
+                                    size_t count);
+/* The head of a file whose other bytes are all one dataset, of this name. */
+#define FLAT_DATASET "bytes"
+struct skeleton flat_skeleton(int64_t head_bytes, int64_t file_bytes);

@@ -255,6 +255,6 @@ static status check_version(const char *path) {
 }
 
 status checkpoint_verify(const struct grid *grid, const char *path) {
-    TRY(checksum_verify(grid, path, path));
+    TRY(checksum_verify(grid, path, path, false));
     return ON_LEADER(grid, check_version(path));
 }

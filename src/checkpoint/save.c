@@ -1,174 +1,172 @@
-/* Writes a checkpoint: the leader reserves the file and puts its skeleton there, all ranks fill in
- * their hyperslabs, and the file gets its name only once it has been synced and read back. */
-#include "checkpoint/file.h"
+#include "checkpoint/save.h"
 
 #include "base/auto.h"
+#include "base/clock.h"
 #include "base/files.h"
-#include "base/memory.h"
+#include "base/large_file.h"
+#include "base/stop.h"
+#include "checkpoint/exchange.h"
+#include "checkpoint/file.h"
+#include "watchdog/watchdog.h"
 
-#include <errno.h>
 #include <fcntl.h>
-#include <stdlib.h>
 #include <string.h>
-#include <sys/resource.h>
-#include <sys/stat.h>
-#include <unistd.h>
 
-struct save {
+struct partial_file {
+    struct save *save;
     const struct grid *grid;
-    struct backend *backend;
-    char *partial; /* The file's name until it is whole. */
-    struct slab_writer writer;
-    struct saved_tensor *tensors;
-    size_t tensor_count;
-    struct buffer staging;
+    char *path;
+    struct stripe_writer writer;
+    int64_t stripe_bytes;
+    uint64_t checksum;
+    char head[FILE_HEAD_BYTES]; /* The leader's: the start of the finished file. */
 };
 
-static status cannot_write(const struct save *save) {
-    return fail_errno("%s: cannot write it", save->writer.path);
+static bool writes(const struct partial_file *file) {
+    return file->save->writers->own != NO_WRITER;
 }
 
-static void list_tensors(struct save *save, const struct params *params) {
-    save->tensors = memory_new((size_t)params->count * (1 + SLOT_COUNT), sizeof *save->tensors);
-    for (int i = 0; i < params->count; i++)
-        if (params->items[i].is_saved)
-            save->tensors[save->tensor_count++] = saved_parameter(&params->items[i]);
-    for (int i = 0; i < params->count; i++)
-        for (enum optimizer_slot slot = 0; slot < SLOT_COUNT; slot++)
-            if (params->items[i].has_state[slot])
-                save->tensors[save->tensor_count++] = saved_state(&params->items[i], slot);
+static status sync_file(const struct partial_file *file) {
+    watchdog_note_save("the sync of a checkpoint");
+    return fsync(file->writer.descriptor) == 0
+               ? OK
+               : fail_errno("%s: cannot write it", file->save->path);
 }
 
 /* ---- The empty file ---- */
 
-static status check_size_limit(const struct save *save, int64_t bytes) {
-    struct rlimit limit;
-    if (getrlimit(RLIMIT_FSIZE, &limit) != 0 || (rlim_t)bytes <= limit.rlim_cur) return OK;
-    return fail(STATUS_IO,
-                "%s: cannot write it: %s. It takes %s, and the file-size limit of rank %d is %s. "
-                "Raise that with `ulimit -f`.",
-                save->writer.path, strerror(EFBIG), human_bytes((double)bytes).text,
-                grid_rank(save->grid, GRID_ALL), human_bytes((double)limit.rlim_cur).text);
-}
-
-static status reserve(const struct save *save, int64_t bytes) {
-    TRY(check_size_limit(save, bytes));
-    int result;
-    do result = fallocate(save->writer.descriptor, 0, 0, bytes);
-    while (result != 0 && errno == EINTR);
-    /* Where space cannot be reserved, a lack of it shows in the writes. */
-    if (result != 0 && (errno == EOPNOTSUPP || errno == ENOSYS || errno == EINVAL))
-        result = ftruncate(save->writer.descriptor, bytes);
-    if (result == 0) return OK;
-    const int cause = errno;
-    const struct short_text size = human_bytes((double)bytes);
-    return fail(STATUS_IO, "%s: cannot reserve %s for it: %s", save->writer.path, size.text,
-                strerror(cause));
-}
-
-static status write_skeleton(struct save *save, const struct skeleton *skeleton) {
-    unlink(save->partial); /* A dying rank of a killed job may still write to that file. */
-    save->writer.descriptor = open(save->partial, O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
-    if (save->writer.descriptor < 0) return cannot_write(save);
-    TRY(reserve(save, skeleton->file_bytes));
-    const char *bytes = skeleton->start + CHECKSUM_HEADER_BYTES;
-    const size_t size = skeleton->start_bytes - CHECKSUM_HEADER_BYTES;
-    save->writer.checksum = checksum_of(bytes, size, CHECKSUM_HEADER_BYTES);
-    TRY(file_write_at(save->writer.descriptor, bytes, size, CHECKSUM_HEADER_BYTES,
-                      save->writer.path));
+static status create_file(struct partial_file *file) {
+    const struct save *save = file->save;
+    unlink(file->path); /* A dying rank of a killed job may still write to that file. */
+    TRY(large_file_create(&file->writer.descriptor, file->path, save->pieces.file_bytes,
+                          save->writers->count, save->path));
+    file->stripe_bytes = large_file_stripe_bytes(file->writer.descriptor);
+    const struct skeleton flat = flat_skeleton(FILE_HEAD_BYTES, save->pieces.file_bytes);
+    AUTO_FREE char *start = flat.start;
+    TRY(file_write_at(file->writer.descriptor, start, flat.start_bytes, 0, save->path));
     /* Other nodes see only what has left this one. */
-    const bool is_one_node = grid_size(save->grid, GRID_NODE) == grid_size(save->grid, GRID_ALL);
-    return is_one_node || fsync(save->writer.descriptor) == 0 ? OK : cannot_write(save);
+    const bool is_one_node = grid_size(file->grid, GRID_NODE) == grid_size(file->grid, GRID_ALL);
+    return is_one_node ? OK : sync_file(file);
 }
 
-static status create_file(struct save *save, const struct checkpoint_header *header) {
-    const struct skeleton skeleton = checkpoint_skeleton(header, save->tensors, save->tensor_count);
-    const status result = write_skeleton(save, &skeleton);
-    free(skeleton.start);
+/* Each writer opens the file by itself first: a failure in a collective open would hang the rest.
+ */
+static status join_file(struct partial_file *file) {
+    path_await(file->path);
+    file->writer.descriptor = open(file->path, O_RDWR | O_CLOEXEC);
+    if (file->writer.descriptor < 0)
+        return fail_errno("%s: all nodes must share this folder, but rank %d cannot write there",
+                          file->save->path, grid_rank(file->grid, GRID_ALL));
+    return large_file_check_limit(file->save->pieces.file_bytes, file->save->path,
+                                  grid_rank(file->grid, GRID_ALL));
+}
+
+/* ---- The stripes ---- */
+
+static status write_stripe(struct partial_file *file, struct stripe stripe) {
+    const struct stripe whole = stripe;
+    if (stripe.size && stripe.offset == 0) {
+        memcpy(file->head, stripe.bytes, FILE_HEAD_BYTES);
+        stripe = (struct stripe){stripe.bytes + FILE_HEAD_BYTES, FILE_HEAD_BYTES,
+                                 stripe.size - FILE_HEAD_BYTES};
+    }
+    TRY(stripe_writer_write(&file->writer, stripe));
+    if (!whole.size) return OK;
+    return large_file_write_behind(file->writer.descriptor, whole.offset, whole.size,
+                                   file->stripe_bytes * file->save->writers->count,
+                                   file->save->path);
+}
+
+static void keep_first(status *first, status next) {
+    if (first->code != STATUS_OK || next.code == STATUS_OK) return;
+    *first = next;
+    watchdog_note_save_failure(next);
+}
+
+/* A rank that has failed goes on to the next meeting, since the others wait for it in each round.
+ */
+static status write_stripes(struct partial_file *file, status opened) {
+    struct exchange *exchange =
+        exchange_create(file->save->writers, &file->save->pieces, file->stripe_bytes);
+    const int64_t rounds = exchange_rounds(exchange);
+    status result = OK;
+    keep_first(&result, opened);
+    for (int64_t round = 0; round < rounds; round++) {
+        watchdog_note_save("a write of a checkpoint");
+        if (round % ROUNDS_BETWEEN_MEETINGS == 0) {
+            if (result.code == STATUS_OK && file->save->is_unwanted && 2 * round < rounds)
+                result = fail(STATUS_STOPPED, "the save was dropped");
+            result = grid_agree(file->grid, result);
+            if (result.code != STATUS_OK) break;
+        }
+        struct stripe stripe;
+        keep_first(&result, exchange_round(&stripe, exchange, round));
+        if (result.code != STATUS_OK) stripe = (struct stripe){0};
+        if (writes(file)) keep_first(&result, write_stripe(file, stripe));
+    }
+    file->checksum = exchange_checksum(exchange);
+    exchange_destroy(exchange);
     return result;
 }
 
-/* Each rank opens the file by itself first: a failure in a collective open would hang the rest. */
-static status join_file(struct save *save) {
-    struct stat info;
-    path_await(save->partial);
-    save->writer.descriptor = open(save->partial, O_RDWR | O_CLOEXEC);
-    if (save->writer.descriptor < 0 || fstat(save->writer.descriptor, &info) != 0)
-        return fail_errno("%s: all nodes must share this folder, but rank %d cannot write there",
-                          save->writer.path, grid_rank(save->grid, GRID_ALL));
-    return check_size_limit(save, info.st_size);
-}
-
-/* ---- The tensors ---- */
-
-/* The ranks that hold replicas of a shard take its slabs in turn. */
-static status write_own_slabs(struct save *save) {
-    int64_t turns[GRID_AXIS_COUNT] = {0};
-    for (size_t i = 0; i < save->tensor_count; i++) {
-        const struct saved_tensor *saved = &save->tensors[i];
-        const enum grid_axis copies = saved->is_split ? GRID_DP : GRID_ALL;
-        for (int64_t index = 0; index < saved_slab_count(saved); index++) {
-            if (!saved->is_sharded &&
-                turns[copies]++ % grid_size(save->grid, copies) != grid_rank(save->grid, copies))
-                continue;
-            const struct slab slab = saved_slab(saved, index, &save->staging);
-            TRY(backend_read(save->backend, slab.host.data, slab.local));
-            TRY(slab_writer_write(&save->writer, saved, &slab));
-        }
-    }
-    return OK;
-}
-
-static status write_tensors(struct save *save) {
-    status result = slab_writer_open(&save->writer, save->grid, save->partial);
-    if (result.code == STATUS_OK) result = write_own_slabs(save);
-    const status closed = slab_writer_close(&save->writer);
-    return result.code == STATUS_OK ? closed : result;
+static status write_body(struct partial_file *file) {
+    if (!writes(file)) return write_stripes(file, OK);
+    status result = write_stripes(file, stripe_writer_open(&file->writer, file->path));
+    keep_first(&result, stripe_writer_close(&file->writer));
+    return result;
 }
 
 /* ---- The whole ---- */
 
-/* One rank of each node sends on what the node has written, and drops it from the cache, so that it
- * is read back from the disk. */
-static status finish_and_sync(const struct save *save) {
-    if (grid_is_leader(save->grid))
-        TRY(checksum_write_header(save->writer.descriptor, save->writer.checksum,
-                                  save->writer.path));
-    if (grid_rank(save->grid, GRID_NODE) != 0) return OK;
-    if (fsync(save->writer.descriptor) != 0) return cannot_write(save);
-    posix_fadvise(save->writer.descriptor, 0, 0, POSIX_FADV_DONTNEED);
+/* The true head replaces the one that the writers opened. */
+static status finish_and_sync(struct partial_file *file) {
+    if (grid_is_leader(file->grid)) {
+        checksum_format_header(file->head, file->save->pieces.file_bytes, file->checksum);
+        TRY(file_write_at(file->writer.descriptor, file->head, FILE_HEAD_BYTES, 0,
+                          file->save->path));
+    }
+    TRY(sync_file(file));
+    /* Or the read-back might come from memory. */
+    posix_fadvise(file->writer.descriptor, 0, 0, POSIX_FADV_DONTNEED);
     return OK;
 }
 
-static status write_checked(struct save *save, const struct checkpoint_header *header) {
-    const struct grid *grid = save->grid;
-    const bool leads = grid_is_leader(grid);
-    TRY(grid_agree(grid, leads ? create_file(save, header) : OK));
-    TRY(grid_agree(grid, leads ? OK : join_file(save)));
-    TRY(grid_agree(grid, write_tensors(save)));
-    grid_host_all_reduce(grid, GRID_ALL, &save->writer.checksum, 1, MPI_UINT64_T, MPI_SUM);
-    TRY(grid_agree(grid, finish_and_sync(save)));
+static status read_back(struct partial_file *file) {
     AUTO_FREE char *label =
-        string_format("%s: it does not read back as it was written", save->writer.path);
-    const status verified = checksum_verify(grid, save->partial, label);
-    return verified.code == STATUS_OK ? OK : fail(STATUS_IO, "%s", verified.message);
+        string_format("%s: it does not read back as it was written", file->save->path);
+    stop_defer(file->save->must_verify);
+    const status verified = checksum_verify(file->grid, file->path, label, true);
+    stop_defer(false);
+    file->save->is_verified = verified.code == STATUS_OK;
+    if (verified.code == STATUS_OK || verified.code == STATUS_STOPPED) return OK;
+    return fail(STATUS_IO, "%s", verified.message);
 }
 
-status checkpoint_save(const struct grid *grid, const char *path,
-                       const struct checkpoint_header *header, const struct params *params) {
-    struct save save = {.grid = grid,
-                        .backend = params->backend,
-                        .partial = string_format("%s" CHECKPOINT_PARTIAL, path),
-                        .writer = {.path = path, .descriptor = -1}};
-    list_tensors(&save, params);
-    status result = write_checked(&save, header);
-    if (save.writer.descriptor >= 0) close(save.writer.descriptor);
-    if (grid_is_leader(grid)) {
-        if (result.code == STATUS_OK) result = file_rename(save.partial, path);
-        if (result.code != STATUS_OK) unlink(save.partial);
+static status write_checked(struct partial_file *file) {
+    const struct grid *grid = file->grid;
+    TRY(ON_LEADER(grid, create_file(file)));
+    grid_broadcast(grid, &file->stripe_bytes, sizeof file->stripe_bytes);
+    TRY(grid_agree(grid, writes(file) && !grid_is_leader(grid) ? join_file(file) : OK));
+    TRY(grid_agree(grid, write_body(file)));
+    grid_host_all_reduce(grid, GRID_ALL, &file->checksum, 1, MPI_UINT64_T, MPI_SUM);
+    TRY(grid_agree(grid, writes(file) ? finish_and_sync(file) : OK));
+    file->save->synced_at = clock_awake_seconds();
+    return read_back(file);
+}
+
+status save_write(struct save *save) {
+    AUTO_FREE char *path = string_format("%s" CHECKPOINT_PARTIAL, save->path);
+    struct partial_file file = {
+        .save = save,
+        .grid = save->writers->grid,
+        .path = path,
+        .writer = {.writers = save->writers, .label = save->path, .descriptor = -1}};
+    status result = write_checked(&file);
+    watchdog_note_save("the renaming of a checkpoint");
+    if (file.writer.descriptor >= 0) close(file.writer.descriptor);
+    if (grid_is_leader(file.grid)) {
+        if (result.code == STATUS_OK) result = file_rename(path, save->path);
+        if (result.code != STATUS_OK) unlink(path);
     }
-    buffer_free(&save.staging);
-    free(save.tensors);
-    free(save.partial);
-    return grid_agree(grid, result);
+    return grid_agree(file.grid, result);
 }

@@ -6,6 +6,10 @@
 #include "cli/sbatch.h"
 
 #include <inttypes.h>
+#include <math.h>
+
+/* Bytes a second: about what one file server takes, and a small part of what Lustre can. */
+static const double stated_write_rate = 500 << 20;
 
 static bool is_on_gpus(const struct findings *findings) {
     return findings->problem.backend->request.kind == BACKEND_CUDA;
@@ -58,6 +62,7 @@ static struct resources resources_of(const struct findings *findings) {
         .rank_cpus = settings->run.threads == SETTING_UNSET ? SBATCH_USUAL_CPUS : threads,
         .on_gpus = is_on_gpus(findings),
         .data_bytes = max_of(findings->validation_bytes, findings->predicted_bytes),
+        .snapshot_bytes = findings->plan.snapshot_bytes,
         .time_limit = settings->run.time_limit.seconds,
     };
     if (resources.on_gpus)
@@ -103,6 +108,10 @@ static void log_sbatch(const struct findings *findings) {
     log_info("The input is ready, and the job needs no network. Submit it with:\n  %s", line.bytes);
 }
 
+static double grace_seconds(const struct plan *plan) {
+    return ceil(plan->checkpoint_bytes / stated_write_rate);
+}
+
 static void log_steps(const struct findings *findings) {
     const struct plan *plan = &findings->plan;
     log_info("Each step takes up to %.3g FLOPs, and the run %.3g.", plan->flops,
@@ -111,7 +120,9 @@ static void log_steps(const struct findings *findings) {
         log_info("In a step, a rank sends up to %s over the data-parallel axis and %s over the "
                  "tensor-parallel axis.",
                  human_bytes(plan->sent.data).text, human_bytes(plan->sent.model).text);
-    log_info("A checkpoint takes %s.", human_bytes(plan->checkpoint_bytes).text);
+    log_info("A checkpoint takes %s. At %s/s, a preemption must leave %s of grace time to save it.",
+             human_bytes(plan->checkpoint_bytes).text, human_bytes(stated_write_rate).text,
+             human_seconds(grace_seconds(plan)).text);
 }
 
 void check_log_plan(const struct findings *findings) {
@@ -145,7 +156,7 @@ void check_print_json(const struct findings *findings) {
 
     // clang-format off
     json_auto_t *root = json_pack(
-        "{sI sI ss ss s{si si ss ss sb} si sI so sI sb sI sI sf s{sI sI} sI so so}",
+        "{sI sI ss ss s{si si ss ss sb} si sI so sI sb sI sI sf s{sI sI} sI sI sf so so}",
         "parameters", (json_int_t)findings->parameters,
         "trainable", (json_int_t)findings->trainable,
         "device", backend_kind_name(device.kind),
@@ -163,6 +174,8 @@ void check_print_json(const struct findings *findings) {
         "step_flops", plan->flops,
         "sent_bytes", "data", (json_int_t)plan->sent.data, "model", (json_int_t)plan->sent.model,
         "checkpoint_bytes", (json_int_t)plan->checkpoint_bytes,
+        "snapshot_bytes", (json_int_t)plan->snapshot_bytes,
+        "grace_seconds", grace_seconds(plan),
         "sbatch", json_text(sbatch.bytes),
         "warnings", warnings);
     // clang-format on

@@ -13,6 +13,7 @@ struct invocation {
 
 /* True for the commands that save their work on a stop signal. `main` asks before MPI starts. */
 bool dispatch_can_stop(int argc, char **argv);
+bool dispatch_trains(int argc, char **argv);
 
 status command_new(const struct invocation *call);
 status command_train(const struct invocation *call);

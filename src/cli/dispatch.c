@@ -94,6 +94,11 @@ bool dispatch_can_stop(int argc, char **argv) {
     return !command || command->can_stop;
 }
 
+bool dispatch_trains(int argc, char **argv) {
+    const struct command *command = argc > 1 ? command_named(argv[1]) : NULL;
+    return !command || command->run == command_train;
+}
+
 static status compare_settings(const struct grid *grid, const struct settings *settings) {
     AUTO(buffer_free) struct buffer lines = {0};
     settings_list_shared(settings, &lines);

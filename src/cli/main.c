@@ -26,6 +26,22 @@ static void start_quickly_if_alone(void) {
     setenv("OMPI_MCA_btl", "self", 0);
 }
 
+static void configure_mpi_io(void) {
+    /* Open MPI names a shared file pointer's semaphore after the file alone, so one that another
+     * user's job left in /dev/shm would fail a save. t5mpi uses no shared file pointer. */
+    setenv("OMPI_MCA_sharedfp", "^sm,lockedfile", 0);
+    /* Each writer already has whole stripes of its own. So Open MPI need not exchange them again,
+     * nor lock the whole file around each write, as it would on NFS. */
+    setenv("OMPI_MCA_fcoll", "individual", 0);
+    setenv("OMPI_MCA_fs_ufs_lock_algorithm", "1", 0);
+}
+
+/* Only saves in the background call MPI from a second thread, which some builds of MPI do badly. */
+static int wanted_threading(int argc, char **argv) {
+    const bool may_save = dispatch_trains(argc, argv) && !number_in("T5MPI_FUNNELED");
+    return may_save ? MPI_THREAD_MULTIPLE : MPI_THREAD_FUNNELED;
+}
+
 /* srun without PMIx can start N tasks that each think that they are the whole job. Under mpirun,
  * and in a batch shell, Slurm's variables say nothing of the ranks. */
 static long tasks_started_apart(void) {
@@ -65,13 +81,11 @@ int main(int argc, char **argv) {
     /* Before MPI starts its threads, and never ended: no stop signal may kill this process. */
     signals_begin(dispatch_can_stop(argc, argv));
     start_quickly_if_alone();
-    /* Open MPI names a shared file pointer's semaphore after the file alone, so one that another
-     * user's job left in /dev/shm would fail a save. t5mpi uses no shared file pointer. */
-    setenv("OMPI_MCA_sharedfp", "^sm,lockedfile", 0);
+    configure_mpi_io();
     watchdog_start(state_copy_failure);
     watchdog_enter("the start of MPI");
     int threading;
-    MPI_Init_thread(&argc, &argv, MPI_THREAD_FUNNELED, &threading);
+    MPI_Init_thread(&argc, &argv, wanted_threading(argc, argv), &threading);
     watchdog_leave();
     const long tasks = tasks_started_apart();
     const int result = tasks ? refuse_separate_tasks(tasks) : t5mpi_run(MPI_COMM_WORLD, argc, argv);

@@ -14,19 +14,20 @@
 
 enum {
     MIB = 1 << 20,
-    LIBRARY_MIB = 256, /* With a margin, for a rank on the CPU. */
-    /* The host's side of CUDA, cuBLAS and NCCL. Weights only pass through the host in pieces. */
-    GPU_RANK_MIB = 8 << 10,
+    LIBRARY_MIB = 256,      /* With a margin, for a rank on the CPU. */
+    GPU_RANK_MIB = 8 << 10, /* At least. */
     /* Of one attempt, since a job requeues itself. Most partitions allow it. */
     USUAL_MINUTES = 4 * 60,
     LAUNCH_MINUTES = 5, /* Around the time that run.time_limit counts. */
 };
 
 static void append_memory(struct buffer *line, struct resources resources) {
-    const int64_t rank_mib =
-        resources.on_gpus
-            ? GPU_RANK_MIB
-            : divide_up(resources.tensor_bytes * 100 / HOST_MEMORY_PERCENT, MIB) + LIBRARY_MIB;
+    const int64_t planned =
+        resources.snapshot_bytes +
+        (resources.on_gpus ? (int64_t)GPU_LIBRARIES_HOST_MIB * MIB : resources.tensor_bytes);
+    const int64_t planned_mib = divide_up(planned * 100 / HOST_MEMORY_PERCENT, MIB);
+    const int64_t rank_mib = resources.on_gpus ? max_of(GPU_RANK_MIB, round_up(planned_mib, 1024))
+                                               : planned_mib + LIBRARY_MIB;
     const int64_t mib = resources.node_ranks * (rank_mib + resources.data_bytes / MIB);
     buffer_printf(line, " --mem=%" PRId64 "%s", mib % 1024 ? mib : mib / 1024,
                   mib % 1024 ? "M" : "G");

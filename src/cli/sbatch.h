@@ -11,9 +11,10 @@ enum { SBATCH_USUAL_CPUS = 4 };
 struct resources {
     int nodes, node_ranks, rank_cpus;
     bool on_gpus;
-    int64_t tensor_bytes; /* Of a rank on the CPU. */
-    int64_t data_bytes;   /* Of the rows that a rank holds on the host. */
-    double time_limit;    /* run.time_limit in seconds, or 0. */
+    int64_t tensor_bytes;   /* Of a rank on the CPU. */
+    int64_t snapshot_bytes; /* Of a rank, on any device. */
+    int64_t data_bytes;     /* Of the rows that a rank holds on the host. */
+    double time_limit;      /* run.time_limit in seconds, or 0. */
 };
 
 /* Appends "sbatch" and its options. */

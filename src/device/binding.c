@@ -131,6 +131,8 @@ status binding_open(struct backend **out, struct machine *machine, const struct 
     *machine = (struct machine){.ranks = grid_size(grid, GRID_ALL),
                                 .node_ranks = grid_node_ranks(grid),
                                 .memory = host_memory_share(grid_size(grid, GRID_NODE))};
+    machine->host_memory = machine->memory;
+    grid_host_all_reduce(grid, GRID_ALL, &machine->host_memory, 1, MPI_INT64_T, MPI_MIN);
     TRY(choose_device(&request, machine, grid, run));
     grid_host_all_reduce(grid, GRID_ALL, &machine->memory, 1, MPI_INT64_T, MPI_MIN);
     if (memory != SETTING_UNSET) machine->memory = memory;
@@ -204,6 +206,7 @@ status binding_imagine(struct backend **out, struct machine *machine, const stru
             (int)(threads == SETTING_UNSET ? max_of(1, cores / machine->node_ranks) : threads),
     };
     machine->memory = host_memory_share(machine->node_ranks);
+    machine->host_memory = INT64_MAX; /* The sbatch line asks for enough. */
     if (request.kind == BACKEND_CUDA)
         imagine_gpu(&request, machine, has_gpus ? gpus : NULL, count, run, memory != SETTING_UNSET);
     if (memory != SETTING_UNSET) machine->memory = memory;

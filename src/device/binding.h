@@ -5,13 +5,16 @@
 
 /* The kernel kills a job that fills its memory. The rest is for the libraries and the data. */
 enum { HOST_MEMORY_PERCENT = 90 };
+/* An allowance for the host's side of CUDA, cuBLAS and NCCL, in each rank. */
+enum { GPU_LIBRARIES_HOST_MIB = 6 << 10 };
 
 /* What a job runs on. */
 struct machine {
     int ranks, node_ranks;
     /* Of the rank with the least: grid.memory, or its share of its GPU or node. */
     int64_t memory;
-    bool shares_cards; /* Some card has several ranks. */
+    int64_t host_memory; /* The least share of a node's, whatever the device. */
+    bool shares_cards;   /* Some card has several ranks. */
 
     /* Of this rank's own GPU. */
     int gpu_users;

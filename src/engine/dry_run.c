@@ -1,6 +1,7 @@
 #include "engine/dry_run.h"
 
 #include "backend/counting.h"
+#include "checkpoint/checkpoint.h"
 #include "engine/layout.h"
 #include "engine/step.h"
 
@@ -143,6 +144,9 @@ void dry_run_plan(struct plan *plan, const struct problem *problem, struct trial
     plan->needs = session->plan.needs;
     plan->footprint = layout_place(session);
     if (session->train_model || session->eval_model) plan->sent = traffic_of(session, trial);
-    if (session->train_model) plan->checkpoint_bytes = checkpoint_bytes(session->params);
+    if (problem->requirements.saves) {
+        plan->checkpoint_bytes = checkpoint_bytes(session->params);
+        plan->snapshot_bytes = checkpoint_snapshot_bytes(session->params);
+    }
     close_dry_run(&dry);
 }

@@ -134,6 +134,15 @@ static status refuse_for_memory(const struct plan *smallest, const struct proble
         human_bytes((double)smallest->budget).text, buffer_text(&reserve), buffer_text(&remedy));
 }
 
+/* A snapshot gets only what the plan leaves over: no speed of a step is given up for it. */
+static bool has_room_for_snapshot(const struct plan *plan, const struct problem *problem) {
+    if (!problem->settings->checkpoint.background) return false;
+    if (problem->backend->request.kind != BACKEND_CUDA || problem->machine.gpu_uses_host_memory)
+        return plan->snapshot_bytes <= plan->budget - plan->footprint.total;
+    return plan->snapshot_bytes <=
+           problem->machine.host_memory - ((int64_t)GPU_LIBRARIES_HOST_MIB << 20);
+}
+
 status plan_make(struct plan *out, const struct problem *problem) {
     *out = (struct plan){0};
     TRY(check_problem(problem));
@@ -142,5 +151,6 @@ status plan_make(struct plan *out, const struct problem *problem) {
     if (problem->requirements.training.rows)
         costed.costs.training = dry_run_row_cost(problem, true);
     *out = plan_search(&costed);
+    if (!has_room_for_snapshot(out, problem)) out->snapshot_bytes = 0;
     return plan_fits(out) ? OK : refuse_for_memory(out, &costed);
 }

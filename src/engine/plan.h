@@ -68,6 +68,8 @@ struct plan {
     struct sent_bytes sent; /* By the busiest rank. */
     double cost;
     double checkpoint_bytes;
+    /* Host memory for saves in the background, besides the footprint; 0 if there is no room. */
+    int64_t snapshot_bytes;
 };
 
 /* ---- plan.c ---- */

@@ -50,6 +50,13 @@ void plan_log(const struct plan *plan) {
     plan_list_bytes(&kinds, &plan->footprint);
     log_info("Memory per rank: %s of %s (%s).", human_bytes((double)plan->footprint.total).text,
              human_bytes((double)plan->budget).text, buffer_text(&kinds));
+    if (plan->snapshot_bytes)
+        log_info(
+            "Routine saves run in the background, from a snapshot of %s per rank in host memory.",
+            human_bytes((double)plan->snapshot_bytes).text);
+    else if (plan->checkpoint_bytes > 0)
+        log_info("Saves pause training, because checkpoint.background is off or the host has no "
+                 "memory to spare for a snapshot.");
 }
 
 void plan_note(const struct plan *plan, const struct problem *problem) {

@@ -12,6 +12,8 @@
 #include <string.h>
 #include <time.h>
 
+enum { BACKGROUND_NAP_MICROSECONDS = 1000 };
+
 static void adopt(struct grid *grid, enum grid_axis axis) {
     MPI_Comm_size(grid->comms[axis], &grid->sizes[axis]);
     MPI_Comm_rank(grid->comms[axis], &grid->ranks[axis]);
@@ -51,10 +53,22 @@ struct grid *grid_create_counting(struct backend *backend, int dp_size, int tp_s
     return grid;
 }
 
+struct grid *grid_create_background(const struct grid *grid) {
+    struct grid *copy = memory_new(1, sizeof *copy);
+    *copy = (struct grid){.leaders_host = grid->leaders_host, .is_background = true};
+    memcpy(copy->sizes, grid->sizes, sizeof copy->sizes);
+    memcpy(copy->ranks, grid->ranks, sizeof copy->ranks);
+    for (int axis = 0; axis < GRID_AXIS_COUNT; axis++) copy->comms[axis] = MPI_COMM_NULL;
+    watchdog_enter("the making of the grid");
+    MPI_Comm_dup(grid->comms[GRID_ALL], &copy->comms[GRID_ALL]);
+    watchdog_leave();
+    return copy;
+}
+
 void grid_destroy(struct grid *grid) {
     if (!grid) return;
     for (int axis = 0; axis < GRID_AXIS_COUNT && !grid->only_counts; axis++)
-        MPI_Comm_free(&grid->comms[axis]);
+        if (grid->comms[axis] != MPI_COMM_NULL) MPI_Comm_free(&grid->comms[axis]);
     free(grid);
 }
 
@@ -90,8 +104,28 @@ int grid_node_ranks(const struct grid *grid) {
     return size;
 }
 
+void grid_await(const struct grid *grid, MPI_Request *requests, int count, MPI_Status *statuses,
+                int longest_nap) {
+    REQUIRE(grid->is_background);
+    if (count == 0) return;
+    watchdog_note_save_waits(true);
+    int done = 0;
+    for (long nap_us = 10; MPI_Testall(count, requests, &done, statuses), !done;) {
+        nanosleep(&(struct timespec){.tv_nsec = 1000 * nap_us}, NULL);
+        nap_us = min_of(nap_us + nap_us / 2, longest_nap);
+    }
+    watchdog_note_save_waits(false);
+}
+
 static void broadcast_from(const struct grid *grid, int root, void *bytes, size_t size) {
     REQUIRE(size <= INT_MAX);
+    if (grid->sizes[GRID_ALL] == 1) return;
+    if (grid->is_background) {
+        MPI_Request request;
+        MPI_Ibcast(bytes, (int)size, MPI_BYTE, root, grid->comms[GRID_ALL], &request);
+        grid_await(grid, &request, 1, MPI_STATUSES_IGNORE, BACKGROUND_NAP_MICROSECONDS);
+        return;
+    }
     watchdog_enter("a broadcast");
     MPI_Bcast(bytes, (int)size, MPI_BYTE, root, grid->comms[GRID_ALL]);
     watchdog_leave();
@@ -118,9 +152,9 @@ static status with_place(const struct grid *grid, status mine) {
 }
 
 static status outcome_of(const struct grid *grid, struct vote vote, status mine) {
-    watchdog_note_meeting();
+    if (!grid->is_background) watchdog_note_meeting();
     if (vote.failed_rank == INT_MAX) return mine;
-    watchdog_expect_stall(OK); /* Every rank has come, and will hear. */
+    if (!grid->is_background) watchdog_expect_stall(OK); /* Every rank has come, and will hear. */
     const bool is_one_node = grid->sizes[GRID_NODE] == grid->sizes[GRID_ALL];
     if (!vote.all_failed && mine.code != STATUS_STOPPED && !(is_one_node && vote.failed_rank == 0))
         mine = with_place(grid, mine);
@@ -166,6 +200,12 @@ void grid_broadcast_string(const struct grid *grid, char **text) {
 void grid_host_all_reduce(const struct grid *grid, enum grid_axis axis, void *values, int count,
                           MPI_Datatype type, MPI_Op operation) {
     if (grid->sizes[axis] == 1) return;
+    if (grid->is_background) {
+        MPI_Request request;
+        MPI_Iallreduce(MPI_IN_PLACE, values, count, type, operation, grid->comms[axis], &request);
+        grid_await(grid, &request, 1, MPI_STATUSES_IGNORE, BACKGROUND_NAP_MICROSECONDS);
+        return;
+    }
     watchdog_enter("an agreement");
     MPI_Allreduce(MPI_IN_PLACE, values, count, type, operation, grid->comms[axis]);
     watchdog_leave();

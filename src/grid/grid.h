@@ -20,6 +20,9 @@ struct grid *grid_create(MPI_Comm comm);
 /* For dry runs: the first rank of a grid that does not exist. It only counts its tensors'
  * collectives. */
 struct grid *grid_create_counting(struct backend *backend, int dp_size, int tp_size);
+/* The same ranks, for host collectives over GRID_ALL that may run on another thread. They sleep
+ * while they wait, and are watched as part of a save. Collective over all ranks. */
+struct grid *grid_create_background(const struct grid *grid);
 /* Accepts NULL. Collective over all ranks. */
 void grid_destroy(struct grid *grid);
 /* Puts `model` ranks, a divisor of their number, in each TP group. Collective over all ranks. */
@@ -48,6 +51,9 @@ void grid_broadcast(const struct grid *grid, void *bytes, size_t size);
 void grid_broadcast_string(const struct grid *grid, char **text);
 void grid_host_all_reduce(const struct grid *grid, enum grid_axis axis, void *values, int count,
                           MPI_Datatype type, MPI_Op operation);
+/* Waits for a background grid's requests, in ever longer naps up to that many microseconds. */
+void grid_await(const struct grid *grid, MPI_Request *requests, int count, MPI_Status *statuses,
+                int longest_nap);
 /* Appends every rank's bytes to `all`, in rank order, on the axis's first rank only. */
 void grid_host_gather(const struct grid *grid, enum grid_axis axis, struct buffer *all,
                       const void *mine, size_t size);

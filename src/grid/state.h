@@ -7,6 +7,7 @@ struct grid {
     MPI_Comm comms[GRID_AXIS_COUNT];
     int sizes[GRID_AXIS_COUNT], ranks[GRID_AXIS_COUNT];
     struct host_name leaders_host;
+    bool is_background;
     bool only_counts; /* Then it has no communicators and no transport. */
 
     /* While it is connected. A lone rank has no transport. */

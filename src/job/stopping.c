@@ -4,6 +4,7 @@
 #include "base/dir_lock.h"
 #include "base/environment.h"
 #include "base/files.h"
+#include "base/log.h"
 #include "base/signals.h"
 #include "base/stop.h"
 
@@ -27,12 +28,16 @@ static bool finds_stop_file(const struct stopping *stopping) {
            (!dir_lock_is_held(stopping->output) && path_exists(stopping->stop_file));
 }
 
+/* A stop may have to finish a save in flight, and then make its own. */
+static double margin_of(const struct stopping *stopping) {
+    return 2 * stopping->save_seconds + stopping->longest_gap + seconds_to_leave;
+}
+
 /* Only the leader looks at files and at the clock, since both differ between nodes. */
 static void look(void *context) {
     struct stopping *stopping = context;
     const double now = clock_seconds();
-    const double margin = 2 * stopping->save_seconds + stopping->longest_gap + seconds_to_leave;
-    if (now + margin >= stopping->deadline) stop_request(STOP_TIME_LIMIT);
+    if (now + margin_of(stopping) >= stopping->deadline) stop_request(STOP_TIME_LIMIT);
     if (!stop_requested() && now - stopping->looked_at < seconds_between_looks) return;
     if (finds_stop_file(stopping)) stop_request(STOP_FILE);
     /* The job script asks through a file, since mpirun does not pass signals on in time. */
@@ -84,7 +89,28 @@ void stopping_expect_save(struct stopping *stopping, double bytes) {
         fmin(bytes / unmeasured_bytes_per_second, (stopping->deadline - signals_began_at()) / 8);
 }
 
+static void warn_of_short_grace(struct stopping *stopping) {
+    const char *text = environment_value("T5MPI_GRACE_SECONDS");
+    const double grace = text ? strtod(text, NULL) : (double)INFINITY;
+    const double needed = stopping->save_seconds + stopping->longest_gap;
+    if (stopping->has_warned || needed <= grace) return;
+    stopping->has_warned = true;
+    log_warning(
+        "a stop takes %s, and Slurm allows %s after a preemption. That would lose the steps "
+        "since the last checkpoint, so set checkpoint.every to what you can afford to lose.",
+        human_seconds(needed).text, human_seconds(grace).text);
+}
+
 void stopping_note_save(struct stopping *stopping, double seconds) {
     stopping->save_seconds = seconds;
+    if (stop_requested()) return;
+    warn_of_short_grace(stopping);
+    if (isinf(stopping->deadline) || margin_of(stopping) < 2 * stopping->logged_margin) return;
+    stopping->logged_margin = margin_of(stopping);
+    log_info("To fit such a save, the job will stop %s before its time limit.",
+             human_seconds(stopping->logged_margin).text);
+}
+
+void stopping_note_pause(struct stopping *stopping, double seconds) {
     stopping->checked_at += stopping->checked_at > 0 ? seconds : 0;
 }

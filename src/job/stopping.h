@@ -10,6 +10,8 @@ struct stopping {
     bool owns_run;
     double deadline, looked_at;                   /* On clock_seconds. */
     double save_seconds, longest_gap, checked_at; /* On clock_awake_seconds. */
+    double logged_margin;
+    bool has_warned; /* That a save outlasts a preemption's grace time. */
 };
 
 /* From now on stop_check heeds the files and the time limit (seconds, or 0 for none). */
@@ -25,3 +27,5 @@ status stopping_agree(const struct stopping *stopping);
 /* The time limit's margin is a save's duration: guessed from its size, and later measured. */
 void stopping_expect_save(struct stopping *stopping, double bytes);
 void stopping_note_save(struct stopping *stopping, double seconds);
+/* A wait for a save is no gap between checks. */
+void stopping_note_pause(struct stopping *stopping, double seconds);

@@ -236,6 +236,12 @@ const struct option_spec option_table[] = {
     {OPTION(checkpoint.keep, LOGGED), .fallback = "2", .word = "all", .min = 1,
      .help = "How many of the newest checkpoints to keep, besides the best."},
     {OPTION(checkpoint.at_start, LOGGED), .fallback = "false", .help = "Also save step 0."},
+    {OPTION(checkpoint.background, FREE), .fallback = "true",
+     .help = "Go on training while a routine save is written, where the host has memory for a "
+             "snapshot."},
+    {OPTION(checkpoint.writers_per_node, FREE), .fallback = "1", .min = 1, .max = 64,
+     .help = "How many ranks of each node write a checkpoint. More may help where one process "
+             "cannot fill the node's link to the file system."},
 
     {OPTION(eval.every, LOGGED), .fallback = "epoch", .min = 1, .counts_steps_only = true,
      .help = "How often to evaluate on data.validation. A run also evaluates when it ends."},

@@ -167,7 +167,8 @@ struct settings {
     struct {
         struct interval every;
         int64_t keep;
-        bool at_start;
+        bool at_start, background;
+        int64_t writers_per_node;
     } checkpoint;
     struct eval_settings eval;
     struct {

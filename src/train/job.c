@@ -48,6 +48,7 @@ static status finish(struct run *run) {
     if (progress->ending == ENDING_PATIENCE)
         log_info("Stopping early: %s has not improved since step %" PRId64 ".",
                  run->settings->eval.best, progress->best_step);
+    TRY(stopping_agree(&run->stopping)); /* A stop leaves the last checkpoint unverified. */
     TRY(run_export(run));
     TRY(run_write_state(run, "finished", train_state_ending_name(progress->ending)));
     run_write_report(run);
@@ -58,7 +59,8 @@ static status finish(struct run *run) {
 static status stop(struct run *run) {
     const status stopped = stopping_agree(&run->stopping);
     run->session.backend->timing = false;
-    if (run->progress.step > 0) TRY(run_save_if_changed(run));
+    if (run->progress.step > 0) TRY(run_save(run, SAVE_AT_STOP));
+    TRY(run_await_save(run));
     stopping_end(&run->stopping); /* Before another job in this folder can heed the STOP file. */
     TRY(run_write_state(run, "stopped", stop_name(stop_requested())));
     return fail(STATUS_STOPPED, "%s at step %" PRId64 ". The same command goes on from there.",
@@ -72,8 +74,11 @@ static status train_and_record_outcome(struct run *run) {
     log_progress_end();
     if (result.code == STATUS_OK) result = finish(run);
     if (result.code == STATUS_STOPPED) result = stop(run);
-    if (result.code != STATUS_OK && result.code != STATUS_STOPPED && grid_is_leader(run->grid))
-        run_write_failure(run, result);
+    if (result.code != STATUS_OK && result.code != STATUS_STOPPED) {
+        const status saved = run_await_save(run); /* Its snapshot is older than the failure. */
+        if (saved.code != STATUS_OK) log_warning("%s", saved.message);
+        if (grid_is_leader(run->grid)) run_write_failure(run, result);
+    }
     watchdog_on_stall(NULL, NULL);
     return result;
 }

@@ -86,7 +86,7 @@ static bool is_due(const struct run *run, struct interval interval) {
     if (progress->step == 0) return false;
     if (interval.steps) return progress->step % interval.steps == 0;
     if (interval.epoch) return progress->row == 0;
-    bool is_time = clock_seconds() - run->saved_at >= interval.seconds;
+    bool is_time = !run->saving.is_in_flight && clock_seconds() - run->saved_at >= interval.seconds;
     grid_broadcast(run->grid, &is_time, sizeof is_time); /* Clocks differ. */
     return is_time;
 }
@@ -109,7 +109,7 @@ static enum ending ending_of(const struct run *run, bool just_evaluated) {
 /* While steps are being skipped, routine saves would only push sound checkpoints out. */
 static bool owes_save(const struct run *run) {
     const struct train_state *progress = &run->progress;
-    return progress->ending != ENDING_NONE || progress->best_step == progress->step ||
+    return progress->best_step == progress->step ||
            (progress->step == 0 && run->settings->checkpoint.at_start) ||
            (progress->skipped_in_a_row == 0 && is_due(run, run->settings->checkpoint.every));
 }
@@ -120,8 +120,9 @@ status train_loop(struct run *run) {
         const bool evaluates = owes_evaluation(run);
         if (evaluates) TRY(run_evaluate(run));
         run->progress.ending = ending_of(run, evaluates);
-        if (owes_save(run)) TRY(run_save_if_changed(run));
-        if (run->progress.ending != ENDING_NONE) return OK;
+        if (run->progress.ending != ENDING_NONE) return run_save(run, SAVE_AT_END);
+        TRY(run_poll_save(run));
+        if (owes_save(run)) TRY(run_save(run, SAVE_ROUTINE));
         TRY(take_step(run));
     }
 }

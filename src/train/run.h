@@ -2,6 +2,7 @@
  * function here that returns a status is collective over all ranks, and fails alike on all. */
 #pragma once
 #include "base/dir_lock.h"
+#include "checkpoint/saver.h"
 #include "data/loader.h"
 #include "engine/step.h"
 #include "infer/evaluation.h"
@@ -9,6 +10,13 @@
 #include "report/metrics_log.h"
 #include "train/data.h"
 #include "train/meter.h"
+
+/* The save that was started last. */
+struct saving {
+    bool is_in_flight;
+    struct train_state state;
+    double paused_seconds; /* That training has waited for it. */
+};
 
 struct run {
     struct grid *grid;
@@ -22,6 +30,8 @@ struct run {
     struct train_state saved; /* In the newest checkpoint; its step is -1 when there is none. */
     char *resumed_from;       /* That checkpoint, at the start; or NULL. */
     double saved_at;
+    struct saver *saver; /* Made by the first save. */
+    struct saving saving;
     bool made_folder;
 
     struct session session;
@@ -75,7 +85,13 @@ status run_score_former_best(struct run *run);
 
 /* Fails, naming the tensor, if a weight is not finite. */
 status run_check_weights(struct run *run);
-status run_save_if_changed(struct run *run);
+/* Saves, unless nothing has changed. Only a routine save may still be in flight on return. */
+enum save_occasion { SAVE_ROUTINE, SAVE_AT_END, SAVE_AT_STOP };
+status run_save(struct run *run, enum save_occasion occasion);
+/* Records the save in flight if it has ended, and returns its failure. */
+status run_poll_save(struct run *run);
+/* Waits for it, and changes no file. This needs no other rank to call it. */
+status run_await_save(struct run *run);
 /* Writes the best weights, else the last, as model/; and with LoRA, as adapter/ too. */
 status run_export(struct run *run);
 /* Refuses if model/ holds weights that the run did not write, and so must not replace. */

@@ -77,6 +77,7 @@ status run_start(struct run *run) {
 }
 
 void run_close(struct run *run) {
+    saver_destroy(run->saver);
     stopping_end(&run->stopping);
     metrics_log_close(run->metrics_log);
     session_close(&run->session);

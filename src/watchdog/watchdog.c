@@ -15,6 +15,7 @@
 #include <sys/eventfd.h>
 
 enum { DEEPEST = 8, DEFAULT_LIMIT_SECONDS = 30 * 60, SECONDS_AFTER_A_FAILURE = 15 };
+enum { SECONDS_FOR_OTHERS_TO_SPEAK = 8 };
 enum { MEETING_BITS = 32 }; /* `arrivals` has the meetings above, and the waits since, below. */
 
 static struct {
@@ -36,6 +37,12 @@ static struct {
     int depth;
     int64_t arrivals;
     status cause;
+    struct {
+        const char *what;
+        double since;
+        bool waits;
+        status cause;
+    } save;
     watchdog_hook *usual_hook, *hook;
     void *context;
 } dog = {.lock = PTHREAD_MUTEX_INITIALIZER};
@@ -93,6 +100,21 @@ static void judge_peers(struct heartbeat *heartbeat, const struct activity *mine
     if (message) end_job(message);
 }
 
+static void judge_save(double now) {
+    if (!dog.save.what) return;
+    const double waited = now - dog.save.since;
+    if (dog.save.cause.code && waited > fmin(dog.limit, SECONDS_AFTER_A_FAILURE)) {
+        dog.cause = dog.save.cause;
+        end_job("");
+    }
+    if (waited <= dog.limit + (dog.save.waits ? SECONDS_FOR_OTHERS_TO_SPEAK : 0)) return;
+    end_job(string_format(
+        "rank %d on %s gave up after %s in %s: %s hangs.\nThe same command resumes from the last "
+        "checkpoint. If the wait was sound, raise run.stall_timeout.",
+        dog.heartbeat ? dog.heartbeat->rank : 0, host_name().text, human_seconds(dog.limit).text,
+        dog.save.what, dog.save.waits ? "another rank or the network" : "the file system"));
+}
+
 static struct activity look(bool has_listened) {
     pthread_mutex_lock(&dog.lock);
     const double now = clock_awake_seconds();
@@ -100,6 +122,7 @@ static struct activity look(bool has_listened) {
     const bool waits = dog.depth > 0 && !dog.is_alone;
     if (waits && dog.cause.code && mine.waited > fmin(dog.limit, SECONDS_AFTER_A_FAILURE))
         end_job("");
+    judge_save(now);
     if (dog.heartbeat && has_listened) judge_peers(dog.heartbeat, &mine, now);
     if (waits && !dog.heartbeat && mine.waited > dog.limit)
         end_job(string_format("a rank on %s gave up after %s in %s: another has stalled or died.",
@@ -211,5 +234,28 @@ void watchdog_leave(void) {
 void watchdog_note_meeting(void) {
     pthread_mutex_lock(&dog.lock);
     dog.arrivals = ((dog.arrivals >> MEETING_BITS) + 1) << MEETING_BITS;
+    pthread_mutex_unlock(&dog.lock);
+}
+
+/* ---- A save's thread ---- */
+
+void watchdog_note_save(const char *what) {
+    pthread_mutex_lock(&dog.lock);
+    dog.save.what = what;
+    dog.save.since = clock_awake_seconds();
+    if (!what) dog.save.cause = OK;
+    pthread_mutex_unlock(&dog.lock);
+}
+
+void watchdog_note_save_waits(bool waits) {
+    pthread_mutex_lock(&dog.lock);
+    dog.save.waits = waits;
+    dog.save.since = clock_awake_seconds();
+    pthread_mutex_unlock(&dog.lock);
+}
+
+void watchdog_note_save_failure(status cause) {
+    pthread_mutex_lock(&dog.lock);
+    dog.save.cause = cause;
     pthread_mutex_unlock(&dog.lock);
 }

@@ -4,6 +4,7 @@
 #include "base/status.h"
 
 #include <mpi.h>
+#include <stdbool.h>
 
 /* Called on another thread, just before the job is ended. A stall is STATUS_PEER_LOST. */
 typedef void watchdog_hook(void *context, status cause);
@@ -31,3 +32,14 @@ void watchdog_enter_patiently(const char *what);
 void watchdog_leave(void);
 /* All ranks have just met, so their counts of waits, which show who is behind, start afresh. */
 void watchdog_note_meeting(void);
+
+/* ---- A save, which has a clock of its own since it may run beside training. Any thread. ---- */
+
+/* The save has come this far, and `what` is a literal such as "the sync of a checkpoint". NULL ends
+ * the watch. */
+void watchdog_note_save(const char *what);
+/* It begins or ends a wait for other ranks. A rank that is stuck in its own part speaks first. */
+void watchdog_note_save_waits(bool waits);
+/* This rank's part has failed, after which MPI-IO may hang. A short hang now ends the job, with
+ * that cause. */
+void watchdog_note_save_failure(status cause);

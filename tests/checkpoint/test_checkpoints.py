@@ -64,7 +64,7 @@ def test_the_documentation_lists_every_attribute(unbroken):
 
 @pytest.mark.sanitize
 def test_every_grid_and_way_of_writing_makes_the_same_tensors(tiny):
-    # The embedding has several slabs, and the feed-forward's columns split unevenly.
+    # The file has two stripes, and the feed-forward's columns split unevenly.
     fresh = ["train.steps=0", "model.vocab_size=44003", "model.d_ff=45"]
     expected = tensors(tiny.train("alone", *fresh))
     for name, grid, env in [
@@ -73,7 +73,7 @@ def test_every_grid_and_way_of_writing_makes_the_same_tensors(tiny):
         ("at 12:30", (2, 2), ROMIO),
         ("long" * 60, (1, 2), {}),
     ]:
-        output = tiny.train(name, *fresh, grid=grid, env=env)
+        output = tiny.train(name, *fresh, "checkpoint.writers_per_node=2", grid=grid, env=env)
         assert_close(read(checkpoints(output)[0])[2], expected, 0)
         assert os.listdir(output / "checkpoints") == ["step-00000000.h5"]
 
@@ -310,12 +310,11 @@ def assert_save_failed_cleanly(output, log, cause, before):
     ("fault", "details", "ranks", "io", "cause"),
     [
         ("full", {}, 1, {}, "No space left on device"),
-        ("full", {"after": 9}, 1, {}, "No space left on device"),
-        ("full", {"after": 9, "rank": 0}, 2, {}, "No space left on device"),
-        ("full", {"after": 9}, 2, ROMIO, "No space left on device"),
-        ("full", {"rank": 1}, 2, ROMIO, "No space left on device"),
+        ("full", {"after": 1}, 1, {}, "No space left on device"),
+        ("full", {"after": 1}, 2, {}, "No space left on device"),
+        ("full", {"after": 1}, 2, ROMIO, "No space left on device"),
         ("quota", {}, 2, {}, "Disk quota exceeded"),
-        ("lost_write", {"after": 9, "rank": 1}, 2, {}, "does not read back"),
+        ("lost_write", {"after": 1}, 2, {}, "does not read back"),
     ],
 )
 def test_a_failed_write_gives_its_cause_and_harms_nothing(
@@ -333,7 +332,13 @@ def test_a_file_size_limit_on_one_rank_is_named(tiny, rank):
     output = tiny.train("run", large, "train.steps=3")
     before = snapshot(output / "checkpoints")
     script = f'[ "${{OMPI_COMM_WORLD_RANK:-$PMI_RANK}}" != {rank} ] || ulimit -f 5000; exec "$@"'
-    words = ["-c", script, "bash", PROGRAM, *tiny.arguments(output, large)]
+    words = [
+        "-c",
+        script,
+        "bash",
+        PROGRAM,
+        *tiny.arguments(output, large, "checkpoint.writers_per_node=2"),
+    ]
     shared_memory = {"OMPI_MCA_btl_sm_segment_size": str(4 << 20)}  # Open MPI 5 would take more.
     log = t5mpi(*words, program="bash", ranks=2, expect=1, timeout=60, env=shared_memory).stderr
     assert_save_failed_cleanly(output, log, f"file-size limit of rank {rank}", before)

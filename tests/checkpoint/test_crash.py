@@ -21,7 +21,7 @@ RANKS = 2
 # Chance alone would seldom hit the short phases. For each, the paths that it changes, a bound on
 # the calls that pass before the kill, and the ranks that make such calls.
 PHASES = {
-    "saving": ("*.h5.partial", 2000, RANKS),
+    "saving": ("*.h5.partial", 16, 1),
     "renaming and pruning": ("*.h5", 5, 1),
     "evaluating": ("*/evaluations/*", 4, 1),
     "logging": ("*/metrics.jsonl", 5, 1),

@@ -179,7 +179,7 @@ def test_reading_data_heeds_a_stop(tiny, faults, command, setting, reads):
 def test_loading_and_exporting_heed_a_stop(tiny, faults):
     output, expected = tiny.folder / "run", tiny.train("unbroken")
     stopped = {"state": "stopped", "step": 4, "reason": "signal", "saved_step": 4}
-    exporting = faults.environment("signal", path="*/model.safetensors", after=2)
+    exporting = faults.environment("signal", path="*/.export.partial/config.json*")
     tiny.run("train", "run", env=exporting, expect=75)
     assert state(output) == stopped and not (output / "model" / "config.json").exists()
 

@@ -7,7 +7,7 @@ import emulated
 import numpy as np
 import pytest
 from launch import EMULATED, events, read_jsonl
-from tiny import LONG_ROW, WIDE, Tiny, assert_identical, losses, tensors
+from tiny import LONG_ROW, WIDE, Tiny, assert_close, assert_identical, losses, tensors
 
 GRIDS = [(1, 1), (2, 1), (1, 2), (2, 2)]
 OPTIMIZERS = ["adamw", "adafactor"]
@@ -111,6 +111,24 @@ def test_neither_a_resume_nor_the_order_of_streams_and_threads_changes_a_bit(
     unbroken = train(f"unbroken-{precision}", *settings, order="forward")
     train(f"resumed-{precision}", *settings, "train.steps=1", order="reverse")
     assert_identical(train(f"resumed-{precision}", *settings, order="reverse"), unbroken)
+
+
+@pytest.mark.parametrize(("order", "shard"), [("forward", "none"), ("reverse", "parameters")])
+def test_a_snapshot_holds_its_own_step_though_training_goes_on(tiny, order, shard):
+    settings = [
+        "run.precision=fp32",
+        f"grid.shard={shard}",
+        "checkpoint.every=1",
+        "model.encoder_layers=1",
+        "model.decoder_layers=1",
+        "train.batch_size=2",
+    ]
+    train = functools.partial(on_gpu, tiny, grid=(2, 1), order=order)
+    output = train("background", *settings, "train.steps=2")
+    expected = train("foreground", *settings, "train.steps=1")
+    (output / "checkpoints/step-00000002.h5").unlink()
+    for group in ("parameters", "optimizer"):
+        assert_close(tensors(output, group), tensors(expected, group), 0)
 
 
 def test_a_rerun_repeats_where_an_nvswitch_could_sum_unless_the_user_asks_for_that(tiny):

@@ -7,14 +7,24 @@ import signal
 import subprocess
 
 import pytest
+from checkpoint_files import read
+from faults import traced
 from hosts import Hosts
 from launch import ending, t5mpi
-from tiny import ENDLESS, assert_identical, lines_logged, state, wait_until
+from tiny import (
+    ENDLESS,
+    STRIPED,
+    assert_identical,
+    checkpoints,
+    lines_logged,
+    state,
+    wait_until,
+)
 
 
 @pytest.fixture(scope="module")
 def machines(tmp_path_factory):
-    hosts = Hosts(tmp_path_factory.mktemp("hosts"), 3)
+    hosts = Hosts(tmp_path_factory.mktemp("hosts"), 4)
     yield hosts
     hosts.close()
 
@@ -26,7 +36,7 @@ def hosts(machines):
 
 
 def start_training(hosts, tiny, *settings, **options):
-    job = hosts.start(*tiny.arguments("run", ENDLESS, *settings), **options)
+    job = hosts.start(*tiny.arguments("run", ENDLESS, *settings), hosts=hosts.names[:3], **options)
     wait_until(lambda: lines_logged(tiny.folder / "run") >= 2, job)
     return job
 
@@ -56,8 +66,28 @@ def test_ctrl_c_at_mpirun_saves_on_every_host(hosts, tiny, faults):
     stopped = {"state": "stopped", "step": step, "reason": "signal", "saved_step": step}
     assert state(tiny.folder / "run") == stopped
     for name in ("run", "unbroken"):
-        assert ending(hosts.start(*tiny.arguments(name, f"train.steps={step + 1}")))[0] == 0
+        words = tiny.arguments(name, f"train.steps={step + 1}")
+        assert ending(hosts.start(*words, hosts=hosts.names[:3]))[0] == 0
     assert_identical(tiny.folder / "run", tiny.folder / "unbroken")
+
+
+def test_four_hosts_write_at_once_through_caches_of_their_own_and_lose_no_byte(hosts, tiny, faults):
+    """Each mount has its own page cache and its own locks, as NFS with `nolock` has."""
+    store, mount, trace = tiny.folder / "store", tiny.folder / "nfs", tiny.folder / "trace"
+    store.mkdir(), mount.mkdir()
+    for name in hosts.names:
+        if subprocess.run(hosts.on(name, "bindfs", store, mount)).returncode:
+            pytest.skip("FUSE cannot mount here")
+    settings = [*STRIPED, "train.steps=2", "checkpoint.every=1"]
+    env = faults.environment("latency", seconds=0.002, trace=trace)
+    status, log = ending(
+        hosts.start(*tiny.arguments("nfs/run", *settings, "grid.model=2"), env=env)
+    )
+    assert status == 0, log
+    owners = {(offset >> 23, rank) for rank, offset, _ in traced(trace, "write") if offset >= 0}
+    assert owners == {(stripe, stripe % 4) for stripe in range(5)}
+    assert [read(path)[0] for path in checkpoints(store / "run")] == [1, 2]
+    assert_identical(store / "run", tiny.train("plain", *settings, grid=(2, 2)))
 
 
 def test_copies_on_local_disks_must_agree(hosts, tiny):

@@ -11,9 +11,15 @@ class Faults:
         subprocess.run(["cc", "-shared", "-fPIC", "-o", self.library, source, "-ldl"], check=True)
 
     def environment(self, fault, **details):
-        """`details` are path, after, rank and seconds."""
+        """`details` are path, after, rank, seconds, error, gate and trace."""
         return {
             "LD_PRELOAD": str(self.library),
             "FAULT": fault,
             **{f"FAULT_{name.upper()}": str(value) for name, value in details.items()},
         }
+
+
+def traced(path, call):
+    """The rank and the two numbers of each such call in a trace."""
+    lines = [line.split() for line in Path(path).read_text().splitlines()]
+    return [(int(rank), int(a), int(b)) for rank, name, a, b in lines if name == call]

@@ -40,6 +40,8 @@ learning_rate = 1e-2
 # With one of these rows in the data, Adafactor factors, and attention reaches its far buckets.
 WIDE = ["model.d_model=128", "model.d_kv=64", "model.d_ff=136", "model.encoder_layers=1"]
 LONG_ROW = 140
+# A checkpoint then has five stripes, whose edges cut tensors that are split by columns.
+STRIPED = ["model.d_ff=11001"]
 ENDLESS = "train.steps=1000000"
 # Overrides that turn any input file into three steps of a small model.
 SMALL = """

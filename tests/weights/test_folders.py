@@ -276,7 +276,7 @@ def test_no_room_is_reported_and_the_earlier_model_stays(tmp_path):
     t5mpi("export", large, output, "--dtype=bf16")
     before = contents(output)
     message = t5mpi("export", large, output, expect=1, preexec_fn=limit_file_size).stderr
-    assert "there is no room for the model's 18." in message
+    assert "It takes 18." in message
     assert contents(output) == before
 
 

@@ -3,27 +3,23 @@
 
 #include "base/auto.h"
 #include "base/files.h"
+#include "base/large_file.h"
 #include "base/memory.h"
 #include "base/stop.h"
-#include "base/writeback.h"
 #include "io/tensors/safetensors.h"
 #include "io/tensors/shard_index.h"
 #include "model/parameters.h"
 #include "weights/hf/extras.h"
 #include "weights/hf/staging.h"
 
-#include <errno.h>
 #include <fcntl.h>
 #include <jansson.h>
 #include <math.h>
 #include <stdlib.h>
+#include <string.h>
 #include <unistd.h>
 
-enum {
-    VALUES_AT_ONCE = 1 << 20,
-    /* No two ranks write to one page, which clients of a network file system cache apart. */
-    RANGE_ALIGNMENT = 64 << 10,
-};
+enum { VALUES_AT_ONCE = 1 << 20 };
 
 /* A file of consecutive tensors. A model that needs only one has no index. */
 struct shard {
@@ -48,7 +44,7 @@ struct writer {
     int tensor_count;
     struct shard *shards;
     int shard_count;
-    int64_t total_size; /* Of their files. */
+    int64_t stripe_bytes;
 };
 
 /* transformers 5 leaves these random in an untied Switch model, unless its files have them. */
@@ -115,7 +111,6 @@ static void plan_shards(struct writer *writer, int64_t shard_bytes) {
         shard->path = path_join(writer->path, name);
         shard->file_size = safetensors_write_header(
             &shard->header, writer->tensors + shard->tensors.first, (size_t)shard->tensors.count);
-        writer->total_size += shard->file_size;
     }
 }
 
@@ -160,18 +155,15 @@ static status stage_index(struct writer *writer) {
                       json_pack("{so s{sI}}", "weight_map", map, "metadata", "total_size", bytes));
 }
 
-static status stage_shard(struct writer *writer, const struct shard *shard) {
-    TRY(staging_add(writer->staging, path_name(shard->path), &shard->header));
-    AUTO_CLOSE const int descriptor = open(shard->path, O_WRONLY | O_CLOEXEC);
-    if (descriptor < 0) return fail_errno("%s: cannot write it", shard->path);
-    const bool has_room = fallocate(descriptor, 0, 0, shard->file_size) == 0 ||
-                          (errno != ENOSPC && errno != EDQUOT && errno != EFBIG);
-    if (has_room) return OK;
-    return fail_errno("%s: there is no room for the model's %s", writer->path,
-                      human_bytes((double)writer->total_size).text);
+static status stage_shard(struct writer *writer, const struct shard *shard, int ranks) {
+    staging_expect(writer->staging, path_name(shard->path));
+    AUTO_CLOSE int descriptor = -1;
+    TRY(large_file_create(&descriptor, shard->path, shard->file_size, ranks, writer->path));
+    writer->stripe_bytes = large_file_stripe_bytes(descriptor);
+    return fsync(descriptor) == 0 ? OK : fail_errno("%s: cannot write it", shard->path);
 }
 
-static status prepare(struct writer *writer) {
+static status prepare(struct writer *writer, int ranks) {
     if (writer->shard_count > MOST_SHARDS)
         return fail(STATUS_BAD_INPUT,
                     "%s: the model would take %d shards, and the limit is %d. Raise --shard-size.",
@@ -180,7 +172,8 @@ static status prepare(struct writer *writer) {
     TRY(stage_tokenizer(writer));
     /* Before its shards, so that after a kill it tells the next export which files to remove. */
     if (writer->shard_count > 1) TRY(stage_index(writer));
-    for (int i = 0; i < writer->shard_count; i++) TRY(stage_shard(writer, &writer->shards[i]));
+    for (int i = 0; i < writer->shard_count; i++)
+        TRY(stage_shard(writer, &writer->shards[i], ranks));
     return stage_configs(writer);
 }
 
@@ -210,9 +203,10 @@ static status check_finite(const struct writer *writer, tensor host, int index) 
                 writer->path, writer->tensors[index].name, dtype_name(host.type));
 }
 
-/* Writes the bytes of one tensor that fall in `range` of the file. */
-static status write_tensor(const struct writer *writer, int descriptor, const char *path, int index,
-                           struct range range) {
+/* Copies the bytes of one tensor that fall in `range` of the file into `stripe`, which holds that.
+ */
+static status copy_tensor(const struct writer *writer, char *stripe, int index,
+                          struct range range) {
     const struct stored_tensor *stored = &writer->tensors[index];
     const int64_t cols = origin_of(writer, index)->cols;
     const int64_t row_bytes = cols * (int64_t)dtype_size(stored->type);
@@ -230,46 +224,63 @@ static status write_tensor(const struct writer *writer, int descriptor, const ch
         TRY(stop_check());
         TRY(read_rows(writer, host, index, row));
         TRY(check_finite(writer, host, index));
-        TRY(file_write_at(descriptor, bytes + at % row_bytes, (size_t)(until - at),
-                          stored->offset + at, path));
-        writeback_start(descriptor, until - at, stored->offset + at);
+        memcpy(stripe + (stored->offset + at - range.first), bytes + at % row_bytes,
+               (size_t)(until - at));
         at = until;
     }
     return OK;
 }
 
-static status write_shard(const struct writer *writer, const struct shard *shard,
-                          struct range range, int rank) {
+static status fill_stripe(const struct writer *writer, char *stripe, const struct shard *shard,
+                          struct range range) {
+    const int64_t of_header = min_of((int64_t)shard->header.size - range.first, range.count);
+    if (of_header > 0) memcpy(stripe, shard->header.bytes + range.first, (size_t)of_header);
+    for (int i = 0; i < shard->tensors.count; i++)
+        TRY(copy_tensor(writer, stripe, (int)shard->tensors.first + i, range));
+    return OK;
+}
+
+/* Writes the shard's bytes from `start`, where a stripe begins, to `end`. */
+static status write_shard(const struct writer *writer, const struct shard *shard, int64_t start,
+                          int64_t end, int rank) {
     path_await(shard->path);
     AUTO_CLOSE const int descriptor = open(shard->path, O_WRONLY | O_CLOEXEC);
     if (descriptor < 0)
         return fail_errno("%s: rank %d cannot open this folder, which all nodes must share",
                           writer->path, rank);
-    for (int i = 0; i < shard->tensors.count; i++)
-        TRY(write_tensor(writer, descriptor, shard->path, (int)shard->tensors.first + i, range));
+    const int64_t step = writer->stripe_bytes;
+    AUTO_FREE char *stripe = memory_new((size_t)min_of(step, end - start), 1);
+    for (int64_t offset = start; offset < end; offset += step) {
+        const int64_t size = min_of(step, end - offset);
+        TRY(fill_stripe(writer, stripe, shard, (struct range){offset, size}));
+        TRY(file_write_at(descriptor, stripe, (size_t)size, offset, shard->path));
+        TRY(large_file_write_behind(descriptor, offset, size, step, shard->path));
+    }
     return fsync(descriptor) == 0 ? OK : fail_errno("%s: cannot write it", shard->path);
 }
 
-static status write_range(const struct writer *writer, int ranks, int rank) {
+static status write_own_stripes(const struct writer *writer, int ranks, int rank) {
     const struct shard *end = writer->shards + writer->shard_count;
+    const int64_t step = writer->stripe_bytes;
     int64_t total = 0;
     for (const struct shard *shard = writer->shards; shard < end; shard++)
-        total += divide_up(shard->file_size, RANGE_ALIGNMENT);
-    const struct range units = range_share(total, ranks, rank);
+        total += divide_up(shard->file_size, step);
     /* It counts from the start of the shard in hand. */
-    struct range range = {units.first * RANGE_ALIGNMENT, units.count * RANGE_ALIGNMENT};
+    struct range own = range_share(total, ranks, rank);
     for (const struct shard *shard = writer->shards; shard < end; shard++) {
-        if (max_of(range.first, 0) < min_of(range.first + range.count, shard->file_size))
-            TRY(write_shard(writer, shard, range, rank));
-        range.first -= round_up(shard->file_size, RANGE_ALIGNMENT);
+        const int64_t start = max_of(own.first, 0) * step;
+        const int64_t stop = min_of((own.first + own.count) * step, shard->file_size);
+        if (start < stop) TRY(write_shard(writer, shard, start, stop, rank));
+        own.first -= divide_up(shard->file_size, step);
     }
     return OK;
 }
 
 static status write_folder(struct writer *writer, const struct grid *grid) {
-    TRY(ON_LEADER(grid, prepare(writer)));
-    TRY(grid_agree(grid,
-                   write_range(writer, grid_size(grid, GRID_ALL), grid_rank(grid, GRID_ALL))));
+    const int ranks = grid_size(grid, GRID_ALL);
+    TRY(ON_LEADER(grid, prepare(writer, ranks)));
+    grid_broadcast(grid, &writer->stripe_bytes, sizeof writer->stripe_bytes);
+    TRY(grid_agree(grid, write_own_stripes(writer, ranks, grid_rank(grid, GRID_ALL))));
     return ON_LEADER(grid, staging_publish(writer->staging));
 }
 

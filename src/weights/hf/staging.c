@@ -52,9 +52,13 @@ status staging_open(struct staging **out, const char *folder, struct export_note
     return folder_create(staging->path);
 }
 
+void staging_expect(struct staging *staging, const char *name) {
+    string_list_add(&staging->names, name);
+}
+
 status staging_add(struct staging *staging, const char *name, const struct buffer *contents) {
     AUTO_FREE char *path = path_join(staging->path, name);
-    string_list_add(&staging->names, name);
+    staging_expect(staging, name);
     return file_replace(path, contents->bytes, contents->size);
 }
 
