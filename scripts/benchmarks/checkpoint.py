@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Times saves of an AdamW state beside dd: what a routine save adds, and a stop from signal to exit.
+"""Times saves of an AdamW state beside dd: what a routine save adds, and signal to exit.
 
 --writes counts a 2x2 save's writes with strace at each shard level, and times saves on a file
 system that adds 2 ms to every write and lock. The sizes 0.7 and 7 take 2 and 17 GB of memory. The

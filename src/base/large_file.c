@@ -12,7 +12,7 @@
 #include <sys/stat.h>
 #include <sys/statfs.h>
 
-enum { LARGEST_STRIPE_BYTES = 64 << 20, STRIPES_IN_FLIGHT = 16 };
+enum { LARGEST_STRIPE_BYTES = 64 << 20, STRIPES_IN_FLIGHT = 4 };
 
 /* Lustre's interface to user programs, whose header only a Lustre client has. */
 enum { LUSTRE_MAGIC = 0x0BD00BD0, LUSTRE_LAYOUT_MAGIC = 0x0BD10BD0, LUSTRE_RAID0 = 1 };

@@ -15,7 +15,7 @@ from faults import Faults
 from launch import read_jsonl, start, t5mpi, uses_mpich
 from tiny import assert_identical, checkpoints, state
 
-KILLS = int(os.environ.get("T5MPI_CRASH_KILLS", "8"))
+KILLS = int(os.environ.get("T5MPI_CRASH_KILLS", "9"))
 RANKS = 2
 
 # Chance alone would seldom hit the short phases. For each, the paths that it changes, a bound on
@@ -29,6 +29,8 @@ PHASES = {
 }
 IS_MPICH = uses_mpich()
 AT_ANY_TIME = ["one rank", "all ranks", "all ranks and mpirun"]
+IN_A_SAVE = "while a save is in flight"
+WRITE_SECONDS = 0.01  # A save then has three writes of that length.
 
 
 def children_of(pid):
@@ -74,6 +76,15 @@ def was_killed(job):
     return job.returncode != 0
 
 
+def partials(output):
+    """The unfinished routine saves, each with a time that tells it from an earlier one."""
+    found = set()
+    for path in output.glob("checkpoints/step-0000000[1-8].h5.partial"):
+        with suppress(OSError):
+            found.add((path.name, path.stat().st_ctime_ns))
+    return found
+
+
 class Crashes:
     def __init__(self, tiny):
         self.tiny = tiny
@@ -109,6 +120,16 @@ class Crashes:
         else:  # The span of the moments follows the machine's speed, which changes with its load.
             self.seconds = max(self.seconds / 2, time.monotonic() - started)
 
+    def kill_in_a_save(self, job, output, left):
+        """`left` holds what an earlier kill left, which this job has yet to sweep."""
+        saves = self.generator.randint(1, 2)
+        seen = set()
+        while job.poll() is None and len(seen) < saves:
+            seen |= {name for name, _ in partials(output) - left}
+            time.sleep(0.001)
+        time.sleep(self.generator.uniform(0, 3.5 * WRITE_SECONDS))
+        kill(job, self.generator.choice(AT_ANY_TIME), self.generator.randrange(RANKS))
+
     def attempt(self, name, kind):
         """True if the job was killed, and false if it finished first."""
         env = self.env
@@ -116,7 +137,12 @@ class Crashes:
             path, calls, ranks = PHASES[kind]
             after, rank = self.generator.randrange(calls), self.generator.randrange(ranks)
             env = env | self.faults.environment("kill", path=path, after=after, rank=rank)
+        if kind == IN_A_SAVE:
+            env = env | self.faults.environment("latency", seconds=WRITE_SECONDS)
+        left = partials(name)
         with start(*self.tiny.arguments(name, *self.options), ranks=RANKS, env=env) as job:
+            if kind == IN_A_SAVE:
+                self.kill_in_a_save(job, name, left)
             if kind in AT_ANY_TIME:
                 self.kill_at_some_moment(job, kind)
             return was_killed(job)
@@ -157,7 +183,8 @@ def test_a_run_that_is_killed_again_and_again_ends_as_the_unbroken_one(tiny):
     t5mpi("export", unbroken / "model", tiny.folder / "loaded")
 
     kills = run = 0
-    kinds = itertools.cycle([*AT_ANY_TIME, *PHASES])
+    others = [*AT_ANY_TIME, *PHASES]
+    kinds = itertools.chain([IN_A_SAVE, *others], itertools.cycle([IN_A_SAVE] * 16 + others))
     kind = next(kinds)
     while kills < KILLS:
         run += 1
@@ -165,7 +192,7 @@ def test_a_run_that_is_killed_again_and_again_ends_as_the_unbroken_one(tiny):
         output = tiny.folder / f"run-{run}"
         while kills < KILLS and crashes.attempt(output, kind):
             kills += 1
-            print(f"kill {kills}, in run {run}: {kind}")
+            print(f"kill {kills}, in run {run}: {kind}; unfinished saves: {len(partials(output))}")
             kind = next(kinds)
             assert_resumable(output, unbroken)
         if kills == KILLS:
