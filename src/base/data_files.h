@@ -8,6 +8,7 @@ struct data_files {
     struct string_list columns;
 };
 
-void data_files_free(struct data_files *files);
-/* One file that is no column. It borrows `path`. */
-struct data_files data_files_of(char *const *path);
+static inline void data_files_free(struct data_files *files) {
+    string_list_free(&files->paths);
+    string_list_free(&files->columns);
+}

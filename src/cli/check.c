@@ -91,7 +91,7 @@ static status open_model(struct findings *findings, struct inputs *run) {
 static bool allow_no_training(struct settings *settings) {
     const struct settings *first = settings_task(settings, 0).settings;
     if (first->data.train.paths.count ||
-        (!settings_name_validation(&first->data) && !settings->predict.input))
+        (!settings_name_validation(&first->data) && !settings->predict.input.paths.count))
         return false;
     log_info("There is no data.train, so this input is for eval, predict and score.");
     settings->train.steps = 0;
@@ -107,7 +107,7 @@ static status open_and_describe_data(struct inputs *run) {
 
 /* An input that also trains or evaluates may name a file to predict that comes later. */
 static status check_prediction(struct inputs *run, bool trains, int ranks, int64_t *bytes) {
-    if (!run->settings->predict.input) return OK;
+    if (!run->settings->predict.input.paths.count) return OK;
     const status checked = predict_check(run->grid, run->settings, ranks, bytes);
     if (!trains && !mixture_has_validation(&run->data)) return checked;
     if (checked.code != STATUS_OK) log_warning("`t5mpi predict` would fail: %s", checked.message);

@@ -76,7 +76,7 @@ status chunk_read(struct chunk *chunk, const struct settings *settings, struct r
         TRY(rows_next(rows, &more));
         if (!more)
             return fail(STATUS_IO, "%s has become shorter while it was being read.",
-                        settings->predict.input);
+                        settings->predict.input.paths.items[0]);
         if (rows->has_targets)
             add_targets(chunk, rows, encoding);
         else

@@ -21,7 +21,6 @@ struct job {
     struct grid *grid;
     struct settings *settings;
     bool scores;
-    struct data_files files;
     struct rows rows;
     struct encoding encoding;
     struct stats stats; /* Of this job's rows. */
@@ -48,7 +47,8 @@ static status open_input(struct job *job) {
     struct row_format format = row_format_of(&job->settings->data);
     format.setting = "predict.input";
     format.keeps_blank_rows = true;
-    return rows_open(&job->rows, format, &job->files, job->scores, keep->items, keep->count);
+    return rows_open(&job->rows, format, &job->settings->predict.input, job->scores, keep->items,
+                     keep->count);
 }
 
 /* One pass ahead of the work, so that a bad row is found in the first seconds. */
@@ -69,7 +69,7 @@ static status scan_input(struct job *job) {
     job->basis.input = hash;
     if (job->total > 0) return OK;
     return settings_refuse(job->settings, "predict.input", "%s has no rows.",
-                           job->settings->predict.input);
+                           job->settings->predict.input.paths.items[0]);
 }
 
 static status skip_finished_rows(struct job *job) {
@@ -92,12 +92,11 @@ static bool names_file(const struct data_files *patterns, const char *path) {
 }
 
 static status check_files(const struct settings *settings, bool scores) {
-    if (!settings->predict.input)
+    if (!settings->predict.input.paths.count)
         return settings_refuse(settings, "predict.input",
                                "no file to work on is named. Set predict.input, as in "
                                "predict.input=test.csv on the command line.");
-    const struct data_files input = data_files_of(&settings->predict.input);
-    bool is_data = names_file(&input, settings->predict.output);
+    bool is_data = names_file(&settings->predict.input, settings->predict.output);
     for (size_t i = 0; i < settings_task_count(settings); i++) {
         const struct settings *task = settings_task(settings, i).settings;
         is_data = is_data || names_file(&task->data.train, settings->predict.output) ||
@@ -133,8 +132,7 @@ static status take_up_partial_output(struct job *job) {
 static status check_input(struct job *job) {
     TRY(grid_agree(job->grid, check_files(job->settings, job->scores)));
     TRY(mixture_check_truncate(&job->settings->data));
-    job->files = data_files_of(&job->settings->predict.input);
-    TRY(rows_compare_files(job->grid, &job->files, "predict.input"));
+    TRY(rows_compare_files(job->grid, &job->settings->predict.input, "predict.input"));
     return grid_agree_patiently(job->grid, scan_input(job));
 }
 

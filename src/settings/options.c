@@ -293,8 +293,8 @@ const struct option_spec option_table[] = {
      .help = "Rows that one replica decodes at a time, with continuous batching. It sizes the KV "
              "cache, and changes only memory and speed."},
 
-    {OPTION(predict.input, FREE), .path = PATH_PLAIN,
-     .help = "The file that predict and score read, through data.source."},
+    {OPTION(predict.input, FREE), .fallback = "[]", .path = PATH_GLOB,
+     .help = "The rows that predict and score read, through data.source."},
     {OPTION(predict.keep, FREE), IN_RECORDS, .fallback = "[]",
      .help = "Columns to copy into each record."},
     {OPTION(predict.output, FREE), .path = PATH_PLAIN,

@@ -184,7 +184,7 @@ struct settings {
         int64_t batch_size; /* Rows that one model replica decodes at a time. */
     } decode;
     struct {
-        char *input;
+        struct data_files input;
         struct string_list keep;
         char *output;
     } predict;

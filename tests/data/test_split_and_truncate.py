@@ -179,6 +179,10 @@ def test_each_line_of_a_text_file_gets_a_line_of_output(tiny):
     source.write_bytes(b"one\n\ntwo\rmore\n\n")
     tiny.run("predict", "run", "decode.max_tokens=2", *files_of(source, output))
     assert output.read_bytes().count(b"\n") == 4
+    (tiny.folder / "in.de").write_text("eins\n\nzwei\n\n")
+    pair = f"{{source_text={source}, target_text={tiny.folder}/in.de}}"
+    tiny.run("score", "run", *files_of(pair, tiny.folder / "scores.jsonl"))
+    assert [record["tokens"] for record in read_jsonl(tiny.folder / "scores.jsonl")] == [5, 1, 5, 1]
 
 
 def test_parallel_lines_and_a_bare_table_give_the_rows_of_json_lines(tiny):

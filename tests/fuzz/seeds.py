@@ -33,6 +33,13 @@ def table():
     yield "d", "", "a", "b", '{"a": {"0": "x", "1": "\\ud83d"}, "b": {"0": 1, "1": null}}'
     yield "d", "", "a", "b", '{"0": {"a": "x", "b": 1}, "1": {"a": "y", "b": 2}}'
     yield "d", "", "a", "b", '{"columns": ["a", "b"], "index": [0], "data": [["x", 1]]}'
+    for kind, text in {
+        "aa": '"1\n";2\n',
+        "ba": '"1\t"\t2\n',
+        "ca": "[1, 2]",
+        "da": "[[1, []]]",
+    }.items():
+        yield kind, "", "a", "b", text
     yield "e", "", "text", "", "one\n\n two\x1a"
     yield "e", "", "text", "", gzip.compress(b"one\n", mtime=0) * 2
     yield "e", "", "text", "", b"\x28\xb5\x2f\xfd\x20\x04\x21\x00\x00one\n"

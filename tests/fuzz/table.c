@@ -1,4 +1,5 @@
-/* Data files. The parts: the kind's letter, data.records, two patterns, and the file. */
+/* Data files. The parts: the kind's letter, data.records, two patterns, and the file. A second
+ * letter gives the table columns in place of a header, and makes the patterns strict. */
 #include "io/table/table.h"
 #include "base/memory.h"
 #include "fuzz.h"
@@ -34,8 +35,13 @@ void fuzz_one(const struct buffer parts[MOST_PARTS]) {
     const unsigned kind = (unsigned)(parts[KIND].bytes[0] - 'a') % COUNT_OF(names);
     char *path = fuzz_write(names[kind], &parts[CONTENTS]), *records = as_setting(&parts[RECORDS]);
     char *patterns[] = {as_setting(&parts[SOURCE]), as_setting(&parts[TARGET])};
-    const struct data_files files = data_files_of(&path);
+    const struct data_files files = {.paths = {&path, 1, 1}};
+    const size_t more = parts[KIND].size > 1;
+    const struct string_list columns = {(char *[]){"a", "b"}, .count = 2 * more};
     const struct table_request request = {.files = &files,
+                                          .columns = &columns,
+                                          .strict_count = 2 * more,
+                                          .keeps_blank_rows = more,
                                           .records = records,
                                           .patterns = (const char *const *)patterns,
                                           .pattern_count = !patterns[0]   ? 0

@@ -4,7 +4,7 @@
 #include "base/auto.h"
 #include "base/files.h"
 #include "base/random.h"
-#include "io/table/listing.h"
+#include "io/table/kinds.h"
 
 #include <inttypes.h>
 #include <string.h>
@@ -55,11 +55,14 @@ static uint64_t hash_text(uint64_t hash, const char *text) {
 /* The same bytes read differently under another extension, or as another column. */
 static status hash_file(uint64_t *hash, const struct data_files *listed, size_t index,
                         const char *folder) {
-    const struct data_files file = data_files_of(&listed->paths.items[index]);
-    TRY(hash_contents(hash, file.paths.items[0], folder,
-                      LEAST_REMEMBERED / (int64_t)listed->paths.count));
-    *hash = listed->columns.count ? hash_text(*hash, listed->columns.items[index])
-                                  : random_bits(*hash, listing_kind(&file));
+    const char *path = listed->paths.items[index];
+    TRY(hash_contents(hash, path, folder, LEAST_REMEMBERED / (int64_t)listed->paths.count));
+    enum table_kind kind = TABLE_TEXT;
+    if (listed->columns.count)
+        *hash = hash_text(*hash, listed->columns.items[index]);
+    else
+        TRY(table_kind_of(&kind, path));
+    *hash = random_bits(*hash, kind);
     return OK;
 }
 
