@@ -58,6 +58,13 @@ bool folder_holds(const char *folder, const char *name) {
     return path_exists(path);
 }
 
+bool file_starts_with(const char *path, const char *text) {
+    const size_t size = strlen(text);
+    AUTO_FREE char *start = memory_new(size + 1, 1);
+    AUTO_CLOSE const int descriptor = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+    return pread(descriptor, start, size, 0) == (ssize_t)size && memcmp(start, text, size) == 0;
+}
+
 char *path_target(const char *path) {
     char *target = string_copy(path), link[PATH_MAX];
     ssize_t length;

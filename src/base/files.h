@@ -25,6 +25,8 @@ bool path_await(const char *path);
 
 /* Appends the file's contents. A file that is absent or over `limit` bytes is bad input. */
 status file_read(struct buffer *contents, const char *path, size_t limit);
+/* False also if it is no regular file, or cannot be read. */
+bool file_starts_with(const char *path, const char *text);
 /* A hash of the contents. It heeds a stop. */
 status file_hash(uint64_t *hash, const char *path);
 /* Replaces the file in one synced step: a reader or a crash sees the old or the new. A symbolic

@@ -10,6 +10,7 @@
 #include "infer/jobs.h"
 #include "model/parameters.h"
 #include "train/data.h"
+#include "train/slips.h"
 #include "weights/decoding.h"
 #include "weights/finetune.h"
 #include "weights/warm_start.h"
@@ -141,20 +142,24 @@ static status check(struct findings *findings, struct inputs *run) {
     TRY(count_ranks(&problem->machine, run, findings->arguments));
     TRY(read_memory(settings, arguments_option(findings->arguments, "--memory")));
     TRY(chunk_check_settings(settings, false));
+    settings_warn_of_slips(settings, USE_TO_TRAIN);
     TRY(grid_agree(run->grid, binding_imagine(&problem->backend, &problem->machine, run->grid,
                                               &settings->run, settings->grid.memory.bytes)));
     TRY(open_model(findings, run));
     warm_start_log(&run->model, settings);
     finetune_log(&run->model);
     const bool trains = !allow_no_training(settings);
+    if (trains) TRY(slips_refuse_repeated_start(run->grid, settings, &run->model));
     TRY(open_and_describe_data(run));
     TRY(check_prediction(run, trains, problem->machine.ranks, &findings->predicted_bytes));
     for (size_t i = 0; i < run->data.count; i++)
         findings->validation_bytes +=
-            validation_bytes(&run->data.tasks[i].validation, settings->decode.max_tokens);
+            validation_bytes(&run->data.tasks[i].validation, settings->decode.max_tokens) +
+            validation_bytes(&run->data.tasks[i].test, settings->decode.max_tokens);
     problem->requirements = requirements_of(run, trains);
     findings->train_rows = run->data.rows;
     findings->steps = order_total_steps(&run->order, &settings->train);
+    slips_warn_of_plan(settings, &run->order, &run->data, findings->steps);
     return grid_agree_patiently(run->grid,
                                 grid_is_leader(run->grid) ? plan_and_report(findings) : OK);
 }

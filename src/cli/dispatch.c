@@ -51,7 +51,7 @@ static const struct command {
                 OPTIONS({"--dtype", "fp32|bf16"}, {"--shard-size", "5GB"})}},
     {"inspect", command_inspect, "describe and verify a run or a checkpoint",
      .syntax = {"inspect PATH", 1, 1, OPTIONS({"--json", NULL})}},
-    {"report", command_report, "write one HTML page of curves",
+    {"report", command_report, "write one HTML page of curves, or a CSV of scores",
      .syntax = {"report RUN...", 1, SIZE_MAX, OPTIONS({"--output", "FILE"})}},
     {"tokenize", command_tokenize, "turn lines of text into ids, or back",
      .syntax = {"tokenize MODEL", 1, 1, OPTIONS({"--decode", NULL})}},
@@ -73,7 +73,8 @@ static void print_usage(void) {
         AUTO_FREE char *usage = syntax_usage(&commands[i].syntax);
         printf("  %s\n      %s\n", usage, commands[i].purpose);
     }
-    printf("\nkey=value overrides a setting, as in train.steps=10; `t5mpi help` lists them.\n"
+    printf("\nINPUT is an input file, or a run's folder.\n"
+           "key=value overrides a setting, as in train.steps=10; `t5mpi help` lists them.\n"
            "Exit status: 0 finished, 1 failed, 2 bad input, 75 stopped with the work saved.\n");
 }
 

@@ -1,4 +1,4 @@
-/* report.c: one HTML page of curves for a run, or for several compared. */
+/* report.c: one HTML page of curves, or a table of scores, for a run or for several compared. */
 #include "report/report.h"
 
 #include "base/auto.h"
@@ -7,19 +7,33 @@
 #include "cli/commands.h"
 #include "job/state.h"
 
+#include <string.h>
+#include <strings.h>
 #include <sys/stat.h>
 
-/* The page takes the file's place, which must not happen to a folder, a device or data. */
+static bool has_extension(const char *path, const char *extension) {
+    const char *dot = strrchr(path_name(path), '.');
+    return strcasecmp(dot ? dot : "", extension) == 0;
+}
+
+/* The report takes the file's place, which must not happen to a folder, a device or data. */
 static status check_output(const char *path) {
     struct stat info;
     const bool exists = stat(path, &info) == 0;
+    const bool is_page = has_extension(path, ".html") || has_extension(path, ".htm");
+    const bool is_table = has_extension(path, ".csv") || has_extension(path, ".tsv");
+    const bool is_earlier =
+        is_page || (is_table && (file_starts_with(path, "run,state,steps,") ||
+                                 file_starts_with(path, "run\tstate\tsteps\t")));
     const char *problem = !*path || (exists && !S_ISREG(info.st_mode)) ? "is not a file"
-                          : exists && !string_ends_with(path, ".html")
-                              ? "exists, and is not named .html"
+                          : exists && info.st_size > 0 && !is_earlier  ? "exists, and is no report"
+                          : !is_page && !is_table && !has_extension(path, "")
+                              ? "names a format that reports do not have"
                               : NULL;
     if (!problem) return OK;
-    return fail(STATUS_BAD_INPUT, "\"%s\" %s. Give --output a name such as report.html.", path,
-                problem);
+    return fail(STATUS_BAD_INPUT,
+                "\"%s\" %s. Give --output a name such as report.html, or report.csv for a table.",
+                path, problem);
 }
 
 status command_report(const struct invocation *call) {

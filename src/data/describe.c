@@ -7,7 +7,9 @@
 #include "base/stop.h"
 
 #include <inttypes.h>
+#include <jansson.h>
 #include <stdlib.h>
+#include <string.h>
 #include <xxhash.h>
 
 enum { QUICKLY_SEARCHED_ROWS = 1 << 20, QUICKLY_SEARCHED_TOKENS = 1 << 26 }; /* Per rank. */
@@ -49,11 +51,10 @@ static int64_t count_shared(const struct dataset *held_out, const struct cache *
     return shared;
 }
 
-static void warn_of_shared_rows(const struct task *task, const struct grid *grid,
-                                bool is_thorough) {
+static void warn_of_shared_rows(const struct task *task, const struct validation *validation,
+                                const struct grid *grid, bool is_thorough) {
     const struct cache_summary *summary = cache_summary(task->cache);
-    const struct dataset *held_out =
-        task->objective.count ? &task->validation.texts : &task->validation.rows;
+    const struct dataset *held_out = task->objective.count ? &validation->texts : &validation->rows;
     const int64_t quickly = min_of(
         QUICKLY_SEARCHED_ROWS, QUICKLY_SEARCHED_TOKENS / divide_up(summary->tokens, summary->rows));
     const int64_t searched =
@@ -61,8 +62,9 @@ static void warn_of_shared_rows(const struct task *task, const struct grid *grid
     const int64_t shared = count_shared(held_out, task->cache, searched, grid);
     if (shared)
         log_warning("%s%" PRId64 " of the %" PRId64
-                    " validation %s also in the training data, which flatters the scores.",
+                    " %s %s also in the training data, which flatters the scores.",
                     searched < summary->rows ? "at least " : "", shared, held_out->count,
+                    validation == &task->test ? "test" : "validation",
                     task->objective.count ? "texts are" : "rows have a source that is");
 }
 
@@ -83,17 +85,44 @@ static void describe_rows(const struct task *task, const char *kind, int64_t row
     stats_warn(stats, STATS_TARGET, "data.max_target_tokens", task->data->max_target_tokens);
 }
 
+static void warn_of_repeated_sources(const struct validation *validation) {
+    json_auto_t *first_references = json_object();
+    bool references_differ = false;
+    for (size_t i = 0; i < validation->input_count; i++) {
+        const struct eval_input *input = &validation->inputs[i];
+        const char *reference = input->references.items[0];
+        const char *first = json_string_value(json_object_get(first_references, input->source));
+        if (first)
+            references_differ |= strcmp(first, reference) != 0;
+        else
+            json_object_set_new_nocheck(first_references, input->source,
+                                        json_string_nocheck(reference));
+    }
+    if (references_differ)
+        log_warning("the %zu rows of %s have only %zu different sources, and each row is scored "
+                    "against its own target alone, which lowers the scores. To take a source's "
+                    "targets as its references, set eval.group_by to the source's column.",
+                    validation->input_count, validation->key, json_object_size(first_references));
+}
+
+static void describe_held_out(const struct task *task, const char *kind,
+                              const struct validation *validation, const struct grid *grid,
+                              bool is_thorough) {
+    if (!validation->rows.count) return;
+    describe_rows(task, kind, validation->rows.count, &validation->stats, "eval.max_source_tokens",
+                  task->eval->max_source_tokens);
+    if (!task->eval->group_by && !task->objective.count) warn_of_repeated_sources(validation);
+    if (task->cache) warn_of_shared_rows(task, validation, grid, is_thorough);
+}
+
 void mixture_describe(const struct mixture *mixture, const struct grid *grid, bool is_thorough) {
     for (const struct task *task = mixture->tasks; task < mixture->tasks + mixture->count; task++) {
-        const struct validation *validation = &task->validation;
         if (task->cache)
             describe_rows(task, "Training", task->rows, &cache_summary(task->cache)->stats,
                           "data.max_source_tokens", task->data->max_source_tokens);
         if (task->cache && task->name)
             log_info("  share of the mixture: %.3g%%", 100 * task->share);
-        if (validation->rows.count)
-            describe_rows(task, "Validation", validation->rows.count, &validation->stats,
-                          "eval.max_source_tokens", task->eval->max_source_tokens);
-        if (task->cache && validation->rows.count) warn_of_shared_rows(task, grid, is_thorough);
+        describe_held_out(task, "Validation", &task->validation, grid, is_thorough);
+        describe_held_out(task, "Test", &task->test, grid, is_thorough);
     }
 }

@@ -113,11 +113,19 @@ status mixture_open(struct mixture *out, const struct grid *grid, const struct d
     return OK;
 }
 
+status mixture_read_tests(struct mixture *mixture, const struct grid *grid) {
+    for (struct task *task = mixture->tasks; task < mixture->tasks + mixture->count; task++)
+        if (task->data->test.paths.count)
+            TRY(validation_read_test(&task->test, grid, task->data, task->eval, &task->objective));
+    return OK;
+}
+
 void mixture_close(struct mixture *mixture) {
     /* Backwards, so that the task that made the cache's folder finds it empty. */
     for (size_t i = mixture->count; i-- > 0;) {
         cache_close(mixture->tasks[i].cache);
         validation_free(&mixture->tasks[i].validation);
+        validation_free(&mixture->tasks[i].test);
         objective_free(&mixture->tasks[i].objective);
     }
     free(mixture->tasks);
@@ -132,6 +140,12 @@ void mixture_keep(const struct mixture *mixture) {
 bool mixture_has_validation(const struct mixture *mixture) {
     for (size_t i = 0; i < mixture->count; i++)
         if (mixture->tasks[i].validation.rows.count > 0) return true;
+    return false;
+}
+
+bool mixture_has_test(const struct mixture *mixture) {
+    for (size_t i = 0; i < mixture->count; i++)
+        if (mixture->tasks[i].test.rows.count > 0) return true;
     return false;
 }
 

@@ -8,7 +8,7 @@ struct task {
     const struct data_settings *data;
     const struct eval_settings *eval;
     struct objective objective;
-    struct validation validation; /* It may have no rows. */
+    struct validation validation, test; /* They may have no rows. */
 
     struct cache *cache; /* NULL when training rows were not asked for. */
     int64_t rows;
@@ -29,12 +29,15 @@ status mixture_open(struct mixture *out, const struct grid *grid, const struct d
                     bool trains);
 /* Refuses a data.truncate that names no field. Under [data], it need suit only one task. */
 status mixture_check_truncate(const struct data_settings *data);
+/* Reads the tasks' test rows too. Collective over all ranks. */
+status mixture_read_tests(struct mixture *mixture, const struct grid *grid);
 /* Accepts a zeroed mixture. */
 void mixture_close(struct mixture *mixture);
 /* See cache_keep. */
 void mixture_keep(const struct mixture *mixture);
 
 bool mixture_has_validation(const struct mixture *mixture);
+bool mixture_has_test(const struct mixture *mixture);
 /* Equal when the training rows and their order are, for one seed; 0 when there are none. */
 uint64_t mixture_fingerprint(const struct mixture *mixture);
 /* The longest training rows. */

@@ -43,7 +43,23 @@ static struct eval_input *input_of_row(const struct reader *reader) {
         json_object_set_new_nocheck(reader->groups, group,
                                     json_integer((json_int_t)validation->input_count));
     }
-    return new_input(validation, reader->rows.sources.items[0]);
+    struct eval_input *input = new_input(validation, reader->rows.sources.items[0]);
+    input->line = reader->rows.place.line;
+    return input;
+}
+
+/* Only a group's first source is decoded, so the others' references would inflate the scores. */
+static status check_group(const struct reader *reader, const struct eval_input *input) {
+    const struct rows *rows = &reader->rows;
+    if (strcmp(input->source, rows->sources.items[0]) == 0) return OK;
+    return fail(
+        STATUS_BAD_INPUT,
+        "%s:%" PRId64 ": this row and that of line %" PRId64 " agree in eval.group_by = "
+        "\"%s\", but their sources differ: \"%.150s\" and \"%.150s\".\nA group is one input "
+        "with several references. Group by a column that identifies the source, or leave "
+        "eval.group_by out.",
+        rows->place.path, rows->place.line, input->line, reader->eval->group_by,
+        rows->sources.items[0], input->source);
 }
 
 static status read_pairs(struct reader *reader) {
@@ -53,6 +69,7 @@ static status read_pairs(struct reader *reader) {
         TRY(rows_next(&reader->rows, &more));
         if (!more) break;
         struct eval_input *input = needs_predictions(reader->eval) ? input_of_row(reader) : NULL;
+        if (input) TRY(check_group(reader, input));
         for (size_t i = 0; input && i < rows->targets.count; i++)
             string_list_add(&input->references, rows->targets.items[i]);
         dataset_add_texts(&validation->rows, &reader->encoding, &validation->stats,
@@ -106,7 +123,7 @@ static size_t group_columns(const struct eval_settings *eval, const struct objec
     return objective->count == 0 && eval->group_by ? 1 : 0;
 }
 
-/* From data.validation, unless `held` has rows. */
+/* From its files, unless `held` has rows. */
 static status read_rows(struct validation *out, const struct data_settings *data,
                         const struct eval_settings *eval, const struct objective *objective,
                         const struct buffer *held) {
@@ -117,12 +134,12 @@ static status read_rows(struct validation *out, const struct data_settings *data
     reader.encoding.limits.source = (int32_t)eval->max_source_tokens;
     reader.encoding.is_running_text = !has_pairs;
     struct row_format format = row_format_of(data);
-    format.setting = "data.validation";
+    format.setting = out->key;
     status read = OK;
     if (held->size)
         rows_open_saved(&reader.rows, held, group_columns(eval, objective));
     else
-        read = rows_open(&reader.rows, format, &data->validation, has_pairs, &eval->group_by,
+        read = rows_open(&reader.rows, format, out->files, has_pairs, &eval->group_by,
                          group_columns(eval, objective));
     if (read.code == STATUS_OK) read = has_pairs ? read_pairs(&reader) : read_running_text(&reader);
     rows_close(&reader.rows);
@@ -133,9 +150,9 @@ static status read_rows(struct validation *out, const struct data_settings *data
     if (held->size)
         return settings_refuse(data, "data.validation_split",
                                "data.validation_split holds out too little text. Raise it.");
-    return settings_refuse(
-        data, "data.validation", "%s has %s. Point data.validation at a file with data.",
-        data->validation.paths.items[0], out->texts.count ? "too little text" : "no rows");
+    return settings_refuse(data, out->key, "%s has %s. Point %s at a file with data.",
+                           out->files->paths.items[0],
+                           out->texts.count ? "too little text" : "no rows", out->key);
 }
 
 static status hold_out(struct holdout *out, const struct grid *grid,
@@ -161,7 +178,9 @@ static status hold_out(struct holdout *out, const struct grid *grid,
 status validation_read(struct validation *out, const struct grid *grid,
                        const struct data_settings *data, const struct eval_settings *eval,
                        const struct objective *objective) {
-    *out = (struct validation){0};
+    *out = data->validation.paths.count
+               ? (struct validation){"data.validation", .files = &data->validation}
+               : (struct validation){"data.validation_split", .files = &data->train};
     AUTO(holdout_free) struct holdout holdout = {0};
     TRY(data->validation.paths.count
             ? rows_compare_files(grid, &data->validation, "data.validation")
@@ -169,6 +188,16 @@ status validation_read(struct validation *out, const struct grid *grid,
     out->held_below = holdout.below;
     out->held_bytes = (int64_t)holdout.rows.size;
     return grid_agree_patiently(grid, read_rows(out, data, eval, objective, &holdout.rows));
+}
+
+status validation_read_test(struct validation *out, const struct grid *grid,
+                            const struct data_settings *data, const struct eval_settings *eval,
+                            const struct objective *objective) {
+    *out = (struct validation){"data.test", .files = &data->test};
+    struct eval_settings whole = *eval;
+    whole.max_rows = SETTING_UNSET;
+    TRY(rows_compare_files(grid, out->files, out->key));
+    return grid_agree_patiently(grid, read_rows(out, data, &whole, objective, &(struct buffer){0}));
 }
 
 int64_t validation_bytes(const struct validation *validation, int64_t decoded_tokens) {

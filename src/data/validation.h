@@ -1,16 +1,18 @@
-/* validation.h: one task's validation rows, in host memory. */
+/* validation.h: one task's validation rows or test rows, in host memory. */
 #pragma once
 #include "data/objective.h"
 #include "grid/grid.h"
 
 /* What is decoded in an evaluation: one row, or the rows that agree in eval.group_by. */
 struct eval_input {
-    int64_t row; /* The first of them. */
+    int64_t row, line; /* Of the first of them. */
     char *source;
     struct string_list references;
 };
 
 struct validation {
+    const char *key; /* The setting that names the files. */
+    const struct data_files *files;
     struct dataset rows;
     struct dataset texts; /* Under a pretraining objective: what the rows were cut from. */
     struct stats stats;
@@ -26,6 +28,10 @@ struct validation {
 status validation_read(struct validation *out, const struct grid *grid,
                        const struct data_settings *data, const struct eval_settings *eval,
                        const struct objective *objective);
+/* The same for all of data.test. */
+status validation_read_test(struct validation *out, const struct grid *grid,
+                            const struct data_settings *data, const struct eval_settings *eval,
+                            const struct objective *objective);
 void validation_free(struct validation *validation);
 /* The host memory that the rows and an evaluation of them take on a rank, at most. */
 int64_t validation_bytes(const struct validation *validation, int64_t decoded_tokens);

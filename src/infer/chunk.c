@@ -4,6 +4,7 @@
 #include "base/memory.h"
 #include "io/table/writer.h"
 
+#include <inttypes.h>
 #include <string.h>
 
 /* Then every record of `score` lists its row's targets. */
@@ -188,9 +189,24 @@ static int64_t add_scores(struct chunk *chunk, const double *losses, int64_t fir
     return end;
 }
 
+static status refuse_unmarked_truncation(const struct chunk *chunk) {
+    enum records_format format = RECORDS_JSONL;
+    records_format_of(&format, chunk->settings->predict.output);
+    for (int64_t i = 0; format == RECORDS_TEXT && i < chunk->dataset.count; i++)
+        if (chunk->targets[i].truncated)
+            return settings_refuse(chunk->settings, "predict.output",
+                                   "the target of row %" PRId64
+                                   " is too long, and a .txt file cannot "
+                                   "mark a score that covers only its start.\nRaise "
+                                   "data.max_target_tokens, or end predict.output in .jsonl.",
+                                   chunk->first_row + chunk->targets[i].row);
+    return OK;
+}
+
 status chunk_score(struct chunk *chunk, struct session *session, struct stopping *stopping,
                    int64_t total) {
     const struct dataset *rows = &chunk->dataset;
+    TRY(refuse_unmarked_truncation(chunk));
     AUTO_FREE double *losses = memory_new((size_t)rows->count, sizeof *losses);
     TRY(inference_losses(losses, session, stopping, rows,
                          (struct task_progress){"scoring", chunk->first_row, total}));

@@ -1,10 +1,9 @@
 /* eval.c: one evaluation, outside training. */
 #include "infer/jobs.h"
 
-#include "base/auto.h"
 #include "base/log.h"
 #include "base/stop.h"
-#include "infer/evaluation.h"
+#include "infer/results.h"
 #include "job/state.h"
 #include "weights/decoding.h"
 #include "weights/selection.h"
@@ -32,7 +31,8 @@ static status prepare(struct job *job, const char *weights) {
             settings, "data.validation",
             "there is no data.validation to evaluate on. Under [data], set validation = "
             "\"dev.csv\", with your file's name, or validation_split = 0.1.");
-    TRY(selection_open(&job->selection, job->grid, settings, weights));
+    settings_warn_of_slips(settings, USE_TO_EVALUATE);
+    TRY(selection_open(&job->selection, job->grid, job->settings, weights, USE_TO_EVALUATE));
     TRY(decoding_consult_model(job->settings, &job->selection.model));
     TRY(mixture_open(&job->data, job->grid, &settings->data, &settings->eval,
                      job->selection.model.tokenizer, false));
@@ -43,15 +43,15 @@ static status prepare(struct job *job, const char *weights) {
                         requirements);
 }
 
-/* The scores matter more than their predictions, so a folder that cannot be written only warns. */
-static void save_predictions(const struct job *job) {
-    const char *output = job->settings->run.output;
-    AUTO_FREE char *name = string_format("eval-%s", job->selection.which);
-    const status saved = evaluation_save(&job->evaluation, output, name);
-    if (saved.code != STATUS_OK)
-        log_warning("%s", saved.message);
-    else if (job->evaluation.predictions.size)
-        log_info("Wrote the predictions to %s/evaluations/%s.jsonl.", output, name);
+/* The scores are printed too, so a folder that cannot be written only warns. */
+static void keep_results(struct job *job) {
+    const struct selection *selection = &job->selection;
+    const struct scored_weights weights = {selection->which, selection->model.description,
+                                           selection->step};
+    results_name_inputs(&job->evaluation, weights);
+    const status kept =
+        grid_is_leader(job->grid) ? results_keep(&job->evaluation, job->settings, weights) : OK;
+    if (kept.code != STATUS_OK) log_warning("%s", kept.message);
 }
 
 static status work(struct buffer *result, struct job *job, const char *weights) {
@@ -60,7 +60,7 @@ static status work(struct buffer *result, struct job *job, const char *weights) 
     status evaluated = prepare(job, weights);
     if (evaluated.code == STATUS_OK)
         evaluated = evaluation_run(&job->evaluation, &job->session, &job->stopping, &job->data,
-                                   "eval", job->selection.step);
+                                   EVALUATION_REGULAR, job->selection.step);
     if (evaluated.code == STATUS_STOPPED) {
         const status stopped = stopping_agree(&job->stopping);
         const struct state state = {.name = "stopped", .reason = stop_name(stop_requested())};
@@ -68,7 +68,8 @@ static status work(struct buffer *result, struct job *job, const char *weights) 
         return fail(STATUS_STOPPED, "%s. The same command evaluates again.", stopped.message);
     }
     TRY(evaluated);
-    save_predictions(job);
+    keep_results(job);
+    selection_warn(&job->selection);
     for (size_t i = 0; i < job->evaluation.task_count; i++)
         records_append(result, RECORDS_JSONL, job->evaluation.tasks[i].fields,
                        job->evaluation.tasks[i].count);

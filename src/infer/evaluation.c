@@ -27,16 +27,18 @@ void evaluation_add_requirements(struct requirements *requirements, const struct
     struct lengths longest = {0};
     int64_t rows = 0;
     for (const struct task *task = data->tasks; task < data->tasks + data->count; task++) {
-        rows = max_of(rows, task->validation.rows.count);
-        longest = lengths_max(longest, task->validation.rows.longest);
+        const struct validation *dev = &task->validation, *test = &task->test;
+        rows = max_of(rows, max_of(dev->rows.count, test->rows.count));
+        longest = lengths_max(longest, lengths_max(dev->rows.longest, test->rows.longest));
         requirements->decoded_rows =
-            max_of(requirements->decoded_rows, (int64_t)task->validation.input_count);
+            max_of(requirements->decoded_rows,
+                   max_of((int64_t)dev->input_count, (int64_t)test->input_count));
     }
     requirements->evaluating = plan_batch_of(settings, rows, longest);
     requirements->decoding = requirements->decoded_rows ? longest.source : 0;
 }
 
-static void add_field(struct scores *scores, struct field field) {
+void scores_add(struct scores *scores, struct field field) {
     REQUIRE(scores->count < COUNT_OF(scores->fields));
     scores->fields[scores->count++] = field;
 }
@@ -48,8 +50,8 @@ static status add_loss(const struct evaluator *e) {
                                               (struct task_progress){"evaluating", 0, rows->count});
     for (int64_t i = 0; i < rows->count; i++) sum += losses[i];
     free(losses);
-    add_field(e->scores,
-              (struct field){"loss", FIELD_REAL, .real = sum / (double)rows->target_tokens});
+    scores_add(e->scores,
+               (struct field){"loss", FIELD_REAL, .real = sum / (double)rows->target_tokens});
     return evaluated;
 }
 
@@ -111,7 +113,7 @@ static status add_text_metrics(struct evaluator *e) {
     const size_t count = metrics_scores(e->metrics, scores);
     for (size_t i = 0; i < count; i++) {
         grid_broadcast(e->session->grid, &scores[i].value, sizeof scores[i].value);
-        add_field(e->scores, (struct field){scores[i].field, FIELD_REAL, .real = scores[i].value});
+        scores_add(e->scores, (struct field){scores[i].field, FIELD_REAL, .real = scores[i].value});
     }
     return OK;
 }
@@ -119,17 +121,18 @@ static status add_text_metrics(struct evaluator *e) {
 static status evaluate_task(struct evaluator e, const struct task *task, const char *event,
                             int64_t step) {
     const struct settings *settings = e.session->settings;
-    const struct validation *validation = e.validation = &task->validation;
+    const struct validation *validation = e.validation;
     e.tokenizer = task->objective.tokenizer;
     e.scores = &e.out->tasks[e.out->task_count++];
     e.scores->task = task->name;
-    add_field(e.scores, (struct field){"event", FIELD_TEXT, .text = event});
-    add_field(e.scores, (struct field){"step", FIELD_INTEGER, .integer = step});
-    if (task->name) add_field(e.scores, (struct field){"task", FIELD_TEXT, .text = task->name});
-    add_field(e.scores, (struct field){"rows", FIELD_INTEGER, .integer = validation->rows.count});
+    e.scores->rows = validation;
+    scores_add(e.scores, (struct field){"event", FIELD_TEXT, .text = event});
+    scores_add(e.scores, (struct field){"step", FIELD_INTEGER, .integer = step});
+    if (task->name) scores_add(e.scores, (struct field){"task", FIELD_TEXT, .text = task->name});
+    scores_add(e.scores, (struct field){"rows", FIELD_INTEGER, .integer = validation->rows.count});
     if (settings->eval.group_by && validation->input_count)
-        add_field(e.scores, (struct field){"inputs", FIELD_INTEGER,
-                                           .integer = (int64_t)validation->input_count});
+        scores_add(e.scores, (struct field){"inputs", FIELD_INTEGER,
+                                            .integer = (int64_t)validation->input_count});
     TRY(add_loss(&e));
     if (validation->input_count == 0) return OK;
 
@@ -140,11 +143,19 @@ static status evaluate_task(struct evaluator e, const struct task *task, const c
 }
 
 status evaluation_run(struct evaluation *out, struct session *session, struct stopping *stopping,
-                      const struct mixture *data, const char *event, int64_t step) {
+                      const struct mixture *data, enum evaluation_kind kind, int64_t step) {
+    static const char *const events[] = {[EVALUATION_REGULAR] = "eval",
+                                         [EVALUATION_REPEATED] = "rescore",
+                                         [EVALUATION_TEST] = "test"};
     *out = (struct evaluation){.tasks = memory_new(data->count, sizeof *out->tasks)};
-    const struct evaluator evaluator = {.out = out, .session = session, .stopping = stopping};
-    for (const struct task *task = data->tasks; task < data->tasks + data->count; task++)
-        if (task->validation.rows.count) TRY(evaluate_task(evaluator, task, event, step));
+    struct evaluator evaluator = {.out = out, .session = session, .stopping = stopping};
+    for (size_t i = 0; i < data->count; i++) {
+        const struct task *task = &data->tasks[i];
+        evaluator.validation = kind == EVALUATION_TEST ? &task->test : &task->validation;
+        if (!evaluator.validation->rows.count) continue;
+        TRY(evaluate_task(evaluator, task, events[kind], step));
+        out->tasks[out->task_count - 1].settings = settings_task(session->settings, i).settings;
+    }
     log_progress_end();
     return OK;
 }
@@ -153,6 +164,7 @@ void evaluation_free(struct evaluation *evaluation) {
     free(evaluation->tasks);
     buffer_free(&evaluation->predictions);
     buffer_free(&evaluation->samples);
+    string_list_free(&evaluation->texts);
 }
 
 static bool is_named(const struct scores *scores, const struct field *field, const char *name) {

@@ -1,4 +1,4 @@
-/* evaluation.h: the loss and the text metrics of a model on the validation rows. */
+/* evaluation.h: the loss and the text metrics of a model on the validation or test rows. */
 #pragma once
 #include "data/mixture.h"
 #include "infer/inference.h"
@@ -8,23 +8,31 @@
 /* One task's eval object of metrics.jsonl. */
 struct scores {
     const char *task; /* NULL outside a mixture. */
-    struct field fields[METRICS_MOST_SCORES + 8];
+    const struct validation *rows;
+    const struct settings *settings; /* The task's own. */
+    struct field fields[METRICS_MOST_SCORES + 16];
     size_t count;
 };
 
+void scores_add(struct scores *scores, struct field field);
+
 struct evaluation {
-    struct scores *tasks; /* On every rank: those that have validation rows. */
+    struct scores *tasks; /* On every rank: those that have such rows. */
     size_t task_count;
     /* On the leader, if anything was decoded: a JSON line for each input, and the first few. */
     struct buffer predictions, samples;
+    struct string_list texts; /* That fields point to. */
 };
+
+/* The first two are on the validation rows. They give the events eval, rescore and test. */
+enum evaluation_kind { EVALUATION_REGULAR, EVALUATION_REPEATED, EVALUATION_TEST };
 
 /* Adds what evaluating needs to a session's requirements. */
 void evaluation_add_requirements(struct requirements *requirements, const struct mixture *data,
                                  const struct settings *settings);
 /* Free `out` whether or not this fails. Collective over all ranks. */
 status evaluation_run(struct evaluation *out, struct session *session, struct stopping *stopping,
-                      const struct mixture *data, const char *event, int64_t step);
+                      const struct mixture *data, enum evaluation_kind kind, int64_t step);
 void evaluation_free(struct evaluation *evaluation);
 /* The value of "task/field", or the mean of a bare field over the tasks. */
 double evaluation_score(const struct evaluation *evaluation, const char *name);

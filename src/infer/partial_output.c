@@ -3,6 +3,7 @@
 #include "base/auto.h"
 #include "base/dir_lock.h"
 #include "base/files.h"
+#include "infer/earlier_output.h"
 
 #include <fcntl.h>
 #include <inttypes.h>
@@ -90,8 +91,9 @@ status partial_output_commit(struct partial_output *partial, struct partial_outp
     return written;
 }
 
-status partial_output_complete(struct partial_output *partial) {
+status partial_output_complete(struct partial_output *partial, bool keeps_earlier) {
     TRY(sync_records(partial));
+    if (keeps_earlier) TRY(earlier_output_set_aside(partial->path, partial->records_path));
     TRY(file_rename(partial->records_path, partial->path));
     partial->has_note = false;
     return OK;

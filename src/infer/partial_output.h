@@ -34,7 +34,7 @@ status partial_output_append(struct partial_output *partial, const struct buffer
                              int64_t rows, int64_t truncated);
 /* Makes all that was appended survive a kill. */
 status partial_output_commit(struct partial_output *partial, struct partial_output_basis basis);
-/* Moves the file to its final path. */
-status partial_output_complete(struct partial_output *partial);
+/* Moves the file to its final path. With `keeps_earlier`, another file that is there is renamed. */
+status partial_output_complete(struct partial_output *partial, bool keeps_earlier);
 /* Accepts a zeroed one. Removes the folder unless it holds committed work. */
 void partial_output_close(struct partial_output *partial);

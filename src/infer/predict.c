@@ -7,6 +7,7 @@
 #include "base/stop.h"
 #include "data/mixture.h"
 #include "infer/chunk.h"
+#include "infer/earlier_output.h"
 #include "infer/partial_output.h"
 #include "io/table/listing.h"
 #include "job/state.h"
@@ -100,7 +101,8 @@ static status check_files(const struct settings *settings, bool scores) {
     for (size_t i = 0; i < settings_task_count(settings); i++) {
         const struct settings *task = settings_task(settings, i).settings;
         is_data = is_data || names_file(&task->data.train, settings->predict.output) ||
-                  names_file(&task->data.validation, settings->predict.output);
+                  names_file(&task->data.validation, settings->predict.output) ||
+                  names_file(&task->data.test, settings->predict.output);
     }
     if (!is_data) return chunk_check_settings(settings, scores);
     return settings_refuse(settings, "predict.output",
@@ -147,7 +149,10 @@ status predict_check(struct grid *grid, struct settings *settings, int ranks, in
 static status prepare(struct job *job, const char *weights) {
     const struct settings *settings = job->settings;
     TRY(check_input(job));
-    TRY(selection_open(&job->selection, job->grid, settings, weights));
+    TRY(ON_LEADER(job->grid, earlier_output_check(settings, job->scores)));
+    const enum settings_use use = job->scores ? USE_TO_SCORE : USE_TO_PREDICT;
+    settings_warn_of_slips(settings, use);
+    TRY(selection_open(&job->selection, job->grid, job->settings, weights, use));
     if (!job->scores) TRY(decoding_consult_model(job->settings, &job->selection.model));
     TRY(chunk_check_settings(settings, job->scores));
     job->basis.settings = settings_output_fingerprint(settings, job->scores);
@@ -208,7 +213,9 @@ static status process_all(struct job *job) {
 
 static status complete(struct job *job, double seconds) {
     const struct settings *settings = job->settings;
-    TRY(ON_LEADER(job->grid, partial_output_complete(&job->partial_output)));
+    TRY(ON_LEADER(job->grid,
+                  partial_output_complete(&job->partial_output,
+                                          !settings_is_changed(settings, "predict.output"))));
     stats_warn(&job->stats, STATS_SOURCE, "data.max_source_tokens",
                settings->data.max_source_tokens);
     if (job->partial_output.note.truncated)
@@ -219,6 +226,7 @@ static status complete(struct job *job, double seconds) {
                     job->scores ? settings->data.max_target_tokens : settings->decode.max_tokens);
     log_info("Wrote %" PRId64 " records to %s in %s.", job->total, settings->predict.output,
              human_seconds(seconds).text);
+    selection_warn(&job->selection);
     return tell_job_script(job, "finished", "complete");
 }
 
@@ -250,6 +258,10 @@ static status work(struct job *job, const char *weights) {
 
 status predict_run(struct grid *grid, struct settings *settings, const char *weights, bool scores) {
     struct job job = {.grid = grid, .settings = settings, .scores = scores};
+    if (scores && !settings_is_changed(settings, "predict.output")) {
+        free(settings->predict.output);
+        settings->predict.output = path_join(settings->run.output, "scores.jsonl");
+    }
     const status result = work(&job, weights);
     stopping_end(&job.stopping);
     session_close(&job.session);

@@ -50,14 +50,14 @@ static json_t *scores_at(struct history *history, double step) {
         history->evaluations = memory_reserve(history->evaluations, &history->evaluation_capacity,
                                               count + 1, sizeof *history->evaluations);
         history->evaluations[history->evaluation_count++] =
-            (struct scored_step){step, json_object()};
+            (struct scored_step){step, .scores = json_object()};
     }
     return history->evaluations[history->evaluation_count - 1].scores;
 }
 
-static void add_evaluation(struct history *history, json_t *event, double step) {
+static void add_scores(struct history *history, json_t *scores, json_t *event) {
     const char *task = json_string_value(json_object_get(event, "task")), *key;
-    json_t *scores = scores_at(history, step), *value;
+    json_t *value;
     json_object_foreach(event, key, value) {
         if (strcmp(key, "loss") != 0 && !metrics_reporting(key)) continue;
         AUTO_FREE char *field = task ? string_format("%s/%s", task, key) : string_copy(key);
@@ -66,11 +66,25 @@ static void add_evaluation(struct history *history, json_t *event, double step) 
     }
 }
 
+/* Of the earlier evaluations, only this one can be compared with the later. */
+static void add_rescoring(struct history *history, json_t *event, double step) {
+    for (size_t i = 0; i < history->evaluation_count; i++) {
+        struct scored_step *evaluation = &history->evaluations[i];
+        evaluation->is_outdated = evaluation->step != step;
+        if (!evaluation->is_outdated) add_scores(history, evaluation->scores, event);
+    }
+}
+
 static bool take_event(struct history *history, json_t *event) {
     const char *kind = json_string_value(json_object_get(event, "event"));
     const double step = amount(event, "step");
     if (kind && strcmp(kind, "train") == 0) add_step(history, event, step);
-    if (kind && strcmp(kind, "eval") == 0) add_evaluation(history, event, step);
+    if (kind && strcmp(kind, "eval") == 0) add_scores(history, scores_at(history, step), event);
+    if (kind && strcmp(kind, "rescore") == 0) add_rescoring(history, event, step);
+    if (kind && strcmp(kind, "test") == 0) {
+        history->test.step = step;
+        add_scores(history, history->test.scores, event);
+    }
     history->steps = fmax(history->steps, step);
     history->last_time = fmax(history->last_time, amount(event, "time"));
     return true;
@@ -143,7 +157,9 @@ static void read_settings(struct history *history, const char *path) {
 status history_read(struct history *out, const char *folder) {
     AUTO_FREE char *whole = path_absolute(folder), *metrics = path_join(folder, "metrics.jsonl");
     AUTO_FREE char *settings = path_join(folder, "settings.toml");
-    *out = (struct history){.name = string_copy(path_name(whole)), .samples = json_array()};
+    *out = (struct history){.name = string_copy(path_name(whole)),
+                            .samples = json_array(),
+                            .test.scores = json_object()};
     if (!path_exists(metrics) && !path_exists(settings))
         return fail(STATUS_BAD_INPUT,
                     "%s: not the folder of a run: there is no metrics.jsonl in it. Name the "
@@ -164,6 +180,7 @@ void history_free(struct history *history) {
         json_decref(history->evaluations[i].scores);
     free(history->evaluations);
     string_list_free(&history->fields);
+    json_decref(history->test.scores);
     json_decref(history->samples);
 }
 
@@ -188,11 +205,15 @@ double history_score(const struct scored_step *evaluation, const char *field) {
 
 const struct scored_step *history_best(const struct history *history, const char *field) {
     const struct scored_step *best = NULL;
+    AUTO_FREE char *loss = string_format("%.*sloss", (int)(path_name(field) - field), field);
     double record = NAN;
     for (size_t i = 0; i < history->evaluation_count; i++) {
-        const double value = history_score(&history->evaluations[i], field);
-        if (history_is_better(field, value, record))
-            best = &history->evaluations[i], record = value;
+        const struct scored_step *evaluation = &history->evaluations[i];
+        const double value = history_score(evaluation, field);
+        const bool is_better = best && value == record
+                                   ? history_score(evaluation, loss) < history_score(best, loss)
+                                   : history_is_better(field, value, record);
+        if (is_better && !evaluation->is_outdated) best = evaluation, record = value;
     }
     return best;
 }

@@ -110,3 +110,15 @@ status metrics_log_mark(struct metrics_log *log, struct train_state *state) {
     state->events_bytes = tensorboard_bytes(log->board);
     return OK;
 }
+
+void metrics_log_read_end(struct buffer *text, const char *output) {
+    enum { END_BYTES = 8 << 20 }; /* Enough for an object of each task of the largest mixture. */
+    AUTO_FREE char *path = path_join(output, "metrics.jsonl");
+    AUTO_CLOSE const int descriptor = open(path, O_RDONLY | O_CLOEXEC);
+    const int64_t size = descriptor < 0 ? 0 : lseek(descriptor, 0, SEEK_END);
+    if (size <= 0) return;
+    const size_t count = (size_t)(size < END_BYTES ? size : END_BYTES);
+    AUTO_FREE char *bytes = memory_new(count, 1);
+    if (file_read_at(descriptor, bytes, count, size - (int64_t)count, path).code == STATUS_OK)
+        buffer_append(text, bytes, count);
+}

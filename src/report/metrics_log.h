@@ -15,3 +15,5 @@ status metrics_log_add(struct metrics_log *log, const struct field *fields, size
 void metrics_log_add_text(struct metrics_log *log, const char *tag, int64_t step, const char *text);
 /* Syncs, and records their lengths in `state`, which is about to be saved. */
 status metrics_log_mark(struct metrics_log *log, struct train_state *state);
+/* Appends the last few megabytes of a run's metrics.jsonl, if it can be read. */
+void metrics_log_read_end(struct buffer *text, const char *output);

@@ -1,5 +1,6 @@
 /* parts.h: what the files of a report share, each section using only those above it. */
 #pragma once
+#include "io/table/writer.h"
 #include "settings/settings.h"
 
 #include <jansson.h>
@@ -37,7 +38,8 @@ enum train_curve { CURVE_LOSS, CURVE_RATE, CURVE_GRADIENT, CURVE_SPEED, TRAIN_CU
 
 struct scored_step {
     double step;
-    json_t *scores; /* By field or, in a mixture, by "task/field". */
+    json_t *scores;   /* By field or, in a mixture, by "task/field". */
+    bool is_outdated; /* What is evaluated has changed since, so it cannot be the best. */
 };
 
 struct history {
@@ -53,6 +55,7 @@ struct history {
     struct scored_step *evaluations;
     size_t evaluation_count, evaluation_capacity;
     struct string_list fields; /* All that the evaluations have. */
+    struct scored_step test;   /* On data.test. It may have no scores. */
 
     json_t *samples; /* The first records of the newest evaluation. */
     int64_t sample_step;
@@ -68,7 +71,7 @@ double history_number(const json_t *object, const char *key);
 bool history_is_better(const char *field, double value, double other);
 /* As eval.best counts it: in a mixture, a field without its task is the tasks' mean. Or NAN. */
 double history_score(const struct scored_step *evaluation, const char *field);
-/* The earliest evaluation with the best value of `field`, or NULL. */
+/* The evaluation with the best value of `field`, and of those the least loss; or NULL. */
 const struct scored_step *history_best(const struct history *history, const char *field);
 /* The field by which the run chooses its best checkpoint. */
 const char *history_criterion(const struct history *history);
@@ -96,7 +99,7 @@ struct report {
     struct buffer page;
     struct history *runs;
     size_t count;
-    struct string_list fields; /* Of the evaluations of all runs. */
+    struct string_list fields; /* Of the evaluations and tests of all runs. */
 };
 
 /* A run's name after a dot of its colour. */
@@ -107,8 +110,15 @@ void report_run_state(struct report *report, size_t run);
 void report_overview_table(struct report *report);
 /* A row for each run: its best evaluation. */
 void report_comparison_table(struct report *report);
+/* A row for each run that was scored on data.test. */
+void report_test_table(struct report *report);
 /* A row for each evaluation of a run or, of very many, for the best and an even choice. */
 void report_evaluation_table(struct report *report, size_t run);
 void report_sample_table(struct report *report, size_t run);
 /* A column for each run: the settings that differ between runs, or those that they share. */
 void report_settings_table(struct report *report, bool differing);
+
+/* ---- summary.c: the runs as data ---- */
+
+/* Appends a record for each run: its state, its best evaluation and its test scores. */
+void report_summary(struct report *report, enum records_format format);

@@ -153,7 +153,9 @@ static void put_run_table(struct report *report, size_t run, const char *remark,
 }
 
 static void put_evaluation(struct report *report) {
-    if (report->fields.count == 0) return;
+    size_t evaluations = 0;
+    for (size_t i = 0; i < report->count; i++) evaluations += report->runs[i].evaluation_count;
+    if (report->fields.count == 0 || evaluations == 0) return;
     buffer_printf(&report->page, "<h2>Evaluation</h2>");
     open_charts(report);
     for (size_t i = 0; i < report->fields.count; i++)
@@ -163,6 +165,16 @@ static void put_evaluation(struct report *report) {
     for (size_t i = 0; i < report->count; i++)
         if (report->runs[i].evaluation_count)
             put_run_table(report, i, "evaluations", report_evaluation_table);
+}
+
+static void put_test(struct report *report) {
+    size_t scores = 0;
+    for (size_t i = 0; i < report->count; i++)
+        scores += json_object_size(report->runs[i].test.scores);
+    if (scores == 0) return;
+    buffer_printf(&report->page, "<h2>Test</h2><p class='quiet'>The exported weights, scored once "
+                                 "on data.test.</p>");
+    report_test_table(report);
 }
 
 static void put_samples(struct report *report) {
@@ -199,6 +211,7 @@ static void put_page(struct report *report) {
         report_overview_table(report);
     put_training(report);
     put_evaluation(report);
+    put_test(report);
     put_samples(report);
     put_settings(report);
     buffer_printf(&report->page, "</main></body></html>\n");
@@ -238,7 +251,11 @@ status report_write(const char *path, const struct string_list *run_folders,
                             .count = run_folders->count};
     status result = read_runs(&report, run_folders, read_status);
     if (result.code == STATUS_OK) {
-        put_page(&report);
+        enum records_format format;
+        if (records_format_of(&format, path).code == STATUS_OK)
+            report_summary(&report, format);
+        else
+            put_page(&report);
         result = file_replace(path, report.page.bytes, report.page.size);
     }
     for (size_t i = 0; i < report.count; i++) history_free(&report.runs[i]);

@@ -5,7 +5,8 @@
 
 #include <jansson.h>
 
-/* Reads what the runs have left so far, and replaces the file at `path`. `read_status` gives a
- * run's status.json, or NULL. For one rank. */
+/* Reads what the runs have left so far, and replaces the file at `path`: by a page or, if it is
+ * named .csv or .tsv, by a table. `read_status` gives a run's status.json, or NULL. For one rank.
+ */
 status report_write(const char *path, const struct string_list *run_folders,
                     json_t *(*read_status)(const char *run_folder));

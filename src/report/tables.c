@@ -129,6 +129,23 @@ void report_comparison_table(struct report *report) {
     close_table(&report->page);
 }
 
+void report_test_table(struct report *report) {
+    AUTO_FREE const struct scored_step **rows =
+        memory_new(report->count, sizeof(struct scored_step *));
+    for (size_t i = 0; i < report->count; i++) rows[i] = &report->runs[i].test;
+    AUTO_FREE double *best =
+        best_values(&report->fields, rows, report->count > 1 ? report->count : 0);
+    open_score_table(report, "<th>Run</th><th>Step</th>");
+    for (size_t i = 0; i < report->count; i++) {
+        if (json_object_size(rows[i]->scores) == 0) continue;
+        buffer_printf(&report->page, "\n<tr><td>");
+        report_run_label(report, i);
+        buffer_printf(&report->page, "</td><td>%.0f</td>", rows[i]->step);
+        put_scores(report, rows[i]->scores, best);
+    }
+    close_table(&report->page);
+}
+
 /* Fills `rows` with the evaluations to show, each in its own place, and leaves the rest NULL. */
 static void choose_evaluations(const struct scored_step **rows, const struct history *run) {
     const size_t count = run->evaluation_count;

@@ -2,6 +2,8 @@
 #include "settings/parts.h"
 
 #include "base/auto.h"
+#include "base/files.h"
+#include "base/memory.h"
 
 #include <string.h>
 
@@ -31,15 +33,70 @@ static void write_line(struct buffer *text, const struct option_spec *option,
     buffer_printf(text, "\n");
 }
 
-void settings_to_toml(const struct settings *settings, struct buffer *text) {
-    buffer_printf(text, "# Every setting of this run. It is an input file too.\n");
+/* Replaces `value` if it is a path in the run's folder, so that the run can be moved or copied. */
+static void write_from_folder(struct buffer *value, const struct settings *settings,
+                              struct option_spec option) {
+    if (option.type != OPTION_STRING || option.path != PATH_PLAIN || !value->size) return;
+    const char *output = settings->run.output,
+               *path = *(char *const *)option_value(settings, &option);
+    AUTO_FREE char *folder = paths_from_root(PATH_PLAIN, output);
+    AUTO_FREE char *start = path_join(folder, ""), *whole = paths_from_root(PATH_PLAIN, path);
+    if (path != output && !string_starts_with(whole, start)) return;
+    const char *inner = path == output ? "." : whole + strlen(start);
+    option.path = PATH_NONE;
+    buffer_clear(value);
+    value_write(value, &option, &inner);
+}
+
+static void write_tables(struct buffer *text, const struct settings *settings, bool is_in_folder) {
     AUTO(buffer_free) struct buffer value = {0};
     const char *key;
     for (size_t i = 0; settings_entry(settings, i, &key, &value); i++) {
         const struct option_spec *option = &option_table[i];
+        if (is_in_folder) write_from_folder(&value, settings, *option);
         if (option_starts_table(option))
             buffer_printf(text, "\n[%.*s]\n", option_table_length(option), key);
         write_line(text, option, provenance_of(settings, key), &value);
+    }
+}
+
+static const char anywhere_title[] = "# Every setting of this run. It is an input file too.\n";
+static const char in_folder_title[] =
+    "# Every setting of the run in this folder. It is an input file too.\n";
+
+void settings_to_toml(const struct settings *settings, struct buffer *text) {
+    buffer_printf(text, "%s", anywhere_title);
+    write_tables(text, settings, false);
+}
+
+void settings_to_run_file(const struct settings *settings, struct buffer *text) {
+    buffer_printf(text, "%s", in_folder_title);
+    write_tables(text, settings, true);
+}
+
+bool settings_is_run_file(const char *path) {
+    return file_starts_with(path, in_folder_title) || file_starts_with(path, anywhere_title);
+}
+
+bool dump_names_first_folder(const char *path) {
+    AUTO_FREE char *folder = path_parent(path);
+    return strcmp(path_name(path), "settings.toml") == 0 && folder_holds(folder, "status.json") &&
+           file_starts_with(path, anywhere_title);
+}
+
+void settings_list_scoring(const struct settings *settings, struct string_list *words) {
+    static const char *const others[] = {
+        "data.source",   "data.target",          "data.source_prefix",     "data.max_source_tokens",
+        "eval.group_by", "eval.max_rows",        "eval.max_source_tokens", "data.max_target_tokens",
+        "data.truncate", "data.validation_split"};
+    const struct string_list named = {(char **)others, .count = COUNT_OF(others)};
+    for (const struct option_spec *o = option_table; o < option_table + option_count; o++) {
+        const bool decides = (o->decides & DECIDES_METRICS) || string_list_has(&named, o->key);
+        if (!decides || !settings_is_changed(settings, o->key)) continue;
+        AUTO(buffer_free) struct buffer word = {0};
+        buffer_printf(&word, "%s=", o->key);
+        value_write(&word, o, option_value(settings, o));
+        string_list_add(words, word.bytes);
     }
 }
 

@@ -155,7 +155,11 @@ static status apply_file(struct chain *chain, const char *path) {
     struct layer layer = {.label = path, .folder = folder};
     TRY(apply_base(chain, &layer, &document));
     layer.number = ++chain->layers;
-    return apply_document(chain->settings, &layer, &document);
+    TRY(apply_document(chain->settings, &layer, &document));
+    if (!dump_names_first_folder(path)) return OK;
+    free(chain->settings->run.output);
+    chain->settings->run.output = string_copy(folder);
+    return OK;
 }
 
 static status apply_override(struct settings *settings, const char *word) {
@@ -191,6 +195,9 @@ static status complete(struct settings **out, struct settings *settings, const c
 }
 
 status settings_load(struct settings **out, const char *path, char *const *overrides, int count) {
+    AUTO_FREE char *in_run =
+        path && folder_holds(path, "settings.toml") ? path_join(path, "settings.toml") : NULL;
+    if (in_run) path = in_run;
     struct chain chain = {.settings = provenance_new_settings(path ? path : command_line)};
     status result = path ? apply_file(&chain, path) : OK;
     string_list_free(&chain.files);

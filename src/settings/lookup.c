@@ -54,14 +54,18 @@ static bool abbreviates(const char *typed, const char *name) {
     return false;
 }
 
-/* The name counts for more than the table. One inside the other, as in "num_beams", is near. */
-static int64_t remoteness(const char *typed, const char *known) {
+/* Of the names without their tables. One inside the other, as in "num_beams", is near. */
+static int64_t name_distance(const char *typed, const char *known) {
     const char *typed_name = last_part(typed), *name = last_part(known);
-    int64_t by_name = edit_distance(typed_name, name);
+    const int64_t distance = edit_distance(typed_name, name);
     const bool contained =
         strstr(typed_name, name) || (strlen(typed_name) > 3 && strstr(name, typed_name));
-    if (contained || abbreviates(typed_name, name)) by_name = min_of(by_name, 1);
-    return 8 * by_name + edit_distance(typed, known);
+    return contained || abbreviates(typed_name, name) ? min_of(distance, 1) : distance;
+}
+
+/* The name counts for more than the table. */
+static int64_t remoteness(const char *typed, const char *known) {
+    return 8 * name_distance(typed, known) + edit_distance(typed, known);
 }
 
 status option_refuse_unknown(const char *key) {
@@ -71,6 +75,9 @@ status option_refuse_unknown(const char *key) {
     const struct option_spec *nearest = option_table;
     for (const struct option_spec *option = nearest; option < option_table + option_count; option++)
         if (remoteness(key, option->key) < remoteness(key, nearest->key)) nearest = option;
+    if (name_distance(key, nearest->key) > divide_up((int64_t)strlen(last_part(key)), 3))
+        return fail(STATUS_BAD_INPUT,
+                    "there is no setting \"%.100s\". `t5mpi help settings` lists them all.", key);
     if (strcmp(last_part(key), last_part(nearest->key)) == 0)
         return fail(STATUS_BAD_INPUT,
                     "there is no setting \"%.100s\".\nDid you mean \"%s\"? In a file, %s goes "

@@ -126,6 +126,9 @@ const struct option_spec option_table[] = {
     {TASK_OPTION(data.validation_split, REFUSED), .max = 1e9,
      .help = "In place of data.validation: hold this share of data.train out for it or, from 1 up, "
              "this many rows. Rows with the same source stay on one side."},
+    {TASK_OPTION(data.test, FREE), .fallback = "[]", .path = PATH_GLOB,
+     .help = "Rows that are scored once, with the best weights, when training ends. eval.max_rows "
+             "does not shorten them."},
     {TASK_OPTION(data.encoding, FREE), .otherwise = "UTF-8",
      .help = "The encoding of data files that have no byte order mark, as iconv names it. Excel's "
              "plain \"CSV\" is \"windows-1252\" in the West."},
@@ -201,7 +204,7 @@ const struct option_spec option_table[] = {
     {OPTION(optimizer.schedule, UNTIL_FINISHED), .fallback = "constant",
      CHOICES("constant", "linear", "cosine", "inverse_sqrt"),
      .help = "How the rate falls after the warm-up. \"linear\" and \"cosine\" reach 0 at the end; "
-             "\"inverse_sqrt\" needs optimizer.warmup_steps."},
+             "\"inverse_sqrt\" halves in three times the warm-up's length, or with none in 30,000 steps."},
     {OPTION(optimizer.warmup_steps, UNTIL_FINISHED), .fallback = "0", .max = MOST_STEPS,
      .help = "The length of the warm-up."},
     {OPTION(optimizer.warmup, UNTIL_FINISHED), .fallback = "linear", CHOICES("linear", "constant"),
@@ -298,8 +301,9 @@ const struct option_spec option_table[] = {
     {OPTION(predict.keep, FREE), IN_RECORDS, .fallback = "[]",
      .help = "Columns to copy into each record."},
     {OPTION(predict.output, FREE), .path = PATH_PLAIN,
-     .otherwise = "predictions.jsonl in run.output",
-     .help = "The file that predict and score write: .jsonl, .csv, .tsv or .txt."},
+     .otherwise = "predictions.jsonl in run.output, or for score scores.jsonl",
+     .help = "The file that predict and score write: .jsonl, .csv, .tsv or .txt. Neither "
+             "replaces the other's file, or data."},
 };
 // clang-format on
 

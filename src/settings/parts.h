@@ -138,10 +138,16 @@ struct origin *provenance_of(const struct settings *settings, const char *key);
 struct settings *provenance_new_settings(const char *input);
 /* Leaves a setting with no value, as if it had no fallback and had never been given. */
 void provenance_forget(struct settings *settings, const char *key);
+/* Whether two settings have different values for `key`. */
+bool provenance_differs(const struct settings *a, const struct settings *b, const char *key);
 /* Frees the tasks of a mixture, with their settings. */
 void provenance_free_tasks(struct task_list *tasks);
 
 /* ---- relations.c: the rules that tie one setting to another ---- */
+
+static const char *const model_sizes[] = {
+    "model.d_model",        "model.d_ff",           "model.d_kv",       "model.heads",
+    "model.encoder_layers", "model.decoder_layers", "model.vocab_size", "model.experts"};
 
 /* Called when `key` has been set: drops what earlier layers said that it replaces. */
 status relations_displace(struct settings *settings, const char *key);
@@ -163,3 +169,8 @@ status tasks_read_rate(struct task_settings *task, const struct literal *item);
 void tasks_inherit(struct settings *settings, const char *input);
 /* Appends the list as TOML, with only what each task sets itself. */
 void tasks_write(struct buffer *text, const struct task_list *tasks);
+
+/* ---- dump.c: the settings, written out ---- */
+
+/* True for a run's settings.toml of release 0.1, whose run.output is where the run was made. */
+bool dump_names_first_folder(const char *path);

@@ -52,6 +52,7 @@ static bool is_name(const char *text, const char *as_path) {
 static char *resolved(enum path_kind kind, const char *folder, const char *text) {
     const char *home = environment_value("HOME");
     if (starts_at_home(text) && home) return join(kind, home, text + (text[1] ? 2 : 1));
+    if (kind == PATH_PLAIN && strcmp(text, ".") == 0) return string_copy(folder);
     if (kind != PATH_OR_NAME) return join(kind, folder, text);
     AUTO_FREE char *path = join(kind, folder, text);
     /* A path must not come to look like a name. */

@@ -1,10 +1,12 @@
 #include "settings/parts.h"
 
+#include "base/auto.h"
 #include "base/memory.h"
 
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 
 static ptrdiff_t index_of(const char *key) {
     const struct option_spec *option = option_find(key);
@@ -67,6 +69,24 @@ const char *provenance_place(const struct provenance *provenance, const char *ke
 
 bool settings_on_command_line(const struct settings *settings, const char *key) {
     return provenance_of(settings, key)->layer == LAYER_COMMAND_LINE;
+}
+
+bool settings_is_changed(const struct settings *settings, const char *key) {
+    const struct option_spec *option = option_find(key);
+    if (provenance_of(settings, key)->layer == LAYER_DEFAULT) return false;
+    if (!option->fallback) return true;
+    struct settings *defaults = provenance_new_settings("defaults");
+    const bool differs = provenance_differs(settings, defaults, key);
+    settings_free(defaults);
+    return differs;
+}
+
+bool provenance_differs(const struct settings *a, const struct settings *b, const char *key) {
+    const struct option_spec *option = option_find(key);
+    AUTO(buffer_free) struct buffer first = {0}, second = {0};
+    value_write(&first, option, option_value(a, option));
+    value_write(&second, option, option_value(b, option));
+    return strcmp(buffer_text(&first), buffer_text(&second)) != 0;
 }
 
 status provenance_refuse(const struct provenance *provenance, const char *key, const char *format,

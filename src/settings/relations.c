@@ -15,10 +15,6 @@ static const char *const rivals[][2] = {{"train.epochs", "train.steps"},
                                         {"train.batch_size", "train.batch_tokens"},
                                         {"model.from", "model.preset"}};
 
-static const char *const preset_sizes[] = {
-    "model.d_model",        "model.d_ff",           "model.d_kv",       "model.heads",
-    "model.encoder_layers", "model.decoder_layers", "model.vocab_size", "model.experts"};
-
 static int layer_of(const struct settings *settings, const char *key) {
     return provenance_of(settings, key)->layer;
 }
@@ -68,9 +64,10 @@ status relations_displace(struct settings *settings, const char *key) {
     const bool drops_preset = strcmp(rival, "model.preset") == 0 && is_given(settings, rival);
     provenance_forget(settings, rival);
     if (!drops_preset) return OK;
-    for (size_t i = 0; i < COUNT_OF(preset_sizes); i++)
-        if (layer_of(settings, preset_sizes[i]) < layer)
-            provenance_forget(settings, preset_sizes[i]);
+    for (size_t i = 0; i < COUNT_OF(model_sizes); i++)
+        if (layer_of(settings, model_sizes[i]) < layer) provenance_forget(settings, model_sizes[i]);
+    if (layer_of(settings, "model.tokenizer") < layer)
+        provenance_forget(settings, "model.tokenizer");
     return OK;
 }
 
@@ -140,14 +137,14 @@ static status check_sizes(const struct settings *settings) {
     const bool starts_some_anew = settings->model.preset || settings->model.load_only.count ||
                                   settings->model.load_skip.count ||
                                   settings->model.arrays.names.count;
-    for (size_t i = 0; i < COUNT_OF(preset_sizes) && !starts_some_anew; i++)
-        if (is_given(settings, preset_sizes[i]))
+    for (size_t i = 0; i < COUNT_OF(model_sizes) && !starts_some_anew; i++)
+        if (is_given(settings, model_sizes[i]))
             return settings_refuse(
-                settings, preset_sizes[i],
+                settings, model_sizes[i],
                 "%s changes a size, but loaded tensors keep theirs.\nGive model.preset, or name "
                 "the tensors that change in model.load_skip, so that they are randomly "
                 "initialized.",
-                preset_sizes[i]);
+                model_sizes[i]);
     return OK;
 }
 
@@ -250,10 +247,6 @@ status relations_check(const struct settings *settings) {
     TRY(check_sizes(settings));
     TRY(check_loading(settings));
     TRY(check_lora(settings));
-    if (settings->optimizer.schedule == SCHEDULE_INVERSE_SQRT && !settings->optimizer.warmup_steps)
-        return settings_refuse(settings, "optimizer.schedule",
-                               "the \"inverse_sqrt\" schedule is sqrt(warmup_steps / step).\nSet "
-                               "optimizer.warmup_steps to 1 or more.");
     TRY(check_best(settings));
     return check_decoding(settings);
 }

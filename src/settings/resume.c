@@ -50,11 +50,18 @@ static status refuse_changes(const struct settings *settings, const struct setti
         if (!first) first = change.option->key;
     }
     if (!first) return OK;
+    /* Another seed or rate is nearly always meant as another try from the same start. */
+    if (finished || provenance_differs(settings, stored, "run.seed"))
+        return settings_refuse(settings, first,
+                               "%s, and a %s run cannot take that change.\nFor a new run, give "
+                               "run.output another folder. For this one, set it back%s.",
+                               changes.bytes, finished ? "finished" : "resumed",
+                               finished ? ", or also raise train.steps or train.epochs" : "");
     return settings_refuse(
         settings, first,
-        "%s, and a %s run cannot take that change.\nSet it back, or start a new run from these "
-        "weights: give run.output another folder, and set model.from = \"%s\".",
-        changes.bytes, finished ? "finished" : "resumed", settings->run.output);
+        "%s, and a resumed run cannot take that change.\nSet it back, or give run.output another "
+        "folder for a new run. For that to go on from these weights, also set model.from = \"%s\".",
+        changes.bytes, settings->run.output);
 }
 
 status settings_check_resume(const struct settings *settings, const struct settings *stored,

@@ -87,7 +87,7 @@ struct run_settings {
 };
 
 struct data_settings {
-    struct data_files train, validation; /* Patterns for glob(3), with its escapes. */
+    struct data_files train, validation, test; /* Patterns for glob(3), with its escapes. */
     double validation_split;
     char *encoding;
     struct string_list columns;
@@ -191,8 +191,9 @@ struct settings {
     struct provenance *provenance; /* Where each value came from; private. */
 };
 
-/* Reads the input file (NULL for none) and what it extends, applies the `key=value` overrides,
- * fills in defaults and checks the whole. Paths come out usable from the working directory. */
+/* Reads the input file (NULL for none, or a run's folder for its settings.toml) and what it
+ * extends, applies the `key=value` overrides, fills in defaults and checks the whole. Paths come
+ * out usable from the working directory. */
 status settings_load(struct settings **out, const char *path, char *const *overrides, int count);
 /* The same from the text that settings_to_toml wrote in any release. Skips unknown keys. */
 status settings_from_toml(struct settings **out, const char *text, const char *label);
@@ -211,6 +212,26 @@ int settings_layer(const struct settings *settings, const char *key);
 status settings_adopt(struct settings *settings, const char *key, const char *word,
                       const char *place);
 status settings_check_adopted(const struct settings *settings);
+/* True if `key` is given, and not as its default: settings.toml gives every key. */
+bool settings_is_changed(const struct settings *settings, const char *key);
+/* False for an input that only evaluates or predicts. */
+bool settings_name_training(const struct settings *settings);
+/* Leaves model.from as it is stored, by dropping the settings that make a new run's start of it:
+ * those of earlier layers or, with `in_all_files`, all but the command line's. The tokenizer goes
+ * too if `with_tokenizer`. Appends the keys that were in force. */
+void settings_drop_warm_start(struct settings *settings, struct buffer *dropped, bool in_all_files,
+                              bool with_tokenizer);
+/* A key of a warm start that an input file gives just as `trained` had it, or NULL. */
+const char *settings_repeated_warm_start(const struct settings *settings,
+                                         const struct settings *trained);
+
+enum settings_use { USE_TO_TRAIN, USE_TO_EVALUATE, USE_TO_PREDICT, USE_TO_SCORE };
+/* Warns of each setting that has no effect or is surely a slip, as far as the settings can tell. */
+void settings_warn_of_slips(const struct settings *settings, enum settings_use use);
+/* Warns where a trained model is used otherwise than it was `trained`. With `is_runs_own`, it takes
+ * the place of what [model] describes. */
+void settings_warn_of_drift(const struct settings *settings, const struct settings *trained,
+                            enum settings_use use, bool is_runs_own);
 
 /* These three take the whole settings, or a table that has their provenance. */
 #define settings_place(table, key) provenance_place((table)->provenance, key)
@@ -236,6 +257,12 @@ uint64_t settings_metrics_fingerprint(const struct settings *settings, size_t in
 
 /* Appends every setting as an input file that gives the same run from any folder. */
 void settings_to_toml(const struct settings *settings, struct buffer *text);
+/* The same as the run's settings.toml, in which the run's folder is wherever that file is. */
+void settings_to_run_file(const struct settings *settings, struct buffer *text);
+/* True if a run wrote the file. */
+bool settings_is_run_file(const char *path);
+/* Adds "key=value" for each setting that decides an evaluation's scores, and is not its default. */
+void settings_list_scoring(const struct settings *settings, struct string_list *words);
 /* Appends a line for each setting in which all ranks of a job must agree. Paths stay as they were
  * given, since ranks may have working directories of their own. */
 void settings_list_shared(const struct settings *settings, struct buffer *lines);

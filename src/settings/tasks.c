@@ -94,3 +94,7 @@ struct task_settings settings_task(const struct settings *settings, size_t index
     if (settings->data.mixture.count) return settings->data.mixture.items[index];
     return (struct task_settings){.rate = 1, .settings = (struct settings *)settings};
 }
+
+bool settings_name_training(const struct settings *settings) {
+    return settings_is_changed(settings_task(settings, 0).settings, "data.train");
+}

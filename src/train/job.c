@@ -5,6 +5,7 @@
 #include "base/log.h"
 #include "base/stop.h"
 #include "checkpoint/directory.h"
+#include "train/slips.h"
 #include "watchdog/watchdog.h"
 #include "weights/finetune.h"
 #include "weights/warm_start.h"
@@ -26,6 +27,7 @@ static status load_onto_devices(struct run *run) {
 
 static status prepare_to_train(struct run *run) {
     const struct train_state *progress = &run->progress;
+    slips_warn_of_plan(run->settings, &run->order, &run->data, run->total_steps);
     TRY(load_onto_devices(run));
     log_info("Model: %s, with %" PRId64 " parameters.", progress->origin,
              params_total(run->session.params));
@@ -50,6 +52,10 @@ static status finish(struct run *run) {
                  run->settings->eval.best, progress->best_step);
     TRY(stopping_agree(&run->stopping)); /* A stop leaves the last checkpoint unverified. */
     TRY(run_export(run));
+    if (mixture_has_test(&run->data)) {
+        if (!run->session.backend) TRY(load_onto_devices(run)); /* It had ended before this job. */
+        TRY(run_test(run));
+    }
     TRY(run_write_state(run, "finished", train_state_ending_name(progress->ending)));
     run_write_report(run);
     meter_summarize(&run->meter);
@@ -58,7 +64,7 @@ static status finish(struct run *run) {
 
 static status stop(struct run *run) {
     const status stopped = stopping_agree(&run->stopping);
-    run->session.backend->timing = false;
+    if (run->session.backend) run->session.backend->timing = false;
     if (run->progress.step > 0) TRY(run_save(run, SAVE_AT_STOP));
     TRY(run_await_save(run));
     stopping_end(&run->stopping); /* Before another job in this folder can heed the STOP file. */
@@ -83,12 +89,13 @@ static status train_and_record_outcome(struct run *run) {
     return result;
 }
 
-/* Training is over, but a job may have been killed before it had written the model. */
+/* Training is over, but a job may have been killed before it had written the model and its
+ * test scores. */
 static status confirm_ending(struct run *run) {
     const char *output = run->settings->run.output;
     int64_t step = 0;
-    bool is_finished =
-        state_is(output, "finished", &step) && step == run->progress.step && run_has_model(run);
+    bool is_finished = state_is(output, "finished", &step) && step == run->progress.step &&
+                       run_has_model(run) && run_is_tested(run);
     grid_broadcast(run->grid, &is_finished, sizeof is_finished);
     if (!is_finished) TRY(train_and_record_outcome(run));
     log_info("This run is complete at step %" PRId64 "; its model is in %s/model. To train on, "
@@ -119,6 +126,7 @@ static status stop_while_starting(struct run *run) {
 static status start_and_train(struct run *run) {
     stopping_begin(&run->stopping, run->grid, run->settings->run.output,
                    run->settings->run.time_limit.seconds);
+    settings_warn_of_slips(run->settings, USE_TO_TRAIN);
     status started = run_start(run);
     const bool has_ended = started.code == STATUS_OK && run->progress.ending != ENDING_NONE;
     if (has_ended) return confirm_ending(run);

@@ -15,9 +15,9 @@
 
 status run_refuse_change(const struct run *run, const char *key, const char *what) {
     return settings_refuse(run->settings, key,
-                           "%s is not what %s was trained with.\nPut it back to resume. To start a "
-                           "new run from those weights, set model.from = \"%s\" and another "
-                           "run.output.",
+                           "%s is not what %s was trained with.\nPut it back to resume, or give "
+                           "run.output another folder for a new run. For that to go on from these "
+                           "weights, also set model.from = \"%s\".",
                            what, run->resumed_from, run->resumed_from);
 }
 

@@ -13,7 +13,7 @@
 
 static status write_settings(const struct settings *settings) {
     AUTO(buffer_free) struct buffer text = {0};
-    settings_to_toml(settings, &text);
+    settings_to_run_file(settings, &text);
     AUTO_FREE char *path = path_join(settings->run.output, "settings.toml");
     return file_replace(path, text.bytes, text.size);
 }

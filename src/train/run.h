@@ -80,6 +80,12 @@ status train_loop(struct run *run);
 status run_evaluate(struct run *run);
 /* After a resume that changed what is evaluated, gives the earlier best its new score. */
 status run_score_former_best(struct run *run);
+/* Scores data.test with the best weights. A restart cuts its objects from the metrics log, since
+ * they come after the last checkpoint. */
+status run_test(struct run *run);
+/* True if the metrics log has scores for the rows of data.test, or there are none. Not collective.
+ */
+bool run_is_tested(const struct run *run);
 
 /* ---- saving.c ---- */
 

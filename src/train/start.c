@@ -4,7 +4,9 @@
 #include "base/auto.h"
 #include "base/environment.h"
 #include "base/files.h"
+#include "base/memory.h"
 #include "checkpoint/directory.h"
+#include "train/slips.h"
 #include "weights/decoding.h"
 #include "weights/hf/export_note.h"
 #include "weights/peft/peft.h"
@@ -27,10 +29,25 @@ static status refuse_to_overwrite(const struct run *run) {
                            output, has_adapter ? "adapter" : "model");
 }
 
+/* A run writes settings.toml first, so without that the others are not a run's either. */
+static status refuse_users_files(const struct settings *settings) {
+    static const char *const written[] = {"settings.toml", "metrics.jsonl", "report.html"};
+    AUTO_FREE char *own = path_join(settings->run.output, written[0]);
+    for (size_t i = 0; i < COUNT_OF(written) && !settings_is_run_file(own); i++)
+        if (folder_holds(settings->run.output, written[i]))
+            return settings_refuse(settings, "run.output",
+                                   "%s holds a %s that no run wrote, and training would replace "
+                                   "it.\nChoose another run.output, or rename that file.",
+                                   settings->run.output, written[i]);
+    return OK;
+}
+
 static status begin(struct run *run) {
     TRY(grid_agree(run->grid, refuse_to_overwrite(run)));
+    TRY(ON_LEADER(run->grid, refuse_users_files(run->settings)));
     TRY(model_source_open_settings(&run->model, run->grid, run->settings,
                                    (struct model_source_options){0}));
+    TRY(slips_refuse_repeated_start(run->grid, run->settings, &run->model));
     TRY(decoding_consult_model(run->settings, &run->model));
     TRY(session_connect(&run->session, run->grid, run->settings, &run->model.architecture));
     TRY(train_data_open(&run->data, &run->order, run->grid, run->settings, run->model.tokenizer));

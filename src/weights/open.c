@@ -108,10 +108,11 @@ static status open_run(struct model_source *out, const struct grid *grid, const 
     AUTO_FREE char *path = NULL;
     bool is_best;
     TRY(checkpoint_dir_best(grid, &path, &is_best, run));
-    if (!path)
-        return fail(STATUS_BAD_INPUT, "%s: this run has no checkpoint. Train it first%s.", run,
-                    folder_holds(run, "model") ? ", or name its model/ folder" : "");
-    return open_merged_checkpoint(out, grid, path, options);
+    if (path) return open_merged_checkpoint(out, grid, path, options);
+    AUTO_FREE char *exported = path_join(run, "model");
+    if (model_source_locate(grid, exported) == LOCATION_FOLDER)
+        return open_named(out, grid, exported, options);
+    return fail(STATUS_BAD_INPUT, "%s: this run has no checkpoint. Train it first.", run);
 }
 
 static status open_adapters_base(struct model_source *out, const struct grid *grid,
@@ -237,12 +238,27 @@ status model_source_open_base(struct model_source *out, const struct grid *grid,
     return model_source_configure(out, grid, settings, options);
 }
 
+/* An adapter fits any model of its base's shape, and spoils all but that one. */
+static void warn_of_other_base(const struct model_source *model, const struct settings *settings) {
+    const char *own = model->adapter.base, *given = model->description;
+    if (!own || is_same_folder(given, settings->lora.from)) return;
+    AUTO_FREE char *own_path = path_absolute(own), *given_path = path_absolute(given);
+    const bool is_alias =
+        !path_exists(own) && !path_exists(given) &&
+        (strcmp(own, path_name(given)) == 0 || strcmp(path_name(own), given) == 0);
+    if (strcmp(own_path, given_path) != 0 && !is_alias)
+        log_warning("%s: the adapter in %s was trained on the base %s, but is put on %s. Unless "
+                    "these are the same weights, set model.from to its own base.",
+                    settings_place(settings, "lora.from"), settings->lora.from, own, given);
+}
+
 status model_source_open_settings(struct model_source *out, const struct grid *grid,
                                   const struct settings *settings,
                                   struct model_source_options options) {
     TRY(model_source_open_base(out, grid, settings, options));
     TRY(grid_agree(grid, finetune_add_adapter(out, settings)));
     if (settings->lora.from) TRY(model_source_compare_adapter(grid, settings->lora.from));
+    if (settings->lora.from) warn_of_other_base(out, settings);
     if (out->adapter.rank) name_base(&out->adapter, out);
     return finetune_apply(out, settings);
 }

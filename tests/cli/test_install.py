@@ -52,7 +52,8 @@ def test_no_program_looks_for_libraries_in_the_current_folder(prefix: Path) -> N
 
 def test_a_new_project_checks_trains_and_predicts(project, on_path):
     installed = {"program": "t5mpi", "env": on_path, "cwd": project}
-    assert "warning" not in t5mpi("check", "input.toml", *SMALL, **installed).stderr.lower()
+    log = t5mpi("check", "input.toml", *SMALL, "train.epochs=1", **installed).stderr
+    assert "warning" not in log.lower()
     assert len(losses(project / "runs" / "input")) == 3
     t5mpi("predict", "input.toml", *SMALL, **installed)
     records = launch.read_jsonl(project / "runs" / "input" / "predictions.jsonl")

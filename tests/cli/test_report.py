@@ -1,5 +1,6 @@
 """`t5mpi report`, on generated run folders."""
 
+import csv
 import json
 import math
 import random
@@ -243,5 +244,23 @@ def test_a_folder_that_is_no_run_is_refused_and_nothing_is_written(tmp_path):
     assert "not a file" in t5mpi("report", tmp_path, "--output", tmp_path, expect=2).stderr
     data = tmp_path / "train.csv"
     data.write_text("mine")
-    assert "not named .html" in t5mpi("report", tmp_path, "--output", data, expect=2).stderr
+    assert "is no report" in t5mpi("report", tmp_path, "--output", data, expect=2).stderr
     assert data.read_text() == "mine"
+
+
+def test_a_csv_has_each_runs_best_evaluation_and_its_test(tmp_path):
+    def scored(event, step, loss, bleu):
+        return {"event": event, "step": step, "loss": loss, "bleu": bleu}
+
+    tied = [scored("eval", 1, 3.0, 0.0), scored("eval", 2, 2.0, 0.0), scored("test", 2, 2.5, 1.0)]
+    changed = [scored("eval", 1, 1.0, 9.0), scored("eval", 2, 1.0, 8.0)]
+    changed += [scored("rescore", 1, 1.0, 4.0), scored("eval", 3, 1.0, 5.0)]
+    runs = [make_run(tmp_path / "=tied", tied), make_run(tmp_path / "changed", changed)]
+    for run in runs:
+        (run / "settings.toml").write_text('[eval]\nmetrics = ["bleu"]\nbest = "bleu"')
+        t5mpi("report", *runs, "--output", tmp_path / "table.csv")
+    with open(tmp_path / "table.csv", newline="") as file:
+        rows = [(r["run"], r["best_step"], r["bleu"], r["test/loss"]) for r in csv.DictReader(file)]
+    assert rows == [("'=tied", "2", "0.0", "2.5"), ("changed", "3", "5.0", "")]
+    assert "scored once on data.test" in text_of(report(runs[0]))
+    assert "format" in t5mpi("report", *runs, "--output", tmp_path / "a.pdf", expect=2).stderr

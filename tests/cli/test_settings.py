@@ -100,7 +100,6 @@ def test_the_defaults_stay_what_they_are():
         ("[optimizer]\nbetas = [0.9]", 2, "two numbers"),
         ("[optimizer]\nbetas = [0.9, 1]", 2, "below 1"),
         ('[optimizer]\nname = "sgd"', 2, '"adamw" or "adafactor"'),
-        ('[optimizer]\nschedule = "inverse_sqrt"', 2, "optimizer.warmup_steps"),
         ("[data]\nmax_source_tokens = 1", 2, "from 2 to 65536"),
         ("[data]\nshuffle = 1", 2, "true or false"),
         ('[data]\nsource = "a\\u0000b"', 2, "NUL"),
@@ -275,6 +274,12 @@ def test_derived_defaults_follow_an_override_of_settings_toml(tmp_path):
     text = show(stored, "optimizer.name=adafactor", "run.output=/new", "train.steps=1").stdout
     for line in ("learning_rate = 0.001", "clip_norm = 0.0", 'output = "/new/predictions.jsonl"'):
         assert f"\n# {line}  #" in text
+
+
+def test_a_later_model_drops_the_tokenizer_of_a_preset(tmp_path):
+    base = write(tmp_path / "base.toml", '[model]\npreset = "t5-small"\ntokenizer = "bytes"')
+    assert "# tokenizer is not set" in show(base, "model.from=a/b").stdout
+    assert 'tokenizer = "c/d"' in show(base, "model.tokenizer=c/d", "model.from=a/b").stdout
 
 
 def test_a_damaged_file_is_read_or_refused_without_a_crash(tmp_path):

@@ -274,4 +274,5 @@ def test_a_stopped_file_goes_on_unless_its_basis_changed(tiny, command):
     assert "Resuming after row" in t5mpi(*arguments).stderr
     assert not (tiny.folder / "out.jsonl.partial").exists()
     tiny.run(command, "run", *settings)
-    assert read_jsonl(output) == read_jsonl(tiny.folder / "run" / "predictions.jsonl")
+    name = "scores.jsonl" if command == "score" else "predictions.jsonl"
+    assert read_jsonl(output) == read_jsonl(tiny.folder / "run" / name)

@@ -214,6 +214,6 @@ def test_a_source_prefix_comes_first_everywhere(tiny):
     assert validation[1][0] == oracle.byte_ids("[S]" + tiny.dev_rows[1]["source_text"])
     output = tiny.train("run", *settings)
     tiny.run("score", "run", *settings, f"predict.input={tiny.dev}", "--weights=last")
-    scores = [json.loads(line) for line in (output / "predictions.jsonl").read_text().splitlines()]
+    scores = [json.loads(line) for line in (output / "scores.jsonl").read_text().splitlines()]
     loss = -sum(s["log_probability"] for s in scores) / sum(s["tokens"] for s in scores)
     assert loss == pytest.approx(events(output, "eval")[-1]["loss"], rel=1e-6)

@@ -22,11 +22,15 @@ def trained(tmp_path_factory):
 
 def evaluate(tiny, *overrides, **options):
     settings = [f"data.validation={tiny.dev}", "decode.max_tokens=20", *overrides]
-    return json.loads(tiny.run("eval", "run", *settings, **options).stdout.splitlines()[-1])
+    result = json.loads(tiny.run("eval", "run", *settings, **options).stdout.splitlines()[-1])
+    tiny.predictions = result.pop("predictions", None)
+    for name in ("weights", "model", "data", "data_fingerprint"):
+        del result[name]
+    return result
 
 
 def saved_predictions(tiny):
-    return read_jsonl(tiny.folder / "run" / "evaluations" / "eval-last.jsonl")
+    return read_jsonl(tiny.folder / "run" / tiny.predictions)
 
 
 def test_the_loss_is_the_mean_over_real_target_tokens(trained):
@@ -104,9 +108,9 @@ def test_the_bleu_tokenizer_is_the_one_that_is_set(trained, tmp_path):
         assert result["bleu"] == pytest.approx(score, abs=1e-6)
 
 
-def test_a_model_on_the_command_line_says_why_the_run_is_not_used(trained):
+def test_weights_asked_for_win_over_a_model_on_the_command_line(trained):
     named = [f"data.validation={trained.dev}", f"model.from={trained.folder / 'run' / 'model'}"]
-    assert "add --weights best" in trained.run("eval", "run", *named).stderr
+    assert "named weights" in trained.run("eval", "run", *named).stderr
     assert "of step 120" in trained.run("eval", "run", *named, "--weights", "last").stderr
 
 

@@ -138,16 +138,19 @@ def test_adafactor_decays_by_the_learning_rate_what_adamw_decays(tiny):
     assert_close(tensors(decayed), expected, 1e-12)
 
 
-@pytest.mark.parametrize("name", ["constant", "linear", "cosine", "inverse_sqrt"])
-def test_schedules_equal_transformers(tiny, name):
+@pytest.mark.parametrize(
+    ("name", "warmup"),
+    [("constant", 3), ("linear", 3), ("cosine", 3), ("inverse_sqrt", 3), ("inverse_sqrt", 0)],
+)
+def test_schedules_equal_transformers(tiny, name, warmup):
     import torch
     from transformers import get_scheduler
 
-    settings = ["train.steps=12", "optimizer.warmup_steps=3", f"optimizer.schedule={name}"]
+    settings = ["train.steps=12", f"optimizer.warmup_steps={warmup}", f"optimizer.schedule={name}"]
     rates = [event["learning_rate"] for event in events(tiny.train("run", *settings), "train")]
     optimizer = torch.optim.SGD([torch.zeros(1)], lr=1e-2)
     their_name = "constant_with_warmup" if name == "constant" else name
-    (factor,) = get_scheduler(their_name, optimizer, 3, 12).lr_lambdas
+    (factor,) = get_scheduler(their_name, optimizer, warmup, 12).lr_lambdas
     assert rates == pytest.approx([1e-2 * factor(done) for done in range(12)], rel=1e-12)
 
 

@@ -148,13 +148,6 @@ def test_a_preset_is_tied_and_untied_as_transformers_would_build_it(tiny):
         assert described["config"]["scale_decoder_outputs"] == ties
 
 
-def test_evaluating_a_named_model_warns_that_the_input_replaces_some_of_it(untied):
-    tiny = untied.tiny
-    tiny.input.write_text(tiny.input.read_text().replace("[data]", 'load_skip = "lm_*"\n[data]'))
-    named = [f"model.from={tiny.folder / 'start'}", f"data.validation={tiny.dev}"]
-    assert "input.toml:7: model.load_skip applies to" in tiny.run("eval", "run", *named).stderr
-
-
 def test_check_counts_what_learns_and_warns_of_tokens_that_cannot(untied):
     settings = ["model.freeze=encoder.*,shared.weight", "model.add_tokens=<new>"]
     log = untied.tiny.run("check", "run", *settings).stderr

@@ -99,7 +99,7 @@ static void a_resume_refuses_what_defines_the_run(void **state) {
                        "optimizer.name=adafactor",
                        "data.max_target_tokens=9"};
     for (size_t i = 0; i < COUNT_OF(changes); i++)
-        assert_fails(resume_with(changes[i], false), STATUS_BAD_INPUT, "set model.from = ");
+        assert_fails(resume_with(changes[i], false), STATUS_BAD_INPUT, "run.output another folder");
     assert_fails(resume_with("train.batch_size=4", false), STATUS_BAD_INPUT,
                  "command line: train.batch_size is 4 but was 8");
 }
