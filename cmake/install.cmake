@@ -13,6 +13,12 @@ add_dependencies(t5mpi t5mpi_installed)
 # The program and the library remember where their libraries were: a cluster's are in odd places.
 set_target_properties(t5mpi_installed libt5mpi PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON
                       BUILD_WITH_INSTALL_RPATH ON)
+file(RELATIVE_PATH bin_to_lib ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR})
+set_target_properties(t5mpi_installed PROPERTIES INSTALL_RPATH $ORIGIN/${bin_to_lib}/t5mpi)
+set_target_properties(libt5mpi PROPERTIES INSTALL_RPATH $ORIGIN/t5mpi)
+if(TARGET t5mpi_arrow)
+    install(DIRECTORY ${arrow_folder}/ DESTINATION ${CMAKE_INSTALL_LIBDIR}/t5mpi)
+endif()
 install(TARGETS t5mpi_installed)
 install(TARGETS libt5mpi EXPORT t5mpi-targets INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
 install(DIRECTORY include/ TYPE INCLUDE)

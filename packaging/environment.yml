@@ -15,6 +15,7 @@ dependencies:
   - onednn >=3 omp_*
   - jansson
   - libcurl >=7.84
+  - libparquet >=22
   - libsentencepiece
   - libutf8proc
   - nettle

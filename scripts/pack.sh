@@ -39,6 +39,23 @@ copy_programs() {
     ln -s t5mpi "$pack/bin/mpirun"
 }
 
+# The program loads this module from its RUNPATH, and in the pack from LD_LIBRARY_PATH.
+find_arrow_shim() {
+    local folder
+    readelf --dynamic "$program" | sed -n 's/.*PATH).*\[\(.*\)\]$/\1/p' | tr : '\n' |
+        while read -r folder; do
+            folder=${folder/#\$ORIGIN/$(dirname "$(realpath "$program")")}
+            [[ ! -f $folder/libt5mpi-arrow.so ]] || echo "$folder/libt5mpi-arrow.so"
+        done
+}
+
+copy_arrow_shim() {
+    mapfile -t -n 1 arrow_shim < <(find_arrow_shim)
+    ((${#arrow_shim[@]})) || return 0
+    cp -L "${arrow_shim[0]}" "$pack/lib"
+    find "${arrow_shim[0]%/*}" -name '*.txt' -exec cp -L -t "$pack/lib" {} + # Arrow's licence.
+}
+
 copy_mpi_plugins() {
     local plugin libpmix
     for plugin in "$(mpi_path pkglibdir)"/mca_*.so; do
@@ -64,7 +81,7 @@ copy_libraries() {
             libstdc++.so* | libgcc_s.so*) cp -L "$library" "$pack/lib/runtime" ;;
         *) cp -L "$library" "$pack/lib" ;;
         esac
-    done < <(libraries_of "$program" "$orterun" "$pack"/lib/{openmpi,pmix}/*)
+    done < <(libraries_of "$program" "$orterun" "${arrow_shim[@]}" "$pack"/lib/{openmpi,pmix}/*)
     library=$(ldd "$program" | awk '$1 ~ /^\/.*\/ld-/ { print $1 }')
     cp -L "$library" "$pack/lib/runtime/ld.so"
     # glibc's stubs, which the driver's libraries name, must be of the same release as libc.
@@ -83,6 +100,7 @@ copy_report() {
 }
 
 copy_programs
+copy_arrow_shim
 copy_mpi_plugins
 copy_libraries
 copy_report

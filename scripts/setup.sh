@@ -6,6 +6,7 @@ set -euo pipefail
 cd "$(dirname "$0")/.."
 PATH=$PATH:/usr/sbin
 
+arrow_version=27.0.0
 missing=()
 
 # need PACKAGE PROBE...: whatever passes the probe will do, so a cluster's own modules count.
@@ -80,6 +81,26 @@ install_missing() {
         give_up "apt-get could not install them; see above."
 }
 
+# Debian and Ubuntu have no package of Apache Arrow, but Apache's wheel holds its C++ libraries and
+# headers. cmake/arrow.cmake looks in the same folder.
+fetch_arrow() (
+    local folder=${XDG_CACHE_HOME:-$HOME/.cache}/t5mpi/arrow-$arrow_version work
+    pkg-config --atleast-version=22 parquet || [[ -d $folder ]] && return
+    missing=()
+    need python3-pip python3 -m pip --version
+    install_missing
+    echo "Fetching Apache Arrow $arrow_version"
+    mkdir -p "${folder%/*}" && work=$(mktemp -d "$folder.XXXXXX") || return
+    # shellcheck disable=SC2064 # The variable is gone by then.
+    trap "rm -rf ${work@Q}" EXIT
+    # No Python code of the wheel is used, so the local Python's release does not matter.
+    python3 -m pip download --quiet --no-deps --only-binary :all: --python-version 3.12 \
+        --dest "$work" "pyarrow==$arrow_version" && python3 -m zipfile -e "$work"/*.whl "$work" &&
+        mkdir -p "$work/kept/lib" && mv "$work/pyarrow/include" "$work/kept" &&
+        mv "$work"/pyarrow/lib{arrow,parquet}.so.* "$work"/*.dist-info/licenses/* "$work/kept/lib" &&
+        { mv -T "$work/kept" "$folder" || [[ -d $folder ]]; } # Another checkout may be at it too.
+)
+
 build() {
     cmake --preset release
     cmake --build --preset release --target t5mpi
@@ -93,11 +114,13 @@ look_for_build_needs
 case $* in
 "")
     install_missing
+    fetch_arrow || echo "Going on without Apache Arrow: this build will not read Parquet." >&2
     build
     ;;
 --tests)
     look_for_test_needs
     install_missing
+    fetch_arrow
     ;;
 *)
     echo "usage: scripts/setup.sh [--tests]" >&2

@@ -8,7 +8,9 @@ t5mpi_folder(settings USES metrics LIBRARIES tomlplusplus::tomlplusplus)
 
 # Files and text
 t5mpi_folder(io USES base LIBRARIES PkgConfig::zlib PkgConfig::zstd)
-t5mpi_folder(io/table USES io LIBRARIES rapidjson)
+t5mpi_folder(io/arrow WITH shim USES io LIBRARIES ${CMAKE_DL_LIBS}) # See cmake/arrow.cmake.
+t5mpi_folder(io/tfrecord USES io)
+t5mpi_folder(io/table USES io/arrow io/tfrecord LIBRARIES rapidjson)
 t5mpi_folder(io/tensors USES io)
 t5mpi_folder(io/hub USES io/tensors LIBRARIES PkgConfig::curl PkgConfig::nettle)
 t5mpi_folder(tokenizer USES base LIBRARIES PkgConfig::sentencepiece PkgConfig::pcre2

@@ -4,7 +4,7 @@
 
 enum wire_type { WIRE_VARINT = 0, WIRE_FIXED64 = 1, WIRE_BYTES = 2, WIRE_FIXED32 = 5 };
 
-static bool take_varint(struct span *rest, uint64_t *value) {
+bool protobuf_take_varint(struct span *rest, uint64_t *value) {
     *value = 0;
     for (int shift = 0; shift < 64 && rest->size; shift += 7) {
         const unsigned char byte = (unsigned char)*rest->bytes++;
@@ -17,14 +17,15 @@ static bool take_varint(struct span *rest, uint64_t *value) {
 
 bool protobuf_take(struct span *rest, struct protobuf_field *field) {
     uint64_t key, size = 0;
-    if (!take_varint(rest, &key)) return false;
-    *field = (struct protobuf_field){.number = key >> 3, .body = {"", 0}};
+    if (!protobuf_take_varint(rest, &key)) return false;
+    *field = (struct protobuf_field){
+        .number = key >> 3, .is_varint = (key & 7) == WIRE_VARINT, .body = {"", 0}};
     switch (key & 7) {
-    case WIRE_VARINT: return take_varint(rest, &field->value);
+    case WIRE_VARINT: return protobuf_take_varint(rest, &field->value);
     case WIRE_FIXED64: size = 8; break;
     case WIRE_FIXED32: size = 4; break;
     case WIRE_BYTES:
-        if (!take_varint(rest, &size)) return false;
+        if (!protobuf_take_varint(rest, &size)) return false;
         break;
     default: return false;
     }

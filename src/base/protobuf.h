@@ -11,12 +11,15 @@ struct span {
 
 struct protobuf_field {
     uint64_t number;
+    bool is_varint;
     uint64_t value;   /* Of a varint. */
     struct span body; /* Of the other types. */
 };
 
 /* Reads the field at the start of `rest`, and moves past it. False if it is damaged. */
 bool protobuf_take(struct span *rest, struct protobuf_field *field);
+/* The same for a bare number, as in a packed list. */
+bool protobuf_take_varint(struct span *rest, uint64_t *value);
 
 /* Each appends one field. */
 void protobuf_put_integer(struct buffer *out, uint64_t number, uint64_t value);

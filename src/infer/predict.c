@@ -80,10 +80,10 @@ static status skip_finished_rows(struct job *job) {
     return OK;
 }
 
-static bool names_file(const struct data_files *patterns, const char *path) {
+static bool names_file(const struct data_files *patterns, const char *setting, const char *path) {
     AUTO(data_files_free) struct data_files files = {0};
     if (path_exists(path))
-        listing_make(&files, patterns, NULL); /* Those that are missing are safe. */
+        listing_make(&files, patterns, setting); /* Those that are missing are safe. */
     AUTO_FREE char *wanted = path_absolute(path);
     for (size_t i = 0; i < files.paths.count; i++) {
         AUTO_FREE char *file = path_absolute(files.paths.items[i]);
@@ -97,12 +97,13 @@ static status check_files(const struct settings *settings, bool scores) {
         return settings_refuse(settings, "predict.input",
                                "no file to work on is named. Set predict.input, as in "
                                "predict.input=test.csv on the command line.");
-    bool is_data = names_file(&settings->predict.input, settings->predict.output);
+    bool is_data = names_file(&settings->predict.input, "predict.input", settings->predict.output);
     for (size_t i = 0; i < settings_task_count(settings); i++) {
         const struct settings *task = settings_task(settings, i).settings;
-        is_data = is_data || names_file(&task->data.train, settings->predict.output) ||
-                  names_file(&task->data.validation, settings->predict.output) ||
-                  names_file(&task->data.test, settings->predict.output);
+        is_data = is_data ||
+                  names_file(&task->data.train, "data.train", settings->predict.output) ||
+                  names_file(&task->data.validation, "data.validation", settings->predict.output) ||
+                  names_file(&task->data.test, "data.test", settings->predict.output);
     }
     if (!is_data) return chunk_check_settings(settings, scores);
     return settings_refuse(settings, "predict.output",

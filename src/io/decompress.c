@@ -36,13 +36,18 @@ static bool refill(struct decompressor *self) {
     return got > 0;
 }
 
-struct decompressor *decompressor_open(const char *path) {
+struct decompressor *decompressor_open_plain(const char *path) {
     struct decompressor *self = memory_new(1, sizeof *self);
     self->descriptor = open(path, O_RDONLY | O_CLOEXEC);
     if (self->descriptor >= 0)
         refill(self);
     else
         self->damage = strerror(errno);
+    return self;
+}
+
+struct decompressor *decompressor_open(const char *path) {
+    struct decompressor *self = decompressor_open_plain(path);
     uint32_t magic;
     memcpy(&magic, self->block, sizeof magic);
     if (magic == ZSTD_MAGICNUMBER ||

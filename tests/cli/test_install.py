@@ -8,6 +8,7 @@ from pathlib import Path
 import launch
 import pytest
 from launch import shell, t5mpi
+from shards import write_hub_split
 from slurm_cluster import ENDED, SEARCH_PATH, Cluster, wait_until
 from tiny import SMALL, losses, state
 
@@ -47,7 +48,10 @@ def test_no_program_looks_for_libraries_in_the_current_folder(prefix: Path) -> N
         entries = shell('readelf --dynamic "$FILE"', prefix, FILE=program)
         assert "(NEEDED)" in entries
         for path in re.findall(r"\(R(?:UN)?PATH\).*\[(.*)\]", entries):
-            assert all(folder.startswith("/") for folder in path.split(":")), (program, path)
+            assert all(folder.startswith(("/", "$ORIGIN/")) for folder in path.split(":")), (
+                program,
+                path,
+            )
 
 
 def test_a_new_project_checks_trains_and_predicts(project, on_path):
@@ -59,6 +63,23 @@ def test_a_new_project_checks_trains_and_predicts(project, on_path):
     records = launch.read_jsonl(project / "runs" / "input" / "predictions.jsonl")
     assert len(records) == len((project / "validation.csv").read_text().splitlines()) - 1
     assert {"request", "prediction"} <= records[0].keys()
+
+
+def test_the_installed_program_finds_arrow_and_a_lone_copy_says_how_to_add_it(
+    prefix, project, tmp_path
+):
+    write_hub_split(tmp_path, "train", [{"request": "a table", "booking": "table"}])
+    words = ["prepare", project / "input.toml", *SMALL, f"run.output={tmp_path / 'run'}"]
+    words += [
+        f"data.train={tmp_path}",
+        "data.validation=[]",
+        "data.source=request",
+        "data.target=booking",
+    ]
+    assert "Tokenized" in t5mpi(*words, program=prefix / "bin/t5mpi").stderr
+    shutil.rmtree(tmp_path / "run")
+    lone = shutil.copy(prefix / "bin/t5mpi", tmp_path / ".t5mpi")
+    assert "To add it, run scripts/setup.sh" in t5mpi(*words, program=lone, expect=2).stderr
 
 
 @pytest.mark.parametrize("found_on_path", [True, False])

@@ -314,10 +314,11 @@ def test_a_file_that_is_named_twice_is_read_once(read):
 
 @pytest.mark.parametrize(
     ("name", "cause"),
-    [("b.csv", "No such file"), ("b*.csv", "no file matches"), (".", "is a folder")],
+    [("b.csv", "No such file"), ("b*.csv", "no file matches"), ("empty", "is a folder")],
 )
 def test_a_later_file_that_is_absent_is_refused_before_the_first_row(read, name, cause):
     (read.folder / "a.csv").write_text(CLEAN["csv"])
+    (read.folder / "empty").mkdir()
     assert read.run("a.csv", name, expect=2) == []
     assert f"{name}: " in read.log and cause in read.log
 
@@ -565,11 +566,8 @@ REFUSALS = [
     ("a.json", f"[{ROW}{ROW}]", "a.json:2: cannot read this JSON: Missing a comma"),
     ("a.txt", "a\tb\n", "end its name in .tsv"),
     ("a.dat", HEAD, "End it in .csv, .tsv"),
-    ("a.parquet", "x", "pandas.read_parquet"),
     ("a.csv", b"PAR1\x15\x04\x15\0", "is a Parquet file"),
-    ("a.arrow", "x", "pyarrow.ipc.open_stream"),
-    ("a.jsonl", b"ARROW1\0\0", "pandas.read_feather"),
-    ("c4.tfrecord-00000-of-01024", "x", "is a TFRecord file"),
+    ("a.jsonl", b"ARROW1\0\0", "End its name in .arrow"),
     ("a.XLSX", "x", "pandas.read_excel"),
     ("a.csv", b"PK\x03\x04\x14\0", "an Excel workbook"),
 ]

@@ -10,7 +10,8 @@ import re
 import shutil
 
 import pytest
-from launch import ROOT, events, t5mpi
+from launch import ROOT, driver, events, t5mpi
+from shards import write_hub_split, write_tfds
 from tiny import write_jsonl
 
 NAMES = sorted(path.stem for path in (ROOT / "inputs").glob("*.toml"))
@@ -52,9 +53,9 @@ def write_stand_ins(data):
     for split in ("train", "validation", "test"):
         write_csv(f"{split}.csv", rows(source_text=512, target_text=128))
         pairs = [{"translation": row} for row in rows(en=256, de=256)]
-        write_jsonl(data / f"wmt/{split}.jsonl", pairs)
+        write_hub_split(data / "wmt/de-en", split, pairs)
         write_jsonl(data / f"cnn-dailymail/{split}.jsonl", rows(article=512, highlights=200))
-        write_jsonl(data / f"xsum/{split}.jsonl", rows(document=1024, summary=256))
+        write_hub_split(data / "xsum/data", split, rows(document=1024, summary=256))
     for name in ("squad/train-v1.1.json", "squad/dev-v1.1.json", "xquad.en.json"):
         write_squad(name)
     for name in ("devset.csv", "testset_w_refs.csv"):
@@ -157,6 +158,35 @@ def test_a_recipe_takes_two_steps_and_evaluates(checkout, name):
     assert [step["step"] for step in steps] == [1, 2]
     assert all(0 < event["loss"] < math.inf for event in steps + scores)
     assert len(scores) == (3 if name == "mixture" else 1)
+
+
+@pytest.mark.parametrize("name", ["cnn-dailymail", "squad", "wmt", "xsum"])
+def test_a_recipe_finds_the_same_rows_in_the_hubs_files_and_in_tfds(tmp_path, name):
+    def rows(split):
+        texts = [f"{split} {number}" for number in range(3)]
+        if name == "wmt":
+            return [{"translation": {"de": text.upper(), "en": text}} for text in texts]
+        fields = "article highlights context question document summary".split()
+        return [
+            {"answers": {"text": [text, "too"]}, **{field: field + text for field in fields}}
+            for text in texts
+        ]
+
+    splits = {split: rows(split) for split in ("train", "validation")}
+    for split, its_rows in splits.items():
+        write_hub_split(tmp_path / "hub/data" / name / "config", split, its_rows)
+    flat = {split: [row.get("translation", row) for row in splits[split]] for split in splits}
+    write_tfds(tmp_path / "tfds/data" / name, "generated", flat)
+    printed = []
+    for folder in (tmp_path / "hub", tmp_path / "tfds"):
+        shutil.copytree(ROOT / "inputs", folder / "inputs")
+        words = [f"inputs/{name}.toml", "model.tokenizer=bytes", *BRIEFLY]
+        printed.append(
+            t5mpi(*words, "train.steps=1", program=driver("data_rows"), cwd=folder).stdout
+        )
+    batch, validation = map(json.loads, printed[0].splitlines())
+    assert printed[0] == printed[1]
+    assert len(batch) == len(validation) == 2 and not any(row in batch for row in validation)
 
 
 def test_xquad_is_scored(checkout):

@@ -13,6 +13,7 @@ function(fuzz_target name)
 endfunction()
 
 fuzz_target(table t5mpi_io_table)
+fuzz_target(tfrecord t5mpi_io_table)
 fuzz_target(settings t5mpi_settings)
 fuzz_target(safetensors)
 fuzz_target(torch)

@@ -45,6 +45,21 @@ def table():
     yield "e", "", "text", "", b"\x28\xb5\x2f\xfd\x20\x04\x21\x00\x00one\n"
 
 
+def tfrecord():
+    folder = TESTS / "data/samples/tfds/questions/1.0.0"
+    shard = (folder / "generated-validation.tfrecord-00000-of-00002").read_bytes()
+    length = int.from_bytes(shard[:8], "little")
+    examples = shard[12 : 12 + length], shard[length + 28 : -4]
+    beside = [
+        (folder / name).read_text()
+        for name in ("dataset_info.json", "features.json", "label.labels.txt")
+    ]
+    yield "{question} {label} {meta.weight}", "answers[].text", *examples, "", *beside
+    yield "{id} {is_impossible}", "translation.tags[]", *examples
+    yield "answers/answer_start[0]", "question", "", "", shard
+    yield "id", "question", "", "", gzip.compress(shard, mtime=0)
+
+
 def settings():
     text = (
         'extends = "base.toml"\n[run]\ndevices = [0, 1]\ntime_limit = "3h50m"\nthreads = "auto"\n'
@@ -240,7 +255,7 @@ def tokenizer():
 
 TARGETS = {
     seeds.__name__: seeds
-    for seeds in [table, settings, safetensors, torch, npy, t5x, ocdbt, config, tokenizer]
+    for seeds in [table, tfrecord, settings, safetensors, torch, npy, t5x, ocdbt, config, tokenizer]
 }
 
 

@@ -4,7 +4,7 @@
 #include "base/auto.h"
 #include "base/files.h"
 #include "base/random.h"
-#include "io/table/kinds.h"
+#include "io/table/binary.h"
 
 #include <inttypes.h>
 #include <string.h>
@@ -63,7 +63,7 @@ static status hash_file(uint64_t *hash, const struct data_files *listed, size_t 
     else
         TRY(table_kind_of(&kind, path));
     *hash = random_bits(*hash, kind);
-    return OK;
+    return table_kind_is_binary(kind) ? binary_hash_labels(hash, path) : OK;
 }
 
 static uint64_t hash_settings(const struct cache_request *request) {

@@ -6,9 +6,12 @@
 #include <jansson.h>
 
 /* `out` needs closing even after a failure. */
-status binary_open(struct binary **out, const struct table_file *file);
+status binary_open(struct binary **out, struct table_file *file);
 /* Accepts NULL. */
 void binary_close(struct binary *binary);
 /* Replaces `row`, which may be NULL, with the file's next; NULL after the last. Numbers are
  * strings. It sets the file's row_line. */
 status binary_next(struct table_file *file, json_t **row);
+
+/* Mixes into `hash` what the rows take from other files: the names of TFDS's class labels. */
+status binary_hash_labels(uint64_t *hash, const char *path);

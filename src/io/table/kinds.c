@@ -4,6 +4,7 @@
 #include "base/memory.h"
 #include "base/model_json.h"
 
+#include <fnmatch.h>
 #include <string.h>
 #include <strings.h>
 
@@ -11,34 +12,47 @@ static const struct {
     const char *extension;
     enum table_kind kind;
 } readable[] = {
-    {".csv", TABLE_CSV},   {".tsv", TABLE_TSV},          {".tab", TABLE_TSV},
-    {".json", TABLE_JSON}, {".jsonl", TABLE_JSON_LINES}, {".ndjson", TABLE_JSON_LINES},
+    {".csv", TABLE_CSV},
+    {".tsv", TABLE_TSV},
+    {".tab", TABLE_TSV},
+    {".json", TABLE_JSON},
+    {".jsonl", TABLE_JSON_LINES},
+    {".ndjson", TABLE_JSON_LINES},
     {".txt", TABLE_TEXT},
+    {".parquet", TABLE_PARQUET},
+    {".parq", TABLE_PARQUET},
+    {".pq", TABLE_PARQUET},
+    {".arrow", TABLE_ARROW},
+    {".arrows", TABLE_ARROW},
+    {".feather", TABLE_ARROW},
+    {".ftr", TABLE_ARROW},
+    {".ipc", TABLE_ARROW},
+    {".tfrecord", TABLE_TFRECORD},
+    {".tfrecords", TABLE_TFRECORD},
+    {".tfrec", TABLE_TFRECORD},
+    {".tf_record", TABLE_TFRECORD},
+    {".record", TABLE_TFRECORD},
 };
 
-#define TO_JSON_LINES ".to_json('out.jsonl', orient='records', lines=True)\""
+static const struct {
+    const char *name, *magic, *extension;
+    enum table_kind kind;
+} binary[] = {
+    {"a Parquet file", "PAR1\x15", ".parquet", TABLE_PARQUET},
+    {"an Arrow stream", "\xff\xff\xff\xff", ".arrow", TABLE_ARROW},
+    {"an Arrow (Feather) file", "ARROW1", ".arrow", TABLE_ARROW},
+};
+
+/* Parquet's compression is inside the file, but pandas' manual puts it at the end of the name. */
+static const char *const compressions[] = {".gz", ".zst", ".gzip", ".zstd", ".snappy"};
 
 static const struct foreign_format {
     const char *name, *extensions[2], *magics[2], *conversion;
 } foreign[] = {
-    {"a Parquet file",
-     {".parquet", ".pq"},
-     {"PAR1\x15"},
-     "python -c \"import pandas; pandas.read_parquet('FILE')" TO_JSON_LINES},
-    {"an Arrow stream",
-     {".arrow"},
-     {"\xff\xff\xff\xff"},
-     "python -c \"import pyarrow; pyarrow.ipc.open_stream('FILE').read_pandas()" TO_JSON_LINES},
-    {"an Arrow (Feather) file",
-     {".feather"},
-     {"ARROW1"},
-     "python -c \"import pandas; pandas.read_feather('FILE')" TO_JSON_LINES},
-    {"a TFRecord file",
-     {".tfrecord", ".tfrecords"},
+    {"an ArrayRecord or Riegeli file",
+     {".array_record", ".riegeli"},
      {NULL},
-     "python -c \"import json, tensorflow as tf; [print(json.dumps({k: [b.decode() for b in "
-     "v.bytes_list.value] for k, v in tf.train.Example.FromString(r.numpy()).features.feature"
-     ".items()})) for r in tf.data.TFRecordDataset('FILE')]\" > out.jsonl"},
+     "tfds build NAME --file_format=tfrecord"},
     {"an Excel workbook (xlsx or xls)",
      {".xlsx", ".xls"},
      {"PK\x03\x04", "\xd0\xcf\x11\xe0"},
@@ -67,22 +81,52 @@ static void cut_shard_number(const char *name, size_t *length) {
     if (dash && strstr(dash, "-of-")) *length = (size_t)(dash - name);
 }
 
-status table_kind_of(enum table_kind *out, const char *path) {
-    const char *name = path_name(path);
+/* The length of the name without what may follow the format's extension. */
+static size_t length_with_extension(const char *name) {
     size_t length = strlen(name);
-    if (!cut_suffix(name, &length, ".gz")) cut_suffix(name, &length, ".zst");
     cut_shard_number(name, &length);
-    for (size_t i = 0; i < COUNT_OF(readable); i++) {
-        *out = readable[i].kind;
-        if (cut_suffix(name, &length, readable[i].extension)) return OK;
-    }
+    for (size_t i = 0; i < COUNT_OF(compressions); i++) cut_suffix(name, &length, compressions[i]);
+    cut_shard_number(name, &length);
+    return length;
+}
+
+static const struct foreign_format *cut_foreign(const char *name, size_t *length) {
     for (size_t i = 0; i < COUNT_OF(foreign); i++)
         for (size_t j = 0; j < COUNT_OF(foreign[i].extensions); j++)
-            if (cut_suffix(name, &length, foreign[i].extensions[j]))
-                return refuse_foreign(path, &foreign[i]);
+            if (cut_suffix(name, length, foreign[i].extensions[j])) return &foreign[i];
+    return NULL;
+}
+
+static bool cut_readable(enum table_kind *kind, const char *name, size_t *length) {
+    for (size_t i = 0; i < COUNT_OF(readable); i++) {
+        *kind = readable[i].kind;
+        if (cut_suffix(name, length, readable[i].extension)) return true;
+    }
+    return false;
+}
+
+size_t table_stem_length(const char *name) {
+    size_t length = length_with_extension(name);
+    enum table_kind kind;
+    return cut_readable(&kind, name, &length) || cut_foreign(name, &length) ? length : strlen(name);
+}
+
+bool table_name_is_shard(const char *name) {
+    return !strchr(name, '.') && fnmatch("*[0-9]-of-*[0-9]", name, 0) == 0;
+}
+
+status table_kind_of(enum table_kind *out, const char *path) {
+    const char *name = path_name(path);
+    size_t length = length_with_extension(name);
+    if (cut_readable(out, name, &length)) return OK;
+    *out = TABLE_TFRECORD;
+    if (table_name_is_shard(name)) return OK;
+    const struct foreign_format *format = cut_foreign(name, &length);
+    if (format) return refuse_foreign(path, format);
     return fail(STATUS_BAD_INPUT,
                 "%s: cannot tell the format from this name. End it in .csv, .tsv, .jsonl, .json or "
-                ".txt, then .gz or .zst if it is compressed. Files of parallel lines may have any "
+                ".txt, then .gz or .zst if it is compressed; or in .parquet, .arrow or .tfrecord. "
+                "Files of parallel lines may have any "
                 "name: write train = { source_text = \"train.en\", target_text = \"train.de\" }, "
                 "or join them into a .tsv file with paste.",
                 path);
@@ -93,6 +137,21 @@ static bool opens_with(const char *start, size_t size, const char *magic) {
 }
 
 status table_refuse_binary(const char *path, const char *start, size_t size) {
+    return table_refuse_other_kind(path, TABLE_TEXT, start, size);
+}
+
+status table_refuse_other_kind(const char *path, enum table_kind kind, const char *start,
+                               size_t size) {
+    for (size_t i = 0; i < COUNT_OF(binary); i++)
+        if (binary[i].kind != kind && opens_with(start, size, binary[i].magic))
+            return fail(STATUS_BAD_INPUT, "%s: is %s. End its name in %s.", path, binary[i].name,
+                        binary[i].extension);
+    if ((kind == TABLE_PARQUET || kind == TABLE_ARROW) &&
+        (opens_with(start, size, "\x1f\x8b") || opens_with(start, size, "\x28\xb5\x2f\xfd")))
+        return fail(STATUS_BAD_INPUT,
+                    "%s: is compressed as a whole, which this format does not allow. Unpack it "
+                    "with gunzip or unzstd.",
+                    path);
     for (size_t i = 0; i < COUNT_OF(foreign); i++)
         for (size_t j = 0; j < COUNT_OF(foreign[i].magics); j++)
             if (opens_with(start, size, foreign[i].magics[j]))

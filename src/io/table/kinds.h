@@ -24,5 +24,13 @@ static inline bool table_kind_has_slices(enum table_kind kind) { return kind == 
 
 /* By the extension, in any letter case and under a .gz or .zst. Others are refused. */
 status table_kind_of(enum table_kind *out, const char *path);
-/* Fails, with a way to convert the file, when `start` opens a known binary format. */
+/* Fails, with the remedy, when `start` opens a known binary format. */
 status table_refuse_binary(const char *path, const char *start, size_t size);
+/* The same, except for the format of `kind`. */
+status table_refuse_other_kind(const char *path, enum table_kind kind, const char *start,
+                               size_t size);
+
+/* The length of a file's name before its format's extension, or all of it without one. */
+size_t table_stem_length(const char *name);
+/* True for a name such as train-00000-of-00100. With no extension, that is TFRecord. */
+bool table_name_is_shard(const char *name);

@@ -3,7 +3,7 @@
 #include "base/status.h"
 #include "base/strings.h"
 
-/* If `name` is such a folder, or FOLDER/SPLIT, appends the split's shards in reading order, and
+/* If `pattern` is such a folder, or FOLDER/SPLIT, appends the split's shards in reading order, and
  * otherwise nothing. A bare folder gives the split that goes with `setting`, such as "data.train"
- * or "predict.input"; with NULL, all splits. */
-status splits_list_shards(struct string_list *shards, const char *name, const char *setting);
+ * or "predict.input"; with NULL, its only split. */
+status splits_list_shards(struct string_list *shards, const char *pattern, const char *setting);

@@ -1,7 +1,7 @@
 /* io_table [OPTION...] FILE... -- PATTERN...
- * The options are --twice, --strict, --blanks, --records PATH, --encoding NAME, --column NAME for
- * each of data.columns, and --lines NAME before a file of parallel lines.
- * Prints each row as a JSON list that holds, for each pattern, the list of its texts. */
+ * The options are --twice, --strict, --blanks, --records PATH, --setting KEY, --encoding NAME,
+ * --column NAME for each of data.columns, and --lines NAME before a file of parallel lines. Prints
+ * each row as a JSON list that holds, for each pattern, the list of its texts. */
 #include "base/log.h"
 #include "io/table/table.h"
 #include "io/table/writer.h"
@@ -51,6 +51,8 @@ int main(int argc, char **argv) {
     for (; i < argc && strcmp(argv[i], "--") != 0; i++) {
         if (strcmp(argv[i], "--records") == 0)
             request.records = argv[++i];
+        else if (strcmp(argv[i], "--setting") == 0)
+            request.setting = argv[++i];
         else if (strcmp(argv[i], "--twice") == 0)
             twice = true;
         else if (strcmp(argv[i], "--strict") == 0)

@@ -1,0 +1,58 @@
+#include "io/table/labels.h"
+
+#include "base/model_json.h"
+#include "io/table/notes.h"
+
+/* A list is [FEATURE], or a type with a "feature". A struct has no "_type". */
+static json_t *labels_of(json_t *feature) {
+    if (json_is_array(feature)) return labels_of(json_array_get(feature, 0));
+    const char *type = model_json_text(feature, "_type"), *key;
+    if (strcmp(type, "ClassLabel") == 0) return json_incref(json_object_get(feature, "names"));
+    if (*type) return labels_of(json_object_get(feature, "feature"));
+    json_t *labels = NULL, *member;
+    json_object_foreach(feature, key, member) {
+        json_t *inner = labels_of(member);
+        if (inner && !labels) labels = json_object();
+        if (inner) json_object_set_new(labels, key, inner);
+    }
+    return labels;
+}
+
+json_t *labels_of_datasets(const char *metadata) {
+    json_auto_t *root = metadata ? json_loads(metadata, 0, NULL) : NULL;
+    return labels_of(json_object_get(json_object_get(root, "info"), "features"));
+}
+
+/* `named` becomes what replaces `value`, which may be `value` itself. */
+static status apply(const struct table_file *file, const char *column, json_t **named,
+                    json_t *value, json_t *labels) {
+    *named = value;
+    size_t index;
+    const char *key;
+    json_t *inner, *name;
+    json_array_foreach(value, index, inner) {
+        TRY(apply(file, column, &name, inner, labels));
+        json_array_set(value, index, name);
+    }
+    json_object_foreach(labels, key, inner) {
+        if (!json_object_get(value, key)) continue;
+        TRY(apply(file, key, &name, json_object_get(value, key), inner));
+        json_object_set(value, key, name);
+    }
+    if (!json_is_string(value) || json_array_size(labels) == 0) return OK;
+    /* pyarrow keeps the metadata of a column that has since become text. */
+    const char *text = json_string_value(value);
+    char *rest;
+    const long long number = strtoll(text, &rest, 10);
+    if (rest == text || (*rest && strcmp(rest, ".0") != 0)) return OK;
+    *named = number == -1 ? json_null() : json_array_get(labels, (size_t)number);
+    if (*named) return OK;
+    return table_refuse(file->path, file->row_line,
+                        "%s has the class label %lld, but the data set names only 0 to %zu. "
+                        "Correct the label or the names.",
+                        excerpt_of(column).text, number, json_array_size(labels) - 1);
+}
+
+status labels_apply(const struct table_file *file, json_t *row, json_t *labels) {
+    return apply(file, "", &row, row, labels);
+}
