@@ -146,7 +146,8 @@ status binding_open(struct backend **out, struct machine *machine, const struct 
         settings_note(run, "run.device", "%s", backend_kind_name(request.kind));
     if (run->precision == PRECISION_AUTO)
         settings_note(run, "run.precision", "%s", precision_name((*out)->request.precision));
-    if (run->threads == SETTING_UNSET) settings_note(run, "run.threads", "%d", request.threads);
+    if (run->threads == SETTING_UNSET)
+        settings_note(run, "run.threads", "%d", (*out)->request.threads);
     if (run->precision == PRECISION_AUTO && request.kind == BACKEND_CUDA &&
         (*out)->request.precision == PRECISION_FP32)
         log_info(

@@ -5,6 +5,7 @@ import subprocess
 
 import launch
 import pytest
+from tiny import GRADIENT_STEP, STRIPED, assert_close, gradients
 
 
 def test_the_launchers_binding_stays_and_idle_cores_draw_a_warning(tiny):
@@ -28,6 +29,15 @@ def test_the_launchers_binding_stays_and_idle_cores_draw_a_warning(tiny):
     assert threads_and_warnings("bound", *mpirun, "--bind-to", "hwthread") == (1, int(cores > 1))
     threads, warnings = threads_and_warnings("default", *mpirun)
     assert warnings == int(threads < cores)
+
+
+def test_limits_on_openmp_change_no_result(tiny):
+    settings = [*STRIPED, *GRADIENT_STEP, "model.encoder_layers=1", "model.decoder_layers=1"]
+    expected = gradients(tiny.train("one", *settings, "run.threads=1"))
+    limits = {"OMP_THREAD_LIMIT": "2", "OMP_DYNAMIC": "true", "OMP_MAX_ACTIVE_LEVELS": "0"}
+    for name, value in limits.items():
+        output = tiny.train(name, *settings, "run.threads=5", env={name: value})
+        assert_close(gradients(output), expected, 1e-4)
 
 
 def test_ranks_share_the_cores_unless_threads_are_set(tiny):

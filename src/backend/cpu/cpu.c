@@ -56,6 +56,7 @@ status cpu_describe(struct backend *backend) {
 }
 
 status cpu_open(struct backend *backend) {
+    backend->request.threads = cpu_claim_threads((int)max_of(backend->request.threads, 1));
     TRY(cpu_describe(backend));
     const struct cpu_choice choice = cpu_choose(cpu_facts_here());
     struct onednn *onednn = NULL;

@@ -73,6 +73,9 @@ typedef void cpu_task(const void *context, struct part part);
 int cpu_split(const struct backend *backend, int64_t items, int64_t cost, cpu_task *task,
               const void *context);
 int cpu_most_parts(const struct backend *backend);
+/* The threads that OpenMP gives for `wanted`, now and from now on. oneDNN divides a matmul among as
+ * many as it asks for, and leaves out the share of any that does not come. */
+int cpu_claim_threads(int wanted);
 /* OpenMP threads that a caller of the library started have its signal mask. See base/signals.h. */
 void cpu_block_signals(int threads);
 /* Subnormal numbers are up to a hundred times slower, and moments and probabilities decay into

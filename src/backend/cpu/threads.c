@@ -35,6 +35,14 @@ int cpu_split(const struct backend *backend, int64_t items, int64_t cost, cpu_ta
     return parts;
 }
 
+int cpu_claim_threads(int wanted) {
+    int given = 1;
+    omp_set_dynamic(false);
+#pragma omp parallel num_threads(wanted)
+    if (omp_get_thread_num() == 0) given = omp_get_num_threads();
+    return given;
+}
+
 void cpu_block_signals(int threads) {
 #pragma omp parallel num_threads(threads)
     if (omp_get_thread_num() > 0) signals_block();
