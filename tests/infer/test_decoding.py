@@ -227,7 +227,12 @@ def test_scores_equal_transformers_on_any_grid(trained):
         zip(records, trained.sources, targets, strict=True)
     ):
         expected = pytest.approx(oracle.log_probability(trained.model, source, target), rel=1e-5)
-        assert record == {"row": row, "log_probability": expected, "tokens": len(target)}
+        assert record == {
+            "row": row,
+            "log_probability": expected,
+            "tokens": len(target),
+            "truncated": False,
+        }
 
 
 def test_scoring_a_prediction_gives_its_log_probability(trained, tmp_path):
