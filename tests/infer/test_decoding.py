@@ -25,8 +25,8 @@ class Trained:
         self.sources = oracle.byte_batch(self.rows)[0]
         self.model = oracle.load_model(self.output / "model")
 
-    def write(self, *overrides, command="predict", name="out.jsonl", **options):
-        path = self.tiny.folder / name
+    def write(self, *overrides, command="predict", name=None, **options):
+        path = self.tiny.folder / (name or f"{command}.jsonl")
         files = [f"predict.input={self.input}", f"predict.output={path}"]
         limit = f"decode.max_tokens={LIMIT}"
         self.log = self.tiny.run(command, "run", *files, limit, *overrides, **options).stderr
