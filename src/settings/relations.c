@@ -53,6 +53,15 @@ static status displace_validation(struct settings *settings, const char *key) {
     return OK;
 }
 
+/* A folder that save_pretrained wrote for a model alone, so that a tokenizer must be given. */
+static bool is_bare_model(const char *from) {
+    static const char *const signs[] = {"tokenizer_config.json", "tokenizer.json", "spiece.model",
+                                        "tokenizer.model", "vocab.json"};
+    for (size_t i = 0; i < COUNT_OF(signs); i++)
+        if (folder_holds(from, signs[i])) return false;
+    return folder_holds(from, "config.json");
+}
+
 status relations_displace(struct settings *settings, const char *key) {
     TRY(displace_validation(settings, key));
     const char *rival = rival_of(key);
@@ -66,7 +75,7 @@ status relations_displace(struct settings *settings, const char *key) {
     if (!drops_preset) return OK;
     for (size_t i = 0; i < COUNT_OF(model_sizes); i++)
         if (layer_of(settings, model_sizes[i]) < layer) provenance_forget(settings, model_sizes[i]);
-    if (layer_of(settings, "model.tokenizer") < layer)
+    if (layer_of(settings, "model.tokenizer") < layer && !is_bare_model(settings->model.from))
         provenance_forget(settings, "model.tokenizer");
     return OK;
 }

@@ -137,7 +137,9 @@ static bool model_may_differ(const struct run *run, const struct settings *store
     const bool moved = from && !same_text(place, old_place) && !is_gone;
     const bool is_local =
         from ? folder_holds(from, "config.json") : tokenizer && path_exists(tokenizer);
-    int may_differ = moved || is_local || !same_text(tokenizer, stored->model.tokenizer);
+    const bool has_new_tokenizer =
+        !same_text(tokenizer, stored->model.tokenizer) && (tokenizer || !is_gone);
+    int may_differ = moved || is_local || has_new_tokenizer;
     grid_host_all_reduce(run->grid, GRID_ALL, &may_differ, 1, MPI_INT, MPI_LAND);
     return may_differ;
 }

@@ -45,6 +45,10 @@ static status check_resume(struct run *run, const struct settings *stored) {
 
     reopen_if_extended(run, stored);
     if (progress->ending != ENDING_NONE) {
+        if (progress->validation_fingerprint !=
+            train_data_scoring_fingerprint(&run->data, run->settings))
+            log_warning("what is evaluated has changed, but that has no effect on a finished run's "
+                        "model. To score its weights anew, use `t5mpi eval`.");
         log_enable(false); /* The changes have been logged. */
         const status checked = settings_check_resume(run->settings, stored, true);
         log_enable(grid_is_leader(run->grid));

@@ -145,6 +145,12 @@ status selection_open(struct selection *out, const struct grid *grid, struct set
                                "--weights initial.",
                                settings->run.output, asked);
     if (!is_runs_own) TRY(open_described(out, grid, settings, wants_initial));
+    if (is_runs_own && !asked && out->model.settings && out->step == 0 &&
+        settings->train.steps != 0)
+        snprintf(
+            out->doubt, sizeof out->doubt,
+            "these are the untrained weights of step 0, because %.400s has no later checkpoint.",
+            settings->run.output);
     struct settings *trained = trained_settings(&out->model);
     if (trained && strcmp(out->which, "initial") != 0)
         settings_warn_of_drift(settings, trained, use, is_runs_own);

@@ -271,7 +271,7 @@ def test_ids_past_the_tokenizer_are_never_chosen(trained, tmp_path):
         model.lm_head.weight[BYTE_IDS:] = 2 * model.lm_head.weight[3 + ord("a") : 7 + ord("a")]
     model.save_pretrained(tmp_path)
     records = trained.records(f"model.from={tmp_path}", "grid.model=2", ranks=2)
-    assert "initial weights" in trained.log
+    assert "named weights" in trained.log
     assert [r["prediction"] for r in records] == [text_of(ids[0]) for ids in trained.generate()]
     unmasked = oracle.generate(model, trained.sources, model.config.vocab_size, max_new_tokens=3)
     assert any(token >= BYTE_IDS for ids in unmasked for token in ids[0])

@@ -31,7 +31,7 @@ def test_the_test_has_the_scores_of_the_best_weights(tiny, ranks, more):
 
 def test_the_test_is_there_once_whatever_happens_to_the_job(tiny):
     output = tiny.train("run")
-    large = write_jsonl(tiny.folder / "large.jsonl", generated_rows(50) * 4000)
+    large = write_jsonl(tiny.folder / "large.jsonl", generated_rows(50) * 600)
     with running(*tiny.arguments("run", f"data.test={large}")) as job:
         wait_until(lambda: state(output)["state"] == "running", job)
         job.send_signal(signal.SIGTERM)

@@ -55,6 +55,17 @@ def test_untrained_weights_are_the_last_word_unless_they_are_asked_for(made, tmp
     assert json.loads(asked.stdout)["weights"] == "initial"
 
 
+def test_a_checkpoint_of_step_0_counts_as_untrained(made, tmp_path):
+    made.train(tmp_path / "run", "train.steps=0")
+    assert "untrained weights of step 0" in made.run("eval", tmp_path / "run").stderr
+
+
+def test_a_finished_run_says_that_other_validation_rows_change_nothing(made, run):
+    log = made.run("train", run, f"data.validation={made.data}").stderr
+    assert "no effect on a finished run" in log
+    assert "no effect" not in made.run("train", run).stderr
+
+
 def test_the_export_stands_in_for_checkpoints_that_are_gone(made, run):
     shutil.rmtree(run / "checkpoints")
     for words in ([run], [made.input, f"run.output={run}", f"model.from={run}"]):
