@@ -186,7 +186,8 @@ static status open_named(struct model_source *out, const struct grid *grid, cons
                     model, MOST_STACKED_ADAPTERS);
     snprintf(out->description, sizeof out->description, "%s", model);
     enum location location = model_source_locate(grid, model);
-    if (location == LOCATION_ADAPTED_FOLDER && options.without_adapter) location = LOCATION_FOLDER;
+    out->is_altered = location == LOCATION_ADAPTED_FOLDER && options.without_adapter;
+    if (out->is_altered) location = LOCATION_FOLDER;
     switch (location) {
     case LOCATION_HUB: return open_hub(out, grid, model, options);
     case LOCATION_FOLDER:

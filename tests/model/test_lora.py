@@ -301,6 +301,15 @@ def test_the_rows_of_added_tokens_learn_and_no_others(tmp_path, architecture, gr
     assert json.loads(printed)["loss"] == pytest.approx(trained, rel=1e-5)
 
 
+def test_added_rows_resume_exactly_when_sharded_in_bf16(tiny):
+    settings = [*LORA, "model.add_tokens=ab,cd", "run.precision=bf16", "optimizer.name=adafactor"]
+    settings += ["grid.shard=parameters"]
+    whole = tiny.train("whole", *settings, grid=(2, 1))
+    tiny.train("parts", *settings, "train.steps=2", grid=(2, 1))
+    assert_identical(tiny.train("parts", *settings, grid=(2, 1)), whole)
+    assert tensors(whole)["shared.added_rows.weight"].all()
+
+
 def test_what_is_not_plain_lora_or_contradicts_it_is_refused(tmp_path):
     pair, saved = Pair(tmp_path, "original"), tmp_path / "saved"
     add_adapter(pair.model, saved)

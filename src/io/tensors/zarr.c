@@ -11,11 +11,12 @@
 
 enum {
     DESCRIPTION_LIMIT = 1 << 20,
-    CHUNK_LIMIT = INT32_MAX,
     CACHE_BYTES = 512 << 20, /* T5X's chunks have up to 64 MiB, and a block may cross several. */
     CACHE_CHUNKS = 1024,
     DECOMPRESSED_AT_ONCE = 1 << 20,
 };
+
+static const int64_t chunk_limit = (int64_t)4 << 30;
 
 static const char *const type_names[] = {
     [DTYPE_F32] = "<f4", [DTYPE_F64] = "<f8", [DTYPE_BF16] = "bfloat16", [DTYPE_F16] = "<f2"};
@@ -240,12 +241,12 @@ static status parse_description(struct array *array, const json_t *root, const c
     tensor_set(tensor_of(array->fill, array->whole.type, 1, 1), 0, 0, json_number_value(fill));
     const bool is_gzip = strcmp(method, "gzip") == 0 && !array->store;
     if ((!array->is_compressed || is_gzip || strcmp(method, "zstd") == 0) &&
-        strcmp(model_json_text(root, "order"), "C") == 0 && array->chunk.size <= CHUNK_LIMIT &&
+        strcmp(model_json_text(root, "order"), "C") == 0 && array->chunk.size <= chunk_limit &&
         json_array_size(json_object_get(root, "filters")) == 0)
         return OK;
     return fail(STATUS_BAD_INPUT,
                 "%s: only arrays like T5X's can be read: in C order, without filters, and in "
-                "chunks under 2 GiB that are plain or packed by zstd, or outside OCDBT by gzip.",
+                "chunks of up to 4 GiB that are plain or packed by zstd, or outside OCDBT by gzip.",
                 path);
 }
 
