@@ -51,6 +51,6 @@ status model_source_check_tensors(const struct model_source *model,
     return fail(STATUS_BAD_INPUT,
                 "%s: the model has no place for %s, and would compute something else without.\n"
                 "Check that the configuration belongs to these weights. To drop such tensors, name "
-                "them in an input file's model.load_skip.",
+                "them in model.load_skip, which eval, predict and score take on the command line.",
                 model->description, names.bytes);
 }

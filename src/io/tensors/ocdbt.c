@@ -261,8 +261,8 @@ static status walk_leaf(struct walk *walk, struct part *part, int64_t count,
         } else {
             const int64_t file = take_file(&files, part);
             value.bytes.first = take_number(&offsets);
-            if (!part->is_damaged)
-                value.path = path = path_join(walk->folder, part->files.items[file]);
+            if (!part->is_damaged) path = path_join(walk->folder, part->files.items[file]);
+            value.path = path;
         }
         TRY(charge(walk, NAME_CHARGE + strlen(key)));
         if (!part->is_damaged && string_starts_with(key, walk->prefix))
