@@ -80,7 +80,9 @@ static size_t closest_reference_length(const struct comparison *input) {
 }
 
 void bleu_add(struct bleu_counts *counts, const struct comparison *input) {
-    counts->reference_length += closest_reference_length(input);
+    const size_t length = closest_reference_length(input);
+    counts->reference_length += length;
+    if (length > counts->longest_reference) counts->longest_reference = length;
     for (size_t n = 0; n < BLEU_ORDERS; n++) {
         struct tokens predicted = bag_of_ngrams(&input->prediction, n + 1), allowed = {0};
         for (size_t i = 0; i < input->reference_count; i++) {
@@ -96,15 +98,20 @@ void bleu_add(struct bleu_counts *counts, const struct comparison *input) {
 }
 
 double bleu_score(const struct bleu_counts *counts) {
-    if (counts->matched[0] == 0 || counts->predicted[BLEU_ORDERS - 1] == 0) return 0;
+    /* Where the references are too short for any prediction to score, the orders that no prediction
+     * reaches are left out, as by sacreBLEU's effective_order. */
+    size_t orders = BLEU_ORDERS;
+    while (counts->longest_reference < BLEU_ORDERS && orders > 1 && !counts->predicted[orders - 1])
+        orders--;
+    if (counts->matched[0] == 0 || counts->predicted[orders - 1] == 0) return 0;
     double log_precisions = 0, smoothed = 1;
-    for (size_t n = 0; n < BLEU_ORDERS; n++) {
+    for (size_t n = 0; n < orders; n++) {
         if (counts->matched[n] == 0) smoothed /= 2;
         const double matched = counts->matched[n] ? (double)counts->matched[n] : smoothed;
         log_precisions += log(matched / (double)counts->predicted[n]);
     }
     const double log_brevity = 1 - (double)counts->reference_length / (double)counts->predicted[0];
-    return 100 * exp(fmin(log_brevity, 0) + log_precisions / BLEU_ORDERS);
+    return 100 * exp(fmin(log_brevity, 0) + log_precisions / (double)orders);
 }
 
 /* ---- chrF ---- */
@@ -163,6 +170,10 @@ double same_tokens(const struct tokens *prediction, const struct tokens *referen
 
 double unigram_f1(const struct tokens *prediction, const struct tokens *reference) {
     return ngram_f1(prediction, reference, 1);
+}
+
+double answer_f1(const struct tokens *prediction, const struct tokens *reference) {
+    return reference->count ? unigram_f1(prediction, reference) : prediction->count == 0;
 }
 
 double bigram_f1(const struct tokens *prediction, const struct tokens *reference) {

@@ -1,6 +1,7 @@
 #include "metrics/metrics.h"
 
 #include "base/memory.h"
+#include "base/utf8.h"
 #include "metrics/parts.h"
 
 #include <math.h>
@@ -8,6 +9,11 @@
 #include <string.h>
 
 enum method { EXACT, BLEU, CHRF, BEST_REFERENCE };
+
+static const enum tokenization bleu_tokens[] = {[BLEU_13A] = TOKENS_13A,
+                                                [BLEU_INTL] = TOKENS_INTL,
+                                                [BLEU_ZH] = TOKENS_ZH,
+                                                [BLEU_CHAR] = TOKENS_CHARACTERS};
 
 /* One row for each field of an eval object, in the order in which they are reported. */
 static const struct measure {
@@ -24,7 +30,7 @@ static const struct measure {
     {"rouge", "rougeL", BEST_REFERENCE, TOKENS_ROUGE, subsequence_f1},
     {"rouge", "rougeLsum", BEST_REFERENCE, TOKENS_ROUGE_SENTENCES, sentence_subsequence_f1},
     {"squad", "squad_em", BEST_REFERENCE, TOKENS_SQUAD, same_tokens},
-    {"squad", "squad_f1", BEST_REFERENCE, TOKENS_SQUAD, unigram_f1},
+    {"squad", "squad_f1", BEST_REFERENCE, TOKENS_SQUAD, answer_f1},
 };
 _Static_assert(COUNT_OF(measures) <= METRICS_MOST_SCORES, "callers' arrays must hold all scores");
 
@@ -32,7 +38,7 @@ struct metrics {
     bool wanted[COUNT_OF(measures)];
     enum bleu_tokenizer bleu_tokenizer;
     struct splitter *splitter;
-    size_t inputs;
+    size_t inputs, exact_inputs;
     double sums[COUNT_OF(measures)]; /* Of the measures that are means over inputs. */
     struct bleu_counts bleu;
     struct chrf_counts chrf;
@@ -53,22 +59,27 @@ void metrics_destroy(struct metrics *metrics) {
     free(metrics);
 }
 
+/* As in SQuAD 2, a reference without words counts only where there is no other. */
 static double best_similarity(const struct comparison *input, similarity *compare) {
+    bool has_words = false;
+    for (size_t i = 0; i < input->reference_count; i++) has_words |= input->references[i].count > 0;
     double best = 0;
     for (size_t i = 0; i < input->reference_count; i++)
-        best = fmax(best, compare(&input->prediction, &input->references[i]));
+        if (input->references[i].count || !has_words)
+            best = fmax(best, compare(&input->prediction, &input->references[i]));
     return best;
 }
 
 static void add_to_measure(struct metrics *metrics, size_t index, const char *prediction,
-                           const struct string_list *references) {
+                           const struct string_list *references, bool is_exact) {
     const struct measure *measure = &measures[index];
-    if (measure->method == EXACT) {
-        metrics->sums[index] += string_list_has(references, prediction);
+    /* The formulas divide 0 by 0 for a text without words, or without a pair of them. */
+    if (measure->method == EXACT || (measure->method == BEST_REFERENCE && is_exact)) {
+        metrics->sums[index] += is_exact;
         return;
     }
-    const bool intl = measure->method == BLEU && metrics->bleu_tokenizer == BLEU_INTL;
-    const enum tokenization how = intl ? TOKENS_INTL : measure->tokens;
+    const enum tokenization how =
+        measure->method == BLEU ? bleu_tokens[metrics->bleu_tokenizer] : measure->tokens;
     struct comparison input = {splitter_split(metrics->splitter, how, prediction),
                                memory_new(references->count, sizeof(struct tokens)),
                                references->count};
@@ -90,12 +101,16 @@ static void add_to_measure(struct metrics *metrics, size_t index, const char *pr
 void metrics_add(struct metrics *metrics, const char *prediction,
                  const struct string_list *references) {
     REQUIRE(references->count > 0);
+    const bool is_exact = string_list_has(references, prediction);
     metrics->inputs++;
+    metrics->exact_inputs += is_exact;
     for (size_t i = 0; i < COUNT_OF(measures); i++)
-        if (metrics->wanted[i]) add_to_measure(metrics, i, prediction, references);
+        if (metrics->wanted[i]) add_to_measure(metrics, i, prediction, references, is_exact);
 }
 
 static double value_of(const struct metrics *metrics, size_t index) {
+    if (metrics->inputs && metrics->exact_inputs == metrics->inputs)
+        return 100; /* Even if empty. */
     if (measures[index].method == BLEU) return bleu_score(&metrics->bleu);
     if (measures[index].method == CHRF) return chrf_score(&metrics->chrf);
     return metrics->inputs ? 100 * metrics->sums[index] / (double)metrics->inputs : 0;
@@ -107,6 +122,19 @@ size_t metrics_scores(const struct metrics *metrics, struct score *scores) {
         if (metrics->wanted[i])
             scores[count++] = (struct score){measures[i].field, value_of(metrics, i)};
     return count;
+}
+
+enum bleu_tokenizer metrics_bleu_tokenizer_for(const char *text) {
+    size_t characters = 0, chinese = 0, others = 0;
+    for (; *text; characters++) {
+        const int32_t code = utf8_take(&text);
+        chinese += code >= 0x3400 && code <= 0x9fff;
+        /* Thai and Lao, Burmese, Khmer, and Japanese kana. */
+        others += (code >= 0xe00 && code <= 0xeff) || (code >= 0x1000 && code <= 0x109f) ||
+                  (code >= 0x1780 && code <= 0x17ff) || (code >= 0x3040 && code <= 0x30ff);
+    }
+    if (3 * (chinese + others) <= characters) return BLEU_13A;
+    return 10 * others > chinese ? BLEU_CHAR : BLEU_ZH;
 }
 
 const char *metrics_reporting(const char *field) {

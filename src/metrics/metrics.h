@@ -2,7 +2,7 @@
 #pragma once
 #include "base/strings.h"
 
-enum bleu_tokenizer { BLEU_13A, BLEU_INTL };
+enum bleu_tokenizer { BLEU_13A, BLEU_INTL, BLEU_ZH, BLEU_CHAR };
 enum { METRICS_MOST_SCORES = 16 };
 
 struct score {
@@ -20,6 +20,8 @@ void metrics_add(struct metrics *metrics, const char *prediction,
                  const struct string_list *references);
 /* Writes the scores of all inputs so far, at most METRICS_MOST_SCORES, and returns their number. */
 size_t metrics_scores(const struct metrics *metrics, struct score *scores);
+/* BLEU_ZH or BLEU_CHAR for a text that is mostly in a script without spaces, else BLEU_13A. */
+enum bleu_tokenizer metrics_bleu_tokenizer_for(const char *text);
 /* The metric that reports this field, such as "rouge" for "rougeL". NULL for others, and "loss". */
 const char *metrics_reporting(const char *field);
 /* Appends every field, each after a comma. */

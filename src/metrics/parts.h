@@ -15,6 +15,7 @@ struct tokens {
 enum tokenization {
     TOKENS_13A,
     TOKENS_INTL,
+    TOKENS_ZH,
     TOKENS_CHARACTERS, /* Without white space. */
     TOKENS_ROUGE,
     TOKENS_ROUGE_SENTENCES, /* With a SENTENCE_END wherever a sentence ends. */
@@ -42,7 +43,7 @@ struct comparison {
 enum { BLEU_ORDERS = 4, CHRF_ORDERS = 6 };
 
 struct bleu_counts {
-    size_t reference_length;
+    size_t reference_length, longest_reference; /* Of those closest in length to the predictions. */
     size_t predicted[BLEU_ORDERS], matched[BLEU_ORDERS];
 };
 
@@ -60,5 +61,7 @@ double chrf_score(const struct chrf_counts *counts);
 typedef double similarity(const struct tokens *prediction, const struct tokens *reference);
 
 similarity same_tokens, unigram_f1, bigram_f1, subsequence_f1;
+/* SQuAD 2's, in which no words is the right answer to a question that has none. */
+similarity answer_f1;
 /* Takes tokens with sentence ends. */
 similarity sentence_subsequence_f1;

@@ -16,10 +16,17 @@
 #define WORD "[\\p{L}\\p{N}_]"
 #define UNSPACED_SCRIPTS \
     "[\\p{Han}\\p{Hiragana}\\p{Katakana}\\p{Thai}\\p{Lao}\\p{Khmer}\\p{Myanmar}]"
+/* What sacreBLEU's "zh" sets apart, which includes punctuation and symbols from U+2001 on. */
+#define ZH_CHARACTERS                                                               \
+    "[\\x{2001}-\\x{2a6d}\\x{2e80}-\\x{2fdf}\\x{2ff0}-\\x{303f}\\x{3100}-\\x{312f}" \
+    "\\x{31a0}-\\x{31ef}\\x{3200}-\\x{4db5}\\x{4e00}-\\x{9fbb}\\x{f900}-\\x{fa2d}"  \
+    "\\x{fa30}-\\x{fa6a}\\x{fa70}-\\x{fad9}\\x{fe10}-\\x{fe1f}\\x{fe30}-\\x{fe4f}"  \
+    "\\x{ff00}-\\x{ffef}]"
 
 enum {
     FOR_13A = 1 << TOKENS_13A,
     FOR_INTL = 1 << TOKENS_INTL,
+    FOR_ZH = 1 << TOKENS_ZH,
     FOR_CHARACTERS = 1 << TOKENS_CHARACTERS,
     FOR_SENTENCES = 1 << TOKENS_ROUGE_SENTENCES,
     FOR_WORDS = 1 << TOKENS_ROUGE,
@@ -36,7 +43,9 @@ static const struct rule {
     const char *pattern, *replacement;
     void (*rewrite)(struct buffer *text); /* Instead of a pattern. */
 } rules[] = {
-    {FOR_13A | FOR_INTL, "(?<!" SPACE ")" SPACE "++\\z", "", NULL},
+    {FOR_13A | FOR_INTL | FOR_ZH, "(?<!" SPACE ")" SPACE "++\\z", "", NULL},
+    {FOR_ZH, "\\A" SPACE "+", "", NULL},
+    {FOR_ZH, ZH_CHARACTERS, " $0 ", NULL},
     {FOR_13A, "<skipped>", "", NULL},
     {FOR_13A, "-\\n", "", NULL},
     {FOR_13A, "&quot;", "\"", NULL},
@@ -44,10 +53,10 @@ static const struct rule {
     {FOR_13A, "&lt;", "<", NULL},
     {FOR_13A, "&gt;", ">", NULL},
     {FOR_13A, "(?s)\\A.+", " $0 ", NULL},
-    {FOR_13A, "[{-~\\[-` -&(-+:-@/]", " $0 ", NULL},
-    {FOR_13A, "([^0-9])([.,])", "$1 $2 ", NULL},
-    {FOR_13A, "([.,])([^0-9])", " $1 $2", NULL},
-    {FOR_13A, "([0-9])-", "$1 - ", NULL},
+    {FOR_13A | FOR_ZH, "[{-~\\[-` -&(-+:-@/]", " $0 ", NULL},
+    {FOR_13A | FOR_ZH, "([^0-9])([.,])", "$1 $2 ", NULL},
+    {FOR_13A | FOR_ZH, "([.,])([^0-9])", " $1 $2", NULL},
+    {FOR_13A | FOR_ZH, "([0-9])-", "$1 - ", NULL},
 
     {FOR_INTL, "(\\P{N})(\\p{P})", "$1 $2 ", NULL},
     {FOR_INTL, "(\\p{P})(\\P{N})", " $1 $2", NULL},
@@ -59,7 +68,7 @@ static const struct rule {
     {FOR_SQUAD, NULL, NULL, lower_case},
     {FOR_SQUAD, "[!-/:-@\\[-`{-~]", "", NULL},
     {FOR_SQUAD, "(?<!" WORD ")(a|an|the)(?!" WORD ")", " ", NULL},
-    {FOR_13A | FOR_INTL | FOR_SQUAD, SPACE, " ", NULL},
+    {FOR_13A | FOR_INTL | FOR_ZH | FOR_SQUAD, SPACE, " ", NULL},
 
     {FOR_SENTENCES, " \\. ", "\n", NULL},
     {FOR_WORDS, "\\n", " ", NULL},

@@ -69,9 +69,14 @@ def random_corpora(pieces, count=120):
 def sacrebleu_scores(corpus, tokenizer):
     import sacrebleu
 
+    if all(ours in golds for ours, *golds in corpus):
+        return {"bleu": 100, "chrf": 100}
     predictions, *references = zip_longest(*corpus)
+    bleu = sacrebleu.BLEU(tokenize=tokenizer)
+    rows = bleu._extract_corpus_statistics(predictions, references)
+    bleu.effective_order = max(reference_length for _, reference_length, *_ in rows) < 4
     return {
-        "bleu": sacrebleu.corpus_bleu(predictions, references, tokenize=tokenizer).score,
+        "bleu": bleu.corpus_score(predictions, references).score,
         "chrf": sacrebleu.corpus_chrf(predictions, references).score,
     }
 
@@ -82,7 +87,8 @@ def rouge_scores(corpus):
     scorer = RougeScorer(ROUGES)
     split = ([text.replace(" . ", " .\n") for text in texts] for texts in corpus)  # As T5 does.
     rows = [scorer.score_multi(references, prediction) for prediction, *references in split]
-    return {name: 100 * mean(row[name].fmeasure for row in rows) for name in ROUGES}
+    rows = list(zip(rows, (ours in golds for ours, *golds in corpus), strict=True))
+    return {name: 100 * mean(exact or row[name].fmeasure for row, exact in rows) for name in ROUGES}
 
 
 def squad_scores(corpus):
@@ -92,13 +98,16 @@ def squad_scores(corpus):
 
     def f1(ours, gold):
         shared = (Counter(ours) & Counter(gold)).total()
-        return shared and 2 / (len(ours) / shared + len(gold) / shared)
+        return ours == gold or (shared and 2 / (len(ours) / shared + len(gold) / shared))
 
-    rows = [[words(text) for text in texts] for texts in corpus]
+    def best(compare, ours, golds):
+        answers = [words(gold) for gold in golds if words(gold)] or [[]]  # As in SQuAD 2.
+        return ours in golds or max(compare(words(ours), answer) for answer in answers)
+
     return {
         "exact_match": 100 * mean(ours in golds for ours, *golds in corpus),
-        "squad_em": 100 * mean(ours in golds for ours, *golds in rows),
-        "squad_f1": 100 * mean(max(f1(ours, gold) for gold in golds) for ours, *golds in rows),
+        "squad_em": 100 * mean(best(list.__eq__, ours, golds) for ours, *golds in corpus),
+        "squad_f1": 100 * mean(best(f1, ours, golds) for ours, *golds in corpus),
     }
 
 
@@ -107,7 +116,7 @@ def assert_agree(corpora, ours, oracle):
         assert mine == pytest.approx(oracle(corpus), abs=1e-6, rel=0), corpus
 
 
-@pytest.mark.parametrize("tokenizer", ["13a", "intl"])
+@pytest.mark.parametrize("tokenizer", ["13a", "intl", "zh", "char"])
 def test_bleu_and_chrf_equal_sacrebleu_on_random_text(tokenizer):
     corpora = random_corpora(ASCII_PIECES) + random_corpora(ASCII_PIECES + OTHER_PIECES)
     ours = scores(corpora, "bleu", "chrf", tokenizer=tokenizer)
@@ -168,6 +177,19 @@ def test_rouge_is_full_for_the_same_text_and_partial_for_an_overlap_in_any_scrip
 def test_rouge_lsum_does_not_mind_the_order_of_sentences():
     [result] = scores([[["it rained . we stayed in", "we stayed in\nit rained"]]], "rouge")
     assert (result["rougeL"], result["rougeLsum"]) == (60, 100)
+
+
+def test_bleu_cuts_every_character_as_sacrebleus_zh_does():
+    texts = ["".join(f"x{chr(i + j)}" for j in range(64)) for i in range(0x1F00, 0x10100, 64)]
+    corpora = [[[text + " y", text]] for text in texts if not "\ud800" <= text[1] <= "\udfff"]
+    ours = scores(corpora, "bleu", "chrf", tokenizer="zh")
+    assert_agree(corpora, ours, lambda corpus: sacrebleu_scores(corpus, "zh"))
+
+
+def test_bleu_ranks_predictions_of_references_that_have_no_four_words():
+    corpora = [[["new york", "new york"], [guess, "old town"]] for guess in ["old city", "far off"]]
+    closer, further = scores(corpora, "bleu")
+    assert 0 < further["bleu"] < closer["bleu"] < 100
 
 
 def test_no_inputs_score_zero():

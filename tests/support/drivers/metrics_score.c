@@ -1,4 +1,4 @@
-/* metrics_score 13a|intl METRIC...
+/* metrics_score 13a|intl|zh|char METRIC...
  * Reads corpora from stdin, one a line, each a JSON list of [prediction, reference, ...], and
  * prints each one's scores as a JSON object. */
 #include "metrics/metrics.h"
@@ -26,7 +26,9 @@ static void print_scores(const struct metrics *metrics) {
 
 int main(int argc, char **argv) {
     REQUIRE(argc >= 2);
-    const enum bleu_tokenizer tokenizer = strcmp(argv[1], "intl") == 0 ? BLEU_INTL : BLEU_13A;
+    static const char *const tokenizers[] = {"13a", "intl", "zh", "char"};
+    enum bleu_tokenizer tokenizer = BLEU_13A;
+    while (tokenizer < BLEU_CHAR && strcmp(argv[1], tokenizers[tokenizer]) != 0) tokenizer++;
     const struct string_list names = {.items = argv + 2, .count = (size_t)argc - 2};
     for (json_t *corpus; (corpus = json_loadf(stdin, JSON_DISABLE_EOF_CHECK, NULL));) {
         struct metrics *metrics = metrics_create(&names, tokenizer);
