@@ -101,7 +101,7 @@ static bool allow_no_training(struct settings *settings) {
 
 static status open_and_describe_data(struct inputs *run) {
     run->made_folder = grid_is_leader(run->grid) && !path_exists(run->settings->run.output);
-    TRY(train_data_open(&run->data, &run->order, run->grid, run->settings, run->model.tokenizer));
+    TRY(train_data_begin(&run->data, &run->order, &run->model, run->grid, run->settings));
     mixture_describe(&run->data, run->grid, true);
     return OK;
 }

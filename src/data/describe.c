@@ -68,6 +68,21 @@ static void warn_of_shared_rows(const struct task *task, const struct validation
                     task->objective.count ? "texts are" : "rows have a source that is");
 }
 
+static void warn_of_unspaced_references(const struct task *task,
+                                        const struct validation *validation) {
+    if (!string_list_has(&task->eval->metrics, "bleu") || task->eval->bleu_tokenizer >= BLEU_ZH)
+        return;
+    size_t needing[BLEU_CHAR + 1] = {0};
+    for (size_t i = 0; i < validation->input_count; i++)
+        needing[metrics_bleu_tokenizer_for(validation->inputs[i].references.items[0])]++;
+    const size_t unspaced = needing[BLEU_ZH] + needing[BLEU_CHAR];
+    if (4 * unspaced > validation->input_count)
+        log_warning("%zu of the %zu references are in a script without spaces, where BLEU takes a "
+                    "whole clause for one word.\nSet eval.bleu_tokenizer = \"%s\".",
+                    unspaced, validation->input_count,
+                    needing[BLEU_ZH] > needing[BLEU_CHAR] ? "zh" : "char");
+}
+
 static void describe_rows(const struct task *task, const char *kind, int64_t rows,
                           const struct stats *stats, const char *limit_key, int64_t source_limit) {
     AUTO(buffer_free) struct buffer line = {0};
@@ -124,5 +139,7 @@ void mixture_describe(const struct mixture *mixture, const struct grid *grid, bo
             log_info("  share of the mixture: %.3g%%", 100 * task->share);
         describe_held_out(task, "Validation", &task->validation, grid, is_thorough);
         describe_held_out(task, "Test", &task->test, grid, is_thorough);
+        warn_of_unspaced_references(task,
+                                    task->validation.input_count ? &task->validation : &task->test);
     }
 }

@@ -43,6 +43,10 @@ uint64_t mixture_fingerprint(const struct mixture *mixture);
 /* The longest training rows. */
 struct lengths mixture_longest(const struct mixture *mixture);
 
+/* decoding.c: makes the mixture's tokenizer keep in its texts the special tokens, and the spaces
+ * before punctuation, that the targets have. */
+void mixture_fit_decoding(struct mixture *mixture, struct tokenizer *tokenizer);
+
 /* describe.c: logs the report on the data. Unless `is_thorough`, it searches only the start of a
  * huge training set for validation rows. Collective over all ranks. */
 void mixture_describe(const struct mixture *mixture, const struct grid *grid, bool is_thorough);

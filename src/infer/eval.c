@@ -36,6 +36,7 @@ static status prepare(struct job *job, const char *weights) {
     TRY(decoding_consult_model(job->settings, &job->selection.model));
     TRY(mixture_open(&job->data, job->grid, &settings->data, &settings->eval,
                      job->selection.model.tokenizer, false));
+    mixture_fit_decoding(&job->data, job->selection.model.tokenizer);
     mixture_describe(&job->data, job->grid, false);
     struct requirements requirements = {0};
     evaluation_add_requirements(&requirements, &job->data, settings);

@@ -56,9 +56,9 @@ static status add_loss(const struct evaluator *e) {
 }
 
 static void record(const struct evaluator *e, const struct eval_input *input,
-                   const struct candidate *best) {
+                   const struct string_list *compared, const struct candidate *best) {
     AUTO(buffer_free) struct buffer references = {0};
-    json_append_strings(&references, &input->references);
+    json_append_strings(&references, compared);
     struct field fields[4 + CANDIDATE_FIELDS] = {
         {"task", FIELD_TEXT, .text = e->scores->task},
         {"row", FIELD_INTEGER, .integer = input->row},
@@ -71,11 +71,28 @@ static void record(const struct evaluator *e, const struct eval_input *input,
                    COUNT_OF(fields) - skipped);
 }
 
+/* A prediction with the very ids of a reference is that reference, though decoding may space it
+ * otherwise. An end token that a reference spells out is no part of its text. */
+static void list_references(struct string_list *out, const struct tokenizer *tokenizer,
+                            const struct string_list *references, const char *prediction) {
+    for (size_t i = 0; i < references->count; i++) {
+        AUTO(buffer_free) struct buffer text = {0}, echo = {0};
+        buffer_append(&text, references->items[i],
+                      tokenizer_size_before_end(tokenizer, references->items[i]));
+        const bool is_echo = !string_list_has(references, prediction) &&
+                             tokenizer_echo(tokenizer, &echo, buffer_text(&text)) &&
+                             strcmp(buffer_text(&echo), prediction) == 0;
+        string_list_add(out, is_echo ? prediction : buffer_text(&text));
+    }
+}
+
 static void count_prediction(struct evaluator *e, int64_t index, const struct candidate *best) {
     const struct eval_input *input = &e->validation->inputs[index];
-    metrics_add(e->metrics, best->text, &input->references);
+    AUTO(string_list_free) struct string_list references = {0};
+    list_references(&references, e->tokenizer, &input->references, best->text);
+    metrics_add(e->metrics, best->text, &references);
     e->truncated += best->truncated;
-    record(e, input, best);
+    record(e, input, &references, best);
     if (index < SAMPLES)
         buffer_printf(&e->out->samples, "%ssource: %s\nprediction: %s\nreference: %s\n",
                       e->out->samples.size ? "\n" : "", input->source, best->text,

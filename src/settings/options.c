@@ -65,6 +65,8 @@ const struct option_spec option_table[] = {
     {OPTION(model.add_tokens, REFUSED), .fallback = "[]",
      .help = "Texts that become tokens of their own, such as [\"<\", \"{\", \"\\n\"]. The embedding "
              "grows if its spare rows are too few."},
+    {OPTION(model.add_characters, REFUSED), .fallback = "[\"" SETTING_AUTO_CHARACTERS "\"]",
+     .help = "\"auto\" adds as tokens the characters that the training targets need and the tokenizer would lose; the run's settings then list them. With [], the model never writes them."},
     {OPTION(model.load_only, REFUSED), .fallback = "[]",
      .help = "Globs over the names of the tensors to take from model.from, such as \"encoder.*\". "
              "The others are randomly initialized, and may change size."},
@@ -251,7 +253,7 @@ const struct option_spec option_table[] = {
     {OPTION(eval.metrics, LOGGED), .fallback = "loss",
      CHOICES("loss", "exact_match", "bleu", "chrf", "rouge", "squad"),
      .help = "What to measure. The loss is always given; the others decode every row."},
-    {OPTION(eval.bleu_tokenizer, LOGGED), IN_METRICS, .fallback = "13a", CHOICES("13a", "intl"),
+    {OPTION(eval.bleu_tokenizer, LOGGED), IN_METRICS, .fallback = "13a", CHOICES("13a", "intl", "zh", "char"),
      .help = "How BLEU splits text into words, named as in sacreBLEU."},
     {OPTION(eval.group_by, LOGGED),
      .help = "Rows that agree in this column are one input with several references."},

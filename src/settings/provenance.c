@@ -67,6 +67,10 @@ const char *provenance_place(const struct provenance *provenance, const char *ke
     return place ? place : provenance->input;
 }
 
+bool settings_is_given(const struct settings *settings, const char *key) {
+    return provenance_of(settings, key)->layer != LAYER_DEFAULT;
+}
+
 bool settings_on_command_line(const struct settings *settings, const char *key) {
     return provenance_of(settings, key)->layer == LAYER_COMMAND_LINE;
 }

@@ -19,10 +19,6 @@ static int layer_of(const struct settings *settings, const char *key) {
     return provenance_of(settings, key)->layer;
 }
 
-static bool is_given(const struct settings *settings, const char *key) {
-    return layer_of(settings, key) != LAYER_DEFAULT;
-}
-
 static const char *rival_of(const char *key) {
     for (size_t i = 0; i < COUNT_OF(rivals); i++)
         for (size_t side = 0; side < 2; side++)
@@ -70,7 +66,8 @@ status relations_displace(struct settings *settings, const char *key) {
     if (layer_of(settings, rival) == layer && layer != LAYER_COMMAND_LINE)
         return fail(STATUS_BAD_INPUT, "%s and %s (%s) are both given. Keep one of them.", key,
                     rival, settings_place(settings, rival));
-    const bool drops_preset = strcmp(rival, "model.preset") == 0 && is_given(settings, rival);
+    const bool drops_preset =
+        strcmp(rival, "model.preset") == 0 && settings_is_given(settings, rival);
     provenance_forget(settings, rival);
     if (!drops_preset) return OK;
     for (size_t i = 0; i < COUNT_OF(model_sizes); i++)
@@ -82,7 +79,7 @@ status relations_displace(struct settings *settings, const char *key) {
 
 /* True when `key` was not given, and so is the caller's to fill in. */
 static bool derives(struct settings *settings, const char *key) {
-    return provenance_of(settings, key)->derived = !is_given(settings, key);
+    return provenance_of(settings, key)->derived = !settings_is_given(settings, key);
 }
 
 static char *default_output(const char *input) {
@@ -126,7 +123,7 @@ void relations_derive(struct settings *settings, const char *input) {
     const bool adafactor = settings->optimizer.name == OPTIMIZER_ADAFACTOR;
     if (!settings->run.output) settings->run.output = default_output(input);
     if (input) enter_subfolder(settings);
-    if (!is_given(settings, "train.steps") && !is_given(settings, "train.epochs"))
+    if (!settings_is_given(settings, "train.steps") && !settings_is_given(settings, "train.epochs"))
         settings->train.epochs = 3;
     if (derives(settings, "optimizer.learning_rate"))
         settings->optimizer.learning_rate = adafactor ? 1e-3 : 1e-4;
@@ -147,7 +144,7 @@ static status check_sizes(const struct settings *settings) {
                                   settings->model.load_skip.count ||
                                   settings->model.arrays.names.count;
     for (size_t i = 0; i < COUNT_OF(model_sizes) && !starts_some_anew; i++)
-        if (is_given(settings, model_sizes[i]))
+        if (settings_is_given(settings, model_sizes[i]))
             return settings_refuse(
                 settings, model_sizes[i],
                 "%s changes a size, but loaded tensors keep theirs.\nGive model.preset, or name "
@@ -172,8 +169,8 @@ static status check_loading(const struct settings *settings) {
 static status check_lora(const struct settings *settings) {
     if (settings->lora.from) return OK;
     static const char *const details[] = {"lora.alpha", "lora.dropout", "lora.targets"};
-    for (size_t i = 0; i < COUNT_OF(details) && !is_given(settings, "lora.rank"); i++)
-        if (is_given(settings, details[i]))
+    for (size_t i = 0; i < COUNT_OF(details) && !settings_is_given(settings, "lora.rank"); i++)
+        if (settings_is_given(settings, details[i]))
             return settings_refuse(settings, details[i],
                                    "%s is given, but LoRA is off.\nSet lora.rank, to 8 say.",
                                    details[i]);

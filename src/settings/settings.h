@@ -127,11 +127,14 @@ struct eval_settings {
     int64_t patience;
 };
 
+/* In model.add_characters, it stands for those that the training targets need. */
+#define SETTING_AUTO_CHARACTERS "auto"
+
 struct settings {
     struct run_settings run;
     struct {
         char *from, *preset, *tokenizer;
-        struct string_list add_tokens, load_only, load_skip, freeze;
+        struct string_list add_tokens, add_characters, load_only, load_skip, freeze;
         struct named_paths arrays;
         struct flag tie_embeddings;
         int64_t d_model, d_ff, d_kv, heads, encoder_layers, decoder_layers, vocab_size, experts;
@@ -204,6 +207,8 @@ void settings_free(struct settings *settings);
 size_t settings_task_count(const struct settings *settings);
 struct task_settings settings_task(const struct settings *settings, size_t index);
 
+/* Whether an input file or the command line sets `key`. */
+bool settings_is_given(const struct settings *settings, const char *key);
 bool settings_on_command_line(const struct settings *settings, const char *key);
 /* 0 for a default, and higher for each later file and for the command line. */
 int settings_layer(const struct settings *settings, const char *key);

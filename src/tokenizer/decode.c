@@ -3,73 +3,74 @@
 
 #include "base/auto.h"
 
-#include <stdlib.h>
 #include <string.h>
-#include <utf8proc.h>
 
-static void append_with_spaces(struct buffer *text, const char *piece) {
-    for (const char *mark; (mark = strstr(piece, SPACE_MARK)); piece = mark + strlen(SPACE_MARK)) {
-        buffer_append(text, piece, (size_t)(mark - piece));
-        buffer_append(text, " ", 1);
-    }
-    buffer_append(text, piece, strlen(piece));
+/* What transformers' clean_up_tokenization_spaces replaces, in its order. */
+static const char *const untidy[] = {" .",   " ?",  " !",  " ,",   " ' ",
+                                     " n't", " 'm", " 's", " 've", " 're"};
+
+bool tokenizer_clean_up_would_change(const char *text) {
+    for (; (text = strchr(text, ' ')); text++)
+        for (size_t i = 0; text[1] && strchr(".?!,'n", text[1]) && i < COUNT_OF(untidy); i++)
+            if (string_starts_with(text, untidy[i])) return true;
+    return false;
 }
 
-/* How many of the bytes at `text`, which are no character, could still have begun one. */
-static size_t broken_size(const char *text, size_t available) {
-    size_t size = 1;
-    for (; size < 3 && size < available; size++) {
-        utf8proc_uint8_t completed[4] = {0x80, 0x80, 0x80, 0x80};
-        utf8proc_int32_t point;
-        memcpy(completed, text, size + 1);
-        if (utf8proc_iterate(completed, sizeof completed, &point) < 0) break;
-    }
-    return size;
-}
-
-/* Bytes can spell anything. NUL is dropped, because it would end the string. */
-static void append_as_utf8(struct buffer *text, const struct buffer *bytes,
-                           const char *replacement) {
-    for (size_t at = 0, size; at < bytes->size; at += size) {
-        const char *start = bytes->bytes + at;
-        utf8proc_int32_t point;
-        const utf8proc_ssize_t length = utf8proc_iterate(
-            (const utf8proc_uint8_t *)start, (utf8proc_ssize_t)(bytes->size - at), &point);
-        size = length < 0 ? broken_size(start, bytes->size - at) : (size_t)length;
-        if (length < 0)
-            buffer_append(text, replacement, strlen(replacement));
-        else if (point != 0)
-            buffer_append(text, start, size);
+static void clean_up(struct buffer *text) {
+    for (size_t i = 0; i < COUNT_OF(untidy) && text->size; i++) {
+        char *out = text->bytes;
+        for (const char *at = text->bytes; *at;) {
+            const size_t size = string_starts_with(at, untidy[i]) ? strlen(untidy[i]) : 0;
+            if (!size) *out++ = *at++;
+            for (const char *end = at + size; at < end; at++)
+                if (*at != ' ') *out++ = *at;
+        }
+        *out = '\0';
+        text->size = (size_t)(out - text->bytes);
     }
 }
 
-static void append_token(struct buffer *bytes, const struct vocabulary *vocabulary, int32_t id,
-                         bool is_first) {
+/* Gives empty `text` a token as the decoder is to see it. */
+static void spell_token(struct buffer *text, const struct tokenizer *tokenizer, int32_t id) {
+    const struct vocabulary *vocabulary = &tokenizer->vocabulary;
     const struct token *token = &vocabulary->tokens[id];
-    if (token->kind == PIECE_BYTE) { /* Spelt "<0x0A>". */
-        buffer_append(bytes, &(unsigned char){(unsigned char)strtoul(token->text + 1, NULL, 16)},
-                      1);
-    } else if (vocabulary_uses_sentencepiece(vocabulary)) {
-        const bool skips =
-            is_first && vocabulary->adds_prefix && string_starts_with(token->text, SPACE_MARK);
-        append_with_spaces(bytes, token->text + (skips ? strlen(SPACE_MARK) : 0));
-    } else if (id < vocabulary->piece_count) {
-        bpe_append_bytes(bytes, token->text);
+    if (vocabulary->segmentation == SEGMENT_BYTES && token->kind == PIECE_BYTE) {
+        buffer_append(text, &(unsigned char){(unsigned char)bytes_of_piece(token->text)}, 1);
+    } else if (vocabulary->spells_bytes && id >= vocabulary->piece_count) {
+        bytes_spell(text, token->text, strlen(token->text));
     } else {
-        buffer_append(bytes, token->text, strlen(token->text));
+        buffer_printf(text, "%s%s", spiece_restores_space(vocabulary, id) ? STAND_IN : "",
+                      token->text);
+        if (token->is_normalized) steps_normalize(&tokenizer->normalizer, text);
     }
+}
+
+void tokenizer_decode_plainly(const struct tokenizer *tokenizer, struct buffer *text,
+                              const int32_t *ids, size_t count) {
+    const struct vocabulary *vocabulary = &tokenizer->vocabulary;
+    const bool is_bytes = vocabulary->segmentation == SEGMENT_BYTES;
+    AUTO(buffer_free) struct buffer bytes = {0};
+    AUTO(string_list_free) struct string_list tokens = {0};
+    for (size_t i = 0; i < count && ids[i] != vocabulary->end_id; i++) {
+        if (ids[i] < 0 || ids[i] >= vocabulary->count || vocabulary->tokens[ids[i]].is_special)
+            continue;
+        AUTO(buffer_free) struct buffer token = {0};
+        spell_token(&token, tokenizer, ids[i]);
+        if (is_bytes)
+            buffer_append(&bytes, token.bytes, token.size);
+        else
+            string_list_add(&tokens, buffer_text(&token));
+    }
+    if (is_bytes)
+        bytes_to_text(text, bytes.bytes, bytes.size, "");
+    else
+        steps_decode(&tokenizer->decoder, text, &tokens);
 }
 
 void tokenizer_decode(const struct tokenizer *tokenizer, struct buffer *text, const int32_t *ids,
                       size_t count) {
-    const struct vocabulary *vocabulary = &tokenizer->vocabulary;
-    AUTO(buffer_free) struct buffer bytes = {0};
-    bool is_first = true;
-    for (size_t i = 0; i < count && ids[i] != vocabulary->end_id; i++) {
-        if (ids[i] < 0 || ids[i] >= vocabulary->count || vocabulary->tokens[ids[i]].is_special)
-            continue;
-        append_token(&bytes, vocabulary, ids[i], is_first);
-        is_first = false;
-    }
-    append_as_utf8(text, &bytes, tokenizer->bpe ? "\uFFFD" : ""); /* Each as transformers does. */
+    AUTO(buffer_free) struct buffer decoded = {0};
+    tokenizer_decode_plainly(tokenizer, &decoded, ids, count);
+    if (tokenizer->vocabulary.cleans_up) clean_up(&decoded);
+    buffer_append(text, buffer_text(&decoded), decoded.size);
 }

@@ -13,23 +13,26 @@ struct stretch {
     const char *text;
     size_t size;
     bool joins_before, joins_after; /* Spaces at that end count as they do inside a text. */
-    const struct vocabulary *vocabulary;
+    bool is_first;                  /* It starts the whole text. */
+    const struct tokenizer *tokenizer;
     struct token_list *ids;
 };
 
 static void take_pieces(void *context, const int32_t *ids, size_t count) {
     const struct stretch *stretch = context;
-    const int32_t stand_in_id = stretch->vocabulary->piece_count;
+    const struct vocabulary *vocabulary = &stretch->tokenizer->vocabulary;
+    const int32_t stand_in_id = vocabulary->piece_count;
     size_t first = 0;
     while (stretch->joins_before && first < count && ids[first++] != stand_in_id) continue;
     if (stretch->joins_after && count > first) count--;
     if (first == count) return;
     int32_t *out = token_list_extend(stretch->ids, count - first);
     for (size_t i = first; i < count; i++)
-        *out++ = ids[i] == stand_in_id ? stretch->vocabulary->unknown_id : ids[i];
+        *out++ = ids[i] == stand_in_id ? vocabulary->unknown_id : ids[i];
 }
 
-static void encode_pieces(const struct segmenter *segmenter, struct stretch *stretch) {
+static void encode_pieces(struct stretch *stretch) {
+    const struct segmenter *segmenter = stretch->tokenizer->segmenter;
     if (!stretch->joins_before && !stretch->joins_after) {
         segmenter_run(segmenter, stretch->text, stretch->size, take_pieces, stretch);
         return;
@@ -41,27 +44,10 @@ static void encode_pieces(const struct segmenter *segmenter, struct stretch *str
     segmenter_run(segmenter, framed.bytes, framed.size, take_pieces, stretch);
 }
 
-static void encode_pairs(const struct bpe *bpe, const struct stretch *stretch) {
-    AUTO(buffer_free) struct buffer text = {0};
-    if (stretch->vocabulary->adds_prefix && stretch->text[0] != ' ') buffer_append(&text, " ", 1);
-    buffer_append(&text, stretch->text, stretch->size);
-    bpe_encode(bpe, stretch->ids, text.bytes, text.size);
-}
-
-static void encode_bytes(const struct stretch *stretch) {
+static void encode_bytes(struct stretch *stretch) {
     int32_t *out = token_list_extend(stretch->ids, stretch->size);
     for (size_t i = 0; i < stretch->size; i++)
         out[i] = (unsigned char)stretch->text[i] + FIRST_BYTE_ID;
-}
-
-static void encode_stretch(const struct tokenizer *tokenizer, struct stretch *stretch) {
-    if (stretch->size == 0) return;
-    if (tokenizer->segmenter)
-        encode_pieces(tokenizer->segmenter, stretch);
-    else if (tokenizer->bpe)
-        encode_pairs(tokenizer->bpe, stretch);
-    else
-        encode_bytes(stretch);
 }
 
 /* The bytes of the character at `text` if it is white space, else 0. */
@@ -88,63 +74,109 @@ static void strip_end(struct stretch *stretch) {
     }
 }
 
-/* Of tokens that share their first `depth` bytes, the first whose next is at least `byte`. */
-static size_t first_from(const struct added_token *tokens, size_t first, size_t end, size_t depth,
-                         int byte) {
-    while (first < end) {
-        const size_t middle = first + (end - first) / 2;
-        if ((unsigned char)tokens[middle].text[depth] < byte)
-            first = middle + 1;
-        else
-            end = middle;
-    }
-    return first;
+static bool is_word_character(const char *text) {
+    const int32_t point = utf8_take(&text);
+    const char *category = utf8proc_category_string(point);
+    return category[0] == 'L' || category[0] == 'M' || strstr("Nd Nl Pc", category);
 }
 
-static const struct added_token *longest_at(const struct tokenizer *tokenizer, const char *text) {
-    const struct added_token *tokens = tokenizer->added, *longest = NULL;
-    const size_t *from = &tokenizer->added_from[(unsigned char)text[0]];
-    for (size_t first = from[0], end = from[1], depth = 1; first < end; depth++) {
-        if (tokens[first].size == depth) longest = &tokens[first];
-        const int byte = (unsigned char)text[depth];
-        if (!byte) break;
-        first = first_from(tokens, first, end, depth, byte);
-        end = first_from(tokens, first, end, depth, byte + 1);
-    }
-    return longest;
+static bool touches_word(const char *text, const char *start, const char *end) {
+    const char *before = start;
+    while (before > text && (*--before & 0xc0) == 0x80) continue;
+    return (before < start && is_word_character(before)) || (*end && is_word_character(end));
 }
 
-const struct added_token *tokenizer_seek_added(const struct tokenizer *tokenizer,
-                                               const char **text) {
-    const struct added_token *found = NULL;
-    const char *at = *text;
-    while (*at && !(found = longest_at(tokenizer, at))) at++;
-    *text = at;
-    return found;
+const struct trie_entry *tokenizer_seek_added(const struct tokenizer *tokenizer,
+                                              const struct trie *table, const char *text,
+                                              const char **at) {
+    while (**at) {
+        const unsigned char byte = (unsigned char)**at;
+        const struct trie_entry *found =
+            table->from[byte] == table->from[byte + 1] ? NULL : trie_longest(table, *at, SIZE_MAX);
+        if (found && !(tokenizer->vocabulary.tokens[found->id].is_single_word &&
+                       touches_word(text, *at, *at + found->size)))
+            return found;
+        *at += found ? found->size : 1;
+    }
+    return NULL;
+}
+
+/* Appends the added tokens of `table` that `whole` has, and `encode`s what lies between them. The
+ * text of `whole` ends in a NUL. */
+static void cut_out_added(struct stretch whole, const struct trie *table,
+                          void (*encode)(struct stretch *)) {
+    const struct vocabulary *vocabulary = &whole.tokenizer->vocabulary;
+    const char *at = whole.text;
+    for (const struct token *before = NULL, *after;; before = after) {
+        struct stretch stretch = {.text = at,
+                                  .is_first = whole.is_first && !before,
+                                  .tokenizer = whole.tokenizer,
+                                  .ids = whole.ids};
+        const struct trie_entry *added =
+            tokenizer_seek_added(whole.tokenizer, table, whole.text, &at);
+        after = added ? &vocabulary->tokens[added->id] : NULL;
+        stretch.size = (size_t)(at - stretch.text);
+        stretch.joins_before = before && !vocabulary->is_legacy;
+        stretch.joins_after = after && after->is_normalized;
+        if (before && before->strips_after) strip_start(&stretch);
+        if (after && after->strips_before) strip_end(&stretch);
+        if (stretch.size) encode(&stretch);
+        if (!added) return;
+        *token_list_extend(whole.ids, 1) = added->id;
+        at += added->size;
+    }
+}
+
+static void take_word(void *context, const char *word, size_t size) {
+    const struct stretch *stretch = context;
+    word_model_encode(stretch->tokenizer->words, stretch->ids, word, size);
+}
+
+static void encode_words(struct stretch *stretch) {
+    steps_split(&stretch->tokenizer->pre_tokenizer, stretch->text, stretch->size, stretch->is_first,
+                take_word, stretch);
+}
+
+static void encode_by_pipeline(struct stretch *stretch) {
+    AUTO(buffer_free) struct buffer text = {0};
+    bytes_to_text(&text, stretch->text, stretch->size, REPLACEMENT_CHARACTER);
+    struct stretch normalized = *stretch;
+    /* The library takes a word for the first only if it has the text's first character. */
+    normalized.is_first &= steps_normalize(&stretch->tokenizer->normalizer, &text);
+    normalized.text = buffer_text(&text);
+    cut_out_added(normalized, &stretch->tokenizer->normalized_added, encode_words);
 }
 
 void tokenizer_encode_bare(const struct tokenizer *tokenizer, struct token_list *ids,
                            const char *text) {
-    const struct vocabulary *vocabulary = &tokenizer->vocabulary;
-    for (const struct token *before = NULL, *after;; before = after) {
-        struct stretch stretch = {.text = text, .vocabulary = vocabulary, .ids = ids};
-        const struct added_token *added = tokenizer_seek_added(tokenizer, &text);
-        after = added ? &vocabulary->tokens[added->id] : NULL;
-        stretch.size = (size_t)(text - stretch.text);
-        stretch.joins_before = before && !vocabulary->is_legacy;
-        stretch.joins_after = after && after->keeps_space;
-        if (before && before->strips_after) strip_start(&stretch);
-        if (after && after->strips_before) strip_end(&stretch);
-        encode_stretch(tokenizer, &stretch);
-        if (!added) return;
-        *token_list_extend(ids, 1) = added->id;
-        text += added->size;
+    const struct stretch whole = {
+        .text = text, .is_first = true, .tokenizer = tokenizer, .ids = ids};
+    cut_out_added(whole, &tokenizer->added,
+                  tokenizer->segmenter ? encode_pieces
+                  : tokenizer->words   ? encode_by_pipeline
+                                       : encode_bytes);
+}
+
+size_t tokenizer_size_before_end(const struct tokenizer *tokenizer, const char *text) {
+    const char *end = tokenizer->vocabulary.tokens[tokenizer->vocabulary.end_id].text;
+    const size_t end_size = strlen(end);
+    struct stretch rest = {.text = text, .size = strlen(text)};
+    size_t size = rest.size;
+    for (strip_end(&rest);
+         rest.size >= end_size && memcmp(text + rest.size - end_size, end, end_size) == 0;
+         size = rest.size) {
+        rest.size -= end_size;
+        strip_end(&rest);
     }
+    return size;
 }
 
 void tokenizer_encode(const struct tokenizer *tokenizer, struct token_list *ids, const char *text) {
-    if (tokenizer->vocabulary.start_id >= 0)
-        *token_list_extend(ids, 1) = tokenizer->vocabulary.start_id;
-    tokenizer_encode_bare(tokenizer, ids, text);
-    *token_list_extend(ids, 1) = tokenizer->vocabulary.end_id;
+    const struct vocabulary *vocabulary = &tokenizer->vocabulary;
+    const size_t size =
+        vocabulary->repeats_end ? strlen(text) : tokenizer_size_before_end(tokenizer, text);
+    AUTO_FREE char *shortened = text[size] ? memcpy(memory_new(size + 1, 1), text, size) : NULL;
+    if (vocabulary->start_id >= 0) *token_list_extend(ids, 1) = vocabulary->start_id;
+    tokenizer_encode_bare(tokenizer, ids, shortened ? shortened : text);
+    *token_list_extend(ids, 1) = vocabulary->end_id;
 }

@@ -1,165 +1,157 @@
+/* Writes tokenizer.json, with SentencePiece's rules in the terms of the tokenizers library. */
 #include "tokenizer/parts.h"
 
 #include "base/auto.h"
-#include "base/model_json.h"
+#include "base/memory.h"
+#include "base/utf8.h"
 
-#include <float.h>
-#include <nettle/base64.h>
-
-static bool decode_base64(struct buffer *out, const char *text) {
-    static const char digits[] = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/";
-    for (uint32_t bits = 0, held = 0; *text && *text != '='; text++) {
-        const char *digit = strchr(digits, *text);
-        if (!digit) return false;
-        bits = bits << 6 | (uint32_t)(digit - digits);
-        held += 6;
-        if (held < 8) continue;
-        held -= 8;
-        buffer_append(out, &(unsigned char){(unsigned char)(bits >> held)}, 1);
-    }
-    return true;
-}
-
-static bool has_type(const json_t *step, const char *type) {
-    return strcmp(model_json_text(step, "type"), type) == 0;
-}
-
-/* Takes the charsmap, and refuses a step that SentencePiece would not reproduce. */
-static status read_normalizer(struct vocabulary *vocabulary, const json_t *step,
-                              const char *label) {
-    const char *pattern = model_json_text(json_object_get(step, "pattern"), "Regex");
-    const bool only_trims_spaces =
-        has_type(step, "Strip") || (has_type(step, "Replace") && strcmp(pattern, " {2,}") == 0);
-    if (!step || json_is_null(step) || only_trims_spaces) return OK;
-    if (!has_type(step, "Precompiled"))
-        return fail(STATUS_BAD_INPUT,
-                    "%s: the normalizer \"%s\" is not supported. Put the tokenizer's spiece.model "
-                    "beside this file.",
-                    label, model_json_text(step, "type"));
-    if (decode_base64(&vocabulary->charsmap, model_json_text(step, "precompiled_charsmap")))
-        return OK;
-    return fail(STATUS_BAD_INPUT, "%s: \"precompiled_charsmap\" is not base64.", label);
-}
-
-static status read_normalizers(struct vocabulary *vocabulary, const json_t *normalizer,
-                               const char *label) {
-    if (!has_type(normalizer, "Sequence")) return read_normalizer(vocabulary, normalizer, label);
-    const json_t *steps = json_object_get(normalizer, "normalizers");
-    for (size_t i = 0; i < json_array_size(steps); i++)
-        TRY(read_normalizer(vocabulary, json_array_get(steps, i), label));
-    return OK;
-}
-
-static bool is_byte_piece(const char *text) {
-    return string_starts_with(text, "<0x") && strspn(text + 3, "0123456789ABCDEF") == 2 &&
-           strcmp(text + 5, ">") == 0;
-}
-
-static status read_pieces(struct vocabulary *vocabulary, const json_t *model, const char *label) {
-    const json_t *entries = json_object_get(model, "vocab");
-    const int64_t count = (int64_t)json_array_size(entries);
-    const int64_t unknown = model_json_whole(json_object_get(model, "unk_id"), count - 1);
-    if (unknown < 0 || count > VOCABULARY_LIMIT)
-        return fail(STATUS_BAD_INPUT,
-                    "%s: \"vocab\" must list at most %d pieces, and \"unk_id\" must be one.", label,
-                    VOCABULARY_LIMIT);
-    vocabulary->has_byte_fallback = json_is_true(json_object_get(model, "byte_fallback"));
-    for (int64_t id = 0; id < count; id++) {
-        const json_t *entry = json_array_get(entries, (size_t)id);
-        const char *text = json_string_value(json_array_get(entry, 0));
-        const json_t *score = json_array_get(entry, 1);
-        if (!text || !text[0] || !json_is_number(score) || fabs(json_number_value(score)) > FLT_MAX)
-            return fail(STATUS_BAD_INPUT, "%s: entry %d of \"vocab\" is not a piece and its score.",
-                        label, (int)id);
-        enum piece_kind kind = id == unknown ? PIECE_UNKNOWN : PIECE_NORMAL;
-        if (vocabulary->has_byte_fallback && is_byte_piece(text)) kind = PIECE_BYTE;
-        vocabulary_add_piece(vocabulary, text, strlen(text), (float)json_number_value(score), kind);
-    }
-    return OK;
-}
-
-/* The file's pieces have no kinds, and end with the sentinels, which are no part of the model. */
-static void set_special_tokens_apart(struct vocabulary *vocabulary, const json_t *added) {
-    REQUIRE(vocabulary->tokens);
-    for (size_t i = 0; i < json_array_size(added); i++) {
-        const json_t *entry = json_array_get(added, i);
-        const int64_t id = model_json_whole(json_object_get(entry, "id"), vocabulary->count - 1);
-        if (id >= 0 && json_is_true(json_object_get(entry, "special")) &&
-            vocabulary->tokens[id].kind == PIECE_NORMAL)
-            vocabulary->tokens[id].kind = PIECE_CONTROL;
-    }
-    while (vocabulary->tokens[vocabulary->piece_count - 1].kind == PIECE_CONTROL)
-        vocabulary->piece_count--; /* The unknown piece stops this at the latest. */
-}
-
-status tokenizer_json_to_spiece(struct buffer *model, const json_t *root, const char *label) {
-    const json_t *source = json_object_get(root, "model");
-    /* Early files name no type, and only a Unigram model has a list for a vocabulary. */
-    if (!has_type(source, "Unigram") && !json_is_array(json_object_get(source, "vocab")))
-        return fail(STATUS_BAD_INPUT,
-                    "%s: its model is of type \"%s\", and only Unigram and BPE are supported.",
-                    label, model_json_text(source, "type"));
-    struct vocabulary vocabulary = {0};
-    status result = read_pieces(&vocabulary, source, label);
-    if (result.code == STATUS_OK)
-        result = read_normalizers(&vocabulary, json_object_get(root, "normalizer"), label);
-    if (result.code == STATUS_OK) {
-        set_special_tokens_apart(&vocabulary, json_object_get(root, "added_tokens"));
-        spiece_write(model, &vocabulary);
-    }
-    vocabulary_free(&vocabulary);
-    return result;
-}
-
-/* Early files have "add_prefix_space" in place of the scheme. */
-static bool omits_prefix(const json_t *step) {
-    return has_type(step, "Metaspace") &&
-           (strcmp(model_json_text(step, "prepend_scheme"), "never") == 0 ||
-            json_is_false(json_object_get(step, "add_prefix_space")));
-}
-
-bool tokenizer_json_omits_prefix(const json_t *root) {
-    const json_t *step = json_object_get(root, "pre_tokenizer");
-    const json_t *steps = json_object_get(step, "pretokenizers");
-    for (size_t i = 0; i < json_array_size(steps); i++)
-        if (omits_prefix(json_array_get(steps, i))) return true;
-    return omits_prefix(step);
-}
+#include <string.h>
 
 json_t *tokenizer_json_of_token(const struct token *token) {
-    return json_pack("{ss sb sb sb sb sb}", "content", token->text, "single_word", false, "lstrip",
-                     token->strips_before, "rstrip", token->strips_after, "normalized",
-                     token->keeps_space, "special", token->is_special);
+    return json_pack("{ss sb sb sb sb sb}", "content", token->text, "single_word",
+                     token->is_single_word, "lstrip", token->strips_before, "rstrip",
+                     token->strips_after, "normalized", token->is_normalized, "special",
+                     token->is_special);
 }
 
-static json_t *normalizer_of(const struct vocabulary *vocabulary) {
+json_t *tokenizer_json_replace(const char *expression, const char *content) {
+    return json_pack("{ss s{ss} ss}", "type", "Replace", "pattern", "Regex", expression, "content",
+                     content);
+}
+
+json_t *tokenizer_json_strip(void) {
+    return json_pack("{ss sb sb}", "type", "Strip", "strip_left", false, "strip_right", true);
+}
+
+json_t *tokenizer_json_metaspace(const char *scheme, bool splits) {
+    return json_pack("{ss ss ss sb}", "type", "Metaspace", "replacement", SPACE_MARK,
+                     "prepend_scheme", scheme, "split", splits);
+}
+
+/* Metaspace puts no space before one that is there, as SentencePiece does if it trims none. */
+static bool prepends_space(const struct vocabulary *vocabulary) {
+    return vocabulary->adds_prefix && !vocabulary->trims_spaces && vocabulary->is_legacy;
+}
+
+json_t *tokenizer_json_normalizer(const struct vocabulary *vocabulary) {
     json_t *steps = json_array();
-    const struct buffer *charsmap = &vocabulary->charsmap;
-    if (charsmap->size) {
-        AUTO_FREE char *text = memory_new(BASE64_ENCODE_RAW_LENGTH(charsmap->size) + 1, 1);
-        base64_encode_raw(text, charsmap->size, (const uint8_t *)charsmap->bytes);
-        json_array_append_new(
-            steps, json_pack("{ss ss}", "type", "Precompiled", "precompiled_charsmap", text));
-    }
+    if (vocabulary->charsmap.size)
+        json_array_append_new(steps, charsmap_to_json(&vocabulary->charsmap));
     if (vocabulary->trims_spaces) {
-        json_array_append_new(steps, json_pack("{ss sb sb}", "type", "Strip", "strip_left", false,
-                                               "strip_right", true));
-        json_array_append_new(steps, json_pack("{ss s{ss} ss}", "type", "Replace", "pattern",
-                                               "Regex", " {2,}", "content", " "));
+        json_array_append_new(steps, tokenizer_json_strip());
+        json_array_append_new(steps, tokenizer_json_replace(" {2,}", " "));
     }
+    if (prepends_space(vocabulary))
+        json_array_append_new(steps,
+                              json_pack("{ss ss}", "type", "Prepend", "prepend", SPACE_MARK));
     return json_pack("{ss so}", "type", "Sequence", "normalizers", steps);
 }
 
-static json_t *metaspace_of(const struct vocabulary *vocabulary) {
-    const char *scheme = vocabulary->is_legacy ? "always" : "first";
-    return json_pack("{ss ss ss sb}", "type", "Metaspace", "replacement", "▁", "prepend_scheme",
-                     vocabulary->adds_prefix ? scheme : "never", "split", true);
+const char *tokenizer_json_scheme(const struct vocabulary *vocabulary) {
+    return !vocabulary->adds_prefix ? "never" : vocabulary->is_legacy ? "always" : "first";
 }
 
-static json_t *decoder_of(const struct vocabulary *vocabulary) {
-    if (!vocabulary->has_byte_fallback) return metaspace_of(vocabulary);
-    return json_pack("{ss s[{ss} o]}", "type", "Sequence", "decoders", "type", "ByteFallback",
-                     metaspace_of(vocabulary));
+/* Appends "a|b" for the tokens that `chooses` is true of, and returns whether there are any. */
+static bool append_choice(struct buffer *pattern, const struct vocabulary *vocabulary,
+                          bool (*chooses)(const struct vocabulary *, int32_t)) {
+    AUTO(trie_free) struct trie chosen = {0};
+    for (int32_t id = 0; id < vocabulary->count; id++)
+        if (chooses(vocabulary, id)) trie_add(&chosen, vocabulary->tokens[id].text, id);
+    trie_finish(&chosen);
+    for (size_t i = chosen.count; i-- > 0;) { /* Backwards, a text comes before its own start. */
+        steps_quote(pattern, chosen.entries[i].text);
+        if (i) buffer_printf(pattern, "|");
+    }
+    return chosen.count;
+}
+
+/* SentencePiece's BPE never merges into such a piece, nor with one. */
+static bool is_kept_whole(const struct vocabulary *vocabulary, int32_t id) {
+    const struct token *token = &vocabulary->tokens[id];
+    return vocabulary->segmentation == SEGMENT_OTHER && token->kind == PIECE_USER_DEFINED &&
+           !token->is_added;
+}
+
+static json_t *pre_tokenizer_of(const struct vocabulary *vocabulary) {
+    json_t *metaspace = tokenizer_json_metaspace(tokenizer_json_scheme(vocabulary),
+                                                 !vocabulary_joins_words(vocabulary));
+    AUTO(buffer_free) struct buffer whole = {0};
+    if (!append_choice(&whole, vocabulary, is_kept_whole)) return metaspace;
+    return json_pack("{ss s[o {ss s{ss} ss sb}]}", "type", "Sequence", "pretokenizers", metaspace,
+                     "type", "Split", "pattern", "Regex", whole.bytes, "behavior", "Isolated",
+                     "invert", false);
+}
+
+json_t *tokenizer_json_decoder(const struct vocabulary *vocabulary, bool marks_words) {
+    json_t *steps = json_array();
+    AUTO(buffer_free) struct buffer words = {0};
+    buffer_printf(&words, "\\A(?=(?:");
+    const bool has_words = append_choice(&words, vocabulary, spiece_restores_space);
+    buffer_printf(&words, ")\\z)");
+    if (has_words && marks_words)
+        json_array_append_new(steps, tokenizer_json_replace(words.bytes, STAND_IN));
+    if (vocabulary->has_byte_fallback)
+        json_array_append_new(steps, json_pack("{ss}", "type", "ByteFallback"));
+    json_array_append_new(steps, tokenizer_json_metaspace(tokenizer_json_scheme(vocabulary), true));
+    if (has_words) {
+        json_array_append_new(steps, json_pack("{ss}", "type", "Fuse"));
+        json_array_append_new(steps, tokenizer_json_replace("\\A" STAND_IN, ""));
+        json_array_append_new(steps, tokenizer_json_replace(" ?" STAND_IN, " "));
+    }
+    return json_pack("{ss so}", "type", "Sequence", "decoders", steps);
+}
+
+static json_t *unigram_of(const struct vocabulary *vocabulary, int32_t unknown_id) {
+    json_t *pieces = json_array();
+    for (int32_t id = 0; id < vocabulary->piece_count; id++) {
+        const struct token *token = &vocabulary->tokens[id];
+        json_array_append_new(pieces, json_pack("[sf]", token->text, (double)token->score));
+    }
+    return json_pack("{ss si so sb}", "type", "Unigram", "unk_id", unknown_id, "vocab", pieces,
+                     "byte_fallback", vocabulary->has_byte_fallback);
+}
+
+struct ranked {
+    float score;
+    int32_t id;
+};
+
+static int best_first(const void *left, const void *right) {
+    const struct ranked *a = left, *b = right;
+    return a->score != b->score ? (a->score < b->score) - (a->score > b->score) : a->id - b->id;
+}
+
+/* SentencePiece lists no merges: it joins whichever two pieces give the piece of highest score. */
+static json_t *merges_of(const struct vocabulary *vocabulary, const json_t *ids) {
+    const struct token *tokens = vocabulary->tokens;
+    AUTO_FREE struct ranked *order = memory_new((size_t)vocabulary->piece_count, sizeof *order);
+    for (int32_t id = 0; id < vocabulary->piece_count; id++)
+        order[id] = (struct ranked){tokens[id].score, id};
+    qsort(order, (size_t)vocabulary->piece_count, sizeof *order, best_first);
+    json_t *merges = json_array();
+    for (int32_t i = 0; i < vocabulary->piece_count; i++) {
+        if (tokens[order[i].id].kind != PIECE_NORMAL) continue;
+        const char *text = tokens[order[i].id].text;
+        for (size_t cut = utf8_size(*text); text[cut]; cut += utf8_size(text[cut]))
+            if (json_object_getn(ids, text, cut) && json_object_get(ids, text + cut))
+                json_array_append_new(merges, json_pack("[s% s]", text, cut, text + cut));
+    }
+    return merges;
+}
+
+json_t *tokenizer_json_model(const struct vocabulary *vocabulary) {
+    int32_t unknown_id = 0;
+    bool has_whole_pieces = false;
+    for (int32_t id = 0; id < vocabulary->piece_count; id++) {
+        if (vocabulary->tokens[id].kind == PIECE_UNKNOWN) unknown_id = id;
+        has_whole_pieces |= is_kept_whole(vocabulary, id);
+    }
+    if (vocabulary->segmentation == SEGMENT_UNIGRAM) return unigram_of(vocabulary, unknown_id);
+    json_t *ids = vocabulary_index(vocabulary, vocabulary->piece_count);
+    return json_pack("{ss ss sb sb sb so so}", "type", "BPE", "unk_token",
+                     vocabulary->tokens[unknown_id].text, "fuse_unk", true, "byte_fallback",
+                     vocabulary->has_byte_fallback, "ignore_merges", has_whole_pieces, "vocab", ids,
+                     "merges", merges_of(vocabulary, ids));
 }
 
 static json_t *template_part(const char *kind, const char *id) {
@@ -188,16 +180,6 @@ static json_t *post_processor_of(const struct vocabulary *vocabulary) {
                      "special_tokens", specials);
 }
 
-const char *tokenizer_json_start_token(const json_t *root) {
-    const json_t *step = json_object_get(root, "post_processor");
-    const json_t *steps = json_object_get(step, "processors");
-    if (json_array_size(steps)) step = json_array_get(steps, json_array_size(steps) - 1);
-    const json_t *cls = json_array_get(json_object_get(step, "cls"), 0);
-    if (json_is_string(cls)) return json_string_value(cls);
-    const json_t *first = json_array_get(json_object_get(step, "single"), 0);
-    return model_json_text(json_object_get(first, "SpecialToken"), "id");
-}
-
 static json_t *added_tokens_of(const struct vocabulary *vocabulary) {
     json_t *added = json_array();
     for (int32_t id = 0; id < vocabulary->count; id++) {
@@ -209,32 +191,17 @@ static json_t *added_tokens_of(const struct vocabulary *vocabulary) {
     return added;
 }
 
-static json_t *unigram_parts_of(const struct vocabulary *vocabulary) {
-    json_t *pieces = json_array();
-    for (int32_t id = 0; id < vocabulary->piece_count; id++) {
-        const struct token *token = &vocabulary->tokens[id];
-        json_array_append_new(pieces, json_pack("[sf]", token->text, (double)token->score));
-    }
-    json_t *model = json_pack("{ss si so sb}", "type", "Unigram", "unk_id", vocabulary->unknown_id,
-                              "vocab", pieces, "byte_fallback", vocabulary->has_byte_fallback);
-    return json_pack("{so so so so}", "normalizer", normalizer_of(vocabulary), "pre_tokenizer",
-                     metaspace_of(vocabulary), "decoder", decoder_of(vocabulary), "model", model);
-}
-
-static json_t *bpe_parts_of(const struct vocabulary *vocabulary) {
-    json_t *bytes = json_pack("{ss sb sb}", "type", "ByteLevel", "add_prefix_space",
-                              vocabulary->adds_prefix, "trim_offsets", true);
-    json_t *model = json_pack("{ss so so}", "type", "BPE", "vocab", bpe_pieces_of(vocabulary),
-                              "merges", bpe_merges_of(vocabulary));
-    return json_pack("{sn sO so so}", "normalizer", "pre_tokenizer", bytes, "decoder", bytes,
-                     "model", model);
-}
-
 json_t *tokenizer_json_of(const struct vocabulary *vocabulary) {
     json_t *root =
         json_pack("{ss so so}", "version", "1.0", "added_tokens", added_tokens_of(vocabulary),
                   "post_processor", post_processor_of(vocabulary));
-    const bool is_bpe = vocabulary->segmentation == SEGMENT_BYTE_PAIRS;
-    json_object_update_new(root, is_bpe ? bpe_parts_of(vocabulary) : unigram_parts_of(vocabulary));
+    if (vocabulary->rules)
+        json_object_update(root, vocabulary->rules);
+    else
+        json_object_update_new(root, json_pack("{so so so so}", "normalizer",
+                                               tokenizer_json_normalizer(vocabulary),
+                                               "pre_tokenizer", pre_tokenizer_of(vocabulary),
+                                               "decoder", tokenizer_json_decoder(vocabulary, true),
+                                               "model", tokenizer_json_model(vocabulary)));
     return root;
 }

@@ -4,9 +4,12 @@
 #include "base/protobuf.h"
 #include "base/utf8.h"
 
+#include <utf8proc.h>
+
 enum { MODEL_PIECE = 1, MODEL_TRAINER = 2, MODEL_NORMALIZER = 3 };
 enum { PIECE_TEXT = 1, PIECE_SCORE = 2, PIECE_KIND = 3 };
-enum { TRAINER_TYPE = 3, TRAINER_BYTE_FALLBACK = 35, TYPE_UNIGRAM = 1 };
+enum { TRAINER_TYPE = 3, TRAINER_SPACE_AS_SUFFIX = 24, TRAINER_BYTE_FALLBACK = 35 };
+enum { TYPE_UNIGRAM = 1, TYPE_WORD = 3 };
 enum { NORMALIZER_CHARSMAP = 2, NORMALIZER_PREFIX = 3, NORMALIZER_TRIM = 4 };
 
 static bool is_text(struct span text) {
@@ -38,6 +41,10 @@ static bool read_trainer(struct vocabulary *vocabulary, struct span rest) {
         if (field.number == TRAINER_BYTE_FALLBACK) vocabulary->has_byte_fallback = field.value;
         if (field.number == TRAINER_TYPE && field.value != TYPE_UNIGRAM)
             vocabulary->segmentation = SEGMENT_OTHER;
+        if (field.number == TRAINER_TYPE && field.value == TYPE_WORD)
+            vocabulary->odd_option = "model_type=word";
+        if (field.number == TRAINER_SPACE_AS_SUFFIX && field.value)
+            vocabulary->odd_option = "treat_whitespace_as_suffix";
     }
     return true;
 }
@@ -67,33 +74,6 @@ static bool read_model(struct vocabulary *vocabulary, struct span rest) {
     return has_normalizer && vocabulary->count > 0;
 }
 
-static uint32_t word_at(const char *bytes, size_t index) {
-    uint32_t word;
-    memcpy(&word, bytes + index * sizeof word, sizeof word);
-    return word;
-}
-
-static size_t offset_of(uint32_t unit) { return (unit >> 10) << ((unit & 512) >> 6); }
-
-/* The library follows the offsets of this trie without checking them. It is a byte count, the
- * units in blocks of 256, and then the replacements, each ending in a NUL. */
-static bool charsmap_is_sound(const struct buffer *charsmap) {
-    if (charsmap->size == 0) return true;
-    if (charsmap->size < 4 || charsmap->bytes[charsmap->size - 1] != '\0') return false;
-    const size_t trie_size = word_at(charsmap->bytes, 0), count = trie_size / 4;
-    if (trie_size == 0 || trie_size % 1024 != 0 || trie_size >= charsmap->size - 4) return false;
-    const char *units = charsmap->bytes + 4;
-    const size_t replacements_size = charsmap->size - 4 - trie_size;
-    for (size_t i = 0; i < count; i++) {
-        const uint32_t unit = word_at(units, i), is_value = unit >> 31, has_value = unit & 256;
-        if (is_value && i > 0) continue;
-        const size_t children = i ^ offset_of(unit);
-        if (children >= count) return false;
-        if (has_value && (word_at(units, children) & 0x7fffffff) >= replacements_size) return false;
-    }
-    return true;
-}
-
 status spiece_read(struct vocabulary *vocabulary, const struct buffer *model, const char *label) {
     TRY(refuse_lfs_pointer(model->bytes, model->size, label));
     vocabulary->segmentation = SEGMENT_UNIGRAM;
@@ -109,23 +89,27 @@ status spiece_read(struct vocabulary *vocabulary, const struct buffer *model, co
     return OK;
 }
 
-static bool starts_with_a_rule(const struct buffer *charsmap, const char *text) {
-    const char *units = charsmap->bytes + 4;
-    for (size_t at = offset_of(word_at(units, 0)); *text; text++) {
-        at ^= (unsigned char)*text;
-        const uint32_t unit = word_at(units, at);
-        if ((unit & 0x800000ff) != (unsigned char)*text) return false;
-        if (unit & 256) return true;
-        at ^= offset_of(unit);
-    }
+bool spiece_may_change(const struct vocabulary *vocabulary, const char *text) {
+    if (text[0] == ' ' || string_ends_with(text, " ") || strstr(text, "  ")) return true;
+    for (size_t size = strlen(text); size; text++, size--)
+        if (charsmap_find(&vocabulary->charsmap, text, size)) return true;
     return false;
 }
 
-bool spiece_may_change(const struct vocabulary *vocabulary, const char *text) {
-    if (text[0] == ' ' || string_ends_with(text, " ") || strstr(text, "  ")) return true;
-    for (; vocabulary->charsmap.size && *text; text++)
-        if (starts_with_a_rule(&vocabulary->charsmap, text)) return true;
-    return false;
+/* Single characters, symbols and the wide scripts of East Asia mostly stand without a space. */
+bool spiece_restores_space(const struct vocabulary *vocabulary, int32_t id) {
+    const struct token *token = &vocabulary->tokens[id];
+    if (!token->is_added || token->is_special || token->is_normalized ||
+        !vocabulary->restores_spaces || !vocabulary_uses_sentencepiece(vocabulary))
+        return false;
+    size_t characters = 0, letters = 0;
+    for (const char *at = token->text; *at; characters++) {
+        const int32_t point = utf8_take(&at);
+        letters +=
+            strchr("LN", utf8proc_category_string(point)[0]) && utf8proc_charwidth(point) == 1;
+    }
+    return letters && characters > 1 && !strstr(token->text, SPACE_MARK) &&
+           !spiece_may_change(vocabulary, token->text);
 }
 
 void spiece_append_piece(struct buffer *model, const struct token *piece) {

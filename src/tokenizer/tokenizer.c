@@ -12,26 +12,20 @@
 
 enum { FILE_LIMIT = 256 << 20, CODE_POINTS = 0x110000, BYTE_SENTINELS = 100 };
 
-static int compare_added(const void *left, const void *right) {
-    return strcmp(((const struct added_token *)left)->text,
-                  ((const struct added_token *)right)->text);
-}
-
 static void index_added_tokens(struct tokenizer *tokenizer) {
     const struct vocabulary *vocabulary = &tokenizer->vocabulary;
-    size_t count = 0, capacity = 0;
     for (int32_t id = 0; id < vocabulary->count; id++) {
-        const char *text = vocabulary->tokens[id].text;
-        if (!vocabulary->tokens[id].is_added) continue;
-        tokenizer->added =
-            memory_reserve(tokenizer->added, &capacity, count + 1, sizeof(struct added_token));
-        tokenizer->added[count++] = (struct added_token){text, strlen(text), id};
-        tokenizer->added_from[(unsigned char)text[0] + 1]++;
+        const struct token *token = &vocabulary->tokens[id];
+        if (!token->is_added) continue;
+        const bool is_late = token->is_normalized && vocabulary->rules;
+        AUTO(buffer_free) struct buffer text = {0};
+        buffer_printf(&text, "%s", token->text);
+        if (is_late) steps_normalize(&tokenizer->normalizer, &text);
+        trie_add(is_late ? &tokenizer->normalized_added : &tokenizer->added, buffer_text(&text),
+                 id);
     }
-    REQUIRE(tokenizer->added); /* The end token is one. */
-    qsort(tokenizer->added, count, sizeof(struct added_token), compare_added);
-    for (int byte = 0; byte < 256; byte++)
-        tokenizer->added_from[byte + 1] += tokenizer->added_from[byte];
+    trie_finish(&tokenizer->added);
+    trie_finish(&tokenizer->normalized_added);
 }
 
 /* The number of a token spelt "<extra_id_7>", or "▁<extra_id_7>" as in mT5; else -1. */
@@ -61,35 +55,56 @@ static void index_sentinels(struct tokenizer *tokenizer) {
     while (ids[tokenizer->sentinel_count] >= 0) tokenizer->sentinel_count++;
 }
 
-static status start_segmenter(struct tokenizer *tokenizer, struct buffer *model,
-                              const char *label) {
-    if (tokenizer->vocabulary.segmentation == SEGMENT_BYTE_PAIRS)
-        tokenizer->bpe = bpe_create(&tokenizer->vocabulary);
-    if (!vocabulary_uses_sentencepiece(&tokenizer->vocabulary)) return OK;
+static status start_segmenter(struct tokenizer *tokenizer, struct buffer *model) {
+    json_auto_t *decoder = tokenizer_json_decoder(&tokenizer->vocabulary, false);
+    TRY(steps_read(&tokenizer->decoder, "decoder", decoder));
     if (!tokenizer->vocabulary.is_legacy)
         spiece_append_piece(model, &(struct token){.text = STAND_IN, .kind = PIECE_USER_DEFINED});
     char why[256];
     tokenizer->segmenter = segmenter_create(model->bytes, model->size, why, sizeof why);
     if (tokenizer->segmenter) return OK;
-    return fail(STATUS_BAD_INPUT, "%s: SentencePiece cannot load this vocabulary: %s", label, why);
+    return fail(STATUS_BAD_INPUT, "SentencePiece cannot load this vocabulary: %s", why);
+}
+
+static status start_pipeline(struct tokenizer *tokenizer) {
+    const json_t *rules = tokenizer->vocabulary.rules;
+    TRY(steps_read(&tokenizer->normalizer, "normalizer", json_object_get(rules, "normalizer")));
+    TRY(steps_read(&tokenizer->pre_tokenizer, "pre_tokenizer",
+                   json_object_get(rules, "pre_tokenizer")));
+    TRY(steps_read(&tokenizer->decoder, "decoder", json_object_get(rules, "decoder")));
+    tokenizer->words = word_model_create(&tokenizer->vocabulary);
+    return OK;
+}
+
+static status build(struct tokenizer *tokenizer, const struct tokenizer_file *files, size_t count,
+                    const char *label, bool is_stored) {
+    const struct vocabulary *vocabulary = &tokenizer->vocabulary;
+    AUTO(buffer_free) struct buffer model = {0};
+    TRY(tokenizer_folder_read(&tokenizer->vocabulary, &model, files, count, label, is_stored));
+    tokenizer->file_count = tokenizer_folder_write(tokenizer->files, vocabulary, &model);
+    if (vocabulary->rules)
+        TRY(status_within(start_pipeline(tokenizer),
+                          path_is_folder(label) ? "%s/tokenizer.json" : "%s", label));
+    if (vocabulary_uses_sentencepiece(vocabulary))
+        TRY(status_within(start_segmenter(tokenizer, &model), "%s", label));
+    index_added_tokens(tokenizer);
+    index_sentinels(tokenizer);
+    tokenizer->fates = memory_new(CODE_POINTS, sizeof *tokenizer->fates);
+    return OK;
+}
+
+static status create(struct tokenizer **out, const struct tokenizer_file *files, size_t count,
+                     const char *label, bool is_stored) {
+    struct tokenizer *tokenizer = memory_new(1, sizeof *tokenizer);
+    const status result = build(tokenizer, files, count, label, is_stored);
+    *out = result.code == STATUS_OK ? tokenizer : NULL;
+    if (!*out) tokenizer_close(tokenizer);
+    return result;
 }
 
 status tokenizer_from_files(struct tokenizer **out, const struct tokenizer_file *files,
                             size_t count, const char *label) {
-    struct tokenizer *tokenizer = memory_new(1, sizeof *tokenizer);
-    AUTO(buffer_free) struct buffer model = {0};
-    status result = tokenizer_folder_read(&tokenizer->vocabulary, &model, files, count, label);
-    if (result.code == STATUS_OK) {
-        tokenizer->file_count =
-            tokenizer_folder_write(tokenizer->files, &tokenizer->vocabulary, &model);
-        index_added_tokens(tokenizer);
-        index_sentinels(tokenizer);
-        tokenizer->fates = memory_new(CODE_POINTS, sizeof *tokenizer->fates);
-        result = start_segmenter(tokenizer, &model, label);
-    }
-    *out = result.code == STATUS_OK ? tokenizer : NULL;
-    if (!*out) tokenizer_close(tokenizer);
-    return result;
+    return create(out, files, count, label, true);
 }
 
 static status read_file(struct tokenizer_file *file, const char *name, const char *path) {
@@ -105,7 +120,10 @@ static status gather_files(struct tokenizer_file *files, size_t *count, const ch
     }
     if (!path_is_folder(path))
         return read_file(&files[(*count)++],
-                         string_ends_with(path, ".json") ? "tokenizer.json" : "spiece.model", path);
+                         string_ends_with(path, ".json")  ? "tokenizer.json"
+                         : string_ends_with(path, ".txt") ? "vocab.txt"
+                                                          : "spiece.model",
+                         path);
     for (int i = 0; i < TOKENIZER_FILE_NAME_COUNT; i++) {
         AUTO_FREE char *inside = path_join(path, tokenizer_file_names[i]);
         if (path_exists(inside))
@@ -119,7 +137,7 @@ status tokenizer_open(struct tokenizer **out, const char *path) {
     size_t count = 0;
     *out = NULL;
     status result = gather_files(files, &count, path);
-    if (result.code == STATUS_OK) result = tokenizer_from_files(out, files, count, path);
+    if (result.code == STATUS_OK) result = create(out, files, count, path, false);
     for (size_t i = 0; i < count; i++) buffer_free(&files[i].contents);
     return result;
 }
@@ -128,9 +146,13 @@ void tokenizer_close(struct tokenizer *tokenizer) {
     if (!tokenizer) return;
     for (size_t i = 0; i < tokenizer->file_count; i++) buffer_free(&tokenizer->files[i].contents);
     segmenter_destroy(tokenizer->segmenter);
-    bpe_destroy(tokenizer->bpe);
+    word_model_destroy(tokenizer->words);
+    steps_free(&tokenizer->normalizer);
+    steps_free(&tokenizer->pre_tokenizer);
+    steps_free(&tokenizer->decoder);
     vocabulary_free(&tokenizer->vocabulary);
-    free(tokenizer->added);
+    trie_free(&tokenizer->added);
+    trie_free(&tokenizer->normalized_added);
     free(tokenizer->sentinels);
     free(tokenizer->fates);
     free(tokenizer);
@@ -143,26 +165,46 @@ const struct tokenizer_file *tokenizer_files(const struct tokenizer *tokenizer, 
 
 uint64_t tokenizer_fingerprint(const struct tokenizer *tokenizer) {
     const struct vocabulary *v = &tokenizer->vocabulary;
-    const int32_t rules[] = {
-        (int32_t)v->segmentation, v->end_id,      v->unknown_id,   v->is_legacy,
-        v->has_byte_fallback,     v->adds_prefix, v->trims_spaces, v->start_id};
+    const int32_t rules[] = {(int32_t)v->segmentation,
+                             v->end_id,
+                             v->unknown_id,
+                             v->is_legacy,
+                             v->has_byte_fallback,
+                             v->adds_prefix,
+                             v->trims_spaces,
+                             v->start_id,
+                             v->repeats_end};
     uint64_t hash = XXH64(buffer_text(&v->charsmap), v->charsmap.size, 0);
     hash = XXH64(rules, sizeof rules, hash);
-    if (v->merges) hash = XXH64(v->merges, v->merge_count * sizeof *v->merges, hash);
+    AUTO_FREE char *pipeline = json_dumps(v->rules, JSON_COMPACT | JSON_SORT_KEYS);
+    if (pipeline) hash = XXH64(pipeline, strlen(pipeline), hash);
     for (int32_t id = 0; id < v->count; id++) {
         const struct token *token = &v->tokens[id];
         /* An added token never meets the search, so its score and kind do not count. */
         const float traits[] = {token->is_added ? 0 : token->score,
-                                token->is_added ? 0 : (float)token->kind, token->keeps_space,
-                                token->strips_before, token->strips_after};
+                                token->is_added ? 0 : (float)token->kind,
+                                token->is_normalized,
+                                token->is_single_word,
+                                token->strips_before,
+                                token->strips_after};
         hash = XXH64(token->text, strlen(token->text), XXH64(traits, sizeof traits, hash));
     }
     return hash;
 }
 
+bool tokenizer_shares_ids(const struct tokenizer *a, const struct tokenizer *b) {
+    const struct vocabulary *x = &a->vocabulary, *y = &b->vocabulary;
+    if (x->count < y->piece_count || y->count < x->piece_count) return false;
+    for (int32_t id = 0; id < x->count && id < y->count; id++)
+        if (strcmp(x->tokens[id].text, y->tokens[id].text) != 0) return false;
+    return true;
+}
+
 int32_t tokenizer_size(const struct tokenizer *tokenizer) { return tokenizer->vocabulary.count; }
 
 int32_t tokenizer_end_id(const struct tokenizer *tokenizer) { return tokenizer->vocabulary.end_id; }
+
+int32_t tokenizer_pad_id(const struct tokenizer *tokenizer) { return tokenizer->vocabulary.pad_id; }
 
 int32_t tokenizer_unknown_id(const struct tokenizer *tokenizer) {
     return tokenizer->vocabulary.unknown_id;
@@ -170,6 +212,12 @@ int32_t tokenizer_unknown_id(const struct tokenizer *tokenizer) {
 
 int32_t tokenizer_start_id(const struct tokenizer *tokenizer) {
     return tokenizer->vocabulary.start_id;
+}
+
+bool tokenizer_is_marker(const struct tokenizer *tokenizer, int32_t id) {
+    const struct vocabulary *v = &tokenizer->vocabulary;
+    return v->tokens[id].is_added && id != v->end_id && id != v->start_id && id != v->pad_id &&
+           id != v->unknown_id;
 }
 
 int32_t tokenizer_sentinel_count(const struct tokenizer *tokenizer) {

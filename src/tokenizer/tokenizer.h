@@ -33,10 +33,10 @@ struct tokenizer_file {
 };
 
 /* Every file of a folder that has a say in its tokenizer. */
-enum { TOKENIZER_FILE_NAME_COUNT = 7 };
+enum { TOKENIZER_FILE_NAME_COUNT = 9 };
 extern const char *const tokenizer_file_names[TOKENIZER_FILE_NAME_COUNT];
 
-/* Opens a SentencePiece file, a tokenizer.json, a Hugging Face folder, or "bytes". */
+/* Opens a SentencePiece file, a tokenizer.json or vocab.txt, a Hugging Face folder, or "bytes". */
 status tokenizer_open(struct tokenizer **out, const char *path);
 /* Rebuilds a tokenizer from copies of what tokenizer_files gave; `label` is for messages. */
 status tokenizer_from_files(struct tokenizer **out, const struct tokenizer_file *files,
@@ -44,19 +44,27 @@ status tokenizer_from_files(struct tokenizer **out, const struct tokenizer_file 
 /* Replaces the tokenizer by one that also has these tokens, or by NULL on failure. New ones take
  * the next ids, and turn `legacy` off. Those that it has already change nothing. */
 status tokenizer_add_tokens(struct tokenizer **tokenizer, const struct string_list *texts);
+/* Makes decoding write these tokens, and every sentinel if one is among them, where it skipped them
+ * as special; and with `keeps_spaces`, ends the clean-up of spaces. No text changes its ids. */
+void tokenizer_keep_in_text(struct tokenizer *tokenizer, const struct token_list *markers,
+                            bool keeps_spaces);
 /* Accepts NULL. */
 void tokenizer_close(struct tokenizer *tokenizer);
 /* The files that an export and a checkpoint carry. They belong to the tokenizer. */
 const struct tokenizer_file *tokenizer_files(const struct tokenizer *tokenizer, size_t *count);
 /* Equal for tokenizers that give the same ids, wherever they were read from. */
 uint64_t tokenizer_fingerprint(const struct tokenizer *tokenizer);
+/* Whether every id that both have stands for the same token. One may have more added tokens. */
+bool tokenizer_shares_ids(const struct tokenizer *a, const struct tokenizer *b);
 
 /* The number of ids, sentinels and added tokens included. */
 int32_t tokenizer_size(const struct tokenizer *tokenizer);
 int32_t tokenizer_end_id(const struct tokenizer *tokenizer);
+int32_t tokenizer_pad_id(const struct tokenizer *tokenizer);
 /* -1 if there is none. */
 int32_t tokenizer_unknown_id(const struct tokenizer *tokenizer);
-/* Appends any start token, the ids of `text` and the end token. Safe from several threads. */
+/* Appends any start token, the ids of `text` and the end token, which `text` may spell itself.
+ * Safe to call from several threads. */
 void tokenizer_encode(const struct tokenizer *tokenizer, struct token_list *ids, const char *text);
 /* Appends valid UTF-8. Stops at the end token and skips special ids, as transformers does. */
 void tokenizer_decode(const struct tokenizer *tokenizer, struct buffer *text, const int32_t *ids,
@@ -67,10 +75,31 @@ void tokenizer_encode_bare(const struct tokenizer *tokenizer, struct token_list 
                            const char *text);
 /* The token that tokenizer_encode puts before a text, or -1 if it puts none. */
 int32_t tokenizer_start_id(const struct tokenizer *tokenizer);
+/* The bytes of `text` before the end token that it may spell last, and the white space around that.
+ */
+size_t tokenizer_size_before_end(const struct tokenizer *tokenizer, const char *text);
+/* Whether an id is an added token with no role, such as a sentinel. */
+bool tokenizer_is_marker(const struct tokenizer *tokenizer, int32_t id);
+/* Whether transformers' clean_up_tokenization_spaces would take a space out of `text`. */
+bool tokenizer_clean_up_would_change(const char *text);
 /* Pretraining's sentinels, of which number 0 marks a row's first span. */
 int32_t tokenizer_sentinel_count(const struct tokenizer *tokenizer);
 int32_t tokenizer_sentinel_id(const struct tokenizer *tokenizer, int32_t number);
-/* Appends each distinct character of `text` that does not survive encoding: those that become the
- * unknown token, and line breaks and tabs that become spaces. Safe to call from several threads. */
+
+/* ---- What does not survive encoding. All are safe to call from several threads ---- */
+
+/* The loss of the spaces at the start of a line is listed as this text. */
+#define TOKENIZER_INDENT "  "
+
+/* Appends each distinct character of `text` that decoding does not give back: those that become the
+ * unknown token, and those that normalizing changes, as it does line breaks and "³". White space at
+ * the ends does not count; nor does a change of case, of the kind of space or of composition. */
 void tokenizer_list_losses(const struct tokenizer *tokenizer, struct string_list *lost,
                            const char *text);
+/* Whether a character from that list becomes the unknown token. */
+bool tokenizer_lacks(const struct tokenizer *tokenizer, const char *character);
+/* Whether `text`, as an added token, would swallow a space before it. */
+bool tokenizer_would_drop_space(const struct tokenizer *tokenizer, const char *text);
+/* Appends the text that a model gives which writes the very ids of `target`. Returns false, and
+ * appends nothing, if those ids have lost a character or end early. */
+bool tokenizer_echo(const struct tokenizer *tokenizer, struct buffer *text, const char *target);

@@ -41,6 +41,7 @@ struct token *vocabulary_add_token(struct vocabulary *vocabulary, const char *te
     struct token *token = token_at(vocabulary, id);
     if (!token->text) token->text = string_copy(text);
     if (strcmp(token->text, text) != 0) return NULL;
+    if (!token->is_added) token->is_special = false; /* Its own flag counts, not its kind. */
     token->is_added = true;
     return token;
 }
@@ -59,10 +60,17 @@ json_t *vocabulary_index(const struct vocabulary *vocabulary, int32_t count) {
     return ids;
 }
 
+bool vocabulary_joins_words(const struct vocabulary *vocabulary) {
+    for (int32_t id = 0; id < vocabulary->piece_count; id++)
+        if (strstr(vocabulary->tokens[id].text + 1, SPACE_MARK)) return true;
+    return false;
+}
+
 void vocabulary_free(struct vocabulary *vocabulary) {
     for (int32_t id = 0; id < vocabulary->count; id++) free(vocabulary->tokens[id].text);
     free(vocabulary->tokens);
     free(vocabulary->merges);
+    json_decref(vocabulary->rules);
     buffer_free(&vocabulary->charsmap);
     *vocabulary = (struct vocabulary){0};
 }

@@ -4,15 +4,42 @@
 #include "base/auto.h"
 
 #include <stdio.h>
+#include <string.h>
 
-/* Version 5's T5Tokenizer ignores `legacy`, byte fallback, a lack of prefix and the id of the
- * unknown piece, and RobertaTokenizer adds tokens of its own. Where that matters, the folder spells
- * everything out in tokenizer.json, for the generic class. */
+/* T5Tokenizer puts the sentinels right after the pieces, counting down, and always skips them. */
+static bool has_usual_sentinels(const struct vocabulary *vocabulary) {
+    int32_t count = 0;
+    for (int32_t id = 0; id < vocabulary->count; id++)
+        count += string_starts_with(vocabulary->tokens[id].text, "<extra_id_");
+    for (int32_t number = 0; number < count; number++) {
+        const int32_t id = vocabulary->piece_count + count - 1 - number;
+        AUTO_FREE char *text = string_format("<extra_id_%d>", number);
+        if (id >= vocabulary->count || strcmp(vocabulary->tokens[id].text, text) != 0 ||
+            !vocabulary->tokens[id].is_special)
+            return false;
+    }
+    return true;
+}
+
+/* Version 5's T5Tokenizer has T5's own rules built in, whatever the files say. For any others, the
+ * folder spells everything out in tokenizer.json, for the generic class. */
 static bool needs_generic_class(const struct vocabulary *vocabulary) {
-    if (vocabulary->segmentation == SEGMENT_BYTE_PAIRS) return true;
-    return vocabulary->segmentation == SEGMENT_UNIGRAM &&
-           (!vocabulary->is_legacy || vocabulary->has_byte_fallback || !vocabulary->adds_prefix ||
-            vocabulary->unknown_id != 2 || !vocabulary->charsmap.size);
+    if (vocabulary->segmentation != SEGMENT_UNIGRAM)
+        return vocabulary->segmentation != SEGMENT_BYTES;
+    for (int32_t id = 0; id < vocabulary->count; id++)
+        if (spiece_restores_space(vocabulary, id)) return true;
+    return !vocabulary->is_legacy || vocabulary->has_byte_fallback || !vocabulary->adds_prefix ||
+           !vocabulary->trims_spaces || vocabulary->unknown_id != 2 || !vocabulary->charsmap.size ||
+           vocabulary->start_id >= 0 ||
+           strcmp(vocabulary->tokens[vocabulary->end_id].text, "</s>") != 0 ||
+           vocabulary_joins_words(vocabulary) || !has_usual_sentinels(vocabulary);
+}
+
+/* Whether vocab.json and merges.txt say it all, for RobertaTokenizer and its like. */
+static bool is_plain_bpe(const struct vocabulary *vocabulary) {
+    return vocabulary_is_bpe(vocabulary) &&
+           step_has_type(json_object_get(vocabulary->rules, "pre_tokenizer"), "ByteLevel") &&
+           json_is_null(json_object_get(vocabulary->rules, "normalizer"));
 }
 
 static const char *class_of(const struct vocabulary *vocabulary) {
@@ -45,11 +72,21 @@ static json_t *config_of(const struct vocabulary *vocabulary) {
                   text_or_null(vocabulary, vocabulary->start_id), "unk_token",
                   text_or_null(vocabulary, vocabulary->unknown_id), "pad_token",
                   tokens[vocabulary->pad_id].text, "extra_ids", sentinels, "legacy",
-                  vocabulary->is_legacy, "clean_up_tokenization_spaces", false, "model_max_length",
+                  vocabulary->is_legacy || !vocabulary_uses_sentencepiece(vocabulary),
+                  "clean_up_tokenization_spaces", vocabulary->cleans_up, "model_max_length",
                   vocabulary->max_length, "model_input_names", "input_ids", "attention_mask",
                   "additional_special_tokens", special, "added_tokens_decoder", added);
-    if (vocabulary->segmentation == SEGMENT_BYTE_PAIRS)
-        json_object_set_new(config, "add_prefix_space", json_boolean(vocabulary->adds_prefix));
+    if (is_plain_bpe(vocabulary))
+        json_object_set(config, "add_prefix_space",
+                        json_object_get(json_object_get(vocabulary->rules, "pre_tokenizer"),
+                                        "add_prefix_space"));
+    if (vocabulary->cleans_up && vocabulary_is_bpe(vocabulary))
+        json_object_set_new(config, KEY_CLEANS_UP_BPE, json_true());
+    if (!vocabulary->restores_spaces)
+        json_object_set_new(
+            config, "backend",
+            json_string(vocabulary->segmentation == SEGMENT_BYTES ? "custom" : "tokenizers"));
+    if (!vocabulary->repeats_end) json_object_set_new(config, KEY_SINGLE_END, json_true());
     return config;
 }
 
@@ -70,10 +107,11 @@ size_t tokenizer_folder_write(struct tokenizer_file files[TOKENIZER_MOST_FILES],
     if (vocabulary_uses_sentencepiece(vocabulary)) {
         files[count] = (struct tokenizer_file){.name = "spiece.model"};
         buffer_append(&files[count++].contents, model->bytes, model->size);
-    } else if (vocabulary->segmentation == SEGMENT_BYTE_PAIRS) {
-        fill_with_json(&files[count++], "vocab.json", bpe_pieces_of(vocabulary), JSON_COMPACT);
+    } else if (is_plain_bpe(vocabulary)) {
+        fill_with_json(&files[count++], "vocab.json",
+                       vocabulary_index(vocabulary, vocabulary->piece_count), JSON_COMPACT);
         files[count] = (struct tokenizer_file){.name = "merges.txt"};
-        bpe_write_merges(&files[count++].contents, vocabulary);
+        model_write_merges(&files[count++].contents, vocabulary);
     }
     if (needs_generic_class(vocabulary))
         fill_with_json(&files[count++], "tokenizer.json", tokenizer_json_of(vocabulary),

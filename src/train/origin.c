@@ -155,7 +155,7 @@ static status refuse_other_weights(const struct run *run) {
 static status compare_named(const struct run *run, const struct model_source *named) {
     const char *difference = shape_difference(&named->architecture, &run->model.architecture);
     if (difference) return run_refuse_change(run, "model.from", difference);
-    if (tokenizer_fingerprint(named->tokenizer) != tokenizer_fingerprint(run->model.tokenizer))
+    if (!tokenizer_shares_ids(named->tokenizer, run->model.tokenizer))
         return run_refuse_change(run, "model.tokenizer", "the tokenizer");
     if (!run->progress.from_fingerprint) return OK;
     uint64_t fingerprint;

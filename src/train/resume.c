@@ -35,6 +35,7 @@ static void reopen_if_extended(struct run *run, const struct settings *stored) {
 
 static status check_resume(struct run *run, const struct settings *stored) {
     struct train_state *progress = &run->progress;
+    train_data_keep_characters(run->settings, stored);
     TRY(run_check_origin(run, stored));
     TRY(train_data_open(&run->data, &run->order, run->grid, run->settings, run->model.tokenizer));
     run->total_steps = order_total_steps(&run->order, &run->settings->train);

@@ -50,7 +50,7 @@ static status begin(struct run *run) {
     TRY(slips_refuse_repeated_start(run->grid, run->settings, &run->model));
     TRY(decoding_consult_model(run->settings, &run->model));
     TRY(session_connect(&run->session, run->grid, run->settings, &run->model.architecture));
-    TRY(train_data_open(&run->data, &run->order, run->grid, run->settings, run->model.tokenizer));
+    TRY(train_data_begin(&run->data, &run->order, &run->model, run->grid, run->settings));
     run->total_steps = order_total_steps(&run->order, &run->settings->train);
     mixture_describe(&run->data, run->grid, false);
     struct train_state *progress = &run->progress;

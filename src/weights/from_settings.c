@@ -2,6 +2,7 @@
 #include "weights/model_source.h"
 
 #include "base/auto.h"
+#include "base/log.h"
 #include "device/cores.h"
 #include "grid/compare.h"
 #include "weights/transform/readers.h"
@@ -9,6 +10,7 @@
 
 #include <math.h>
 #include <stdio.h>
+#include <string.h>
 
 static status open_preset(struct model_source *out, const char **tokenizer,
                           const struct settings *settings, int threads) {
@@ -29,17 +31,26 @@ static status open_preset(struct model_source *out, const char **tokenizer,
     return OK;
 }
 
+static status add_characters(struct tokenizer **tokenizer, const struct string_list *listed) {
+    AUTO(string_list_free) struct string_list characters = {0};
+    for (size_t i = 0; i < listed->count; i++)
+        if (strcmp(listed->items[i], SETTING_AUTO_CHARACTERS) != 0)
+            string_list_add(&characters, listed->items[i]);
+    return status_within(tokenizer_add_tokens(tokenizer, &characters), "with model.add_characters");
+}
+
 static status add_tokens(struct model_source *model, const struct settings *settings) {
     int32_t *rows = &model->architecture.vocab_size;
     const struct growth growth = {.old_rows = *rows,
                                   .trained_rows = tokenizer_size(model->tokenizer),
                                   .seed = (uint64_t)settings->run.seed};
     TRY(tokenizer_add_tokens(&model->tokenizer, &settings->model.add_tokens));
+    if (settings->model.vocab_size != SETTING_UNSET)
+        TRY(model_source_check_vocabulary(model, true));
+    TRY(add_characters(&model->tokenizer, &settings->model.add_characters));
     model->added_tokens =
         (struct range){growth.trained_rows, tokenizer_size(model->tokenizer) - growth.trained_rows};
     if (tokenizer_size(model->tokenizer) <= *rows) return OK;
-    if (settings->model.vocab_size != SETTING_UNSET)
-        return model_source_check_vocabulary(model, true);
     *rows = tokenizer_size(model->tokenizer);
     model->is_altered = true;
     /* Random weights have whatever rows they are asked for. */
@@ -76,17 +87,63 @@ status model_source_apply_rates(struct architecture *a, const struct settings *s
     return OK;
 }
 
+/* Compares model.tokenizer with that of model.from, which `own` has or else gets if there is one.
+ */
+static void compare_tokenizers(struct model_source *own, struct tokenizer **named,
+                               const struct grid *grid, const struct settings *settings) {
+    const char *from = settings->model.from;
+    const enum location location = model_source_locate(grid, from);
+    if (!own->tokenizer && (location == LOCATION_FOLDER || location == LOCATION_HUB)) {
+        log_enable(false);
+        const status opened = model_source_replace_tokenizer(own, grid, from, false);
+        log_enable(grid_is_leader(grid));
+        if (opened.code != STATUS_OK) return;
+    }
+    if (!own->tokenizer) return;
+    /* Of two with the same ids, the model's own knows how its targets were written. */
+    if (tokenizer_fingerprint(own->tokenizer) == tokenizer_fingerprint(*named)) {
+        struct tokenizer *unused = *named;
+        *named = own->tokenizer;
+        own->tokenizer = unused;
+    }
+    if (!tokenizer_shares_ids(own->tokenizer, *named))
+        log_warning("%s: model.tokenizer gives other ids than the tokenizer that %s was trained "
+                    "with, so each token gets another's embedding.\nLeave model.tokenizer out, or "
+                    "start the embedding afresh with model.load_skip = [\"" EMBEDDING_NAME
+                    "\", \"" HEAD_NAME "\"].",
+                    settings_place(settings, "model.tokenizer"), from);
+}
+
+static void warn_of_spare_rows(const struct model_source *model, const struct settings *settings) {
+    enum { MOST_PADDING = 256 };
+    const int32_t entries = tokenizer_size(model->tokenizer), rows = model->architecture.vocab_size;
+    if (settings->model.vocab_size == SETTING_UNSET && rows - entries > MOST_PADDING)
+        log_warning("%s: the preset has %d rows in its embedding, but the tokenizer has only %d "
+                    "entries, and the spare rows cost time and memory.\nSet model.vocab_size = %d.",
+                    settings_place(settings, "model.tokenizer"), rows, entries, entries);
+}
+
 static status choose_tokenizer(struct model_source *model, const struct grid *grid,
                                const char *name, const struct settings *settings, bool refresh) {
+    AUTO(model_source_close)
+    struct model_source own = {.tokenizer = name ? model->tokenizer : NULL};
+    if (name) model->tokenizer = NULL;
     if (name)
         TRY(status_within(model_source_replace_tokenizer(model, grid, name, refresh),
                           "%s: model.tokenizer", settings_place(settings, "model.tokenizer")));
     const bool has_new_rows = !warm_start_loads(settings, EMBEDDING_NAME);
-    if (name && has_new_rows) model->architecture.end_id = tokenizer_end_id(model->tokenizer);
+    if (name && has_new_rows) {
+        model->architecture.end_id = tokenizer_end_id(model->tokenizer);
+        model->architecture.start_id = model->architecture.pad_id =
+            tokenizer_pad_id(model->tokenizer);
+    }
     TRY(status_within(model_source_check_vocabulary(model, has_new_rows), "%s",
                       settings_place(settings, name ? "model.tokenizer" : "model.from")));
-    return status_within(add_tokens(model, settings), "%s: model.add_tokens",
-                         settings_place(settings, "model.add_tokens"));
+    TRY(status_within(add_tokens(model, settings), "%s: model.add_tokens",
+                      settings_place(settings, "model.add_tokens")));
+    if (name && !has_new_rows) compare_tokenizers(&own, &model->tokenizer, grid, settings);
+    if (settings->model.preset) warn_of_spare_rows(model, settings);
+    return OK;
 }
 
 static int count_threads(const struct grid *grid, const struct settings *settings) {

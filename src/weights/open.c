@@ -69,14 +69,16 @@ static status add_base(struct model_source *model, const struct grid *grid,
 status model_source_add_base(struct model_source *model, const struct grid *grid,
                              const struct settings *settings) {
     if (!model->adapter.rank) return OK;
-    if (settings && (settings->model.from || settings->model.preset))
-        return add_base(model, grid, settings);
     struct settings *stored;
     status result = grid_agree(grid, settings_from_toml(&stored, model->settings, "its settings"));
-    if (result.code == STATUS_OK)
-        result = add_base(model, grid, stored);
-    else
+    if (result.code == STATUS_OK) {
+        const bool names_base = settings && (settings->model.from || settings->model.preset);
+        struct settings base = names_base ? *settings : *stored;
+        base.model.add_characters = stored->model.add_characters; /* The run chose them. */
+        result = add_base(model, grid, &base);
+    } else {
         result = status_within(result, "%s", model->description);
+    }
     settings_free(stored);
     return result;
 }

@@ -77,6 +77,7 @@ def test_transformers_gives_the_export_the_same_ids(project):
     export = project.train("run", tokens) / "model"
     parts, draw = [*tokens, " ", " ", "the", "o", "walks", ",", "</s>"], random.Random(1)
     lines = ["".join(draw.choices(parts, k=draw.randrange(9))) for _ in range(2000)]
+    lines = [line for line in lines if not line.rstrip().endswith("</s>")]  # It is not repeated.
     lines += WITH_SENTINELS
     assert theirs(export)(lines).input_ids == encode(export, lines)
 

@@ -137,9 +137,10 @@ def test_damaged_files_are_refused_by_name(folder):
 
     (folder / "merges.txt").write_text("#version: 0.2\r\n\r\nq qq\r\n")
     assert "merges.txt:3: this is not two pieces" in refusal()
+    (folder / "merges.txt").write_text("")
     edit_json(folder / "vocab.json", a=0)
     assert "an id of its own" in refusal()
     (folder / "vocab.json").write_text('{"a": 0}')
     assert "vocab.json: no piece stands for the byte 0x00" in refusal()
     (folder / "tokenizer.json").write_text('{"model": {"type": "BPE", "merges": []}}')
-    assert 'tokenizer.json: its "pre_tokenizer" is not that of a byte-level BPE' in refusal()
+    assert "tokenizer.json: the vocabulary must have from 1 to" in refusal()

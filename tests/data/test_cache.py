@@ -193,7 +193,9 @@ def test_lost_characters_are_named_for_each_side_with_the_remedy(tiny):
     pairs = [("a<an {e}", "the"), ("東京 an<", "the\nan"), ("an <<", "a\tn"), ("the", "an")]
     write_jsonl(tiny.data, [{"source_text": s, "target_text": t} for s, t in pairs])
     tokenizer = f"model.tokenizer={train_spiece(tiny.folder / 'spiece.model')}"
-    before = tiny.run("train", "run", tokenizer).stderr.split("step 1/")[0]
+    before = tiny.run("train", "run", tokenizer, "model.add_characters=[]").stderr.split("step 1/")[
+        0
+    ]
     lacking = "The vocabulary lacks < (in 3), { (in 1), } (in 1), 京 (in 1), 東 (in 1)."
     assert f"3 sources lose characters in the tokenizer. {lacking}" in before
     assert "2 targets lose characters in the tokenizer. Newlines and tabs become spaces." in before

@@ -218,8 +218,8 @@ def test_damaged_tokenizers_are_refused_by_name(tmp_path, spiece):
     assert "spiece.model: not a SentencePiece model" in refusal()
     (tmp_path / "spiece.model").unlink()
     assert "no spiece.model or tokenizer.json" in refusal()
-    (tmp_path / "tokenizer.json").write_text('{"model": {"type": "WordPiece", "vocab": {}}}')
-    assert 'tokenizer.json: its model is of type "WordPiece"' in refusal()
+    (tmp_path / "tokenizer.json").write_text('{"model": {"type": "Morphemes", "vocab": {}}}')
+    assert 'tokenizer.json: its model is of type "Morphemes"' in refusal()
 
 
 def test_a_run_and_its_checkpoint_carry_the_tokenizer(tmp_path, spiece):

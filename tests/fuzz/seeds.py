@@ -232,10 +232,22 @@ def tokenizer():
     ids = {piece: id for id, piece in enumerate(["<s>", "</s>", *alphabet, "ab", "Ġab"])}
     pairs = {
         "pre_tokenizer": {"type": "ByteLevel", "add_prefix_space": True},
-        "post_processor": {"cls": ["<s>", 0]},
+        "post_processor": {"type": "RobertaProcessing", "cls": ["<s>", 0], "sep": ["</s>", 1]},
+        "decoder": {"type": "ByteLevel"},
         "model": {"type": "BPE", "vocab": ids, "merges": ["a b", ["Ġ", "ab"]]},
     }
+    metaspace = {"type": "Metaspace", "replacement": "▁"}
+    split = {"type": "Split", "pattern": {"Regex": "a*"}, "behavior": "MergedWithNext"}
+    steps = unigram | {
+        "normalizer": {"type": "Sequence", "normalizers": [normalizer, {"type": "NFKC"}]},
+        "pre_tokenizer": {"type": "Sequence", "pretokenizers": [metaspace, split]},
+        "decoder": {"type": "Sequence", "decoders": [{"type": "ByteFallback"}, metaspace]},
+    }
+    llama = spiece + field(2, b"\x18\x02") + field(3, b"")
     for files in [
+        ["", {"clean_up_tokenization_spaces": True}, steps],
+        ["", {"tokenizer_class": "LlamaTokenizer"}, "", "", "", "", "", llama],
+        [*[""] * 8, "[PAD]\n[UNK]\n[SEP]\na\n##b\n"],
         [spiece + field(3, field(2, charsmap())), options],
         [
             spiece + field(2, b"\x18\x02") + field(3, b"\x18\0\x20\0"),

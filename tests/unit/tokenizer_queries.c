@@ -69,9 +69,9 @@ static void losses_are_listed_once_and_end_when_tokens_are_added(void **state) {
     (void)state;
     struct tokenizer *tokenizer = tokenizer_of((const char *[]){"▁", "a", NULL});
     assert_losses(tokenizer, "a <extra_id_0> a", "");
-    assert_losses(tokenizer, "東a{\n{東 \t", "\t|\n|{|東|");
+    assert_losses(tokenizer, "東a{\n{東 \ta\r\n", "\t|\n|{|東|");
     assert_ok(tokenizer_add_tokens(&tokenizer, &(struct string_list){(char *[]){"{", "\n"}, 2, 2}));
-    assert_losses(tokenizer, "東a{\n{東 \t", "\t|東|");
+    assert_losses(tokenizer, "東a{\n{東 \ta", "\t|東|");
     tokenizer_close(tokenizer);
 
     assert_ok(tokenizer_open(&tokenizer, "bytes"));

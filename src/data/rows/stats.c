@@ -5,15 +5,16 @@
 #include "base/log.h"
 #include "base/memory.h"
 #include "base/tensor.h"
+#include "base/utf8.h"
 #include "io/table/notes.h"
 
-#include <ctype.h>
 #include <inttypes.h>
 #include <jansson.h>
 #include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <utf8proc.h>
 
 enum { LONGEST_COUNTED = 65536, CHARACTERS_SHOWN = 8 };
 static const char *const side_names[] = {"sources", "targets"};
@@ -41,7 +42,24 @@ static bool may_lose_characters(const struct tokenizer *tokenizer, const char *t
     const int32_t unknown = tokenizer_unknown_id(tokenizer);
     for (size_t i = 0; i < length; i++)
         if (ids[i] == unknown) return true;
-    return strpbrk(text, "\n\r\t") != NULL;
+    while (*text >= ' ' && *text <= '~') text++;
+    return *text;
+}
+
+/* Counts what decides how predictions are to be written, and whether they can be. */
+static void count_manner(json_t *counts, const struct tokenizer *tokenizer, const char *text,
+                         const int32_t *ids, size_t length) {
+    const int32_t end = tokenizer_end_id(tokenizer);
+    bool ends_early = false;
+    for (size_t i = 0; i < length; i++) {
+        ends_early |= i > 0 && ids[i - 1] == end && ids[i] != end;
+        if (!tokenizer_is_marker(tokenizer, ids[i])) continue;
+        char key[16];
+        snprintf(key, sizeof key, "%" PRId32, ids[i]);
+        count(branch(counts, "markers"), key, 1);
+    }
+    if (ends_early) count(counts, "ends_early", 1);
+    if (tokenizer_clean_up_would_change(text)) count(counts, "untidy", 1);
 }
 
 void stats_add(struct stats *stats, enum stats_side side, const struct tokenizer *tokenizer,
@@ -53,12 +71,17 @@ void stats_add(struct stats *stats, enum stats_side side, const struct tokenizer
     count(counts, "rows", 1);
     if (is_truncated) count(counts, "truncated", 1);
     if (text[strspn(text, " \t\r\n")] == '\0') count(counts, "empty", 1);
+    if (side == STATS_TARGET) count_manner(counts, tokenizer, text, ids, length);
     if (!may_lose_characters(tokenizer, text, ids, length)) return;
 
     AUTO(string_list_free) struct string_list lost = {0};
     tokenizer_list_losses(tokenizer, &lost, text);
     if (lost.count) count(counts, "lossy", 1);
-    for (size_t i = 0; i < lost.count; i++) count(branch(counts, "lost"), lost.items[i], 1);
+    for (size_t i = 0; i < lost.count; i++) {
+        count(branch(counts, "lost"), lost.items[i], 1);
+        if (!tokenizer_lacks(tokenizer, lost.items[i]))
+            count(branch(counts, "changed"), lost.items[i], 1);
+    }
 }
 
 void stats_add_overflow(struct stats *stats) {
@@ -125,6 +148,17 @@ int32_t stats_length(const struct stats *stats, enum stats_side side, double fra
     return length;
 }
 
+double stats_share_beyond(const struct stats *stats, enum stats_side side, int64_t limit) {
+    double tokens = 0, beyond = 0;
+    const char *key;
+    json_t *rows;
+    json_object_foreach(entry_of(stats, side, "lengths"), key, rows) {
+        tokens += json_number_value(rows) * strtod(key, NULL);
+        beyond += json_number_value(rows) * fmax(0, strtod(key, NULL) - (double)limit);
+    }
+    return beyond / fmax(1, tokens);
+}
+
 int64_t stats_truncated(const struct stats *stats, enum stats_side side) {
     return counter_of(stats, side, "truncated");
 }
@@ -164,29 +198,77 @@ static char *take_commonest(json_t *lost, int64_t *rows) {
     return taken;
 }
 
-static void list_unknown(struct buffer *text, json_t *lost) {
-    buffer_printf(text, " The vocabulary lacks");
+double stats_target_share(const struct stats *stats, enum stats_trait trait) {
+    static const char *const keys[] = {
+        [STATS_LOSSY] = "lossy", [STATS_ENDS_EARLY] = "ends_early", [STATS_UNTIDY] = "untidy"};
+    int64_t rows = 0;
+    if (trait == STATS_COMMONEST_LOSS) {
+        json_auto_t *lost = json_copy(entry_of(stats, STATS_TARGET, "lost"));
+        free(take_commonest(lost, &rows));
+    } else {
+        rows = counter_of(stats, STATS_TARGET, keys[trait]);
+    }
+    return (double)rows / (double)max_of(1, counter_of(stats, STATS_TARGET, "rows"));
+}
+
+void stats_list_target_losses(const struct stats *stats, struct string_list *characters,
+                              size_t most) {
+    json_auto_t *lost = json_copy(entry_of(stats, STATS_TARGET, "lost"));
+    for (size_t i = 0; i < most && json_object_size(lost); i++) {
+        int64_t rows;
+        AUTO_FREE char *character = take_commonest(lost, &rows);
+        if (!string_list_has(characters, character)) string_list_add(characters, character);
+    }
+}
+
+void stats_list_markers(const struct stats *stats, const struct tokenizer *tokenizer,
+                        struct token_list *ids) {
+    const char *key;
+    json_t *value;
+    json_object_foreach(entry_of(stats, STATS_TARGET, "markers"), key, value) {
+        const long id = strtol(key, NULL, 10);
+        if (id >= 0 && id < tokenizer_size(tokenizer)) *token_list_extend(ids, 1) = (int32_t)id;
+    }
+}
+
+struct short_text stats_character_name(const char *character) {
+    struct short_text name;
+    const char *rest = character;
+    const int32_t code = utf8_take(&rest);
+    if (strchr("CZ", utf8proc_category_string(code)[0]) && !*rest)
+        snprintf(name.text, sizeof name.text, "U+%04X", (unsigned)code);
+    else
+        snprintf(name.text, sizeof name.text, "%s", *rest ? "indents" : character);
+    return name;
+}
+
+/* Empties `lost`. */
+static void list_characters(struct buffer *text, const char *lead, json_t *lost) {
+    if (!json_object_size(lost)) return;
+    buffer_printf(text, " %s", lead);
     for (int i = 0; i < CHARACTERS_SHOWN && json_object_size(lost); i++) {
         int64_t rows;
         AUTO_FREE char *character = take_commonest(lost, &rows);
-        const unsigned char first = (unsigned char)character[0];
-        if (iscntrl(first))
-            buffer_printf(text, "%s U+%04X", i ? "," : "", first);
-        else
-            buffer_printf(text, "%s %s", i ? "," : "", character);
-        buffer_printf(text, " (in %" PRId64 ")", rows);
+        buffer_printf(text, "%s %s (in %" PRId64 ")", i ? "," : "",
+                      stats_character_name(character).text, rows);
     }
     if (json_object_size(lost)) buffer_printf(text, " and %zu more", json_object_size(lost));
     buffer_printf(text, ".");
 }
 
 static void warn_of_losses(const struct stats *stats, enum stats_side side) {
-    json_auto_t *lost = json_copy(entry_of(stats, side, "lost"));
+    json_auto_t *lost = json_copy(entry_of(stats, side, "lost")), *changed = json_object();
     const bool loses_returns = json_object_del(lost, "\r") == 0;
     const bool loses_breaks = json_object_del(lost, "\n") == 0 || loses_returns;
     const bool loses_tabs = json_object_del(lost, "\t") == 0;
+    const char *key;
+    json_t *rows;
+    json_object_foreach(entry_of(stats, side, "changed"), key,
+                        rows) if (json_object_del(lost, key) == 0)
+        json_object_set(changed, key, rows);
     AUTO(buffer_free) struct buffer text = {0};
-    if (json_object_size(lost)) list_unknown(&text, lost);
+    list_characters(&text, "The vocabulary lacks", lost);
+    list_characters(&text, "Normalizing changes", changed);
     if (loses_breaks || loses_tabs)
         buffer_printf(&text, " %s become spaces.",
                       !loses_tabs    ? "Newlines"
@@ -210,5 +292,8 @@ void stats_warn(const struct stats *stats, enum stats_side side, const char *lim
     if (counter_of(stats, side, "empty"))
         log_warning("%" PRId64 " %s are empty.", counter_of(stats, side, "empty"),
                     side_names[side]);
+    if (counter_of(stats, side, "ends_early"))
+        log_warning("%" PRId64 " %s have the end token in the middle, where a prediction stops.",
+                    counter_of(stats, side, "ends_early"), side_names[side]);
     if (counter_of(stats, side, "lossy")) warn_of_losses(stats, side);
 }

@@ -25,7 +25,27 @@ bool stats_merge_text(struct stats *stats, const char *text, size_t size);
 
 /* The length, before truncation, that `fraction` of the texts do not pass; 0 gives the shortest. */
 int32_t stats_length(const struct stats *stats, enum stats_side side, double fraction);
+/* The share of all tokens that lie past the first `limit` of their text. */
+double stats_share_beyond(const struct stats *stats, enum stats_side side, int64_t limit);
 int64_t stats_truncated(const struct stats *stats, enum stats_side side);
+
+enum stats_trait {
+    STATS_LOSSY,
+    STATS_ENDS_EARLY,     /* It spells the end token, and goes on. */
+    STATS_UNTIDY,         /* The clean-up of spaces would change it. */
+    STATS_COMMONEST_LOSS, /* It loses the one character that most targets lose. */
+};
+/* The share of the targets that have the trait, from 0 to 1. */
+double stats_target_share(const struct stats *stats, enum stats_trait trait);
+/* Appends those of the `most` commonest characters lost in targets that the list lacks. */
+void stats_list_target_losses(const struct stats *stats, struct string_list *characters,
+                              size_t most);
+/* Appends the ids in targets for which tokenizer_is_marker holds. */
+void stats_list_markers(const struct stats *stats, const struct tokenizer *tokenizer,
+                        struct token_list *ids);
+/* A lost character as messages show it. */
+struct short_text stats_character_name(const char *character);
+
 /* Logs the notes on these files. */
 void stats_log_notes(const struct stats *stats, const struct string_list *paths);
 /* Logs the lengths, and warns of what was lost. */

@@ -64,6 +64,7 @@ static json_t *cached_json(const struct hub_cache *cache, const char *file) {
 
 static bool has_tokenizer(const struct hub_cache *cache) {
     if (hub_cache_has(cache, "spiece.model") || hub_cache_has(cache, "tokenizer.json")) return true;
+    if (hub_cache_has(cache, "tokenizer.model") || hub_cache_has(cache, "vocab.txt")) return true;
     if (hub_cache_has(cache, "vocab.json") && hub_cache_has(cache, "merges.txt")) return true;
     json_auto_t *config = cached_json(cache, "tokenizer_config.json");
     return strcmp(model_json_text(config, "tokenizer_class"), "ByT5Tokenizer") == 0;
@@ -174,6 +175,8 @@ static status fetch_all(struct hub_cache *cache, struct hub_client *client, enum
         TRY(fetch_file(cache, client, "vocab.json"));
         TRY(fetch_file(cache, client, "merges.txt"));
     }
+    if (!has_tokenizer(cache)) TRY(fetch_file(cache, client, "tokenizer.model"));
+    if (!has_tokenizer(cache)) TRY(fetch_file(cache, client, "vocab.txt"));
     if (need == HUB_MODEL) {
         TRY(refuse_strangers(cache));
         TRY(fetch_weights(cache, client));

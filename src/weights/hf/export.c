@@ -291,6 +291,8 @@ status folder_export(const struct grid *grid, const char *path, struct weight_re
     struct writer writer = {
         .path = path, .note = note, .weights = weights, .tokenizer = tokenizer, .extras = extras};
     plan_tensors(&writer, architecture, type);
+    writer.architecture.end_id = tokenizer_end_id(tokenizer);
+    writer.architecture.pad_id = tokenizer_pad_id(tokenizer);
     plan_shards(&writer, shard_bytes);
     const status result = write_folder(&writer, grid);
     staging_close(writer.staging);
