@@ -1,5 +1,6 @@
 #include "backend/backend.h"
 
+#include "backend/timeline.h"
 #include "base/clock.h"
 #include "base/memory.h"
 #include "base/strings.h"
@@ -71,9 +72,14 @@ void backend_begin_op(struct backend *backend) {
 }
 
 void backend_end_op(struct backend *backend, size_t offset, const char *name) {
+    const size_t slot = offset / sizeof(void (*)(void));
+    if (backend->timeline) {
+        backend->timeline->spent.ops[slot] += backend->timeline->op_seconds;
+        backend->timeline->op_seconds = 0;
+    }
     if (!backend->timing) return;
     backend_finish(backend);
-    struct op_time *time = &backend->times[offset / sizeof(void (*)(void))];
+    struct op_time *time = &backend->times[slot];
     time->name = name;
     time->seconds += clock_seconds() - backend->op_started;
 }

@@ -31,8 +31,9 @@ struct backend {
     void *scratch; /* For use within one op. */
     size_t scratch_bytes;
 
-    struct op_counts *counts; /* NULL, except in a dry run; see counting.h. */
-    bool timing;              /* Makes OP wait for each op and add up its time. */
+    struct op_counts *counts;  /* NULL, except in a dry run; see counting.h. */
+    struct timeline *timeline; /* NULL, except in one that calculates time; see timeline.h. */
+    bool timing;               /* Makes OP wait for each op and add up its time. */
     double op_started;
     struct op_time times[BACKEND_OP_SLOTS];
 };

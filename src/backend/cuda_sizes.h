@@ -6,9 +6,14 @@
 enum {
     CUDA_EMBED_CHUNK = 32,         /* Tokens that share a row of carries. */
     CUDA_NORM_BLOCKS = 528,        /* Each has a part of the scale's gradient. */
+    CUDA_NORM_THREADS = 512,       /* At most, in each of those. */
     CUDA_LEAST_BLOCK_QUERIES = 32, /* That share a part of the bias's gradient. */
     CUDA_QUERY_NOTE_BYTES = 16,
     CUDA_OPTIMIZER_SCRATCH_BYTES = 513 << 10,
+    /* The tensors of one launch, which batches.cuh derives from the size of their descriptions. */
+    CUDA_SQUARES_BATCH = 64,
+    CUDA_ADAMW_BATCH = 55,
+    CUDA_ADAFACTOR_BATCH = 27,
 };
 
 size_t cuda_scratch_bytes(const struct backend *backend, const struct workload *workload);

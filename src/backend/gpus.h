@@ -11,6 +11,7 @@ struct gpu {
     char identity[48];    /* The same in every process of a node, however it numbers its GPUs. */
     char pci_address[32]; /* MIG slices of one card have the same. */
     int64_t memory;       /* All of it, in use or not. */
+    int capability;       /* 75 for a T4, 90 for an H100. */
     bool has_bf16, uses_host_memory;
 };
 

@@ -74,6 +74,17 @@ static status read_memory(struct settings *settings, const char *text) {
                 text);
 }
 
+static status read_card(struct machine *machine, const char *name) {
+    if (name) machine->card = card_named(name);
+    if (!name || machine->card) return OK;
+    AUTO(buffer_free) struct buffer names = {0};
+    cards_list(&names);
+    return fail(STATUS_BAD_INPUT,
+                "--gpu takes one of %s; not \"%s\".\nFor another card, name the nearest, and give "
+                "its size with --memory.",
+                names.bytes, name);
+}
+
 static status open_model(struct findings *findings, struct inputs *run) {
     const struct model_source *source = &run->model;
     TRY(model_source_open_settings(&run->model, run->grid, run->settings,
@@ -141,6 +152,7 @@ static status check(struct findings *findings, struct inputs *run) {
     problem->source = &run->model;
     TRY(count_ranks(&problem->machine, run, findings->arguments));
     TRY(read_memory(settings, arguments_option(findings->arguments, "--memory")));
+    TRY(read_card(&problem->machine, arguments_option(findings->arguments, "--gpu")));
     TRY(chunk_check_settings(settings, false));
     settings_warn_of_slips(settings, USE_TO_TRAIN);
     TRY(grid_agree(run->grid, binding_imagine(&problem->backend, &problem->machine, run->grid,

@@ -23,8 +23,8 @@ void check_log_device(const struct findings *findings) {
              machine.ranks == 1 ? "" : "s", machine.node_ranks, backend_kind_name(device.kind),
              precision_name(device.precision), human_bytes((double)machine.memory).text);
     if (device.kind == BACKEND_CPU && problem->settings->run.device == BACKEND_AUTO)
-        log_info("This machine has no GPU. To plan for GPUs all the same, add run.device=cuda and "
-                 "their size, as in --memory 80GiB.");
+        log_info(
+            "This machine has no GPU. To plan for GPUs all the same, name them, as in --gpu h100.");
 }
 
 static const char *script_for(const struct problem *problem) {
@@ -75,7 +75,7 @@ static struct resources resources_of(const struct findings *findings) {
 /* A job on GPUs measures their memory itself, which is safer than a size that was typed. */
 static void append_assumptions(struct buffer *line, const struct findings *findings) {
     const struct problem *problem = &findings->problem;
-    if (problem->settings->run.device == BACKEND_AUTO)
+    if (problem->settings->run.device != problem->backend->request.kind)
         buffer_printf(line, " run.device=%s", backend_kind_name(problem->backend->request.kind));
     const char *memory = arguments_option(findings->arguments, "--memory");
     if (!memory || is_on_gpus(findings)) return;
@@ -125,6 +125,27 @@ static void log_steps(const struct findings *findings) {
              human_seconds(grace_seconds(plan)).text);
 }
 
+/* Parts under a thousandth of the step are left out. */
+static void log_time(const struct findings *findings) {
+    const struct problem *problem = &findings->problem;
+    const struct machine machine = problem->machine;
+    const struct step_time *time = &findings->plan.time;
+    const struct lengths mean = problem->requirements.training.mean;
+    AUTO(buffer_free) struct buffer parts = {0};
+    for (enum time_kind kind = 0; kind < TIME_KINDS; kind++)
+        if (time->parts[kind] >= time->seconds / 1000)
+            buffer_printf(&parts, "%s%s %.1f", parts.size ? ", " : "", plan_time_name(kind),
+                          1000 * time->parts[kind]);
+    log_info("Calculated for the %s and rows of %d and %d tokens, not measured: a step takes %.1f "
+             "ms (%s).",
+             machine.card->title, mean.source, mean.target, 1000 * time->seconds,
+             buffer_text(&parts));
+    const double seconds = time->seconds * (double)findings->steps;
+    log_info("The run is calculated to take %s and %.*f GPU hours, without evaluations and saves.",
+             human_seconds(seconds).text, seconds * machine.ranks < 10 * 3600 ? 2 : 0,
+             seconds * machine.ranks / 3600);
+}
+
 void check_log_plan(const struct findings *findings) {
     const struct settings *settings = findings->problem.settings;
     const struct parallel_config chosen = findings->plan.parallel_config;
@@ -139,7 +160,35 @@ void check_log_plan(const struct findings *findings) {
              chosen.data, chosen.model);
     plan_log(&findings->plan);
     if (trains) log_steps(findings);
+    if (findings->plan.time.seconds > 0) log_time(findings);
     log_sbatch(findings);
+}
+
+/* The calls have the names of the emulator's counts. */
+static void add_time(json_t *root, const struct findings *findings) {
+    static const char *const call_names[] = {[CALL_LAUNCH] = "launches",
+                                             [CALL_PRODUCT] = "products",
+                                             [CALL_FILL] = "fills",
+                                             [CALL_COPY] = "copies",
+                                             [CALL_COLLECTIVE] = "collectives",
+                                             [CALL_GROUP] = "collective_groups",
+                                             [CALL_SYNC] = "syncs"};
+    const struct step_time *time = &findings->plan.time;
+    const struct machine machine = findings->problem.machine;
+    json_object_set_new(root, "step_seconds",
+                        time->seconds > 0 ? json_real(time->seconds) : json_null());
+    json_object_set_new(root, "calculated", json_null());
+    if (time->seconds == 0) return;
+    json_t *parts = json_object(), *calls = json_object();
+    for (enum time_kind kind = 0; kind < TIME_KINDS; kind++)
+        json_object_set_new(parts, plan_time_name(kind), json_real(time->parts[kind]));
+    for (enum call_kind kind = 0; kind < CALL_KINDS; kind++)
+        json_object_set_new(calls, call_names[kind], json_integer((json_int_t)time->calls[kind]));
+    const double seconds = time->seconds * (double)findings->steps;
+    json_object_set_new(root, "calculated",
+                        json_pack("{ss so so sf sf}", "gpu", machine.card->name, "parts", parts,
+                                  "calls", calls, "run_seconds", seconds, "gpu_hours",
+                                  seconds * machine.ranks / 3600));
 }
 
 void check_print_json(const struct findings *findings) {
@@ -179,5 +228,6 @@ void check_print_json(const struct findings *findings) {
         "sbatch", json_text(sbatch.bytes),
         "warnings", warnings);
     // clang-format on
+    add_time(root, findings);
     json_print_line(root, 0);
 }

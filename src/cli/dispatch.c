@@ -33,7 +33,7 @@ static const struct command {
     {"check", command_check,
      "validate the input, fetch the model, and plan the grid and its memory",
      .syntax = {"check INPUT", 1, 1, .takes_overrides = true,
-                OPTIONS({"--ranks", "N"}, {"--ranks-per-node", "N"}, {"--memory", "80GiB"},
+                OPTIONS({"--ranks", "N"}, {"--ranks-per-node", "N"}, {"--gpu", "h100"}, {"--memory", "80GiB"},
                         {"--json", NULL})}},
     {"prepare", command_prepare, "tokenize the training data ahead of the job",
      .syntax = {"prepare INPUT", 1, 1, .takes_overrides = true}},

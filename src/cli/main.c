@@ -82,6 +82,8 @@ int main(int argc, char **argv) {
     signals_begin(dispatch_can_stop(argc, argv));
     start_quickly_if_alone();
     configure_mpi_io();
+    /* NCCL then begins kernels in the order of the calls, so that the two axes can run at once. */
+    setenv("NCCL_LAUNCH_ORDER_IMPLICIT", "1", 0);
     watchdog_start(state_copy_failure);
     watchdog_enter("the start of MPI");
     int threading;

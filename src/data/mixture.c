@@ -177,6 +177,21 @@ static struct lengths longest_of(const struct task *task) {
         (int32_t)min_of(stats_length(stats, STATS_TARGET, 1), task->data->max_target_tokens)};
 }
 
+struct lengths mixture_mean(const struct mixture *mixture) {
+    double source = 0, target = 0;
+    for (const struct task *t = mixture->tasks;
+         mixture->rows && t < mixture->tasks + mixture->count; t++) {
+        const struct cache_summary *all = cache_summary(t->cache);
+        const double targets = (double)all->target_tokens / (double)all->rows;
+        const double sources = (double)all->tokens / (double)all->rows - targets;
+        source += t->share * (t->objective.count ? t->objective.longest.source : sources);
+        target += t->share * (t->objective.count ? t->objective.longest.target : targets);
+    }
+    const struct lengths longest = mixture_longest(mixture);
+    return (struct lengths){(int32_t)fmin(ceil(source), longest.source),
+                            (int32_t)fmin(ceil(target), longest.target)};
+}
+
 struct lengths mixture_longest(const struct mixture *mixture) {
     struct lengths longest = {0};
     for (size_t i = 0; i < mixture->count && mixture->rows > 0; i++)

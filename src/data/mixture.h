@@ -42,6 +42,8 @@ bool mixture_has_test(const struct mixture *mixture);
 uint64_t mixture_fingerprint(const struct mixture *mixture);
 /* The longest training rows. */
 struct lengths mixture_longest(const struct mixture *mixture);
+/* Their mean, rounded up. Rows that an objective makes count as its longest. */
+struct lengths mixture_mean(const struct mixture *mixture);
 
 /* decoding.c: makes the mixture's tokenizer keep in its texts the special tokens, and the spaces
  * before punctuation, that the targets have. */

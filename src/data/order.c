@@ -35,7 +35,9 @@ static double targets_per_source_token(const struct task *task) {
  * They are wide enough to be rarely met. */
 static struct batch_bounds bounds_of(const struct mixture *mixture,
                                      const struct train_settings *train) {
-    struct batch_bounds bounds = {.rows = train->batch_size, .longest = mixture_longest(mixture)};
+    struct batch_bounds bounds = {.rows = train->batch_size,
+                                  .longest = mixture_longest(mixture),
+                                  .mean = mixture_mean(mixture)};
     if (train->batch_tokens == SETTING_UNSET) return bounds;
     const int64_t tokens = max_of(train->batch_tokens, bounds.longest.source);
     int64_t shortest = tokens;

@@ -11,8 +11,7 @@
 #include <math.h>
 
 enum { MOST_RANKS_LISTED = 64, USUAL_NODE_RANKS = 8 };
-/* CUDA reports a little more than this of an 80 GB A100 or H100. */
-static const int64_t usual_gpu_memory = INT64_C(79) << 30;
+static const char *const usual_card = "h100";
 
 /* Of what is installed or, if less, of what a container or the batch system allows. */
 static int64_t host_memory_share(int ranks) {
@@ -68,6 +67,7 @@ static status choose_gpu_or_cpu(struct backend_request *request, struct machine 
     request->gpu = choice.index;
     machine->memory = gpus[choice.index].memory / choice.users;
     machine->shares_cards = choice.links.shares_cards;
+    machine->card = card_like(gpus[choice.index].capability, gpus[choice.index].memory);
     machine->gpu_users = choice.users;
     machine->gpu_uses_host_memory = gpus[choice.index].uses_host_memory;
     return OK;
@@ -181,27 +181,30 @@ static void imagine_gpu(struct backend_request *request, struct machine *machine
                                              : machine->node_ranks;
     const int64_t users = run->share_devices ? divide_up(machine->node_ranks, cards) : 1;
     machine->shares_cards = users > 1;
-    machine->memory = (gpu ? gpu->memory : usual_gpu_memory) / users;
-    if (gpu && !gpu->has_bf16 && request->precision == PRECISION_AUTO)
+    const bool is_guessed = !gpu && !machine->card;
+    if (gpu) machine->card = card_like(gpu->capability, gpu->memory);
+    if (is_guessed) machine->card = card_named(usual_card);
+    machine->memory = (gpu ? gpu->memory : machine->card->memory) / users;
+    if (!machine->card->has_bf16 && request->precision == PRECISION_AUTO)
         request->precision = PRECISION_FP32;
-    if (!gpu && !has_memory)
-        log_warning("this machine has no GPU, so the plan is for cards of %s. Give the size of "
-                    "yours, as in --memory 39GiB for a card of 40 GB.",
-                    human_bytes((double)usual_gpu_memory).text);
+    if (is_guessed && !has_memory)
+        log_warning("this machine has no GPU, so the plan is for cards of %s. Name yours, as in "
+                    "--gpu a100.",
+                    human_bytes((double)machine->card->memory).text);
 }
 
 status binding_imagine(struct backend **out, struct machine *machine, const struct grid *grid,
                        const struct run_settings *run, int64_t memory) {
     struct gpu gpus[GPUS_MOST];
     int count = 0;
-    const bool has_gpus =
-        kind_for(run, true) == BACKEND_CUDA && gpus_list(gpus, &count).code == STATUS_OK;
+    const bool has_gpus = !machine->card && kind_for(run, true) == BACKEND_CUDA &&
+                          gpus_list(gpus, &count).code == STATUS_OK;
     if (!machine->node_ranks)
         machine->node_ranks = largest_divisor(machine->ranks, has_gpus ? count : USUAL_NODE_RANKS);
     const int cores = cores_per_rank(grid) * grid_size(grid, GRID_NODE);
     const int64_t threads = run->threads;
     struct backend_request request = {
-        .kind = kind_for(run, has_gpus),
+        .kind = machine->card ? BACKEND_CUDA : kind_for(run, has_gpus),
         .precision = run->precision,
         .threads =
             (int)(threads == SETTING_UNSET ? max_of(1, cores / machine->node_ranks) : threads),
@@ -211,6 +214,12 @@ status binding_imagine(struct backend **out, struct machine *machine, const stru
     if (request.kind == BACKEND_CUDA)
         imagine_gpu(&request, machine, has_gpus ? gpus : NULL, count, run, memory != SETTING_UNSET);
     if (memory != SETTING_UNSET) machine->memory = memory;
+    if (machine->card && !machine->card->has_bf16 &&
+        (request.precision == PRECISION_BF16 || request.precision == PRECISION_TF32))
+        return settings_refuse(
+            run, "run.precision",
+            "a %s has no %s.\nSet run.precision = \"fp16\", or the slower \"fp32\".",
+            machine->card->title, precision_name(request.precision));
     const status described = backend_describe(out, request);
     if (described.code == STATUS_OK) return OK;
     return settings_refuse(run, "run.precision", "%s", described.message);

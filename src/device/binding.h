@@ -1,5 +1,6 @@
 /* binding.h: gives each rank its device, and its share of the cores and the memory. */
 #pragma once
+#include "backend/cards.h"
 #include "grid/grid.h"
 #include "settings/settings.h"
 
@@ -13,8 +14,9 @@ struct machine {
     int ranks, node_ranks;
     /* Of the rank with the least: grid.memory, or its share of its GPU or node. */
     int64_t memory;
-    int64_t host_memory; /* The least share of a node's, whatever the device. */
-    bool shares_cards;   /* Some card has several ranks. */
+    int64_t host_memory;     /* The least share of a node's, whatever the device. */
+    bool shares_cards;       /* Some card has several ranks. */
+    const struct card *card; /* What its GPUs are priced as, or NULL on the CPU. */
 
     /* Of this rank's own GPU. */
     int gpu_users;
@@ -33,6 +35,7 @@ status binding_connect(struct backend *backend, struct grid *grid);
 void binding_close(struct backend *backend, struct grid *grid);
 
 /* Makes a back end that only counts, and completes `machine`, for a job of machine->ranks on nodes
- * like this one. machine->node_ranks may be 0. It needs no GPU, and may fail on some ranks only. */
+ * like this one. machine->node_ranks may be 0. A machine->card stands in for this node's GPUs and
+ * for run.device. It needs no GPU, and may fail on some ranks only. */
 status binding_imagine(struct backend **out, struct machine *machine, const struct grid *grid,
                        const struct run_settings *run, int64_t memory);

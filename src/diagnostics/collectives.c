@@ -49,12 +49,14 @@ static status exchange(const struct exchange *e) {
     case ALL_GATHER: grid_all_gather(grid, e->axis, e->device); break;
     case REDUCE_SCATTER:
         grid_start_reduce_scatter(grid, e->axis, e->device);
-        grid_wait_collectives(grid);
+        grid_wait_collectives(grid, e->axis);
         break;
     case OVERLAPPED_ALL_REDUCE:
+        grid_begin_group(grid);
         grid_start_all_reduce(grid, e->axis, tensor_cols(e->device, 0, SHARD / 2));
         grid_start_all_reduce(grid, e->axis, tensor_cols(e->device, SHARD / 2, SHARD - SHARD / 2));
-        grid_wait_collectives(grid);
+        grid_end_group(grid);
+        grid_wait_collectives(grid, e->axis);
     }
     OP(backend, download, e->host.data, e->device.data, tensor_bytes(e->host));
     return grid_finish(grid);

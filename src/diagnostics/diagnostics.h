@@ -1,6 +1,6 @@
 /* diagnostics.h: the benchmark and the self-test. Both are collective over all ranks. */
 #pragma once
-#include "backend/backend.h"
+#include "backend/timeline.h"
 #include "grid/grid.h"
 #include "settings/settings.h"
 
@@ -13,7 +13,9 @@ struct bench_result {
     /* From one more step, in which this rank waited for each op. */
     struct op_time ops[BACKEND_OP_SLOTS];
     double communication_seconds;
-    struct sent_bytes sent; /* By the busiest rank. */
+    struct sent_bytes sent;      /* By the busiest rank. */
+    const struct card *card;     /* NULL on the CPU. */
+    struct step_time calculated; /* For that card. */
 };
 
 /* Times train.steps training steps, or 5, on generated rows of full length. */

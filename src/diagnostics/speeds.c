@@ -78,6 +78,17 @@ static void report(const struct gauge *g, const char *name, double seconds) {
                         (g->work == COPY ? 2e-9 : 1e-9) * bytes / seconds, human_bytes(bytes).text);
 }
 
+/* A ring sends all but one rank's part twice, and each TP rank of a node has a ring of its own. */
+static void report_network(const struct gauge *g, double seconds) {
+    const struct grid *grid = g->test->grid;
+    const int node_ranks = grid_node_ranks(grid), ranks = grid_size(grid, GRID_DP);
+    if (node_ranks == grid_size(grid, GRID_ALL)) return;
+    const double rings = (double)min_of(grid_size(grid, GRID_TP), node_ranks);
+    const double sent = 2 * (double)tensor_bytes(g->x) * (ranks - 1) / ranks;
+    selftest_figure(g->test, "speed of the network", "plan with grid.network=%.3fGB/s",
+                    1e-9 * rings * sent / seconds);
+}
+
 static status measure(struct selftest *test, const char *name, enum work work,
                       enum grid_axis axis) {
     struct backend *backend = test->backend;
@@ -93,6 +104,8 @@ static status measure(struct selftest *test, const char *name, enum work work,
         TRY(timed);
         if (seconds < enough_seconds && side < MOST_SIDE) continue;
         report(&g, name, seconds / REPEATS);
+        if (axis == GRID_DP && test->device.kind == BACKEND_CUDA)
+            report_network(&g, seconds / REPEATS);
         return OK;
     }
 }

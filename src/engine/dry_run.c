@@ -150,3 +150,59 @@ void dry_run_plan(struct plan *plan, const struct problem *problem, struct trial
     }
     close_dry_run(&dry);
 }
+
+/* ---- Time ---- */
+
+static struct side side_of(int64_t rows, int32_t length, int32_t multiple) {
+    return (struct side){.sequences = {.count = (int32_t)rows,
+                                       .tokens = (int32_t)round_up(rows * length, multiple),
+                                       .longest = rows ? length : 0}};
+}
+
+/* A step of micro-batches with these numbers of rows. */
+static struct step_time time_of(struct dry_run *dry, const struct problem *problem,
+                                struct lengths lengths, const int64_t *rows, int count) {
+    struct micro_batch micros[3];
+    int64_t indices = 0; /* About what the batcher uploads. */
+    for (int i = 0; i < count; i++) {
+        micros[i] = (struct micro_batch){
+            .source = side_of(rows[i], lengths.source, dry->backend.token_multiple),
+            .target = side_of(rows[i], lengths.target, dry->backend.token_multiple),
+            .row_count = (int32_t)rows[i]};
+        indices += rows[i] * (3 * (int64_t)lengths.source + 4 * (int64_t)lengths.target);
+    }
+    struct timeline timeline = {.card = problem->machine.card};
+    backend_price_ops(&dry->backend, &timeline);
+    grid_connect_timeline(dry->session.grid, &dry->backend, problem->machine.node_ranks,
+                          (double)problem->settings->grid.network.bytes);
+    OP(&dry->backend, upload, NULL, NULL, (size_t)indices * sizeof(int32_t));
+    run_micro_batches(&dry->session, micros, count);
+    grid_disconnect(dry->session.grid);
+    dry->backend.timeline = NULL;
+    return timeline.spent;
+}
+
+/* The first and the last micro-batch differ from the others, of which each adds what one of its
+ * size does. */
+struct step_time dry_run_time(const struct problem *problem, struct parallel_config config,
+                              int64_t rows, struct lengths lengths) {
+    struct dry_run dry;
+    open_dry_run(&dry, problem, (struct requirements){.training = problem->requirements.training},
+                 config);
+    const int count = dry.session.training_plan.micro_count;
+    const int64_t most = divide_up(rows, count), least = rows / count;
+    const struct step_time ends =
+        time_of(&dry, problem, lengths, (int64_t[]){most, least}, count == 1 ? 1 : 2);
+    struct step_time time = ends;
+    const int64_t larger = max_of(0, rows % count - 1), smaller = count - 2 - larger;
+    for (int is_larger = 0; is_larger <= 1; is_larger++) {
+        const double repeats = (double)(is_larger ? larger : smaller);
+        if (repeats <= 0) continue;
+        const struct step_time three =
+            time_of(&dry, problem, lengths, (int64_t[]){most, least + is_larger, least}, 3);
+        step_time_add(&time, repeats, &three);
+        step_time_add(&time, -repeats, &ends);
+    }
+    close_dry_run(&dry);
+    return time;
+}

@@ -15,3 +15,7 @@ struct trial {
 /* Fills in the plan's needs, footprint, traffic and checkpoint size, as of the first rank, which
  * has the largest shard of everything. */
 void dry_run_plan(struct plan *plan, const struct problem *problem, struct trial trial);
+
+/* The time of a training step on the machine's GPUs, in which a DP rank has so many rows. */
+struct step_time dry_run_time(const struct problem *problem, struct parallel_config config,
+                              int64_t rows, struct lengths lengths);

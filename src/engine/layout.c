@@ -77,6 +77,8 @@ void layout_create(struct session *session, const struct model_source *source,
                                            session->plan.parallel_config.sharding,
                                            session->plan.parallel_config.is_sequence_parallel};
     session->params = params_create(&source->architecture, &source->tuning, position);
+    session->params->narrows_grads =
+        session->settings->grid.reduce_precision == REDUCE_IN_BF16 && position.dp_size > 1;
     session->scales = fp16_scales_for(session->backend);
     if (!requirements.training.rows && !requirements.saves) params_forgo_masters(session->params);
     if (requirements.training.rows) create_training(session, requirements.training);

@@ -10,6 +10,7 @@
 enum {
     MOST_TOKENS = 1 << 28, /* In one batch or cache, whose indices are 32 bits wide. */
     MOST_RANKS_SUGGESTED = 4096,
+    MOST_HALVINGS = 3,
 };
 
 status plan_check_tp_size(const struct settings *settings, int heads, int ranks) {
@@ -54,10 +55,21 @@ static status check_batch(const struct settings *settings, struct batch_bounds b
                       bounds.rows * max_of(bounds.longest.source, bounds.longest.target));
 }
 
+static status check_reduce_precision(const struct problem *problem) {
+    if (problem->settings->grid.reduce_precision != REDUCE_IN_BF16 ||
+        problem->backend->compute == DTYPE_BF16 || !problem->requirements.training.rows)
+        return OK;
+    return settings_refuse(problem->settings, "grid.reduce_precision",
+                           "grid.reduce_precision = \"bf16\" is for runs in bf16, and this one is "
+                           "in %s.\nLeave it out, or set run.precision = \"bf16\".",
+                           precision_name(problem->backend->request.precision));
+}
+
 static status check_problem(const struct problem *problem) {
     const struct settings *settings = problem->settings;
     const struct requirements *requirements = &problem->requirements;
     TRY(plan_check_tp_size(settings, problem->source->architecture.heads, problem->machine.ranks));
+    TRY(check_reduce_precision(problem));
     TRY(check_batch(settings, requirements->training));
     TRY(check_batch(settings, requirements->evaluating));
     const struct search_rules rules = layout_search_rules(settings, 0, 0);
@@ -143,6 +155,21 @@ static bool has_room_for_snapshot(const struct plan *plan, const struct problem 
            problem->machine.host_memory - ((int64_t)GPU_LIBRARIES_HOST_MIB << 20);
 }
 
+/* Halves the ranks while that costs no time, down to an eighth. */
+static void find_enough_ranks(struct plan *plan, struct problem problem) {
+    struct machine *machine = &problem.machine;
+    const int64_t model = problem.settings->grid.model;
+    if (!plan_is_timed(&problem) || machine->shares_cards) return;
+    for (int turn = 0; turn < MOST_HALVINGS && (machine->ranks /= 2) > 0; turn++) {
+        while (machine->ranks % machine->node_ranks != 0) machine->node_ranks--;
+        if (model != SETTING_UNSET && machine->ranks % model != 0) return;
+        const double seconds = plan_search_within(&problem, PLAN_MARGIN * plan->time.seconds);
+        if (seconds == 0) return;
+        plan->enough_ranks = machine->ranks;
+        plan->their_seconds = seconds;
+    }
+}
+
 status plan_make(struct plan *out, const struct problem *problem) {
     *out = (struct plan){0};
     TRY(check_problem(problem));
@@ -152,5 +179,7 @@ status plan_make(struct plan *out, const struct problem *problem) {
         costed.costs.training = dry_run_row_cost(problem, true);
     *out = plan_search(&costed);
     if (!has_room_for_snapshot(out, problem)) out->snapshot_bytes = 0;
-    return plan_fits(out) ? OK : refuse_for_memory(out, &costed);
+    if (!plan_fits(out)) return refuse_for_memory(out, &costed);
+    find_enough_ranks(out, costed);
+    return OK;
 }

@@ -1,6 +1,7 @@
 /* plan.h: chooses what "auto" leaves open in [grid] and train.accumulate, by dry runs of the job.
  * docs/internals/planner.md has the rules. Nothing is collective. */
 #pragma once
+#include "backend/timeline.h"
 #include "data/batch/batch.h"
 #include "device/binding.h"
 #include "model/model.h"
@@ -66,10 +67,16 @@ struct plan {
     /* Of a batch in which every row has the greatest length. */
     double flops;           /* Over all ranks, without any that are repeated. */
     struct sent_bytes sent; /* By the busiest rank. */
-    double cost;
     double checkpoint_bytes;
     /* Host memory for saves in the background, besides the footprint; 0 if there is no room. */
     int64_t snapshot_bytes;
+
+    double cost; /* Only for comparing plans. */
+    /* For training on GPUs, if the plan fits. Otherwise zeros. */
+    struct step_time time; /* Calculated for rows of the mean length. */
+    int64_t network;       /* The grid.network that the time depends on, or 0 on one node. */
+    int enough_ranks;      /* Or 0, if half the ranks would be slower. */
+    double their_seconds;
 };
 
 /* ---- plan.c ---- */
@@ -89,25 +96,37 @@ static inline bool plan_fits(const struct plan *plan) {
 
 /* ---- plan_search.c ---- */
 
+/* Calculated times that differ by less than this factor count as the same. */
+#define PLAN_MARGIN 1.03
+
 /* The same choice, for a problem that has been checked. */
 struct plan plan_search(const struct problem *problem);
+/* For training on GPUs: the step's time of the best plan that is under `seconds`, or else 0. */
+double plan_search_within(const struct problem *problem, double seconds);
 
 /* ---- plan_cost.c ---- */
 
 /* How many rows of the greatest length a batch amounts to. */
 int64_t plan_full_rows(struct batch_bounds bounds);
 struct plan plan_weigh(const struct problem *problem, struct parallel_config parallel_config);
+static inline bool plan_is_timed(const struct problem *problem) {
+    return problem->machine.card && problem->requirements.training.rows;
+}
+/* For such a problem, calculates the step's time, which becomes the cost. */
+void plan_add_time(struct plan *plan, const struct problem *problem);
 
 /* ---- plan_text.c ---- */
 
 const char *plan_kind_name(enum memory_kind kind);
+const char *plan_time_name(enum time_kind kind);
 /* As the settings write them. */
 const char *plan_shard_name(struct parallel_config parallel_config);
 const char *plan_recompute_name(struct parallel_config parallel_config);
 const char *plan_sequence_parallel_name(struct parallel_config parallel_config);
 /* Appends "weights 1.50 GiB, gradients ...", for the kinds that take any. */
 void plan_list_bytes(struct buffer *text, const struct footprint *footprint);
-/* Logs what was chosen besides the grid, and the memory that it takes. */
+/* Logs what was chosen besides the grid, and the memory that it takes. Warns of ranks that add no
+ * speed. */
 void plan_log(const struct plan *plan);
 /* Records what each "auto" became. */
 void plan_note(const struct plan *plan, const struct problem *problem);

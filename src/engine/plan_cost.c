@@ -3,7 +3,7 @@
 
 #include "engine/dry_run.h"
 
-/* Round figures for recent hardware, which only have to put plans in order. */
+/* For inference, and for the CPU: round figures, which only have to put plans in order. */
 static const struct prices {
     double within_node, between_nodes; /* FLOPs in the time that one byte takes. */
     int32_t tokens_per_pass;           /* Whose matmuls take as long as reading the weights. */
@@ -81,4 +81,14 @@ struct plan plan_weigh(const struct problem *problem, struct parallel_config con
     plan.flops = (double)batch.rows * row_cost_of(row, batch.lengths);
     plan.cost = cost_of(&plan, problem, batch, row);
     return plan;
+}
+
+void plan_add_time(struct plan *plan, const struct problem *problem) {
+    struct batch_bounds batch = problem->requirements.training;
+    if (batch.mean.source) batch.longest = batch.mean;
+    const int64_t own_rows = divide_up(plan_full_rows(batch), plan->parallel_config.data);
+    plan->time = dry_run_time(problem, plan->parallel_config, own_rows, batch.longest);
+    plan->cost = plan->time.seconds;
+    if (problem->machine.ranks > problem->machine.node_ranks)
+        plan->network = problem->settings->grid.network.bytes;
 }

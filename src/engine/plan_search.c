@@ -45,17 +45,27 @@ static struct choices plainest_of(struct choices allowed, const struct problem *
     return plainest;
 }
 
-/* Any that fits is better than any that does not. */
-static void keep_better(struct plan *best, struct plan other) {
-    const bool is_better = plan_fits(&other) ? !plan_fits(best) || other.cost < best->cost
-                                             : other.footprint.total < best->footprint.total;
+/* Any that fits is better than any that does not. Plainer plans are tried first, and so keep the
+ * benefit of the doubt in a calculated time. */
+static void keep_better(struct plan *best, struct plan other, const struct problem *problem) {
+    const bool is_timed = plan_is_timed(problem);
+    if (is_timed && plan_fits(&other)) plan_add_time(&other, problem);
+    const bool is_cheaper = other.cost * (is_timed ? PLAN_MARGIN : 1) < best->cost;
+    const bool is_better = plan_fits(&other)
+                               ? !plan_fits(best) || is_cheaper
+                               : !plan_fits(best) && other.footprint.total < best->footprint.total;
     if (is_better) *best = other;
 }
 
-/* Halves the range of micro-batches, from `least` to the trial's, for the fewest that fit. */
+/* Halves the range of micro-batches, from the trial's to `most`, for the fewest that fit. */
 static struct plan with_fewest_passes(const struct problem *problem, struct parallel_config trial,
-                                      int least) {
+                                      int most) {
+    int least = (int)min_of(trial.accumulate, most);
+    trial.accumulate = least;
     struct plan best = plan_weigh(problem, trial);
+    if (plan_fits(&best) || least++ == most) return best;
+    trial.accumulate = most;
+    best = plan_weigh(problem, trial);
     while (plan_fits(&best) && least < best.parallel_config.accumulate) {
         trial.accumulate = least + (best.parallel_config.accumulate - least) / 2;
         const struct plan fewer = plan_weigh(problem, trial);
@@ -67,10 +77,32 @@ static struct plan with_fewest_passes(const struct problem *problem, struct para
     return best;
 }
 
+/* More micro-batches and recomputing only add time to the configuration that has neither. */
+static bool might_be_faster(const struct plan *best, const struct problem *problem,
+                            struct parallel_config least) {
+    if (!plan_is_timed(problem) || !plan_fits(best)) return true;
+    struct plan bound = {.parallel_config = least};
+    plan_add_time(&bound, problem);
+    return bound.cost * PLAN_MARGIN < best->cost;
+}
+
+/* Recomputing can pay only by sparing micro-batches. */
+static void search_passes(struct plan *best, const struct problem *problem,
+                          struct parallel_config least, bool may_recompute, int most) {
+    if (!might_be_faster(best, problem, least)) return;
+    const struct plan plan = with_fewest_passes(problem, least, most);
+    keep_better(best, plan, problem);
+    const bool has_fewest = plan_fits(&plan) && plan.parallel_config.accumulate <= least.accumulate;
+    if (has_fewest || least.recomputes || !may_recompute) return;
+    least.recomputes = true;
+    keep_better(best, with_fewest_passes(problem, least, most), problem);
+}
+
 static void search_grid(struct plan *best, const struct problem *problem, struct choices choices,
-                        int model) {
+                        int model, enum sharding sharding) {
     const struct batch_bounds *training = &problem->requirements.training;
     const int data = problem->machine.ranks / model;
+    if (data == 1 && sharding != choices.least.sharding) return;
     const int64_t rows = training->rows ? training->rows : problem->requirements.evaluating.rows;
     const int64_t useful =
         training->tokens.source ? MOST_PASSES_PER_FULL_ROW * plan_full_rows(*training) : rows;
@@ -78,32 +110,41 @@ static void search_grid(struct plan *best, const struct problem *problem, struct
     const int most =
         (int)max_of(1, min_of(min_of(choices.most.accumulate, asked), divide_up(rows, data)));
     if (model == 1) choices.most.is_sequence_parallel = choices.least.is_sequence_parallel;
-    for (enum sharding level = choices.least.sharding; level <= choices.most.sharding; level++)
-        for (int again = choices.least.recomputes; again <= choices.most.recomputes; again++)
-            for (int split = choices.least.is_sequence_parallel;
-                 split <= choices.most.is_sequence_parallel; split++)
-                keep_better(best, with_fewest_passes(problem,
-                                                     (struct parallel_config){data, model, level,
-                                                                              again, most, split},
-                                                     choices.least.accumulate));
+    for (int split = choices.least.is_sequence_parallel; split <= choices.most.is_sequence_parallel;
+         split++)
+        search_passes(best, problem,
+                      (struct parallel_config){data, model, sharding, choices.least.recomputes,
+                                               choices.least.accumulate, split},
+                      choices.most.recomputes, most);
 }
 
+/* Sharded parameters come last: they depend most on the network, and slow decoding down. */
 static bool search(struct plan *best, const struct problem *problem, struct choices choices) {
     const struct machine machine = problem->machine;
-    for (int model = choices.least.model; model <= choices.most.model; model++)
-        if ((choices.may_span_nodes ? machine.ranks : machine.node_ranks) % model == 0)
-            search_grid(best, problem, choices, model);
+    for (enum sharding level = choices.least.sharding; level <= choices.most.sharding; level++)
+        for (int model = choices.least.model; model <= choices.most.model; model++)
+            if ((choices.may_span_nodes ? machine.ranks : machine.node_ranks) % model == 0)
+                search_grid(best, problem, choices, model, level);
     return plan_fits(best);
 }
 
 struct plan plan_search(const struct problem *problem) {
     struct choices allowed = allowed_by(problem);
     struct plan best = {.footprint.total = INT64_MAX};
-    if (search(&best, problem, plainest_of(allowed, problem)) || search(&best, problem, allowed))
-        return best;
+    /* Ranks that share a card talk through sockets, for which the timeline has no price. */
+    const bool seeks_speed = plan_is_timed(problem) && !problem->machine.shares_cards;
+    if (!seeks_speed && search(&best, problem, plainest_of(allowed, problem))) return best;
+    if (search(&best, problem, allowed)) return best;
     if (allowed.may_span_nodes || problem->machine.node_ranks == problem->machine.ranks)
         return best;
     allowed.may_span_nodes = true;
     search(&best, problem, allowed);
     return best;
+}
+
+double plan_search_within(const struct problem *problem, double seconds) {
+    struct plan best = {.cost =
+                            seconds * PLAN_MARGIN}; /* It fits, and is only there to be beaten. */
+    search(&best, problem, allowed_by(problem));
+    return best.time.seconds;
 }

@@ -12,6 +12,21 @@ const char *plan_kind_name(enum memory_kind kind) {
     return names[kind];
 }
 
+const char *plan_time_name(enum time_kind kind) {
+    static const char *const names[] = {[TIME_MATMULS] = "matmuls",
+                                        [TIME_ATTENTION] = "attention",
+                                        [TIME_NORMS] = "norms",
+                                        [TIME_ACTIVATIONS] = "activations",
+                                        [TIME_LOSS] = "loss",
+                                        [TIME_OPTIMIZER] = "optimizer",
+                                        [TIME_OTHER] = "other",
+                                        [TIME_HOST] = "host_wait",
+                                        [TIME_OVERLAP] = "overlap",
+                                        [TIME_DATA_AXIS] = "data_wait",
+                                        [TIME_MODEL_AXIS] = "model_wait"};
+    return names[kind];
+}
+
 const char *plan_shard_name(struct parallel_config parallel_config) {
     static const char *const names[] = {[SHARDING_NONE] = "none",
                                         [SHARDING_OPTIMIZER] = "optimizer",
@@ -57,6 +72,15 @@ void plan_log(const struct plan *plan) {
     else if (plan->checkpoint_bytes > 0)
         log_info("Saves pause training, because checkpoint.background is off or the host has no "
                  "memory to spare for a snapshot.");
+    if (plan->network)
+        log_info("The plan is for grid.network=%.4gGB/s out of each node. `t5mpi selftest` on two "
+                 "nodes measures yours.",
+                 (double)plan->network / 1e9);
+    if (plan->enough_ranks)
+        log_warning("%d GPU%s would be as fast as these %d: a step is calculated to take %.3g s "
+                    "there, and %.3g s here. Use fewer GPUs, or a larger batch.",
+                    plan->enough_ranks, plan->enough_ranks == 1 ? "" : "s",
+                    chosen.data * chosen.model, plan->their_seconds, plan->time.seconds);
 }
 
 void plan_note(const struct plan *plan, const struct problem *problem) {

@@ -81,6 +81,7 @@ status step_train(struct step_result *out, struct session *session, struct step_
 }
 
 void step_dry_run(struct session *session, const struct batch *batch) {
-    accumulate(session, &(struct step_request){.batch = batch});
     optimizer_update(session->optimizer, 0, 1, 1, 1);
+    accumulate(session, &(struct step_request){.batch = batch});
+    grid_synchronize(session->grid);
 }

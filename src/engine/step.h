@@ -25,5 +25,6 @@ struct step_request {
 /* Finds the batch's gradient, waits for the device, and issues the update. Collective over all
  * ranks. */
 status step_train(struct step_result *out, struct session *session, struct step_request request);
-/* Issues the same ops and collectives on a counting back end, and waits for nothing. */
+/* Issues the same ops and collectives in a dry run, from one wait for the device to the next: so
+ * the update comes first. */
 void step_dry_run(struct session *session, const struct batch *batch);

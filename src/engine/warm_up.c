@@ -37,7 +37,7 @@ static status run_collectives(struct grid *grid, tensor buffer) {
                 tensor_of(buffer.data, buffer.type, ranks, max_of(1, counts[i] / ranks));
             grid_start_all_reduce(grid, axis, all);
             grid_start_reduce_scatter(grid, axis, all);
-            grid_start_all_gather(grid, axis, all);
+            grid_all_gather(grid, axis, all);
         }
     return grid_finish(grid);
 }

@@ -63,18 +63,32 @@ void grid_host_gather(const struct grid *grid, enum grid_axis axis, struct buffe
 
 /* Chooses the transport for `backend`, after grid_arrange. Collective over all ranks. */
 status grid_connect(struct grid *grid, struct backend *backend);
+/* Makes a counting grid's collectives advance its back end's timeline, until grid_disconnect.
+ * `network` is the bytes that can leave a node in a second. */
+void grid_connect_timeline(struct grid *grid, struct backend *backend, int node_ranks,
+                           double network);
 /* Closes the transport, if any. Call it before destroying the back end. Collective. */
 void grid_disconnect(struct grid *grid);
 /* Replaces `x` with its sum along `axis`. */
 void grid_all_reduce(struct grid *grid, enum grid_axis axis, tensor x);
-/* The same, but ops that leave `x` alone may overlap with it until grid_wait_collectives. */
+/* The same, but ops that leave `x` alone may overlap with it until it is waited for. So may the
+ * other axis's collectives: only those of one axis keep their order. */
 void grid_start_all_reduce(struct grid *grid, enum grid_axis axis, tensor x);
-void grid_wait_collectives(struct grid *grid);
+/* Makes later ops wait for all that were started along `axis`, or along both for GRID_ALL. */
+void grid_wait_collectives(struct grid *grid, enum grid_axis axis);
 /* `all` holds an equal run of rows per rank; each brings its own and receives the others'. */
 void grid_all_gather(struct grid *grid, enum grid_axis axis, tensor all);
 void grid_start_all_gather(struct grid *grid, enum grid_axis axis, tensor all);
 /* Each rank gets the sums of its own run of rows, and the other runs become undefined. */
 void grid_start_reduce_scatter(struct grid *grid, enum grid_axis axis, tensor all);
+/* Collectives that are started between these two calls travel together, and begin only at the
+ * second. They must be of one kind and one axis. */
+void grid_begin_group(struct grid *grid);
+void grid_end_group(struct grid *grid);
+/* Numbers the collectives or groups that have begun along `axis`, from 1, and returns the last. */
+int64_t grid_mark(const struct grid *grid, enum grid_axis axis);
+/* Makes later ops wait for those up to `mark`, and leaves the later ones running. */
+void grid_wait_mark(struct grid *grid, enum grid_axis axis, int64_t mark);
 /* Waits for this rank's ops so far, so that the host can read a download. Returns false after a
  * failure, which stays for grid_finish. Not collective. */
 bool grid_synchronize(struct grid *grid);

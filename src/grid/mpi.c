@@ -84,15 +84,18 @@ static void reduce_scatter(const struct mpi_transport *transport, enum grid_axis
     }
 }
 
-static void start(struct transport *base, enum collective collective, enum grid_axis axis,
-                  tensor x) {
+static void start(struct transport *base, const struct group *group) {
     const struct mpi_transport *transport = (struct mpi_transport *)base;
-    if (collective == ALL_REDUCE) all_reduce(transport, axis, x);
-    if (collective == ALL_GATHER) all_gather(transport->grid, axis, x);
-    if (collective == REDUCE_SCATTER) reduce_scatter(transport, axis, x);
+    for (const tensor *x = group->tensors; x < group->tensors + group->count; x++) {
+        if (group->collective == ALL_REDUCE) all_reduce(transport, group->axis, *x);
+        if (group->collective == ALL_GATHER) all_gather(transport->grid, group->axis, *x);
+        if (group->collective == REDUCE_SCATTER) reduce_scatter(transport, group->axis, *x);
+    }
 }
 
-static void wait_for_all(struct transport *base) { (void)base; }
+static void wait_for(struct transport *base, enum grid_axis axis, int64_t mark) {
+    (void)base, (void)axis, (void)mark;
+}
 
 static status check(struct transport *base) {
     (void)base;
@@ -107,7 +110,7 @@ static void close_transport(struct transport *base) {
 
 status transport_open_mpi(struct transport **out, const struct grid *grid) {
     struct mpi_transport *transport = memory_new(1, sizeof *transport);
-    transport->base = (struct transport){start, wait_for_all, check, close_transport};
+    transport->base = (struct transport){start, wait_for, check, close_transport};
     transport->grid = grid;
     MPI_Op_create(add_bf16, true, &transport->bf16_sum);
     MPI_Op_create(add_fp16, true, &transport->fp16_sum);

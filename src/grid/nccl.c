@@ -1,5 +1,6 @@
-/* nccl.c: the transport between GPUs. All calls go on one stream, in the order that they are made,
- * because two communicators that run at once can deadlock. */
+/* nccl.c: the transport between GPUs. Two communicators deadlock if GPUs begin their kernels in
+ * different orders. Every rank makes its calls in one order, and either NCCL keeps to it across a
+ * stream for each axis, or both axes share one stream. */
 #include "grid/transport.h"
 
 #include "backend/cuda/context.h"
@@ -11,9 +12,11 @@
 #include <nccl.h>
 #include <pthread.h>
 #include <stdlib.h>
+#include <string.h>
 #include <time.h>
 
 enum { AXES = 2 }; /* GRID_DP and GRID_TP. */
+enum { FIRST_VERSION_THAT_ORDERS_LAUNCHES = 22600 };
 enum { POLL_NANOSECONDS = 20 * 1000 * 1000 };
 
 #define BF16_IN_NCCL ((ncclDataType_t)9) /* Older releases declare ncclBfloat16 only for C++. */
@@ -21,9 +24,9 @@ enum { POLL_NANOSECONDS = 20 * 1000 * 1000 };
 struct nccl_transport {
     struct transport base;
     const struct grid *grid;
-    cudaStream_t compute, stream;
-    cudaEvent_t computed, communicated;
-    bool is_waited_for;
+    cudaStream_t compute, streams[AXES];
+    int stream_count;
+    cudaEvent_t computed, ends[AXES][REMEMBERED_MARKS];
 
     pthread_t poller;
     pthread_mutex_t comms_lock; /* No communicator may be aborted while a call is using it. */
@@ -143,56 +146,62 @@ static void stop_polling(struct nccl_transport *self) {
 
 /* ---- Collectives ---- */
 
-/* A wait holds on to what the event had recorded at that moment, so one event serves every time. */
-static void make_wait(struct nccl_transport *self, cudaStream_t waiter, cudaStream_t awaited,
-                      cudaEvent_t event) {
-    check_cuda(self, cudaEventRecord(event, awaited), "cudaEventRecord");
-    check_cuda(self, cudaStreamWaitEvent(waiter, event, 0), "cudaStreamWaitEvent");
-}
-
 static const ncclDataType_t types[] = {
     [DTYPE_F32] = ncclFloat32, [DTYPE_F64] = ncclFloat64, [DTYPE_BF16] = BF16_IN_NCCL,
     [DTYPE_F16] = ncclFloat16, [DTYPE_I32] = ncclInt32,
 };
 
-static void issue(struct nccl_transport *self, enum collective collective, enum grid_axis axis,
-                  tensor x) {
-    const int64_t rows = x.rows / grid_size(self->grid, axis);
-    const tensor mine = tensor_rows(x, rows * grid_rank(self->grid, axis), rows);
-    ncclComm_t comm = self->comms[axis];
-    if (collective == ALL_REDUCE)
-        check_nccl(self,
-                   ncclAllReduce(x.data, x.data, (size_t)tensor_count(x), types[x.type], ncclSum,
-                                 comm, self->stream),
-                   "ncclAllReduce");
-    else if (collective == ALL_GATHER)
-        check_nccl(
-            self,
-            ncclAllGather(mine.data, x.data, tensor_bytes(mine), ncclUint8, comm, self->stream),
-            "ncclAllGather");
-    else
-        check_nccl(self,
-                   ncclReduceScatter(x.data, mine.data, (size_t)tensor_count(mine), types[x.type],
-                                     ncclSum, comm, self->stream),
-                   "ncclReduceScatter");
+static cudaStream_t stream_of(const struct nccl_transport *self, enum grid_axis axis) {
+    return self->streams[(int)axis % self->stream_count];
 }
 
-/* After an abort there is no communicator. After any other failure the collective still starts,
- * since the other ranks will wait for it. */
-static void start(struct transport *transport, enum collective collective, enum grid_axis axis,
-                  tensor x) {
+static ncclResult_t issue(const struct nccl_transport *self, const struct group *group, tensor x) {
+    const int64_t rows = x.rows / grid_size(self->grid, group->axis);
+    const tensor mine = tensor_rows(x, rows * grid_rank(self->grid, group->axis), rows);
+    ncclComm_t comm = self->comms[group->axis];
+    cudaStream_t stream = stream_of(self, group->axis);
+    switch (group->collective) {
+    case ALL_REDUCE:
+        return ncclAllReduce(x.data, x.data, (size_t)tensor_count(x), types[x.type], ncclSum, comm,
+                             stream);
+    case ALL_GATHER:
+        return ncclAllGather(mine.data, x.data, tensor_bytes(mine), ncclUint8, comm, stream);
+    default:
+        return ncclReduceScatter(x.data, mine.data, (size_t)tensor_count(mine), types[x.type],
+                                 ncclSum, comm, stream);
+    }
+}
+
+/* NCCL does the work, and so meets most errors, at the group's end. */
+static void issue_group(struct nccl_transport *self, const struct group *group) {
+    static const char *const names[] = {[ALL_REDUCE] = "ncclAllReduce",
+                                        [ALL_GATHER] = "ncclAllGather",
+                                        [REDUCE_SCATTER] = "ncclReduceScatter"};
+    check_nccl(self, ncclGroupStart(), "ncclGroupStart");
+    for (int i = 0; i < group->count; i++)
+        check_nccl(self, issue(self, group, group->tensors[i]), names[group->collective]);
+    check_nccl(self, ncclGroupEnd(), names[group->collective]);
+}
+
+/* After an abort there is no communicator. After any other failure the group still starts, since
+ * the other ranks will wait for it. A wait holds on to what its event had recorded at that moment,
+ * so events can be recorded again. */
+static void start(struct transport *transport, const struct group *group) {
     struct nccl_transport *self = (struct nccl_transport *)transport;
-    make_wait(self, self->stream, self->compute, self->computed);
-    self->is_waited_for = false;
+    cudaStream_t stream = stream_of(self, group->axis);
+    check_cuda(self, cudaEventRecord(self->computed, self->compute), "cudaEventRecord");
+    check_cuda(self, cudaStreamWaitEvent(stream, self->computed, 0), "cudaStreamWaitEvent");
     pthread_mutex_lock(&self->comms_lock);
-    if (self->comms[axis]) issue(self, collective, axis, x);
+    if (self->comms[group->axis]) issue_group(self, group);
     pthread_mutex_unlock(&self->comms_lock);
+    cudaEvent_t end = self->ends[group->axis][group->mark % REMEMBERED_MARKS];
+    check_cuda(self, cudaEventRecord(end, stream), "cudaEventRecord");
 }
 
-static void wait_for_all(struct transport *transport) {
+static void wait_for(struct transport *transport, enum grid_axis axis, int64_t mark) {
     struct nccl_transport *self = (struct nccl_transport *)transport;
-    if (!self->is_waited_for) make_wait(self, self->compute, self->stream, self->communicated);
-    self->is_waited_for = true;
+    cudaEvent_t end = self->ends[axis][mark % REMEMBERED_MARKS];
+    check_cuda(self, cudaStreamWaitEvent(self->compute, end, 0), "cudaStreamWaitEvent");
 }
 
 /* ---- Opening and closing ---- */
@@ -203,41 +212,64 @@ static void destroy_comms(struct nccl_transport *self) {
             check_nccl(self, ncclCommDestroy(self->comms[axis]), "closing a communicator");
 }
 
+static void destroy_event(struct nccl_transport *self, cudaEvent_t event) {
+    if (event) check_cuda(self, cudaEventDestroy(event), "cudaEventDestroy");
+}
+
+static void destroy_streams(struct nccl_transport *self) {
+    destroy_event(self, self->computed);
+    for (int axis = 0; axis < AXES; axis++)
+        for (int i = 0; i < REMEMBERED_MARKS; i++) destroy_event(self, self->ends[axis][i]);
+    for (int i = 0; i < AXES && self->streams[i]; i++)
+        check_cuda(self, cudaStreamDestroy(self->streams[i]), "cudaStreamDestroy");
+}
+
 /* After a failure on any rank, collectives may never end, so all abort theirs and do not wait. */
 static void close_transport(struct transport *transport) {
     struct nccl_transport *self = (struct nccl_transport *)transport;
     const status agreed = grid_agree(self->grid, check(transport));
     const bool is_sound = agreed.code == STATUS_OK;
     watchdog_enter("the end of NCCL");
-    if (is_sound)
-        check_cuda(self, cudaStreamSynchronize(self->stream), "cudaStreamSynchronize");
-    else
-        watchdog_expect_stall(agreed); /* An abort can hang too. */
+    for (int i = 0; is_sound && i < self->stream_count; i++)
+        check_cuda(self, cudaStreamSynchronize(self->streams[i]), "cudaStreamSynchronize");
+    if (!is_sound) watchdog_expect_stall(agreed); /* An abort can hang too. */
     stop_polling(self);
     if (is_sound)
         destroy_comms(self);
     else
         abort_comms(self);
     watchdog_leave();
-    if (self->computed) check_cuda(self, cudaEventDestroy(self->computed), "cudaEventDestroy");
-    if (self->communicated)
-        check_cuda(self, cudaEventDestroy(self->communicated), "cudaEventDestroy");
-    if (self->stream) check_cuda(self, cudaStreamDestroy(self->stream), "cudaStreamDestroy");
+    destroy_streams(self);
     if (is_sound && self->failure.code != STATUS_OK) log_warning("%s", self->failure.message);
     watchdog_expect_stall(OK);
     free(self);
 }
 
-static bool create_event(struct nccl_transport *self, cudaEvent_t *event) {
-    return check_cuda(self, cudaEventCreateWithFlags(event, cudaEventDisableTiming),
-                      "cudaEventCreateWithFlags");
+/* NCCL reads the variable once in a process, so only `main` may set it. */
+static bool orders_launches(void) {
+    const char *wish = environment_value("NCCL_LAUNCH_ORDER_IMPLICIT");
+    int version = 0;
+    ncclGetVersion(&version);
+    return version >= FIRST_VERSION_THAT_ORDERS_LAUNCHES && wish && strcmp(wish, "1") == 0;
 }
 
-static status create_stream(struct nccl_transport *self) {
-    if (check_cuda(self, cudaStreamCreateWithFlags(&self->stream, cudaStreamNonBlocking),
-                   "cudaStreamCreateWithFlags") &&
-        create_event(self, &self->computed))
-        create_event(self, &self->communicated);
+static void create_event(struct nccl_transport *self, cudaEvent_t *event) {
+    check_cuda(self, cudaEventCreateWithFlags(event, cudaEventDisableTiming),
+               "cudaEventCreateWithFlags");
+}
+
+/* At the same priority, a matmul's blocks could take every SM before a collective got one. */
+static status create_streams(struct nccl_transport *self) {
+    int highest = 0;
+    check_cuda(self, cudaDeviceGetStreamPriorityRange(NULL, &highest),
+               "cudaDeviceGetStreamPriorityRange");
+    for (int i = 0; i < self->stream_count && self->failure.code == STATUS_OK; i++)
+        check_cuda(self,
+                   cudaStreamCreateWithPriority(&self->streams[i], cudaStreamNonBlocking, highest),
+                   "cudaStreamCreateWithPriority");
+    create_event(self, &self->computed);
+    for (int axis = 0; axis < AXES; axis++)
+        for (int i = 0; i < REMEMBERED_MARKS; i++) create_event(self, &self->ends[axis][i]);
     return grid_agree(self->grid, self->failure);
 }
 
@@ -258,7 +290,7 @@ static status connect_axis(struct nccl_transport *self, enum grid_axis axis) {
 }
 
 static status connect_axes(struct nccl_transport *self) {
-    TRY(create_stream(self));
+    TRY(create_streams(self));
     TRY(connect_axis(self, GRID_DP));
     TRY(connect_axis(self, GRID_TP));
     return grid_agree(self->grid, start_polling(self));
@@ -268,10 +300,10 @@ status transport_open_nccl(struct transport **out, const struct grid *grid,
                            struct backend *backend) {
     struct nccl_transport *self = memory_new(1, sizeof *self);
     *self = (struct nccl_transport){
-        .base = {start, wait_for_all, check, close_transport},
+        .base = {start, wait_for, check, close_transport},
         .grid = grid,
         .compute = cuda_context_of(backend)->stream,
-        .is_waited_for = true,
+        .stream_count = orders_launches() ? AXES : 1,
         .comms_lock = PTHREAD_MUTEX_INITIALIZER,
         .lock = PTHREAD_MUTEX_INITIALIZER,
     };

@@ -165,6 +165,7 @@ status evaluation_run(struct evaluation *out, struct session *session, struct st
                                          [EVALUATION_REPEATED] = "rescore",
                                          [EVALUATION_TEST] = "test"};
     *out = (struct evaluation){.tasks = memory_new(data->count, sizeof *out->tasks)};
+    dp_complete_update(session->params, session->grid);
     struct evaluator evaluator = {.out = out, .session = session, .stopping = stopping};
     for (size_t i = 0; i < data->count; i++) {
         const struct task *task = &data->tasks[i];

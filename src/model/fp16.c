@@ -71,7 +71,7 @@ bool fp16_repeats_forward(struct fp16_scales *scales, struct pass *pass, const s
     const tensor host = take_like(pass->pinned, flags);
     pass->pinned->arena.used = 0;
     OP(pass->backend, download, host.data, flags.data, tensor_bytes(flags));
-    if (pass_is_dry_run(pass) || !grid_synchronize(pass->grid)) return false;
+    if (!grid_synchronize(pass->grid) || pass_is_dry_run(pass)) return false;
     for (int i = 0; i < flags.cols; i++) {
         uint8_t *steps = &scales->steps[block_of(pass, &layers[i])];
         if (tensor_get(host, 0, i) == 0) continue;

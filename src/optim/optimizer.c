@@ -197,5 +197,5 @@ void optimizer_update(struct optimizer *optimizer, double learning_rate, int64_t
         adafactor(optimizer, rule, number);
     else
         adamw(optimizer, rule, number);
-    dp_all_gather_params(optimizer->params, optimizer->grid);
+    dp_note_update(optimizer->params);
 }

@@ -1,5 +1,5 @@
-/* data_parallel.h: all-gathers weights and reduces gradients over the DP axis, a unit at a time,
- * while the model works on a neighbouring unit. These only issue ops, and are collective over all
+/* data_parallel.h: all-gathers weights and reduces gradients over the DP axis, in groups of units,
+ * while the model works on other units. These only issue ops, and are collective over all
  * ranks. */
 #pragma once
 #include "param/params.h"
@@ -12,9 +12,13 @@ static inline bool dp_is_fully_sharded(const struct params *params) {
 }
 
 /* Brings the values up to date after the masters were written from outside. */
-void dp_refresh(const struct params *params, struct grid *grid);
-/* The same after an update, which has written this rank's copies. */
-void dp_all_gather_params(const struct params *params, struct grid *grid);
+void dp_refresh(struct params *params, struct grid *grid);
+/* Follows an update, which has written this rank's copies. The next step's forward pass all-gathers
+ * the other ranks' as it goes. */
+void dp_note_update(struct params *params);
+/* All-gathers them now. It must come between an update and any pass outside training, which not
+ * every DP rank need make. */
+void dp_complete_update(struct params *params, struct grid *grid);
 
 /* Makes a unit's values readable or its gradients writable, or both, until the next call. `next`,
  * unless NULL, is the unit whose values that call will use, and is prefetched. */

@@ -130,12 +130,14 @@ static void lay_out_grad(const struct params *params, struct weight *weight, str
 
 void params_lay_out_grads(struct params *params, struct arena *arena) {
     const enum dtype accum = params->backend->accum;
+    const struct arena before_large = *arena;
     for (struct unit *b = params->units; b < params->units + params->layers.count; b++) {
         const struct arena before = *arena;
         for (struct weight *w = b->weights; w < unit_end(b); w++)
             if (params_is_large(params, w)) lay_out_grad(params, w, arena);
         b->grads = arena_taken_since(arena, before, accum);
     }
+    params->wired_grads = arena_taken_since(arena, before_large, accum);
     const struct arena before = *arena;
     struct weight *end = params->weights + params->weight_count;
     for (struct weight *w = params->weights; w < end; w++)
@@ -144,5 +146,10 @@ void params_lay_out_grads(struct params *params, struct arena *arena) {
     for (struct weight *w = params->weights; w < end; w++)
         if (!is_partial(w) && !params_is_large(params, w)) lay_out_grad(params, w, arena);
     params->small_grads = arena_taken_since(arena, before, accum);
+    const struct arena before_buffers = *arena;
     lay_out_buffers(params, arena, true);
+    if (params->position.sharding == SHARDING_PARAMETERS)
+        params->wired_grads = arena_taken_since(arena, before_buffers, accum);
+    if (params->narrows_grads)
+        params->wire = arena_tensor(arena, params->backend->compute, 1, params->wired_grads.cols);
 }

@@ -106,8 +106,9 @@ struct unit {
     int weight_count;
     bool trains;  /* Any of its weights, or an adapter of one. */
     int buffer;   /* Which of two it is all-gathered into, under SHARDING_PARAMETERS. */
-    tensor grads; /* The large ones as one row, under SHARDING_NONE. */
-    bool is_reduced;
+    tensor grads; /* The large ones as one row; unused under SHARDING_PARAMETERS. */
+    enum { GRADS_OPEN, GRADS_WRITTEN, GRADS_SENT } stage; /* Of this step's gradients. */
+    int64_t gather_mark; /* Of the all-gather that brings its values, under SHARDING_OPTIMIZER. */
 };
 
 static inline struct weight *unit_end(const struct unit *unit) {
@@ -133,6 +134,16 @@ struct params {
     /* The gradients that are not reduced with their units, as one row. It starts with those that
      * are partial over the TP axis. */
     tensor small_grads, partial_grads;
+    /* With `narrows_grads`, the large gradients cross the DP axis in the compute type: `wire` has
+     * an element for each of `wired_grads`. */
+    bool narrows_grads;
+    tensor wired_grads, wire;
+    int stale_units; /* So many of the last have been updated, but their all-gather has not begun.
+                      */
+    bool is_in_step;
+    struct {
+        int64_t open, written; /* Of the units in these stages. */
+    } grad_bytes;
     /* The units whose collectives are in flight under SHARDING_PARAMETERS, or NULL. */
     struct in_flight {
         struct unit *gathering, *written, *reducing;

@@ -12,6 +12,7 @@ enum { SETTING_UNSET = -1 };
 
 enum shard_choice { SHARD_AUTO, SHARD_NONE, SHARD_OPTIMIZER, SHARD_PARAMETERS };
 enum recompute_choice { RECOMPUTE_AUTO, RECOMPUTE_NONE, RECOMPUTE_LAYERS };
+enum reduce_precision { REDUCE_IN_FULL, REDUCE_IN_BF16 };
 enum objective_name {
     OBJECTIVE_SUPERVISED,
     OBJECTIVE_SPAN_CORRUPTION,
@@ -148,6 +149,8 @@ struct settings {
         enum recompute_choice recompute;
         struct flag sequence_parallel;
         struct byte_size memory, reserve;
+        struct byte_size network; /* In a second. */
+        enum reduce_precision reduce_precision;
     } grid;
     struct data_settings data;
     struct train_settings train;

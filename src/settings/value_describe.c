@@ -38,7 +38,9 @@ void value_describe(struct buffer *text, const struct option_spec *option) {
     case OPTION_PAIR: describe_range(text, "a list of two numbers", option); break;
     case OPTION_TASKS: buffer_printf(text, "a list of tables, each under [[data.mixture]]"); break;
     case OPTION_BYTES:
-        buffer_printf(text, "a size with its unit, such as \"16GiB\" or \"500MB\"");
+        buffer_printf(text, option->per_second
+                                ? "a bandwidth from 1MB/s up, such as \"50GB/s\" or \"400Gb/s\""
+                                : "a size with its unit, such as \"16GiB\" or \"500MB\"");
         break;
     case OPTION_INTERVAL:
         describe_range(text, "\"epoch\", or a number of steps", option);

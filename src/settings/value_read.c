@@ -80,10 +80,21 @@ bool byte_size_read(struct byte_size *out, const char *text) {
     return false;
 }
 
+/* Networks are sold by the bit, so here "Gb/s" is an eighth of "GB/s". */
+static bool read_bandwidth(struct byte_size *out, const char *text) {
+    const bool counts_bits = string_ends_with(text, "b/s");
+    if (!counts_bits && !string_ends_with(text, "B/s")) return false;
+    AUTO_FREE char *size = string_format("%.*s", (int)(strlen(text) - strlen("/s")), text);
+    if (!byte_size_read(out, size)) return false;
+    if (counts_bits) out->bytes /= CHAR_BIT;
+    return true;
+}
+
 static bool read_bytes(struct byte_size *out, const struct option_spec *option,
                        const struct literal *literal) {
     return is_word(literal, option->word) ||
-           (is_text(literal) && byte_size_read(out, literal->string) &&
+           (is_text(literal) &&
+            (option->per_second ? read_bandwidth : byte_size_read)(out, literal->string) &&
             (double)out->bytes >= option->min);
 }
 

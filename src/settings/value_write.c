@@ -75,13 +75,17 @@ static void write_duration(struct buffer *text, double seconds) {
 }
 
 static void write_bytes(struct buffer *text, const struct option_spec *option, int64_t bytes) {
-    static const char *const units[] = {"B", "KiB", "MiB", "GiB"};
+    static const char *const sizes[] = {"B", "KiB", "MiB", "GiB"}, *const bandwidths[] = {
+                                                                       "B/s", "kB/s", "MB/s",
+                                                                       "GB/s"};
+    const int64_t step = option->per_second ? 1000 : 1024;
     size_t unit = 0;
-    for (; bytes > 0 && bytes % 1024 == 0 && unit + 1 < COUNT_OF(units); unit++) bytes /= 1024;
+    for (; bytes > 0 && bytes % step == 0 && unit + 1 < COUNT_OF(sizes); unit++) bytes /= step;
     if (bytes == SETTING_UNSET)
         write_integer(text, option, bytes);
     else
-        buffer_printf(text, "\"%" PRId64 "%s\"", bytes, units[unit]);
+        buffer_printf(text, "\"%" PRId64 "%s\"", bytes,
+                      (option->per_second ? bandwidths : sizes)[unit]);
 }
 
 static void write_interval(struct buffer *text, const struct interval *interval) {

@@ -73,7 +73,7 @@ def test_a_failure_in_the_last_step_fails_the_run(tiny, sound, call, counter, me
 @pytest.mark.parametrize(
     ("fail", "status", "message"),
     [
-        ("cudaStreamCreateWithFlags:2:1", 1, "cudaStreamCreateWithFlags failed on rank 1"),
+        ("cudaStreamCreateWithPriority:1:1", 1, "cudaStreamCreateWithPriority failed on rank 1"),
         ("cudaEventCreateWithFlags:2:1", 1, "cudaEventCreateWithFlags failed on rank 1"),
         ("ncclGetUniqueId:1:0", 1, "ncclGetUniqueId failed on rank 0"),
         ("ncclCommInitRank:1:1", 1, "ncclCommInitRank failed on rank 1"),

@@ -85,7 +85,10 @@ def test_what_fits_plainly_runs_plainly(full):
 def test_ranks_that_would_have_no_row_split_the_model(full):
     grid = full.plan_preset("t5-v1_1-xl", 8, "80GiB", "train.batch_size=2")["grid"]
     assert grid["model"] >= 4
-    assert (grid["shard"], grid["recompute"]) == ("none", "none")
+    assert grid["recompute"] == "none"
+    on_cpus = full.plan_preset("t5-v1_1-xl", 8, "80GiB", "train.batch_size=2", "run.device=cpu")
+    assert on_cpus["grid"]["model"] >= 4
+    assert (on_cpus["grid"]["shard"], on_cpus["grid"]["recompute"]) == ("none", "none")
 
 
 def test_one_byte_less_takes_one_more_micro_batch(full):
@@ -191,7 +194,7 @@ def test_check_says_how_to_plan_for_gpus_and_what_it_assumes(tiny):
     no_gpu = {"env": {"CUDA_VISIBLE_DEVICES": ""}}
     log = tiny.run("check", "run", "run.device=auto", **no_gpu).stderr
     assert "on cpu in fp32" in log
-    assert "add run.device=cuda" in log
+    assert "as in --gpu h100" in log
     log = tiny.run("check", "run", "run.device=cuda", **no_gpu).stderr
     assert "warning: this machine has no GPU, so the plan is for cards of 79.0 GiB" in log
 

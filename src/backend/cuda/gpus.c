@@ -26,6 +26,7 @@ static status describe(struct gpu *gpu, int index) {
     if (error != cudaSuccess)
         return fail(STATUS_DEVICE, "GPU %d does not answer (%s)", index, cudaGetErrorString(error));
     *gpu = (struct gpu){.memory = (int64_t)properties.totalGlobalMem,
+                        .capability = cuda_capability_of(&properties),
                         .has_bf16 = cuda_capability_of(&properties) >= CUDA_BF16_CAPABILITY,
                         .uses_host_memory = properties.integrated};
     snprintf(gpu->pci_address, sizeof gpu->pci_address, "%04x:%02x:%02x",

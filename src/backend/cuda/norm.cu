@@ -56,7 +56,7 @@ __global__ void normalize(span columns, norm_rows rows, matrix<T> normed, matrix
 /* In the backward, a block walks a fixed set of rows, and a thread keeps the scale's gradient for
  * its own pack of columns in registers. The count of blocks fills an H100, and is the same on every
  * card so that the order of the sum is too. */
-constexpr int BACKWARD_BLOCKS = CUDA_NORM_BLOCKS, BACKWARD_THREADS = 512;
+constexpr int BACKWARD_BLOCKS = CUDA_NORM_BLOCKS, BACKWARD_THREADS = CUDA_NORM_THREADS;
 
 template <class T> struct norm_grads {
     matrix<T> d_sublayer_out, d_normed;

@@ -20,6 +20,7 @@ struct batch_bounds {
     int64_t rows;
     struct lengths longest;
     struct lengths tokens; /* Or zeros, when the rows alone limit them. */
+    struct lengths mean;   /* Of a row, for a step's time. Or zeros, for the longest. */
 };
 
 struct batch_plan {

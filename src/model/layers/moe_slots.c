@@ -53,6 +53,20 @@ static void fill_lists(struct pass *pass, struct moe_slots *slots, struct index_
     OP(pass->backend, upload, lists->device.data, lists->host.data, index_lists_end(lists));
 }
 
+/* Memory is planned for the most that one expert can get, and time for an even routing. */
+static void imagine_slots(struct pass *pass, struct moe_slots *slots,
+                          const struct index_lists *lists, int64_t multiple) {
+    if (!pass->backend->timeline) slots->experts = 1;
+    slots->count = 0;
+    for (int e = 0; e < slots->experts; e++) {
+        const int64_t own = range_share(pass_tokens(pass), slots->experts, e).count;
+        slots->of_experts[e] = (struct range){slots->count, round_up(own, multiple)};
+        slots->count += slots->of_experts[e].count;
+    }
+    if (!pass->backend->timeline) slots->count = slots->most;
+    OP(pass->backend, upload, NULL, NULL, tensor_bytes(lists->device));
+}
+
 void moe_slots_assign(struct pass *pass, struct moe_slots *slots, tensor choices) {
     const int64_t tokens = choices.rows, experts = pass->params->architecture.experts;
     /* Each expert's slots are padded to this, to keep the matmuls' shapes few. */
@@ -65,13 +79,13 @@ void moe_slots_assign(struct pass *pass, struct moe_slots *slots, tensor choices
     lists.host = take_like(pass->pinned, lists.device);
     const tensor host_choices = take_like(pass->pinned, choices);
 
-    slots->experts = pass_is_dry_run(pass) ? 1 : (int)experts;
+    slots->experts = (int)experts;
+    OP(pass->backend, download, host_choices.data, choices.data, tensor_bytes(choices));
+    const bool has_choices = grid_synchronize(pass->grid);
     if (pass_is_dry_run(pass)) {
-        slots->of_experts[0].count = round_up(tokens, multiple);
-        slots->count = slots->most;
+        imagine_slots(pass, slots, &lists, multiple);
         return;
     }
-    OP(pass->backend, download, host_choices.data, choices.data, tensor_bytes(choices));
-    if (!grid_synchronize(pass->grid)) memset(host_choices.data, 0, tensor_bytes(choices));
+    if (!has_choices) memset(host_choices.data, 0, tensor_bytes(choices));
     fill_lists(pass, slots, &lists, host_choices.data, multiple);
 }

@@ -41,9 +41,7 @@ void tp_start_reduce(const struct pass *pass, tensor whole) {
         grid_start_all_reduce(pass->grid, GRID_TP, whole);
 }
 
-void tp_wait_reduce(const struct pass *pass) {
-    if (grid_size(pass->grid, GRID_TP) > 1) grid_wait_collectives(pass->grid);
-}
+void tp_wait_reduce(const struct pass *pass) { grid_wait_collectives(pass->grid, GRID_TP); }
 
 void tp_reduce(const struct pass *pass, tensor whole) {
     tp_start_reduce(pass, whole);
@@ -55,7 +53,7 @@ void tp_start_gather(const struct pass *pass, tensor whole) {
 }
 
 void tp_wait_gather(const struct pass *pass) {
-    if (pass->is_sequence_parallel) grid_wait_collectives(pass->grid);
+    if (pass->is_sequence_parallel) grid_wait_collectives(pass->grid, GRID_TP);
 }
 
 void tp_gather(const struct pass *pass, tensor whole) {

@@ -86,6 +86,7 @@ Machine read_machine() {
     read.driver = static_cast<int>(number_setting("EMULATED_DRIVER", CUDART_VERSION));
     read.visible = visible_gpus(static_cast<int>(number_setting("EMULATED_GPUS", 8)));
     read.slices = std::max(1, static_cast<int>(number_setting("EMULATED_SLICES", 1)));
+    read.nccl_version = static_cast<int>(number_setting("EMULATED_NCCL_VERSION", 22809));
     read.nccl_bytes = static_cast<size_t>(number_setting("EMULATED_NCCL_MIB", 640)) * MIB;
     read.rounding = chosen_rounding();
     read.reversed = order == "reverse";

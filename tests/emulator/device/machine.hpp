@@ -27,6 +27,7 @@ struct Machine {
     int driver;               // Its CUDA version, as 13000; 0 for none.
     std::vector<int> visible; // The node's numbers for this process's devices 0, 1 and so on.
     int slices;               // So many GPUs in a row are MIG slices of one card.
+    int nccl_version;         // As 22809.
     size_t nccl_bytes;        // The most that a communicator takes.
     Rounding rounding;
     bool reversed;      // Streams, blocks, warps and lanes run from last to first.

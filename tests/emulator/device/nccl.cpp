@@ -25,6 +25,7 @@ struct ncclComm {
     std::string name;
     std::vector<int> processes; // By rank.
     int rank = 0, gpu = 0;
+    cudaStream_t stream = nullptr; // Of its last collective.
     bool can_connect = true;
     bool sums_in_switch = false; // With NVLS, in an order that differs from call to call.
     std::minstd_rand order{std::random_device()()}; // Seeded again, alike on every rank.
@@ -259,6 +260,31 @@ void lose_link(ncclComm &comm, const std::string &call) {
     wait_until([&] { return comm.closed.load(); }, call);
 }
 
+// Kernels of two communicators deadlock if GPUs begin them in different orders. Since release 2.26,
+// NCCL can keep to the order of the calls; it reads that wish once.
+void require_one_order(ncclComm &comm, cudaStream_t stream) {
+    static const bool is_ordered =
+        machine().nccl_version >= 22600 && is_set_to("NCCL_LAUNCH_ORDER_IMPLICIT", "1");
+    comm.stream = stream;
+    std::set<cudaStream_t> streams;
+    for (const ncclComm &other : communicators)
+        if (!other.closed && other.stream) streams.insert(other.stream);
+    if (streams.size() > 1 && !is_ordered)
+        die("two communicators on two streams could deadlock, since nothing orders their kernels");
+    counts.collective_streams = std::max<uint64_t>(counts.collective_streams, streams.size());
+}
+
+// Nothing of a group reaches its stream before the group's end.
+thread_local int group_depth;
+thread_local std::vector<std::pair<cudaStream_t, std::function<void()>>> grouped;
+
+void launch_unless_in_group() {
+    if (group_depth > 0 || grouped.empty()) return;
+    counts.collective_groups++;
+    for (auto &[stream, work] : grouped) enqueue(stream, std::move(work));
+    grouped.clear();
+}
+
 ncclResult_t start(const Collective &collective, ncclComm_t comm, cudaStream_t stream) {
     if (!is_open(comm)) return ncclInvalidArgument;
     if (is_to_fail(collective.name)) return ncclSystemError;
@@ -267,16 +293,19 @@ ncclResult_t start(const Collective &collective, ncclComm_t comm, cudaStream_t s
     if (bytes == 0) return ncclSuccess;
     require_valid_buffers(collective, *comm);
     if (!connect_for(collective, *comm)) return ncclUnhandledCudaError;
+    counts.urgent_collectives += is_urgent(stream);
+    require_one_order(*comm, stream);
     counts.collectives++;
     counts.collective_bytes += bytes;
     const std::string call = std::string(collective.name) + " of " +
                              std::to_string(collective.count) + " elements of type " +
                              std::to_string(collective.type) + " on " + comm->name;
-    enqueue(stream, [=] {
+    grouped.emplace_back(stream, [=] {
         if (is_to_fail("link")) lose_link(*comm, call);
         if (!comm->closed)
             carry_out(collective, *comm, collect(comm->processes, call, collective.send, bytes));
     });
+    launch_unless_in_group();
     return ncclSuccess;
 }
 
@@ -296,7 +325,7 @@ const char *ncclGetErrorString(ncclResult_t result) {
 const char *ncclGetLastError(ncclComm_t) { return last_error; }
 
 ncclResult_t ncclGetVersion(int *version) {
-    *version = 22809;
+    *version = machine().nccl_version;
     return ncclSuccess;
 }
 
@@ -350,9 +379,17 @@ ncclResult_t ncclCommDestroy(ncclComm_t comm) {
     return is_to_fail(__func__) ? ncclSystemError : ncclSuccess;
 }
 
-// t5mpi groups only aborts, which take effect at once here.
-ncclResult_t ncclGroupStart() { return ncclSuccess; }
-ncclResult_t ncclGroupEnd() { return ncclSuccess; }
+ncclResult_t ncclGroupStart() {
+    group_depth++;
+    return ncclSuccess;
+}
+
+ncclResult_t ncclGroupEnd() {
+    if (group_depth == 0) return ncclInvalidUsage;
+    group_depth--;
+    launch_unless_in_group();
+    return ncclSuccess;
+}
 
 // Collectives that are still queued are dropped.
 ncclResult_t ncclCommAbort(ncclComm_t comm) {

@@ -30,6 +30,7 @@ __attribute__((destructor)) static void write_counts() {
 #define WRITE(field) fprintf(file, ", \"" #field "\": %" PRIu64, counts.field)
     WRITE(launches), WRITE(products), WRITE(collectives), WRITE(fills), WRITE(copies);
     WRITE(bytes_to_device), WRITE(bytes_to_host), WRITE(bytes_on_device), WRITE(collective_bytes);
+    WRITE(collective_groups), WRITE(collective_streams), WRITE(urgent_collectives), WRITE(joins);
     WRITE(syncs), WRITE(allocations), WRITE(peak_device_bytes), WRITE(leaked_allocations);
     WRITE(matrix_loads), WRITE(bank_conflicts), WRITE(injected_failures), WRITE(gpus_used);
 #undef WRITE

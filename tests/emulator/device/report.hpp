@@ -7,7 +7,11 @@ namespace emulator {
 struct Counts {
     uint64_t launches, products, collectives, fills, copies;
     uint64_t bytes_to_device, bytes_to_host, bytes_on_device, collective_bytes;
-    uint64_t syncs; // Calls in which the host waits for the device.
+    uint64_t collective_groups;  // A collective outside a group is one too.
+    uint64_t collective_streams; // The most that open communicators have used.
+    uint64_t urgent_collectives; // On streams of high priority.
+    uint64_t joins;              // Waits for an event, by streams of ordinary priority.
+    uint64_t syncs;              // Calls in which the host waits for the device.
     uint64_t allocations, peak_device_bytes, leaked_allocations;
     uint64_t matrix_loads, bank_conflicts;
     uint64_t injected_failures;

@@ -1,5 +1,6 @@
 #include "streams.hpp"
 
+#include "faults.hpp"
 #include "machine.hpp"
 #include "memory.hpp"
 #include "report.hpp"
@@ -29,6 +30,7 @@ struct Task {
 struct CUstream_st {
     int gpu;
     bool is_default, follows_default, destroyed = false;
+    int priority = 0; // Lower is more urgent.
     size_t finished = 0;
     std::deque<Task> queue = {};
 };
@@ -54,9 +56,10 @@ cudaStream_t resolved(cudaStream_t stream) {
 
 Mark end_of(cudaStream_t stream) { return {stream, stream->finished + stream->queue.size()}; }
 
+bool is_reached(Mark mark) { return mark.stream->finished >= mark.tasks; }
+
 bool are_reached(const std::vector<Mark> &marks) {
-    return std::all_of(marks.begin(), marks.end(),
-                       [](Mark mark) { return mark.stream->finished >= mark.tasks; });
+    return std::all_of(marks.begin(), marks.end(), is_reached);
 }
 
 // The default stream and those made without cudaStreamNonBlocking wait for each other.
@@ -70,14 +73,22 @@ Mark add_task(cudaStream_t stream, Task task) {
     return end_of(stream);
 }
 
-bool can_run(const CUstream_st &stream) {
-    return stream.gpu == current_gpu() && !stream.queue.empty() &&
-           are_reached(stream.queue.front().after);
+bool has_work(const CUstream_st &stream) {
+    return stream.gpu == current_gpu() && !stream.queue.empty();
 }
 
-template <class Iterator> void run_first_task_among(Iterator begin, Iterator end) {
-    const Iterator stream = std::find_if(begin, end, can_run);
-    if (stream == end) die("the host waits for a stream of a GPU that is not the current one");
+// The stream itself if its next task can run, or else the one that holds that task up.
+cudaStream_t next_to_run_for(cudaStream_t stream) {
+    for (const Mark &mark : stream->queue.front().after)
+        if (!is_reached(mark)) return next_to_run_for(mark.stream);
+    return stream;
+}
+
+template <class Iterator> void run_task_for_first_among(Iterator begin, Iterator end) {
+    const Iterator first = std::find_if(begin, end, has_work);
+    cudaStream_t stream = first == end ? nullptr : next_to_run_for(&*first);
+    if (!stream || stream->gpu != current_gpu())
+        die("the host waits for a stream of a GPU that is not the current one");
     const std::function<void()> &work = stream->queue.front().work;
     if (work && !is_dry()) work();
     stream->queue.pop_front();
@@ -90,15 +101,17 @@ void await(const std::vector<Mark> &marks) {
     const DeviceAccess access;
     while (!are_reached(marks)) {
         if (machine().reversed)
-            run_first_task_among(streams.rbegin(), streams.rend());
+            run_task_for_first_among(streams.rbegin(), streams.rend());
         else
-            run_first_task_among(streams.begin(), streams.end());
+            run_task_for_first_among(streams.begin(), streams.end());
     }
 }
 
 bool exists(cudaEvent_t event) { return event && !event->destroyed; }
 
 } // namespace
+
+bool emulator::is_urgent(cudaStream_t stream) { return resolved(stream)->priority < 0; }
 
 bool emulator::is_usable(cudaStream_t stream) {
     return !stream || (!stream->destroyed && stream->gpu == current_gpu());
@@ -131,6 +144,21 @@ cudaError_t cudaStreamCreateWithFlags(cudaStream_t *stream, unsigned flags) {
     return cudaSuccess;
 }
 
+cudaError_t cudaDeviceGetStreamPriorityRange(int *least, int *greatest) {
+    BEGIN_CUDA_CALL();
+    if (least) *least = 0;
+    if (greatest) *greatest = -5;
+    return cudaSuccess;
+}
+
+cudaError_t cudaStreamCreateWithPriority(cudaStream_t *stream, unsigned flags, int priority) {
+    BEGIN_CUDA_CALL();
+    if (flags > cudaStreamNonBlocking) return refuse(cudaErrorInvalidValue);
+    *stream = &streams.emplace_back(CUstream_st{current_gpu(), false, flags == cudaStreamDefault});
+    (*stream)->priority = priority;
+    return cudaSuccess;
+}
+
 cudaError_t cudaStreamDestroy(cudaStream_t stream) {
     BEGIN_CUDA_CALL();
     if (!stream || stream->destroyed) return refuse(cudaErrorInvalidResourceHandle);
@@ -149,6 +177,10 @@ cudaError_t cudaStreamWaitEvent(cudaStream_t stream, cudaEvent_t event, unsigned
     BEGIN_CUDA_CALL();
     if (flags != cudaEventWaitDefault) return refuse(cudaErrorInvalidValue);
     if (!is_usable(stream) || !exists(event)) return refuse(cudaErrorInvalidResourceHandle);
+    if (!is_urgent(stream)) {
+        counts.joins++;
+        if (is_to_fail("join")) return cudaSuccess;
+    }
     add_task(resolved(stream), {event->recorded, nullptr});
     return cudaSuccess;
 }

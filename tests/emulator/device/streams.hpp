@@ -1,7 +1,8 @@
 // streams.hpp: queues of work that run as late as CUDA allows: only when the host waits.
 //
-// Whenever several streams could run, the oldest does, or under EMULATED_ORDER=reverse the newest.
-// So of two streams' tasks that no event orders, each goes first in one of the two orders.
+// The oldest stream with work goes first, or under EMULATED_ORDER=reverse the newest, and others
+// run only as far as it waits for them. So of two streams' tasks that no event orders, each goes
+// first in one of the two orders.
 #pragma once
 #include "cuda_runtime.h"
 
@@ -11,6 +12,8 @@ namespace emulator {
 
 // Whether `stream` exists, on the current GPU. NULL is the default stream.
 bool is_usable(cudaStream_t stream);
+// Whether it was made with a high priority.
+bool is_urgent(cudaStream_t stream);
 // Adds work, which will have access to device memory. A dry run drops it.
 void enqueue(cudaStream_t stream, std::function<void()> work);
 // Each runs the work queued so far, and counts as a sync.

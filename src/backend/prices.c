@@ -1,0 +1,331 @@
+/* prices.c: the launches that each op makes on a GPU, and their times. The table comes from
+ * op_list.h, so an op without a price does not compile. docs/internals/timeline.md has the
+ * measurements behind the constants. */
+#include "backend/timeline.h"
+
+#include "backend/cuda_sizes.h"
+#include "backend/op_list.h"
+
+#include <math.h>
+
+/* What a kernel takes however small it is. */
+static const double kernel_seconds = 2e-6, matmul_seconds = 6.6e-6, attention_seconds = 9e-6;
+
+#define DECLARE(name) static OP_TYPE(name) price_##name;
+FOR_EACH_OP(DECLARE)
+
+static const struct card *card_of(const struct backend *backend) { return backend->timeline->card; }
+
+static double bytes_of(tensor t) { return (double)tensor_bytes(t); }
+
+/* A kernel that is bound by the bytes that it reads and writes. With none, it is not launched. */
+static void launch(struct backend *backend, enum time_kind kind, double bytes) {
+    if (bytes == 0) return;
+    timeline_run(backend->timeline, CALL_LAUNCH, kind,
+                 kernel_seconds + bytes / card_of(backend)->memory_rate);
+}
+
+/* ---- Memory ---- */
+
+static void copy(struct backend *backend, void *to, const void *from, size_t bytes) {
+    (void)to, (void)from;
+    if (bytes == 0) return;
+    timeline_run(backend->timeline, CALL_COPY, TIME_OTHER,
+                 kernel_seconds + (double)bytes / card_of(backend)->host_rate);
+}
+
+static status finish(struct backend *backend) {
+    timeline_sync(backend->timeline);
+    return OK;
+}
+
+static void price_zero(struct backend *backend, tensor x) {
+    if (tensor_is_empty(x)) return;
+    timeline_run(backend->timeline, CALL_FILL, TIME_OTHER,
+                 kernel_seconds + bytes_of(x) / card_of(backend)->memory_rate);
+}
+
+/* ---- Matmuls ---- */
+
+static double matmul_rate(const struct backend *backend) {
+    const struct card *card = card_of(backend);
+    if (backend->compute != DTYPE_F32) return card->half_rate;
+    return backend->request.precision == PRECISION_TF32 ? card->tf32_rate : card->fp32_rate;
+}
+
+/* The arithmetic hides the operands' bytes, but only a third of those by which the result is
+ * wider, and none of an old result that is added to. */
+static void price_multiply(struct backend *backend, const struct matmul *m) {
+    const double inner = (double)(m->transpose_a ? m->a.rows : m->a.cols);
+    if (inner == 0 && !m->accumulate) price_zero(backend, m->c);
+    if (inner == 0 || tensor_is_empty(m->c)) return;
+    const double results = (double)tensor_count(m->c), rate = card_of(backend)->memory_rate;
+    const double wider = bytes_of(m->c) - results * (double)dtype_size(m->a.type);
+    const double old = m->accumulate ? bytes_of(m->c) : 0;
+    const double computing =
+        2 * results * inner / matmul_rate(backend) + (0.66 * wider + old) / rate;
+    const double moving = (bytes_of(m->a) + bytes_of(m->b) + bytes_of(m->c) + old) / rate;
+    timeline_run(backend->timeline, CALL_PRODUCT, TIME_MATMULS,
+                 matmul_seconds + fmax(computing, moving));
+}
+
+/* ---- Attention ---- */
+
+/* Both factors are assumed: the portable kernels and heads of 256 have not been timed. */
+static double attention_rate(const struct backend *backend, const struct attention *a) {
+    const bool is_wide = a->head_size == 128 || a->head_size == 256;
+    const bool is_fused = backend->compute == DTYPE_BF16 && (a->head_size == 64 || is_wide);
+    if (!is_fused) return 0.55 * card_of(backend)->fp32_rate;
+    return card_of(backend)->attention_rate / (a->head_size == 256 ? 1.7 : 1);
+}
+
+/* Every sequence is as long as the longest. A block owns some tokens of one side, and passes over
+ * the other in tiles; under a causal mask, only over those that it can see. */
+static void launch_attention(struct backend *backend, const struct attention *a,
+                             struct sequences owned, struct sequences passed, int matmuls,
+                             double bytes) {
+    enum { BLOCK = 128, TILE = 64 };
+    if (owned.longest == 0) return;
+    const double own = (double)round_up(owned.longest, BLOCK);
+    const double all = (double)round_up(passed.longest, TILE);
+    const double pairs = own * (a->causal ? fmin(all, (own + BLOCK) / 2) : all);
+    const double flops = 2.0 * matmuls * pairs * owned.count * a->heads * a->head_size;
+    timeline_run(backend->timeline, CALL_LAUNCH, TIME_ATTENTION,
+                 attention_seconds + fmax(flops / attention_rate(backend, a),
+                                          bytes / card_of(backend)->memory_rate));
+}
+
+static void price_attend(struct backend *backend, const struct attention *a) {
+    launch_attention(backend, a, a->queries, a->keys, 2, 2 * bytes_of(a->q) + 2 * bytes_of(a->k));
+}
+
+static void price_attend_backward(struct backend *backend, const struct attention_grads *grads,
+                                  const struct attention *a) {
+    const double q = bytes_of(a->q), k = bytes_of(a->k);
+    launch_attention(backend, a, a->queries, a->keys, 3, 4 * q + 2 * k);
+    launch_attention(backend, a, a->keys, a->queries, 4, 2 * q + 4 * k);
+    launch(backend, TIME_ATTENTION, bytes_of(grads->d_bias) * (1 + a->queries.count));
+}
+
+static void price_attend_cached(struct backend *backend, const struct cached_attention *a) {
+    launch(backend, TIME_ATTENTION, 2 * bytes_of(a->q) * (1 + a->longest));
+}
+
+static void price_spread_bias(struct backend *backend, tensor bias, tensor table,
+                              const int32_t *buckets) {
+    (void)buckets;
+    launch(backend, TIME_OTHER, bytes_of(bias) + bytes_of(table));
+}
+
+static void price_spread_bias_backward(struct backend *backend, tensor d_table, tensor d_bias,
+                                       const int32_t *buckets) {
+    price_spread_bias(backend, d_bias, d_table, buckets);
+}
+
+/* ---- Rows ---- */
+
+static void price_convert(struct backend *backend, tensor y, tensor x, struct mask mask) {
+    (void)mask;
+    launch(backend, TIME_OTHER, bytes_of(y) + bytes_of(x));
+}
+
+static void price_add(struct backend *backend, tensor y, tensor x, struct mask mask) {
+    (void)mask;
+    launch(backend, TIME_OTHER, 2 * bytes_of(y) + bytes_of(x));
+}
+
+static void price_embed(struct backend *backend, tensor y, tensor table, const int32_t *ids,
+                        int32_t first_id) {
+    (void)table, (void)ids, (void)first_id;
+    launch(backend, TIME_OTHER, 2 * bytes_of(y));
+}
+
+static void price_embed_backward(struct backend *backend, tensor d_table, tensor d_y,
+                                 const int32_t *ids, const int32_t *order, int32_t first_id) {
+    (void)ids, (void)order, (void)first_id;
+    const tensor touched = tensor_rows(d_table, 0, min_of(d_table.rows, d_y.rows));
+    launch(backend, TIME_OTHER, bytes_of(d_y) + 2 * bytes_of(touched));
+    launch(backend, TIME_OTHER, 2 * bytes_of(d_y) / CUDA_EMBED_CHUNK);
+}
+
+/* It reaches this share of a copy's rate, since it passes over each row twice. */
+static void price_residual_norm(struct backend *backend, const struct residual_norm *norm) {
+    const double share = norm->residual.cols < 2048 ? 0.86 : 0.70;
+    const double bytes = bytes_of(norm->normed) + bytes_of(norm->residual) +
+                         bytes_of(norm->previous) + bytes_of(norm->sublayer_out);
+    launch(backend, TIME_NORMS, bytes / share);
+}
+
+/* Rows that are too wide for one block need a pass beforehand. */
+static void price_residual_norm_backward(struct backend *backend,
+                                         const struct residual_norm_grads *grads,
+                                         const struct residual_norm *norm) {
+    const int64_t width = norm->residual.cols;
+    const double read = bytes_of(grads->d_normed) + bytes_of(norm->residual);
+    const double written = bytes_of(grads->d_sublayer_out) + 2 * bytes_of(grads->d_residual);
+    if (width > (width % 8 ? 1 : 8) * CUDA_NORM_THREADS) launch(backend, TIME_NORMS, read);
+    launch(backend, TIME_NORMS, (read + written) / 0.93);
+    launch(backend, TIME_NORMS,
+           bytes_of(grads->d_scale) * (double)(2 + min_of(norm->residual.rows, CUDA_NORM_BLOCKS)));
+}
+
+static void price_activate(struct backend *backend, const struct hidden_layer *layer) {
+    launch(backend, TIME_ACTIVATIONS, bytes_of(layer->hidden) + bytes_of(layer->input));
+}
+
+static void price_activate_backward(struct backend *backend, tensor d_input, tensor d_hidden,
+                                    const struct hidden_layer *layer) {
+    launch(backend, TIME_ACTIVATIONS,
+           bytes_of(d_input) + bytes_of(d_hidden) + bytes_of(layer->input));
+}
+
+static void price_scatter_rows(struct backend *backend, tensor cache, tensor x,
+                               const int32_t *rows) {
+    (void)cache, (void)rows;
+    launch(backend, TIME_OTHER, 2 * bytes_of(x));
+}
+
+/* ---- MoE layers ---- */
+
+static void price_jitter(struct backend *backend, tensor y, tensor x, struct mask mask,
+                         double amplitude) {
+    (void)amplitude;
+    price_convert(backend, y, x, mask);
+}
+
+static void price_route(struct backend *backend, const struct routing *routing) {
+    launch(backend, TIME_OTHER, 2 * bytes_of(routing->probabilities));
+}
+
+static void price_route_backward(struct backend *backend, const struct routing_grads *grads,
+                                 const struct routing *routing) {
+    launch(backend, TIME_OTHER, bytes_of(grads->d_logits) + bytes_of(routing->probabilities));
+}
+
+static void price_combine(struct backend *backend, tensor y, tensor x,
+                          const struct routing *routing) {
+    (void)routing;
+    launch(backend, TIME_OTHER, bytes_of(y) + bytes_of(x));
+}
+
+static void price_combine_backward(struct backend *backend, tensor d_x, tensor d_gates, tensor d_y,
+                                   tensor x, const struct routing *routing) {
+    (void)d_gates, (void)routing;
+    launch(backend, TIME_OTHER, bytes_of(d_x) + bytes_of(d_y) + bytes_of(x));
+}
+
+/* ---- Logits ---- */
+
+static void price_summarize_logits(struct backend *backend, tensor summary, tensor logits,
+                                   const int32_t *labels, int32_t first_id) {
+    (void)labels, (void)first_id;
+    launch(backend, TIME_LOSS, bytes_of(summary) + bytes_of(logits));
+}
+
+static void price_token_loss(struct backend *backend, const struct token_loss *loss) {
+    const double gradient =
+        loss->d_logits.rows ? bytes_of(loss->d_logits) + bytes_of(loss->logits) : 0;
+    launch(backend, TIME_LOSS, bytes_of(loss->summaries) + gradient);
+}
+
+static void price_sum_columns(struct backend *backend, tensor totals, tensor x) {
+    launch(backend, TIME_LOSS, bytes_of(totals) + bytes_of(x));
+}
+
+static void price_take_logits(struct backend *backend, tensor taken, tensor logits,
+                              const int32_t *rows, const int32_t *ids, int32_t first_id) {
+    (void)logits, (void)rows, (void)ids, (void)first_id;
+    launch(backend, TIME_OTHER, 3 * bytes_of(taken));
+}
+
+static void price_top_logits(struct backend *backend, tensor best, tensor ids, tensor logits,
+                             int32_t first_id) {
+    (void)first_id;
+    launch(backend, TIME_OTHER, bytes_of(best) + bytes_of(ids) + bytes_of(logits));
+}
+
+/* ---- Optimizers. A launch takes as many tensors as its parameters have room for. ---- */
+
+enum { FEW_BYTES = 1 }; /* For a kernel that moves a few numbers for each tensor. */
+
+static void price_sum_squares(struct backend *backend, tensor squares, const tensor *tensors,
+                              int count) {
+    (void)squares;
+    for (int first = 0; first < count; first += CUDA_SQUARES_BATCH) {
+        double bytes = 0;
+        for (int i = first; i < min_of(count, first + CUDA_SQUARES_BATCH); i++)
+            bytes += bytes_of(tensors[i]);
+        launch(backend, TIME_OPTIMIZER, bytes);
+        launch(backend, TIME_OPTIMIZER, FEW_BYTES);
+    }
+}
+
+/* The bytes of one launch's tensors. A master has as many as its gradient. */
+struct update_bytes {
+    double grads, factored_grads, values, moments;
+};
+
+static struct update_bytes bytes_of_updates(const struct update *updates, int64_t count) {
+    struct update_bytes bytes = {0};
+    for (const struct update *u = updates; u < updates + count; u++) {
+        bytes.grads += bytes_of(u->grad);
+        bytes.factored_grads += tensor_is_empty(u->row) ? 0 : bytes_of(u->grad);
+        bytes.values += bytes_of(u->value);
+        bytes.moments += bytes_of(u->m) + bytes_of(u->v);
+    }
+    return bytes;
+}
+
+static void price_adamw(struct backend *backend, const struct update *updates, int count,
+                        const struct update_rule *rule) {
+    (void)rule;
+    for (int i = 0; i < count; i += CUDA_ADAMW_BATCH) {
+        const struct update_bytes b =
+            bytes_of_updates(updates + i, min_of(count - i, CUDA_ADAMW_BATCH));
+        launch(backend, TIME_OPTIMIZER, 3 * b.grads + 2 * b.moments + b.values);
+    }
+}
+
+static struct update_bytes adafactor_batch(const struct update *updates, int first, int count) {
+    return bytes_of_updates(updates + first, min_of(count - first, CUDA_ADAFACTOR_BATCH));
+}
+
+static void price_adafactor_sums(struct backend *backend, const struct update *updates, int count,
+                                 const struct update_rule *rule) {
+    (void)rule;
+    for (int i = 0; i < count; i += CUDA_ADAFACTOR_BATCH)
+        for (int side = 0; side < 2; side++)
+            launch(backend, TIME_OPTIMIZER, adafactor_batch(updates, i, count).factored_grads);
+}
+
+static void price_adafactor_moments(struct backend *backend, tensor squares,
+                                    const struct update *updates, int count,
+                                    const struct update_rule *rule) {
+    (void)squares, (void)rule;
+    for (int i = 0; i < count; i += CUDA_ADAFACTOR_BATCH) {
+        const struct update_bytes b = adafactor_batch(updates, i, count);
+        launch(backend, TIME_OPTIMIZER, b.grads + 2 * b.moments);
+        for (int small = 0; small < 3; small++) launch(backend, TIME_OPTIMIZER, FEW_BYTES);
+    }
+}
+
+static void price_adafactor_step(struct backend *backend, const struct update *updates, int count,
+                                 const struct update_rule *rule, tensor squares) {
+    (void)rule, (void)squares;
+    for (int i = 0; i < count; i += CUDA_ADAFACTOR_BATCH) {
+        const struct update_bytes b = adafactor_batch(updates, i, count);
+        launch(backend, TIME_OPTIMIZER, FEW_BYTES);
+        launch(backend, TIME_OPTIMIZER, 3 * b.grads + b.moments + b.values);
+    }
+}
+
+#define ENTRY(name) .name = price_##name,
+void backend_price_ops(struct backend *counting, struct timeline *timeline) {
+    static const struct backend_ops ops = {.scratch_bytes = cuda_scratch_bytes,
+                                           .upload = copy,
+                                           .download = copy,
+                                           .finish = finish,
+                                           FOR_EACH_OP(ENTRY)};
+    counting->ops = &ops;
+    counting->timeline = timeline;
+}
