@@ -202,6 +202,8 @@ void settings_warn_of_slips(const struct settings *settings, enum settings_use u
     const enum backend_kind device = settings->run.device;
     IDLE_IF(device != BACKEND_AUTO && device != BACKEND_CUDA, "run.device is not a GPU",
             "run.devices", "run.share_devices", "grid.reserve");
+    IDLE_IF(settings->grid.model == 1 && settings->grid.sequence_parallel.value, "grid.model is 1",
+            "grid.sequence_parallel");
     if (use != USE_TO_TRAIN) check_command_line(settings, use);
     if (use != USE_TO_SCORE) check_decoding(settings);
     if (use == USE_TO_PREDICT || use == USE_TO_SCORE) return;
@@ -260,6 +262,9 @@ void settings_warn_of_drift(const struct settings *settings, const struct settin
     if (use != USE_TO_EVALUATE) compare_source(settings, trained);
     for (size_t i = 0; use == USE_TO_EVALUATE && i < settings_task_count(settings); i++)
         compare_source(settings_task(settings, i).settings, trained);
+    if (use == USE_TO_EVALUATE && settings->data.validation_split > 0)
+        name_difference(settings, trained, "data.validation_split",
+                        ", so rows that were trained on may flatter the scores");
     if (is_runs_own && names_other_model(settings, trained))
         name_difference(settings, trained, "model.from", ". The run's trained weights are used");
 }

@@ -37,7 +37,11 @@ def checked(tiny, *overrides):
             optimizer.weight_decay=10 eval.bleu_tokenizer=intl eval.group_by=source_text
             eval.patience=1 data.source=a:{target_text}""",
         ),
-        ("", "eval.metrics=bleu eval.best=bleu optimizer.learning_rate=0"),
+        (
+            "grid.model=1",
+            """eval.metrics=bleu eval.best=bleu optimizer.learning_rate=0
+            grid.sequence_parallel=true""",
+        ),
         (
             "data.objective=prefix_lm data.max_source_tokens=9 decode.top_k=1",
             "data.target=other data.noise_density=0.3 decode.sample=true",

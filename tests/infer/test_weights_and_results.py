@@ -115,6 +115,7 @@ def test_the_log_names_what_differs_from_the_training(made, run, tmp_path):
     assert 'model.from is "other/model", but was not set in training' in log
     assert "but was" in made.run("score", run, other[0], f"model.from={run}/model").stderr
     assert "but was" not in made.run("predict", run).stderr
+    assert "may flatter" in made.run("eval", run, "data.validation_split=3").stderr
 
     base = f"model.from={made.run_folder}/model"
     adapter = f"lora.from={made.train(tmp_path / 'lora', base, 'lora.rank=2')}/adapter"
