@@ -18,6 +18,7 @@ void settings_drop_warm_start(struct settings *settings, struct buffer *dropped,
                               bool with_tokenizer) {
     static const char *const changes[] = {"model.load_only", "model.load_skip", "model.arrays",
                                           "model.tie_embeddings", "model.freeze"};
+    static const char *const additions[] = {"model.add_tokens", "model.add_characters"};
     const int layer =
         in_all_files ? LAYER_COMMAND_LINE : provenance_of(settings, "model.from")->layer;
     drop_keys(settings, dropped, layer, changes, COUNT_OF(changes));
@@ -27,7 +28,7 @@ void settings_drop_warm_start(struct settings *settings, struct buffer *dropped,
         drop_keys(settings, dropped, layer, model_sizes, COUNT_OF(model_sizes));
     if (with_tokenizer) drop_keys(settings, dropped, layer, &(const char *){"model.tokenizer"}, 1);
     if (!settings->model.tokenizer)
-        drop_keys(settings, dropped, layer, &(const char *){"model.add_tokens"}, 1);
+        drop_keys(settings, dropped, layer, additions, COUNT_OF(additions));
     /* In an input that trains nothing, the adapter is part of the model that is meant. */
     if (settings_name_training(settings))
         drop_keys(settings, dropped, layer, &(const char *){"lora.from"}, 1);
