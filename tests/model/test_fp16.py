@@ -75,6 +75,11 @@ def test_it_follows_on_a_pair_of_emulated_t4s(loud, grid, shard):
     assert_follows(output, loud.exact)
 
 
+def test_it_follows_with_sequence_parallelism(loud):
+    output = loud.train("divided", *REFERENCE, "grid.sequence_parallel=true", grid=(1, 2))
+    assert_follows(output, loud.exact)
+
+
 def test_an_adapters_dropout_does_not_push_a_hidden_vector_out_of_range(loud):
     settings = ["lora.rank=2", "lora.dropout=0.9", 'lora.targets=["wo"]', "train.steps=1"]
     assert_follows(loud.train("lora-half", *settings, *REFERENCE), loud.train("lora", *settings))

@@ -4,15 +4,16 @@ import functools
 import itertools
 import json
 import os
+import random
 
 import emulated
 import pytest
 from launch import EMULATED, events
-from tiny import Tiny, assert_close, assert_identical, tensors, write_jsonl
+from tiny import Tiny, assert_close, assert_identical, gradients, losses, tensors, write_jsonl
 
 EVERYTHING = os.environ.get("T5MPI_EVERY_COMBINATION")
 FP64 = ("run.device=reference", "run.precision=fp64")
-SWITCH = ("model.preset=switch-base-8", "model.experts=3", "model.expert_capacity=4")
+SWITCH = ("model.preset=switch-base-8", "model.experts=3", "model.expert_capacity=20")
 LORA = ("lora.rank=2", "lora.dropout=0.2")
 VARIANTS = {
     "untied": (),
@@ -33,10 +34,14 @@ RECOMPUTE = ["none", "layers"]
 
 @pytest.fixture(scope="module")
 def tiny(tmp_path_factory):
-    """The second batch is one row of two tokens a side. So some ranks own no token of it, and
-    some micro-batches have none at all."""
-    tiny = Tiny(tmp_path_factory.mktemp("sequence"), rows=7, longest=12)
-    write_jsonl(tiny.data, [*tiny.rows, {"source_text": "a", "target_text": "b"}])
+    """The first batch's rows are so long that, on a GPU too, the last ranks own more than padding.
+    The second is one row of two tokens a side: some ranks own no token of it, and some
+    micro-batches have none at all."""
+    tiny = Tiny(tmp_path_factory.mktemp("sequence"))
+    draw = random.Random(0)
+    texts = ["".join(draw.choices("abcdéß", k=draw.randint(40, 46))) for _ in range(14)]
+    pairs = [*zip(texts[:7], texts[7:], strict=True), ("a", "b")]
+    write_jsonl(tiny.data, [{"source_text": s, "target_text": t} for s, t in pairs])
     return tiny
 
 
@@ -48,11 +53,11 @@ def train(tiny):
     common += ["optimizer.learning_rate=1e-3"]
 
     @functools.cache
-    def cached(*overrides, layout=(1, 1, "none"), expect=0, **machine):
+    def cached(*overrides, layout=(1, 1, "none"), **machine):
         options = {"program": EMULATED, "env": emulated.machine(**machine)} if machine else {}
         name = f"run-{cached.cache_info().misses}"
         words = [*common, *overrides, f"grid.shard={layout[2]}"]
-        return tiny.train(name, *words, grid=layout[:2], expect=expect, **options)
+        return tiny.train(name, *words, grid=layout[:2], **options)
 
     return cached
 
@@ -99,12 +104,18 @@ def test_emulated_gpus_agree_in_both_orders_of_streams(train, variant, layout, r
     assert reported(first) == pytest.approx(reported(train(*VARIANTS[variant], *FP64)), rel=1e-5)
 
 
-@pytest.mark.sanitize
-def test_fp16_is_as_near_to_fp64_as_it_is_on_one_rank(train):
-    settings = ("run.device=reference", "run.precision=fp16", *divided())
-    assert reported(train(*settings, layout=LAYOUTS[2])) == pytest.approx(
-        reported(train(*FP64)), rel=2e-3
-    )
+@pytest.mark.parametrize("before_last", [7, 8, 9])
+def test_a_planted_missing_wait_spoils_a_gradient(tiny, train, before_last):
+    """These lie in the encoder's backward, where each sublayer waits for the gathers of d_out and
+    of its input, and for the reduce-scatter of d_x."""
+    words = ["run.device=cuda", *divided(), "train.steps=1", "train.batch_size=4"]
+    run = functools.partial(train, *words, layout=(1, 2, "none"))
+    sound = run(counts=tiny.folder / "counts")
+    waits = emulated.counts(tiny.folder / "counts")[0]["joins"]
+    planted = run(fail=f"join:{waits - before_last}")
+    assert losses(planted) == losses(sound)
+    ours, expected = gradients(planted), gradients(sound)
+    assert any(abs(ours[name] - g).max() > 1e-2 * abs(g).max() for name, g in expected.items())
 
 
 # ---- The plan ----
@@ -126,8 +137,8 @@ def test_four_ranks_each_keep_at_most_a_third_of_the_activations(tmp_path, prese
         common = ["run.device=cuda", "--memory=1TiB", "train.batch_size=32"]
         return plan(tiny, *common, *words)["bytes_by_kind"]["activations"]
 
-    alone = activations()
-    assert activations("grid.model=4", *divided()) <= alone / 3 < activations("grid.model=4")
+    ours, plain = (activations("grid.model=4", *divided(is_on=on)) for on in ("true", "false"))
+    assert ours <= activations() / 3 < plain
 
 
 def test_auto_takes_it_when_memory_needs_it(tiny):
