@@ -87,6 +87,12 @@ int64_t large_file_stripe_bytes(int descriptor) {
     return round_up(STRIPE_BYTES, has_blocks ? info.st_blksize : 1);
 }
 
+/* A sandbox refuses a call that it does not know with EPERM. */
+static bool is_unsupported(int number) {
+    return number == ENOSYS || number == EOPNOTSUPP || number == EINVAL || number == ESPIPE ||
+           number == EPERM;
+}
+
 status large_file_write_behind(int descriptor, int64_t offset, int64_t size, int64_t step,
                                const char *label) {
     int result = sync_file_range(descriptor, offset, size, SYNC_FILE_RANGE_WRITE);
@@ -95,8 +101,9 @@ status large_file_write_behind(int descriptor, int64_t offset, int64_t size, int
         result = sync_file_range(descriptor, earlier, size, SYNC_FILE_RANGE_WAIT_BEFORE);
         if (result == 0) posix_fadvise(descriptor, earlier, size, POSIX_FADV_DONTNEED);
     }
+    if (result == 0 || is_unsupported(errno)) return OK;
     /* The kernel reports a failed write once, so fsync would not repeat it. */
-    return result != 0 && is_write_error(errno) ? fail_errno("%s: cannot write it", label) : OK;
+    return fail_errno("%s: cannot write it", label);
 }
 
 bool is_write_error(int number) {

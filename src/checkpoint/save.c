@@ -94,7 +94,8 @@ static status write_stripes(struct partial_file *file, status opened) {
     for (int64_t round = 0; round < rounds; round++) {
         watchdog_note_save("a write of a checkpoint");
         if (round % ROUNDS_BETWEEN_MEETINGS == 0) {
-            if (result.code == STATUS_OK && file->save->is_unwanted && 2 * round < rounds)
+            const bool is_unwanted = file->save->is_superseded && stop_requested();
+            if (result.code == STATUS_OK && is_unwanted && 2 * round < rounds)
                 result = fail(STATUS_STOPPED, "the save was dropped");
             result = grid_agree(file->grid, result);
             if (result.code != STATUS_OK) break;

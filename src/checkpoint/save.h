@@ -11,8 +11,8 @@ struct save {
     struct pieces pieces;
     char *path;
     bool must_verify; /* Even after a stop. */
-    /* Another thread sets it. The save then ends with STATUS_STOPPED, unless it is half done. */
-    atomic_bool is_unwanted;
+    /* Another thread sets it. A stop then drops the save, unless it is half done. */
+    atomic_bool is_superseded;
 
     /* Set by save_write. */
     bool is_verified; /* A stop cuts the read-back short. */
@@ -20,5 +20,6 @@ struct save {
 };
 
 /* The file is reserved, written, synced, read back and only then renamed to `path`, replacing any
- * file there. A failure leaves nothing behind. Collective over all ranks. */
+ * file there. A failure leaves nothing behind, nor does a drop, which is STATUS_STOPPED. Collective
+ * over all ranks. */
 status save_write(struct save *save);

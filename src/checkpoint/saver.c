@@ -152,7 +152,7 @@ bool saver_is_done(const struct saver *saver) {
     return is_done;
 }
 
-void saver_drop(struct saver *saver) { saver->save.is_unwanted = true; }
+void saver_supersede(struct saver *saver) { saver->save.is_superseded = true; }
 
 /* Only this thread looks for the STOP file and at the time limit, which end a read-back too. */
 static void join_thread(struct saver *saver) {

@@ -30,7 +30,8 @@ void saver_destroy(struct saver *saver);
 status saver_start(struct saver *saver, const struct checkpoint_header *header, bool may_overlap);
 /* Whether saver_finish would return at once on every rank. Collective over all ranks. */
 bool saver_is_done(const struct saver *saver);
-/* A newer save is about to start, so this one is abandoned unless it is half done. */
-void saver_drop(struct saver *saver);
+/* A newer save is about to start, so a stop, now or later, drops this one unless it is half done.
+ */
+void saver_supersede(struct saver *saver);
 /* Waits for the save, whose result is the same on every rank. */
 status saver_finish(struct save_report *out, struct saver *saver);

@@ -42,7 +42,7 @@ static void log_save(const struct run *run, const struct save_report *report) {
         buffer_printf(&how, ", of which training waited %.2f s", run->saving.paused_seconds);
     log_info("Saved step %" PRId64 " (%s) in %.2f s%s.%s", run->saved.step,
              human_bytes((double)report->bytes).text, report->seconds, buffer_text(&how),
-             report->is_verified ? "" : " The resume will verify it.");
+             report->is_verified ? "" : " The stop cut its read-back short.");
     if (report->pruning.code != STATUS_OK) log_warning("%s", report->pruning.message);
 }
 
@@ -110,7 +110,7 @@ status run_save(struct run *run, enum save_occasion occasion) {
         const double started = clock_awake_seconds();
         TRY(run_check_weights(run));
         run->meter.saving_seconds += clock_awake_seconds() - started;
-        if (occasion == SAVE_AT_STOP && may_drop_save(run)) saver_drop(run->saver);
+        if (may_drop_save(run)) saver_supersede(run->saver);
         TRY(finish_save(run));
         TRY(start_save(run, occasion == SAVE_ROUTINE));
     }
@@ -180,6 +180,15 @@ static status export_best(const struct run *run, struct model_source *best, char
     return OK;
 }
 
+/* A stop or a kill at the last save left older files, and the resume has verified that save. */
+static void prune_after_resume(const struct run *run) {
+    if (run->saver || !grid_is_leader(run->grid)) return;
+    const struct retention retention = {run->settings->checkpoint.keep, run->saved, run->saved,
+                                        run->saved};
+    const status pruned = checkpoint_dir_prune(run->settings->run.output, &retention);
+    if (pruned.code != STATUS_OK) log_warning("%s", pruned.message);
+}
+
 status run_export(struct run *run) {
     const double started = clock_seconds();
     const char *output = run->settings->run.output;
@@ -188,6 +197,7 @@ status run_export(struct run *run) {
     struct model_source best = {0};
     const status exported = export_best(run, &best, &checkpoint, folder);
     model_source_close(&best);
+    if (exported.code == STATUS_OK) prune_after_resume(run);
     run->meter.saving_seconds += clock_seconds() - started;
     return exported;
 }

@@ -165,15 +165,29 @@ def test_without_threads_in_mpi_saves_pause_training(tiny):
 # ---- Stops ----
 
 
-def stop_during_save(tiny, faults, *settings):
+def waits_for_save(job):
+    """The main thread sleeps only once it has decided on the save in flight."""
+    return "nanosleep" in Path(f"/proc/{job.pid}/wchan").read_text()
+
+
+def has_taken_signals(job):
+    """None is pending, and the thread that takes them is waiting for the next."""
+    process = Path(f"/proc/{job.pid}")
+    return re.search(r"ShdPnd:\s0+$", (process / "status").read_text(), re.MULTILINE) and any(
+        "sigtimedwait" in path.read_text() for path in process.glob("task/*/wchan")
+    )
+
+
+def stop_during_save(tiny, faults, *settings, waits=False):
     """Signals a run while its first save is held up. Returns the last step, and the trace."""
     output, gate, trace = tiny.folder / "run", tiny.folder / "open", tiny.folder / "trace"
     env = faults.environment("gate", gate=gate, trace=trace)
     with running(*tiny.arguments(output, ENDLESS, *settings), env=env) as job:
         wait_until(lambda: lines_logged(output) >= 20 and partials(output), job)
+        if waits:
+            wait_until(lambda: waits_for_save(job), job)
         job.send_signal(signal.SIGUSR1)
-        # The main thread sleeps only once it has decided on the save in flight.
-        wait_until(lambda: "nanosleep" in Path(f"/proc/{job.pid}/wchan").read_text(), job)
+        wait_until(lambda: has_taken_signals(job) and waits_for_save(job), job)
         gate.touch()
         status, log = ending(job)
     assert status == 75, log
@@ -196,6 +210,11 @@ def test_a_stop_drops_or_finishes_the_save_in_flight_and_reads_nothing_back(
     assert_identical(output, tiny.folder / "unbroken")
 
 
+def test_a_stop_also_drops_a_save_that_the_next_one_is_waiting_for(tiny, faults):
+    step, _ = stop_during_save(tiny, faults, "checkpoint.every=10", waits=True)
+    assert step == 20 and steps(tiny.folder / "run") == [20]
+
+
 def test_a_stop_never_drops_the_best(tiny, faults):
     settings = [f"data.validation={tiny.dev}", "eval.every=19", "checkpoint.keep=1"]
     stop_during_save(tiny, faults, *settings)
@@ -209,12 +228,19 @@ def test_the_last_verified_checkpoint_outlives_stops_and_they_do_not_pile_up(tin
         with running(*tiny.arguments(output, ENDLESS, "checkpoint.keep=1")) as job:
             wait_until(lambda: lines_logged(output) > stops[-1], job)
             job.send_signal(signal.SIGUSR1)
-            assert "The resume will verify it" in ending(job)[1]
+            assert "The stop cut its read-back short" in ending(job)[1]
         stops.append(state(output)["step"])
         assert steps(output) == stops[-2:]
     flip(checkpoints(output)[-1], 100_000)
     log = tiny.run("train", output, f"train.steps={stops[-1]}", "checkpoint.keep=1").stderr
     assert f"Resuming at step {stops[-2]} " in log and steps(output) == stops[-1:]
+
+
+def test_a_stop_during_the_last_save_leaves_no_extra_file_once_the_run_is_finished(tiny, faults):
+    settings = ["checkpoint.every=2", "checkpoint.keep=1"]
+    env = faults.environment("signal", path="*/step-00000004.h5.partial")
+    assert steps(tiny.train("run", *settings, env=env, expect=75)) == [2, 4]
+    assert steps(tiny.train("run", *settings)) == [4]
 
 
 def test_a_slow_save_moves_the_stop_earlier_and_is_compared_with_the_grace_time(tiny, faults):
@@ -262,6 +288,19 @@ def test_a_failed_write_in_the_background_gives_one_message_and_harms_nothing(
     assert snapshot(output / "checkpoints") == before
     assert state(output).items() >= {"state": "failed", "saved_step": 1}.items()
     shutil.rmtree(output)
+
+
+def test_an_export_heeds_any_failure_of_the_write_behind(alone, faults, tmp_path):
+    """The kernel tells of it only once, and an export is not read back."""
+
+    def export(cause, status):
+        env = faults.environment("bad_writeback", path="*/model.safetensors", error=cause)
+        return t5mpi("export", alone, tmp_path / "model", env=env, expect=status).stderr
+
+    assert f"cannot write it: {os.strerror(errno.EACCES)}" in export(errno.EACCES, 1)
+    assert not (tmp_path / "model/model.safetensors").exists()
+    export(errno.ENOSYS, 0)
+    assert snapshot(tmp_path / "model") == snapshot(alone / "model")
 
 
 def test_a_save_that_hangs_in_the_background_ends_the_job_with_the_cause(tiny, faults):

@@ -4,6 +4,7 @@
  *   full          space cannot be reserved, and writes to a checkpoint fail for lack of it
  *   quota         syncing a checkpoint fails, as on NFS
  *   bad_write     one write to a checkpoint fails with errno $FAULT_ERROR
+ *   bad_writeback the disk refuses what was written, which sync_file_range tells as $FAULT_ERROR
  *   lost_write    one write to a checkpoint reports success and does nothing
  *   latency       every write and every lock takes $FAULT_SECONDS more
  *   gate          writes wait until the file $FAULT_GATE exists
@@ -75,11 +76,14 @@ static bool strikes(const char *fault, int descriptor) {
     return is_fault(fault) && find_path(path, descriptor) && strikes_path(fault, path);
 }
 
-/* A line has the rank, the call and two numbers. A negative descriptor matches any path. */
+enum { ANY_FILE = INT_MIN };
+
+/* A line has the rank, the call and two numbers. */
 static void trace(const char *call, int descriptor, long first, long second) {
     const char *log = getenv("FAULT_TRACE");
     char path[PATH_MAX], line[128];
-    if (!log || (descriptor >= 0 && (!find_path(path, descriptor) || !is_watched(path)))) return;
+    if (!log || (descriptor != ANY_FILE && (!find_path(path, descriptor) || !is_watched(path))))
+        return;
     const int length =
         snprintf(line, sizeof line, "%s %s %ld %ld\n", own_rank(), call, first, second);
     const int file = open(log, O_WRONLY | O_CREAT | O_APPEND, 0666);
@@ -181,6 +185,12 @@ int fsync(int descriptor) {
     return strikes("quota", descriptor) ? fail_with(EDQUOT) : REAL(fsync)(descriptor);
 }
 
+int sync_file_range(int descriptor, off64_t offset, off64_t size, unsigned flags) {
+    if (strikes("bad_writeback", descriptor))
+        return fail_with((int)strtol(setting("FAULT_ERROR", "0"), NULL, 10));
+    return REAL(sync_file_range)(descriptor, offset, size, flags);
+}
+
 int rename(const char *from, const char *to) {
     if (strikes_path("kill", to)) raise(SIGKILL);
     return REAL(rename)(from, to);
@@ -239,6 +249,6 @@ int H5Dwrite(long dataset, long type, long in_memory, long in_file, long transfe
     const int result = REAL(H5Dwrite)(dataset, type, in_memory, in_file, transfer, bytes);
     int mode = 0;
     if (transfer && getenv("FAULT_TRACE") && REAL(H5Pget_mpio_actual_io_mode)(transfer, &mode) >= 0)
-        trace("transfer", -1, mode, 0);
+        trace("transfer", ANY_FILE, mode, 0);
     return result;
 }
