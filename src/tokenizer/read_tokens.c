@@ -133,8 +133,11 @@ static const char *const t5s_tokens[ROLES] = {[EOS] = "</s>", [UNK] = "<unk>", [
 
 /* Gives -1 if no file names a token and the vocabulary lacks the usual one. */
 static status add_role(struct reader *reader, enum role role, int32_t *id) {
+    const bool is_like_bert =
+        reader->class == CLASS_UNNAMED && reader->vocabulary->model_type == MODEL_WORD_PIECE;
+    const enum tokenizer_class class = is_like_bert ? CLASS_BERT : reader->class;
     const json_t *named = reader_role(reader, role_keys[role]);
-    const char *text = named ? reader_text_of(named) : usual_tokens[reader->class][role];
+    const char *text = named ? reader_text_of(named) : usual_tokens[class][role];
     if (!named && (!text || id_of(reader, text) < 0)) text = t5s_tokens[role];
     *id = -1;
     if (!text || ((!named || role == EOS) && id_of(reader, text) < 0)) return OK;

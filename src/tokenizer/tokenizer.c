@@ -3,6 +3,7 @@
 #include "base/auto.h"
 #include "base/files.h"
 #include "base/memory.h"
+#include "base/model_json.h"
 #include "tokenizer/parts.h"
 
 #include <stdio.h>
@@ -132,11 +133,33 @@ static status gather_files(struct tokenizer_file *files, size_t *count, const ch
     return OK;
 }
 
+/* Where tokenizer_config.json names no class, transformers takes the one in config.json. */
+static void adopt_models_class(struct tokenizer_file *files, size_t *count, const char *folder) {
+    AUTO_FREE char *path = path_join(folder, "config.json");
+    json_auto_t *model = NULL, *config = NULL;
+    model_json_read(&model, path, FILE_LIMIT); /* Each file's own reader reports its faults. */
+    json_t *class = json_object_get(model, "tokenizer_class");
+    if (!json_is_string(class)) return;
+    struct tokenizer_file *file = files;
+    while (file < files + *count && strcmp(file->name, "tokenizer_config.json") != 0) file++;
+    if (file == files + *count) {
+        files[(*count)++] = (struct tokenizer_file){.name = "tokenizer_config.json"};
+        buffer_printf(&file->contents, "{}");
+    }
+    model_json_parse(&config, file->contents.bytes, file->contents.size, file->name);
+    if (!config || model_json_text(config, "tokenizer_class")[0]) return;
+    json_object_set(config, "tokenizer_class", class);
+    buffer_clear(&file->contents);
+    model_json_write(&file->contents, json_incref(config));
+}
+
 status tokenizer_open(struct tokenizer **out, const char *path) {
     struct tokenizer_file files[TOKENIZER_FILE_NAME_COUNT] = {0};
     size_t count = 0;
     *out = NULL;
     status result = gather_files(files, &count, path);
+    if (result.code == STATUS_OK && path_is_folder(path) && strcmp(path, "bytes") != 0)
+        adopt_models_class(files, &count, path);
     if (result.code == STATUS_OK) result = create(out, files, count, path, false);
     for (size_t i = 0; i < count; i++) buffer_free(&files[i].contents);
     return result;

@@ -195,6 +195,8 @@ def test_gpt2s_class_starts_a_text_only_if_told_to(add_bos_token, tmp_path):
     trained.save_model(str(tmp_path))
     roles = {f"{role}_token": SPECIALS[i] for i, role in enumerate(["pad", "eos", "unk", "bos"])}
     config = {"tokenizer_class": "GPT2Tokenizer", "add_bos_token": add_bos_token, **roles}
+    in_model = {"model_type": "t5", "tokenizer_class": config.pop("tokenizer_class")}
+    (tmp_path / "config.json").write_text(json.dumps(in_model))
     (tmp_path / "tokenizer_config.json").write_text(json.dumps(config))
     lines = random_lines()
     assert encode(tmp_path, lines) == [[*ids, 1] for ids in theirs(tmp_path)(lines).input_ids]
