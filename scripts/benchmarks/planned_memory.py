@@ -44,7 +44,8 @@ RUNS = [
      "model.preset=flan-t5-base lora.rank=16 data.max_source_tokens=128"),
     ("evaluation with 16 beams for 64 rows", 1,
      f"{NARROW} model.d_model=32 model.d_ff=32 model.d_kv=32 model.encoder_layers=1 "
-     "eval.metrics=exact_match decode.beams=16 decode.min_tokens=32 eval.max_rows=64"),
+     "eval.metrics=exact_match decode.beams=16 decode.min_tokens=32 decode.max_tokens=32 "
+     "eval.max_rows=64"),
 ]  # fmt: skip
 
 

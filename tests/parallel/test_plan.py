@@ -131,6 +131,7 @@ def test_an_adapter_of_the_head_needs_no_scratch_for_a_ragged_vocabulary(full):
 @pytest.mark.sanitize
 def test_a_tight_run_does_what_check_says_and_learns_the_same(full):
     settings = ["train.steps=2", f"data.validation={full.dev}", "eval.metrics=exact_match"]
+    settings.append(f"decode.max_tokens={TARGET}")
     roomy = full.train("roomy", *settings)
     settings.append(f"grid.memory={full.plan(4, *settings)['bytes_per_rank'] // 3}B")
     plan = full.plan(4, *settings)

@@ -147,7 +147,10 @@ void extras_write_generation(struct buffer *text, const char *extras,
     const char *key;
     json_t *value;
     json_object_foreach(generation, key, value) {
-        if (!json_is_null(value)) json_object_set(root, key, value);
+        /* These two are the tokenizer's. */
+        const bool is_own = strcmp(key, "pad_token_id") == 0 ||
+                            (strcmp(key, "eos_token_id") == 0 && !json_is_array(value));
+        if (!json_is_null(value) && !is_own) json_object_set(root, key, value);
     }
     model_json_write(text, root);
 }
