@@ -1,4 +1,12 @@
+import ctypes
+import sys
+from pathlib import Path
+
 import pytest
+
+# conda-forge's torch needs its own libstdc++, and a wheel that came first would load the system's.
+for library in Path(sys.prefix, "lib").glob("libstdc++.so.6"):
+    ctypes.CDLL(str(library))
 
 pytest.register_assert_rewrite("launch", "slurm_job", "t5x_checkpoints", "tiny")
 

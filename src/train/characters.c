@@ -74,20 +74,23 @@ static status refuse_unwritable(const struct task *task, const struct settings *
         100 * ended, task_name(task));
 }
 
-/* Whoever sets decode.max_tokens no higher has asked for predictions that are cut. */
+/* Whoever sets the limit, or decode.max_tokens no higher, has asked for predictions that are cut.
+ */
 static status refuse_cut_targets(const struct task *task, const struct settings *settings) {
     const int64_t limit = task->data->max_target_tokens;
     const double cut = stats_share_beyond(stats_of(task), STATS_TARGET, limit);
-    if (cut <= cut_share || !task->validation.input_count ||
-        (settings_is_given(settings, "decode.max_tokens") && settings->decode.max_tokens <= limit))
-        return OK;
+    const bool is_chosen =
+        settings_is_given(settings, "data.max_target_tokens") ||
+        limit != settings->data.max_target_tokens ||
+        (settings_is_given(settings, "decode.max_tokens") && settings->decode.max_tokens <= limit);
+    if (cut <= cut_share || !task->validation.input_count || is_chosen) return OK;
     return settings_refuse(
         task->data, "data.max_target_tokens",
-        "data.max_target_tokens = %" PRId64
+        "the default data.max_target_tokens = %" PRId64
         " cuts off %.3g%% of the text in the training targets of %s, so the model would learn to "
         "stop early, while eval.metrics compare whole references.\n"
         "Raise it: the longest has %d tokens. To score predictions that are cut, set "
-        "decode.max_tokens = %" PRId64 " too.",
+        "it to %" PRId64 " yourself.",
         limit, 100 * cut, task_name(task), stats_length(stats_of(task), STATS_TARGET, 1), limit);
 }
 

@@ -141,7 +141,7 @@ def test_added_characters_survive_a_resume_and_lora_and_can_be_declined(project,
         ([chr(0x4E00 + i) for i in range(400)], [], "256 commonest", "model.add_characters=[]"),
         (["{"], ["model.freeze=lm_head.weight"], "Let the head learn", "model.add_characters=[]"),
         (["an </s> park"], [], "the end token in the middle", "model.add_characters=[]"),
-        (["an park " * 9], ["data.max_target_tokens=8"], "stop early", "decode.max_tokens=8"),
+        (["an park " * 400], ["decode.max_tokens=513"], "stop early", "data.max_target_tokens=512"),
     ],
 )
 def test_targets_that_cannot_be_learnt_are_refused(project, targets, overrides, words, remedy):
