@@ -1,4 +1,5 @@
-// Reads a file's record batches on the calling thread, so that Arrow starts no threads of its own.
+// Decodes a file's record batches on the calling thread. Arrow reads parts of an IPC file on a
+// thread of its own, which inherits the caller's blocked signals; it installs no handler.
 #include "io/arrow/shim/values.hpp"
 
 #include <arrow/io/file.h>
@@ -6,6 +7,7 @@
 #include <arrow/memory_pool.h>
 #include <arrow/record_batch.h>
 #include <arrow/util/key_value_metadata.h>
+#include <arrow/util/thread_pool.h>
 #include <filesystem>
 #include <functional>
 #include <parquet/arrow/reader.h>
@@ -64,7 +66,8 @@ void add_leaves(std::vector<int> &leaves, const parquet::arrow::SchemaField &fie
 struct arrow_file {
     const arrow_request request;
     const int64_t allowance = allowance_for(request.path);
-    arrow::CappedMemoryPool pool{arrow::system_memory_pool(), allowance};
+    arrow::ProxyMemoryPool counted{arrow::system_memory_pool()};
+    arrow::CappedMemoryPool pool{&counted, allowance};
     std::shared_ptr<arrow::io::ReadableFile> input = {};
     std::shared_ptr<arrow::Schema> schema = {};
     Json columns = {};
@@ -81,6 +84,12 @@ struct arrow_file {
     Batch batch = {};
     // Rows of the file, from 0: the next to give, the end of the slice, and the batch's bounds.
     int64_t row = 0, end = INT64_MAX, batch_start = 0, batch_end = 0;
+
+    // Arrow's thread may still hold a buffer of the pool.
+    ~arrow_file() {
+        using arrow::internal::ThreadPool;
+        static_cast<ThreadPool *>(arrow::io::default_io_context().executor())->WaitForIdle();
+    }
 
     std::string bytes_at(int64_t offset, int64_t count) const {
         return checked(input->ReadAt(std::max<int64_t>(offset, 0), count))->ToString();
