@@ -13,7 +13,7 @@
 #include <xxhash.h>
 
 /* Per rank. Past this, reading every block would delay the start. */
-enum { MOST_CHECKED_BYTES = 256 << 20 };
+enum { MOST_CHECKED_BYTES = 256 << 20, MAPPED_BYTES = 8 << 20 };
 
 static status map_file(struct mapping *mapping, const char *entry, const char *name) {
     AUTO_FREE char *path = path_join(entry, name);
@@ -49,6 +49,12 @@ static status read_index(struct cache_map *map, const char *entry) {
     return fail(STATUS_DAMAGED, "%s/index has no statistics", entry);
 }
 
+/* The pages stay in the page cache, but no longer count as the job's resident memory. */
+static void unmap_pages(const struct cache_map *map) {
+    for (const struct mapping *part = map->parts; part < map->parts + map->header.parts; part++)
+        if (part->bytes) madvise((void *)part->bytes, part->size, MADV_DONTNEED);
+}
+
 static status check_blocks(const struct cache_map *map, const char *entry, struct range turn) {
     size_t checked = 0;
     for (int64_t i = turn.first; i < map->header.blocks; i += turn.count) {
@@ -60,6 +66,8 @@ static status check_blocks(const struct cache_map *map, const char *entry, struc
         if (checked < MOST_CHECKED_BYTES &&
             XXH3_64bits(part.bytes + block->offset, bytes) != block->checksum)
             return fail(STATUS_DAMAGED, "%s/part-%d fails its checksum", entry, (int)block->part);
+        if (checked < MOST_CHECKED_BYTES && checked % MAPPED_BYTES + bytes >= MAPPED_BYTES)
+            unmap_pages(map);
         checked += bytes;
     }
     return OK;
