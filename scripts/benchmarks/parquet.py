@@ -24,6 +24,7 @@ device = "cpu"
 [model]
 preset = "t5-v1_1-small"
 tokenizer = "bytes"
+vocab_size = 384
 [data]
 train = "train.parquet"
 source = "document"
@@ -56,9 +57,10 @@ def measure_prepare(program: Path, folder: Path) -> str:
     if job.returncode:
         raise SystemExit(job.returncode)
     seconds, after = time.perf_counter() - started, os.times()
-    cpu = sum(after[2:4]) - sum(before[2:4])
+    user = after.children_user - before.children_user
+    system = after.children_system - before.children_system
     heap, resident = (kibibytes / 1024 for kibibytes in peaks.values())
-    return f"{seconds:.1f} s | {cpu:.1f} s | {heap:.0f} MiB | {resident:.0f} MiB"
+    return f"{seconds:.1f} s | {user:.1f} s | {system:.1f} s | {heap:.0f} MiB | {resident:.0f} MiB"
 
 
 def main() -> None:
@@ -66,14 +68,15 @@ def main() -> None:
     parser.add_argument("--program", type=Path, default="t5mpi")
     parser.add_argument("--megabytes", type=int, nargs="+", default=[500, 5000])
     options = parser.parse_args()
-    table = ["| file | time | CPU time | heap | resident |", "|---" * 5 + "|"]
+    table = ["| file | time | user | system | heap | resident |", "|---" * 6 + "|"]
     for megabytes in options.megabytes:
         with tempfile.TemporaryDirectory() as name:
             folder = Path(name)
             write_rows(folder / "train.parquet", megabytes)
             (folder / "input.toml").write_text(INPUT)
             with (folder / "train.parquet").open("rb") as file:
-                os.fsync(file)  # So that writing the file is no part of the time.
+                os.fsync(file)  # Then both sizes come from the disk, whatever the page cache holds.
+                os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
             figures = measure_prepare(options.program.resolve(), folder)
             table.append(f"| {megabytes} MB | {figures} |")
     print("\n".join(table))
