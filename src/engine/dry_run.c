@@ -160,7 +160,7 @@ static struct side side_of(int64_t rows, int32_t length, int32_t multiple) {
 }
 
 /* A step of micro-batches with these numbers of rows. */
-static struct step_time time_of(struct dry_run *dry, const struct problem *problem,
+static struct step_time time_of(struct dry_run *dry, const struct machine *machine, double network,
                                 struct lengths lengths, const int64_t *rows, int count) {
     struct micro_batch micros[3];
     int64_t indices = 0; /* About what the batcher uploads. */
@@ -171,10 +171,9 @@ static struct step_time time_of(struct dry_run *dry, const struct problem *probl
             .row_count = (int32_t)rows[i]};
         indices += rows[i] * (3 * (int64_t)lengths.source + 4 * (int64_t)lengths.target);
     }
-    struct timeline timeline = {.card = problem->machine.card};
+    struct timeline timeline = {.card = machine->card};
     backend_price_ops(&dry->backend, &timeline);
-    grid_connect_timeline(dry->session.grid, &dry->backend, problem->machine.node_ranks,
-                          (double)problem->settings->grid.network.bytes);
+    grid_connect_timeline(dry->session.grid, &dry->backend, machine->node_ranks, network);
     OP(&dry->backend, upload, NULL, NULL, (size_t)indices * sizeof(int32_t));
     run_micro_batches(&dry->session, micros, count);
     grid_disconnect(dry->session.grid);
@@ -185,21 +184,21 @@ static struct step_time time_of(struct dry_run *dry, const struct problem *probl
 /* The first and the last micro-batch differ from the others, of which each adds what one of its
  * size does. */
 struct step_time dry_run_time(const struct problem *problem, struct parallel_config config,
-                              int64_t rows, struct lengths lengths) {
+                              int64_t rows, struct lengths lengths, double network) {
     struct dry_run dry;
     open_dry_run(&dry, problem, (struct requirements){.training = problem->requirements.training},
                  config);
     const int count = dry.session.training_plan.micro_count;
     const int64_t most = divide_up(rows, count), least = rows / count;
-    const struct step_time ends =
-        time_of(&dry, problem, lengths, (int64_t[]){most, least}, count == 1 ? 1 : 2);
+    const struct step_time ends = time_of(&dry, &problem->machine, network, lengths,
+                                          (int64_t[]){most, least}, count == 1 ? 1 : 2);
     struct step_time time = ends;
     const int64_t larger = max_of(0, rows % count - 1), smaller = count - 2 - larger;
     for (int is_larger = 0; is_larger <= 1; is_larger++) {
         const double repeats = (double)(is_larger ? larger : smaller);
         if (repeats <= 0) continue;
-        const struct step_time three =
-            time_of(&dry, problem, lengths, (int64_t[]){most, least + is_larger, least}, 3);
+        const struct step_time three = time_of(&dry, &problem->machine, network, lengths,
+                                               (int64_t[]){most, least + is_larger, least}, 3);
         step_time_add(&time, repeats, &three);
         step_time_add(&time, -repeats, &ends);
     }

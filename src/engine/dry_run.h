@@ -16,6 +16,7 @@ struct trial {
  * has the largest shard of everything. */
 void dry_run_plan(struct plan *plan, const struct problem *problem, struct trial trial);
 
-/* The time of a training step on the machine's GPUs, in which a DP rank has so many rows. */
+/* The time of a training step on the machine's GPUs, in which a DP rank has so many rows, and
+ * `network` bytes can leave a node in a second. */
 struct step_time dry_run_time(const struct problem *problem, struct parallel_config config,
-                              int64_t rows, struct lengths lengths);
+                              int64_t rows, struct lengths lengths, double network);

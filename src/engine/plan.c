@@ -163,7 +163,7 @@ static void find_enough_ranks(struct plan *plan, struct problem problem) {
     for (int turn = 0; turn < MOST_HALVINGS && (machine->ranks /= 2) > 0; turn++) {
         while (machine->ranks % machine->node_ranks != 0) machine->node_ranks--;
         if (model != SETTING_UNSET && machine->ranks % model != 0) return;
-        const double seconds = plan_search_within(&problem, PLAN_MARGIN * plan->time.seconds);
+        const double seconds = plan_search_as_fast(&problem, plan);
         if (seconds == 0) return;
         plan->enough_ranks = machine->ranks;
         plan->their_seconds = seconds;

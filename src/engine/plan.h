@@ -74,8 +74,9 @@ struct plan {
     double cost; /* Only for comparing plans. */
     /* For training on GPUs, if the plan fits. Otherwise zeros. */
     struct step_time time; /* Calculated for rows of the mean length. */
-    int64_t network;       /* The grid.network that the time depends on, or 0 on one node. */
-    int enough_ranks;      /* Or 0, if half the ranks would be slower. */
+    double network;        /* The bandwidth that the time is for, or 0 on one node. */
+    bool guesses_network;
+    int enough_ranks; /* Or 0, if half the ranks would be slower. */
     double their_seconds;
 };
 
@@ -101,8 +102,9 @@ static inline bool plan_fits(const struct plan *plan) {
 
 /* The same choice, for a problem that has been checked. */
 struct plan plan_search(const struct problem *problem);
-/* For training on GPUs: the step's time of the best plan that is under `seconds`, or else 0. */
-double plan_search_within(const struct problem *problem, double seconds);
+/* For training on GPUs: the step's time of the best plan that costs as little as `rival`, or else
+ * 0. */
+double plan_search_as_fast(const struct problem *problem, const struct plan *rival);
 
 /* ---- plan_cost.c ---- */
 
@@ -112,7 +114,7 @@ struct plan plan_weigh(const struct problem *problem, struct parallel_config par
 static inline bool plan_is_timed(const struct problem *problem) {
     return problem->machine.card && problem->requirements.training.rows;
 }
-/* For such a problem, calculates the step's time, which becomes the cost. */
+/* For such a problem, calculates the step's time, and the cost from it. */
 void plan_add_time(struct plan *plan, const struct problem *problem);
 
 /* ---- plan_text.c ---- */

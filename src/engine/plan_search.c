@@ -142,9 +142,12 @@ struct plan plan_search(const struct problem *problem) {
     return best;
 }
 
-double plan_search_within(const struct problem *problem, double seconds) {
-    struct plan best = {.cost =
-                            seconds * PLAN_MARGIN}; /* It fits, and is only there to be beaten. */
-    search(&best, problem, allowed_by(problem));
+/* The problem has fewer ranks than the rival, so less sharding is not worth a try. */
+double plan_search_as_fast(const struct problem *problem, const struct plan *rival) {
+    struct choices choices = allowed_by(problem);
+    choices.least.sharding = rival->parallel_config.sharding;
+    /* This fits, and is only there to be beaten. */
+    struct plan best = {.cost = rival->cost * PLAN_MARGIN * PLAN_MARGIN};
+    search(&best, problem, choices);
     return best.time.seconds;
 }

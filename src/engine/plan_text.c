@@ -72,10 +72,12 @@ void plan_log(const struct plan *plan) {
     else if (plan->checkpoint_bytes > 0)
         log_info("Saves pause training, because checkpoint.background is off or the host has no "
                  "memory to spare for a snapshot.");
-    if (plan->network)
-        log_info("The plan is for grid.network=%.4gGB/s out of each node. `t5mpi selftest` on two "
-                 "nodes measures yours.",
-                 (double)plan->network / 1e9);
+    if (plan->guesses_network)
+        log_info("grid.network is not set, so the plan is a compromise, and times are for %.4gGB/s "
+                 "out of each node. `t5mpi selftest` on two nodes measures yours.",
+                 plan->network / 1e9);
+    else if (plan->network > 0)
+        log_info("The plan is for grid.network=%.4gGB/s out of each node.", plan->network / 1e9);
     if (plan->enough_ranks)
         log_warning("%d GPU%s would be as fast as these %d: a step is calculated to take %.3g s "
                     "there, and %.3g s here. Use fewer GPUs, or a larger batch.",

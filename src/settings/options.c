@@ -120,9 +120,10 @@ const struct option_spec option_table[] = {
     {OPTION(grid.reserve, FREE), AUTOMATIC,
      .help = "The part of grid.memory that a GPU leaves to the driver, cuBLAS and NCCL. \"auto\" is "
              "1 GiB, and for each axis that has several ranks 1.5 GiB more, or 128 MiB on shared GPUs."},
-    {OPTION(grid.network, FREE), .fallback = "25GB/s", .per_second = true, .min = 1e6,
+    {OPTION(grid.network, FREE), AUTOMATIC, .per_second = true, .min = 1e6,
      .help = "The bandwidth out of one node, over all its network cards, by which training on GPUs "
-             "is planned. `t5mpi selftest` on two or more nodes measures it."},
+             "is planned. `t5mpi selftest` on two or more nodes measures it. \"auto\" takes a plan "
+             "that suits both 25GB/s and 400GB/s, and gives its time for the first."},
     {OPTION(grid.reduce_precision, LOGGED), .fallback = "full", CHOICES("full", "bf16"),
      .help = "The type in which replicas add up their gradients. \"bf16\" halves the bytes for a "
              "slow network, but rounds at every rank. It needs a run in bf16."},

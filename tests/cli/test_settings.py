@@ -51,7 +51,7 @@ DEFAULTS = """
     run.log_every=10 run.stall_timeout=30m model.add_tokens=[] model.freeze=[]
     grid.model=auto grid.shard=auto grid.recompute=auto grid.memory=auto grid.reserve=auto
     grid.sequence_parallel=auto model.add_characters=[auto]
-    grid.network=25GB/s grid.reduce_precision=full
+    grid.network=auto grid.reduce_precision=full
     data.source=source_text data.target=target_text data.max_source_tokens=512
     data.max_target_tokens=512 data.objective=supervised data.noise_density=0.15 data.mean_span=3
     data.shuffle=true data.workers=2

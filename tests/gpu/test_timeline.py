@@ -112,6 +112,14 @@ def test_a_thin_network_changes_the_plan_and_gains_from_narrow_gradients(full):
     assert wide["step_seconds"] < narrow["step_seconds"] < 0.9 * thin["step_seconds"]
 
 
+def test_an_unknown_network_gets_the_plan_that_loses_least_on_a_fast_or_a_slow_one(full):
+    job = ["t5-v1_1-xl", "--gpu=h100", "--ranks=64", "train.batch_size=1024"]
+    unknown = full.plan(*job)
+    slow, fast = (full.plan(*job, f"grid.network={rate}GB/s") for rate in (25, 400))
+    assert unknown["grid"] == fast["grid"] != slow["grid"]
+    assert slow["step_seconds"] < unknown["step_seconds"] < 1.15 * slow["step_seconds"]
+
+
 def test_sequence_parallelism_is_taken_only_where_it_pays(full):
     def plan(preset, *words):
         return full.plan(preset, "--gpu=h100", "--ranks=4", "grid.model=4", *words)
