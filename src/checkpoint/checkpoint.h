@@ -6,7 +6,7 @@
 #include "tokenizer/tokenizer.h"
 
 /* It rises only when an earlier release would misread a new file. */
-enum { CHECKPOINT_FORMAT_VERSION = 1 };
+enum { CHECKPOINT_FORMAT_VERSION = 2 }; /* The latest. A file has the lowest that describes it. */
 /* Ends the name of a file that is still being written. */
 #define CHECKPOINT_PARTIAL ".partial"
 

@@ -83,8 +83,17 @@ static void write_tokenizer(hid_t file, const struct tokenizer *tokenizer) {
     H5Gclose(group);
 }
 
+/* 2 for what release 0.1 would misread, so that it refuses the file by its version. */
+static int64_t version_needed(const struct checkpoint_header *header) {
+    const bool is_plain_lora = !header->adapter.whole.count && !header->adapter.added_tokens.count;
+    return is_plain_lora && !header->architecture.has_decoder_embedding &&
+                   tokenizer_suits_release_0_1(header->tokenizer)
+               ? 1
+               : 2;
+}
+
 void checkpoint_write_header(hid_t file, const struct checkpoint_header *header) {
-    const int64_t version = CHECKPOINT_FORMAT_VERSION;
+    const int64_t version = version_needed(header);
     write_attribute(file, "format_version", H5T_NATIVE_INT64, &version);
     write_train_state(file, &header->train_state);
     AUTO(buffer_free) struct buffer config = {0};

@@ -87,8 +87,10 @@ static status read_card(struct machine *machine, const char *name) {
 
 static status open_model(struct findings *findings, struct inputs *run) {
     const struct model_source *source = &run->model;
-    TRY(model_source_open_settings(&run->model, run->grid, run->settings,
-                                   (struct model_source_options){.refresh = true}));
+    struct model_source_options options = {
+        .refresh = true, .is_reopened = folder_holds(run->settings->run.output, "checkpoints")};
+    grid_broadcast(run->grid, &options.is_reopened, sizeof options.is_reopened);
+    TRY(model_source_open_settings(&run->model, run->grid, run->settings, options));
     TRY(decoding_consult_model(run->settings, source));
     TRY(plan_check_tp_size(run->settings, source->architecture.heads,
                            findings->problem.machine.ranks));

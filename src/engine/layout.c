@@ -23,6 +23,7 @@ static struct batch_plan plan_batches(const struct session *session, struct batc
 struct search_rules layout_search_rules(const struct settings *settings, int32_t start_id,
                                         int32_t end_id) {
     const bool samples = settings->decode.sample;
+    const struct model_decoding *own = &settings->decode.of_model;
     return (struct search_rules){
         .beams = (int32_t)(samples ? settings->decode.candidates : settings->decode.beams),
         .candidates = (int32_t)settings->decode.candidates,
@@ -37,6 +38,10 @@ struct search_rules layout_search_rules(const struct settings *settings, int32_t
         .temperature = settings->decode.temperature,
         .top_p = settings->decode.top_p,
         .samples = samples,
+        .stops_early = own->stops_early,
+        .never_stops_early = own->never_stops_early,
+        .first_id = own->first_id.count ? (int32_t)own->first_id.items[0] : -1,
+        .bad_words = {own->bad_words.items, own->bad_words.count},
         .key = random_bits((uint64_t)settings->run.seed, RANDOM_SAMPLE),
     };
 }

@@ -71,9 +71,29 @@ static bool would_repeat(const struct search_rules *rules, const struct hypothes
     return true;
 }
 
+/* Moves past the bad word at `*place`. Returns its last id if the hypothesis ends in all its
+ * others, and else -1. */
+static int32_t take_bad_word(const struct search_rules *rules, const struct hypothesis *hypothesis,
+                             size_t *place) {
+    const int64_t *word = rules->bad_words.ids + *place;
+    int32_t last = 0;
+    while (word[last + 1] >= 0) last++;
+    *place += (size_t)last + 2;
+    if (last > hypothesis->length + 1) return -1;
+    for (int32_t i = 0; i < last; i++)
+        if (word[i] != token_at(rules, hypothesis, hypothesis->length + 1 - last + i)) return -1;
+    return (int32_t)word[last];
+}
+
+static bool is_forced(const struct search_rules *rules, const struct hypothesis *hypothesis) {
+    return rules->first_id >= 0 && hypothesis->length == 0;
+}
+
 static bool is_banned(const struct search_rules *rules, const struct hypothesis *hypothesis,
                       int32_t id) {
     if (id == rules->end_id && hypothesis->length < rules->min_tokens) return true;
+    for (size_t place = 0; place < rules->bad_words.size;)
+        if (take_bad_word(rules, hypothesis, &place) == id) return true;
     for (int32_t i = 0; rules->no_repeat_ngram && i <= hypothesis->length; i++)
         if (token_at(rules, hypothesis, i) == id && would_repeat(rules, hypothesis, i)) return true;
     return false;
@@ -86,10 +106,20 @@ static int32_t add_distinct(int32_t *ids, int32_t count, int32_t id) {
     return count + 1;
 }
 
+int64_t search_most_special_ids(const struct search_rules *rules) {
+    const bool looks_back = rules->repetition_penalty != 1 || rules->no_repeat_ngram > 0;
+    return 1 + (looks_back ? rules->max_tokens : 0) + (int64_t)rules->bad_words.size / 2;
+}
+
 int32_t search_special_ids(const struct search_rules *rules, const struct hypothesis *hypothesis,
                            int32_t *ids) {
+    if (is_forced(rules, hypothesis)) return add_distinct(ids, 0, rules->first_id);
     int32_t count = 0;
     if (hypothesis->length < rules->min_tokens) ids[count++] = rules->end_id;
+    for (size_t place = 0; place < rules->bad_words.size;) {
+        const int32_t id = take_bad_word(rules, hypothesis, &place);
+        if (id >= 0) count = add_distinct(ids, count, id);
+    }
     for (int32_t i = 0; i <= hypothesis->length; i++)
         if (rules->repetition_penalty != 1 || would_repeat(rules, hypothesis, i))
             count = add_distinct(ids, count, token_at(rules, hypothesis, i));
@@ -101,6 +131,11 @@ int32_t search_special_ids(const struct search_rules *rules, const struct hypoth
 static size_t extend(const struct search *search, int32_t parent,
                      const struct top_logits *top_logits, struct extension *extensions) {
     const struct search_rules *rules = search->rules;
+    if (is_forced(rules, &search->live[parent])) { /* It costs a beam's score nothing. */
+        *extensions = (struct extension){parent, rules->first_id, 0,
+                                         top_logits->logits[0].logit - top_logits->lse};
+        return 1;
+    }
     size_t count = 0;
     for (int32_t i = 0; i < top_logits->count; i++) {
         const struct token_logit token = top_logits->logits[i];
@@ -172,10 +207,14 @@ static bool ends(const struct search *search, const struct extension *extension)
            search->live[extension->parent].length + 1 == search->rules->max_tokens;
 }
 
-/* transformers' rule for ending a search, which judges the best beam at its present length. */
+/* transformers' rule for ending a search. By default it judges the best beam at its present length.
+ */
 static bool seems_settled(const struct search *search, double best_sum, double divisor) {
-    const int32_t beams = search->rules->beams;
-    return search->done_count == beams && best_sum / divisor <= search->done[beams - 1].score;
+    const struct search_rules *rules = search->rules;
+    if (search->done_count < rules->beams) return false;
+    if (rules->never_stops_early && rules->length_penalty > 0)
+        divisor = pow(rules->max_tokens, rules->length_penalty);
+    return rules->stops_early || best_sum / divisor <= search->done[rules->beams - 1].score;
 }
 
 /* Sums only fall. So if the best beam would miss the wanted cache_rows at any length, going on

@@ -12,6 +12,12 @@ struct search_rules {
     int32_t start_id, end_id;
     double length_penalty, repetition_penalty, temperature, top_p;
     bool samples;
+    bool stops_early, never_stops_early; /* transformers' early_stopping: true, or "never". */
+    int32_t first_id;                    /* Of every output, or -1. */
+    struct bad_words {
+        const int64_t *ids; /* Those of each word, then -1. */
+        size_t size;
+    } bad_words;
     uint64_t key;
 };
 
@@ -54,7 +60,9 @@ void search_create(struct search *search, const struct search_rules *rules);
 void search_destroy(struct search *search);
 /* Starts over, for the row with this number in its file, which seeds its samples. */
 void search_begin(struct search *search, int64_t row);
-/* Writes the distinct ids under a penalty or ban, at most length + 2; returns their count. */
+/* The most ids that search_special_ids writes. */
+int64_t search_most_special_ids(const struct search_rules *rules);
+/* Writes the distinct ids that are forced, or under a penalty or ban; returns their count. */
 int32_t search_special_ids(const struct search_rules *rules, const struct hypothesis *hypothesis,
                            int32_t *ids);
 /* Adds one token, given the top logits of each live hypothesis. It is over when none is live. */

@@ -45,8 +45,7 @@ void topk_lay_out(struct topk *topk, struct arenas *arenas) {
     topk->best = mirror(arenas, accum, gathered, takes_all(topk) ? vocab : picked);
     topk->best_ids = mirror(arenas, DTYPE_I32, gathered, picked);
 
-    const bool looks_back = rules->repetition_penalty != 1 || rules->no_repeat_ngram > 0;
-    const int64_t specials = queries * (looks_back ? rules->max_tokens + 1 : 1);
+    const int64_t specials = queries * search_most_special_ids(rules);
     topk->special_queries = mirror(arenas, DTYPE_I32, 1, specials);
     topk->special_ids = mirror(arenas, DTYPE_I32, 1, specials);
     topk->special_logits = mirror(arenas, accum, 1, specials);

@@ -6,6 +6,16 @@
 #include <string.h>
 #include <xxhash.h>
 
+/* Leaves the hash as it is where the model adds nothing. */
+static uint64_t hash_model_decoding(uint64_t hash, const struct model_decoding *own) {
+    if (!own->stops_early && !own->never_stops_early && !own->first_id.count &&
+        !own->bad_words.count)
+        return hash;
+    hash = XXH64((bool[]){own->stops_early, own->never_stops_early}, 2 * sizeof(bool), hash);
+    hash = XXH64(own->first_id.items, own->first_id.count * sizeof(int64_t), hash);
+    return XXH64(own->bad_words.items, own->bad_words.count * sizeof(int64_t), hash);
+}
+
 uint64_t settings_output_fingerprint(const struct settings *settings, bool scores) {
     uint64_t hash = scores;
     AUTO(buffer_free) struct buffer text = {0};
@@ -15,6 +25,7 @@ uint64_t settings_output_fingerprint(const struct settings *settings, bool score
         value_write(&text, o, option_value(settings, o));
         hash = XXH3_64bits_withSeed(text.bytes, text.size, hash);
     }
+    hash = hash_model_decoding(hash, &settings->decode.of_model);
     const char *truncate =
         settings->data.truncate; /* Without it, the hash is that of older files. */
     return truncate ? XXH3_64bits_withSeed(truncate, strlen(truncate), hash) : hash;
@@ -45,5 +56,5 @@ uint64_t settings_metrics_fingerprint(const struct settings *settings, size_t in
     for (const struct option_spec *o = option_table; o < option_table + option_count; o++)
         if (o->decides & DECIDES_METRICS)
             buffer_append(&reals, &(double){as_real(o, option_value(settings, o))}, sizeof(double));
-    return XXH64(reals.bytes, reals.size, hash);
+    return hash_model_decoding(XXH64(reals.bytes, reals.size, hash), &settings->decode.of_model);
 }

@@ -57,6 +57,8 @@ void settings_free(struct settings *settings) {
     if (!settings) return;
     provenance_free_tasks(&settings->data.mixture);
     for (size_t i = 0; i < option_count; i++) provenance_forget(settings, option_table[i].key);
+    free(settings->decode.of_model.first_id.items);
+    free(settings->decode.of_model.bad_words.items);
     free(settings->provenance->input);
     free(settings->provenance);
     free(settings);

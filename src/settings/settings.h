@@ -188,6 +188,12 @@ struct settings {
         int64_t top_k;
         double top_p;
         int64_t batch_size; /* Rows that one model replica decodes at a time. */
+        /* What from_model takes over that has no key of its own. All are off when zeroed. */
+        struct model_decoding {
+            bool stops_early, never_stops_early;
+            struct integer_list first_id;  /* One at most. */
+            struct integer_list bad_words; /* The ids of each, then -1. */
+        } of_model;
     } decode;
     struct {
         struct data_files input;

@@ -52,6 +52,8 @@ void tokenizer_keep_in_text(struct tokenizer *tokenizer, const struct token_list
 void tokenizer_close(struct tokenizer *tokenizer);
 /* The files that an export and a checkpoint carry. They belong to the tokenizer. */
 const struct tokenizer_file *tokenizer_files(const struct tokenizer *tokenizer, size_t *count);
+/* Whether release 0.1 gets the same ids from those files. */
+bool tokenizer_suits_release_0_1(const struct tokenizer *tokenizer);
 /* Equal for tokenizers that give the same ids, wherever they were read from. */
 uint64_t tokenizer_fingerprint(const struct tokenizer *tokenizer);
 /* Whether every id that both have stands for the same token. One may have more added tokens. */

@@ -42,6 +42,14 @@ static bool is_plain_bpe(const struct vocabulary *vocabulary) {
            json_is_null(json_object_get(vocabulary->rules, "normalizer"));
 }
 
+bool tokenizer_suits_release_0_1(const struct tokenizer *tokenizer) {
+    const struct vocabulary *vocabulary = &tokenizer->vocabulary;
+    for (int32_t id = 0; id < vocabulary->count; id++)
+        if (vocabulary->tokens[id].is_single_word) return false;
+    return vocabulary->segmentation == SEGMENT_PIPELINE ? is_plain_bpe(vocabulary)
+                                                        : vocabulary->start_id < 0;
+}
+
 static const char *class_of(const struct vocabulary *vocabulary) {
     if (vocabulary->segmentation == SEGMENT_BYTES) return "ByT5Tokenizer";
     return needs_generic_class(vocabulary) ? "PreTrainedTokenizerFast" : "T5Tokenizer";

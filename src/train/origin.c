@@ -152,23 +152,28 @@ static status refuse_other_weights(const struct run *run) {
                            run->resumed_from, run->settings->model.from);
 }
 
-static status compare_named(const struct run *run, const struct model_source *named) {
-    const char *difference = shape_difference(&named->architecture, &run->model.architecture);
+static status compare_named(const struct run *run, bool as_release_0_1) {
+    AUTO(model_source_close) struct model_source named = {0};
+    const struct model_source_options options = {
+        .without_arrays = true, .is_reopened = true, .as_release_0_1 = as_release_0_1};
+    TRY(model_source_open_base(&named, run->grid, run->settings, options));
+    const char *difference = shape_difference(&named.architecture, &run->model.architecture);
     if (difference) return run_refuse_change(run, "model.from", difference);
-    if (!tokenizer_shares_ids(named->tokenizer, run->model.tokenizer))
+    if (!tokenizer_shares_ids(named.tokenizer, run->model.tokenizer))
         return run_refuse_change(run, "model.tokenizer", "the tokenizer");
     if (!run->progress.from_fingerprint) return OK;
     uint64_t fingerprint;
-    TRY(fingerprint_loaded(&fingerprint, run, named));
+    TRY(fingerprint_loaded(&fingerprint, run, &named));
     return fingerprint == run->progress.from_fingerprint ? OK : refuse_other_weights(run);
 }
 
 static status check_model(const struct run *run, const struct settings *stored) {
     if (model_may_differ(run, stored)) {
-        AUTO(model_source_close) struct model_source named = {0};
-        TRY(model_source_open_base(&named, run->grid, run->settings,
-                                   (struct model_source_options){.without_arrays = true}));
-        TRY(compare_named(run, &named));
+        const status compared = compare_named(run, false);
+        /* Release 0.1 stored no fingerprint of model.from. */
+        const bool may_be_older =
+            compared.code == STATUS_BAD_INPUT && !run->progress.from_fingerprint;
+        if (!may_be_older || compare_named(run, true).code != STATUS_OK) TRY(compared);
         if (run->progress.from_fingerprint) return OK;
     }
     const bool is_same =

@@ -33,16 +33,42 @@ static void reopen_if_extended(struct run *run, const struct settings *stored) {
         progress->ending = run->saved.ending = ENDING_NONE; /* That alone is not worth a save. */
 }
 
+/* The usual remedies would change the rows, or a pattern, which a resume refuses. */
+static status refuse_older_reading(const struct run *run, const char *cause) {
+    return fail(
+        STATUS_BAD_INPUT,
+        "%.380s\nRelease 0.1 began this run, and read some files otherwise. To resume, keep "
+        "data.source, data.target and every row. For Windows-1252, set data.encoding. "
+        "Otherwise name a copy with the texts as they were read: \"\" for a null, a list's "
+        "first item, and as JSON Lines the cells of a TSV with their quotes. CHANGELOG.md "
+        "has the rarer cases.\nOr give run.output another folder, and go on from these "
+        "weights with model.from = \"%.200s\".",
+        cause, run->resumed_from);
+}
+
+static status open_same_data(struct run *run) {
+    const bool has_trained = run->progress.step > 0;
+    const bool is_older = has_trained && run->model.is_of_release_0_1;
+    const status opened =
+        train_data_open(&run->data, &run->order, run->grid, run->settings, run->model.tokenizer);
+    if (opened.code == STATUS_BAD_INPUT && is_older)
+        return refuse_older_reading(run, opened.message);
+    TRY(opened);
+    const uint64_t fingerprint = mixture_fingerprint(&run->data);
+    if (has_trained && run->progress.train_fingerprint != fingerprint)
+        return is_older ? refuse_older_reading(
+                              run, "The training data is not what the run was trained with.")
+                        : run_refuse_change(run, "data.train", "the training data");
+    run->progress.train_fingerprint = fingerprint;
+    return OK;
+}
+
 static status check_resume(struct run *run, const struct settings *stored) {
     struct train_state *progress = &run->progress;
     train_data_keep_characters(run->settings, stored);
     TRY(run_check_origin(run, stored));
-    TRY(train_data_open(&run->data, &run->order, run->grid, run->settings, run->model.tokenizer));
+    TRY(open_same_data(run));
     run->total_steps = order_total_steps(&run->order, &run->settings->train);
-    const uint64_t fingerprint = mixture_fingerprint(&run->data);
-    if (progress->step > 0 && progress->train_fingerprint != fingerprint)
-        return run_refuse_change(run, "data.train", "the training data");
-    progress->train_fingerprint = fingerprint;
 
     reopen_if_extended(run, stored);
     if (progress->ending != ENDING_NONE) {

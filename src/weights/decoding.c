@@ -3,6 +3,7 @@
 #include "base/auto.h"
 #include "base/log.h"
 #include "base/memory.h"
+#include "base/model_json.h"
 #include "weights/hf/extras.h"
 
 #include <stddef.h>
@@ -11,6 +12,8 @@
 /* transformers ignores these two keys. The first marks a "suppress_tokens" that t5mpi wrote. */
 #define SUPPRESSION_NOTE "suppress_tokens_note"
 #define SET_ASIDE "not_applied"
+
+enum { MOST_BAD_WORDS = 1000 }; /* A step takes time in their square. */
 
 enum kind { WHOLE, REAL, FLAG };
 enum search { ANY_SEARCH, BEAMS, SAMPLING };
@@ -67,7 +70,31 @@ static bool is_other_id(const json_t *value, int32_t id) {
     return !json_is_null(value) && (!json_is_number(value) || json_number_value(value) != id);
 }
 
-/* Whether transformers would do something for this key that no setting does. */
+static bool is_id(const json_t *value, const struct model_source *model) {
+    return model_json_whole(value, tokenizer_size(model->tokenizer) - 1) >= 0;
+}
+
+static bool are_words(const json_t *words, const struct model_source *model) {
+    bool are = json_is_array(words) && json_array_size(words) <= MOST_BAD_WORDS;
+    for (size_t i = 0; i < json_array_size(words); i++) {
+        const json_t *word = json_array_get(words, i);
+        are &= json_array_size(word) > 0;
+        for (size_t j = 0; j < json_array_size(word); j++)
+            are &= is_id(json_array_get(word, j), model);
+    }
+    return are;
+}
+
+/* Whether this is one of the keys that decode.from_model follows, though [decode] has no such. */
+static bool is_models_own(const char *key, const json_t *value, const struct model_source *model) {
+    if (strcmp(key, "early_stopping") == 0)
+        return json_is_true(value) ||
+               (json_is_string(value) && strcmp(json_string_value(value), "never") == 0);
+    if (strcmp(key, "forced_bos_token_id") == 0) return is_id(value, model);
+    return strcmp(key, "bad_words_ids") == 0 && json_array_size(value) && are_words(value, model);
+}
+
+/* Whether transformers would do something for this key that t5mpi cannot. */
 static bool has_no_setting(const json_t *generation, const char *key,
                            const struct model_source *model, const struct settings *settings) {
     const json_t *value = json_object_get(generation, key);
@@ -79,7 +106,8 @@ static bool has_no_setting(const json_t *generation, const char *key,
     if (strcmp(key, "suppress_tokens") == 0 && json_object_get(generation, SUPPRESSION_NOTE))
         return false;
     if (strcmp(key, "early_stopping") == 0 && !is_in_use(BEAMS, settings)) return false;
-    return !find_pair(key) && extras_changes_outputs(key, value);
+    return !find_pair(key) && !is_models_own(key, value, model) &&
+           extras_changes_outputs(key, value);
 }
 
 static void list_key(struct buffer *list, const char *key) {
@@ -121,6 +149,31 @@ static status adopt(struct settings *settings, const json_t *generation, const c
     return settings_check_adopted(settings);
 }
 
+static void add_id(struct integer_list *list, size_t *capacity, int64_t id) {
+    list->items = memory_reserve(list->items, capacity, list->count + 1, sizeof *list->items);
+    list->items[list->count++] = id;
+}
+
+static void adopt_own(struct model_decoding *own, const char *key, const json_t *value,
+                      int32_t end_id) {
+    if (strcmp(key, "early_stopping") == 0) {
+        own->stops_early = json_is_true(value);
+        own->never_stops_early = !own->stops_early;
+        return;
+    }
+    struct integer_list *ids = json_is_number(value) ? &own->first_id : &own->bad_words;
+    size_t capacity = ids->count = 0;
+    if (json_is_number(value)) add_id(ids, &capacity, (int64_t)json_number_value(value));
+    for (size_t i = 0; i < json_array_size(value); i++) {
+        const json_t *word = json_array_get(value, i);
+        if (!is_other_id(word, end_id))
+            continue; /* As in transformers, an output may always end. */
+        for (size_t j = 0; j < json_array_size(word); j++)
+            add_id(ids, &capacity, (int64_t)json_number_value(json_array_get(word, j)));
+        add_id(ids, &capacity, -1);
+    }
+}
+
 status decoding_consult_model(struct settings *settings, const struct model_source *model) {
     json_auto_t *generation = extras_generation(model->extras);
     AUTO_FREE char *place = string_format("the " GENERATION_FILE " of %s", model->description);
@@ -132,6 +185,11 @@ status decoding_consult_model(struct settings *settings, const struct model_sour
         const struct pair *pair = find_pair(key);
         if (pair && offer_of(generation, pair, settings)) list_key(&offered, key);
         if (has_no_setting(generation, key, model, settings)) list_key(&foreign, key);
+        if (!is_models_own(key, value, model)) continue;
+        list_key(&offered, key);
+        if (!settings->decode.from_model) continue;
+        adopt_own(&settings->decode.of_model, key, value, tokenizer_end_id(model->tokenizer));
+        log_info("Decoding follows %s, from %s.", key, place);
     }
     if (settings->decode.from_model && foreign.size)
         return settings_refuse(settings, "decode.from_model",
@@ -161,6 +219,11 @@ static void suppress_spare_rows(json_t *generation, const struct model_source *m
                         json_string("The ids that the tokenizer lacks. Remove any that you add."));
 }
 
+static bool is_followed(const char *own_key, const struct settings *settings) {
+    return settings->decode.from_model &&
+           is_in_use(strcmp(own_key, "early_stopping") == 0 ? BEAMS : ANY_SEARCH, settings);
+}
+
 void decoding_store_in_model(struct model_source *model, const struct settings *settings) {
     json_auto_t *source = extras_generation(model->extras), *generation = json_object();
     json_auto_t *aside = json_object();
@@ -170,6 +233,8 @@ void decoding_store_in_model(struct model_source *model, const struct settings *
     json_object_foreach(source, key, value) {
         if (has_no_setting(source, key, model, settings))
             json_object_set(aside, key, value);
+        else if (is_models_own(key, value, model))
+            json_object_set(is_followed(key, settings) ? generation : aside, key, value);
         else if (!find_pair(key) && !extras_changes_outputs(key, value))
             json_object_set(generation, key, value);
     }

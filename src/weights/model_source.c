@@ -67,7 +67,8 @@ static status read_checkpoint(struct model_source *out, const char *path) {
                                  .tokenizer = header.tokenizer,
                                  .train_state = header.train_state,
                                  .settings = header.settings};
-    if (!out->train_state.run_id) /* Release 0.1 stored none. */
+    out->is_of_release_0_1 = !out->train_state.run_id;
+    if (out->is_of_release_0_1)
         out->train_state.run_id = XXH64(out->settings, strlen(out->settings), 0);
     snprintf(out->description, sizeof out->description, "%s", path);
     snprintf(out->hub_commit, sizeof out->hub_commit, "%s", header.train_state.hub_commit);
@@ -89,13 +90,14 @@ status model_source_open_tokenizer(struct model_source *model, const struct grid
 }
 
 static status open_folder(struct model_source *out, const struct grid *grid, const char *path,
-                          bool with_tokenizer) {
+                          struct model_source_options options) {
     AUTO_FREE char *folder = folder_of_model(path);
     TRY(grid_agree(grid, folder_open(&out->weights, &out->architecture, &out->missing,
-                                     &out->unexpected, path)));
+                                     &out->unexpected, path, options.as_release_0_1)));
+    if (options.as_release_0_1) string_list_free(&out->missing); /* The embedding was the head. */
     TRY(grid_agree(grid, extras_read(&out->extras, folder)));
     TRY(model_source_compare_folder(grid, path));
-    return with_tokenizer ? model_source_open_tokenizer(out, grid, folder) : OK;
+    return options.without_tokenizer ? OK : model_source_open_tokenizer(out, grid, folder);
 }
 
 status model_source_fetch(char **folder, const struct grid *grid, const char *name, bool refresh) {
@@ -125,7 +127,7 @@ static status open_t5x(struct model_source *out, const struct grid *grid, const 
 status model_source_open_whole(struct model_source *out, const struct grid *grid, const char *name,
                                enum location location, struct model_source_options options) {
     if (location == LOCATION_T5X) return open_t5x(out, grid, name, options);
-    return open_folder(out, grid, name, !options.without_tokenizer);
+    return open_folder(out, grid, name, options);
 }
 
 status model_source_check_vocabulary(const struct model_source *model, bool may_grow) {

@@ -18,7 +18,8 @@ struct model_source {
     /* Of a checkpoint. */
     struct train_state train_state;
     char *settings; /* As settings_to_toml wrote them. */
-    int depth;      /* As in the options that it was opened with. */
+    bool is_of_release_0_1;
+    int depth; /* As in the options that it was opened with. */
 
     /* What [model] made of it. */
     struct architecture stored; /* Before any change. */
@@ -32,7 +33,10 @@ struct model_source_options {
     bool without_arrays;    /* When only the shape matters. */
     bool is_reopened;       /* A run has begun on it, and has settled which tensors count. */
     bool without_adapter;   /* Leave out one that lies beside the model, as lora.from names it. */
-    int depth;              /* The adapters that have led to this model. */
+    /* Release 0.1 ignored an adapter beside a model, and the stacks' own embeddings. Runs that it
+     * began on such a folder stand on that reading. */
+    bool as_release_0_1;
+    int depth; /* The adapters that have led to this model. */
 };
 
 /* Those that take a grid are collective over all ranks. Close the model even if they fail. */

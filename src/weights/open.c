@@ -30,16 +30,37 @@ static void name_base(struct adapter *adapter, const struct model_source *base) 
 }
 
 static status open_same_base(struct model_source *base, const struct model_source *model,
-                             const struct grid *grid, const struct settings *settings) {
-    TRY(model_source_open_base(
-        base, grid, settings,
-        (struct model_source_options){.is_reopened = true, .depth = model->depth}));
+                             const struct grid *grid, const struct settings *settings,
+                             bool as_release_0_1) {
+    /* The checkpoint has the tokenizer. The base's only tells which rows were added. */
+    const struct model_source_options options = {
+        .without_tokenizer = as_release_0_1 && !settings->model.add_tokens.count,
+        .is_reopened = true,
+        .as_release_0_1 = as_release_0_1,
+        .depth = model->depth};
+    TRY(model_source_open_base(base, grid, settings, options));
     warm_start_untie(base, &model->architecture);
     uint64_t fingerprint;
     TRY(fingerprint_model(&fingerprint, grid, base->weights, &base->architecture, NULL));
     if (fingerprint == model->train_state.base_fingerprint) return OK;
     return fail(STATUS_BAD_INPUT, "%s%s now gives other weights.", base->description,
                 base->is_altered ? ", with run.seed and the settings under [model]," : "");
+}
+
+/* The fingerprint tells which reading of a folder is the base. A base that is itself a checkpoint
+ * has settled that by its own. */
+static status find_base(struct model_source *base, const struct model_source *model,
+                        const struct grid *grid, const struct settings *settings) {
+    const status opened = open_same_base(base, model, grid, settings, false);
+    bool may_be_older = opened.code == STATUS_BAD_INPUT && settings->model.from && !base->settings;
+    grid_broadcast(grid, &may_be_older, sizeof may_be_older);
+    if (!may_be_older) return opened;
+    model_source_close(base);
+    if (open_same_base(base, model, grid, settings, true).code != STATUS_OK) return opened;
+    base->is_altered = true;
+    log_info("The base is %s as release 0.1 read it: with no adapter beside it, and one embedding.",
+             base->description);
+    return OK;
 }
 
 static status refuse_base(const struct model_source *model, status cause) {
@@ -56,7 +77,7 @@ static status refuse_base(const struct model_source *model, status cause) {
 static status add_base(struct model_source *model, const struct grid *grid,
                        const struct settings *settings) {
     AUTO(model_source_close) struct model_source base = {0};
-    const status opened = open_same_base(&base, model, grid, settings);
+    const status opened = find_base(&base, model, grid, settings);
     if (opened.code != STATUS_OK) return refuse_base(model, opened);
     struct weight_reader *adapters = model->weights;
     model->weights = base.weights;
@@ -161,7 +182,7 @@ static status open_adapter(struct model_source *out, const struct grid *grid, co
         warm_start_untie(out, &(struct architecture){.tied = false});
     TRY(grid_agree(grid, finetune_attach_peft(out, tensors, true)));
     finetune_merge(out);
-    if (location == LOCATION_ADAPTED_FOLDER)
+    if (location == LOCATION_ADAPTED_FOLDER && !options.is_reopened)
         log_info("%s holds a model and an adapter, so the adapter is merged in.", folder);
     return OK;
 }
@@ -170,7 +191,7 @@ static status open_hub(struct model_source *out, const struct grid *grid, const 
                        struct model_source_options options) {
     AUTO_FREE char *folder = NULL;
     TRY(model_source_fetch(&folder, grid, name, options.refresh));
-    TRY(model_source_locate(grid, folder) == LOCATION_FOLDER
+    TRY(model_source_locate(grid, folder) == LOCATION_FOLDER || options.as_release_0_1
             ? model_source_open_whole(out, grid, folder, LOCATION_FOLDER, options)
             : open_adapter(out, grid, folder, LOCATION_HUB, options));
     snprintf(out->description, sizeof out->description, "%s", name);
@@ -188,7 +209,8 @@ static status open_named(struct model_source *out, const struct grid *grid, cons
                     model, MOST_STACKED_ADAPTERS);
     snprintf(out->description, sizeof out->description, "%s", model);
     enum location location = model_source_locate(grid, model);
-    out->is_altered = location == LOCATION_ADAPTED_FOLDER && options.without_adapter;
+    out->is_altered =
+        location == LOCATION_ADAPTED_FOLDER && (options.without_adapter || options.as_release_0_1);
     if (out->is_altered) location = LOCATION_FOLDER;
     switch (location) {
     case LOCATION_HUB: return open_hub(out, grid, model, options);

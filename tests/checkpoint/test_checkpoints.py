@@ -10,7 +10,7 @@ import subprocess
 import h5py
 import numpy as np
 import pytest
-from checkpoint_files import edited, flip, progress, read, snapshot, steps
+from checkpoint_files import edited, flip, progress, read, snapshot, steps, version
 from launch import PROGRAM, ROOT, command, environment, events, start, t5mpi
 from safetensors.numpy import load_file
 from slurm_cluster import wait_until
@@ -90,11 +90,17 @@ def test_unknown_names_are_ignored_and_absent_attributes_default(shared, half, u
     assert progress(checkpoints(half)[-1])["best_step"] == -1
 
 
+def test_a_tokenizer_that_release_0_1_lacks_raises_the_version(tiny):
+    pieces = tiny.folder / "vocab.txt"
+    pieces.write_text("\n".join(["[PAD]", "[UNK]", "[CLS]", "[SEP]", *"abc"]))
+    assert version(tiny.train("run", f"model.tokenizer={pieces}", "train.steps=0")) == 2
+
+
 def test_a_later_format_is_refused_and_not_skipped(shared, half):
     with edited(checkpoints(half)[-1]) as file:
-        file.attrs["format_version"] = 2
+        file.attrs["format_version"] = 3
     before = snapshot(half)
-    assert "format version 2" in shared.run("train", half, expect=2).stderr
+    assert "format version 3" in shared.run("train", half, expect=2).stderr
     assert snapshot(half) == before
 
 

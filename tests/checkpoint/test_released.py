@@ -6,10 +6,12 @@ Never make them anew: they stand for the files and runs that users hold."""
 
 import json
 import lzma
+import shutil
 
 import pytest
-from checkpoint_files import progress
+from checkpoint_files import edited, progress
 from launch import ROOT, events, t5mpi
+from tiny import assert_identical, checkpoints, write_jsonl
 
 SAMPLES = ROOT / "tests/checkpoint/samples"
 RELEASED = SAMPLES / "released"
@@ -64,3 +66,22 @@ def test_lora_on_each_family_has_the_recorded_base_fingerprint_and_steps(name, t
     fingerprint = progress(tmp_path / "checkpoints/step-00000004.h5")["base_fingerprint"]
     assert int(fingerprint) == LORA_BASES[name]["base_fingerprint"]
     assert_steps(tmp_path, LORA_BASES[name]["steps"])
+
+
+def test_data_that_is_now_read_otherwise_gets_a_remedy_that_resumes(tiny):
+    as_read = [{"source_text": s, "target_text": '"a ""b"""'} for s in ["", "first", "c"]]
+    write_jsonl(tiny.data, as_read)
+    whole, parts = tiny.train("whole"), tiny.train("parts", "train.steps=2")
+    shutil.rmtree(parts / "model")
+    with edited(checkpoints(parts)[-1]) as file:
+        del file["progress"].attrs["run_id"]
+    null = write_jsonl(tiny.folder / "null.jsonl", [{**as_read[0], "source_text": None}])
+    listed = write_jsonl(tiny.folder / "list.jsonl", [{**as_read[1], "source_text": ["a", "b"]}])
+    quoted = tiny.folder / "quoted.tsv"
+    quoted.write_text(
+        "".join("\t".join(row) + "\n" for row in [as_read[0], *map(dict.values, as_read)])
+    )
+    for path in null, listed, quoted:
+        log = tiny.run("train", "parts", f"data.train={path}", expect=2).stderr
+        assert "name a copy with the texts as they were read" in log
+    assert_identical(tiny.train("parts"), whole)

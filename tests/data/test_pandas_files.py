@@ -64,3 +64,25 @@ def test_cells_may_be_nested_and_rows_may_have_names(tmp_path, orient):
     ]
     read.run("--strict", "a.json", patterns="n", expect=2)
     assert '"n" is null' in read.log
+
+
+@pytest.mark.parametrize("width", [1, 3])
+@pytest.mark.parametrize(("name", "separator"), [("a.csv", ","), ("a.csv", ";"), ("a.tsv", "\t")])
+def test_the_rows_that_need_outputs_are_those_of_pandas(tmp_path, name, separator, width):
+    names, path = ["a", "b", "c"][:width], tmp_path / name
+    cells = [[text] * width for text in ["", "x", None, "", "y"]] + [names, [""] * width]
+    text = pd.DataFrame(cells, columns=names).to_csv(sep=separator, index=False)
+    path.write_text(text.replace("y\n", "y\n\n  \n") + "\n")
+    expected = pd.read_csv(path, sep=separator, keep_default_na=False)["a"].tolist()
+    assert len(expected) == len(cells)
+    assert Reader(tmp_path).run("--blanks", name, patterns="a") == [[[a]] for a in expected]
+
+
+def test_a_named_encoding_never_garbles_a_file_of_utf8(tmp_path):
+    frame, read = pd.DataFrame({"a": ["Straße £5"]}), Reader(tmp_path)
+    for encoding in ["cp1252", "utf-8-sig", "utf-8"]:
+        frame.to_csv(tmp_path / f"{encoding}.csv", encoding=encoding)
+    named = ["--encoding", "windows-1252"]
+    assert read.run(*named, "cp1252.csv", "utf-8-sig.csv", patterns="a") == [[["Straße £5"]]] * 2
+    read.run(*named, "utf-8.csv", patterns="a", expect=2)
+    assert "utf-8.csv: this file is UTF-8" in read.log

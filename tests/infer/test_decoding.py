@@ -118,9 +118,36 @@ def test_a_folders_generation_config_acts_only_on_request(trained, tmp_path):
 
     texts(max_new_tokens=LIMIT)
     texts("decode.beams=1", max_new_tokens=LIMIT, num_beams=1)
-    edit_json(folder / "generation_config.json", bad_words_ids=[[100]], early_stopping=True)
+    edit_json(folder / "generation_config.json", bad_words_ids=[[9999]], forced_eos_token_id=1)
     trained.write(f"model.from={folder}", "decode.from_model=true", expect=2)
-    assert "sets bad_words_ids, early_stopping, which t5mpi cannot follow" in trained.log
+    assert "sets bad_words_ids, forced_eos_token_id, which t5mpi cannot follow" in trained.log
+
+
+# The bytes "a", "b", "c" and the space are 100, 101, 102 and 35.
+BAD_WORDS = [[1], [100], [35, 101], [0, 102], [102, 102, 102], [103, 1]]
+
+
+@pytest.mark.parametrize(
+    ("search", "own"),
+    [
+        ({"num_beams": 3, "length_penalty": 2.0}, {"early_stopping": True}),
+        ({"num_beams": 2, "length_penalty": 2.0}, {"early_stopping": "never"}),
+        ({"repetition_penalty": 1.2}, {"bad_words_ids": BAD_WORDS, "forced_bos_token_id": 100}),
+        ({"num_beams": 3}, {"bad_words_ids": BAD_WORDS}),
+        ({"num_beams": 3}, {"forced_bos_token_id": 104}),
+    ],
+    ids=str,
+)
+def test_keys_with_no_setting_are_followed_and_exported(trained, tmp_path, search, own):
+    folder = shutil.copytree(trained.output / "model", tmp_path / "model")
+    edit_json(folder / "generation_config.json", **search, **own)
+    settings = [f"model.from={folder}", "decode.from_model=true", f"decode.max_tokens={LIMIT}"]
+    predictions = [record["prediction"] for record in trained.records(*settings)]
+    assert predictions != [text_of(best) for [best] in trained.generate(**search)]
+    model = oracle.load_model(Tiny(tmp_path).train("run", *settings, "train.steps=0") / "model")
+    assert all(getattr(model.generation_config, key) == own[key] for key in own)
+    outputs = model.generate(**oracle.encoder_inputs(trained.sources)).tolist()
+    assert predictions == list(map(text_of, outputs))
 
 
 def test_plain_generate_on_a_runs_export_gives_its_predictions(trained, tmp_path):

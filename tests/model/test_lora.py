@@ -7,8 +7,9 @@ import shutil
 import numpy as np
 import oracle
 import pytest
+from checkpoint_files import version
 from launch import ROOT, read_jsonl, t5mpi
-from model_folders import edit_json
+from model_folders import assert_same_tensors, edit_json, rewrite, tensors_of
 from pair import FP64, Pair
 from tiny import (
     GRADIENT_STEP,
@@ -239,6 +240,7 @@ def test_modules_that_peft_saved_whole_learn_on_and_go_back(tmp_path):
     pair.model = with_whole_modules(pair, ["embed_tokens", "final_layer_norm", "lm_head"])
     settings = [f"lora.from={tmp_path / 'saved'}", *FP64, *GRADIENT_STEP]
     output = pair.tiny.train("run", *settings, "grid.shard=parameters", grid=(2, 1))
+    assert version(output) == 2
     pair.loss(1).backward()
     expected = {
         name.removeprefix("base_model.model.")
@@ -264,6 +266,25 @@ def test_an_adapter_beside_a_model_counts_once(tmp_path):
     for more in [], [f"lora.from={both}"]:
         printed = pair.tiny.run("eval", "run", *settings, *more).stdout
         assert json.loads(printed)["loss"] == pytest.approx(expected, rel=1e-5)
+
+
+@pytest.mark.parametrize("ignored", ["adapter", "refused adapter", "embeddings"])
+def test_a_run_keeps_the_base_that_release_0_1_read_in_its_folder(tmp_path, ignored):
+    """The folder gets what that release ignored only once the run has begun."""
+    pair, start = Pair(tmp_path, "original"), tmp_path / "start"
+    whole = pair.tiny.train("whole", "lora.rank=2")
+    pair.tiny.train("parts", "lora.rank=2", "train.steps=2")
+    if ignored == "embeddings":
+        name = "decoder.embed_tokens.weight"
+        rewrite(start, lambda tensors: tensors.update({name: tensors["shared.weight"].flip(0)}))
+    else:
+        add_adapter(pair.model, start)
+        edit_json(start / "adapter_config.json", use_dora=ignored == "refused adapter")
+    parts = pair.tiny.train("parts", "lora.rank=2")
+    assert_identical(parts, whole)
+    assert version(parts) == 1
+    t5mpi("export", parts, tmp_path / "out", ranks=1 + (ignored == "adapter"))
+    assert_same_tensors(tensors_of(tmp_path / "out"), tensors_of(whole / "model"))
 
 
 @pytest.mark.parametrize(("architecture", "grid"), [("original", (1, 1)), ("gated", (1, 2))])
@@ -307,7 +328,7 @@ def test_added_rows_resume_exactly_when_sharded_in_bf16(tiny):
     whole = tiny.train("whole", *settings, grid=(2, 1))
     tiny.train("parts", *settings, "train.steps=2", grid=(2, 1))
     assert_identical(tiny.train("parts", *settings, grid=(2, 1)), whole)
-    assert tensors(whole)["shared.added_rows.weight"].all()
+    assert tensors(whole)["shared.added_rows.weight"].all() and version(whole) == 2
 
 
 def test_what_is_not_plain_lora_or_contradicts_it_is_refused(tmp_path):

@@ -26,6 +26,11 @@ def progress(path):
         return dict(file["progress"].attrs)
 
 
+def version(output):
+    with h5py.File(checkpoints(output)[-1]) as file:
+        return file.attrs["format_version"]
+
+
 def flip(path, offset, bit=0):
     with open(path, "r+b") as file:
         file.seek(offset)

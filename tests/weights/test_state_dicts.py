@@ -8,6 +8,7 @@ import shutil
 import numpy as np
 import oracle
 import pytest
+from checkpoint_files import version
 from launch import t5mpi
 from model_folders import (
     assert_same_tensors,
@@ -55,6 +56,7 @@ def test_a_tensor_with_no_place_is_refused_unless_it_is_skipped(folder, original
     rewrite(folder, lambda tensors: tensors.update({BIAS: tensors[HEAD][0].clone()}))
     assert f"no place for {BIAS}" in refusal(folder)
     assert_same_tensors(start_from(folder, "run", "model.load_skip=*.bias"), tensors_of(original))
+    Tiny(folder.parent).run("check", "run", f"model.from={folder}")  # That run has settled it.
     edit_json(folder / "config.json", num_hidden_layers=1)
     assert "encoder.block.1.layer.0.SelfAttention.k.weight" in refusal(folder)
 
@@ -117,6 +119,7 @@ def test_the_stacks_own_embeddings_prevail_over_a_stale_shared_one(tmp_path, apa
     pair.model = oracle.load_model(tmp_path / "start", "float64")
     settings = [*FP64, *GRADIENT_STEP, "optimizer.learning_rate=1e-12"]
     output = pair.tiny.train("run", *settings, grid=(1, 1 + apart))
+    assert version(output) == 1 + apart
     expected = pair.gradients(pair.loss(1))
     expected[HEAD] = expected["shared.weight"]
     expected["shared.weight"] = expected.pop("encoder.embed_tokens.weight")

@@ -331,27 +331,44 @@ static status refuse_width(const struct table_file *file) {
         self->header.count);
 }
 
+/* Where each row needs an output, the rows are those of pandas, for which a line of tabs is one. */
+static status start_row(struct table_file *file, const char **line) {
+    const struct delimited *self = file->state;
+    if (!file->keeps_blank_rows) return table_file_start_row(file, line);
+    for (;;) {
+        TRY(lines_next(file->lines, line));
+        file->row_line = lines_number(file->lines);
+        if (!*line || !line_is_blank(*line) || strchr(*line, self->dialect.separator)) return OK;
+        table_file_count_empty_row(file);
+    }
+}
+
 static status next_row(struct table_file *file, bool *more) {
     struct delimited *self = file->state;
     for (;;) {
         const char *line;
-        TRY(table_file_start_row(file, &line));
+        TRY(start_row(file, &line));
         *more = line != NULL;
         if (!line) return OK;
         const bool has_quotes = strchr(line, '"');
         TRY(has_quotes && has_loose_quotes(self->dialect)
                 ? tsv_split(&self->row.cells, &self->habits, file, line, self->header.count)
                 : read_row(file, line));
-        /* In a table of one column, "" is how an empty text differs from a blank line. */
-        const bool is_kept = file->keeps_blank_rows && has_quotes && self->header.count == 1;
-        if (is_empty(&self->row.cells) && !is_kept)
+        struct string_list *cells = &self->row.cells;
+        if (is_empty(cells)) {
+            while (cells->count < self->header.count) string_list_add(cells, "");
+            if (file->keeps_blank_rows) return OK;
             table_file_count_empty_row(file);
-        else if (self->row.cells.count != self->header.count)
-            return refuse_width(file);
-        else if (repeats_header(self))
-            table_note(file->path, file->row_line, "skipped each row that repeats the header.");
-        else
+            continue;
+        }
+        if (cells->count != self->header.count) return refuse_width(file);
+        if (!repeats_header(self)) return OK;
+        if (file->keeps_blank_rows) {
+            table_note(file->path, file->row_line,
+                       "each row that repeats the header gets a record.");
             return OK;
+        }
+        table_note(file->path, file->row_line, "skipped each row that repeats the header.");
     }
 }
 

@@ -2,12 +2,14 @@
 
 #include "base/charset.h"
 #include "base/memory.h"
+#include "base/utf8.h"
 #include "io/decompress.h"
 #include "io/table/kinds.h"
 #include "io/table/notes.h"
 
 #include <stdlib.h>
 #include <string.h>
+#include <strings.h>
 
 enum { BLOCK_SIZE = 1 << 16 };
 
@@ -16,6 +18,7 @@ struct decoder {
     struct decompressor *decompressor;
     iconv_t converter;
     bool has_converter, is_finished, met_bad_byte, met_zero;
+    bool may_be_utf8; /* data.encoding names another, and all bytes so far are ASCII. */
     char raw[BLOCK_SIZE];
     size_t raw_size;
     struct buffer text;
@@ -42,6 +45,7 @@ status decoder_open(struct decoder **out, const char *path, const char *encoding
     TRY(table_refuse_binary(path, self->raw, self->raw_size));
     self->marked = charset_of_mark(self->raw, self->raw_size);
     const char *name = self->marked ? self->marked : encoding ? encoding : "UTF-8";
+    self->may_be_utf8 = !self->marked && strncasecmp(name, "utf", 3) != 0;
     self->has_converter = charset_open(&self->converter, name);
     if (self->has_converter) return OK;
     return fail(STATUS_BAD_INPUT, "%s: this system cannot read %s. Save the file as UTF-8.", path,
@@ -86,9 +90,25 @@ static int64_t count_of(const char *text, char wanted) {
     return count;
 }
 
+/* data.encoding holds for all files, and most encodings would garble UTF-8 without an error. */
+static status refuse_utf8(struct decoder *self) {
+    if (!self->may_be_utf8 || utf8_is_ascii(self->raw, self->raw_size)) return OK;
+    self->may_be_utf8 = false;
+    const size_t valid = utf8_valid_size(self->raw, self->raw_size);
+    const size_t cut_character = self->is_finished ? 0 : 3;
+    if (valid + cut_character < self->raw_size || utf8_is_ascii(self->raw, valid)) return OK;
+    return fail(
+        STATUS_BAD_INPUT,
+        "%s: this file is UTF-8, which data.encoding = \"%s\" would garble. Leave that "
+        "setting out, and convert any other files with `iconv -f %s -t utf-8`; or save this "
+        "one with a byte order mark.",
+        self->path, self->named, self->named);
+}
+
 static status decode_block(struct decoder *self) {
     TRY(read_raw(self));
     self->is_finished = self->raw_size < BLOCK_SIZE;
+    TRY(refuse_utf8(self));
     char *rest = self->raw;
     self->met_bad_byte =
         !charset_decode(self->converter, &self->text, &rest, &self->raw_size, self->is_finished);

@@ -16,7 +16,7 @@ struct table_request {
     const char *records;               /* The path to the rows of a nested JSON file, or NULL. */
     const char *encoding;              /* Of a file with no byte order mark; NULL for UTF-8. */
     const struct string_list *columns; /* Of a table with no header; may be empty or NULL. */
-    bool keeps_blank_rows;             /* A blank line of text is a row, as each needs an output. */
+    bool keeps_blank_rows; /* Blank lines of text, and rows of empty cells, need outputs. */
     /* The patterns that table_values will be asked for. They let a header be found under a title,
      * and a missing column be refused at once. */
     const char *const *patterns;

@@ -53,15 +53,15 @@ static const struct stored_tensor *locate(struct folder *folder, const char *nam
 
 /* As in transformers, a table that the files have stands, and one that they lack is the shared
  * one. That may itself be stored only under the name of a table that is tied to it. */
-static void find_tables(struct folder *folder, bool config_ties) {
+static void find_tables(struct folder *folder, bool config_ties, bool prefers_shared) {
     struct state_dict *tensors = &folder->tensors;
     const struct stored_tensor *shared = state_dict_claim(tensors, EMBEDDING_NAME),
                                *encoder = state_dict_claim(tensors, ENCODER_EMBEDDING_NAME),
                                *decoder = state_dict_claim(tensors, DECODER_EMBEDDING_NAME),
                                *head = state_dict_claim(tensors, HEAD_NAME);
     if (!shared) shared = encoder ? encoder : decoder ? decoder : config_ties ? head : NULL;
-    folder->embedding = encoder ? encoder : shared;
-    folder->decoder_embedding = decoder ? decoder : shared;
+    folder->embedding = encoder && !prefers_shared ? encoder : shared;
+    folder->decoder_embedding = decoder && !prefers_shared ? decoder : shared;
     folder->head = head ? head : shared;
 }
 
@@ -143,10 +143,11 @@ static void close_folder(struct weight_reader *base) {
 }
 
 static status read_folder(struct folder *folder, struct architecture *architecture,
-                          struct string_list *missing, struct string_list *unexpected) {
+                          struct string_list *missing, struct string_list *unexpected,
+                          bool prefers_shared) {
     TRY(read_config(architecture, folder->path));
     TRY(state_dict_open(&folder->tensors, folder->path));
-    find_tables(folder, architecture->tied);
+    find_tables(folder, architecture->tied, prefers_shared);
     TRY(status_within(sparse_layers_fit(architecture, has_experts, folder), "%s", folder->path));
     TRY(check_tensors(missing, folder, *architecture));
     TRY(decide_tying(architecture, folder));
@@ -157,11 +158,12 @@ static status read_folder(struct folder *folder, struct architecture *architectu
 }
 
 status folder_open(struct weight_reader **weights, struct architecture *architecture,
-                   struct string_list *missing, struct string_list *unexpected, const char *path) {
+                   struct string_list *missing, struct string_list *unexpected, const char *path,
+                   bool prefers_shared) {
     struct folder *folder = memory_new(1, sizeof *folder);
     folder->base = (struct weight_reader){read_block, close_folder};
     folder->path = string_copy(path);
-    const status result = read_folder(folder, architecture, missing, unexpected);
+    const status result = read_folder(folder, architecture, missing, unexpected, prefers_shared);
     *weights = result.code == STATUS_OK ? &folder->base : NULL;
     if (!*weights) close_folder(&folder->base);
     return result;

@@ -8,9 +8,11 @@ enum { CONFIG_LIMIT = 16 << 20 }; /* Bytes, of a model's or an adapter's. */
 
 /* Reads config.json, and checks the tensors' types and shapes. Adds the names of those that the
  * files lack, and of those for which the model has no place. `path` is the folder, or the file of
- * weights in it. Not collective. */
+ * weights in it. With `prefers_shared`, the stacks' own embeddings yield to the shared one. Not
+ * collective. */
 status folder_open(struct weight_reader **weights, struct architecture *architecture,
-                   struct string_list *missing, struct string_list *unexpected, const char *path);
+                   struct string_list *missing, struct string_list *unexpected, const char *path,
+                   bool prefers_shared);
 /* The folder that such a path means, as a new string. */
 char *folder_of_model(const char *path);
 
