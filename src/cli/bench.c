@@ -33,7 +33,8 @@ static json_t *compare_with_calculated(const struct bench_result *result) {
     log_pair("communication", result->communication_seconds, time->communication);
     json_object_set_new(ops, "communication", json_real(time->communication));
     log_pair("a step, with overlap", result->step_seconds, time->seconds);
-    return json_pack("{ss sf so}", "gpu", result->card->name, "step_s", time->seconds, "ops", ops);
+    return json_pack("{ss sf so}", "gpu", result->card->name, "step_seconds", time->seconds, "ops",
+                     ops);
 }
 
 static void print_result(const struct bench_result *result) {

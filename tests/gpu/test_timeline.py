@@ -163,7 +163,7 @@ def test_bench_gives_calculated_beside_measured_for_each_op(tiny):
     calculated = result["calculated"]
     assert calculated["gpu"] == "l4"
     assert calculated["ops"].keys() == result["ops"].keys()
-    assert 0 < sum(calculated["ops"].values()) <= calculated["step_s"]
+    assert 0 < sum(calculated["ops"].values()) <= calculated["step_seconds"]
     line = next(line for line in job.stderr.splitlines() if "multiply" in line)
     pair = [1000 * source["ops"]["multiply"] for source in (result, calculated)]
     assert list(map(float, line.split()[1:])) == pytest.approx(pair, rel=1e-3, abs=1e-3)
