@@ -186,6 +186,27 @@ def test_class_labels_are_their_names(tmp_path):
     assert 'b.parquet:2: "label" has the class label 2' in message
 
 
+def test_columns_of_mixed_types_read_as_before_datasets_encoded_them(tmp_path):
+    import datasets
+
+    rows = [
+        {"answer": 'a "b"\n', "turns": [{"said": "é/"}, {"said": 1.5, "tool": None}]},
+        {"answer": 12, "turns": [{"said": True}]},
+    ]
+    features = datasets.Features(answer=datasets.Json(), turns=datasets.List(datasets.Json()))
+    data = datasets.Dataset.from_list(rows, features)
+    data.to_parquet(tmp_path / "a.parquet")
+    data.save_to_disk(tmp_path / "saved")
+    patterns = ["answer", "turns[].said"]
+    clean = texts(write_jsonl(tmp_path / "a.jsonl", rows), patterns=patterns)
+    assert texts(tmp_path / "a.parquet", tmp_path / "saved", patterns=patterns) == clean * 2
+
+
+def test_a_shard_without_rows_or_columns_is_passed_over(tmp_path, expected):
+    empty = parquet(tmp_path / "a.parquet", pa.table({})), ipc(tmp_path / "a.arrow", pa.table({}))
+    assert texts(*empty, parquet(tmp_path / "b.parquet"), patterns=PATTERNS) == expected
+
+
 def test_only_the_columns_that_are_named_are_read(tmp_path, expected):
     path = parquet(tmp_path / "a.parquet", use_dictionary=False)
     contents, group = bytearray(path.read_bytes()), pq.read_metadata(path).row_group(0)

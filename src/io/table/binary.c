@@ -45,7 +45,8 @@ static status open_arrow(struct binary *self, struct table_file *file) {
     json_t *columns = self->shim->columns(self->arrow);
     self->holds_examples = self->tfds.is_in_folder && json_object_size(columns) == 1 &&
                            json_object_get(columns, "data");
-    if (self->holds_examples) return OK;
+    /* pandas saves a frame that was made from no rows with no columns either. */
+    if (self->holds_examples || json_object_size(columns) == 0) return OK;
     self->labels = labels_of_datasets(self->shim->metadata(self->arrow, "huggingface"));
     return columns_choose(file, columns);
 }

@@ -66,7 +66,14 @@ static struct offer *offer_named(struct offers *offers, const char *name, const 
 
 static size_t digits_at(const char *text) { return strspn(text, "0123456789"); }
 
-/* Where the file's own number starts: before -of-, or else a long number or a last one. */
+/* Dask writes part.0.parquet, but the dot of v1.1 is inside a number. */
+static bool follows_separator(const char *name, size_t at) {
+    return at == 0 || strchr("-_", name[at - 1]) ||
+           (at > 1 && name[at - 1] == '.' && !isdigit((unsigned char)name[at - 2]));
+}
+
+/* Where the file's own number starts: before -of-, or else a long number or a last one. A name may
+ * be all number, as 000_00001 and pyarrow's random ones are. */
 static size_t number_start(const char *name, size_t stem_length, long *declared) {
     enum { LONG_NUMBER = 5 };
     const char *of = strstr(name, "-of-");
@@ -74,8 +81,11 @@ static size_t number_start(const char *name, size_t stem_length, long *declared)
     size_t at = *declared ? (size_t)(of - name) : 0;
     while (at && isdigit((unsigned char)name[at - 1])) at--;
     if (*declared) return at;
+    if (strspn(name, "0123456789abcdef-_") == stem_length &&
+        strcspn(name, "0123456789") < stem_length)
+        return 0;
     for (; at < stem_length; at++)
-        if ((at == 0 || strchr("-_", name[at - 1])) &&
+        if (follows_separator(name, at) &&
             (digits_at(name + at) >= LONG_NUMBER || at + digits_at(name + at) == stem_length))
             break;
     return at;
@@ -111,14 +121,10 @@ static int is_listed(const struct dirent *entry) {
     return !strchr("._", entry->d_name[0]) && !strstr(entry->d_name, "incomplete");
 }
 
-/* By bytes, not by the locale, because the order of rows is part of a run. */
-static int by_bytes(const struct dirent **a, const struct dirent **b) {
-    return strcmp((*a)->d_name, (*b)->d_name);
-}
-
 static status read_offers(struct offers *offers, const char *folder) {
     AUTO_FREE struct dirent **entries = NULL;
-    const int count = scandir(folder, &entries, is_listed, by_bytes);
+    /* The order of rows is part of a run: part-2 precedes part-10, in any locale. */
+    const int count = scandir(folder, &entries, is_listed, versionsort);
     if (count < 0)
         return fail(STATUS_BAD_INPUT, "%s: cannot open it: %s.", folder, strerror(errno));
     for (int i = 0; i < count; i++) {
@@ -161,6 +167,21 @@ static bool names_a_split(const char *name) {
     for (size_t i = 0; i < COUNT_OF(roles); i++)
         if (fit_for(name, &roles[i])) return true;
     return false;
+}
+
+static bool has_splits(const char *folder) {
+    AUTO(offers_free) struct offers offers = {0};
+    if (read_offers(&offers, folder).code != STATUS_OK) return false;
+    for (size_t i = 0; i < offers.count; i++)
+        if (names_a_split(offers.items[i].name)) return true;
+    return false;
+}
+
+/* Subfolders such as lang=de and lang=en are one table, unless they are its splits. */
+static bool are_partitions(const struct offers *offers) {
+    for (const struct offer *o = offers->items; o < offers->items + offers->count; o++)
+        if (o->extension || !strchr(o->name, '=') || names_a_split(o->name)) return false;
+    return true;
 }
 
 /* The one offer that fits best, if there is one. A subfolder beside files counts only by name. */
@@ -229,7 +250,8 @@ static status take_saved_files(struct string_list *shards, const char *folder) {
         string_list_add(shards, shard);
     }
     if (shards->count) return OK;
-    return fail(STATUS_BAD_INPUT, "%s: lists no files of rows. Save the data set again.", path);
+    return fail(STATUS_BAD_INPUT, "%s: lists no files, so this split has no rows. Name another.",
+                path);
 }
 
 /* A role without a setting stands for a split that the user has named, or for none. */
@@ -245,6 +267,16 @@ static status take_split(struct string_list *shards, const char *folder, const s
     if (offers.count == 0 || level == MOST_LEVELS) return OK;
     enum fit fit;
     const struct offer *offer = best_offer(&offers, role, &fit);
+    /* The hub keeps the splits in data/, and strays such as requirements.txt beside it. */
+    AUTO_FREE char *data = path_join(folder, "data");
+    if (!fit && has_splits(data)) return take_split(shards, data, role, level + 1);
+    if (!fit && !is_named && are_partitions(&offers)) {
+        for (const struct offer *o = offers.items; o < offers.items + offers.count; o++) {
+            AUTO_FREE char *partition = path_join(folder, o->name);
+            TRY(take_split(shards, partition, role, level + 1));
+        }
+        return OK;
+    }
     if (!offer || (!fit && !role->takes_any &&
                    (names_a_split(offer->name) || (is_named && offer->extension))))
         return refuse_choice(folder, &offers, role);
