@@ -31,6 +31,8 @@ const struct train_state_field train_state_fields[] = {
     FIELD(arrays_fingerprint, TRAIN_STATE_FINGERPRINT),
     FIELD(adapter_fingerprint, TRAIN_STATE_FINGERPRINT),
     FIELD(run_id, TRAIN_STATE_FINGERPRINT),
+    FIELD(random_id, TRAIN_STATE_FINGERPRINT),
+    FIELD(notes_exports, TRAIN_STATE_INTEGER),
     FIELD(loss_scale, TRAIN_STATE_REAL),
     FIELD(hidden_shrinks, TRAIN_STATE_TEXT),
     FIELD(origin, TRAIN_STATE_TEXT),

@@ -26,8 +26,11 @@ struct train_state {
     uint64_t base_fingerprint; /* Of the weights under a LoRA adapter; else 0. */
     uint64_t from_fingerprint; /* Of the tensors that model.from gave a run without LoRA; or 0. */
     uint64_t arrays_fingerprint, adapter_fingerprint; /* Of model.arrays and lora.from; or 0. */
-    uint64_t run_id;           /* Tells this run's exports from those of others. */
-    double loss_scale;         /* Of fp16; 0 if the run has never used it. */
+    uint64_t run_id;                                  /* A hash of how the run started. */
+    uint64_t random_id; /* Tells runs apart that started alike; or 0. */
+    int64_t
+        notes_exports; /* 0 if release 0.1 began the run, so that its model/ may have no note. */
+    double loss_scale; /* Of fp16; 0 if the run has never used it. */
     char hidden_shrinks[2049]; /* Likewise: fp16_scales.steps, a digit for each block. */
     char origin[512];          /* The model that step 0 started from. */
     char hub_commit[48];       /* Its commit, if it came from the hub. */

@@ -4,20 +4,51 @@
 #include "base/auto.h"
 #include "base/files.h"
 #include "base/log.h"
+#include "base/stop.h"
+#include "checkpoint/directory.h"
 #include "weights/hf/folder.h"
 #include "weights/model_source.h"
 #include "weights/transform/fingerprint.h"
 
 #include <string.h>
+#include <xxhash.h>
+
+/* The path counts, since a copy of a run can train on differently. `inner` is in its folder. */
+static uint64_t branch_of(const struct train_state *state, const char *inner) {
+    AUTO_FREE char *output = path_parent(inner);
+    return XXH64(output, strlen(output), state->random_id);
+}
+
+/* The branch of the run whose model/ this folder is, if that run has this origin; else 0. */
+static uint64_t branch_of_owner(const struct grid *grid, const char *folder, uint64_t origin) {
+    AUTO_FREE char *whole = path_absolute(folder), *output = path_parent(whole);
+    struct checkpoint_dir_steps steps;
+    checkpoint_dir_list(grid, &steps, output);
+    struct train_state state = {0};
+    if (grid_is_leader(grid) && steps.count && strcmp(path_name(whole), "model") == 0) {
+        AUTO_FREE char *newest = checkpoint_dir_path(output, steps.items[0]);
+        checkpoint_read_train_state(&state, newest);
+    }
+    free(steps.items);
+    uint64_t branch = state.run_id == origin ? branch_of(&state, whole) : 0;
+    grid_broadcast(grid, &branch, sizeof branch);
+    return branch;
+}
 
 /* The export of an export is of the same run. */
 static status find_origin(struct export_note *out, const struct grid *grid,
                           const struct model_source *source) {
-    *out = (struct export_note){source->train_state.run_id, .step = source->train_state.step};
+    const struct train_state *state = &source->train_state;
+    *out = (struct export_note){state->run_id, .step = state->step};
+    AUTO_FREE char *whole = path_absolute(source->description), *checkpoints = path_parent(whole);
+    if (out->origin) out->branch = branch_of(state, checkpoints);
     if (grid_is_leader(grid) && !out->origin) export_note_read(out, source->description);
+    TRY(grid_agree_patiently(grid, stop_check()));
     grid_broadcast(grid, out, sizeof *out);
-    if (out->origin) return OK;
-    return fingerprint_model(&out->origin, grid, source->weights, &source->architecture, NULL);
+    if (!out->origin)
+        return fingerprint_model(&out->origin, grid, source->weights, &source->architecture, NULL);
+    if (!out->branch) out->branch = branch_of_owner(grid, source->description, out->origin);
+    return OK;
 }
 
 static status refuse_own_folder(const char *model, const char *folder) {
@@ -47,6 +78,7 @@ status command_export(const struct invocation *call) {
     TRY(model_source_open(&source, grid, model));
     struct export_note note;
     TRY(find_origin(&note, grid, &source));
+    note.is_runs_own = note.branch && branch_of_owner(grid, folder, note.origin) == note.branch;
     TRY(folder_export(grid, folder, source.weights, &source.architecture, source.tokenizer,
                       source.extras, type, shard.bytes, note));
     log_info("Wrote %s to %s, in %s.", source.description, folder, type_name);

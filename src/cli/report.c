@@ -17,14 +17,14 @@ static bool has_extension(const char *path, const char *extension) {
 }
 
 /* The report takes the file's place, which must not happen to a folder, a device or data. */
-static status check_output(const char *path) {
+static status check_output(const char *path, bool is_named) {
     struct stat info;
     const bool exists = stat(path, &info) == 0;
     const bool is_page = has_extension(path, ".html") || has_extension(path, ".htm");
     const bool is_table = has_extension(path, ".csv") || has_extension(path, ".tsv");
-    const bool is_earlier =
-        is_page || (is_table && (file_starts_with(path, "run,state,steps,") ||
-                                 file_starts_with(path, "run\tstate\tsteps\t")));
+    const bool is_earlier = (is_page && (is_named || file_starts_with(path, REPORT_START))) ||
+                            (is_table && (file_starts_with(path, "run,state,steps,") ||
+                                          file_starts_with(path, "run\tstate\tsteps\t")));
     const char *problem = !*path || (exists && !S_ISREG(info.st_mode)) ? "is not a file"
                           : exists && info.st_size > 0 && !is_earlier  ? "exists, and is no report"
                           : !is_page && !is_table && !has_extension(path, "")
@@ -42,7 +42,7 @@ status command_report(const struct invocation *call) {
     const char *output = arguments_option(&call->arguments, "--output");
     const char *folder = runs->count == 1 ? runs->items[0] : ".";
     AUTO_FREE char *path = output ? string_copy(output) : path_join(folder, "report.html");
-    TRY(check_output(path));
+    TRY(check_output(path, output != NULL));
     TRY(report_write(path, runs, state_read));
     log_info("Wrote %s.", path);
     return OK;

@@ -62,20 +62,37 @@ static status check_group(const struct reader *reader, const struct eval_input *
         rows->sources.items[0], input->source);
 }
 
+static status add_references(const struct reader *reader) {
+    struct eval_input *input = input_of_row(reader);
+    TRY(check_group(reader, input));
+    for (size_t i = 0; i < reader->rows.targets.count; i++)
+        string_list_add(&input->references, reader->rows.targets.items[i]);
+    return OK;
+}
+
+/* Rows past eval.max_rows still hold references of the groups that began before it. */
+static status complete_groups(struct reader *reader) {
+    const struct rows *rows = &reader->rows;
+    for (bool more;;) {
+        TRY(rows_next(&reader->rows, &more));
+        if (!more) return OK;
+        if (!json_object_get(reader->groups, rows->columns[0].items[0])) continue;
+        TRY(add_references(reader));
+        reader->validation->late_rows++;
+    }
+}
+
 static status read_pairs(struct reader *reader) {
     struct validation *validation = reader->validation;
     const struct rows *rows = &reader->rows;
     for (bool more; validation->rows.count != reader->eval->max_rows;) {
         TRY(rows_next(&reader->rows, &more));
-        if (!more) break;
-        struct eval_input *input = needs_predictions(reader->eval) ? input_of_row(reader) : NULL;
-        if (input) TRY(check_group(reader, input));
-        for (size_t i = 0; input && i < rows->targets.count; i++)
-            string_list_add(&input->references, rows->targets.items[i]);
+        if (!more) return OK;
+        if (needs_predictions(reader->eval)) TRY(add_references(reader));
         dataset_add_texts(&validation->rows, &reader->encoding, &validation->stats,
                           rows_source(rows), rows->targets.items[0]);
     }
-    return OK;
+    return json_object_size(reader->groups) ? complete_groups(reader) : OK;
 }
 
 /* Its reference is the hidden text, as a prediction would be decoded. */

@@ -18,6 +18,7 @@ struct validation {
     struct stats stats;
     struct eval_input *inputs; /* Only when a metric needs predictions. */
     size_t input_count, input_capacity;
+    int64_t late_rows;   /* Past eval.max_rows. They only add references to their groups. */
     uint64_t held_below; /* For the training rows' row_format. */
     int64_t held_bytes;  /* Of the held-out texts, which were in memory while they were read. */
 };

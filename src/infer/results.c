@@ -3,8 +3,10 @@
 #include "base/auto.h"
 #include "base/files.h"
 #include "base/log.h"
+#include "infer/earlier_output.h"
 
 #include <ctype.h>
+#include <dirent.h>
 #include <fcntl.h>
 #include <inttypes.h>
 #include <stdio.h>
@@ -64,6 +66,31 @@ static char *predictions_name(const struct evaluation *evaluation, struct scored
                          weights.step, stem, data, XXH32(predictions->bytes, predictions->size, 0));
 }
 
+/* True if one of the folder's files is named after the contents of `path`. */
+static bool is_kept(const char *folder, const char *path) {
+    AUTO(buffer_free) struct buffer text = {0};
+    DIR *listing = file_read(&text, path, RESULTS_LIMIT).code == STATUS_OK ? opendir(folder) : NULL;
+    if (!listing) return false;
+    AUTO_FREE char *end = string_format("-%08" PRIx32 ".jsonl", XXH32(text.bytes, text.size, 0));
+    bool is_found = false;
+    for (const struct dirent *entry; !is_found && (entry = readdir(listing));)
+        is_found = string_ends_with(entry->d_name, end);
+    closedir(listing);
+    return is_found;
+}
+
+/* Scripts find the latest predictions under a fixed name, as "eval-best". */
+static status save_as_latest(const struct evaluation *evaluation, const char *output,
+                             const char *which, const char *successor) {
+    AUTO_FREE char *name =
+        string_format("eval-%s", strcmp(which, "named") == 0 ? "initial" : which);
+    AUTO_FREE char *folder = path_join(output, "evaluations");
+    AUTO_FREE char *path = string_format("%s/%s.jsonl", folder, name);
+    AUTO_FREE char *later = path_join(output, successor);
+    if (!is_kept(folder, path)) TRY(earlier_output_set_aside(path, later));
+    return evaluation_save(evaluation, output, name);
+}
+
 static status keep_predictions(struct evaluation *evaluation, const char *output,
                                struct scored_weights weights) {
     if (evaluation->predictions.size == 0) return OK;
@@ -73,7 +100,9 @@ static status keep_predictions(struct evaluation *evaluation, const char *output
     for (size_t i = 0; i < evaluation->task_count; i++)
         add_text(evaluation, &evaluation->tasks[i], "predictions", FIELD_TEXT, path);
     log_info("Wrote the predictions to %s/%s.", output, path);
-    return OK;
+    return string_starts_with(name, "eval-")
+               ? save_as_latest(evaluation, output, weights.which, path)
+               : OK;
 }
 
 static void append_result(struct buffer *lines, struct scores scores) {

@@ -33,8 +33,7 @@ static void put_last_activity(struct report *report) {
 }
 
 static void put_head(struct report *report) {
-    buffer_printf(&report->page,
-                  "<!DOCTYPE html>\n<html lang='en'><head><meta charset='utf-8'>\n"
+    buffer_printf(&report->page, REPORT_START
                   "<meta name='viewport' content='width=device-width,initial-scale=1'>\n"
                   "<meta http-equiv='Content-Security-Policy' "
                   "content=\"default-src 'none';style-src 'unsafe-inline'\">\n<title>");

@@ -5,6 +5,8 @@
 
 #include <jansson.h>
 
+#define REPORT_START "<!DOCTYPE html>\n<html lang='en'><head><meta charset='utf-8'>\n"
+
 /* Reads what the runs have left so far, and replaces the file at `path`: by a page or, if it is
  * named .csv or .tsv, by a table. `read_status` gives a run's status.json, or NULL. For one rank.
  */

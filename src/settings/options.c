@@ -265,7 +265,8 @@ const struct option_spec option_table[] = {
     {OPTION(eval.group_by, LOGGED),
      .help = "Rows that agree in this column are one input with several references."},
     {OPTION(eval.max_rows, LOGGED), .min = 1, .otherwise = "all rows",
-     .help = "Evaluate only this many rows, from the start."},
+     .help = "Evaluate only this many rows, from the start. A group of eval.group_by that begins "
+             "in them keeps all its references."},
     {OPTION(eval.max_source_tokens, LOGGED), .min = 2, .max = MOST_TOKENS,
      .otherwise = "data.max_source_tokens",
      .help = "The limit on sources in evaluation, where it differs from training."},

@@ -23,6 +23,8 @@ uint64_t train_data_scoring_fingerprint(const struct mixture *data,
     size_t inputs = 0;
     for (const struct task *task = data->tasks; task < data->tasks + data->count; task++) {
         hash = random_bits(hash, dataset_fingerprint(&task->validation.rows));
+        if (task->validation.late_rows && !string_ends_with(settings->eval.best, "loss"))
+            hash = random_bits(hash, (uint64_t)task->validation.late_rows);
         inputs += task->validation.input_count;
     }
     if (string_ends_with(settings->eval.best, "loss")) return hash;

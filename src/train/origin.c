@@ -11,6 +11,7 @@
 #include "weights/warm_start.h"
 
 #include <string.h>
+#include <sys/random.h>
 #include <xxhash.h>
 
 status run_refuse_change(const struct run *run, const char *key, const char *what) {
@@ -70,6 +71,14 @@ static status fingerprint_adapter(uint64_t *out, const struct run *run) {
     return result;
 }
 
+static status draw_id(struct run *run) {
+    uint64_t *id = &run->progress.random_id;
+    TRY(ON_LEADER(run->grid,
+                  getentropy(id, sizeof *id) == 0 ? OK : fail_errno("cannot draw the run's id")));
+    grid_broadcast(run->grid, id, sizeof *id);
+    return OK;
+}
+
 status run_note_origin(struct run *run) {
     struct train_state *progress = &run->progress;
     const struct model_source *model = &run->model;
@@ -82,7 +91,7 @@ status run_note_origin(struct run *run) {
                           &run->settings->model.arrays.paths));
     TRY(fingerprint_adapter(&progress->adapter_fingerprint, run));
 
-    /* Runs that start alike in all of these are one run made twice, and export the same files. */
+    /* Nothing random goes into model/, so that a run made twice leaves the same files there. */
     const uint64_t parts[] = {settings_training_fingerprint(run->settings),
                               (uint64_t)run->total_steps,
                               progress->train_fingerprint,
@@ -92,7 +101,8 @@ status run_note_origin(struct run *run) {
                               progress->arrays_fingerprint,
                               progress->adapter_fingerprint};
     progress->run_id = XXH64(parts, sizeof parts, 0);
-    return OK;
+    progress->notes_exports = 1;
+    return draw_id(run);
 }
 
 /* ---- A resume: by contents where both fingerprints are known, and else by name ---- */

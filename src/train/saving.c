@@ -122,12 +122,14 @@ bool run_has_model(const struct run *run) {
 }
 
 static struct export_note note_of(const struct run *run, int64_t step) {
-    return (struct export_note){run->progress.run_id, step, .is_runs_own = true};
+    return (struct export_note){run->progress.run_id, step, .is_runs_own = true,
+                                .may_find_no_note = !run->progress.notes_exports};
 }
 
 status run_check_model_folder(const struct run *run) {
     AUTO_FREE char *folder = path_join(run->settings->run.output, "model");
-    return ON_LEADER(run->grid, export_note_check(note_of(run, 0), folder));
+    return grid_agree_patiently(
+        run->grid, grid_is_leader(run->grid) ? export_note_check(note_of(run, 0), folder) : OK);
 }
 
 /* Then the run can do without its best checkpoint. */
@@ -136,6 +138,7 @@ static bool has_exported_best(const struct run *run, const char *folder) {
     bool has = grid_is_leader(run->grid) && run_has_model(run) &&
                export_note_read(&found, folder) && found.origin == run->progress.run_id &&
                found.step == run->progress.best_step;
+    grid_agree_patiently(run->grid, OK); /* The leader has read all the weights. */
     grid_broadcast(run->grid, &has, sizeof has);
     return has;
 }

@@ -9,6 +9,7 @@
 #include "train/slips.h"
 #include "weights/decoding.h"
 #include "weights/hf/export_note.h"
+#include "weights/kept_base.h"
 #include "weights/peft/peft.h"
 
 #include <stdio.h>
@@ -42,12 +43,20 @@ static status refuse_users_files(const struct settings *settings) {
     return OK;
 }
 
+/* Before the data is read, since the base's run may be training and pruning. */
+static status keep_base(const struct run *run) {
+    const bool keeps = grid_is_leader(run->grid) && run->model.adapter.rank;
+    return grid_agree_patiently(
+        run->grid, keeps ? kept_base_make(run->settings->run.output, run->model.description) : OK);
+}
+
 static status begin(struct run *run) {
     TRY(grid_agree(run->grid, refuse_to_overwrite(run)));
     TRY(ON_LEADER(run->grid, refuse_users_files(run->settings)));
     TRY(model_source_open_settings(&run->model, run->grid, run->settings,
                                    (struct model_source_options){0}));
     TRY(slips_refuse_repeated_start(run->grid, run->settings, &run->model));
+    TRY(keep_base(run));
     TRY(decoding_consult_model(run->settings, &run->model));
     TRY(session_connect(&run->session, run->grid, run->settings, &run->model.architecture));
     TRY(train_data_begin(&run->data, &run->order, &run->model, run->grid, run->settings));
@@ -94,6 +103,9 @@ status run_start(struct run *run) {
 }
 
 void run_close(struct run *run) {
+    AUTO_FREE char *kept = path_join(run->settings->run.output, KEPT_BASE_FOLDER);
+    if (run->made_folder && run->dir_lock && !run->resumed_from && !run->metrics_log)
+        folder_remove(kept);
     saver_destroy(run->saver);
     stopping_end(&run->stopping);
     metrics_log_close(run->metrics_log);

@@ -5,9 +5,11 @@
 #include "base/auto.h"
 #include "base/files.h"
 #include "base/log.h"
+#include "base/stop.h"
 #include "checkpoint/directory.h"
 #include "weights/decoding.h"
 #include "weights/finetune.h"
+#include "weights/kept_base.h"
 #include "weights/peft/peft.h"
 #include "weights/transform/fingerprint.h"
 #include "weights/warm_start.h"
@@ -17,6 +19,12 @@
 #include <string.h>
 
 enum { MOST_STACKED_ADAPTERS = 16 };
+
+static bool is_same_folder(const char *a, const char *b) {
+    if (!a || !b) return false;
+    AUTO_FREE char *left = path_absolute(a), *right = path_absolute(b);
+    return strcmp(left, right) == 0;
+}
 
 /* ---- A LoRA checkpoint holds no model, so its base is found again and checked ---- */
 
@@ -63,8 +71,14 @@ static status find_base(struct model_source *base, const struct model_source *mo
     return OK;
 }
 
-static status refuse_base(const struct model_source *model, status cause) {
+static status refuse_base(const struct model_source *model, status cause, const char *kept) {
     const struct train_state *train_state = &model->train_state;
+    if (kept)
+        return fail(cause.code,
+                    "%s holds only a LoRA adapter, and its base is gone or has changed: %.400s\n"
+                    "The run has kept its base: set model.from = \"%s\", and resume or evaluate "
+                    "with --weights best. A finished run's model/ folder needs no base.",
+                    model->description, cause.message, kept);
     return fail(
         cause.code,
         "%s holds only a LoRA adapter, and its base is gone or has changed: %.400s\nPut back "
@@ -74,11 +88,45 @@ static status refuse_base(const struct model_source *model, status cause) {
         train_state->hub_commit[0] ? " at commit " : "", train_state->hub_commit);
 }
 
+/* In the folder that the checkpoint is in; or for one that was taken from there, in its first. */
+static char *find_kept_base(const struct model_source *model, const struct grid *grid,
+                            const struct settings *stored) {
+    AUTO_FREE char *path = path_absolute(model->description), *folder = path_parent(path);
+    AUTO_FREE char *output = path_parent(folder);
+    const bool is_in_run = strcmp(path_name(folder), "checkpoints") == 0;
+    char *kept =
+        grid_is_leader(grid) ? kept_base_find(is_in_run ? output : stored->run.output) : NULL;
+    grid_broadcast_string(grid, &kept);
+    return kept;
+}
+
+/* Any other model at model.from is the user's doing, and may be meant for a new run. */
+static status open_kept_base(struct model_source *base, const struct model_source *model,
+                             const struct grid *grid, struct settings settings,
+                             const struct settings *stored, status cause) {
+    AUTO_FREE char *kept = find_kept_base(model, grid, stored);
+    const char *from = settings.model.from;
+    bool stands_in = grid_is_leader(grid) && kept && is_same_folder(from, stored->model.from) &&
+                     kept_base_is_superseded(kept, from);
+    TRY(grid_agree_patiently(grid, stop_check()));
+    grid_broadcast(grid, &stands_in, sizeof stands_in);
+    if (!stands_in) return refuse_base(model, cause, kept);
+    model_source_close(base);
+    settings.model.from = kept;
+    const status opened = find_base(base, model, grid, &settings);
+    if (opened.code != STATUS_OK) return refuse_base(model, opened, NULL);
+    log_info("%s has changed since this LoRA run began, so the base is the one kept in %s.", from,
+             kept);
+    return OK;
+}
+
 static status add_base(struct model_source *model, const struct grid *grid,
-                       const struct settings *settings) {
+                       const struct settings *settings, const struct settings *stored) {
     AUTO(model_source_close) struct model_source base = {0};
     const status opened = find_base(&base, model, grid, settings);
-    if (opened.code != STATUS_OK) return refuse_base(model, opened);
+    if (opened.code == STATUS_STOPPED) return opened;
+    if (opened.code != STATUS_OK)
+        TRY(open_kept_base(&base, model, grid, *settings, stored, opened));
     struct weight_reader *adapters = model->weights;
     model->weights = base.weights;
     base.weights = NULL;
@@ -96,7 +144,7 @@ status model_source_add_base(struct model_source *model, const struct grid *grid
         const bool names_base = settings && (settings->model.from || settings->model.preset);
         struct settings base = names_base ? *settings : *stored;
         base.model.add_characters = stored->model.add_characters; /* The run chose them. */
-        result = add_base(model, grid, &base);
+        result = add_base(model, grid, &base, stored);
     } else {
         result = status_within(result, "%s", model->description);
     }
@@ -138,6 +186,15 @@ static status open_run(struct model_source *out, const struct grid *grid, const 
     return fail(STATUS_BAD_INPUT, "%s: this run has no checkpoint. Train it first.", run);
 }
 
+/* The base that a run's adapter/ names may have trained on. */
+static char *kept_base_of_adapter(const struct grid *grid, const char *folder) {
+    AUTO_FREE char *whole = path_absolute(folder), *output = path_parent(whole);
+    const bool looks = grid_is_leader(grid) && strcmp(path_name(whole), "adapter") == 0;
+    char *kept = looks ? kept_base_find(output) : NULL;
+    grid_broadcast_string(grid, &kept);
+    return kept;
+}
+
 static status open_adapters_base(struct model_source *out, const struct grid *grid,
                                  const char *folder, const struct adapter *adapter,
                                  struct model_source_options options) {
@@ -150,7 +207,8 @@ static status open_adapters_base(struct model_source *out, const struct grid *gr
         !options.without_tokenizer && folder_holds(folder, "tokenizer_config.json");
     grid_broadcast(grid, &brings_tokenizer, sizeof brings_tokenizer);
     options.without_tokenizer |= brings_tokenizer;
-    const status opened = open_named(out, grid, adapter->base, options);
+    AUTO_FREE char *kept = kept_base_of_adapter(grid, folder);
+    const status opened = open_named(out, grid, kept ? kept : adapter->base, options);
     TRY(options.depth > 1
             ? opened
             : status_within(opened, "%s/" PEFT_CONFIG_FILE ": base_model_name_or_path", folder));
@@ -243,12 +301,6 @@ status model_source_open(struct model_source *out, const struct grid *grid, cons
 }
 
 /* ---- By settings ---- */
-
-static bool is_same_folder(const char *a, const char *b) {
-    if (!a || !b) return false;
-    AUTO_FREE char *left = path_absolute(a), *right = path_absolute(b);
-    return strcmp(left, right) == 0;
-}
 
 status model_source_open_base(struct model_source *out, const struct grid *grid,
                               const struct settings *settings,

@@ -17,6 +17,7 @@
 static int64_t exported_step(const struct grid *grid, const char *folder) {
     struct export_note note;
     int64_t step = grid_is_leader(grid) && export_note_read(&note, folder) ? note.step : 0;
+    grid_agree_patiently(grid, OK); /* The leader has read all the weights. */
     grid_broadcast(grid, &step, sizeof step);
     return step;
 }

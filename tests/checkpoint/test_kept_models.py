@@ -4,9 +4,10 @@ import shutil
 
 import numpy as np
 import pytest
+from checkpoint_files import flip
 from launch import events, t5mpi
 from safetensors.numpy import load_file, save_file
-from tiny import Tiny, assert_identical, checkpoints, write_jsonl
+from tiny import STRIPED, Tiny, assert_close, assert_identical, checkpoints, write_jsonl
 
 UNLIKE = {"source_text": "ab", "target_text": "0123456789" * 3}  # Training makes it less likely.
 WEIGHTS = "model.safetensors"
@@ -105,6 +106,58 @@ def test_an_export_replaces_only_an_earlier_one_of_the_same_run(made, run, tmp_p
         (folder := tmp_path / f"with-{name}").mkdir()
         (folder / name).write_text("mine")
         assert name in refusal(run, folder)
+
+
+def test_runs_that_start_alike_replace_no_other_weights(tiny):
+    def assert_refused(model, cause):
+        before = snapshot(out)
+        assert cause in t5mpi("export", model, out, expect=2).stderr
+        assert snapshot(out) == before
+
+    out = tiny.folder / "out"
+    first, twin = tiny.train("first"), tiny.train("twin")
+    copy = shutil.copytree(first, tiny.folder / "copy")
+    t5mpi("export", twin, out)
+    t5mpi("export", first / "model", out)  # The weights are the same.
+    for other in (twin, copy):
+        tiny.train(other, "train.steps=5")
+    for other in (twin, copy, copy / "model"):
+        assert_refused(other, "of another run")
+    t5mpi("export", first, first / "model", "--dtype=bf16")
+
+    (out / "adapter_config.json").write_text("mine")
+    assert_refused(first, "have changed")
+    (first / "model/.t5mpi-export.json").unlink()  # As if another model had been put there.
+    assert "not from an" in tiny.run("train", first, "train.steps=5", expect=2).stderr
+
+
+def test_one_changed_weight_of_a_large_export_is_noticed(tiny):
+    run, out = tiny.train("run", *STRIPED, "train.steps=0"), tiny.folder / "out"
+    t5mpi("export", run, out)
+    size = (out / WEIGHTS).stat().st_size
+    assert size > 10_000_000
+    flip(out / WEIGHTS, size - 5000)
+    assert "have changed" in t5mpi("export", run, out, expect=2).stderr
+
+
+@pytest.mark.parametrize("name", ["", "model", "checkpoints/step-00000004.h5", "adapter"])
+def test_lora_outlives_a_base_that_trains_on(made, tiny, name):
+    pruned = ["checkpoint.keep=1"]
+    if name == "adapter":
+        pruned += [f"model.from={made.folder}/run/model", "lora.rank=2"]
+    base = tiny.train("base", *pruned)
+    lora = [f"model.from={base / name}", "lora.rank=2"]
+    whole = tiny.train("whole", *lora)
+    parts = tiny.train("parts", *lora, "train.steps=2")
+    tiny.train("base", *pruned, "train.steps=5")
+    assert len(checkpoints(base)) == 1
+    assert_identical(tiny.train("parts", *lora), whole)
+    for index, model in enumerate([parts, whole / "adapter"]):
+        t5mpi("export", model, out := tiny.folder / f"out-{index}", ranks=2 - index)
+        rounding = 1e-6 if name == "adapter" else 0  # Its merge is kept in fp32.
+        assert_close(load_file(out / WEIGHTS), load_file(whole / "model" / WEIGHTS), rounding)
+    shutil.rmtree(base)
+    assert f"{parts}/kept-base" in tiny.run("train", "parts", *lora, expect=2).stderr
 
 
 def test_a_resume_compares_arrays_by_their_contents(tiny):

@@ -42,6 +42,11 @@ def alone(shared):
     return shared.train("alone", *ONE_STEP)
 
 
+def model_files(folder):
+    """Without the hidden note, which says more in an export than in a run's own model/."""
+    return {path: data for path, data in snapshot(folder).items() if path.name[0] != "."}
+
+
 def partials(output):
     return list((output / "checkpoints").glob("*.h5.partial"))
 
@@ -101,7 +106,7 @@ def test_a_split_model_reads_whole_rows_and_exports_whole_stripes(shared, alone,
     t5mpi("export", output, tmp_path / "model", ranks=2, env=env)
     size = (tmp_path / "model/model.safetensors").stat().st_size
     assert sorted(traced(trace, "write")) == [(0, 0, STRIPE), (1, STRIPE, size - STRIPE)]
-    assert snapshot(tmp_path / "model") == snapshot(output / "model")
+    assert model_files(tmp_path / "model") == model_files(output / "model")
 
 
 def test_on_lustre_the_layout_is_set_before_the_first_byte(shared, faults, tmp_path):
@@ -300,7 +305,7 @@ def test_an_export_heeds_any_failure_of_the_write_behind(alone, faults, tmp_path
     assert f"cannot write it: {os.strerror(errno.EACCES)}" in export(errno.EACCES, 1)
     assert not (tmp_path / "model/model.safetensors").exists()
     export(errno.ENOSYS, 0)
-    assert snapshot(tmp_path / "model") == snapshot(alone / "model")
+    assert model_files(tmp_path / "model") == model_files(alone / "model")
 
 
 def test_a_save_that_hangs_in_the_background_ends_the_job_with_the_cause(tiny, faults):

@@ -78,6 +78,10 @@ def test_grouped_rows_are_one_input_with_references_as_written(trained, tmp_path
     expected = sacrebleu.corpus_chrf(predictions, list(zip(*references, strict=True))).score
     assert result["chrf"] == pytest.approx(expected, abs=1e-6)
 
+    cut = evaluate(trained, *settings, "eval.group_by=source_text", "eval.max_rows=4")
+    assert (cut["rows"], cut["inputs"]) == (4, 4)
+    assert [record["references"] for record in saved_predictions(trained)] == references[:4]
+
 
 def test_the_bleu_tokenizer_is_the_one_that_is_set(trained, tmp_path):
     import sacrebleu

@@ -78,6 +78,9 @@ def test_every_evaluation_is_kept_with_its_weights_and_data(made, run, tmp_path)
     other = write_jsonl(tmp_path / "dev.jsonl", made.rows[:3])
     variants = [[], [f"data.validation={other}"], ["decode.max_tokens=2"]]
     variants += [[f"model.from={path}"] for path in checkpoints(run)[:2]]
+    latest = run / "evaluations/eval-best.jsonl"
+    latest.parent.mkdir(exist_ok=True)
+    latest.write_text("of the release\n")
     printed = [scores(run, *DECODED, *words) for words in variants]
     assert scores(run, *DECODED) == printed[0]
     kept = read_jsonl(run / "results.jsonl")[1:]
@@ -89,6 +92,10 @@ def test_every_evaluation_is_kept_with_its_weights_and_data(made, run, tmp_path)
     ]
     assert len({result["predictions"] for result in kept}) == len(variants)
     assert [len(read_jsonl(run / result["predictions"])) for result in kept] == [7, 3, 7, 7, 7]
+    assert latest.read_bytes() == (run / printed[0]["predictions"]).read_bytes()
+    assert [path.read_text() for path in latest.parent.glob("eval-best.*.jsonl")] == [
+        "of the release\n"
+    ]
 
 
 def test_a_warm_start_acts_only_when_training_starts(made, tmp_path):
@@ -150,7 +157,9 @@ def test_neither_command_replaces_the_others_file(run, extension):
 def test_no_command_replaces_a_users_file(made, run, tmp_path):
     mine = write_jsonl(tmp_path / "metrics.jsonl", made.rows)
     shutil.copy(made.input, tmp_path / "settings.toml")
+    (tmp_path / "report.html").write_text("<!DOCTYPE html><p>mine")
     before = snapshot(tmp_path)
+    assert "is no report" in t5mpi("report", run, run, cwd=tmp_path, expect=2).stderr
     for path in (mine, run / "metrics.jsonl"):
         assert (
             "does not replace" in t5mpi("predict", run, f"predict.output={path}", expect=2).stderr

@@ -278,10 +278,10 @@ static status write_own_stripes(const struct writer *writer, int ranks, int rank
 
 static status write_folder(struct writer *writer, const struct grid *grid) {
     const int ranks = grid_size(grid, GRID_ALL);
-    TRY(ON_LEADER(grid, prepare(writer, ranks)));
+    TRY(grid_agree_patiently(grid, grid_is_leader(grid) ? prepare(writer, ranks) : OK));
     grid_broadcast(grid, &writer->stripe_bytes, sizeof writer->stripe_bytes);
     TRY(grid_agree(grid, write_own_stripes(writer, ranks, grid_rank(grid, GRID_ALL))));
-    return ON_LEADER(grid, staging_publish(writer->staging));
+    return grid_agree_patiently(grid, grid_is_leader(grid) ? staging_publish(writer->staging) : OK);
 }
 
 status folder_export(const struct grid *grid, const char *path, struct weight_reader *weights,

@@ -69,7 +69,7 @@ static status remove_file(const char *folder, const char *name) {
 
 status staging_publish(const struct staging *staging) {
     AUTO(buffer_free) struct buffer note = {0};
-    TRY(export_note_write(&note, staging->note, staging->path));
+    TRY(export_note_write(&note, staging->note, staging->path, staging->folder));
     AUTO(string_list_free) struct string_list old = {0};
     export_note_list_replaced(&old, staging->folder);
     for (size_t i = 0; i < old.count; i++) TRY(remove_file(staging->folder, old.items[i]));
