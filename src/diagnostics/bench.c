@@ -105,7 +105,7 @@ static status measure(struct bench_result *out, struct bench *bench) {
     TRY(profile_step(out, bench));
 
     const struct row_cost cost = session->plan.costs.training;
-    out->card = session->machine.card;
+    out->card = session->plan.time.seconds > 0 ? session->machine.card : NULL;
     out->calculated = session->plan.time;
     out->rows = bench->row_count;
     out->flops = (double)out->rows * row_cost_of(cost, bench->lengths);

@@ -14,7 +14,7 @@ struct bench_result {
     struct op_time ops[BACKEND_OP_SLOTS];
     double communication_seconds;
     struct sent_bytes sent;      /* By the busiest rank. */
-    const struct card *card;     /* NULL on the CPU. */
+    const struct card *card;     /* NULL on the CPU, or if ranks share it. */
     struct step_time calculated; /* For that card. */
 };
 

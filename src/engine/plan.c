@@ -155,15 +155,23 @@ static bool has_room_for_snapshot(const struct plan *plan, const struct problem 
            problem->machine.host_memory - ((int64_t)GPU_LIBRARIES_HOST_MIB << 20);
 }
 
-/* Halves the ranks while that costs no time, down to an eighth. */
+/* Halves the ranks while that costs no time, down to an eighth. An unknown network is taken to be
+ * fast, so that the advice does not rest on a guess. */
 static void find_enough_ranks(struct plan *plan, struct problem problem) {
     struct machine *machine = &problem.machine;
     const int64_t model = problem.settings->grid.model;
-    if (!plan_is_timed(&problem) || machine->shares_cards) return;
+    if (!plan_is_timed(&problem)) return;
+    struct settings settings = *problem.settings;
+    struct plan rival = *plan;
+    problem.settings = &settings;
+    if (plan->fast_seconds > 0) {
+        settings.grid.network.bytes = (int64_t)PLAN_FAST_NETWORK;
+        rival.cost = plan->fast_seconds;
+    }
     for (int turn = 0; turn < MOST_HALVINGS && (machine->ranks /= 2) > 0; turn++) {
         while (machine->ranks % machine->node_ranks != 0) machine->node_ranks--;
         if (model != SETTING_UNSET && machine->ranks % model != 0) return;
-        const double seconds = plan_search_as_fast(&problem, plan);
+        const double seconds = plan_search_as_fast(&problem, &rival);
         if (seconds == 0) return;
         plan->enough_ranks = machine->ranks;
         plan->their_seconds = seconds;

@@ -75,8 +75,8 @@ struct plan {
     /* For training on GPUs, if the plan fits. Otherwise zeros. */
     struct step_time time; /* Calculated for rows of the mean length. */
     double network;        /* The bandwidth that the time is for, or 0 on one node. */
-    bool guesses_network;
-    int enough_ranks; /* Or 0, if half the ranks would be slower. */
+    double fast_seconds;   /* On PLAN_FAST_NETWORK, if that bandwidth is a guess. Or 0. */
+    int enough_ranks;      /* Or 0, if half the ranks would be slower, even on that fast network. */
     double their_seconds;
 };
 
@@ -111,9 +111,14 @@ double plan_search_as_fast(const struct problem *problem, const struct plan *riv
 /* How many rows of the greatest length a batch amounts to. */
 int64_t plan_full_rows(struct batch_bounds bounds);
 struct plan plan_weigh(const struct problem *problem, struct parallel_config parallel_config);
+/* Ranks that share a card take turns on it and talk through sockets, which has no price. */
 static inline bool plan_is_timed(const struct problem *problem) {
-    return problem->machine.card && problem->requirements.training.rows;
+    return problem->machine.card && !problem->machine.shares_cards &&
+           problem->requirements.training.rows;
 }
+/* Bytes a second out of a node: the two that stand for an unset grid.network. */
+#define PLAN_SLOW_NETWORK 25e9
+#define PLAN_FAST_NETWORK 400e9
 /* For such a problem, calculates the step's time, and the cost from it. */
 void plan_add_time(struct plan *plan, const struct problem *problem);
 

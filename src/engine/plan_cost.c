@@ -88,19 +88,18 @@ struct plan plan_weigh(const struct problem *problem, struct parallel_config con
 /* The best plan for a slow network can be far from the best on a fast one. So on an unknown network
  * the cost is the geometric mean of the two times, which weighs a tenth lost on either alike. */
 void plan_add_time(struct plan *plan, const struct problem *problem) {
-    static const double slow_network = 25e9, fast_network = 400e9;
     const struct parallel_config config = plan->parallel_config;
     struct batch_bounds batch = problem->requirements.training;
     if (batch.mean.source) batch.longest = batch.mean;
     const int64_t rows = divide_up(plan_full_rows(batch), config.data);
     const int64_t given = problem->settings->grid.network.bytes;
-    const double network = given == SETTING_UNSET ? slow_network : (double)given;
+    const double network = given == SETTING_UNSET ? PLAN_SLOW_NETWORK : (double)given;
     plan->time = dry_run_time(problem, config, rows, batch.longest, network);
     plan->cost = plan->time.seconds;
     if (problem->machine.ranks == problem->machine.node_ranks) return;
     plan->network = network;
     if (given != SETTING_UNSET) return;
-    plan->guesses_network = true;
-    plan->cost =
-        sqrt(plan->cost * dry_run_time(problem, config, rows, batch.longest, fast_network).seconds);
+    plan->fast_seconds =
+        dry_run_time(problem, config, rows, batch.longest, PLAN_FAST_NETWORK).seconds;
+    plan->cost = sqrt(plan->cost * plan->fast_seconds);
 }

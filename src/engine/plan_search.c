@@ -131,9 +131,8 @@ static bool search(struct plan *best, const struct problem *problem, struct choi
 struct plan plan_search(const struct problem *problem) {
     struct choices allowed = allowed_by(problem);
     struct plan best = {.footprint.total = INT64_MAX};
-    /* Ranks that share a card talk through sockets, for which the timeline has no price. */
-    const bool seeks_speed = plan_is_timed(problem) && !problem->machine.shares_cards;
-    if (!seeks_speed && search(&best, problem, plainest_of(allowed, problem))) return best;
+    if (!plan_is_timed(problem) && search(&best, problem, plainest_of(allowed, problem)))
+        return best;
     if (search(&best, problem, allowed)) return best;
     if (allowed.may_span_nodes || problem->machine.node_ranks == problem->machine.ranks)
         return best;

@@ -55,6 +55,24 @@ void plan_list_bytes(struct buffer *text, const struct footprint *footprint) {
     }
 }
 
+static void log_network(const struct plan *plan) {
+    const bool is_guessed = plan->fast_seconds > 0;
+    if (is_guessed)
+        log_info("grid.network is not set, so the plan is a compromise, and times are for %.4gGB/s "
+                 "out of each node. With %.4gGB/s, a step is calculated to take %.1f ms. `t5mpi "
+                 "selftest` on two nodes measures yours.",
+                 plan->network / 1e9, PLAN_FAST_NETWORK / 1e9, 1000 * plan->fast_seconds);
+    else if (plan->network > 0)
+        log_info("The plan is for grid.network=%.4gGB/s out of each node.", plan->network / 1e9);
+    if (plan->enough_ranks)
+        log_warning("%d GPU%s would be as fast as these %d: a step is calculated to take %.3g s "
+                    "there, and %.3g s here%s. Use fewer GPUs, or a larger batch.",
+                    plan->enough_ranks, plan->enough_ranks == 1 ? "" : "s",
+                    plan->parallel_config.data * plan->parallel_config.model, plan->their_seconds,
+                    is_guessed ? plan->fast_seconds : plan->time.seconds,
+                    is_guessed ? ", even on a fast network" : "");
+}
+
 void plan_log(const struct plan *plan) {
     const struct parallel_config chosen = plan->parallel_config;
     log_info(
@@ -72,17 +90,7 @@ void plan_log(const struct plan *plan) {
     else if (plan->checkpoint_bytes > 0)
         log_info("Saves pause training, because checkpoint.background is off or the host has no "
                  "memory to spare for a snapshot.");
-    if (plan->guesses_network)
-        log_info("grid.network is not set, so the plan is a compromise, and times are for %.4gGB/s "
-                 "out of each node. `t5mpi selftest` on two nodes measures yours.",
-                 plan->network / 1e9);
-    else if (plan->network > 0)
-        log_info("The plan is for grid.network=%.4gGB/s out of each node.", plan->network / 1e9);
-    if (plan->enough_ranks)
-        log_warning("%d GPU%s would be as fast as these %d: a step is calculated to take %.3g s "
-                    "there, and %.3g s here. Use fewer GPUs, or a larger batch.",
-                    plan->enough_ranks, plan->enough_ranks == 1 ? "" : "s",
-                    chosen.data * chosen.model, plan->their_seconds, plan->time.seconds);
+    log_network(plan);
 }
 
 void plan_note(const struct plan *plan, const struct problem *problem) {

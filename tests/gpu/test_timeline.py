@@ -141,6 +141,22 @@ def test_check_says_when_fewer_gpus_would_be_as_fast(full):
     assert warnings("train.batch_size=1024") == []
 
 
+def test_an_unknown_network_is_no_reason_to_advise_fewer_gpus(full):
+    job = ["t5-v1_1-large", "--gpu=h100", "--ranks=16", "train.batch_size=128"]
+    unknown, fast = full.check(*job).stderr, full.plan(*job, "grid.network=400GB/s")
+    assert "as fast" in full.check(*job, "grid.network=25GB/s").stderr
+    assert "as fast" not in unknown
+    assert f"400GB/s, a step is calculated to take {1000 * fast['step_seconds']:.1f} ms" in unknown
+    assert "here, even on a fast network" in full.check(*job, "train.batch_size=2").stderr
+
+
+def test_ranks_that_share_a_card_get_no_calculated_time(full):
+    shared = ["--gpu=t4", "--ranks=4", "run.devices=[0]", "run.share_devices=true"]
+    plan = full.plan("t5-small", *shared)
+    assert plan["fits"]
+    assert plan["step_seconds"] is plan["calculated"] is None
+
+
 @pytest.mark.parametrize(
     ("words", "message"),
     [
