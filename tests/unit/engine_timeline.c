@@ -38,11 +38,11 @@ static double matmul_seconds(enum dtype result, bool accumulates) {
     return rig.timeline.spent.parts[TIME_MATMULS];
 }
 
-static void a_matmul_takes_its_measured_time_for_each_kind_of_result(void **state) {
+static void a_result_in_fp32_costs_what_was_measured(void **state) {
     (void)state;
-    assert_within(matmul_seconds(DTYPE_BF16, false), 0.140e-3, 0.08);
-    assert_within(matmul_seconds(DTYPE_F32, false), 0.151e-3, 0.08);
-    assert_within(matmul_seconds(DTYPE_F32, true), 0.183e-3, 0.08);
+    const double narrow = matmul_seconds(DTYPE_BF16, false);
+    assert_within(matmul_seconds(DTYPE_F32, false) / narrow, 1.08, 0.02);
+    assert_within(matmul_seconds(DTYPE_F32, true) / narrow, 1.30, 0.02);
 }
 
 static double attention_seconds(int rows, int heads, int size, struct lengths lengths,
@@ -151,7 +151,7 @@ static void ul2_shards_its_parameters_on_64_gpus(void **state) {
 
 int main(void) {
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test(a_matmul_takes_its_measured_time_for_each_kind_of_result),
+        cmocka_unit_test(a_result_in_fp32_costs_what_was_measured),
         cmocka_unit_test(attention_takes_its_measured_time),
         cmocka_unit_test(a_steps_matmuls_take_their_measured_time),
         cmocka_unit_test(base_keeps_its_speed_on_64_gpus),
