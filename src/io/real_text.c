@@ -9,7 +9,7 @@
 json_t *real_text(double value, bool is_single) {
     if (isnan(value)) return json_null();
     if (isinf(value)) return json_string(value > 0 ? "Infinity" : "-Infinity");
-    char text[32];
+    char text[40];
     for (int digits = is_single ? FLT_DIG : DBL_DIG; digits <= DBL_DECIMAL_DIG; digits++) {
         snprintf(text, sizeof text, "%.*g", digits, value);
         if ((is_single ? strtof(text, NULL) : strtod(text, NULL)) == value) break;

@@ -103,7 +103,8 @@ static void judge_peers(struct heartbeat *heartbeat, const struct activity *mine
 static void judge_save(double now) {
     if (!dog.save.what) return;
     const double waited = now - dog.save.since;
-    if (dog.save.cause.code && waited > fmin(dog.limit, SECONDS_AFTER_A_FAILURE)) {
+    /* Sooner than the other writers, who know only that they hang. */
+    if (dog.save.cause.code && waited > fmin(dog.limit / 2, SECONDS_AFTER_A_FAILURE)) {
         dog.cause = dog.save.cause;
         end_job("");
     }
