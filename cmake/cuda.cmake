@@ -86,7 +86,7 @@ add_library(t5mpi_gpu OBJECT ${gpu_sources} src/grid/nccl.c)
 target_include_directories(t5mpi_gpu SYSTEM PRIVATE ${NCCL_INCLUDE_DIR} ${MPI_C_INCLUDE_DIRS})
 # None of these needs the driver's library until a GPU is asked for.
 target_link_libraries(t5mpi_gpu PUBLIC t5mpi_options CUDA::cudart_static CUDA::cublas
-                                       ${NCCL_LIBRARY})
+                                       CUDA::cublasLt ${NCCL_LIBRARY})
 
 set(nvcc_options -Xcompiler=-Wall,-Wextra)
 if(T5MPI_WERROR)

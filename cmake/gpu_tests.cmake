@@ -4,7 +4,8 @@
 
 enable_testing()
 
-set(hardware_refusals "has no GPU: " "ranks but only [0-9]+ GPU" "which needs sm_80")
+set(hardware_refusals "has no GPU: " "ranks but only [0-9]+ GPU" "which needs sm_8[09]"
+                      "has no fp8 kernels")
 set(launch_anywhere OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1
                     OMPI_MCA_rmaps_base_oversubscribe=1 OMPI_MCA_odls_base_sigkill_timeout=0
                     PRTE_MCA_rmaps_default_mapping_policy=:oversubscribe)
@@ -19,7 +20,7 @@ function(gpu_test name label ranks)
                          ENVIRONMENT "${launch_anywhere}")
 endfunction()
 
-foreach(precision fp32 tf32 bf16 fp16)
+foreach(precision fp32 tf32 bf16 fp16 fp8)
     gpu_test(ops_in_${precision} one-gpu 1 run.precision=${precision})
 endforeach()
 gpu_test(shared_by_a_2x2_grid one-gpu 4 grid.model=2 run.devices=[0] run.share_devices=true)

@@ -116,6 +116,18 @@ bench() {
     require_gpu
 }
 
+# What may beat the first speed: each is the same job as that, or an eighth of it for a T4.
+faster_ways() {
+    local base=("${cuda[@]}" model.preset=t5-v1_1-base train.batch_size=64 "${bench_sizes[@]}")
+    step "Speed in fp8" 45 by_speed "$t5mpi" bench "${base[@]}" run.precision=fp8
+    step "Speed in fp16, batch 8" 45 by_speed "$t5mpi" bench "${base[@]}" run.precision=fp16 \
+        train.batch_size=8
+    base+=("run.output=$work/tuned")
+    step "Tuning" 45 by_tuning "$t5mpi" tune "${base[@]}" \
+        "run.time_limit=$(scaled 15)s" &&
+        step "Speed after tuning" 45 by_speed "$t5mpi" bench "${base[@]}"
+}
+
 # Sets `job`. offline.toml's own heads are too small for the fused attention kernels.
 choose_job() {
     job=("$root/inputs/offline.toml" model.d_kv=64 model.dropout=0.1)
@@ -159,6 +171,7 @@ first_call() {
     selftest "Self-test on a 2x2 grid" 4 "${grid[@]}"
     selftest "Self-test in fp16" 1 run.precision=fp16
     selftest "Self-test in tf32" 1 run.precision=tf32
+    selftest "Self-test in fp8" 1 run.precision=fp8
     if [[ -d $work/unbroken/model ]]; then
         step "Fine-tune: on a 2x2 grid" 90 by_same_losses "$mpirun" -np 4 "$t5mpi" "${job[@]}" \
             "${grid[@]}" "run.output=$work/grid" "train.steps=$grid_steps" 'eval.metrics=["loss"]'
@@ -174,19 +187,20 @@ first_call() {
     fi
     bench t5-v1_1-large 32
     bench t5-v1_1-xl 16
+    faster_ways
 }
 
-# sanitize TOOL SECONDS. t5mpi's kernels are in anonymous namespaces. cuBLAS's would take most of
-# the time, and racecheck and synccheck misjudge some of them.
+# sanitize TOOL SECONDS [PRECISION]. t5mpi's kernels are in anonymous namespaces. cuBLAS's would
+# take most of the time, and racecheck and synccheck misjudge some of them.
 sanitize() {
-    local sanitizer
+    local sanitizer title="compute-sanitizer $1${3:+ in $3}"
     if sanitizer=$(PATH=$PATH:${CUDA_HOME:-/usr/local/cuda}/bin command -v compute-sanitizer); then
-        step "compute-sanitizer $1" "$2" by_sanitizer "$sanitizer" --tool "$1" --error-exitcode 1 \
+        step "$title" "$2" by_sanitizer "$sanitizer" --tool "$1" --error-exitcode 1 \
             --kernel-name kns=_GLOBAL__N_ --target-processes all --report-api-errors no \
-            "$t5mpi" selftest run.device=cuda
+            "$t5mpi" selftest run.device=cuda "run.precision=${3:-auto}"
         require_gpu
     else
-        skip "compute-sanitizer $1" "compute-sanitizer is not on PATH or in the CUDA toolkit"
+        skip "$title" "compute-sanitizer is not on PATH or in the CUDA toolkit"
     fi
 }
 
@@ -209,6 +223,7 @@ torch.__version__, t.__version__, "bf16" if torch.cuda.get_device_capability()[0
     sanitize racecheck 120
     sanitize synccheck 60
     [[ ! $peer_precision ]] || peer "PyTorch, torch.compile" 210 whole
+    sanitize racecheck 120 fp16
 }
 
 work=$(mktemp -d) || exit

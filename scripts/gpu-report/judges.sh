@@ -13,8 +13,10 @@ by_status() {
 
 for_information() { if ((status == 0)); then echo listed; else echo "skipped: it did not run"; fi; }
 
+lacks_precision() { ((status != 0)) && grep -aEq 'which needs sm_8|has no fp8 kernels' <<<"$output"; }
+
 by_selftest() {
-    if ((status == 2)) && [[ $output == *"which needs sm_80"* ]]; then
+    if lacks_precision; then
         echo "skipped: $(reason)"
     else
         by_status
@@ -37,9 +39,19 @@ by_speed() {
         echo "${figures:-FAILED: it printed no speed}"
     elif grep -aEq 'this does not fit|CUDA out of memory' <<<"$output"; then
         echo "skipped: it does not fit this card"
+    elif lacks_precision; then
+        echo "skipped: $(reason)"
     else
         by_status
     fi
+}
+
+by_tuning() {
+    local figures
+    ((status == 0)) || { by_speed && return; }
+    figures=$(grep -aEo '"(tried|improved|rejected|default_s|tuned_s)": [0-9.e+-]+' <<<"$output" | tr -d '"')
+    figures=${figures//$'\n'/, }
+    echo "${figures:-FAILED: it printed no result}"
 }
 
 by_torch() {

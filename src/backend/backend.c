@@ -5,6 +5,7 @@
 #include "base/memory.h"
 #include "base/strings.h"
 
+#include <jansson.h>
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -26,6 +27,7 @@ static const struct {
     [PRECISION_TF32] = {"tf32", DTYPE_F32, DTYPE_F32},
     [PRECISION_BF16] = {"bf16", DTYPE_BF16, DTYPE_F32},
     [PRECISION_FP16] = {"fp16", DTYPE_F16, DTYPE_F32},
+    [PRECISION_FP8] = {"fp8", DTYPE_BF16, DTYPE_F32},
     [PRECISION_FP64] = {"fp64", DTYPE_F64, DTYPE_F64},
 };
 
@@ -62,6 +64,7 @@ void backend_destroy(struct backend *backend) {
     if (!backend) return;
     backend_release(backend, backend->scratch, false);
     backend->ops->destroy(backend);
+    json_decref(backend->algorithms);
     free(backend);
 }
 

@@ -28,6 +28,9 @@ struct backend {
     int32_t token_multiple; /* Micro-batches are padded to this, to keep matmuls' shapes few. */
     int32_t loss_tokens;    /* How many tokens' logits to make at a time. */
 
+    char card_and_library[128]; /* What a tuned algorithm is valid for; empty but on a GPU. */
+    struct json_t *algorithms;  /* Those in use, or NULL; see algorithms.h. */
+
     void *scratch; /* For use within one op. */
     size_t scratch_bytes;
 

@@ -18,8 +18,8 @@ struct card {
     const char *name, *title; /* As in --gpu, and in a sentence. */
     int64_t memory;           /* A little less than CUDA reports. */
     bool has_bf16;
-    double half_rate, tf32_rate, fp32_rate; /* Of long matmuls. */
-    double attention_rate;                  /* Of the fused kernels. */
+    double fp8_rate, half_rate, tf32_rate, fp32_rate; /* Of long matmuls; 0 for none. */
+    double attention_rate;                            /* Of the fused kernels. */
     double memory_rate, host_rate; /* Of a copy on the card, and of one to pinned memory. */
     double peer_rate;              /* Of a ring within a node, by rank. */
     struct latency latencies[PROTOCOL_COUNT];

@@ -14,6 +14,8 @@ enum {
     CUDA_SQUARES_BATCH = 64,
     CUDA_ADAMW_BATCH = 55,
     CUDA_ADAFACTOR_BATCH = 27,
+    CUDA_SUMS_TILE_ROWS = 256, /* Of a gradient, in adafactor_sums. */
+    CUDA_SUMS_TILE_COLS = 512,
 };
 
 size_t cuda_scratch_bytes(const struct backend *backend, const struct workload *workload);

@@ -7,9 +7,10 @@
 #define OP_TYPE(name) __typeof__(*((struct backend_ops *)0)->name)
 
 // clang-format off
-/* These touch only a few elements, or only copy, so the cpu back end takes the reference's. */
+/* These touch only a few elements, only copy, or serve only fp8, so the cpu back end takes the
+ * reference's. */
 #define FOR_EACH_LIGHT_OP(X) \
-    X(spread_bias) X(spread_bias_backward) X(sum_columns) X(scatter_rows) X(take_logits)
+    X(spread_bias) X(spread_bias_backward) X(sum_columns) X(scatter_rows) X(take_logits) X(cast)
 
 #define FOR_EACH_HEAVY_OP(X) \
     X(zero) X(convert) X(add) X(multiply) X(embed) X(embed_backward) \

@@ -31,13 +31,28 @@ struct mask {
     int32_t first_feature;
 };
 
+/* An fp8 copy of a compute tensor x, in that precision alone: values = scale x, saturating, and
+ * maximum = max(maximum, |x|), passing over NaN. An op that has one among its arguments makes it
+ * of a result as that is stored, unless `values` is empty. */
+struct cast {
+    tensor values;  /* e4m3, or e5m2 for a gradient; dense */
+    tensor maximum; /* accum [1, 1] */
+    double scale;   /* A power of two, or 0. */
+};
+
 /* c = alpha op(a) op(b), plus c when accumulating. An inner size of 0 gives zeros. */
 struct matmul {
-    tensor c;    /* compute or accum */
-    tensor a, b; /* compute */
+    tensor c; /* compute or accum */
+    /* compute; or both fp8 with transpose_b alone, b in e4m3, every row of all three aligned to 16
+     * bytes, and c.cols and the inner size multiples of 16. */
+    tensor a, b;
     bool transpose_a, transpose_b, accumulate;
     double alpha;
 };
+
+static inline int64_t matmul_inner(const struct matmul *m) {
+    return m->transpose_a ? m->a.rows : m->a.cols;
+}
 
 /* The residual addition, fused with the next RMSNorm:
  *     residual = previous + dropout(sublayer_out)
@@ -52,6 +67,7 @@ struct residual_norm {
     tensor scale;        /* accum [1, width] */
     double epsilon;
     struct mask mask;
+    struct cast normed_cast;
 };
 
 /* d_residual += the gradient through the norm;  d_sublayer_out = dropout(d_residual) */
@@ -60,6 +76,7 @@ struct residual_norm_grads {
     tensor d_residual;     /* accum */
     tensor d_scale;        /* accum; accumulates */
     tensor d_normed;       /* compute */
+    struct cast d_sublayer_out_cast;
 };
 
 enum activation { ACTIVATION_RELU, ACTIVATION_GELU_TANH, ACTIVATION_GELU_ERF, ACTIVATION_SILU };
@@ -76,6 +93,7 @@ struct hidden_layer {
      * (accum [1, 1]) to 1 if a stored value of either is infinite, and else leaves it alone. */
     int32_t scale_exponent;
     tensor overflowed;
+    struct cast cast; /* Of `hidden` in the forward, and of d_input in the backward. */
 };
 
 /* The top-1 routing of a Switch MoE layer. A slot is a row of the experts' inputs and outputs,
@@ -219,6 +237,9 @@ struct backend_ops {
     void (*convert)(struct backend *, tensor y, tensor x, struct mask mask);
     /* y += dropout(x). Both are compute, or both accum. */
     void (*add)(struct backend *, tensor y, tensor x, struct mask mask);
+    /* `transposed` makes it of x', in e4m3, for an x that is dense and aligned to 16 bytes, with
+     * sides that are multiples of 16. */
+    void (*cast)(struct backend *, const struct cast *, tensor x, bool transposed);
     void (*multiply)(struct backend *, const struct matmul *);
     /* y[t] = table[ids[t] - first_id], or zeros where the table has no such row. Both compute. */
     void (*embed)(struct backend *, tensor y, tensor table, const int32_t *ids, int32_t first_id);
@@ -275,18 +296,19 @@ struct backend_ops {
     /* m = beta1 m + (1 - beta1) g;  v = beta2 v + (1 - beta2) g^2
      * master -= learning_rate (m / correction1) / (sqrt(v / correction2) + epsilon) */
     void (*adamw)(struct backend *, const struct update *, int count, const struct update_rule *);
-    /* For factored updates, writes the shard's sums of g^2 along each of its rows and columns into
-     * row_sums and column_sums, and leaves other shards' entries alone. */
-    void (*adafactor_sums)(struct backend *, const struct update *, int count,
-                           const struct update_rule *);
-    /* Factored, moves all of row towards row_sums / cols + floor by 1 - beta2, and column likewise.
-     * Otherwise moves v towards g^2 + floor. Then squares[0, i] (fp64) = the shard's sum of U^2:
+    /* Like sum_squares of the gradients. For factored updates, the same pass writes the shard's
+     * sums of grad^2 along each of its rows and columns into row_sums and column_sums, and leaves
+     * other shards' entries alone. It comes before clipping, so grad_scale is not yet known. */
+    void (*adafactor_sums)(struct backend *, tensor squares, const struct update *, int count);
+    /* Factored, moves all of row towards grad_scale^2 row_sums / cols + floor by 1 - beta2, and
+     * column likewise. Otherwise moves v towards g^2 + floor. Then squares[0, i] (fp64) = the
+     * shard's sum of U^2:
      *     U = g / sqrt(v), or (g / sqrt(row / mean(row))) / sqrt(column), which cannot underflow */
     void (*adafactor_moments)(struct backend *, tensor squares, const struct update *, int count,
                               const struct update_rule *);
     /* master -= learning_rate a U / max(1, rms(U)), where a = max(least scale, rms(master)) under
      * scale_by_parameter and else 1. Rows 0 and 1 of `squares` (fp64) hold the whole parameters'
-     * sums of U^2 and of master^2. */
+     * sums of U^2 and of master^2. Row 1 then becomes the shard's sum of the new master^2. */
     void (*adafactor_step)(struct backend *, const struct update *, int count,
                            const struct update_rule *, tensor squares);
 

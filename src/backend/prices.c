@@ -47,8 +47,9 @@ static void price_zero(struct backend *backend, tensor x) {
 
 /* ---- Matmuls ---- */
 
-static double matmul_rate(const struct backend *backend) {
+static double matmul_rate(const struct backend *backend, enum dtype operands) {
     const struct card *card = card_of(backend);
+    if (dtype_is_fp8(operands)) return card->fp8_rate;
     if (backend->compute != DTYPE_F32) return card->half_rate;
     return backend->request.precision == PRECISION_TF32 ? card->tf32_rate : card->fp32_rate;
 }
@@ -56,14 +57,14 @@ static double matmul_rate(const struct backend *backend) {
 /* The arithmetic hides the operands' bytes, but only a third of those by which the result is
  * wider, and none of an old result that is added to. */
 static void price_multiply(struct backend *backend, const struct matmul *m) {
-    const double inner = (double)(m->transpose_a ? m->a.rows : m->a.cols);
+    const double inner = (double)matmul_inner(m);
     if (inner == 0 && !m->accumulate) price_zero(backend, m->c);
     if (inner == 0 || tensor_is_empty(m->c)) return;
     const double results = (double)tensor_count(m->c), rate = card_of(backend)->memory_rate;
-    const double wider = bytes_of(m->c) - results * (double)dtype_size(m->a.type);
+    const double wider = bytes_of(m->c) - results * (double)dtype_size(backend->compute);
     const double old = m->accumulate ? bytes_of(m->c) : 0;
     const double computing =
-        2 * results * inner / matmul_rate(backend) + (0.66 * wider + old) / rate;
+        2 * results * inner / matmul_rate(backend, m->a.type) + (0.66 * wider + old) / rate;
     const double moving = (bytes_of(m->a) + bytes_of(m->b) + bytes_of(m->c) + old) / rate;
     timeline_run(backend->timeline, CALL_PRODUCT, TIME_MATMULS,
                  matmul_seconds + fmax(computing, moving));
@@ -74,8 +75,12 @@ static void price_multiply(struct backend *backend, const struct matmul *m) {
 /* Both factors are assumed: the portable kernels and heads of 256 have not been timed. */
 static double attention_rate(const struct backend *backend, const struct attention *a) {
     const bool is_wide = a->head_size == 128 || a->head_size == 256;
-    const bool is_fused = backend->compute == DTYPE_BF16 && (a->head_size == 64 || is_wide);
+    const bool is_fused = a->head_size == 64 ? backend->compute != DTYPE_F32
+                                             : backend->compute == DTYPE_BF16 && is_wide;
     if (!is_fused) return 0.55 * card_of(backend)->fp32_rate;
+    /* Assumed too: on later cards, the T4's fp16 kernels use instructions of half the size. */
+    if (backend->compute == DTYPE_F16 && card_of(backend)->has_bf16)
+        return card_of(backend)->attention_rate / 2;
     return card_of(backend)->attention_rate / (a->head_size == 256 ? 1.7 : 1);
 }
 
@@ -134,6 +139,12 @@ static void price_add(struct backend *backend, tensor y, tensor x, struct mask m
     launch(backend, TIME_OTHER, 2 * bytes_of(y) + bytes_of(x));
 }
 
+static void price_cast(struct backend *backend, const struct cast *cast, tensor x,
+                       bool transposed) {
+    (void)transposed;
+    launch(backend, TIME_OTHER, bytes_of(cast->values) + bytes_of(x));
+}
+
 static void price_embed(struct backend *backend, tensor y, tensor table, const int32_t *ids,
                         int32_t first_id) {
     (void)table, (void)ids, (void)first_id;
@@ -152,7 +163,8 @@ static void price_embed_backward(struct backend *backend, tensor d_table, tensor
 static void price_residual_norm(struct backend *backend, const struct residual_norm *norm) {
     const double share = norm->residual.cols < 2048 ? 0.86 : 0.70;
     const double bytes = bytes_of(norm->normed) + bytes_of(norm->residual) +
-                         bytes_of(norm->previous) + bytes_of(norm->sublayer_out);
+                         bytes_of(norm->previous) + bytes_of(norm->sublayer_out) +
+                         bytes_of(norm->normed_cast.values);
     launch(backend, TIME_NORMS, bytes / share);
 }
 
@@ -162,7 +174,8 @@ static void price_residual_norm_backward(struct backend *backend,
                                          const struct residual_norm *norm) {
     const int64_t width = norm->residual.cols;
     const double read = bytes_of(grads->d_normed) + bytes_of(norm->residual);
-    const double written = bytes_of(grads->d_sublayer_out) + 2 * bytes_of(grads->d_residual);
+    const double written = bytes_of(grads->d_sublayer_out) + 2 * bytes_of(grads->d_residual) +
+                           bytes_of(grads->d_sublayer_out_cast.values);
     if (width > (width % 8 ? 1 : 8) * CUDA_NORM_THREADS) launch(backend, TIME_NORMS, read);
     launch(backend, TIME_NORMS, (read + written) / 0.93);
     launch(backend, TIME_NORMS,
@@ -170,13 +183,15 @@ static void price_residual_norm_backward(struct backend *backend,
 }
 
 static void price_activate(struct backend *backend, const struct hidden_layer *layer) {
-    launch(backend, TIME_ACTIVATIONS, bytes_of(layer->hidden) + bytes_of(layer->input));
+    launch(backend, TIME_ACTIVATIONS,
+           bytes_of(layer->hidden) + bytes_of(layer->input) + bytes_of(layer->cast.values));
 }
 
 static void price_activate_backward(struct backend *backend, tensor d_input, tensor d_hidden,
                                     const struct hidden_layer *layer) {
     launch(backend, TIME_ACTIVATIONS,
-           bytes_of(d_input) + bytes_of(d_hidden) + bytes_of(layer->input));
+           bytes_of(d_input) + bytes_of(d_hidden) + bytes_of(layer->input) +
+               bytes_of(layer->cast.values));
 }
 
 static void price_scatter_rows(struct backend *backend, tensor cache, tensor x,
@@ -290,12 +305,19 @@ static struct update_bytes adafactor_batch(const struct update *updates, int fir
     return bytes_of_updates(updates + first, min_of(count - first, CUDA_ADAFACTOR_BATCH));
 }
 
-static void price_adafactor_sums(struct backend *backend, const struct update *updates, int count,
-                                 const struct update_rule *rule) {
-    (void)rule;
-    for (int i = 0; i < count; i += CUDA_ADAFACTOR_BATCH)
-        for (int side = 0; side < 2; side++)
-            launch(backend, TIME_OPTIMIZER, adafactor_batch(updates, i, count).factored_grads);
+/* The scratch memory is taken to hold a launch's partial sums, so that one round is enough. */
+static void price_adafactor_sums(struct backend *backend, tensor squares,
+                                 const struct update *updates, int count) {
+    (void)squares;
+    for (int i = 0; i < count; i += CUDA_SQUARES_BATCH) {
+        const struct update_bytes b =
+            bytes_of_updates(updates + i, min_of(count - i, CUDA_SQUARES_BATCH));
+        const double partial =
+            b.factored_grads / CUDA_SUMS_TILE_ROWS + b.factored_grads / CUDA_SUMS_TILE_COLS;
+        launch(backend, TIME_OPTIMIZER, b.factored_grads + partial);
+        launch(backend, TIME_OPTIMIZER, partial);
+        launch(backend, TIME_OPTIMIZER, b.grads - b.factored_grads + FEW_BYTES);
+    }
 }
 
 static void price_adafactor_moments(struct backend *backend, tensor squares,
@@ -316,6 +338,7 @@ static void price_adafactor_step(struct backend *backend, const struct update *u
         const struct update_bytes b = adafactor_batch(updates, i, count);
         launch(backend, TIME_OPTIMIZER, FEW_BYTES);
         launch(backend, TIME_OPTIMIZER, 3 * b.grads + b.moments + b.values);
+        launch(backend, TIME_OPTIMIZER, FEW_BYTES);
     }
 }
 

@@ -10,5 +10,6 @@ enum precision {
     PRECISION_TF32,
     PRECISION_BF16,
     PRECISION_FP64,
-    PRECISION_FP16
+    PRECISION_FP16,
+    PRECISION_FP8 /* bf16, but for some of training's matmuls. */
 };

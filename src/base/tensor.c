@@ -10,8 +10,9 @@ static const struct {
     const char *name;
     size_t size;
 } dtypes[] = {
-    [DTYPE_F32] = {"fp32", 4}, [DTYPE_F64] = {"fp64", 8},  [DTYPE_BF16] = {"bf16", 2},
-    [DTYPE_F16] = {"fp16", 2}, [DTYPE_I32] = {"int32", 4},
+    [DTYPE_F32] = {"fp32", 4},  [DTYPE_F64] = {"fp64", 8},  [DTYPE_BF16] = {"bf16", 2},
+    [DTYPE_F16] = {"fp16", 2},  [DTYPE_I32] = {"int32", 4}, [DTYPE_E4M3] = {"e4m3", 1},
+    [DTYPE_E5M2] = {"e5m2", 1},
 };
 
 size_t dtype_size(enum dtype type) { return dtypes[type].size; }
@@ -81,6 +82,22 @@ static uint16_t f16_bits_of_float(float value) {
     return (uint16_t)((signbit(value) ? 0x8000 : 0) | bits);
 }
 
+/* e5m2 is the upper byte of fp16. e4m3 has no infinity, and only one NaN of each sign. */
+static double fp8_value(uint8_t bits, enum dtype type) {
+    if (type == DTYPE_E5M2) return f16_value((uint16_t)(bits << 8));
+    if ((bits & 0x7f) == 0x7f) return NAN;
+    return 256 * f16_value((uint16_t)((bits & 0x80) << 8 | (bits & 0x7f) << 7));
+}
+
+static uint8_t fp8_bits(double value, enum dtype type) {
+    if (isnan(value)) return 0x7f;
+    const int fraction_bits = type == DTYPE_E4M3 ? 3 : 2, least = type == DTYPE_E4M3 ? -6 : -14;
+    const double size = fmin(fabs(value), fp8_largest(type));
+    const int exponent = ilogb(fmax(size, ldexp(1, least)));
+    const int steps = (int)rint(ldexp(size, fraction_bits - exponent));
+    return (uint8_t)((signbit(value) ? 0x80 : 0) | (((exponent - least) << fraction_bits) + steps));
+}
+
 double tensor_get(tensor t, int64_t row, int64_t col) {
     const int64_t i = row * t.stride + col;
     switch (t.type) {
@@ -88,6 +105,8 @@ double tensor_get(tensor t, int64_t row, int64_t col) {
     case DTYPE_F64: return ((const double *)t.data)[i];
     case DTYPE_BF16: return bf16_value(((const uint16_t *)t.data)[i]);
     case DTYPE_F16: return f16_value(((const uint16_t *)t.data)[i]);
+    case DTYPE_E4M3:
+    case DTYPE_E5M2: return fp8_value(((const uint8_t *)t.data)[i], t.type);
     default: return ((const int32_t *)t.data)[i];
     }
 }
@@ -99,6 +118,8 @@ void tensor_set(tensor t, int64_t row, int64_t col, double value) {
     case DTYPE_F64: ((double *)t.data)[i] = value; break;
     case DTYPE_BF16: ((uint16_t *)t.data)[i] = bf16_bits((float)value); break;
     case DTYPE_F16: ((uint16_t *)t.data)[i] = f16_bits(value); break;
+    case DTYPE_E4M3:
+    case DTYPE_E5M2: ((uint8_t *)t.data)[i] = fp8_bits(value, t.type); break;
     default: ((int32_t *)t.data)[i] = (int32_t)value;
     }
 }

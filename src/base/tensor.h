@@ -4,7 +4,8 @@
 #include <stddef.h>
 #include <stdint.h>
 
-enum dtype { DTYPE_F32, DTYPE_F64, DTYPE_BF16, DTYPE_F16, DTYPE_I32 };
+/* The last two are fp8, named by their bits of exponent and of fraction. */
+enum dtype { DTYPE_F32, DTYPE_F64, DTYPE_BF16, DTYPE_F16, DTYPE_I32, DTYPE_E4M3, DTYPE_E5M2 };
 
 typedef struct {
     void *data;
@@ -31,6 +32,10 @@ struct range range_share(int64_t total, int64_t parts, int64_t part);
 
 size_t dtype_size(enum dtype type);
 const char *dtype_name(enum dtype type); /* "fp32", "bf16" and so on. */
+static inline bool dtype_is_fp8(enum dtype type) {
+    return type == DTYPE_E4M3 || type == DTYPE_E5M2;
+}
+static inline double fp8_largest(enum dtype type) { return type == DTYPE_E4M3 ? 448 : 57344; }
 
 /* A view whose rows follow each other with no gap. */
 tensor tensor_of(void *data, enum dtype type, int64_t rows, int64_t cols);
@@ -42,7 +47,7 @@ static inline bool tensor_is_dense(tensor t) { return t.rows <= 1 || t.stride ==
 /* The bytes of its elements, without gaps. */
 size_t tensor_bytes(tensor t);
 
-/* For host memory only. Values are rounded to nearest, ties to even. */
+/* For host memory only. Values are rounded to nearest, ties to even; fp8 saturates. */
 double tensor_get(tensor t, int64_t row, int64_t col);
 void tensor_set(tensor t, int64_t row, int64_t col, double value);
 bool tensor_is_finite(tensor t); /* Of fp32 or bf16. */

@@ -35,6 +35,7 @@ const struct train_state_field train_state_fields[] = {
     FIELD(notes_exports, TRAIN_STATE_INTEGER),
     FIELD(loss_scale, TRAIN_STATE_REAL),
     FIELD(hidden_shrinks, TRAIN_STATE_TEXT),
+    FIELD(fp8_scales, TRAIN_STATE_TEXT),
     FIELD(origin, TRAIN_STATE_TEXT),
     FIELD(hub_commit, TRAIN_STATE_TEXT),
     {0},

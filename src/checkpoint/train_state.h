@@ -32,6 +32,7 @@ struct train_state {
         notes_exports; /* 0 if release 0.1 began the run, so that its model/ may have no note. */
     double loss_scale; /* Of fp16; 0 if the run has never used it. */
     char hidden_shrinks[2049]; /* Likewise: fp16_scales.steps, a digit for each block. */
+    char fp8_scales[6145];     /* For the next step, a character each; empty in other precisions. */
     char origin[512];          /* The model that step 0 started from. */
     char hub_commit[48];       /* Its commit, if it came from the hub. */
 };

@@ -27,6 +27,7 @@ status command_inspect(const struct invocation *call);
 status command_report(const struct invocation *call);
 status command_tokenize(const struct invocation *call);
 status command_bench(const struct invocation *call);
+status command_tune(const struct invocation *call);
 status command_selftest(const struct invocation *call);
 status command_help(const struct invocation *call);
 status command_version(const struct invocation *call);

@@ -57,6 +57,8 @@ static const struct command {
      .syntax = {"tokenize MODEL", 1, 1, OPTIONS({"--decode", NULL})}},
     {"bench", command_bench, "time training steps on synthetic rows",
      .syntax = {"bench [INPUT]", 0, 1, .takes_overrides = true}},
+    {"tune", command_tune, "choose the fastest matmul algorithms for a run on GPUs",
+     .syntax = {"tune [INPUT]", 0, 1, .takes_overrides = true}, .can_stop = true},
     {"selftest", command_selftest, "check this machine's device and collectives",
      .syntax = {"selftest", 0, 0, .takes_overrides = true}},
     {"help", command_help, "explain one setting or table, or list them all",

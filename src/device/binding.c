@@ -220,6 +220,10 @@ status binding_imagine(struct backend **out, struct machine *machine, const stru
             run, "run.precision",
             "a %s has no %s.\nSet run.precision = \"fp16\", or the slower \"fp32\".",
             machine->card->title, precision_name(request.precision));
+    if (machine->card && machine->card->fp8_rate == 0 && request.precision == PRECISION_FP8)
+        return settings_refuse(run, "run.precision",
+                               "the %s has no fp8.\nSet run.precision = \"%s\".",
+                               machine->card->title, machine->card->has_bf16 ? "bf16" : "fp16");
     const status described = backend_describe(out, request);
     if (described.code == STATUS_OK) return OK;
     return settings_refuse(run, "run.precision", "%s", described.message);

@@ -1,4 +1,4 @@
-/* diagnostics.h: the benchmark and the self-test. Both are collective over all ranks. */
+/* diagnostics.h: the benchmark, the tuning and the self-test. Each is collective over all ranks. */
 #pragma once
 #include "backend/timeline.h"
 #include "grid/grid.h"
@@ -20,6 +20,16 @@ struct bench_result {
 
 /* Times train.steps training steps, or 5, on generated rows of full length. */
 status bench_run(struct bench_result *out, struct grid *grid, struct settings *settings);
+struct tune_result {
+    int tried, won, rejected;
+    int left;                        /* For which there was no time. */
+    double default_seconds, seconds; /* Of one call of each matmul that was tried. */
+};
+
+/* Tries cuBLASLt's algorithms, until run.time_limit or for five minutes, on those of the run's
+ * training matmuls that its folder has no choice for yet, and adds the choices there. The result is
+ * the leader's. */
+status tune_run(struct tune_result *out, struct grid *grid, struct settings *settings);
 /* Checks and measures the back end and the collectives. Prints a table on stdout, and fails if any
  * of its checks did. */
 status selftest_run(struct grid *grid, const struct settings *settings);

@@ -9,11 +9,9 @@
 enum { LEAST_ROWS = 2, MOST_ROWS = 16 };
 
 /* Relative, of a loss. The fraction of fp16 is as long as tf32's. */
-static const double tolerances[] = {[PRECISION_FP32] = 1e-4,
-                                    [PRECISION_TF32] = 2e-3,
-                                    [PRECISION_BF16] = 1e-2,
-                                    [PRECISION_FP16] = 2e-3,
-                                    [PRECISION_FP64] = 1e-9};
+static const double tolerances[] = {
+    [PRECISION_FP32] = 1e-4, [PRECISION_TF32] = 2e-3, [PRECISION_BF16] = 1e-2,
+    [PRECISION_FP16] = 2e-3, [PRECISION_FP8] = 5e-2,  [PRECISION_FP64] = 1e-9};
 
 /* The heads have the usual size, and the sources are longer than a tile, so that attention takes
  * the kernels that real models take. */

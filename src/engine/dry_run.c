@@ -118,6 +118,39 @@ static double checkpoint_bytes(const struct params *params) {
     return values * (double)dtype_size(params->backend->accum);
 }
 
+/* ---- Matmuls ---- */
+
+struct matmul_listing {
+    matmul_visitor *visit;
+    void *context;
+};
+
+static void list_matmul(struct backend *backend, const struct matmul *matmul) {
+    const struct matmul_listing *listing = backend->state;
+    listing->visit(listing->context, matmul);
+}
+
+/* No matmul depends on both counts, so they fall together. Later micro-batches add to gradients. */
+void dry_run_list_matmuls(const struct plan *plan, const struct problem *problem,
+                          matmul_visitor *visit, void *context) {
+    struct dry_run dry;
+    open_dry_run(&dry, problem, problem->requirements, plan->parallel_config);
+    struct backend_ops ops = *dry.backend.ops;
+    ops.multiply = list_matmul;
+    dry.backend.ops = &ops;
+    dry.backend.state = &(struct matmul_listing){visit, context};
+    const struct batch_plan *batches = &dry.session.training_plan;
+    const int32_t step = dry.backend.token_multiple;
+    for (struct micro_batch micro = largest_of(batches, step);
+         micro.source.sequences.tokens || micro.target.sequences.tokens;) {
+        struct micro_batch micros[] = {micro, micro};
+        run_micro_batches(&dry.session, micros, (int)min_of(batches->micro_count, 2));
+        if (micro.source.sequences.tokens) micro.source.sequences.tokens -= step;
+        if (micro.target.sequences.tokens) micro.target.sequences.tokens -= step;
+    }
+    close_dry_run(&dry);
+}
+
 /* ---- Traffic ---- */
 
 static struct sent_bytes sent_in(struct session *session, struct micro_batch *micros, int count) {

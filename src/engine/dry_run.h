@@ -6,6 +6,12 @@
 /* The FLOPs of an example, over all TP ranks and without activation checkpointing. */
 struct row_cost dry_run_row_cost(const struct problem *problem, bool trains);
 
+/* Shows `visit` the matmuls of a training step on the first rank, for each count of tokens that a
+ * micro-batch can have, from the largest down. Their tensors have no memory. */
+typedef void matmul_visitor(void *context, const struct matmul *matmul);
+void dry_run_list_matmuls(const struct plan *plan, const struct problem *problem,
+                          matmul_visitor *visit, void *context);
+
 /* The work that a plan is weighed by: a DP rank's tokens, and in how many passes they go. */
 struct trial {
     struct lengths tokens;

@@ -54,6 +54,7 @@ static void create_training(struct session *session, struct batch_bounds bounds)
     session->training_batches = batcher_create(&session->training_plan, session->backend);
     session->optimizer =
         optimizer_create(&session->settings->optimizer, session->params, session->grid);
+    session->fp8 = fp8_create(session->params, session->backend);
 }
 
 static void create_scheduler(struct session *session, const struct tokenizer *tokenizer,
@@ -109,6 +110,7 @@ static void place_training(struct session *session, struct arenas *arenas, int64
     batcher_lay_out(session->training_batches, &arenas->persistent, &arenas->pinned);
     session->totals = arena_tensor(&arenas->persistent, DTYPE_F64, 1, TOTAL_COUNT);
     session->host_totals = arena_tensor(&arenas->pinned, DTYPE_F64, 1, TOTAL_COUNT);
+    fp8_lay_out(session->fp8, &arenas->persistent, &arenas->pinned);
     model_lay_out(session->train_model, arenas, session->plan.needs.training);
     bytes[MEMORY_ACTIVATIONS] = (int64_t)arenas->work.used;
 }
@@ -152,6 +154,7 @@ void layout_destroy(struct session *session) {
     scheduler_destroy(session->scheduler);
     batcher_destroy(session->eval_batches);
     model_destroy(session->eval_model);
+    fp8_destroy(session->fp8);
     optimizer_destroy(session->optimizer);
     batcher_destroy(session->training_batches);
     model_destroy(session->train_model);

@@ -3,6 +3,7 @@
 #include "backend/check.h"
 #include "base/memory.h"
 #include "engine/layout.h"
+#include "engine/tuned.h"
 #include "engine/warm_up.h"
 
 static status allocate(struct session *session, struct arena *arena, bool pinned,
@@ -68,6 +69,7 @@ status session_open(struct session *session, struct grid *grid, struct settings 
                     const struct model_source *source, struct requirements requirements) {
     if (!session->backend) TRY(session_connect(session, grid, settings, &source->architecture));
     TRY(arrange(session, source, requirements));
+    if (requirements.training.rows) TRY(tuned_load(session->backend, grid, settings->run.output));
     layout_create(session, source, requirements);
     TRY(grid_agree(grid, take_memory(session)));
     return session_load(session, source->weights);

@@ -2,6 +2,7 @@
 #pragma once
 #include "engine/plan.h"
 #include "generate/scheduler.h"
+#include "model/layers/fp8.h"
 #include "optim/optimizer.h"
 
 struct session {
@@ -17,6 +18,7 @@ struct session {
     struct batch_plan training_plan;
     struct batcher *training_batches;
     struct optimizer *optimizer;
+    struct fp8_scales *fp8;     /* Or NULL. */
     tensor totals, host_totals; /* fp64 [1, TOTAL_COUNT]: the sums of a step's losses. */
     int64_t dropped_tokens;     /* By this DP rank's MoE layers, in the step in hand. */
 

@@ -16,9 +16,11 @@ static status accumulate(struct session *session, const struct step_request *req
         .loss_scale = session->scales.loss_scale,
         .batch = batch,
         .totals = session->totals,
+        .fp8 = session->fp8,
     };
     dp_begin_step(session->params, session->grid);
     OP(session->backend, zero, session->totals);
+    fp8_clear_maxima(session->fp8, session->backend);
     session->dropped_tokens = 0;
     for (int i = 0; i < batch->micro_count; i++) {
         if (request->stopping) TRY(stopping_check(request->stopping));
@@ -30,6 +32,7 @@ static status accumulate(struct session *session, const struct step_request *req
     grid_all_reduce(session->grid, GRID_DP, session->totals);
     OP(session->backend, download, session->host_totals.data, session->totals.data,
        tensor_bytes(session->totals));
+    fp8_fetch_maxima(session->fp8, session->backend);
     return OK;
 }
 
@@ -77,6 +80,7 @@ status step_train(struct step_result *out, struct session *session, struct step_
     optimizer_update(session->optimizer, request.learning_rate, request.update, out->grads.norm,
                      session->scales.loss_scale);
     fp16_raise_loss_scale(&session->scales, request.update);
+    fp8_rescale(session->fp8, session->grid);
     return OK;
 }
 

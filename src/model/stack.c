@@ -1,5 +1,6 @@
 #include "model/stack.h"
 
+#include "model/layers/fp8.h"
 #include "model/layers/layers.h"
 #include "model/layers/tensor_parallel.h"
 
@@ -139,6 +140,7 @@ void stack_backward(const struct layer_stack *stack, struct pass *pass, tensor d
     const tensor d_residual = take_own_rows(pass, pass->backend->accum, d);
     pass->bias.grad = take_like(pass->scratch, pass->bias.values);
     pass->activations = pass->scratch;
+    fp8_begin_backward(pass, d);
     tp_reduce(pass, d_output);
     OP(pass->backend, convert, own, tp_own_rows(pass, d_output),
        tp_own_mask(pass, final_norm, INSIDE));

@@ -3,6 +3,7 @@
 #include "base/memory.h"
 #include "param/data_parallel.h"
 
+#include <float.h>
 #include <math.h>
 #include <stdlib.h>
 
@@ -22,6 +23,7 @@ struct optimizer {
     int count, dp_count, tp_count;
     tensor factor_sums, dp_sums, tp_sums; /* Their row_sums and column_sums, as one row. */
     tensor squares, host_squares;
+    int64_t next_number; /* The update for which row 1 of `squares` has measured the masters. */
 };
 
 /* Returns the count so far. */
@@ -62,9 +64,12 @@ void optimizer_destroy(struct optimizer *optimizer) {
     free(optimizer);
 }
 
+static bool is_adafactor(const struct optimizer *optimizer) {
+    return optimizer->settings->name == OPTIMIZER_ADAFACTOR;
+}
+
 static bool is_factored(const struct optimizer *optimizer, const struct param *param) {
-    return optimizer->settings->name == OPTIMIZER_ADAFACTOR &&
-           min_of(param->rows, param->cols) >= LEAST_FACTORED_SIDE;
+    return is_adafactor(optimizer) && min_of(param->rows, param->cols) >= LEAST_FACTORED_SIDE;
 }
 
 static void lay_out_state(const struct optimizer *optimizer, struct param *param,
@@ -126,19 +131,30 @@ static void complete_squares(const struct optimizer *optimizer, tensor squares) 
     grid_all_reduce(optimizer->grid, GRID_DP, tensor_cols(squares, 0, optimizer->dp_count));
 }
 
-static void sum_squares(const struct optimizer *optimizer, tensor squares, const tensor *tensors) {
-    OP(optimizer->params->backend, sum_squares, squares, tensors, optimizer->count);
+static void fetch_squares(const struct optimizer *optimizer, tensor squares) {
     complete_squares(optimizer, squares);
-}
-
-static void measure(const struct optimizer *optimizer, const tensor *tensors) {
-    const tensor squares = tensor_rows(optimizer->squares, 0, 1);
-    sum_squares(optimizer, squares, tensors);
     OP(optimizer->params->backend, download, optimizer->host_squares.data, squares.data,
        tensor_bytes(squares));
 }
 
-void optimizer_measure_grads(struct optimizer *optimizer) { measure(optimizer, optimizer->grads); }
+static void measure(const struct optimizer *optimizer, const tensor *tensors) {
+    const tensor squares = tensor_rows(optimizer->squares, 0, 1);
+    OP(optimizer->params->backend, sum_squares, squares, tensors, optimizer->count);
+    fetch_squares(optimizer, squares);
+}
+
+/* Adafactor's sums come from the same pass over the gradients as their norm. */
+void optimizer_measure_grads(struct optimizer *optimizer) {
+    if (!is_adafactor(optimizer)) {
+        measure(optimizer, optimizer->grads);
+        return;
+    }
+    struct backend *backend = optimizer->params->backend;
+    const tensor squares = tensor_rows(optimizer->squares, 0, 1);
+    OP(backend, zero, optimizer->factor_sums);
+    OP(backend, adafactor_sums, squares, optimizer->updates, optimizer->count);
+    fetch_squares(optimizer, squares);
+}
 
 void optimizer_measure_weights(struct optimizer *optimizer) {
     measure(optimizer, optimizer->masters);
@@ -147,30 +163,39 @@ void optimizer_measure_weights(struct optimizer *optimizer) {
 struct norm_report optimizer_report(const struct optimizer *optimizer) {
     const double *squares = optimizer->host_squares.data;
     struct norm_report report = {0};
+    /* Past this, the sum of one of Adafactor's columns may have overflowed. */
+    const double most = is_adafactor(optimizer) ? FLT_MAX / 2 : DBL_MAX;
     for (int i = 0; i < optimizer->count; i++) {
-        report.norm += squares[i];
-        if (!isfinite(squares[i]) && report.not_finite++ == 0) report.first = optimizer->members[i];
+        const double square = squares[i] > most ? INFINITY : squares[i];
+        report.norm += square;
+        if (!isfinite(square) && report.not_finite++ == 0) report.first = optimizer->members[i];
     }
     report.norm = sqrt(report.norm);
     return report;
 }
 
-static void adafactor(const struct optimizer *optimizer, struct update_rule rule, int64_t number) {
+static void adafactor(struct optimizer *optimizer, struct update_rule rule, int64_t number) {
     rule.beta2 = 1 - pow((double)number, adafactor_decay_exponent);
     rule.scale_by_parameter = optimizer->settings->scale_by_parameter;
     struct backend *backend = optimizer->params->backend;
     const struct update *updates = optimizer->updates;
     const int count = optimizer->count;
-    OP(backend, zero, optimizer->factor_sums);
-    OP(backend, adafactor_sums, updates, count, &rule);
     grid_all_reduce(optimizer->grid, GRID_TP, optimizer->tp_sums);
     grid_all_reduce(optimizer->grid, GRID_DP, optimizer->dp_sums);
 
     const tensor step_squares = tensor_rows(optimizer->squares, 0, 1);
     OP(backend, adafactor_moments, step_squares, updates, count, &rule);
     complete_squares(optimizer, step_squares);
-    if (rule.scale_by_parameter)
-        sum_squares(optimizer, tensor_rows(optimizer->squares, 1, 1), optimizer->masters);
+    if (rule.scale_by_parameter) {
+        /* Each step measures the masters for the next. A run that starts or resumes takes a step of
+         * no size first, which adds in the same order and so finds the same bits. A dry run
+         * stands for a later step. */
+        if (number != optimizer->next_number && !backend->counts)
+            OP(backend, adafactor_step, updates, count,
+               &(struct update_rule){.grad_scale = rule.grad_scale}, optimizer->squares);
+        complete_squares(optimizer, tensor_rows(optimizer->squares, 1, 1));
+        optimizer->next_number = number + 1;
+    }
     OP(backend, adafactor_step, updates, count, &rule, optimizer->squares);
 }
 
@@ -193,7 +218,7 @@ void optimizer_update(struct optimizer *optimizer, double learning_rate, int64_t
         .learning_rate = learning_rate,
         .weight_decay = settings->weight_decay,
     };
-    if (settings->name == OPTIMIZER_ADAFACTOR)
+    if (is_adafactor(optimizer))
         adafactor(optimizer, rule, number);
     else
         adamw(optimizer, rule, number);

@@ -24,8 +24,9 @@ void optimizer_lay_out(struct optimizer *optimizer, struct arena *device, struct
 /* These two find norms for optimizer_report: of the reduced gradients, and of the weights. */
 void optimizer_measure_grads(struct optimizer *optimizer);
 void optimizer_measure_weights(struct optimizer *optimizer);
-/* Applies update `number`, from 1, clipping by the gradients' norm. They are `loss_scale`
- * times too large, and the norm is not. */
+/* Applies update `number`, from 1, after optimizer_measure_grads, clipping by the gradients' norm.
+ * They are `loss_scale` times too large, and the norm is not. Between two updates with consecutive
+ * numbers, nothing else may change the weights. */
 void optimizer_update(struct optimizer *optimizer, double learning_rate, int64_t number,
                       double grad_norm, double loss_scale);
 

@@ -21,6 +21,7 @@ static status load_onto_devices(struct run *run) {
     run->model.weights = NULL;
     if (!run->resumed_from) return OK;
     fp16_restore(&run->session.scales, run->progress.loss_scale, run->progress.hidden_shrinks);
+    fp8_restore(run->session.fp8, run->progress.fp8_scales);
     return grid_agree_patiently(run->grid,
                                 checkpoint_load_state(run->resumed_from, run->session.params));
 }

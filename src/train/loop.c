@@ -52,6 +52,9 @@ static void note_progress(struct run *run, struct cursor after_batch, bool was_a
                    "a digit for each block");
     fp16_store(&run->session.scales, &run->model.architecture, &progress->loss_scale,
                progress->hidden_shrinks);
+    _Static_assert(sizeof progress->fp8_scales == FP8_MOST_SCALES + 1,
+                   "a character for each scale");
+    fp8_store(run->session.fp8, progress->fp8_scales);
 }
 
 /* A stop between micro-batches drops the step, and leaves the progress as it was. */

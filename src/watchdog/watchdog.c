@@ -43,6 +43,8 @@ static struct {
         bool waits;
         status cause;
     } save;
+    double deadline;
+    status overdue; /* OK while there is no deadline. */
     watchdog_hook *usual_hook, *hook;
     void *context;
 } dog = {.lock = PTHREAD_MUTEX_INITIALIZER};
@@ -120,6 +122,10 @@ static struct activity look(bool has_listened) {
     pthread_mutex_lock(&dog.lock);
     const double now = clock_awake_seconds();
     const struct activity mine = own_activity(now);
+    if (dog.overdue.code && now > dog.deadline) {
+        dog.cause = dog.overdue;
+        end_job("");
+    }
     const bool waits = dog.depth > 0 && !dog.is_alone;
     if (waits && dog.cause.code && mine.waited > fmin(dog.limit, SECONDS_AFTER_A_FAILURE))
         end_job("");
@@ -207,6 +213,13 @@ void watchdog_expect_stall(status cause) {
     pthread_mutex_lock(&dog.lock);
     dog.cause = cause;
     dog.since = clock_awake_seconds();
+    pthread_mutex_unlock(&dog.lock);
+}
+
+void watchdog_set_deadline(double seconds, status cause) {
+    pthread_mutex_lock(&dog.lock);
+    dog.deadline = clock_awake_seconds() + seconds;
+    dog.overdue = cause;
     pthread_mutex_unlock(&dog.lock);
 }
 

@@ -24,6 +24,10 @@ void watchdog_on_stall(watchdog_hook *hook, void *context);
  * A short wait now ends the job, with that cause. OK takes it back. Safe on any thread. */
 void watchdog_expect_stall(status cause);
 
+/* For this rank's own work that may hang: ends the job with `cause` after so many seconds, unless
+ * a call with OK comes first. */
+void watchdog_set_deadline(double seconds, status cause);
+
 /* Bracket each call that waits for other ranks; `what` is a literal such as "a checkpoint write".
  * They may nest, and each one restarts the clock. */
 void watchdog_enter(const char *what);

@@ -6,11 +6,13 @@
 
 int main() {
     backend *card = nullptr;
-    if (backend_create(&card, {BACKEND_CUDA, PRECISION_BF16, 1, 0}).code != STATUS_OK) return 1;
+    if (backend_create(&card, {BACKEND_CUDA, PRECISION_FP32, 1, 0}).code != STATUS_OK) return 1;
     const sm_memory sm = cuda_context_of(card)->sm;
-    for (const int head_size : {64, 128, 256})
+    const bool has_bf16 = cuda_context_of(card)->capability >= CUDA_BF16_CAPABILITY;
+    for (int head_size = 64; head_size <= (has_bf16 ? 256 : 64); head_size *= 2)
         for (const int biased : {0, 1}) {
             attention_job job = {};
+            job.q.type = has_bf16 ? DTYPE_BF16 : DTYPE_F16;
             job.head_size = head_size;
             job.bias.rows = biased;
             const auto print = [&](const char *name, const attention_kernel &kernel) {

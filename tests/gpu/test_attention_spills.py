@@ -18,7 +18,8 @@ BUDGETS = {
 }
 
 KERNEL = re.compile(
-    r"entry function '\S+tilingILi(?P<head_size>\d+)ELi(?P<rows>\d+)ELi(?P<columns>\d+)E\S+' "
+    r"entry function '\S+tilingI\d+__(?:nv_bfloat16|half)"
+    r"Li(?P<head_size>\d+)ELi(?P<rows>\d+)ELi(?P<columns>\d+)E\S+' "
     r"for 'sm_(?P<architecture>\d+)'\n.*\n"
     r" *(?P<stack>\d+) bytes stack frame, (?P<spilled>\d+) bytes spill stores"
 )
@@ -38,7 +39,7 @@ def compiled_kernels(name, architecture):
     return [kernel for kernel in kernels if kernel["architecture"] == architecture]
 
 
-@pytest.mark.parametrize("architecture", [80, 90])
+@pytest.mark.parametrize("architecture", [75, 80, 90])
 @pytest.mark.parametrize("name", BUDGETS)
 def test_no_fused_kernel_spills_more_than_its_budget(name, architecture):
     kernels = compiled_kernels(name, architecture)

@@ -32,7 +32,19 @@ def test_every_op_passes_with_the_same_errors_in_both_orders(tmp_path, precision
 
 def test_every_op_passes_in_fp16_on_a_t4(tmp_path):
     _, counted = check(tmp_path, "fp16", card="T4")
-    assert counted["matrix_loads"] == 0
+    assert counted["warp_products"] > 0
+
+
+def test_every_fp8_op_passes(tmp_path):
+    for op in ["cast", "casts_in_norms", "casts_in_activations", "multiply_fp8"]:
+        check(tmp_path, "fp8", op, program=TRACED, card="L4")
+
+
+def test_fused_fp16_attention_neither_races_nor_strays_from_a_t4s_memory(tmp_path):
+    _, counted = check(
+        tmp_path, "fp16", "attend_backward", program=TRACED, card="T4", order="reverse"
+    )
+    assert counted["warp_products"] > 0
 
 
 @pytest.mark.parametrize("precision", ["bf16", "fp16"])
@@ -63,6 +75,7 @@ OCCUPANCY = {
     "H100": (228, {64: [12, 8, 8], 128: [8, 8, 8], 256: [8, 8, 8]}),
     "A100": (164, {64: [12, 8, 8], 128: [8, 8, 8], 256: [8, 4, 4]}),
     "L4": (100, {64: [8, 8, 8], 128: [8, 4, 4], 256: [4, 2, 4]}),
+    "T4": (64, {64: [8, 4, 8]}),  # In fp16. The driver keeps none of it.
 }
 
 
@@ -74,7 +87,7 @@ def test_the_chosen_tilings_fill_an_sm(card):
     warps = {}
     for kernel, *figures in map(str.split, listed.splitlines()):
         head_size, biased, threads, shared = map(int, figures)
-        by_memory = sm_kib * 1024 // (math.ceil(shared / 128) * 128 + 1024)
+        by_memory = sm_kib * 1024 // (math.ceil(shared / 128) * 128 + 1024 * (card != "T4"))
         by_registers = 3 if (kernel, head_size) == ("forward", 64) else 2
         blocks = min(by_memory, by_registers)
         warps.setdefault(biased, {}).setdefault(head_size, []).append(blocks * threads // 32)

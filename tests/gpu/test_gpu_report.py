@@ -113,7 +113,8 @@ def test_the_rehearsal_passes_with_no_network_and_nothing_installed(bare_root: P
     run_on_bare_host(bare_root, *SMALL, "--second")
     found = results(bare_root / "out" / "gpu-report.md")
     runs = ["stopped by SIGTERM", "unbroken", "resumed", "on a 2x2 grid"]
-    selftests = ["in bf16", *(["in fp32", "in fp16", "in tf32", "on a 2x2 grid"] * IS_WHOLE)]
+    selftests = ["in bf16", *(["in fp32", "in fp16", "in tf32", "in fp8"] * IS_WHOLE)]
+    selftests += ["on a 2x2 grid"] * IS_WHOLE
     for title in [*map("Fine-tune: {}".format, runs), *map("Self-test {}".format, selftests)]:
         assert found[title].startswith("passed"), title
     assert "rows_per_s: " in found["Speed of t5-v1_1-base, batch 64"]
@@ -139,9 +140,10 @@ def test_a_kill_leaves_every_result_so_far_and_no_process(
 
 
 def test_a_precision_that_the_card_lacks_is_skipped(packed_script: Path, tmp_path: Path) -> None:
-    finish(start(packed_script, tmp_path, *SMALL, "--only", "bf16|tf32", EMULATED_CARD="T4"), 0)
+    only = ["--only", "bf16|tf32|fp8"]
+    finish(start(packed_script, tmp_path, *SMALL, *only, EMULATED_CARD="T4"), 0)
     found = results(tmp_path / "gpu-report.md")
-    for precision in ["bf16", "tf32"]:
+    for precision in ["bf16", "tf32", "fp8"]:
         assert re.match(f"skipped: .*T4.* has no {precision}", found[f"Self-test in {precision}"])
 
 
@@ -189,6 +191,7 @@ STAND_IN = r"""
 selftest() { :; }
 bench() { echo '{"rows_per_s": 12.5, "gemm_tflops": 9, "peak_gib": 3}'; }
 check() { :; }
+tune() { echo '{"tried": 3, "improved": 1}'; }
 loss() { echo $((1000 / $1)); }
 weights() { echo same; }
 train() {
@@ -234,6 +237,7 @@ def test_the_grid_shares_a_card_only_if_it_must(tmp_path: Path, gpus: int) -> No
     assert "offline.toml" not in report.read_text()
     summary = report.read_text().split("## Summary")[1]
     assert "| Speed of t5-v1_1-xl, batch 16 | rows_per_s: 12.5, peak_gib: 3 |" in summary
+    assert "| Tuning | tried: 3, improved: 1 |\n| Speed after tuning | rows_per_s" in summary
 
 
 def test_without_t5_small_a_preset_with_fused_attention_is_tuned(tmp_path: Path) -> None:

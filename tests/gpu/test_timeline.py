@@ -49,6 +49,7 @@ def full(tmp_path):
         (1, 2, "lora.rank=4 run.precision=fp32 train.accumulate=5"),
         (2, 2, f"grid.shard=optimizer grid.sequence_parallel=true optimizer.name=adafactor {DEEP}"),
         (2, 2, "grid.shard=parameters train.accumulate=2"),
+        (1, 1, "run.precision=fp8 grid.recompute=layers"),
     ],
 )
 def test_the_timeline_makes_the_calls_that_the_emulator_counts(full, data, model, settings):
@@ -162,6 +163,7 @@ def test_ranks_that_share_a_card_get_no_calculated_time(full):
     [
         ("--gpu=b200", "one of h100, a100, a100-80gb, l4, t4"),
         ("--gpu=t4 run.precision=bf16", "a T4 has no bf16"),
+        ("--gpu=a100 run.precision=fp8", "has no fp8"),
         ("--gpu=t4 grid.reduce_precision=bf16", "this one is in fp32"),
         ("grid.network=25GB", 'such as "50GB/s"'),
         ("grid.network=0GB/s", "from 1MB/s up"),

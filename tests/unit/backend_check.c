@@ -28,13 +28,16 @@ static struct backend *open_reference(enum precision precision) {
 
 static void the_reference_passes_every_op_in_narrow_types(void **state) {
     (void)state;
-    const enum precision precisions[] = {PRECISION_FP32, PRECISION_BF16, PRECISION_FP16};
-    for (int i = 0; i < 3; i++)
+    const enum precision precisions[] = {PRECISION_FP32, PRECISION_BF16, PRECISION_FP16,
+                                         PRECISION_FP8};
+    for (int i = 0; i < 4; i++)
         for (enum check_depth depth = CHECK_QUICK; depth <= CHECK_FULL; depth++) {
             struct backend *backend = open_reference(precisions[i]);
             struct tally tally = {0};
             assert_ok(check_ops(backend, depth, NULL, count_result, &tally));
-            assert_int_equal(tally.ops, BACKEND_OP_SLOTS - LIFE_AND_MEMORY_OPS);
+            /* Only fp8 has `cast`, and with it three more lists of cases for other ops. */
+            assert_int_equal(tally.ops, BACKEND_OP_SLOTS - LIFE_AND_MEMORY_OPS +
+                                            (precisions[i] == PRECISION_FP8 ? 3 : -1));
             assert_int_equal(tally.failed, 0);
             backend_destroy(backend);
         }

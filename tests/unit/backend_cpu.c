@@ -167,7 +167,8 @@ static void run_shared_sums(struct backend *backend, struct arena *arena) {
                                 rows, HEADS, HEAD_SIZE, 0, false, {0}};
     OP(backend, attend, &a);
     OP(backend, attend_backward, &(struct attention_grads){d_q, d_k, d_v, d_bias, x}, &a);
-    OP(backend, residual_norm_backward, &(struct residual_norm_grads){d_q, d_k, d_scale, d_q},
+    OP(backend, residual_norm_backward,
+       &(struct residual_norm_grads){d_q, d_k, d_scale, .d_normed = d_q},
        &(struct residual_norm){.residual = x, .inverse_rms = inverse_rms, .scale = scale});
     OP(backend, multiply, &(struct matmul){d_weight, d_q, x, true, false, true, 1});
     OP(backend, sum_squares, arena_tensor(arena, DTYPE_F64, 1, 1), &d_k, 1);

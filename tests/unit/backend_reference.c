@@ -99,7 +99,7 @@ static void the_norm_has_the_gradients_of_its_forward(void **state) {
                                     .mask = some_mask()};
     upstream = noise(TOKENS, WIDTH);
     const struct residual_norm_grads g = {fresh(TOKENS, WIDTH), fresh(TOKENS, WIDTH),
-                                          zeros(1, WIDTH), upstream};
+                                          zeros(1, WIDTH), .d_normed = upstream};
     tensor_convert(g.d_residual, upstream);
     norm_objective(&n);
     OP(backend, residual_norm_backward, &g, &n);

@@ -7,7 +7,7 @@
 #include <string.h>
 
 static const struct op_cases *const families[] = {layer_cases, attention_cases, routing_cases,
-                                                  logit_cases, optimizer_cases};
+                                                  logit_cases, optimizer_cases, fp8_cases};
 
 struct checker {
     struct backend *tested, *oracle;
@@ -75,6 +75,8 @@ status check_ops(struct backend *backend, enum check_depth depth, const char *on
     for (size_t family = 0; family < COUNT_OF(families); family++)
         for (const struct op_cases *cases = families[family]; cases->op; cases++) {
             if (only && strcmp(only, cases->op) != 0) continue;
+            if (families[family] == fp8_cases && backend->request.precision != PRECISION_FP8)
+                continue;
             found = true;
             const struct check_result result = check_op(&checker, cases);
             if (report) report(context, &result);

@@ -9,7 +9,8 @@ enum {
     TINY_GRADIENTS = OWN_FLAG << 1,
     ZERO_GRADIENTS = OWN_FLAG << 2,
     UNSCALED = OWN_FLAG << 3,
-    ANYWHERE = OWN_FLAG << 4, /* Shards may touch any edge of the parameter, or none. */
+    ANYWHERE = OWN_FLAG << 4,  /* Shards may touch any edge of the parameter, or none. */
+    ONLY_SUMS = OWN_FLAG << 5, /* Too large to repeat for the other ops. */
 };
 
 /* Even entries of a list are factored under Adafactor. */
@@ -21,6 +22,9 @@ static const struct shape update_shapes[] = {
     {"large",            131,  264, .count =   2, .flags = SPLIT},
     {"long rows",          2, 4501, .count =   2, .layout = MIXED},
     {"long columns",    1100,    3, .count =   1},
+    {"four tiles",       259,  520, .count =   1, .flags = ONLY_SUMS | SPLIT},
+    {"rounds of rows", 44300,    1, .count =   1, .flags = ONLY_SUMS},
+    {"rounds of columns",  1, 88700, .count =  1, .flags = ONLY_SUMS},
     {"a long list",        3,    6, .count = 103, .layout = MIXED, .flags = RAGGED | SPLIT},
     {"tiny gradients",     4,    8, .count =   2, .flags = TINY_GRADIENTS},
     {"zero gradients",     4,    8, .count =   2, .flags = ZERO_GRADIENTS},
@@ -121,7 +125,7 @@ static tensor whole_squares(struct trial *t, const struct update *updates, int c
         trial_set(t, squares, 0, i, elements * (i % 3 == 1 ? 0.5 : 3));
         trial_set(t, squares, 1, i, elements * (i % 4 == 2 ? 1e-9 : 0.4));
     }
-    return squares;
+    return trial_output(t, "squares", ABSOLUTE, squares);
 }
 
 static void run_sum_squares(struct trial *t, const struct update *updates, int count) {
@@ -141,14 +145,17 @@ static void run_stage(struct trial *t, const struct shape *s, enum stage stage) 
                                      .correction1 = 0.49,
                                      .correction2 = 0.27,
                                      .scale_by_parameter = !trial_has(t, UNSCALED)};
-    const int count = s->count;
+    const int count = trial_has(t, ONLY_SUMS) && stage != ADAFACTOR_SUMS ? 0 : s->count;
     AUTO_FREE struct update *updates = memory_new((size_t)count, sizeof *updates);
     for (int i = 0; i < count; i++) updates[i] = make_update(t, s, stage, i);
     tensor squares;
     switch (stage) {
     case SUM_SQUARES: run_sum_squares(t, updates, count); break;
     case ADAMW: RUN(t, adamw, updates, count, &rule); break;
-    case ADAFACTOR_SUMS: RUN(t, adafactor_sums, updates, count, &rule); break;
+    case ADAFACTOR_SUMS:
+        squares = new_squares(t, count);
+        RUN(t, adafactor_sums, squares, updates, count);
+        break;
     case ADAFACTOR_MOMENTS:
         squares = new_squares(t, count);
         RUN(t, adafactor_moments, squares, updates, count, &rule);

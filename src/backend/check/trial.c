@@ -11,11 +11,13 @@ enum { GUARD_BYTES = ARENA_ALIGNMENT, SEED = 0x7e57 };
 
 /* Signalling NaNs: reading one spoils the result, and even adding zero to one changes its bits. */
 static void fill_with_guards(char *memory, size_t bytes, enum dtype type) {
+    static const uint8_t guard8 = 0xff;
     static const uint16_t guard16 = 0x7fa5;
     static const uint32_t guard32 = 0x7fa5a5a5;
     static const uint64_t guard64 = 0x7ff5a5a5a5a5a5a5;
     const size_t size = dtype_size(type);
-    const void *guard = size == 2   ? (const void *)&guard16
+    const void *guard = size == 1   ? (const void *)&guard8
+                        : size == 2 ? (const void *)&guard16
                         : size == 4 ? (const void *)&guard32
                                     : &guard64;
     for (size_t at = 0; at < bytes; at += size) memcpy(memory + at, guard, size);

@@ -29,10 +29,11 @@ static status resolve_precision(enum precision *precision, bool fast_bf16) {
     if (*precision == PRECISION_TF32)
         return fail(STATUS_BAD_INPUT, "run.precision = \"tf32\" needs a GPU.\n"
                                       "Set it to \"fp32\", \"bf16\" or \"auto\".");
-    if (*precision == PRECISION_FP16)
+    if (*precision == PRECISION_FP16 || *precision == PRECISION_FP8)
         return fail(STATUS_BAD_INPUT,
-                    "run.precision = \"fp16\" is for GPUs; the cpu back end has none.\n"
-                    "Set it to \"bf16\", \"fp32\" or \"auto\".");
+                    "run.precision = \"%s\" is for GPUs; the cpu back end has none.\n"
+                    "Set it to \"bf16\", \"fp32\" or \"auto\".",
+                    *precision == PRECISION_FP8 ? "fp8" : "fp16");
     if (*precision == PRECISION_AUTO) *precision = fast_bf16 ? PRECISION_BF16 : PRECISION_FP32;
     return OK;
 }

@@ -1,5 +1,5 @@
 /* absent.c: takes the place of this folder in a build without the CUDA toolkit. */
-#include "backend/backend.h"
+#include "backend/algorithms.h"
 #include "backend/gpus.h"
 
 status gpus_list(struct gpu *gpus, int *count) {
@@ -23,4 +23,9 @@ status cuda_open(struct backend *backend) {
     (void)backend;
     return fail(STATUS_BAD_INPUT, "this t5mpi was built without the CUDA toolkit.\n"
                                   "Rebuild it with nvcc on PATH, or set run.device = \"cpu\".");
+}
+
+status cuda_try_algorithms(struct tuning_trial *out, struct backend *backend, struct matmul shape) {
+    (void)out, (void)shape;
+    return cuda_open(backend);
 }

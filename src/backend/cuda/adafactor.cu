@@ -1,4 +1,4 @@
-/* adafactor.cu: Adafactor's three passes, between which the ranks all-reduce their sums. */
+/* adafactor.cu: Adafactor's moments and its step, which follow adafactor_sums.cu. */
 #include "backend/cuda/updates.cuh"
 
 namespace {
@@ -51,51 +51,21 @@ void in_adafactor_batches(const update *updates, int count, const update_rule *r
         count, [&](int i) { return describe(updates[i], *rule); }, run);
 }
 
-/* ---- The sums of squared gradients ---- */
-
-constexpr int ROWS_PER_BLOCK = BATCH_THREADS / WARP;
-
-__global__ void sum_rows(adafactor_batch tensors, float grad_scale) {
-    const block_place place(tensors.map);
-    const adafactor_tensor t = tensors.items[place.tensor];
-    const int64_t row = place.block * ROWS_PER_BLOCK + warp_index(), cols = t.column.count;
-    if (row >= t.row.count) return;
-    float sum = 0;
-    walk({cols, t.elements.packed ? cols : 0}, lane_index(), WARP, [&](int64_t c, auto n) {
-        const auto g = load(n, t.grad + row * cols + c) * grad_scale;
-        sum += (g * g).sum();
-    });
-    sum = warp_sum(sum);
-    if (lane_index() == 0) t.row.sums[t.row.first + row] = sum;
-}
-
-__global__ void __launch_bounds__(COLUMN_THREADS)
-    sum_columns(adafactor_batch tensors, float grad_scale) {
-    const block_place place(tensors.map);
-    const adafactor_tensor t = tensors.items[place.tensor];
-    sum_down_columns<float>(
-        place.block, t.row.count, t.column.count,
-        [&](int64_t r, int64_t c) {
-            const float g = t.grad[r * t.column.count + c] * grad_scale;
-            return g * g;
-        },
-        [&](int64_t c, float sum) { t.column.sums[t.column.first + c] = sum; });
-}
-
 /* ---- The factors: a block for each tensor ---- */
 
-DEVICE void move_factor(const factor &side, int32_t terms, decay second) {
+DEVICE void move_factor(const factor &side, int32_t terms, const adafactor_rule &rule) {
     for (int i = (int)threadIdx.x; i < side.whole; i += BATCH_THREADS) {
-        const pack<1> target = side.sums[i] / (float)terms + FLOOR;
-        store(side.average + i, second.moved(pack<1>(side.average[i]), target));
+        const float sum = side.sums[i] * rule.grad_scale * rule.grad_scale;
+        const pack<1> target = sum / (float)terms + FLOOR;
+        store(side.average + i, rule.second.moved(pack<1>(side.average[i]), target));
     }
 }
 
-__global__ void move_factors(adafactor_batch tensors, decay second) {
+__global__ void move_factors(adafactor_batch tensors, adafactor_rule rule) {
     const adafactor_tensor t = tensors.items[blockIdx.x];
     if (!t.row.average) return;
-    move_factor(t.row, t.column.whole, second);
-    move_factor(t.column, t.row.whole, second);
+    move_factor(t.row, t.column.whole, rule);
+    move_factor(t.column, t.row.whole, rule);
 }
 
 __global__ void find_row_means(adafactor_batch tensors, batch_scratch *scratch) {
@@ -149,7 +119,7 @@ __global__ void measure_directions(adafactor_batch tensors, adafactor_rule rule,
 
 template <class T>
 __global__ void step(adafactor_batch tensors, adafactor_rule rule, matrix<double> squares,
-                     const batch_scratch *scratch) {
+                     batch_scratch *scratch) {
     const block_place place(tensors.map);
     const adafactor_tensor t = tensors.items[place.tensor];
     const float row_mean = t.row.average ? scratch->row_means[place.tensor] : 0;
@@ -158,38 +128,25 @@ __global__ void step(adafactor_batch tensors, adafactor_rule rule, matrix<double
     };
     const float scale = rule.scale_by_parameter ? fmaxf((float)ADAFACTOR_LEAST_SCALE, rms(1)) : 1;
     const float size = rule.learning_rate * scale / fmaxf(1, rms(0));
+    double master_squares = 0;
     place.walk_tensor(t.elements, [&](int64_t i, auto n) {
         const auto old = load(n, t.master + i);
         const auto g = load(n, t.grad + i) * rule.grad_scale;
         const auto u = t.row.average ? factored_direction(t, i, g, row_mean)
                                      : g * inverse_roots(load(n, t.v + i));
-        t.take_step<T>(i, old, u * size);
+        const auto stepped = t.take_step<T>(i, old, u * size);
+        master_squares += (stepped * stepped).sum();
     });
+    leave_part(scratch, master_squares);
 }
 
 } // namespace
-
-void cuda_adafactor_sums(struct backend *backend, const struct update *updates, int count,
-                         const struct update_rule *rule) {
-    in_adafactor_batches(updates, count, rule, [&](adafactor_batch &some, int) {
-        const dim3 row_grid = some.assign_blocks([](const adafactor_tensor &t) {
-            return t.row.average ? divide_up(t.row.count, ROWS_PER_BLOCK) : 0;
-        });
-        launch(backend, sum_rows, row_grid, BATCH_THREADS, 0, some, rule->grad_scale);
-        const dim3 column_grid = some.assign_blocks([](const adafactor_tensor &t) {
-            return t.row.average ? divide_up(t.column.count, WARP) : 0;
-        });
-        launch(backend, sum_columns, column_grid, COLUMN_THREADS, COLUMN_REDUCTION_BYTES<float>,
-               some, rule->grad_scale);
-    });
-}
 
 void cuda_adafactor_moments(struct backend *backend, tensor squares, const struct update *updates,
                             int count, const struct update_rule *rule) {
     in_adafactor_batches(updates, count, rule, [&](adafactor_batch &some, int first) {
         const dim3 grid = some.assign_elements();
-        launch(backend, move_factors, blocks_for(some.map.count, 1), BATCH_THREADS, 0, some,
-               rule->beta2);
+        launch(backend, move_factors, blocks_for(some.map.count, 1), BATCH_THREADS, 0, some, *rule);
         launch_row_means(backend, some);
         launch(backend, measure_directions, grid, BATCH_THREADS, BLOCK_REDUCTION_BYTES<double>,
                some, *rule, batch_scratch_of(backend));
@@ -203,8 +160,11 @@ void cuda_adafactor_step(struct backend *backend, const struct update *updates, 
         const dim3 grid = some.assign_elements();
         launch_row_means(backend, some);
         with_element_type(backend->compute, [&](auto element) {
-            launch(backend, step<decltype(element)>, grid, BATCH_THREADS, 0, some, *rule,
+            launch(backend, step<decltype(element)>, grid, BATCH_THREADS,
+                   BLOCK_REDUCTION_BYTES<double>, some, *rule,
                    tensor_cols(squares, first, some.map.count), batch_scratch_of(backend));
         });
+        cuda_add_parts(backend, static_cast<double *>(squares.data) + squares.stride + first,
+                       some.map);
     });
 }

@@ -64,8 +64,9 @@ bool suits_fused_kernels(const attention_job &job) {
     for (const tensor &t : {job.q, job.k, job.v, job.out, job.d_q, job.d_k, job.d_v, job.d_out})
         if (!rows_are_aligned(t) || t.stride % PACK != 0 || t.stride > LONGEST_STRIDE) return false;
     if (job.causal && job.bias.rows == 0) return false; /* The bias's table holds the mask. */
-    return job.q.type == DTYPE_BF16 &&
-           (job.head_size == 64 || job.head_size == 128 || job.head_size == 256) &&
+    const bool is_wide = job.head_size == 128 || job.head_size == 256;
+    return job.q.type != DTYPE_F32 &&
+           (job.head_size == 64 || (is_wide && job.q.type == DTYPE_BF16)) &&
            (job.bias.rows == 0 || (job.max_distance >= 1 && job.max_distance <= FUSED_REACH));
 }
 

@@ -5,14 +5,15 @@ namespace {
 
 template <class Tiling, bool BIASED> struct forward_memory {
     token_store<Tiling, Tiling::ROWS> q;
-    key_buffer<Tiling> keys[2];
+    key_buffer<Tiling> keys[Tiling::BUFFERS];
     bias_table<Tiling, BIASED> bias;
 };
 
 /* The online softmax of a warp's queries over the keys so far, and the values weighted by it. */
 template <class Tiling> struct running_attention {
     static constexpr int LANE_ROWS = Tiling::scores::LANE_ROWS;
-    /* Powers are taken from a `base` that may lag this far behind the highest score. */
+    /* Powers are taken from a `base` that may lag this far behind the highest score. So a
+     * weight is at most e^8, which fits fp16. */
     static constexpr float SLACK = 8;
 
     fragment<Tiling::WARP_ROWS, Tiling::HEAD_SIZE> out = {};
@@ -61,19 +62,23 @@ template <class Tiling> struct running_attention {
     }
 };
 
-/* With heads of 64, three blocks of 168 registers a thread beat two of 255. */
+/* With heads of 64, three blocks of 168 registers a thread beat two of 255. A T4's shared memory
+ * has room for only two. */
 template <class Tiling, bool BIASED, bool DROPS>
-__global__ void __launch_bounds__(Tiling::THREADS, Tiling::HEAD_SIZE == 64 ? 3 : 2)
+__global__ void __launch_bounds__(Tiling::THREADS,
+                                  Tiling::HEAD_SIZE == 64 && Tiling::ASYNCHRONOUS ? 3 : 2)
     fused_forward(attention_job job) {
     static_assert(Tiling::CHUNK == Tiling::COLUMNS);
+    if (!Tiling::IS_BUILT) return;
+    using T = typename Tiling::element;
     const attention_block block(job, Tiling::HEAD_SIZE, DROPS);
     const int first_query = (int)blockIdx.x * Tiling::ROWS;
     const int warp_row = warp_index() * Tiling::WARP_ROWS, warp_query = first_query + warp_row;
     if (first_query >= block.queries.count) return;
     auto &memory = shared_memory_as<forward_memory<Tiling, BIASED>>();
-    const key_walk<Tiling, DROPS> walk(job, block, memory.keys, first_query, warp_query);
+    key_walk<Tiling, DROPS> walk(job, block, memory.keys, first_query, warp_query);
 
-    memory.q.request(block.of_queries<const bf16>(job.q), first_query);
+    request_own(memory.q, block.of_queries<const T>(job.q), first_query);
     walk.request(0);
     memory.bias.fill(job, block, 1);
     walk.write_codes(0);
@@ -81,7 +86,7 @@ __global__ void __launch_bounds__(Tiling::THREADS, Tiling::HEAD_SIZE == 64 ? 3 :
     UNROLL for (int i = 0; i < Tiling::scores::LANE_ROWS; i++) {
         codes[i] = DROPS ? code_of_row(block.queries, warp_query, i) : 0;
     }
-    own_tokens<Tiling::WARP_ROWS, Tiling::HEAD_SIZE> q(memory.q.from_row(warp_row));
+    typename Tiling::template own_rows<> q(memory.q.from_row(warp_row));
     running_attention<Tiling> running;
 
     for (int first = 0; first < walk.end; first += Tiling::COLUMNS) {
@@ -102,12 +107,13 @@ __global__ void __launch_bounds__(Tiling::THREADS, Tiling::HEAD_SIZE == 64 ? 3 :
         });
         add_weighted(running.out, scores, keys.v.from_row(0));
     }
-    if (walk.end == 0) await_requests(); /* The results leave by way of the queries' tile. */
+    if (walk.end == 0)
+        await_requests<Tiling>(); /* The results leave by way of the queries' tile. */
 
     const attention_block results = block_for_results<Tiling>(job);
     running.finish(job.keep_scale, results.lse(job) + warp_query,
                    results.queries.count - warp_query);
-    memory.q.from_row(warp_row).write_through(results.of_queries<bf16>(job.out), warp_query,
+    memory.q.from_row(warp_row).write_through(results.of_queries<T>(job.out), warp_query,
                                               running.out);
 }
 
@@ -121,13 +127,17 @@ template <class Tiling, bool BIASED, bool DROPS> struct forward {
 } // namespace
 
 attention_kernel fused_attention_forward(const attention_job &job, sm_memory sm) {
+    if (job.q.type == DTYPE_F16) return variant_for<forward, tiling<fp16, 64, 32, 32, 32>>(job);
     switch (job.head_size) {
     case 64:
-        return busiest_variant<forward, tiling<64, 32, 64, 64>, tiling<64, 32, 32, 32>>(job, sm);
+        return busiest_variant<forward, tiling<bf16, 64, 32, 64, 64>, tiling<bf16, 64, 32, 32, 32>>(
+            job, sm);
     case 128:
-        return busiest_variant<forward, tiling<128, 32, 64, 64>, tiling<128, 32, 32, 32>,
-                               tiling<128, 16, 16, 16>>(job, sm);
+        return busiest_variant<forward, tiling<bf16, 128, 32, 64, 64>,
+                               tiling<bf16, 128, 32, 32, 32>, tiling<bf16, 128, 16, 16, 16>>(job,
+                                                                                             sm);
     default:
-        return busiest_variant<forward, tiling<256, 16, 32, 32>, tiling<256, 16, 16, 16>>(job, sm);
+        return busiest_variant<forward, tiling<bf16, 256, 16, 32, 32>,
+                               tiling<bf16, 256, 16, 16, 16>>(job, sm);
     }
 }

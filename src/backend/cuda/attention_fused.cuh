@@ -1,7 +1,9 @@
 /* attention_fused.cuh: the parts that the three FlashAttention kernels share.
  *
  * Here "rows" are the tokens that a block owns, and "columns" those of the other side, which pass
- * through two buffers of shared memory a tile at a time. */
+ * through shared memory a tile at a time. In bf16, the next tile is copied into a second buffer.
+ * The fp16 kernels are for the T4, which has no asynchronous copies and little shared memory: they
+ * have one buffer, and the next tile waits in registers. Later cards run them unchanged. */
 #pragma once
 #include "backend/cuda/attention_tiles.cuh"
 
@@ -9,17 +11,24 @@
 constexpr int FUSED_REACH = 128;
 constexpr float LOG2_E = 1.44269504f;
 
-/* Each is for a bf16 job whose head size is 64, 128 or 256, with aligned rows. */
+/* Each is for a job with aligned rows, and heads of 64 in fp16 or of 64, 128 or 256 in bf16. */
 attention_kernel fused_attention_forward(const attention_job &job, sm_memory sm);
 attention_kernel fused_attention_queries_backward(const attention_job &job, sm_memory sm);
 attention_kernel fused_attention_keys_backward(const attention_job &job, sm_memory sm);
 
 /* How a kernel cuts up its work. A warp holds the scores of CHUNK columns at a time. */
-template <int HEAD_SIZE_, int WARP_ROWS_, int COLUMNS_, int CHUNK_, int WARPS_ = 4> struct tiling {
+template <class T, int HEAD_SIZE_, int WARP_ROWS_, int COLUMNS_, int CHUNK_, int WARPS_ = 4>
+struct tiling {
     static constexpr int HEAD_SIZE = HEAD_SIZE_, WARP_ROWS = WARP_ROWS_, COLUMNS = COLUMNS_;
     static constexpr int CHUNK = CHUNK_, WARPS = WARPS_;
     static constexpr int THREADS = 32 * WARPS, ROWS = WARPS * WARP_ROWS;
-    using tile = shared_tile<HEAD_SIZE>;
+    static constexpr bool ASYNCHRONOUS = IS_BF16<T>;
+    /* A T4 never launches the others, so its build leaves them empty and takes less time. */
+    static constexpr bool IS_BUILT = !(ASYNCHRONOUS && BEFORE_SM80);
+    static constexpr int BUFFERS = ASYNCHRONOUS ? 2 : 1;
+    using element = T;
+    using tile = shared_tile<T, HEAD_SIZE>;
+    template <bool RESIDENT = false> using own_rows = own_tokens<T, WARP_ROWS, HEAD_SIZE, RESIDENT>;
     using scores = fragment<WARP_ROWS, CHUNK>;
 
     /* The diagonals of a warp's tile, rounded up to whole warps. */
@@ -77,15 +86,49 @@ template <class Tiling, int COUNT> struct alignas(16) token_store {
     DEVICE typename Tiling::tile from_row(int row) {
         return typename Tiling::tile{bytes}.from_row(row);
     }
-    DEVICE void request(const token_rows<const bf16> &tokens, int first) {
-        from_row(0).template request<COUNT, Tiling::THREADS>(tokens, first);
-    }
 };
+
+/* A thread's share of COUNT tokens on their way to a token_store, with zeros where there are none.
+ */
+template <class Tiling, int COUNT> class token_transfer {
+  public:
+    using tokens = token_rows<const typename Tiling::element>;
+
+    /* Unless the tiling is asynchronous, the store is not touched before `land`. */
+    DEVICE void request(token_store<Tiling, COUNT> &store, const tokens &from, int first) {
+        store.from_row(0).template each_cell<COUNT, Tiling::THREADS>(
+            from, first, [&](char *target, const void *source, bool exists, int i) {
+                if constexpr (Tiling::ASYNCHRONOUS)
+                    cp_async(target, source, exists);
+                else
+                    cells[i] = exists ? *static_cast<const uint4 *>(source) : uint4{};
+            });
+    }
+    DEVICE void land(token_store<Tiling, COUNT> &store) const {
+        if constexpr (!Tiling::ASYNCHRONOUS)
+            store.from_row(0).template each_cell<COUNT, Tiling::THREADS>(
+                {}, 0, [&](char *target, const void *, bool, int i) {
+                    *reinterpret_cast<uint4 *>(target) = cells[i];
+                });
+    }
+
+  private:
+    uint4 cells[COUNT * Tiling::HEAD_SIZE / 8 / Tiling::THREADS];
+};
+
+/* For the tokens that a block owns, which it reads once. They are there after await_requests. */
+template <class Tiling>
+DEVICE void request_own(token_store<Tiling, Tiling::ROWS> &store,
+                        const token_rows<const typename Tiling::element> &tokens, int first) {
+    token_transfer<Tiling, Tiling::ROWS> transfer;
+    transfer.request(store, tokens, first);
+    transfer.land(store);
+}
 
 /* Waits for all that the block has requested. As every warp is then done with the previous tile,
  * the same barrier frees that tile's buffer. */
-DEVICE void await_requests() {
-    cp_async_wait<0>();
+template <class Tiling> DEVICE void await_requests() {
+    if constexpr (Tiling::ASYNCHRONOUS) cp_async_wait<0>();
     __syncthreads();
 }
 
@@ -155,32 +198,36 @@ template <class Tiling> struct key_buffer {
 
 /* The walk over the keys of a block that owns queries. */
 template <class Tiling, bool DROPS> struct key_walk {
+    using element = typename Tiling::element;
+
     const attention_job &job;
     const attention_block &block;
     key_buffer<Tiling> *buffers;
     int end;               /* Of the keys that the block's queries see. */
     int warp_query;        /* The first of this warp's queries. */
     bool warp_has_queries; /* Taken by a vote, which keeps it in a predicate and not a register. */
+    token_transfer<Tiling, Tiling::COLUMNS> next_k, next_v;
 
     DEVICE key_walk(const attention_job &whole, const attention_block &own,
-                    key_buffer<Tiling> (&two)[2], int first_query, int first_warp_query)
-        : job(whole), block(own), buffers(two),
+                    key_buffer<Tiling> (&all)[Tiling::BUFFERS], int first_query,
+                    int first_warp_query)
+        : job(whole), block(own), buffers(all),
           end(own.keys_seen(whole, first_query + Tiling::ROWS)), warp_query(first_warp_query),
           warp_has_queries(any_lane(first_warp_query < own.queries.count)) {}
 
     DEVICE key_buffer<Tiling> &buffer(int first) const {
-        return buffers[(unsigned)first / Tiling::COLUMNS % 2];
+        return buffers[(unsigned)first / Tiling::COLUMNS % Tiling::BUFFERS];
     }
-    DEVICE token_rows<const bf16> seen(const tensor &t) const {
-        return {block.of_keys<const bf16>(t).data, t.stride, end};
+    DEVICE token_rows<const element> seen(const tensor &t) const {
+        return {block.of_keys<const element>(t).data, t.stride, end};
     }
     /* Also closes the group of whatever the block has requested before. */
-    DEVICE void request(int first) const {
+    DEVICE void request(int first) {
         if (first < end) {
-            buffer(first).k.request(seen(job.k), first);
-            buffer(first).v.request(seen(job.v), first);
+            next_k.request(buffer(first).k, seen(job.k), first);
+            next_v.request(buffer(first).v, seen(job.v), first);
         }
-        cp_async_commit();
+        if constexpr (Tiling::ASYNCHRONOUS) cp_async_commit();
     }
     /* Apart from `request`, so a block's first loads need not wait for the keys' token index. */
     DEVICE void write_codes(int first) const {
@@ -188,10 +235,16 @@ template <class Tiling, bool DROPS> struct key_walk {
             buffer(first).codes[thread_index()] = block.keys.code(first + thread_index());
     }
     /* Waits for the tile at `first` and requests the next. Returns whether this warp needs it. */
-    DEVICE bool arrive_at(int first) const {
-        await_requests();
+    DEVICE bool arrive_at(int first) {
+        await_requests<Tiling>();
+        if constexpr (!Tiling::ASYNCHRONOUS) {
+            next_k.land(buffer(first).k);
+            next_v.land(buffer(first).v);
+            write_codes(first);
+            __syncthreads();
+        }
         request(first + Tiling::COLUMNS);
-        write_codes(first + Tiling::COLUMNS);
+        if constexpr (Tiling::ASYNCHRONOUS) write_codes(first + Tiling::COLUMNS);
         return warp_has_queries && !(job.causal && first - warp_query >= Tiling::WARP_ROWS);
     }
     DEVICE bool is_ragged(int first) const { return first + Tiling::COLUMNS > end; }

@@ -17,27 +17,54 @@ template <class Tiling> struct query_buffer {
 
 template <class Tiling, bool BIASED> struct keys_memory {
     token_store<Tiling, Tiling::ROWS> k, v;
-    query_buffer<Tiling> queries[2];
+    query_buffer<Tiling> queries[Tiling::BUFFERS];
     bias_table<Tiling, BIASED> bias;
+};
 
-    DEVICE query_buffer<Tiling> &buffer(int first) {
-        return queries[(unsigned)first / Tiling::COLUMNS % 2];
+/* The walk over the queries of a block that owns keys. */
+template <class Tiling> struct query_walk {
+    using T = typename Tiling::element;
+
+    const attention_job &job;
+    const attention_block &block;
+    query_buffer<Tiling> *buffers;
+    token_transfer<Tiling, Tiling::COLUMNS> next_q = {}, next_d_out = {};
+    query_note next_note = {};
+
+    DEVICE query_buffer<Tiling> &buffer(int first) const {
+        return buffers[(unsigned)first / Tiling::COLUMNS % Tiling::BUFFERS];
     }
     /* Also closes the group of whatever the block has requested before. */
-    DEVICE void request_queries(const attention_job &job, const attention_block &block, int first) {
+    DEVICE void request(int first) {
         if (first < block.queries.count) {
-            buffer(first).q.request(block.of_queries<const bf16>(job.q), first);
-            buffer(first).d_out.request(block.of_queries<const bf16>(job.d_out), first);
-            if (thread_index() < Tiling::COLUMNS) request_note(job, block, first);
+            next_q.request(buffer(first).q, block.of_queries<const T>(job.q), first);
+            next_d_out.request(buffer(first).d_out, block.of_queries<const T>(job.d_out), first);
+            if (thread_index() < Tiling::COLUMNS) request_note(first);
         }
-        cp_async_commit();
+        if constexpr (Tiling::ASYNCHRONOUS) cp_async_commit();
     }
-    DEVICE void request_note(const attention_job &job, const attention_block &block, int first) {
-        query_note *note = buffer(first).notes + thread_index();
-        if (first + thread_index() < block.queries.count)
-            cp_async(note, block.notes(job) + first + thread_index(), true);
-        else
+    DEVICE void request_note(int first) {
+        query_note *note = Tiling::ASYNCHRONOUS ? buffer(first).notes + thread_index() : &next_note;
+        if (first + thread_index() < block.queries.count) {
+            const query_note *source = block.notes(job) + first + thread_index();
+            if constexpr (Tiling::ASYNCHRONOUS)
+                cp_async(note, source, true);
+            else
+                *note = *source;
+        } else {
             *note = fused_note_of_no_query();
+        }
+    }
+    /* Waits for the tile at `first` and requests the next. */
+    DEVICE void arrive_at(int first) {
+        await_requests<Tiling>();
+        if constexpr (!Tiling::ASYNCHRONOUS) {
+            next_q.land(buffer(first).q);
+            next_d_out.land(buffer(first).d_out);
+            if (thread_index() < Tiling::COLUMNS) buffer(first).notes[thread_index()] = next_note;
+            __syncthreads();
+        }
+        request(first + Tiling::COLUMNS);
     }
 };
 
@@ -45,7 +72,7 @@ template <class Tiling, bool BIASED> struct keys_memory {
 template <class Tiling, bool DROPS> struct warp_keys {
     static constexpr int FEATURES = Tiling::HEAD_SIZE / SLICES<Tiling>;
 
-    own_tokens<Tiling::WARP_ROWS, Tiling::HEAD_SIZE> k, v;
+    typename Tiling::template own_rows<> k, v;
     int first_feature;
     uint32_t threshold, codes[Tiling::scores::LANE_ROWS] = {};
     fragment<Tiling::WARP_ROWS, FEATURES> d_k = {}, d_v = {};
@@ -71,7 +98,9 @@ template <class Tiling, bool DROPS> struct warp_keys {
 
 template <class Tiling, bool BIASED, bool DROPS>
 __global__ void __launch_bounds__(Tiling::THREADS, 2) fused_keys_backward(attention_job job) {
-    using own_rows = own_tokens<Tiling::WARP_ROWS, Tiling::HEAD_SIZE>;
+    using own_rows = typename Tiling::template own_rows<>;
+    if (!Tiling::IS_BUILT) return;
+    using T = typename Tiling::element;
     const attention_block block(job, Tiling::HEAD_SIZE, DROPS);
     const int first_key = Tiling::ROWS * (int)(blockIdx.x / SLICES<Tiling>);
     const int first_feature = MOST_FEATURES * (int)(blockIdx.x % SLICES<Tiling>);
@@ -84,9 +113,10 @@ __global__ void __launch_bounds__(Tiling::THREADS, 2) fused_keys_backward(attent
     const bool skips_chunks = BIASED && Tiling::ROWS > Tiling::CHUNK && job.causal;
     const bool warp_has_keys = any_lane(warp_key < block.keys.count);
 
-    memory.k.request(block.of_keys<const bf16>(job.k), first_key);
-    memory.v.request(block.of_keys<const bf16>(job.v), first_key);
-    memory.request_queries(job, block, start);
+    request_own(memory.k, block.of_keys<const T>(job.k), first_key);
+    request_own(memory.v, block.of_keys<const T>(job.v), first_key);
+    query_walk<Tiling> walk{job, block, memory.queries};
+    walk.request(start);
     memory.bias.fill(job, block, -1);
     const auto k_tile = memory.k.from_row(warp_row), v_tile = memory.v.from_row(warp_row);
     warp_keys<Tiling, DROPS> keys{own_rows(k_tile), own_rows(v_tile), first_feature,
@@ -96,22 +126,21 @@ __global__ void __launch_bounds__(Tiling::THREADS, 2) fused_keys_backward(attent
     }
 
     for (int first = start; first < end; first += Tiling::COLUMNS) {
-        await_requests();
-        memory.request_queries(job, block, first + Tiling::COLUMNS);
+        walk.arrive_at(first);
         if (!warp_has_keys) continue;
         const int offset = Tiling::offset(first, warp_key);
         const int hidden = skips_chunks ? max(0, -offset) / Tiling::CHUNK * Tiling::CHUNK : 0;
         const int columns = min((int)Tiling::COLUMNS, end - first);
         /* Unrolled, this would have the compiler keep k and v in registers, and spill. */
         NO_UNROLL for (int chunk = hidden; chunk < columns; chunk += Tiling::CHUNK)
-            keys.add_chunk(memory.bias.scores_at(offset + chunk), memory.buffer(first), chunk);
+            keys.add_chunk(memory.bias.scores_at(offset + chunk), walk.buffer(first), chunk);
     }
-    if (start >= end) await_requests(); /* The results leave by way of the keys' tiles. */
+    if (start >= end) await_requests<Tiling>(); /* The results leave by way of the keys' tiles. */
 
     const attention_block results = block_for_results<Tiling>(job);
-    k_tile.write_through(results.of_keys<bf16>(job.d_k).from_feature(first_feature), warp_key,
+    k_tile.write_through(results.of_keys<T>(job.d_k).from_feature(first_feature), warp_key,
                          keys.d_k);
-    v_tile.write_through(results.of_keys<bf16>(job.d_v).from_feature(first_feature), warp_key,
+    v_tile.write_through(results.of_keys<T>(job.d_v).from_feature(first_feature), warp_key,
                          keys.d_v);
 }
 
@@ -125,11 +154,14 @@ template <class Tiling, bool BIASED, bool DROPS> struct backward {
 } // namespace
 
 attention_kernel fused_attention_keys_backward(const attention_job &job, sm_memory sm) {
+    if (job.q.type == DTYPE_F16) return variant_for<backward, tiling<fp16, 64, 16, 32, 32>>(job);
     switch (job.head_size) {
     case 64:
-        return busiest_variant<backward, tiling<64, 32, 64, 32>, tiling<64, 16, 32, 32>>(job, sm);
+        return busiest_variant<backward, tiling<bf16, 64, 32, 64, 32>,
+                               tiling<bf16, 64, 16, 32, 32>>(job, sm);
     case 128:
-        return busiest_variant<backward, tiling<128, 16, 64, 64>, tiling<128, 16, 32, 32>>(job, sm);
-    default: return variant_for<backward, tiling<256, 16, 16, 16>>(job);
+        return busiest_variant<backward, tiling<bf16, 128, 16, 64, 64>,
+                               tiling<bf16, 128, 16, 32, 32>>(job, sm);
+    default: return variant_for<backward, tiling<bf16, 256, 16, 16, 16>>(job);
     }
 }

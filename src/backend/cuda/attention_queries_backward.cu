@@ -2,31 +2,34 @@
  * also writes the queries' notes, in the form that attention_fused.cuh describes. */
 #include "backend/cuda/attention_bias_gradient.cuh"
 
-#include <type_traits>
-
 namespace {
 
 struct no_bias_gradient {};
 
 template <class Tiling, bool BIASED> struct queries_memory {
     token_store<Tiling, Tiling::ROWS> q, d_out;
-    key_buffer<Tiling> keys[2];
+    key_buffer<Tiling> keys[Tiling::BUFFERS];
     bias_table<Tiling, BIASED> bias;
     std::conditional_t<BIASED, bias_gradient<Tiling>, no_bias_gradient> d_bias;
 };
 
-/* The dot products of two pairs of bf16, and of two cells of eight. */
-DEVICE float dot(uint32_t a, uint32_t b) {
+/* The dot products of two pairs of T, and of two cells of eight. */
+DEVICE float dot(bf16, uint32_t a, uint32_t b) {
     constexpr uint32_t HIGH = 0xffff0000u;
     return __uint_as_float(a << 16) * __uint_as_float(b << 16) +
            __uint_as_float(a & HIGH) * __uint_as_float(b & HIGH);
 }
-DEVICE float dot(uint4 a, uint4 b) {
-    return (dot(a.x, b.x) + dot(a.y, b.y)) + (dot(a.z, b.z) + dot(a.w, b.w));
+DEVICE float dot(fp16, uint32_t a, uint32_t b) {
+    const auto low = [](uint32_t pair) { return to_float(__ushort_as_half((uint16_t)pair)); };
+    return low(a) * low(b) + low(a >> 16) * low(b >> 16);
+}
+template <class T> DEVICE float dot(uint4 a, uint4 b) {
+    return (dot(T{}, a.x, b.x) + dot(T{}, a.y, b.y)) + (dot(T{}, a.z, b.z) + dot(T{}, a.w, b.w));
 }
 
 /* What the forward pass left for one query. The lanes of a quad take its cells in turn. */
 template <class Tiling> struct forward_result {
+    using T = typename Tiling::element;
     static constexpr int CELLS = Tiling::HEAD_SIZE / 32;
     uint4 out[CELLS];
     float lse;
@@ -34,7 +37,7 @@ template <class Tiling> struct forward_result {
     /* A query past the end reads the last one's, so that no load waits for a branch. */
     DEVICE void read(const attention_job &job, const attention_block &block, int query) {
         query = min(query, block.queries.count - 1);
-        const bf16 *row = block.of_queries<const bf16>(job.out).row(query);
+        const T *row = block.of_queries<const T>(job.out).row(query);
         const uint4 *cells = reinterpret_cast<const uint4 *>(row) + place_in_quad();
         UNROLL for (int c = 0; c < CELLS; c++) out[c] = cells[4 * c];
         lse = block.lse(job)[query];
@@ -43,8 +46,8 @@ template <class Tiling> struct forward_result {
     DEVICE float delta(typename Tiling::tile d_out) const {
         float sum = 0;
         UNROLL for (int c = 0; c < CELLS; c++) {
-            sum +=
-                dot(out[c], *reinterpret_cast<uint4 *>(d_out.cell(quad(), place_in_quad(), 4 * c)));
+            sum += dot<T>(out[c],
+                          *reinterpret_cast<uint4 *>(d_out.cell(quad(), place_in_quad(), 4 * c)));
         }
         return sum_over_lanes<4>(sum);
     }
@@ -59,10 +62,9 @@ template <class Tiling, bool BIASED, bool DROPS> struct warp_queries {
     const query_note (&notes)[LANE_ROWS];
     int warp, first_query;
     /* With heads of 64 there are registers to spare for one of the two. */
-    own_tokens<Tiling::WARP_ROWS, Tiling::HEAD_SIZE, Tiling::HEAD_SIZE == 64> q{
+    typename Tiling::template own_rows<Tiling::HEAD_SIZE == 64> q{
         memory.q.from_row(warp * Tiling::WARP_ROWS)};
-    own_tokens<Tiling::WARP_ROWS, Tiling::HEAD_SIZE> d_out{
-        memory.d_out.from_row(warp * Tiling::WARP_ROWS)};
+    typename Tiling::template own_rows<> d_out{memory.d_out.from_row(warp * Tiling::WARP_ROWS)};
     fragment<Tiling::WARP_ROWS, Tiling::HEAD_SIZE> d_q = {};
 
     /* Adds to d_q the share of the chunk at `chunk` in the tile at `first`, and returns its dS. */
@@ -104,16 +106,18 @@ template <class Tiling, bool BIASED, bool DROPS>
 __global__ void __launch_bounds__(Tiling::THREADS, 2) fused_queries_backward(attention_job job) {
     static_assert(Tiling::ROWS >= bias_parts::LEAST_BLOCK_QUERIES);
     constexpr int LANE_ROWS = Tiling::scores::LANE_ROWS;
+    if (!Tiling::IS_BUILT) return;
+    using T = typename Tiling::element;
     const attention_block block(job, Tiling::HEAD_SIZE, DROPS);
     const int warp = warp_index(), first_query = (int)blockIdx.x * Tiling::ROWS;
     const int warp_row = warp * Tiling::WARP_ROWS, warp_query = first_query + warp_row;
     if (first_query >= block.queries.count) return;
     auto &memory = shared_memory_as<queries_memory<Tiling, BIASED>>();
-    const key_walk<Tiling, DROPS> walk(job, block, memory.keys, first_query, warp_query);
+    key_walk<Tiling, DROPS> walk(job, block, memory.keys, first_query, warp_query);
 
     /* All loads begin before any is used, so that the block waits for memory only once. */
-    memory.q.request(block.of_queries<const bf16>(job.q), first_query);
-    memory.d_out.request(block.of_queries<const bf16>(job.d_out), first_query);
+    request_own(memory.q, block.of_queries<const T>(job.q), first_query);
+    request_own(memory.d_out, block.of_queries<const T>(job.d_out), first_query);
     walk.request(0);
     forward_result<Tiling> results[LANE_ROWS];
     UNROLL for (int i = 0; i < LANE_ROWS; i++) {
@@ -122,7 +126,7 @@ __global__ void __launch_bounds__(Tiling::THREADS, 2) fused_queries_backward(att
     if constexpr (BIASED) memory.d_bias.clear();
     memory.bias.fill(job, block, 1);
     walk.write_codes(0);
-    await_requests();
+    await_requests<Tiling>();
 
     query_note notes[LANE_ROWS];
     UNROLL for (int i = 0; i < LANE_ROWS; i++) {
@@ -142,7 +146,7 @@ __global__ void __launch_bounds__(Tiling::THREADS, 2) fused_queries_backward(att
         else
             queries.template add_tile<false>(first);
     }
-    memory.q.from_row(warp_row).write_through(block.of_queries<bf16>(job.d_q), warp_query,
+    memory.q.from_row(warp_row).write_through(block.of_queries<T>(job.d_q), warp_query,
                                               queries.d_q);
     if constexpr (BIASED)
         memory.d_bias.write(block.bias_part(job, (int)blockIdx.x), job.max_distance, warp);
@@ -158,14 +162,16 @@ template <class Tiling, bool BIASED, bool DROPS> struct backward {
 } // namespace
 
 attention_kernel fused_attention_queries_backward(const attention_job &job, sm_memory sm) {
+    if (job.q.type == DTYPE_F16) return variant_for<backward, tiling<fp16, 64, 16, 32, 32>>(job);
     switch (job.head_size) {
     case 64:
-        return busiest_variant<backward, tiling<64, 32, 64, 32>, tiling<64, 32, 32, 32>,
-                               tiling<64, 16, 32, 32>>(job, sm);
+        return busiest_variant<backward, tiling<bf16, 64, 32, 64, 32>, tiling<bf16, 64, 32, 32, 32>,
+                               tiling<bf16, 64, 16, 32, 32>>(job, sm);
     case 128:
-        return busiest_variant<backward, tiling<128, 32, 32, 32>, tiling<128, 16, 32, 32>>(job, sm);
+        return busiest_variant<backward, tiling<bf16, 128, 32, 32, 32>,
+                               tiling<bf16, 128, 16, 32, 32>>(job, sm);
     default:
-        return busiest_variant<backward, tiling<256, 16, 16, 16>, tiling<256, 16, 16, 16, 2>>(job,
-                                                                                              sm);
+        return busiest_variant<backward, tiling<bf16, 256, 16, 16, 16>,
+                               tiling<bf16, 256, 16, 16, 16, 2>>(job, sm);
     }
 }

@@ -20,17 +20,19 @@ struct block_map {
 struct block_place {
     int tensor, block, blocks;
 
-    DEVICE explicit block_place(const block_map &map) {
+    /* The grid may begin at block `first` of the map. */
+    DEVICE explicit block_place(const block_map &map, int first = 0) {
+        const int index = first + (int)blockIdx.x;
         int low = 0, high = map.count;
         while (high - low > 1) {
             const int middle = (low + high) / 2;
-            if (map.first_blocks[middle] <= (int)blockIdx.x)
+            if (map.first_blocks[middle] <= index)
                 low = middle;
             else
                 high = middle;
         }
         tensor = low;
-        block = (int)blockIdx.x - map.first_blocks[low];
+        block = index - map.first_blocks[low];
         blocks = map.first_blocks[low + 1] - map.first_blocks[low];
     }
     template <class Body> DEVICE void walk_tensor(span elements, Body body) const {

@@ -1,5 +1,6 @@
 /* context.h: the state of the cuda back end, for its own files and the NCCL transport. */
 #pragma once
+#include <cublasLt.h>
 #include <cublas_v2.h>
 #include <cuda_runtime.h>
 
@@ -9,7 +10,11 @@ extern "C" {
 
 #include "backend/cuda_sizes.h"
 
-enum { CUDA_BF16_CAPABILITY = 80 }; /* Also the first with tf32. */
+enum {
+    CUDA_BF16_CAPABILITY = 80, /* Also the first with tf32. */
+    CUDA_FP8_CAPABILITY = 89,
+    CUDA_BLAS_WORKSPACE_BYTES = 32 << 20, /* What NVIDIA recommends for the largest cards. */
+};
 
 /* The shared memory of one SM, and how much of it the driver keeps for each resident block. */
 struct sm_memory {
@@ -19,8 +24,9 @@ struct sm_memory {
 struct cuda_context {
     cudaStream_t stream; /* Every op runs on it. */
     cublasHandle_t blas;
-    void *blas_workspace;
-    int capability; /* 75 for a T4, 90 for an H100. */
+    cublasLtHandle_t blas_lt;
+    void *blas_workspace; /* Of both. */
+    int capability;       /* 75 for a T4, 90 for an H100. */
     struct sm_memory sm;
     status failure; /* The first one, which `finish` reports from then on. */
 };

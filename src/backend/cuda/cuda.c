@@ -7,10 +7,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-enum {
-    OLDEST_CAPABILITY = 75,
-    BLAS_WORKSPACE_BYTES = 32 << 20, /* What NVIDIA recommends for the largest cards. */
-};
+enum { OLDEST_CAPABILITY = 75 };
 
 static cudaStream_t stream_of(const struct backend *backend) {
     return cuda_context_of(backend)->stream;
@@ -62,6 +59,8 @@ static void destroy(struct backend *backend) {
     struct cuda_context *context = cuda_context_of(backend);
     const bool was_sound = context->failure.code == STATUS_OK;
     if (context->blas) cuda_check_blas(backend, cublasDestroy(context->blas), "cublasDestroy");
+    if (context->blas_lt)
+        cuda_check_blas(backend, cublasLtDestroy(context->blas_lt), "cublasLtDestroy");
     if (context->blas_workspace) release(backend, context->blas_workspace, false);
     if (context->stream)
         cuda_check(backend, cudaStreamDestroy(context->stream), "cudaStreamDestroy");
@@ -95,37 +94,51 @@ static status identify(struct backend *backend) {
     snprintf(backend->description, sizeof backend->description,
              "GPU %d (%.64s, sm_%d, %s, GPU-%02x%02x%02x%02x)", gpu, card.name, context->capability,
              human_bytes((double)card.totalGlobalMem).text, uuid[0], uuid[1], uuid[2], uuid[3]);
+    snprintf(backend->card_and_library, sizeof backend->card_and_library, "%.64s, cuBLASLt %zu",
+             card.name, cublasLtGetVersion());
     if (context->capability >= OLDEST_CAPABILITY) return OK;
     return fail(STATUS_DEVICE,
                 "%s is older than sm_%d.\nUse a T4 or a newer card, or set run.device = \"cpu\".",
                 backend->description, OLDEST_CAPABILITY);
 }
 
-static status resolve_precision(struct backend *backend) {
-    enum precision *precision = &backend->request.precision;
-    const bool has_bf16 = cuda_context_of(backend)->capability >= CUDA_BF16_CAPABILITY;
-    if (*precision == PRECISION_AUTO) *precision = has_bf16 ? PRECISION_BF16 : PRECISION_FP32;
-    if (has_bf16 || (*precision != PRECISION_BF16 && *precision != PRECISION_TF32)) return OK;
-    return fail(STATUS_BAD_INPUT,
-                "%s has no %s, which needs sm_%d or later.\n"
-                "Set run.precision = \"fp16\", or the slower \"fp32\".",
-                backend->description, *precision == PRECISION_BF16 ? "bf16" : "tf32",
-                CUDA_BF16_CAPABILITY);
+static int capability_needed(enum precision precision) {
+    if (precision == PRECISION_FP8) return CUDA_FP8_CAPABILITY;
+    const bool is_ampere = precision == PRECISION_BF16 || precision == PRECISION_TF32;
+    return is_ampere ? CUDA_BF16_CAPABILITY : OLDEST_CAPABILITY;
 }
 
-/* Code for a T4 also loads on later cards, but lacks the instructions that ops use on them. */
+/* "auto" is never fp16, whose range some models' attention may pass. */
+static status resolve_precision(struct backend *backend) {
+    enum precision *precision = &backend->request.precision;
+    const int capability = cuda_context_of(backend)->capability;
+    const bool has_bf16 = capability >= CUDA_BF16_CAPABILITY;
+    if (*precision == PRECISION_AUTO && !has_bf16)
+        log_info(
+            "This card has no bf16, so run.precision = \"auto\" is fp32, which leaves its tensor "
+            "cores idle. \"fp16\" uses them, and is calculated to be several times as fast.");
+    if (*precision == PRECISION_AUTO) *precision = has_bf16 ? PRECISION_BF16 : PRECISION_FP32;
+    if (capability >= capability_needed(*precision)) return OK;
+    return fail(STATUS_BAD_INPUT,
+                "%s has no %s, which needs sm_%d or later.\nSet run.precision = %s.",
+                backend->description, precision_name(*precision), capability_needed(*precision),
+                has_bf16 ? "\"bf16\"" : "\"fp16\", or the slower \"fp32\"");
+}
+
+/* Code for older cards also loads, but lacks the instructions that ops use on this one. */
 static status require_kernels(struct backend *backend) {
     struct cuda_context *context = cuda_context_of(backend);
     if (!cuda_check(backend, cudaSetDevice(backend->request.gpu), "cudaSetDevice"))
         return context->failure;
     int built_for = 0;
     const cudaError_t error = cuda_kernels_capability(&built_for);
-    if (error == cudaSuccess && built_for >= min_of(context->capability, CUDA_BF16_CAPABILITY))
-        return OK;
+    const int64_t needed = max_of(min_of(context->capability, CUDA_BF16_CAPABILITY),
+                                  capability_needed(backend->request.precision));
+    if (error == cudaSuccess && built_for >= needed) return OK;
     return fail(STATUS_DEVICE,
-                "this t5mpi has no kernels for %s: %s.\n"
+                "this t5mpi has no %skernels for %s: %s.\n"
                 "Rebuild it with %d among CMAKE_CUDA_ARCHITECTURES.",
-                backend->description,
+                backend->request.precision == PRECISION_FP8 ? "fp8 " : "", backend->description,
                 error == cudaSuccess ? "they are for older cards" : cudaGetErrorString(error),
                 context->capability);
 }
@@ -137,12 +150,15 @@ static bool start_blas(struct backend *backend) {
     cublasHandle_t blas;
     if (!cuda_check_blas(backend, cublasCreate(&blas), "cublasCreate")) return false;
     context->blas = blas;
+    cublasLtHandle_t blas_lt;
+    if (!cuda_check_blas(backend, cublasLtCreate(&blas_lt), "cublasLtCreate")) return false;
+    context->blas_lt = blas_lt;
     void *workspace;
-    if (!cuda_check(backend, cudaMalloc(&workspace, BLAS_WORKSPACE_BYTES), "cudaMalloc"))
+    if (!cuda_check(backend, cudaMalloc(&workspace, CUDA_BLAS_WORKSPACE_BYTES), "cudaMalloc"))
         return false;
     context->blas_workspace = workspace;
     return cuda_check_blas(backend, cublasSetStream(blas, context->stream), "cublasSetStream") &&
-           cuda_check_blas(backend, cublasSetWorkspace(blas, workspace, BLAS_WORKSPACE_BYTES),
+           cuda_check_blas(backend, cublasSetWorkspace(blas, workspace, CUDA_BLAS_WORKSPACE_BYTES),
                            "cublasSetWorkspace") &&
            cuda_check_blas(
                backend, cublasSetMathMode(blas, CUBLAS_MATH_DISALLOW_REDUCED_PRECISION_REDUCTION),

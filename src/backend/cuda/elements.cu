@@ -1,7 +1,6 @@
 /* elements.cu: copies, sums and the feed-forward's activations, each fused with its dropout. */
+#include "backend/cuda/casts.cuh"
 #include "backend/cuda/masks.cuh"
-
-#include <type_traits>
 
 namespace {
 
@@ -88,7 +87,7 @@ template <class T> struct range_guard {
 
 template <class T, activation KIND, bool GATED>
 __global__ void activate(span columns, matrix<T> hidden, matrix<T> input, token_mask masks,
-                         range_guard<T> range) {
+                         range_guard<T> range, activation_copy<T> copy) {
     const int64_t token = blockIdx.x;
     const row_mask mask = masks.row(token);
     walk_row(columns, [&](int64_t c, auto n) {
@@ -98,13 +97,16 @@ __global__ void activate(span columns, matrix<T> hidden, matrix<T> input, token_
         /* A gate is already scaled down. */
         const auto result = mask.apply(GATED ? values * gate : range.scaled_down(values), c);
         store(hidden.row(token) + c, result);
+        copy.write(token, c, result);
         range.watch(x), range.watch(gate), range.watch(result);
     });
+    copy.finish();
 }
 
 template <class T, activation KIND, bool GATED>
 __global__ void activate_backward(span columns, matrix<T> d_input, matrix<T> d_hidden,
-                                  matrix<T> input, token_mask masks, range_guard<T> range) {
+                                  matrix<T> input, token_mask masks, range_guard<T> range,
+                                  gradient_copy<T> copy) {
     const int64_t token = blockIdx.x;
     const row_mask mask = masks.row(token);
     walk_row(columns, [&](int64_t c, auto n) {
@@ -112,15 +114,20 @@ __global__ void activate_backward(span columns, matrix<T> d_input, matrix<T> d_h
         const auto x = range.true_values(load(n, stored));
         const auto gate = GATED ? range.true_values(load(n, stored + columns.count)) : filled(n, 1);
         const auto d_product = mask.apply(load(n, d_hidden.row(token) + c), c);
-        store(d_input.row(token) + c, d_product * gate * slopes_at<KIND>(x));
-        if constexpr (GATED)
-            store(d_input.row(token) + columns.count + c, d_product * values_at<KIND>(x));
+        const auto write = [&](int64_t column, const auto &d) {
+            store(d_input.row(token) + column, d);
+            copy.write(token, column, d);
+        };
+        write(c, d_product * gate * slopes_at<KIND>(x));
+        if constexpr (GATED) write(columns.count + c, d_product * values_at<KIND>(x));
     });
+    copy.finish();
 }
 
 template <class T> struct activation_kernels {
-    void (*forward)(span, matrix<T>, matrix<T>, token_mask, range_guard<T>);
-    void (*backward)(span, matrix<T>, matrix<T>, matrix<T>, token_mask, range_guard<T>);
+    void (*forward)(span, matrix<T>, matrix<T>, token_mask, range_guard<T>, activation_copy<T>);
+    void (*backward)(span, matrix<T>, matrix<T>, matrix<T>, token_mask, range_guard<T>,
+                     gradient_copy<T>);
 };
 
 template <class T, activation KIND> activation_kernels<T> kernels_of_kind(bool gated) {
@@ -140,7 +147,7 @@ template <class T> activation_kernels<T> kernels_for(const hidden_layer *layer) 
 /* A gate's columns are aligned only if they start at a whole pack. */
 span hidden_columns(const hidden_layer *layer, tensor hidden, tensor d_input) {
     if (layer->gated && hidden.cols % PACK != 0) return {hidden.cols, 0};
-    return span_over(hidden.cols, {hidden, layer->input, d_input});
+    return span_over(hidden.cols, {hidden, layer->input, d_input, layer->cast.values});
 }
 
 } // namespace
@@ -173,7 +180,7 @@ void cuda_activate(struct backend *backend, const struct hidden_layer *layer) {
     with_element_type(backend->compute, [&](auto element) {
         launch_rows(backend, kernels_for<decltype(element)>(layer).forward, layer->hidden.rows,
                     hidden_columns(layer, layer->hidden, tensor{}), layer->hidden, layer->input,
-                    layer->mask, layer);
+                    layer->mask, layer, layer->cast);
     });
 }
 
@@ -182,6 +189,6 @@ void cuda_activate_backward(struct backend *backend, tensor d_input, tensor d_hi
     with_element_type(backend->compute, [&](auto element) {
         launch_rows(backend, kernels_for<decltype(element)>(layer).backward, d_hidden.rows,
                     hidden_columns(layer, d_hidden, d_input), d_input, d_hidden, layer->input,
-                    layer->mask, layer);
+                    layer->mask, layer, layer->cast);
     });
 }

@@ -11,6 +11,11 @@ extern "C" {
 #define CUDA_OP(name) OP_TYPE(name) cuda_##name;
 FOR_EACH_OP(CUDA_OP)
 
+/* For tuning. Fills x, gaps too, with seeded values: small whole numbers, or any from -1 to 1. */
+void cuda_fill_for_trial(struct backend *backend, tensor x, uint64_t seed, bool whole);
+/* Waits, and returns a hash of x's bits, gaps too. It needs the optimizers' scratch memory. */
+uint64_t cuda_hash(struct backend *backend, tensor x);
+
 /* The compute capability that the code which this GPU would run was written for. */
 cudaError_t cuda_kernels_capability(int *capability);
 

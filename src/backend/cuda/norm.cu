@@ -1,6 +1,6 @@
 /* norm.cu: dropout, the residual addition and RMSNorm, in one pass over memory each way. */
+#include "backend/cuda/casts.cuh"
 #include "backend/cuda/masks.cuh"
-#include "backend/cuda/reduce.cuh"
 
 namespace {
 
@@ -34,7 +34,7 @@ template <class Body> DEVICE void walk_in_order(span run, Body body) {
 /* The second pass reads back, from the cache, what the same lane wrote in the first. */
 template <class T, class Branch>
 __global__ void normalize(span columns, norm_rows rows, matrix<T> normed, matrix<float> previous,
-                          matrix<Branch> sublayer_out, float epsilon) {
+                          matrix<Branch> sublayer_out, float epsilon, activation_copy<T> copy) {
     const int64_t token = row_of_warp();
     if (token >= rows.tokens) return;
     const row_mask mask = rows.masks.row(token);
@@ -49,8 +49,11 @@ __global__ void normalize(span columns, norm_rows rows, matrix<T> normed, matrix
     const float inverse_rms = 1 / sqrtf(warp_sum(squares) / (float)columns.count + epsilon);
     if (lane_index() == 0) rows.inverse_rms[token] = inverse_rms;
     walk_in_order(columns, [&](int64_t c, auto n) {
-        store(normed.row(token) + c, load(n, residual + c) * inverse_rms * load(n, rows.scale + c));
+        const auto result = load(n, residual + c) * inverse_rms * load(n, rows.scale + c);
+        store(normed.row(token) + c, result);
+        copy.write(token, c, result);
     });
+    copy.finish();
 }
 
 /* In the backward, a block walks a fixed set of rows, and a thread keeps the scale's gradient for
@@ -82,7 +85,7 @@ __global__ void find_row_dots(span columns, norm_rows rows, norm_grads<T> grads)
 
 template <class T, int N>
 __global__ void __launch_bounds__(BACKWARD_THREADS)
-    normalize_backward(int64_t width, norm_rows rows, norm_grads<T> grads) {
+    normalize_backward(int64_t width, norm_rows rows, norm_grads<T> grads, gradient_copy<T> copy) {
     const pack_size<N> n;
     const int64_t c = (int64_t)(blockIdx.y * blockDim.x + threadIdx.x) * N;
     const bool is_inside = c < width;
@@ -103,8 +106,11 @@ __global__ void __launch_bounds__(BACKWARD_THREADS)
         d_scale = d_scale + d_normed * unit;
         d_residual = d_residual + (d_unit - unit * (dot / (float)width)) * inverse_rms;
         store(grads.d_residual.row(token) + c, d_residual);
-        store(grads.d_sublayer_out.row(token) + c, mask.apply(d_residual, c));
+        const pack<N> d_sublayer_out = mask.apply(d_residual, c);
+        store(grads.d_sublayer_out.row(token) + c, d_sublayer_out);
+        copy.write(token, c, d_sublayer_out);
     }
+    copy.finish();
     if (is_inside) store(grads.d_scale_parts.row(blockIdx.x) + c, d_scale);
 }
 
@@ -121,8 +127,9 @@ template <class T>
 void launch_backward(struct backend *backend, const residual_norm_grads *d,
                      const residual_norm *norm, tensor parts) {
     const int64_t tokens = norm->residual.rows, width = norm->residual.cols;
-    const span columns = span_over(
-        width, {d->d_sublayer_out, d->d_residual, d->d_normed, norm->residual, norm->scale});
+    const span columns =
+        span_over(width, {d->d_sublayer_out, d->d_residual, d->d_normed, norm->residual,
+                          norm->scale, d->d_sublayer_out_cast.values});
     const bool is_packed = columns.packed == width;
     const int64_t pieces = is_packed ? width / PACK : width;
     const int threads = threads_for(pieces, BACKWARD_THREADS);
@@ -134,7 +141,7 @@ void launch_backward(struct backend *backend, const residual_norm_grads *d,
         launch_warp_rows(backend, find_row_dots<T>, tokens, columns, norm, grads);
     }
     launch(backend, is_packed ? &normalize_backward<T, PACK> : &normalize_backward<T, 1>, grid,
-           threads, BLOCK_REDUCTION_BYTES<float>, width, norm, grads);
+           threads, BLOCK_REDUCTION_BYTES<float>, width, norm, grads, d->d_sublayer_out_cast);
 }
 
 } // namespace
@@ -142,13 +149,15 @@ void launch_backward(struct backend *backend, const residual_norm_grads *d,
 void cuda_residual_norm(struct backend *backend, const struct residual_norm *norm) {
     const tensor previous = norm->previous.rows ? norm->previous : tensor{};
     const tensor sublayer_out = norm->sublayer_out.rows ? norm->sublayer_out : tensor{};
-    const span columns = span_over(
-        norm->residual.cols, {norm->normed, norm->residual, previous, sublayer_out, norm->scale});
+    const span columns =
+        span_over(norm->residual.cols, {norm->normed, norm->residual, previous, sublayer_out,
+                                        norm->scale, norm->normed_cast.values});
     with_element_type(backend->compute, [&](auto element) {
         using T = decltype(element);
         with_accum_or<T>(sublayer_out.type, [&](auto added) {
             launch_warp_rows(backend, normalize<T, decltype(added)>, norm->residual.rows, columns,
-                             norm, norm->normed, previous, sublayer_out, norm->epsilon);
+                             norm, norm->normed, previous, sublayer_out, norm->epsilon,
+                             norm->normed_cast);
         });
     });
 }

@@ -82,11 +82,6 @@ DEVICE pack<PACK> load(pack_size<PACK>, const fp16 *from) {
         [&](int i) { return to_float(__ushort_as_half((uint16_t)(pairs[i / 2] >> i % 2 * 16))); });
 }
 
-DEVICE uint32_t pack_fp16(float low, float high) {
-    return __half_as_ushort(from_float<fp16>(low)) |
-           (uint32_t)__half_as_ushort(from_float<fp16>(high)) << 16;
-}
-
 DEVICE void store(fp16 *to, const pack<PACK> &x) {
     __stwb(reinterpret_cast<uint4 *>(to),
            make_uint4(pack_fp16(x.at[0], x.at[1]), pack_fp16(x.at[2], x.at[3]),

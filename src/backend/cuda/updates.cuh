@@ -21,12 +21,13 @@ struct updated_tensor {
     span elements;
     float kept; /* What weight decay leaves. */
 
-    /* Writes kept * old - step, where `old` was loaded from master + i. */
+    /* Writes and returns kept * old - step, where `old` was loaded from master + i. */
     template <class T, int N>
-    DEVICE void take_step(int64_t i, const pack<N> &old, const pack<N> &step) const {
+    DEVICE pack<N> take_step(int64_t i, const pack<N> &old, const pack<N> &step) const {
         const pack<N> stepped = old * kept - step;
         store(master + i, stepped);
         if (value) store(static_cast<T *>(value) + i, stepped);
+        return stepped;
     }
 };
 

@@ -5,8 +5,8 @@
  * dimension. All 32 lanes must reach a product, a matrix load, a shuffle or a vote together.
  *
  * A lane of quad g = lane / 4, at t = lane % 4 within it, holds these (row, column) of a product's
- * operands. A 32-bit register of bf16 holds that element in its low half and the next along the
- * inner dimension in its high half.
+ * operands. A 32-bit register of bf16 or fp16 holds that element in its low half and the next along
+ * the inner dimension in its high half.
  *
  *     A, 16 x 16:   (g, 2t)   (g + 8, 2t)   (g, 2t + 8)   (g + 8, 2t + 8)
  *     B, 16 x 8:    (2t, g)   (2t + 8, g)
@@ -19,6 +19,7 @@
 #include "warp_twins.hpp"
 #else
 #include <cuda_bf16.h>
+#include <cuda_fp16.h>
 #include <cuda_runtime.h>
 
 #define DEVICE __device__ __forceinline__
@@ -27,9 +28,18 @@
 
 /* bf16 products and asynchronous copies came with sm_80. Older cards never launch their users. */
 #if defined(__CUDA_ARCH__) && __CUDA_ARCH__ < 800
+constexpr bool BEFORE_SM80 = true;
 #define PTX_SINCE_SM80(...) __trap()
 #else
+constexpr bool BEFORE_SM80 = false;
 #define PTX_SINCE_SM80(...) asm volatile(__VA_ARGS__)
+#endif
+
+/* Conversions to fp8 came with sm_89. */
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ < 890
+constexpr bool BEFORE_SM89 = true;
+#else
+constexpr bool BEFORE_SM89 = false;
 #endif
 
 DEVICE char *shared_memory() {
@@ -49,8 +59,20 @@ DEVICE void mma(float (&c)[4], const uint32_t (&a)[4], uint32_t b0, uint32_t b1)
                    : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1));
 }
 
-/* Reads four 8 x 8 matrices of bf16 from shared memory. Lane 8i + r points at the 16 aligned bytes
- * of row r of matrix i, and every lane's parts[i] becomes (g, 2t) and (g, 2t + 1) of matrix i. */
+/* The same from fp16 operands, in two halves of the inner dimension, which is all that sm_75 has.
+ */
+DEVICE void mma_fp16(float (&c)[4], const uint32_t (&a)[4], uint32_t b0, uint32_t b1) {
+    UNROLL for (int half = 0; half < 2; half++) {
+        asm volatile("mma.sync.aligned.m16n8k8.row.col.f32.f16.f16.f32 "
+                     "{%0, %1, %2, %3}, {%4, %5}, {%6}, {%0, %1, %2, %3};"
+                     : "+f"(c[0]), "+f"(c[1]), "+f"(c[2]), "+f"(c[3])
+                     : "r"(a[2 * half]), "r"(a[2 * half + 1]), "r"(half ? b1 : b0));
+    }
+}
+
+/* Reads four 8 x 8 matrices of 16 bits from shared memory. Lane 8i + r points at the 16 aligned
+ * bytes of row r of matrix i, and every lane's parts[i] becomes (g, 2t) and (g, 2t + 1) of matrix
+ * i. */
 DEVICE void ldmatrix(uint32_t (&parts)[4], const void *row) {
     asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
                  : "=r"(parts[0]), "=r"(parts[1]), "=r"(parts[2]), "=r"(parts[3])
@@ -93,6 +115,14 @@ DEVICE float ex2(float x) {
 /* Two floats, each rounded to the nearest bf16 with ties to even, in one register. */
 DEVICE uint32_t pack_bf16(float low, float high) {
     const __nv_bfloat162_raw pair = __floats2bfloat162_rn(low, high);
+    uint32_t bits;
+    memcpy(&bits, &pair, sizeof bits);
+    return bits;
+}
+
+/* Likewise to fp16, where a number too large becomes infinite. */
+DEVICE uint32_t pack_fp16(float low, float high) {
+    const __half2_raw pair = __floats2half2_rn(low, high);
     uint32_t bits;
     memcpy(&bits, &pair, sizeof bits);
     return bits;

@@ -32,6 +32,21 @@ void reference_add(struct backend *backend, tensor y, tensor x, struct mask mask
             add_to(y, t, c, mask_factor(mask, t, c) * tensor_get(x, t, c));
 }
 
+void reference_cast(struct backend *backend, const struct cast *cast, tensor x, bool transposed) {
+    (void)backend;
+    if (tensor_is_empty(cast->values)) return;
+    REQUIRE(cast->values.rows == (transposed ? x.cols : x.rows));
+    REQUIRE(tensor_count(cast->values) == tensor_count(x));
+    double maximum = tensor_get(cast->maximum, 0, 0);
+    for (int64_t r = 0; r < x.rows; r++)
+        for (int64_t c = 0; c < x.cols; c++) {
+            const double value = tensor_get(x, r, c);
+            tensor_set(cast->values, transposed ? c : r, transposed ? r : c, cast->scale * value);
+            maximum = fmax(maximum, fabs(value));
+        }
+    tensor_set(cast->maximum, 0, 0, maximum);
+}
+
 void reference_jitter(struct backend *backend, tensor y, tensor x, struct mask mask,
                       double amplitude) {
     REQUIRE(y.rows == x.rows && y.cols == x.cols);
@@ -85,7 +100,6 @@ void reference_embed_backward(struct backend *backend, tensor d_table, tensor d_
 /* ---- Residual and RMSNorm ---- */
 
 void reference_residual_norm(struct backend *backend, const struct residual_norm *n) {
-    (void)backend;
     const int64_t width = n->residual.cols;
     for (int64_t t = 0; t < n->residual.rows; t++) {
         double squares = 0;
@@ -102,6 +116,7 @@ void reference_residual_norm(struct backend *backend, const struct residual_norm
             tensor_set(n->normed, t, c,
                        tensor_get(n->scale, 0, c) * tensor_get(n->residual, t, c) * inverse_rms);
     }
+    reference_cast(backend, &n->normed_cast, n->normed, false);
 }
 
 /* The residual at a root mean square of 1. */
@@ -111,7 +126,6 @@ static double unit_residual(const struct residual_norm *n, int64_t token, int64_
 
 void reference_residual_norm_backward(struct backend *backend, const struct residual_norm_grads *g,
                                       const struct residual_norm *n) {
-    (void)backend;
     const int64_t tokens = n->residual.rows, width = n->residual.cols;
     for (int64_t c = 0; c < width; c++) { /* First, as d_sublayer_out may overwrite d_normed. */
         double sum = 0;
@@ -132,6 +146,7 @@ void reference_residual_norm_backward(struct backend *backend, const struct resi
                        mask_factor(n->mask, t, c) * tensor_get(g->d_residual, t, c));
         }
     }
+    reference_cast(backend, &g->d_sublayer_out_cast, g->d_sublayer_out, false);
 }
 
 /* ---- Activation ---- */
@@ -172,7 +187,6 @@ static void note_overflow(const struct hidden_layer *h, tensor stored) {
 }
 
 void reference_activate(struct backend *backend, const struct hidden_layer *h) {
-    (void)backend;
     const int64_t width = h->hidden.cols;
     REQUIRE(h->input.cols == (h->gated ? 2 : 1) * width);
     note_overflow(h, h->input);
@@ -184,11 +198,11 @@ void reference_activate(struct backend *backend, const struct hidden_layer *h) {
             tensor_set(h->hidden, t, c, ldexp(hidden, -h->scale_exponent));
         }
     note_overflow(h, h->hidden);
+    reference_cast(backend, &h->cast, h->hidden, false);
 }
 
 void reference_activate_backward(struct backend *backend, tensor d_input, tensor d_hidden,
                                  const struct hidden_layer *h) {
-    (void)backend;
     const int64_t width = d_hidden.cols;
     for (int64_t t = 0; t < d_hidden.rows; t++)
         for (int64_t c = 0; c < width; c++) {
@@ -198,4 +212,5 @@ void reference_activate_backward(struct backend *backend, tensor d_input, tensor
             tensor_set(d_input, t, c, d * f.slope * right);
             if (h->gated) tensor_set(d_input, t, width + c, d * f.value);
         }
+    reference_cast(backend, &h->cast, d_input, false);
 }

@@ -38,7 +38,9 @@ void reference_multiply(struct backend *backend, const struct matmul *p) {
     REQUIRE(p->c.rows == (p->transpose_a ? p->a.cols : p->a.rows));
     REQUIRE(p->c.cols == (p->transpose_b ? p->b.rows : p->b.cols));
     REQUIRE(inner == (p->transpose_b ? p->b.cols : p->b.rows));
-    REQUIRE(p->a.type == backend->compute && p->b.type == backend->compute);
+    REQUIRE(dtype_is_fp8(p->a.type)
+                ? p->b.type == DTYPE_E4M3 && p->transpose_b && !p->transpose_a
+                : p->a.type == backend->compute && p->b.type == backend->compute);
     REQUIRE(p->c.type == backend->accum || p->c.type == backend->compute);
     for (int64_t row = 0; row < p->c.rows; row += TILE)
         for (int64_t col = 0; col < p->c.cols; col += TILE) multiply_tile(p, inner, row, col);

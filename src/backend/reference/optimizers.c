@@ -53,35 +53,38 @@ void reference_adamw(struct backend *backend, const struct update *updates, int 
 
 static bool is_factored(const struct update *u) { return !tensor_is_empty(u->row); }
 
-static void sum_rows_and_columns(const struct update *u, const struct update_rule *rule) {
+static void sum_rows_and_columns(const struct update *u) {
     for (int64_t r = 0; r < u->grad.rows; r++) {
         double sum = 0;
-        for (int64_t c = 0; c < u->grad.cols; c++) sum += square(gradient(u, rule, r, c));
+        for (int64_t c = 0; c < u->grad.cols; c++) sum += square(tensor_get(u->grad, r, c));
         tensor_set(u->row_sums, 0, u->first_row + r, sum);
     }
     for (int64_t c = 0; c < u->grad.cols; c++) {
         double sum = 0;
-        for (int64_t r = 0; r < u->grad.rows; r++) sum += square(gradient(u, rule, r, c));
+        for (int64_t r = 0; r < u->grad.rows; r++) sum += square(tensor_get(u->grad, r, c));
         tensor_set(u->column_sums, 0, u->first_col + c, sum);
     }
 }
 
-void reference_adafactor_sums(struct backend *backend, const struct update *updates, int count,
-                              const struct update_rule *rule) {
-    (void)backend;
-    for (int i = 0; i < count; i++)
-        if (is_factored(&updates[i])) sum_rows_and_columns(&updates[i], rule);
+void reference_adafactor_sums(struct backend *backend, tensor squares, const struct update *updates,
+                              int count) {
+    for (int i = 0; i < count; i++) {
+        reference_sum_squares(backend, tensor_cols(squares, i, 1), &updates[i].grad, 1);
+        if (is_factored(&updates[i])) sum_rows_and_columns(&updates[i]);
+    }
 }
 
-static void move_factor(tensor factor, tensor sums, int64_t terms, double beta) {
-    for (int64_t i = 0; i < factor.cols; i++)
-        move_towards(factor, 0, i, tensor_get(sums, 0, i) / (double)terms + ADAFACTOR_FLOOR, beta);
+static void move_factor(tensor factor, tensor sums, int64_t terms, const struct update_rule *rule) {
+    for (int64_t i = 0; i < factor.cols; i++) {
+        const double mean = square(rule->grad_scale) * tensor_get(sums, 0, i) / (double)terms;
+        move_towards(factor, 0, i, mean + ADAFACTOR_FLOOR, rule->beta2);
+    }
 }
 
 static void move_moments(const struct update *u, const struct update_rule *rule) {
     if (is_factored(u)) {
-        move_factor(u->row, u->row_sums, u->column.cols, rule->beta2);
-        move_factor(u->column, u->column_sums, u->row.cols, rule->beta2);
+        move_factor(u->row, u->row_sums, u->column.cols, rule);
+        move_factor(u->column, u->column_sums, u->row.cols, rule);
         return;
     }
     for (int64_t r = 0; r < u->grad.rows; r++)
@@ -133,7 +136,6 @@ static double step_size(const struct update *u, const struct update_rule *rule, 
 
 void reference_adafactor_step(struct backend *backend, const struct update *updates, int count,
                               const struct update_rule *rule, tensor squares) {
-    (void)backend;
     for (int i = 0; i < count; i++) {
         const struct update *u = &updates[i];
         const double row_mean = mean_of_row(u);
@@ -141,5 +143,7 @@ void reference_adafactor_step(struct backend *backend, const struct update *upda
         for (int64_t r = 0; r < u->grad.rows; r++)
             for (int64_t c = 0; c < u->grad.cols; c++)
                 take_step(u, rule, r, c, size * direction(u, rule, row_mean, r, c));
+        reference_sum_squares(backend, tensor_cols(tensor_rows(squares, 1, 1), i, 1), &u->master,
+                              1);
     }
 }

@@ -4,6 +4,7 @@
 #include "model/layers/ffn.h"
 
 #include "base/memory.h"
+#include "model/layers/fp8.h"
 #include "model/layers/layers.h"
 
 struct ffn {
@@ -76,6 +77,7 @@ static void activate(struct pass *pass, struct layer *layer, tensor x) {
     self->out = linear_of(self->weights.out, self->activation.hidden, pass->side);
     self->out.x_exponent = layer->scale_exponent;
     linear_forward(pass, in_of(pass, layer, x), self->activation.input);
+    self->activation.cast = fp8_offer(pass, self->weights.out, FP8_INPUT, self->activation.hidden);
     OP(pass->backend, activate, &self->activation);
 }
 
@@ -86,10 +88,14 @@ static void forward(struct pass *pass, struct layer *layer, tensor out, tensor x
 }
 
 static void backward(struct pass *pass, struct layer *layer, tensor d_x, tensor d_out, tensor x) {
-    const struct ffn *self = layer->state;
+    struct ffn *self = layer->state;
     const tensor d_hidden = take_like(pass->scratch, self->activation.hidden);
     linear_backward_weight(pass, self->out, d_out);
     linear_backward_input(pass, self->out, d_hidden, d_out, false);
+    self->activation.cast =
+        layer->needs_input_grad
+            ? fp8_offer(pass, self->weights.in, FP8_GRADIENT, self->activation.input)
+            : (struct cast){0};
     const tensor d_input = ffn_activation_backward(pass, &self->activation, d_hidden);
     linear_backward_sublayer(pass, layer, in_of(pass, layer, x), d_x, d_input);
 }

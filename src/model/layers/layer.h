@@ -15,6 +15,7 @@ struct training_rule {
     bool is_last;              /* Of the step's micro-batches. */
     /* fp64 [1, TOTAL_COUNT], added to. Each TP rank has an equal part of the routers' loss. */
     tensor totals;
+    const struct fp8_scales *fp8; /* Or NULL. */
 };
 
 /* Memory that a pass takes as it goes, and gives back by lowering `arena.used`. A dry run has no
@@ -60,6 +61,15 @@ struct position_bias {
     tensor values, grad;        /* [heads, distances] */
 };
 
+/* The fp8 copies that ops have made for a weight's next matmul; see fp8.h. */
+struct fp8_copies {
+    struct fp8_offer {
+        const struct weight *weight;
+        tensor values;
+    } offers[2]; /* Of its input, and of its output's gradient. */
+    tensor d_out;
+};
+
 /* One micro-batch's way through one stack, forward and perhaps back. */
 struct pass {
     struct params *params;
@@ -72,6 +82,7 @@ struct pass {
     enum dtype output_type;               /* Of a sublayer. */
     bool is_sequence_parallel;            /* See tensor_parallel.h. */
     struct position_bias bias;
+    struct fp8_copies fp8;
     int64_t dropped_tokens; /* That found their expert full. */
 
     /* What cross-attention reads. The gradient is NULL if the encoder has no backward pass. */

@@ -1,5 +1,6 @@
 #include "model/layers/linear.h"
 
+#include "model/layers/fp8.h"
 #include "model/layers/tensor_parallel.h"
 
 #include <math.h>
@@ -14,8 +15,9 @@ void linear_forward(struct pass *pass, struct linear linear, tensor y) {
     const double alpha = ldexp(linear.factor, linear.x_exponent - linear.y_exponent);
     int64_t column = 0;
     for (struct weight *w = linear.weight; w; w = next_fused(w, &column))
-        matmul(pass, (struct matmul){tensor_cols(y, column, w->value.rows), linear.x, w->value,
-                                     .transpose_b = true, .alpha = alpha});
+        fp8_matmul(pass, w,
+                   (struct matmul){tensor_cols(y, column, w->value.rows), linear.x, w->value,
+                                   .transpose_b = true, .alpha = alpha});
     if (pass->params->adapter_rank) lora_forward(pass, linear, y);
 }
 
@@ -23,9 +25,10 @@ void linear_backward_input(struct pass *pass, struct linear linear, tensor d_x, 
                            bool accumulates) {
     int64_t column = 0;
     for (struct weight *w = linear.weight; w; w = next_fused(w, &column))
-        matmul(pass, (struct matmul){d_x, tensor_cols(d_y, column, w->value.rows), w->value,
-                                     .accumulate = accumulates || w != linear.weight,
-                                     .alpha = linear.factor});
+        fp8_matmul(pass, w,
+                   (struct matmul){d_x, tensor_cols(d_y, column, w->value.rows), w->value,
+                                   .accumulate = accumulates || w != linear.weight,
+                                   .alpha = linear.factor});
     if (pass->params->adapter_rank) lora_backward_input(pass, linear, d_x, d_y);
 }
 

@@ -1,4 +1,5 @@
 /* norm.c: RMSNorm. One op adds the last sublayer's output to the residual, and norms the sum. */
+#include "model/layers/fp8.h"
 #include "model/layers/layers.h"
 #include "model/layers/tensor_parallel.h"
 
@@ -17,6 +18,7 @@ void norm_forward(struct pass *pass, struct layer *layer, tensor normed, tensor 
         .scale = unit_weight(layer->unit, PART_NORM, NO_EXPERT)->value,
         .epsilon = pass->params->architecture.norm_epsilon,
         .mask = tp_own_mask(pass, layer, BEFORE_NORM),
+        .normed_cast = fp8_offer_input(pass, layer, normed),
     };
     layer->norm.inverse_rms = take(pass->activations, residual.type, residual.rows, 1);
     OP(pass->backend, residual_norm, &layer->norm);
@@ -34,6 +36,7 @@ void norm_backward(struct pass *pass, const struct layer *layer, tensor d_added,
         .d_residual = d_residual,
         .d_scale = scale->trains ? dp_grad(pass->params, scale) : unused,
         .d_normed = d_normed,
+        .d_sublayer_out_cast = fp8_offer_gradient(pass, layer - 1),
     };
     OP(pass->backend, residual_norm_backward, &grads, &layer->norm);
 }

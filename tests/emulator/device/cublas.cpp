@@ -1,17 +1,13 @@
 // cublas.cpp: cublasGemmEx, with the real library's rules for its arguments.
-#include "cublas_v2.h"
-#include "cuda_bf16.h"
-#include "cuda_fp16.h"
 #include "faults.hpp"
 #include "ledger.hpp"
 #include "machine.hpp"
 #include "memory.hpp"
-#include "report.hpp"
+#include "product.hpp"
 #include "runtime.hpp"
 #include "streams.hpp"
 
 #include <algorithm>
-#include <vector>
 
 using namespace emulator;
 
@@ -28,42 +24,7 @@ struct cublasContext {
 
 namespace {
 
-constexpr size_t STRIP = 8, KERNEL_BYTES = 64 * MIB;
-
-// Column-major, as it is stored.
-struct Matrix {
-    char *data;
-    cudaDataType type;
-    size_t rows, columns, leading;
-
-    size_t element_bytes() const { return type == CUDA_R_32F ? 4 : 2; }
-    char *at(size_t row, size_t column) const {
-        return data + (column * leading + row) * element_bytes();
-    }
-    float get(size_t row, size_t column) const {
-        if (type == CUDA_R_32F) return *reinterpret_cast<float *>(at(row, column));
-        if (type == CUDA_R_16F) return __half2float(*reinterpret_cast<__half *>(at(row, column)));
-        return __bfloat162float(*reinterpret_cast<__nv_bfloat16 *>(at(row, column)));
-    }
-    float rounded(float x) const {
-        if (type == CUDA_R_16F) return __half2float(__float2half_rn(x));
-        return type == CUDA_R_32F ? x : __bfloat162float(__float2bfloat16_rn(x));
-    }
-    void set(size_t row, size_t column, float x) const {
-        if (type == CUDA_R_32F)
-            *reinterpret_cast<float *>(at(row, column)) = x;
-        else if (type == CUDA_R_16F)
-            *reinterpret_cast<__half *>(at(row, column)) = __float2half_rn(x);
-        else
-            *reinterpret_cast<__nv_bfloat16 *>(at(row, column)) = __float2bfloat16_rn(x);
-    }
-};
-
-struct Product {
-    Matrix a, b, c;
-    bool transpose_a, transpose_b, tf32;
-    float alpha, beta;
-};
+constexpr size_t KERNEL_BYTES = 64 * MIB;
 
 Matrix stored(const void *data, cudaDataType type, int rows, int columns, int leading,
               bool transposed) {
@@ -72,76 +33,8 @@ Matrix stored(const void *data, cudaDataType type, int rows, int columns, int le
             static_cast<size_t>(columns), static_cast<size_t>(leading)};
 }
 
-void require_on_device(const Matrix &matrix, const char *what) {
-    if (matrix.rows == 0 || matrix.columns == 0) return;
-    const char *end = matrix.at(matrix.rows, matrix.columns - 1);
-    require_device_memory(matrix.data, static_cast<size_t>(end - matrix.data), what);
-    if (reinterpret_cast<uintptr_t>(matrix.data) % matrix.element_bytes() != 0)
-        die("%s is misaligned", what);
-}
-
-// Keeps 10 bits of the fraction, rounding to nearest with ties away from zero.
-float to_tf32(float x) {
-    return isfinite(x) ? __uint_as_float((__float_as_uint(x) + 0x1000) & ~0x1fffu) : x;
-}
-
-// Cuts the matrix, or its transpose, into strips of STRIP rows, the last one filled up with zeros.
-// Each strip is column-major.
-std::vector<float> in_strips(const Matrix &matrix, bool transposed, bool tf32) {
-    const size_t rows = transposed ? matrix.columns : matrix.rows;
-    const size_t columns = transposed ? matrix.rows : matrix.columns;
-    std::vector<float> values((rows + STRIP - 1) / STRIP * STRIP * columns);
-    for (size_t row = 0; row < rows; row++) {
-        float *to = values.data() + row / STRIP * STRIP * columns + row % STRIP;
-        for (size_t column = 0; column < columns; column++)
-            to[column * STRIP] = transposed ? matrix.get(column, row) : matrix.get(row, column);
-    }
-    if (tf32) std::transform(values.begin(), values.end(), values.begin(), to_tf32);
-    return values;
-}
-
-using Floats = float __attribute__((vector_size(STRIP * sizeof(float))));
-
-void round_square(Floats (&sums)[STRIP], const Matrix &c) {
-    for (Floats &column : sums)
-        for (size_t i = 0; i < STRIP; i++) column[i] = c.rounded(column[i]);
-}
-
-// Computes the square of C at (row, column) from a strip of A and one of B's transpose.
-void multiply_strips(const Product &product, size_t row, size_t column, const float *a,
-                     const float *b, size_t inner) {
-    const Matrix c = product.c;
-    const Rounding rounding = product.beta == 0 ? Rounding::ONCE : machine().rounding;
-    Floats sums[STRIP] = {};
-    for (size_t k = 0; k < inner; k++) {
-        Floats a_column;
-        memcpy(&a_column, a + k * STRIP, sizeof a_column);
-        for (size_t j = 0; j < STRIP; j++) sums[j] += a_column * b[k * STRIP + j];
-        if (rounding == Rounding::ALWAYS) round_square(sums, c);
-    }
-    float square[STRIP][STRIP];
-    memcpy(square, sums, sizeof square);
-    for (size_t j = 0; j < std::min(STRIP, c.columns - column); j++)
-        for (size_t i = 0; i < std::min(STRIP, c.rows - row); i++) {
-            const float kept = product.beta == 0 ? 0 : product.beta * c.get(row + i, column + j);
-            const float added = product.alpha * square[j][i];
-            c.set(row + i, column + j,
-                  (rounding == Rounding::TWICE ? c.rounded(added) : added) + kept);
-        }
-}
-
-void multiply(const Product &product) {
-    const std::vector<float> a = in_strips(product.a, product.transpose_a, product.tf32);
-    const std::vector<float> b = in_strips(product.b, !product.transpose_b, product.tf32);
-    const size_t inner = product.transpose_a ? product.a.rows : product.a.columns;
-    for (size_t column = 0; column < product.c.columns; column += STRIP)
-        for (size_t row = 0; row < product.c.rows; row += STRIP)
-            multiply_strips(product, row, column, a.data() + row * inner, b.data() + column * inner,
-                            inner);
-}
-
 bool is_supported(const Product &product) {
-    if (product.a.type != product.b.type) return false;
+    if (product.a.type != product.b.type || product.a.is_fp8()) return false;
     if (product.c.type != product.a.type && product.c.type != CUDA_R_32F) return false;
     return product.a.type != CUDA_R_16BF || machine().card.major >= 8;
 }
@@ -222,12 +115,8 @@ cublasStatus_t cublasGemmEx(cublasHandle_t handle, cublasOperation_t op_a, cubla
     if (m == 0 || n == 0) return CUBLAS_STATUS_SUCCESS;
     if (handle->gpu != current_gpu() || !is_usable(handle->stream))
         return CUBLAS_STATUS_EXECUTION_FAILED;
-    require_on_device(product.a, "cublasGemmEx's A");
-    require_on_device(product.b, "cublasGemmEx's B");
-    require_on_device(product.c, "cublasGemmEx's C");
     if (!take_bytes(handle->gpu, KERNEL_BYTES - handle->bytes)) return CUBLAS_STATUS_ALLOC_FAILED;
     handle->bytes = KERNEL_BYTES;
-    counts.products++;
-    enqueue(handle->stream, [product] { multiply(product); });
+    queue_product(handle->stream, product);
     return CUBLAS_STATUS_SUCCESS;
 }

@@ -1,5 +1,6 @@
 #include "instructions.hpp"
 
+#include "cuda_fp16.h"
 #include "machine.hpp"
 #include "memory.hpp"
 #include "pages.hpp"
@@ -48,13 +49,15 @@ uint32_t require_shared_chunk(const void *address, const char *what) {
     return static_cast<uint32_t>(static_cast<const char *>(address) - block.shared);
 }
 
-float low_half(uint32_t pair) { return __uint_as_float(pair << 16); }
-float high_half(uint32_t pair) { return __uint_as_float(pair & 0xffff0000); }
+float from_bf16(uint16_t bits) { return __uint_as_float(uint32_t{bits} << 16); }
+float from_fp16(uint16_t bits) { return __half2float({bits}); }
 
 // The layouts are drawn in warp.cuh.
-void multiply() {
+template <float decode(uint16_t)> void multiply() {
     using Row = float __attribute__((vector_size(8 * sizeof(float))));
-    require_sm80("mma on bf16");
+    const auto low_half = [](uint32_t pair) { return decode(static_cast<uint16_t>(pair)); };
+    const auto high_half = [&](uint32_t pair) { return low_half(pair >> 16); };
+    counts.warp_products++;
     alignas(Row) float a[WARP][2][4], b[16][8];
     for (unsigned lane = 0; lane < WARP; lane++) {
         for (unsigned part = 0; part < 4; part++) {
@@ -116,7 +119,8 @@ void load_matrices(bool transposed) {
 void execute(Instruction instruction) {
     switch (instruction) {
     case Instruction::warp_barrier: return trace_boundary(Boundary::warp_barrier);
-    case Instruction::mma: return multiply();
+    case Instruction::mma: require_sm80("mma on bf16"); return multiply<from_bf16>();
+    case Instruction::mma_fp16: return multiply<from_fp16>();
     case Instruction::ldmatrix: return load_matrices(false);
     case Instruction::ldmatrix_trans: return load_matrices(true);
     case Instruction::shuffle:

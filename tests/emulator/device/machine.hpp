@@ -15,6 +15,7 @@ struct Card {
     size_t memory;       // As CUDA reports it, which is less than nvidia-smi does.
     size_t context;      // What a process takes of it by using the card: a guess.
 
+    bool has_fp8() const { return 10 * major + minor >= 89; }
     size_t shared_reserved() const { return major >= 8 ? KIB : 0; }
 };
 

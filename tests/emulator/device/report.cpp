@@ -32,6 +32,7 @@ __attribute__((destructor)) static void write_counts() {
     WRITE(bytes_to_device), WRITE(bytes_to_host), WRITE(bytes_on_device), WRITE(collective_bytes);
     WRITE(collective_groups), WRITE(collective_streams), WRITE(urgent_collectives), WRITE(joins);
     WRITE(syncs), WRITE(allocations), WRITE(peak_device_bytes), WRITE(leaked_allocations);
+    WRITE(lt_products), WRITE(warp_products), WRITE(kernel_bytes);
     WRITE(matrix_loads), WRITE(bank_conflicts), WRITE(injected_failures), WRITE(gpus_used);
 #undef WRITE
     fputs("}\n", file);

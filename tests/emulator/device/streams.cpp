@@ -37,7 +37,8 @@ struct CUstream_st {
 
 struct CUevent_st {
     int gpu;
-    bool destroyed = false;
+    bool is_timed, destroyed = false;
+    double time = 0;
     std::vector<Mark> recorded = {}; // One mark, or none.
 };
 
@@ -112,6 +113,8 @@ bool exists(cudaEvent_t event) { return event && !event->destroyed; }
 } // namespace
 
 bool emulator::is_urgent(cudaStream_t stream) { return resolved(stream)->priority < 0; }
+
+double emulator::clock_milliseconds;
 
 bool emulator::is_usable(cudaStream_t stream) {
     return !stream || (!stream->destroyed && stream->gpu == current_gpu());
@@ -189,7 +192,7 @@ cudaError_t cudaEventCreateWithFlags(cudaEvent_t *event, unsigned flags) {
     BEGIN_CUDA_CALL();
     if (flags > (cudaEventBlockingSync | cudaEventDisableTiming))
         return refuse(cudaErrorInvalidValue);
-    *event = &events.emplace_back(CUevent_st{current_gpu()});
+    *event = &events.emplace_back(CUevent_st{current_gpu(), !(flags & cudaEventDisableTiming)});
     return cudaSuccess;
 }
 
@@ -204,6 +207,19 @@ cudaError_t cudaEventRecord(cudaEvent_t event, cudaStream_t stream) {
     BEGIN_CUDA_CALL();
     if (!is_usable(stream) || !exists(event) || event->gpu != current_gpu())
         return refuse(cudaErrorInvalidResourceHandle);
-    event->recorded = {add_task(resolved(stream), {})};
+    Task task;
+    if (event->is_timed) task.work = [event] { event->time = clock_milliseconds; };
+    event->recorded = {add_task(resolved(stream), std::move(task))};
+    return cudaSuccess;
+}
+
+cudaError_t cudaEventElapsedTime(float *milliseconds, cudaEvent_t start, cudaEvent_t end) {
+    BEGIN_CUDA_CALL();
+    for (cudaEvent_t event : {start, end}) {
+        if (!exists(event) || !event->is_timed || event->recorded.empty())
+            return refuse(cudaErrorInvalidResourceHandle);
+        if (!are_reached(event->recorded)) return cudaErrorNotReady;
+    }
+    *milliseconds = static_cast<float>(end->time - start->time);
     return cudaSuccess;
 }

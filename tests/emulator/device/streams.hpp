@@ -20,4 +20,7 @@ void enqueue(cudaStream_t stream, std::function<void()> work);
 void await_stream(cudaStream_t stream);
 void await_device();
 
+// What events measure. Only matmuls advance it, each by about 1.
+extern double clock_milliseconds;
+
 } // namespace emulator

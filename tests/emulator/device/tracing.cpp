@@ -16,7 +16,7 @@ extern "C" const char __executable_start[], _end[]; // From the linker.
 namespace emulator {
 namespace {
 
-constexpr size_t GRAIN = 2; // The bytes of the smallest element.
+constexpr size_t GRAIN = 2; // The bytes of the smallest element but fp8's.
 constexpr size_t GRAINS_PER_PAGE = 512;
 
 struct Access {
@@ -50,6 +50,9 @@ void require_settled(Access earlier, bool in_shared, const char *conflict) {
 
 void record(History &history, bool in_shared, bool writes) {
     const Access access = {now, running->index.x};
+    // A launch pays for its first read and its first write of a place; caches serve the others.
+    if (!in_shared && (writes ? history.write : history.reads[0]).time == 0)
+        counts.kernel_bytes += GRAIN;
     require_settled(history.write, in_shared,
                     writes ? "a write follows a write" : "a read follows a write");
     if (!writes) {
@@ -74,6 +77,7 @@ __attribute__((noinline)) void check_access(const void *address, size_t bytes, b
     if (space != Space::device && space != Space::pinned)
         die("a kernel %s %zu bytes at %p, outside device and shared memory",
             writes ? "wrote" : "read", bytes, address);
+    if (bytes < GRAIN) return; // Its neighbour in the grain may be another thread's.
     const uintptr_t first = reinterpret_cast<uintptr_t>(address);
     History *page = nullptr;
     for (uintptr_t grain = first / GRAIN; grain * GRAIN < first + bytes; grain++) {

@@ -53,4 +53,9 @@ inline unsigned atomicExch(unsigned *to, unsigned value) {
     return __atomic_exchange_n(to, value, __ATOMIC_RELAXED);
 }
 
+// Only one thread runs at a time.
+inline unsigned atomicMax(unsigned *to, unsigned value) {
+    return atomicExch(to, *to > value ? *to : value);
+}
+
 inline float rsqrtf(float x) { return 1 / sqrtf(x); }

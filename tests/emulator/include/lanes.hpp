@@ -18,6 +18,7 @@ enum class Instruction {
     block_barrier,
     warp_barrier,
     mma,
+    mma_fp16,
     ldmatrix,
     ldmatrix_trans,
     shuffle,

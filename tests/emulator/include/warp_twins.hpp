@@ -1,11 +1,15 @@
 // warp_twins.hpp: host twins of src/backend/cuda/warp.cuh, and of CUDA's own barriers and shuffles.
 #pragma once
 #include "cuda_bf16.h"
+#include "cuda_fp16.h"
 #include "lanes.hpp"
 
 #define DEVICE inline
 #define UNROLL
 #define NO_UNROLL
+
+// One build serves all cards, and checks each instruction.
+constexpr bool BEFORE_SM80 = false, BEFORE_SM89 = false;
 
 #define threadIdx (static_cast<const uint3 &>(emulator::running->index))
 #define blockIdx (static_cast<const uint3 &>(emulator::block.index))
@@ -55,16 +59,27 @@ __forceinline__ bool any_lane(bool x, CALL_SITE) {
     return exchange.received[0];
 }
 
-__forceinline__ void mma(float (&c)[4], const uint32_t (&a)[4], uint32_t b0, uint32_t b1,
-                         CALL_SITE) {
-    using namespace emulator;
+namespace emulator {
+__forceinline__ void offer_product(Instruction kind, float (&c)[4], const uint32_t (&a)[4],
+                                   uint32_t b0, uint32_t b1, Site site) {
     const unsigned own = lane();
     memcpy(exchange.a[own], a, sizeof a);
     exchange.b[own][0] = b0;
     exchange.b[own][1] = b1;
     memcpy(exchange.c[own], c, sizeof c);
-    meet(Instruction::mma, site);
+    meet(kind, site);
     memcpy(c, exchange.result[own], sizeof c);
+}
+} // namespace emulator
+
+__forceinline__ void mma(float (&c)[4], const uint32_t (&a)[4], uint32_t b0, uint32_t b1,
+                         CALL_SITE) {
+    offer_product(emulator::Instruction::mma, c, a, b0, b1, site);
+}
+
+__forceinline__ void mma_fp16(float (&c)[4], const uint32_t (&a)[4], uint32_t b0, uint32_t b1,
+                              CALL_SITE) {
+    offer_product(emulator::Instruction::mma_fp16, c, a, b0, b1, site);
 }
 
 __forceinline__ void ldmatrix(uint32_t (&parts)[4], const void *row, CALL_SITE) {
@@ -92,6 +107,10 @@ inline float ex2(float x) { return x < -126 ? 0 : exp2f(x); }
 inline uint32_t pack_bf16(float low, float high) {
     return __float2bfloat16_rn(low).emulated_bits |
            uint32_t{__float2bfloat16_rn(high).emulated_bits} << 16;
+}
+
+inline uint32_t pack_fp16(float low, float high) {
+    return __float2half_rn(low).emulated_bits | uint32_t{__float2half_rn(high).emulated_bits} << 16;
 }
 
 namespace emulator {

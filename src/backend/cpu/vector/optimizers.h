@@ -59,7 +59,7 @@ static void sum_squares(struct backend *backend, tensor squares, const tensor *t
 struct update_job {
     const struct update *u;
     const struct update_rule *rule;
-    double *totals;     /* Each part's sum of U^2. */
+    double *totals;     /* Each part's sum of squares. */
     float *column_sums; /* Each part's, for the columns in `slab`. */
     struct range slab;
     float row_mean, step_size;
@@ -81,11 +81,12 @@ INLINE struct weights weights_of(const struct update_job *job, int64_t first, in
 }
 
 /* The decay joins the step first: 1 - decay would round away most of a small one. */
-INLINE void subtract_step(struct weights w, int64_t i, vec step) {
+INLINE vec subtract_step(struct weights w, int64_t i, vec step) {
     const vec before = load(w.master, i),
               after = before - multiply_add(before, splat(w.decay), step);
     store(w.master, i, after);
     if (w.value.count) store(w.value, i, after);
+    return after;
 }
 
 /* Moves a running mean towards `target` by 1 - beta, and returns it. */
@@ -136,14 +137,13 @@ static void sum_slab_rows(const void *context, struct part part) {
     const struct update_job *job = context;
     const struct update *u = job->u;
     const struct span columns = column_sums_of(job, part.index);
-    const float grad_scale = (float)job->rule->grad_scale;
     clear_span(columns);
     for (int64_t r = part.first; r < part.end; r++) {
         const struct span grad =
             accum_span(u->grad, r * u->grad.cols + job->slab.first, columns.count);
         vec sum = {0};
         FOR_VECTORS(i, grad.count) {
-            const vec g = load(grad, i) * grad_scale;
+            const vec g = load(grad, i);
             store(columns, i, multiply_add(g, g, load(columns, i)));
             sum = multiply_add(g, g, sum);
         }
@@ -163,26 +163,37 @@ static void sum_rows_and_columns(struct backend *backend, struct update_job job)
     }
 }
 
-static void adafactor_sums(struct backend *backend, const struct update *updates, int count,
-                           const struct update_rule *rule) {
-    struct update_job job = {.rule = rule,
-                             .column_sums = cpu_scratch(backend, optimizer_scratch(backend))};
+static double total_of(tensor x, int64_t first, int64_t count) {
+    double sum = 0;
+    for (int64_t i = 0; i < count; i++) sum += floats_of(x, 0)[first + i];
+    return sum;
+}
+
+static void adafactor_sums(struct backend *backend, tensor squares, const struct update *updates,
+                           int count) {
+    struct update_job job = {.column_sums = cpu_scratch(backend, optimizer_scratch(backend))};
     for (int i = 0; i < count; i++) {
-        job.u = &updates[i];
-        if (is_factored(job.u)) sum_rows_and_columns(backend, job);
+        const struct update *u = job.u = &updates[i];
+        if (is_factored(u)) {
+            sum_rows_and_columns(backend, job);
+            tensor_set(squares, 0, i, total_of(u->row_sums, u->first_row, u->grad.rows));
+        } else {
+            sum_squares(backend, tensor_cols(squares, i, 1), &u->grad, 1);
+        }
     }
 }
 
-static void move_factor(tensor factor, tensor sums, int64_t terms, double beta) {
+static void move_factor(tensor factor, tensor sums, int64_t terms, const struct update_rule *rule) {
     const struct span means = row_of(factor, 0), totals = row_of(sums, 0);
-    FOR_VECTORS(i, means.count)
-    move_mean(means, i, load(totals, i) / (float)terms + (float)ADAFACTOR_FLOOR, beta);
+    const float scale = (float)rule->grad_scale; /* Its square could underflow. */
+    FOR_VECTORS(i, means.count) {
+        const vec mean = load(totals, i) * scale * scale / (float)terms;
+        move_mean(means, i, mean + (float)ADAFACTOR_FLOOR, rule->beta2);
+    }
 }
 
 static float mean_of_row(const struct update *u) {
-    double sum = 0;
-    for (int64_t i = 0; i < tensor_count(u->row); i++) sum += floats_of(u->row, 0)[i];
-    return is_factored(u) ? (float)(sum / (double)u->row.cols) : 1;
+    return is_factored(u) ? (float)(total_of(u->row, 0, u->row.cols) / (double)u->row.cols) : 1;
 }
 
 /* One row of U = grad scale / sqrt(moments), where the moments are `column` or a row of `v`. */
@@ -233,8 +244,8 @@ static void adafactor_moments(struct backend *backend, tensor squares, const str
     for (int i = 0; i < count; i++) {
         const struct update *u = &updates[i];
         if (is_factored(u)) {
-            move_factor(u->row, u->row_sums, u->column.cols, rule->beta2);
-            move_factor(u->column, u->column_sums, u->row.cols, rule->beta2);
+            move_factor(u->row, u->row_sums, u->column.cols, rule);
+            move_factor(u->column, u->column_sums, u->row.cols, rule);
         }
         const struct update_job job = {
             .u = u, .rule = rule, .totals = part_totals(backend), .row_mean = mean_of_row(u)};
@@ -248,24 +259,38 @@ static void step_rows(const void *context, struct part part) {
     const struct update_job *job = context;
     const int64_t cols = job->u->grad.cols;
     const float step_size = job->step_size;
+    double total = 0;
     for (int64_t r = part.first; r < part.end; r++) {
         const struct direction d = direction_of(job, r);
         const struct weights weights = weights_of(job, r * cols, cols);
-        FOR_VECTORS(i, cols) subtract_step(weights, i, step_size * direction_at(d, i));
+        vec sum = {0};
+        FOR_VECTORS(i, cols) {
+            const vec stepped = subtract_step(weights, i, step_size * direction_at(d, i));
+            sum = multiply_add(stepped, stepped, sum);
+        }
+        total += sum_of(sum);
     }
+    job->totals[part.index] = total;
 }
 
 static void adafactor_step(struct backend *backend, const struct update *updates, int count,
                            const struct update_rule *rule, tensor squares) {
     for (int i = 0; i < count; i++) {
         const struct update *u = &updates[i];
-        if (tensor_is_empty(u->grad)) continue;
+        if (tensor_is_empty(u->grad)) {
+            tensor_set(squares, 1, i, 0);
+            continue;
+        }
         const double elements = (double)u->whole_count;
         double size = rule->learning_rate / fmax(1, sqrt(tensor_get(squares, 0, i) / elements));
         if (rule->scale_by_parameter)
             size *= fmax(ADAFACTOR_LEAST_SCALE, sqrt(tensor_get(squares, 1, i) / elements));
-        const struct update_job job = {
-            .u = u, .rule = rule, .row_mean = mean_of_row(u), .step_size = (float)size};
-        cpu_split(backend, u->grad.rows, u->grad.cols, step_rows, &job);
+        const struct update_job job = {.u = u,
+                                       .rule = rule,
+                                       .totals = part_totals(backend),
+                                       .row_mean = mean_of_row(u),
+                                       .step_size = (float)size};
+        const int parts = cpu_split(backend, u->grad.rows, u->grad.cols, step_rows, &job);
+        tensor_set(squares, 1, i, add_totals(job.totals, parts));
     }
 }
