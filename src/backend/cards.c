@@ -24,7 +24,7 @@ static const struct card cards[CARD_COUNT] = {
     {"h100",      "H100",          MIB(80896), true,  1180e12, 735e12, 368e12, 50e12, 298e12, 3020e9, 44e9,  370e9, NVLINK},
     {"a100",      "A100 of 40 GB", MIB(39936), true,  0,       232e12, 116e12, 15e12, 150e12, 1400e9, 22e9,  235e9, NVLINK},
     {"a100-80gb", "A100 of 80 GB", MIB(80896), true,  0,       232e12, 116e12, 15e12, 150e12, 1835e9, 22e9,  235e9, NVLINK},
-    {"l4",        "L4",            MIB(22528), true,  72e12,   45e12,  22e12,  15e12, 19e12,  225e9,  22e9,  14e9,  PCIE},
+    {"l4",        "L4",            MIB(22016), true,  72e12,   45e12,  22e12,  15e12, 19e12,  225e9,  22e9,  14e9,  PCIE},
     {"t4",        "T4",            MIB(14848), false, 0,       24e12,  0,      4e12,  10e12,  240e9,  11e9,  7e9,   PCIE},
 };
 // clang-format on

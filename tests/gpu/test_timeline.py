@@ -85,7 +85,7 @@ def test_check_gives_the_step_in_parts_and_the_run_in_hours(full):
 
 def test_each_card_has_its_memory_its_precision_and_its_speed(full):
     plans = [full.plan("t5-small", f"--gpu={gpu}") for gpu in ["h100", "a100", "l4", "t4"]]
-    assert [plan["bytes_available"] / 2**30 + 1 for plan in plans] == [79, 39, 22, 14.5]
+    assert [plan["bytes_available"] / 2**30 + 1 for plan in plans] == [79, 39, 21.5, 14.5]
     assert [plan["precision"] for plan in plans] == ["bf16", "bf16", "bf16", "fp32"]
     seconds = [plan["step_seconds"] for plan in plans]
     assert seconds == sorted(set(seconds))
