@@ -114,3 +114,15 @@ def test_a_gradient_that_overflows_lowers_the_loss_scale_and_loses_no_batch(tiny
     output = tiny.train("half", *settings, *REFERENCE)
     assert_follows(output, tiny.train("full", *settings))
     assert 1 < progress(output)["loss_scale"] == events(output, "train")[-1]["loss_scale"] < 2**16
+
+
+def test_it_follows_through_an_overflow_with_attention_on_a_t4s_tensor_cores(tiny, tmp_path):
+    tiny.data.write_text('{"source_text": "abc", "target_text": ""}\n' * 3)
+    settings = [f"data.validation={tiny.dev}", "train.batch_size=1", "optimizer.learning_rate=1e-3"]
+    settings += ["model.d_kv=64", "model.heads=1"]
+    env = emulated.machine(card="T4", counts=tmp_path / "counts")
+    on_t4 = ["run.device=cuda", "run.precision=fp16"]
+    output = tiny.train("half", *settings, *on_t4, program=EMULATED, env=env)
+    assert_follows(output, tiny.train("full", *settings))
+    assert progress(output)["loss_scale"] < 2**16
+    assert emulated.counts(tmp_path / "counts")[0]["warp_products"] > 0
