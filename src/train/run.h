@@ -98,6 +98,9 @@ status run_save(struct run *run, enum save_occasion occasion);
 status run_poll_save(struct run *run);
 /* Waits for it, and changes no file. This needs no other rank to call it. */
 status run_await_save(struct run *run);
+
+/* ---- exporting.c ---- */
+
 /* Writes the best weights, else the last, as model/; and with LoRA, as adapter/ too. */
 status run_export(struct run *run);
 /* Refuses if model/ holds weights that the run did not write, and so must not replace. */
