@@ -26,9 +26,10 @@ static void append_memory(struct buffer *line, struct resources resources) {
         resources.snapshot_bytes +
         (resources.on_gpus ? (int64_t)GPU_LIBRARIES_HOST_MIB * MIB : resources.tensor_bytes);
     const int64_t planned_mib = divide_up(planned * 100 / HOST_MEMORY_PERCENT, MIB);
-    const int64_t rank_mib = resources.on_gpus ? max_of(GPU_RANK_MIB, round_up(planned_mib, 1024))
-                                               : planned_mib + LIBRARY_MIB;
-    const int64_t mib = resources.node_ranks * (rank_mib + resources.data_bytes / MIB);
+    const int64_t needed_mib = planned_mib + resources.data_bytes / MIB;
+    const int64_t rank_mib = resources.on_gpus ? max_of(GPU_RANK_MIB, round_up(needed_mib, 1024))
+                                               : needed_mib + LIBRARY_MIB;
+    const int64_t mib = resources.node_ranks * rank_mib;
     buffer_printf(line, " --mem=%" PRId64 "%s", mib % 1024 ? mib : mib / 1024,
                   mib % 1024 ? "M" : "G");
 }

@@ -24,7 +24,8 @@ def assert_is_complete(line):
     if "gpus-per-node" in options:
         assert options["gpus-per-node"] == options["ntasks-per-node"], line
         assert int(options["cpus-per-task"]) >= 4, line
-        assert options["mem"] == f"{8 * int(options['gpus-per-node'])}G", line
+        # A large model's snapshot takes more.
+        assert int(options["mem"].removesuffix("G")) >= 8 * int(options["gpus-per-node"]), line
 
 
 def check(tiny, *words, env=None, **options):

@@ -10,6 +10,7 @@
 #include "tokenizer/parts.h"
 #include "tokenizer/tokenizer.h"
 
+#include <jansson.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
@@ -199,10 +200,21 @@ static void a_fingerprint_follows_the_ids_and_not_the_files(void **state) {
     for (size_t i = 0; i < COUNT_OF(vocabulary_files); i++) {
         struct tokenizer_file files[2];
         pick_files(files, original, vocabulary_files[i]);
+        /* Only under T5's class does one file alone mean SentencePiece's rules. */
+        json_auto_t *config = json_loads(files[0].contents.bytes, 0, NULL);
+        json_object_set_new(config, "tokenizer_class", json_string("T5Tokenizer"));
+        char *text = json_dumps(config, 0);
+        files[0].contents = (struct buffer){text, strlen(text), 0};
         assert_ok(tokenizer_from_files(&copy, files, 2, "copy"));
+        free(text);
         assert_int_equal(tokenizer_fingerprint(copy), tokenizer_fingerprint(original));
         tokenizer_close(copy);
     }
+    size_t count;
+    const struct tokenizer_file *written = tokenizer_files(original, &count);
+    assert_ok(tokenizer_from_files(&copy, written, count, "copy"));
+    assert_int_equal(tokenizer_fingerprint(copy), tokenizer_fingerprint(original));
+    tokenizer_close(copy);
     struct tokenizer *others[] = {generate_tokenizer("true", -1), generate_tokenizer("false", -9)};
     for (size_t i = 0; i < COUNT_OF(others); i++) {
         assert_int_not_equal(tokenizer_fingerprint(others[i]), tokenizer_fingerprint(original));

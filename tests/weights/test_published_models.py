@@ -67,8 +67,7 @@ def test_outputs_are_transformers_on_one_rank_and_four(published, beams):
     texts = list(prompts())
     sources = published.tokenizer(texts, truncation=True).input_ids
     outputs = oracle.generate(published.model, sources, 32100, num_beams=beams, max_new_tokens=24)
-    as_it_is = {"skip_special_tokens": True, "clean_up_tokenization_spaces": False}
-    expected = [published.tokenizer.decode(ids[0], **as_it_is) for ids in outputs]
+    expected = [published.tokenizer.decode(ids[0], skip_special_tokens=True) for ids in outputs]
     assert len(set(expected)) > len(texts) / 2
 
     rows = write_jsonl(published.folder / "rows.jsonl", [{"request": text} for text in texts])

@@ -119,9 +119,12 @@ static status resolve_precision(struct backend *backend) {
             "cores idle. \"fp16\" uses them, and is calculated to be several times as fast.");
     if (*precision == PRECISION_AUTO) *precision = has_bf16 ? PRECISION_BF16 : PRECISION_FP32;
     if (capability >= capability_needed(*precision)) return OK;
+    const char *name = *precision == PRECISION_FP8    ? "fp8"
+                       : *precision == PRECISION_BF16 ? "bf16"
+                                                      : "tf32";
     return fail(STATUS_BAD_INPUT,
                 "%s has no %s, which needs sm_%d or later.\nSet run.precision = %s.",
-                backend->description, precision_name(*precision), capability_needed(*precision),
+                backend->description, name, capability_needed(*precision),
                 has_bf16 ? "\"bf16\"" : "\"fp16\", or the slower \"fp32\"");
 }
 
