@@ -12,9 +12,13 @@ import csv
 import math
 import random
 import time
+from typing import Any, ClassVar
 
 import torch
 import transformers
+
+Rows = list[dict[str, str]]
+Batch = dict[str, torch.Tensor]
 
 # A format, and how many times the last step's maximum still fits in it.
 ACTIVATIONS = (torch.float8_e4m3fn, 2)
@@ -26,12 +30,13 @@ BF16_VALUES = torch.arange(65536, dtype=torch.int32).to(torch.int16).view(torch.
 class Caster:
     """Rounds one bf16 tensor of each step to fp8, with a scale from the step before."""
 
-    tables = {}  # (format, scale) -> what each bf16 value rounds to
+    # For a format and a scale, what each bf16 value rounds to.
+    tables: ClassVar[dict[tuple[torch.dtype, float], torch.Tensor]] = {}
 
-    def __init__(self, dtype, headroom):
-        self.dtype, self.headroom, self.maximum = dtype, headroom, None
+    def __init__(self, dtype: torch.dtype, headroom: int) -> None:
+        self.dtype, self.headroom, self.maximum = dtype, headroom, 0.0
 
-    def __call__(self, x, record=True):
+    def __call__(self, x: torch.Tensor, record: bool = True) -> torch.Tensor:
         before = self.maximum
         if record:
             low, high = torch.aminmax(x)
@@ -47,30 +52,32 @@ class Caster:
         return self.tables[self.dtype, scale].index_select(0, bits).view(x.shape)
 
 
-class Product(torch.autograd.Function):
+class Product(torch.autograd.Function):  # type: ignore[misc]  # mypy skips torch.
     """The forward and the input's gradient take fp8 operands; the weight's gradient takes bf16."""
 
     @staticmethod
-    def forward(ctx, x, weight, layer):
+    def forward(
+        ctx: Any, x: torch.Tensor, weight: torch.Tensor, layer: torch.nn.Linear
+    ) -> torch.Tensor:
         w = layer.cast_weight(weight.bfloat16(), layer.training)
         ctx.save_for_backward(x, w)
         ctx.layer = layer
         return layer.cast_input(x, layer.training) @ w.T
 
     @staticmethod
-    def backward(ctx, dy):
+    def backward(ctx: Any, dy: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor, None]:
         x, w = ctx.saved_tensors
         dw = dy.flatten(0, -2).T @ x.flatten(0, -2)
         return ctx.layer.cast_gradient(dy) @ w, dw.float(), None
 
 
-def simulate_fp8(layer):
+def simulate_fp8(layer: torch.nn.Linear) -> None:
     layer.cast_input, layer.cast_weight = Caster(*ACTIVATIONS), Caster(*WEIGHTS)
     layer.cast_gradient = Caster(*GRADIENTS)
     layer.forward = lambda x: Product.apply(x.bfloat16(), layer.weight, layer)
 
 
-def batches_of(rows, size, tokenizer):
+def batches_of(rows: Rows, size: int, tokenizer: transformers.T5Tokenizer) -> list[Batch]:
     """Rows of like length share a batch, which saves padding."""
     rows = sorted(rows, key=lambda row: len(row["mr"]) + 2 * len(row["ref"]))
     batches = []
@@ -87,20 +94,29 @@ def batches_of(rows, size, tokenizer):
     return batches
 
 
-def loss_of(model, batch):
+def loss_of(model: torch.nn.Module, batch: Batch) -> torch.Tensor:
     with torch.autocast("cpu", torch.bfloat16):
         return model(**batch, use_cache=False).loss
 
 
-@torch.no_grad()
-def validate(model, batches):
+def validate(model: torch.nn.Module, batches: list[Batch]) -> float:
     model.eval()
     counts = [(batch["labels"] >= 0).sum().item() for batch in batches]
-    losses = [loss_of(model, batch).item() for batch in batches]
-    return sum(loss * count for loss, count in zip(losses, counts, strict=True)) / sum(counts)
+    with torch.no_grad():
+        losses = [loss_of(model, batch).item() for batch in batches]
+    return float(
+        sum(loss * count for loss, count in zip(losses, counts, strict=True)) / sum(counts)
+    )
 
 
-def run(options, arm, seed, rows, validation, tokenizer):
+def run(
+    options: argparse.Namespace,
+    arm: str,
+    seed: int,
+    rows: Rows,
+    validation: list[Batch],
+    tokenizer: transformers.T5Tokenizer,
+) -> None:
     model = transformers.T5ForConditionalGeneration.from_pretrained(options.model).train()
     simulated = [
         layer
@@ -130,12 +146,12 @@ def run(options, arm, seed, rows, validation, tokenizer):
     print(f"after {time.process_time():.0f} CPU seconds", flush=True)
 
 
-def read(path):
+def read(path: str) -> Rows:
     with open(path, newline="", encoding="utf-8") as file:
         return list(csv.DictReader(file))
 
 
-def main():
+def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("train")
     parser.add_argument("validation")

@@ -166,7 +166,7 @@ def count_writes(bench: Bench) -> bool:
     are_large = True
     for shard in ("none", "optimizer", "parameters"):
         save_once(bench, 4, f"grid.shard={shard}", wrapper=strace)
-        sizes = []
+        sizes: list[int] = []
         for path in list(bench.folder.glob("calls.*")):
             sizes += map(int, re.findall(r"\.h5\.partial>.* = (\d+)$", path.read_text(), re.M))
             path.unlink()
@@ -187,7 +187,7 @@ def time_with_latency(bench: Bench) -> bool:
     ]
     alone, split = map(statistics.median, zip(*turns, strict=True))
     print(f"With 2 ms for each write and lock: 1x1 {alone:.2f} s, 2x2 {split:.2f} s")
-    return split <= 2 * alone
+    return bool(split <= 2 * alone)
 
 
 def main() -> int:

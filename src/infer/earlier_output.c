@@ -63,6 +63,18 @@ static enum contents judge_file(const struct settings *settings, enum records_fo
     return reads_as_data(settings) ? OF_DATA : OF_UNKNOWN;
 }
 
+void earlier_output_link_scores(const char *run) {
+    AUTO_FREE char *path = path_join(run, PREDICTIONS_FILE);
+    if (symlink(SCORES_FILE, path) == 0) log_info("%s links to that file.", path);
+}
+
+void earlier_output_unlink_scores(const char *run) {
+    AUTO_FREE char *path = path_join(run, PREDICTIONS_FILE);
+    char target[sizeof SCORES_FILE + 1] = {0};
+    if (readlink(path, target, sizeof SCORES_FILE) > 0 && strcmp(target, SCORES_FILE) == 0)
+        unlink(path);
+}
+
 status earlier_output_check(const struct settings *settings, bool scores) {
     static const char *const descriptions[] = {[OF_PREDICT] = "the output of predict",
                                                [OF_SCORE] = "the output of score",

@@ -150,6 +150,8 @@ status predict_check(struct grid *grid, struct settings *settings, int ranks, in
 static status prepare(struct job *job, const char *weights) {
     const struct settings *settings = job->settings;
     TRY(check_input(job));
+    if (!job->scores && grid_is_leader(job->grid))
+        earlier_output_unlink_scores(settings->run.output);
     TRY(ON_LEADER(job->grid, earlier_output_check(settings, job->scores)));
     const enum settings_use use = job->scores ? USE_TO_SCORE : USE_TO_PREDICT;
     settings_warn_of_slips(settings, use);
@@ -227,6 +229,9 @@ static status complete(struct job *job, double seconds) {
                     job->scores ? settings->data.max_target_tokens : settings->decode.max_tokens);
     log_info("Wrote %" PRId64 " records to %s in %s.", job->total, settings->predict.output,
              human_seconds(seconds).text);
+    if (job->scores && !settings_is_changed(settings, "predict.output") &&
+        grid_is_leader(job->grid))
+        earlier_output_link_scores(settings->run.output);
     selection_warn(&job->selection);
     return tell_job_script(job, "finished", "complete");
 }
@@ -261,7 +266,7 @@ status predict_run(struct grid *grid, struct settings *settings, const char *wei
     struct job job = {.grid = grid, .settings = settings, .scores = scores};
     if (scores && !settings_is_changed(settings, "predict.output")) {
         free(settings->predict.output);
-        settings->predict.output = path_join(settings->run.output, "scores.jsonl");
+        settings->predict.output = path_join(settings->run.output, SCORES_FILE);
     }
     const status result = work(&job, weights);
     stopping_end(&job.stopping);

@@ -132,7 +132,11 @@ def test_the_log_names_what_differs_from_the_training(made, run, tmp_path):
 
 
 def test_the_default_outputs_replace_nothing(made, run):
+    t5mpi("score", run)
+    scores = (run / "scores.jsonl").read_bytes()
+    assert (run / "predictions.jsonl").read_bytes() == scores
     t5mpi("predict", run)
+    assert (run / "scores.jsonl").read_bytes() == scores
     first = (run / "predictions.jsonl").read_bytes()
     t5mpi("score", run)
     t5mpi("predict", run)
