@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Times saves of an AdamW state beside dd: what a routine save adds, and signal to exit.
+"""Times saves beside dd: what a routine save adds, and signal to exit.
 
 --writes counts a 2x2 save's writes with strace at each shard level, and times saves on a file
 system that adds 2 ms to every write and lock. The sizes 0.7 and 7 take 2 and 17 GB of memory. The
@@ -26,9 +26,10 @@ SAVED = re.compile(r"Saved step \d+ \(.*\) in ([\d.]+) s")
 MODELS = {
     "0.7": ["model.preset=t5-small"],
     "7": ["model.preset=t5-v1_1-large", "model.encoder_layers=17", "model.decoder_layers=17"],
-    "9.4": ["model.preset=t5-v1_1-large"],
+    "3.1": ["model.preset=t5-v1_1-large", "optimizer.name=adafactor"],
 }
 ROUTINE_SAVES, TURNS = 3, 3
+CONTIGUOUS_COLLECTIVE = "4"  # Of H5D_mpio_actual_io_mode_t.
 
 INPUT = """
 [run]
@@ -160,31 +161,38 @@ def save_once(bench: Bench, ranks: int, *settings: str, wrapper: tuple[str, ...]
     return float(saved[1])
 
 
+def preload_faults(bench: Bench) -> tuple[str, ...]:
+    library = bench.folder / "faults.so"
+    source = ROOT / "tests/support/faults.c"
+    subprocess.run(["cc", "-shared", "-fPIC", "-o", library, source, "-ldl"], check=True)
+    return ("env", f"LD_PRELOAD={library}")
+
+
 def count_writes(bench: Bench) -> bool:
+    trace = bench.folder / "trace"
+    tracing = (*preload_faults(bench), f"FAULT_TRACE={trace}")
     calls = "trace=write,writev,pwrite64,pwritev,pwritev2"
     strace = ("strace", "--seccomp-bpf", "-ff", "-y", "-s0", "-e", calls, "-o", "calls")
     are_large = True
     for shard in ("none", "optimizer", "parameters"):
-        save_once(bench, 4, f"grid.shard={shard}", wrapper=strace)
+        save_once(bench, 4, f"grid.shard={shard}", wrapper=(*strace, *tracing))
+        modes = re.findall(r" transfer (\d+)", trace.read_text())
+        trace.unlink()
+        collective = modes.count(CONTIGUOUS_COLLECTIVE)
         sizes: list[int] = []
         for path in list(bench.folder.glob("calls.*")):
             sizes += map(int, re.findall(r"\.h5\.partial>.* = (\d+)$", path.read_text(), re.M))
             path.unlink()
         mean = statistics.mean(sizes) / 1024
         print(f"2x2, grid.shard={shard}: {len(sizes)} writes of {mean:.0f} KiB on average")
-        are_large &= mean >= 512
+        print(f"  HDF5 reports {collective} of {len(modes)} transfers as collective", flush=True)
+        are_large &= mean >= 512 and collective == len(modes) > 0
     return are_large
 
 
 def time_with_latency(bench: Bench) -> bool:
-    library = bench.folder / "faults.so"
-    source = ROOT / "tests/support/faults.c"
-    subprocess.run(["cc", "-shared", "-fPIC", "-o", library, source, "-ldl"], check=True)
-    slow = ("env", f"LD_PRELOAD={library}", "FAULT=latency", "FAULT_SECONDS=0.002")
-    slow_locks = (*slow, "OMPI_MCA_fs_ufs_lock_algorithm=2")  # Open MPI's own choice on NFS.
-    turns = [
-        [save_once(bench, ranks, wrapper=slow_locks) for ranks in (1, 4)] for _ in range(TURNS)
-    ]
+    slow = (*preload_faults(bench), "FAULT=latency", "FAULT_SECONDS=0.002")
+    turns = [[save_once(bench, ranks, wrapper=slow) for ranks in (1, 4)] for _ in range(TURNS)]
     alone, split = map(statistics.median, zip(*turns, strict=True))
     print(f"With 2 ms for each write and lock: 1x1 {alone:.2f} s, 2x2 {split:.2f} s")
     return bool(split <= 2 * alone)
