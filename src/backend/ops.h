@@ -322,7 +322,9 @@ struct backend_ops {
     void (*take_logits)(struct backend *, tensor taken, tensor logits, const int32_t *rows,
                         const int32_t *ids, int32_t first_id);
     /* Top-k: the best.cols largest logits of each row, largest first and the lowest id first among
-     * equals, with their ids (int32; first_id + column). Entries for which no logit above -infinity
-     * is left get -infinity and id -1. NaN is never chosen. May overwrite the logits. */
-    void (*top_logits)(struct backend *, tensor best, tensor ids, tensor logits, int32_t first_id);
+     * equals, with their ids (int32; first_id + column). Only logits above the row's floor count:
+     * `floors` is a column, or empty for -infinity. Entries for which no such logit is left get
+     * -infinity and id -1. NaN is never chosen. */
+    void (*top_logits)(struct backend *, tensor best, tensor ids, tensor logits, tensor floors,
+                       int32_t first_id);
 };

@@ -254,8 +254,8 @@ static void price_take_logits(struct backend *backend, tensor taken, tensor logi
 }
 
 static void price_top_logits(struct backend *backend, tensor best, tensor ids, tensor logits,
-                             int32_t first_id) {
-    (void)first_id;
+                             tensor floors, int32_t first_id) {
+    (void)floors, (void)first_id;
     launch(backend, TIME_OTHER, bytes_of(best) + bytes_of(ids) + bytes_of(logits));
 }
 

@@ -41,6 +41,7 @@ struct scheduler {
     struct example *admitted;
     const struct hypothesis **queries;
     struct top_logits *tops;
+    double *floors; /* By query. */
 };
 
 static int32_t beam_count(const struct scheduler_plan *plan) {
@@ -74,6 +75,7 @@ struct scheduler *scheduler_create(struct model *model, const struct params *par
         .admitted = memory_new(slots, sizeof(struct example)),
         .queries = memory_new((size_t)beam_count(plan), sizeof(struct hypothesis *)),
         .tops = memory_new((size_t)plan->rules.beams, sizeof(struct top_logits)),
+        .floors = memory_new((size_t)beam_count(plan), sizeof(double)),
     };
     const struct search_rules *rules = &scheduler->plan.rules;
     topk_create(&scheduler->topk, params, grid, rules, plan->id_limit, beam_count(plan));
@@ -90,6 +92,7 @@ void scheduler_destroy(struct scheduler *scheduler) {
     free(scheduler->admitted);
     free(scheduler->queries);
     free(scheduler->tops);
+    free(scheduler->floors);
     free(scheduler);
 }
 
@@ -229,6 +232,18 @@ static void run_decoder(struct scheduler *scheduler) {
                model_decode(scheduler->model, &queries, &step, buffers));
 }
 
+static void pick_above_floors(struct scheduler *scheduler) {
+    int32_t query = 0;
+    for (int32_t i = 0; i < scheduler->plan.slots; i++) {
+        if (!scheduler->slots[i].job) continue;
+        const struct search *search = &scheduler->slots[i].search;
+        topk_read(&scheduler->topk, scheduler->tops, query, search->live_count);
+        search_floors(search, scheduler->tops, scheduler->floors + query);
+        query += search->live_count;
+    }
+    topk_pick_above(&scheduler->topk, scheduler->floors);
+}
+
 static status choose_next_tokens(struct scheduler *scheduler) {
     int32_t query = 0;
     for (struct slot *slot = scheduler->slots; slot < scheduler->slots + scheduler->plan.slots;
@@ -271,6 +286,10 @@ status scheduler_advance(struct scheduler *scheduler) {
         !scheduler->is_refilling && on_any_in_lockstep(scheduler, scheduler->busy_slots > 0);
     if (scheduler->is_refilling) prefill(scheduler);
     if (decodes) run_decoder(scheduler);
+    if (topk_needs_floors(&scheduler->topk)) {
+        TRY(grid_finish(scheduler->grid)); /* Collective, so also on ranks that do not decode. */
+        if (decodes) pick_above_floors(scheduler);
+    }
     TRY(grid_finish(scheduler->grid));
     return grid_agree(scheduler->grid, decodes ? choose_next_tokens(scheduler) : OK);
 }

@@ -4,16 +4,11 @@
 #include "base/memory.h"
 #include "base/random.h"
 #include "base/tensor.h"
+#include "generate/ranking.h"
 
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
-
-/* A live hypothesis with one more token. */
-struct extension {
-    int32_t parent, id;
-    double score, log_probability;
-};
 
 static bool uses_beams(const struct search_rules *rules) {
     return !rules->samples && rules->beams > 1;
@@ -150,12 +145,6 @@ static size_t extend(const struct search *search, int32_t parent,
     return count;
 }
 
-static int better_first(const void *left, const void *right) {
-    const struct extension *a = left, *b = right;
-    if (a->score != b->score) return a->score > b->score ? -1 : 1;
-    return a->parent != b->parent ? a->parent - b->parent : a->id - b->id;
-}
-
 static void copy_hypothesis(struct hypothesis *to, const struct hypothesis *from,
                             int32_t cache_rows) {
     memcpy(to->ids, from->ids, (size_t)from->length * sizeof(int32_t));
@@ -226,16 +215,43 @@ static bool is_settled(const struct search *search, double best_sum, double divi
            best_sum / kindest < search->done[rules->candidates - 1].score;
 }
 
-static int32_t advance_beams(struct search *search, const struct top_logits *tops,
-                             struct extension *extensions) {
-    const int32_t beams = search->rules->beams;
+static struct extension *new_extensions(const struct search *search,
+                                        const struct top_logits *tops) {
+    size_t most = 0;
+    for (int32_t i = 0; i < search->live_count; i++) most += (size_t)tops[i].count;
+    return memory_new(most, sizeof(struct extension));
+}
+
+/* Writes the extensions of all beams, best first. */
+static size_t extend_beams(const struct search *search, const struct top_logits *tops,
+                           struct extension *extensions) {
     size_t count = 0;
     for (int32_t parent = 0; parent < search->live_count; parent++)
         count += extend(search, parent, &tops[parent], extensions + count);
     for (size_t i = 0; i < count; i++)
         extensions[i].score += search->live[extensions[i].parent].score;
-    qsort(extensions, count, sizeof *extensions, better_first);
+    ranking_sort(extensions, count);
+    return count;
+}
 
+void search_floors(const struct search *search, const struct top_logits *tops, double *floors) {
+    AUTO_FREE struct extension *extensions = new_extensions(search, tops);
+    const size_t count = extend_beams(search, tops, extensions);
+    const size_t needed = (size_t)search_logits_needed(search->rules);
+    const double least = count < needed ? -INFINITY : extensions[needed - 1].score;
+    for (int32_t i = 0; i < search->live_count; i++) {
+        /* It keeps ties, and logits that the floor's rounding to fp32 would lose. */
+        const double margin =
+            1e-6 * (1 + fabs(least) + fabs(search->live[i].score) + fabs(tops[i].lse));
+        floors[i] =
+            isfinite(margin) ? least - search->live[i].score + tops[i].lse - margin : -INFINITY;
+    }
+}
+
+static int32_t advance_beams(struct search *search, const struct top_logits *tops,
+                             struct extension *extensions) {
+    const int32_t beams = search->rules->beams;
+    const size_t count = extend_beams(search, tops, extensions);
     const double divisor = pow(search->live[0].length + 1, search->rules->length_penalty);
     if (count == 0) cut_short(search, &search->live[0], search->live[0].score / divisor);
     int32_t kept = 0;
@@ -257,15 +273,14 @@ static int32_t advance_beams(struct search *search, const struct top_logits *top
 static const struct extension *best_of(const struct extension *extensions, size_t count) {
     const struct extension *best = extensions;
     for (size_t i = 1; i < count; i++)
-        if (better_first(&extensions[i], best) < 0) best = &extensions[i];
+        if (ranking_compare(&extensions[i], best) < 0) best = &extensions[i];
     return best;
 }
 
 /* Applies temperature, top-k and top-p, and draws. Turns the scores into weights. */
 static const struct extension *draw(const struct search_rules *rules, struct extension *extensions,
                                     size_t count, double uniform) {
-    if (rules->top_k > 0 || rules->top_p < 1)
-        qsort(extensions, count, sizeof *extensions, better_first);
+    if (rules->top_k > 0 || rules->top_p < 1) ranking_sort(extensions, count);
     size_t kept = rules->top_k > 0 ? (size_t)min_of(rules->top_k, (int64_t)count) : count;
     while (kept < count && extensions[kept].score == extensions[kept - 1].score) kept++;
 
@@ -308,9 +323,7 @@ static int32_t advance_each(struct search *search, const struct top_logits *tops
 }
 
 void search_advance(struct search *search, const struct top_logits *tops) {
-    size_t most = 0;
-    for (int32_t i = 0; i < search->live_count; i++) most += (size_t)tops[i].count;
-    AUTO_FREE struct extension *extensions = memory_new(most, sizeof *extensions);
+    AUTO_FREE struct extension *extensions = new_extensions(search, tops);
     search->live_count =
         (uses_beams(search->rules) ? advance_beams : advance_each)(search, tops, extensions);
     struct hypothesis *extended = search->spare;

@@ -65,5 +65,8 @@ int64_t search_most_special_ids(const struct search_rules *rules);
 /* Writes the distinct ids that are forced, or under a penalty or ban; returns their count. */
 int32_t search_special_ids(const struct search_rules *rules, const struct hypothesis *hypothesis,
                            int32_t *ids);
+/* From a few top logits of each live beam: a floor for each, which the logit of any extension that
+ * search_advance would look at exceeds. Most beams have few logits above theirs. */
+void search_floors(const struct search *search, const struct top_logits *tops, double *floors);
 /* Adds one token, given the top logits of each live hypothesis. It is over when none is live. */
 void search_advance(struct search *search, const struct top_logits *tops);

@@ -5,6 +5,11 @@
 #include <math.h>
 #include <stdlib.h>
 
+enum {
+    MOST_BEAMS_IN_ONE_ROUND = 8, /* For these, a second wait for the device would gain nothing. */
+    PICKED_FIRST = 4,
+};
+
 void topk_create(struct topk *topk, const struct params *params, struct grid *grid,
                  const struct search_rules *rules, int32_t id_limit, int32_t most_queries) {
     *topk = (struct topk){
@@ -20,6 +25,10 @@ void topk_destroy(struct topk *topk) {
 static int tp_ranks(const struct topk *topk) { return topk->params->position.tp_size; }
 
 static bool takes_all(const struct topk *topk) { return search_logits_needed(topk->rules) == 0; }
+
+bool topk_needs_floors(const struct topk *topk) {
+    return !topk->rules->samples && topk->rules->beams > MOST_BEAMS_IN_ONE_ROUND;
+}
 
 /* The ids that a rank holds and that may be chosen. */
 static struct range choosable(const struct topk *topk, int rank) {
@@ -42,8 +51,13 @@ void topk_lay_out(struct topk *topk, struct arenas *arenas) {
     const int64_t picked = search_logits_needed(rules);
     topk->logits = arena_tensor(&arenas->work, accum, takes_all(topk) ? 0 : queries, vocab);
     topk->summaries = mirror(arenas, accum, gathered, SUMMARY_COUNT);
-    topk->best = mirror(arenas, accum, gathered, takes_all(topk) ? vocab : picked);
-    topk->best_ids = mirror(arenas, DTYPE_I32, gathered, picked);
+    topk->best.logits = mirror(arenas, accum, gathered, takes_all(topk) ? vocab : picked);
+    topk->best.ids = mirror(arenas, DTYPE_I32, gathered, picked);
+    if (topk_needs_floors(topk)) {
+        topk->few.logits = mirror(arenas, accum, gathered, PICKED_FIRST);
+        topk->few.ids = mirror(arenas, DTYPE_I32, gathered, PICKED_FIRST);
+        topk->floors = mirror(arenas, accum, queries, 1);
+    }
 
     const int64_t specials = queries * search_most_special_ids(rules);
     topk->special_queries = mirror(arenas, DTYPE_I32, 1, specials);
@@ -89,21 +103,35 @@ static void gather_to_host(const struct topk *topk, const struct mirrored *all) 
 
 struct logits topk_begin(struct topk *topk, int32_t queries) {
     topk->queries = queries;
-    return (struct logits){takes_all(topk) ? own_rows(topk, &topk->best) : topk->logits,
+    return (struct logits){takes_all(topk) ? own_rows(topk, &topk->best.logits) : topk->logits,
                            topk->summaries.device};
 }
 
-void topk_start(struct topk *topk, const struct hypothesis *const *hypotheses, struct logits made) {
-    const tensor best = own_rows(topk, &topk->best), logits = made.values;
-    download(topk, &topk->summaries, made.summaries);
-    take_special(topk, hypotheses, logits);
+static void pick(struct topk *topk, const struct picks *picks, tensor floors) {
     if (!takes_all(topk)) {
         const struct range ids = choosable(topk, grid_rank(topk->grid, GRID_TP));
-        OP(topk->params->backend, top_logits, best, own_rows(topk, &topk->best_ids),
-           tensor_cols(logits, 0, ids.count), (int32_t)ids.first);
-        gather_to_host(topk, &topk->best_ids);
+        OP(topk->params->backend, top_logits, own_rows(topk, &picks->logits),
+           own_rows(topk, &picks->ids), tensor_cols(topk->made, 0, ids.count), floors,
+           (int32_t)ids.first);
+        gather_to_host(topk, &picks->ids);
     }
-    gather_to_host(topk, &topk->best);
+    gather_to_host(topk, &picks->logits);
+    topk->latest = picks;
+}
+
+void topk_start(struct topk *topk, const struct hypothesis *const *hypotheses, struct logits made) {
+    topk->made = made.values;
+    download(topk, &topk->summaries, made.summaries);
+    take_special(topk, hypotheses, made.values);
+    pick(topk, topk_needs_floors(topk) ? &topk->few : &topk->best, (tensor){0});
+}
+
+void topk_pick_above(struct topk *topk, const double *floors) {
+    const tensor used = tensor_rows(topk->floors.device, 0, topk->queries);
+    for (int32_t query = 0; query < topk->queries; query++)
+        tensor_set(topk->floors.host, query, 0, floors[query]);
+    OP(topk->params->backend, upload, used.data, topk->floors.host.data, tensor_bytes(used));
+    pick(topk, &topk->best, used);
 }
 
 static double lse_of(const struct topk *topk, int32_t query) {
@@ -130,13 +158,15 @@ static struct top_logits top_logits_of(const struct topk *topk, int32_t query,
                                                tensor_get(topk->special_logits.host, 0, i)};
     const int32_t special_count = count;
     const bool all = takes_all(topk);
+    const struct picks *picks = topk->latest;
     for (int rank = 0; rank < tp_ranks(topk); rank++) {
         const int64_t row = (int64_t)rank * topk->queries + query;
         const struct range ids = choosable(topk, rank);
-        for (int64_t i = 0; i < (all ? ids.count : topk->best.host.cols); i++) {
-            const double logit = tensor_get(topk->best.host, row, i);
+        for (int64_t i = 0; i < (all ? ids.count : picks->logits.host.cols); i++) {
+            const double logit = tensor_get(picks->logits.host, row, i);
+            if (!all && logit == -INFINITY) break;
             const int32_t id =
-                all ? (int32_t)(ids.first + i) : (int32_t)tensor_get(topk->best_ids.host, row, i);
+                all ? (int32_t)(ids.first + i) : (int32_t)tensor_get(picks->ids.host, row, i);
             if (logit > -INFINITY) logits[count++] = (struct token_logit){id, logit};
         }
     }
@@ -145,7 +175,7 @@ static struct top_logits top_logits_of(const struct topk *topk, int32_t query,
 
 void topk_read(struct topk *topk, struct top_logits *tops, int32_t first, int32_t count) {
     const int64_t specials = special_start(topk, first + count) - special_start(topk, first);
-    const int64_t most = specials + topk->best.host.cols * tp_ranks(topk) * count;
+    const int64_t most = specials + topk->latest->logits.host.cols * tp_ranks(topk) * count;
     struct token_logit *logits = topk->host_logits =
         memory_reserve(topk->host_logits, &topk->host_capacity, (size_t)most, sizeof *logits);
     for (int32_t i = 0; i < count; i++) {

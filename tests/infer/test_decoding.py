@@ -76,6 +76,7 @@ SEARCHES = [
     {"beams": 4, "candidates": 3, "length_penalty": 2.0},
     {"beams": 2, "length_penalty": 0.0, "min_tokens": 4},
     {"beams": 3, "candidates": 3, "repetition_penalty": 2.5, "no_repeat_ngram": 2},
+    {"beams": 24, "candidates": 2, "repetition_penalty": 1.3, "min_tokens": 3},
 ]
 
 
@@ -190,6 +191,7 @@ SAMPLING = ["decode.sample=true", "decode.candidates=2"]
 MODES = {
     "greedy": [],
     "beams": ["decode.beams=3", "decode.repetition_penalty=1.3", "decode.no_repeat_ngram=3"],
+    "many beams": ["decode.beams=9", "decode.no_repeat_ngram=3"],
     "top-k": [*SAMPLING, "decode.top_k=5"],
     "top-p": [*SAMPLING, "decode.top_k=0", "decode.top_p=0.9", "decode.repetition_penalty=1.2"],
 }

@@ -11,6 +11,7 @@ enum {
     TIED = OWN_FLAG << 4,
     WITH_NAN = OWN_FLAG << 5,
     ASCENDING = OWN_FLAG << 6,
+    FLOORED = OWN_FLAG << 7,
 };
 
 /* clang-format off */
@@ -73,6 +74,7 @@ static const struct shape top_shapes[] = {
     {"ties",                  2,  700,  20, .flags = TIED | BANNED | SPLIT},
     {"wide",                  7, 5003,   8, .layout = MIXED},
     {"many places",           1,  300, 128, .flags = TIED},
+    {"floors",                6,  300,  40, .layout = STRIDED, .flags = TIED | FLOORED},
     {"ascending",             1, 1100,   3, .flags = ASCENDING},
     {"too few left",          3,    6,   8, .flags = BANNED | WITH_NAN},
     {"no entries",            2,    0,   2, .flags = SPLIT},
@@ -173,10 +175,13 @@ static void take_logits(struct trial *t, const struct shape *s) {
 }
 
 static void top_logits(struct trial *t, const struct shape *s) {
-    const tensor logits = trial_output(t, "logits", UNSPECIFIED, make_logits(t, s, s->cols));
+    const tensor logits = trial_output(t, "logits", EXACT, make_logits(t, s, s->cols));
     const tensor best = trial_output(t, "best", EXACT, trial_view(t, t->accum, s->rows, s->inner));
     const tensor ids = trial_output(t, "ids", EXACT, trial_view(t, DTYPE_I32, s->rows, s->inner));
-    RUN(t, top_logits, best, ids, logits, trial_first(t));
+    const tensor floors = trial_view(t, t->accum, trial_has(t, FLOORED) ? s->rows : 0, 1);
+    for (int64_t row = 0; row < floors.rows; row++)
+        trial_set(t, floors, row, 0, row ? (double)row - 1 : -INFINITY);
+    RUN(t, top_logits, best, ids, logits, floors, trial_first(t));
 }
 
 const struct op_cases logit_cases[] = {

@@ -92,19 +92,23 @@ void reference_take_logits(struct backend *backend, tensor taken, tensor logits,
 }
 
 void reference_top_logits(struct backend *backend, tensor best, tensor ids, tensor logits,
-                          int32_t first_id) {
+                          tensor floors, int32_t first_id) {
     (void)backend;
-    for (int64_t t = 0; t < best.rows; t++)
+    for (int64_t t = 0; t < best.rows; t++) {
+        const double floor = tensor_is_empty(floors) ? -INFINITY : tensor_get(floors, t, 0);
+        double previous = INFINITY;
+        int64_t chosen = -1;
         for (int64_t place = 0; place < best.cols; place++) {
+            const int64_t previous_column = chosen;
             double largest = -INFINITY;
-            int64_t chosen = -1;
-            for (int64_t c = 0; c < logits.cols; c++)
-                if (tensor_get(logits, t, c) > largest) {
-                    largest = tensor_get(logits, t, c);
-                    chosen = c;
-                }
-            tensor_set(best, t, place, largest);
+            chosen = -1;
+            for (int64_t c = 0; previous > -INFINITY && c < logits.cols; c++) {
+                const double logit = tensor_get(logits, t, c);
+                const bool is_left = logit < previous || (logit == previous && c > previous_column);
+                if (is_left && logit > floor && logit > largest) largest = logit, chosen = c;
+            }
+            tensor_set(best, t, place, previous = largest);
             tensor_set(ids, t, place, chosen < 0 ? -1 : (double)(first_id + chosen));
-            if (chosen >= 0) tensor_set(logits, t, chosen, -INFINITY);
         }
+    }
 }

@@ -146,7 +146,7 @@ static void attend_cached(struct backend *backend, const struct cached_attention
 /* ---- Top-k ---- */
 
 struct ranking {
-    tensor best, ids, logits;
+    tensor best, ids, logits, floors;
     int32_t first_id;
 };
 
@@ -169,18 +169,23 @@ static void rank_rows(const void *context, struct part part) {
         float *best = floats_of(r->best, t);
         int32_t *ids = row_of(r->ids, t).data;
         for (int64_t place = 0; place < count; place++) best[place] = -INFINITY, ids[place] = -1;
+        float to_beat = tensor_is_empty(r->floors) ? -INFINITY : *floats_of(r->floors, t);
+        int64_t listed = 0;
         FOR_VECTORS(i, logits.count) {
             const vec x = load_or(logits, i, -INFINITY);
-            if (!any(x > best[count - 1])) continue;
-            for (int lane = 0; lane < LANES; lane++)
-                if (x[lane] > best[count - 1])
-                    insert_logit(best, ids, count, x[lane], r->first_id + (int32_t)i + lane);
+            if (!any(x > to_beat)) continue;
+            for (int lane = 0; lane < LANES; lane++) {
+                if (!(x[lane] > to_beat)) continue;
+                listed = min_of(listed + 1, count);
+                insert_logit(best, ids, listed, x[lane], r->first_id + (int32_t)i + lane);
+                if (listed == count) to_beat = best[count - 1];
+            }
         }
     }
 }
 
 static void top_logits(struct backend *backend, tensor best, tensor ids, tensor logits,
-                       int32_t first_id) {
-    const struct ranking ranking = {best, ids, logits, first_id};
+                       tensor floors, int32_t first_id) {
+    const struct ranking ranking = {best, ids, logits, floors, first_id};
     if (best.cols) cpu_split(backend, best.rows, logits.cols, rank_rows, &ranking);
 }
