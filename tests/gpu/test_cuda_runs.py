@@ -114,7 +114,7 @@ def test_neither_a_resume_nor_the_order_of_streams_and_threads_changes_a_bit(
 
 
 @pytest.mark.parametrize(("order", "shard"), [("forward", "none"), ("reverse", "parameters")])
-def test_a_snapshot_holds_its_own_step_though_training_goes_on(tiny, order, shard):
+def test_a_snapshot_holds_its_own_step_though_training_goes_on(tiny, faults, order, shard):
     settings = [
         "run.precision=fp32",
         f"grid.shard={shard}",
@@ -127,8 +127,13 @@ def test_a_snapshot_holds_its_own_step_though_training_goes_on(tiny, order, shar
     output = train("background", *settings, "train.steps=2")
     expected = train("foreground", *settings, "train.steps=1")
     (output / "checkpoints/step-00000002.h5").unlink()
-    for group in ("parameters", "optimizer"):
-        assert_close(tensors(output, group), tensors(expected, group), 0)
+    # A stop right after the snapshot: no later wait for the GPU covers for a missing one.
+    env = emulated.machine(order=order) | faults.environment("signal", path="*/metrics.jsonl")
+    stopped = tiny.train(
+        "stopped", *settings, "run.device=cuda", grid=(2, 1), program=EMULATED, env=env, expect=75
+    )
+    for run, group in itertools.product((output, stopped), ("parameters", "optimizer")):
+        assert_close(tensors(run, group), tensors(expected, group), 0)
 
 
 def test_a_rerun_repeats_where_an_nvswitch_could_sum_unless_the_user_asks_for_that(tiny):
