@@ -14,6 +14,7 @@ class Faults:
         """`details` are path, after, rank, seconds, error, gate and trace."""
         return {
             "LD_PRELOAD": str(self.library),
+            "ASAN_OPTIONS": "verify_asan_link_order=0",
             "FAULT": fault,
             **{f"FAULT_{name.upper()}": str(value) for name, value in details.items()},
         }

@@ -44,6 +44,7 @@ SchedulerParameters=batch_sched_delay=0,sched_interval=1
 PreemptType=preempt/partition_prio
 PreemptMode=REQUEUE
 KillWait=30
+MinJobAge=3600
 GresTypes=gpu
 # Open MPI names its shared memory after the job, so two clusters must not share ids.
 FirstJobId={port}000

@@ -1,7 +1,6 @@
 """T5X's checkpoints in Orbax's format, written by orbax-checkpoint and by tensorstore."""
 
 import json
-import os
 import shutil
 
 import numpy as np
@@ -19,6 +18,7 @@ from t5x_checkpoints import (
 )
 from tiny import Tiny
 
+ZSTD_MAGIC = bytes.fromhex("28b52ffd")
 DEEP = {"max_decoded_node_bytes": 250, "max_inline_value_bytes": 100}
 
 
@@ -104,7 +104,9 @@ def test_other_variants_are_refused_by_name(tmp_path, tensors):
 def test_a_damaged_or_cut_file_is_refused_by_name(tmp_path, original):
     state = shutil.copytree(original, tmp_path / "checkpoint_7") / "state"
     manifest, (node,) = state / "manifest.ocdbt", state.glob("d/*")
-    values = max(state.glob("ocdbt.process_0/d/*"), key=os.path.getsize)
+    # Orbax fills these files as its threads finish, also with nodes that the merged tree replaces.
+    files = state.glob("ocdbt.process_0/d/*")
+    values = next(path for path in files if path.read_bytes().startswith(ZSTD_MAGIC))
 
     def flipped(body):
         return body[:40] + bytes([body[40] ^ 1]) + body[41:]
@@ -114,7 +116,7 @@ def test_a_damaged_or_cut_file_is_refused_by_name(tmp_path, original):
         (manifest, lambda body: LFS_POINTER.encode(), "this is a Git LFS pointer"),
         (node, flipped, "the file is damaged: its checksum is wrong"),
         (node, lambda body: body[:-1], "the file is cut short"),
-        (values, lambda body: body[: len(body) // 2], "the file is cut short"),
+        (values, lambda body: body[:100], "the file is cut short"),
         (values, lambda body: bytes(len(body)), "the file is damaged"),
     ]:
         body = path.read_bytes()
