@@ -1,5 +1,7 @@
 #include "backend/counting.h"
 
+#include "backend/attention.h"
+
 static void raise_to(int64_t *most, int64_t value) { *most = max_of(*most, value); }
 
 static void multiply(struct backend *backend, const struct matmul *m) {
@@ -33,11 +35,19 @@ static void spread_bias(struct backend *backend, tensor bias, tensor table,
     count_activations(backend, 0, table.rows);
 }
 
-/* A dry run has one example, so every query meets every key, in two matmuls. */
+/* A dry run has one example. Each query counts as meeting a whole window, or else every key. */
+static double attention_products(const struct attention *a) {
+    const struct window reach = attention_reach(a);
+    const int64_t window = (int64_t)reach.before + 1 + reach.after;
+    return (double)tensor_count(a->q) * (double)(min_of(a->k.rows, window) + a->side.k.rows);
+}
+
 static void attend(struct backend *backend, const struct attention *a) {
-    backend->counts->flops += 4 * (double)tensor_count(a->q) * (double)a->k.rows;
-    backend->counts->workload.heads = a->heads;
-    backend->counts->workload.head_size = a->head_size;
+    struct workload *workload = &backend->counts->workload;
+    backend->counts->flops += 4 * attention_products(a);
+    raise_to(&workload->heads, a->heads);
+    raise_to(&workload->head_size, a->head_size);
+    workload->has_side_keys |= attention_has_side_keys(a);
     count_activations(backend, a->q.rows, a->q.stride);
 }
 
@@ -45,7 +55,7 @@ static void attend(struct backend *backend, const struct attention *a) {
 static void attend_backward(struct backend *backend, const struct attention_grads *grads,
                             const struct attention *a) {
     (void)grads;
-    backend->counts->flops += 8 * (double)tensor_count(a->q) * (double)a->k.rows;
+    backend->counts->flops += 8 * attention_products(a);
 }
 
 static void summarize_logits(struct backend *backend, tensor summary, tensor logits,

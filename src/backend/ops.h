@@ -119,26 +119,54 @@ struct routing_grads {
     double balance_weight, z_weight, loss_scale;
 };
 
-/* For each sequence and head: out = dropout(softmax(q k' + bias)) v, with no scaling.
- * Queries with no keys give zeros, and keys with no queries get zero gradients. The dropout mask
- * is indexed by the queries' and the keys' token_indices, and salted by the global head. */
+/* A query sees the keys with -before <= key - query <= after. Neither is negative. */
+struct window {
+    bool is_limited; /* If not, it sees all. */
+    int32_t before, after;
+};
+
+/* Further keys under the same softmax, which no mask or window hides: LongT5's global tokens, or
+ * the encoder's keys in T5Gemma 2's decoder. */
+struct side_keys {
+    tensor k, v; /* compute [keys.tokens, key heads * head_size] */
+    /* As many sequences as the queries have, or 0 for no side keys. Needs no token_indices: for
+     * dropout, a sequence's side keys count from the index of its first query. */
+    struct sequences keys;
+    /* Has no rows, or the shape of the attention's own bias. Its distances count blocks of queries:
+     * key - min(query / block_size, the sequence's last side key). */
+    tensor bias;
+    int32_t block_size;
+};
+
+/* For each sequence and head: out = dropout(softmax(capped(scale q k') + bias)) v. Queries that see
+ * no keys give zeros, and keys that no query sees get zero gradients. The dropout mask is indexed
+ * by the queries' and the keys' token_indices, and salted by the global head. */
 struct attention {
     tensor out;     /* compute [queries.tokens, heads * head_size] */
     tensor lse;     /* accum, dense [heads, queries.tokens]: for the backward, in any encoding */
-    tensor q, k, v; /* compute; k and v are [keys.tokens, heads * head_size] */
+    tensor q, k, v; /* compute; k and v are [keys.tokens, key heads * head_size] */
     /* accum, dense [heads, 2 D + 1], read at D + clamp(key - query, -D, D). D is the maximum
-     * distance, and positions count within a sequence. It has no rows in cross-attention. */
+     * distance, and positions count within a sequence. It has no rows if there is no bias. */
     tensor bias;
     struct sequences queries, keys; /* The same count. */
     int32_t heads, head_size, first_head;
-    bool causal; /* Hides keys after the query. Only with a bias. */
+    bool causal; /* Hides keys after the query, whatever the window. */
     struct dropout dropout;
+
+    /* Zeros from here on give T5's attention; backend/attention.h resolves them. */
+    double scale;      /* 0 for 1. */
+    double cap;        /* capped(x) = cap tanh(x / cap); 0 for capped(x) = x. */
+    int32_t key_heads; /* Divides `heads`: head h reads h / (heads / key_heads). 0 for `heads`. */
+    struct window window;
+    struct side_keys side;
 };
 
 struct attention_grads {
     tensor d_q, d_k, d_v; /* compute; overwritten */
     tensor d_bias;        /* like the bias; accumulates */
     tensor d_out;         /* compute */
+    /* Like d_k, d_v and d_bias. */
+    tensor d_side_k, d_side_v, d_side_bias;
 };
 
 /* Decoding: each query attends to its own rows of the KV cache, with no dropout. Key j of query i
@@ -211,7 +239,8 @@ struct update_rule {
 struct workload {
     int64_t tokens, sequences, longest; /* Of a micro-batch. MoE slots count as tokens. */
     int64_t heads, head_size, max_distance;
-    int64_t width; /* Of any activation but the logits. */
+    bool has_side_keys; /* At most `longest` of them in a sequence. */
+    int64_t width;      /* Of any activation but the logits. */
     int64_t vocab; /* Columns of the logits. No parameter has a side over both this and `width`. */
 };
 

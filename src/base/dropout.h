@@ -31,6 +31,11 @@ PORTABLE struct dropout_salts dropout_salts_of(struct dropout dropout, uint32_t 
     return salts;
 }
 
+/* In place of the columns' salt, for attention's side keys. */
+PORTABLE uint32_t dropout_side_salt(struct dropout_salts salts) {
+    return salts.column ^ 0x5bd1e995u;
+}
+
 PORTABLE uint32_t dropout_code(uint32_t salt, uint32_t index) {
     uint32_t x = salt + index * 0x9e3779b9u;
     x = (x ^ (x >> 16)) * 0x7feb352du;

@@ -1,4 +1,5 @@
 /* attention.cu: chooses and launches the kernels of `attend` and `attend_backward`. */
+#include "backend/attention.h"
 #include "backend/cuda/attention_fused.cuh"
 
 namespace {
@@ -19,6 +20,7 @@ __global__ void __launch_bounds__(COLUMN_THREADS)
 }
 
 attention_job job_of(const attention &forward, const attention_grads &grads) {
+    REQUIRE(attention_is_plain(&forward));
     attention_job job = {};
     job.out = forward.out;
     job.lse = forward.lse;

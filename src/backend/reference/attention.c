@@ -2,6 +2,7 @@
  * on copies in double that come from the heap: the oracle is not held to a memory plan. */
 #include "backend/reference/reference.h"
 
+#include "backend/attention.h"
 #include "base/memory.h"
 
 #include <math.h>
@@ -73,14 +74,6 @@ static double log_sum_exp(const double *x, int64_t count) {
 
 /* ---- Training ---- */
 
-/* One head of one sequence. */
-struct head {
-    const struct attention *a;
-    int32_t index;
-    struct range queries, keys;
-    tensor q, k, v;
-};
-
 static struct range tokens_of(const struct sequences *s, int32_t row) {
     const struct range tokens = {s->offsets[row], s->offsets[row + 1] - s->offsets[row]};
     REQUIRE(s->host_offsets[row + 1] == s->offsets[row + 1] && tokens.count <= s->longest);
@@ -91,109 +84,193 @@ static tensor part_of(tensor x, struct range tokens, int64_t head, int64_t head_
     return tensor_cols(tensor_rows(x, tokens.first, tokens.count), head * head_size, head_size);
 }
 
+/* One key head of a sequence's own keys, or of its side keys. */
+struct key_set {
+    bool is_side;
+    struct range tokens;
+    tensor k, v, d_k, d_v;
+    tensor bias, d_bias;
+};
+
+enum { OWN_KEYS, SIDE_KEYS, KEY_SETS };
+
+/* One head of one sequence. */
+struct head {
+    const struct attention *a;
+    int32_t index;
+    struct range queries;
+    tensor q;
+    struct key_set sets[KEY_SETS];
+};
+
 static tensor at_queries(const struct head *h, tensor x) {
     return part_of(x, h->queries, h->index, h->a->head_size);
 }
 
-static tensor at_keys(const struct head *h, tensor x) {
-    return part_of(x, h->keys, h->index, h->a->head_size);
+static tensor at_keys(const struct head *h, const struct key_set *s, tensor x) {
+    if (s->tokens.count == 0) return tensor_of(NULL, DTYPE_F64, 0, h->a->head_size);
+    return part_of(x, s->tokens, h->index / attention_group(h->a), h->a->head_size);
 }
 
-static struct head load_head(const struct attention *a, int32_t row, int32_t index) {
-    struct head h = {.a = a,
-                     .index = index,
-                     .queries = tokens_of(&a->queries, row),
-                     .keys = tokens_of(&a->keys, row)};
-    h.q = copy_of(at_queries(&h, a->q));
-    h.k = copy_of(at_keys(&h, a->k));
-    h.v = copy_of(at_keys(&h, a->v));
-    return h;
+static struct range visible_keys(const struct head *h, const struct key_set *s, int64_t query) {
+    if (s->is_side) return (struct range){0, s->tokens.count};
+    return window_keys(attention_reach(h->a), (struct range){query, 1}, s->tokens.count);
 }
 
-static void free_head(struct head *h) {
-    free(h->q.data);
-    free(h->k.data);
-    free(h->v.data);
-}
+/* One query and a key that it sees. */
+struct pair {
+    const struct key_set *set;
+    int64_t key, distance;
+    double score, slope; /* The slope is the score's derivative by q k'. */
+    double keep;
+};
 
-static int64_t visible_keys(const struct head *h, int64_t query) {
-    return h->a->causal ? min_of(query + 1, h->keys.count) : h->keys.count;
-}
-
-static double score_of(const struct head *h, int64_t query, int64_t key) {
-    return dot_rows(h->q, query, h->k, key) + bias_at(h->a->bias, h->index, key - query);
-}
-
-static double keep_factor(const struct head *h, int64_t query, int64_t key) {
+static double keep_factor(const struct head *h, const struct key_set *s, int64_t query,
+                          int64_t key) {
     const struct attention *a = h->a;
     if (!a->dropout.threshold) return 1;
-    const uint32_t global_head = (uint32_t)(a->first_head + h->index);
-    return dropout_factor(a->dropout, dropout_salts_of(a->dropout, global_head),
-                          a->queries.token_indices[h->queries.first + query],
-                          a->keys.token_indices[h->keys.first + key]);
+    const int32_t *rows = a->queries.token_indices + h->queries.first;
+    struct dropout_salts salts = dropout_salts_of(a->dropout, (uint32_t)(a->first_head + h->index));
+    if (s->is_side) salts.column = dropout_side_salt(salts);
+    return dropout_factor(a->dropout, salts, rows[query],
+                          s->is_side ? rows[0] + key
+                                     : a->keys.token_indices[s->tokens.first + key]);
+}
+
+static struct pair pair_of(const struct head *h, const struct key_set *s, int64_t query,
+                           int64_t key) {
+    const struct attention *a = h->a;
+    struct pair p = {s, key, key - query, .slope = attention_scale(a)};
+    p.score = p.slope * dot_rows(h->q, query, s->k, key);
+    if (a->cap != 0) {
+        const double bent = tanh(p.score / a->cap);
+        p.score = a->cap * bent;
+        p.slope *= 1 - square(bent);
+    }
+    if (s->is_side && s->bias.rows)
+        p.distance = key - side_position(&a->side, query, s->tokens.count);
+    p.score += bias_at(s->bias, h->index, p.distance);
+    p.keep = keep_factor(h, s, query, key);
+    return p;
+}
+
+/* Lists a query's pairs, and returns their number. */
+static int64_t list_pairs(struct pair *pairs, const struct head *h, int64_t query) {
+    int64_t count = 0;
+    for (const struct key_set *s = h->sets; s < h->sets + KEY_SETS; s++) {
+        const struct range keys = visible_keys(h, s, query);
+        for (int64_t j = 0; j < keys.count; j++)
+            pairs[count++] = pair_of(h, s, query, keys.first + j);
+    }
+    return count;
+}
+
+static size_t key_count(const struct head *h) {
+    return (size_t)(h->sets[OWN_KEYS].tokens.count + h->sets[SIDE_KEYS].tokens.count);
 }
 
 static void attend_head(const struct head *h) {
     const tensor out = new_matrix(h->q.rows, h->q.cols);
-    double *scores = memory_new((size_t)h->keys.count, sizeof *scores);
+    struct pair *pairs = memory_new(key_count(h), sizeof *pairs);
+    double *scores = memory_new(key_count(h), sizeof *scores);
     for (int64_t i = 0; i < h->queries.count; i++) {
-        const int64_t keys = visible_keys(h, i);
-        for (int64_t j = 0; j < keys; j++) scores[j] = score_of(h, i, j);
-        const double lse = log_sum_exp(scores, keys);
+        const int64_t count = list_pairs(pairs, h, i);
+        for (int64_t j = 0; j < count; j++) scores[j] = pairs[j].score;
+        const double lse = log_sum_exp(scores, count);
         tensor_set(h->a->lse, h->index, h->queries.first + i, lse);
-        for (int64_t j = 0; j < keys; j++)
-            add_row(out, i, keep_factor(h, i, j) * exp(scores[j] - lse), h->v, j);
+        for (const struct pair *p = pairs; p < pairs + count; p++)
+            add_row(out, i, p->keep * exp(p->score - lse), p->set->v, p->key);
     }
     free(scores);
+    free(pairs);
     store_and_free(at_queries(h, h->a->out), out);
 }
 
-static void attend_head_backward(const struct head *h, const struct attention_grads *g,
-                                 tensor d_bias) {
+static void attend_head_backward(const struct head *h, const struct attention_grads *g) {
     const tensor out = copy_of(at_queries(h, h->a->out)), d_out = copy_of(at_queries(h, g->d_out));
-    const tensor d_q = new_matrix(h->q.rows, h->q.cols), d_k = new_matrix(h->k.rows, h->k.cols);
-    const tensor d_v = new_matrix(h->v.rows, h->v.cols);
+    const tensor d_q = new_matrix(h->q.rows, h->q.cols);
+    struct pair *pairs = memory_new(key_count(h), sizeof *pairs);
     for (int64_t i = 0; i < h->queries.count; i++) {
         const double lse = tensor_get(h->a->lse, h->index, h->queries.first + i);
         const double mean_d_p = dot_rows(d_out, i, out, i); /* The sum of p d_p over the keys. */
-        for (int64_t j = 0; j < visible_keys(h, i); j++) {
-            const double p = exp(score_of(h, i, j) - lse), keep = keep_factor(h, i, j);
-            const double d_score = p * (keep * dot_rows(d_out, i, h->v, j) - mean_d_p);
-            add_row(d_v, j, keep * p, d_out, i);
-            add_row(d_q, i, d_score, h->k, j);
-            add_row(d_k, j, d_score, h->q, i);
-            if (d_bias.rows) add_to(d_bias, h->index, bias_column(d_bias, j - i), d_score);
+        const int64_t count = list_pairs(pairs, h, i);
+        for (const struct pair *p = pairs; p < pairs + count; p++) {
+            const struct key_set *s = p->set;
+            const double weight = exp(p->score - lse);
+            const double d_score = weight * (p->keep * dot_rows(d_out, i, s->v, p->key) - mean_d_p);
+            add_row(s->d_v, p->key, p->keep * weight, d_out, i);
+            add_row(d_q, i, p->slope * d_score, s->k, p->key);
+            add_row(s->d_k, p->key, p->slope * d_score, h->q, i);
+            if (s->bias.rows)
+                add_to(s->d_bias, h->index, bias_column(s->bias, p->distance), d_score);
         }
     }
     store_and_free(at_queries(h, g->d_q), d_q);
-    store_and_free(at_keys(h, g->d_k), d_k);
-    store_and_free(at_keys(h, g->d_v), d_v);
+    free(pairs);
     free(out.data);
     free(d_out.data);
 }
 
+static void load_keys(const struct head *h, struct key_set *s, tensor k, tensor v) {
+    s->k = copy_of(at_keys(h, s, k));
+    s->v = copy_of(at_keys(h, s, v));
+    s->d_k = new_matrix(s->k.rows, s->k.cols);
+    s->d_v = new_matrix(s->v.rows, s->v.cols);
+}
+
+/* Runs the heads that share a key head, from h.index on: forward if there are no gradients. */
+static void attend_group(struct head h, const struct attention_grads *g) {
+    const struct attention *a = h.a;
+    load_keys(&h, &h.sets[OWN_KEYS], a->k, a->v);
+    load_keys(&h, &h.sets[SIDE_KEYS], a->side.k, a->side.v);
+    for (struct head each = h; each.index < h.index + attention_group(a); each.index++) {
+        each.q = copy_of(at_queries(&each, a->q));
+        if (g)
+            attend_head_backward(&each, g);
+        else
+            attend_head(&each);
+        free(each.q.data);
+    }
+    for (const struct key_set *s = h.sets; s < h.sets + KEY_SETS; s++) {
+        if (g) tensor_convert(at_keys(&h, s, s->is_side ? g->d_side_k : g->d_k), s->d_k);
+        if (g) tensor_convert(at_keys(&h, s, s->is_side ? g->d_side_v : g->d_v), s->d_v);
+        free(s->k.data);
+        free(s->v.data);
+        free(s->d_k.data);
+        free(s->d_v.data);
+    }
+}
+
+static void attend_all(const struct attention *a, const struct attention_grads *g, tensor d_bias,
+                       tensor d_side_bias) {
+    const bool has_side_keys = attention_has_side_keys(a);
+    REQUIRE(a->queries.count == a->keys.count);
+    REQUIRE(!has_side_keys || a->side.keys.count == a->keys.count);
+    REQUIRE(!a->side.bias.rows || a->side.bias.cols == a->bias.cols);
+    REQUIRE(!a->key_heads || a->heads % a->key_heads == 0);
+    struct head h = {.a = a,
+                     .sets = {{.bias = a->bias, .d_bias = d_bias},
+                              {.is_side = true, .bias = a->side.bias, .d_bias = d_side_bias}}};
+    for (int32_t row = 0; row < a->queries.count; row++) {
+        h.queries = tokens_of(&a->queries, row);
+        h.sets[OWN_KEYS].tokens = tokens_of(&a->keys, row);
+        if (has_side_keys) h.sets[SIDE_KEYS].tokens = tokens_of(&a->side.keys, row);
+        for (h.index = 0; h.index < a->heads; h.index += attention_group(a)) attend_group(h, g);
+    }
+}
+
 void reference_attend(struct backend *backend, const struct attention *a) {
     (void)backend;
-    REQUIRE(a->queries.count == a->keys.count);
-    for (int32_t row = 0; row < a->queries.count; row++)
-        for (int32_t index = 0; index < a->heads; index++) {
-            struct head head = load_head(a, row, index);
-            attend_head(&head);
-            free_head(&head);
-        }
+    attend_all(a, NULL, (tensor){0}, (tensor){0});
 }
 
 void reference_attend_backward(struct backend *backend, const struct attention_grads *g,
                                const struct attention *a) {
     (void)backend;
-    const tensor d_bias = copy_of(g->d_bias);
-    for (int32_t row = 0; row < a->queries.count; row++)
-        for (int32_t index = 0; index < a->heads; index++) {
-            struct head head = load_head(a, row, index);
-            attend_head_backward(&head, g, d_bias);
-            free_head(&head);
-        }
+    const tensor d_bias = copy_of(g->d_bias), d_side_bias = copy_of(g->d_side_bias);
+    attend_all(a, g, d_bias, d_side_bias);
     store_and_free(g->d_bias, d_bias);
+    store_and_free(g->d_side_bias, d_side_bias);
 }
 
 /* ---- Decoding ---- */

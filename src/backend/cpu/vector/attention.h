@@ -4,6 +4,7 @@
  * blocks of keys, so that scores never leave the cache. Scores lie with the queries along the
  * vectors: the softmax then needs no sums across lanes, and keys and values no transposing. */
 #pragma once
+#include "backend/attention.h"
 #include "backend/cpu/vector/packing.h"
 
 enum {
@@ -361,6 +362,7 @@ static void attend_heads(const void *context, struct part part) {
 /* Runs the forward when there are no gradients. */
 static void run_attention(struct backend *backend, const struct attention_grads *g,
                           const struct attention *a) {
+    REQUIRE(attention_is_plain(a));
     struct attention_job job = {
         .op = a, .grads = g, .longest = max_of(a->queries.longest, a->keys.longest)};
     job.multiply = multiply_tiles;
