@@ -112,7 +112,7 @@ static void other_precisions_are_refused_with_a_remedy(void **state) {
 
 static void a_description_counts_as_the_real_one_does(void **state) {
     (void)state;
-    const struct workload workload = {4096, 16, 512, 12, 64, 128, 2048, 32128};
+    const struct workload workload = {4096, 16, 512, 12, 64, 128, .width = 2048, .vocab = 32128};
     struct backend *real = open_cpu(PRECISION_AUTO, 3), *described;
     assert_ok(
         backend_describe(&described, (struct backend_request){BACKEND_CPU, PRECISION_AUTO, 3, 0}));
@@ -163,10 +163,10 @@ static void run_shared_sums(struct backend *backend, struct arena *arena) {
     const tensor d_bias = noise(arena, HEADS, 2 * REACH + 1), scale = noise(arena, 1, WIDTH);
     const tensor d_scale = noise(arena, 1, WIDTH), d_weight = noise(arena, WIDTH, WIDTH);
 
-    const struct attention a = {out,  lse,   x,         x, x,     bias, rows,
-                                rows, HEADS, HEAD_SIZE, 0, false, {0}};
+    const struct attention a = {
+        out, lse, x, x, x, bias, rows, rows, HEADS, HEAD_SIZE, .causal = false};
     OP(backend, attend, &a);
-    OP(backend, attend_backward, &(struct attention_grads){d_q, d_k, d_v, d_bias, x}, &a);
+    OP(backend, attend_backward, &(struct attention_grads){d_q, d_k, d_v, d_bias, .d_out = x}, &a);
     OP(backend, residual_norm_backward,
        &(struct residual_norm_grads){d_q, d_k, d_scale, .d_normed = d_q},
        &(struct residual_norm){.residual = x, .inverse_rms = inverse_rms, .scale = scale});
@@ -180,7 +180,7 @@ static void threads_repeat_their_sums_bit_for_bit(void **state) {
     enum { BYTES = 1 << 20, REPEATS = 6 };
     struct backend *backend = open_cpu(PRECISION_FP32, 4);
     assert_ok(backend_reserve(
-        backend, &(struct workload){TOKENS, 4, 140, HEADS, HEAD_SIZE, REACH, WIDTH, 0}));
+        backend, &(struct workload){TOKENS, 4, 140, HEADS, HEAD_SIZE, REACH, .width = WIDTH}));
     char *memory = calloc(REPEATS, BYTES);
     for (size_t repeat = 0; repeat < REPEATS; repeat++) {
         run_shared_sums(backend, &(struct arena){.memory = memory + repeat * BYTES});

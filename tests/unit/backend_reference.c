@@ -219,7 +219,7 @@ static void attention_has_the_gradients_of_its_forward(void **state) {
         const struct biased_attention a = make_attention(kind == 2, kind == 1);
         const struct attention_grads g = {fresh(TOKENS, WIDTH), fresh(TOKENS, WIDTH),
                                           fresh(TOKENS, WIDTH), zeros(a.op.bias.rows, DISTANCES),
-                                          upstream};
+                                          .d_out = upstream};
         const tensor d_table = zeros(BUCKETS, HEADS);
         attention_objective(&a);
         OP(backend, attend_backward, &g, &a.op);
@@ -229,6 +229,44 @@ static void attention_has_the_gradients_of_its_forward(void **state) {
         assert_gradient(g.d_v, a.op.v, attention_objective, &a);
         if (a.op.bias.rows) assert_gradient(d_table, a.table, attention_objective, &a);
     }
+}
+
+static void attention_with_every_option_has_the_gradients_of_its_forward(void **state) {
+    (void)state;
+    enum { SIDE_KEYS = 5, KEY_WIDTH = WIDTH / HEADS };
+    static const int32_t offsets[] = {0, 2, 4, SIDE_KEYS};
+    upstream = noise(TOKENS, WIDTH);
+    struct biased_attention a = make_attention(false, false);
+    a.op.k = noise(TOKENS, KEY_WIDTH);
+    a.op.v = noise(TOKENS, KEY_WIDTH);
+    a.op.key_heads = 1;
+    a.op.scale = 0.7;
+    a.op.cap = 1.5;
+    a.op.window = (struct window){true, 2, 1};
+    a.op.side = (struct side_keys){noise(SIDE_KEYS, KEY_WIDTH),
+                                   noise(SIDE_KEYS, KEY_WIDTH),
+                                   {3, SIDE_KEYS, 2, offsets, offsets, NULL},
+                                   noise(HEADS, DISTANCES),
+                                   2};
+    const struct attention_grads g = {.d_q = fresh(TOKENS, WIDTH),
+                                      .d_k = fresh(TOKENS, KEY_WIDTH),
+                                      .d_v = fresh(TOKENS, KEY_WIDTH),
+                                      .d_bias = zeros(HEADS, DISTANCES),
+                                      .d_out = upstream,
+                                      .d_side_k = fresh(SIDE_KEYS, KEY_WIDTH),
+                                      .d_side_v = fresh(SIDE_KEYS, KEY_WIDTH),
+                                      .d_side_bias = zeros(HEADS, DISTANCES)};
+    const tensor d_table = zeros(BUCKETS, HEADS);
+    attention_objective(&a);
+    OP(backend, attend_backward, &g, &a.op);
+    OP(backend, spread_bias_backward, d_table, g.d_bias, buckets);
+    assert_gradient(g.d_q, a.op.q, attention_objective, &a);
+    assert_gradient(g.d_k, a.op.k, attention_objective, &a);
+    assert_gradient(g.d_v, a.op.v, attention_objective, &a);
+    assert_gradient(d_table, a.table, attention_objective, &a);
+    assert_gradient(g.d_side_k, a.op.side.k, attention_objective, &a);
+    assert_gradient(g.d_side_v, a.op.side.v, attention_objective, &a);
+    assert_gradient(g.d_side_bias, a.op.side.bias, attention_objective, &a);
 }
 
 static void cached_attention_equals_causal_attention(void **state) {
@@ -485,6 +523,7 @@ int main(void) {
         cmocka_unit_test(shrinking_scales_what_is_stored_and_no_gradient),
         cmocka_unit_test(the_embedding_has_the_gradient_of_its_forward),
         cmocka_unit_test(attention_has_the_gradients_of_its_forward),
+        cmocka_unit_test(attention_with_every_option_has_the_gradients_of_its_forward),
         cmocka_unit_test(cached_attention_equals_causal_attention),
         cmocka_unit_test(the_loss_has_the_gradient_of_its_objective),
         cmocka_unit_test(a_switch_layer_has_the_gradients_of_its_gates_and_losses),
