@@ -169,17 +169,58 @@ struct attention_grads {
     tensor d_side_k, d_side_v, d_side_bias;
 };
 
-/* Decoding: each query attends to its own rows of the KV cache, with no dropout. Key j of query i
- * is row starts[i] + j, or block_table[starts[i] + j] when there is a block table. The query stands
- * at its last key, so the bias is read at distance j - (lengths[i] - 1). */
-struct cached_attention {
-    tensor out, q;                   /* compute [queries, heads * head_size] */
-    tensor k, v;                     /* compute [cache rows, heads * head_size] */
-    tensor bias;                     /* as in `struct attention` */
+/* Where the queries of a decoding step find their keys in a KV cache. Key j of query i is row
+ * starts[i] + j, or block_table[starts[i] + j] when there is a block table. */
+struct cache_lookup {
     const int32_t *starts, *lengths; /* [queries]; lengths are 1 to `longest` */
     const int32_t *block_table;      /* or NULL */
-    int32_t heads, head_size, longest;
+    int32_t longest;
 };
+
+struct cached_keys {
+    tensor k, v; /* compute [cache rows, key_heads * head_size]; with no rows, there are no keys */
+    struct cache_lookup lookup;
+};
+
+/* Runs of queries that have the same source keys: the beams of a row. Group g is the queries from
+ * offsets[g] up to offsets[g + 1]. It may be empty, and every query is in one. */
+struct query_groups {
+    const int32_t *offsets; /* [count + 1]; or NULL, and then each query is a group */
+    int32_t count, largest;
+};
+
+/* Decoding, with no dropout. Each query has one softmax over the keys of its own past, those of
+ * its source, or both. A score is t = scale q.k, then cap tanh(t / cap), then plus the bias. */
+struct cached_attention {
+    tensor out, q; /* compute [queries, heads * head_size] */
+    /* The query stands at its last own key, so key j is at distance j - (lengths[i] - 1). */
+    struct cached_keys own;
+    /* compute [queries, key_heads * head_size], or with no rows. Each query's last own key and its
+     * value, which the op writes to the cache. No other query may have that row of the cache. */
+    tensor new_k, new_v;
+    tensor bias;               /* Of own keys, as in `struct attention`; it may have no rows. */
+    int32_t window;            /* A query sees only its last `window` own keys; 0 for all. */
+    struct cached_keys source; /* With no block table. */
+    struct query_groups groups;
+    /* Head h reads key head h / (heads / key_heads), which divides exactly; 0 for `heads`. */
+    int32_t heads, key_heads, head_size;
+    double scale, cap; /* 0 for none. */
+};
+
+static inline int32_t cached_key_heads(const struct cached_attention *a) {
+    return a->key_heads ? a->key_heads : a->heads;
+}
+
+/* The first of a query's own keys that the window lets it see. Its lists must be in host memory. */
+static inline int32_t cached_first_key(const struct cached_attention *a, int64_t query) {
+    return a->window ? (int32_t)max_of(0, a->own.lookup.lengths[query] - a->window) : 0;
+}
+
+/* The row of the cache that holds a query's key. The lists must be in host memory. */
+static inline int64_t cached_row(const struct cache_lookup *lookup, int64_t query, int64_t key) {
+    const int64_t place = lookup->starts[query] + key;
+    return lookup->block_table ? lookup->block_table[place] : place;
+}
 
 /* What `summarize_logits` says of one token's logits on one tensor-parallel rank. */
 enum {

@@ -113,7 +113,8 @@ static void price_attend_backward(struct backend *backend, const struct attentio
 }
 
 static void price_attend_cached(struct backend *backend, const struct cached_attention *a) {
-    launch(backend, TIME_ATTENTION, 2 * bytes_of(a->q) * (1 + a->longest));
+    launch(backend, TIME_ATTENTION,
+           2 * bytes_of(a->q) * (1 + a->own.lookup.longest + a->source.lookup.longest));
 }
 
 static void price_spread_bias(struct backend *backend, tensor bias, tensor table,

@@ -104,7 +104,7 @@ void scheduler_lay_out(struct scheduler *scheduler, struct arenas *arenas) {
                                            (int32_t)round_up(plan->rules.max_tokens, CACHE_PAGE)};
     model_lay_out_caches(scheduler->model, &arenas->work, cache_rows);
     const int64_t indices =
-        max_of(LISTS_BY_QUERY * (int64_t)beams + cache_rows.target, prefill_tokens(plan));
+        max_of(LISTS_BY_QUERY * (int64_t)beams + 1 + cache_rows.target, prefill_tokens(plan));
     scheduler->lists.device = arena_tensor(&arenas->work, DTYPE_I32, 1, indices);
     scheduler->lists.host = arena_tensor(&arenas->pinned, DTYPE_I32, 1, indices);
     batcher_lay_out(scheduler->batcher, &arenas->work, &arenas->pinned);
@@ -192,20 +192,22 @@ static void list_queries(struct scheduler *scheduler, struct side *side,
     const struct scheduler_plan *plan = &scheduler->plan;
     const int32_t beams = beam_count(plan);
     int32_t *ids = index_lists_add(&scheduler->lists, &side->ids, beams);
-    int32_t *new_rows = index_lists_add(&scheduler->lists, &cache->new_rows, beams);
-    int32_t *own_starts = index_lists_add(&scheduler->lists, &cache->self.starts, beams);
-    int32_t *own_lengths = index_lists_add(&scheduler->lists, &cache->self.lengths, beams);
-    int32_t *source_starts = index_lists_add(&scheduler->lists, &cache->cross.starts, beams);
-    int32_t *source_lengths = index_lists_add(&scheduler->lists, &cache->cross.lengths, beams);
-    int32_t *block_table = index_lists_add(&scheduler->lists, &cache->self.block_table, 0),
+    int32_t *groups = index_lists_add(&scheduler->lists, &cache->groups.offsets, plan->slots + 1);
+    int32_t *own_starts = index_lists_add(&scheduler->lists, &cache->own.starts, beams);
+    int32_t *own_lengths = index_lists_add(&scheduler->lists, &cache->own.lengths, beams);
+    int32_t *source_starts = index_lists_add(&scheduler->lists, &cache->source.starts, beams);
+    int32_t *source_lengths = index_lists_add(&scheduler->lists, &cache->source.lengths, beams);
+    int32_t *block_table = index_lists_add(&scheduler->lists, &cache->own.block_table, 0),
             table_size = 0, query = 0;
 
     for (int32_t i = 0; i < plan->slots; i++) {
         const struct slot *slot = &scheduler->slots[i];
-        for (int32_t j = 0; slot->job && j < slot->search.live_count; j++, query++) {
+        if (!slot->job) continue;
+        groups[cache->groups.count++] = query;
+        for (int32_t j = 0; j < slot->search.live_count; j++, query++) {
             const struct hypothesis *live = scheduler->queries[query] = &slot->search.live[j];
             ids[query] = live->length ? live->ids[live->length - 1] : plan->rules.start_id;
-            new_rows[query] = live->cache_rows[live->length] =
+            live->cache_rows[live->length] =
                 cache_row(scheduler, i * plan->rules.beams + j, live->length);
             own_starts[query] = table_size;
             own_lengths[query] = live->length + 1;
@@ -214,11 +216,12 @@ static void list_queries(struct scheduler *scheduler, struct side *side,
             table_size += own_lengths[query];
             source_starts[query] = slot->first_cache_row;
             source_lengths[query] = slot->job->example.source_length;
-            cache->self.longest = (int32_t)max_of(cache->self.longest, own_lengths[query]);
-            cache->cross.longest = (int32_t)max_of(cache->cross.longest, source_lengths[query]);
+            cache->own.longest = (int32_t)max_of(cache->own.longest, own_lengths[query]);
+            cache->source.longest = (int32_t)max_of(cache->source.longest, source_lengths[query]);
         }
     }
-    side->sequences.tokens = query;
+    side->sequences.tokens = groups[cache->groups.count] = query;
+    cache->groups.largest = plan->rules.beams;
     scheduler->lists.used += table_size;
     upload_lists(scheduler);
 }

@@ -277,9 +277,12 @@ static void cached_attention_equals_causal_attention(void **state) {
     a.op.dropout.threshold = 0;
     upstream = noise(TOKENS, WIDTH);
     const double expected = attention_objective(&a);
-    const struct cached_attention cached = {
-        fresh(TOKENS, WIDTH), a.op.q, a.op.k, a.op.v, a.op.bias, starts, lengths, NULL, HEADS,
-        a.op.head_size,       5};
+    const struct cached_attention cached = {.out = fresh(TOKENS, WIDTH),
+                                            .q = a.op.q,
+                                            .own = {a.op.k, a.op.v, {starts, lengths, NULL, 5}},
+                                            .bias = a.op.bias,
+                                            .heads = HEADS,
+                                            .head_size = a.op.head_size};
     OP(backend, attend_cached, &cached);
     assert_true(fabs(dot(cached.out, upstream) - expected) < 1e-13);
 }

@@ -1,4 +1,4 @@
-/* attention_cases.c: the position bias, and attention in training and in decoding. */
+/* attention_cases.c: the position bias, and attention in training. */
 #include "backend/check/trial.h"
 
 #include <math.h>
@@ -6,7 +6,6 @@
 enum {
     CAUSAL = OWN_FLAG,
     CROSS = OWN_FLAG << 1,
-    LINKED = OWN_FLAG << 2,
     RISING = OWN_FLAG << 3, /* The bias grows along the keys, so each tile outdoes the last. */
 };
 
@@ -66,23 +65,6 @@ static const struct shape attention_shapes[] = {
     {0},
 };
 
-/* Each of `count` queries has that many keys. */
-static const struct shape cached_shapes[] = {
-    {"usual",              HEADS(2,  64), .count = 2, .keys = {7, 1},            .max_distance =   4, .flags = QUICK},
-    {"beams",              HEADS(3,  64), .count = 5, .keys = {9, 9, 2, 33, 17}, .max_distance = 128, .flags = LINKED, .layout = STRIDED},
-    {"long",               HEADS(1,  64), .count = 2, .keys = {300, 131},        .max_distance = 128},
-    {"cross",              HEADS(2,  64), .count = 3, .keys = {140, 1, 32},      .flags = CROSS, .layout = STRIDED},
-    {"head size 8",        HEADS(5,   8), .count = 2, .keys = {3, 40},           .max_distance =   2, .flags = LINKED},
-    {"head size 20",       HEADS(2,  20), .count = 3, .keys = {5, 66, 1},        .max_distance =   7, .layout = UNALIGNED},
-    {"head size 128",      HEADS(2, 128), .count = 2, .keys = {12, 35},          .flags = CROSS | LINKED, .layout = MIXED},
-    {"head size 256",      HEADS(1, 256), .count = 1, .keys = {37},              .max_distance =  16},
-    {"head size 264",      HEADS(2, 264), .count = 2, .keys = {21, 2},           .max_distance =   5},
-    {"rising scores",      HEADS(1,  64), .count = 1, .keys = {150},             .max_distance = 128, .flags = RISING},
-    {"small scores",       HEADS(1,  64), .count = 1, .keys = {11},              .max_distance =   3, .offset = -120},
-    {"no queries",         HEADS(2,  64), .count = 0,                            .max_distance =   4},
-    {"no heads",           HEADS(0,  64), .count = 1, .keys = {3},               .max_distance =   4},
-    {0},
-};
 /* clang-format on */
 
 static tensor new_bias(struct trial *t, const struct shape *s) {
@@ -131,8 +113,6 @@ static tensor new_heads(struct trial *t, const struct shape *s, int64_t tokens) 
 static tensor random_heads(struct trial *t, const struct shape *s, int64_t tokens) {
     return trial_fill(t, new_heads(t, s, tokens), 0, pow(36.0 / s->cols, 0.25));
 }
-
-/* ---- Training ---- */
 
 static struct sequences make_sequences(struct trial *t, const int *lengths) {
     const int32_t empty = t->shape->rows;
@@ -190,34 +170,10 @@ static void attend_backward(struct trial *t, const struct shape *s) {
     RUN(t, attend_backward, &g, &a);
 }
 
-/* ---- Decoding ---- */
-
-static void attend_cached(struct trial *t, const struct shape *s) {
-    struct cached_attention a = {.heads = s->heads, .head_size = s->cols, .longest = 1};
-    int32_t *lengths;
-    a.lengths = trial_array(t, &lengths, s->count);
-    for (int i = 0; i < s->count; i++) {
-        lengths[i] = s->keys[i];
-        a.longest = (int32_t)max_of(a.longest, lengths[i]);
-    }
-    const int32_t slack = 6, cache_rows = a.longest + slack; /* The queries' lists overlap. */
-    a.starts = trial_integers(t, s->count, 0, slack + 1);
-    if (trial_has(t, LINKED)) a.block_table = trial_distinct(t, cache_rows, cache_rows);
-    a.q = random_heads(t, s, s->count);
-    a.k = random_heads(t, s, cache_rows);
-    a.v = trial_fill(t, new_heads(t, s, cache_rows), 0, 1);
-    a.bias = score_bias(t, s);
-    a.out = trial_output(t, "out", NARROW, new_heads(t, s, s->count));
-    t->workload.tokens = t->workload.sequences = s->count;
-    t->workload.longest = a.longest;
-    RUN(t, attend_cached, &a);
-}
-
 const struct op_cases attention_cases[] = {
     {"spread_bias", spread_bias, bias_shapes},
     {"spread_bias_backward", spread_bias_backward, bias_shapes},
     {"attend", attend, attention_shapes},
     {"attend_backward", attend_backward, attention_shapes},
-    {"attend_cached", attend_cached, cached_shapes},
     {0},
 };

@@ -1,5 +1,4 @@
 /* attention.cu: chooses and launches the kernels of `attend` and `attend_backward`. */
-#include "backend/attention.h"
 #include "backend/cuda/attention_fused.cuh"
 
 namespace {

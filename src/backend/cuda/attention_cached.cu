@@ -1,15 +1,19 @@
-/* attention_cached.cu: decoding, where one query attends to its rows of the KV cache.
+/* attention_cached.cu: decoding, where a query attends to its rows of the KV cache.
  *
- * The cost is that of reading k and v once. A block takes one head of one query. Its threads form
- * teams, each just wide enough to hold a key at 8 features a thread; the teams take the keys in
- * turn, each with an online softmax of its own, and are merged at the end. */
+ * The cost is that of reading k and v once. A block takes one key head, and a few of the members
+ * that read it: the heads that share it, of the beams that share a source. Its threads form teams,
+ * each just wide enough to hold a key at 8 features a thread; the teams take the keys in turn, each
+ * with an online softmax of its own for each member, and are merged at the end. */
 #include "backend/cuda/attention_job.cuh"
+
+#include <initializer_list>
 
 namespace {
 
 constexpr int THREADS = 128, FEATURES = 8;
 constexpr int WIDEST_TEAM = 32; /* Larger heads take several blocks. */
 constexpr int KEYS_AT_ONCE = 4; /* For each team, so that many loads are in flight. */
+constexpr int MOST_MEMBERS = 4;
 
 template <class T> struct alignas(16) feature_group { T at[FEATURES]; };
 
@@ -39,11 +43,10 @@ struct running_softmax {
         sum *= rescale;
         UNROLL for (int f = 0; f < FEATURES; f++) weighted[f] *= rescale;
     }
-    template <class T> DEVICE void add(float score, const feature_group<T> &value) {
-        raise_to(score);
+    DEVICE void add(float score, const float (&value)[FEATURES]) {
         const float weight = expf(score - highest);
         sum += weight;
-        UNROLL for (int f = 0; f < FEATURES; f++) weighted[f] += weight * to_float(value.at[f]);
+        UNROLL for (int f = 0; f < FEATURES; f++) weighted[f] += weight * value[f];
     }
 };
 
@@ -60,93 +63,195 @@ DEVICE float merge_teams(const running_softmax *threads, int team_size, int feat
     return weighted / sum;
 }
 
-/* The query (blockIdx.x) and head (blockIdx.y) of this block. */
-template <class T, bool ALIGNED> struct cached_query {
+/* How the op is divided among blocks: blockIdx.x counts groups, then key heads, then chunks of
+ * members, and blockIdx.y counts spans of features. */
+struct division {
+    int key_heads, heads_per_key, chunks, team_size;
+    float scale, cap;
+};
+
+/* What one block does. Member m of a group is head m % heads_per_key of query m / heads_per_key. */
+template <class T, bool ALIGNED, int MEMBERS> struct cached_block {
     const cached_attention &job;
-    int start, length;
+    const division &by;
+    int key_head, first_query, first_member, members, first_result;
+    running_softmax softmax[MEMBERS];
 
-    DEVICE explicit cached_query(const cached_attention &all)
-        : job(all), start(all.starts[blockIdx.x]), length(all.lengths[blockIdx.x]) {}
+    DEVICE cached_block(const cached_attention &all, const division &parts) : job(all), by(parts) {
+        const int index = (int)blockIdx.x / by.chunks, group = index / by.key_heads;
+        const int32_t *offsets = job.groups.offsets;
+        key_head = index % by.key_heads;
+        first_query = offsets ? offsets[group] : group;
+        first_member = (int)blockIdx.x % by.chunks * MEMBERS;
+        const int queries = offsets ? offsets[group + 1] - first_query : 1;
+        members = min(MEMBERS, queries * by.heads_per_key - first_member);
+        first_result = (int)blockIdx.y * by.team_size * FEATURES;
+        UNROLL for (int m = 0; m < MEMBERS; m++) softmax[m] = {-INFINITY, 0, {}};
+    }
 
-    DEVICE T *head_in(const tensor &t, int64_t row) const {
-        return static_cast<T *>(t.data) + row * t.stride + (int)blockIdx.y * job.head_size;
+    /* Members past the last repeat it, and are not stored. */
+    DEVICE int member(int m) const { return first_member + min(m, members - 1); }
+    DEVICE int head_of(int m) const {
+        return key_head * by.heads_per_key + member(m) % by.heads_per_key;
     }
-    DEVICE feature_group<T> read(const tensor &t, int64_t row, int first_feature) const {
-        return read_features<T, ALIGNED>(head_in(t, row), first_feature, job.head_size);
+    DEVICE T *head_in(const tensor &t, int64_t row, int head) const {
+        return static_cast<T *>(t.data) + row * t.stride + head * job.head_size;
     }
-    /* Keys past the last are read as the last, and left out later. */
-    DEVICE int cache_row(int key) const {
-        const int index = start + min(key, length - 1);
-        return job.block_table ? job.block_table[index] : index;
+    DEVICE T *member_in(const tensor &t, int m) const {
+        return head_in(t, first_query + member(m) / by.heads_per_key, head_of(m));
     }
-    DEVICE float bias(int key) const {
-        if (job.bias.rows == 0) return 0;
+    DEVICE feature_group<T> read(const T *head, int first_feature) const {
+        return read_features<T, ALIGNED>(head, first_feature, job.head_size);
+    }
+    DEVICE int cache_row(const cache_lookup &lookup, int place) const {
+        return lookup.block_table ? lookup.block_table[place] : place;
+    }
+    DEVICE float bias(int head, int distance) const {
         const int max_distance = (int)job.bias.cols / 2;
-        const float *table = static_cast<const float *>(job.bias.data) + blockIdx.y * job.bias.cols;
-        return table[max_distance + clamped(key - (length - 1), -max_distance, 0)];
+        const float *table = static_cast<const float *>(job.bias.data) + head * job.bias.cols;
+        return table[max_distance + clamped(distance, -max_distance, 0)];
     }
-    /* Adds to each of `dots` the product of the query and a key over one group of features. */
-    DEVICE void add_dots(float (&dots)[KEYS_AT_ONCE], const int (&rows)[KEYS_AT_ONCE],
-                         int first_feature) const {
-        const feature_group<T> q = read(job.q, blockIdx.x, first_feature);
-        UNROLL for (int n = 0; n < KEYS_AT_ONCE; n++) {
-            const feature_group<T> k = read(job.k, rows[n], first_feature);
-            UNROLL for (int f = 0; f < FEATURES; f++) {
-                dots[n] += to_float(q.at[f]) * to_float(k.at[f]);
+
+    /* Every thread of a team gets the products of each member with each of the team's keys. */
+    DEVICE void multiply(float (&dots)[MEMBERS][KEYS_AT_ONCE], const T *const (&queries)[MEMBERS],
+                         const T *const (&keys)[KEYS_AT_ONCE], int own_feature) const {
+        NO_UNROLL for (int first = own_feature; first < job.head_size;
+                       first += by.team_size * FEATURES) {
+            feature_group<T> k[KEYS_AT_ONCE];
+            UNROLL for (int n = 0; n < KEYS_AT_ONCE; n++) k[n] = read(keys[n], first);
+            UNROLL for (int m = 0; m < MEMBERS; m++) {
+                const feature_group<T> q = read(queries[m], first);
+                UNROLL for (int n = 0; n < KEYS_AT_ONCE; n++) {
+                    UNROLL for (int f = 0; f < FEATURES; f++) {
+                        dots[m][n] += to_float(q.at[f]) * to_float(k[n].at[f]);
+                    }
+                }
             }
+        }
+        for (int mask = 1; mask < by.team_size; mask *= 2) {
+            UNROLL for (int m = 0; m < MEMBERS; m++) {
+                UNROLL for (int n = 0; n < KEYS_AT_ONCE; n++) {
+                    dots[m][n] += shuffle_xor(dots[m][n], mask);
+                }
+            }
+        }
+    }
+
+    /* The new key is read where it arrives, since another block may be writing it to the cache. */
+    template <bool OWN> DEVICE void attend(const cached_keys &set) {
+        const int teams = THREADS / by.team_size, team = thread_index() / by.team_size;
+        const int own_feature = thread_index() % by.team_size * FEATURES;
+        const int start = set.lookup.starts[first_query],
+                  last = set.lookup.lengths[first_query] - 1;
+        const T *queries[MEMBERS];
+        UNROLL for (int m = 0; m < MEMBERS; m++) queries[m] = member_in(job.q, m);
+
+        for (int first = OWN && job.window ? max(0, last + 1 - job.window) : 0; first <= last;
+             first += teams * KEYS_AT_ONCE) {
+            const T *keys[KEYS_AT_ONCE];
+            feature_group<T> values[KEYS_AT_ONCE];
+            UNROLL for (int n = 0; n < KEYS_AT_ONCE; n++) {
+                const int key =
+                    min(first + n * teams + team, last); /* Any past it get no weight. */
+                const int row = OWN ? cache_row(set.lookup, start + key) : start + key;
+                const bool is_new = OWN && key == last && job.new_k.rows;
+                keys[n] = is_new ? head_in(job.new_k, first_query, key_head)
+                                 : head_in(set.k, row, key_head);
+                values[n] = read(is_new ? head_in(job.new_v, first_query, key_head)
+                                        : head_in(set.v, row, key_head),
+                                 first_result + own_feature);
+            }
+            float scores[MEMBERS][KEYS_AT_ONCE] = {};
+            multiply(scores, queries, keys, own_feature);
+            UNROLL for (int m = 0; m < MEMBERS; m++) {
+                float highest = -INFINITY;
+                UNROLL for (int n = 0; n < KEYS_AT_ONCE; n++) {
+                    const int key = first + n * teams + team;
+                    float &score = scores[m][n];
+                    score *= by.scale;
+                    if (by.cap != 0) score = by.cap * tanhf(score / by.cap);
+                    if (OWN && job.bias.rows) score += bias(head_of(m), key - last);
+                    if (key <= last) highest = fmaxf(highest, score);
+                }
+                softmax[m].raise_to(highest);
+            }
+            UNROLL for (int n = 0; n < KEYS_AT_ONCE; n++) {
+                if (first + n * teams + team > last) continue;
+                float value[FEATURES];
+                UNROLL for (int f = 0; f < FEATURES; f++) value[f] = to_float(values[n].at[f]);
+                UNROLL for (int m = 0; m < MEMBERS; m++) softmax[m].add(scores[m][n], value);
+            }
+        }
+    }
+
+    DEVICE void store_new_key() const {
+        const cache_lookup &lookup = job.own.lookup;
+        const int row =
+            cache_row(lookup, lookup.starts[first_query] + lookup.lengths[first_query] - 1);
+        for (int f = thread_index(); f < job.head_size; f += THREADS) {
+            head_in(job.own.k, row, key_head)[f] = head_in(job.new_k, first_query, key_head)[f];
+            head_in(job.own.v, row, key_head)[f] = head_in(job.new_v, first_query, key_head)[f];
+        }
+    }
+
+    DEVICE void store_results() const {
+        running_softmax *threads = reinterpret_cast<running_softmax *>(shared_memory());
+        UNROLL for (int m = 0; m < MEMBERS; m++) threads[m * THREADS + thread_index()] = softmax[m];
+        __syncthreads();
+        const int span = min(by.team_size * FEATURES, job.head_size - first_result);
+        for (int i = thread_index(); i < members * span; i += THREADS) {
+            const int m = i / span, feature = i % span;
+            store(member_in(job.out, m) + first_result + feature,
+                  merge_teams(threads + m * THREADS, by.team_size, feature));
         }
     }
 };
 
-template <class T, bool ALIGNED>
+template <class T, bool ALIGNED, int MEMBERS>
 __global__ void __launch_bounds__(THREADS)
-    cached_attention_kernel(cached_attention job, int team_size) {
-    const cached_query<T, ALIGNED> query(job);
-    const int teams = THREADS / team_size, team = thread_index() / team_size;
-    const int span = team_size * FEATURES, own_feature = thread_index() % team_size * FEATURES;
-    const int first_result = (int)blockIdx.z * span;
-
-    running_softmax softmax = {-INFINITY, 0, {}};
-    for (int first_key = 0; first_key < query.length; first_key += teams * KEYS_AT_ONCE) {
-        int rows[KEYS_AT_ONCE];
-        feature_group<T> values[KEYS_AT_ONCE];
-        UNROLL for (int n = 0; n < KEYS_AT_ONCE; n++) {
-            rows[n] = query.cache_row(first_key + n * teams + team);
-            values[n] = query.read(job.v, rows[n], first_result + own_feature);
-        }
-        float dots[KEYS_AT_ONCE] = {};
-        NO_UNROLL for (int f = own_feature; f < job.head_size; f += span)
-            query.add_dots(dots, rows, f);
-        for (int mask = 1; mask < team_size; mask *= 2)
-            UNROLL for (int n = 0; n < KEYS_AT_ONCE; n++) dots[n] += shuffle_xor(dots[n], mask);
-        UNROLL for (int n = 0; n < KEYS_AT_ONCE; n++) {
-            const int key = first_key + n * teams + team;
-            if (key < query.length) softmax.add(dots[n] + query.bias(key), values[n]);
-        }
-    }
-
-    running_softmax *threads = reinterpret_cast<running_softmax *>(shared_memory());
-    threads[thread_index()] = softmax;
-    __syncthreads();
-    T *out = query.head_in(job.out, blockIdx.x) + first_result;
-    for (int f = thread_index(); f < min(span, job.head_size - first_result); f += THREADS)
-        store(out + f, merge_teams(threads, team_size, f));
+    cached_attention_kernel(cached_attention job, division by) {
+    cached_block<T, ALIGNED, MEMBERS> block(job, by);
+    if (block.members <= 0) return;
+    if (job.own.k.rows) block.template attend<true>(job.own);
+    if (job.source.k.rows) block.template attend<false>(job.source);
+    if (job.new_k.rows && block.first_member == 0 && blockIdx.y == 0) block.store_new_key();
+    block.store_results();
 }
 
-template <class T> void launch_cached(backend *backend, const cached_attention &job) {
-    int team_size = 1;
-    while (team_size < WIDEST_TEAM && team_size * FEATURES < job.head_size) team_size *= 2;
-    const bool aligned = job.head_size % FEATURES == 0 && rows_are_aligned(job.q) &&
-                         rows_are_aligned(job.k) && rows_are_aligned(job.v);
-    const dim3 grid((unsigned)job.q.rows, (unsigned)job.heads,
-                    (unsigned)divide_up(job.head_size, team_size * FEATURES));
-    launch(backend, aligned ? cached_attention_kernel<T, true> : cached_attention_kernel<T, false>,
-           grid, THREADS, THREADS * sizeof(running_softmax), job, team_size);
+bool all_aligned(const cached_attention &job) {
+    for (const tensor &t :
+         {job.q, job.own.k, job.own.v, job.new_k, job.new_v, job.source.k, job.source.v})
+        if (!rows_are_aligned(t)) return false;
+    return job.head_size % FEATURES == 0;
+}
+
+template <class T> void launch_cached(backend *backend, cached_attention job) {
+    /* Beams differ in their own keys, so only those that have none go together. */
+    if (job.own.k.rows || !job.groups.offsets) job.groups = {nullptr, (int32_t)job.q.rows, 1};
+    division by = {cached_key_heads(&job),
+                   job.heads / cached_key_heads(&job),
+                   0,
+                   1,
+                   job.scale != 0 ? (float)job.scale : 1,
+                   (float)job.cap};
+    while (by.team_size < WIDEST_TEAM && by.team_size * FEATURES < job.head_size) by.team_size *= 2;
+    const bool aligned = all_aligned(job);
+    const int sharing = job.groups.largest * by.heads_per_key;
+    const int members = aligned && sharing > 1 ? MOST_MEMBERS : 1;
+    by.chunks = (int)divide_up(sharing, members);
+    const auto kernel = !aligned       ? cached_attention_kernel<T, false, 1>
+                        : members == 1 ? cached_attention_kernel<T, true, 1>
+                                       : cached_attention_kernel<T, true, MOST_MEMBERS>;
+    const dim3 grid((unsigned)(job.groups.count * by.key_heads * by.chunks),
+                    (unsigned)divide_up(job.head_size, by.team_size * FEATURES));
+    launch(backend, kernel, grid, THREADS, (size_t)members * THREADS * sizeof(running_softmax), job,
+           by);
 }
 
 } // namespace
 
 void cuda_attend_cached(backend *backend, const cached_attention *attention) {
+    if (tensor_is_empty(attention->q)) return;
     with_element_type(attention->q.type,
                       [&](auto element) { launch_cached<decltype(element)>(backend, *attention); });
 }

@@ -6,6 +6,7 @@
 extern "C" {
 #endif
 
+#include "backend/attention.h"
 #include "backend/op_list.h"
 
 #define CUDA_OP(name) OP_TYPE(name) cuda_##name;

@@ -275,27 +275,43 @@ void reference_attend_backward(struct backend *backend, const struct attention_g
 
 /* ---- Decoding ---- */
 
-/* Copies one head of the rows of the KV cache that a query attends to. */
-static tensor gather(const struct cached_attention *a, tensor cache, int64_t query, int32_t head) {
-    const tensor rows = new_matrix(a->lengths[query], a->head_size);
-    for (int64_t j = 0; j < rows.rows; j++) {
-        const int64_t place = a->starts[query] + j;
-        const struct range row = {a->block_table ? a->block_table[place] : place, 1};
-        tensor_convert(tensor_rows(rows, j, 1), part_of(cache, row, head, a->head_size));
+void reference_store_new_keys(const struct cached_attention *a) {
+    for (int64_t query = 0; query < a->new_k.rows; query++) {
+        const int64_t row = cached_row(&a->own.lookup, query, a->own.lookup.lengths[query] - 1);
+        tensor_convert(tensor_rows(a->own.k, row, 1), tensor_rows(a->new_k, query, 1));
+        tensor_convert(tensor_rows(a->own.v, row, 1), tensor_rows(a->new_v, query, 1));
     }
-    return rows;
+}
+
+static int64_t cached_length(const struct cached_keys *keys, int64_t query) {
+    if (keys->k.rows == 0) return 0;
+    REQUIRE(keys->lookup.lengths[query] >= 1 &&
+            keys->lookup.lengths[query] <= keys->lookup.longest);
+    return keys->lookup.lengths[query];
 }
 
 static void attend_cached_head(const struct cached_attention *a, int64_t query, int32_t head) {
     const struct range token = {query, 1};
+    const int32_t key_head = head / (a->heads / cached_key_heads(a));
+    const int64_t past = cached_length(&a->own, query),
+                  first = past ? cached_first_key(a, query) : 0;
+    const int64_t own = past - first, count = own + cached_length(&a->source, query);
     const tensor q = copy_of(part_of(a->q, token, head, a->head_size));
-    const tensor k = gather(a, a->k, query, head), v = gather(a, a->v, query, head);
+    const tensor k = new_matrix(count, a->head_size), v = new_matrix(count, a->head_size);
     const tensor out = new_matrix(1, a->head_size);
-    double *scores = memory_new((size_t)k.rows, sizeof *scores);
-    for (int64_t j = 0; j < k.rows; j++)
-        scores[j] = dot_rows(q, 0, k, j) + bias_at(a->bias, head, j - (k.rows - 1));
-    const double lse = log_sum_exp(scores, k.rows);
-    for (int64_t j = 0; j < k.rows; j++) add_row(out, 0, exp(scores[j] - lse), v, j);
+    double *scores = memory_new((size_t)count, sizeof *scores);
+    for (int64_t j = 0; j < count; j++) {
+        const struct cached_keys *keys = j < own ? &a->own : &a->source;
+        const struct range row = {cached_row(&keys->lookup, query, j < own ? first + j : j - own),
+                                  1};
+        tensor_convert(tensor_rows(k, j, 1), part_of(keys->k, row, key_head, a->head_size));
+        tensor_convert(tensor_rows(v, j, 1), part_of(keys->v, row, key_head, a->head_size));
+        scores[j] = (a->scale != 0 ? a->scale : 1) * dot_rows(q, 0, k, j);
+        if (a->cap != 0) scores[j] = a->cap * tanh(scores[j] / a->cap);
+        if (j < own) scores[j] += bias_at(a->bias, head, j - (own - 1));
+    }
+    const double lse = log_sum_exp(scores, count);
+    for (int64_t j = 0; j < count; j++) add_row(out, 0, exp(scores[j] - lse), v, j);
     store_and_free(part_of(a->out, token, head, a->head_size), out);
     free(scores);
     free(q.data);
@@ -303,10 +319,25 @@ static void attend_cached_head(const struct cached_attention *a, int64_t query, 
     free(v.data);
 }
 
+/* The groups change no result here, but other back ends rely on them. */
+static void check_groups(const struct cached_attention *a) {
+    const int32_t *offsets = a->groups.offsets;
+    const struct cache_lookup *source = &a->source.lookup;
+    if (!offsets || a->source.k.rows == 0) return;
+    REQUIRE(offsets[0] == 0 && offsets[a->groups.count] == a->q.rows);
+    for (int32_t g = 0; g < a->groups.count; g++) {
+        REQUIRE(offsets[g] <= offsets[g + 1] && offsets[g + 1] - offsets[g] <= a->groups.largest);
+        for (int32_t i = offsets[g] + 1; i < offsets[g + 1]; i++)
+            REQUIRE(source->starts[i] == source->starts[i - 1] &&
+                    source->lengths[i] == source->lengths[i - 1]);
+    }
+}
+
 void reference_attend_cached(struct backend *backend, const struct cached_attention *a) {
     (void)backend;
-    for (int64_t query = 0; query < a->q.rows; query++) {
-        REQUIRE(a->lengths[query] >= 1 && a->lengths[query] <= a->longest);
+    REQUIRE(!a->source.lookup.block_table);
+    check_groups(a);
+    reference_store_new_keys(a);
+    for (int64_t query = 0; query < a->q.rows; query++)
         for (int32_t head = 0; head < a->heads; head++) attend_cached_head(a, query, head);
-    }
 }

@@ -23,3 +23,6 @@ static inline double dropout_factor(struct dropout dropout, struct dropout_salts
                                     dropout_code(salts.column, (uint32_t)column));
     return kept ? dropout.scale : 0;
 }
+
+/* The part of attend_cached that writes new_k and new_v to the cache. */
+void reference_store_new_keys(const struct cached_attention *a);

@@ -45,22 +45,20 @@ static inline struct attention attention_of(struct pass *pass, const struct laye
     return attention;
 }
 
-/* Returns what the queries find in the layer's KV cache. `bias` may be empty. */
-static inline tensor attend_to_cache(struct pass *pass, const struct layer *layer, tensor q,
-                                     tensor bias, struct cache_lookup lookup) {
-    const struct cached_attention attention = {
+/* A KV cache, in which keys lie beside values, as the queries of this step see it. */
+static inline struct cached_keys cached_keys_of(tensor cache, struct cache_lookup lookup) {
+    const int64_t width = cache.cols / 2;
+    return (struct cached_keys){tensor_cols(cache, 0, width), tensor_cols(cache, width, width),
+                                lookup};
+}
+
+/* The op's arguments, with no keys yet. Its output is scratch. */
+static inline struct cached_attention cached_attention_of(struct pass *pass, tensor q) {
+    return (struct cached_attention){
         .out = take_like(pass->scratch, q),
         .q = q,
-        .k = attention_part(pass, layer->kv_cache, 0),
-        .v = attention_part(pass, layer->kv_cache, 1),
-        .bias = bias,
-        .starts = lookup.starts,
-        .lengths = lookup.lengths,
-        .block_table = lookup.block_table,
+        .groups = pass->decoding->groups,
         .heads = (int32_t)pass->params->heads.count,
         .head_size = pass->params->architecture.d_kv,
-        .longest = lookup.longest,
     };
-    OP(pass->backend, attend_cached, &attention);
-    return attention.out;
 }

@@ -87,8 +87,10 @@ static void prefill(struct pass *encoder, struct layer *layer, tensor encoder_ou
 static void decode(struct pass *pass, struct layer *layer, tensor out, tensor x) {
     const struct cross_attention *self = layer->state;
     const tensor q = project(pass, linear_of(self->q, x, pass->side), 1);
-    const tensor heads = attend_to_cache(pass, layer, q, (tensor){0}, pass->decoding->cross);
-    linear_forward(pass, linear_of(self->o, heads, pass->side), out);
+    struct cached_attention core = cached_attention_of(pass, q);
+    core.source = cached_keys_of(layer->kv_cache, pass->decoding->source);
+    OP(pass->backend, attend_cached, &core);
+    linear_forward(pass, linear_of(self->o, core.out, pass->side), out);
 }
 
 const struct layer_methods cross_attention_layer = {

@@ -38,14 +38,9 @@ static inline tensor take_like(struct workspace *workspace, tensor x) {
 }
 
 /* Where the queries of one decoding step find their keys. See `struct cached_attention`. */
-struct cache_lookup {
-    const int32_t *starts, *lengths, *block_table;
-    int32_t longest;
-};
-
 struct decode_step {
-    const int32_t *new_rows; /* Of the KV cache, for this step's own keys and values. */
-    struct cache_lookup self, cross;
+    struct cache_lookup own, source;
+    struct query_groups groups;
 };
 
 /* The rows of the KV cache that the first tokens of an encoder pass go to. */

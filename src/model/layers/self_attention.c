@@ -85,12 +85,14 @@ static void lay_out_cache(const struct params *params, struct layer *layer, stru
 
 static void decode(struct pass *pass, struct layer *layer, tensor out, tensor x) {
     const struct self_attention *self = layer->state;
-    const tensor qkv = project(pass, self, x), bias = position_bias_forward(pass, self->bias_table);
-    OP(pass->backend, scatter_rows, layer->kv_cache, keys_and_values(qkv),
-       pass->decoding->new_rows);
-    const tensor heads =
-        attend_to_cache(pass, layer, attention_part(pass, qkv, 0), bias, pass->decoding->self);
-    linear_forward(pass, linear_of(self->o, heads, pass->side), out);
+    const tensor qkv = project(pass, self, x);
+    struct cached_attention core = cached_attention_of(pass, attention_part(pass, qkv, 0));
+    core.own = cached_keys_of(layer->kv_cache, pass->decoding->own);
+    core.new_k = attention_part(pass, qkv, 1);
+    core.new_v = attention_part(pass, qkv, 2);
+    core.bias = position_bias_forward(pass, self->bias_table);
+    OP(pass->backend, attend_cached, &core);
+    linear_forward(pass, linear_of(self->o, core.out, pass->side), out);
 }
 
 const struct layer_methods self_attention_layer = {

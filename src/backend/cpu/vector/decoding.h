@@ -1,6 +1,7 @@
 /* decoding.h: attention over the KV cache, and top-k. */
 #pragma once
 #include "backend/cpu/vector/attention.h"
+#include "backend/reference/reference.h"
 
 /* Memory is the limit here, so several heads go together, which makes each read of a row long. */
 enum { HEAD_GROUP = 16 };
@@ -17,7 +18,8 @@ struct cached_job {
 /* Some heads of one query, with their online softmax. */
 struct head_group {
     const struct cached_attention *op;
-    int64_t query, first, count;
+    const struct cached_keys *keys; /* The set in hand: own or source. */
+    int64_t query, first, count, heads_per_key;
     struct matrix q, out;
     float weights[HEAD_GROUP][KEY_BLOCK], largest[HEAD_GROUP], sums[HEAD_GROUP];
 };
@@ -26,26 +28,27 @@ INLINE struct span head_in(const struct head_group *g, tensor x, int64_t row, in
     return span_in(x, row, (g->first + head) * g->op->head_size, g->op->head_size);
 }
 
-INLINE int64_t cache_row(const struct head_group *g, int64_t key) {
-    const int64_t place = g->op->starts[g->query] + key;
-    return g->op->block_table ? g->op->block_table[place] : place;
+INLINE struct span key_head_in(const struct head_group *g, tensor x, int64_t row, int64_t head) {
+    return span_in(x, row, (g->first + head) / g->heads_per_key * g->op->head_size,
+                   g->op->head_size);
 }
 
 /* The rows of up to four keys; the last of a list stands in for those past its end. */
 INLINE void four_rows(int64_t *rows, const struct head_group *g, int64_t key) {
-    const int64_t last = g->op->lengths[g->query] - 1;
-    UNROLL for (int j = 0; j < 4; j++) rows[j] = cache_row(g, min_of(key + j, last));
+    const int64_t last = g->keys->lookup.lengths[g->query] - 1;
+    UNROLL for (int j = 0; j < 4; j++) rows[j] =
+        cached_row(&g->keys->lookup, g->query, min_of(key + j, last));
 }
 
 static void score_keys(struct head_group *g, int64_t first, int64_t count) {
-    const tensor k = g->op->k;
+    const tensor k = g->keys->k;
     for (int64_t key = 0; key < count; key += 4) {
         int64_t rows[4];
         four_rows(rows, g, first + key);
         for (int64_t head = 0; head < g->count; head++) {
             struct span keys[4];
             vec sums[4] = {{0}};
-            UNROLL for (int j = 0; j < 4; j++) keys[j] = head_in(g, k, rows[j], head);
+            UNROLL for (int j = 0; j < 4; j++) keys[j] = key_head_in(g, k, rows[j], head);
             FOR_VECTORS(i, keys[0].count) {
                 const vec q = load_floats(line_of(g->q, head) + i);
                 UNROLL for (int j = 0; j < 4; j++) sums[j] =
@@ -58,9 +61,11 @@ static void score_keys(struct head_group *g, int64_t first, int64_t count) {
 }
 
 static void weigh_keys(struct head_group *g, int64_t head, int64_t first, int64_t count) {
-    const tensor bias = g->op->bias;
-    const int64_t position = g->op->lengths[g->query] - 1;
+    const tensor bias = g->keys == &g->op->own ? g->op->bias : (tensor){0};
+    const int64_t position = g->keys->lookup.lengths[g->query] - 1;
+    const float cap = (float)g->op->cap;
     float *weights = g->weights[head];
+    for (int64_t j = 0; cap != 0 && j < count; j++) weights[j] = cap * tanhf(weights[j] / cap);
     for (int64_t j = 0; bias.rows && j < count; j++)
         weights[j] += floats_of(bias, g->first + head)[bias_column(bias, first + j - position)];
     for (int64_t j = count; j % LANES; j++) weights[j] = -INFINITY;
@@ -80,7 +85,7 @@ static void weigh_keys(struct head_group *g, int64_t head, int64_t first, int64_
 }
 
 static void add_values(const struct head_group *g, int64_t first, int64_t count) {
-    const tensor v = g->op->v;
+    const tensor v = g->keys->v;
     for (int64_t key = 0; key < count; key += 4) {
         int64_t rows[4];
         four_rows(rows, g, first + key);
@@ -89,7 +94,7 @@ static void add_values(const struct head_group *g, int64_t first, int64_t count)
             vec weights[4];
             float *out = line_of(g->out, head);
             UNROLL for (int j = 0; j < 4; j++) {
-                values[j] = head_in(g, v, rows[j], head);
+                values[j] = key_head_in(g, v, rows[j], head);
                 weights[j] = splat(g->weights[head][key + j]);
             }
             FOR_VECTORS(i, values[0].count) {
@@ -102,21 +107,29 @@ static void add_values(const struct head_group *g, int64_t first, int64_t count)
     }
 }
 
-static void attend_group(struct head_group *g) {
-    const struct cached_attention *a = g->op;
-    const int64_t length = a->lengths[g->query], padded = round_up(a->head_size, LANES);
-    clear_rows(g->out, 0, g->count);
-    for (int64_t head = 0; head < g->count; head++) {
-        scale_span(floats_at(line_of(g->q, head), padded), 1, head_in(g, a->q, g->query, head));
-        g->largest[head] = -INFINITY;
-        g->sums[head] = 0;
-    }
-    for (int64_t first = 0; first < length; first += KEY_BLOCK) {
+static void attend_keys(struct head_group *g, const struct cached_keys *keys, int64_t first) {
+    const int64_t length = keys->lookup.lengths[g->query];
+    g->keys = keys;
+    for (; first < length; first += KEY_BLOCK) {
         const int64_t count = min_of(KEY_BLOCK, length - first);
         score_keys(g, first, count);
         for (int64_t head = 0; head < g->count; head++) weigh_keys(g, head, first, count);
         add_values(g, first, count);
     }
+}
+
+static void attend_group(struct head_group *g) {
+    const struct cached_attention *a = g->op;
+    const int64_t padded = round_up(a->head_size, LANES);
+    const float scale = a->scale != 0 ? (float)a->scale : 1;
+    clear_rows(g->out, 0, g->count);
+    for (int64_t head = 0; head < g->count; head++) {
+        scale_span(floats_at(line_of(g->q, head), padded), scale, head_in(g, a->q, g->query, head));
+        g->largest[head] = -INFINITY;
+        g->sums[head] = 0;
+    }
+    if (a->own.k.rows) attend_keys(g, &a->own, cached_first_key(a, g->query));
+    if (a->source.k.rows) attend_keys(g, &a->source, 0);
     for (int64_t head = 0; head < g->count; head++)
         scale_span(head_in(g, a->out, g->query, head), 1 / g->sums[head],
                    floats_at(line_of(g->out, head), padded));
@@ -129,6 +142,7 @@ static void attend_cached_heads(const void *context, struct part part) {
     g.q = (struct matrix){job->scratch + stride * 2 * HEAD_GROUP * part.thread, stride};
     g.out = rows_from(g.q, HEAD_GROUP);
     for (int64_t item = part.first; item < part.end; item += g.count) {
+        g.heads_per_key = heads / cached_key_heads(job->op);
         g.query = item / heads;
         g.first = item % heads;
         g.count = min_of(HEAD_GROUP, min_of(heads - g.first, part.end - item));
@@ -139,8 +153,9 @@ static void attend_cached_heads(const void *context, struct part part) {
 static void attend_cached(struct backend *backend, const struct cached_attention *a) {
     const struct cached_job job = {a,
                                    cpu_scratch(backend, decoding_scratch(backend, a->head_size))};
-    cpu_split(backend, a->q.rows * a->heads, (int64_t)2 * a->longest * a->head_size,
-              attend_cached_heads, &job);
+    const int64_t keys = a->own.lookup.longest + a->source.lookup.longest;
+    reference_store_new_keys(a);
+    cpu_split(backend, a->q.rows * a->heads, 2 * keys * a->head_size, attend_cached_heads, &job);
 }
 
 /* ---- Top-k ---- */
