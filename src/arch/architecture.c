@@ -6,6 +6,26 @@ extern const struct family t5_family, mt5_family, umt5_family, switch_family;
 const struct family *const families[] = {&t5_family, &mt5_family, &umt5_family, &switch_family,
                                          NULL};
 
+static int32_t or_else(int32_t size, int32_t fallback) { return size ? size : fallback; }
+
+struct stack_widths architecture_widths(const struct architecture *a, enum stack stack) {
+    const struct stack_widths own = stack == STACK_DECODER ? a->decoder : (struct stack_widths){0};
+    const int32_t heads = or_else(own.heads, a->heads);
+    return (struct stack_widths){or_else(own.d_model, a->d_model), or_else(own.d_ff, a->d_ff),
+                                 or_else(own.d_kv, a->d_kv), heads,
+                                 or_else(own.key_heads, or_else(a->key_heads, heads))};
+}
+
+int32_t architecture_fewest_heads(const struct architecture *a) {
+    return (int32_t)min_of(a->heads, architecture_widths(a, STACK_DECODER).heads);
+}
+
+const struct table_names *architecture_tables(const struct architecture *a) {
+    static const struct table_names t5s = {EMBEDDING_NAME, ENCODER_EMBEDDING_NAME,
+                                           DECODER_EMBEDDING_NAME, HEAD_NAME};
+    return a->family->tables ? a->family->tables : &t5s;
+}
+
 static struct architecture architecture_of(const struct family *family,
                                            const struct preset *preset) {
     struct architecture a = family->defaults;
@@ -23,6 +43,7 @@ static struct architecture architecture_of(const struct family *family,
     a.experts = preset->experts;
     for (enum stack stack = 0; stack < STACK_COUNT && a.experts; stack++)
         a.sparse_layers[stack] = architecture_layers(&a, stack) / 2;
+    if (family->complete_preset) family->complete_preset(&a, preset);
     return a;
 }
 

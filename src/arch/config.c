@@ -7,7 +7,7 @@
 #include <stddef.h>
 #include <stdio.h>
 
-enum { MOST_WIDTH = 1 << 20, MOST_VOCABULARY = 1 << 22, MOST_LAYERS = 1024 };
+enum { MOST_WIDTH = 1 << 20, MOST_VOCABULARY = 1 << 22 };
 
 #define AT(member) offsetof(struct architecture, member)
 

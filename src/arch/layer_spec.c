@@ -20,7 +20,7 @@ struct param_name layer_param_name(const struct layer_spec *layer, enum part par
     if (expert != NO_EXPERT)
         snprintf(module, sizeof module, "%s%d.", layer->names[PART_EXPERT], expert);
     struct param_name name;
-    snprintf(name.text, sizeof name.text, "%s%s%s.weight", layer->prefix, module,
-             layer->names[part]);
+    snprintf(name.text, sizeof name.text, "%s%s%s%s", layer->prefix, module, layer->names[part],
+             part == PART_IMAGE_END ? "" : ".weight");
     return name;
 }

@@ -1,6 +1,7 @@
 /* layer_spec.h: a model as a list of typed layers. Everything else follows from this list: the
  * parameters, the passes, and by running those, the memory, the FLOPs and the collectives. */
 #pragma once
+#include "backend/ops.h"
 #include "base/strings.h"
 
 enum stack { STACK_ENCODER, STACK_DECODER, STACK_COUNT };
@@ -19,8 +20,13 @@ enum layer_kind {
 
 /* What a parameter is for, within its layer. */
 enum part {
-    PART_TABLE, /* Of the embedding or the head. */
+    PART_TABLE,     /* Of the embedding or the head. */
+    PART_IMAGE_END, /* The embedding of one token, in place of its row of the table. */
     PART_NORM,
+    PART_POST_NORM, /* Of a sublayer's output. A layer has this and the next two if it names them.
+                     */
+    PART_Q_NORM,    /* Of each head, before any rotation. */
+    PART_K_NORM,
     PART_Q,
     PART_K,
     PART_V,
@@ -37,6 +43,12 @@ enum part {
 
 enum { NO_EXPERT = -1 };
 
+/* At position p, pair j of a head of e features turns by the angle (p / stretch) base^(-2 j / e).
+ */
+struct rotary_positions {
+    double base, stretch;
+};
+
 struct layer_spec {
     enum layer_kind kind;
     enum stack stack;
@@ -46,7 +58,15 @@ struct layer_spec {
     int site;
     bool is_causal;
     bool has_position_bias; /* Of its own. Otherwise self-attention uses the last one before it. */
-    bool is_tied;           /* An embedding or head that uses the first embedding's table. */
+    bool is_tied;           /* An embedding or head that uses the table of... */
+    int tied_to;            /* ...the embedding at this index of the list. */
+
+    /* Zeros from here to the names give T5's layers. */
+    double scale;                   /* Of an embedding's rows, or of attention's scores; 0 for 1. */
+    double cap;                     /* Of attention's scores, as in `struct attention`. */
+    struct window window;           /* Of self-attention. */
+    struct rotary_positions rotary; /* Of self-attention, which then has no position bias. */
+    bool sees_source; /* Self-attention whose one softmax also covers the encoder's output. */
 
     /* Hugging Face's name for a parameter is the prefix, its part's name, and ".weight". */
     char prefix[48];
@@ -62,6 +82,10 @@ struct layer_list {
 /* Returns the list's copy, which the next addition may move. */
 struct layer_spec *layer_list_add(struct layer_list *list, struct layer_spec layer);
 bool layer_is_sublayer(const struct layer_spec *layer);
+/* Whether it reads the encoder's output. */
+static inline bool layer_reads_source(const struct layer_spec *layer) {
+    return layer->kind == LAYER_CROSS_ATTENTION || layer->sees_source;
+}
 struct param_name {
     char text[96];
 };

@@ -92,7 +92,7 @@ static status open_model(struct findings *findings, struct inputs *run) {
     grid_broadcast(run->grid, &options.is_reopened, sizeof options.is_reopened);
     TRY(model_source_open_settings(&run->model, run->grid, run->settings, options));
     TRY(decoding_consult_model(run->settings, source));
-    TRY(plan_check_tp_size(run->settings, source->architecture.heads,
+    TRY(plan_check_tp_size(run->settings, architecture_fewest_heads(&source->architecture),
                            findings->problem.machine.ranks));
     AUTO_PARAMS struct params *params = params_whole(&source->architecture, &source->tuning);
     findings->parameters = params_total(params);

@@ -62,13 +62,17 @@ static void create_scheduler(struct session *session, const struct tokenizer *to
     const struct settings *settings = session->settings;
     const struct params *params = session->params;
     const int64_t rows = divide_up(requirements.decoded_rows, params->position.dp_size);
-    const struct scheduler_plan plan = {
+    struct scheduler_plan plan = {
         .rules = layout_search_rules(settings, params->architecture.start_id,
                                      tokenizer_end_id(tokenizer)),
         .slots = (int32_t)max_of(1, min_of(settings->decode.batch_size, rows)),
         .longest_source = requirements.decoding,
         .id_limit = tokenizer_size(tokenizer),
     };
+    const struct end_ids *ends = &params->architecture.more_end_ids;
+    struct end_ids *more = &plan.rules.more_end_ids;
+    for (const int32_t *id = ends->ids; id < ends->ids + ends->count; id++)
+        if (*id != plan.rules.end_id && *id < plan.id_limit) more->ids[more->count++] = *id;
     session->scheduler =
         scheduler_create(session->eval_model, params, session->grid, session->backend, &plan);
 }

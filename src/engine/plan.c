@@ -68,7 +68,8 @@ static status check_reduce_precision(const struct problem *problem) {
 static status check_problem(const struct problem *problem) {
     const struct settings *settings = problem->settings;
     const struct requirements *requirements = &problem->requirements;
-    TRY(plan_check_tp_size(settings, problem->source->architecture.heads, problem->machine.ranks));
+    TRY(plan_check_tp_size(settings, architecture_fewest_heads(&problem->source->architecture),
+                           problem->machine.ranks));
     TRY(check_reduce_precision(problem));
     TRY(check_batch(settings, requirements->training));
     TRY(check_batch(settings, requirements->evaluating));

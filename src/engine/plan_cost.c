@@ -45,7 +45,7 @@ static double cost_of(const struct plan *plan, const struct problem *problem,
         problem->backend->request.kind == BACKEND_CUDA ? gpu_prices : cpu_prices;
     const double flops = (double)divide_up(batch.rows, at.data) * row_cost_of(row, batch.lengths) +
                          (double)batch.passes * prices.tokens_per_pass * (row.s + row.t);
-    const int32_t heads = problem->source->architecture.heads;
+    const int32_t heads = architecture_fewest_heads(&problem->source->architecture);
     const double share = (double)divide_up(heads, at.model) / heads;
     const double repeats = problem->requirements.training.rows && at.recomputes ? 4.0 / 3 : 1;
     /* Each rank of a TP group has a ring over the DP axis, and they share the node's link. */

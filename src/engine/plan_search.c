@@ -18,7 +18,8 @@ static struct choices allowed_by(const struct problem *problem) {
                                               [SHARD_PARAMETERS] = SHARDING_PARAMETERS};
     const struct settings *settings = problem->settings;
     struct parallel_config least = {.model = 1, .accumulate = 1};
-    struct parallel_config most = {.model = problem->source->architecture.heads,
+    struct parallel_config most = {.model =
+                                       architecture_fewest_heads(&problem->source->architecture),
                                    .sharding = SHARDING_PARAMETERS,
                                    .recomputes = problem->requirements.training.rows > 0,
                                    .accumulate = INT_MAX,

@@ -34,7 +34,8 @@ static status take_memory(struct session *session) {
 status session_connect(struct session *session, struct grid *grid, struct settings *settings,
                        const struct architecture *architecture) {
     *session = (struct session){.grid = grid, .settings = settings};
-    TRY(plan_check_tp_size(settings, architecture->heads, grid_size(grid, GRID_ALL)));
+    TRY(plan_check_tp_size(settings, architecture_fewest_heads(architecture),
+                           grid_size(grid, GRID_ALL)));
     TRY(binding_open(&session->backend, &session->machine, grid, &settings->run,
                      settings->grid.memory.bytes));
     if (session->backend->request.kind != BACKEND_CUDA) return OK;

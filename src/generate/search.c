@@ -14,9 +14,14 @@ static bool uses_beams(const struct search_rules *rules) {
     return !rules->samples && rules->beams > 1;
 }
 
+static bool is_end(const struct search_rules *rules, int32_t id) {
+    return id == rules->end_id || end_ids_have(&rules->more_end_ids, id);
+}
+
+/* Of the extensions of beams, enough go on even if every beam takes every end token. */
 int32_t search_logits_needed(const struct search_rules *rules) {
     if (rules->samples) return rules->top_k <= SEARCH_MOST_PICKED ? rules->top_k : 0;
-    return uses_beams(rules) ? 2 * rules->beams : 1;
+    return uses_beams(rules) ? (2 + rules->more_end_ids.count) * rules->beams : 1;
 }
 
 void search_create(struct search *search, const struct search_rules *rules) {
@@ -86,7 +91,7 @@ static bool is_forced(const struct search_rules *rules, const struct hypothesis 
 
 static bool is_banned(const struct search_rules *rules, const struct hypothesis *hypothesis,
                       int32_t id) {
-    if (id == rules->end_id && hypothesis->length < rules->min_tokens) return true;
+    if (is_end(rules, id) && hypothesis->length < rules->min_tokens) return true;
     for (size_t place = 0; place < rules->bad_words.size;)
         if (take_bad_word(rules, hypothesis, &place) == id) return true;
     for (int32_t i = 0; rules->no_repeat_ngram && i <= hypothesis->length; i++)
@@ -103,14 +108,19 @@ static int32_t add_distinct(int32_t *ids, int32_t count, int32_t id) {
 
 int64_t search_most_special_ids(const struct search_rules *rules) {
     const bool looks_back = rules->repetition_penalty != 1 || rules->no_repeat_ngram > 0;
-    return 1 + (looks_back ? rules->max_tokens : 0) + (int64_t)rules->bad_words.size / 2;
+    return 1 + rules->more_end_ids.count + (looks_back ? rules->max_tokens : 0) +
+           (int64_t)rules->bad_words.size / 2;
 }
 
 int32_t search_special_ids(const struct search_rules *rules, const struct hypothesis *hypothesis,
                            int32_t *ids) {
     if (is_forced(rules, hypothesis)) return add_distinct(ids, 0, rules->first_id);
     int32_t count = 0;
-    if (hypothesis->length < rules->min_tokens) ids[count++] = rules->end_id;
+    if (hypothesis->length < rules->min_tokens) {
+        ids[count++] = rules->end_id;
+        for (int32_t i = 0; i < rules->more_end_ids.count; i++)
+            ids[count++] = rules->more_end_ids.ids[i];
+    }
     for (size_t place = 0; place < rules->bad_words.size;) {
         const int32_t id = take_bad_word(rules, hypothesis, &place);
         if (id >= 0) count = add_distinct(ids, count, id);
@@ -161,7 +171,7 @@ static void write_extension(struct hypothesis *to, const struct search *search,
     to->ids[to->length++] = extension->id;
     to->log_probability += extension->log_probability;
     to->score = extension->score;
-    to->truncated = extension->id != search->rules->end_id;
+    to->truncated = !is_end(search->rules, extension->id);
 }
 
 /* Makes room among the best finished hypotheses; NULL if `score` is not one of them. */
@@ -192,7 +202,7 @@ static void cut_short(struct search *search, const struct hypothesis *live, doub
 }
 
 static bool ends(const struct search *search, const struct extension *extension) {
-    return extension->id == search->rules->end_id ||
+    return is_end(search->rules, extension->id) ||
            search->live[extension->parent].length + 1 == search->rules->max_tokens;
 }
 
@@ -255,7 +265,8 @@ static int32_t advance_beams(struct search *search, const struct top_logits *top
     const double divisor = pow(search->live[0].length + 1, search->rules->length_penalty);
     if (count == 0) cut_short(search, &search->live[0], search->live[0].score / divisor);
     int32_t kept = 0;
-    for (int32_t rank = 0; rank < min_of(2 * (int64_t)beams, (int64_t)count); rank++) {
+    for (int32_t rank = 0; rank < min_of(search_logits_needed(search->rules), (int64_t)count);
+         rank++) {
         struct extension extension = extensions[rank];
         if (!ends(search, &extension)) {
             if (kept < beams) write_extension(&search->spare[kept++], search, &extension);

@@ -1,7 +1,7 @@
 /* search.h: chooses one row's output token by token, by transformers' rules for greedy search, beam
  * search and sampling. It runs on the host, on the few logits that the device has picked out. */
 #pragma once
-#include "base/tensor.h"
+#include "arch/architecture.h"
 
 /* Above this top_k, or with none, sampling needs a row's every logit. */
 enum { SEARCH_MOST_PICKED = 128 };
@@ -10,6 +10,7 @@ struct search_rules {
     int32_t beams; /* Hypotheses that grow side by side: beams, or separate samples. */
     int32_t candidates, min_tokens, max_tokens, no_repeat_ngram, top_k;
     int32_t start_id, end_id;
+    struct end_ids more_end_ids; /* None of which is end_id. */
     double length_penalty, repetition_penalty, temperature, top_p;
     bool samples;
     bool stops_early, never_stops_early; /* transformers' early_stopping: true, or "never". */

@@ -23,8 +23,8 @@ static int lowest_in_backward(const struct model *model, const struct layer_stac
     if (stack->embedding->unit->trains) return 0;
     int lowest = 0;
     for (const struct layer *layer = stack->layers; lowest <= stack->count; layer++, lowest++)
-        if (layer->unit->trains || (layer->spec->kind == LAYER_CROSS_ATTENTION &&
-                                    stack_has_backward(&model->stacks[STACK_ENCODER])))
+        if (layer->unit->trains ||
+            (layer_reads_source(layer->spec) && stack_has_backward(&model->stacks[STACK_ENCODER])))
             break;
     return lowest;
 }
@@ -47,7 +47,8 @@ struct model *model_create(struct params *params, struct grid *grid, struct back
         const struct layer_spec *spec = &params->layers.items[i];
         struct layer *layer = &model->layers[i];
         *layer =
-            (struct layer){spec, layer_methods_of(spec->kind), .unit = params_unit(params, spec)};
+            (struct layer){spec, layer_methods_of(spec->kind), .unit = params_unit(params, spec),
+                           .shard = &params->stacks[spec->stack]};
         if (layer->methods->create) layer->state = layer->methods->create(params, layer);
 
         struct layer_stack *stack = &model->stacks[spec->stack];
@@ -85,7 +86,8 @@ void model_lay_out(struct model *model, struct arenas *arenas, struct workspace_
     for (struct layer_stack *s = model->stacks; s < model->stacks + STACK_COUNT; s++) {
         s->bias_buckets =
             arena_tensor(&arenas->persistent, DTYPE_I32, 1, position_bias_distances(a));
-        s->unused_grad = arena_tensor(&arenas->persistent, model->backend->accum, 1, a->d_model);
+        s->unused_grad = arena_tensor(&arenas->persistent, model->backend->accum, 1,
+                                      model->params->stacks[s - model->stacks].whole.d_model);
     }
 }
 

@@ -53,11 +53,12 @@ static void sublayer_forward(const struct layer_stack *stack, struct pass *pass,
 }
 
 tensor stack_forward(const struct layer_stack *stack, struct pass *pass) {
-    const struct params *params = pass->params;
+    const struct stack_shard *shard = stack->embedding->shard;
     const size_t scratch_used = pass->scratch->arena.used;
+    pass->width = shard->whole.d_model;
     pass->bias = (struct position_bias){.buckets = stack->bias_buckets.data};
     pass->bias.values =
-        take(pass->saved, pass->backend->accum, params->heads.count, stack->bias_buckets.cols);
+        take(pass->saved, pass->backend->accum, shard->heads.count, stack->bias_buckets.cols);
     struct flow flow = {.out = tp_take(pass, pass->scratch, pass->output_type)};
     flow.unsaved_residual = take_own_rows(pass, pass->backend->accum, flow.out);
 

@@ -115,6 +115,15 @@ static inline struct weight *unit_end(const struct unit *unit) {
     return unit->weights + unit->weight_count;
 }
 
+/* A stack's widths, and this rank's part of those that TP cuts. */
+struct stack_shard {
+    struct stack_widths whole;
+    struct range heads, ffn;
+    struct range key_heads; /* That its heads read. */
+    /* With more TP ranks than key heads, a rank reads one of them, and has K and V whole. */
+    bool has_whole_keys;
+};
+
 struct params {
     struct architecture architecture;
     struct layer_list layers;
@@ -122,10 +131,12 @@ struct params {
     struct grid_position position;
     double adapter_scale, adapter_dropout;
     int32_t adapter_rank;
-    struct range added_tokens;      /* Those that have `added_rows`. */
-    struct range heads, ffn, vocab; /* This rank's part of what TP cuts. */
-    int64_t vocab_multiple;         /* A vocabulary shard is padded to it. */
-    struct param *items;            /* Checkpoints rely on their order; adapters come last. */
+    struct range added_tokens; /* Those that have `added_rows`. */
+    struct stack_shard stacks[STACK_COUNT];
+    struct range heads;     /* The encoder's. */
+    struct range vocab;     /* This rank's entries. */
+    int64_t vocab_multiple; /* A vocabulary shard is padded to it. */
+    struct param *items;    /* Checkpoints rely on their order; adapters come last. */
     int count;
     struct weight *weights;
     int weight_count;

@@ -20,6 +20,25 @@ struct range params_vocab_shard(const struct architecture *architecture, int tp_
     return aligned_shard(architecture->vocab_size, tp_size, tp_rank);
 }
 
+/* A rank has whole groups of heads, a group being those that read one key head. With more ranks
+ * than groups, each group is shared among some of the ranks. */
+static struct stack_shard shard_stack(struct stack_widths whole, int ranks, int rank) {
+    struct stack_shard shard = {whole, .ffn = aligned_shard(whole.d_ff, ranks, rank),
+                                .key_heads = range_share(whole.key_heads, ranks, rank)};
+    const int64_t group = whole.heads / whole.key_heads;
+    shard.heads = (struct range){shard.key_heads.first * group, shard.key_heads.count * group};
+    shard.has_whole_keys = ranks > whole.key_heads && group > 1;
+    for (int64_t key_head = 0; shard.has_whole_keys && key_head < whole.key_heads; key_head++) {
+        const struct range sharers = range_share(ranks, whole.key_heads, key_head);
+        if (rank < sharers.first) break;
+        shard.key_heads = (struct range){key_head, 1};
+        shard.heads =
+            range_share(group, sharers.count, min_of(rank - sharers.first, sharers.count - 1));
+        shard.heads.first += key_head * group;
+    }
+    return shard;
+}
+
 struct param_table table_begin(const struct architecture *architecture, const struct tuning *tuning,
                                struct grid_position position) {
     static const struct tuning everything = {0};
@@ -36,10 +55,12 @@ struct param_table table_begin(const struct architecture *architecture, const st
         .adapter_dropout = tuning->dropout,
         .added_tokens = tuning->added_tokens,
         .vocab_multiple = PARAMS_WIDTH_MULTIPLE,
-        .heads = range_share(architecture->heads, position.tp_size, position.tp_rank),
-        .ffn = aligned_shard(architecture->d_ff, position.tp_size, position.tp_rank),
         .vocab = params_vocab_shard(architecture, position.tp_size, position.tp_rank),
     };
+    for (enum stack stack = 0; stack < STACK_COUNT; stack++)
+        params->stacks[stack] = shard_stack(architecture_widths(architecture, stack),
+                                            position.tp_size, position.tp_rank);
+    params->heads = params->stacks[STACK_ENCODER].heads;
     return (struct param_table){params, tuning, .expert = NO_EXPERT};
 }
 
@@ -53,26 +74,35 @@ struct extent {
 
 static struct extent uncut(int64_t size) { return (struct extent){size, {0, size}, false}; }
 
-static struct extent extent_of(const struct params *params, enum dim dim) {
+static struct extent features_of(int64_t heads, struct range own, int64_t size) {
+    return (struct extent){heads * size, {own.first * size, own.count * size}, true};
+}
+
+static struct extent extent_of(const struct param_table *table, enum dim dim) {
+    const struct params *params = table->params;
     const struct architecture *a = &params->architecture;
-    const struct range heads = params->heads;
+    const struct stack_shard *own = table_stack(table);
+    const struct stack_widths whole = own->whole;
     switch (dim) {
     case DIM_ONE: return uncut(1);
-    case DIM_MODEL: return uncut(a->d_model);
+    case DIM_MODEL: return uncut(whole.d_model);
+    case DIM_SOURCE: return uncut(params->stacks[STACK_ENCODER].whole.d_model);
+    case DIM_HEAD_SIZE: return uncut(whole.d_kv);
     case DIM_BUCKETS: return uncut(a->buckets);
     case DIM_EXPERTS: return uncut(a->experts);
     case DIM_VOCAB: return (struct extent){a->vocab_size, params->vocab, true};
-    case DIM_HEADS: return (struct extent){a->heads, heads, true};
-    case DIM_FFN: return (struct extent){a->d_ff, params->ffn, true};
-    default:
-        return (struct extent){
-            (int64_t)a->heads * a->d_kv, {heads.first * a->d_kv, heads.count * a->d_kv}, true};
+    case DIM_HEADS: return features_of(whole.heads, own->heads, 1);
+    case DIM_FFN: return (struct extent){whole.d_ff, own->ffn, true};
+    case DIM_KEY_FEATURES:
+        return own->has_whole_keys ? uncut((int64_t)whole.key_heads * whole.d_kv)
+                                   : features_of(whole.key_heads, own->key_heads, whole.d_kv);
+    default: return features_of(whole.heads, own->heads, whole.d_kv);
     }
 }
 
-/* A whole matrix among TP shards gets a part of its gradient from each, as a norm's scale does
- * under sequence parallelism. ZeRO leaves a matrix with fewer rows than DP ranks whole; that is
- * decided from whole sizes, so that all ranks agree. */
+/* A whole matrix among TP shards gets a part of its gradient from each, as the scale of the
+ * heads' norm does, and any other norm's under sequence parallelism. ZeRO leaves a matrix with
+ * fewer rows than DP ranks whole; that is decided from whole sizes, so that all ranks agree. */
 static void append(struct param_table *table, struct param param, struct extent rows,
                    struct extent cols) {
     struct params *params = table->params;
@@ -80,7 +110,9 @@ static void append(struct param_table *table, struct param param, struct extent 
     param.rows = rows.whole;
     param.cols = cols.whole;
     param.shard = param.tp_shard = (struct block){rows.tp_shard, cols.tp_shard};
-    const bool is_repeated = param.usage == USED_AS_SCALARS && !at->is_sequence_parallel;
+    const bool is_of_heads = param.part == PART_Q_NORM || param.part == PART_K_NORM;
+    const bool is_repeated =
+        param.usage == USED_AS_SCALARS && !at->is_sequence_parallel && !is_of_heads;
     param.placement[GRID_TP] = rows.is_sharded   ? SHARDED_BY_ROWS
                                : cols.is_sharded ? SHARDED_BY_COLUMNS
                                : is_repeated     ? REPLICATED
@@ -101,8 +133,9 @@ static void append(struct param_table *table, struct param param, struct extent 
 
 void table_add(struct param_table *table, struct param_spec spec) {
     const struct params *params = table->params;
-    const struct extent rows = extent_of(params, spec.rows), cols = extent_of(params, spec.cols);
-    if (spec.init.scale == 0) spec.init = (struct init){INIT_NORMAL, 1 / sqrt((double)cols.whole)};
+    const struct extent rows = extent_of(table, spec.rows), cols = extent_of(table, spec.cols);
+    if (spec.init.scale == 0 && spec.usage == USED_AS_LINEAR)
+        spec.init = (struct init){INIT_NORMAL, 1 / sqrt((double)cols.whole)};
     spec.init.scale *= params->architecture.initializer_factor;
     struct param param = {.layer = table->layer,
                           .part = spec.part,
@@ -221,7 +254,7 @@ int64_t params_trainable(const struct params *params) {
 }
 
 struct unit *params_unit(const struct params *params, const struct layer_spec *layer) {
-    return &params->units[layer->is_tied ? 0 : layer - params->layers.items];
+    return &params->units[layer->is_tied ? layer->tied_to : layer - params->layers.items];
 }
 
 /* A unit's weights are in the order of their experts, of which there may be thousands. */

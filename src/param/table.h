@@ -3,15 +3,18 @@
 #pragma once
 #include "param/params.h"
 
-/* The logical axes of a parameter. TP cuts the last four. */
+/* The logical axes of a parameter. TP cuts those from DIM_VOCAB on. */
 enum dim {
     DIM_ONE,
     DIM_MODEL,
     DIM_BUCKETS,
+    DIM_SOURCE, /* The encoder's DIM_MODEL. The other sizes are those of the layer's own stack. */
+    DIM_HEAD_SIZE,
     DIM_EXPERTS,
     DIM_VOCAB,
     DIM_HEADS,
     DIM_HEAD_FEATURES,
+    DIM_KEY_FEATURES,
     DIM_FFN
 };
 
@@ -19,7 +22,8 @@ struct param_spec {
     enum part part;
     enum dim rows, cols;
     enum usage usage;
-    /* Before config.json's initializer_factor. Left out, it is normal with variance 1 / cols. */
+    /* Before config.json's initializer_factor. Left out of a linear weight, it is normal with
+     * variance 1 / cols. */
     struct init init;
     bool is_fused;
 };
@@ -31,6 +35,11 @@ struct param_table {
     const struct layer_spec *layer; /* Whose parameters are being declared... */
     int expert;                     /* ...and for which of its experts. */
 };
+
+/* Of the stack whose layer is being declared. */
+static inline const struct stack_shard *table_stack(const struct param_table *table) {
+    return &table->params->stacks[table->layer->stack];
+}
 
 /* Starts the table of one rank, which takes no device memory. `tuning` may be NULL. */
 struct param_table table_begin(const struct architecture *architecture, const struct tuning *tuning,

@@ -37,7 +37,7 @@ static void *create(const struct params *params, const struct layer *layer) {
 
 struct hidden_layer ffn_hidden_layer(struct pass *pass, const struct layer *layer, int64_t rows) {
     const struct architecture *a = &pass->params->architecture;
-    const struct range width = pass->params->ffn;
+    const struct range width = layer->shard->ffn;
     struct hidden_layer activation = {
         .input =
             take(pass->activations, pass->backend->compute, rows, (1 + a->gated) * width.count),

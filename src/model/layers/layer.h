@@ -74,6 +74,7 @@ struct pass {
     const struct decode_step *decoding;   /* NULL outside decoding. */
     const struct side *side;              /* The stack's tokens: sources or targets. */
     int32_t rows;                         /* Of the side, without its padding row. */
+    int64_t width;                        /* The stack's d_model. */
     enum dtype output_type;               /* Of a sublayer. */
     bool is_sequence_parallel;            /* See tensor_parallel.h. */
     struct position_bias bias;
@@ -98,6 +99,7 @@ struct layer {
     const struct layer_spec *spec;
     const struct layer_methods *methods;
     struct unit *unit;
+    const struct stack_shard *shard;
     void *state;               /* The kind's own: its weights, and what its backward reads. */
     struct residual_norm norm; /* Before a sublayer. */
     bool needs_input_grad;

@@ -8,7 +8,7 @@
 
 /* As in T5X, since transformers' unit ones start with huge logits. */
 static void declare(struct param_table *table) {
-    const struct init init = {INIT_TRUNCATED_NORMAL, 1 / sqrt(table->params->architecture.d_model)};
+    const struct init init = {INIT_TRUNCATED_NORMAL, 1 / sqrt(table_stack(table)->whole.d_model)};
     table_add(table, (struct param_spec){PART_TABLE, DIM_VOCAB, DIM_MODEL, .init = init});
 }
 
@@ -17,7 +17,7 @@ static struct linear head_on(const struct pass *pass, const struct layer *layer,
     const struct architecture *a = &pass->params->architecture;
     return (struct linear){layer->unit->weights, tensor_rows(x, chunk.first, chunk.count),
                            indices_from(pass->side->sequences.token_indices, chunk.first),
-                           .factor = a->scales_output ? 1 / sqrt(a->d_model) : 1};
+                           .factor = a->scales_output ? 1 / sqrt(layer->shard->whole.d_model) : 1};
 }
 
 static struct logits logits_of(struct pass *pass, struct linear head, struct logits buffers,

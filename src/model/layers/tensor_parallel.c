@@ -18,8 +18,9 @@ static tensor padded(const struct pass *pass, tensor whole) {
 }
 
 tensor tp_take(const struct pass *pass, struct workspace *workspace, enum dtype type) {
-    const int64_t tokens = pass_tokens(pass), width = pass->params->architecture.d_model;
-    return tensor_rows(take(workspace, type, round_up(tokens, owners(pass)), width), 0, tokens);
+    const int64_t tokens = pass_tokens(pass);
+    return tensor_rows(take(workspace, type, round_up(tokens, owners(pass)), pass->width), 0,
+                       tokens);
 }
 
 tensor tp_own_rows(const struct pass *pass, tensor whole) {
