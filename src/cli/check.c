@@ -5,7 +5,6 @@
 #include "base/files.h"
 #include "base/log.h"
 #include "cli/check_report.h"
-#include "infer/chunk.h"
 #include "infer/evaluation.h"
 #include "infer/jobs.h"
 #include "model/parameters.h"
@@ -155,7 +154,7 @@ static status check(struct findings *findings, struct inputs *run) {
     TRY(count_ranks(&problem->machine, run, findings->arguments));
     TRY(read_memory(settings, arguments_option(findings->arguments, "--memory")));
     TRY(read_card(&problem->machine, arguments_option(findings->arguments, "--gpu")));
-    TRY(chunk_check_settings(settings, false));
+    TRY(predict_check_settings(settings));
     settings_warn_of_slips(settings, USE_TO_TRAIN);
     TRY(grid_agree(run->grid, binding_imagine(&problem->backend, &problem->machine, run->grid,
                                               &settings->run, settings->grid.memory.bytes)));

@@ -24,11 +24,11 @@ status command_eval(const struct invocation *call) {
 }
 
 status command_predict(const struct invocation *call) {
-    return predict_run(call->grid, call->settings, weights_of(call), false);
+    return predict_run(call->grid, call->settings, weights_of(call));
 }
 
 status command_score(const struct invocation *call) {
-    return predict_run(call->grid, call->settings, weights_of(call), true);
+    return score_run(call->grid, call->settings, weights_of(call));
 }
 
 /* Unless grid.model says otherwise, both axes get several ranks where there are enough. */

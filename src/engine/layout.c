@@ -20,6 +20,16 @@ static struct batch_plan plan_batches(const struct session *session, struct batc
     };
 }
 
+/* Outside training, a replica has rows of its own, and takes a micro-batch of them at a time. */
+static struct batch_plan plan_own_batches(const struct session *session,
+                                          struct batch_bounds bounds) {
+    struct batch_plan plan = plan_batches(session, bounds, session->plan.costs.evaluation);
+    plan.rows = divide_up(plan.rows, (int64_t)plan.replicas * plan.micro_count);
+    plan.replicas = plan.micro_count = 1;
+    plan.replica = 0;
+    return plan;
+}
+
 struct search_rules layout_search_rules(const struct settings *settings, int32_t start_id,
                                         int32_t end_id) {
     const bool samples = settings->decode.sample;
@@ -98,8 +108,7 @@ void layout_create(struct session *session, const struct model_source *source,
     session->eval_model = model_create(session->params, session->grid, session->backend, options);
     if (requirements.decoding) create_scheduler(session, source->tokenizer, requirements);
     if (!requirements.evaluating.rows) return;
-    session->eval_plan =
-        plan_batches(session, requirements.evaluating, session->plan.costs.evaluation);
+    session->eval_plan = plan_own_batches(session, requirements.evaluating);
     session->eval_batches = batcher_create(&session->eval_plan, session->backend);
 }
 

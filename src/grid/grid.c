@@ -162,7 +162,14 @@ static status outcome_of(const struct grid *grid, struct vote vote, status mine)
     return mine;
 }
 
+static status agree_in_replica(const struct grid *grid, status mine) {
+    int code = (int)mine.code;
+    grid_host_all_reduce(grid, GRID_TP, &code, 1, MPI_INT, MPI_MAX);
+    return mine.code == STATUS_OK ? (status){.code = (enum status_code)code} : mine;
+}
+
 status grid_agree(const struct grid *grid, status mine) {
+    if (grid->runs_free) return agree_in_replica(grid, mine);
     struct vote vote = vote_of(grid, &mine);
     grid_host_all_reduce(grid, GRID_ALL, &vote, 2, MPI_INT, MPI_MIN);
     return outcome_of(grid, vote, mine);

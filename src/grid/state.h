@@ -1,4 +1,4 @@
-/* state.h: what a grid holds. Private to grid.c and collectives.c. */
+/* state.h: what a grid holds. Private to this folder. */
 #pragma once
 #include "base/environment.h"
 #include "grid/transport.h"
@@ -8,6 +8,7 @@ struct grid {
     int sizes[GRID_AXIS_COUNT], ranks[GRID_AXIS_COUNT];
     struct host_name leaders_host;
     bool is_background;
+    bool runs_free;   /* See replicas.h. */
     bool only_counts; /* Then it has no communicators, and at most a timeline for a transport. */
 
     /* While it is connected. A lone rank has no transport. */

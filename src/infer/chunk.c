@@ -2,216 +2,173 @@
 
 #include "base/auto.h"
 #include "base/memory.h"
-#include "io/table/writer.h"
+#include "base/stop.h"
 
-#include <inttypes.h>
 #include <string.h>
 
-/* Then every record of `score` lists its row's targets. */
-static bool has_several_targets(const struct settings *settings) {
-    return strstr(settings->data.target, "[]") != NULL;
-}
+enum { LEAST_THREADED_ROWS = 16 };
 
-status chunk_check_settings(const struct settings *settings, bool scores) {
-    static const char *const predicted[] = {"row",       "log_probability", "tokens", "prediction",
-                                            "truncated", "candidates",      NULL};
-    static const char *const scored[] = {"row",       "log_probability", "tokens",
-                                         "truncated", "candidates",      NULL};
-    enum records_format format;
-    TRY(status_within(records_format_of(&format, settings->predict.output), "%s: predict.output",
-                      settings_place(settings, "predict.output")));
-    for (const char *const *own = scores ? scored : predicted; *own; own++)
-        if (string_list_has(&settings->predict.keep, *own))
-            return settings_refuse(settings, "predict.keep",
-                                   "predict.keep cannot hold \"%s\", which is a field of every "
-                                   "record. Rename that column, or leave it out.",
-                                   *own);
-    const bool needs_fields =
-        settings->predict.keep.count ||
-        (scores ? has_several_targets(settings) : settings->decode.candidates > 1);
-    if (format != RECORDS_TEXT || !needs_fields) return OK;
-    return settings_refuse(settings, "predict.output",
-                           "a .txt file holds one text a row, so no kept columns and no further "
-                           "candidates. End predict.output in .jsonl, .csv or .tsv.");
-}
-
-/* A path with several values is kept as a JSON list. */
-static void keep(struct string_list *kept, const struct string_list *values) {
-    AUTO(buffer_free) struct buffer list = {0};
-    if (values->count > 1) json_append_strings(&list, values);
-    string_list_add(kept, list.bytes ? list.bytes : values->items[0]);
-}
-
-static int64_t bytes_of(const struct string_list *texts) {
-    size_t bytes = 0;
-    for (size_t i = 0; i < texts->count; i++) bytes += strlen(texts->items[i]);
-    return (int64_t)bytes;
-}
-
-int64_t chunk_row_bytes(const struct settings *settings, const struct rows *rows) {
-    enum { COPIES = 4, TOKEN_BYTES = 8 }; /* A text is kept, and again in a buffer that grows. */
-    int64_t text = settings->decode.candidates * settings->decode.max_tokens * TOKEN_BYTES;
-    for (size_t i = 0; i < rows->column_count; i++) text += bytes_of(&rows->columns[i]);
-    return COPIES * text + settings->data.max_source_tokens * TOKEN_BYTES;
-}
-
-static void add_targets(struct chunk *chunk, const struct rows *rows,
-                        const struct encoding *encoding) {
-    for (size_t i = 0; i < rows->targets.count; i++) {
-        const size_t index = (size_t)chunk->dataset.count;
-        const int64_t truncated = stats_truncated(&chunk->stats, STATS_TARGET);
-        dataset_add_texts(&chunk->dataset, encoding, &chunk->stats, rows_source(rows),
-                          rows->targets.items[i]);
-        chunk->targets = memory_reserve(chunk->targets, &chunk->target_capacity, index + 1,
-                                        sizeof *chunk->targets);
-        chunk->targets[index] =
-            (struct chunk_target){string_copy(rows->targets.items[i]), chunk->row_count,
-                                  stats_truncated(&chunk->stats, STATS_TARGET) > truncated};
+void chunk_tokenize_row(struct chunk_row *row, const struct encoding *encoding,
+                        struct stats *stats) {
+    const struct source_text source = {row->source, row->field};
+    if (!row->targets.count) dataset_add_texts(&row->examples, encoding, stats, source, NULL);
+    row->truncated_targets = memory_new(row->targets.count, sizeof *row->truncated_targets);
+    for (size_t i = 0; i < row->targets.count; i++) {
+        const int64_t before = stats_truncated(stats, STATS_TARGET);
+        dataset_add_texts(&row->examples, encoding, stats, source, row->targets.items[i]);
+        row->truncated_targets[i] = stats_truncated(stats, STATS_TARGET) > before;
     }
-}
-
-status chunk_read(struct chunk *chunk, const struct settings *settings, struct rows *rows,
-                  const struct encoding *encoding, int64_t first_row, int64_t most) {
-    *chunk = (struct chunk){.settings = settings, .first_row = first_row};
-    for (bool more; chunk->row_count < most; chunk->row_count++) {
-        TRY(rows_next(rows, &more));
-        if (!more)
-            return fail(STATUS_IO, "%s has become shorter while it was being read.",
-                        settings->predict.input.paths.items[0]);
-        if (rows->has_targets)
-            add_targets(chunk, rows, encoding);
-        else
-            dataset_add_texts(&chunk->dataset, encoding, &chunk->stats, rows_source(rows), NULL);
-        for (size_t i = 0; i < rows->column_count; i++) keep(&chunk->kept, &rows->columns[i]);
-    }
-    return OK;
 }
 
 void chunk_free(struct chunk *chunk) {
-    for (int64_t i = 0; chunk->targets && i < chunk->dataset.count; i++)
-        free(chunk->targets[i].text);
-    free(chunk->targets);
-    dataset_free(&chunk->dataset);
+    for (int64_t i = 0; i < chunk->row_count; i++) {
+        struct chunk_row *row = &chunk->rows[i];
+        free(row->source);
+        string_list_free(&row->targets);
+        for (size_t j = 0; j < chunk->column_count; j++) string_list_free(&row->columns[j]);
+        free(row->columns);
+        dataset_free(&row->examples);
+        free(row->truncated_targets);
+        buffer_free(&row->record);
+    }
+    free(chunk->rows);
+    free(chunk->examples);
     stats_free(&chunk->stats);
-    string_list_free(&chunk->kept);
-    buffer_free(&chunk->records);
+    *chunk = (struct chunk){0};
 }
 
-/* A record is the row's number, its kept columns, and `results`. */
-static void add_record(struct chunk *chunk, int64_t index, const struct field *results,
-                       size_t result_count) {
-    const struct string_list *names = &chunk->settings->predict.keep;
-    AUTO_FREE struct field *fields = memory_new(1 + names->count + result_count, sizeof *fields);
-    size_t count = 0;
-    fields[count++] = (struct field){"row", FIELD_INTEGER, .integer = chunk->first_row + index};
-    for (size_t i = 0; i < names->count; i++)
-        fields[count++] =
-            (struct field){names->items[i], FIELD_TEXT,
-                           .text = chunk->kept.items[(size_t)index * names->count + i]};
-    memcpy(fields + count, results, result_count * sizeof *results);
-    count += result_count;
+/* ---- Reading ---- */
 
-    enum records_format format = RECORDS_JSONL;
-    records_format_of(&format, chunk->settings->predict.output);
-    if (chunk->first_row + index == 0) records_header(&chunk->records, format, fields, count);
-    records_append(&chunk->records, format, fields, count);
+static struct string_list copy_of(const struct string_list *texts) {
+    struct string_list copy = {0};
+    for (size_t i = 0; i < texts->count; i++) string_list_add(&copy, texts->items[i]);
+    return copy;
 }
 
-static void write_candidates(struct buffer *list, const struct prediction *prediction) {
-    for (int32_t i = 0; i < prediction->count; i++) {
-        const struct candidate *candidate = &prediction->candidates[i];
-        struct field fields[CANDIDATE_FIELDS + 1];
-        candidate_fields(fields, candidate);
-        fields[CANDIDATE_FIELDS] = (struct field){"score", FIELD_REAL, .real = candidate->score};
-        buffer_printf(list, i ? ", " : "[");
-        records_append(list, RECORDS_JSONL, fields, COUNT_OF(fields));
-        list->size--; /* The line end. */
+static struct chunk_row current_row(const struct rows *rows, int64_t number) {
+    const struct chunk_row row = {
+        .number = number,
+        .source = string_copy(rows->sources.items[0]),
+        .field = rows->field,
+        .targets = copy_of(&rows->targets),
+        .columns = memory_new(rows->column_count, sizeof *row.columns),
+    };
+    for (size_t i = 0; i < rows->column_count; i++) row.columns[i] = copy_of(&rows->columns[i]);
+    return row;
+}
+
+static status read_own_rows(struct chunk_reader *reader) {
+    struct chunk *chunk = &reader->chunk;
+    chunk->column_count = reader->rows->column_count;
+    chunk->rows =
+        memory_new((size_t)divide_up(chunk->all.count, reader->replicas), sizeof *chunk->rows);
+    for (int64_t i = 0; i < chunk->all.count; i++) {
+        bool more;
+        TRY(rows_next(reader->rows, &more));
+        if (!more)
+            return fail(STATUS_IO, "%s has become shorter while it was being read.",
+                        reader->rows->request.files->paths.items[0]);
+        if (i % reader->replicas == reader->replica)
+            chunk->rows[chunk->row_count++] = current_row(reader->rows, chunk->all.first + i);
     }
-    buffer_printf(list, "]");
-}
-
-static void add_prediction(struct chunk *chunk, int64_t index,
-                           const struct prediction *prediction) {
-    struct field fields[CANDIDATE_FIELDS + 1];
-    size_t count = CANDIDATE_FIELDS;
-    candidate_fields(fields, &prediction->candidates[0]);
-    AUTO(buffer_free) struct buffer list = {0};
-    if (chunk->settings->decode.candidates > 1) {
-        write_candidates(&list, prediction);
-        fields[count++] = (struct field){"candidates", FIELD_JSON, .text = list.bytes};
-    }
-    add_record(chunk, index, fields, count);
-    chunk->truncated += prediction->candidates[0].truncated;
-}
-
-status chunk_predict(struct chunk *chunk, struct session *session, struct stopping *stopping,
-                     const struct tokenizer *tokenizer, int64_t total) {
-    const int64_t count = chunk->dataset.count;
-    AUTO_FREE struct example *examples = memory_new((size_t)count, sizeof *examples);
-    struct prediction *predictions = memory_new((size_t)count, sizeof *predictions);
-    for (int64_t i = 0; i < count; i++) examples[i] = dataset_row(&chunk->dataset, i);
-    const status decoded =
-        inference_decode(predictions, session, stopping, tokenizer, examples, count,
-                         (struct task_progress){"predicting", chunk->first_row, total});
-    if (decoded.code == STATUS_OK && grid_is_leader(session->grid))
-        for (int64_t i = 0; i < count; i++) add_prediction(chunk, i, &predictions[i]);
-    predictions_free(predictions, count);
-    return decoded;
-}
-
-enum { SCORE_FIELDS = 3 };
-
-static void score_fields(struct field *fields, const struct chunk *chunk, const double *losses,
-                         int64_t index) {
-    fields[0] = (struct field){"log_probability", FIELD_REAL, .real = -losses[index]};
-    fields[1] = (struct field){"tokens", FIELD_INTEGER,
-                               .integer = dataset_row(&chunk->dataset, index).target_length};
-    fields[2] = (struct field){"truncated", FIELD_BOOL, .integer = chunk->targets[index].truncated};
-}
-
-/* Adds the record of the row whose first target is number `first`, and returns the next row's. */
-static int64_t add_scores(struct chunk *chunk, const double *losses, int64_t first) {
-    const int64_t row = chunk->targets[first].row;
-    struct field fields[SCORE_FIELDS + 1];
-    AUTO(buffer_free) struct buffer list = {0};
-    int64_t end = first;
-    for (; end < chunk->dataset.count && chunk->targets[end].row == row; end++) {
-        fields[0] = (struct field){"target", FIELD_TEXT, .text = chunk->targets[end].text};
-        score_fields(fields + 1, chunk, losses, end);
-        buffer_printf(&list, end > first ? ", " : "[");
-        records_append(&list, RECORDS_JSONL, fields, COUNT_OF(fields));
-        list.size--; /* The line end. */
-    }
-    buffer_printf(&list, "]");
-    score_fields(fields, chunk, losses, first);
-    fields[SCORE_FIELDS] = (struct field){"candidates", FIELD_JSON, .text = list.bytes};
-    add_record(chunk, row, fields, SCORE_FIELDS + has_several_targets(chunk->settings));
-    return end;
-}
-
-static status refuse_unmarked_truncation(const struct chunk *chunk) {
-    enum records_format format = RECORDS_JSONL;
-    records_format_of(&format, chunk->settings->predict.output);
-    for (int64_t i = 0; format == RECORDS_TEXT && i < chunk->dataset.count; i++)
-        if (chunk->targets[i].truncated)
-            return settings_refuse(chunk->settings, "predict.output",
-                                   "the target of row %" PRId64
-                                   " is too long, and a .txt file cannot "
-                                   "mark a score that covers only its start.\nRaise "
-                                   "data.max_target_tokens, or end predict.output in .jsonl.",
-                                   chunk->first_row + chunk->targets[i].row);
     return OK;
 }
 
-status chunk_score(struct chunk *chunk, struct session *session, struct stopping *stopping,
-                   int64_t total) {
-    const struct dataset *rows = &chunk->dataset;
-    TRY(refuse_unmarked_truncation(chunk));
-    AUTO_FREE double *losses = memory_new((size_t)rows->count, sizeof *losses);
-    TRY(inference_losses(losses, session, stopping, rows,
-                         (struct task_progress){"scoring", chunk->first_row, total}));
-    for (int64_t i = 0; grid_is_leader(session->grid) && i < rows->count;)
-        i = add_scores(chunk, losses, i);
-    chunk->truncated = stats_truncated(&chunk->stats, STATS_TARGET);
+static status tokenize_rows(const struct chunk_reader *reader, struct range rows,
+                            struct stats *stats) {
+    for (int64_t i = rows.first; i < rows.first + rows.count; i++) {
+        TRY(stop_check());
+        TRY(reader->tokenize(reader->context, &reader->chunk.rows[i], stats));
+    }
     return OK;
+}
+
+/* Each worker takes consecutive rows, so the first failure is that of the earliest row. */
+static status tokenize_own_rows(struct chunk_reader *reader) {
+    struct chunk *chunk = &reader->chunk;
+    const int workers = chunk->row_count < LEAST_THREADED_ROWS ? 1 : reader->workers;
+    AUTO_FREE struct stats *stats = memory_new((size_t)workers, sizeof *stats);
+    AUTO_FREE status *outcomes = memory_new((size_t)workers, sizeof *outcomes);
+#pragma omp parallel for num_threads(workers)
+    for (int i = 0; i < workers; i++) {
+        const int64_t first = chunk->row_count * i / workers;
+        const struct range rows = {first, chunk->row_count * (i + 1) / workers - first};
+        outcomes[i] = tokenize_rows(reader, rows, &stats[i]);
+    }
+    for (int i = 0; i < workers; i++) {
+        stats_merge(&chunk->stats, &stats[i]);
+        stats_free(&stats[i]);
+    }
+    for (int i = 0; i < workers; i++) TRY(outcomes[i]);
+    return OK;
+}
+
+static void list_examples(struct chunk *chunk) {
+    size_t capacity = 0;
+    for (struct chunk_row *row = chunk->rows; row < chunk->rows + chunk->row_count; row++) {
+        row->first_example = chunk->example_count;
+        chunk->examples = memory_reserve(chunk->examples, &capacity,
+                                         (size_t)(chunk->example_count + row->examples.count),
+                                         sizeof *chunk->examples);
+        for (int64_t i = 0; i < row->examples.count; i++)
+            chunk->examples[chunk->example_count++] = dataset_row(&row->examples, i);
+    }
+}
+
+static void *read_chunk(void *context) {
+    struct chunk_reader *reader = context;
+    reader->outcome = read_own_rows(reader);
+    if (reader->outcome.code == STATUS_OK) reader->outcome = tokenize_own_rows(reader);
+    list_examples(&reader->chunk);
+    return NULL;
+}
+
+void chunk_reader_start(struct chunk_reader *reader, struct range all) {
+    REQUIRE(!reader->is_reading);
+    reader->chunk = (struct chunk){.all = all};
+    reader->is_reading = true;
+    REQUIRE(pthread_create(&reader->thread, NULL, read_chunk, reader) == 0);
+}
+
+status chunk_reader_take(struct chunk_reader *reader, struct chunk *chunk) {
+    REQUIRE(reader->is_reading);
+    pthread_join(reader->thread, NULL);
+    reader->is_reading = false;
+    *chunk = reader->chunk;
+    return reader->outcome;
+}
+
+void chunk_reader_close(struct chunk_reader *reader) {
+    AUTO(chunk_free) struct chunk unwanted = {0};
+    if (reader->is_reading) chunk_reader_take(reader, &unwanted);
+}
+
+/* ---- Records. On the way to the leader, each follows its row's index and its size ---- */
+
+struct record_head {
+    int64_t index;
+    size_t size;
+};
+
+void chunk_gather_records(struct buffer *records, const struct chunk *chunk,
+                          const struct grid *grid) {
+    if (grid_rank(grid, GRID_TP) != 0) return;
+    AUTO(buffer_free) struct buffer own = {0}, all = {0};
+    for (const struct chunk_row *row = chunk->rows; row < chunk->rows + chunk->row_count; row++) {
+        const struct record_head head = {row->number - chunk->all.first, row->record.size};
+        buffer_append(&own, &head, sizeof head);
+        buffer_append(&own, buffer_text(&row->record), head.size);
+    }
+    grid_host_gather(grid, GRID_DP, &all, own.bytes, own.size);
+    buffer_free(&own);
+    if (!grid_is_leader(grid)) return;
+
+    AUTO_FREE struct range *places = memory_new((size_t)chunk->all.count, sizeof *places);
+    struct record_head head;
+    for (size_t at = 0; at < all.size; at += sizeof head + head.size) {
+        memcpy(&head, all.bytes + at, sizeof head);
+        places[head.index] = (struct range){(int64_t)(at + sizeof head), (int64_t)head.size};
+    }
+    for (int64_t i = 0; i < chunk->all.count; i++)
+        buffer_append(records, all.bytes + places[i].first, (size_t)places[i].count);
 }

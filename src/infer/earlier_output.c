@@ -75,7 +75,7 @@ void earlier_output_unlink_scores(const char *run) {
         unlink(path);
 }
 
-status earlier_output_check(const struct settings *settings, bool scores) {
+status earlier_output_check(const struct settings *settings, const char *command) {
     static const char *const descriptions[] = {[OF_PREDICT] = "the output of predict",
                                                [OF_SCORE] = "the output of score",
                                                [OF_RUN] = "a run's metrics or evaluations",
@@ -83,17 +83,15 @@ status earlier_output_check(const struct settings *settings, bool scores) {
     const char *path = settings->predict.output;
     struct stat info;
     enum records_format format;
-    if (!settings_is_changed(settings, "predict.output") || stat(path, &info) != 0 ||
-        !S_ISREG(info.st_mode))
+    if (stat(path, &info) != 0 || !S_ISREG(info.st_mode) ||
+        records_format_of(&format, path).code != STATUS_OK)
         return OK;
-    TRY(records_format_of(&format, path));
     const enum contents contents = judge_file(settings, format);
-    if (contents == OF_UNKNOWN || contents == (scores ? OF_SCORE : OF_PREDICT)) return OK;
+    if (contents == OF_UNKNOWN || string_ends_with(descriptions[contents], command)) return OK;
     return settings_refuse(settings, "predict.output",
                            "%s holds %s, which %s does not replace.\nName another file, as in "
-                           "predict.output=%s.jsonl, or remove that one.",
-                           path, descriptions[contents], scores ? "score" : "predict",
-                           scores ? "new-scores" : "new-predictions");
+                           "predict.output=new-%s, or remove that one.",
+                           path, descriptions[contents], command, path_name(path));
 }
 
 status earlier_output_set_aside(const char *path, const char *successor) {

@@ -10,7 +10,7 @@
  * predict, which first removes that link, takes it. */
 void earlier_output_link_scores(const char *run);
 void earlier_output_unlink_scores(const char *run);
-/* Refuses to replace the other command's records, a run's own files, or data. */
-status earlier_output_check(const struct settings *settings, bool scores);
+/* Refuses to replace another command's records, a run's own files, or data. */
+status earlier_output_check(const struct settings *settings, const char *command);
 /* Gives the file at `path`, if there is one and `successor` differs from it, a numbered name. */
 status earlier_output_set_aside(const char *path, const char *successor);

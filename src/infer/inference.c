@@ -3,6 +3,8 @@
 #include "base/auto.h"
 #include "base/log.h"
 #include "base/memory.h"
+#include "base/stop.h"
+#include "grid/replicas.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
@@ -17,40 +19,116 @@ static void show(struct task_progress progress, int64_t more) {
                  progress.verb, done, progress.total);
 }
 
-static status evaluate_micro_batch(double *losses, struct session *session,
-                                   const struct micro_batch *micro) {
+/* A replica that has work never waits for the others: it only looks whether a round is over. */
+status inference_run(struct session *session, struct stopping *stopping, inference_step *step,
+                     void *context, int64_t count, struct task_progress progress) {
+    struct grid *grid = session->grid;
+    const bool keeps_step = dp_is_fully_sharded(session->params);
+    struct tally_round round = {0};
+    int64_t finished = 0;
+    status mine = OK;
+    replicas_run_free(grid, !keeps_step);
+    for (;;) {
+        if (mine.code == STATUS_OK) mine = grid_agree(grid, stop_check());
+        const struct tally tally = {finished, finished < count, mine.code != STATUS_OK};
+        const bool works = !tally.halted && tally.busy;
+        if (replicas_tally(grid, &round, tally, keeps_step || !works)) {
+            stopping_note_check(stopping);
+            show(progress, round.sum.finished);
+            if (round.sum.halted || !round.sum.busy) break;
+        }
+        if (works || keeps_step) mine = step(context, &finished);
+    }
+    replicas_run_free(grid, false);
+    const bool has_own_failure = mine.code != STATUS_STOPPED && mine.message[0];
+    TRY(grid_agree(grid, has_own_failure ? mine : OK));
+    return round.sum.busy ? stopping_agree(stopping) : OK;
+}
+
+/* ---- Losses ---- */
+
+struct batching {
+    struct session *session;
+    inference_pass *pass;
+    void *context;
+    const struct example *examples;
+    int64_t count;
+};
+
+static status pass_over_next_batch(void *context, int64_t *finished) {
+    const struct batching *batching = context;
+    const struct session *session = batching->session;
+    const int64_t first = *finished;
+    const int64_t count = min_of(session->eval_plan.rows, batching->count - first);
+    const struct batch *batch =
+        batcher_build(session->eval_batches, count ? batching->examples + first : NULL, count);
+    TRY(batching->pass(batching->context, batch->micros, first));
+    *finished += count;
+    return OK;
+}
+
+status inference_run_batches(struct session *session, struct stopping *stopping,
+                             inference_pass *pass, void *context, const struct example *examples,
+                             int64_t count, struct task_progress progress) {
+    struct batching batching = {session, pass, context, examples, count};
+    return inference_run(session, stopping, pass_over_next_batch, &batching, count, progress);
+}
+
+struct scoring {
+    struct session *session;
+    double *losses;
+};
+
+static status evaluate_micro_batch(void *context, const struct micro_batch *micro, int64_t first) {
+    const struct scoring *scoring = context;
+    struct session *session = scoring->session;
     const int32_t *offsets = micro->target.sequences.host_offsets;
     const tensor on_device =
         tensor_rows(model_evaluate(session->eval_model, micro), 0, offsets[micro->row_count]);
     OP(session->backend, download, session->host_losses.data, on_device.data,
        tensor_bytes(on_device));
     TRY(grid_finish(session->grid));
-    for (int32_t i = 0; i < micro->row_count; i++)
+    for (int32_t i = 0; i < micro->row_count; i++) {
+        double sum = 0;
         for (int32_t token = offsets[i]; token < offsets[i + 1]; token++)
-            losses[micro->batch_rows[i]] +=
-                tensor_get(session->host_losses, token, LOSS_CROSS_ENTROPY);
+            sum += tensor_get(session->host_losses, token, LOSS_CROSS_ENTROPY);
+        scoring->losses[first + i] = sum;
+    }
     return OK;
+}
+
+status inference_losses_own(double *losses, struct session *session, struct stopping *stopping,
+                            const struct example *examples, int64_t count,
+                            struct task_progress progress) {
+    return inference_run_batches(session, stopping, evaluate_micro_batch,
+                                 &(struct scoring){session, losses}, examples, count, progress);
+}
+
+/* Number `own` of this replica's rows, among those of all. */
+static int64_t index_of(const struct grid *grid, int64_t own) {
+    return own * grid_size(grid, GRID_DP) + grid_rank(grid, GRID_DP);
+}
+
+static int64_t own_count(const struct grid *grid, int64_t all) {
+    return (all + grid_size(grid, GRID_DP) - 1 - grid_rank(grid, GRID_DP)) /
+           grid_size(grid, GRID_DP);
 }
 
 status inference_losses(double *losses, struct session *session, struct stopping *stopping,
                         const struct dataset *rows, struct task_progress progress) {
-    const int64_t most = session->eval_plan.rows;
-    AUTO_FREE struct example *examples = memory_new((size_t)most, sizeof *examples);
-    for (int64_t first = 0; first < rows->count; first += most) {
-        const int64_t count = min_of(most, rows->count - first);
-        for (int64_t i = 0; i < count; i++) examples[i] = dataset_row(rows, first + i);
-        memset(losses + first, 0, (size_t)count * sizeof *losses);
-        const struct batch *batch = batcher_build(session->eval_batches, examples, count);
-        for (int i = 0; i < batch->micro_count; i++) {
-            TRY(stopping_check(stopping));
-            TRY(evaluate_micro_batch(losses + first, session, &batch->micros[i]));
-        }
-        grid_host_all_reduce(session->grid, GRID_DP, losses + first, (int)count, MPI_DOUBLE,
-                             MPI_SUM);
-        show(progress, first + count);
-    }
+    const struct grid *grid = session->grid;
+    const int64_t count = own_count(grid, rows->count);
+    AUTO_FREE struct example *examples = memory_new((size_t)count, sizeof *examples);
+    AUTO_FREE double *own = memory_new((size_t)count, sizeof *own);
+    for (int64_t i = 0; i < count; i++) examples[i] = dataset_row(rows, index_of(grid, i));
+    TRY(inference_losses_own(own, session, stopping, examples, count, progress));
+    memset(losses, 0, (size_t)rows->count * sizeof *losses);
+    for (int64_t i = 0; i < count; i++) losses[index_of(grid, i)] = own[i];
+    grid_host_all_reduce(grid, GRID_DP, losses, (int)rows->count, MPI_DOUBLE, MPI_SUM);
     return OK;
 }
+
+/* ---- Decoding ---- */
 
 void candidate_fields(struct field *fields, const struct candidate *candidate) {
     fields[0] = (struct field){"prediction", FIELD_TEXT, .text = candidate->text};
@@ -59,48 +137,76 @@ void candidate_fields(struct field *fields, const struct candidate *candidate) {
     fields[3] = (struct field){"truncated", FIELD_BOOL, .integer = candidate->truncated};
 }
 
+struct decoding {
+    struct session *session;
+    const struct tokenizer *tokenizer;
+    struct prediction *predictions;
+    int64_t first_row, finished;
+};
+
+static void take_hypotheses(void *context, const struct decode_job *job,
+                            const struct hypothesis *hypotheses, int32_t count) {
+    struct decoding *decoding = context;
+    struct candidate *candidates = memory_new((size_t)count, sizeof *candidates);
+    AUTO(buffer_free) struct buffer text = {0};
+    for (int32_t i = 0; i < count; i++) {
+        const struct hypothesis *h = &hypotheses[i];
+        buffer_clear(&text);
+        tokenizer_decode(decoding->tokenizer, &text, h->ids, (size_t)h->length);
+        candidates[i] = (struct candidate){string_copy(buffer_text(&text)), h->log_probability,
+                                           h->score, h->length, h->truncated};
+    }
+    const int replicas = grid_size(decoding->session->grid, GRID_DP);
+    decoding->predictions[(job->row - decoding->first_row) / replicas] =
+        (struct prediction){candidates, count};
+    decoding->finished++;
+}
+
+static status advance(void *context, int64_t *finished) {
+    const struct decoding *decoding = context;
+    TRY(scheduler_advance(decoding->session->scheduler));
+    *finished = decoding->finished;
+    return OK;
+}
+
+status inference_decode_own(struct prediction *predictions, struct session *session,
+                            struct stopping *stopping, const struct tokenizer *tokenizer,
+                            const struct example *examples, int64_t count,
+                            struct task_progress progress) {
+    AUTO_FREE struct decode_job *jobs = memory_new((size_t)count, sizeof *jobs);
+    for (int64_t i = 0; i < count; i++)
+        jobs[i] = (struct decode_job){examples[i], progress.done + index_of(session->grid, i)};
+    struct decoding decoding = {session, tokenizer, predictions, .first_row = progress.done};
+    scheduler_begin(session->scheduler, jobs, (size_t)count, take_hypotheses, &decoding);
+    return inference_run(session, stopping, advance, &decoding, count, progress);
+}
+
 /* On the way to the leader, each of these is followed by its text. */
 struct packed_candidate {
-    int64_t row;
+    int64_t index;
     int32_t rank, count;
     size_t text_size;
     struct candidate candidate;
 };
 
-struct outbox {
-    const struct tokenizer *tokenizer;
-    struct buffer packed, text;
-    int64_t rows;
-};
-
-static void pack(void *context, const struct decode_job *job, const struct hypothesis *hypotheses,
-                 int32_t count) {
-    struct outbox *outbox = context;
-    outbox->rows++;
-    for (int32_t i = 0; i < count; i++) {
-        const struct hypothesis *h = &hypotheses[i];
-        buffer_clear(&outbox->text);
-        tokenizer_decode(outbox->tokenizer, &outbox->text, h->ids, (size_t)h->length);
-        const struct packed_candidate packed = {
-            job->row,
-            i,
-            count,
-            outbox->text.size + 1,
-            {NULL, h->log_probability, h->score, h->length, h->truncated}};
-        buffer_append(&outbox->packed, &packed, sizeof packed);
-        buffer_append(&outbox->packed, buffer_text(&outbox->text), packed.text_size);
-    }
-}
-
-static void deliver(struct prediction *predictions, int64_t first_row, const struct grid *grid,
-                    const struct outbox *outbox) {
+static void gather_predictions(struct prediction *predictions, const struct grid *grid,
+                               const struct prediction *own, int64_t count) {
     if (grid_rank(grid, GRID_TP) != 0) return;
-    AUTO(buffer_free) struct buffer all = {0};
-    grid_host_gather(grid, GRID_DP, &all, outbox->packed.bytes, outbox->packed.size);
+    AUTO(buffer_free) struct buffer mine = {0}, all = {0};
     struct packed_candidate packed;
+    for (int64_t i = 0; i < count; i++) {
+        for (int32_t rank = 0; rank < own[i].count; rank++) {
+            const struct candidate *candidate = &own[i].candidates[rank];
+            packed = (struct packed_candidate){index_of(grid, i), rank, own[i].count,
+                                               strlen(candidate->text) + 1, *candidate};
+            buffer_append(&mine, &packed, sizeof packed);
+            buffer_append(&mine, candidate->text, packed.text_size);
+        }
+    }
+    grid_host_gather(grid, GRID_DP, &all, mine.bytes, mine.size);
     for (size_t at = 0; at < all.size; at += sizeof packed + packed.text_size) {
         memcpy(&packed, all.bytes + at, sizeof packed);
-        struct prediction *prediction = &predictions[packed.row - first_row];
+        struct prediction *prediction = &predictions[packed.index];
         if (packed.rank == 0)
             *prediction = (struct prediction){
                 memory_new((size_t)packed.count, sizeof(struct candidate)), packed.count};
@@ -109,35 +215,18 @@ static void deliver(struct prediction *predictions, int64_t first_row, const str
     }
 }
 
-/* DP ranks keep step with each other, so that a stop is noticed at once. */
-static status decode_all(struct session *session, struct stopping *stopping,
-                         const struct outbox *outbox, int64_t count,
-                         struct task_progress progress) {
-    for (int64_t finished = 0; finished < count;) {
-        TRY(stopping_check(stopping));
-        TRY(scheduler_advance(session->scheduler));
-        finished = outbox->rows;
-        grid_host_all_reduce(session->grid, GRID_DP, &finished, 1, MPI_INT64_T, MPI_SUM);
-        show(progress, finished);
-    }
-    return OK;
-}
-
 status inference_decode(struct prediction *predictions, struct session *session,
                         struct stopping *stopping, const struct tokenizer *tokenizer,
                         const struct example *examples, int64_t count,
                         struct task_progress progress) {
-    const int dp_size = grid_size(session->grid, GRID_DP);
-    AUTO_FREE struct decode_job *jobs = memory_new((size_t)divide_up(count, dp_size), sizeof *jobs);
-    size_t job_count = 0;
-    for (int64_t i = grid_rank(session->grid, GRID_DP); i < count; i += dp_size)
-        jobs[job_count++] = (struct decode_job){examples[i], progress.done + i};
-    struct outbox outbox = {.tokenizer = tokenizer};
-    scheduler_begin(session->scheduler, jobs, job_count, pack, &outbox);
-    const status decoded = decode_all(session, stopping, &outbox, count, progress);
-    if (decoded.code == STATUS_OK) deliver(predictions, progress.done, session->grid, &outbox);
-    buffer_free(&outbox.packed);
-    buffer_free(&outbox.text);
+    const int64_t mine = own_count(session->grid, count);
+    AUTO_FREE struct example *own_examples = memory_new((size_t)mine, sizeof *own_examples);
+    for (int64_t i = 0; i < mine; i++) own_examples[i] = examples[index_of(session->grid, i)];
+    struct prediction *own = memory_new((size_t)mine, sizeof *own);
+    const status decoded =
+        inference_decode_own(own, session, stopping, tokenizer, own_examples, mine, progress);
+    if (decoded.code == STATUS_OK) gather_predictions(predictions, session->grid, own, mine);
+    predictions_free(own, mine);
     return decoded;
 }
 

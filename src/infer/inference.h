@@ -1,5 +1,6 @@
-/* inference.h: runs a model over rows in host memory, dividing them among the DP ranks. Both are
- * collective over all ranks, and give way to a stop between micro-batches or decoding steps. */
+/* inference.h: runs a model over rows in host memory. Each replica works through its own rows at
+ * its own pace, unless the parameters are fully sharded. All that return a status are collective
+ * over all ranks, and give way to a stop between micro-batches or decoding steps. */
 #pragma once
 #include "engine/session.h"
 #include "io/table/writer.h"
@@ -26,6 +27,36 @@ struct task_progress {
     const char *verb;
     int64_t done, total;
 };
+
+/* ---- On this replica's own examples, of which there may be none ---- */
+
+/* Makes one short pass, and updates the number of pieces that are `finished`. It may use
+ * grid_finish and grid_agree, and must return the same code on all ranks of the TP group. Under
+ * FSDP all replicas call it together, also those that have finished. */
+typedef status inference_step(void *context, int64_t *finished);
+/* Calls `step` until every replica has finished its `count` pieces. */
+status inference_run(struct session *session, struct stopping *stopping, inference_step *step,
+                     void *context, int64_t count, struct task_progress progress);
+
+/* As an inference_step. The micro-batch holds the examples from number `first` on, in order. */
+typedef status inference_pass(void *context, const struct micro_batch *micro, int64_t first);
+/* Packs the examples into the session's micro-batches for evaluating, and passes over each. */
+status inference_run_batches(struct session *session, struct stopping *stopping,
+                             inference_pass *pass, void *context, const struct example *examples,
+                             int64_t count, struct task_progress progress);
+
+/* Writes each example's summed cross-entropy. */
+status inference_losses_own(double *losses, struct session *session, struct stopping *stopping,
+                            const struct example *examples, int64_t count,
+                            struct task_progress progress);
+/* Fills the zeroed `predictions`. The rows of a file from progress.done on go to the replicas in
+ * turn, and these examples are this replica's. */
+status inference_decode_own(struct prediction *predictions, struct session *session,
+                            struct stopping *stopping, const struct tokenizer *tokenizer,
+                            const struct example *examples, int64_t count,
+                            struct task_progress progress);
+
+/* ---- On rows that every rank holds ---- */
 
 /* Writes each row's summed cross-entropy on every rank. */
 status inference_losses(double *losses, struct session *session, struct stopping *stopping,

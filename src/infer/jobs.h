@@ -4,9 +4,12 @@
 #include "grid/grid.h"
 #include "settings/settings.h"
 
-/* Writes a record for each row of predict.input, in bounded memory: its prediction or, if `scores`,
- * its target's log-probability. Goes on where a stopped job left off. */
-status predict_run(struct grid *grid, struct settings *settings, const char *weights, bool scores);
+/* These write a record for each row of predict.input, as stream.h describes: its prediction, or
+ * its target's log-probability. */
+status predict_run(struct grid *grid, struct settings *settings, const char *weights);
+status score_run(struct grid *grid, struct settings *settings, const char *weights);
+/* Refuses an output format or kept columns that predict cannot write. Not collective. */
+status predict_check_settings(const struct settings *settings);
 /* Reads predict.input through, and refuses what predict_run would refuse of it. `bytes` becomes
  * the host memory that the rows may take on one of so many ranks. */
 status predict_check(struct grid *grid, struct settings *settings, int ranks, int64_t *bytes);

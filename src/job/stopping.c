@@ -75,11 +75,15 @@ status stopping_agree(const struct stopping *stopping) {
     return reason == STOP_NONE ? OK : stop_failure((enum stop_reason)reason);
 }
 
-status stopping_check(struct stopping *stopping) {
+void stopping_note_check(struct stopping *stopping) {
     const double now = clock_awake_seconds();
     if (stopping->checked_at > 0)
         stopping->longest_gap = fmax(stopping->longest_gap, now - stopping->checked_at);
     stopping->checked_at = now;
+}
+
+status stopping_check(struct stopping *stopping) {
+    stopping_note_check(stopping);
     return stopping_agree(stopping);
 }
 

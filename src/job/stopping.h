@@ -21,6 +21,8 @@ void stopping_begin(struct stopping *stopping, const struct grid *grid, const ch
 void stopping_end(struct stopping *stopping);
 /* Fails with STATUS_STOPPED on every rank once any has a reason. Collective over all ranks. */
 status stopping_check(struct stopping *stopping);
+/* The ranks have learnt of each other's reasons in another way. */
+void stopping_note_check(struct stopping *stopping);
 /* After work was cut short: the failure that says why. stop_requested() is then the same on every
  * rank. Collective over all ranks. */
 status stopping_agree(const struct stopping *stopping);

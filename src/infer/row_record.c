@@ -1,0 +1,62 @@
+#include "infer/row_record.h"
+
+#include "base/auto.h"
+#include "base/memory.h"
+
+#include <string.h>
+
+status row_record_check(const struct settings *settings, const char *const *own_fields,
+                        bool has_lists) {
+    enum records_format format;
+    TRY(status_within(records_format_of(&format, settings->predict.output), "%s: predict.output",
+                      settings_place(settings, "predict.output")));
+    for (const char *const *own = own_fields; *own; own++)
+        if (string_list_has(&settings->predict.keep, *own))
+            return settings_refuse(settings, "predict.keep",
+                                   "predict.keep cannot hold \"%s\", which is a field of every "
+                                   "record. Rename that column, or leave it out.",
+                                   *own);
+    if (format != RECORDS_TEXT || !(settings->predict.keep.count || has_lists)) return OK;
+    return settings_refuse(settings, "predict.output",
+                           "a .txt file holds one text a row, so no kept columns and no further "
+                           "candidates. End predict.output in .jsonl, .csv or .tsv.");
+}
+
+enum records_format row_record_format(const struct settings *settings) {
+    enum records_format format = RECORDS_JSONL;
+    records_format_of(&format, settings->predict.output);
+    return format;
+}
+
+/* A path with several values is kept as a JSON list. */
+static void keep(struct string_list *kept, const struct string_list *values) {
+    AUTO(buffer_free) struct buffer list = {0};
+    if (values->count > 1) json_append_strings(&list, values);
+    string_list_add(kept, list.bytes ? list.bytes : values->items[0]);
+}
+
+void row_record_write(struct chunk_row *row, const struct settings *settings,
+                      const struct field *results, size_t result_count) {
+    const struct string_list *names = &settings->predict.keep;
+    AUTO(string_list_free) struct string_list kept = {0};
+    AUTO_FREE struct field *fields = memory_new(1 + names->count + result_count, sizeof *fields);
+    size_t count = 0;
+    fields[count++] = (struct field){"row", FIELD_INTEGER, .integer = row->number};
+    for (size_t i = 0; i < names->count; i++) {
+        keep(&kept, &row->columns[i]);
+        fields[count++] = (struct field){names->items[i], FIELD_TEXT, .text = kept.items[i]};
+    }
+    memcpy(fields + count, results, result_count * sizeof *results);
+    count += result_count;
+
+    const enum records_format format = row_record_format(settings);
+    if (row->number == 0) records_header(&row->record, format, fields, count);
+    records_append(&row->record, format, fields, count);
+}
+
+void row_record_add_to_list(struct buffer *list, const struct field *fields, size_t count) {
+    if (list->size) list->size--; /* The closing bracket. */
+    buffer_printf(list, list->size ? ", " : "[");
+    records_append(list, RECORDS_JSONL, fields, count);
+    list->bytes[list->size - 1] = ']'; /* In place of the line end. */
+}
