@@ -26,6 +26,13 @@ const struct table_names *architecture_tables(const struct architecture *a) {
     return a->family->tables ? a->family->tables : &t5s;
 }
 
+struct layer_list architecture_list_layers(const struct architecture *a) {
+    struct layer_list list = a->family->list_layers(a);
+    while (a->is_encoder && list.items[list.count - 1].stack == STACK_DECODER) list.count--;
+    embedder_list_layers(&list, &a->embedder);
+    return list;
+}
+
 static struct architecture architecture_of(const struct family *family,
                                            const struct preset *preset) {
     struct architecture a = family->defaults;

@@ -1,7 +1,6 @@
 /* architecture.h: a model's family and sizes, as config.json gives them. */
 #pragma once
-#include "arch/layer_spec.h"
-#include "backend/ops.h"
+#include "arch/embedder.h"
 
 /* T5's modules. architecture_tables gives any family's. */
 #define EMBEDDING_MODULE "shared"
@@ -63,7 +62,19 @@ struct architecture {
     int32_t experts, expert_capacity;
     int32_t sparse_layers[STACK_COUNT]; /* As in config.json. */
     double router_jitter, router_aux_loss, router_z_loss;
+
+    /* It has no decoder and no head, whatever sizes they are given above. */
+    bool is_encoder;
+    struct embedder embedder; /* Only in an encoder. */
 };
+
+/* The family's layers, or those of its encoder and then the embedder's. */
+struct layer_list architecture_list_layers(const struct architecture *a);
+
+/* Of an encoder's results: the embedder's, or else the tokens'. */
+static inline int32_t architecture_vector_width(const struct architecture *a) {
+    return embedder_width(&a->embedder, a->d_model, a->embedder.module_count);
+}
 
 static inline int32_t architecture_layers(const struct architecture *a, enum stack stack) {
     return stack == STACK_ENCODER ? a->encoder_layers : a->decoder_layers;

@@ -59,10 +59,13 @@ static const struct {
 
 /* Marian's key. transformers' T5 has none, and goes by the tensors. */
 #define SHARING_KEY "share_encoder_decoder_embeddings"
+/* Only in checkpoints. A folder has a file for each module. */
+#define MODULES_KEY "sentence_transformers_modules"
+#define ENCODER_CLASS "EncoderModel"
 
 static const char *const other_keys[] = {
-    "model_type",   "architectures", "is_encoder_decoder",  "feed_forward_proj",    "dense_act_fn",
-    "is_gated_act", SHARING_KEY,     "tie_word_embeddings", "scale_decoder_outputs"};
+    "model_type",   "architectures", "is_encoder_decoder",  "feed_forward_proj",     "dense_act_fn",
+    "is_gated_act", SHARING_KEY,     "tie_word_embeddings", "scale_decoder_outputs", MODULES_KEY};
 
 /* An activation is written under the first of its names. */
 static const struct {
@@ -208,6 +211,18 @@ static status refuse_unfollowed_keys(const json_t *root) {
                 "\"router_bias\" is true, and routers with a bias are not supported.");
 }
 
+static status read_encoder(struct architecture *out, const json_t *root) {
+    const char *name = json_string_value(json_array_get(given(root, "architectures"), 0));
+    out->is_encoder = name && string_ends_with(name, ENCODER_CLASS);
+    const json_t *modules = given(root, MODULES_KEY);
+    for (size_t i = 0; i < json_array_size(modules) && out->is_encoder; i++) {
+        const json_t *module = json_array_get(modules, i);
+        TRY(embedder_add_module(&out->embedder, out->d_model, model_json_text(module, "type"),
+                                json_object_get(module, "config")));
+    }
+    return OK;
+}
+
 static status read_architecture(struct architecture *out, const json_t *root) {
     TRY(read_family(out, root));
     for (size_t i = 0; i < COUNT_OF(whole_keys); i++) TRY(read_whole(out, root, &whole_keys[i]));
@@ -218,6 +233,7 @@ static status read_architecture(struct architecture *out, const json_t *root) {
                                       "of \"relative_attention_num_buckets\".");
     TRY(read_feed_forward(out, root));
     TRY(refuse_unfollowed_keys(root));
+    TRY(read_encoder(out, root));
     return read_head(out, root);
 }
 
@@ -237,9 +253,10 @@ bool config_has_key(const char *key) {
 }
 
 void config_write(struct buffer *text, const struct architecture *a) {
-    json_t *root =
-        json_pack("{ss s[s+] sb}", "model_type", a->family->model_type, "architectures",
-                  a->family->class_prefix, "ForConditionalGeneration", "is_encoder_decoder", true);
+    json_t *root = json_pack("{ss s[s+] sb}", "model_type", a->family->model_type, "architectures",
+                             a->family->class_prefix,
+                             a->is_encoder ? ENCODER_CLASS : "ForConditionalGeneration",
+                             "is_encoder_decoder", !a->is_encoder);
     const char *base = (const char *)a;
     for (const struct whole_key *key = whole_keys; key < whole_keys + COUNT_OF(whole_keys); key++)
         if (a->experts || !key->is_of_moe)
@@ -253,5 +270,7 @@ void config_write(struct buffer *text, const struct architecture *a) {
                         "dense_act_fn", activation_name(a->activation), "is_gated_act", a->gated,
                         "tie_word_embeddings", a->tied, "scale_decoder_outputs", a->scales_output));
     if (a->has_decoder_embedding) json_object_set_new(root, SHARING_KEY, json_false());
+    if (a->embedder.pooling_count)
+        json_object_set_new(root, MODULES_KEY, embedder_describe(&a->embedder, a->d_model));
     model_json_write(text, root);
 }

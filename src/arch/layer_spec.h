@@ -16,6 +16,7 @@ enum layer_kind {
     LAYER_MOE,
     LAYER_FINAL_NORM,
     LAYER_LM_HEAD,
+    LAYER_DENSE, /* Of an embedder. */
 };
 
 /* What a parameter is for, within its layer. */
@@ -36,6 +37,7 @@ enum part {
     PART_GATE, /* ...or, if it is gated, these two. */
     PART_UP,
     PART_OUT,
+    PART_BIAS, /* Its name ends in ".bias". */
     PART_ROUTER,
     PART_EXPERT, /* No parameter: the start of an expert's names, before its number. */
     PART_COUNT

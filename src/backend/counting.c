@@ -28,6 +28,16 @@ static void activate(struct backend *backend, const struct hidden_layer *layer) 
     count_activations(backend, layer->input.rows, layer->input.cols);
 }
 
+static void map_vectors(struct backend *backend, tensor y, const struct vector_map *map) {
+    (void)map;
+    count_activations(backend, y.rows, y.cols);
+}
+
+static void pool(struct backend *backend, tensor y, const struct pooled_sequences *sequences) {
+    (void)sequences;
+    count_activations(backend, y.rows, y.stride);
+}
+
 static void spread_bias(struct backend *backend, tensor bias, tensor table,
                         const int32_t *buckets) {
     (void)buckets;
@@ -80,6 +90,8 @@ struct backend backend_counting(const struct backend *real, struct op_counts *co
         .multiply = multiply,
         .residual_norm = residual_norm,
         .activate = activate,
+        .pool = pool,
+        .map_vectors = map_vectors,
         .spread_bias = spread_bias,
         .attend = attend,
         .attend_backward = attend_backward,

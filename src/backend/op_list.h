@@ -10,6 +10,7 @@
 /* These touch only a few elements, only copy, or serve only fp8, so the cpu back end takes the
  * reference's. */
 #define FOR_EACH_LIGHT_OP(X) \
+    X(pool) X(pool_backward) X(map_vectors) X(map_vectors_backward) \
     X(spread_bias) X(spread_bias_backward) X(sum_columns) X(scatter_rows) X(take_logits) X(cast)
 
 #define FOR_EACH_HEAVY_OP(X) \

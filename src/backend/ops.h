@@ -222,6 +222,34 @@ static inline int64_t cached_row(const struct cache_lookup *lookup, int64_t quer
     return lookup->block_table ? lookup->block_table[place] : place;
 }
 
+/* Of the n positions that count in a sequence: the first; each feature's largest, the first among
+ * equals; the sum over n, or over the root of n; the mean weighted by position + 1; or the last.
+ * With no position, all give zeros. */
+enum pooling {
+    POOLING_FIRST,
+    POOLING_MAX,
+    POOLING_MEAN,
+    POOLING_MEAN_SQRT,
+    POOLING_WEIGHTED,
+    POOLING_LAST,
+    POOLING_COUNT
+};
+struct pooled_sequences {
+    tensor x;               /* compute [tokens, width] */
+    const int32_t *offsets; /* [sequences]: the first token of each. */
+    const int32_t *ranges;  /* [sequences, 2]: the first position that counts, and n. */
+    enum pooling mode;
+};
+
+/* y = f(x + bias), for each row. To normalize is to divide by max(its length, the least). */
+enum vector_function { VECTOR_IDENTITY, VECTOR_TANH, VECTOR_NORMALIZE };
+#define VECTOR_LEAST_LENGTH 1e-12
+struct vector_map {
+    tensor x;    /* accum [vectors, width] */
+    tensor bias; /* accum [1, width], or with no rows */
+    enum vector_function function;
+};
+
 /* What `summarize_logits` says of one token's logits on one tensor-parallel rank. */
 enum {
     SUMMARY_MAX,     /* The largest logit; -infinity when the rank holds none. */
@@ -348,6 +376,17 @@ struct backend_ops {
      * zeros for a slot with no token. d_x and d_y are compute, and x is as in the forward. */
     void (*combine_backward)(struct backend *, tensor d_x, tensor d_gates, tensor d_y, tensor x,
                              const struct routing *);
+
+    /* ---- Embedders. All but the tokens' x are accum, with a row for each sequence ---- */
+
+    void (*pool)(struct backend *, tensor y, const struct pooled_sequences *);
+    /* Adds to d_x, which has a row for each token. */
+    void (*pool_backward)(struct backend *, tensor d_x, tensor d_y,
+                          const struct pooled_sequences *);
+    void (*map_vectors)(struct backend *, tensor y, const struct vector_map *);
+    /* Turns d from y's gradient into x's, and adds its rows to d_bias unless that has none. */
+    void (*map_vectors_backward)(struct backend *, tensor d, tensor d_bias,
+                                 const struct vector_map *);
 
     /* ---- Loss ---- */
 

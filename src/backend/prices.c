@@ -230,6 +230,28 @@ static void price_combine_backward(struct backend *backend, tensor d_x, tensor d
     launch(backend, TIME_OTHER, bytes_of(d_x) + bytes_of(d_y) + bytes_of(x));
 }
 
+/* ---- Embedders ---- */
+
+static void price_pool(struct backend *backend, tensor y, const struct pooled_sequences *p) {
+    launch(backend, TIME_OTHER, bytes_of(y) + bytes_of(p->x));
+}
+
+static void price_pool_backward(struct backend *backend, tensor d_x, tensor d_y,
+                                const struct pooled_sequences *p) {
+    (void)p;
+    launch(backend, TIME_OTHER, 2 * bytes_of(d_x) + bytes_of(d_y));
+}
+
+static void price_map_vectors(struct backend *backend, tensor y, const struct vector_map *map) {
+    launch(backend, TIME_OTHER, bytes_of(y) + bytes_of(map->x));
+}
+
+static void price_map_vectors_backward(struct backend *backend, tensor d, tensor d_bias,
+                                       const struct vector_map *map) {
+    launch(backend, TIME_OTHER, 2 * bytes_of(d) + bytes_of(map->x));
+    if (d_bias.rows) launch(backend, TIME_OTHER, bytes_of(d));
+}
+
 /* ---- Logits ---- */
 
 static void price_summarize_logits(struct backend *backend, tensor summary, tensor logits,

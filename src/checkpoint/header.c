@@ -87,6 +87,7 @@ static void write_tokenizer(hid_t file, const struct tokenizer *tokenizer) {
 static int64_t version_needed(const struct checkpoint_header *header) {
     const bool is_plain_lora = !header->adapter.whole.count && !header->adapter.added_tokens.count;
     return is_plain_lora && !header->architecture.has_decoder_embedding &&
+                   !header->architecture.is_encoder &&
                    tokenizer_suits_release_0_1(header->tokenizer)
                ? 1
                : 2;

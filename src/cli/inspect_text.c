@@ -56,12 +56,15 @@ static void print_adapter(const json_t *checkpoint) {
 
 static void print_contents(const json_t *checkpoint) {
     const json_t *config = json_object_get(checkpoint, "config");
-    printf("Model       %lld parameters: %lld + %lld layers, d_model %lld, d_ff %lld, %lld heads, "
+    AUTO_FREE char *decoder =
+        json_is_false(json_object_get(config, "is_encoder_decoder"))
+            ? string_copy("encoder")
+            : string_format("+ %lld", integer_at(config, "num_decoder_layers"));
+    printf("Model       %lld parameters: %lld %s layers, d_model %lld, d_ff %lld, %lld heads, "
            "%lld tokens\n",
-           integer_at(checkpoint, "parameters"), integer_at(config, "num_layers"),
-           integer_at(config, "num_decoder_layers"), integer_at(config, "d_model"),
-           integer_at(config, "d_ff"), integer_at(config, "num_heads"),
-           integer_at(checkpoint, "tokenizer_size"));
+           integer_at(checkpoint, "parameters"), integer_at(config, "num_layers"), decoder,
+           integer_at(config, "d_model"), integer_at(config, "d_ff"),
+           integer_at(config, "num_heads"), integer_at(checkpoint, "tokenizer_size"));
     const char *commit = model_json_text(checkpoint, "hub_commit");
     printf("Origin      %s%s%s\n", model_json_text(checkpoint, "origin"), *commit ? " at " : "",
            commit);

@@ -196,5 +196,6 @@ struct example objective_apply(const struct objective *objective, int32_t *ids, 
         move_ids(&target, &chunk, next_run(&hidden));
     }
     *source = *target = tokenizer_end_id(tokenizer);
-    return (struct example){ids, ids + lengths.source, lengths.source, lengths.target};
+    return (struct example){ids, ids + lengths.source, lengths.source,
+                            .target_length = lengths.target};
 }

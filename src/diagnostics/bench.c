@@ -37,8 +37,9 @@ static void make_rows(struct bench *bench) {
             FIRST_PLAIN_ID + (int32_t)(random_bits((uint64_t)settings->run.seed, i) % choices);
     for (size_t i = 0; i < rows; i++) {
         const int32_t *source = bench->ids + i * row_length;
-        bench->rows[i] = (struct example){source, source + bench->lengths.source,
-                                          bench->lengths.source, bench->lengths.target};
+        bench->rows[i] =
+            (struct example){source, source + bench->lengths.source, bench->lengths.source,
+                             .target_length = bench->lengths.target};
     }
 }
 

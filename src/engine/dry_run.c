@@ -34,20 +34,31 @@ static struct micro_batch micro_batch_of(struct lengths tokens, int64_t rows) {
                                 .row_count = (int32_t)rows};
 }
 
+static void evaluate(struct session *session, const struct micro_batch *micro) {
+    if (session->params->architecture.is_encoder)
+        model_embed(session->eval_model, micro);
+    else
+        model_evaluate(session->eval_model, micro);
+}
+
 static void run_micro_batches(struct session *session, struct micro_batch *micros, int count) {
     if (session->train_model)
         step_dry_run(session, &(struct batch){1, 1, 1, .micro_count = count, .micros = micros});
-    for (int i = 0; i < count && !session->train_model; i++)
-        model_evaluate(session->eval_model, &micros[i]);
+    for (int i = 0; i < count && !session->train_model; i++) evaluate(session, &micros[i]);
 }
 
 /* ---- FLOPs ---- */
 
-static double flops_of(struct dry_run *dry, int32_t source, int32_t target) {
+static double all_flops_of(struct dry_run *dry, int32_t source, int32_t target) {
     struct micro_batch micro = micro_batch_of((struct lengths){source, target}, 1);
     dry->counts.flops = 0;
     run_micro_batches(&dry->session, &micro, 1);
     return dry->counts.flops;
+}
+
+/* Without what a row of no tokens takes, as an embedder's modules do. */
+static double flops_of(struct dry_run *dry, int32_t source, int32_t target) {
+    return all_flops_of(dry, source, target) - all_flops_of(dry, 0, 0);
 }
 
 /* The FLOPs are a polynomial in the two lengths, so five short examples give its coefficients. */
@@ -101,7 +112,7 @@ static void find_needs(struct dry_run *dry, struct requirements requirements) {
     const struct micro_batch evaluating =
         largest_of(&session->eval_plan, dry->backend.token_multiple);
     if (session->train_model) run_micro_batches(session, &training, 1);
-    if (session->eval_batches) model_evaluate(session->eval_model, &evaluating);
+    if (session->eval_batches) evaluate(session, &evaluating);
     if (session->scheduler) scheduler_dry_run(session->scheduler);
     if (session->train_model) needs->training = model_workspace_sizes(session->train_model);
     if (session->eval_model) needs->inference = model_workspace_sizes(session->eval_model);

@@ -17,6 +17,7 @@ static struct batch_plan plan_batches(const struct session *session, struct batc
         .tokens = batch_tokens_needed(bounds, replicas * micro_count),
         .cost = cost,
         .start_id = params->architecture.start_id,
+        .pools = params->architecture.embedder.pooling_count > 0,
     };
 }
 
@@ -128,6 +129,15 @@ static void place_training(struct session *session, struct arenas *arenas, int64
     bytes[MEMORY_ACTIVATIONS] = (int64_t)arenas->work.used;
 }
 
+static tensor take_host_vectors(const struct session *session, struct arena *pinned) {
+    const struct batch_plan *plan = &session->eval_plan;
+    const int32_t width = architecture_vector_width(&session->params->architecture);
+    if (!plan->pools)
+        return arena_tensor(pinned, session->backend->compute, plan->tokens.source, width);
+    return arena_tensor(pinned, session->backend->accum, min_of(plan->rows, plan->tokens.source),
+                        width);
+}
+
 static void place_inference(struct session *session, struct arenas *arenas, int64_t *bytes) {
     arenas->work.used = 0;
     model_lay_out(session->eval_model, arenas, session->plan.needs.inference);
@@ -136,6 +146,8 @@ static void place_inference(struct session *session, struct arenas *arenas, int6
         batcher_lay_out(session->eval_batches, &arenas->work, &arenas->pinned);
         session->host_losses = arena_tensor(&arenas->pinned, session->backend->accum,
                                             session->eval_plan.tokens.target, LOSS_COUNT);
+        if (session->params->architecture.is_encoder)
+            session->host_vectors = take_host_vectors(session, &arenas->pinned);
     }
     const enum memory_kind kind = session->scheduler ? MEMORY_DECODING : MEMORY_ACTIVATIONS;
     bytes[kind] = max_of(bytes[kind], (int64_t)arenas->work.used);

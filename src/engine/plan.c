@@ -70,6 +70,9 @@ static status check_problem(const struct problem *problem) {
     const struct requirements *requirements = &problem->requirements;
     TRY(plan_check_tp_size(settings, architecture_fewest_heads(&problem->source->architecture),
                            problem->machine.ranks));
+    if (requirements->decoding || requirements->training.rows ||
+        requirements->evaluating.longest.target)
+        TRY(model_source_require_decoder(problem->source));
     TRY(check_reduce_precision(problem));
     TRY(check_batch(settings, requirements->training));
     TRY(check_batch(settings, requirements->evaluating));

@@ -25,7 +25,7 @@ struct session {
     struct model *eval_model; /* For losses and for decoding. */
     struct batch_plan eval_plan;
     struct batcher *eval_batches;
-    tensor host_losses;
+    tensor host_losses, host_vectors;
     struct scheduler *scheduler;
 
     struct arenas arenas;

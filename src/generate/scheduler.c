@@ -165,7 +165,7 @@ static int32_t admit(struct scheduler *scheduler, const int32_t **cache_rows, in
         slot->job = scheduler->waiting++;
         search_begin(&slot->search, slot->job->row);
         scheduler->admitted[rows++] =
-            (struct example){example.source, NULL, example.source_length, 0};
+            (struct example){example.source, NULL, example.source_length, .target_length = 0};
         for (int32_t t = 0; t < example.source_length; t++)
             host_rows[(*tokens)++] = slot->first_cache_row + t;
     }

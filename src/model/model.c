@@ -1,6 +1,7 @@
 #include "model/model.h"
 
 #include "base/memory.h"
+#include "model/layers/pooler.h"
 #include "model/layers/position_bias.h"
 #include "model/layers/tensor_parallel.h"
 #include "model/parameters.h"
@@ -182,6 +183,15 @@ int64_t model_train(struct model *model, const struct micro_batch *micro,
     if (stack_has_backward(decoder)) stack_backward(decoder, decoding, forward.d_output);
     if (stack_has_backward(encoder)) stack_backward(encoder, encoding, d_encoded.sum);
     return encoding->dropped_tokens + decoding->dropped_tokens;
+}
+
+/* ---- An encoder alone ---- */
+
+tensor model_embed(struct model *model, const struct micro_batch *micro) {
+    struct pass pass = begin_pass(model, &micro->source, micro->row_count, NULL);
+    const tensor encoded = stack_forward(&model->stacks[STACK_ENCODER], &pass);
+    if (!model->params->architecture.embedder.pooling_count) return encoded;
+    return pooler_forward(&(struct pooler){0}, &pass, encoded);
 }
 
 /* ---- Decoding ---- */

@@ -43,6 +43,10 @@ int64_t model_train(struct model *model, const struct micro_batch *micro,
  * until the next pass. */
 tensor model_evaluate(struct model *model, const struct micro_batch *micro);
 
+/* For an encoder: the sources' vectors with no dropout, which last until the next pass. They are a
+ * row's each in the accumulation type; or without an embedder, a token's in the compute type. */
+tensor model_embed(struct model *model, const struct micro_batch *micro);
+
 /* ---- Decoding, after the parameters are laid out ---- */
 
 /* The KV caches get these numbers of rows: for sources, and for the decoder's own tokens. */

@@ -11,15 +11,18 @@ const struct layer_methods *layer_methods_of(enum layer_kind kind) {
         [LAYER_MOE] = &moe_layer,
         [LAYER_FINAL_NORM] = &final_norm_layer,
         [LAYER_LM_HEAD] = &lm_head_layer,
+        [LAYER_DENSE] = &dense_layer,
     };
     return methods[kind];
 }
 
 /* The table's order is a file format: a LoRA checkpoint's fingerprint and dropout depend on it. The
- * embedding and the head come first, and each stack's final norm comes before its sublayers. */
-enum { SECTIONS = 1 + 2 * STACK_COUNT };
+ * embedding and the head come first, and each stack's final norm comes before its sublayers. An
+ * embedder's layers come last. */
+enum { SECTIONS = 2 + 2 * STACK_COUNT };
 static int section_of(const struct layer_spec *layer) {
     if (layer->kind == LAYER_EMBEDDING || layer->kind == LAYER_LM_HEAD) return 0;
+    if (layer->kind == LAYER_DENSE) return SECTIONS - 1;
     return 1 + 2 * (int)layer->stack + layer_is_sublayer(layer);
 }
 

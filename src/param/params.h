@@ -47,6 +47,7 @@ enum usage {
     USED_AS_LINEAR,  /* y = x W'. It may get an adapter. */
     USED_AS_LOOKUP,  /* An embedding's rows. */
     USED_AS_ADAPTER, /* LoRA's A or B, or the addend of the added tokens' rows. */
+    USED_ON_VECTORS, /* An embedder's matrix: whole on every rank, and never adapted. */
     USED_AS_SCALARS, /* A norm's scale or a bias: in the accumulation type, and with no decay. */
 };
 

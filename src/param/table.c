@@ -48,7 +48,7 @@ struct param_table table_begin(const struct architecture *architecture, const st
     struct params *params = memory_new(1, sizeof *params);
     *params = (struct params){
         .architecture = *architecture,
-        .layers = architecture->family->list_layers(architecture),
+        .layers = architecture_list_layers(architecture),
         .position = position,
         .adapter_rank = tuning->rank,
         .adapter_scale = tuning->scale,
@@ -90,6 +90,8 @@ static struct extent extent_of(const struct param_table *table, enum dim dim) {
     case DIM_HEAD_SIZE: return uncut(whole.d_kv);
     case DIM_BUCKETS: return uncut(a->buckets);
     case DIM_EXPERTS: return uncut(a->experts);
+    case DIM_DENSE_IN: return uncut(embedder_width(&a->embedder, a->d_model, table->layer->block));
+    case DIM_DENSE_OUT: return uncut(a->embedder.modules[table->layer->block].width);
     case DIM_VOCAB: return (struct extent){a->vocab_size, params->vocab, true};
     case DIM_HEADS: return features_of(whole.heads, own->heads, 1);
     case DIM_FFN: return (struct extent){whole.d_ff, own->ffn, true};
@@ -111,8 +113,8 @@ static void append(struct param_table *table, struct param param, struct extent 
     param.cols = cols.whole;
     param.shard = param.tp_shard = (struct block){rows.tp_shard, cols.tp_shard};
     const bool is_of_heads = param.part == PART_Q_NORM || param.part == PART_K_NORM;
-    const bool is_repeated =
-        param.usage == USED_AS_SCALARS && !at->is_sequence_parallel && !is_of_heads;
+    const bool is_repeated = param.usage == USED_AS_SCALARS && !at->is_sequence_parallel &&
+                             !is_of_heads && param.layer->kind != LAYER_DENSE;
     param.placement[GRID_TP] = rows.is_sharded   ? SHARDED_BY_ROWS
                                : cols.is_sharded ? SHARDED_BY_COLUMNS
                                : is_repeated     ? REPLICATED
@@ -134,7 +136,7 @@ static void append(struct param_table *table, struct param param, struct extent 
 void table_add(struct param_table *table, struct param_spec spec) {
     const struct params *params = table->params;
     const struct extent rows = extent_of(table, spec.rows), cols = extent_of(table, spec.cols);
-    if (spec.init.scale == 0 && spec.usage == USED_AS_LINEAR)
+    if (spec.init.scale == 0 && (spec.usage == USED_AS_LINEAR || spec.usage == USED_ON_VECTORS))
         spec.init = (struct init){INIT_NORMAL, 1 / sqrt((double)cols.whole)};
     spec.init.scale *= params->architecture.initializer_factor;
     struct param param = {.layer = table->layer,

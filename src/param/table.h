@@ -11,6 +11,8 @@ enum dim {
     DIM_SOURCE, /* The encoder's DIM_MODEL. The other sizes are those of the layer's own stack. */
     DIM_HEAD_SIZE,
     DIM_EXPERTS,
+    DIM_DENSE_IN,
+    DIM_DENSE_OUT,
     DIM_VOCAB,
     DIM_HEADS,
     DIM_HEAD_FEATURES,

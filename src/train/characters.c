@@ -123,6 +123,7 @@ static status reopen(struct mixture *data, struct order *order, struct model_sou
 
 status train_data_begin(struct mixture *data, struct order *order, struct model_source *model,
                         const struct grid *grid, struct settings *settings) {
+    if (settings_name_training(settings)) TRY(model_source_require_decoder(model));
     TRY(train_data_open(data, order, grid, settings, model->tokenizer));
     if (settings->train.steps == 0) return OK;
     AUTO(string_list_free) struct string_list needed = {0};

@@ -111,6 +111,7 @@ static const char *shape_difference(const struct architecture *a, const struct a
 #define COMPARE(member) \
     if (a->member != b->member) return "the model's " #member
     COMPARE(family);
+    COMPARE(is_encoder);
     COMPARE(experts);
     COMPARE(vocab_size);
     COMPARE(d_model);

@@ -5,6 +5,7 @@
 #include "grid/compare.h"
 #include "weights/hf/extras.h"
 #include "weights/hf/folder.h"
+#include "weights/hf/modules.h"
 #include "weights/hf/state_dict.h"
 #include "weights/peft/peft.h"
 #include "weights/t5x/parts.h"
@@ -31,6 +32,7 @@ status model_source_compare_folder(const struct grid *grid, const char *path) {
                    *generation = path_join(folder, GENERATION_FILE);
     string_list_add(&paths, config);
     if (path_exists(generation)) string_list_add(&paths, generation);
+    modules_list_files(&paths, folder);
     AUTO_FREE char *what = string_format("the list of files in %s", folder);
     return grid_compare_files(grid, &paths, what);
 }

@@ -2,6 +2,8 @@
 #include "weights/model_source.h"
 
 #include "base/auto.h"
+#include "model/parameters.h"
+#include "weights/transform/naming.h"
 #include "weights/warm_start.h"
 
 #include <string.h>
@@ -21,9 +23,20 @@ static size_t list_loaded(struct buffer *list, const struct string_list *names,
     return count;
 }
 
+/* An encoder's files are listed as lacking the decoder, which a warm start may add. */
+static void list_missing(struct string_list *names, const struct model_source *model) {
+    const struct architecture *a = &model->architecture;
+    AUTO_PARAMS struct params *encoder = a->is_encoder ? params_whole(a, NULL) : NULL;
+    for (size_t i = 0; i < model->missing.count; i++)
+        if (!encoder || naming_find(encoder, model->missing.items[i]))
+            string_list_add(names, model->missing.items[i]);
+}
+
 static status refuse_missing(const struct model_source *model, const struct settings *settings) {
     AUTO(buffer_free) struct buffer names = {0};
-    const size_t count = list_loaded(&names, &model->missing, settings);
+    AUTO(string_list_free) struct string_list missing = {0};
+    list_missing(&missing, model);
+    const size_t count = list_loaded(&names, &missing, settings);
     const bool lacks_only_head = count == 1 && strcmp(names.bytes, HEAD_NAME) == 0;
     if (!count || (lacks_only_head && settings && settings->model.tie_embeddings.value)) return OK;
     if (lacks_only_head)

@@ -9,8 +9,11 @@
 #include "io/tensors/tensor_file.h"
 #include "weights/hf/extras.h"
 #include "weights/hf/folder.h"
+#include "weights/hf/modules.h"
+#include "weights/hf/sentence_text.h"
 #include "weights/peft/peft.h"
 #include "weights/t5x/t5x.h"
+#include "weights/transform/readers.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -89,6 +92,16 @@ status model_source_open_tokenizer(struct model_source *model, const struct grid
     return grid_compare(grid, tokenizer_fingerprint(model->tokenizer), "the tokenizer of %s", name);
 }
 
+static status open_modules(struct model_source *model, const char *folder) {
+    if (!folder_holds(folder, MODULES_FILE)) return OK;
+    struct weight_reader *dense;
+    struct string_list names = {0};
+    const status opened = modules_open(&dense, &names, &model->architecture, folder);
+    model->weights = weights_overlay(model->weights, dense, names);
+    TRY(opened);
+    return sentence_text_load(&model->extras, folder);
+}
+
 static status open_folder(struct model_source *out, const struct grid *grid, const char *path,
                           struct model_source_options options) {
     AUTO_FREE char *folder = folder_of_model(path);
@@ -96,6 +109,7 @@ static status open_folder(struct model_source *out, const struct grid *grid, con
                                      &out->unexpected, path, options.as_release_0_1)));
     if (options.as_release_0_1) string_list_free(&out->missing); /* The embedding was the head. */
     TRY(grid_agree(grid, extras_read(&out->extras, folder)));
+    TRY(grid_agree(grid, open_modules(out, folder)));
     TRY(model_source_compare_folder(grid, path));
     return options.without_tokenizer ? OK : model_source_open_tokenizer(out, grid, folder);
 }

@@ -73,6 +73,17 @@ status model_source_apply_rates(struct architecture *architecture, const struct 
 status model_source_apply_to_checkpoint(struct model_source *model,
                                         const struct settings *settings);
 
+/* ---- encoder.c. Not collective ---- */
+
+/* Drops any decoder and head, which are then never read. `pooling` is as embed.pooling: "auto" for
+ * the model's own modules or else the mean, "none" for no modules, or a name for pooling_named,
+ * which stands in place of them all. */
+void model_source_make_encoder(struct model_source *model, const char *pooling);
+/* Makes a whole model of an encoder, if a warm start loads nothing of its decoder. */
+void model_source_add_decoder(struct model_source *model, const struct settings *settings);
+/* Refuses an encoder, for a job that writes or scores text. */
+status model_source_require_decoder(const struct model_source *model);
+
 /* ---- loading_check.c ---- */
 
 /* Refuses missing and unexpected tensors, but for those that a warm start leaves out. `settings`

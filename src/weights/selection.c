@@ -146,6 +146,8 @@ status selection_open(struct selection *out, const struct grid *grid, struct set
                                "--weights initial.",
                                settings->run.output, asked);
     if (!is_runs_own) TRY(open_described(out, grid, settings, wants_initial));
+    if (use == USE_TO_EVALUATE || use == USE_TO_PREDICT || use == USE_TO_SCORE)
+        TRY(model_source_require_decoder(&out->model));
     if (is_runs_own && !asked && out->model.settings && out->step == 0 &&
         settings->train.steps != 0)
         snprintf(

@@ -73,7 +73,7 @@ class MockHub:
             return 307, {"Location": "/acme" + request.path}, b""
         if not request.path.startswith("/acme/tiny/resolve/"):
             return 401, {"X-Error-Code": "RepoNotFound"}, b"Invalid username or password."
-        revision, name = request.path.split("/")[-2:]
+        revision, name = request.path.split("/", 5)[-2:]
         commit = self.main if revision == "main" else revision
         body, headers = self.commits[commit].get(name), {"X-Repo-Commit": commit}
         if body is None:

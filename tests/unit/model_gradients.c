@@ -100,7 +100,7 @@ static const struct batch *build_batch(struct batcher *batcher) {
     static const int32_t lengths[ROWS] = {LONGEST, 1, 4};
     struct example rows[ROWS];
     for (int i = 0; i < ROWS; i++)
-        rows[i] = (struct example){ids + i, ids + 4 + i, lengths[i], lengths[i]};
+        rows[i] = (struct example){ids + i, ids + 4 + i, lengths[i], .target_length = lengths[i]};
     return batcher_build(batcher, rows, ROWS);
 }
 

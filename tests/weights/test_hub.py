@@ -21,6 +21,7 @@ from model_folders import (
     tensors_of,
     use_bytes,
 )
+from sentence_folders import save_embedder
 from tokenizing import encode, save_codet5_style
 
 NAME, WEIGHTS = "acme/tiny", "model.safetensors"
@@ -545,3 +546,18 @@ def test_a_stop_ends_the_hashing_of_a_large_file_and_keeps_it(
     stop_when(tmp_path, lambda log: f"Downloading {WEIGHTS}" in log)
     assert partial.stat().st_size == size
     partial.unlink()
+
+
+def test_an_embedders_modules_are_fetched_by_their_list(hub: MockHub, tmp_path: Path) -> None:
+    folder = save_embedder(tmp_path / "embedder", modules="tanh normalize", max_seq_length=9)
+    dense = tensors_of(folder / "2_Dense")
+    (folder / "2_Dense" / WEIGHTS).unlink()
+    save_bin(folder / "2_Dense", dense)
+    paths = [path for path in folder.rglob("*") if path.is_file()]
+    hub.publish({str(path.relative_to(folder)): path.read_bytes() for path in paths})
+    fetch()
+    assert_same_tensors(tensors_of(tmp_path / "out" / "2_Dense"), dense)
+    assert '"max_seq_length": 9' in (tmp_path / "out" / "sentence_bert_config.json").read_text()
+    hub.requests.clear()
+    fetch()
+    assert not hub.requests

@@ -65,9 +65,9 @@ def test_an_encoder_alone_starts_a_model_that_loads_only_that(folder, original):
     from transformers import T5EncoderModel
 
     T5EncoderModel.from_pretrained(original).save_pretrained(folder)
-    assert "decoder.final_layer_norm.weight" in refusal(folder)
     started = start_from(folder, "run", "model.load_only=shared.weight,encoder.*")
     encoder = tensors_of(folder)
+    assert "decoder.final_layer_norm.weight" in started
     assert_same_tensors({name: started[name] for name in encoder}, encoder)
 
 

@@ -8,7 +8,7 @@
 
 static const struct op_cases *const families[] = {layer_cases,   attention_cases, decoding_cases,
                                                   routing_cases, logit_cases,     optimizer_cases,
-                                                  fp8_cases};
+                                                  fp8_cases,     pooling_cases};
 
 struct checker {
     struct backend *tested, *oracle;

@@ -50,7 +50,8 @@ void batcher_lay_out(struct batcher *batcher, struct arena *device, struct arena
     const int64_t source = round_up(plan->tokens.source, batcher->backend->token_multiple);
     const int64_t target = round_up(plan->tokens.target, batcher->backend->token_multiple);
     /* Each side's ids, token indices, order and offsets; the labels; and the list of rows. */
-    const int64_t count = plan->micro_count * (3 * source + 4 * target + 4) + 3 * plan->rows;
+    const int64_t count =
+        plan->micro_count * (3 * source + 4 * target + 4) + (plan->pools ? 5 : 3) * plan->rows;
     for (size_t i = 0; i < COUNT_OF(batcher->stagings); i++) {
         batcher->stagings[i].lists.host = arena_tensor(pinned, DTYPE_I32, 1, count);
         batcher->stagings[i].lists.device = arena_tensor(device, DTYPE_I32, 1, count);
@@ -103,6 +104,16 @@ static void sort_by_id(const struct side_writer *writer, int64_t *keys) {
     for (int32_t i = 0; i < tokens; i++) keys[i] = (int64_t)writer->ids[i] << 32 | i;
     qsort(keys, (size_t)tokens, sizeof *keys, ascending);
     for (int32_t i = 0; i < tokens; i++) writer->order[i] = (int32_t)(keys[i] & INT32_MAX);
+}
+
+static void list_pooled(struct index_lists *lists, struct micro_batch *micro,
+                        const struct example *rows) {
+    int32_t *range = index_lists_add(lists, &micro->source.pooled, 2 * (int64_t)micro->row_count);
+    for (int32_t i = 0; i < micro->row_count; i++) {
+        const struct example row = rows[micro->batch_rows[i]];
+        *range++ = row.unpooled.first;
+        *range++ = (int32_t)max_of(0, row.source_length - row.unpooled.first - row.unpooled.last);
+    }
 }
 
 static void pack(const struct batcher *batcher, struct index_lists *lists,
@@ -158,6 +169,7 @@ const struct batch *batcher_pack(struct batcher *batcher, const struct example *
         micros[i].row_count = bin->rows;
         own += bin->rows;
         pack(batcher, lists, &micros[i], bin, rows);
+        if (batcher->plan.pools) list_pooled(lists, &micros[i], rows);
     }
     OP(batcher->backend, upload, lists->device.data, lists->host.data, index_lists_end(lists));
     return batch;

@@ -29,6 +29,7 @@ struct batch_plan {
     struct lengths tokens; /* At most, in one micro-batch, without padding. */
     struct row_cost cost;
     int32_t start_id;
+    bool pools; /* The model is an embedder. */
 };
 
 /* The encoder's or the decoder's input. The arrays are in the back end's memory. */
@@ -37,6 +38,7 @@ struct side {
     const int32_t *ids;
     const int32_t *order;              /* The tokens by id, then by position. */
     const int32_t *host_token_indices; /* A host copy of sequences.token_indices. */
+    const int32_t *pooled;             /* For an embedder: `ranges` in struct pooled_sequences. */
 };
 
 struct micro_batch {

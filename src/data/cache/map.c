@@ -136,7 +136,7 @@ struct example cache_row(const struct cache *cache, int64_t row) {
     REQUIRE(start <= ends[0] && ends[0] <= ends[1] && ends[1] <= block->tokens);
     const int32_t *ids = ids_of(map, block);
     return (struct example){ids + start, ids + ends[0], (int32_t)(ends[0] - start),
-                            (int32_t)(ends[1] - ends[0])};
+                            .target_length = (int32_t)(ends[1] - ends[0])};
 }
 
 /* Takes from `tokens` those that lie in the same block as the first, as a row with no target. */

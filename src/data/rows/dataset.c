@@ -106,7 +106,8 @@ struct example dataset_row(const struct dataset *dataset, int64_t row) {
     REQUIRE(row >= 0 && row < dataset->count);
     const size_t *ends = dataset->ends + 2 * row, start = row ? ends[-1] : 0;
     return (struct example){dataset->tokens.ids + start, dataset->tokens.ids + ends[0],
-                            (int32_t)(ends[0] - start), (int32_t)(ends[1] - ends[0])};
+                            (int32_t)(ends[0] - start),
+                            .target_length = (int32_t)(ends[1] - ends[0])};
 }
 
 size_t dataset_bytes(const struct dataset *dataset) {

@@ -9,6 +9,10 @@
 struct example {
     const int32_t *source, *target;
     int32_t source_length, target_length;
+    struct {
+        int32_t first, last;
+    } unpooled; /* So many positions at each end of the source are left out of an embedder's pool.
+                 */
 };
 
 struct lengths {

@@ -176,9 +176,10 @@ void hub_cache_note_absent(const struct hub_cache *cache, const char *file) {
 
 static status link_blob(const struct hub_cache *cache, const char *file, const char *blob) {
     if (hub_cache_has(cache, file)) return OK;
-    TRY(folder_create(cache->snapshot));
     AUTO_FREE char *link = path_join(cache->snapshot, file);
-    AUTO_FREE char *target = string_format("../../blobs/%s", path_name(blob));
+    TRY(create_parent(link));
+    AUTO_FREE char *target =
+        string_format("%s../../blobs/%s", strchr(file, '/') ? "../" : "", path_name(blob));
     unlink(link); /* The link may be left over from a blob that was deleted. */
     /* A file system without links gets the file itself. */
     return symlink(target, link) == 0 ? OK : file_rename(blob, link);

@@ -16,7 +16,7 @@ bool hub_cache_choose(struct hub_cache *cache, const char *commit);
 /* Records the chosen commit as the main branch. */
 status hub_cache_publish(const struct hub_cache *cache);
 
-/* For the files of the chosen commit. */
+/* For the files of the chosen commit, which may lie one folder down. */
 bool hub_cache_has(const struct hub_cache *cache, const char *file);
 bool hub_cache_knows_absent(const struct hub_cache *cache, const char *file);
 void hub_cache_note_absent(const struct hub_cache *cache, const char *file);

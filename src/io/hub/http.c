@@ -2,6 +2,7 @@
 
 #include "base/auto.h"
 #include "base/environment.h"
+#include "base/files.h"
 #include "base/log.h"
 #include "base/memory.h"
 #include "base/stop.h"
@@ -159,9 +160,13 @@ static bool is_described(const struct hub_client *client, enum place next) {
 
 /* Follows redirects itself, to decide at each who sees the token. Returns where it ended. */
 static enum place follow(struct hub_client *client, const char *revision, const char *file) {
-    char *escaped = curl_easy_escape(client->curl, file, 0);
-    char *url =
-        string_format("%s/%s/resolve/%s/%s", client->endpoint, client->name, revision, escaped);
+    const char *name = path_name(file);
+    char *folder =
+        name > file ? curl_easy_escape(client->curl, file, (int)(name - file) - 1) : NULL;
+    char *escaped = curl_easy_escape(client->curl, name, 0);
+    char *url = string_format("%s/%s/resolve/%s/%s%s%s", client->endpoint, client->name, revision,
+                              folder ? folder : "", folder ? "/" : "", escaped);
+    curl_free(folder);
     curl_free(escaped);
     client->commit = client->linked_etag = client->linked_size = (struct header){0};
     enum place here = AT_ENDPOINT;

@@ -8,6 +8,7 @@
 #include "base/memory.h"
 #include "base/model_json.h"
 #include "io/hub/cache.h"
+#include "io/tensors/module_list.h"
 #include "io/tensors/shard_index.h"
 
 #include <ctype.h>
@@ -84,6 +85,43 @@ static bool has_weights(const struct hub_cache *cache) {
     return false;
 }
 
+static bool is_settled(const struct hub_cache *cache, const char *file) {
+    return hub_cache_has(cache, file) || hub_cache_knows_absent(cache, file);
+}
+
+/* Lists the files of sentence-transformers that an encoder may have, as far as those in the cache
+ * tell. A faulty list of modules is reported by its reader. */
+static void list_module_files(struct string_list *files, const struct hub_cache *cache) {
+    json_auto_t *config = cached_json(cache, "config.json");
+    const char *name =
+        json_string_value(json_array_get(json_object_get(config, "architectures"), 0));
+    if (!name || !strstr(name, "Encoder")) return;
+    string_list_add(files, MODULES_FILE);
+    AUTO(module_list_free) struct module_list list = {0};
+    if (module_list_read(&list, cache->snapshot).code != STATUS_OK) return;
+    string_list_add(files, SENTENCE_TEXT_FILE);
+    string_list_add(files, SENTENCE_PROMPTS_FILE);
+    for (size_t i = 0; i < list.paths.count; i++) {
+        const char *folder = list.paths.items[i];
+        AUTO_FREE char *own = path_join(folder, "config.json"),
+                       *weights = path_join(folder, WEIGHTS_FILE),
+                       *pickled = path_join(folder, "pytorch_model.bin");
+        if (strcmp(list.classes.items[i], "Normalize") != 0) string_list_add(files, own);
+        if (strcmp(list.classes.items[i], "Dense") != 0) continue;
+        string_list_add(files, hub_cache_knows_absent(cache, weights) ? pickled : weights);
+    }
+}
+
+/* The first of those that has not been asked for, as a new string; or NULL. */
+static char *next_module_file(const struct hub_cache *cache, const struct string_list *asked) {
+    AUTO(string_list_free) struct string_list files = {0};
+    list_module_files(&files, cache);
+    for (size_t i = 0; i < files.count; i++)
+        if (!is_settled(cache, files.items[i]) && !string_list_has(asked, files.items[i]))
+            return string_copy(files.items[i]);
+    return NULL;
+}
+
 /* A model is of use without its tokenizer, since model.tokenizer can name another. */
 static bool is_usable(const struct hub_cache *cache, enum hub_need need) {
     return need == HUB_MODEL ? has_weights(cache) : has_tokenizer(cache);
@@ -94,7 +132,9 @@ static bool is_complete(const struct hub_cache *cache, enum hub_need need) {
                           hub_cache_knows_absent(cache, "tokenizer.json") &&
                           (hub_cache_knows_absent(cache, "vocab.json") ||
                            hub_cache_knows_absent(cache, "merges.txt"));
-    return is_usable(cache, need) && (has_none || has_tokenizer(cache));
+    AUTO_FREE char *unasked =
+        need == HUB_MODEL ? next_module_file(cache, &(struct string_list){0}) : NULL;
+    return is_usable(cache, need) && !unasked && (has_none || has_tokenizer(cache));
 }
 
 /* ---- Downloading ---- */
@@ -116,7 +156,7 @@ static status choose_commit(struct hub_cache *cache, struct hub_client *client) 
 /* A file that the repository lacks is no failure. */
 static status fetch_file(const struct hub_cache *cache, struct hub_client *client,
                          const char *file) {
-    if (hub_cache_has(cache, file) || hub_cache_knows_absent(cache, file)) return OK;
+    if (is_settled(cache, file)) return OK;
     struct hub_file found;
     TRY(hub_client_describe(client, &found, cache->commit, file));
     if (found.presence == HUB_ABSENT) hub_cache_note_absent(cache, file);
@@ -154,6 +194,16 @@ static status fetch_adapter(const struct hub_cache *cache, struct hub_client *cl
     return fetch_file(cache, client, "adapter_model.bin");
 }
 
+static status fetch_modules(const struct hub_cache *cache, struct hub_client *client) {
+    AUTO(string_list_free) struct string_list asked = {0};
+    for (;;) {
+        AUTO_FREE char *file = next_module_file(cache, &asked);
+        if (!file) return OK;
+        string_list_add(&asked, file);
+        TRY(fetch_file(cache, client, file));
+    }
+}
+
 static status fetch_weights(const struct hub_cache *cache, struct hub_client *client) {
     if (has_weights(cache)) return OK; /* Perhaps in a form that comes later in the list. */
     for (int i = 0; i < WEIGHTS_NAME_COUNT; i++) {
@@ -179,6 +229,7 @@ static status fetch_all(struct hub_cache *cache, struct hub_client *client, enum
     if (!has_tokenizer(cache)) TRY(fetch_file(cache, client, "vocab.txt"));
     if (need == HUB_MODEL) {
         TRY(refuse_strangers(cache));
+        TRY(fetch_modules(cache, client));
         TRY(fetch_weights(cache, client));
         TRY(fetch_adapter(cache, client));
     }

@@ -3,7 +3,7 @@
 #include "model/layers/layer.h"
 
 extern const struct layer_methods embedding_layer, self_attention_layer, cross_attention_layer,
-    ffn_layer, moe_layer, final_norm_layer, lm_head_layer;
+    ffn_layer, moe_layer, final_norm_layer, lm_head_layer, dense_layer;
 
 /* ---- embedding.c ---- */
 

@@ -10,7 +10,7 @@
 #include "io/tensors/shard_index.h"
 #include "model/parameters.h"
 #include "weights/hf/extras.h"
-#include "weights/hf/staging.h"
+#include "weights/hf/modules.h"
 
 #include <fcntl.h>
 #include <jansson.h>
@@ -23,6 +23,7 @@ enum { VALUES_AT_ONCE = 1 << 20 };
 
 /* A file of consecutive tensors. A model that needs only one has no index. */
 struct shard {
+    char *name; /* In the model's folder. */
     char *path; /* While it is staged. */
     struct range tensors;
     struct buffer header;
@@ -42,8 +43,8 @@ struct writer {
     struct params *params;
     struct stored_tensor *tensors; /* One for each parameter, then any copies of the embedding. */
     int tensor_count;
-    struct shard *shards;
-    int shard_count;
+    struct shard *shards; /* The transformer's, and then a file for each dense module. */
+    int shard_count, dense_count;
     int64_t stripe_bytes;
 };
 
@@ -66,9 +67,10 @@ static struct param *origin_of(const struct writer *writer, int index) {
  * cases get a head of their own. */
 static void plan_tensors(struct writer *writer, const struct architecture *source,
                          enum dtype type) {
-    const bool is_tied =
-        source->tied && source->scales_output && source->family->logit_scaling != SCALING_NEVER;
+    const bool is_tied = source->is_encoder || (source->tied && source->scales_output &&
+                                                source->family->logit_scaling != SCALING_NEVER);
     writer->architecture = *source;
+    writer->architecture.has_decoder_embedding &= !source->is_encoder;
     writer->architecture.tied = writer->architecture.scales_output = is_tied;
     writer->copies_head = source->tied && !is_tied;
     writer->head_scale = source->scales_output && !is_tied ? 1 / sqrt(source->d_model) : 1;
@@ -76,14 +78,15 @@ static void plan_tensors(struct writer *writer, const struct architecture *sourc
     writer->params = params_whole(&writer->architecture, NULL);
     const int count = writer->params->count;
     const bool has_copies = source->family->copies_embedding && !is_tied;
-    writer->tensor_count = count + (source->has_decoder_embedding ? 1
-                                    : has_copies                  ? (int)COUNT_OF(embedding_copies)
-                                                                  : 0);
+    writer->tensor_count = count + (writer->architecture.has_decoder_embedding ? 1
+                                    : has_copies ? (int)COUNT_OF(embedding_copies)
+                                                 : 0);
     writer->tensors = memory_new((size_t)writer->tensor_count, sizeof *writer->tensors);
     for (int i = 0; i < writer->tensor_count; i++) {
         struct param *param = origin_of(writer, i);
+        const size_t folder = param->layer->kind == LAYER_DENSE ? strlen(param->layer->prefix) : 0;
         writer->tensors[i] = (struct stored_tensor){
-            .name = i < count ? param->name : embedding_copies[i - count],
+            .name = i < count ? param->name + folder : embedding_copies[i - count],
             .type = type,
             .dimensions = param->is_vector ? 1 : 2,
             .shape = {param->is_vector ? param->cols : param->rows, param->cols},
@@ -92,11 +95,25 @@ static void plan_tensors(struct writer *writer, const struct architecture *sourc
     }
 }
 
+static char *shard_name(const struct writer *writer, int index) {
+    const struct layer_spec *layer =
+        origin_of(writer, (int)writer->shards[index].tensors.first)->layer;
+    const int count = writer->shard_count - writer->dense_count;
+    if (index >= count)
+        return path_join(embedder_module_folder(&writer->architecture.embedder, layer->block).text,
+                         WEIGHTS_FILE);
+    return count == 1 ? string_copy(WEIGHTS_FILE)
+                      : string_format("model-%05d-of-%05d.safetensors", index + 1, count);
+}
+
 static void plan_shards(struct writer *writer, int64_t shard_bytes) {
     writer->shards = memory_new((size_t)writer->tensor_count, sizeof *writer->shards);
     int64_t free_bytes = -1;
     for (int i = 0; i < writer->tensor_count; free_bytes -= writer->tensors[i++].size) {
-        if (writer->tensors[i].size > free_bytes) {
+        const struct param *param = origin_of(writer, i);
+        const bool is_dense = param->layer->kind == LAYER_DENSE;
+        if (is_dense ? param->part != PART_BIAS : writer->tensors[i].size > free_bytes) {
+            writer->dense_count += is_dense;
             writer->shards[writer->shard_count++].tensors.first = i;
             free_bytes = shard_bytes;
         }
@@ -104,11 +121,9 @@ static void plan_shards(struct writer *writer, int64_t shard_bytes) {
     }
     for (int i = 0; i < writer->shard_count; i++) {
         struct shard *shard = &writer->shards[i];
-        AUTO_FREE char *name = writer->shard_count == 1
-                                   ? string_copy(STAGING_FOLDER "/" WEIGHTS_FILE)
-                                   : string_format(STAGING_FOLDER "/model-%05d-of-%05d.safetensors",
-                                                   i + 1, writer->shard_count);
-        shard->path = path_join(writer->path, name);
+        shard->name = shard_name(writer, i);
+        AUTO_FREE char *staged = path_join(writer->path, STAGING_FOLDER);
+        shard->path = path_join(staged, shard->name);
         shard->file_size = safetensors_write_header(
             &shard->header, writer->tensors + shard->tensors.first, (size_t)shard->tensors.count);
     }
@@ -135,20 +150,22 @@ static status stage_json(struct writer *writer, const char *name, json_t *docume
 }
 
 static status stage_configs(struct writer *writer) {
-    const struct architecture *a = &writer->architecture;
+    struct architecture a = writer->architecture;
+    a.embedder = (struct embedder){0}; /* It has files of its own. */
     AUTO(buffer_free) struct buffer generation = {0}, config = {0};
-    extras_write_generation(&generation, writer->extras, a);
-    extras_write_config(&config, writer->extras, a);
-    TRY(staging_add(writer->staging, GENERATION_FILE, &generation));
+    extras_write_generation(&generation, writer->extras, &a);
+    extras_write_config(&config, writer->extras, &a);
+    if (!a.is_encoder) TRY(staging_add(writer->staging, GENERATION_FILE, &generation));
     return staging_add(writer->staging, "config.json", &config);
 }
 
 static status stage_index(struct writer *writer) {
     json_t *map = json_object();
     json_int_t bytes = 0;
-    for (const struct shard *s = writer->shards; s < writer->shards + writer->shard_count; s++)
+    const struct shard *end = writer->shards + writer->shard_count - writer->dense_count;
+    for (const struct shard *s = writer->shards; s < end; s++)
         for (int64_t i = s->tensors.first; i < s->tensors.first + s->tensors.count; i++) {
-            json_object_set_new(map, writer->tensors[i].name, json_string(path_name(s->path)));
+            json_object_set_new(map, writer->tensors[i].name, json_string(s->name));
             bytes += writer->tensors[i].size;
         }
     return stage_json(writer, WEIGHTS_INDEX_FILE,
@@ -156,7 +173,7 @@ static status stage_index(struct writer *writer) {
 }
 
 static status stage_shard(struct writer *writer, const struct shard *shard, int ranks) {
-    staging_expect(writer->staging, path_name(shard->path));
+    staging_expect(writer->staging, shard->name);
     AUTO_CLOSE int descriptor = -1;
     TRY(large_file_create(&descriptor, shard->path, shard->file_size, ranks, writer->path));
     writer->stripe_bytes = large_file_stripe_bytes(descriptor);
@@ -171,7 +188,9 @@ static status prepare(struct writer *writer, int ranks) {
     TRY(staging_open(&writer->staging, writer->path, writer->note));
     TRY(stage_tokenizer(writer));
     /* Before its shards, so that after a kill it tells the next export which files to remove. */
-    if (writer->shard_count > 1) TRY(stage_index(writer));
+    if (writer->shard_count - writer->dense_count > 1) TRY(stage_index(writer));
+    if (writer->architecture.embedder.pooling_count)
+        TRY(modules_stage(writer->staging, &writer->architecture, writer->extras));
     for (int i = 0; i < writer->shard_count; i++)
         TRY(stage_shard(writer, &writer->shards[i], ranks));
     return stage_configs(writer);
@@ -183,7 +202,8 @@ static status read_rows(const struct writer *writer, tensor host, int index, int
     struct weight_reader *weights = writer->weights;
     const struct block block = {{first_row, host.rows}, {0, host.cols}};
     const struct param *param = origin_of(writer, index);
-    const bool is_head = param == param_of(writer, LAYER_LM_HEAD);
+    const bool is_head =
+        !writer->architecture.is_encoder && param == param_of(writer, LAYER_LM_HEAD);
     if (is_head && writer->copies_head) param = param_of(writer, LAYER_EMBEDDING);
     if (!is_head || writer->head_scale == 1) return weights->read(weights, host, param, block);
 
@@ -298,6 +318,7 @@ status folder_export(const struct grid *grid, const char *path, struct weight_re
     staging_close(writer.staging);
     for (int i = 0; i < writer.shard_count; i++) {
         buffer_free(&writer.shards[i].header);
+        free(writer.shards[i].name);
         free(writer.shards[i].path);
     }
     free(writer.shards);

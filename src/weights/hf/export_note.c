@@ -1,13 +1,25 @@
 #include "weights/hf/export_note.h"
 
+#include "arch/embedder.h"
 #include "base/model_json.h"
 #include "base/stop.h"
+#include "io/tensors/module_list.h"
 #include "io/tensors/shard_index.h"
 #include "tokenizer/tokenizer.h"
 
 #include <inttypes.h>
 
 enum { NOTE_LIMIT = 1 << 20 };
+
+/* In each folder that an export may give a dense module. */
+static void list_in_dense(struct string_list *names, const char *file) {
+    struct embedder all_dense = {0};
+    for (int i = 0; i < MOST_VECTOR_MODULES; i++) {
+        all_dense.modules[i].width = 1;
+        AUTO_FREE char *name = path_join(embedder_module_folder(&all_dense, i).text, file);
+        string_list_add(names, name);
+    }
+}
 
 static void list_weights(struct string_list *names, const char *folder) {
     for (int i = 0; i < WEIGHTS_NAME_COUNT; i++) {
@@ -19,6 +31,7 @@ static void list_weights(struct string_list *names, const char *folder) {
                 string_list_add(names, files.items[j]);
         if (!string_list_has(names, weights_names[i])) string_list_add(names, weights_names[i]);
     }
+    list_in_dense(names, WEIGHTS_FILE);
 }
 
 void export_note_list_replaced(struct string_list *names, const char *folder) {
@@ -28,6 +41,11 @@ void export_note_list_replaced(struct string_list *names, const char *folder) {
     for (int i = 0; i < TOKENIZER_FILE_NAME_COUNT; i++)
         string_list_add(names, tokenizer_file_names[i]);
     list_weights(names, folder);
+    string_list_add(names, MODULES_FILE);
+    string_list_add(names, SENTENCE_TEXT_FILE);
+    string_list_add(names, SENTENCE_PROMPTS_FILE);
+    string_list_add(names, POOLING_FOLDER "/config.json");
+    list_in_dense(names, "config.json");
 }
 
 static json_t *hexadecimal(uint64_t value) { return json_sprintf("%016" PRIx64, value); }

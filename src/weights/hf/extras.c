@@ -114,19 +114,24 @@ status extras_read(char **extras, const char *folder) {
     return OK;
 }
 
-static json_t *part_of(const char *extras, const char *name) {
+json_t *extras_part(const char *extras, const char *name) {
     json_auto_t *root = extras ? json_loads(extras, 0, NULL) : NULL;
     json_t *part = json_object_get(root, name);
     return json_is_object(part) ? json_incref(part) : json_object();
 }
 
-json_t *extras_generation(const char *extras) { return part_of(extras, "generation_config"); }
+json_t *extras_generation(const char *extras) { return extras_part(extras, "generation_config"); }
 
-void extras_set_generation(char **extras, json_t *generation) {
-    json_auto_t *root =
-        json_pack("{so sO}", "config", part_of(*extras, "config"), "generation_config", generation);
+void extras_set_part(char **extras, const char *name, json_t *part) {
+    json_auto_t *root = *extras ? json_loads(*extras, 0, NULL) : NULL;
+    if (!root) root = json_pack("{s{}}", "config");
+    json_object_set(root, name, part);
     free(*extras);
     *extras = json_dumps(root, 0);
+}
+
+void extras_set_generation(char **extras, json_t *generation) {
+    extras_set_part(extras, "generation_config", generation);
 }
 
 /* ---- Writing ---- */
@@ -135,7 +140,7 @@ void extras_write_config(struct buffer *text, const char *extras, const struct a
     AUTO(buffer_free) struct buffer own = {0};
     config_write(&own, a);
     json_t *root = json_loads(own.bytes, 0, NULL);
-    json_object_update_missing_new(root, part_of(extras, "config"));
+    json_object_update_missing_new(root, extras_part(extras, "config"));
     model_json_write(text, root);
 }
 

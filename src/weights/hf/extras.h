@@ -9,6 +9,9 @@
 
 /* Reads the other keys of config.json, and the settings that transformers' generate would use. */
 status extras_read(char **extras, const char *folder);
+/* A member of that object, as a new object that is empty if there is none. */
+json_t *extras_part(const char *extras, const char *name);
+void extras_set_part(char **extras, const char *name, json_t *part);
 /* The contents of generation_config.json, as a new object. */
 json_t *extras_generation(const char *extras);
 void extras_set_generation(char **extras, json_t *generation);

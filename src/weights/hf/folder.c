@@ -70,8 +70,12 @@ static bool has_experts(void *folder, const struct layer_spec *moe) {
            locate(folder, layer_param_name(moe, PART_OUT, 0).text);
 }
 
+/* They decide whether it is an encoder, since config.json is often the whole model's. */
 static status check_tensors(struct string_list *missing, struct folder *folder,
-                            struct architecture architecture) {
+                            struct architecture *found) {
+    struct architecture architecture = *found;
+    architecture.is_encoder = false;
+    found->is_encoder = true;
     const bool needs_head = !architecture.tied;
     /* So that every table is checked. */
     architecture.tied = false;
@@ -83,6 +87,8 @@ static status check_tensors(struct string_list *missing, struct folder *folder,
         const bool is_missing = p->layer->kind == LAYER_LM_HEAD
                                     ? needs_head && !state_dict_claim(&folder->tensors, HEAD_NAME)
                                     : !stored;
+        if (stored && p->layer->stack == STACK_DECODER && p->part != PART_TABLE)
+            found->is_encoder = false;
         if (is_missing) string_list_add(missing, p->name);
     }
     return OK;
@@ -146,10 +152,11 @@ static status read_folder(struct folder *folder, struct architecture *architectu
                           struct string_list *missing, struct string_list *unexpected,
                           bool prefers_shared) {
     TRY(read_config(architecture, folder->path));
+    architecture->embedder = (struct embedder){0}; /* Only modules.json gives a folder one. */
     TRY(state_dict_open(&folder->tensors, folder->path));
     find_tables(folder, architecture->tied, prefers_shared);
     TRY(status_within(sparse_layers_fit(architecture, has_experts, folder), "%s", folder->path));
-    TRY(check_tensors(missing, folder, *architecture));
+    TRY(check_tensors(missing, folder, architecture));
     TRY(decide_tying(architecture, folder));
     if (never_scales(architecture)) architecture->scales_output = false;
     state_dict_claim(&folder->tensors, stray_bias_name);

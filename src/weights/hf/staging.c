@@ -56,9 +56,16 @@ void staging_expect(struct staging *staging, const char *name) {
     string_list_add(&staging->names, name);
 }
 
+/* For a file of a module, which has a subfolder. */
+static status create_parent(const char *path) {
+    AUTO_FREE char *parent = path_parent(path);
+    return folder_create(parent);
+}
+
 status staging_add(struct staging *staging, const char *name, const struct buffer *contents) {
     AUTO_FREE char *path = path_join(staging->path, name);
     staging_expect(staging, name);
+    TRY(create_parent(path));
     return file_replace(path, contents->bytes, contents->size);
 }
 
@@ -79,6 +86,7 @@ status staging_publish(const struct staging *staging) {
     for (size_t i = 0; i < staging->names.count; i++) {
         AUTO_FREE char *from = path_join(staging->path, staging->names.items[i]);
         AUTO_FREE char *to = path_join(staging->folder, staging->names.items[i]);
+        TRY(create_parent(to));
         TRY(file_rename(from, to));
     }
     return OK;

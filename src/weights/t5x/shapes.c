@@ -38,6 +38,12 @@ static int32_t count_layers(const struct t5x *t5x, enum stack stack) {
     return (int32_t)min_of(count, INT32_MAX);
 }
 
+static bool has_decoder(const struct t5x *t5x) {
+    for (size_t i = 0; i < t5x->file.arrays->count; i++)
+        if (string_starts_with(t5x->file.arrays->tensors[i].name, "decoder/")) return true;
+    return false;
+}
+
 /* A config.json has limits on every size. */
 static status check_limits(const struct architecture *architecture, const struct t5x *t5x) {
     AUTO(buffer_free) struct buffer text = {0};
@@ -80,6 +86,8 @@ static status measure_model(struct architecture *a, struct t5x *t5x) {
     a->d_kv = a->heads ? head_features / a->heads : 0;
     a->encoder_layers = count_layers(t5x, STACK_ENCODER);
     a->decoder_layers = count_layers(t5x, STACK_DECODER);
+    a->is_encoder = !has_decoder(t5x);
+    if (a->is_encoder) a->decoder_layers = a->encoder_layers;
     a->tied = a->scales_output = !t5x_array(t5x, T5X_HEAD).is_present;
     TRY(check_limits(a, t5x)); /* Before a walk over the layers. */
     return measure_feed_forward(a, t5x);
