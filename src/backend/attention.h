@@ -21,14 +21,16 @@ static inline bool attention_is_plain(const struct attention *a) {
            !a->window.is_limited && !attention_has_side_keys(a) && (!a->causal || a->bias.rows);
 }
 
-/* The window and the causal mask in one. A side with no limit reaches past any sequence, and a
- * position can still be added to it in 32 bits. */
+/* Reaches past any sequence, and a position can still be added to it in 32 bits. */
+enum { ATTENTION_NO_LIMIT = 1 << 30 };
+
+/* The window and the causal mask in one. */
 static inline struct window attention_reach(const struct attention *a) {
-    const int32_t endless = 1 << 30;
-    struct window reach = {a->window.is_limited || a->causal, endless, endless};
+    struct window reach = {a->window.is_limited || a->causal, ATTENTION_NO_LIMIT,
+                           ATTENTION_NO_LIMIT};
     if (a->window.is_limited) {
-        reach.before = (int32_t)min_of(a->window.before, endless);
-        reach.after = (int32_t)min_of(a->window.after, endless);
+        reach.before = (int32_t)min_of(a->window.before, ATTENTION_NO_LIMIT);
+        reach.after = (int32_t)min_of(a->window.after, ATTENTION_NO_LIMIT);
     }
     if (a->causal) reach.after = 0;
     return reach;

@@ -3,6 +3,7 @@
  * measurements behind the constants. */
 #include "backend/timeline.h"
 
+#include "backend/attention.h"
 #include "backend/cuda_sizes.h"
 #include "backend/op_list.h"
 
@@ -72,44 +73,58 @@ static void price_multiply(struct backend *backend, const struct matmul *m) {
 
 /* ---- Attention ---- */
 
-/* Both factors are assumed: the portable kernels and heads of 256 have not been timed. */
+/* The factors are assumed: only T5's fused kernels with heads of 64 and 128 have been timed. */
 static double attention_rate(const struct backend *backend, const struct attention *a) {
-    const bool is_wide = a->head_size == 128 || a->head_size == 256;
-    const bool is_fused = a->head_size == 64 ? backend->compute != DTYPE_F32
-                                             : backend->compute == DTYPE_BF16 && is_wide;
-    if (!is_fused) return 0.55 * card_of(backend)->fp32_rate;
-    /* Assumed too: on later cards, the T4's fp16 kernels use instructions of half the size. */
-    if (backend->compute == DTYPE_F16 && card_of(backend)->has_bf16)
-        return card_of(backend)->attention_rate / 2;
-    return card_of(backend)->attention_rate / (a->head_size == 256 ? 1.7 : 1);
+    const enum cuda_attention_family family = cuda_attention_family_of(a, backend->compute);
+    if (family == CUDA_PORTABLE) return 0.55 * card_of(backend)->fp32_rate;
+    const double rate = card_of(backend)->attention_rate / (family == CUDA_GENERAL ? 1.25 : 1);
+    /* On later cards, the T4's fp16 kernels use instructions of half the size. */
+    if (backend->compute == DTYPE_F16 && card_of(backend)->has_bf16) return rate / 2;
+    return rate / (a->head_size == 256 ? 1.7 : 1);
 }
 
 /* Every sequence is as long as the longest. A block owns some tokens of one side, and passes over
- * the other in tiles; under a causal mask, only over those that it can see. */
-static void launch_attention(struct backend *backend, const struct attention *a,
-                             struct sequences owned, struct sequences passed, int matmuls,
-                             double bytes) {
-    enum { BLOCK = 128, TILE = 64 };
-    if (owned.longest == 0) return;
-    const double own = (double)round_up(owned.longest, BLOCK);
-    const double all = (double)round_up(passed.longest, TILE);
-    const double pairs = own * (a->causal ? fmin(all, (own + BLOCK) / 2) : all);
-    const double flops = 2.0 * matmuls * pairs * owned.count * a->heads * a->head_size;
+ * the other in tiles; under a window or a causal mask, only over those that it can see. */
+static double attention_pairs(const struct attention *a, struct sequences owned,
+                              struct sequences passed, bool is_masked) {
+    enum { TILE = 64 };
+    const int64_t block = attention_is_plain(a) ? 128 : 64, own = round_up(owned.longest, block);
+    const struct window reach = attention_reach(a);
+    int64_t seen = passed.longest;
+    if (is_masked) seen = min_of(seen, block + reach.before + reach.after);
+    seen = round_up(seen, TILE);
+    if (is_masked && a->causal) seen = min_of(seen, (own + block) / 2);
+    return (double)own * (double)seen * owned.count;
+}
+
+static double pairs_of_queries(const struct attention *a) {
+    return attention_pairs(a, a->queries, a->keys, true) +
+           attention_pairs(a, a->queries, a->side.keys, false);
+}
+
+static void launch_attention(struct backend *backend, const struct attention *a, double pairs,
+                             int matmuls, double bytes) {
+    if (pairs == 0) return;
+    const double flops = 2.0 * matmuls * pairs * a->heads * a->head_size;
     timeline_run(backend->timeline, CALL_LAUNCH, TIME_ATTENTION,
                  attention_seconds + fmax(flops / attention_rate(backend, a),
                                           bytes / card_of(backend)->memory_rate));
 }
 
 static void price_attend(struct backend *backend, const struct attention *a) {
-    launch_attention(backend, a, a->queries, a->keys, 2, 2 * bytes_of(a->q) + 2 * bytes_of(a->k));
+    const double q = bytes_of(a->q), k = bytes_of(a->k) + bytes_of(a->side.k);
+    launch_attention(backend, a, pairs_of_queries(a), 2, 2 * q + 2 * k);
 }
 
 static void price_attend_backward(struct backend *backend, const struct attention_grads *grads,
                                   const struct attention *a) {
-    const double q = bytes_of(a->q), k = bytes_of(a->k);
-    launch_attention(backend, a, a->queries, a->keys, 3, 4 * q + 2 * k);
-    launch_attention(backend, a, a->keys, a->queries, 4, 2 * q + 4 * k);
+    const double q = bytes_of(a->q), k = bytes_of(a->k), side_k = bytes_of(a->side.k);
+    launch_attention(backend, a, pairs_of_queries(a), 3, 4 * q + 2 * (k + side_k));
+    launch_attention(backend, a, attention_pairs(a, a->keys, a->queries, true), 4, 2 * q + 4 * k);
     launch(backend, TIME_ATTENTION, bytes_of(grads->d_bias) * (1 + a->queries.count));
+    launch_attention(backend, a, attention_pairs(a, a->side.keys, a->queries, false), 4,
+                     2 * q + 4 * side_k);
+    launch(backend, TIME_ATTENTION, bytes_of(grads->d_side_bias) * (1 + a->queries.count));
 }
 
 static void price_attend_cached(struct backend *backend, const struct cached_attention *a) {

@@ -15,6 +15,7 @@ BUDGETS = {
     "forward": {(128, 32, 64): 32},
     "queries_backward": {(64, 32, 64): 60, (128, 32, 32): 104},
     "keys_backward": {(64, 32, 64): 40, (128, 16, 64): 4},
+    "general": {},
 }
 
 KERNEL = re.compile(

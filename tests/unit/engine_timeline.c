@@ -52,6 +52,7 @@ static double attention_seconds(int rows, int heads, int size, struct lengths le
     const struct attention attention = {
         .q = tensor_of(NULL, DTYPE_BF16, (int64_t)rows * lengths.target, (int64_t)heads * size),
         .k = tensor_of(NULL, DTYPE_BF16, (int64_t)rows * lengths.source, (int64_t)heads * size),
+        .bias = tensor_of(NULL, DTYPE_F32, causal ? heads : 0, 257),
         .queries = {.count = rows, .longest = lengths.target},
         .keys = {.count = rows, .longest = lengths.source},
         .heads = heads,

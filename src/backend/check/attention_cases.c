@@ -6,12 +6,17 @@
 enum {
     CAUSAL = OWN_FLAG,
     CROSS = OWN_FLAG << 1,
+    UNBIASED = OWN_FLAG << 2,
     RISING = OWN_FLAG << 3, /* The bias grows along the keys, so each tile outdoes the last. */
+    SIDE_KEYS = OWN_FLAG << 4,
 };
 
 #define HEADS(number, size) .heads = (number), .cols = (size)
 #define SELF(distance, rows, ...) \
     .max_distance = (distance), .count = (rows), .queries = {__VA_ARGS__}
+#define ROWS(rows, ...) SELF(0, rows, __VA_ARGS__)
+#define WINDOW(before, after) .window = {true, (before), (after)}
+#define SIDE(block, ...) .block_size = (block), .side = {__VA_ARGS__}
 
 /* clang-format off */
 static const struct shape bias_shapes[] = {
@@ -62,6 +67,17 @@ static const struct shape attention_shapes[] = {
     {"cross, size 256",    HEADS(1, 256), .count = 2, .queries = {0, 6},        .keys = {2, 35},        .flags = CROSS | DROPOUT},
     {"no queries at all",  HEADS(1,  64), .count = 2, .queries = {0, 0},        .keys = {3, 5},         .flags = CROSS},
     {"no keys at all",     HEADS(1,  64), .count = 2, .queries = {3, 5},        .keys = {0, 0},         .flags = CROSS | DROPOUT},
+
+    {"window",             HEADS(1,  64), SELF( 20, 2, 150, 3), WINDOW(5, 37),                    .flags = DROPOUT},
+    {"wide window",        HEADS(1,  64), ROWS(1, 170),         WINDOW(101, 0), .scale = 0.5,     .flags = UNBIASED},
+    {"global tokens",      HEADS(1,  64), SELF(  2, 2, 89, 7),  WINDOW(3, 3), SIDE(16, 5, 0),     .flags = SIDE_KEYS | DROPOUT | QUICK, .layout = STRIDED},
+    {"far global tokens",  HEADS(2,  64), SELF(128, 1, 35),     WINDOW(0, 0), SIDE(32, 165),      .flags = SIDE_KEYS},
+    {"small blocks",       HEADS(2,   8), SELF(  9, 2, 2, 140), WINDOW(2, 2), SIDE(2, 1, 67),     .flags = SIDE_KEYS | DROPOUT | SPLIT, .key_heads = 1},
+    {"causal, no bias",    HEADS(2,  64), ROWS(2, 67, 2),       .key_heads = 1, .cap = 2,         .flags = UNBIASED | CAUSAL | DROPOUT | QUICK},
+    {"capped, size 128",   HEADS(4, 128), ROWS(1, 35),          .key_heads = 2, .cap = 50, .scale = 0.6, .flags = UNBIASED | DROPOUT | SPLIT},
+    {"merged, size 256",   HEADS(2, 256), ROWS(3, 21, 0, 2),    WINDOW(6, 9), SIDE(0, 18, 3, 0),  .flags = UNBIASED | SIDE_KEYS | CAUSAL | DROPOUT, .key_heads = 1, .scale = 0.8},
+    {"capped with a bias", HEADS(1,  20), SELF(  3, 1, 70),     .cap = 3, .scale = 1.5, SIDE(7, 9), .flags = SIDE_KEYS, .layout = UNALIGNED},
+    {"out of the window",  HEADS(1,  64), .count = 2, .queries = {70, 2}, .keys = {3, 70}, WINDOW(1, 2), .flags = CROSS},
     {0},
 };
 
@@ -70,7 +86,7 @@ static const struct shape attention_shapes[] = {
 static tensor new_bias(struct trial *t, const struct shape *s) {
     t->workload.heads = s->heads;
     t->workload.max_distance = s->max_distance;
-    if (trial_has(t, CROSS)) return (tensor){0};
+    if (trial_has(t, CROSS | UNBIASED)) return (tensor){0};
     return trial_dense(t, t->accum, s->heads, 2 * s->max_distance + 1);
 }
 
@@ -109,9 +125,14 @@ static tensor new_heads(struct trial *t, const struct shape *s, int64_t tokens) 
     return trial_view(t, t->compute, tokens, t->workload.width);
 }
 
+static tensor new_key_heads(struct trial *t, const struct shape *s, int64_t tokens) {
+    return trial_view(t, t->compute, tokens,
+                      (int64_t)(s->key_heads ? s->key_heads : s->heads) * s->cols);
+}
+
 /* Queries or keys whose scores have a deviation of 2, so that a few keys stand out. */
-static tensor random_heads(struct trial *t, const struct shape *s, int64_t tokens) {
-    return trial_fill(t, new_heads(t, s, tokens), 0, pow(36.0 / s->cols, 0.25));
+static tensor fill_heads(struct trial *t, const struct shape *s, tensor x) {
+    return trial_fill(t, x, 0, pow(36.0 / s->cols, 0.25));
 }
 
 static struct sequences make_sequences(struct trial *t, const int *lengths) {
@@ -138,18 +159,33 @@ static struct sequences make_sequences(struct trial *t, const int *lengths) {
     return rows;
 }
 
+static struct side_keys make_side_keys(struct trial *t, const struct shape *s) {
+    struct side_keys side = {.keys = make_sequences(t, s->side), .block_size = s->block_size};
+    side.keys.token_indices = NULL;
+    side.k = fill_heads(t, s, new_key_heads(t, s, side.keys.tokens));
+    side.v = trial_fill(t, new_key_heads(t, s, side.keys.tokens), 0, 1);
+    if (s->block_size) side.bias = score_bias(t, s);
+    t->workload.has_side_keys = true;
+    return side;
+}
+
 static struct attention run_forward(struct trial *t, const struct shape *s) {
     struct attention a = {.heads = s->heads,
                           .head_size = s->cols,
                           .first_head = trial_first(t),
                           .causal = trial_has(t, CAUSAL),
-                          .dropout = trial_dropout(t)};
+                          .dropout = trial_dropout(t),
+                          .scale = s->scale,
+                          .cap = s->cap,
+                          .key_heads = s->key_heads,
+                          .window = s->window};
     a.queries = make_sequences(t, s->queries);
     a.keys = trial_has(t, CROSS) ? make_sequences(t, s->keys) : a.queries;
-    a.q = random_heads(t, s, a.queries.tokens);
-    a.k = random_heads(t, s, a.keys.tokens);
-    a.v = trial_fill(t, new_heads(t, s, a.keys.tokens), 0, 1);
+    a.q = fill_heads(t, s, new_heads(t, s, a.queries.tokens));
+    a.k = fill_heads(t, s, new_key_heads(t, s, a.keys.tokens));
+    a.v = trial_fill(t, new_key_heads(t, s, a.keys.tokens), 0, 1);
     a.bias = score_bias(t, s);
+    if (trial_has(t, SIDE_KEYS)) a.side = make_side_keys(t, s);
     a.out = trial_output(t, "out", NARROW, new_heads(t, s, a.queries.tokens));
     a.lse = trial_dense(t, t->accum, s->heads, a.queries.tokens);
     trial_output(t, "lse", UNSPECIFIED, a.lse);
@@ -165,8 +201,13 @@ static void attend_backward(struct trial *t, const struct shape *s) {
     if (g.d_bias.data) trial_output(t, "d_bias", NARROW, g.d_bias);
     g.d_out = trial_fill(t, new_heads(t, s, a.q.rows), 0, 1);
     g.d_q = trial_output(t, "d_q", NARROW, new_heads(t, s, a.q.rows));
-    g.d_k = trial_output(t, "d_k", NARROW, new_heads(t, s, a.k.rows));
-    g.d_v = trial_output(t, "d_v", NARROW, new_heads(t, s, a.v.rows));
+    g.d_k = trial_output(t, "d_k", NARROW, new_key_heads(t, s, a.k.rows));
+    g.d_v = trial_output(t, "d_v", NARROW, new_key_heads(t, s, a.v.rows));
+    if (trial_has(t, SIDE_KEYS)) {
+        g.d_side_k = trial_output(t, "d_side_k", NARROW, new_key_heads(t, s, a.side.k.rows));
+        g.d_side_v = trial_output(t, "d_side_v", NARROW, new_key_heads(t, s, a.side.v.rows));
+    }
+    if (s->block_size) g.d_side_bias = trial_output(t, "d_side_bias", NARROW, random_bias(t, s, 0));
     RUN(t, attend_backward, &g, &a);
 }
 

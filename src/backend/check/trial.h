@@ -31,6 +31,10 @@ struct shape {
     int queries[MOST_TEXT_ROWS], keys[MOST_TEXT_ROWS];
     enum activation activation;
     double offset; /* Added to what a softmax is taken of. */
+    /* Of attention. `side` counts each sequence's side keys, and a block size gives them a bias. */
+    double scale, cap;
+    int key_heads, side[MOST_TEXT_ROWS], block_size;
+    struct window window;
 };
 
 /* How far an output may be from the reference's, beyond the rounding to its own type. */

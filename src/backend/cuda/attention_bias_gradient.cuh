@@ -80,6 +80,27 @@ template <class Tiling> class diagonal_fold {
     }
 };
 
+/* In place of a fold, where the warp's queries have one position, as for side keys: the tile's
+ * columns are its distances. This spoils the strip's margins. */
+template <class Tiling>
+DEVICE void add_columns(diagonal_totals<Tiling> &warp, int offset,
+                        const typename Tiling::scores &d_scores) {
+    static_assert(Tiling::WARP_ROWS == 16 && Tiling::CHUNK % 32 == 0);
+    constexpr int PITCH = diagonal_totals<Tiling>::PITCH;
+    float2 *pairs = reinterpret_cast<float2 *>(warp.strip + quad() * PITCH) + place_in_quad();
+    UNROLL for (int j = 0; j < Tiling::scores::LANE_COLUMNS; j += 2) {
+        pairs[2 * j] = {d_scores.at(0, j) + d_scores.at(1, j),
+                        d_scores.at(0, j + 1) + d_scores.at(1, j + 1)};
+    }
+    __syncwarp();
+    UNROLL for (int first = 0; first < Tiling::CHUNK; first += 32) {
+        const int column = first + lane_index();
+        float sum = 0;
+        UNROLL for (int row = 0; row < 8; row++) sum += warp.strip[row * PITCH + column];
+        warp.totals[Tiling::SPAN + offset + column] += sum;
+    }
+}
+
 /* The whole block's sums. */
 template <class Tiling> struct bias_gradient {
     diagonal_totals<Tiling> warps[Tiling::WARPS];

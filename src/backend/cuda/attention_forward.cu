@@ -1,66 +1,7 @@
 /* attention_forward.cu: FlashAttention's forward pass, on tensor cores. */
-#include "backend/cuda/attention_fused.cuh"
+#include "backend/cuda/attention_passes.cuh"
 
 namespace {
-
-template <class Tiling, bool BIASED> struct forward_memory {
-    token_store<Tiling, Tiling::ROWS> q;
-    key_buffer<Tiling> keys[Tiling::BUFFERS];
-    bias_table<Tiling, BIASED> bias;
-};
-
-/* The online softmax of a warp's queries over the keys so far, and the values weighted by it. */
-template <class Tiling> struct running_attention {
-    static constexpr int LANE_ROWS = Tiling::scores::LANE_ROWS;
-    /* Powers are taken from a `base` that may lag this far behind the highest score. So a
-     * weight is at most e^8, which fits fp16. */
-    static constexpr float SLACK = 8;
-
-    fragment<Tiling::WARP_ROWS, Tiling::HEAD_SIZE> out = {};
-    float base[LANE_ROWS];
-    float sum[LANE_ROWS] = {}; /* This lane's share of the sum of exp(score - base). */
-
-    DEVICE running_attention() { UNROLL for (int i = 0; i < LANE_ROWS; i++) base[i] = -INFINITY; }
-
-    /* Most tiles leave every base within the slack, and so skip the rescaling. */
-    DEVICE void make_room_for(typename Tiling::scores &scores) {
-        float highest[LANE_ROWS];
-        UNROLL for (int i = 0; i < LANE_ROWS; i++) highest[i] = base[i];
-        scores.each([&](float score, int i, int) { highest[i] = fmaxf(highest[i], score); });
-        bool outgrown = false;
-        UNROLL for (int i = 0; i < LANE_ROWS; i++) outgrown |= highest[i] > base[i] + SLACK;
-        if (!any_lane(outgrown)) return;
-
-        float rescale[LANE_ROWS];
-        UNROLL for (int i = 0; i < LANE_ROWS; i++) {
-            const float raised = max_over_lanes<4>(highest[i]);
-            rescale[i] = ex2((base[i] - raised) * LOG2_E);
-            base[i] = raised;
-            sum[i] *= rescale[i];
-        }
-        out.each([&](float &x, int i, int) { x *= rescale[i]; });
-    }
-
-    DEVICE float weight_of(float score, int i) {
-        const float weight = ex2(fmaf(score, LOG2_E, -base[i] * LOG2_E));
-        sum[i] += weight;
-        return weight;
-    }
-
-    /* Completes `out`, and writes the first `count` of the warp's LSEs. */
-    DEVICE void finish(float keep_scale, float *lse, int count) {
-        float scale[LANE_ROWS];
-        UNROLL for (int i = 0; i < LANE_ROWS; i++) {
-            const float total = sum_over_lanes<4>(sum[i]);
-            const bool saw_keys = total != 0;
-            scale[i] = saw_keys ? keep_scale / total : 0;
-            const int row = quad() + row_step(i);
-            if (place_in_quad() == 0 && row < count)
-                lse[row] = saw_keys ? base[i] + logf(total) : 0;
-        }
-        out.each([&](float &x, int i, int) { x *= scale[i]; });
-    }
-};
 
 /* With heads of 64, three blocks of 168 registers a thread beat two of 255. A T4's shared memory
  * has room for only two. */

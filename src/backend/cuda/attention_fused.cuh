@@ -8,13 +8,15 @@
 #include "backend/cuda/attention_tiles.cuh"
 
 /* The largest max_distance of a bias that these kernels take. */
-constexpr int FUSED_REACH = 128;
+constexpr int FUSED_REACH = CUDA_FUSED_REACH;
 constexpr float LOG2_E = 1.44269504f;
 
 /* Each is for a job with aligned rows, and heads of 64 in fp16 or of 64, 128 or 256 in bf16. */
 attention_kernel fused_attention_forward(const attention_job &job, sm_memory sm);
 attention_kernel fused_attention_queries_backward(const attention_job &job, sm_memory sm);
 attention_kernel fused_attention_keys_backward(const attention_job &job, sm_memory sm);
+/* For a job with aligned rows, where cuda_attention_family_of says so. */
+attention_kernels general_attention_kernels(const attention_job &job);
 
 /* How a kernel cuts up its work. A warp holds the scores of CHUNK columns at a time. */
 template <class T, int HEAD_SIZE_, int WARP_ROWS_, int COLUMNS_, int CHUNK_, int WARPS_ = 4>
@@ -140,7 +142,7 @@ template <class Tiling> DEVICE attention_block block_for_results(const attention
 
 /* The dropout code of a lane's row i, of the warp's rows from `first` on. It comes by a shuffle
  * because the compiler, to save a register, would work a hash out again for every tile. */
-DEVICE uint32_t code_of_row(const attention_side &side, int first, int i) {
+template <class Side> DEVICE uint32_t code_of_row(const Side &side, int first, int i) {
     const float own = __uint_as_float(side.code(first + lane_index()));
     return __float_as_uint(shuffle(own, quad() + row_step(i)));
 }

@@ -1,4 +1,4 @@
-/* attention_job.cuh: what the portable and the fused attention kernels have in common.
+/* attention_job.cuh: what all the attention kernels have in common.
  *
  *     S = q k' + bias          P = softmax(S)           out = dropout(P) v
  *     delta = rowsum(d_out out)                         dS = P (dropout(d_out v') - delta)
@@ -7,7 +7,7 @@
  * Each family has three kernels: the forward, the queries' backward (d_q and d_bias) and the keys'
  * backward (d_k and d_v). A block works on one head of one sequence. It owns some queries, or
  * some keys in the last kernel, and walks over the other side in tiles. So every result has one
- * owner and one order of summation. `lse` holds natural logarithms in both families. */
+ * owner and one order of summation. `lse` holds natural logarithms in every family. */
 #pragma once
 #include "backend/cuda/reduce.cuh"
 
@@ -41,6 +41,17 @@ struct bias_parts {
     }
 };
 
+/* A sequence's own keys, or its side keys. */
+struct key_set {
+    tensor k, v, d_k, d_v, bias;
+    sequences keys;
+    int before, after; /* Of the window, with the causal mask. */
+    int block_size;    /* Of side keys. */
+    bias_parts parts;
+};
+
+enum { OWN_KEYS, SIDE_KEYS, KEY_SETS };
+
 /* The one argument of every kernel. It copies the members of `attention` and `attention_grads`
  * because their offsets are part of the fused kernels' machine code, which a new member of those
  * structs must not change. Add members at the end, and run scripts/compare-kernels.sh. */
@@ -58,6 +69,13 @@ struct attention_job {
     float keep_rate, log2_keep_scale;
     query_note *notes; /* [heads, queries.tokens] */
     bias_parts parts;
+
+    /* T5's fused kernels read none of these. */
+    key_set sets[KEY_SETS];
+    int set_count;
+    int owned_set;                 /* In the keys' backward, which is launched for each set. */
+    int group;                     /* How many heads share a key head. */
+    float scale, cap, inverse_cap; /* The last two are 0 for no cap. */
 };
 
 /* A kernel, and how to launch it. */
@@ -107,15 +125,16 @@ struct attention_side {
     DEVICE uint32_t code(int token) const { return dropout_code(salt, (uint32_t)token); }
 };
 
-/* The head (blockIdx.y) and sequence (blockIdx.z) of this block. */
+/* The head (by default blockIdx.y) and sequence (blockIdx.z) of this block. */
 struct attention_block {
     int head, row, head_size;
     dropout_salts salts;
     attention_side queries, keys;
 
-    /* A kernel that knows the last two arguments as constants passes those. */
-    DEVICE attention_block(const attention_job &job, int features, bool dropping)
-        : head((int)blockIdx.y), row(job.first_row + (int)blockIdx.z), head_size(features),
+    /* A kernel that knows `features` and `dropping` as constants passes those. */
+    DEVICE attention_block(const attention_job &job, int features, bool dropping,
+                           int which_head = (int)blockIdx.y)
+        : head(which_head), row(job.first_row + (int)blockIdx.z), head_size(features),
           salts(dropout_salts_of(job.dropout, (uint32_t)(job.first_head + head))),
           queries(job.queries, row, salts.row, dropping),
           keys(job.keys, row, salts.column, dropping) {}

@@ -2,71 +2,9 @@
  *
  * Its rows are keys, so it works on the transposes of S and dS, which are left operands as they
  * stand. Keys past the end need no mask: they touch only their own results, which are not kept. */
-#include "backend/cuda/attention_fused.cuh"
+#include "backend/cuda/attention_passes.cuh"
 
 namespace {
-
-/* Both gradients of a larger head would not fit the registers, so several blocks share it. */
-constexpr int MOST_FEATURES = 128;
-template <class Tiling> constexpr int SLICES = (Tiling::HEAD_SIZE - 1) / MOST_FEATURES + 1;
-
-template <class Tiling> struct query_buffer {
-    token_store<Tiling, Tiling::COLUMNS> q, d_out;
-    query_note notes[Tiling::COLUMNS];
-};
-
-template <class Tiling, bool BIASED> struct keys_memory {
-    token_store<Tiling, Tiling::ROWS> k, v;
-    query_buffer<Tiling> queries[Tiling::BUFFERS];
-    bias_table<Tiling, BIASED> bias;
-};
-
-/* The walk over the queries of a block that owns keys. */
-template <class Tiling> struct query_walk {
-    using T = typename Tiling::element;
-
-    const attention_job &job;
-    const attention_block &block;
-    query_buffer<Tiling> *buffers;
-    token_transfer<Tiling, Tiling::COLUMNS> next_q = {}, next_d_out = {};
-    query_note next_note = {};
-
-    DEVICE query_buffer<Tiling> &buffer(int first) const {
-        return buffers[(unsigned)first / Tiling::COLUMNS % Tiling::BUFFERS];
-    }
-    /* Also closes the group of whatever the block has requested before. */
-    DEVICE void request(int first) {
-        if (first < block.queries.count) {
-            next_q.request(buffer(first).q, block.of_queries<const T>(job.q), first);
-            next_d_out.request(buffer(first).d_out, block.of_queries<const T>(job.d_out), first);
-            if (thread_index() < Tiling::COLUMNS) request_note(first);
-        }
-        if constexpr (Tiling::ASYNCHRONOUS) cp_async_commit();
-    }
-    DEVICE void request_note(int first) {
-        query_note *note = Tiling::ASYNCHRONOUS ? buffer(first).notes + thread_index() : &next_note;
-        if (first + thread_index() < block.queries.count) {
-            const query_note *source = block.notes(job) + first + thread_index();
-            if constexpr (Tiling::ASYNCHRONOUS)
-                cp_async(note, source, true);
-            else
-                *note = *source;
-        } else {
-            *note = fused_note_of_no_query();
-        }
-    }
-    /* Waits for the tile at `first` and requests the next. */
-    DEVICE void arrive_at(int first) {
-        await_requests<Tiling>();
-        if constexpr (!Tiling::ASYNCHRONOUS) {
-            next_q.land(buffer(first).q);
-            next_d_out.land(buffer(first).d_out);
-            if (thread_index() < Tiling::COLUMNS) buffer(first).notes[thread_index()] = next_note;
-            __syncthreads();
-        }
-        request(first + Tiling::COLUMNS);
-    }
-};
 
 /* One warp's keys, and FEATURES of their gradients. */
 template <class Tiling, bool DROPS> struct warp_keys {

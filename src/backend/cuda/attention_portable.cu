@@ -1,10 +1,10 @@
-/* attention_portable.cu: FlashAttention in fp32 arithmetic, for any card, head size, stride and
- * maximum distance.
+/* attention_portable.cu: FlashAttention in fp32 arithmetic, for any card, head size, stride,
+ * maximum distance and option.
  *
  * A block owns 64 tokens and 64 features of their results; a larger head takes several blocks,
  * each of which works out the scores for itself. All matmuls pass through two tiles of 64 x 64
  * floats, so that two blocks fit a T4's multiprocessor, and each thread computes 4 x 4 of one. */
-#include "backend/cuda/attention_job.cuh"
+#include "backend/cuda/attention_keys.cuh"
 
 namespace {
 
@@ -53,6 +53,12 @@ struct float_tile {
 DEVICE float_tile left_tile() { return {reinterpret_cast<float *>(shared_memory())}; }
 DEVICE float_tile right_tile() { return {left_tile().data + TILE * TILE}; }
 
+/* Other threads see it after a barrier. */
+DEVICE void put_in_left_tile(const patch &values) {
+    __syncthreads();
+    EACH_OWN(i) EACH_OWN(j) left_tile().at(own_row(i), own_column(j)) = values[i][j];
+}
+
 /* dots = the first 64 of `rows` times the first 64 of `columns`, transposed. */
 template <class T>
 DEVICE void take_dots(patch &dots, token_rows<const T> rows, token_rows<const T> columns,
@@ -88,11 +94,10 @@ struct owned_results {
     /* One of the blocks that share tokens also writes what belongs to no feature. */
     DEVICE bool leads() const { return first_feature == 0; }
 
-    /* sums += weights times the first 64 of `columns`. The weights stay in the left tile. */
+    /* sums += weights times the first 64 of `columns`. */
     template <class T>
     DEVICE void add_weighted(patch &sums, const patch &weights, token_rows<const T> columns) const {
-        __syncthreads();
-        EACH_OWN(i) EACH_OWN(j) left_tile().at(own_row(i), own_column(j)) = weights[i][j];
+        put_in_left_tile(weights);
         right_tile().fill(columns, first_feature, head_size);
         __syncthreads();
         NO_UNROLL for (int column = 0; column < min(TILE, columns.count); column += 4) {
@@ -116,10 +121,15 @@ struct owned_results {
 
 /* ---- The arithmetic of one query and one key ---- */
 
-DEVICE float score_of(const attention_job &job, const attention_block &block, float dot, int query,
-                      int key) {
-    if (key >= block.keys.count || (job.causal && key > query)) return -INFINITY;
-    return job.bias.rows > 0 ? dot + block.bias(job, key - query) : dot;
+DEVICE void scale_and_cap(const attention_job &job, patch &dots) {
+    EACH_OWN(i) EACH_OWN(j) dots[i][j] *= job.scale;
+    if (job.cap == 0) return;
+    EACH_OWN(i) EACH_OWN(j) dots[i][j] = job.cap * tanhf(dots[i][j] * job.inverse_cap);
+}
+
+DEVICE float score_of(const head_keys &keys, float capped, int query, int position, int key) {
+    if (keys.seen_by_queries().hides(query, key)) return -INFINITY;
+    return capped + keys.bias(key - position);
 }
 
 DEVICE float mask_of(const attention_job &job, uint32_t query_code, uint32_t key_code) {
@@ -148,43 +158,49 @@ __global__ void __launch_bounds__(THREADS, 2) portable_attention_forward(attenti
     const owned_results own(job.head_size);
     if (own.first_token >= block.queries.count) return;
     const auto q = block.of_queries<const T>(job.q).from(own.first_token);
-    const auto k = block.of_keys<const T>(job.k), v = block.of_keys<const T>(job.v);
 
     /* A query's highest score so far, and this thread's share of the sum of exp(score - that). */
     float highest[SHARE], sum[SHARE] = {};
-    EACH_OWN(i) highest[i] = -INFINITY;
+    EACH_OWN(i) highest[i] = NO_SCORE;
     patch out = {};
-    for (int first = 0; first < block.keys_seen(job, own.first_token + TILE); first += TILE) {
-        patch weights;
-        take_dots(weights, q, k.from(first), job.head_size);
-        EACH_OWN(i) {
-            float scores[SHARE], higher = highest[i];
-            EACH_OWN(j) {
-                const int key = first + own_column(j);
-                scores[j] = score_of(job, block, weights[i][j], own.token(i), key);
-                higher = fmaxf(higher, scores[j]);
+    NO_UNROLL for (int set = 0; set < job.set_count; set++) {
+        const head_keys keys(job, block, set);
+        const band seen = keys.seen_by_queries();
+        for (int first = seen.first(own.first_token); first < seen.end(own.first_token, TILE);
+             first += TILE) {
+            patch weights;
+            take_dots(weights, q, keys.rows_of<const T>(keys.set.k).from(first), job.head_size);
+            scale_and_cap(job, weights);
+            EACH_OWN(i) {
+                const int position = keys.position(own.token(i));
+                float scores[SHARE], higher = highest[i];
+                EACH_OWN(j) {
+                    const int key = first + own_column(j);
+                    scores[j] = score_of(keys, weights[i][j], own.token(i), position, key);
+                    higher = fmaxf(higher, scores[j]);
+                }
+                higher = max_over_lanes<SIDE>(higher);
+                const float rescale = expf(highest[i] - higher);
+                highest[i] = higher;
+                sum[i] *= rescale;
+                EACH_OWN(j) {
+                    const float power = expf(scores[j] - higher);
+                    out[i][j] *= rescale;
+                    sum[i] += power;
+                    weights[i][j] = power * mask_of(job, block.queries.code(own.token(i)),
+                                                    keys.code(first + own_column(j)));
+                }
             }
-            higher = max_over_lanes<SIDE>(higher);
-            const float rescale = expf(highest[i] - higher);
-            highest[i] = higher;
-            sum[i] *= rescale;
-            EACH_OWN(j) {
-                const float power = expf(scores[j] - higher);
-                out[i][j] *= rescale;
-                sum[i] += power;
-                weights[i][j] = power * mask_of(job, block.queries.code(own.token(i)),
-                                                block.keys.code(first + own_column(j)));
-            }
+            own.add_weighted(out, weights, keys.rows_of<const T>(keys.set.v).from(first));
         }
-        own.add_weighted(out, weights, v.from(first));
     }
 
     EACH_OWN(i) {
-        const bool has_keys = block.keys.count > 0;
-        const float total = has_keys ? sum_over_lanes<SIDE>(sum[i]) : 1;
-        EACH_OWN(j) out[i][j] /= total;
+        const float total = sum_over_lanes<SIDE>(sum[i]);
+        const bool saw_keys = total != 0;
+        EACH_OWN(j) out[i][j] /= saw_keys ? total : 1;
         if (own.leads() && own_column(0) == 0 && own.token(i) < block.queries.count)
-            block.lse(job)[own.token(i)] = has_keys ? highest[i] + logf(total) : 0;
+            block.lse(job)[own.token(i)] = saw_keys ? highest[i] + logf(total) : 0;
     }
     own.write(block.of_queries<T>(job.out), out);
 }
@@ -201,14 +217,17 @@ struct diagonal_sums {
     DEVICE void clear() const {
         for (int i = thread_index(); i <= 2 * max_distance; i += THREADS) part[i] = 0;
     }
-    /* `distance` is that of the left tile's first key from its first query. */
-    DEVICE void add_left_tile(int distance) {
-        const int diagonal = thread_index() - (TILE - 1);
+    /* Among side keys a diagonal is a staircase, with a step for each block of queries. */
+    DEVICE void add_left_tile(const head_keys &keys, int first_query, int first_key) {
+        const int diagonal = thread_index() - (TILE - 1), origin = keys.position(first_query);
         if (diagonal >= TILE) return;
         float sum = 0;
-        for (int row = max(0, -diagonal); row < min(TILE, TILE - diagonal); row++)
-            sum += left_tile().at(row, row + diagonal);
-        distance += diagonal;
+        NO_UNROLL for (int row = max(0, -diagonal); row < TILE; row++) {
+            const int column = diagonal + keys.position(first_query + row) - origin;
+            if (column >= TILE) break;
+            if (column >= 0) sum += left_tile().at(row, column);
+        }
+        const int distance = first_key - origin + diagonal;
         if (distance <= -max_distance)
             before += sum;
         else if (distance >= max_distance)
@@ -249,7 +268,6 @@ __global__ void __launch_bounds__(THREADS, 2)
     if (own.first_token >= block.queries.count) return;
     const auto q = block.of_queries<const T>(job.q).from(own.first_token);
     const auto d_out = block.of_queries<const T>(job.d_out).from(own.first_token);
-    const auto k = block.of_keys<const T>(job.k), v = block.of_keys<const T>(job.v);
 
     query_note notes[SHARE];
     EACH_OWN(i) {
@@ -257,60 +275,90 @@ __global__ void __launch_bounds__(THREADS, 2)
         if (own.leads() && own_column(0) == 0 && own.token(i) < block.queries.count)
             block.notes(job)[own.token(i)] = notes[i];
     }
-    const bool sums_bias = own.leads() && job.bias.rows > 0;
-    diagonal_sums d_bias{sums_bias ? block.bias_part(job, own.block) : nullptr, job.max_distance};
-    if (sums_bias) d_bias.clear();
 
     patch d_q = {};
-    for (int first = 0; first < block.keys_seen(job, own.first_token + TILE); first += TILE) {
-        patch dots, d_scores;
-        take_dots(dots, q, k.from(first), job.head_size);
-        take_dots(d_scores, d_out, v.from(first), job.head_size);
-        EACH_OWN(j) EACH_OWN(i) {
-            const int key = first + own_column(j);
-            const float score = score_of(job, block, dots[i][j], own.token(i), key);
-            const float mask = mask_of(job, notes[i].code, block.keys.code(key));
-            d_scores[i][j] = pair_gradient(score, d_scores[i][j], mask, notes[i]).d_score;
+    NO_UNROLL for (int set = 0; set < job.set_count; set++) {
+        const head_keys keys(job, block, set);
+        const band seen = keys.seen_by_queries();
+        const bool sums_bias = own.leads() && keys.has_bias();
+        diagonal_sums d_bias{sums_bias ? keys.bias_part(own.block) : nullptr, job.max_distance};
+        if (sums_bias) d_bias.clear();
+        for (int first = seen.first(own.first_token); first < seen.end(own.first_token, TILE);
+             first += TILE) {
+            const auto k = keys.rows_of<const T>(keys.set.k).from(first);
+            patch capped, d_scores;
+            take_dots(capped, q, k, job.head_size);
+            scale_and_cap(job, capped);
+            take_dots(d_scores, d_out, keys.rows_of<const T>(keys.set.v).from(first),
+                      job.head_size);
+            EACH_OWN(i) {
+                const int position = keys.position(own.token(i));
+                EACH_OWN(j) {
+                    const int key = first + own_column(j);
+                    const float score = score_of(keys, capped[i][j], own.token(i), position, key);
+                    const float mask = mask_of(job, notes[i].code, keys.code(key));
+                    d_scores[i][j] = pair_gradient(score, d_scores[i][j], mask, notes[i]).d_score;
+                }
+            }
+            if (sums_bias) {
+                put_in_left_tile(d_scores);
+                __syncthreads();
+                d_bias.add_left_tile(keys, own.first_token, first);
+            }
+            EACH_OWN(i) EACH_OWN(j) d_scores[i][j] *= job.scale * cap_slope(job, capped[i][j]);
+            own.add_weighted(d_q, d_scores, k);
         }
-        own.add_weighted(d_q, d_scores, k.from(first));
-        if (sums_bias) d_bias.add_left_tile(first - own.first_token);
+        if (sums_bias) d_bias.finish();
     }
     own.write(block.of_queries<T>(job.d_q), d_q);
-    if (sums_bias) d_bias.finish();
 }
 
-/* ---- Backward: d_k and d_v ---- */
+/* ---- Backward: d_k and d_v of the key head blockIdx.y, from all the heads that share it ---- */
 
 template <class T>
 __global__ void __launch_bounds__(THREADS, 2) portable_attention_keys_backward(attention_job job) {
-    const attention_block block(job, job.head_size, job.dropout.threshold != 0);
+    const int first_head = (int)blockIdx.y * job.group;
+    const attention_block group(job, job.head_size, false, first_head);
+    const head_keys owned(job, group, job.owned_set);
     const owned_results own(job.head_size);
-    if (own.first_token >= block.keys.count) return;
-    const auto k = block.of_keys<const T>(job.k).from(own.first_token);
-    const auto v = block.of_keys<const T>(job.v).from(own.first_token);
-    const auto q = block.of_queries<const T>(job.q), d_out = block.of_queries<const T>(job.d_out);
+    if (own.first_token >= owned.count) return;
+    const band seeing = owned.seeing_queries();
 
     patch d_k = {}, d_v = {};
-    for (int first = job.causal ? own.first_token : 0; first < q.count; first += TILE) {
-        patch weights, d_scores;
-        take_dots(weights, k, q.from(first), job.head_size);
-        take_dots(d_scores, v, d_out.from(first), job.head_size);
-        EACH_OWN(j) {
-            const int query = first + own_column(j);
-            const query_note note = query < q.count ? block.notes(job)[query] : note_of_no_query();
-            EACH_OWN(i) {
-                const float score = score_of(job, block, weights[i][j], query, own.token(i));
-                const float mask = mask_of(job, note.code, block.keys.code(own.token(i)));
-                const pair_gradient pair(score, d_scores[i][j], mask, note);
-                weights[i][j] = pair.weight;
-                d_scores[i][j] = pair.d_score;
+    for (int first = seeing.first(own.first_token); first < seeing.end(own.first_token, TILE);
+         first += TILE) {
+        /* As the outer loop, this would keep each head's addresses in registers, and spill. */
+        NO_UNROLL for (int head = first_head; head < first_head + job.group; head++) {
+            const attention_block block(job, job.head_size, job.dropout.threshold != 0, head);
+            const head_keys keys(job, block, job.owned_set);
+            const auto k = keys.rows_of<const T>(keys.set.k).from(own.first_token);
+            const auto v = keys.rows_of<const T>(keys.set.v).from(own.first_token);
+            const auto q = block.of_queries<const T>(job.q).from(first);
+            const auto d_out = block.of_queries<const T>(job.d_out).from(first);
+            patch weights, d_scores;
+            take_dots(weights, k, q, job.head_size);
+            scale_and_cap(job, weights);
+            take_dots(d_scores, v, d_out, job.head_size);
+            EACH_OWN(j) {
+                const int query = first + own_column(j), position = keys.position(query);
+                const query_note note =
+                    query < block.queries.count ? block.notes(job)[query] : note_of_no_query();
+                EACH_OWN(i) {
+                    const float score =
+                        score_of(keys, weights[i][j], query, position, own.token(i));
+                    const float mask = mask_of(job, note.code, keys.code(own.token(i)));
+                    const pair_gradient pair(score, d_scores[i][j], mask, note);
+                    d_scores[i][j] = pair.d_score * job.scale * cap_slope(job, weights[i][j]);
+                    weights[i][j] = pair.weight;
+                }
             }
+            own.add_weighted(d_v, weights, d_out);
+            own.add_weighted(d_k, d_scores, q);
         }
-        own.add_weighted(d_v, weights, d_out.from(first));
-        own.add_weighted(d_k, d_scores, q.from(first));
     }
-    own.write(block.of_keys<T>(job.d_k), d_k);
-    own.write(block.of_keys<T>(job.d_v), d_v);
+    const head_keys results(job, group, job.owned_set); /* Read again, to spare registers. */
+    own.write(results.rows_of<T>(results.set.d_k), d_k);
+    own.write(results.rows_of<T>(results.set.d_v), d_v);
 }
 
 template <class T> attention_kernels kernels_for(int head_size) {

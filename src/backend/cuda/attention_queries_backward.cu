@@ -1,57 +1,8 @@
 /* attention_queries_backward.cu: FlashAttention's backward for d_q and d_bias, on tensor cores. It
  * also writes the queries' notes, in the form that attention_fused.cuh describes. */
-#include "backend/cuda/attention_bias_gradient.cuh"
+#include "backend/cuda/attention_passes.cuh"
 
 namespace {
-
-struct no_bias_gradient {};
-
-template <class Tiling, bool BIASED> struct queries_memory {
-    token_store<Tiling, Tiling::ROWS> q, d_out;
-    key_buffer<Tiling> keys[Tiling::BUFFERS];
-    bias_table<Tiling, BIASED> bias;
-    std::conditional_t<BIASED, bias_gradient<Tiling>, no_bias_gradient> d_bias;
-};
-
-/* The dot products of two pairs of T, and of two cells of eight. */
-DEVICE float dot(bf16, uint32_t a, uint32_t b) {
-    constexpr uint32_t HIGH = 0xffff0000u;
-    return __uint_as_float(a << 16) * __uint_as_float(b << 16) +
-           __uint_as_float(a & HIGH) * __uint_as_float(b & HIGH);
-}
-DEVICE float dot(fp16, uint32_t a, uint32_t b) {
-    const auto low = [](uint32_t pair) { return to_float(__ushort_as_half((uint16_t)pair)); };
-    return low(a) * low(b) + low(a >> 16) * low(b >> 16);
-}
-template <class T> DEVICE float dot(uint4 a, uint4 b) {
-    return (dot(T{}, a.x, b.x) + dot(T{}, a.y, b.y)) + (dot(T{}, a.z, b.z) + dot(T{}, a.w, b.w));
-}
-
-/* What the forward pass left for one query. The lanes of a quad take its cells in turn. */
-template <class Tiling> struct forward_result {
-    using T = typename Tiling::element;
-    static constexpr int CELLS = Tiling::HEAD_SIZE / 32;
-    uint4 out[CELLS];
-    float lse;
-
-    /* A query past the end reads the last one's, so that no load waits for a branch. */
-    DEVICE void read(const attention_job &job, const attention_block &block, int query) {
-        query = min(query, block.queries.count - 1);
-        const T *row = block.of_queries<const T>(job.out).row(query);
-        const uint4 *cells = reinterpret_cast<const uint4 *>(row) + place_in_quad();
-        UNROLL for (int c = 0; c < CELLS; c++) out[c] = cells[4 * c];
-        lse = block.lse(job)[query];
-    }
-    /* The query is row quad() of `d_out`. */
-    DEVICE float delta(typename Tiling::tile d_out) const {
-        float sum = 0;
-        UNROLL for (int c = 0; c < CELLS; c++) {
-            sum += dot<T>(out[c],
-                          *reinterpret_cast<uint4 *>(d_out.cell(quad(), place_in_quad(), 4 * c)));
-        }
-        return sum_over_lanes<4>(sum);
-    }
-};
 
 /* One warp's queries and their gradient. */
 template <class Tiling, bool BIASED, bool DROPS> struct warp_queries {

@@ -102,6 +102,7 @@ inline void cp_async(void *shared, const void *global, bool valid) {
 inline void cp_async_commit() { emulator::commit_copies(); }
 template <int PENDING> void cp_async_wait() { emulator::await_copies(PENDING); }
 
+inline float __fdividef(float x, float y) { return fabsf(y) > 0x1p126f ? 0 * x : x / y; }
 inline float ex2(float x) { return x < -126 ? 0 : exp2f(x); }
 
 inline uint32_t pack_bf16(float low, float high) {

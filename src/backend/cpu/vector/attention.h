@@ -4,178 +4,9 @@
  * blocks of keys, so that scores never leave the cache. Scores lie with the queries along the
  * vectors: the softmax then needs no sums across lanes, and keys and values no transposing. */
 #pragma once
-#include "backend/attention.h"
-#include "backend/cpu/vector/packing.h"
+#include "backend/cpu/vector/attention_scores.h"
 
-enum {
-    PANEL = 64,
-    KEY_BLOCK = 64,
-    PANEL_STRIDE = PANEL + 16, /* Keeps a column out of just a few sets of the cache. */
-};
-
-/* One thread's workspace. */
-struct workspace {
-    struct matrix k, v, d_k, d_v;         /* [keys, head size] */
-    struct matrix q, d_out, result;       /* [PANEL, head size]; the result is out or d_q */
-    struct matrix q_across, d_out_across; /* [head size, PANEL] */
-    struct matrix scores, d_scores;       /* [KEY_BLOCK, PANEL] */
-    float *bias, *d_bias;                 /* By query - key + keys, and -infinity at hidden keys. */
-    int64_t floats;
-};
-
-static struct matrix take_matrix(struct workspace *w, float *room, int64_t rows, int64_t cols) {
-    const struct matrix taken = {room ? room + w->floats : NULL, whole_lines(cols)};
-    w->floats += rows * taken.stride;
-    return taken;
-}
-
-/* With no memory, this only counts. */
-static struct workspace lay_out_workspace(float *room, int64_t longest, int64_t head_size) {
-    const int64_t keys = round_up(longest, TILE_ROWS), distances = 2 * longest + PANEL;
-    struct workspace w = {0};
-    w.k = take_matrix(&w, room, keys, head_size);
-    w.v = take_matrix(&w, room, keys, head_size);
-    w.d_k = take_matrix(&w, room, keys, head_size);
-    w.d_v = take_matrix(&w, room, keys, head_size);
-    w.q = take_matrix(&w, room, PANEL, head_size);
-    w.d_out = take_matrix(&w, room, PANEL, head_size);
-    w.result = take_matrix(&w, room, PANEL, head_size);
-    w.q_across = take_matrix(&w, room, head_size, PANEL);
-    w.d_out_across = take_matrix(&w, room, head_size, PANEL);
-    w.scores = take_matrix(&w, room, KEY_BLOCK, PANEL_STRIDE);
-    w.d_scores = take_matrix(&w, room, KEY_BLOCK, PANEL_STRIDE);
-    w.bias = take_matrix(&w, room, 1, distances).data;
-    w.d_bias = take_matrix(&w, room, 1, distances).data;
-    return w;
-}
-
-/* Each thread's workspace, then each part's sums for the bias. */
-static int64_t attention_scratch(const struct backend *backend, int64_t longest, int64_t head_size,
-                                 int64_t bias_count) {
-    return backend->request.threads * lay_out_workspace(NULL, longest, head_size).floats +
-           cpu_most_parts(backend) * whole_lines(bias_count);
-}
-
-struct attention_job {
-    const struct attention *op;
-    const struct attention_grads *grads; /* NULL in the forward. */
-    tile_product *multiply;
-    float *workspaces, *bias_sums;
-    int64_t longest;
-};
-
-/* One head of one sequence. */
-struct head {
-    const struct attention *op;
-    int64_t index;
-    struct range queries, keys;
-    struct dropout_salts salts;
-    tile_product *multiply;
-    struct workspace w;
-};
-
-struct panel {
-    int64_t first, count; /* Its queries, counted within the sequence. */
-    int64_t keys;         /* The keys that any of the queries sees. */
-    uint32_t codes[PANEL];
-};
-
-static tensor head_at(const struct head *h, tensor x, int64_t first_token, int64_t tokens) {
-    const int64_t size = h->op->head_size;
-    return tensor_cols(tensor_rows(x, first_token, tokens), h->index * size, size);
-}
-
-static tensor at_keys(const struct head *h, tensor x) {
-    return head_at(h, x, h->keys.first, h->keys.count);
-}
-
-static tensor at_panel(const struct head *h, const struct panel *p, tensor x) {
-    return head_at(h, x, h->queries.first + p->first, p->count);
-}
-
-static float *lse_of(const struct head *h, const struct panel *p) {
-    return floats_of(h->op->lse, h->index) + h->queries.first + p->first;
-}
-
-INLINE int64_t bias_column(tensor bias, int64_t distance) {
-    const int64_t max_distance = bias.cols / 2;
-    return max_distance + max_of(-max_distance, min_of(distance, max_distance));
-}
-
-static int64_t distance_count(const struct head *h) {
-    return h->keys.count + round_up(h->queries.count, LANES);
-}
-
-/* Where a key's distances to the queries of a panel begin, in w.bias and w.d_bias. */
-INLINE int64_t distances_of(const struct head *h, const struct panel *p, int64_t key) {
-    return p->first - key + h->keys.count;
-}
-
-static void load_head(const struct head *h) {
-    const tensor bias = h->op->bias;
-    pack(h->w.k, at_keys(h, h->op->k));
-    pack(h->w.v, at_keys(h, h->op->v));
-    if (!bias.rows) return;
-    const float *by_column = floats_of(bias, h->index);
-    for (int64_t i = 0, count = distance_count(h); i < count; i++) {
-        const int64_t distance = h->keys.count - i;
-        const bool hidden = h->op->causal && distance > 0;
-        h->w.bias[i] = hidden ? -INFINITY : by_column[bias_column(bias, distance)];
-    }
-}
-
-static struct panel load_panel(const struct head *h, int64_t first) {
-    const struct attention *a = h->op;
-    struct panel p = {.first = first, .count = min_of(PANEL, h->queries.count - first)};
-    p.keys = a->causal ? min_of(h->keys.count, first + p.count) : h->keys.count;
-    if (a->dropout.threshold) {
-        const uint32_t place = (uint32_t)a->queries.token_indices[h->queries.first + first];
-        for (uint32_t i = 0; i < PANEL; i++) p.codes[i] = dropout_code(h->salts.row, place + i);
-    }
-    pack(h->w.q, at_panel(h, &p, a->q));
-    transpose(h->w.q_across, h->w.q, p.count, a->head_size);
-    return p;
-}
-
-/* A block of keys against a panel, and what its inner loops need. */
-struct meeting {
-    int64_t first, count;
-    const float *bias; /* At the first key, moving back by one with each key; or NULL. */
-    uint32_t threshold, codes[KEY_BLOCK];
-    float scale;
-};
-
-static float dropout_scale(const struct attention *a) {
-    return a->dropout.threshold ? (float)a->dropout.scale : 1;
-}
-
-/* Leaves q k' in w.scores. */
-static struct meeting meet_keys(const struct head *h, const struct panel *p, int64_t first) {
-    const struct attention *a = h->op;
-    struct meeting m = {.first = first,
-                        .count = min_of(KEY_BLOCK, p->keys - first),
-                        .bias = a->bias.rows ? h->w.bias + distances_of(h, p, first) : NULL,
-                        .threshold = a->dropout.threshold,
-                        .scale = dropout_scale(a)};
-    if (m.threshold) {
-        const uint32_t place = (uint32_t)a->keys.token_indices[h->keys.first + first];
-        for (uint32_t j = 0; j < KEY_BLOCK; j++)
-            m.codes[j] = dropout_code(h->salts.column, place + j);
-    }
-    h->multiply(h->w.scores, as_is(rows_from(h->w.k, first)), h->w.q_across,
-                (struct sides){m.count, p->count, a->head_size}, false);
-    return m;
-}
-
-INLINE vec biased(const struct meeting *m, int64_t key, int64_t query, vec score) {
-    return m->bias ? score + load_floats(m->bias + query - key) : score;
-}
-
-/* Dropout without its scale. */
-INLINE vec kept(const struct meeting *m, const struct panel *p, int64_t key, int64_t query, vec x) {
-    if (!m->threshold) return x;
-    return keep_where(dropout_keeps_lanes(p->codes + query, m->codes[key], m->threshold), x);
-}
+#include <float.h>
 
 /* ---- Forward ---- */
 
@@ -214,22 +45,26 @@ static void weigh_scores(float *restrict scores, struct running_softmax *restric
 static void attend_panel(const struct head *h, const struct panel *p) {
     const int64_t size = h->op->head_size, padded = round_up(size, LANES);
     struct running_softmax s = {.sums = {0}};
-    for (int i = 0; i < PANEL; i++) s.largest[i] = -INFINITY;
-    for (int64_t first = 0; first < p->keys; first += KEY_BLOCK) {
-        const struct meeting m = meet_keys(h, p, first);
+    /* Finite, because a window may hide all of the first block from a query. */
+    for (int i = 0; i < PANEL; i++) s.largest[i] = -FLT_MAX;
+    bool has_begun = false;
+    FOR_KEY_BLOCKS(set, first, p) {
+        const struct meeting m = meet_keys(h, p, set, first);
         weigh_scores(h->w.scores.data, &s, &m, p);
-        for (int64_t i = 0; first > 0 && i < p->count; i++) {
+        for (int64_t i = 0; has_begun && i < p->count; i++) {
             const struct span out = floats_at(line_of(h->w.result, i), padded);
             if (s.fading[i] != 1) scale_span(out, s.fading[i], out);
         }
-        h->multiply(h->w.result, transposed(h->w.scores), rows_from(h->w.v, first),
-                    (struct sides){p->count, size, m.count}, first > 0);
+        h->multiply(h->w.result, transposed(h->w.scores), rows_from(h->w.v, m.row),
+                    (struct sides){p->count, size, m.count}, has_begun);
+        has_begun = true;
     }
     const tensor out = at_panel(h, p, h->op->out);
     float *lse = lse_of(h, p);
     for (int64_t i = 0; i < p->count; i++) {
-        lse[i] = p->keys ? s.largest[i] + logf(s.sums[i]) : 0;
-        if (p->keys)
+        const bool saw_keys = s.sums[i] != 0;
+        lse[i] = saw_keys ? s.largest[i] + logf(s.sums[i]) : 0;
+        if (saw_keys)
             scale_span(row_of(out, i), dropout_scale(h->op) / s.sums[i],
                        floats_at(line_of(h->w.result, i), padded));
         else
@@ -284,6 +119,25 @@ static void weigh_scores_backward(float *restrict scores, float *restrict d_scor
         }
 }
 
+static void sum_side_bias(const struct head *h, const struct meeting *m, const struct panel *p) {
+    for (int64_t query = 0; query < p->count;) {
+        const struct side_run run = side_run_from(h, m, p, query);
+        float *d_bias = h->w.d_side_bias + run.distances;
+        for (int64_t j = 0; j < m->count; j++)
+            d_bias[j] +=
+                sum_of(keep_where(run.lanes, load_floats(line_of(h->w.d_scores, j) + run.vector)));
+        query = run.end;
+    }
+}
+
+static void bend_scores_backward(const struct workspace *w, const struct meeting *m,
+                                 const struct panel *p) {
+    for (int64_t j = 0; j < m->count; j++) FOR_VECTORS(i, p->count) {
+            float *d_score = line_of(w->d_scores, j) + i;
+            store_floats(d_score, load_floats(d_score) * load_floats(line_of(w->slopes, j) + i));
+        }
+}
+
 static void attend_panel_backward(const struct head *h, const struct panel *p,
                                   const struct attention_grads *g) {
     const struct workspace *w = &h->w;
@@ -292,90 +146,148 @@ static void attend_panel_backward(const struct head *h, const struct panel *p,
     transpose(w->d_out_across, w->d_out, p->count, size);
     const struct finished_softmax s = recall_softmax(h, p);
     clear_rows(w->result, 0, round_up(p->count, TILE_ROWS));
-    for (int64_t first = 0; first < p->keys; first += KEY_BLOCK) {
-        const struct meeting m = meet_keys(h, p, first);
-        h->multiply(w->d_scores, as_is(rows_from(w->v, first)), w->d_out_across,
+    FOR_KEY_BLOCKS(set, first, p) {
+        const struct meeting m = meet_keys(h, p, set, first);
+        h->multiply(w->d_scores, as_is(rows_from(w->v, m.row)), w->d_out_across,
                     (struct sides){m.count, p->count, size}, false);
         weigh_scores_backward(w->scores.data, w->d_scores.data,
-                              w->d_bias + distances_of(h, p, first), &s, &m, p);
+                              m.bias ? w->d_bias + distances_of(h, p, first) : NULL, &s, &m, p);
+        if (m.has_side_bias) sum_side_bias(h, &m, p);
+        if (bends_scores(h->op)) bend_scores_backward(w, &m, p);
         const struct sides by_key = {m.count, size, p->count};
-        h->multiply(rows_from(w->d_v, first), as_is(w->scores), w->d_out, by_key, true);
-        h->multiply(rows_from(w->d_k, first), as_is(w->d_scores), w->q, by_key, true);
-        h->multiply(w->result, transposed(w->d_scores), rows_from(w->k, first),
+        h->multiply(rows_from(w->d_v, m.row), as_is(w->scores), w->d_out, by_key, true);
+        h->multiply(rows_from(w->d_k, m.row), as_is(w->d_scores), w->q, by_key, true);
+        h->multiply(w->result, transposed(w->d_scores), rows_from(w->k, m.row),
                     (struct sides){p->count, size, m.count}, true);
     }
     unpack(at_panel(h, p, g->d_q), w->result);
 }
 
+/* Adds to w.d_k and w.d_v. `bias_sums` is like the bias, followed by the side bias. */
 static void attend_head_backward(const struct head *h, const struct attention_grads *g,
                                  float *bias_sums) {
-    const tensor bias = h->op->bias;
-    const int64_t distances = bias.rows ? distance_count(h) : 0;
-    clear_rows(h->w.d_k, 0, round_up(h->keys.count, TILE_ROWS));
-    clear_rows(h->w.d_v, 0, round_up(h->keys.count, TILE_ROWS));
+    const tensor bias = h->op->bias, side_bias = h->op->side.bias;
+    const int64_t distances = has_bias_or_mask(h->op) ? distance_count(h) : 0;
+    const int64_t side_keys = h->side_keys.count;
     clear_span(floats_at(h->w.d_bias, distances));
+    clear_span(floats_at(h->w.d_side_bias, 2 * side_keys));
     for (int64_t first = 0; first < h->queries.count; first += PANEL) {
         const struct panel p = load_panel(h, first);
         attend_panel_backward(h, &p, g);
     }
-    unpack(at_keys(h, g->d_k), h->w.d_k);
-    unpack(at_keys(h, g->d_v), h->w.d_v);
-    for (int64_t i = 0; i < distances; i++)
-        bias_sums[h->index * bias.cols + bias_column(bias, h->keys.count - i)] += h->w.d_bias[i];
+    float *sums = bias_sums + h->index * bias.cols;
+    for (int64_t i = 0; bias.rows && i < distances; i++)
+        sums[bias_column(bias, h->keys.count - i)] += h->w.d_bias[i];
+    for (int64_t i = 0; side_bias.rows && i < 2 * side_keys; i++)
+        sums[tensor_count(bias) + bias_column(bias, i - side_keys)] += h->w.d_side_bias[i];
+}
+
+static void clear_key_grads(const struct head *h) {
+    const int64_t rows = side_row(h) + round_up(h->side_keys.count, TILE_ROWS);
+    clear_rows(h->w.d_k, 0, rows);
+    clear_rows(h->w.d_v, 0, rows);
+}
+
+static void store_key_grads(const struct head *h, const struct attention_grads *g) {
+    unpack(at_keys(h, g->d_k, h->keys), h->w.d_k);
+    unpack(at_keys(h, g->d_v, h->keys), h->w.d_v);
+    if (h->side_keys.count == 0) return;
+    unpack(at_keys(h, g->d_side_k, h->side_keys), rows_from(h->w.d_k, side_row(h)));
+    unpack(at_keys(h, g->d_side_v, h->side_keys), rows_from(h->w.d_v, side_row(h)));
 }
 
 /* ---- Both ---- */
+
+struct attention_job {
+    const struct attention *op;
+    const struct attention_grads *grads; /* NULL in the forward. */
+    tile_product *multiply;
+    float *workspaces, *bias_sums;
+    struct head_extent most;
+    int64_t item_heads; /* In the backward, one thread takes all that add to a key's gradient. */
+};
+
+/* Each thread's workspace, then each part's sums for the biases. */
+static int64_t attention_floats(const struct backend *backend, struct head_extent most,
+                                int64_t bias_count) {
+    return backend->request.threads * lay_out_workspace(NULL, most).floats +
+           cpu_most_parts(backend) * whole_lines(bias_count);
+}
+
+static int64_t attention_scratch(const struct backend *backend, const struct workload *w) {
+    const struct head_extent most = {w->longest, w->has_side_keys ? w->longest : 0, w->head_size};
+    return attention_floats(backend, most,
+                            (1 + w->has_side_keys) * w->heads * (2 * w->max_distance + 1));
+}
 
 static struct range tokens_of(const struct sequences *s, int64_t row) {
     return (struct range){s->offsets[row], s->offsets[row + 1] - s->offsets[row]};
 }
 
-static struct span bias_sums_of(const struct attention_job *job, int part) {
-    const int64_t count = tensor_count(job->op->bias);
-    return floats_at(job->bias_sums + part * whole_lines(count), count);
+static int64_t bias_count(const struct attention *a) {
+    return tensor_count(a->bias) + tensor_count(a->side.bias);
+}
+
+static float *bias_sums_of(const struct attention_job *job, int part) {
+    return job->bias_sums + part * whole_lines(bias_count(job->op));
 }
 
 /* Items go head by head, so that a part holds long and short sequences alike. */
 static void attend_heads(const void *context, struct part part) {
     const struct attention_job *job = context;
     const struct attention *a = job->op;
-    const int64_t each = lay_out_workspace(NULL, job->longest, a->head_size).floats;
-    const struct span bias_sums = bias_sums_of(job, part.index);
-    struct head h = {
-        .op = a,
-        .multiply = job->multiply,
-        .w = lay_out_workspace(job->workspaces + part.thread * each, job->longest, a->head_size)};
-    if (job->grads) clear_span(bias_sums);
+    const int64_t each = lay_out_workspace(NULL, job->most).floats;
+    float *bias_sums = bias_sums_of(job, part.index);
+    struct head h = {.op = a,
+                     .multiply = job->multiply,
+                     .w = lay_out_workspace(job->workspaces + part.thread * each, job->most)};
+    if (job->grads) clear_span(floats_at(bias_sums, bias_count(a)));
     for (int64_t item = part.first; item < part.end; item++) {
-        h.index = item / a->queries.count;
-        h.queries = tokens_of(&a->queries, item % a->queries.count);
-        h.keys = tokens_of(&a->keys, item % a->queries.count);
-        h.salts = dropout_salts_of(a->dropout, (uint32_t)(a->first_head + h.index));
-        load_head(&h);
-        if (job->grads)
-            attend_head_backward(&h, job->grads, bias_sums.data);
-        else
-            attend_head(&h);
+        const int64_t row = item % a->queries.count;
+        const int64_t first_head = item / a->queries.count * job->item_heads;
+        h.index = first_head;
+        h.queries = tokens_of(&a->queries, row);
+        h.keys = tokens_of(&a->keys, row);
+        if (attention_has_side_keys(a)) h.side_keys = tokens_of(&a->side.keys, row);
+        load_keys(&h);
+        if (job->grads) clear_key_grads(&h);
+        for (int64_t index = first_head; index < first_head + job->item_heads; index++) {
+            h.index = index;
+            h.salts = dropout_salts_of(a->dropout, (uint32_t)(a->first_head + index));
+            load_biases(&h);
+            if (job->grads)
+                attend_head_backward(&h, job->grads, bias_sums);
+            else
+                attend_head(&h);
+        }
+        if (job->grads) store_key_grads(&h, job->grads);
     }
 }
 
 /* Runs the forward when there are no gradients. */
 static void run_attention(struct backend *backend, const struct attention_grads *g,
                           const struct attention *a) {
-    REQUIRE(attention_is_plain(a));
     struct attention_job job = {
-        .op = a, .grads = g, .longest = max_of(a->queries.longest, a->keys.longest)};
-    job.multiply = multiply_tiles;
+        .op = a,
+        .grads = g,
+        .multiply = multiply_tiles,
+        .most = {max_of(a->queries.longest, a->keys.longest), a->side.keys.longest, a->head_size},
+        .item_heads = g ? attention_group(a) : 1};
 #if VECTOR_BITS == 512
     if (((const struct cpu *)backend->state)->pairs_tiles) job.multiply = cpu_multiply_paired_tiles;
 #endif
-    job.workspaces = cpu_scratch(
-        backend, attention_scratch(backend, job.longest, a->head_size, tensor_count(a->bias)));
-    job.bias_sums = job.workspaces + attention_scratch(backend, job.longest, a->head_size, 0);
-    const int parts = cpu_split(backend, (int64_t)a->heads * a->queries.count,
-                                job.longest * a->head_size * 4, attend_heads, &job);
-    for (int part = 0; g && part < parts; part++)
-        add_span(floats_at(g->d_bias.data, tensor_count(a->bias)), bias_sums_of(&job, part));
+    job.workspaces = cpu_scratch(backend, attention_floats(backend, job.most, bias_count(a)));
+    job.bias_sums = job.workspaces + attention_floats(backend, job.most, 0);
+    const int64_t cost =
+        job.item_heads * (job.most.longest + job.most.side_keys) * a->head_size * 4;
+    const int parts =
+        cpu_split(backend, a->heads / job.item_heads * a->queries.count, cost, attend_heads, &job);
+    const int64_t own = tensor_count(a->bias), side = tensor_count(a->side.bias);
+    for (int part = 0; g && part < parts; part++) {
+        float *sums = bias_sums_of(&job, part);
+        add_span(floats_at(g->d_bias.data, own), floats_at(sums, own));
+        add_span(floats_at(g->d_side_bias.data, side), floats_at(sums + own, side));
+    }
 }
 
 static void attend(struct backend *backend, const struct attention *a) {

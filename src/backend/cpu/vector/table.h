@@ -12,7 +12,7 @@ static size_t scratch_bytes(const struct backend *backend, const struct workload
     const int64_t needs[] = {
         layers_scratch(backend, w->width),
         matmul_scratch(backend, max_of(w->tokens, max_of(w->width, w->vocab))),
-        attention_scratch(backend, w->longest, w->head_size, w->heads * (2 * w->max_distance + 1)),
+        attention_scratch(backend, w),
         decoding_scratch(backend, w->head_size),
         optimizer_scratch(backend),
     };

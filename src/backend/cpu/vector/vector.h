@@ -105,6 +105,16 @@ INLINE vec exponential(vec x) {
     return multiply_add(sum, r, splat(1)) * (vec)((vec_bits)shifted << 23);
 }
 
+/* Near 0, where the quotient would lose its digits, Taylor's series is good to 5e-8. */
+INLINE vec hyperbolic_tangent(vec x) {
+    const vec square = x * x, decay = exponential(-2 * larger(x, -x));
+    vec sum = multiply_add(splat(62.0f / 2835), square, splat(-17.0f / 315));
+    sum = multiply_add(sum, square, splat(2.0f / 15));
+    sum = multiply_add(sum, square, splat(-1.0f / 3));
+    const vec far = (1 - decay) / (1 + decay);
+    return choose(square < 0.09f, multiply_add(sum * square, x, x), choose(x < 0, -far, far));
+}
+
 /* ---- Whole vectors in memory of any alignment ---- */
 
 INLINE vec load_floats(const float *from) {
