@@ -28,6 +28,7 @@ static const struct {
     [PRECISION_BF16] = {"bf16", DTYPE_BF16, DTYPE_F32},
     [PRECISION_FP16] = {"fp16", DTYPE_F16, DTYPE_F32},
     [PRECISION_FP8] = {"fp8", DTYPE_BF16, DTYPE_F32},
+    [PRECISION_INT8] = {"int8", DTYPE_BF16, DTYPE_F32},
     [PRECISION_FP64] = {"fp64", DTYPE_F64, DTYPE_F64},
 };
 
@@ -40,7 +41,11 @@ static status make(struct backend **out, struct backend_request request,
     struct backend *backend = memory_new(1, sizeof *backend);
     backend->request = request;
     snprintf(backend->description, sizeof backend->description, "%s", kinds[request.kind].name);
-    const status opened = open(backend);
+    const status opened =
+        request.precision == PRECISION_INT8 && request.kind != BACKEND_CPU
+            ? fail(STATUS_BAD_INPUT, "only the cpu back end has run.precision = \"int8\".\n"
+                                     "Set run.precision = \"auto\", or run.device = \"cpu\".")
+            : open(backend);
     if (opened.code != STATUS_OK) {
         free(backend);
         return opened;
@@ -48,6 +53,7 @@ static status make(struct backend **out, struct backend_request request,
     REQUIRE(backend->request.precision != PRECISION_AUTO);
     backend->compute = precisions[backend->request.precision].compute;
     backend->accum = precisions[backend->request.precision].accum;
+    if (!dtype_is_panels(backend->packed)) backend->packed = backend->compute;
     *out = backend;
     return OK;
 }

@@ -27,6 +27,7 @@ struct backend {
     char description[160];  /* The hardware and the code chosen for it, for the log. */
     int32_t token_multiple; /* Micro-batches are padded to this, to keep matmuls' shapes few. */
     int32_t loss_tokens;    /* How many tokens' logits to make at a time. */
+    enum dtype packed;      /* The type of weights that no longer change: panels, or `compute`. */
 
     char card_and_library[128]; /* What a tuned algorithm is valid for; empty but on a GPU. */
     struct json_t *algorithms;  /* Those in use, or NULL; see algorithms.h. */

@@ -8,6 +8,7 @@ static void multiply(struct backend *backend, const struct matmul *m) {
     struct op_counts *counts = backend->counts;
     counts->flops +=
         2 * (double)tensor_count(m->c) * (double)(m->transpose_a ? m->a.rows : m->a.cols);
+    if (dtype_is_panels(m->b.type)) raise_to(&counts->workload.packed_inner, m->b.cols);
     int64_t *widest = counts->widest_matmuls;
     const int64_t width = round_up(m->c.cols, 8); /* The head is padded, but not its adapter. */
     if (!m->transpose_b || width == widest[0]) return;
@@ -101,6 +102,7 @@ struct backend backend_counting(const struct backend *real, struct op_counts *co
     return (struct backend){.request = real->request,
                             .compute = real->compute,
                             .accum = real->accum,
+                            .packed = real->packed,
                             .ops = &ops,
                             .token_multiple = real->token_multiple,
                             .loss_tokens = real->loss_tokens,

@@ -9,6 +9,7 @@
  * "compute" is the type of matmul operands and activations. "accum" is the accumulation type, fp32
  * or fp64; all arithmetic has at least its precision. */
 #pragma once
+#include "backend/panels.h"
 #include "base/dropout.h"
 #include "base/status.h"
 #include "base/tensor.h"
@@ -44,7 +45,8 @@ struct cast {
 struct matmul {
     tensor c; /* compute or accum */
     /* compute; or both fp8 with transpose_b alone, b in e4m3, every row of all three aligned to 16
-     * bytes, and c.cols and the inner size multiples of 16. */
+     * bytes, and c.cols and the inner size multiples of 16. With transpose_b alone, b may be
+     * packed. */
     tensor a, b;
     bool transpose_a, transpose_b, accumulate;
     double alpha;
@@ -311,6 +313,7 @@ struct workload {
     bool has_side_keys; /* At most `longest` of them in a sequence. */
     int64_t width;      /* Of any activation but the logits. */
     int64_t vocab; /* Columns of the logits. No parameter has a side over both this and `width`. */
+    int64_t packed_inner; /* Of a matmul with packed weights. */
 };
 
 struct backend_ops {
@@ -339,7 +342,11 @@ struct backend_ops {
      * sides that are multiples of 16. */
     void (*cast)(struct backend *, const struct cast *, tensor x, bool transposed);
     void (*multiply)(struct backend *, const struct matmul *);
-    /* y[t] = table[ids[t] - first_id], or zeros where the table has no such row. Both compute. */
+    /* Writes host rows (accum) into packed weights that began as zeros. Only a back end whose
+     * `packed` type is panels has it. */
+    void (*pack_weights)(struct backend *, tensor panels, int64_t first_row, tensor rows);
+    /* y[t] = table[ids[t] - first_id], or zeros where the table has no such row. Both are compute,
+     * or the table is packed. */
     void (*embed)(struct backend *, tensor y, tensor table, const int32_t *ids, int32_t first_id);
     /* Adds d_y (compute) into d_table (accum). `order` lists the tokens by id, then by position. */
     void (*embed_backward)(struct backend *, tensor d_table, tensor d_y, const int32_t *ids,

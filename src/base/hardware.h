@@ -11,5 +11,6 @@ enum precision {
     PRECISION_BF16,
     PRECISION_FP64,
     PRECISION_FP16,
-    PRECISION_FP8 /* bf16, but for some of training's matmuls. */
+    PRECISION_FP8, /* bf16, but for some of training's matmuls. */
+    PRECISION_INT8 /* bf16, but for the matmuls with weights. It cannot train. */
 };

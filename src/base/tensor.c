@@ -10,9 +10,16 @@ static const struct {
     const char *name;
     size_t size;
 } dtypes[] = {
-    [DTYPE_F32] = {"fp32", 4},  [DTYPE_F64] = {"fp64", 8},  [DTYPE_BF16] = {"bf16", 2},
-    [DTYPE_F16] = {"fp16", 2},  [DTYPE_I32] = {"int32", 4}, [DTYPE_E4M3] = {"e4m3", 1},
+    [DTYPE_F32] = {"fp32", 4},
+    [DTYPE_F64] = {"fp64", 8},
+    [DTYPE_BF16] = {"bf16", 2},
+    [DTYPE_F16] = {"fp16", 2},
+    [DTYPE_I32] = {"int32", 4},
+    [DTYPE_E4M3] = {"e4m3", 1},
     [DTYPE_E5M2] = {"e5m2", 1},
+    [DTYPE_F32_PANELS] = {"packed fp32", 4},
+    [DTYPE_BF16_PANELS] = {"packed bf16", 4},
+    [DTYPE_INT8_PANELS] = {"packed int8", 4},
 };
 
 size_t dtype_size(enum dtype type) { return dtypes[type].size; }
@@ -42,6 +49,7 @@ tensor tensor_rows(tensor whole, int64_t first, int64_t count) {
 
 tensor tensor_cols(tensor whole, int64_t first, int64_t count) {
     REQUIRE(first >= 0 && count >= 0 && first + count <= whole.cols);
+    REQUIRE(whole.type < DTYPE_F32_PANELS);
     whole.data = address_of(whole, 0, first);
     whole.cols = count;
     return whole;

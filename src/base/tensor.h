@@ -4,8 +4,18 @@
 #include <stddef.h>
 #include <stdint.h>
 
-/* The last two are fp8, named by their bits of exponent and of fraction. */
-enum dtype { DTYPE_F32, DTYPE_F64, DTYPE_BF16, DTYPE_F16, DTYPE_I32, DTYPE_E4M3, DTYPE_E5M2 };
+enum dtype {
+    DTYPE_F32,
+    DTYPE_F64,
+    DTYPE_BF16,
+    DTYPE_F16,
+    DTYPE_I32,
+    DTYPE_E4M3, /* These two are fp8, named by their bits of exponent and of fraction. */
+    DTYPE_E5M2,
+    DTYPE_F32_PANELS, /* From here on, packed weights; see backend/panels.h. */
+    DTYPE_BF16_PANELS,
+    DTYPE_INT8_PANELS,
+};
 
 typedef struct {
     void *data;

@@ -162,6 +162,7 @@ static status check(struct findings *findings, struct inputs *run) {
     warm_start_log(&run->model, settings);
     finetune_log(&run->model);
     const bool trains = !allow_no_training(settings);
+    if (trains) TRY(plan_check_training(settings));
     if (trains) TRY(slips_refuse_repeated_start(run->grid, settings, &run->model));
     TRY(open_and_describe_data(run));
     TRY(check_prediction(run, trains, problem->machine.ranks, &findings->predicted_bytes));

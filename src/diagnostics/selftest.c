@@ -48,7 +48,8 @@ status selftest_run(struct grid *grid, const struct settings *settings) {
     binding_close(test.backend, grid);
     test.backend = NULL;
     TRY(tested);
-    if (test.failures == 0) TRY(selftest_training(&test));
+    if (test.failures == 0 && settings->run.precision != PRECISION_INT8)
+        TRY(selftest_training(&test));
     if (test.failures > 0)
         return fail(STATUS_DEVICE, "%d of %d checks failed. The first: %s", test.failures,
                     test.checks, test.first_failure.message);

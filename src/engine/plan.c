@@ -13,6 +13,13 @@ enum {
     MOST_HALVINGS = 3,
 };
 
+status plan_check_training(const struct settings *settings) {
+    if (settings->run.precision != PRECISION_INT8) return OK;
+    return settings_refuse(settings, "run.precision",
+                           "int8 cannot train.\nTrain with run.precision = \"auto\", and add "
+                           "run.precision=int8 to the command that evaluates or predicts.");
+}
+
 status plan_check_tp_size(const struct settings *settings, int heads, int ranks) {
     const int64_t model = settings->grid.model;
     if (model == SETTING_UNSET || (ranks % model == 0 && model <= heads)) return OK;

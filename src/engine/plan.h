@@ -84,6 +84,8 @@ struct plan {
 
 /* Refuses a grid.model that does not suit these numbers. */
 status plan_check_tp_size(const struct settings *settings, int heads, int ranks);
+/* Refuses a precision that cannot train. */
+status plan_check_training(const struct settings *settings);
 /* A batch, by train.batch_size or train.batch_tokens, of at most `rows` that may all be the
  * `longest`. */
 struct batch_bounds plan_batch_of(const struct settings *settings, int64_t rows,

@@ -68,6 +68,7 @@ static status arrange(struct session *session, const struct model_source *source
 
 status session_open(struct session *session, struct grid *grid, struct settings *settings,
                     const struct model_source *source, struct requirements requirements) {
+    if (requirements.training.rows) TRY(plan_check_training(settings));
     if (!session->backend) TRY(session_connect(session, grid, settings, &source->architecture));
     TRY(arrange(session, source, requirements));
     if (requirements.training.rows) TRY(tuned_load(session->backend, grid, settings->run.output));

@@ -20,7 +20,8 @@ static bool fills_group(int64_t bytes, int64_t beyond) {
 
 static void start_all_gather(const struct params *params, struct grid *grid,
                              const struct weight *weight) {
-    grid_start_all_gather(grid, GRID_DP, params_padded(params, weight, weight->value));
+    const tensor all = params_padded(params, weight, weight->value);
+    grid_start_all_gather(grid, GRID_DP, dtype_is_panels(all.type) ? panels_words(all) : all);
 }
 
 /* ---- ZeRO-1: new values arrive in the order of the forward pass. ---- */
@@ -158,7 +159,11 @@ static void start_gathering(struct params *params, struct grid *grid, struct uni
     grid_begin_group(grid);
     for (const struct weight *w = unit->weights; w < unit_end(unit); w++) {
         if (!w->is_dp_sharded) continue;
-        OP(params->backend, convert, params_own_rows(params, w, w->value), w->local, unmasked);
+        const tensor own = params_own_rows(params, w, w->value);
+        if (dtype_is_panels(own.type))
+            OP(params->backend, upload, own.data, w->local.data, tensor_bytes(panels_words(own)));
+        else
+            OP(params->backend, convert, own, w->local, unmasked);
         start_all_gather(params, grid, w);
     }
     grid_end_group(grid);

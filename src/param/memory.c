@@ -29,13 +29,31 @@ static int64_t owners(const struct params *params, const struct weight *weight) 
     return weight->is_dp_sharded ? params->position.dp_size : 1;
 }
 
+static bool is_head(const struct params *params, const struct weight *weight) {
+    const struct layer_spec *last = &params->layers.items[params->layers.count - 1];
+    return last->kind == LAYER_LM_HEAD && params_unit(params, last)->weights == weight;
+}
+
+/* The type in which ops read a weight. */
+static enum dtype value_type(const struct params *params, const struct weight *weight) {
+    const struct backend *backend = params->backend;
+    const struct param *param = weight->params;
+    if (param->usage == USED_AS_SCALARS) return backend->accum;
+    const bool is_multiplied = param->part != PART_TABLE || is_head(params, weight);
+    if (!params->is_for_inference || !is_multiplied) return backend->compute;
+    /* These are small, and a router's rounding would send tokens to other experts. */
+    const bool stays_wide = param->part == PART_ROUTER || param->usage == USED_AS_ADAPTER;
+    return backend->packed == DTYPE_INT8_PANELS && stays_wide ? DTYPE_F32_PANELS : backend->packed;
+}
+
 static struct range local_rows(const struct params *params, const struct weight *weight) {
-    const int64_t each = divide_up(stacked_rows(params, weight), owners(params, weight));
+    const int64_t each = round_up(divide_up(stacked_rows(params, weight), owners(params, weight)),
+                                  dtype_is_panels(value_type(params, weight)) ? PANEL_ROWS : 1);
     return (struct range){weight->is_dp_sharded ? params->position.dp_rank * each : 0, each};
 }
 
 tensor params_padded(const struct params *params, const struct weight *weight, tensor tp_shards) {
-    tp_shards.rows = round_up(tp_shards.rows, owners(params, weight));
+    tp_shards.rows = local_rows(params, weight).count * owners(params, weight);
     return tp_shards;
 }
 
@@ -44,18 +62,24 @@ tensor params_own_rows(const struct params *params, const struct weight *weight,
     return tensor_rows(params_padded(params, weight, tp_shards), rows.first, rows.count);
 }
 
+static tensor take_rows(const struct weight *weight, struct arena *arena, enum dtype type,
+                        int64_t rows) {
+    const int64_t cols = weight->params->tp_shard.cols.count;
+    if (!dtype_is_panels(type)) return arena_tensor(arena, type, rows, cols);
+    tensor panels = panels_of(type, rows, cols);
+    panels.data = arena_tensor(arena, type, rows, panels.stride).data;
+    return panels;
+}
+
 static tensor take_tp_shards(const struct params *params, const struct weight *weight,
                              struct arena *arena, enum dtype type) {
-    const int64_t rows = stacked_rows(params, weight);
-    const tensor padded = arena_tensor(arena, type, round_up(rows, owners(params, weight)),
-                                       weight->params->tp_shard.cols.count);
-    return tensor_rows(padded, 0, rows);
+    const int64_t padded = local_rows(params, weight).count * owners(params, weight);
+    return tensor_rows(take_rows(weight, arena, type, padded), 0, stacked_rows(params, weight));
 }
 
 static tensor take_local(const struct params *params, const struct weight *weight,
                          struct arena *arena, enum dtype type) {
-    return arena_tensor(arena, type, local_rows(params, weight).count,
-                        weight->params->tp_shard.cols.count);
+    return take_rows(weight, arena, type, local_rows(params, weight).count);
 }
 
 /* Sets the local shard of a weight's parameter number `index`, and returns its part of `local`. */
@@ -68,7 +92,10 @@ static tensor shard_of(const struct params *params, const struct weight *weight,
     const int64_t count = min_of(start + tp_shard.count, own.first + own.count) - first;
     param->shard.rows =
         count > 0 ? (struct range){tp_shard.first + first - start, count} : (struct range){0, 0};
-    return tensor_rows(local, count > 0 ? first - own.first : 0, param->shard.rows.count);
+    const int64_t place = count > 0 ? first - own.first : 0;
+    if (!dtype_is_panels(local.type)) return tensor_rows(local, place, param->shard.rows.count);
+    param->first_packed_row = place;
+    return local;
 }
 
 /* The transient weights of all units that use one buffer start at the same address. */
@@ -80,7 +107,7 @@ static void lay_out_buffers(const struct params *params, struct arena *arena, bo
             struct arena own = start;
             for (struct weight *w = unit->weights; w < unit_end(unit); w++) {
                 if (unit->buffer != buffer || !is_transient(params, w)) continue;
-                if (!grads) w->value = take_tp_shards(params, w, &own, params->backend->compute);
+                if (!grads) w->value = take_tp_shards(params, w, &own, value_type(params, w));
                 if (grads && w->trains)
                     w->grad = take_tp_shards(params, w, &own, params->backend->accum);
             }
@@ -91,8 +118,7 @@ static void lay_out_buffers(const struct params *params, struct arena *arena, bo
 
 static void lay_out_value(const struct params *params, struct weight *weight, struct arena *arena) {
     const struct backend *backend = params->backend;
-    const enum dtype read =
-        weight->params->usage == USED_AS_SCALARS ? backend->accum : backend->compute;
+    const enum dtype read = value_type(params, weight);
     const enum dtype local = weight->params->is_saved ? backend->accum : read;
     const bool stays = !is_transient(params, weight);
     if (stays) weight->value = take_tp_shards(params, weight, arena, read);
@@ -107,6 +133,7 @@ static void lay_out_value(const struct params *params, struct weight *weight, st
 
 void params_forgo_masters(struct params *params) {
     for (int i = 0; i < params->count; i++) params->items[i].is_saved = false;
+    params->is_for_inference = true;
 }
 
 void params_lay_out_values(struct params *params, struct backend *backend, struct arena *arena) {

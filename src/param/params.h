@@ -64,6 +64,7 @@ struct param {
     bool trains;
     bool is_saved;      /* With an fp32 master: not in inference, nor the base of a LoRA run. */
     bool is_in_adapter; /* A LoRA adapter holds it, as its own or in place of the base's. */
+    int64_t first_packed_row; /* Of the local shard, when `master` is all of a packed weight. */
     struct weight *lora_a, *lora_b, *added_rows; /* Or NULL. */
 
     enum placement placement[GRID_MESH_AXES];
@@ -142,6 +143,7 @@ struct params {
     struct weight *weights;
     int weight_count;
 
+    bool is_for_inference;   /* The values never change, so the back end may pack them. */
     struct backend *backend; /* NULL until they are laid out. */
     /* The gradients that are not reduced with their units, as one row. It starts with those that
      * are partial over the TP axis. */
@@ -178,7 +180,7 @@ struct weight *unit_weight(const struct unit *unit, enum part part, int expert);
 
 /* ---- memory.c. The arena will start as zeros. ---- */
 
-/* For inference: values will be held only in the type that ops read, and cannot be saved. */
+/* For inference: values will be held only as ops read them, perhaps packed, and cannot be saved. */
 void params_forgo_masters(struct params *params);
 void params_lay_out_values(struct params *params, struct backend *backend, struct arena *arena);
 void params_lay_out_grads(struct params *params, struct arena *arena);

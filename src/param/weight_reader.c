@@ -68,17 +68,22 @@ void weights_close(struct weight_reader *weights) {
 static status load_param(struct weight_reader *weights, struct backend *backend,
                          const struct param *param, char *staging, size_t staging_bytes) {
     const tensor master = param->master;
+    const int64_t rows = param->shard.rows.count;
     if (tensor_is_empty(master)) return OK;
     const int64_t rows_at_once =
         (int64_t)(staging_bytes / dtype_size(backend->accum)) / master.cols;
-    for (int64_t first = 0; first < master.rows; first += rows_at_once) {
-        const tensor part = tensor_rows(master, first, min_of(rows_at_once, master.rows - first));
-        const struct block block = {{param->shard.rows.first + first, part.rows},
-                                    param->shard.cols};
-        const tensor accum = tensor_of(staging, backend->accum, part.rows, part.cols);
-        const tensor narrow = tensor_of(staging + staging_bytes, part.type, part.rows, part.cols);
+    for (int64_t first = 0; first < rows; first += rows_at_once) {
+        const int64_t count = min_of(rows_at_once, rows - first);
+        const struct block block = {{param->shard.rows.first + first, count}, param->shard.cols};
+        const tensor accum = tensor_of(staging, backend->accum, count, master.cols);
         TRY(stop_check());
         TRY(weights->read(weights, accum, param, block));
+        if (dtype_is_panels(master.type)) {
+            OP(backend, pack_weights, master, param->first_packed_row + first, accum);
+            continue;
+        }
+        const tensor part = tensor_rows(master, first, count);
+        const tensor narrow = tensor_of(staging + staging_bytes, part.type, part.rows, part.cols);
         if (part.type != accum.type) tensor_convert(narrow, accum);
         TRY(backend_write(backend, part, part.type != accum.type ? narrow.data : accum.data));
     }

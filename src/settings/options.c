@@ -40,10 +40,10 @@ const struct option_spec option_table[] = {
     {OPTION(run.share_devices, FREE), .fallback = "false",
      .help = "Lets several ranks use one GPU, for trying a grid out."},
     {OPTION(run.precision, LOGGED), .fallback = "auto",
-     CHOICES("auto", "fp32", "tf32", "bf16", "fp64", "fp16", "fp8"),
+     CHOICES("auto", "fp32", "tf32", "bf16", "fp64", "fp16", "fp8", "int8"),
      .help = "The compute type, of matmul operands and saved activations. \"auto\" is bf16 where "
              "that is fast, else fp32. fp16 is for GPUs without bf16. fp8 is bf16 with fp8 "
-             "operands in most of training's matmuls. Only the reference back end has fp64."},
+             "operands in most of training's matmuls. int8 is for CPUs, and for commands that do not train. Only the reference back end has fp64."},
     {OPTION(run.threads, FREE), AUTOMATIC, .min = 1, .max = 4096,
      .help = "Threads per rank. \"auto\" is the rank's share of the cores that the job may use."},
     {OPTION(run.log_every, FREE), .fallback = "10", .min = 1,

@@ -127,6 +127,7 @@ static status stop_while_starting(struct run *run) {
 static status start_and_train(struct run *run) {
     stopping_begin(&run->stopping, run->grid, run->settings->run.output,
                    run->settings->run.time_limit.seconds);
+    TRY(plan_check_training(run->settings));
     settings_warn_of_slips(run->settings, USE_TO_TRAIN);
     status started = run_start(run);
     const bool has_ended = started.code == STATUS_OK && run->progress.ending != ENDING_NONE;

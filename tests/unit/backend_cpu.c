@@ -32,6 +32,14 @@ static void every_op_agrees_with_the_reference(void **state) {
         }
 }
 
+static void int8_agrees_with_the_reference(void **state) {
+    (void)state;
+    struct backend *backend = open_cpu(PRECISION_INT8, 3);
+    assert_ok(check_ops(backend, CHECK_FULL, "multiply_packed", NULL, NULL));
+    assert_ok(check_ops(backend, CHECK_FULL, "embed_packed", NULL, NULL));
+    backend_destroy(backend);
+}
+
 static void the_limit_on_onednn_also_limits_the_vector_code(void **state) {
     (void)state;
     struct backend *backend = open_cpu(PRECISION_AUTO, 1);
@@ -193,6 +201,7 @@ static void threads_repeat_their_sums_bit_for_bit(void **state) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(every_op_agrees_with_the_reference),
+        cmocka_unit_test(int8_agrees_with_the_reference),
         cmocka_unit_test(the_limit_on_onednn_also_limits_the_vector_code),
         cmocka_unit_test(bf16_is_chosen_only_where_it_is_the_faster_type),
         cmocka_unit_test(products_agree_with_the_reference_without_onednn),

@@ -8,7 +8,7 @@
 
 static const struct op_cases *const families[] = {layer_cases,   attention_cases, decoding_cases,
                                                   routing_cases, logit_cases,     optimizer_cases,
-                                                  fp8_cases,     pooling_cases};
+                                                  fp8_cases,     pooling_cases, panel_cases};
 
 struct checker {
     struct backend *tested, *oracle;
@@ -23,6 +23,7 @@ static struct trial run_on(struct backend *backend, const struct checker *checke
                           .precision = checker->tested->request.precision,
                           .compute = checker->tested->compute,
                           .accum = checker->tested->accum,
+                          .packed = checker->tested->packed,
                           .is_oracle = backend == checker->oracle};
     cases->run(&trial, shape);
     return trial;
@@ -78,6 +79,7 @@ status check_ops(struct backend *backend, enum check_depth depth, const char *on
             if (only && strcmp(only, cases->op) != 0) continue;
             if (families[family] == fp8_cases && backend->request.precision != PRECISION_FP8)
                 continue;
+            if (families[family] == panel_cases && !dtype_is_panels(backend->packed)) continue;
             found = true;
             const struct check_result result = check_op(&checker, cases);
             if (report) report(context, &result);

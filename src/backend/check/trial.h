@@ -63,8 +63,8 @@ struct operand {
 struct trial {
     struct backend *backend; /* Runs the ops. */
     const struct shape *shape;
-    enum precision precision; /* These three are of the back end under test. */
-    enum dtype compute, accum;
+    enum precision precision; /* These four are of the back end under test. */
+    enum dtype compute, accum, packed;
     bool is_oracle;
     struct workload workload; /* The case sets it before its first op. */
 
@@ -82,7 +82,7 @@ struct op_cases {
 
 /* Each list ends with a NULL op. */
 extern const struct op_cases layer_cases[], attention_cases[], decoding_cases[], routing_cases[],
-    logit_cases[], optimizer_cases[], fp8_cases[], pooling_cases[];
+    logit_cases[], optimizer_cases[], fp8_cases[], pooling_cases[], panel_cases[];
 
 /* Calls an op, after uploading the tensors made so far. */
 #define RUN(trial, name, ...) \

@@ -22,6 +22,7 @@ struct cpu_choice cpu_choose(struct cpu_facts facts) {
     if (includes(facts, dnnl_cpu_isa_avx512_core)) {
         choice.vectors = CPU_AVX512;
         choice.name = "AVX-512";
+        choice.has_vnni = includes(facts, dnnl_cpu_isa_avx512_core_vnni);
     } else if (includes(facts, dnnl_cpu_isa_avx2) && facts.has_fma) {
         choice.vectors = CPU_AVX2;
         choice.name = "AVX2";

@@ -22,6 +22,27 @@ static const struct backend_ops *ops_for(struct cpu_choice choice) {
     return cpu_baseline_ops;
 }
 
+const float cpu_no_sums[6 * PANEL_ROWS] = {0};
+
+static block_kernel *narrow_kernel_for(struct cpu_choice choice, enum precision precision) {
+#ifdef __x86_64__
+    if (precision == PRECISION_BF16) return cpu_multiply_bf16_pairs;
+    if (choice.has_vnni) return cpu_multiply_int8_vnni;
+    if (choice.vectors != CPU_BASELINE) return cpu_multiply_int8_avx2;
+#else
+    (void)choice, (void)precision;
+#endif
+    return cpu_multiply_int8_baseline;
+}
+
+/* oneDNN is the faster for bf16 with AMX, and off x86, where it may have a BLAS. */
+static enum dtype packed_type(struct cpu_choice choice, enum precision precision) {
+    if (precision == PRECISION_INT8) return DTYPE_INT8_PANELS;
+    if (precision == PRECISION_BF16)
+        return choice.bf16 == CPU_BF16_VECTORS ? DTYPE_BF16_PANELS : DTYPE_BF16;
+    return choice.vectors == CPU_BASELINE ? DTYPE_F32 : DTYPE_F32_PANELS;
+}
+
 static status resolve_precision(enum precision *precision, bool fast_bf16) {
     if (*precision == PRECISION_FP64)
         return fail(STATUS_BAD_INPUT, "the cpu back end has no run.precision = \"fp64\".\n"
@@ -48,6 +69,7 @@ status cpu_describe(struct backend *backend) {
     backend->ops = ops_for(choice);
     backend->token_multiple = native_bf16 ? BF16_TOKEN_MULTIPLE : 1;
     backend->loss_tokens = LOSS_TOKENS;
+    backend->packed = packed_type(choice, request->precision);
     const dnnl_version_t *version = dnnl_version();
     snprintf(backend->description, sizeof backend->description,
              "%d CPU thread%s (%s, oneDNN %d.%d%s)", request->threads,
@@ -66,7 +88,8 @@ status cpu_open(struct backend *backend) {
     cpu->onednn = onednn;
     cpu->has_bf16 = choice.bf16 != CPU_BF16_WIDENED;
     cpu->pairs_tiles =
-        choice.bf16 == CPU_BF16_VECTORS && backend->request.precision == PRECISION_BF16;
+        choice.bf16 == CPU_BF16_VECTORS && backend->request.precision != PRECISION_FP32;
+    cpu->narrow_kernel = narrow_kernel_for(choice, backend->request.precision);
     cpu_block_signals(backend->request.threads);
     cpu_begin_flushing(backend->request.threads);
     backend->state = cpu;

@@ -1,14 +1,35 @@
-/* cpu.h: what the parts of the cpu back end share. Large matmuls go to oneDNN. All else is written
- * once, in vector/, and compiled for each instruction set by avx512.c, avx2.c and baseline.c. */
+/* cpu.h: what the parts of the cpu back end share. Training's matmuls go to oneDNN. All else is
+ * written once, in vector/, and compiled for each instruction set by avx512.c, avx2.c and
+ * baseline.c. */
 #pragma once
 #include "backend/backend.h"
 
 struct onednn;
 
+/* A record is one block of a row, as words; see backend/panels.h. In int8 a scale follows them, and
+ * a correction for the weights' offset: -128 times the sum of the values, as an int32. */
+enum { RECORD_SCALE = INT8_BLOCK_WORDS, RECORD_CORRECTION, INT8_RECORD_WORDS };
+
+/* sums = the products of the records of some rows with one block of a panel, plus sums when
+ * accumulating. Words pass for floats. */
+struct block_product {
+    float *sums; /* [rows, PANEL_ROWS] */
+    const float *records, *block;
+    const float *ahead; /* A block to prefetch. */
+    int64_t rows, words;
+    bool accumulate;
+};
+
+typedef void block_kernel(const struct block_product *);
+block_kernel cpu_multiply_int8_baseline, cpu_multiply_int8_avx2, cpu_multiply_int8_vnni,
+    cpu_multiply_bf16_pairs;
+extern const float cpu_no_sums[6 * PANEL_ROWS]; /* A tile of zeros. */
+
 struct cpu {
-    struct onednn *onednn; /* NULL if its threads are not OpenMP's. */
-    bool has_bf16;         /* oneDNN multiplies bf16 faster than fp32. */
-    bool pairs_tiles;      /* Attention's matmuls round their factors to bf16. */
+    struct onednn *onednn;       /* NULL if its threads are not OpenMP's. */
+    bool has_bf16;               /* oneDNN multiplies bf16 faster than fp32. */
+    bool pairs_tiles;            /* Attention's matmuls round their factors to bf16. */
+    block_kernel *narrow_kernel; /* For packed weights in bf16 or int8. */
     status failure;
 };
 
@@ -43,7 +64,7 @@ struct cpu_choice {
     enum { CPU_BASELINE, CPU_AVX2, CPU_AVX512 } vectors;
     /* What multiplies bf16 faster than fp32. With neither, bf16 is widened, and "auto" is fp32. */
     enum { CPU_BF16_WIDENED, CPU_BF16_VECTORS, CPU_BF16_AMX } bf16;
-    bool uses_onednn;
+    bool has_vnni, uses_onednn;
     const char *name, *limit; /* For the log. `limit` is "" or starts with "; ". */
 };
 

@@ -1,12 +1,13 @@
-/* paired_tiles.c: attention's small matmuls with AVX-512's bf16 instruction, which adds two
- * products to each lane. Once two neighbours along the inner side share 32 bits, they pass through
- * the fp32 code as one element. */
+/* paired_tiles.c: attention's small matmuls, and those of packed weights, with AVX-512's bf16
+ * instruction, which adds two products to each lane. Once two neighbours along the inner side share
+ * 32 bits, they pass through the fp32 code as one element. */
 #include "backend/cpu/vector/prelude.h"
 
 #ifdef __x86_64__
 #define VECTOR_BITS 512
-#define TILE_STEP(a, b, sum) _mm512_dpbf16_ps(sum, (__m512bh)(a), (__m512bh)(b))
+#define TILE_STEP(a, b, sum) (vec) _mm512_dpbf16_ps(sum, (__m512bh)(a), (__m512bh)(b))
 BEGIN_TARGET("avx512f,avx512bw,avx512dq,avx512vl,avx512bf16,avx2,fma")
+#include "backend/cpu/vector/block_product.h"
 #include "backend/cpu/vector/tiles.h"
 
 enum { SIDE = 64, PAIRS = SIDE / 2 }; /* Of the blocks that are paired at a time. */
@@ -68,6 +69,8 @@ void cpu_multiply_paired_tiles(struct matrix c, struct factor a, struct matrix b
         }
     }
 }
+
+void cpu_multiply_bf16_pairs(const struct block_product *p) { multiply_block(p, false); }
 
 END_TARGET
 #endif

@@ -1,6 +1,6 @@
 /* layers.h: the ops that treat each token by itself, each in one pass over memory. */
 #pragma once
-#include "backend/cpu/vector/span.h"
+#include "backend/cpu/vector/panels.h"
 
 /* The codes of a mask's columns, then each part's sums for the norm's scale. */
 static int64_t layers_scratch(const struct backend *backend, int64_t width) {
@@ -124,10 +124,12 @@ static void embed_rows(const void *context, struct part part) {
     const struct lookup *l = context;
     for (int64_t t = part.first; t < part.end; t++) {
         const int64_t row = l->ids[t] - l->first_id;
-        if (row >= 0 && row < l->table.rows)
-            scale_span(row_of(l->tokens, t), 1, row_of(l->table, row));
-        else
+        if (row < 0 || row >= l->table.rows)
             clear_span(row_of(l->tokens, t));
+        else if (dtype_is_panels(l->table.type))
+            unpack_row(l->tokens, t, l->table, row);
+        else
+            scale_span(row_of(l->tokens, t), 1, row_of(l->table, row));
     }
 }
 

@@ -198,6 +198,8 @@ static void multiply(struct backend *backend, const struct matmul *p) {
     if (tensor_is_empty(p->c) || (inner == 0 && p->accumulate)) return;
     if (inner == 0)
         for (int64_t row = 0; row < p->c.rows; row++) clear_span(row_of(p->c, row));
+    else if (dtype_is_panels(p->b.type))
+        multiply_packed(backend, p);
     else if (few_rows && !p->transpose_a && p->transpose_b && inner % LANES == 0)
         cpu_split(backend, divide_up(p->c.cols, WEIGHT_ROWS), WEIGHT_ROWS * inner,
                   multiply_few_rows, p);

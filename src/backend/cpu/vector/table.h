@@ -15,6 +15,7 @@ static size_t scratch_bytes(const struct backend *backend, const struct workload
         attention_scratch(backend, w),
         decoding_scratch(backend, w->head_size),
         optimizer_scratch(backend),
+        panels_scratch(backend, w->packed_inner),
     };
     int64_t floats = 0;
     for (size_t i = 0; i < COUNT_OF(needs); i++) floats = max_of(floats, needs[i]);
@@ -30,4 +31,5 @@ static const struct backend_ops ops = {.destroy = cpu_destroy,
                                        .upload = reference_upload,
                                        .download = reference_upload,
                                        .finish = cpu_finish,
+                                       .pack_weights = pack_weights,
                                        FOR_EACH_HEAVY_OP(OWN) FOR_EACH_LIGHT_OP(BORROWED)};

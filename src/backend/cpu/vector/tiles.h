@@ -2,10 +2,6 @@
 #pragma once
 #include "backend/cpu/vector/span.h"
 
-#ifndef TILE_STEP
-#define TILE_STEP multiply_add
-#endif
-
 enum { TILE_ROWS = 4 };
 
 /* Padded to whole tiles: a multiple of TILE_ROWS rows and of LANES columns. */

@@ -7,6 +7,10 @@
 #define VECTOR_BITS 128
 #endif
 
+#ifndef TILE_STEP
+#define TILE_STEP multiply_add /* What the loops of a matmul repeat. */
+#endif
+
 #define INLINE static inline __attribute__((always_inline))
 #define UNROLL PRAGMA(GCC unroll 4) /* Keeps a small array of vectors in registers. */
 
@@ -87,6 +91,32 @@ INLINE float largest_of(vec x) {
     return largest;
 }
 
+INLINE vec_bool larger_integers(vec_bool a, vec_bool b) {
+    for (int i = 0; i < LANES; i++) a[i] = a[i] > b[i] ? a[i] : b[i];
+    return a;
+}
+
+#if VECTOR_BITS == 512
+
+INLINE int32_t largest_integer(vec_bool x) { return _mm512_reduce_max_epi32((__m512i)x); }
+INLINE int32_t sum_integers(vec_bool x) { return _mm512_reduce_add_epi32((__m512i)x); }
+
+#else
+
+INLINE int32_t largest_integer(vec_bool x) {
+    int32_t largest = x[0];
+    for (int i = 1; i < LANES; i++) largest = x[i] > largest ? x[i] : largest;
+    return largest;
+}
+
+INLINE int32_t sum_integers(vec_bool x) {
+    int32_t sum = 0;
+    for (int i = 0; i < LANES; i++) sum += x[i];
+    return sum;
+}
+
+#endif
+
 INLINE vec keep_where(vec_bool which, vec x) { return (vec)(which & (vec_bool)x); }
 
 /* For x up to 88. It is 0 from -88 down, and keeps NaN. */
@@ -124,6 +154,19 @@ INLINE vec load_floats(const float *from) {
 }
 
 INLINE void store_floats(float *to, vec x) { memcpy(to, &x, sizeof x); }
+
+/* For lanes from -127 to 127. */
+INLINE void store_int8(int8_t *to, vec_bool x) {
+#if VECTOR_BITS == 512
+    _mm_storeu_si128((void *)to, _mm512_cvtepi32_epi8((__m512i)x));
+#elif VECTOR_BITS == 256
+    const __m128i shorts =
+        _mm_packs_epi32(_mm256_castsi256_si128((__m256i)x), _mm256_extracti128_si256((__m256i)x, 1));
+    _mm_storel_epi64((void *)to, _mm_packs_epi16(shorts, shorts));
+#else
+    for (int i = 0; i < LANES; i++) to[i] = (int8_t)x[i];
+#endif
+}
 
 INLINE vec load_bf16(const uint16_t *from) {
     vec_halves x;

@@ -1,0 +1,80 @@
+/* panel_cases.c: ops on packed weights, against the reference's on plain ones. The values are whole
+ * multiples of a scale that differs by row and block, so that even int8 holds them exactly. */
+#include "backend/check/trial.h"
+#include "backend/panels.h"
+
+#include <math.h>
+
+enum { TO_ACCUM = OWN_FLAG, ACCUMULATE = OWN_FLAG << 1, WIDE = OWN_FLAG << 2 };
+
+/* clang-format off */
+static const struct shape shapes[] = {
+    /* name                 m    n    k */
+    {"one row",             1, 131, 272, ALIGNED,   .flags = QUICK},
+    {"every tile",         11,  64, 128, STRIDED,   .flags = TO_ACCUM},
+    {"odd",                 7,  19,  35, UNALIGNED, .flags = SPLIT},
+    {"added",               5,  70, 257, MIXED,     .flags = ACCUMULATE},
+    {"several groups",    199, 130,  40, ALIGNED,   .flags = TO_ACCUM | ACCUMULATE},
+    {"a long sum",         17,  65, 700, STRIDED,   .flags = SPLIT},
+    {"kept in fp32",        9,   8, 150, ALIGNED,   .flags = WIDE | TO_ACCUM},
+    {"no rows",             0,   8,   8, ALIGNED,   .flags = 0},
+    {"an empty sum",        4,   9,   0, ALIGNED,   .flags = 0},
+    {0},
+};
+/* clang-format on */
+
+static tensor whole_multiples(struct trial *t, enum dtype type, int64_t rows, int64_t cols) {
+    const tensor x = trial_view(t, type, rows, cols);
+    for (int64_t row = 0; row < rows; row++)
+        for (int64_t first = 0; first < cols; first += INT8_BLOCK_COLS) {
+            const int64_t count = min_of(INT8_BLOCK_COLS, cols - first);
+            const int exponent = -7 - trial_draw(t, 3);
+            const int extreme = trial_draw(t, 2) ? 127 : -127;
+            /* Neighbouring extremes would saturate a careless sum of pairs. */
+            for (int64_t i = 0; i < count; i++)
+                trial_set(t, x, row, first + i,
+                          ldexp(i < 4 ? extreme : trial_draw(t, 255) - 127, exponent));
+        }
+    return x;
+}
+
+/* Packs in two calls, as a fused weight is loaded. Comes after the case's other tensors. */
+static tensor packed_weights(struct trial *t, const struct shape *s) {
+    const tensor plain = whole_multiples(t, t->accum, s->cols, s->inner);
+    tensor panels = panels_of(trial_has(t, WIDE) ? DTYPE_F32_PANELS : t->packed, s->cols, s->inner);
+    const tensor words = panels_words(panels);
+    const tensor room = trial_dense(t, DTYPE_I32, words.rows, words.cols);
+    panels.data = trial_output(t, "panels", UNSPECIFIED, room).data;
+    t->workload = (struct workload){.width = s->inner, .packed_inner = s->inner};
+    if (t->is_oracle) return plain;
+    const int64_t first = s->cols / 3;
+    RUN(t, zero, room);
+    RUN(t, pack_weights, panels, first, tensor_rows(plain, first, s->cols - first));
+    RUN(t, pack_weights, panels, 0, tensor_rows(plain, 0, first));
+    return panels;
+}
+
+static void multiply(struct trial *t, const struct shape *s) {
+    struct matmul p = {.transpose_b = true,
+                       .accumulate = trial_has(t, ACCUMULATE),
+                       .alpha = s->inner % 2 ? 0.7 : 1};
+    p.a = whole_multiples(t, t->compute, s->rows, s->inner);
+    p.c = trial_view(t, trial_has(t, TO_ACCUM) ? t->accum : t->compute, s->rows, s->cols);
+    if (p.accumulate) trial_fill(t, p.c, 0, 1);
+    trial_output(t, "c", ABSOLUTE, p.c);
+    p.b = packed_weights(t, s);
+    RUN(t, multiply, &p);
+}
+
+static void embed(struct trial *t, const struct shape *s) {
+    const tensor y = trial_output(t, "y", EXACT, trial_view(t, t->compute, s->rows, s->inner));
+    const int32_t *ids = trial_integers(t, s->rows, trial_first(t) - 1, s->cols + 2);
+    const tensor table = packed_weights(t, s);
+    RUN(t, embed, y, table, ids, trial_first(t));
+}
+
+const struct op_cases panel_cases[] = {
+    {"multiply_packed", multiply, shapes},
+    {"embed_packed", embed, shapes},
+    {0},
+};
