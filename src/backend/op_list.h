@@ -7,19 +7,19 @@
 #define OP_TYPE(name) __typeof__(*((struct backend_ops *)0)->name)
 
 // clang-format off
-/* These touch only a few elements, only copy, or serve only fp8, so the cpu back end takes the
+/* These touch only a few elements, or serve only fp8, so the cpu back end takes the
  * reference's. */
 #define FOR_EACH_LIGHT_OP(X) \
     X(pool) X(pool_backward) X(map_vectors) X(map_vectors_backward) \
-    X(spread_bias) X(spread_bias_backward) X(sum_columns) X(scatter_rows) X(take_logits) X(cast)
+    X(spread_bias) X(spread_bias_backward) X(sum_columns) X(take_logits) X(cast)
 
 #define FOR_EACH_HEAVY_OP(X) \
     X(zero) X(convert) X(add) X(multiply) X(embed) X(embed_backward) \
     X(residual_norm) X(residual_norm_backward) X(activate) X(activate_backward) \
-    X(attend) X(attend_backward) X(attend_cached) \
+    X(attend) X(attend_backward) X(attend_cached) X(scatter_rows) \
     X(jitter) X(route) X(route_backward) X(combine) X(combine_backward) \
     X(summarize_logits) X(token_loss) X(top_logits) \
     X(sum_squares) X(adamw) X(adafactor_sums) X(adafactor_moments) X(adafactor_step)
 
 #define FOR_EACH_OP(X) FOR_EACH_LIGHT_OP(X) FOR_EACH_HEAVY_OP(X)
-// clang-format on
+    // clang-format on

@@ -279,6 +279,18 @@ struct token_loss {
     double smoothing, z_loss, weight;
 };
 
+enum { MOST_FUSED_PICKS = 64 };
+
+/* What `multiply`, `summarize_logits`, `take_logits` and `top_logits` give in turn, with no labels
+ * or floors, and without storing the logits. */
+struct logit_picking {
+    tensor summary, taken, best, ids; /* `best` has 1 to MOST_FUSED_PICKS columns. */
+    struct matmul head;               /* With a packed b, and no c. */
+    int32_t first_id;
+    int32_t entries, choosable; /* The columns that are summarized, and those that are ranked. */
+    const int32_t *taken_rows, *taken_ids; /* The rows ascend. */
+};
+
 /* One parameter's local shard, for the optimizers. All its tensors are dense, and accum but
  * for `value`. Those that an optimizer does not use are empty. */
 struct update {
@@ -443,4 +455,6 @@ struct backend_ops {
      * -infinity and id -1. NaN is never chosen. */
     void (*top_logits)(struct backend *, tensor best, tensor ids, tensor logits, tensor floors,
                        int32_t first_id);
+    /* Only a back end that packs weights has it. */
+    void (*pick_logits)(struct backend *, const struct logit_picking *);
 };

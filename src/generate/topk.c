@@ -69,25 +69,20 @@ static void download(const struct topk *topk, const struct mirrored *to, tensor 
     OP(topk->params->backend, download, to->host.data, from.data, tensor_bytes(from));
 }
 
-/* Takes the special ids' logits out, so that the largest of the others can be picked. */
-static void take_special(struct topk *topk, const struct hypothesis *const *hypotheses,
-                         tensor logits) {
+/* Lists the ids whose logits are taken out, so that the largest of the others can be picked.
+ * Returns the room for those logits. */
+static tensor list_special(struct topk *topk, const struct hypothesis *const *hypotheses) {
     int32_t *queries = topk->special_queries.host.data, *ids = topk->special_ids.host.data;
     int32_t count = 0;
-    for (int32_t query = 0; query < topk->queries; query++) {
+    for (int32_t query = 0; hypotheses && query < topk->queries; query++) {
         topk->special_ends[query] =
             count + search_special_ids(topk->rules, hypotheses[query], ids + count);
         while (count < topk->special_ends[query]) queries[count++] = query;
     }
-    if (count == 0) return;
     const size_t bytes = (size_t)count * sizeof(int32_t);
-    const tensor taken = tensor_cols(topk->special_logits.device, 0, count);
-    OP(topk->params->backend, upload, topk->special_queries.device.data, queries, bytes);
-    OP(topk->params->backend, upload, topk->special_ids.device.data, ids, bytes);
-    OP(topk->params->backend, take_logits, taken, logits, topk->special_queries.device.data,
-       topk->special_ids.device.data, (int32_t)topk->params->vocab.first);
-    grid_all_reduce(topk->grid, GRID_TP, taken);
-    download(topk, &topk->special_logits, taken);
+    if (count) OP(topk->params->backend, upload, topk->special_queries.device.data, queries, bytes);
+    if (count) OP(topk->params->backend, upload, topk->special_ids.device.data, ids, bytes);
+    return tensor_cols(topk->special_logits.device, 0, count);
 }
 
 static tensor own_rows(const struct topk *topk, const struct mirrored *all) {
@@ -104,26 +99,60 @@ static void gather_to_host(const struct topk *topk, const struct mirrored *all) 
 struct logits topk_begin(struct topk *topk, int32_t queries) {
     topk->queries = queries;
     return (struct logits){takes_all(topk) ? own_rows(topk, &topk->best.logits) : topk->logits,
-                           topk->summaries.device};
+                           topk->summaries.device,
+                           .is_deferred = !takes_all(topk) && !topk_needs_floors(topk) &&
+                                          topk->best.ids.device.cols <= MOST_FUSED_PICKS};
 }
 
-static void pick(struct topk *topk, const struct picks *picks, tensor floors) {
-    if (!takes_all(topk)) {
-        const struct range ids = choosable(topk, grid_rank(topk->grid, GRID_TP));
-        OP(topk->params->backend, top_logits, own_rows(topk, &picks->logits),
-           own_rows(topk, &picks->ids), tensor_cols(topk->made, 0, ids.count), floors,
-           (int32_t)ids.first);
-        gather_to_host(topk, &picks->ids);
-    }
+static void gather_picks(struct topk *topk, const struct picks *picks) {
+    if (!takes_all(topk)) gather_to_host(topk, &picks->ids);
     gather_to_host(topk, &picks->logits);
     topk->latest = picks;
 }
 
+static void pick(struct topk *topk, const struct picks *picks, tensor floors) {
+    const struct range ids = choosable(topk, grid_rank(topk->grid, GRID_TP));
+    if (!takes_all(topk))
+        OP(topk->params->backend, top_logits, own_rows(topk, &picks->logits),
+           own_rows(topk, &picks->ids), tensor_cols(topk->made, 0, ids.count), floors,
+           (int32_t)ids.first);
+    gather_picks(topk, picks);
+}
+
+static void pick_with_head(struct topk *topk, struct matmul head, tensor taken) {
+    const struct logit_picking picking = {
+        .summary = own_rows(topk, &topk->summaries),
+        .taken = taken,
+        .best = own_rows(topk, &topk->best.logits),
+        .ids = own_rows(topk, &topk->best.ids),
+        .head = head,
+        .first_id = (int32_t)topk->params->vocab.first,
+        .entries = (int32_t)topk->params->vocab.count,
+        .choosable = (int32_t)choosable(topk, grid_rank(topk->grid, GRID_TP)).count,
+        .taken_rows = topk->special_queries.device.data,
+        .taken_ids = topk->special_ids.device.data,
+    };
+    OP(topk->params->backend, pick_logits, &picking);
+    gather_to_host(topk, &topk->summaries);
+    gather_picks(topk, &topk->best);
+}
+
 void topk_start(struct topk *topk, const struct hypothesis *const *hypotheses, struct logits made) {
+    const tensor taken = list_special(topk, hypotheses);
     topk->made = made.values;
-    download(topk, &topk->summaries, made.summaries);
-    take_special(topk, hypotheses, made.values);
-    pick(topk, topk_needs_floors(topk) ? &topk->few : &topk->best, (tensor){0});
+    if (made.is_deferred) {
+        pick_with_head(topk, made.deferred, taken);
+    } else {
+        download(topk, &topk->summaries, made.summaries);
+        if (taken.cols)
+            OP(topk->params->backend, take_logits, taken, made.values,
+               topk->special_queries.device.data, topk->special_ids.device.data,
+               (int32_t)topk->params->vocab.first);
+        pick(topk, topk_needs_floors(topk) ? &topk->few : &topk->best, (tensor){0});
+    }
+    if (!taken.cols) return;
+    grid_all_reduce(topk->grid, GRID_TP, taken);
+    download(topk, &topk->special_logits, taken);
 }
 
 void topk_pick_above(struct topk *topk, const double *floors) {

@@ -37,6 +37,7 @@ static void int8_agrees_with_the_reference(void **state) {
     struct backend *backend = open_cpu(PRECISION_INT8, 3);
     assert_ok(check_ops(backend, CHECK_FULL, "multiply_packed", NULL, NULL));
     assert_ok(check_ops(backend, CHECK_FULL, "embed_packed", NULL, NULL));
+    assert_ok(check_ops(backend, CHECK_FULL, "pick_logits", NULL, NULL));
     backend_destroy(backend);
 }
 

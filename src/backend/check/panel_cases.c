@@ -21,6 +21,15 @@ static const struct shape shapes[] = {
     {"an empty sum",        4,   9,   0, ALIGNED,   .flags = 0},
     {0},
 };
+
+static const struct shape picking_shapes[] = {
+    /* name          queries vocabulary width */
+    {"greedy",              1, 1100,  24, ALIGNED,   .flags = QUICK, .count = 1},
+    {"beams",             101, 1700,  16, STRIDED,   .flags = SPLIT, .count = 8},
+    {"many ties",           5, 2100,   1, ALIGNED,   .flags = SPLIT, .count = MOST_FUSED_PICKS},
+    {"too few logits",      3,    9, 130, UNALIGNED, .flags = 0,     .count = 8},
+    {0},
+};
 /* clang-format on */
 
 static tensor whole_multiples(struct trial *t, enum dtype type, int64_t rows, int64_t cols) {
@@ -45,7 +54,7 @@ static tensor packed_weights(struct trial *t, const struct shape *s) {
     const tensor words = panels_words(panels);
     const tensor room = trial_dense(t, DTYPE_I32, words.rows, words.cols);
     panels.data = trial_output(t, "panels", UNSPECIFIED, room).data;
-    t->workload = (struct workload){.width = s->inner, .packed_inner = s->inner};
+    t->workload = (struct workload){.width = s->inner, .vocab = s->cols, .packed_inner = s->inner};
     if (t->is_oracle) return plain;
     const int64_t first = s->cols / 3;
     RUN(t, zero, room);
@@ -73,8 +82,45 @@ static void embed(struct trial *t, const struct shape *s) {
     RUN(t, embed, y, table, ids, trial_first(t));
 }
 
+/* As in a shard's end, some columns are padding and some are no tokens. */
+static void pick_logits(struct trial *t, const struct shape *s) {
+    enum { TAKEN_IN_A_ROW = 2 };
+    const int64_t taken = (int64_t)TAKEN_IN_A_ROW * s->rows;
+    struct logit_picking p = {.head = {.transpose_b = true, .alpha = 0.5},
+                              .first_id = trial_first(t),
+                              .entries = s->cols - 2,
+                              .choosable = s->cols - 4};
+    p.summary =
+        trial_output(t, "summary", ABSOLUTE, trial_dense(t, t->accum, s->rows, SUMMARY_COUNT));
+    p.taken = trial_output(t, "taken", ABSOLUTE, trial_dense(t, t->accum, 1, taken));
+    p.best = trial_output(t, "best", ABSOLUTE, trial_dense(t, t->accum, s->rows, s->count));
+    p.ids = trial_output(t, "ids", EXACT, trial_dense(t, DTYPE_I32, s->rows, s->count));
+    const tensor logits =
+        trial_output(t, "logits", UNSPECIFIED, trial_dense(t, t->accum, s->rows, s->cols));
+    int32_t *rows, *ids;
+    p.taken_rows = trial_array(t, &rows, taken);
+    p.taken_ids = trial_array(t, &ids, taken);
+    for (int32_t i = 0; i < taken; i++) {
+        rows[i] = i / TAKEN_IN_A_ROW;
+        ids[i] = p.first_id + TAKEN_IN_A_ROW * trial_draw(t, s->cols * 2 / 3) + i % TAKEN_IN_A_ROW;
+    }
+    p.head.a = whole_multiples(t, t->compute, s->rows, s->inner);
+    p.head.b = packed_weights(t, s);
+    if (!t->is_oracle) {
+        RUN(t, pick_logits, &p);
+        return;
+    }
+    p.head.c = logits;
+    const tensor entries = tensor_cols(logits, 0, p.entries);
+    RUN(t, multiply, &p.head);
+    RUN(t, summarize_logits, p.summary, entries, NULL, p.first_id);
+    RUN(t, take_logits, p.taken, entries, p.taken_rows, p.taken_ids, p.first_id);
+    RUN(t, top_logits, p.best, p.ids, tensor_cols(logits, 0, p.choosable), (tensor){0}, p.first_id);
+}
+
 const struct op_cases panel_cases[] = {
     {"multiply_packed", multiply, shapes},
     {"embed_packed", embed, shapes},
+    {"pick_logits", pick_logits, picking_shapes},
     {0},
 };

@@ -34,6 +34,10 @@ void lm_head_loss(struct pass *pass, const struct layer *layer, tensor losses, t
 struct logits {
     tensor values;    /* [tokens, this rank's entries] */
     tensor summaries; /* [TP ranks * tokens, SUMMARY_COUNT] */
+    /* Where the caller allows it, a head that is one matmul with packed weights writes neither, and
+     * leaves that matmul here, for pick_logits. It is valid until the next pass. */
+    bool is_deferred;
+    struct matmul deferred;
 };
 /* Writes them into `buffers`, whose values have room for the padding columns. */
 struct logits lm_head_logits(struct pass *pass, const struct layer *layer, struct logits buffers,

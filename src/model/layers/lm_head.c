@@ -30,7 +30,7 @@ static struct logits logits_of(struct pass *pass, struct linear head, struct log
     added_rows_logits(pass, head, padded);
     const struct logits logits = {
         tensor_cols(padded, 0, vocab.count),
-        tensor_rows(buffers.summaries, 0, grid_size(pass->grid, GRID_TP) * tokens)};
+        .summaries = tensor_rows(buffers.summaries, 0, grid_size(pass->grid, GRID_TP) * tokens)};
     const tensor mine =
         tensor_rows(logits.summaries, grid_rank(pass->grid, GRID_TP) * tokens, tokens);
     OP(pass->backend, summarize_logits, mine, logits.values, labels, (int32_t)vocab.first);
@@ -40,7 +40,14 @@ static struct logits logits_of(struct pass *pass, struct linear head, struct log
 
 struct logits lm_head_logits(struct pass *pass, const struct layer *layer, struct logits buffers,
                              tensor x) {
-    return logits_of(pass, head_on(pass, layer, x, (struct range){0, x.rows}), buffers, NULL);
+    const struct linear head = head_on(pass, layer, x, (struct range){0, x.rows});
+    const struct param *table = head.weight->params;
+    if (!buffers.is_deferred || !dtype_is_panels(head.weight->value.type) || table->lora_a ||
+        table->added_rows || pass->params->architecture.logit_cap || pass_is_dry_run(pass))
+        return logits_of(pass, head, buffers, NULL);
+    buffers.deferred =
+        (struct matmul){.a = x, .b = head.weight->value, .transpose_b = true, .alpha = head.factor};
+    return buffers;
 }
 
 void lm_head_loss(struct pass *pass, const struct layer *layer, tensor losses, tensor d_x, tensor x,

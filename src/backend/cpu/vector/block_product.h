@@ -93,8 +93,10 @@ INLINE void multiply_float_tile(struct block_tile t, int rows) {
 
 INLINE void multiply_int8_tile(struct block_tile t, int rows) {
     vec_bool sums[6][STRIP_VECTORS];
-    FOR_TILE_ROWS(r, rows) FOR_STRIP(v) sums[r][v] =
-        NEEDS_CORRECTION ? splat_word(t.x + r * INT8_RECORD_WORDS + RECORD_CORRECTION) : (vec_bool){0};
+    FOR_TILE_ROWS(r, rows)
+    FOR_STRIP(v)
+    sums[r][v] = NEEDS_CORRECTION ? splat_word(t.x + r * INT8_RECORD_WORDS + RECORD_CORRECTION)
+                                  : (vec_bool){0};
     for (int64_t k = 0; k < INT8_BLOCK_WORDS; k++) {
         vec_bool weights[STRIP_VECTORS];
         __builtin_prefetch(t.ahead + 16 * k, 0, 2);
@@ -110,8 +112,9 @@ INLINE void multiply_int8_tile(struct block_tile t, int rows) {
         const float scale = t.x[r * INT8_RECORD_WORDS + RECORD_SCALE];
         FOR_STRIP(v) {
             const int64_t at = r * PANEL_ROWS + v * LANES;
-            store_floats(t.totals + at, multiply_add(__builtin_convertvector(sums[r][v], vec),
-                                                     scale * scales[v], load_floats(t.before + at)));
+            store_floats(t.totals + at,
+                         multiply_add(__builtin_convertvector(sums[r][v], vec), scale * scales[v],
+                                      load_floats(t.before + at)));
         }
     }
 }
@@ -119,9 +122,13 @@ INLINE void multiply_int8_tile(struct block_tile t, int rows) {
 INLINE void multiply_block_tile(const struct block_product *p, int64_t row, int64_t strip,
                                 const float *ahead, int rows, bool is_int8) {
     float *totals = p->sums + row * PANEL_ROWS + strip;
-    const struct block_tile tile = {totals, p->accumulate ? totals : cpu_no_sums,
-                                    p->records + row * (is_int8 ? (int)INT8_RECORD_WORDS : (int)BLOCK_WORDS),
-                                    p->block + strip, ahead, p->words};
+    const struct block_tile tile = {totals,
+                                    p->accumulate ? totals : cpu_no_sums,
+                                    p->records +
+                                        row * (is_int8 ? (int)INT8_RECORD_WORDS : (int)BLOCK_WORDS),
+                                    p->block + strip,
+                                    ahead,
+                                    p->words};
     if (is_int8)
         multiply_int8_tile(tile, rows);
     else

@@ -8,24 +8,28 @@ struct summary_job {
     int32_t first_id;
 };
 
+/* All but the label's logit. */
+static void summarize(float *summary, struct span row) {
+    const struct span logits = floats_at(row.data, row.count);
+    vec most = splat(-INFINITY), sum = {0}, exp_sum = {0};
+    FOR_VECTORS(i, logits.count) {
+        most = larger(load_or(logits, i, -INFINITY), most);
+        sum += load(logits, i);
+    }
+    const float largest = largest_of(most), shift = largest > -INFINITY ? largest : 0;
+    FOR_VECTORS(i, logits.count) exp_sum += exponential(load_or(logits, i, -INFINITY) - shift);
+    summary[SUMMARY_MAX] = largest;
+    summary[SUMMARY_EXP_SUM] = sum_of(exp_sum);
+    summary[SUMMARY_SUM] = sum_of(sum);
+}
+
 static void summarize_rows(const void *context, struct part part) {
     const struct summary_job *job = context;
     for (int64_t t = part.first; t < part.end; t++) {
         float *values = floats_of(job->logits, t), *summary = floats_of(job->summary, t);
-        const struct span logits = floats_at(values, job->logits.cols);
-        vec most = splat(-INFINITY), sum = {0}, exp_sum = {0};
-        FOR_VECTORS(i, logits.count) {
-            most = larger(load_or(logits, i, -INFINITY), most);
-            sum += load(logits, i);
-        }
-        const float largest = largest_of(most), shift = largest > -INFINITY ? largest : 0;
-        FOR_VECTORS(i, logits.count) exp_sum += exponential(load_or(logits, i, -INFINITY) - shift);
-
         const int64_t label = job->labels ? (int64_t)job->labels[t] - job->first_id : -1;
-        summary[SUMMARY_MAX] = largest;
-        summary[SUMMARY_EXP_SUM] = sum_of(exp_sum);
-        summary[SUMMARY_LABEL] = label >= 0 && label < logits.count ? values[label] : 0;
-        summary[SUMMARY_SUM] = sum_of(sum);
+        summarize(summary, floats_at(values, job->logits.cols));
+        summary[SUMMARY_LABEL] = label >= 0 && label < job->logits.cols ? values[label] : 0;
     }
 }
 

@@ -25,11 +25,13 @@ struct column_block {
     int64_t offset; /* Of its first line within a panel, in words. */
 };
 
-static struct column_block column_block(tensor panels, int64_t index) {
+INLINE struct column_block column_block(tensor panels, int64_t index) {
     const int64_t cols = block_cols(panels.type), first = index * cols;
     struct column_block b = {index, first, .count = min_of(cols, panels.cols - first)};
     const bool is_int8 = panels.type == DTYPE_INT8_PANELS;
-    b.words = is_int8 ? INT8_BLOCK_WORDS : divide_up(b.count, cols / BLOCK_WORDS);
+    b.words = is_int8                            ? INT8_BLOCK_WORDS
+              : panels.type == DTYPE_BF16_PANELS ? (b.count + 1) / 2
+                                                 : b.count;
     b.offset = index * (is_int8 ? 1 + INT8_BLOCK_WORDS : BLOCK_WORDS) * PANEL_ROWS;
     return b;
 }
@@ -61,7 +63,8 @@ INLINE void quantize(float *record, struct span x) {
     const vec steps = splat(127 / largest), rounder = splat(0x1.8p23f);
     if (!has_steps) memset(record, 0, INT8_BLOCK_COLS);
     for (int64_t v = 0; has_steps && v < VECTORS; v++) {
-        const vec_bool whole = (vec_bool)multiply_add(values[v], steps, rounder) - (vec_bool)rounder;
+        const vec_bool whole =
+            (vec_bool)multiply_add(values[v], steps, rounder) - (vec_bool)rounder;
         store_int8((int8_t *)record + v * LANES, whole);
         sum += whole;
     }
@@ -240,9 +243,10 @@ static void multiply_panels(const void *context, struct part part) {
     for (int64_t item = part.first; item < part.end; item++) {
         const int64_t group = item / job->panels, panel = item % job->panels;
         const struct range rows = rows_of_group(job, group);
-        const tensor c =
-            tensor_cols(tensor_rows(job->op.c, rows.first, rows.count), panel * PANEL_ROWS,
-                        min_of(PANEL_ROWS, job->op.c.cols - panel * PANEL_ROWS));
+        tensor c = job->op.c;
+        c.data = span_in(c, rows.first, panel * PANEL_ROWS, 0).data;
+        c.rows = rows.count;
+        c.cols = min_of(PANEL_ROWS, c.cols - panel * PANEL_ROWS);
         sum_panel(sums, job, group, panel, part.thread);
         const bool is_plain = c.cols == PANEL_ROWS && !job->op.accumulate;
         if (is_plain && c.type == DTYPE_BF16) store_panel(c, sums, alpha, true);

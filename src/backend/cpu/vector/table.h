@@ -6,6 +6,7 @@
 #include "backend/cpu/vector/loss.h"
 #include "backend/cpu/vector/matmul.h"
 #include "backend/cpu/vector/optimizers.h"
+#include "backend/cpu/vector/picking.h"
 #include "backend/cpu/vector/routing.h"
 
 static size_t scratch_bytes(const struct backend *backend, const struct workload *w) {
@@ -15,7 +16,7 @@ static size_t scratch_bytes(const struct backend *backend, const struct workload
         attention_scratch(backend, w),
         decoding_scratch(backend, w->head_size),
         optimizer_scratch(backend),
-        panels_scratch(backend, w->packed_inner),
+        picking_scratch(backend, w->packed_inner, w->vocab),
     };
     int64_t floats = 0;
     for (size_t i = 0; i < COUNT_OF(needs); i++) floats = max_of(floats, needs[i]);
@@ -32,4 +33,5 @@ static const struct backend_ops ops = {.destroy = cpu_destroy,
                                        .download = reference_upload,
                                        .finish = cpu_finish,
                                        .pack_weights = pack_weights,
+                                       .pick_logits = pick_logits,
                                        FOR_EACH_HEAVY_OP(OWN) FOR_EACH_LIGHT_OP(BORROWED)};

@@ -85,10 +85,15 @@ INLINE quad sum_four(const vec *v) {
 
 INLINE float sum_of(vec x) { return sum_four((const vec[]){x, x, x, x})[0]; }
 
+/* For lanes that are not NaN. */
 INLINE float largest_of(vec x) {
+#if VECTOR_BITS == 512
+    return _mm512_reduce_max_ps(x);
+#else
     float largest = x[0];
     for (int i = 1; i < LANES; i++) largest = x[i] > largest ? x[i] : largest;
     return largest;
+#endif
 }
 
 INLINE vec_bool larger_integers(vec_bool a, vec_bool b) {
@@ -160,8 +165,8 @@ INLINE void store_int8(int8_t *to, vec_bool x) {
 #if VECTOR_BITS == 512
     _mm_storeu_si128((void *)to, _mm512_cvtepi32_epi8((__m512i)x));
 #elif VECTOR_BITS == 256
-    const __m128i shorts =
-        _mm_packs_epi32(_mm256_castsi256_si128((__m256i)x), _mm256_extracti128_si256((__m256i)x, 1));
+    const __m128i shorts = _mm_packs_epi32(_mm256_castsi256_si128((__m256i)x),
+                                           _mm256_extracti128_si256((__m256i)x, 1));
     _mm_storel_epi64((void *)to, _mm_packs_epi16(shorts, shorts));
 #else
     for (int i = 0; i < LANES; i++) to[i] = (int8_t)x[i];
