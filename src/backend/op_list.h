@@ -22,4 +22,4 @@
     X(sum_squares) X(adamw) X(adafactor_sums) X(adafactor_moments) X(adafactor_step)
 
 #define FOR_EACH_OP(X) FOR_EACH_LIGHT_OP(X) FOR_EACH_HEAVY_OP(X)
-    // clang-format on
+// clang-format on

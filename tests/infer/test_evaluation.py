@@ -169,6 +169,8 @@ def overfitting(tiny):
 
 
 def test_patience_ends_the_run_and_the_best_is_exported(tiny, overfitting):
+    # On the cpu back end, `eval` packs the weights and so rounds otherwise than training does.
+    tiny.input.write_text(tiny.input.read_text().replace('"cpu"', '"reference"'))
     output = tiny.train("run", *overfitting)
     evaluations = events(output, "eval")
     best = min(evaluations, key=lambda event: event["loss"])

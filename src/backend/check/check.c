@@ -8,11 +8,7 @@
 
 static const struct op_cases *const families[] = {layer_cases,   attention_cases, decoding_cases,
                                                   routing_cases, logit_cases,     optimizer_cases,
-<<<<<<< HEAD
                                                   fp8_cases,     pooling_cases,   panel_cases};
-=======
-                                                  fp8_cases,     panel_cases};
->>>>>>> 6d3ab69 (Let beams share each read of a source's keys on the CPU)
 
 struct checker {
     struct backend *tested, *oracle;
