@@ -2,6 +2,7 @@
 
 #include "base/auto.h"
 
+#include <ctype.h>
 #include <string.h>
 
 static const struct command_option *find_option(const struct syntax *syntax, const char *name) {
@@ -20,10 +21,13 @@ char *syntax_usage(const struct syntax *syntax) {
     return usage.bytes;
 }
 
-/* "train.steps=10", but not a path that happens to hold an equals sign. */
-static bool is_override(const char *word) {
-    const size_t key_length = strcspn(word, "=/");
-    return key_length > 0 && word[key_length] == '=';
+/* "train.steps=10", but not a path or a text that happens to hold an equals sign. */
+static bool is_override(const struct syntax *syntax, const char *word) {
+    const size_t key_length = syntax->takes_texts
+                                  ? strspn(word, "abcdefghijklmnopqrstuvwxyz0123456789_.")
+                                  : strcspn(word, "=/");
+    const bool has_table = islower((unsigned char)word[0]) && memchr(word, '.', key_length);
+    return key_length > 0 && word[key_length] == '=' && (has_table || !syntax->takes_texts);
 }
 
 static status refuse(const struct syntax *syntax, const char *problem, const char *word) {
@@ -53,10 +57,12 @@ status arguments_parse(struct arguments *out, const struct syntax *syntax, int a
     *out = (struct arguments){.syntax = syntax};
     for (int at = 0; at < argc; at++) {
         const char *word = argv[at];
-        if (string_starts_with(word, "--"))
+        if (syntax->takes_texts && strcmp(word, "--") == 0)
+            while (++at < argc) string_list_add(&out->words, argv[at]);
+        else if (string_starts_with(word, "--"))
             TRY(parse_option(out, argc, argv, &at));
         else if (syntax->takes_overrides && out->words.count >= syntax->least_words &&
-                 is_override(word))
+                 is_override(syntax, word))
             string_list_add(&out->overrides, word);
         else if (out->words.count < syntax->most_words)
             string_list_add(&out->words, word);

@@ -13,6 +13,7 @@ struct syntax {
     const char *synopsis; /* The command and its operands, for the usage line only. */
     size_t least_words, most_words;
     bool takes_overrides;
+    bool takes_texts; /* The words are a model and any texts, and there is no input file. */
     const struct command_option *options; /* NULL, or a list that ends with a NULL name. */
 };
 

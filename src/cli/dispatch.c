@@ -7,6 +7,7 @@
 #include "base/memory.h"
 #include "base/signals.h"
 #include "grid/compare.h"
+#include "infer/generate.h"
 #include "job/state.h"
 #include "t5mpi/t5mpi.h"
 #include "watchdog/launcher.h"
@@ -46,6 +47,9 @@ static const struct command {
     {"score", command_score, "the same, with each given target's log-probability",
      .syntax = {"score INPUT", 1, 1, .takes_overrides = true,
                 OPTIONS({"--weights", "best|last|initial"})}, .can_stop = true},
+    {"generate", command_generate, "print an output for each text, or for each line of stdin",
+     .syntax = {"generate MODEL [TEXT...]", 1, SIZE_MAX, .takes_overrides = true, .takes_texts = true,
+                OPTIONS({"--json", NULL}, {"--json-input", NULL})}},
     {"export", command_export, "write a Hugging Face folder",
      .syntax = {"export MODEL DIR", 2, 2,
                 OPTIONS({"--dtype", "fp32|bf16"}, {"--shard-size", "5GB"})}},
@@ -87,7 +91,7 @@ static const struct command *command_named(const char *name) {
 }
 
 static bool asks_for_usage(int argc, char **argv) {
-    for (int i = 1; i < argc; i++)
+    for (int i = 1; i < argc && strcmp(argv[i], "--") != 0; i++)
         if (strcmp(argv[i], "--help") == 0 || strcmp(argv[i], "-h") == 0) return true;
     return false;
 }
@@ -108,11 +112,17 @@ static status compare_settings(const struct grid *grid, const struct settings *s
     return grid_compare_lines(grid, lines.bytes, "a setting");
 }
 
-static status run_with_settings(const struct command *command, struct invocation *call) {
+static status load_settings(struct invocation *call) {
     const struct string_list *words = &call->arguments.words;
     const struct string_list *overrides = &call->arguments.overrides;
-    TRY(grid_agree(call->grid, settings_load(&call->settings, words->count ? words->items[0] : NULL,
-                                             overrides->items, (int)overrides->count)));
+    if (call->arguments.syntax->takes_texts)
+        return generate_load_settings(&call->settings, words->items[0], overrides);
+    return settings_load(&call->settings, words->count ? words->items[0] : NULL, overrides->items,
+                         (int)overrides->count);
+}
+
+static status run_with_settings(const struct command *command, struct invocation *call) {
+    TRY(grid_agree(call->grid, load_settings(call)));
     TRY(compare_settings(call->grid, call->settings));
     watchdog_set_limit(call->settings->run.stall_timeout.seconds);
     return command->run(call);

@@ -3,6 +3,7 @@
 
 #include "base/auto.h"
 #include "diagnostics/diagnostics.h"
+#include "infer/generate.h"
 #include "infer/jobs.h"
 #include "train/run.h"
 
@@ -29,6 +30,16 @@ status command_predict(const struct invocation *call) {
 
 status command_score(const struct invocation *call) {
     return score_run(call->grid, call->settings, weights_of(call));
+}
+
+status command_generate(const struct invocation *call) {
+    const struct arguments *arguments = &call->arguments;
+    const struct string_list texts = {arguments->words.items + 1,
+                                      .count = arguments->words.count - 1};
+    return generate_run(call->grid, call->settings, &texts,
+                        arguments_option(arguments, "--json-input") ? GENERATE_JSON_REQUESTS
+                        : arguments_option(arguments, "--json")     ? GENERATE_RECORDS
+                                                                    : GENERATE_TEXTS);
 }
 
 /* Unless grid.model says otherwise, both axes get several ranks where there are enough. */

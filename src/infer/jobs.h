@@ -8,6 +8,8 @@
  * its target's log-probability. */
 status predict_run(struct grid *grid, struct settings *settings, const char *weights);
 status score_run(struct grid *grid, struct settings *settings, const char *weights);
+/* Those of stream.h by which predict_run works under these settings. */
+const struct stream_methods *predict_methods(const struct settings *settings);
 /* Refuses an output format or kept columns that predict cannot write. Not collective. */
 status predict_check_settings(const struct settings *settings);
 /* Reads predict.input through, and refuses what predict_run would refuse of it. `bytes` becomes

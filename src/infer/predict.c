@@ -76,6 +76,11 @@ static const struct stream_methods methods = {
     .report = report,
 };
 
+const struct stream_methods *predict_methods(const struct settings *settings) {
+    (void)settings;
+    return &methods;
+}
+
 status predict_run(struct grid *grid, struct settings *settings, const char *weights) {
     if (grid_is_leader(grid)) earlier_output_unlink_scores(settings->run.output);
     return stream_run(&(struct stream){&methods, .grid = grid, .settings = settings}, weights);

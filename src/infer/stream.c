@@ -177,19 +177,25 @@ static void read_ahead(struct stream *stream, int64_t first) {
     if (count > 0) chunk_reader_start(&stream->reader, (struct range){first, count});
 }
 
+status stream_process(struct stream *stream, struct chunk *chunk, struct buffer *records,
+                      int64_t *truncated) {
+    TRY(stream->methods->process(stream, chunk, truncated));
+    grid_host_all_reduce(stream->grid, GRID_DP, truncated, 1, MPI_INT64_T, MPI_SUM);
+    chunk_gather_records(records, chunk, stream->grid);
+    stats_merge(&stream->stats, &chunk->stats);
+    return OK;
+}
+
 static status process_chunk(struct stream *stream) {
     AUTO(chunk_free) struct chunk chunk = {0};
     TRY(grid_agree(stream->grid, chunk_reader_take(&stream->reader, &chunk)));
     read_ahead(stream, stream->done + chunk.all.count);
     int64_t truncated = 0;
-    TRY(stream->methods->process(stream, &chunk, &truncated));
-    grid_host_all_reduce(stream->grid, GRID_DP, &truncated, 1, MPI_INT64_T, MPI_SUM);
     AUTO(buffer_free) struct buffer records = {0};
-    chunk_gather_records(&records, &chunk, stream->grid);
+    TRY(stream_process(stream, &chunk, &records, &truncated));
     TRY(ON_LEADER(stream->grid, partial_output_append(&stream->partial_output, &records,
                                                       chunk.all.count, truncated)));
     stream->done += chunk.all.count;
-    stats_merge(&stream->stats, &chunk.stats);
     return OK;
 }
 
@@ -210,13 +216,17 @@ static status commit(struct stream *stream, const char *state, const char *reaso
     return tell_job_script(stream, state, reason);
 }
 
-static status process_all(struct stream *stream) {
+void stream_open_reader(struct stream *stream) {
     stream->reader = (struct chunk_reader){.rows = &stream->rows,
                                            .tokenize = tokenize,
                                            .context = stream,
                                            .replica = grid_rank(stream->grid, GRID_DP),
                                            .replicas = grid_size(stream->grid, GRID_DP),
                                            .workers = (int)stream->settings->data.workers};
+}
+
+static status process_all(struct stream *stream) {
+    stream_open_reader(stream);
     read_ahead(stream, stream->done);
     while (stream->done < stream->total) {
         TRY(process_chunk(stream));
@@ -230,8 +240,8 @@ static status process_all(struct stream *stream) {
 
 /* ---- Ending ---- */
 
-/* On the leader. Each replica's statistics travel as a line of text. */
-static void gather_stats(struct stream *stream) {
+/* Each replica's statistics travel as a line of text. */
+void stream_gather_stats(struct stream *stream) {
     if (grid_rank(stream->grid, GRID_TP) != 0) return;
     AUTO(buffer_free) struct buffer own = {0}, all = {0};
     if (!grid_is_leader(stream->grid)) stats_write(&stream->stats, &own);
@@ -247,7 +257,7 @@ static status put_in_place(struct stream *stream) {
 
 static status complete(struct stream *stream, double seconds) {
     const struct settings *settings = stream->settings;
-    gather_stats(stream);
+    stream_gather_stats(stream);
     /* Writing a large output again, in its final format, can take long. */
     TRY(grid_agree_patiently(stream->grid,
                              grid_is_leader(stream->grid) ? put_in_place(stream) : OK));
@@ -286,14 +296,7 @@ static status work(struct stream *stream, const char *weights) {
                 stopped.message, stream->done, stream->total);
 }
 
-status stream_run(struct stream *stream, const char *weights) {
-    struct settings *settings = stream->settings;
-    stream->has_default_output = !settings_is_changed(settings, "predict.output");
-    if (stream->has_default_output && stream->methods->default_output) {
-        free(settings->predict.output);
-        settings->predict.output = path_join(settings->run.output, stream->methods->default_output);
-    }
-    const status result = work(stream, weights);
+void stream_close(struct stream *stream) {
     chunk_reader_close(&stream->reader);
     stopping_end(&stream->stopping);
     session_close(&stream->session);
@@ -302,5 +305,16 @@ status stream_run(struct stream *stream, const char *weights) {
     rows_close(&stream->rows);
     encoding_free(&stream->encoding);
     stats_free(&stream->stats);
+}
+
+status stream_run(struct stream *stream, const char *weights) {
+    struct settings *settings = stream->settings;
+    stream->has_default_output = !settings_is_changed(settings, "predict.output");
+    if (stream->has_default_output && stream->methods->default_output) {
+        free(settings->predict.output);
+        settings->predict.output = path_join(settings->run.output, stream->methods->default_output);
+    }
+    const status result = work(stream, weights);
+    stream_close(stream);
     return result;
 }

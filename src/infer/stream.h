@@ -75,6 +75,18 @@ status stream_run(struct stream *stream, const char *weights);
 /* Only checks the settings and scans the input. Collective over all ranks. */
 status stream_check(struct stream *stream);
 
+/* ---- The parts, for a job whose rows come from elsewhere. All but the first are collective ----
+ */
+
+/* Sets `reader` up on `rows`, once the session is open. */
+void stream_open_reader(struct stream *stream);
+/* Gives the leader the chunk's records. `truncated` starts at 0, and counts for all replicas. */
+status stream_process(struct stream *stream, struct chunk *chunk, struct buffer *records,
+                      int64_t *truncated);
+/* Adds the other replicas' statistics to the leader's. */
+void stream_gather_stats(struct stream *stream);
+void stream_close(struct stream *stream);
+
 static inline struct task_progress stream_progress(const struct stream *stream) {
     return (struct task_progress){stream->methods->verb, stream->done, stream->total};
 }

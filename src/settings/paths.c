@@ -61,6 +61,8 @@ static char *resolved(enum path_kind kind, const char *folder, const char *text)
                                                            : string_format("./%s", path);
 }
 
+char *settings_file_pattern(const char *path) { return resolved(PATH_GLOB, ".", path); }
+
 status paths_resolve(char **text, enum path_kind kind, const char *folder) {
     if (has_windows_separator(*text))
         return fail(STATUS_BAD_INPUT, "the path has a backslash, as on Windows. Write / instead.");

@@ -209,6 +209,8 @@ struct settings {
 status settings_load(struct settings **out, const char *path, char *const *overrides, int count);
 /* The same from the text that settings_to_toml wrote in any release. Skips unknown keys. */
 status settings_from_toml(struct settings **out, const char *text, const char *label);
+/* A new string: what data.train would hold, had the command line given it this file or glob. */
+char *settings_file_pattern(const char *path);
 /* Accepts NULL. */
 void settings_free(struct settings *settings);
 
@@ -280,6 +282,8 @@ void settings_list_scoring(const struct settings *settings, struct string_list *
 /* Appends a line for each setting in which all ranks of a job must agree. Paths stay as they were
  * given, since ranks may have working directories of their own. */
 void settings_list_shared(const struct settings *settings, struct buffer *lines);
+/* Appends as TOML the settings that tell how a model was trained, without any that names a file. */
+void settings_list_public(const struct settings *settings, struct buffer *lines);
 /* Applies each key's resume rule to what differs from `stored`: ignores it, logs old and new, or
  * refuses. A `finished` run also refuses what would change its weights, but for its length. */
 status settings_check_resume(const struct settings *settings, const struct settings *stored,

@@ -194,7 +194,7 @@ status decoding_consult_model(struct settings *settings, const struct model_sour
     if (settings->decode.from_model && foreign.size)
         return settings_refuse(settings, "decode.from_model",
                                "%s sets %s, which t5mpi cannot follow.\nTake that out of the file, "
-                               "or leave out decode.from_model and set the keys under [decode].",
+                               "or set decode.from_model = false and the keys under [decode].",
                                place, foreign.bytes);
     if (offered.size && !settings->decode.from_model)
         log_info("Decoding follows [decode], not %s in %s. To follow that file, set "
