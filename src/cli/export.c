@@ -6,6 +6,7 @@
 #include "base/log.h"
 #include "base/stop.h"
 #include "checkpoint/directory.h"
+#include "train/model_card.h"
 #include "weights/hf/folder.h"
 #include "weights/model_source.h"
 #include "weights/transform/fingerprint.h"
@@ -79,8 +80,11 @@ status command_export(const struct invocation *call) {
     struct export_note note;
     TRY(find_origin(&note, grid, &source));
     note.is_runs_own = note.branch && branch_of_owner(grid, folder, note.origin) == note.branch;
+    AUTO(buffer_free) struct buffer card = {0};
+    TRY(grid_agree_patiently(
+        grid, grid_is_leader(grid) ? model_card_write_for_export(&card, &source) : OK));
     TRY(folder_export(grid, folder, source.weights, &source.architecture, source.tokenizer,
-                      source.extras, type, shard.bytes, note));
+                      source.extras, &card, type, shard.bytes, note));
     log_info("Wrote %s to %s, in %s.", source.description, folder, type_name);
     return OK;
 }

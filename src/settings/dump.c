@@ -5,6 +5,7 @@
 #include "base/files.h"
 #include "base/memory.h"
 
+#include <math.h>
 #include <string.h>
 
 bool settings_entry(const struct settings *settings, size_t index, const char **key,
@@ -97,6 +98,42 @@ void settings_list_scoring(const struct settings *settings, struct string_list *
         buffer_printf(&word, "%s=", o->key);
         value_write(&word, o, option_value(settings, o));
         string_list_add(words, word.bytes);
+    }
+}
+
+/* Those that decide the weights or the scores. The first few are listed also at their defaults. */
+static bool is_public(const struct settings *settings, const struct option_spec *option) {
+    static const char *const always[] = {"run.seed",       "train.batch_size",
+                                         "optimizer.name", "optimizer.learning_rate",
+                                         "data.source",    "data.target"};
+    static const char *const of_the_job[] = {"train.accumulate", "eval.every"};
+    const struct string_list usual = {(char **)always, .count = COUNT_OF(always)},
+                             left_out = {(char **)of_the_job, .count = COUNT_OF(of_the_job)};
+    if (option->path || option->resume == RESUME_FREE || option_is_in_table(option, "checkpoint") ||
+        string_list_has(&left_out, option->key))
+        return false;
+    return string_list_has(&usual, option->key) || settings_is_changed(settings, option->key);
+}
+
+static void list_public(struct buffer *lines, const struct settings *settings, bool is_task) {
+    AUTO(buffer_free) struct buffer value = {0};
+    const char *key;
+    for (size_t i = 0; settings_entry(settings, i, &key, &value); i++) {
+        const struct option_spec *option = &option_table[i];
+        const bool is_here =
+            is_task ? option->per_task : !option->per_task || !settings->data.mixture.count;
+        if (is_here && value.size && is_public(settings, option))
+            buffer_printf(lines, "%s = %s\n", is_task ? strchr(key, '.') + 1 : key, value.bytes);
+    }
+}
+
+void settings_list_public(const struct settings *settings, struct buffer *lines) {
+    list_public(lines, settings, false);
+    for (size_t i = 0; i < settings->data.mixture.count; i++) {
+        const struct task_settings *task = &settings->data.mixture.items[i];
+        buffer_printf(lines, "\n[[data.mixture]]\nname = \"%s\"\n", task->name);
+        if (!isnan(task->rate)) buffer_printf(lines, "rate = %s\n", exact_real(task->rate).text);
+        list_public(lines, task->settings, true);
     }
 }
 

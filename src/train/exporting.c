@@ -6,8 +6,10 @@
 #include "base/files.h"
 #include "base/log.h"
 #include "checkpoint/directory.h"
+#include "train/model_card.h"
 #include "weights/decoding.h"
 #include "weights/finetune.h"
+#include "weights/hf/card_file.h"
 #include "weights/hf/folder.h"
 #include "weights/peft/peft.h"
 
@@ -40,6 +42,27 @@ static bool has_exported_best(const struct run *run, const char *folder) {
     return has;
 }
 
+static status write_card(struct buffer *text, const struct run *run, bool is_adapter) {
+    AUTO(buffer_free) struct buffer settings = {0};
+    settings_to_toml(run->settings, &settings);
+    return model_card_write(
+        text, &(struct model_card){&run->model.architecture, NULL, settings.bytes, &run->progress,
+                                   run->exported_step, run->settings->run.output, is_adapter});
+}
+
+static status replace_card(const struct run *run, bool is_adapter) {
+    AUTO_FREE char *folder = path_join(run->settings->run.output, is_adapter ? "adapter" : "model");
+    AUTO(buffer_free) struct buffer text = {0};
+    if (!grid_is_leader(run->grid) || !path_exists(folder)) return OK;
+    TRY(write_card(&text, run, is_adapter));
+    return card_file_replace(folder, &text);
+}
+
+status run_update_cards(const struct run *run) {
+    if (run->model.adapter.rank) TRY(grid_agree_patiently(run->grid, replace_card(run, true)));
+    return grid_agree_patiently(run->grid, replace_card(run, false));
+}
+
 static status export_adapter(const struct run *run, const struct model_source *best) {
     AUTO_FREE char *folder = path_join(run->settings->run.output, "adapter");
     const struct adapter *adapter = &run->model.adapter; /* It knows where the base is now. */
@@ -56,7 +79,7 @@ static status export_adapter(const struct run *run, const struct model_source *b
 }
 
 /* The adapter goes first: a run that has its model/ folder counts as exported. */
-static status export_best(const struct run *run, struct model_source *best, char **checkpoint,
+static status export_best(struct run *run, struct model_source *best, char **checkpoint,
                           const char *folder) {
     bool is_best;
     const status found = checkpoint_dir_prefer_best(run->grid, checkpoint, &is_best,
@@ -64,16 +87,24 @@ static status export_best(const struct run *run, struct model_source *best, char
     if (found.code == STATUS_BAD_INPUT && has_exported_best(run, folder)) {
         log_info("%s still holds the best weights, of step %" PRId64 ".", folder,
                  run->progress.best_step);
+        run->exported_step = run->progress.best_step;
         return OK;
     }
     TRY(found);
     TRY(model_source_open_checkpoint(best, run->grid, *checkpoint));
     TRY(model_source_add_base(best, run->grid, run->settings));
-    if (best->adapter.rank) TRY(export_adapter(run, best));
+    run->exported_step = best->train_state.step;
+    if (best->adapter.rank) {
+        TRY(export_adapter(run, best));
+        TRY(grid_agree_patiently(run->grid, replace_card(run, true)));
+    }
+    AUTO(buffer_free) struct buffer card = {0};
+    TRY(grid_agree_patiently(run->grid,
+                             grid_is_leader(run->grid) ? write_card(&card, run, false) : OK));
     finetune_merge(best);
     decoding_store_in_model(best, run->settings);
     TRY(folder_export(run->grid, folder, best->weights, &best->architecture, best->tokenizer,
-                      best->extras, DTYPE_F32, FOLDER_SHARD_BYTES,
+                      best->extras, &card, DTYPE_F32, FOLDER_SHARD_BYTES,
                       note_of(run, best->train_state.step)));
     log_info("Wrote the %s weights, of step %" PRId64 ", to %s.", is_best ? "best" : "last",
              best->train_state.step, folder);

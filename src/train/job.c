@@ -56,6 +56,7 @@ static status finish(struct run *run) {
     if (mixture_has_test(&run->data)) {
         if (!run->session.backend) TRY(load_onto_devices(run)); /* It had ended before this job. */
         TRY(run_test(run));
+        TRY(run_update_cards(run));
     }
     TRY(run_write_state(run, "finished", train_state_ending_name(progress->ending)));
     run_write_report(run);

@@ -33,6 +33,7 @@ struct run {
     struct saver *saver; /* Made by the first save. */
     struct saving saving;
     bool made_folder;
+    int64_t exported_step; /* Of the weights in model/, once run_export has seen to them. */
 
     struct session session;
     struct stopping stopping;
@@ -103,6 +104,8 @@ status run_await_save(struct run *run);
 
 /* Writes the best weights, else the last, as model/; and with LoRA, as adapter/ too. */
 status run_export(struct run *run);
+/* Writes the model cards of those folders again, with the scores that have come since. */
+status run_update_cards(const struct run *run);
 /* Refuses if model/ holds weights that the run did not write, and so must not replace. */
 status run_check_model_folder(const struct run *run);
 /* True if model/ holds a whole model. */

@@ -9,6 +9,7 @@
 #include "io/tensors/safetensors.h"
 #include "io/tensors/shard_index.h"
 #include "model/parameters.h"
+#include "weights/hf/card_file.h"
 #include "weights/hf/extras.h"
 #include "weights/hf/modules.h"
 
@@ -37,6 +38,7 @@ struct writer {
     struct weight_reader *weights;
     const struct tokenizer *tokenizer;
     const char *extras;
+    const struct buffer *card;
     struct architecture architecture; /* As exported. */
     bool copies_head;                 /* From the embedding. */
     double head_scale;
@@ -187,6 +189,8 @@ static status prepare(struct writer *writer, int ranks) {
                     writer->path, writer->shard_count, MOST_SHARDS);
     TRY(staging_open(&writer->staging, writer->path, writer->note));
     TRY(stage_tokenizer(writer));
+    if (card_file_may_replace(writer->path))
+        TRY(staging_add(writer->staging, CARD_FILE, writer->card));
     /* Before its shards, so that after a kill it tells the next export which files to remove. */
     if (writer->shard_count - writer->dense_count > 1) TRY(stage_index(writer));
     if (writer->architecture.embedder.pooling_count)
@@ -306,10 +310,14 @@ static status write_folder(struct writer *writer, const struct grid *grid) {
 
 status folder_export(const struct grid *grid, const char *path, struct weight_reader *weights,
                      const struct architecture *architecture, const struct tokenizer *tokenizer,
-                     const char *extras, enum dtype type, int64_t shard_bytes,
-                     struct export_note note) {
-    struct writer writer = {
-        .path = path, .note = note, .weights = weights, .tokenizer = tokenizer, .extras = extras};
+                     const char *extras, const struct buffer *card, enum dtype type,
+                     int64_t shard_bytes, struct export_note note) {
+    struct writer writer = {.path = path,
+                            .note = note,
+                            .weights = weights,
+                            .tokenizer = tokenizer,
+                            .extras = extras,
+                            .card = card};
     plan_tensors(&writer, architecture, type);
     writer.architecture.end_id = tokenizer_end_id(tokenizer);
     writer.architecture.pad_id = tokenizer_pad_id(tokenizer);

@@ -18,11 +18,11 @@ char *folder_of_model(const char *path);
 
 #define FOLDER_SHARD_BYTES 5000000000
 
-/* Writes config.json, safetensors (fp32 or bf16) and the tokenizer's files, sharing the work among
- * the ranks. A shard's tensors take at most `shard_bytes`, unless it has only one. A failure or a
- * kill never leaves a half-written model that loads, and never harms files that are not the
- * model's. Collective over all ranks. */
+/* Writes config.json, safetensors (fp32 or bf16), the tokenizer's files and the leader's model
+ * card, sharing the work among the ranks. A shard's tensors take at most `shard_bytes`, unless it
+ * has only one. A failure or a kill never leaves a half-written model that loads, and never harms
+ * files that are not the model's. Collective over all ranks. */
 status folder_export(const struct grid *grid, const char *path, struct weight_reader *weights,
                      const struct architecture *architecture, const struct tokenizer *tokenizer,
-                     const char *extras, enum dtype type, int64_t shard_bytes,
-                     struct export_note note);
+                     const char *extras, const struct buffer *card, enum dtype type,
+                     int64_t shard_bytes, struct export_note note);
