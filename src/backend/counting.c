@@ -25,6 +25,10 @@ static void residual_norm(struct backend *backend, const struct residual_norm *n
     count_activations(backend, norm->normed.rows, norm->normed.cols);
 }
 
+static void rms_norm(struct backend *backend, const struct rms_norm *norm) {
+    count_activations(backend, norm->x.rows, norm->x.cols);
+}
+
 static void activate(struct backend *backend, const struct hidden_layer *layer) {
     count_activations(backend, layer->input.rows, layer->input.cols);
 }
@@ -90,6 +94,7 @@ struct backend backend_counting(const struct backend *real, struct op_counts *co
         .finish = finish,
         .multiply = multiply,
         .residual_norm = residual_norm,
+        .rms_norm = rms_norm,
         .activate = activate,
         .pool = pool,
         .map_vectors = map_vectors,

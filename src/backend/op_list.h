@@ -16,6 +16,7 @@
 #define FOR_EACH_HEAVY_OP(X) \
     X(zero) X(convert) X(add) X(multiply) X(embed) X(embed_backward) \
     X(residual_norm) X(residual_norm_backward) X(activate) X(activate_backward) \
+    X(scale_tokens) X(rms_norm) X(rms_norm_backward) X(rotate) X(cap_logits) \
     X(attend) X(attend_backward) X(attend_cached) X(scatter_rows) \
     X(jitter) X(route) X(route_backward) X(combine) X(combine_backward) \
     X(summarize_logits) X(token_loss) X(top_logits) \

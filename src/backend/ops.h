@@ -58,7 +58,7 @@ static inline int64_t matmul_inner(const struct matmul *m) {
 
 /* The residual addition, fused with the next RMSNorm:
  *     residual = previous + dropout(sublayer_out)
- *     normed = scale * residual / sqrt(mean(residual^2) + epsilon)
+ *     normed = (scale_offset + scale) * residual / sqrt(mean(residual^2) + epsilon)
  * The same residual always gives the same bits of `normed`, with or without a sublayer_out. */
 struct residual_norm {
     tensor normed;       /* compute [tokens, width] */
@@ -70,6 +70,7 @@ struct residual_norm {
     double epsilon;
     struct mask mask;
     struct cast normed_cast;
+    double scale_offset;
 };
 
 /* d_residual += the gradient through the norm;  d_sublayer_out = dropout(d_residual) */
@@ -79,6 +80,29 @@ struct residual_norm_grads {
     tensor d_scale;        /* accum; accumulates */
     tensor d_normed;       /* compute */
     struct cast d_sublayer_out_cast;
+};
+
+/* RMSNorm in place, of each group of scale.cols features by itself, such as a head:
+ *     x = (scale_offset + scale) * x / sqrt(mean(x^2) + epsilon) */
+struct rms_norm {
+    tensor x; /* compute or accum [tokens, groups * width] */
+    /* For the backward. The forward accepts these two without data. */
+    tensor input;       /* Like x, which it receives as it was. */
+    tensor inverse_rms; /* accum, dense [tokens, groups] */
+    tensor scale;       /* accum [1, width] */
+    double scale_offset, epsilon;
+};
+
+/* Rotary positions, in place. At position p, features j and j + head_size / 2 of each head turn by
+ * the angle rate p base^(-2 j / head_size): (u, v) becomes (u cos - v sin, v cos + u sin). The
+ * backward is the same with the opposite rate. */
+struct rotation {
+    tensor x; /* compute [tokens, heads * head_size] */
+    /* A token's position counts within its sequence; or, if this is not NULL, is lengths[t] - 1. */
+    struct sequences sequences;
+    const int32_t *lengths;
+    int32_t head_size; /* Even. */
+    double base, rate;
 };
 
 enum activation { ACTIVATION_RELU, ACTIVATION_GELU_TANH, ACTIVATION_GELU_ERF, ACTIVATION_SILU };
@@ -277,6 +301,7 @@ struct token_loss {
     const int32_t *labels;
     int32_t first_id, vocab_size, ranks;
     double smoothing, z_loss, weight;
+    double cap; /* If the logits have been through cap_logits, d_logits goes back through it. */
 };
 
 enum { MOST_FUSED_PICKS = 64 };
@@ -363,10 +388,19 @@ struct backend_ops {
     /* Adds d_y (compute) into d_table (accum). `order` lists the tokens by id, then by position. */
     void (*embed_backward)(struct backend *, tensor d_table, tensor d_y, const int32_t *ids,
                            const int32_t *order, int32_t first_id);
+    /* x[t] = factor x[t], or zeros where ids[t] is cleared_id. x is compute. */
+    void (*scale_tokens)(struct backend *, tensor x, double factor, const int32_t *ids,
+                         int32_t cleared_id);
     void (*residual_norm)(struct backend *, const struct residual_norm *);
-    /* Reads only residual, inverse_rms, scale and mask of the forward's arguments. */
+    /* Reads only residual, inverse_rms, the scale and mask of the forward's arguments. */
     void (*residual_norm_backward)(struct backend *, const struct residual_norm_grads *,
                                    const struct residual_norm *);
+    void (*rms_norm)(struct backend *, const struct rms_norm *);
+    /* Turns d_x (compute) from the result's gradient into the input's. d_scale (accum) accumulates,
+     * unless it has no rows. Of the forward's x it needs only the shape. */
+    void (*rms_norm_backward)(struct backend *, tensor d_x, tensor d_scale,
+                              const struct rms_norm *);
+    void (*rotate)(struct backend *, const struct rotation *);
     void (*activate)(struct backend *, const struct hidden_layer *);
     /* Reads the forward's input, not its hidden. Ungated, d_input may be d_hidden. */
     void (*activate_backward)(struct backend *, tensor d_input, tensor d_hidden,
@@ -409,6 +443,8 @@ struct backend_ops {
 
     /* ---- Loss ---- */
 
+    /* logits = cap tanh(logits / cap), in accum. */
+    void (*cap_logits)(struct backend *, tensor logits, double cap);
     /* summary is accum, dense [tokens, SUMMARY_COUNT]. Column c of the logits (accum) is entry
      * first_id + c. `labels` may be NULL. */
     void (*summarize_logits)(struct backend *, tensor summary, tensor logits, const int32_t *labels,

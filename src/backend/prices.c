@@ -175,6 +175,12 @@ static void price_embed_backward(struct backend *backend, tensor d_table, tensor
     launch(backend, TIME_OTHER, 2 * bytes_of(d_y) / CUDA_EMBED_CHUNK);
 }
 
+static void price_scale_tokens(struct backend *backend, tensor x, double factor, const int32_t *ids,
+                               int32_t cleared_id) {
+    (void)factor, (void)ids, (void)cleared_id;
+    launch(backend, TIME_OTHER, 2 * bytes_of(x));
+}
+
 /* It reaches this share of a copy's rate, since it passes over each row twice. */
 static void price_residual_norm(struct backend *backend, const struct residual_norm *norm) {
     const double share = norm->residual.cols < 2048 ? 0.86 : 0.70;
@@ -196,6 +202,25 @@ static void price_residual_norm_backward(struct backend *backend,
     launch(backend, TIME_NORMS, (read + written) / 0.93);
     launch(backend, TIME_NORMS,
            bytes_of(grads->d_scale) * (double)(2 + min_of(norm->residual.rows, CUDA_NORM_BLOCKS)));
+}
+
+static void price_rms_norm(struct backend *backend, const struct rms_norm *norm) {
+    launch(backend, TIME_NORMS, 2 * bytes_of(norm->x) + bytes_of(norm->input));
+}
+
+static void price_rms_norm_backward(struct backend *backend, tensor d_x, tensor d_scale,
+                                    const struct rms_norm *norm) {
+    const double read = bytes_of(d_x) + bytes_of(norm->input);
+    const double parts = (double)(min_of(d_x.rows, CUDA_NORM_BLOCKS) * d_x.cols) * sizeof(float);
+    if (d_scale.rows) {
+        launch(backend, TIME_NORMS, read + parts);
+        launch(backend, TIME_NORMS, parts + 2 * bytes_of(d_scale));
+    }
+    launch(backend, TIME_NORMS, read + bytes_of(d_x));
+}
+
+static void price_rotate(struct backend *backend, const struct rotation *rotation) {
+    launch(backend, TIME_OTHER, 2 * bytes_of(rotation->x));
 }
 
 static void price_activate(struct backend *backend, const struct hidden_layer *layer) {
@@ -268,6 +293,11 @@ static void price_map_vectors_backward(struct backend *backend, tensor d, tensor
 }
 
 /* ---- Logits ---- */
+
+static void price_cap_logits(struct backend *backend, tensor logits, double cap) {
+    (void)cap;
+    launch(backend, TIME_LOSS, 2 * bytes_of(logits));
+}
 
 static void price_summarize_logits(struct backend *backend, tensor summary, tensor logits,
                                    const int32_t *labels, int32_t first_id) {

@@ -209,7 +209,7 @@ void model_prefill(struct model *model, const struct micro_batch *micro, struct 
     const struct layer_stack *decoder = &model->stacks[STACK_DECODER];
     pass.activations = &model->scratch;
     for (struct layer *layer = decoder->layers; layer < decoder->layers + decoder->count; layer++) {
-        if (!layer->methods->prefill) continue;
+        if (!layer_reads_source(layer->spec)) continue;
         dp_unshard(model->params, model->grid, layer->unit, USE_VALUES, NULL);
         layer->methods->prefill(&pass, layer, encoded, fill);
         model->scratch.arena.used = 0;

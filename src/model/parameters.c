@@ -34,7 +34,8 @@ struct params *params_create(const struct architecture *architecture, const stru
         for (table.layer = list->items; table.layer < list->items + list->count; table.layer++) {
             if (section_of(table.layer) != section || table.layer->is_tied) continue;
             const struct layer_methods *methods = layer_methods_of(table.layer->kind);
-            if (table.layer->names[PART_NORM]) norm_declare(&table);
+            norm_declare(&table, PART_NORM, DIM_MODEL);
+            norm_declare(&table, PART_POST_NORM, DIM_MODEL);
             if (methods->declare) methods->declare(&table);
         }
     return table_finish(&table);

@@ -45,6 +45,9 @@ static void sublayer_forward(const struct layer_stack *stack, struct pass *pass,
     tp_gather(pass, x);
     (pass->decoding ? layer->methods->decode : layer->methods->forward)(pass, layer, flow->out, x);
     tp_reduce(pass, flow->out);
+    /* Its input is always saved, since making that again would take the layer's collective. */
+    layer->post_norm = norm_in_place(pass, layer, PART_POST_NORM, tp_own_rows(pass, flow->out),
+                                     index < stack->lowest ? NULL : saved);
     flow->added = flow->out;
 
     pass->activations = pass->saved = saved;
@@ -123,7 +126,9 @@ static void sublayer_backward(const struct layer_stack *stack, struct pass *pass
     const size_t scratch_used = pass->scratch->arena.used;
     dp_unshard(pass->params, pass->grid, layer->unit, USE_VALUES | USE_GRADS,
                unit_at(stack, index - 1, stack->lowest));
-    const tensor x = restore_activations(stack, pass, layer, d), own = tp_own_rows(pass, d);
+    const tensor own = tp_own_rows(pass, d);
+    norm_in_place_backward(pass, layer, PART_POST_NORM, own, &layer->post_norm);
+    const tensor x = restore_activations(stack, pass, layer, d);
     layer->methods->backward(pass, layer, d, d, x); /* d_x overwrites d_out. */
     tp_wait_reduce(pass);
     dp_reduce_grads(pass->params, pass->grid, layer->unit, pass->training->is_last);

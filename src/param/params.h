@@ -135,7 +135,6 @@ struct params {
     int32_t adapter_rank;
     struct range added_tokens; /* Those that have `added_rows`. */
     struct stack_shard stacks[STACK_COUNT];
-    struct range heads;     /* The encoder's. */
     struct range vocab;     /* This rank's entries. */
     int64_t vocab_multiple; /* A vocabulary shard is padded to it. */
     struct param *items;    /* Checkpoints rely on their order; adapters come last. */

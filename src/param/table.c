@@ -21,20 +21,21 @@ struct range params_vocab_shard(const struct architecture *architecture, int tp_
 }
 
 /* A rank has whole groups of heads, a group being those that read one key head. With more ranks
- * than groups, each group is shared among some of the ranks. */
+ * than groups, each is shared among some of the ranks, and the first among the fewest: rank 0 must
+ * have the most heads, since a dry run stands for it. */
 static struct stack_shard shard_stack(struct stack_widths whole, int ranks, int rank) {
     struct stack_shard shard = {whole, .ffn = aligned_shard(whole.d_ff, ranks, rank),
                                 .key_heads = range_share(whole.key_heads, ranks, rank)};
     const int64_t group = whole.heads / whole.key_heads;
     shard.heads = (struct range){shard.key_heads.first * group, shard.key_heads.count * group};
     shard.has_whole_keys = ranks > whole.key_heads && group > 1;
-    for (int64_t key_head = 0; shard.has_whole_keys && key_head < whole.key_heads; key_head++) {
-        const struct range sharers = range_share(ranks, whole.key_heads, key_head);
-        if (rank < sharers.first) break;
+    for (int64_t key_head = 0; shard.has_whole_keys && rank >= 0; key_head++) {
+        const int64_t sharers =
+            range_share(ranks, whole.key_heads, whole.key_heads - 1 - key_head).count;
         shard.key_heads = (struct range){key_head, 1};
-        shard.heads =
-            range_share(group, sharers.count, min_of(rank - sharers.first, sharers.count - 1));
+        shard.heads = range_share(group, sharers, min_of(rank, sharers - 1));
         shard.heads.first += key_head * group;
+        rank -= (int)sharers;
     }
     return shard;
 }
@@ -60,7 +61,6 @@ struct param_table table_begin(const struct architecture *architecture, const st
     for (enum stack stack = 0; stack < STACK_COUNT; stack++)
         params->stacks[stack] = shard_stack(architecture_widths(architecture, stack),
                                             position.tp_size, position.tp_rank);
-    params->heads = params->stacks[STACK_ENCODER].heads;
     return (struct param_table){params, tuning, .expert = NO_EXPERT};
 }
 

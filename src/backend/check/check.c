@@ -6,9 +6,9 @@
 
 #include <string.h>
 
-static const struct op_cases *const families[] = {layer_cases,   attention_cases, decoding_cases,
-                                                  routing_cases, logit_cases,     optimizer_cases,
-                                                  fp8_cases,     pooling_cases,   panel_cases};
+static const struct op_cases *const families[] = {
+    layer_cases,     attention_cases, decoding_cases, routing_cases, logit_cases,
+    optimizer_cases, fp8_cases,       pooling_cases,  panel_cases,   head_cases};
 
 struct checker {
     struct backend *tested, *oracle;

@@ -239,6 +239,12 @@ static void embed_backward(struct trial *t, const struct shape *s) {
     RUN(t, embed_backward, d_table, d_y, lookups.ids, lookups.order, trial_first(t));
 }
 
+static void scale_tokens(struct trial *t, const struct shape *s) {
+    const tensor x = trial_output(t, "x", RELATIVE, trial_random(t, t->compute, s->rows, s->cols));
+    const int32_t *ids = trial_integers(t, s->rows, 0, 3);
+    RUN(t, scale_tokens, x, 27.7, ids, 1);
+}
+
 /* ---- Residual and RMSNorm ---- */
 
 /* The arguments that the forward and the backward share. */
@@ -248,6 +254,7 @@ static struct residual_norm make_norm(struct trial *t, const struct shape *s) {
     n.residual = trial_view(t, t->accum, s->rows, s->cols);
     n.inverse_rms = trial_dense(t, t->accum, s->rows, 1);
     n.scale = trial_fill(t, trial_view(t, t->accum, 1, s->cols), 1, 0.5);
+    n.scale_offset = s->rows % 2;
     return n;
 }
 
@@ -262,8 +269,11 @@ static void residual_norm(struct trial *t, const struct shape *s) {
     n.normed = trial_output(t, "normed", ABSOLUTE, trial_view(t, t->compute, s->rows, s->cols));
     trial_output(t, "residual", ABSOLUTE, n.residual);
     trial_output(t, "inverse_rms", RELATIVE, n.inverse_rms);
-    struct residual_norm again = {
-        .residual = n.residual, .previous = n.residual, .scale = n.scale, .epsilon = n.epsilon};
+    struct residual_norm again = {.residual = n.residual,
+                                  .previous = n.residual,
+                                  .scale = n.scale,
+                                  .epsilon = n.epsilon,
+                                  .scale_offset = n.scale_offset};
     again.normed = trial_repeat(t, "normed, made again", n.normed);
     again.inverse_rms = trial_repeat(t, "inverse_rms, made again", n.inverse_rms);
     RUN(t, residual_norm, &n);
@@ -337,6 +347,7 @@ const struct op_cases layer_cases[] = {
     {"multiply", multiply, matmul_shapes},
     {"embed", embed, token_shapes},
     {"embed_backward", embed_backward, token_shapes},
+    {"scale_tokens", scale_tokens, token_shapes},
     {"residual_norm", residual_norm, token_shapes},
     {"residual_norm_backward", residual_norm_backward, token_shapes},
     {"activate", activate, activation_shapes},

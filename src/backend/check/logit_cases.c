@@ -12,6 +12,7 @@ enum {
     WITH_NAN = OWN_FLAG << 5,
     ASCENDING = OWN_FLAG << 6,
     FLOORED = OWN_FLAG << 7,
+    CAPPED = OWN_FLAG << 8,
 };
 
 /* clang-format off */
@@ -40,6 +41,7 @@ static const struct shape loss_shapes[] = {
     {"last of four",          9,   70, 7, .count = 4, .layout = MIXED, .flags = SPLIT},
     {"wide",                  7, 5003, 5, .count = 1, .flags = SMOOTHED | ALIASED},
     {"many tokens",         300,   16, 0, .count = 2, .flags = SMOOTHED},
+    {"capped",                6,   45, 3, .count = 2, .flags = CAPPED | SMOOTHED | ALIASED},
     {"losses only",           5,   33, 0, .count = 2, .flags = NO_GRADIENT | SMOOTHED},
     {"large logits",          3,   50, 6, .count = 2, .offset = 120},
     {"no entries here",       4,    2, 8, .count = 3, .flags = SPLIT | SMOOTHED},
@@ -106,6 +108,11 @@ static const int32_t *make_labels(struct trial *t, int64_t tokens, int64_t vocab
     return labels;
 }
 
+static void cap_logits(struct trial *t, const struct shape *s) {
+    const tensor logits = trial_output(t, "logits", RELATIVE, make_logits(t, s, s->cols));
+    RUN(t, cap_logits, logits, s->rows % 2 ? 2.5 : 30);
+}
+
 static void summarize_logits(struct trial *t, const struct shape *s) {
     const tensor logits = make_logits(t, s, s->cols);
     const tensor summary = trial_dense(t, t->accum, s->rows, SUMMARY_COUNT);
@@ -133,6 +140,7 @@ static void token_loss(struct trial *t, const struct shape *s) {
                            .smoothing = trial_has(t, SMOOTHED) ? 0.2 : 0,
                            .z_loss = trial_has(t, SMOOTHED) ? 0.01 : 0,
                            .weight = 0.7,
+                           .cap = trial_has(t, CAPPED) ? 7.5 : 0,
                            .labels = make_labels(t, s->rows, s->cols)};
     l.losses = trial_output(t, "losses", ABSOLUTE, trial_dense(t, t->accum, s->rows, LOSS_COUNT));
     l.summaries = trial_dense(t, t->accum, (int64_t)l.ranks * s->rows, SUMMARY_COUNT);
@@ -185,6 +193,7 @@ static void top_logits(struct trial *t, const struct shape *s) {
 }
 
 const struct op_cases logit_cases[] = {
+    {"cap_logits", cap_logits, summary_shapes},
     {"summarize_logits", summarize_logits, summary_shapes},
     {"token_loss", token_loss, loss_shapes},
     {"sum_columns", sum_columns, column_shapes},

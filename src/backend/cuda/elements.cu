@@ -30,6 +30,16 @@ __global__ void jitter(span columns, matrix<T> y, matrix<T> x, token_mask masks,
     });
 }
 
+template <class T>
+__global__ void scale_tokens(span columns, matrix<T> x, float factor, const int32_t *ids,
+                             int32_t cleared_id) {
+    T *row = x.row(blockIdx.x);
+    const bool clears = ids[blockIdx.x] == cleared_id;
+    walk_row(columns, [&](int64_t c, auto n) {
+        store(row + c, clears ? filled(n, 0) : load(n, row + c) * factor);
+    });
+}
+
 struct curve_point {
     float value, slope;
 };
@@ -173,6 +183,14 @@ void cuda_jitter(struct backend *backend, tensor y, tensor x, struct mask mask, 
     with_element_type(backend->compute, [&](auto element) {
         launch_rows(backend, jitter<decltype(element)>, y.rows, span_over(y.cols, {y, x}), y, x,
                     mask, amplitude);
+    });
+}
+
+void cuda_scale_tokens(struct backend *backend, tensor x, double factor, const int32_t *ids,
+                       int32_t cleared_id) {
+    with_element_type(backend->compute, [&](auto element) {
+        launch_rows(backend, scale_tokens<decltype(element)>, x.rows, span_over(x.cols, {x}), x,
+                    factor, ids, cleared_id);
     });
 }
 

@@ -5,6 +5,14 @@ namespace {
 
 constexpr int SUMMARY_THREADS = 256;
 
+__global__ void apply_cap(span columns, matrix<float> logits, float cap) {
+    float *row = logits.row(blockIdx.x);
+    walk_row(columns, [&](int64_t c, auto n) {
+        store(row + c,
+              (load(n, row + c) * (1 / cap)).map([](float at) { return tanhf(at); }) * cap);
+    });
+}
+
 /* A part of one token's logits. */
 struct logit_sums {
     float largest, exp_sum, sum;
@@ -52,13 +60,14 @@ struct loss_job {
     int32_t first_id, ranks;
     float on_label, on_every_entry; /* The two parts of the smoothed target. */
     float z_loss, weight;
+    float inverse_cap; /* 0 for none. */
 
     loss_job(const token_loss *l, tensor d_logits)
         : losses(l->losses), logits(l->logits), summaries(l->summaries), labels(l->labels),
           tokens(l->losses.rows), gradient_cols(d_logits.cols), first_id(l->first_id),
           ranks(l->ranks), on_label((float)(1 - l->smoothing)),
           on_every_entry((float)(l->smoothing / l->vocab_size)), z_loss((float)l->z_loss),
-          weight((float)l->weight) {}
+          weight((float)l->weight), inverse_cap(l->cap ? (float)(1 / l->cap) : 0) {}
 };
 
 /* One token over the whole vocabulary. */
@@ -104,14 +113,19 @@ template <class T> __global__ void find_loss(span columns, matrix<T> d_logits, l
     walk_row(columns, [&](int64_t c, auto n) {
         if (label < 0) return store(gradient + c, filled(n, 0));
         const auto target = one_hot(n, label - job.first_id - c, job.on_label) + job.on_every_entry;
-        const auto exps = exponentials(load(n, job.logits.row(token) + c) - totals.largest);
-        store(gradient + c, (exps * per_exp - target) * job.weight);
+        const auto logits = load(n, job.logits.row(token) + c), tangents = logits * job.inverse_cap;
+        const auto d = (exponentials(logits - totals.largest) * per_exp - target) * job.weight;
+        store(gradient + c, job.inverse_cap ? d - d * tangents * tangents : d);
     });
     walk_row({job.gradient_cols - columns.count, 0},
              [&](int64_t c, auto) { store(gradient + columns.count + c, 0.0f); });
 }
 
 } // namespace
+
+void cuda_cap_logits(struct backend *backend, tensor logits, double cap) {
+    launch_rows(backend, apply_cap, logits.rows, span_over(logits.cols, {logits}), logits, cap);
+}
 
 void cuda_summarize_logits(struct backend *backend, tensor summary, tensor logits,
                            const int32_t *labels, int32_t first_id) {

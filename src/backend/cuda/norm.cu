@@ -9,13 +9,17 @@ struct norm_rows {
     matrix<float> residual;
     float *inverse_rms;
     const float *scale;
+    float scale_offset;
     token_mask masks;
     int64_t tokens;
 
     norm_rows(const residual_norm *norm)
         : residual(norm->residual), inverse_rms(static_cast<float *>(norm->inverse_rms.data)),
-          scale(static_cast<const float *>(norm->scale.data)), masks(norm->mask),
-          tokens(norm->residual.rows) {}
+          scale(static_cast<const float *>(norm->scale.data)),
+          scale_offset((float)norm->scale_offset), masks(norm->mask), tokens(norm->residual.rows) {}
+    template <int N> DEVICE pack<N> gain(pack_size<N> n, int64_t column) const {
+        return load(n, scale + column) + scale_offset;
+    }
 };
 
 /* A warp's walk over a row, in which a lane has the same elements in the same order whether or not
@@ -49,7 +53,7 @@ __global__ void normalize(span columns, norm_rows rows, matrix<T> normed, matrix
     const float inverse_rms = 1 / sqrtf(warp_sum(squares) / (float)columns.count + epsilon);
     if (lane_index() == 0) rows.inverse_rms[token] = inverse_rms;
     walk_in_order(columns, [&](int64_t c, auto n) {
-        const auto result = load(n, residual + c) * inverse_rms * load(n, rows.scale + c);
+        const auto result = load(n, residual + c) * inverse_rms * rows.gain(n, c);
         store(normed.row(token) + c, result);
         copy.write(token, c, result);
     });
@@ -77,7 +81,7 @@ __global__ void find_row_dots(span columns, norm_rows rows, norm_grads<T> grads)
     float dot = 0;
     walk(columns, lane_index(), WARP, [&](int64_t c, auto n) {
         const auto unit = load(n, rows.residual.row(token) + c) * inverse_rms;
-        dot += (load(n, grads.d_normed.row(token) + c) * load(n, rows.scale + c) * unit).sum();
+        dot += (load(n, grads.d_normed.row(token) + c) * rows.gain(n, c) * unit).sum();
     });
     dot = warp_sum(dot);
     if (lane_index() == 0) grads.row_dots[token] = dot;
@@ -89,7 +93,7 @@ __global__ void __launch_bounds__(BACKWARD_THREADS)
     const pack_size<N> n;
     const int64_t c = (int64_t)(blockIdx.y * blockDim.x + threadIdx.x) * N;
     const bool is_inside = c < width;
-    const pack<N> scale = is_inside ? load(n, rows.scale + c) : 0;
+    const pack<N> scale = is_inside ? rows.gain(n, c) : 0;
     pack<N> d_scale;
     for (int64_t token = blockIdx.x; token < rows.tokens; token += gridDim.x) {
         const float inverse_rms = rows.inverse_rms[token];

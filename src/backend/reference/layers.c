@@ -97,7 +97,19 @@ void reference_embed_backward(struct backend *backend, tensor d_table, tensor d_
     }
 }
 
+void reference_scale_tokens(struct backend *backend, tensor x, double factor, const int32_t *ids,
+                            int32_t cleared_id) {
+    (void)backend;
+    for (int64_t t = 0; t < x.rows; t++)
+        for (int64_t c = 0; c < x.cols; c++)
+            tensor_set(x, t, c, ids[t] == cleared_id ? 0 : factor * tensor_get(x, t, c));
+}
+
 /* ---- Residual and RMSNorm ---- */
+
+static double gain_of(const struct residual_norm *n, int64_t feature) {
+    return n->scale_offset + tensor_get(n->scale, 0, feature);
+}
 
 void reference_residual_norm(struct backend *backend, const struct residual_norm *n) {
     const int64_t width = n->residual.cols;
@@ -114,7 +126,7 @@ void reference_residual_norm(struct backend *backend, const struct residual_norm
         tensor_set(n->inverse_rms, t, 0, inverse_rms);
         for (int64_t c = 0; c < width; c++)
             tensor_set(n->normed, t, c,
-                       tensor_get(n->scale, 0, c) * tensor_get(n->residual, t, c) * inverse_rms);
+                       gain_of(n, c) * tensor_get(n->residual, t, c) * inverse_rms);
     }
     reference_cast(backend, &n->normed_cast, n->normed, false);
 }
@@ -136,10 +148,9 @@ void reference_residual_norm_backward(struct backend *backend, const struct resi
     for (int64_t t = 0; t < tokens; t++) {
         double along = 0; /* The part of the gradient that would only change the residual's size. */
         for (int64_t c = 0; c < width; c++)
-            along +=
-                tensor_get(g->d_normed, t, c) * tensor_get(n->scale, 0, c) * unit_residual(n, t, c);
+            along += tensor_get(g->d_normed, t, c) * gain_of(n, c) * unit_residual(n, t, c);
         for (int64_t c = 0; c < width; c++) {
-            const double d_unit = tensor_get(g->d_normed, t, c) * tensor_get(n->scale, 0, c);
+            const double d_unit = tensor_get(g->d_normed, t, c) * gain_of(n, c);
             const double across = d_unit - unit_residual(n, t, c) * along / (double)width;
             add_to(g->d_residual, t, c, across * tensor_get(n->inverse_rms, t, 0));
             tensor_set(g->d_sublayer_out, t, c,

@@ -6,6 +6,13 @@
 /* exp(x - largest), which is 0 for -infinity even when that is the largest. */
 static double exp_below(double x, double largest) { return x == -INFINITY ? 0 : exp(x - largest); }
 
+void reference_cap_logits(struct backend *backend, tensor logits, double cap) {
+    (void)backend;
+    for (int64_t t = 0; t < logits.rows; t++)
+        for (int64_t c = 0; c < logits.cols; c++)
+            tensor_set(logits, t, c, cap * tanh(tensor_get(logits, t, c) / cap));
+}
+
 void reference_summarize_logits(struct backend *backend, tensor summary, tensor logits,
                                 const int32_t *labels, int32_t first_id) {
     (void)backend;
@@ -58,10 +65,11 @@ static double write_losses(const struct token_loss *l, int64_t token) {
 
 static double d_logit(const struct token_loss *l, int64_t token, int64_t column, double z) {
     if (l->labels[token] < 0 || column >= l->logits.cols) return 0;
-    const double p = exp(tensor_get(l->logits, token, column) - z);
+    const double logit = tensor_get(l->logits, token, column), p = exp(logit - z);
+    const double cap_slope = l->cap ? 1 - square(logit / l->cap) : 1;
     const bool is_label = l->labels[token] == l->first_id + column;
     const double aim = (1 - l->smoothing) * is_label + l->smoothing / l->vocab_size;
-    return l->weight * ((1 + 2 * l->z_loss * z) * p - aim);
+    return l->weight * ((1 + 2 * l->z_loss * z) * p - aim) * cap_slope;
 }
 
 void reference_token_loss(struct backend *backend, const struct token_loss *l) {

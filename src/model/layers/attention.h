@@ -2,50 +2,54 @@
 #pragma once
 #include "model/layers/linear.h"
 
-#include <math.h>
+/* Q, K, V and O, and the norms of heads if the layer names them. With `fuses_q`, which takes as
+ * many key heads as heads, the first three are one weight; otherwise K and V are. */
+void attention_declare(struct param_table *table, bool fuses_q);
 
-/* T5 does not scale its scores, so Q starts smaller than K and V by that factor instead. */
-static inline void attention_declare(struct param_table *table, bool fuses_q) {
-    const struct architecture *a = &table->params->architecture;
-    const struct init small = {INIT_NORMAL, 1 / sqrt((double)a->d_model * a->d_kv)};
-    table_add(table, (struct param_spec){PART_Q, DIM_HEAD_FEATURES, DIM_MODEL, .init = small});
-    table_add(table,
-              (struct param_spec){PART_K, DIM_HEAD_FEATURES, DIM_MODEL, .is_fused = fuses_q});
-    table_add(table, (struct param_spec){PART_V, DIM_HEAD_FEATURES, DIM_MODEL, .is_fused = true});
-    table_add(table, (struct param_spec){PART_O, DIM_MODEL, DIM_HEAD_FEATURES, .is_fused = false});
+/* Of this TP rank's heads of Q, side by side. */
+static inline int64_t attention_query_width(const struct stack_shard *shard) {
+    return shard->heads.count * shard->whole.d_kv;
 }
 
-/* Of this TP rank's heads, side by side. */
-static inline int64_t attention_width(const struct params *params) {
-    return params->heads.count * params->architecture.d_kv;
+/* Of the heads of K that this TP rank makes, which may be more than it reads. */
+static inline int64_t attention_key_width(const struct stack_shard *shard) {
+    return (shard->has_whole_keys ? shard->whole.key_heads : shard->key_heads.count) *
+           shard->whole.d_kv;
 }
 
-/* Of Q, K and V that lie side by side, the one at `index`. */
-static inline tensor attention_part(const struct pass *pass, tensor fused, int index) {
-    return tensor_cols(fused, index * attention_width(pass->params), attention_width(pass->params));
-}
+/* Of K beside V as the projection makes them, the heads that this TP rank reads. */
+tensor attention_keys(const struct layer *layer, tensor kv);
+tensor attention_values(const struct layer *layer, tensor kv);
+/* Readies the gradient of K beside V, of which the op writes only those heads. */
+void attention_clear_unread(struct pass *pass, const struct layer *layer, tensor d_kv);
 
-/* The op's arguments, with no bias and no causal mask. Its outputs are new activations. */
-static inline struct attention attention_of(struct pass *pass, const struct layer *layer, tensor q,
-                                            tensor kv, const struct side *keys) {
-    const struct params *params = pass->params;
-    struct attention attention = {
-        .q = q,
-        .k = attention_part(pass, kv, 0),
-        .v = attention_part(pass, kv, 1),
-        .queries = pass->side->sequences,
-        .keys = keys->sequences,
-        .heads = (int32_t)params->heads.count,
-        .head_size = params->architecture.d_kv,
-        .first_head = (int32_t)params->heads.first,
-        .dropout = dropout_mask(pass, layer, INSIDE).dropout,
-    };
-    attention.out = take_like(pass->activations, q);
-    attention.lse = take(pass->activations, pass->backend->accum, attention.heads, q.rows);
-    return attention;
-}
+/* The op's arguments, with no bias, causal mask or window. Its outputs are new activations. */
+struct attention attention_of(struct pass *pass, const struct layer *layer, tensor q, tensor kv,
+                              const struct side *keys);
 
-/* A KV cache, in which keys lie beside values, as the queries of this step see it. */
+/* ---- Keys and values of the encoder's output ---- */
+
+struct source_keys {
+    struct weight *weight; /* K with V. */
+    struct rms_norm norm;  /* For the backward pass. */
+};
+
+/* Returns K beside V, as new activations. */
+tensor source_keys_forward(struct pass *pass, const struct layer *layer, struct source_keys *keys);
+/* Adds to the weights' gradients, and adds this TP rank's part to that of the encoder's output. */
+void source_keys_backward(struct pass *pass, const struct layer *layer,
+                          const struct source_keys *keys, tensor d_kv);
+/* Writes them to the layer's source_cache. */
+void source_keys_prefill(struct pass *encoder, const struct layer *layer, struct source_keys *keys,
+                         tensor encoder_output, struct cache_fill fill);
+
+/* ---- Decoding ---- */
+
+/* A new KV cache, in which keys lie beside values. */
+tensor attention_lay_out_cache(const struct params *params, const struct layer *layer,
+                               struct arena *arena, int64_t rows);
+
+/* A KV cache as the queries of this step see it. */
 static inline struct cached_keys cached_keys_of(tensor cache, struct cache_lookup lookup) {
     const int64_t width = cache.cols / 2;
     return (struct cached_keys){tensor_cols(cache, 0, width), tensor_cols(cache, width, width),
@@ -53,12 +57,4 @@ static inline struct cached_keys cached_keys_of(tensor cache, struct cache_looku
 }
 
 /* The op's arguments, with no keys yet. Its output is scratch. */
-static inline struct cached_attention cached_attention_of(struct pass *pass, tensor q) {
-    return (struct cached_attention){
-        .out = take_like(pass->scratch, q),
-        .q = q,
-        .groups = pass->decoding->groups,
-        .heads = (int32_t)pass->params->heads.count,
-        .head_size = pass->params->architecture.d_kv,
-    };
-}
+struct cached_attention cached_attention_of(struct pass *pass, const struct layer *layer, tensor q);

@@ -60,6 +60,7 @@ void fp8_begin_backward(struct pass *pass, tensor d) {
 
 struct cast fp8_offer_gradient(struct pass *pass, const struct layer *layer) {
     static const enum part parts[] = {PART_O, PART_OUT};
+    if (layer->spec->names[PART_POST_NORM]) return (struct cast){0}; /* That lies between. */
     const struct weight *weight = beside_norm(pass, layer, parts, COUNT_OF(parts));
     struct cast cast = {.values = pass->fp8.d_out};
     return find_scale(&cast, pass, weight, FP8_GRADIENT) ? offer(pass, weight, FP8_GRADIENT, cast)

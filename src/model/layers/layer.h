@@ -102,8 +102,9 @@ struct layer {
     const struct stack_shard *shard;
     void *state;               /* The kind's own: its weights, and what its backward reads. */
     struct residual_norm norm; /* Before a sublayer. */
+    struct rms_norm post_norm; /* Of its output. */
     bool needs_input_grad;
-    tensor kv_cache; /* Keys beside values. */
+    tensor kv_cache, source_cache; /* Of the decoder's own tokens, and of the encoder's. */
     /* For a feed-forward in fp16; see `struct hidden_layer`. */
     int32_t scale_exponent;
     tensor overflowed;
@@ -111,7 +112,7 @@ struct layer {
 
 /* The embedding, the final norm and the head have only `declare`; the stack calls them by name. */
 struct layer_methods {
-    void (*declare)(struct param_table *table); /* Its parameters, but for the norm's. */
+    void (*declare)(struct param_table *table); /* Its parameters, but for its norms. */
     /* Returns the layer's state, as one block to free. */
     void *(*create)(const struct params *params, const struct layer *layer);
 
@@ -127,7 +128,7 @@ struct layer_methods {
     /* Like `forward`, for one new token of each query. */
     void (*decode)(struct pass *pass, struct layer *layer, tensor out, tensor x);
 
-    /* These two are NULL without a KV cache, and the second also if the layer fills it itself. */
+    /* These two are NULL without a KV cache. The second is called if layer_reads_source. */
     void (*lay_out_cache)(const struct params *params, struct layer *layer, struct arena *arena,
                           struct lengths rows);
     void (*prefill)(struct pass *encoder, struct layer *layer, tensor encoder_output,

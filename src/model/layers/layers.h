@@ -9,11 +9,13 @@ extern const struct layer_methods embedding_layer, self_attention_layer, cross_a
 
 /* `out` is this TP rank's part of a sum. */
 void embedding_forward(struct pass *pass, const struct layer *layer, tensor out);
+/* It may overwrite d_out. */
 void embedding_backward(struct pass *pass, const struct layer *layer, tensor d_out);
 
 /* ---- norm.c: an RMSNorm, fused with the residual add before it ---- */
 
-void norm_declare(struct param_table *table);
+/* Declares nothing unless the layer names that part. */
+void norm_declare(struct param_table *table, enum part part, enum dim width);
 /* residual = previous + dropout(added), and `normed` is its norm. `previous` is empty at first.
  * The tensors of these three functions have only the rank's own rows; see tensor_parallel.h. */
 void norm_forward(struct pass *pass, struct layer *layer, tensor normed, tensor residual,
@@ -23,6 +25,13 @@ void norm_recompute(struct pass *pass, struct layer *layer, tensor normed);
  * `unused`. */
 void norm_backward(struct pass *pass, const struct layer *layer, tensor d_added, tensor d_residual,
                    tensor d_normed, tensor unused);
+
+/* The norm of a sublayer's output or of heads, if the layer has that part. Returns what the
+ * backward reads, in memory of `saved`, which is NULL if there will be none. */
+struct rms_norm norm_in_place(struct pass *pass, const struct layer *layer, enum part part,
+                              tensor x, struct workspace *saved);
+void norm_in_place_backward(struct pass *pass, const struct layer *layer, enum part part,
+                            tensor d_x, const struct rms_norm *norm);
 
 /* ---- lm_head.c ---- */
 

@@ -28,6 +28,8 @@ static struct logits logits_of(struct pass *pass, struct linear head, struct log
         tensor_cols(tensor_rows(buffers.values, 0, tokens), 0, head.weight->value.rows);
     linear_forward(pass, head, padded);
     added_rows_logits(pass, head, padded);
+    const double cap = pass->params->architecture.logit_cap;
+    if (cap) OP(pass->backend, cap_logits, padded, cap);
     const struct logits logits = {
         tensor_cols(padded, 0, vocab.count),
         .summaries = tensor_rows(buffers.summaries, 0, grid_size(pass->grid, GRID_TP) * tokens)};
@@ -75,6 +77,7 @@ void lm_head_loss(struct pass *pass, const struct layer *layer, tensor losses, t
             .first_id = (int32_t)pass->params->vocab.first,
             .vocab_size = pass->params->architecture.vocab_size,
             .ranks = (int32_t)ranks,
+            .cap = pass->params->architecture.logit_cap,
         };
         if (rule) {
             loss.d_logits = tensor_rows(d_logits, 0, chunk.count);

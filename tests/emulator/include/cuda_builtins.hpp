@@ -59,3 +59,8 @@ inline unsigned atomicMax(unsigned *to, unsigned value) {
 }
 
 inline float rsqrtf(float x) { return 1 / sqrtf(x); }
+
+inline void sincospif(float x, float *sine, float *cosine) {
+    *sine = (float)sin(M_PI * x);
+    *cosine = (float)cos(M_PI * x);
+}

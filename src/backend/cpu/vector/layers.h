@@ -161,6 +161,29 @@ static void embed_backward(struct backend *backend, tensor d_table, tensor d_y, 
     cpu_split(backend, d_y.rows, d_y.cols, embed_rows_backward, &lookup);
 }
 
+struct scaling {
+    tensor x;
+    float factor;
+    const int32_t *ids;
+    int32_t cleared_id;
+};
+
+static void scale_rows(const void *context, struct part part) {
+    const struct scaling *s = context;
+    for (int64_t t = part.first; t < part.end; t++) {
+        if (s->ids[t] == s->cleared_id)
+            clear_span(row_of(s->x, t));
+        else
+            scale_span(row_of(s->x, t), s->factor, row_of(s->x, t));
+    }
+}
+
+static void scale_tokens(struct backend *backend, tensor x, double factor, const int32_t *ids,
+                         int32_t cleared_id) {
+    const struct scaling scaling = {x, (float)factor, ids, cleared_id};
+    cpu_split(backend, x.rows, x.cols, scale_rows, &scaling);
+}
+
 /* ---- Residual and RMSNorm ---- */
 
 struct norm_job {
@@ -176,6 +199,7 @@ static void norm_rows(const void *context, struct part part) {
     const int64_t width = n->residual.cols;
     const bool has_previous = n->previous.rows > 0, has_sublayer_out = n->sublayer_out.rows > 0;
     const struct span scale = floats_at(n->scale.data, width);
+    const float offset = (float)n->scale_offset;
     for (int64_t t = part.first; t < part.end; t++) {
         const struct span residual = floats_at(floats_of(n->residual, t), width);
         const struct span previous = floats_at(floats_of(n->previous, has_previous ? t : 0), width);
@@ -191,7 +215,9 @@ static void norm_rows(const void *context, struct part part) {
         }
         const float inverse_rms = 1 / sqrtf(sum_of(squares) / (float)width + (float)n->epsilon);
         *floats_of(n->inverse_rms, t) = inverse_rms;
-        FOR_VECTORS(i, width) store(normed, i, load(residual, i) * inverse_rms * load(scale, i));
+        FOR_VECTORS(i, width) {
+            store(normed, i, load(residual, i) * inverse_rms * (offset + load(scale, i)));
+        }
     }
 }
 
@@ -210,6 +236,7 @@ static void norm_rows_backward(const void *context, struct part part) {
     const struct residual_norm *n = job->op;
     const int64_t width = n->residual.cols;
     const struct span scale = floats_at(n->scale.data, width);
+    const float offset = (float)n->scale_offset;
     const struct span d_scale = scale_sums_of(job, part.index);
     clear_span(d_scale);
     for (int64_t t = part.first; t < part.end; t++) {
@@ -223,11 +250,12 @@ static void norm_rows_backward(const void *context, struct part part) {
         FOR_VECTORS(i, width) {
             const vec product = load(d_normed, i) * (load(residual, i) * inverse_rms);
             store(d_scale, i, load(d_scale, i) + product);
-            along = multiply_add(product, load(scale, i), along);
+            along = multiply_add(product, offset + load(scale, i), along);
         }
         const float projection = sum_of(along) / (float)width * inverse_rms;
         FOR_VECTORS(i, width) {
-            const vec across = load(d_normed, i) * load(scale, i) - load(residual, i) * projection;
+            const vec across =
+                load(d_normed, i) * (offset + load(scale, i)) - load(residual, i) * projection;
             const vec d = multiply_add(across, splat(inverse_rms), load(d_residual, i));
             store(d_residual, i, d);
             store(d_sublayer_out, i, drop(mask, i, d));

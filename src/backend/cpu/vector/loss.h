@@ -2,6 +2,26 @@
 #pragma once
 #include "backend/cpu/vector/span.h"
 
+struct capping {
+    tensor logits;
+    float cap;
+};
+
+static void cap_rows(const void *context, struct part part) {
+    const struct capping *job = context;
+    const float cap = job->cap, inverse = 1 / cap;
+    for (int64_t t = part.first; t < part.end; t++) {
+        const struct span logits = floats_at(floats_of(job->logits, t), job->logits.cols);
+        FOR_VECTORS(i, logits.count) {
+            store(logits, i, cap * hyperbolic_tangent(load(logits, i) * inverse));
+        }
+    }
+}
+
+static void cap_logits(struct backend *backend, tensor logits, double cap) {
+    cpu_split(backend, logits.rows, logits.cols, cap_rows, &(struct capping){logits, (float)cap});
+}
+
 struct summary_job {
     tensor summary, logits;
     const int32_t *labels;
@@ -66,14 +86,18 @@ static void write_gradient(const struct token_loss *l, int64_t token, double z) 
     const double spread = l->weight * l->smoothing / l->vocab_size;
     const bool held = label >= 0 && label < entries;
     /* Before the logits are overwritten; and in double, as p is often within rounding of 1. */
-    const double label_p = held ? exp(tensor_get(l->logits, token, label) - z) : 0;
+    const double label_logit = held ? tensor_get(l->logits, token, label) : 0;
+    const double label_p = exp(label_logit - z), inverse_cap = l->cap ? 1 / l->cap : 0;
     FOR_VECTORS(i, entries) {
         const vec p = exponential(load(logits, i) - (float)z);
-        store(d_logits, i, multiply_add(p, splat((float)slope), splat((float)-spread)));
+        const vec d = multiply_add(p, splat((float)slope), splat((float)-spread));
+        const vec tangent = load(logits, i) * (float)inverse_cap;
+        store(d_logits, i, l->cap ? d * (1 - tangent * tangent) : d);
     }
     if (held)
         tensor_set(l->d_logits, token, label,
-                   slope * label_p - spread - l->weight * (1 - l->smoothing));
+                   (slope * label_p - spread - l->weight * (1 - l->smoothing)) *
+                       (1 - square(label_logit * inverse_cap)));
 }
 
 static void loss_rows(const void *context, struct part part) {

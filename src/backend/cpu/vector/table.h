@@ -2,6 +2,7 @@
 #pragma once
 #include "backend/cpu/vector/attention.h"
 #include "backend/cpu/vector/decoding.h"
+#include "backend/cpu/vector/heads.h"
 #include "backend/cpu/vector/layers.h"
 #include "backend/cpu/vector/loss.h"
 #include "backend/cpu/vector/matmul.h"
