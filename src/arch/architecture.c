@@ -26,6 +26,21 @@ const struct table_names *architecture_tables(const struct architecture *a) {
     return a->family->tables ? a->family->tables : &t5s;
 }
 
+const char *architecture_decoder_table(const struct architecture *a) {
+    const struct table_names *tables = architecture_tables(a);
+    return a->has_decoder_embedding ? tables->decoder : tables->embedding;
+}
+
+bool architecture_has_shared_module(const struct architecture *a) {
+    return strcmp(architecture_tables(a)->embedding, architecture_tables(a)->encoder) != 0;
+}
+
+char *renaming_apply(struct renaming renaming, const char *name) {
+    const bool applies = renaming.from && string_starts_with(name, renaming.from);
+    return applies ? string_format("%s%s", renaming.to, name + strlen(renaming.from))
+                   : string_copy(name);
+}
+
 struct layer_list architecture_list_layers(const struct architecture *a) {
     struct layer_list list = a->family->list_layers(a);
     while (a->is_encoder && list.items[list.count - 1].stack == STACK_DECODER) list.count--;

@@ -98,6 +98,10 @@ struct table_names {
     const char *head;
 };
 const struct table_names *architecture_tables(const struct architecture *a);
+/* The embedding that the decoder uses, and a tied head. */
+const char *architecture_decoder_table(const struct architecture *a);
+/* Whether transformers knows the one embedding by a name that is neither stack's, as in T5. */
+bool architecture_has_shared_module(const struct architecture *a);
 
 /* What a series of published models has in common, such as T5 1.1's. */
 struct series {
@@ -118,10 +122,12 @@ enum logit_scaling { SCALING_AS_CONFIGURED, SCALING_ONLY_IF_TIED, SCALING_NEVER 
 
 struct json_t;
 
-/* Tensors whose names start with `ours` may be stored with `theirs` in its place. */
+/* Names that start with `from` start with `to` instead. With NULLs, none does. */
 struct renaming {
-    const char *ours, *theirs;
+    const char *from, *to;
 };
+/* Returns a new string. */
+char *renaming_apply(struct renaming renaming, const char *name);
 
 /* One of Hugging Face's model types. Each is a file in families/. */
 struct family {
@@ -140,9 +146,8 @@ struct family {
     status (*read_config)(struct architecture *out, const struct json_t *root);
     void (*write_config)(struct json_t *root, const struct architecture *architecture);
     const struct table_names *tables;
-    const char *const *lora_targets; /* The default of lora.targets, up to a NULL. */
-    /* Up to one of NULLs. The first gives the names that transformers' modules have in memory. */
-    const struct renaming *renamings;
+    /* Where transformers' modules have other names than its files. Either may be stored. */
+    struct renaming in_memory;
     /* Starts of the names of tensors that t5mpi has no use for, and exports as they came. */
     const char *const *passed_through; /* Up to a NULL. */
 };
