@@ -118,20 +118,32 @@ static status open_and_describe_data(struct inputs *run) {
     return OK;
 }
 
+/* Also gives the requirements of the job that reads predict.input. */
+static status check_stream(struct findings *findings, struct inputs *run) {
+    struct settings *settings = run->settings;
+    struct requirements *requirements = &findings->problem.requirements;
+    const int ranks = findings->problem.machine.ranks;
+    int64_t *bytes = &findings->predicted_bytes;
+    if (settings_name_ranking(settings))
+        return rank_check(run->grid, settings, run->model.tokenizer, ranks, requirements, bytes);
+    return predict_check(run->grid, settings, ranks, requirements, bytes);
+}
+
 /* An input that also trains or evaluates may name a file to predict that comes later. */
-static status check_prediction(struct inputs *run, bool trains, int ranks, int64_t *bytes) {
+static status check_prediction(struct findings *findings, struct inputs *run, bool trains) {
     if (!run->settings->predict.input.paths.count) return OK;
-    const status checked = predict_check(run->grid, run->settings, ranks, bytes);
-    if (!trains && !mixture_has_validation(&run->data)) return checked;
-    if (checked.code != STATUS_OK) log_warning("`t5mpi predict` would fail: %s", checked.message);
+    const char *command = settings_name_ranking(run->settings) ? "rank" : "predict";
+    const status checked = check_stream(findings, run);
+    if (!trains && !mixture_has_validation(&run->data)) {
+        findings->streaming_command = command;
+        return checked;
+    }
+    if (checked.code != STATUS_OK)
+        log_warning("`t5mpi %s` would fail: %s", command, checked.message);
     return OK;
 }
 
-/* The requirements of the input's main job. A file to predict is taken to be long. */
 static struct requirements requirements_of(const struct inputs *run, bool trains) {
-    if (!trains && !mixture_has_validation(&run->data))
-        return (struct requirements){.decoding = (int32_t)run->settings->data.max_source_tokens,
-                                     .decoded_rows = INT32_MAX};
     struct requirements requirements = {.saves = trains};
     if (trains) requirements.training = run->order.bounds;
     evaluation_add_requirements(&requirements, &run->data, run->settings);
@@ -154,7 +166,7 @@ static status check(struct findings *findings, struct inputs *run) {
     TRY(count_ranks(&problem->machine, run, findings->arguments));
     TRY(read_memory(settings, arguments_option(findings->arguments, "--memory")));
     TRY(read_card(&problem->machine, arguments_option(findings->arguments, "--gpu")));
-    TRY(predict_check_settings(settings));
+    if (!settings_name_ranking(settings)) TRY(predict_check_settings(settings));
     settings_warn_of_slips(settings, USE_TO_TRAIN);
     TRY(grid_agree(run->grid, binding_imagine(&problem->backend, &problem->machine, run->grid,
                                               &settings->run, settings->grid.memory.bytes)));
@@ -165,12 +177,13 @@ static status check(struct findings *findings, struct inputs *run) {
     if (trains) TRY(plan_check_training(settings));
     if (trains) TRY(slips_refuse_repeated_start(run->grid, settings, &run->model));
     TRY(open_and_describe_data(run));
-    TRY(check_prediction(run, trains, problem->machine.ranks, &findings->predicted_bytes));
+    TRY(evaluation_check(&run->data, settings));
+    TRY(check_prediction(findings, run, trains));
     for (size_t i = 0; i < run->data.count; i++)
         findings->validation_bytes +=
             validation_bytes(&run->data.tasks[i].validation, settings->decode.max_tokens) +
             validation_bytes(&run->data.tasks[i].test, settings->decode.max_tokens);
-    problem->requirements = requirements_of(run, trains);
+    if (!findings->streaming_command) problem->requirements = requirements_of(run, trains);
     findings->train_rows = run->data.rows;
     findings->steps = order_total_steps(&run->order, &settings->train);
     slips_warn_of_plan(settings, &run->order, &run->data, findings->steps);

@@ -27,7 +27,9 @@ void check_log_device(const struct findings *findings) {
             "This machine has no GPU. To plan for GPUs all the same, name them, as in --gpu h100.");
 }
 
-static const char *script_for(const struct problem *problem) {
+static const char *script_for(const struct findings *findings) {
+    const struct problem *problem = &findings->problem;
+    if (findings->streaming_command) return findings->streaming_command;
     if (!problem->requirements.training.rows)
         return problem->requirements.evaluating.rows ? "evaluate" : "predict";
     const struct settings *first = settings_task(problem->settings, 0).settings;
@@ -86,7 +88,7 @@ static void append_assumptions(struct buffer *line, const struct findings *findi
 /* Returns whether the job script exists. */
 static bool append_sbatch(struct buffer *line, const struct findings *findings) {
     const bool has_script =
-        sbatch_append_command(line, resources_of(findings), script_for(&findings->problem));
+        sbatch_append_command(line, resources_of(findings), script_for(findings));
     const struct string_list *overrides = &findings->arguments->overrides;
     append_shell_word(line, findings->arguments->words.items[0]);
     for (size_t i = 0; i < overrides->count; i++) append_shell_word(line, overrides->items[i]);

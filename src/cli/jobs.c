@@ -42,6 +42,13 @@ status command_generate(const struct invocation *call) {
                                                                     : GENERATE_TEXTS);
 }
 
+status command_rank(const struct invocation *call) {
+    AUTO(buffer_free) struct buffer scores = {0};
+    TRY(rank_run(&scores, call->grid, call->settings, weights_of(call)));
+    fputs(buffer_text(&scores), stdout);
+    return OK;
+}
+
 /* Unless grid.model says otherwise, both axes get several ranks where there are enough. */
 status command_selftest(const struct invocation *call) {
     const int ranks = grid_size(call->grid, GRID_ALL);

@@ -126,7 +126,13 @@ static void describe_held_out(const struct task *task, const char *kind,
     if (!validation->rows.count) return;
     describe_rows(task, kind, validation->rows.count, &validation->stats, "eval.max_source_tokens",
                   task->eval->max_source_tokens);
-    if (!task->eval->group_by && !task->objective.count) warn_of_repeated_sources(validation);
+    const int64_t cut = stats_truncated(&validation->choice_stats, STATS_TARGET);
+    if (cut)
+        log_warning("%" PRId64 " choices are truncated to %" PRId64
+                    " tokens. To keep them whole, raise data.max_target_tokens.",
+                    cut, task->data->max_target_tokens);
+    if (!task->eval->group_by && !task->objective.count && !validation->choices.count)
+        warn_of_repeated_sources(validation);
     if (task->cache) warn_of_shared_rows(task, validation, grid, is_thorough);
 }
 

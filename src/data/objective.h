@@ -13,6 +13,7 @@ static inline struct row_format row_format_of(const struct data_settings *data) 
         data->truncate && pattern_find_field(data->source, data->truncate, &field) == 1;
     return (struct row_format){.encoding = data->encoding,
                                .columns = &data->columns,
+                               .choices = &data->choices,
                                .truncate = truncates ? data->truncate : NULL,
                                .records = data->records,
                                .source = data->source,

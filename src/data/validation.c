@@ -4,10 +4,13 @@
 #include "base/memory.h"
 #include "base/random.h"
 #include "base/tensor.h"
+#include "data/pairs.h"
 #include "data/rows/holdout.h"
+#include "io/table/notes.h"
 
 #include <inttypes.h>
 #include <jansson.h>
+#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -16,11 +19,12 @@ struct reader {
     const struct eval_settings *eval;
     const struct objective *objective;
     struct encoding encoding;
+    const struct string_list *choices; /* data.choices */
     struct rows rows;
     json_t *groups; /* From each value of the grouping column to its input's index. */
 };
 
-static bool needs_predictions(const struct eval_settings *eval) {
+static bool needs_inputs(const struct eval_settings *eval) {
     const struct string_list *metrics = &eval->metrics;
     return metrics->count > (string_list_has(metrics, "loss") ? 1 : 0);
 }
@@ -36,7 +40,8 @@ static struct eval_input *new_input(struct validation *validation, const char *s
 
 static struct eval_input *input_of_row(const struct reader *reader) {
     struct validation *validation = reader->validation;
-    if (reader->rows.column_count) {
+    const bool ranks = metrics_need_ranking(&reader->eval->metrics);
+    if (reader->rows.column_count && !ranks) {
         const char *group = reader->rows.columns[0].items[0];
         const json_t *known = json_object_get(reader->groups, group);
         if (known) return &validation->inputs[json_integer_value(known)];
@@ -45,6 +50,7 @@ static struct eval_input *input_of_row(const struct reader *reader) {
     }
     struct eval_input *input = new_input(validation, reader->rows.sources.items[0]);
     input->line = reader->rows.place.line;
+    if (ranks) input->query = string_copy(reader->rows.columns[0].items[0]);
     return input;
 }
 
@@ -62,9 +68,38 @@ static status check_group(const struct reader *reader, const struct eval_input *
         rows->sources.items[0], input->source);
 }
 
+static void check_number(const struct reader *reader) {
+    const struct rows *rows = &reader->rows;
+    status *numeric = &reader->validation->numeric;
+    if (numeric->code == STATUS_OK && !reader->choices->count &&
+        isnan(metrics_number(rows->targets.items[0])))
+        *numeric = table_refuse(rows->place.path, rows->place.line,
+                                "the target %.200s is not a number, which pearson and spearman "
+                                "need. Correct it, or take them out of eval.metrics.",
+                                excerpt_of(rows->targets.items[0]).text);
+}
+
+/* If the row that was just added has begun an input. */
+static void add_choices(const struct reader *reader) {
+    struct validation *validation = reader->validation;
+    if (validation->choices.count == (int64_t)validation->input_count) return;
+    struct eval_input *input = &validation->inputs[validation->input_count - 1];
+    for (size_t i = 0; i < reader->rows.choices.count; i++)
+        string_list_add(&input->choices, reader->rows.choices.items[i]);
+    const struct string_list *texts = input->choices.count ? &input->choices : reader->choices;
+    struct example source = dataset_row(&validation->rows, input->row);
+    source.target_length = 0;
+    dataset_add(&validation->choices, source);
+    input->truncated_choices = dataset_add_targets(&validation->choices, &reader->encoding,
+                                                   &validation->choice_stats, texts);
+    validation->choice_count += (int64_t)texts->count;
+    validation->most_choices = max_of(validation->most_choices, (int64_t)texts->count);
+}
+
 static status add_references(const struct reader *reader) {
     struct eval_input *input = input_of_row(reader);
     TRY(check_group(reader, input));
+    check_number(reader);
     for (size_t i = 0; i < reader->rows.targets.count; i++)
         string_list_add(&input->references, reader->rows.targets.items[i]);
     return OK;
@@ -88,9 +123,11 @@ static status read_pairs(struct reader *reader) {
     for (bool more; validation->rows.count != reader->eval->max_rows;) {
         TRY(rows_next(&reader->rows, &more));
         if (!more) return OK;
-        if (needs_predictions(reader->eval)) TRY(add_references(reader));
+        if (needs_inputs(reader->eval)) TRY(add_references(reader));
         dataset_add_texts(&validation->rows, &reader->encoding, &validation->stats,
                           rows_source(rows), rows->targets.items[0]);
+        if (reader->choices->count && metrics_need_predictions(&reader->eval->metrics))
+            add_choices(reader);
     }
     return json_object_size(reader->groups) ? complete_groups(reader) : OK;
 }
@@ -115,7 +152,7 @@ static void cut_into_rows(const struct reader *reader, int64_t tokens) {
             objective_apply(objective, ids, random_bits(RANDOM_NOISE, (uint64_t)chunk),
                             validation->texts.tokens.ids + first,
                             (int32_t)min_of(objective->chunk_length, tokens - first));
-        if (needs_predictions(reader->eval)) add_decoded_input(reader, row);
+        if (needs_inputs(reader->eval)) add_decoded_input(reader, row);
         dataset_add(&validation->rows, row);
     }
 }
@@ -145,13 +182,20 @@ static status read_rows(struct validation *out, const struct data_settings *data
                         const struct eval_settings *eval, const struct objective *objective,
                         const struct buffer *held) {
     const bool has_pairs = objective->count == 0;
-    struct reader reader = {out, eval, objective,
-                            encoding_of(row_format_of(data), objective->tokenizer),
-                            .groups = json_object()};
-    reader.encoding.limits.source = (int32_t)eval->max_source_tokens;
-    reader.encoding.is_running_text = !has_pairs;
     struct row_format format = row_format_of(data);
     format.setting = out->key;
+    AUTO_FREE char *document = NULL;
+    if (metrics_need_ranking(&eval->metrics)) TRY(pairs_document_field(&document, data));
+    if (document) format.truncate = document;
+    struct reader reader = {out,
+                            eval,
+                            objective,
+                            encoding_of(format, objective->tokenizer),
+                            &data->choices,
+                            .groups = json_object()};
+    if (document) reader.encoding.cue_size = pairs_cue_size(data);
+    reader.encoding.limits.source = (int32_t)eval->max_source_tokens;
+    reader.encoding.is_running_text = !has_pairs;
     status read = OK;
     if (held->size)
         rows_open_saved(&reader.rows, held, group_columns(eval, objective));
@@ -224,14 +268,16 @@ int64_t validation_bytes(const struct validation *validation, int64_t decoded_to
         TEXT_COPIES = 4,  /* A text is here and in its record, or is gathered; buffers double. */
         TOKEN_BYTES = 8,  /* Of a prediction's text. */
     };
-    int64_t bytes =
-        (int64_t)(dataset_bytes(&validation->rows) + dataset_bytes(&validation->texts)) +
-        validation->rows.count * ROW_BYTES;
+    int64_t bytes = (int64_t)(dataset_bytes(&validation->rows) + dataset_bytes(&validation->texts) +
+                              dataset_bytes(&validation->choices)) +
+                    (validation->rows.count + 2 * validation->choice_count) * ROW_BYTES;
     for (size_t i = 0; i < validation->input_count; i++) {
         const struct eval_input *input = &validation->inputs[i];
         int64_t text = (int64_t)strlen(input->source) + decoded_tokens * TOKEN_BYTES + TEXT_BYTES;
         for (size_t j = 0; j < input->references.count; j++)
             text += (int64_t)strlen(input->references.items[j]);
+        for (size_t j = 0; j < input->choices.count; j++)
+            bytes += (int64_t)strlen(input->choices.items[j]);
         bytes += text * TEXT_COPIES;
     }
     return bytes + validation->held_bytes * TEXT_COPIES;
@@ -240,10 +286,15 @@ int64_t validation_bytes(const struct validation *validation, int64_t decoded_to
 void validation_free(struct validation *validation) {
     dataset_free(&validation->rows);
     dataset_free(&validation->texts);
+    dataset_free(&validation->choices);
     stats_free(&validation->stats);
+    stats_free(&validation->choice_stats);
     for (size_t i = 0; i < validation->input_count; i++) {
         free(validation->inputs[i].source);
         string_list_free(&validation->inputs[i].references);
+        string_list_free(&validation->inputs[i].choices);
+        free(validation->inputs[i].truncated_choices);
+        free(validation->inputs[i].query);
     }
     free(validation->inputs);
     *validation = (struct validation){0};

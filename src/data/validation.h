@@ -8,6 +8,9 @@ struct eval_input {
     int64_t row, line; /* Of the first of them. */
     char *source;
     struct string_list references;
+    struct string_list choices; /* Empty where every row has the same. */
+    bool *truncated_choices;
+    char *query; /* For mrr and ndcg: its value of eval.group_by. */
 };
 
 struct validation {
@@ -16,8 +19,12 @@ struct validation {
     struct dataset rows;
     struct dataset texts; /* Under a pretraining objective: what the rows were cut from. */
     struct stats stats;
-    struct eval_input *inputs; /* Only when a metric needs predictions. */
+    struct eval_input *inputs; /* Only when there are metrics besides the loss. */
     size_t input_count, input_capacity;
+    struct dataset choices; /* Each input's source, with its data.choices as several targets. */
+    struct stats choice_stats;
+    int64_t choice_count, most_choices; /* Of all inputs, and of one. */
+    status numeric;      /* Fails if a reference cannot be correlated with a prediction. */
     int64_t late_rows;   /* Past eval.max_rows. They only add references to their groups. */
     uint64_t held_below; /* For the training rows' row_format. */
     int64_t held_bytes;  /* Of the held-out texts, which were in memory while they were read. */

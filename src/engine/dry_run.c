@@ -87,7 +87,10 @@ struct row_cost dry_run_row_cost(const struct problem *problem, bool trains) {
 static struct micro_batch largest_of(const struct batch_plan *batches, int32_t multiple) {
     const struct lengths padded = {(int32_t)round_up(batches->tokens.source, multiple),
                                    (int32_t)round_up(batches->tokens.target, multiple)};
-    return micro_batch_of(padded, min_of(batches->rows, batches->tokens.source));
+    struct micro_batch micro =
+        micro_batch_of(padded, min_of(batches->rows, batches->tokens.source));
+    micro.further_targets = micro.row_count * batches->further_targets;
+    return micro;
 }
 
 static struct workload workload_of(const struct dry_run *dry, struct requirements requirements) {
@@ -100,7 +103,8 @@ static struct workload workload_of(const struct dry_run *dry, struct requirement
                                 requirements.decoding ? settings->decode.batch_size : 0);
     struct workload workload = op_counts_workload(&dry->counts);
     workload.longest = max_of(max_of(longest.source, longest.target), dry->backend.token_multiple);
-    workload.sequences = min_of(rows, workload.tokens) + 1; /* With the padding row. */
+    const int64_t sequences = rows * (1 + requirements.evaluating.further_targets);
+    workload.sequences = min_of(sequences, workload.tokens) + 1; /* With the padding row. */
     return workload;
 }
 
@@ -113,6 +117,7 @@ static void find_needs(struct dry_run *dry, struct requirements requirements) {
         largest_of(&session->eval_plan, dry->backend.token_multiple);
     if (session->train_model) run_micro_batches(session, &training, 1);
     if (session->eval_batches) evaluate(session, &evaluating);
+    if (requirements.ranks) model_two_logits(session->eval_model, &evaluating, (int32_t[2]){0});
     if (session->scheduler) scheduler_dry_run(session->scheduler);
     if (session->train_model) needs->training = model_workspace_sizes(session->train_model);
     if (session->eval_model) needs->inference = model_workspace_sizes(session->eval_model);

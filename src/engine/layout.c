@@ -3,6 +3,13 @@
 #include "base/random.h"
 #include "model/parameters.h"
 
+/* Self-attention that also sees the source needs a source for each target. */
+static bool targets_can_share_source(const struct params *params) {
+    for (size_t i = 0; i < params->layers.count; i++)
+        if (params->layers.items[i].sees_source) return false;
+    return true;
+}
+
 static struct batch_plan plan_batches(const struct session *session, struct batch_bounds bounds,
                                       struct row_cost cost) {
     const struct params *params = session->params;
@@ -18,6 +25,7 @@ static struct batch_plan plan_batches(const struct session *session, struct batc
         .cost = cost,
         .start_id = params->architecture.start_id,
         .pools = params->architecture.embedder.pooling_count > 0,
+        .further_targets = targets_can_share_source(params) ? bounds.further_targets : 0,
     };
 }
 

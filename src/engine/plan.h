@@ -12,6 +12,7 @@ struct requirements {
     struct batch_bounds training, evaluating;
     int32_t decoding;     /* The longest source. */
     int64_t decoded_rows; /* At most, at once: a small file needs few slots. */
+    bool ranks;           /* Besides losses, the batches for evaluating get model_two_logits. */
     bool saves;           /* Checkpoints, which need master weights even if nothing trains. */
 };
 

@@ -25,6 +25,7 @@ void chunk_free(struct chunk *chunk) {
         struct chunk_row *row = &chunk->rows[i];
         free(row->source);
         string_list_free(&row->targets);
+        string_list_free(&row->choices);
         for (size_t j = 0; j < chunk->column_count; j++) string_list_free(&row->columns[j]);
         free(row->columns);
         dataset_free(&row->examples);
@@ -51,6 +52,7 @@ static struct chunk_row current_row(const struct rows *rows, int64_t number) {
         .source = string_copy(rows->sources.items[0]),
         .field = rows->field,
         .targets = copy_of(&rows->targets),
+        .choices = copy_of(&rows->choices),
         .columns = memory_new(rows->column_count, sizeof *row.columns),
     };
     for (size_t i = 0; i < rows->column_count; i++) row.columns[i] = copy_of(&rows->columns[i]);

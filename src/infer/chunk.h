@@ -8,11 +8,11 @@ struct chunk_row {
     int64_t number; /* In the input, from 0. */
     char *source;   /* The first text of data.source. */
     struct range field;
-    struct string_list targets, *columns; /* As in struct rows. */
-    struct dataset examples;              /* What tokenizing made of the row: any number. */
-    int64_t first_example;                /* In the chunk's list. */
-    bool *truncated_targets;              /* From chunk_tokenize_row: for each target. */
-    struct buffer record;                 /* The row's bytes of the output, once it is processed. */
+    struct string_list targets, choices, *columns; /* As in struct rows. */
+    struct dataset examples; /* What tokenizing made of the row: any number. */
+    int64_t first_example;   /* In the chunk's list. */
+    bool *truncated_targets; /* From chunk_tokenize_row: for each target. */
+    struct buffer record;    /* The row's bytes of the output, once it is processed. */
 };
 
 /* Zeroed, it is empty. */

@@ -12,7 +12,7 @@
 #include <string.h>
 #include <sys/stat.h>
 
-enum contents { OF_PREDICT, OF_SCORE, OF_RUN, OF_DATA, OF_UNKNOWN };
+enum contents { OF_PREDICT, OF_SCORE, OF_RANK, OF_RUN, OF_DATA, OF_UNKNOWN };
 
 static bool has_column(const char *header, const char *name, char separator) {
     AUTO_FREE char *cell = string_format("%c%s%c", separator, name, separator);
@@ -25,8 +25,19 @@ static bool is_log_probability(const char *line) {
     return strtod(line, &end) < 0 && *end == '\n' && end - line > 7;
 }
 
+/* A line of a TREC run, or a record that ends with its score. */
+static bool is_ranked(const char *line, enum records_format format) {
+    if (format == RECORDS_TEXT) return string_starts_with(line + strcspn(line, " "), " Q0 ");
+    if (format != RECORDS_JSONL)
+        return string_starts_with(line, "row") &&
+               string_ends_with(line, format == RECORDS_CSV ? ",score\n" : "\tscore\n");
+    return string_starts_with(line, "{\"row\": ") && strstr(line, ", \"score\": ") &&
+           !strstr(line, "\"log_probability\": ");
+}
+
 /* Quotes within a JSON string are escaped, so no text can pass for a key. */
 static enum contents judge_line(const char *line, enum records_format format) {
+    if (is_ranked(line, format)) return OF_RANK;
     if (format == RECORDS_TEXT) return is_log_probability(line) ? OF_SCORE : OF_UNKNOWN;
     if (format != RECORDS_JSONL) {
         const char separator = format == RECORDS_CSV ? ',' : '\t';
@@ -78,6 +89,7 @@ void earlier_output_unlink_scores(const char *run) {
 status earlier_output_check(const struct settings *settings, const char *command) {
     static const char *const descriptions[] = {[OF_PREDICT] = "the output of predict",
                                                [OF_SCORE] = "the output of score",
+                                               [OF_RANK] = "the output of rank",
                                                [OF_RUN] = "a run's metrics or evaluations",
                                                [OF_DATA] = "rows of data"};
     const char *path = settings->predict.output;

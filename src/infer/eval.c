@@ -39,6 +39,7 @@ static status prepare(struct job *job, const char *weights) {
     mixture_fit_decoding(&job->data, job->selection.model.tokenizer);
     mixture_describe(&job->data, job->grid, false);
     struct requirements requirements = {0};
+    TRY(evaluation_check(&job->data, settings));
     evaluation_add_requirements(&requirements, &job->data, settings);
     return session_open(&job->session, job->grid, job->settings, &job->selection.model,
                         requirements);

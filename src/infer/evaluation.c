@@ -4,6 +4,8 @@
 #include "base/files.h"
 #include "base/log.h"
 #include "base/memory.h"
+#include "infer/eval_choices.h"
+#include "infer/eval_ranking.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
@@ -22,25 +24,56 @@ struct evaluator {
     int64_t truncated;
 };
 
+/* In a mixture, a correlation is left out for a task whose targets are no numbers. */
+status evaluation_check(const struct mixture *data, const struct settings *settings) {
+    const struct string_list *metrics = &settings->eval.metrics;
+    for (const struct task *task = data->tasks; task < data->tasks + data->count; task++) {
+        TRY(choosing_check(task->data, task->objective.tokenizer));
+        const struct validation *const splits[] = {&task->validation, &task->test};
+        for (size_t i = 0; i < COUNT_OF(splits); i++) {
+            if (data->count == 1 && metrics_need_numbers(metrics)) TRY(splits[i]->numeric);
+            if (splits[i]->rows.count && metrics_need_ranking(metrics))
+                TRY(eval_ranking_check(splits[i], settings, task->objective.tokenizer));
+        }
+    }
+    return OK;
+}
+
+static int64_t decoded_inputs(const struct validation *validation,
+                              const struct settings *settings) {
+    const bool decodes =
+        metrics_need_predictions(&settings->eval.metrics) && !validation->choices.count;
+    return decodes ? (int64_t)validation->input_count : 0;
+}
+
 void evaluation_add_requirements(struct requirements *requirements, const struct mixture *data,
                                  const struct settings *settings) {
     struct lengths longest = {0};
-    int64_t rows = 0;
+    int64_t rows = 0, choices = 1;
     for (const struct task *task = data->tasks; task < data->tasks + data->count; task++) {
         const struct validation *dev = &task->validation, *test = &task->test;
         rows = max_of(rows, max_of(dev->rows.count, test->rows.count));
         longest = lengths_max(longest, lengths_max(dev->rows.longest, test->rows.longest));
+        longest = lengths_max(longest, lengths_max(dev->choices.longest, test->choices.longest));
+        choices = max_of(choices, max_of(dev->most_choices, test->most_choices));
         requirements->decoded_rows =
             max_of(requirements->decoded_rows,
-                   max_of((int64_t)dev->input_count, (int64_t)test->input_count));
+                   max_of(decoded_inputs(dev, settings), decoded_inputs(test, settings)));
     }
     requirements->evaluating = plan_batch_of(settings, rows, longest);
+    requirements->evaluating.further_targets = (int32_t)choices - 1;
+    requirements->ranks = rows && metrics_need_ranking(&settings->eval.metrics);
     requirements->decoding = requirements->decoded_rows ? longest.source : 0;
 }
 
 void scores_add(struct scores *scores, struct field field) {
     REQUIRE(scores->count < COUNT_OF(scores->fields));
     scores->fields[scores->count++] = field;
+}
+
+static void add_mean_loss(const struct evaluator *e, double sum) {
+    const double tokens = (double)e->validation->rows.target_tokens;
+    scores_add(e->scores, (struct field){"loss", FIELD_REAL, .real = sum / tokens});
 }
 
 static status add_loss(const struct evaluator *e) {
@@ -50,25 +83,31 @@ static status add_loss(const struct evaluator *e) {
                                               (struct task_progress){"evaluating", 0, rows->count});
     for (int64_t i = 0; i < rows->count; i++) sum += losses[i];
     free(losses);
-    scores_add(e->scores,
-               (struct field){"loss", FIELD_REAL, .real = sum / (double)rows->target_tokens});
+    add_mean_loss(e, sum);
     return evaluated;
 }
 
+/* `probabilities` may be NULL. */
 static void record(const struct evaluator *e, const struct eval_input *input,
-                   const struct string_list *compared, const struct candidate *best) {
+                   const struct string_list *compared, const struct candidate *best,
+                   const char *probabilities) {
     AUTO(buffer_free) struct buffer references = {0};
     json_append_strings(&references, compared);
-    struct field fields[4 + CANDIDATE_FIELDS] = {
+    struct field fields[5 + CANDIDATE_FIELDS] = {
         {"task", FIELD_TEXT, .text = e->scores->task},
         {"row", FIELD_INTEGER, .integer = input->row},
         {"source", FIELD_TEXT, .text = input->source},
         {"references", FIELD_JSON, .text = references.bytes},
+        [4 + CANDIDATE_FIELDS] = {"probabilities", FIELD_JSON, .text = probabilities},
     };
     candidate_fields(fields + 4, best);
     const size_t skipped = e->scores->task ? 0 : 1;
     records_append(&e->out->predictions, RECORDS_JSONL, fields + skipped,
-                   COUNT_OF(fields) - skipped);
+                   COUNT_OF(fields) - skipped - !probabilities);
+    if (input - e->validation->inputs < SAMPLES)
+        buffer_printf(&e->out->samples, "%ssource: %s\nprediction: %s\nreference: %s\n",
+                      e->out->samples.size ? "\n" : "", input->source, best->text,
+                      input->references.items[0]);
 }
 
 /* A prediction with the very ids of a reference is that reference, though decoding may space it
@@ -92,11 +131,7 @@ static void count_prediction(struct evaluator *e, int64_t index, const struct ca
     list_references(&references, e->tokenizer, &input->references, best->text);
     metrics_add(e->metrics, best->text, &references);
     e->truncated += best->truncated;
-    record(e, input, &references, best);
-    if (index < SAMPLES)
-        buffer_printf(&e->out->samples, "%ssource: %s\nprediction: %s\nreference: %s\n",
-                      e->out->samples.size ? "\n" : "", input->source, best->text,
-                      input->references.items[0]);
+    record(e, input, &references, best, NULL);
 }
 
 static status decode_chunk(struct evaluator *e, int64_t first, int64_t count) {
@@ -115,7 +150,7 @@ static status decode_chunk(struct evaluator *e, int64_t first, int64_t count) {
     return decoded;
 }
 
-static status add_text_metrics(struct evaluator *e) {
+static status decode_inputs(struct evaluator *e) {
     const int64_t inputs = (int64_t)e->validation->input_count;
     const int64_t chunk =
         inference_chunk_rows(e->session->settings, grid_size(e->session->grid, GRID_DP));
@@ -125,13 +160,56 @@ static status add_text_metrics(struct evaluator *e) {
         log_warning("%" PRId64 " of %" PRId64
                     " predictions were cut at decode.max_tokens = %" PRId64 ".",
                     e->truncated, inputs, e->session->settings->decode.max_tokens);
+    return OK;
+}
 
+/* A row's target is one of its choices, so the same pass gives the loss. */
+static status add_loss_and_choose(const struct evaluator *e, const struct data_settings *data) {
+    const struct validation *validation = e->validation;
+    AUTO_FREE struct choice_loss *losses = NULL;
+    TRY(eval_choices_score(&losses, e->session, e->stopping, validation));
+    if (validation->choices.count == validation->rows.count)
+        add_mean_loss(e, eval_choices_loss(losses, validation, data));
+    else
+        TRY(add_loss(e));
+    const struct choice_loss *next = losses;
+    AUTO(buffer_free) struct buffer probabilities = {0};
+    for (int64_t i = 0; grid_is_leader(e->session->grid) && i < validation->choices.count; i++) {
+        const struct eval_input *input = &validation->inputs[i];
+        const struct choice_row row = eval_choices_row(next, validation, data, i);
+        struct candidate best;
+        const size_t chosen = choosing_pick(&best, &probabilities, &row, e->session->settings);
+        eval_choices_count(e->metrics, input, row.texts, chosen);
+        record(e, input, &input->references, &best, probabilities.bytes);
+        next += row.texts->count;
+    }
+    return OK;
+}
+
+static void add_metrics(const struct evaluator *e) {
     struct score scores[METRICS_MOST_SCORES];
     const size_t count = metrics_scores(e->metrics, scores);
     for (size_t i = 0; i < count; i++) {
+        const struct string_list name = {(char **)&scores[i].field, .count = 1};
+        if (e->validation->numeric.code != STATUS_OK && metrics_need_numbers(&name)) continue;
         grid_broadcast(e->session->grid, &scores[i].value, sizeof scores[i].value);
         scores_add(e->scores, (struct field){scores[i].field, FIELD_REAL, .real = scores[i].value});
     }
+    AUTO_FREE char *confusion = metrics_confusion(e->metrics);
+    if (!confusion) return;
+    struct string_list *texts = &e->out->texts;
+    string_list_add(texts, confusion);
+    scores_add(e->scores,
+               (struct field){"confusion", FIELD_JSON, .text = texts->items[texts->count - 1]});
+}
+
+static status measure(struct evaluator *e, const struct task *task) {
+    const struct settings *settings = e->session->settings;
+    TRY(e->validation->choices.count ? add_loss_and_choose(e, task->data) : add_loss(e));
+    if (decoded_inputs(e->validation, settings)) TRY(decode_inputs(e));
+    if (metrics_need_ranking(&settings->eval.metrics))
+        TRY(eval_ranking_count(e->metrics, e->session, e->stopping, e->validation, e->tokenizer));
+    add_metrics(e);
     return OK;
 }
 
@@ -150,11 +228,10 @@ static status evaluate_task(struct evaluator e, const struct task *task, const c
     if (settings->eval.group_by && validation->input_count)
         scores_add(e.scores, (struct field){"inputs", FIELD_INTEGER,
                                             .integer = (int64_t)validation->input_count});
-    TRY(add_loss(&e));
-    if (validation->input_count == 0) return OK;
+    if (validation->input_count == 0) return add_loss(&e);
 
     e.metrics = metrics_create(&settings->eval.metrics, settings->eval.bleu_tokenizer);
-    const status added = add_text_metrics(&e);
+    const status added = measure(&e, task);
     metrics_destroy(e.metrics);
     return added;
 }

@@ -27,6 +27,8 @@ struct evaluation {
 /* The first two are on the validation rows. They give the events eval, rescore and test. */
 enum evaluation_kind { EVALUATION_REGULAR, EVALUATION_REPEATED, EVALUATION_TEST };
 
+/* Refuses metrics that these rows and this tokenizer cannot give. */
+status evaluation_check(const struct mixture *data, const struct settings *settings);
 /* Adds what evaluating needs to a session's requirements. */
 void evaluation_add_requirements(struct requirements *requirements, const struct mixture *data,
                                  const struct settings *settings);

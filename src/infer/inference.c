@@ -238,6 +238,13 @@ void predictions_free(struct prediction *predictions, int64_t count) {
     free(predictions);
 }
 
+struct batch_bounds inference_batch_of(const struct settings *settings, int ranks, int64_t rows,
+                                       struct lengths longest) {
+    const int64_t replicas = divide_up(ranks, max_of(settings->grid.model, 1));
+    return (struct batch_bounds){.rows = min_of(settings->decode.batch_size * replicas, rows),
+                                 .longest = longest};
+}
+
 int64_t inference_chunk_rows(const struct settings *settings, int dp_size) {
     return FILLS_PER_CHUNK * settings->decode.batch_size * dp_size;
 }

@@ -68,5 +68,8 @@ status inference_decode(struct prediction *predictions, struct session *session,
                         const struct example *examples, int64_t count,
                         struct task_progress progress);
 void predictions_free(struct prediction *predictions, int64_t count);
+/* For rows that take one pass: decode.batch_size of them for each replica. */
+struct batch_bounds inference_batch_of(const struct settings *settings, int ranks, int64_t rows,
+                                       struct lengths longest);
 /* How many rows to decode in one call: enough to keep continuous batching busy on every DP rank. */
 int64_t inference_chunk_rows(const struct settings *settings, int dp_size);

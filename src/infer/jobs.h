@@ -4,6 +4,9 @@
 #include "grid/grid.h"
 #include "settings/settings.h"
 
+struct requirements;
+struct tokenizer;
+
 /* These write a record for each row of predict.input, as stream.h describes: its prediction, or
  * its target's log-probability. */
 status predict_run(struct grid *grid, struct settings *settings, const char *weights);
@@ -13,8 +16,17 @@ const struct stream_methods *predict_methods(const struct settings *settings);
 /* Refuses an output format or kept columns that predict cannot write. Not collective. */
 status predict_check_settings(const struct settings *settings);
 /* Reads predict.input through, and refuses what predict_run would refuse of it. `bytes` becomes
- * the host memory that the rows may take on one of so many ranks. */
-status predict_check(struct grid *grid, struct settings *settings, int ranks, int64_t *bytes);
+ * the host memory that the rows may take on one of so many ranks. In `requirements`, a file to
+ * decode is taken to be long. */
+status predict_check(struct grid *grid, struct settings *settings, int ranks,
+                     struct requirements *requirements, int64_t *bytes);
+/* The same two for pairs of a query and a document. With rank.qrels, the leader appends the
+ * ranking's metrics to `result`. */
+status rank_run(struct buffer *result, struct grid *grid, struct settings *settings,
+                const char *weights);
+status rank_check(struct grid *grid, struct settings *settings, const struct tokenizer *tokenizer,
+                  int ranks, struct requirements *requirements, int64_t *bytes);
+
 /* Evaluates on data.validation, and appends the eval object to `result`. */
 status eval_run(struct buffer *result, struct grid *grid, struct settings *settings,
                 const char *weights);

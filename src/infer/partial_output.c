@@ -91,12 +91,17 @@ status partial_output_commit(struct partial_output *partial, struct partial_outp
     return written;
 }
 
-status partial_output_complete(struct partial_output *partial, bool keeps_earlier) {
-    TRY(sync_records(partial));
-    if (keeps_earlier) TRY(earlier_output_set_aside(partial->path, partial->records_path));
-    TRY(file_rename(partial->records_path, partial->path));
+status partial_output_complete_as(struct partial_output *partial, const char *finished,
+                                  bool keeps_earlier) {
+    if (keeps_earlier) TRY(earlier_output_set_aside(partial->path, finished));
+    TRY(file_rename(finished, partial->path));
     partial->has_note = false;
     return OK;
+}
+
+status partial_output_complete(struct partial_output *partial, bool keeps_earlier) {
+    TRY(sync_records(partial));
+    return partial_output_complete_as(partial, partial->records_path, keeps_earlier);
 }
 
 void partial_output_close(struct partial_output *partial) {

@@ -36,5 +36,8 @@ status partial_output_append(struct partial_output *partial, const struct buffer
 status partial_output_commit(struct partial_output *partial, struct partial_output_basis basis);
 /* Moves the file to its final path. With `keeps_earlier`, another file that is there is renamed. */
 status partial_output_complete(struct partial_output *partial, bool keeps_earlier);
+/* The same with `finished`, a synced file in the folder that was made from the records. */
+status partial_output_complete_as(struct partial_output *partial, const char *finished,
+                                  bool keeps_earlier);
 /* Accepts a zeroed one. Removes the folder unless it holds committed work. */
 void partial_output_close(struct partial_output *partial);

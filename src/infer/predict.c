@@ -3,6 +3,7 @@
 
 #include "base/auto.h"
 #include "base/log.h"
+#include "infer/classify.h"
 #include "infer/earlier_output.h"
 #include "infer/row_record.h"
 #include "infer/stream.h"
@@ -77,18 +78,24 @@ static const struct stream_methods methods = {
 };
 
 const struct stream_methods *predict_methods(const struct settings *settings) {
-    (void)settings;
-    return &methods;
+    return settings->data.choices.count ? &classify_methods : &methods;
 }
 
 status predict_run(struct grid *grid, struct settings *settings, const char *weights) {
     if (grid_is_leader(grid)) earlier_output_unlink_scores(settings->run.output);
-    return stream_run(&(struct stream){&methods, .grid = grid, .settings = settings}, weights);
+    return stream_run(
+        &(struct stream){predict_methods(settings), .grid = grid, .settings = settings}, weights);
 }
 
-status predict_check(struct grid *grid, struct settings *settings, int ranks, int64_t *bytes) {
-    struct stream stream = {&methods, .grid = grid, .settings = settings};
+status predict_check(struct grid *grid, struct settings *settings, int ranks,
+                     struct requirements *requirements, int64_t *bytes) {
+    struct stream stream = {predict_methods(settings), .grid = grid, .settings = settings};
     const status checked = stream_check(&stream);
     *bytes = min_of(stream.all_bytes, stream.row_bytes * inference_chunk_rows(settings, ranks));
+    *requirements =
+        stream.methods == &classify_methods
+            ? classify_requirements(&stream, ranks)
+            : (struct requirements){.decoding = (int32_t)settings->data.max_source_tokens,
+                                    .decoded_rows = INT32_MAX};
     return checked;
 }

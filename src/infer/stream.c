@@ -53,11 +53,14 @@ static status scan_input(struct stream *stream) {
         TRY(rows_next(&stream->rows, &more));
         if (!more) break;
         hash = hash_texts(hash_texts(hash, &rows->sources), &rows->targets);
+        hash = hash_texts(hash, &rows->choices);
         for (size_t i = 0; i < rows->column_count; i++) hash = hash_texts(hash, &rows->columns[i]);
         stream->targets += (int64_t)rows->targets.count;
         const int64_t bytes = row_bytes(stream->settings, rows);
         stream->row_bytes = max_of(stream->row_bytes, bytes);
         stream->all_bytes += bytes;
+        stream->most_choices = max_of(stream->most_choices, (int64_t)rows->choices.count);
+        stream->choice_bytes = max_of(stream->choice_bytes, bytes_of(&rows->choices));
         if (stream->methods->scan) TRY(stream->methods->scan(stream, rows));
     }
     stream->basis.input = hash;
@@ -110,9 +113,10 @@ static status check_input(struct stream *stream) {
     stream->format.setting = "predict.input";
     stream->format.keeps_blank_rows = true;
     stream->columns = &stream->settings->predict.keep;
-    TRY(grid_agree(stream->grid, check_files(stream)));
+    TRY(grid_agree_patiently(stream->grid, check_files(stream)));
     TRY(mixture_check_truncate(&stream->settings->data));
-    TRY(rows_compare_files(stream->grid, &stream->settings->predict.input, "predict.input"));
+    if (!stream->format.run)
+        TRY(rows_compare_files(stream->grid, &stream->settings->predict.input, "predict.input"));
     return grid_agree_patiently(stream->grid, scan_input(stream));
 }
 

@@ -52,6 +52,7 @@ struct stream {
 
     /* From the scan. */
     int64_t total, targets;
+    int64_t most_choices, choice_bytes; /* Of a row that has its own, at most. */
     int64_t row_bytes, all_bytes; /* The host memory of the largest row, and of all, at most. */
     struct partial_output_basis basis;
 

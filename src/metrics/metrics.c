@@ -3,12 +3,13 @@
 #include "base/memory.h"
 #include "base/utf8.h"
 #include "metrics/parts.h"
+#include "metrics/retrieval.h"
 
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
-enum method { EXACT, BLEU, CHRF, BEST_REFERENCE };
+enum method { EXACT, BLEU, CHRF, BEST_REFERENCE, ACCURACY, CLASSES, NUMBERS, RANKING };
 
 static const enum tokenization bleu_tokens[] = {[BLEU_13A] = TOKENS_13A,
                                                 [BLEU_INTL] = TOKENS_INTL,
@@ -20,17 +21,27 @@ static const struct measure {
     const char *metric, *field;
     enum method method;
     enum tokenization tokens;
-    similarity *compare; /* For BEST_REFERENCE. */
+    similarity *compare;                          /* For BEST_REFERENCE. */
+    agreement *agree;                             /* For CLASSES and NUMBERS. */
+    double (*judge)(const struct ranked_query *); /* For RANKING. */
 } measures[] = {
     {"exact_match", "exact_match", .method = EXACT},
-    {"bleu", "bleu", BLEU, TOKENS_13A, NULL},
-    {"chrf", "chrf", CHRF, TOKENS_CHARACTERS, NULL},
-    {"rouge", "rouge1", BEST_REFERENCE, TOKENS_ROUGE, unigram_f1},
-    {"rouge", "rouge2", BEST_REFERENCE, TOKENS_ROUGE, bigram_f1},
-    {"rouge", "rougeL", BEST_REFERENCE, TOKENS_ROUGE, subsequence_f1},
-    {"rouge", "rougeLsum", BEST_REFERENCE, TOKENS_ROUGE_SENTENCES, sentence_subsequence_f1},
-    {"squad", "squad_em", BEST_REFERENCE, TOKENS_SQUAD, same_tokens},
-    {"squad", "squad_f1", BEST_REFERENCE, TOKENS_SQUAD, answer_f1},
+    {"bleu", "bleu", BLEU, .tokens = TOKENS_13A},
+    {"chrf", "chrf", CHRF, .tokens = TOKENS_CHARACTERS},
+    {"rouge", "rouge1", BEST_REFERENCE, TOKENS_ROUGE, .compare = unigram_f1},
+    {"rouge", "rouge2", BEST_REFERENCE, TOKENS_ROUGE, .compare = bigram_f1},
+    {"rouge", "rougeL", BEST_REFERENCE, TOKENS_ROUGE, .compare = subsequence_f1},
+    {"rouge", "rougeLsum", BEST_REFERENCE, TOKENS_ROUGE_SENTENCES,
+     .compare = sentence_subsequence_f1},
+    {"squad", "squad_em", BEST_REFERENCE, TOKENS_SQUAD, .compare = same_tokens},
+    {"squad", "squad_f1", BEST_REFERENCE, TOKENS_SQUAD, .compare = answer_f1},
+    {"accuracy", "accuracy", .method = ACCURACY},
+    {"f1", "f1", CLASSES, .agree = macro_f1},
+    {"matthews", "matthews", CLASSES, .agree = matthews},
+    {"pearson", "pearson", NUMBERS, .agree = pearson},
+    {"spearman", "spearman", NUMBERS, .agree = spearman},
+    {"mrr", "mrr", RANKING, .judge = reciprocal_rank},
+    {"ndcg", "ndcg", RANKING, .judge = normalized_dcg},
 };
 _Static_assert(COUNT_OF(measures) <= METRICS_MOST_SCORES, "callers' arrays must hold all scores");
 
@@ -38,16 +49,40 @@ struct metrics {
     bool wanted[COUNT_OF(measures)];
     enum bleu_tokenizer bleu_tokenizer;
     struct splitter *splitter;
-    size_t inputs, exact_inputs;
-    double sums[COUNT_OF(measures)]; /* Of the measures that are means over inputs. */
+    bool has_classes, has_numbers; /* Whether metrics of these kinds are wanted. */
+    size_t inputs, exact_inputs, queries;
+    double sums[COUNT_OF(measures)]; /* Of the measures that are means over inputs or queries. */
     struct bleu_counts bleu;
     struct chrf_counts chrf;
+    struct label_pairs labels;
 };
+
+/* Whether a named metric has a method from `first` to `last`. */
+static bool names_method(const struct string_list *names, enum method first, enum method last) {
+    for (const struct measure *m = measures; m < measures + COUNT_OF(measures); m++)
+        if (m->method >= first && m->method <= last && string_list_has(names, m->metric))
+            return true;
+    return false;
+}
+
+bool metrics_need_predictions(const struct string_list *names) {
+    return names_method(names, EXACT, NUMBERS);
+}
+
+bool metrics_need_numbers(const struct string_list *names) {
+    return names_method(names, NUMBERS, NUMBERS);
+}
+
+bool metrics_need_ranking(const struct string_list *names) {
+    return names_method(names, RANKING, RANKING);
+}
 
 struct metrics *metrics_create(const struct string_list *names, enum bleu_tokenizer tokenizer) {
     struct metrics *metrics = memory_new(1, sizeof *metrics);
     for (size_t i = 0; i < COUNT_OF(measures); i++)
         metrics->wanted[i] = string_list_has(names, measures[i].metric);
+    metrics->has_classes = names_method(names, ACCURACY, CLASSES);
+    metrics->has_numbers = metrics_need_numbers(names);
     metrics->bleu_tokenizer = tokenizer;
     metrics->splitter = splitter_create();
     return metrics;
@@ -56,6 +91,7 @@ struct metrics *metrics_create(const struct string_list *names, enum bleu_tokeni
 void metrics_destroy(struct metrics *metrics) {
     if (!metrics) return;
     splitter_destroy(metrics->splitter);
+    label_pairs_free(&metrics->labels);
     free(metrics);
 }
 
@@ -73,8 +109,10 @@ static double best_similarity(const struct comparison *input, similarity *compar
 static void add_to_measure(struct metrics *metrics, size_t index, const char *prediction,
                            const struct string_list *references, bool is_exact) {
     const struct measure *measure = &measures[index];
+    if (measure->agree || measure->judge) return;
     /* The formulas divide 0 by 0 for a text without words, or without a pair of them. */
-    if (measure->method == EXACT || (measure->method == BEST_REFERENCE && is_exact)) {
+    if (measure->method == EXACT || measure->method == ACCURACY ||
+        (measure->method == BEST_REFERENCE && is_exact)) {
         metrics->sums[index] += is_exact;
         return;
     }
@@ -98,17 +136,50 @@ static void add_to_measure(struct metrics *metrics, size_t index, const char *pr
     free(input.references);
 }
 
-void metrics_add(struct metrics *metrics, const char *prediction,
-                 const struct string_list *references) {
+void metrics_add_labelled(struct metrics *metrics, const char *prediction,
+                          const struct string_list *references, struct label predicted,
+                          struct label expected) {
     REQUIRE(references->count > 0);
     const bool is_exact = string_list_has(references, prediction);
     metrics->inputs++;
     metrics->exact_inputs += is_exact;
     for (size_t i = 0; i < COUNT_OF(measures); i++)
         if (metrics->wanted[i]) add_to_measure(metrics, i, prediction, references, is_exact);
+    if (metrics->has_classes || metrics->has_numbers)
+        label_pairs_add(&metrics->labels, predicted, expected);
+}
+
+/* As in T5's scoring of STS-B, a prediction that is no number counts as -1. */
+void metrics_add(struct metrics *metrics, const char *prediction,
+                 const struct string_list *references) {
+    REQUIRE(references->count > 0);
+    const char *expected =
+        string_list_has(references, prediction) ? prediction : references->items[0];
+    const double number = metrics_number(prediction);
+    metrics_add_labelled(metrics, prediction, references,
+                         (struct label){prediction, isnan(number) ? -1 : number},
+                         (struct label){expected, metrics_number(expected)});
+}
+
+void metrics_add_query(struct metrics *metrics, const struct ranked_query *query) {
+    metrics->queries++;
+    for (size_t i = 0; i < COUNT_OF(measures); i++)
+        if (metrics->wanted[i] && measures[i].judge) metrics->sums[i] += measures[i].judge(query);
+}
+
+void metrics_add_class(struct metrics *metrics, const char *name) {
+    label_pairs_class(&metrics->labels, name);
+}
+
+char *metrics_confusion(const struct metrics *metrics) {
+    return metrics->has_classes ? label_pairs_confusion(&metrics->labels) : NULL;
 }
 
 static double value_of(const struct metrics *metrics, size_t index) {
+    if (measures[index].judge)
+        return metrics->queries ? 100 * metrics->sums[index] / (double)metrics->queries : 0;
+    if (measures[index].agree)
+        return metrics->inputs ? 100 * measures[index].agree(&metrics->labels) : 0;
     if (metrics->inputs && metrics->exact_inputs == metrics->inputs)
         return 100; /* Even if empty. */
     if (measures[index].method == BLEU) return bleu_score(&metrics->bleu);

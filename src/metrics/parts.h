@@ -1,6 +1,6 @@
 /* parts.h: what the metrics are made of. docs/reference/metrics.md has their definitions. */
 #pragma once
-#include "base/strings.h"
+#include "metrics/metrics.h"
 
 #include <stdint.h>
 
@@ -65,3 +65,30 @@ similarity same_tokens, unigram_f1, bigram_f1, subsequence_f1;
 similarity answer_f1;
 /* Takes tokens with sentence ends. */
 similarity sentence_subsequence_f1;
+
+/* ---- labels.c, over all inputs: up to 1 ---- */
+
+enum { PREDICTED, EXPECTED };
+
+/* Zeroed, it is empty. */
+struct label_pairs {
+    struct json_t *classes; /* From each name to its index. */
+    struct label_pair {
+        size_t classes[2];
+        double numbers[2];
+    } * items;
+    size_t count, capacity;
+};
+
+/* The index of a class, which is added if it is new. */
+size_t label_pairs_class(struct label_pairs *pairs, const char *name);
+void label_pairs_add(struct label_pairs *pairs, struct label predicted, struct label expected);
+void label_pairs_free(struct label_pairs *pairs);
+/* See metrics_confusion. */
+char *label_pairs_confusion(const struct label_pairs *pairs);
+
+typedef double agreement(const struct label_pairs *pairs);
+
+agreement macro_f1, matthews;
+/* NAN where a side is constant. */
+agreement pearson, spearman;

@@ -141,6 +141,7 @@ static struct forward run_forward(struct model *model, const struct micro_batch 
         if (!model->stacks[which].embedding) continue;
         if (which == STACK_DECODER) {
             pass.side = &micro->target;
+            pass.rows += micro->further_targets;
             pass.source = &micro->source;
             pass.encoder_output = output;
         }
@@ -164,6 +165,17 @@ static struct forward run_forward(struct model *model, const struct micro_batch 
 
 tensor model_evaluate(struct model *model, const struct micro_batch *micro) {
     return run_forward(model, micro, NULL).losses;
+}
+
+tensor model_two_logits(struct model *model, const struct micro_batch *micro,
+                        const int32_t ids[2]) {
+    struct pass pass = begin_pass(model, &micro->source, micro->row_count, NULL);
+    pass.encoder_output = stack_forward(&model->stacks[STACK_ENCODER], &pass);
+    pass.side = &micro->target;
+    pass.source = &micro->source;
+    const tensor output = stack_forward(&model->stacks[STACK_DECODER], &pass);
+    dp_unshard(model->params, model->grid, model->head->unit, USE_VALUES, NULL);
+    return lm_head_two_logits(&pass, model->head, output, ids);
 }
 
 int64_t model_train(struct model *model, const struct micro_batch *micro,

@@ -42,6 +42,8 @@ int64_t model_train(struct model *model, const struct micro_batch *micro,
 /* Returns the tokens' losses with no dropout, as a [target tokens, LOSS_COUNT] tensor that lasts
  * until the next pass. */
 tensor model_evaluate(struct model *model, const struct micro_batch *micro);
+/* The same for the logits of just these ids, as [target tokens, 2]. An id of -1 gives 0. */
+tensor model_two_logits(struct model *model, const struct micro_batch *micro, const int32_t ids[2]);
 
 /* For an encoder: the sources' vectors with no dropout, which last until the next pass. They are a
  * row's each in the accumulation type; or without an embedder, a token's in the compute type. */

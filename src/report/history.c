@@ -44,24 +44,25 @@ static void add_step(struct history *history, const json_t *event, double step) 
 }
 
 /* The tasks of a mixture have an object each, and share one evaluation here. */
-static json_t *scores_at(struct history *history, double step) {
+static struct scored_step *scores_at(struct history *history, double step) {
     const size_t count = history->evaluation_count;
     if (count == 0 || history->evaluations[count - 1].step != step) {
         history->evaluations = memory_reserve(history->evaluations, &history->evaluation_capacity,
                                               count + 1, sizeof *history->evaluations);
         history->evaluations[history->evaluation_count++] =
-            (struct scored_step){step, .scores = json_object()};
+            (struct scored_step){step, .scores = json_object(), .confusions = json_object()};
     }
-    return history->evaluations[history->evaluation_count - 1].scores;
+    return &history->evaluations[history->evaluation_count - 1];
 }
 
-static void add_scores(struct history *history, json_t *scores, json_t *event) {
+static void add_scores(struct history *history, struct scored_step *step, json_t *event) {
     const char *task = json_string_value(json_object_get(event, "task")), *key;
-    json_t *value;
+    json_t *value = json_object_get(event, "confusion");
+    if (value) json_object_set(step->confusions, task ? task : "", value);
     json_object_foreach(event, key, value) {
         if (strcmp(key, "loss") != 0 && !metrics_reporting(key)) continue;
         AUTO_FREE char *field = task ? string_format("%s/%s", task, key) : string_copy(key);
-        json_object_set(scores, field, value);
+        json_object_set(step->scores, field, value);
         if (!string_list_has(&history->fields, field)) string_list_add(&history->fields, field);
     }
 }
@@ -71,7 +72,7 @@ static void add_rescoring(struct history *history, json_t *event, double step) {
     for (size_t i = 0; i < history->evaluation_count; i++) {
         struct scored_step *evaluation = &history->evaluations[i];
         evaluation->is_outdated = evaluation->step != step;
-        if (!evaluation->is_outdated) add_scores(history, evaluation->scores, event);
+        if (!evaluation->is_outdated) add_scores(history, evaluation, event);
     }
 }
 
@@ -83,7 +84,7 @@ static bool take_event(struct history *history, json_t *event) {
     if (kind && strcmp(kind, "rescore") == 0) add_rescoring(history, event, step);
     if (kind && strcmp(kind, "test") == 0) {
         history->test.step = step;
-        add_scores(history, history->test.scores, event);
+        add_scores(history, &history->test, event);
     }
     history->steps = fmax(history->steps, step);
     history->last_time = fmax(history->last_time, amount(event, "time"));
@@ -159,7 +160,7 @@ status history_read(struct history *out, const char *folder) {
     AUTO_FREE char *settings = path_join(folder, "settings.toml");
     *out = (struct history){.name = string_copy(path_name(whole)),
                             .samples = json_array(),
-                            .test.scores = json_object()};
+                            .test = {.scores = json_object(), .confusions = json_object()}};
     if (!path_exists(metrics) && !path_exists(settings))
         return fail(STATUS_BAD_INPUT,
                     "%s: not the folder of a run: there is no metrics.jsonl in it. Name the "
@@ -176,11 +177,14 @@ void history_free(struct history *history) {
     settings_free(history->settings);
     json_decref(history->status);
     free(history->restarts);
-    for (size_t i = 0; i < history->evaluation_count; i++)
+    for (size_t i = 0; i < history->evaluation_count; i++) {
         json_decref(history->evaluations[i].scores);
+        json_decref(history->evaluations[i].confusions);
+    }
     free(history->evaluations);
     string_list_free(&history->fields);
     json_decref(history->test.scores);
+    json_decref(history->test.confusions);
     json_decref(history->samples);
 }
 

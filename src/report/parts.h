@@ -38,8 +38,9 @@ enum train_curve { CURVE_LOSS, CURVE_RATE, CURVE_GRADIENT, CURVE_SPEED, TRAIN_CU
 
 struct scored_step {
     double step;
-    json_t *scores;   /* By field or, in a mixture, by "task/field". */
-    bool is_outdated; /* What is evaluated has changed since, so it cannot be the best. */
+    json_t *scores;     /* By field or, in a mixture, by "task/field". */
+    json_t *confusions; /* By task, or under "". */
+    bool is_outdated;   /* What is evaluated has changed since, so it cannot be the best. */
 };
 
 struct history {
@@ -117,6 +118,11 @@ void report_evaluation_table(struct report *report, size_t run);
 void report_sample_table(struct report *report, size_t run);
 /* A column for each run: the settings that differ between runs, or those that they share. */
 void report_settings_table(struct report *report, bool differing);
+
+/* ---- confusion.c ---- */
+
+/* Appends a section with each run's confusion matrices, if any has one. */
+void report_confusions(struct report *report);
 
 /* ---- summary.c: the runs as data ---- */
 

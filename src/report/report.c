@@ -211,6 +211,7 @@ static void put_page(struct report *report) {
     put_training(report);
     put_evaluation(report);
     put_test(report);
+    report_confusions(report);
     put_samples(report);
     put_settings(report);
     buffer_printf(&report->page, "</main></body></html>\n");

@@ -86,10 +86,21 @@ bool dump_names_first_folder(const char *path) {
 }
 
 void settings_list_scoring(const struct settings *settings, struct string_list *words) {
-    static const char *const others[] = {
-        "data.source",   "data.target",          "data.source_prefix",     "data.max_source_tokens",
-        "eval.group_by", "eval.max_rows",        "eval.max_source_tokens", "data.max_target_tokens",
-        "data.truncate", "data.validation_split"};
+    static const char *const others[] = {"data.source",
+                                         "data.target",
+                                         "data.source_prefix",
+                                         "data.max_source_tokens",
+                                         "eval.group_by",
+                                         "eval.max_rows",
+                                         "eval.max_source_tokens",
+                                         "data.max_target_tokens",
+                                         "data.truncate",
+                                         "data.validation_split",
+                                         "data.choices",
+                                         "decode.choice_end_token",
+                                         "decode.normalize_choices",
+                                         "eval.cutoff",
+                                         "rank.tokens"};
     const struct string_list named = {(char **)others, .count = COUNT_OF(others)};
     for (const struct option_spec *o = option_table; o < option_table + option_count; o++) {
         const bool decides = (o->decides & DECIDES_METRICS) || string_list_has(&named, o->key);

@@ -31,6 +31,20 @@ uint64_t settings_output_fingerprint(const struct settings *settings, bool score
     return truncate ? XXH3_64bits_withSeed(truncate, strlen(truncate), hash) : hash;
 }
 
+/* `keys` ends with NULL. */
+static uint64_t hash_keys(uint64_t hash, const struct settings *settings, const char *const *keys) {
+    AUTO(buffer_free) struct buffer text = {0};
+    for (; *keys; keys++)
+        value_write(&text, option_find(*keys), option_value(settings, option_find(*keys)));
+    return XXH64(text.bytes, text.size, hash);
+}
+
+uint64_t settings_choices_fingerprint(const struct settings *settings, uint64_t hash) {
+    static const char *const keys[] = {"data.choices", "decode.choice_end_token",
+                                       "decode.normalize_choices", NULL};
+    return settings->data.choices.count ? hash_keys(hash, settings, keys) : hash;
+}
+
 uint64_t settings_training_fingerprint(const struct settings *settings) {
     AUTO(buffer_free) struct buffer text = {0};
     for (const struct option_spec *o = option_table; o < option_table + option_count; o++) {
@@ -51,6 +65,10 @@ static double as_real(const struct option_spec *option, const void *member) {
 
 uint64_t settings_metrics_fingerprint(const struct settings *settings, size_t inputs,
                                       uint64_t hash) {
+    static const char *const ranking[] = {"eval.group_by", "eval.cutoff", "rank.tokens", NULL};
+    if (metrics_need_ranking(&settings->eval.metrics)) hash = hash_keys(hash, settings, ranking);
+    for (size_t i = 0; i < settings_task_count(settings); i++)
+        hash = settings_choices_fingerprint(settings_task(settings, i).settings, hash);
     AUTO(buffer_free) struct buffer reals = {0};
     buffer_append(&reals, &(double){(double)inputs}, sizeof(double));
     for (const struct option_spec *o = option_table; o < option_table + option_count; o++)

@@ -152,6 +152,10 @@ const struct option_spec option_table[] = {
     {TASK_OPTION(data.target, REFUSED), .fallback = "target_text",
      .help = "The wanted output, written likewise. A path with several values, such as "
              "\"answers[].text\", trains on the first and evaluates against all."},
+    {TASK_OPTION(data.choices, LOGGED), .fallback = "[]", .allows_repeats = true,
+     .help = "The answers to choose from in place of decoding: texts, such as [\"no\", \"yes\"]; "
+             "templates, such as [\"{a}\", \"{b}\"]; or one path, such as \"options[]\". A target "
+             "that is a whole number is an index into them."},
     {TASK_OPTION(data.source_prefix, REFUSED), IN_RECORDS,
      .help = "A text that is tokenized alone and put before every source, such as \"[S2S]\"."},
     {TASK_OPTION(data.max_source_tokens, REFUSED), IN_RECORDS, .fallback = "512", .min = 2,
@@ -258,12 +262,17 @@ const struct option_spec option_table[] = {
     {OPTION(eval.every, LOGGED), .fallback = "epoch", .min = 1, .counts_steps_only = true,
      .help = "How often to evaluate on data.validation. A run also evaluates when it ends."},
     {OPTION(eval.metrics, LOGGED), .fallback = "loss",
-     CHOICES("loss", "exact_match", "bleu", "chrf", "rouge", "squad"),
-     .help = "What to measure. The loss is always given; the others decode every row."},
+     CHOICES("loss", "exact_match", "bleu", "chrf", "rouge", "squad", "accuracy", "f1", "matthews",
+             "pearson", "spearman", "mrr", "ndcg"),
+     .help = "What to measure. The loss is always given, and with data.choices the default adds "
+             "accuracy. mrr and ndcg rank the rows; the others need a prediction for each."},
     {OPTION(eval.bleu_tokenizer, LOGGED), IN_METRICS, .fallback = "13a", CHOICES("13a", "intl", "zh", "char"),
      .help = "How BLEU splits text into words, named as in sacreBLEU."},
     {OPTION(eval.group_by, LOGGED),
-     .help = "Rows that agree in this column are one input with several references."},
+     .help = "Rows that agree in this column are one input with several references or, for mrr "
+             "and ndcg, the documents of one query."},
+    {OPTION(eval.cutoff, LOGGED), .fallback = "10", .word = "all", .min = 1,
+     .help = "The ranks that count in mrr and ndcg."},
     {OPTION(eval.max_rows, LOGGED), .min = 1, .otherwise = "all rows",
      .help = "Evaluate only this many rows, from the start. A group of eval.group_by that begins "
              "in them keeps all its references."},
@@ -302,18 +311,46 @@ const struct option_spec option_table[] = {
      .help = "Sampling draws from this many of the likeliest tokens; 0 means all."},
     {OPTION(decode.top_p, LOGGED), IN_DECODING, .fallback = "1", .above_min = true, .max = 1,
      .help = "Sampling draws from the fewest likeliest tokens that have this much probability."},
+    {OPTION(decode.choice_end_token, LOGGED), .fallback = "true",
+     .help = "Whether the end token counts in the log-probability of one of data.choices. "
+             "lm-evaluation-harness leaves it out."},
+    {OPTION(decode.normalize_choices, LOGGED), .fallback = "none", CHOICES("none", "tokens", "characters"),
+     .help = "The length by which a choice's log-probability is divided before they are compared."},
     {OPTION(decode.batch_size, FREE), .fallback = "64", .min = 1, .max = MOST_ROWS,
      .help = "Rows that one replica decodes at a time, with continuous batching. It sizes the KV "
              "cache, and changes only memory and speed."},
 
     {OPTION(predict.input, FREE), .fallback = "[]", .path = PATH_GLOB,
-     .help = "The rows that predict and score read, through data.source."},
+     .help = "The rows that predict, score and rank read, through data.source."},
     {OPTION(predict.keep, FREE), IN_RECORDS, .fallback = "[]",
      .help = "Columns to copy into each record."},
     {OPTION(predict.output, FREE), .path = PATH_PLAIN,
      .otherwise = "predictions.jsonl in run.output, or for score scores.jsonl",
      .help = "The file that predict and score write: .jsonl, .csv, .tsv or .txt. Neither "
              "replaces the other's file, or data."},
+
+    {OPTION(rank.tokens, LOGGED), .fallback = "[\"true\", \"false\"]", .allows_repeats = true,
+     .help = "With two, as in monoT5, a pair's score is the log-probability of the first among "
+             "them. With one, as RankT5's \"<extra_id_10>\", it is that token's logit."},
+    {OPTION(rank.queries, FREE), .fallback = "[]", .path = PATH_GLOB,
+     .help = "The queries' ids and texts. With these and rank.documents, predict.input is a TREC "
+             "run, and data.source may use {query} and {document}."},
+    {OPTION(rank.documents, FREE), .fallback = "[]", .path = PATH_GLOB,
+     .help = "The documents' ids and texts. Only those that the run needs are kept in memory."},
+    {OPTION(rank.query_id, FREE), .otherwise = "query_id; in rank.queries, _id",
+     .help = "The column of a query's id. Without it, a .tsv of rank.queries has no header: each "
+             "line is an id, a tab and a text."},
+    {OPTION(rank.document_id, FREE), .otherwise = "document_id; in rank.documents, _id",
+     .help = "The same for a document."},
+    {OPTION(rank.query_text, FREE), .fallback = "text",
+     .help = "The column or template of a text in rank.queries."},
+    {OPTION(rank.document_text, FREE), .fallback = "text",
+     .help = "The same in rank.documents, such as \"{title} {text}\"."},
+    {OPTION(rank.depth, FREE), .fallback = "all", .word = "all", .min = 1,
+     .help = "How many of each query's best documents to take from a TREC run."},
+    {OPTION(rank.qrels, FREE), .path = PATH_PLAIN,
+     .help = "Judgments of relevance, in TREC's or BEIR's format. rank then prints mrr and ndcg."},
+    {OPTION(rank.tag, FREE), .fallback = "t5mpi", .help = "The last column of a TREC run that is written."},
 };
 // clang-format on
 

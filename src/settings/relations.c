@@ -129,6 +129,8 @@ void relations_derive(struct settings *settings, const char *input) {
         settings->optimizer.learning_rate = adafactor ? 1e-3 : 1e-4;
     if (derives(settings, "optimizer.clip_norm")) settings->optimizer.clip_norm = adafactor ? 0 : 1;
     derive_lora(settings);
+    if (settings->data.choices.count && !settings_is_given(settings, "eval.metrics"))
+        string_list_add(&settings->eval.metrics, "accuracy");
     if (derives(settings, "eval.max_source_tokens"))
         settings->eval.max_source_tokens = settings->data.max_source_tokens;
     if (derives(settings, "decode.max_tokens"))
@@ -230,7 +232,50 @@ static status check_decoding(const struct settings *settings) {
     return OK;
 }
 
+static status check_ranking(const struct settings *settings) {
+    const struct rank_settings *rank = &settings->rank;
+    if (rank->tokens.count < 1 || rank->tokens.count > 2)
+        return settings_refuse(settings, "rank.tokens",
+                               "rank.tokens takes two tokens, such as [\"true\", \"false\"], or "
+                               "one, such as \"<extra_id_10>\".");
+    if (!rank->queries.paths.count != !rank->documents.paths.count)
+        return settings_refuse(settings,
+                               rank->queries.paths.count ? "rank.queries" : "rank.documents",
+                               "a TREC run holds only ids, so it needs both rank.queries and "
+                               "rank.documents. Name the other file too.");
+    if (rank->tag && strpbrk(rank->tag, " \t\r\n"))
+        return settings_refuse(settings, "rank.tag",
+                               "rank.tag is one column of a TREC run. Leave out its white space.");
+    return OK;
+}
+
+/* A split by source would put some of a query's documents on each side. */
+static status check_ranking_metrics(const struct settings *task) {
+    if (!metrics_need_ranking(&task->eval.metrics)) return OK;
+    if (!settings_name_validation(&task->data) && !task->data.test.paths.count) return OK;
+    if (!task->eval.group_by)
+        return settings_refuse(task, "eval.metrics",
+                               "mrr and ndcg rank the documents of each query. Name the column "
+                               "that tells the queries apart, as in eval.group_by = \"query_id\".");
+    if (task->data.validation_split > 0 || task->data.objective != OBJECTIVE_SUPERVISED)
+        return settings_refuse(task, "eval.metrics",
+                               "mrr and ndcg need all the pairs of each query. Put some queries' "
+                               "pairs in a file of their own, and name it in data.validation.");
+    return OK;
+}
+
+static status check_choices(const struct data_settings *data) {
+    for (size_t i = 1; i < data->choices.count; i++)
+        if (string_list_has(&(struct string_list){data->choices.items, .count = i},
+                            data->choices.items[i]))
+            return settings_refuse(data, "data.choices",
+                                   "data.choices has \"%.100s\" twice. Give each its own text.",
+                                   data->choices.items[i]);
+    return OK;
+}
+
 static status check_data(const struct data_settings *data) {
+    TRY(check_choices(data));
     if (data->validation_split > 1 && data->validation_split != floor(data->validation_split))
         return settings_refuse(data, "data.validation_split",
                                "data.validation_split is a share below 1, such as 0.1, or a whole "
@@ -254,5 +299,9 @@ status relations_check(const struct settings *settings) {
     TRY(check_loading(settings));
     TRY(check_lora(settings));
     TRY(check_best(settings));
+    TRY(check_ranking(settings));
+    if (!settings->data.mixture.count) TRY(check_ranking_metrics(settings));
+    for (size_t i = 0; i < settings->data.mixture.count; i++)
+        TRY(check_ranking_metrics(settings->data.mixture.items[i].settings));
     return check_decoding(settings);
 }

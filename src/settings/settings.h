@@ -21,6 +21,7 @@ enum objective_name {
 };
 enum optimizer_name { OPTIMIZER_ADAMW, OPTIMIZER_ADAFACTOR };
 enum schedule { SCHEDULE_CONSTANT, SCHEDULE_LINEAR, SCHEDULE_COSINE, SCHEDULE_INVERSE_SQRT };
+enum choice_length { CHOICE_WHOLE, CHOICE_PER_TOKEN, CHOICE_PER_CHARACTER };
 enum warmup { WARMUP_LINEAR, WARMUP_CONSTANT };
 
 struct integer_list {
@@ -93,6 +94,7 @@ struct data_settings {
     char *encoding;
     struct string_list columns;
     char *records, *source, *target, *source_prefix, *truncate;
+    struct string_list choices;
     int64_t max_source_tokens, max_target_tokens;
     enum objective_name objective;
     double noise_density, mean_span;
@@ -122,6 +124,7 @@ struct eval_settings {
     struct string_list metrics;
     enum bleu_tokenizer bleu_tokenizer;
     char *group_by;
+    int64_t cutoff;
     int64_t max_rows;
     int64_t max_source_tokens; /* Defaults to data.max_source_tokens. */
     char *best;
@@ -187,6 +190,8 @@ struct settings {
         double temperature;
         int64_t top_k;
         double top_p;
+        bool choice_end_token;
+        enum choice_length normalize_choices;
         int64_t batch_size; /* Rows that one model replica decodes at a time. */
         /* What from_model takes over that has no key of its own. All are off when zeroed. */
         struct model_decoding {
@@ -200,6 +205,13 @@ struct settings {
         struct string_list keep;
         char *output;
     } predict;
+    struct rank_settings {
+        struct string_list tokens;
+        struct data_files queries, documents;
+        char *query_id, *document_id, *query_text, *document_text;
+        int64_t depth;
+        char *qrels, *tag;
+    } rank;
     struct provenance *provenance; /* Where each value came from; private. */
 };
 
@@ -232,6 +244,8 @@ status settings_check_adopted(const struct settings *settings);
 bool settings_is_changed(const struct settings *settings, const char *key);
 /* False for an input that only evaluates or predicts. */
 bool settings_name_training(const struct settings *settings);
+/* True if predict.input is meant for `rank`, as far as the settings tell. */
+bool settings_name_ranking(const struct settings *settings);
 /* Leaves model.from as it is stored, by dropping the settings that make a new run's start of it:
  * those of earlier layers or, with `in_all_files`, all but the command line's. The tokenizer goes
  * too if `with_tokenizer`. Appends the keys that were in force. */
@@ -265,6 +279,8 @@ void provenance_note(struct provenance *provenance, const char *key, const char 
 
 /* Of the settings that decide a record of `predict` or, with `scores`, of `score`. */
 uint64_t settings_output_fingerprint(const struct settings *settings, bool scores);
+/* Mixes into `hash` data.choices, and the settings that decide which of them is picked. */
+uint64_t settings_choices_fingerprint(const struct settings *settings, uint64_t hash);
 /* Of the settings that decide what is learnt, apart from files and the run's length. */
 uint64_t settings_training_fingerprint(const struct settings *settings);
 /* Mixes into `hash` the number of decoded inputs, and the settings that decide text metrics. */

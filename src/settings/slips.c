@@ -142,6 +142,7 @@ static void check_data(const struct settings *settings) {
     name_unused_by_objective(settings, "data.noise_density", OBJECTIVE_SPAN_CORRUPTION, only_spans);
     name_unused_by_objective(settings, "data.mean_span", OBJECTIVE_SPAN_CORRUPTION, only_spans);
     name_unused_by_objective(settings, "data.target", OBJECTIVE_SUPERVISED, only_pairs);
+    name_unused_by_objective(settings, "data.choices", OBJECTIVE_SUPERVISED, only_pairs);
     name_unused_by_objective(settings, "eval.group_by", OBJECTIVE_SUPERVISED, only_pairs);
     check_mixture(settings);
 }
@@ -155,7 +156,7 @@ static void check_evaluation(const struct settings *settings) {
         validates |= settings_name_validation(&settings_task(settings, i).settings->data);
     const bool tests = any_task_changes(settings, "data.test");
     const char *cause = "there is no data.validation";
-    IDLE_IF(!validates && !tests, cause, "eval.");
+    IDLE_IF(!validates && !tests && !settings->rank.qrels, cause, "eval.");
     IDLE_IF(!validates && tests, cause, "eval.every", "eval.max_rows", "eval.best",
             "eval.patience");
     if (!validates && !tests) return;
@@ -168,6 +169,11 @@ static void check_evaluation(const struct settings *settings) {
 }
 
 static void check_decoding(const struct settings *settings) {
+    IDLE_IF(!any_task_changes(settings, "data.choices") && !settings->data.choices.count,
+            "there is no data.choices", "decode.choice_end_token", "decode.normalize_choices");
+    IDLE_IF(settings->data.choices.count && !settings->data.mixture.count,
+            "data.choices are scored, and nothing is decoded", "decode.beams", "decode.candidates",
+            "decode.sample", "decode.repetition_penalty", "decode.no_repeat_ngram");
     if (settings->decode.from_model) return; /* The model may give the keys that are missing. */
     IDLE_IF(!settings->decode.sample, "decode.sample is false", "decode.temperature",
             "decode.top_k", "decode.top_p");
@@ -204,6 +210,8 @@ void settings_warn_of_slips(const struct settings *settings, enum settings_use u
             "run.devices", "run.share_devices", "grid.reserve");
     IDLE_IF(settings->grid.model == 1 && settings->grid.sequence_parallel.value, "grid.model is 1",
             "grid.sequence_parallel");
+    IDLE_IF(!settings->rank.queries.paths.count, "there is no rank.queries", "rank.depth",
+            "rank.query_text", "rank.document_text");
     if (use != USE_TO_TRAIN) check_command_line(settings, use);
     if (use != USE_TO_SCORE) check_decoding(settings);
     if (use == USE_TO_PREDICT || use == USE_TO_SCORE) return;

@@ -95,6 +95,13 @@ struct task_settings settings_task(const struct settings *settings, size_t index
     return (struct task_settings){.rate = 1, .settings = (struct settings *)settings};
 }
 
+/* A run's settings.toml gives every key, so rank.tokens tells nothing in an input that trains. */
+bool settings_name_ranking(const struct settings *settings) {
+    return settings->rank.queries.paths.count || settings->rank.qrels ||
+           metrics_need_ranking(&settings->eval.metrics) ||
+           (settings_is_given(settings, "rank.tokens") && !settings_name_training(settings));
+}
+
 bool settings_name_training(const struct settings *settings) {
     return settings_is_changed(settings_task(settings, 0).settings, "data.train");
 }

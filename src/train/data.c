@@ -25,6 +25,8 @@ uint64_t train_data_scoring_fingerprint(const struct mixture *data,
         hash = random_bits(hash, dataset_fingerprint(&task->validation.rows));
         if (task->validation.late_rows && !string_ends_with(settings->eval.best, "loss"))
             hash = random_bits(hash, (uint64_t)task->validation.late_rows);
+        if (task->validation.choices.count && !string_ends_with(settings->eval.best, "loss"))
+            hash = random_bits(hash, dataset_fingerprint(&task->validation.choices));
         inputs += task->validation.input_count;
     }
     if (string_ends_with(settings->eval.best, "loss")) return hash;

@@ -15,6 +15,7 @@
 
 static status load_onto_devices(struct run *run) {
     struct requirements requirements = {.training = run->order.bounds, .saves = true};
+    TRY(evaluation_check(&run->data, run->settings));
     evaluation_add_requirements(&requirements, &run->data, run->settings);
     TRY(session_open(&run->session, run->grid, run->settings, &run->model, requirements));
     weights_close(run->model.weights); /* Or a pruned checkpoint would keep its space. */

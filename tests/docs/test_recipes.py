@@ -48,18 +48,25 @@ def write_stand_ins(data):
         ]
         (data / name).write_text(json.dumps({"data": [{"paragraphs": paragraphs}]}))
 
-    for folder in ("wmt", "squad", "cnn-dailymail", "xsum", "c4"):
+    for folder in ("wmt", "squad", "cnn-dailymail", "xsum", "c4", "sst2", "msmarco"):
         (data / folder).mkdir(parents=True)
     for split in ("train", "validation", "test"):
         write_csv(f"{split}.csv", rows(source_text=512, target_text=128))
         pairs = [{"translation": row} for row in rows(en=256, de=256)]
         write_hub_split(data / "wmt/de-en", split, pairs)
+        labelled = [f"{row['text']}\t{i % 2}\n" for i, row in enumerate(rows(text=20))]
+        sst2 = data / f"sst2/{split.replace('validation', 'dev')}.tsv"
+        sst2.write_text("".join(["sentence\tlabel\n", *labelled]))
         write_jsonl(data / f"cnn-dailymail/{split}.jsonl", rows(article=512, highlights=200))
         write_hub_split(data / "xsum/data", split, rows(document=1024, summary=256))
     for name in ("squad/train-v1.1.json", "squad/dev-v1.1.json", "xquad.en.json"):
         write_squad(name)
     for name in ("devset.csv", "testset_w_refs.csv"):
         write_csv(name, rows(mr=20, ref=20))
+    for name in ("queries.dev.small.tsv", "collection.tsv"):
+        (data / "msmarco" / name).write_text("1\tgreen river\n2\tsmall city\n")
+    (data / "msmarco/bm25.trec").write_text("1 Q0 2 1 9.5 bm25\n1 Q0 1 2 7.1 bm25\n")
+    (data / "msmarco/qrels.dev.small.tsv").write_text("1\t0\t1\t1\n")
     for name in ("c4-train.00000-of-01024", "c4-validation.00000-of-00008"):
         lines = "".join(json.dumps(row) + "\n" for row in rows(text=300))
         (data / f"c4/{name}.json.gz").write_bytes(gzip.compress(lines.encode(), 1))
@@ -82,6 +89,7 @@ def preset_of(name):
     """The preset with the shape of a recipe's model, which then needs no download."""
     named = re.findall(r'^(?:extends|from|preset) = "(.*?)"', text_of(name), re.MULTILINE)[-1]
     last_part = named.rpartition("/")[2].removesuffix(".toml")
+    last_part = last_part.replace("monot5-base-msmarco", "t5-base")
     return preset_of(last_part) if last_part in NAMES else last_part
 
 
@@ -151,7 +159,7 @@ def run_small(checkout, command, name, *overrides):
     return t5mpi(command, f"inputs/{name}.toml", *words, cwd=checkout)
 
 
-@pytest.mark.parametrize("name", [name for name in NAMES if name not in ("xquad", "xsum-eval")])
+@pytest.mark.parametrize("name", [name for name in NAMES if name not in ("rerank", "xquad", "xsum-eval")])
 def test_a_recipe_takes_two_steps_and_evaluates(checkout, name):
     run_small(checkout, "train", name, "train.steps=2")
     steps, scores = (events(checkout / "runs" / name, kind) for kind in ("train", "eval"))
@@ -191,6 +199,10 @@ def test_a_recipe_finds_the_same_rows_in_the_hubs_files_and_in_tfds(tmp_path, na
 
 def test_xquad_is_scored(checkout):
     assert "squad_f1" in json.loads(run_small(checkout, "eval", "xquad").stdout)
+
+
+def test_ms_marco_is_reranked(checkout):
+    assert json.loads(run_small(checkout, "rank", "rerank").stdout)["mrr"] in (50, 100)
 
 
 def test_the_run_of_xsum_is_scored(checkout):

@@ -195,3 +195,34 @@ def test_bleu_ranks_predictions_of_references_that_have_no_four_words():
 def test_no_inputs_score_zero():
     [result] = scores([[]], "exact_match", "bleu", "chrf", "rouge", "squad")
     assert list(result.values()) == [0] * 9
+
+
+@pytest.mark.filterwarnings("ignore")  # Of a side that has one class, or one value.
+def test_metrics_of_labels_equal_scikit_learns_and_scipys():
+    from scipy import stats
+    from sklearn import metrics
+
+    def expected(corpus):
+        predicted, labels = zip(*corpus, strict=True)
+        # T5's scoring of STS-B counts a text that is no number as -1.
+        numbers = [-1 if text in ("none", "2 5") else float(text) for text in predicted]
+        pair = numbers, [float(label) for label in labels]
+        return {
+            "accuracy": 100 * metrics.accuracy_score(labels, predicted),
+            "f1": 100 * metrics.f1_score(labels, predicted, average="macro"),
+            "matthews": 100 * metrics.matthews_corrcoef(labels, predicted),
+            "pearson": 100 * stats.pearsonr(*pair).statistic,
+            "spearman": 100 * stats.spearmanr(*pair).statistic,
+        }
+
+    rng = random.Random(0)
+    corpora = []
+    for _ in range(40):
+        labels = rng.sample(["0", "0.1", "2.4", "-3", "1e3", "5.0", "5"], rng.randint(1, 6))
+        guesses = rng.choice([labels, labels[:1], [*labels, "none", "2 5", "7"]])
+        right = rng.choice([0, 0.6, 1])
+        drawn = rng.choices(labels, k=rng.choice([2, 3, 9, 60]))
+        corpora.append([[x if rng.random() < right else rng.choice(guesses), x] for x in drawn])
+    ours = scores(corpora, "accuracy", "f1", "matthews", "pearson", "spearman")
+    for corpus, result in zip(corpora, ours, strict=True):
+        assert result == pytest.approx(expected(corpus), abs=1e-9, nan_ok=True), corpus

@@ -50,8 +50,10 @@ void batcher_lay_out(struct batcher *batcher, struct arena *device, struct arena
     const int64_t source = round_up(plan->tokens.source, batcher->backend->token_multiple);
     const int64_t target = round_up(plan->tokens.target, batcher->backend->token_multiple);
     /* Each side's ids, token indices, order and offsets; the labels; and the list of rows. */
-    const int64_t count =
+    int64_t count =
         plan->micro_count * (3 * source + 4 * target + 4) + (plan->pools ? 5 : 3) * plan->rows;
+    if (plan->further_targets)
+        count += plan->rows * (plan->further_targets + 1) + 2 * (int64_t)plan->micro_count;
     for (size_t i = 0; i < COUNT_OF(batcher->stagings); i++) {
         batcher->stagings[i].lists.host = arena_tensor(pinned, DTYPE_I32, 1, count);
         batcher->stagings[i].lists.device = arena_tensor(device, DTYPE_I32, 1, count);
@@ -116,14 +118,57 @@ static void list_pooled(struct index_lists *lists, struct micro_batch *micro,
     }
 }
 
+static int32_t count_further_targets(const struct micro_batch *micro, const struct example *rows) {
+    int32_t count = 0;
+    for (int32_t i = 0; i < micro->row_count; i++) {
+        const struct example row = rows[micro->batch_rows[i]];
+        for (int32_t t = 1; t < row.target_length; t++) count += row.target[t] < 0;
+    }
+    return count;
+}
+
+/* Returns where the next row's labels go. */
+static int32_t *add_targets(const struct side_writer *writer, int32_t *labels, struct example row,
+                            int32_t first_index, int32_t start_id) {
+    int32_t first = 0;
+    do {
+        const int32_t end = (int32_t)min_of(example_target_end(row, first), row.target_length);
+        int32_t *inputs = add_row(writer, end - first, first_index + first);
+        for (int32_t t = first; t < end; t++, labels++) {
+            *inputs++ = t > first ? labels[-1] : start_id;
+            *labels = row.target[t] < 0 ? ~row.target[t] : row.target[t];
+        }
+        first = end;
+    } while (first < row.target_length);
+    return labels;
+}
+
+static void join_targets(struct index_lists *lists, struct micro_batch *micro,
+                         const struct example *rows) {
+    struct sequences *by_row = &micro->target.by_row;
+    *by_row = micro->target.sequences;
+    by_row->count = micro->source.sequences.count;
+    int32_t *offsets = index_lists_add(lists, &by_row->offsets, by_row->count + 1);
+    by_row->host_offsets = offsets;
+    offsets[0] = 0;
+    for (int32_t i = 0; i < micro->row_count; i++) {
+        const int32_t length = rows[micro->batch_rows[i]].target_length;
+        offsets[i + 1] = offsets[i] + length;
+        by_row->longest = (int32_t)max_of(by_row->longest, length);
+    }
+    offsets[by_row->count] = by_row->tokens;
+}
+
 static void pack(const struct batcher *batcher, struct index_lists *lists,
                  struct micro_batch *micro, const struct bin *bin, const struct example *rows) {
     const int64_t source_tokens = round_up(bin->source_tokens, batcher->backend->token_multiple);
     const int64_t target_tokens = round_up(bin->target_tokens, batcher->backend->token_multiple);
     const bool pads = source_tokens > bin->source_tokens || target_tokens > bin->target_tokens;
     const int32_t count = micro->row_count + pads;
+    micro->further_targets = batcher->plan.further_targets ? count_further_targets(micro, rows) : 0;
     const struct side_writer source = begin_side(lists, &micro->source, count, source_tokens);
-    const struct side_writer target = begin_side(lists, &micro->target, count, target_tokens);
+    const struct side_writer target =
+        begin_side(lists, &micro->target, count + micro->further_targets, target_tokens);
     int32_t *labels = index_lists_add(lists, &micro->labels, target_tokens);
 
     for (int32_t i = 0; i < micro->row_count; i++) {
@@ -131,17 +176,14 @@ static void pack(const struct batcher *batcher, struct index_lists *lists,
         const struct lengths first_index = batcher->deal.token_indices[micro->batch_rows[i]];
         memcpy(add_row(&source, row.source_length, first_index.source), row.source,
                (size_t)row.source_length * sizeof(int32_t));
-        int32_t *inputs = add_row(&target, row.target_length, first_index.target);
-        for (int32_t t = 0; t < row.target_length; t++) {
-            inputs[t] = t ? row.target[t - 1] : batcher->plan.start_id;
-            *labels++ = row.target[t];
-        }
+        labels = add_targets(&target, labels, row, first_index.target, batcher->plan.start_id);
     }
     if (pads) {
         add_padding_row(&source, source_tokens);
         add_padding_row(&target, target_tokens);
         for (int64_t t = bin->target_tokens; t < target_tokens; t++) *labels++ = NO_LABEL;
     }
+    if (micro->further_targets) join_targets(lists, micro, rows);
     sort_by_id(&source, batcher->sort_keys);
     sort_by_id(&target, batcher->sort_keys);
 }

@@ -19,8 +19,9 @@ double row_cost_of(struct row_cost cost, struct lengths lengths);
 struct batch_bounds {
     int64_t rows;
     struct lengths longest;
-    struct lengths tokens; /* Or zeros, when the rows alone limit them. */
-    struct lengths mean;   /* Of a row, for a step's time. Or zeros, for the longest. */
+    struct lengths tokens;   /* Or zeros, when the rows alone limit them. */
+    struct lengths mean;     /* Of a row, for a step's time. Or zeros, for the longest. */
+    int32_t further_targets; /* Of one row; see example_target_end. */
 };
 
 struct batch_plan {
@@ -30,6 +31,7 @@ struct batch_plan {
     struct row_cost cost;
     int32_t start_id;
     bool pools; /* The model is an embedder. */
+    int32_t further_targets;
 };
 
 /* The encoder's or the decoder's input. The arrays are in the back end's memory. */
@@ -39,12 +41,15 @@ struct side {
     const int32_t *order;              /* The tokens by id, then by position. */
     const int32_t *host_token_indices; /* A host copy of sequences.token_indices. */
     const int32_t *pooled;             /* For an embedder: `ranges` in struct pooled_sequences. */
+    /* If a row has several targets, each is one of `sequences`, and these join those of a row. */
+    struct sequences by_row;
 };
 
 struct micro_batch {
     struct side source, target;
     const int32_t *labels;
     int32_t row_count;         /* Without the padding row. */
+    int32_t further_targets;   /* Of all its rows. */
     const int32_t *batch_rows; /* In host memory: each row's index in the batch. */
 };
 

@@ -77,6 +77,8 @@ static uint64_t hash_settings(const struct cache_request *request) {
     if (encoding->is_running_text) return hash; /* Every objective and length shares it. */
     hash = hash_text(hash_text(hash, format->target), format->source_prefix);
     hash = hash_text(hash, format->truncate);
+    for (size_t i = 0; i < format->choices->count; i++)
+        hash = hash_text(hash, format->choices->items[i]);
     return XXH3_64bits_withSeed(&encoding->limits, sizeof encoding->limits, hash);
 }
 

@@ -60,6 +60,20 @@ static size_t shorten_field(const struct encoding *encoding, struct source_text 
     return length - dropped;
 }
 
+/* Leaves what stays of the source in its first `limit` ids. */
+static void shorten_source(const struct encoding *encoding, struct stats *stats,
+                           struct source_text source, int32_t *ids, size_t length, size_t limit) {
+    const int64_t cue_start = (int64_t)(strlen(source.text) - encoding->cue_size);
+    const size_t cue_length =
+        encoding->cue_size ? length - tokens_before(encoding, source.text, cue_start, ids, length)
+                           : 0;
+    length = shorten_field(encoding, source, ids, length, limit);
+    if (length <= limit) return;
+    stats_add_overflow(stats);
+    const size_t kept = cue_length < limit ? cue_length : limit;
+    memmove(ids + limit - kept, ids + length - kept, kept * sizeof *ids);
+}
+
 static void append_text(struct token_list *tokens, const struct encoding *encoding,
                         struct stats *stats, enum stats_side side, struct source_text whole) {
     const char *text = whole.text;
@@ -77,9 +91,8 @@ static void append_text(struct token_list *tokens, const struct encoding *encodi
     const bool truncates = !encoding->is_running_text && length > limit;
     stats_add(stats, side, encoding->tokenizer, text, tokens->ids + start, length, truncates);
     if (!truncates) return;
-    if (side == STATS_SOURCE && encoding->truncates_field &&
-        shorten_field(encoding, whole, tokens->ids + start, length, limit) > limit)
-        stats_add_overflow(stats);
+    if (side == STATS_SOURCE && encoding->truncates_field)
+        shorten_source(encoding, stats, whole, tokens->ids + start, length, limit);
     tokens->count = start + limit;
     tokens->ids[tokens->count - 1] = tokenizer_end_id(encoding->tokenizer);
 }
@@ -93,6 +106,24 @@ void dataset_add_texts(struct dataset *dataset, const struct encoding *encoding,
         append_text(&dataset->tokens, encoding, stats, STATS_TARGET,
                     (struct source_text){.text = target});
     end_row(dataset, source_end);
+}
+
+bool *dataset_add_targets(struct dataset *dataset, const struct encoding *encoding,
+                          struct stats *stats, const struct string_list *targets) {
+    struct token_list *tokens = &dataset->tokens;
+    bool *truncated = memory_new(targets->count, sizeof *truncated);
+    const size_t source_end = tokens->count;
+    for (size_t i = 0; i < targets->count; i++) {
+        const size_t start = tokens->count;
+        const int64_t before = stats_truncated(stats, STATS_TARGET);
+        append_text(tokens, encoding, stats, STATS_TARGET,
+                    (struct source_text){.text = targets->items[i]});
+        truncated[i] = stats_truncated(stats, STATS_TARGET) > before;
+        if (i) tokens->ids[start] = ~tokens->ids[start];
+    }
+    dataset->count--;
+    end_row(dataset, source_end);
+    return truncated;
 }
 
 void dataset_add(struct dataset *dataset, struct example row) {

@@ -15,6 +15,14 @@ struct example {
                  */
 };
 
+/* A row that is only evaluated may have several targets, one after another. The first id of each
+ * further one is stored as its complement. This is where the one that starts at `first` ends. */
+static inline int32_t example_target_end(struct example row, int32_t first) {
+    int32_t end = first + 1;
+    while (end < row.target_length && row.target[end] >= 0) end++;
+    return end;
+}
+
 struct lengths {
     int32_t source, target;
 };
@@ -37,12 +45,14 @@ struct dataset {
 /* How a file's records become rows: the [data] settings of these names. */
 struct row_format {
     const char *encoding, *records, *source, *target, *source_prefix, *truncate;
-    const struct string_list *columns;
+    const struct string_list *columns, *choices;
     struct lengths limits;
     uint64_t held_below; /* Rows whose source has a lower hash are left out; see holdout.h. */
-    const char *setting; /* These three as in table_request. */
+    const char *setting; /* These four as in table_request. */
     struct range slice;
     bool keeps_blank_rows;
+    const struct trec_run *run;
+    bool needs_choices; /* Even without targets. */
 };
 
 /* A source, and the bytes of it that data.truncate names. */
@@ -56,7 +66,9 @@ struct encoding {
     struct token_list prefix; /* Of every source. */
     struct lengths limits;    /* A longer text keeps its start and its end token. */
     bool truncates_field;     /* A longer source loses the end of its field instead. */
-    bool is_running_text;     /* Sources are to be joined: no prefix, end token or limit. */
+    size_t
+        cue_size; /* The last bytes of each source, which outlast even what precedes the field. */
+    bool is_running_text; /* Sources are to be joined: no prefix, end token or limit. */
 };
 
 /* For rows that have a source and perhaps a target. Release it with encoding_free. */
@@ -66,6 +78,10 @@ void encoding_free(struct encoding *encoding);
 /* Tokenizes a row and counts it in `stats`. `target` may be NULL. */
 void dataset_add_texts(struct dataset *dataset, const struct encoding *encoding,
                        struct stats *stats, struct source_text source, const char *target);
+/* Gives the last row, which has none yet, all these targets. Returns a new array that says of each
+ * whether it was truncated. */
+bool *dataset_add_targets(struct dataset *dataset, const struct encoding *encoding,
+                          struct stats *stats, const struct string_list *targets);
 void dataset_add(struct dataset *dataset, struct example row);
 struct example dataset_row(const struct dataset *dataset, int64_t row);
 /* The host memory that it takes, at most. */

@@ -13,10 +13,15 @@
 
 status rows_open(struct rows *rows, struct row_format format, const struct data_files *files,
                  bool with_targets, char *const *columns, size_t column_count) {
-    const char **patterns = memory_new(2 + column_count, sizeof *patterns);
+    const struct string_list *choices =
+        with_targets || format.needs_choices ? format.choices : NULL;
+    const size_t entries = choices ? choices->count : 0;
+    const char **patterns = memory_new(2 + entries + column_count, sizeof *patterns);
     size_t count = 0;
     patterns[count++] = format.source;
     if (with_targets) patterns[count++] = format.target;
+    for (size_t i = 0; i < entries; i++)
+        if (choices_is_pattern(choices, i)) patterns[count++] = choices->items[i];
     for (size_t i = 0; i < column_count; i++) patterns[count++] = columns[i];
     *rows = (struct rows){
         .request = {.files = files,
@@ -26,14 +31,17 @@ status rows_open(struct rows *rows, struct row_format format, const struct data_
                     .encoding = format.encoding,
                     .columns = format.columns,
                     .keeps_blank_rows = format.keeps_blank_rows,
+                    .run = format.run,
                     .patterns = patterns,
                     .pattern_count = count,
                     .strict_count = count - column_count},
         .held_below = format.held_below,
         .has_targets = with_targets,
+        .choice_entries = entries ? choices : NULL,
         .columns = memory_new(column_count, sizeof *rows->columns),
         .column_count = column_count,
     };
+    if (entries) rows->label_kind = choices_label_kind(choices, format.target);
     if (format.truncate) pattern_find_field(format.source, format.truncate, &rows->truncated_field);
     return table_open(&rows->table, &rows->request);
 }
@@ -60,6 +68,7 @@ void rows_save(struct buffer *saved, const struct rows *rows) {
     buffer_append(saved, rows->place.path, strlen(rows->place.path) + 1);
     save_list(saved, &rows->sources);
     save_list(saved, &rows->targets);
+    save_list(saved, &rows->choices);
     for (size_t i = 0; i < rows->column_count; i++) save_list(saved, &rows->columns[i]);
 }
 
@@ -87,8 +96,18 @@ static bool restore_row(struct rows *rows) {
     rows->saved = rows->place.path + strlen(rows->place.path) + 1;
     restore_list(&rows->sources, &rows->saved);
     restore_list(&rows->targets, &rows->saved);
+    restore_list(&rows->choices, &rows->saved);
     for (size_t i = 0; i < rows->column_count; i++) restore_list(&rows->columns[i], &rows->saved);
     return true;
+}
+
+static status read_choices(struct rows *rows) {
+    const struct string_list *choices = rows->choice_entries;
+    if (!choices_are_fixed(choices)) {
+        TRY(choices_read(&rows->choices, choices, rows->table, rows->has_targets ? 2 : 1));
+        choices = &rows->choices;
+    }
+    return choices_name_labels(&rows->targets, choices, rows->label_kind, rows->place);
 }
 
 status rows_next(struct rows *rows, bool *more) {
@@ -108,10 +127,10 @@ status rows_next(struct rows *rows, bool *more) {
             rows->place.path, rows->place.line,
             "data.source gives several texts, and only the first is read. To read all as one, "
             "write join(NAME) for NAME[].");
-    size_t pattern = 1;
-    if (rows->has_targets) TRY(table_values(rows->table, pattern++, &rows->targets));
+    if (rows->has_targets) TRY(table_values(rows->table, 1, &rows->targets));
+    if (rows->choice_entries) TRY(read_choices(rows));
     for (size_t i = 0; i < rows->column_count; i++)
-        TRY(table_values(rows->table, pattern++, &rows->columns[i]));
+        TRY(table_values(rows->table, rows->request.strict_count + i, &rows->columns[i]));
     return OK;
 }
 
@@ -119,6 +138,7 @@ void rows_close(struct rows *rows) {
     table_close(rows->table);
     string_list_free(&rows->sources);
     string_list_free(&rows->targets);
+    string_list_free(&rows->choices);
     for (size_t i = 0; i < rows->column_count; i++) string_list_free(&rows->columns[i]);
     free(rows->columns);
     free((void *)rows->request.patterns);

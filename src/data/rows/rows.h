@@ -1,5 +1,6 @@
 /* rows.h: reads files as the [data] table describes them. */
 #pragma once
+#include "data/rows/choices.h"
 #include "data/rows/dataset.h"
 #include "grid/grid.h"
 #include "io/table/table.h"
@@ -12,11 +13,14 @@ struct rows {
     uint64_t held_below;
     size_t truncated_field; /* Its number in data.source. */
     bool has_targets;
+    const struct string_list *choice_entries; /* data.choices, or NULL if they are not read. */
+    enum label_kind label_kind;
 
     struct table_place place;
     struct string_list sources; /* The first one counts. */
     struct range field;         /* Its bytes that data.truncate names. */
     struct string_list targets; /* The first one is trained on; all are references. */
+    struct string_list choices; /* Empty where every row has the same. */
     struct string_list *columns;
     size_t column_count;
 };

@@ -287,7 +287,7 @@ void stats_warn(const struct stats *stats, enum stats_side side, const char *lim
                     stats_truncated(stats, side), side_names[side], limit, limit_key);
     if (counter_of(stats, side, "overflowing"))
         log_warning("%" PRId64 " of them are too long even without the field of data.truncate, so "
-                    "they lose all of it, and their end too.",
+                    "they lose all of it, and other text too.",
                     counter_of(stats, side, "overflowing"));
     if (counter_of(stats, side, "empty"))
         log_warning("%" PRId64 " %s are empty.", counter_of(stats, side, "empty"),

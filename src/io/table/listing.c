@@ -41,10 +41,16 @@ static status add_matches(struct string_list *paths, const char *name, const cha
     return OK;
 }
 
+status listing_expand(struct string_list *paths, const struct string_list *names,
+                      const char *setting) {
+    for (size_t i = 0; i < names->count; i++) TRY(add_matches(paths, names->items[i], setting));
+    return OK;
+}
+
 static status list_tables(struct string_list *paths, const struct string_list *names,
                           const char *setting) {
     AUTO(string_list_free) struct string_list all = {0};
-    for (size_t i = 0; i < names->count; i++) TRY(add_matches(&all, names->items[i], setting));
+    TRY(listing_expand(&all, names, setting));
     json_auto_t *seen = json_object();
     for (size_t i = 0; i < all.count; i++) {
         enum table_kind kind;

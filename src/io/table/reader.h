@@ -18,11 +18,12 @@ struct table_file {
     struct data_files parallel; /* Borrowed. With columns, `path` is only the first file. */
     enum table_kind kind;
     const struct string_list *fields; /* The columns or paths that will be asked for. */
-    /* These five as in table_request. */
+    /* These six as in table_request. */
     const char *records, *encoding;
     const struct string_list *columns;
     struct range slice;
     bool keeps_blank_rows;
+    const struct trec_run *run;
     struct lines *lines;   /* For a reader to open, if it reads lines. */
     struct binary *binary; /* Of a binary format. */
     int64_t row_line;      /* Where the current row starts; in a binary format, the row's number. */

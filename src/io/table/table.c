@@ -8,6 +8,7 @@
 #include "io/table/notes.h"
 #include "io/table/reader.h"
 #include "io/table/template.h"
+#include "io/table/trec.h"
 
 #include <inttypes.h>
 #include <string.h>
@@ -60,9 +61,18 @@ static status open_next_file(struct table *table) {
     return table->reader->open(file);
 }
 
+static status open_run(struct table *table) {
+    const struct trec_run *run = table->request->run;
+    table->file =
+        (struct table_file){.path = run->paths.items[0], .fields = &table->fields, .run = run};
+    table->reader = &trec_run_reader;
+    return table->reader->open(&table->file);
+}
+
 static status start(struct table *table) {
     for (size_t i = 0; i < table->request->pattern_count; i++)
         TRY(pattern_parse(&table->patterns[i], table->request->patterns[i], &table->fields));
+    if (table->request->run) return open_run(table);
     TRY(listing_make(&table->listed, table->request->files, table->request->setting));
     return open_next_file(table);
 }

@@ -16,7 +16,8 @@ struct table_request {
     const char *records;               /* The path to the rows of a nested JSON file, or NULL. */
     const char *encoding;              /* Of a file with no byte order mark; NULL for UTF-8. */
     const struct string_list *columns; /* Of a table with no header; may be empty or NULL. */
-    bool keeps_blank_rows; /* Blank lines of text, and rows of empty cells, need outputs. */
+    bool keeps_blank_rows;      /* Blank lines of text, and rows of empty cells, need outputs. */
+    const struct trec_run *run; /* If given, its pairs are the rows, and `files` are not read. */
     /* The patterns that table_values will be asked for. They let a header be found under a title,
      * and a missing column be refused at once. */
     const char *const *patterns;

@@ -35,6 +35,7 @@ static void attend(struct pass *pass, struct layer *layer, tensor x) {
     const tensor q = project(pass, layer, x);
     const tensor kv = source_keys_forward(pass, layer, &self->source);
     self->core = attention_of(pass, layer, q, kv, pass->source);
+    if (pass->side->by_row.count) self->core.queries = pass->side->by_row;
     OP(pass->backend, attend, &self->core);
 }
 

@@ -39,6 +39,9 @@ void norm_in_place_backward(struct pass *pass, const struct layer *layer, enum p
  * the layer needs_input_grad, writes this TP rank's part of d_x. */
 void lm_head_loss(struct pass *pass, const struct layer *layer, tensor losses, tensor d_x, tensor x,
                   const int32_t *labels);
+/* Returns the logits of two ids on every TP rank, from only their rows of the head. */
+tensor lm_head_two_logits(struct pass *pass, const struct layer *layer, tensor x,
+                          const int32_t ids[2]);
 /* A part of the vocabulary's logits for each token, and every TP rank's summary of its part. */
 struct logits {
     tensor values;    /* [tokens, this rank's entries] */

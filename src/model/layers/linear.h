@@ -39,5 +39,8 @@ static inline void add_to_grad(const struct pass *pass, struct weight *weight, t
 
 /* Each does the adapters' part of the linear function of the same name. */
 void lora_forward(struct pass *pass, struct linear linear, tensor y);
+/* For only those rows of the weight: row 0 of this rank's is `first_id`. */
+void lora_forward_rows(struct pass *pass, struct linear linear, tensor y, const int32_t *ids,
+                       int32_t first_id);
 void lora_backward_input(struct pass *pass, struct linear linear, tensor d_x, tensor d_y);
 void lora_backward_weight(struct pass *pass, struct linear linear, tensor d_y);

@@ -5,6 +5,7 @@
 #include "model/layers/layers.h"
 
 #include <math.h>
+#include <string.h>
 
 /* As in T5X, since transformers' unit ones start with huge logits. */
 static void declare(struct param_table *table) {
@@ -50,6 +51,35 @@ struct logits lm_head_logits(struct pass *pass, const struct layer *layer, struc
     buffers.deferred =
         (struct matmul){.a = x, .b = head.weight->value, .transpose_b = true, .alpha = head.factor};
     return buffers;
+}
+
+static const int32_t *upload_ids(struct pass *pass, const int32_t *ids, int64_t count) {
+    const tensor host = take(pass->pinned, DTYPE_I32, 1, count),
+                 own = take_like(pass->scratch, host);
+    if (grid_synchronize(pass->grid) && !pass_is_dry_run(pass))
+        memcpy(host.data, ids, tensor_bytes(host));
+    OP(pass->backend, upload, own.data, host.data, tensor_bytes(host));
+    return own.data;
+}
+
+/* The rows are looked up as an embedding's are, so a rank that lacks one has zeros. */
+tensor lm_head_two_logits(struct pass *pass, const struct layer *layer, tensor x,
+                          const int32_t ids[2]) {
+    const struct linear head = head_on(pass, layer, x, (struct range){0, x.rows});
+    const struct range vocab = pass->params->vocab;
+    struct pass lookup = *pass;
+    lookup.side = &(struct side){.ids = upload_ids(pass, ids, 2)};
+    const tensor rows = take(pass->scratch, x.type, 2, x.cols);
+    OP(pass->backend, embed, rows, tensor_rows(head.weight->value, 0, vocab.count),
+       lookup.side->ids, (int32_t)vocab.first);
+    added_rows_embed(&lookup, head.weight, rows);
+    const tensor logits = take(pass->saved, pass->backend->accum, x.rows, 2);
+    matmul(pass, (struct matmul){logits, x, rows, .transpose_b = true, .alpha = head.factor});
+    lora_forward_rows(pass, head, logits, lookup.side->ids, (int32_t)vocab.first);
+    grid_all_reduce(pass->grid, GRID_TP, logits);
+    const double cap = pass->params->architecture.logit_cap;
+    if (cap) OP(pass->backend, cap_logits, logits, cap);
+    return logits;
 }
 
 void lm_head_loss(struct pass *pass, const struct layer *layer, tensor losses, tensor d_x, tensor x,

@@ -77,6 +77,18 @@ void lora_forward(struct pass *pass, struct linear linear, tensor y) {
                                    .transpose_b = true, .accumulate = true, .alpha = alpha});
 }
 
+void lora_forward_rows(struct pass *pass, struct linear linear, tensor y, const int32_t *ids,
+                       int32_t first_id) {
+    const struct param *base = linear.weight->params;
+    if (!base->lora_a) return;
+    const tensor b = take(pass->scratch, linear.x.type, y.cols, pass->params->adapter_rank);
+    OP(pass->backend, embed, b, tensor_rows(base->lora_b->value, 0, base->tp_shard.rows.count), ids,
+       first_id);
+    const struct lora lora = lora_of(pass, linear);
+    matmul(pass, (struct matmul){y, times_a(&lora, base, linear.x), b, .transpose_b = true,
+                                 .accumulate = true, .alpha = lora.factor});
+}
+
 void lora_backward_input(struct pass *pass, struct linear linear, tensor d_x, tensor d_y) {
     const struct lora lora = lora_of(pass, linear);
     for (const struct param *p = linear.weight->params; p < weight_end(linear.weight); p++) {

@@ -4,6 +4,7 @@
 #include "metrics/metrics.h"
 
 #include <jansson.h>
+#include <math.h>
 #include <stdio.h>
 #include <string.h>
 
@@ -20,7 +21,8 @@ static void print_scores(const struct metrics *metrics) {
     const size_t count = metrics_scores(metrics, scores);
     printf("{");
     for (size_t i = 0; i < count; i++)
-        printf("%s\"%s\": %.17g", i ? ", " : "", scores[i].field, scores[i].value);
+        printf("%s\"%s\": %s", i ? ", " : "", scores[i].field,
+               isnan(scores[i].value) ? "NaN" : exact_real(scores[i].value).text);
     printf("}\n");
 }
 
