@@ -17,13 +17,19 @@ static long number_in(const char *variable) {
 }
 
 /* Alone, Open MPI would look for ssh, start a daemon, probe for networks, and race other lone
- * processes for one session folder. */
+ * processes for one session folder. It would also load components that one rank has no use for,
+ * and have hwloc list PCI devices and displays, which together take longer than all the rest. */
 static void start_quickly_if_alone(void) {
     if (getenv("OMPI_COMM_WORLD_SIZE") || getenv("PMIX_RANK") || getenv("PMI_RANK")) return;
     setenv("OMPI_MCA_ess_singleton_isolated", "1", 0);
     setenv("OMPI_MCA_orte_create_session_dirs", "0", 0);
     setenv("OMPI_MCA_pml", "ob1", 0);
     setenv("OMPI_MCA_btl", "self", 0);
+    setenv("OMPI_MCA_coll", "basic,libnbc,self", 0);
+    setenv("OMPI_MCA_osc", "^monitoring,pt2pt,rdma,sm,ucx", 0);
+    setenv("OMPI_MCA_op", "^avx", 0);
+    setenv("HWLOC_PLUGINS_PATH", "", 0);
+    setenv("HWLOC_COMPONENTS", "-linuxio,-x86", 0);
 }
 
 static void configure_mpi_io(void) {

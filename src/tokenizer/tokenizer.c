@@ -6,6 +6,7 @@
 #include "base/model_json.h"
 #include "tokenizer/parts.h"
 
+#include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -56,13 +57,59 @@ static void index_sentinels(struct tokenizer *tokenizer) {
     while (ids[tokenizer->sentinel_count] >= 0) tokenizer->sentinel_count++;
 }
 
-static status start_segmenter(struct tokenizer *tokenizer, struct buffer *model) {
+/* Most folders have a spiece.model that turns out to be the very model to use. SentencePiece loads
+ * it on another thread, which takes as long as the reading of the tokenizer.json beside it. */
+struct preload {
+    const struct buffer *model; /* NULL if there is no thread. */
+    pthread_t thread;
+    struct segmenter *segmenter;
+};
+
+static void *run_preload(void *context) {
+    struct preload *preload = context;
+    AUTO(vocabulary_free) struct vocabulary checked = {0};
+    if (spiece_read(&checked, preload->model, "").code == STATUS_OK)
+        preload->segmenter = segmenter_create(preload->model->bytes, preload->model->size, NULL, 0);
+    return NULL;
+}
+
+static const struct buffer *contents_of(const struct tokenizer_file *files, size_t count,
+                                        const char *name) {
+    for (size_t i = 0; i < count; i++)
+        if (strcmp(files[i].name, name) == 0) return &files[i].contents;
+    return NULL;
+}
+
+static void preload_start(struct preload *preload, const struct tokenizer_file *files,
+                          size_t count) {
+    if (!contents_of(files, count, "tokenizer.json")) return;
+    preload->model = contents_of(files, count, "spiece.model");
+    if (preload->model) REQUIRE(pthread_create(&preload->thread, NULL, run_preload, preload) == 0);
+}
+
+/* The segmenter of `model`, if that is the one that was loaded; otherwise NULL. */
+static struct segmenter *preload_take(struct preload *preload, const struct buffer *model) {
+    if (!preload->model) return NULL;
+    pthread_join(preload->thread, NULL);
+    const bool fits = model && model->size == preload->model->size &&
+                      memcmp(model->bytes, preload->model->bytes, model->size) == 0;
+    preload->model = NULL;
+    if (!fits) segmenter_destroy(preload->segmenter);
+    return fits ? preload->segmenter : NULL;
+}
+
+static void preload_drop(struct preload *preload) { preload_take(preload, NULL); }
+
+static status start_segmenter(struct tokenizer *tokenizer, struct buffer *model,
+                              struct preload *preload) {
     json_auto_t *decoder = tokenizer_json_decoder(&tokenizer->vocabulary, false);
     TRY(steps_read(&tokenizer->decoder, "decoder", decoder));
     if (!tokenizer->vocabulary.is_legacy)
         spiece_append_piece(model, &(struct token){.text = STAND_IN, .kind = PIECE_USER_DEFINED});
     char why[256];
-    tokenizer->segmenter = segmenter_create(model->bytes, model->size, why, sizeof why);
+    tokenizer->segmenter = preload_take(preload, model);
+    if (!tokenizer->segmenter)
+        tokenizer->segmenter = segmenter_create(model->bytes, model->size, why, sizeof why);
     if (tokenizer->segmenter) return OK;
     return fail(STATUS_BAD_INPUT, "SentencePiece cannot load this vocabulary: %s", why);
 }
@@ -81,13 +128,15 @@ static status build(struct tokenizer *tokenizer, const struct tokenizer_file *fi
                     const char *label, bool is_stored) {
     const struct vocabulary *vocabulary = &tokenizer->vocabulary;
     AUTO(buffer_free) struct buffer model = {0};
+    AUTO(preload_drop) struct preload preload = {0};
+    if (!is_stored) preload_start(&preload, files, count);
     TRY(tokenizer_folder_read(&tokenizer->vocabulary, &model, files, count, label, is_stored));
     tokenizer->file_count = tokenizer_folder_write(tokenizer->files, vocabulary, &model);
     if (vocabulary->rules)
         TRY(status_within(start_pipeline(tokenizer),
                           path_is_folder(label) ? "%s/tokenizer.json" : "%s", label));
     if (vocabulary_uses_sentencepiece(vocabulary))
-        TRY(status_within(start_segmenter(tokenizer, &model), "%s", label));
+        TRY(status_within(start_segmenter(tokenizer, &model, &preload), "%s", label));
     index_added_tokens(tokenizer);
     index_sentinels(tokenizer);
     tokenizer->fates = memory_new(CODE_POINTS, sizeof *tokenizer->fates);

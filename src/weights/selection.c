@@ -35,7 +35,6 @@ static status open_export(struct selection *out, const struct grid *grid,
     TRY(model_source_open(&out->model, grid, folder));
     TRY(model_source_apply_rates(&out->model.architecture, settings));
     out->which = "best";
-    out->step = exported_step(grid, folder);
     log_info("Using the run's exported weights, since their checkpoint is gone: %s.", folder);
     return OK;
 }
@@ -118,9 +117,7 @@ static status open_described(struct selection *out, const struct grid *grid,
     drop_warm_start(settings, wants_initial);
     TRY(model_source_open_settings(&out->model, grid, settings, (struct model_source_options){0}));
     out->which = is_named ? "named" : "initial";
-    if (is_named)
-        out->step = out->model.settings ? out->model.train_state.step
-                                        : exported_step(grid, out->model.description);
+    if (is_named && out->model.settings) out->step = out->model.train_state.step;
     log_info("Using the %s weights, %s.", out->which, out->model.description);
     warm_start_log(&out->model, settings);
     if (!wants_initial) note_doubt(out, settings);
@@ -148,6 +145,9 @@ status selection_open(struct selection *out, const struct grid *grid, struct set
     if (!is_runs_own) TRY(open_described(out, grid, settings, wants_initial));
     if (use == USE_TO_EVALUATE || use == USE_TO_PREDICT || use == USE_TO_SCORE)
         TRY(model_source_require_decoder(&out->model));
+    /* Learning an export's step takes a pass over its files, and only an evaluation names it. */
+    if (use == USE_TO_EVALUATE && !out->model.settings && strcmp(out->which, "initial") != 0)
+        out->step = exported_step(grid, out->model.description);
     if (is_runs_own && !asked && out->model.settings && out->step == 0 &&
         settings->train.steps != 0)
         snprintf(

@@ -26,9 +26,15 @@ MPI_ENVIRONMENT = {
     "OMPI_MCA_mpi_yield_when_idle": "1",
     "OMPI_MCA_pml": "ob1",
     "OMPI_MCA_btl": "self,vader",
+    # Components that would be loaded, and never chosen on one host.
+    "OMPI_MCA_coll": "^adapt,han,inter,monitoring,sm,sync",
+    "OMPI_MCA_osc": "^monitoring,pt2pt,rdma,sm,ucx",
+    "OMPI_MCA_shmem": "mmap",
+    "OMPI_MCA_reachable": "weighted",
+    "PMIX_MCA_gds": "hash",  # The others build a store in shared files.
     "OMPI_MCA_odls_base_sigkill_timeout": "0",
     "HWLOC_PLUGINS_PATH": "",  # Looking for displays and PCI devices is a third of a short job.
-    "HWLOC_COMPONENTS": "-linuxio",
+    "HWLOC_COMPONENTS": "-linuxio,-x86",
     "UCX_TLS": "self,sm",  # MPICH then opens no port.
     "OMP_WAIT_POLICY": "passive",
 }
