@@ -119,6 +119,8 @@ static void find_needs(struct dry_run *dry, struct requirements requirements) {
     if (session->eval_batches) evaluate(session, &evaluating);
     if (requirements.ranks) model_two_logits(session->eval_model, &evaluating, (int32_t[2]){0});
     if (session->scheduler) scheduler_dry_run(session->scheduler);
+    if (session_scores_prefills(session))
+        model_evaluate_prefilled(session->eval_model, &evaluating, &(int32_t){0});
     if (session->train_model) needs->training = model_workspace_sizes(session->train_model);
     if (session->eval_model) needs->inference = model_workspace_sizes(session->eval_model);
     needs->workload = workload_of(dry, requirements);

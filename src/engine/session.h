@@ -31,6 +31,11 @@ struct session {
     struct arenas arenas;
 };
 
+/* Whether losses may follow a prefill. Under FSDP, all replicas would need as many such passes. */
+static inline bool session_scores_prefills(const struct session *session) {
+    return session->scheduler && session->eval_batches && !dp_is_fully_sharded(session->params);
+}
+
 /* These two are collective over all ranks. Close the session whether or not they fail. */
 /* Takes a device, for a zeroed session, so that a fault of the launch is found before any data is
  * read. */

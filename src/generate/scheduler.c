@@ -151,6 +151,10 @@ void scheduler_begin(struct scheduler *scheduler, struct decode_job *jobs, size_
     }
 }
 
+size_t scheduler_waiting(const struct scheduler *scheduler) {
+    return (size_t)(scheduler->end_of_waiting - scheduler->waiting);
+}
+
 /* Gives free slots to waiting rows, and lists the KV cache rows of their tokens. */
 static int32_t admit(struct scheduler *scheduler, const int32_t **cache_rows, int64_t *tokens) {
     const struct scheduler_plan *plan = &scheduler->plan;

@@ -36,6 +36,9 @@ void scheduler_dry_run(struct scheduler *scheduler);
 /* Drops any unfinished work and queues `jobs`, which it sorts by length and keeps using. */
 void scheduler_begin(struct scheduler *scheduler, struct decode_job *jobs, size_t count,
                      scheduler_sink *sink, void *context);
+/* How many of the last jobs are still to be encoded. A prefill takes the first of them, in order.
+ */
+size_t scheduler_waiting(const struct scheduler *scheduler);
 /* Encodes some waiting rows, or adds one token to every row in flight. Collective over all ranks,
- * busy or not. */
+ * busy or not; or over the TP axis, while the replicas run free. */
 status scheduler_advance(struct scheduler *scheduler);

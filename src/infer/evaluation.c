@@ -5,6 +5,7 @@
 #include "base/log.h"
 #include "base/memory.h"
 #include "infer/eval_choices.h"
+#include "infer/eval_losses.h"
 #include "infer/eval_ranking.h"
 
 #include <inttypes.h>
@@ -76,17 +77,6 @@ static void add_mean_loss(const struct evaluator *e, double sum) {
     scores_add(e->scores, (struct field){"loss", FIELD_REAL, .real = sum / tokens});
 }
 
-static status add_loss(const struct evaluator *e) {
-    const struct dataset *rows = &e->validation->rows;
-    double *losses = memory_new((size_t)rows->count, sizeof *losses), sum = 0;
-    const status evaluated = inference_losses(losses, e->session, e->stopping, rows,
-                                              (struct task_progress){"evaluating", 0, rows->count});
-    for (int64_t i = 0; i < rows->count; i++) sum += losses[i];
-    free(losses);
-    add_mean_loss(e, sum);
-    return evaluated;
-}
-
 /* `probabilities` may be NULL. */
 static void record(const struct evaluator *e, const struct eval_input *input,
                    const struct string_list *compared, const struct candidate *best,
@@ -134,7 +124,8 @@ static void count_prediction(struct evaluator *e, int64_t index, const struct ca
     record(e, input, &references, best, NULL);
 }
 
-static status decode_chunk(struct evaluator *e, int64_t first, int64_t count) {
+static status decode_chunk(struct evaluator *e, int64_t first, int64_t count,
+                           struct prefill_hook hook) {
     const struct validation *validation = e->validation;
     AUTO_FREE struct example *examples = memory_new((size_t)count, sizeof *examples);
     struct prediction *predictions = memory_new((size_t)count, sizeof *predictions);
@@ -142,7 +133,7 @@ static status decode_chunk(struct evaluator *e, int64_t first, int64_t count) {
         examples[i] = dataset_row(&validation->rows, validation->inputs[first + i].row);
     const struct task_progress progress = {"decoding", first, (int64_t)validation->input_count};
     const status decoded = inference_decode(predictions, e->session, e->stopping, e->tokenizer,
-                                            examples, count, progress);
+                                            examples, count, progress, hook);
     if (decoded.code == STATUS_OK && grid_is_leader(e->session->grid))
         for (int64_t i = 0; i < count; i++)
             count_prediction(e, first + i, predictions[i].candidates);
@@ -150,12 +141,12 @@ static status decode_chunk(struct evaluator *e, int64_t first, int64_t count) {
     return decoded;
 }
 
-static status decode_inputs(struct evaluator *e) {
+static status decode_inputs(struct evaluator *e, struct prefill_hook hook) {
     const int64_t inputs = (int64_t)e->validation->input_count;
     const int64_t chunk =
         inference_chunk_rows(e->session->settings, grid_size(e->session->grid, GRID_DP));
     for (int64_t first = 0; first < inputs; first += chunk)
-        TRY(decode_chunk(e, first, min_of(chunk, inputs - first)));
+        TRY(decode_chunk(e, first, min_of(chunk, inputs - first), hook));
     if (e->truncated)
         log_warning("%" PRId64 " of %" PRId64
                     " predictions were cut at decode.max_tokens = %" PRId64 ".",
@@ -163,8 +154,20 @@ static status decode_inputs(struct evaluator *e) {
     return OK;
 }
 
+/* Decodes too, if a metric needs that. */
+static status add_loss(struct evaluator *e) {
+    const bool decodes = decoded_inputs(e->validation, e->session->settings) > 0;
+    AUTO(eval_losses_free)
+    struct eval_losses losses = eval_losses_of(e->session, e->stopping, e->validation, decodes);
+    if (decodes) TRY(decode_inputs(e, eval_losses_hook(&losses)));
+    double sum;
+    TRY(eval_losses_sum(&sum, &losses));
+    add_mean_loss(e, sum);
+    return OK;
+}
+
 /* A row's target is one of its choices, so the same pass gives the loss. */
-static status add_loss_and_choose(const struct evaluator *e, const struct data_settings *data) {
+static status add_loss_and_choose(struct evaluator *e, const struct data_settings *data) {
     const struct validation *validation = e->validation;
     AUTO_FREE struct choice_loss *losses = NULL;
     TRY(eval_choices_score(&losses, e->session, e->stopping, validation));
@@ -206,7 +209,6 @@ static void add_metrics(const struct evaluator *e) {
 static status measure(struct evaluator *e, const struct task *task) {
     const struct settings *settings = e->session->settings;
     TRY(e->validation->choices.count ? add_loss_and_choose(e, task->data) : add_loss(e));
-    if (decoded_inputs(e->validation, settings)) TRY(decode_inputs(e));
     if (metrics_need_ranking(&settings->eval.metrics))
         TRY(eval_ranking_count(e->metrics, e->session, e->stopping, e->validation, e->tokenizer));
     add_metrics(e);

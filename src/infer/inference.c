@@ -74,6 +74,21 @@ status inference_run_batches(struct session *session, struct stopping *stopping,
     return inference_run(session, stopping, pass_over_next_batch, &batching, count, progress);
 }
 
+status inference_sum_losses(double *losses, struct session *session,
+                            const struct micro_batch *micro, tensor token_losses) {
+    const int32_t *offsets = micro->target.sequences.host_offsets;
+    const tensor on_device = tensor_rows(token_losses, 0, offsets[micro->row_count]);
+    OP(session->backend, download, session->host_losses.data, on_device.data,
+       tensor_bytes(on_device));
+    TRY(grid_finish(session->grid));
+    for (int32_t i = 0; i < micro->row_count; i++) {
+        losses[i] = 0;
+        for (int32_t token = offsets[i]; token < offsets[i + 1]; token++)
+            losses[i] += tensor_get(session->host_losses, token, LOSS_CROSS_ENTROPY);
+    }
+    return OK;
+}
+
 struct scoring {
     struct session *session;
     double *losses;
@@ -81,20 +96,8 @@ struct scoring {
 
 static status evaluate_micro_batch(void *context, const struct micro_batch *micro, int64_t first) {
     const struct scoring *scoring = context;
-    struct session *session = scoring->session;
-    const int32_t *offsets = micro->target.sequences.host_offsets;
-    const tensor on_device =
-        tensor_rows(model_evaluate(session->eval_model, micro), 0, offsets[micro->row_count]);
-    OP(session->backend, download, session->host_losses.data, on_device.data,
-       tensor_bytes(on_device));
-    TRY(grid_finish(session->grid));
-    for (int32_t i = 0; i < micro->row_count; i++) {
-        double sum = 0;
-        for (int32_t token = offsets[i]; token < offsets[i + 1]; token++)
-            sum += tensor_get(session->host_losses, token, LOSS_CROSS_ENTROPY);
-        scoring->losses[first + i] = sum;
-    }
-    return OK;
+    return inference_sum_losses(scoring->losses + first, scoring->session, micro,
+                                model_evaluate(scoring->session->eval_model, micro));
 }
 
 status inference_losses_own(double *losses, struct session *session, struct stopping *stopping,
@@ -103,6 +106,8 @@ status inference_losses_own(double *losses, struct session *session, struct stop
     return inference_run_batches(session, stopping, evaluate_micro_batch,
                                  &(struct scoring){session, losses}, examples, count, progress);
 }
+
+/* ---- Decoding ---- */
 
 /* Number `own` of this replica's rows, among those of all. */
 static int64_t index_of(const struct grid *grid, int64_t own) {
@@ -113,22 +118,6 @@ static int64_t own_count(const struct grid *grid, int64_t all) {
     return (all + grid_size(grid, GRID_DP) - 1 - grid_rank(grid, GRID_DP)) /
            grid_size(grid, GRID_DP);
 }
-
-status inference_losses(double *losses, struct session *session, struct stopping *stopping,
-                        const struct dataset *rows, struct task_progress progress) {
-    const struct grid *grid = session->grid;
-    const int64_t count = own_count(grid, rows->count);
-    AUTO_FREE struct example *examples = memory_new((size_t)count, sizeof *examples);
-    AUTO_FREE double *own = memory_new((size_t)count, sizeof *own);
-    for (int64_t i = 0; i < count; i++) examples[i] = dataset_row(rows, index_of(grid, i));
-    TRY(inference_losses_own(own, session, stopping, examples, count, progress));
-    memset(losses, 0, (size_t)rows->count * sizeof *losses);
-    for (int64_t i = 0; i < count; i++) losses[index_of(grid, i)] = own[i];
-    grid_host_all_reduce(grid, GRID_DP, losses, (int)rows->count, MPI_DOUBLE, MPI_SUM);
-    return OK;
-}
-
-/* ---- Decoding ---- */
 
 void candidate_fields(struct field *fields, const struct candidate *candidate) {
     fields[0] = (struct field){"prediction", FIELD_TEXT, .text = candidate->text};
@@ -141,6 +130,8 @@ struct decoding {
     struct session *session;
     const struct tokenizer *tokenizer;
     struct prediction *predictions;
+    struct prefill_hook hook;
+    const struct decode_job *end_of_jobs;
     int64_t first_row, finished;
 };
 
@@ -164,21 +155,33 @@ static void take_hypotheses(void *context, const struct decode_job *job,
 
 static status advance(void *context, int64_t *finished) {
     const struct decoding *decoding = context;
-    TRY(scheduler_advance(decoding->session->scheduler));
+    struct scheduler *scheduler = decoding->session->scheduler;
+    const size_t waiting = scheduler_waiting(scheduler);
+    TRY(scheduler_advance(scheduler));
     *finished = decoding->finished;
-    return OK;
+    const size_t encoded = waiting - scheduler_waiting(scheduler);
+    if (!encoded || !decoding->hook.call) return OK;
+    return decoding->hook.call(decoding->hook.context, decoding->end_of_jobs - waiting, encoded);
+}
+
+static status decode(struct decoding decoding, struct stopping *stopping,
+                     const struct example *examples, int64_t count, struct task_progress progress) {
+    struct session *session = decoding.session;
+    AUTO_FREE struct decode_job *jobs = memory_new((size_t)count, sizeof *jobs);
+    for (int64_t i = 0; i < count; i++)
+        jobs[i] = (struct decode_job){examples[i], progress.done + index_of(session->grid, i)};
+    decoding.end_of_jobs = jobs + count;
+    decoding.first_row = progress.done;
+    scheduler_begin(session->scheduler, jobs, (size_t)count, take_hypotheses, &decoding);
+    return inference_run(session, stopping, advance, &decoding, count, progress);
 }
 
 status inference_decode_own(struct prediction *predictions, struct session *session,
                             struct stopping *stopping, const struct tokenizer *tokenizer,
                             const struct example *examples, int64_t count,
                             struct task_progress progress) {
-    AUTO_FREE struct decode_job *jobs = memory_new((size_t)count, sizeof *jobs);
-    for (int64_t i = 0; i < count; i++)
-        jobs[i] = (struct decode_job){examples[i], progress.done + index_of(session->grid, i)};
-    struct decoding decoding = {session, tokenizer, predictions, .first_row = progress.done};
-    scheduler_begin(session->scheduler, jobs, (size_t)count, take_hypotheses, &decoding);
-    return inference_run(session, stopping, advance, &decoding, count, progress);
+    return decode((struct decoding){session, tokenizer, .predictions = predictions}, stopping,
+                  examples, count, progress);
 }
 
 /* On the way to the leader, each of these is followed by its text. */
@@ -218,13 +221,13 @@ static void gather_predictions(struct prediction *predictions, const struct grid
 status inference_decode(struct prediction *predictions, struct session *session,
                         struct stopping *stopping, const struct tokenizer *tokenizer,
                         const struct example *examples, int64_t count,
-                        struct task_progress progress) {
+                        struct task_progress progress, struct prefill_hook hook) {
     const int64_t mine = own_count(session->grid, count);
     AUTO_FREE struct example *own_examples = memory_new((size_t)mine, sizeof *own_examples);
     for (int64_t i = 0; i < mine; i++) own_examples[i] = examples[index_of(session->grid, i)];
     struct prediction *own = memory_new((size_t)mine, sizeof *own);
-    const status decoded =
-        inference_decode_own(own, session, stopping, tokenizer, own_examples, mine, progress);
+    const status decoded = decode((struct decoding){session, tokenizer, own, .hook = hook},
+                                  stopping, own_examples, mine, progress);
     if (decoded.code == STATUS_OK) gather_predictions(predictions, session->grid, own, mine);
     predictions_free(own, mine);
     return decoded;

@@ -45,6 +45,9 @@ status inference_run_batches(struct session *session, struct stopping *stopping,
                              inference_pass *pass, void *context, const struct example *examples,
                              int64_t count, struct task_progress progress);
 
+/* Waits for a pass's `token_losses`, and writes the summed cross-entropy of each of its rows. */
+status inference_sum_losses(double *losses, struct session *session,
+                            const struct micro_batch *micro, tensor token_losses);
 /* Writes each example's summed cross-entropy. */
 status inference_losses_own(double *losses, struct session *session, struct stopping *stopping,
                             const struct example *examples, int64_t count,
@@ -58,15 +61,18 @@ status inference_decode_own(struct prediction *predictions, struct session *sess
 
 /* ---- On rows that every rank holds ---- */
 
-/* Writes each row's summed cross-entropy on every rank. */
-status inference_losses(double *losses, struct session *session, struct stopping *stopping,
-                        const struct dataset *rows, struct task_progress progress);
+/* Follows each prefill, as part of that inference_step. The jobs' sources lie end to end. */
+struct prefill_hook {
+    status (*call)(void *context, const struct decode_job *jobs, size_t count); /* Or NULL. */
+    void *context;
+};
+
 /* Fills the zeroed `predictions`, one for each example, on the leader only. The first is row
  * progress.done of its file. */
 status inference_decode(struct prediction *predictions, struct session *session,
                         struct stopping *stopping, const struct tokenizer *tokenizer,
                         const struct example *examples, int64_t count,
-                        struct task_progress progress);
+                        struct task_progress progress, struct prefill_hook hook);
 void predictions_free(struct prediction *predictions, int64_t count);
 /* For rows that take one pass: decode.batch_size of them for each replica. */
 struct batch_bounds inference_batch_of(const struct settings *settings, int ranks, int64_t rows,

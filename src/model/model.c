@@ -16,6 +16,8 @@ struct model {
     struct layer *layers, *head; /* One for each of params->layers. */
     struct layer_stack stacks[STACK_COUNT];
     struct workspace saved, scratch, pinned;
+    tensor prefilled;       /* The encoder's output of the last prefill, */
+    size_t prefilled_bytes; /* which lies within the first so many bytes of `saved`. */
 };
 
 /* ---- Making ---- */
@@ -132,8 +134,27 @@ struct forward {
     tensor d_output; /* Of the head's stack, if that has a backward pass. */
 };
 
+/* In place of the encoder's pass. Rows that follow each other in the prefill are copied at once. */
+static tensor copy_prefilled(struct model *model, const struct micro_batch *micro,
+                             const int32_t *starts) {
+    model->saved.arena.used = model->prefilled_bytes;
+    const struct sequences *sources = &micro->source.sequences;
+    const int32_t *offsets = sources->host_offsets;
+    const tensor encoded =
+        take(&model->saved, model->prefilled.type, sources->tokens, model->prefilled.cols);
+    OP(model->backend, zero, encoded); /* For the padding row. */
+    for (int32_t first = 0, end = 1; offsets && first < micro->row_count; end++) {
+        const int32_t tokens = offsets[end] - offsets[first];
+        if (end < micro->row_count && starts[end] == starts[first] + tokens) continue;
+        OP(model->backend, convert, tensor_rows(encoded, offsets[first], tokens),
+           tensor_rows(model->prefilled, starts[first], tokens), (struct mask){0});
+        first = end;
+    }
+    return encoded;
+}
+
 static struct forward run_forward(struct model *model, const struct micro_batch *micro,
-                                  const struct training_rule *rule) {
+                                  const struct training_rule *rule, const int32_t *prefilled) {
     struct forward forward = {0};
     struct pass pass = begin_pass(model, &micro->source, micro->row_count, rule);
     tensor output = {0};
@@ -145,7 +166,8 @@ static struct forward run_forward(struct model *model, const struct micro_batch 
             pass.source = &micro->source;
             pass.encoder_output = output;
         }
-        output = stack_forward(&model->stacks[which], &pass);
+        output = prefilled && which == STACK_ENCODER ? copy_prefilled(model, micro, prefilled)
+                                                     : stack_forward(&model->stacks[which], &pass);
         forward.passes[which] = pass;
     }
 
@@ -164,7 +186,12 @@ static struct forward run_forward(struct model *model, const struct micro_batch 
 }
 
 tensor model_evaluate(struct model *model, const struct micro_batch *micro) {
-    return run_forward(model, micro, NULL).losses;
+    return run_forward(model, micro, NULL, NULL).losses;
+}
+
+tensor model_evaluate_prefilled(struct model *model, const struct micro_batch *micro,
+                                const int32_t *starts) {
+    return run_forward(model, micro, NULL, starts).losses;
 }
 
 tensor model_two_logits(struct model *model, const struct micro_batch *micro,
@@ -180,7 +207,7 @@ tensor model_two_logits(struct model *model, const struct micro_batch *micro,
 
 int64_t model_train(struct model *model, const struct micro_batch *micro,
                     const struct training_rule *rule) {
-    struct forward forward = run_forward(model, micro, rule);
+    struct forward forward = run_forward(model, micro, rule, NULL);
     OP(model->backend, sum_columns, tensor_cols(rule->totals, 0, LOSS_COUNT), forward.losses);
 
     const struct layer_stack *encoder = &model->stacks[STACK_ENCODER],
@@ -218,6 +245,8 @@ void model_lay_out_caches(struct model *model, struct arena *arena, struct lengt
 void model_prefill(struct model *model, const struct micro_batch *micro, struct cache_fill fill) {
     struct pass pass = begin_pass(model, &micro->source, micro->row_count, NULL);
     const tensor encoded = stack_forward(&model->stacks[STACK_ENCODER], &pass);
+    model->prefilled = encoded;
+    model->prefilled_bytes = model->saved.arena.used;
     const struct layer_stack *decoder = &model->stacks[STACK_DECODER];
     pass.activations = &model->scratch;
     for (struct layer *layer = decoder->layers; layer < decoder->layers + decoder->count; layer++) {

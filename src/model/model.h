@@ -55,6 +55,10 @@ tensor model_embed(struct model *model, const struct micro_batch *micro);
 void model_lay_out_caches(struct model *model, struct arena *arena, struct lengths rows);
 /* Encodes the micro-batch's sources, and puts their keys and values into the caches. */
 void model_prefill(struct model *model, const struct micro_batch *micro, struct cache_fill fill);
+/* As model_evaluate, for rows whose sources begin at `starts` among the last prefill's tokens. It
+ * runs only the decoder. No other kind of pass may have come since that prefill. */
+tensor model_evaluate_prefilled(struct model *model, const struct micro_batch *micro,
+                                const int32_t *starts);
 /* Takes one new token for each query, and writes the next tokens' logits into `buffers`. */
 struct logits model_decode(struct model *model, const struct side *queries,
                            const struct decode_step *step, struct logits buffers);

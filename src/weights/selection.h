@@ -4,7 +4,8 @@
 
 struct selection {
     struct model_source model;
-    int64_t step; /* To evaluate. 0 for the model that the run starts from, or one from elsewhere. */
+    int64_t
+        step; /* To evaluate. 0 for the model that the run starts from, or one from elsewhere. */
     const char
         *which;       /* The run's "best", "last" or "initial" weights; or "named" by model.from. */
     char doubt[1024]; /* Why these may not be the weights that were meant; or empty. */

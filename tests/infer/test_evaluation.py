@@ -5,7 +5,8 @@ import json
 import numpy as np
 import oracle
 import pytest
-from launch import events, read_jsonl, t5mpi
+from emulated import counts, machine
+from launch import EMULATED, events, read_jsonl, t5mpi
 from safetensors.numpy import load_file
 from tiny import Tiny, checkpoints, state, tensors, write_jsonl
 
@@ -55,6 +56,35 @@ def test_seven_rows_count_once_on_any_grid(trained, ranks, model):
     assert alone["chrf"] > 0
     spread = evaluate(trained, EVERY_METRIC, f"grid.model={model}", ranks=ranks)
     assert spread == {**alone, "loss": pytest.approx(alone["loss"], rel=1e-5)}
+
+
+@pytest.mark.sanitize
+def test_the_loss_from_the_prefills_is_that_of_a_pass_of_its_own(trained, tmp_path):
+    """A source has 1 to 7 rows, so its rows share micro-batches with others', and span several."""
+    rows = [
+        {**row, "target_text": row["source_text"][turn:] + "z"}
+        for turn in range(7)
+        for row in trained.dev_rows[turn:]
+    ]
+    settings = [f"data.validation={write_jsonl(tmp_path / 'groups.jsonl', rows)}", EVERY_METRIC]
+    settings += ["eval.group_by=source_text", "train.batch_size=4", "decode.batch_size=3"]
+    model = oracle.load_model(trained.folder / "run" / "model")
+    expected = oracle.mean_loss(model, *oracle.byte_batch(rows))
+    assert evaluate(trained, *settings)["loss"] == pytest.approx(expected, rel=1e-5)
+
+
+def test_a_source_is_encoded_once_for_the_loss_and_the_decoding(tiny):
+    def on_a_gpu(layers, metric):
+        path = tiny.folder / f"{layers}-{metric}.counts"
+        settings = [f"data.validation={tiny.dev}", f"eval.metrics=['{metric}']", "eval.max_rows=2"]
+        settings += ["run.device=cuda", "decode.max_tokens=1", f"model.encoder_layers={layers}"]
+        done = tiny.run("eval", "none", *settings, program=EMULATED, env=machine(counts=path))
+        return counts(path)[0]["products"], json.loads(done.stdout)["loss"]
+
+    fewer, _ = on_a_gpu(1, "chrf")
+    more, loss = on_a_gpu(2, "chrf")
+    assert more - fewer == 4  # The matmuls of one block: two for attention, two for the FFN.
+    assert loss == pytest.approx(on_a_gpu(2, "loss")[1], rel=1e-5)
 
 
 def test_grouped_rows_are_one_input_with_references_as_written(trained, tmp_path):
