@@ -1,5 +1,5 @@
 #!/bin/bash
-# Runs tests under ThreadSanitizer, by default those of saves in the background.
+# Runs tests under ThreadSanitizer, by default those of saves and of tokenizing in the background.
 #   scripts/thread-sanitizer.sh [PYTEST_ARGUMENT ...]
 set -euo pipefail
 cd "$(dirname "$0")/.."
@@ -11,9 +11,9 @@ cmake --build --preset threads
 reports=$PWD/build/threads/report
 rm -f "$reports".*
 export TSAN_OPTIONS="ignore_noninstrumented_modules=1 log_path=$reports" OMP_THREAD_LIMIT=1
+[[ $# -gt 0 ]] || set -- tests/checkpoint/test_saving.py tests/infer/test_streaming.py
 status=0
-T5MPI_BUILD=$PWD/build/threads "$(scripts/oracles.sh)/python" -m pytest \
-    "${@:-tests/checkpoint/test_saving.py}" || status=1
+T5MPI_BUILD=$PWD/build/threads "$(scripts/oracles.sh)/python" -m pytest "$@" || status=1
 if compgen -G "$reports.*" >/dev/null; then
     cat "$reports".*
     status=1

@@ -96,7 +96,8 @@ status checkpoint_open_weights(struct weight_reader **out, const char *path) {
     hid_t file;
     TRY(checkpoint_open(&file, path));
     struct checkpoint_weights *weights = memory_new(1, sizeof *weights);
-    *weights = (struct checkpoint_weights){{read_weights, close_weights}, file, string_copy(path)};
+    *weights = (struct checkpoint_weights){
+        {.read = read_weights, .close = close_weights}, file, string_copy(path)};
     *out = &weights->base;
     return OK;
 }

@@ -37,6 +37,7 @@ static void heed_line(struct cgroup_limits *limits, const char *root, char *line
     if (!group || group == controllers) return;
     controllers++;
     *group++ = '\0';
+    if (*controllers && !strstr(controllers, "cpu") && !strstr(controllers, "memory")) return;
     for (char *end = group + strcspn(group, "\n"); end; end = strrchr(group, '/')) {
         *end = '\0';
         AUTO_FREE char *folder = string_format("%s/sys/fs/cgroup/%s%s", root, controllers, group);

@@ -6,12 +6,28 @@
 #include "engine/tuned.h"
 #include "engine/warm_up.h"
 
+#include <sys/mman.h>
+#include <unistd.h>
+
 static status allocate(struct session *session, struct arena *arena, bool pinned,
                        const char *purpose) {
     void *memory = NULL;
     TRY(backend_allocate(session->backend, &memory, arena->used, pinned, purpose));
     arena->memory = memory;
     return OK;
+}
+
+/* Host pages that are dropped come back as zeros. So weights need not be written twice, and the
+ * threads that load them share the page faults. Training pages all of its memory in at once. */
+static void zero_persistent(struct session *session) {
+    const struct arena *arena = &session->arenas.persistent;
+    tensor rest = arena_taken_since(arena, (struct arena){arena->memory, 0}, DTYPE_F32);
+    const size_t page = (size_t)sysconf(_SC_PAGESIZE), pages = tensor_bytes(rest) / page * page;
+    if (session->backend->request.kind == BACKEND_CPU && !session->train_model &&
+        madvise(rest.data, pages, MADV_DONTNEED) == 0) /* It refuses a start within a page. */
+        rest = tensor_of((char *)rest.data + pages, DTYPE_F32, 1,
+                         (int64_t)((tensor_bytes(rest) - pages) / sizeof(float)));
+    OP(session->backend, zero, rest);
 }
 
 static status take_memory(struct session *session) {
@@ -23,9 +39,7 @@ static status take_memory(struct session *session) {
     TRY(allocate(session, &arenas->pinned, true, "staging for batches"));
     TRY(backend_reserve(session->backend, &session->plan.needs.workload));
     layout_place(session);
-    OP(session->backend, zero,
-       arena_taken_since(&arenas->persistent, (struct arena){arenas->persistent.memory, 0},
-                         DTYPE_F32));
+    zero_persistent(session);
     if (session->train_model) model_prepare(session->train_model);
     if (session->eval_model) model_prepare(session->eval_model);
     return OK;

@@ -9,6 +9,7 @@ struct weight_reader {
     status (*read)(struct weight_reader *, tensor host, const struct param *param,
                    struct block block);
     void (*close)(struct weight_reader *);
+    bool is_thread_safe; /* Several threads may read at once. */
 };
 
 /* Random initial values, which depend only on the seed, the tensor's name and the index. */

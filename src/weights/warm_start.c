@@ -53,9 +53,10 @@ static void close_translated(struct weight_reader *base) {
 /* Call it before the architecture changes. Returns the tensors as they are stored. */
 static const struct params *translate(struct model_source *model) {
     struct translated *translated = memory_new(1, sizeof *translated);
-    *translated = (struct translated){{read_translated, close_translated},
-                                      model->weights,
-                                      params_whole(&model->architecture, NULL)};
+    *translated =
+        (struct translated){{read_translated, close_translated, model->weights->is_thread_safe},
+                            model->weights,
+                            params_whole(&model->architecture, NULL)};
     model->weights = &translated->base;
     return translated->stored;
 }

@@ -1,14 +1,14 @@
 """Replicas that tokenize their own rows and run free write the file that one rank writes."""
 
 import shutil
-import signal
 from pathlib import Path
 
 import numpy as np
 import pytest
-from launch import ending, running, t5mpi
+from faults import Faults
+from launch import t5mpi
 from safetensors.numpy import load_file, save_file
-from tiny import Tiny, generated_rows, wait_until, write_jsonl
+from tiny import Tiny, generated_rows, write_jsonl
 
 # A chunk has 32 rows for each replica, and the last leaves some of them without a row.
 ROWS = 385
@@ -36,7 +36,7 @@ def warnings(log: str) -> list[str]:
 @pytest.mark.sanitize
 @pytest.mark.parametrize("command", ["predict", "score"])
 def test_the_file_is_the_same_on_1_to_4_ranks_and_across_a_stop(
-    trained: Tiny, tmp_path: Path, command: str
+    trained: Tiny, faults: Faults, tmp_path: Path, command: str
 ) -> None:
     def words(name: str) -> list[object]:
         return [command, *arguments(trained, tmp_path / name, "run.device=reference")]
@@ -49,10 +49,8 @@ def test_the_file_is_the_same_on_1_to_4_ranks_and_across_a_stop(
         assert warnings(t5mpi(*words(f"{ranks}.csv"), ranks=ranks).stderr) == warnings(alone)
         assert (tmp_path / f"{ranks}.csv").read_bytes() == expected
 
-    with running(*words("3.csv")) as job:
-        wait_until((tmp_path / "3.csv.partial" / "progress").exists, job)
-        job.send_signal(signal.SIGTERM)
-        assert ending(job)[0] == 75
+    stop = faults.environment("signal", path="*/3.csv.partial/3.csv", after=2)
+    t5mpi(*words("3.csv"), env=stop, expect=75)
     assert "Resuming after row" in t5mpi(*words("3.csv"), ranks=3).stderr
     assert (tmp_path / "3.csv").read_bytes() == expected
 

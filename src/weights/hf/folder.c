@@ -168,7 +168,7 @@ status folder_open(struct weight_reader **weights, struct architecture *architec
                    struct string_list *missing, struct string_list *unexpected, const char *path,
                    bool prefers_shared) {
     struct folder *folder = memory_new(1, sizeof *folder);
-    folder->base = (struct weight_reader){read_block, close_folder};
+    folder->base = (struct weight_reader){read_block, close_folder, .is_thread_safe = true};
     folder->path = string_copy(path);
     const status result = read_folder(folder, architecture, missing, unexpected, prefers_shared);
     *weights = result.code == STATUS_OK ? &folder->base : NULL;

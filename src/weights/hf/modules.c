@@ -71,7 +71,7 @@ static status open_module(struct dense_weights *dense, struct string_list *names
 status modules_open(struct weight_reader **out, struct string_list *names,
                     struct architecture *architecture, const char *folder) {
     struct dense_weights *dense = memory_new(1, sizeof *dense);
-    dense->base = (struct weight_reader){.read = read_block, .close = close_dense};
+    dense->base = (struct weight_reader){read_block, close_dense, .is_thread_safe = true};
     *out = &dense->base;
     architecture->is_encoder = true;
     architecture->embedder = (struct embedder){0};

@@ -132,7 +132,8 @@ const struct stored_tensor *state_dict_claim(struct state_dict *dict, const char
     AUTO_FREE char *whole = string_format("%s%s", dict->prefix ? dict->prefix : "", name);
     struct state_entry *entry = bsearch(&(struct state_entry){.name = whole}, dict->entries,
                                         dict->count, sizeof *entry, compare_names);
-    if (entry) entry->is_claimed = true;
+    /* Once all are claimed, threads may look them up at once. */
+    if (entry && !entry->is_claimed) entry->is_claimed = true;
     return entry ? entry->stored : NULL;
 }
 

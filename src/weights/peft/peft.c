@@ -124,7 +124,7 @@ static void list_modules(struct string_list *modules, const struct tensor_file *
 
 status peft_open(struct weight_reader **out, struct adapter *adapter, const char *folder) {
     struct peft *peft = memory_new(1, sizeof *peft);
-    peft->base = (struct weight_reader){read_peft, close_peft};
+    peft->base = (struct weight_reader){.read = read_peft, .close = close_peft};
     *out = &peft->base;
     TRY(read_config(adapter, folder));
     peft->modules_to_save = adapter->whole;

@@ -29,7 +29,7 @@ static status add_array(struct weight_reader **weights, const struct param *para
     struct tensor_file *file;
     TRY(npy_open(&file, path));
     struct array *array = memory_new(1, sizeof *array);
-    *array = (struct array){{read_array, close_array}, file};
+    *array = (struct array){{.read = read_array, .close = close_array}, file};
     struct string_list name = {0};
     string_list_add(&name, param->name);
     *weights = weights_overlay(*weights, &array->base, name);

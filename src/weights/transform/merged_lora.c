@@ -103,6 +103,6 @@ static void close_merged(struct weight_reader *base) {
 
 struct weight_reader *weights_merged_lora(struct weight_reader *parts, struct tuning tuning) {
     struct merged *merged = memory_new(1, sizeof *merged);
-    *merged = (struct merged){{read_merged, close_merged}, parts, tuning};
+    *merged = (struct merged){{.read = read_merged, .close = close_merged}, parts, tuning};
     return &merged->base;
 }

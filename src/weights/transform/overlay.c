@@ -31,12 +31,15 @@ static void close_overlay(struct weight_reader *base) {
 struct weight_reader *weights_overlay(struct weight_reader *under, struct weight_reader *over,
                                       struct string_list names) {
     struct overlay *overlay = memory_new(1, sizeof *overlay);
-    *overlay = (struct overlay){{read_overlay, close_overlay}, under, over, names, false};
+    const bool is_thread_safe = under->is_thread_safe && over->is_thread_safe;
+    *overlay =
+        (struct overlay){{read_overlay, close_overlay, is_thread_safe}, under, over, names, false};
     return &overlay->base;
 }
 
 struct weight_reader *weights_adapted(struct weight_reader *base, struct weight_reader *adapter) {
     struct overlay *overlay = memory_new(1, sizeof *overlay);
-    *overlay = (struct overlay){{read_overlay, close_overlay}, base, adapter, .is_adapter = true};
+    *overlay = (struct overlay){
+        {.read = read_overlay, .close = close_overlay}, base, adapter, .is_adapter = true};
     return &overlay->base;
 }

@@ -78,6 +78,6 @@ static void close_resized(struct weight_reader *base) {
 
 struct weight_reader *weights_resized(struct weight_reader *old, struct growth growth) {
     struct resized *resized = memory_new(1, sizeof *resized);
-    *resized = (struct resized){{read_resized, close_resized}, old, growth};
+    *resized = (struct resized){{.read = read_resized, .close = close_resized}, old, growth};
     return &resized->base;
 }
