@@ -1,95 +1,124 @@
-"""Prediction in fp32 beside transformers and CTranslate2.
+"""Prediction in fp32 and int8 beside CTranslate2, and in fp32 beside transformers.
 
-t5mpi is timed from launch to exit, with its default batch of 64 rows. The peers are timed with
-their models already loaded. CTranslate2 sorts the rows by length, and its better time with batches
-of 16 and of 64 counts. transformers takes batches of 16 in the file's order, as larger ones hold
-more padding.
+t5mpi is timed from launch to exit, with its default batch, as the mean of a run before and one
+after CTranslate2's. The peers are timed from the loading of the model to the last text, in a Python
+that has imported them and the tokenizer. CTranslate2 reads a model that was converted and quantized
+beforehand, and its best batch size counts. transformers takes batches of 16 in the file's order, as
+larger ones hold more padding.
 """
 
 import importlib
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import transformers
-from measuring import Figure, Setup, Text, core_count, seconds_of
+from measuring import Figure, Setup, core_count, seconds_of
 
-MODEL, ROWS, MOST_TOKENS = "google/flan-t5-small", 500, 32
-Predictor = Callable[[list[str], int, int], list[str]]
+ROWS, SINGLE_ROWS = 200, 20
+COMPUTE_TYPES = {"fp32": "float32", "int8": "int8"}
 
 
 class Result(NamedTuple):
     seconds: float
     texts: list[str]
+    batch_size: int = 0
+
+    def equal_to(self, other: "Result") -> int:
+        return sum(a.strip() == b.strip() for a, b in zip(self.texts, other.texts, strict=False))
 
 
-def load_transformers(setup: Setup) -> Predictor:
-    tokenizer = transformers.AutoTokenizer.from_pretrained(MODEL)
-    model = transformers.AutoModelForSeq2SeqLM.from_pretrained(MODEL).to(setup.device)
+@dataclass
+class Workload:
+    setup: Setup
+    name: str
+    model: str
+    sources: list[str]
+    beams: int
+    most_tokens: int
 
-    def predict(rows: list[str], beams: int, batch_size: int) -> list[str]:
-        texts: list[str] = []
-        for first in range(0, len(rows), batch_size):
+    def with_t5mpi(self, precision: str, rows: int, *settings: str) -> Result:
+        texts = [{"source_text": source, "target_text": "-"} for source in self.sources[:rows]]
+        job = self.setup.write_job(texts, f'from = "{self.model}"')
+        search = [f"decode.beams={self.beams}", f"decode.max_tokens={self.most_tokens}", *settings]
+        seconds, _ = seconds_of(*self.setup.t5mpi("predict", job, *search, precision=precision))
+        return Result(seconds, job.with_name("predictions.txt").read_text().splitlines())
+
+    def with_transformers(self) -> Result:
+        tokenizer = transformers.AutoTokenizer.from_pretrained(self.model)
+        started, texts = time.perf_counter(), []
+        model = transformers.AutoModelForSeq2SeqLM.from_pretrained(self.model).to(self.setup.device)
+        for first in range(0, len(self.sources), 16):
             batch = tokenizer(
-                rows[first : first + batch_size], padding=True, truncation=True, return_tensors="pt"
-            ).to(setup.device)
-            ids = model.generate(**batch, num_beams=beams, max_new_tokens=MOST_TOKENS)
+                self.sources[first : first + 16], padding=True, truncation=True, return_tensors="pt"
+            ).to(self.setup.device)
+            ids = model.generate(**batch, num_beams=self.beams, max_new_tokens=self.most_tokens)
             texts += tokenizer.batch_decode(ids, skip_special_tokens=True)
-        return texts
+        return Result(time.perf_counter() - started, texts)
 
-    return predict
-
-
-def load_ctranslate2(setup: Setup) -> Predictor:
-    library, converted = importlib.import_module("ctranslate2"), str(setup.scratch / "converted")
-    library.converters.TransformersConverter(MODEL).convert(converted)
-    tokenizer = transformers.AutoTokenizer.from_pretrained(MODEL)
-    translator = library.Translator(
-        converted,
-        setup.device,
-        compute_type="float32",
-        intra_threads=core_count(),
-    )
-
-    def predict(rows: list[str], beams: int, batch_size: int) -> list[str]:
-        pieces = map(tokenizer.convert_ids_to_tokens, tokenizer(rows, truncation=True).input_ids)
+    def with_ctranslate2(self, precision: str, rows: int, batch_size: int) -> Result:
+        library, compute_type = importlib.import_module("ctranslate2"), COMPUTE_TYPES[precision]
+        converted = self.setup.scratch / f"{self.name}-{precision}"
+        if not converted.exists():
+            converter = library.converters.TransformersConverter(self.model)
+            converter.convert(str(converted), quantization=compute_type)
+        tokenizer = transformers.AutoTokenizer.from_pretrained(self.model)
+        started = time.perf_counter()
+        translator = library.Translator(
+            str(converted), self.setup.device, compute_type=compute_type, intra_threads=core_count()
+        )
+        sources = tokenizer(self.sources[:rows], truncation=True).input_ids
         results = translator.translate_batch(
-            list(pieces),
+            list(map(tokenizer.convert_ids_to_tokens, sources)),
             max_batch_size=batch_size,
-            beam_size=beams,
-            max_decoding_length=MOST_TOKENS,
+            beam_size=self.beams,
+            max_decoding_length=self.most_tokens,
         )
         ids = [tokenizer.convert_tokens_to_ids(result.hypotheses[0]) for result in results]
-        return [str(tokenizer.decode(row, skip_special_tokens=True)) for row in ids]
+        texts = [str(tokenizer.decode(row, skip_special_tokens=True)) for row in ids]
+        return Result(time.perf_counter() - started, texts, batch_size)
 
-    return predict
+    def with_best_batch(self, precision: str) -> Result:
+        """Halves or doubles the batch for as long as that gains."""
+        best = self.with_ctranslate2(precision, ROWS, 16)
+        for sizes in [(32, 64, 128), (8, 4, 2)]:
+            for size in sizes:
+                result = self.with_ctranslate2(precision, ROWS, size)
+                if result.seconds >= best.seconds:
+                    break
+                best = result
+            if best.batch_size != 16:
+                break
+        return best
 
-
-def with_t5mpi(setup: Setup, rows: list[Text], beams: int) -> Result:
-    job = setup.write_job(rows, f'from = "{MODEL}"')
-    settings = [f"decode.beams={beams}", f"decode.max_tokens={MOST_TOKENS}"]
-    seconds, _ = seconds_of(*setup.t5mpi("predict", job, *settings))
-    return Result(seconds, job.with_name("predictions.txt").read_text().splitlines())
-
-
-def with_peer(predict: Predictor, rows: list[Text], beams: int, batch_size: int) -> Result:
-    started = time.perf_counter()
-    texts = predict([row["source_text"] for row in rows], beams, batch_size)
-    return Result(time.perf_counter() - started, texts)
+    def figures(self) -> Iterator[Figure]:
+        ours: dict[str, Result] = {}
+        theirs: dict[str, Result] = {}
+        for precision in COMPUTE_TYPES if self.setup.device == "cpu" else ["fp32"]:
+            ours[precision] = self.with_t5mpi(precision, ROWS)
+            theirs[precision] = self.with_best_batch(precision)
+            seconds = (ours[precision].seconds + self.with_t5mpi(precision, ROWS).seconds) / 2
+            case, peer = f"{ROWS} {self.name}, {precision}", theirs[precision]
+            remark = f"at batch {peer.batch_size}; {peer.equal_to(ours[precision])} equal outputs"
+            if precision == "int8":
+                kept = [side["int8"].equal_to(side["fp32"]) for side in (ours, theirs)]
+                remark = f"at batch {peer.batch_size}; {kept[0]} and {kept[1]} equal their fp32's"
+            yield Figure(case, seconds, "CTranslate2", peer.seconds, remark=remark)
+            if precision == "fp32":
+                slow = self.with_transformers()
+                remark = f"{slow.equal_to(ours['fp32'])} equal outputs"
+                yield Figure(case, seconds, "transformers", slow.seconds, remark=remark)
+            single = self.with_t5mpi(precision, SINGLE_ROWS, "decode.batch_size=1")
+            peer = self.with_ctranslate2(precision, SINGLE_ROWS, 1)
+            case = f"{SINGLE_ROWS} {self.name}, one at a time, {precision}"
+            yield Figure(case, single.seconds, "CTranslate2", peer.seconds)
 
 
 def prediction(setup: Setup) -> Iterator[Figure]:
-    """Prediction with flan-t5-small"""
-    rows = setup.xquad()[:ROWS]
-    close_peer, slow_peer = load_ctranslate2(setup), load_transformers(setup)
-    for search, beams in [("greedy", 1), ("4 beams", 4)]:
-        before = with_t5mpi(setup, rows, beams)
-        peers = {"CTranslate2": min(with_peer(close_peer, rows, beams, size) for size in (16, 64))}
-        ours = (before.seconds + with_t5mpi(setup, rows, beams).seconds) / 2
-        peers["transformers"] = with_peer(slow_peer, rows, beams, 16)
-        for name, theirs in peers.items():
-            pairs = zip(before.texts, theirs.texts, strict=True)
-            remark = f"{sum(a.strip() == b.strip() for a, b in pairs)} equal outputs"
-            yield Figure(
-                f"{len(rows)} questions, {search}", ours, name, theirs.seconds, remark=remark
-            )
+    """Prediction"""
+    prompts = [row["source_text"] for row in setup.xquad()[:ROWS]]
+    questions = [prompt.removeprefix("question: ").split(" context: ")[0] for prompt in prompts]
+    english = [f"translate English to German: {question}" for question in questions]
+    yield from Workload(setup, "answers", "google/flan-t5-small", prompts, 1, 32).figures()
+    yield from Workload(setup, "translations", "google-t5/t5-small", english, 4, 64).figures()

@@ -311,6 +311,7 @@ enum { MOST_FUSED_PICKS = 64 };
 struct logit_picking {
     tensor summary, taken, best, ids; /* `best` has 1 to MOST_FUSED_PICKS columns. */
     struct matmul head;               /* With a packed b, and no c. */
+    double cap;                       /* Logits become cap tanh(logit / cap); 0 for none. */
     int32_t first_id;
     int32_t entries, choosable; /* The columns that are summarized, and those that are ranked. */
     const int32_t *taken_rows, *taken_ids; /* The rows ascend. */

@@ -126,6 +126,7 @@ static void pick_with_head(struct topk *topk, struct matmul head, tensor taken) 
         .best = own_rows(topk, &topk->best.logits),
         .ids = own_rows(topk, &topk->best.ids),
         .head = head,
+        .cap = topk->params->architecture.logit_cap,
         .first_id = (int32_t)topk->params->vocab.first,
         .entries = (int32_t)topk->params->vocab.count,
         .choosable = (int32_t)choosable(topk, grid_rank(topk->grid, GRID_TP)).count,

@@ -56,8 +56,8 @@ def test_adapters_work_in_int8(tiny):
         "lora.rank=2",
         'lora.targets=["q", "wo"]',
     ]
-    output = tiny.train("lora", *lora, "optimizer.learning_rate=3e-2")
-    adapter = f"model.from={output / 'adapter'}"
+    output = tiny.train("lora", *lora, "optimizer.learning_rate=3e-2", "train.steps=20")
+    adapter = f"model.from={output}"
     [exact, *_] = written(tiny, "score", "fp32", adapter)
     [tuned, *_], [base, *_] = (written(tiny, "score", "int8", *named) for named in ([adapter], []))
     assert tuned["log_probability"] == pytest.approx(exact["log_probability"], rel=0.02)

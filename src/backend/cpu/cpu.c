@@ -27,6 +27,7 @@ const float cpu_no_sums[6 * PANEL_ROWS] = {0};
 static block_kernel *narrow_kernel_for(struct cpu_choice choice, enum precision precision) {
 #ifdef __x86_64__
     if (precision == PRECISION_BF16) return cpu_multiply_bf16_pairs;
+    if (choice.bf16 == CPU_BF16_AMX) return cpu_multiply_int8_amx;
     if (choice.has_vnni) return cpu_multiply_int8_vnni;
     if (choice.vectors != CPU_BASELINE) return cpu_multiply_int8_avx2;
 #else

@@ -46,7 +46,7 @@ struct logits lm_head_logits(struct pass *pass, const struct layer *layer, struc
     const struct linear head = head_on(pass, layer, x, (struct range){0, x.rows});
     const struct param *table = head.weight->params;
     if (!buffers.is_deferred || !dtype_is_panels(head.weight->value.type) || table->lora_a ||
-        table->added_rows || pass->params->architecture.logit_cap || pass_is_dry_run(pass))
+        table->added_rows || pass_is_dry_run(pass))
         return logits_of(pass, head, buffers, NULL);
     buffers.deferred =
         (struct matmul){.a = x, .b = head.weight->value, .transpose_b = true, .alpha = head.factor};

@@ -89,7 +89,7 @@ INLINE void add_values(const struct cached_block *b, const struct reader *reader
 static void weigh_keys(float *weights, int64_t count, struct reader *reader,
                        const struct cached_attention *a, tensor bias, int64_t distance) {
     const float cap = (float)a->cap;
-    for (int64_t j = 0; cap != 0 && j < count; j++) weights[j] = cap * tanhf(weights[j] / cap);
+    if (cap != 0) cap_span(floats_at(weights, count), cap);
     for (int64_t j = 0; bias.rows && j < count; j++)
         weights[j] += floats_of(bias, reader->head)[bias_column(bias, distance + j)];
 

@@ -49,8 +49,10 @@ static void pick_in_slices(const void *context, struct part part) {
     for (int64_t slice = part.first; slice < part.end; slice++) {
         const int64_t first = slice * SLICE, count = min_of(SLICE, p->entries - first);
         make_slice(job, slice, part.thread);
-        for (int64_t r = 0; r < job->rows.count; r++)
+        for (int64_t r = 0; r < job->rows.count; r++) {
+            if (p->cap != 0) cap_span(floats_at(picker->logits[r], count), (float)p->cap);
             summarize(job->summaries[slice][r], floats_at(picker->logits[r], count));
+        }
         for (int64_t i = job->taken.first; i < job->taken.first + job->taken.count; i++) {
             const int64_t column = p->taken_ids[i] - p->first_id - first;
             if (column < 0 || column >= count) continue;

@@ -83,6 +83,11 @@ static inline void scale_span(struct span to, float factor, struct span from) {
     FOR_VECTORS(i, from.count) store(to, i, factor * load(from, i));
 }
 
+static inline void cap_span(struct span s, float cap) {
+    const float inverse = 1 / cap;
+    FOR_VECTORS(i, s.count) store(s, i, cap * hyperbolic_tangent(load(s, i) * inverse));
+}
+
 static inline void add_span(struct span to, struct span from) {
     FOR_VECTORS(i, to.count) store(to, i, load(to, i) + load(from, i));
 }
