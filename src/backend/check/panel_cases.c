@@ -5,7 +5,12 @@
 
 #include <math.h>
 
-enum { TO_ACCUM = OWN_FLAG, ACCUMULATE = OWN_FLAG << 1, WIDE = OWN_FLAG << 2 };
+enum {
+    TO_ACCUM = OWN_FLAG,
+    ACCUMULATE = OWN_FLAG << 1,
+    WIDE = OWN_FLAG << 2,
+    CAPPED = OWN_FLAG << 3
+};
 
 /* clang-format off */
 static const struct shape shapes[] = {
@@ -27,7 +32,7 @@ static const struct shape picking_shapes[] = {
     {"greedy",              1, 1100,  24, ALIGNED,   .flags = QUICK, .count = 1},
     {"beams",             101, 1700,  16, STRIDED,   .flags = SPLIT, .count = 8},
     {"many ties",           5, 2100,   1, ALIGNED,   .flags = SPLIT, .count = MOST_FUSED_PICKS},
-    {"too few logits",      3,    9, 130, UNALIGNED, .flags = 0,     .count = 8},
+    {"too few logits",      3,    9, 130, UNALIGNED, .flags = CAPPED, .count = 8},
     {0},
 };
 /* clang-format on */
@@ -87,6 +92,7 @@ static void pick_logits(struct trial *t, const struct shape *s) {
     enum { TAKEN_IN_A_ROW = 2 };
     const int64_t taken = (int64_t)TAKEN_IN_A_ROW * s->rows;
     struct logit_picking p = {.head = {.transpose_b = true, .alpha = 0.5},
+                              .cap = trial_has(t, CAPPED) ? 3 : 0,
                               .first_id = trial_first(t),
                               .entries = s->cols - 2,
                               .choosable = s->cols - 4};
@@ -113,6 +119,7 @@ static void pick_logits(struct trial *t, const struct shape *s) {
     p.head.c = logits;
     const tensor entries = tensor_cols(logits, 0, p.entries);
     RUN(t, multiply, &p.head);
+    if (p.cap != 0) RUN(t, cap_logits, logits, p.cap);
     RUN(t, summarize_logits, p.summary, entries, NULL, p.first_id);
     RUN(t, take_logits, p.taken, entries, p.taken_rows, p.taken_ids, p.first_id);
     RUN(t, top_logits, p.best, p.ids, tensor_cols(logits, 0, p.choosable), (tensor){0}, p.first_id);

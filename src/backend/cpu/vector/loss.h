@@ -9,13 +9,8 @@ struct capping {
 
 static void cap_rows(const void *context, struct part part) {
     const struct capping *job = context;
-    const float cap = job->cap, inverse = 1 / cap;
-    for (int64_t t = part.first; t < part.end; t++) {
-        const struct span logits = floats_at(floats_of(job->logits, t), job->logits.cols);
-        FOR_VECTORS(i, logits.count) {
-            store(logits, i, cap * hyperbolic_tangent(load(logits, i) * inverse));
-        }
-    }
+    for (int64_t t = part.first; t < part.end; t++)
+        cap_span(floats_at(floats_of(job->logits, t), job->logits.cols), job->cap);
 }
 
 static void cap_logits(struct backend *backend, tensor logits, double cap) {
