@@ -34,6 +34,7 @@ t5mpi_embed_project_files(t5mpi_cli
                           jobs/evaluate.slurm=jobs/evaluate.slurm
                           jobs/predict.slurm=jobs/predict.slurm
                           jobs/rank.slurm=jobs/rank.slurm
+                          jobs/embed.slurm=jobs/embed.slurm
                           jobs/selftest.slurm=jobs/selftest.slurm
                           jobs/t5mpi-job.sh=jobs/t5mpi-job.sh)
 

@@ -84,13 +84,16 @@ prepare_array_task() {
     local word own_output=
     for word in "${words[@]}"; do
         case $1:$word in
-        train:run.output=*%a* | predict:predict.output=*%a* | rank:predict.output=*%a*) own_output=yes ;;
+        train:run.output=*%a* | predict:predict.output=*%a*) own_output=yes ;;
+        rank:predict.output=*%a* | embed:predict.output=*%a*) own_output=yes ;;
         esac
     done
     if [[ ! $own_output && $1 == train ]]; then
         export T5MPI_SUBFOLDER=task-$SLURM_ARRAY_TASK_ID
     elif [[ ! $own_output && $1 =~ ^(predict|rank)$ ]]; then
         finish 2 "the array's tasks would write one file. Add predict.output=NAME-%a.jsonl."
+    elif [[ ! $own_output && $1 == embed ]]; then
+        finish 2 "the array's tasks would write one file. Add predict.output=NAME-%a.h5."
     fi
     words=("${words[@]//%a/$SLURM_ARRAY_TASK_ID}")
 }

@@ -10,6 +10,7 @@ import sys
 import tempfile
 from pathlib import Path
 
+import embedding
 import prediction
 import scaling
 import torch
@@ -20,6 +21,7 @@ PARTS = {
     "step": training.step,
     "epoch": training.epoch,
     "prediction": prediction.prediction,
+    "embedding": embedding.embedding,
     "grids": scaling.grids,
     "growth": scaling.growth,
     "start": scaling.start,
@@ -32,7 +34,7 @@ COLUMNS = {
 }
 DATA_FILES = ["xquad.en.json", "devset.csv"]
 PARTS_WITHOUT_DATA = {"step", "grids"}
-PEERS = ("PyTorch", "torch.compile", "Trainer", "CTranslate2", "transformers")
+PEERS = ("PyTorch", "torch.compile", "Trainer", "CTranslate2", "transformers", embedding.PEER)
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -70,7 +72,7 @@ def describe_machine(setup: Setup) -> str:
     versions = "; ".join(run(setup.program, "--version").splitlines())
     peers = [
         f"{package.name} {package.version}"
-        for name in ("torch", "transformers", "ctranslate2")
+        for name in ("torch", "transformers", "ctranslate2", "sentence-transformers")
         for package in importlib.metadata.distributions(name=name)
     ]
     return f"- Hardware: {hardware}\n- Program: {versions}\n- Peers: {', '.join(peers)}"

@@ -5,6 +5,7 @@
 #include "base/files.h"
 #include "base/log.h"
 #include "cli/check_report.h"
+#include "embed/embed.h"
 #include "infer/evaluation.h"
 #include "infer/jobs.h"
 #include "model/parameters.h"
@@ -84,6 +85,12 @@ static status read_card(struct machine *machine, const char *name) {
                 names.bytes, name);
 }
 
+static void count_parameters(struct findings *findings, const struct model_source *source) {
+    AUTO_PARAMS struct params *params = params_whole(&source->architecture, &source->tuning);
+    findings->parameters = params_total(params);
+    findings->trainable = params_trainable(params);
+}
+
 static status open_model(struct findings *findings, struct inputs *run) {
     const struct model_source *source = &run->model;
     struct model_source_options options = {
@@ -93,9 +100,7 @@ static status open_model(struct findings *findings, struct inputs *run) {
     TRY(decoding_consult_model(run->settings, source));
     TRY(plan_check_tp_size(run->settings, architecture_fewest_heads(&source->architecture),
                            findings->problem.machine.ranks));
-    AUTO_PARAMS struct params *params = params_whole(&source->architecture, &source->tuning);
-    findings->parameters = params_total(params);
-    findings->trainable = params_trainable(params);
+    count_parameters(findings, source);
     log_info("Model: %s, with %" PRId64 " parameters.", source->description, findings->parameters);
     return OK;
 }
@@ -106,7 +111,7 @@ static bool allow_no_training(struct settings *settings) {
     if (first->data.train.paths.count ||
         (!settings_name_validation(&first->data) && !settings->predict.input.paths.count))
         return false;
-    log_info("There is no data.train, so this input is for eval, predict and score.");
+    log_info("There is no data.train, so this input is for eval, predict, score and embed.");
     settings->train.steps = 0;
     return true;
 }
@@ -118,12 +123,22 @@ static status open_and_describe_data(struct inputs *run) {
     return OK;
 }
 
-/* Also gives the requirements of the job that reads predict.input. */
-static status check_stream(struct findings *findings, struct inputs *run) {
+static bool is_for_embed(const struct inputs *run) {
+    return run->model.architecture.is_encoder || embed_is_meant(run->settings);
+}
+
+/* Also gives the requirements of the job that reads predict.input, if that is the main job. */
+static status check_stream(struct findings *findings, struct inputs *run, bool is_main_job) {
     struct settings *settings = run->settings;
     struct requirements *requirements = &findings->problem.requirements;
     const int ranks = findings->problem.machine.ranks;
     int64_t *bytes = &findings->predicted_bytes;
+    if (is_for_embed(run) && !is_main_job) return embed_check_input(run->grid, settings);
+    if (is_for_embed(run)) {
+        TRY(embed_check(&findings->problem, run->grid, &run->model, bytes));
+        count_parameters(findings, &run->model); /* Any decoder is gone. */
+        return OK;
+    }
     if (settings_name_ranking(settings))
         return rank_check(run->grid, settings, run->model.tokenizer, ranks, requirements, bytes);
     return predict_check(run->grid, settings, ranks, requirements, bytes);
@@ -132,9 +147,12 @@ static status check_stream(struct findings *findings, struct inputs *run) {
 /* An input that also trains or evaluates may name a file to predict that comes later. */
 static status check_prediction(struct findings *findings, struct inputs *run, bool trains) {
     if (!run->settings->predict.input.paths.count) return OK;
-    const char *command = settings_name_ranking(run->settings) ? "rank" : "predict";
-    const status checked = check_stream(findings, run);
-    if (!trains && !mixture_has_validation(&run->data)) {
+    const char *command = is_for_embed(run)                      ? "embed"
+                          : settings_name_ranking(run->settings) ? "rank"
+                                                                 : "predict";
+    const bool is_main_job = !trains && !mixture_has_validation(&run->data);
+    const status checked = check_stream(findings, run, is_main_job);
+    if (is_main_job) {
         findings->streaming_command = command;
         return checked;
     }
@@ -166,7 +184,8 @@ static status check(struct findings *findings, struct inputs *run) {
     TRY(count_ranks(&problem->machine, run, findings->arguments));
     TRY(read_memory(settings, arguments_option(findings->arguments, "--memory")));
     TRY(read_card(&problem->machine, arguments_option(findings->arguments, "--gpu")));
-    if (!settings_name_ranking(settings)) TRY(predict_check_settings(settings));
+    if (!settings_name_ranking(settings) && !embed_is_meant(settings))
+        TRY(predict_check_settings(settings));
     settings_warn_of_slips(settings, USE_TO_TRAIN);
     TRY(grid_agree(run->grid, binding_imagine(&problem->backend, &problem->machine, run->grid,
                                               &settings->run, settings->grid.memory.bytes)));

@@ -102,7 +102,8 @@ static void log_sbatch(const struct findings *findings) {
     if (!append_sbatch(&line, findings))
         log_warning("the job scripts are neither in jobs/ nor beside the program. `t5mpi new DIR` "
                     "writes them: copy its jobs/ here.");
-    if (!requirements->training.rows && requirements->evaluating.rows)
+    if (!requirements->training.rows && requirements->evaluating.rows &&
+        !findings->streaming_command)
         log_info("An evaluation starts over after a requeue, so --time must cover all of it.");
     else
         log_info("The job requeues itself until it is done, so --time is no estimate: change it to "

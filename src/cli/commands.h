@@ -24,6 +24,7 @@ status command_predict(const struct invocation *call);
 status command_score(const struct invocation *call);
 status command_generate(const struct invocation *call);
 status command_rank(const struct invocation *call);
+status command_embed(const struct invocation *call);
 status command_export(const struct invocation *call);
 status command_inspect(const struct invocation *call);
 status command_report(const struct invocation *call);

@@ -3,6 +3,7 @@
 
 #include "base/auto.h"
 #include "diagnostics/diagnostics.h"
+#include "embed/embed.h"
 #include "infer/generate.h"
 #include "infer/jobs.h"
 #include "train/run.h"
@@ -47,6 +48,10 @@ status command_rank(const struct invocation *call) {
     TRY(rank_run(&scores, call->grid, call->settings, weights_of(call)));
     fputs(buffer_text(&scores), stdout);
     return OK;
+}
+
+status command_embed(const struct invocation *call) {
+    return embed_run(call->grid, call->settings, weights_of(call));
 }
 
 /* Unless grid.model says otherwise, both axes get several ranks where there are enough. */

@@ -33,7 +33,11 @@ static struct batch_plan plan_batches(const struct session *session, struct batc
 static struct batch_plan plan_own_batches(const struct session *session,
                                           struct batch_bounds bounds) {
     struct batch_plan plan = plan_batches(session, bounds, session->plan.costs.evaluation);
-    plan.rows = divide_up(plan.rows, (int64_t)plan.replicas * plan.micro_count);
+    const int64_t bins = (int64_t)plan.replicas * plan.micro_count;
+    plan.rows = divide_up(plan.rows, bins);
+    if (bounds.tokens.source) /* No room is needed for dealing. */
+        plan.tokens.source = (int32_t)max_of(bounds.longest.source, bounds.tokens.source / bins);
+    plan.masks_padding = bounds.masks_padding;
     plan.replicas = plan.micro_count = 1;
     plan.replica = 0;
     return plan;

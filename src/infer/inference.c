@@ -55,11 +55,22 @@ struct batching {
     int64_t count;
 };
 
+/* As many rows as a micro-batch has room for. */
+static int64_t next_count(const struct batching *batching, int64_t first) {
+    const struct batch_plan *plan = &batching->session->eval_plan;
+    const int64_t most = min_of(plan->rows, batching->count - first);
+    int64_t count = 0;
+    for (int64_t tokens = 0; count < most; count++)
+        if ((tokens += batching->examples[first + count].source_length) > plan->tokens.source)
+            break;
+    return count;
+}
+
 static status pass_over_next_batch(void *context, int64_t *finished) {
     const struct batching *batching = context;
     const struct session *session = batching->session;
     const int64_t first = *finished;
-    const int64_t count = min_of(session->eval_plan.rows, batching->count - first);
+    const int64_t count = next_count(batching, first);
     const struct batch *batch =
         batcher_build(session->eval_batches, count ? batching->examples + first : NULL, count);
     TRY(batching->pass(batching->context, batch->micros, first));

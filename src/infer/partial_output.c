@@ -30,6 +30,12 @@ static status read_note(struct partial_output *partial) {
     return fail(STATUS_BAD_INPUT, "%s is damaged. Remove it to start over.", partial->folder);
 }
 
+static status open_records(struct partial_output *partial) {
+    if (partial->descriptor >= 0) close(partial->descriptor);
+    partial->descriptor = open(partial->records_path, O_WRONLY | O_CREAT | O_CLOEXEC, 0666);
+    return partial->descriptor >= 0 ? OK : fail_errno("%s: cannot write it", partial->records_path);
+}
+
 status partial_output_open(struct partial_output *partial, const char *output) {
     char *path = path_target(output);
     *partial = (struct partial_output){
@@ -44,9 +50,13 @@ status partial_output_open(struct partial_output *partial, const char *output) {
     /* A note without records is what a kill leaves just after the file was moved out. */
     partial->has_note = path_exists(partial->note_path) && path_exists(partial->records_path);
     if (!partial->has_note) unlink(partial->note_path);
-    partial->descriptor = open(partial->records_path, O_WRONLY | O_CREAT | O_CLOEXEC, 0666);
-    if (partial->descriptor < 0) return fail_errno("%s: cannot write it", partial->records_path);
+    TRY(open_records(partial));
     return partial->has_note ? read_note(partial) : OK;
+}
+
+status partial_output_take_layout(struct partial_output *partial) {
+    partial->is_laid_out = true;
+    return open_records(partial);
 }
 
 status partial_output_check(const struct partial_output *partial,
@@ -75,7 +85,8 @@ status partial_output_append(struct partial_output *partial, const struct buffer
 
 /* A killed job may have written past its last note. */
 static status sync_records(const struct partial_output *partial) {
-    if (ftruncate(partial->descriptor, partial->note.bytes) == 0 && fsync(partial->descriptor) == 0)
+    if ((partial->is_laid_out || ftruncate(partial->descriptor, partial->note.bytes) == 0) &&
+        fsync(partial->descriptor) == 0)
         return OK;
     return fail_errno("%s: cannot write it", partial->records_path);
 }
@@ -91,8 +102,20 @@ status partial_output_commit(struct partial_output *partial, struct partial_outp
     return written;
 }
 
+/* A killed job may have moved some. */
+static status move_companions(const struct partial_output *partial) {
+    AUTO_FREE char *parent = path_parent(partial->path);
+    for (size_t i = 0; i < partial->companions.count; i++) {
+        AUTO_FREE char *from = path_join(partial->folder, partial->companions.items[i]);
+        AUTO_FREE char *to = path_join(parent, partial->companions.items[i]);
+        if (path_exists(from)) TRY(file_rename(from, to));
+    }
+    return OK;
+}
+
 status partial_output_complete_as(struct partial_output *partial, const char *finished,
                                   bool keeps_earlier) {
+    TRY(move_companions(partial));
     if (keeps_earlier) TRY(earlier_output_set_aside(partial->path, finished));
     TRY(file_rename(finished, partial->path));
     partial->has_note = false;
@@ -112,6 +135,11 @@ void partial_output_close(struct partial_output *partial) {
         unlink(partial->records_path);
         unlink(partial->note_path);
     }
+    for (size_t i = 0; is_spent && i < partial->companions.count; i++) {
+        AUTO_FREE char *path = path_join(partial->folder, partial->companions.items[i]);
+        unlink(path);
+    }
+    string_list_free(&partial->companions);
     dir_lock_release(partial->dir_lock);
     if (is_spent) rmdir(partial->folder);
     free(partial->records_path);

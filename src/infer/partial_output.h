@@ -23,10 +23,14 @@ struct partial_output {
     int descriptor;
     bool has_note;
     struct partial_output_note note;
+    bool is_laid_out;              /* The file has its whole size, and the records fill it. */
+    struct string_list companions; /* The names of files in the folder that go beside the output. */
 };
 
 /* Takes up the partial file of `output`, or starts one. Close it whether or not this fails. */
 status partial_output_open(struct partial_output *partial, const char *output);
+/* Follows the making of a file that is laid out, in place of the empty one. */
+status partial_output_take_layout(struct partial_output *partial);
 /* Refuses, changing nothing, if an earlier job worked from another basis. */
 status partial_output_check(const struct partial_output *partial,
                             struct partial_output_basis basis);

@@ -109,6 +109,12 @@ static status check_files(struct stream *stream) {
 }
 
 static status check_input(struct stream *stream) {
+    struct settings *settings = stream->settings;
+    stream->has_default_output = !settings_is_changed(settings, "predict.output");
+    if (stream->has_default_output && stream->methods->default_output) {
+        free(settings->predict.output);
+        settings->predict.output = path_join(settings->run.output, stream->methods->default_output);
+    }
     stream->format = row_format_of(&stream->settings->data);
     stream->format.setting = "predict.input";
     stream->format.keeps_blank_rows = true;
@@ -149,6 +155,12 @@ static status take_up_partial_output(struct stream *stream) {
     return grid_agree_patiently(stream->grid, skip_finished_rows(stream));
 }
 
+static status lay_out(struct stream *stream) {
+    if (!stream->methods->lay_out || !grid_is_leader(stream->grid)) return OK;
+    TRY(stream->methods->lay_out(stream));
+    return partial_output_take_layout(&stream->partial_output);
+}
+
 static status prepare(struct stream *stream, const char *weights) {
     const struct stream_methods *methods = stream->methods;
     struct settings *settings = stream->settings;
@@ -162,6 +174,7 @@ static status prepare(struct stream *stream, const char *weights) {
     struct requirements requirements = {0};
     TRY(methods->prepare(stream, &requirements));
     TRY(take_up_partial_output(stream));
+    TRY(grid_agree_patiently(stream->grid, lay_out(stream)));
     return session_open(&stream->session, stream->grid, settings, &stream->selection.model,
                         requirements);
 }
@@ -176,8 +189,10 @@ static status tokenize(const void *context, struct chunk_row *row, struct stats 
 }
 
 static void read_ahead(struct stream *stream, int64_t first) {
-    const int64_t count =
-        min_of(stream->replica_rows * stream->reader.replicas, stream->total - first);
+    const int64_t end = stream->methods->chunk_end
+                            ? stream->methods->chunk_end(stream, first)
+                            : first + stream->replica_rows * stream->reader.replicas;
+    const int64_t count = min_of(end, stream->total) - first;
     if (count > 0) chunk_reader_start(&stream->reader, (struct range){first, count});
 }
 
@@ -312,12 +327,6 @@ void stream_close(struct stream *stream) {
 }
 
 status stream_run(struct stream *stream, const char *weights) {
-    struct settings *settings = stream->settings;
-    stream->has_default_output = !settings_is_changed(settings, "predict.output");
-    if (stream->has_default_output && stream->methods->default_output) {
-        free(settings->predict.output);
-        settings->predict.output = path_join(settings->run.output, stream->methods->default_output);
-    }
     const status result = work(stream, weights);
     stream_close(stream);
     return result;

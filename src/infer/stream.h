@@ -25,6 +25,11 @@ struct stream_methods {
     /* The model's source is open. Sets basis.settings and `requirements`, and may change `encoding`
      * and `replica_rows`. Collective over all ranks. */
     status (*prepare)(struct stream *stream, struct requirements *requirements);
+    /* Optional, for an output whose records fill a place inside it. Unless partial_output has a
+     * note, makes its file, and sets note.bytes to that place. On the leader only. */
+    status (*lay_out)(struct stream *stream);
+    /* Optional, in place of `replica_rows`: the row after the chunk that starts at `first`. */
+    int64_t (*chunk_end)(const struct stream *stream, int64_t first);
     /* Optional, in place of chunk_tokenize_row. Runs on other threads, several at once. */
     status (*tokenize)(const struct stream *stream, struct chunk_row *row, struct stats *stats);
     /* Writes the record of each own row, and adds to `truncated` what this replica has cut. Row 0's

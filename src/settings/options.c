@@ -321,13 +321,13 @@ const struct option_spec option_table[] = {
              "cache, and changes only memory and speed."},
 
     {OPTION(predict.input, FREE), .fallback = "[]", .path = PATH_GLOB,
-     .help = "The rows that predict, score and rank read, through data.source."},
+     .help = "The rows that predict, score, rank and embed read, through data.source."},
     {OPTION(predict.keep, FREE), IN_RECORDS, .fallback = "[]",
      .help = "Columns to copy into each record."},
     {OPTION(predict.output, FREE), .path = PATH_PLAIN,
      .otherwise = "predictions.jsonl in run.output, or for score scores.jsonl",
      .help = "The file that predict and score write: .jsonl, .csv, .tsv or .txt. Neither "
-             "replaces the other's file, or data."},
+             "replaces the other's file, or data. embed writes .npy, .h5 or .safetensors."},
 
     {OPTION(rank.tokens, LOGGED), .fallback = "[\"true\", \"false\"]", .allows_repeats = true,
      .help = "With two, as in monoT5, a pair's score is the log-probability of the first among "
@@ -351,6 +351,35 @@ const struct option_spec option_table[] = {
     {OPTION(rank.qrels, FREE), .path = PATH_PLAIN,
      .help = "Judgments of relevance, in TREC's or BEIR's format. rank then prints mrr and ndcg."},
     {OPTION(rank.tag, FREE), .fallback = "t5mpi", .help = "The last column of a TREC run that is written."},
+
+    {OPTION(embed.pooling, FREE), .fallback = "auto", CHOICES(EMBED_POOLING_NAMES),
+     .help = "How a row's tokens become one vector. \"auto\" is a sentence-transformers folder's own "
+             "modules, else \"mean\"; any other leaves those modules out. \"none\" gives a vector "
+             "for each token."},
+    {OPTION(embed.form, FREE), .fallback = "auto",
+     CHOICES("auto", "text", "prott5", "prostt5", "prostt5-3di", "ankh", "flux", "sd3", "cogvideox", "pixart", "wan"),
+     .help = "How rows are tokenized and padded: as text, as a protein model reads them, or as a "
+             "diffusion model's captions. \"auto\" is a protein's form for FASTA or a protein "
+             "model, else \"text\"."},
+    {OPTION(embed.normalize, FREE), .fallback = "false",
+     .help = "Scale each vector to length 1, so that dot products are cosines."},
+    {OPTION(embed.prompt, FREE), .allows_empty = true, .otherwise = "the folder's default prompt, if it has one",
+     .help = "A text that is joined to the start of each row, such as \"query: \"."},
+    {OPTION(embed.prompt_name, FREE),
+     .help = "One of a sentence-transformers folder's prompts, in place of embed.prompt."},
+    {OPTION(embed.rare_residues, FREE), .allows_empty = true, .otherwise = "\"UZO\", or none for Ankh and 3Di",
+     .help = "The characters of a protein that are read as X."},
+    {OPTION(embed.key, FREE), .allows_empty = true, .otherwise = "the header of a FASTA file, else none",
+     .help = "A column or template that names each row in the output. No two rows may have the same "
+             "key. \"\" stores none."},
+    {OPTION(embed.layout, FREE), .fallback = "auto", CHOICES("auto", "matrix"),
+     .help = "\"auto\" gives each protein a dataset of its own in HDF5, as ProtTrans does. "
+             "\"matrix\" puts them in one, like all other vectors."},
+    {OPTION(embed.dtype, FREE), .fallback = "fp32", CHOICES("fp32", "fp16", "bf16", "fp64"),
+     .help = "The type in which vectors are stored, whatever run.precision is."},
+    {OPTION(embed.batch_tokens, FREE), AUTOMATIC, .min = 1, .max = MOST_ROWS,
+     .help = "Tokens that one replica encodes at a time, unless a row has more. It changes only "
+             "memory and speed."},
 };
 // clang-format on
 

@@ -57,6 +57,7 @@ struct option_spec {
     bool above_min, below_max;  /* The bound itself is not allowed. */
     bool counts_steps_only;     /* An interval that takes no duration. */
     bool allows_repeats;        /* A list of names keeps those that it has twice. */
+    bool allows_empty;          /* A text may be "". */
     bool per_second;            /* Bytes that are a bandwidth. */
     bool per_task;              /* A task of a mixture may set it. */
     enum path_kind path;

@@ -117,3 +117,9 @@ void provenance_note(struct provenance *provenance, const char *key, const char 
     free(origin->note);
     origin->note = string_copy(note);
 }
+
+bool settings_changes_table(const struct settings *settings, const char *table) {
+    for (const struct option_spec *o = option_table; o < option_table + option_count; o++)
+        if (option_is_in_table(o, table) && settings_is_changed(settings, o->key)) return true;
+    return false;
+}

@@ -131,6 +131,35 @@ struct eval_settings {
     int64_t patience;
 };
 
+/* The others go by their names. */
+enum embed_pooling { EMBED_POOLING_AUTO, EMBED_POOLING_NONE };
+#define EMBED_POOLING_NAMES \
+    "auto", "none", "cls", "max", "mean", "mean_sqrt_len_tokens", "weightedmean", "lasttoken"
+
+enum embed_form {
+    FORM_AUTO,
+    FORM_TEXT,
+    FORM_PROTT5,
+    FORM_PROSTT5,
+    FORM_PROSTT5_3DI,
+    FORM_ANKH,
+    FORM_FLUX,
+    FORM_SD3,
+    FORM_COGVIDEOX,
+    FORM_PIXART,
+    FORM_WAN,
+};
+
+struct embed_settings {
+    enum embed_pooling pooling;
+    enum embed_form form;
+    bool normalize;
+    char *prompt, *prompt_name, *rare_residues, *key;
+    enum embed_layout { EMBED_LAYOUT_AUTO, EMBED_LAYOUT_MATRIX } layout;
+    enum embed_dtype { EMBED_FP32, EMBED_FP16, EMBED_BF16, EMBED_FP64 } dtype;
+    int64_t batch_tokens;
+};
+
 /* In model.add_characters, it stands for those that the training targets need. */
 #define SETTING_AUTO_CHARACTERS "auto"
 
@@ -212,6 +241,7 @@ struct settings {
         int64_t depth;
         char *qrels, *tag;
     } rank;
+    struct embed_settings embed;
     struct provenance *provenance; /* Where each value came from; private. */
 };
 
@@ -242,6 +272,8 @@ status settings_adopt(struct settings *settings, const char *key, const char *wo
 status settings_check_adopted(const struct settings *settings);
 /* True if `key` is given, and not as its default: settings.toml gives every key. */
 bool settings_is_changed(const struct settings *settings, const char *key);
+/* The same for any key of a table, such as "embed". */
+bool settings_changes_table(const struct settings *settings, const char *table);
 /* False for an input that only evaluates or predicts. */
 bool settings_name_training(const struct settings *settings);
 /* True if predict.input is meant for `rank`, as far as the settings tell. */
@@ -255,7 +287,7 @@ void settings_drop_warm_start(struct settings *settings, struct buffer *dropped,
 const char *settings_repeated_warm_start(const struct settings *settings,
                                          const struct settings *trained);
 
-enum settings_use { USE_TO_TRAIN, USE_TO_EVALUATE, USE_TO_PREDICT, USE_TO_SCORE };
+enum settings_use { USE_TO_TRAIN, USE_TO_EVALUATE, USE_TO_PREDICT, USE_TO_SCORE, USE_TO_EMBED };
 /* Warns of each setting that has no effect or is surely a slip, as far as the settings can tell. */
 void settings_warn_of_slips(const struct settings *settings, enum settings_use use);
 /* Warns where a trained model is used otherwise than it was `trained`. With `is_runs_own`, it takes

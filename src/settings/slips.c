@@ -192,7 +192,7 @@ static void check_command_line(const struct settings *settings, enum settings_us
     const char *const unread[] = {evaluates ? "predict.input" : "data.validation", "data.test"};
     for (size_t i = 0; i < COUNT_OF(unread) && !settings_on_command_line(settings, read); i++)
         IDLE_IF(settings_on_command_line(settings, unread[i]),
-                evaluates ? "eval reads data.validation" : "predict and score read predict.input",
+                evaluates ? "eval reads data.validation" : "this command reads predict.input",
                 unread[i]);
     IDLE_IF(evaluates && settings_on_command_line(settings, "predict.output"),
             "eval writes to evaluations/ in run.output", "predict.output");
@@ -200,7 +200,9 @@ static void check_command_line(const struct settings *settings, enum settings_us
     for (const struct option_spec *o = option_table; o < option_table + option_count; o++)
         IDLE_IF((o->decides & DECIDES_METRICS) && option_is_in_table(o, "decode") &&
                     settings_on_command_line(settings, o->key),
-                use == USE_TO_SCORE ? "score decodes nothing" : "eval.metrics has only the loss",
+                use == USE_TO_EMBED   ? "embed decodes nothing"
+                : use == USE_TO_SCORE ? "score decodes nothing"
+                                      : "eval.metrics has only the loss",
                 o->key);
 }
 
@@ -213,6 +215,9 @@ void settings_warn_of_slips(const struct settings *settings, enum settings_use u
     IDLE_IF(!settings->rank.queries.paths.count, "there is no rank.queries", "rank.depth",
             "rank.query_text", "rank.document_text");
     if (use != USE_TO_TRAIN) check_command_line(settings, use);
+    IDLE_IF(use == USE_TO_EMBED && !settings->embed.key,
+            "embed stores only embed.key beside its vectors", "predict.keep");
+    if (use == USE_TO_EMBED) return;
     if (use != USE_TO_SCORE) check_decoding(settings);
     if (use == USE_TO_PREDICT || use == USE_TO_SCORE) return;
     check_data(settings);

@@ -197,7 +197,10 @@ static bool read_member(void *member, const struct option_spec *option,
     case OPTION_NAMED_PATHS: return read_named_paths(member, NULL, literal);
     case OPTION_FILES: return read_files(member, option, literal);
     case OPTION_CHOICE: return read_choice(member, option, literal);
-    case OPTION_STRING: *(char **)member = string_copy(literal->string); return is_text(literal);
+    case OPTION_STRING:
+        *(char **)member = string_copy(literal->string);
+        return is_text(literal) ||
+               (option->allows_empty && literal->kind == LITERAL_STRING && !literal->holds_nul);
     case OPTION_DURATION: return read_duration(&((struct duration *)member)->seconds, literal);
     case OPTION_BYTES: return read_bytes(member, option, literal);
     case OPTION_INTERVAL: return read_interval(member, option, literal);

@@ -35,10 +35,23 @@ static bool read_piece(struct vocabulary *vocabulary, struct span rest) {
     return true;
 }
 
+/* Such a vocabulary of words, as ProtT5 has, reads spaced letters just as a unigram model does. */
+static bool has_only_letters(const struct vocabulary *vocabulary) {
+    for (int32_t id = 0; id < vocabulary->count; id++) {
+        const struct token *token = &vocabulary->tokens[id];
+        if (token->kind == PIECE_NORMAL && strlen(token->text) > strlen(SPACE_MARK) + 1)
+            return false;
+    }
+    return true;
+}
+
 static bool read_trainer(struct vocabulary *vocabulary, struct span rest) {
     for (struct protobuf_field field; rest.size;) {
         if (!protobuf_take(&rest, &field)) return false;
         if (field.number == TRAINER_BYTE_FALLBACK) vocabulary->has_byte_fallback = field.value;
+        if (field.number == TRAINER_TYPE && field.value == TYPE_WORD &&
+            has_only_letters(vocabulary))
+            continue;
         if (field.number == TRAINER_TYPE && field.value != TYPE_UNIGRAM)
             vocabulary->segmentation = SEGMENT_OTHER;
         if (field.number == TRAINER_TYPE && field.value == TYPE_WORD)

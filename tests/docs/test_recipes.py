@@ -10,11 +10,13 @@ import re
 import shutil
 
 import pytest
+from embedding import read_arrays
 from launch import ROOT, driver, events, t5mpi
 from shards import write_hub_split, write_tfds
 from tiny import write_jsonl
 
-NAMES = sorted(path.stem for path in (ROOT / "inputs").glob("*.toml"))
+ALL_NAMES = sorted(path.stem for path in (ROOT / "inputs").glob("*.toml"))
+NAMES = [name for name in ALL_NAMES if not name.startswith("embed-")]
 ROWS = 256  # The largest batch of a fine-tune.
 WORDS = "the house river green seven people water music small city".split()  # A token each.
 GIB = 2**30
@@ -159,7 +161,9 @@ def run_small(checkout, command, name, *overrides):
     return t5mpi(command, f"inputs/{name}.toml", *words, cwd=checkout)
 
 
-@pytest.mark.parametrize("name", [name for name in NAMES if name not in ("rerank", "xquad", "xsum-eval")])
+@pytest.mark.parametrize(
+    "name", [name for name in NAMES if name not in ("rerank", "xquad", "xsum-eval")]
+)
 def test_a_recipe_takes_two_steps_and_evaluates(checkout, name):
     run_small(checkout, "train", name, "train.steps=2")
     steps, scores = (events(checkout / "runs" / name, kind) for kind in ("train", "eval"))
@@ -195,6 +199,25 @@ def test_a_recipe_finds_the_same_rows_in_the_hubs_files_and_in_tfds(tmp_path, na
     batch, validation = map(json.loads, printed[0].splitlines())
     assert printed[0] == printed[1]
     assert len(batch) == len(validation) == 2 and not any(row in batch for row in validation)
+
+
+@pytest.mark.parametrize("name", sorted({*ALL_NAMES} - {*NAMES}))
+def test_a_recipe_embeds(checkout, name):
+    data = checkout / "data"
+    (data / "images").mkdir(exist_ok=True)
+    (data / "sentences.txt").write_text("the house\nthe river\n")
+    (data / "proteins.fasta").write_text(">sp|P1|A_B generated\nMKA\n")
+    write_jsonl(data / "images/metadata.jsonl", [{"file_name": "1.png", "text": "a small city"}])
+    t5mpi("embed", f"inputs/{name}.toml", "model.preset=t5-small", *SMALL, cwd=checkout)
+    file, shapes = {
+        "embed-sentences": ("sentences.npy", {"embeddings": (2, 8)}),
+        "embed-proteins": ("proteins.h5", {"P1": (8,)}),
+        "embed-captions": (
+            "captions.safetensors",
+            {"embeddings": (1, 512, 8), "attention_mask": (1, 512), "keys": (1, 5)},
+        ),
+    }[name]
+    assert {key: array.shape for key, array in read_arrays(data / file).items()} == shapes
 
 
 def test_xquad_is_scored(checkout):

@@ -40,6 +40,7 @@ def table():
         "da": "[[1, []]]",
     }.items():
         yield kind, "", "a", "b", text
+    yield "f", "", "{accession} {id}", "source_text", ";note\n>sp|P1|A b\nMK-v\n\nAé*\n>c\nA"
     yield "e", "", "text", "", "one\n\n two\x1a"
     yield "e", "", "text", "", gzip.compress(b"one\n", mtime=0) * 2
     yield "e", "", "text", "", b"\x28\xb5\x2f\xfd\x20\x04\x21\x00\x00one\n"

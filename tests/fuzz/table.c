@@ -31,7 +31,7 @@ static char *as_setting(const struct buffer *part) {
 }
 
 void fuzz_one(const struct buffer parts[MOST_PARTS]) {
-    static const char *const names[] = {"a.csv", "a.tsv", "a.jsonl", "a.json", "a.txt"};
+    static const char *const names[] = {"a.csv", "a.tsv", "a.jsonl", "a.json", "a.txt", "a.fasta"};
     const unsigned kind = (unsigned)(parts[KIND].bytes[0] - 'a') % COUNT_OF(names);
     char *path = fuzz_write(names[kind], &parts[CONTENTS]), *records = as_setting(&parts[RECORDS]);
     char *patterns[] = {as_setting(&parts[SOURCE]), as_setting(&parts[TARGET])};

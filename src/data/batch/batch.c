@@ -54,6 +54,7 @@ void batcher_lay_out(struct batcher *batcher, struct arena *device, struct arena
         plan->micro_count * (3 * source + 4 * target + 4) + (plan->pools ? 5 : 3) * plan->rows;
     if (plan->further_targets)
         count += plan->rows * (plan->further_targets + 1) + 2 * (int64_t)plan->micro_count;
+    if (plan->masks_padding) count += 4 * plan->rows + 6 * (int64_t)plan->micro_count;
     for (size_t i = 0; i < COUNT_OF(batcher->stagings); i++) {
         batcher->stagings[i].lists.host = arena_tensor(pinned, DTYPE_I32, 1, count);
         batcher->stagings[i].lists.device = arena_tensor(device, DTYPE_I32, 1, count);
@@ -159,6 +160,25 @@ static void join_targets(struct index_lists *lists, struct micro_batch *micro,
     offsets[by_row->count] = by_row->tokens;
 }
 
+static void mask_padding(struct index_lists *lists, struct micro_batch *micro,
+                         const struct example *rows) {
+    struct side *side = &micro->source;
+    const struct sequences whole = side->sequences;
+    side->queries = side->keys = whole;
+    side->queries.count = side->keys.count = 2 * whole.count;
+    int32_t *queries = index_lists_add(lists, &side->queries.offsets, side->queries.count + 1);
+    int32_t *keys = index_lists_add(lists, &side->keys.offsets, side->keys.count + 1);
+    side->queries.host_offsets = queries;
+    side->keys.host_offsets = keys;
+    *queries++ = *keys++ = 0;
+    for (int32_t i = 0; i < whole.count; i++) {
+        const int32_t end = whole.host_offsets[i + 1];
+        *queries++ = end;
+        *keys++ = end - (i < micro->row_count ? rows[micro->batch_rows[i]].masked : 0);
+        *queries++ = *keys++ = end;
+    }
+}
+
 static void pack(const struct batcher *batcher, struct index_lists *lists,
                  struct micro_batch *micro, const struct bin *bin, const struct example *rows) {
     const int64_t source_tokens = round_up(bin->source_tokens, batcher->backend->token_multiple);
@@ -212,6 +232,7 @@ const struct batch *batcher_pack(struct batcher *batcher, const struct example *
         own += bin->rows;
         pack(batcher, lists, &micros[i], bin, rows);
         if (batcher->plan.pools) list_pooled(lists, &micros[i], rows);
+        if (batcher->plan.masks_padding) mask_padding(lists, &micros[i], rows);
     }
     OP(batcher->backend, upload, lists->device.data, lists->host.data, index_lists_end(lists));
     return batch;

@@ -22,6 +22,7 @@ struct batch_bounds {
     struct lengths tokens;   /* Or zeros, when the rows alone limit them. */
     struct lengths mean;     /* Of a row, for a step's time. Or zeros, for the longest. */
     int32_t further_targets; /* Of one row; see example_target_end. */
+    bool masks_padding;      /* Examples may have `masked` positions. */
 };
 
 struct batch_plan {
@@ -32,6 +33,7 @@ struct batch_plan {
     int32_t start_id;
     bool pools; /* The model is an embedder. */
     int32_t further_targets;
+    bool masks_padding;
 };
 
 /* The encoder's or the decoder's input. The arrays are in the back end's memory. */
@@ -43,6 +45,9 @@ struct side {
     const int32_t *pooled;             /* For an embedder: `ranges` in struct pooled_sequences. */
     /* If a row has several targets, each is one of `sequences`, and these join those of a row. */
     struct sequences by_row;
+    /* For self-attention where padding is masked; otherwise zeros. Each row is two sequences: all
+     * its queries with its real keys, and then no queries with its padding. */
+    struct sequences queries, keys;
 };
 
 struct micro_batch {

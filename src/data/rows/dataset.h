@@ -13,6 +13,7 @@ struct example {
         int32_t first, last;
     } unpooled; /* So many positions at each end of the source are left out of an embedder's pool.
                  */
+    int32_t masked; /* So many of the source's last positions are padding, and no keys. */
 };
 
 /* A row that is only evaluated may have several targets, one after another. The first id of each

@@ -32,6 +32,12 @@ static const struct {
     {".tfrec", TABLE_TFRECORD},
     {".tf_record", TABLE_TFRECORD},
     {".record", TABLE_TFRECORD},
+    {".fasta", TABLE_FASTA},
+    {".fa", TABLE_FASTA},
+    {".faa", TABLE_FASTA},
+    {".fas", TABLE_FASTA},
+    {".fsa", TABLE_FASTA},
+    {".pep", TABLE_FASTA},
 };
 
 static const struct {
@@ -124,8 +130,9 @@ status table_kind_of(enum table_kind *out, const char *path) {
     const struct foreign_format *format = cut_foreign(name, &length);
     if (format) return refuse_foreign(path, format);
     return fail(STATUS_BAD_INPUT,
-                "%s: cannot tell the format from this name. End it in .csv, .tsv, .jsonl, .json or "
-                ".txt, then .gz or .zst if it is compressed; or in .parquet, .arrow or .tfrecord. "
+                "%s: cannot tell the format from this name. End it in .csv, .tsv, .jsonl, .json, "
+                ".txt or .fasta, then .gz or .zst if it is compressed; or in .parquet, .arrow or "
+                ".tfrecord. "
                 "Files of parallel lines may have any "
                 "name: write train = { source_text = \"train.en\", target_text = \"train.de\" }, "
                 "or join them into a .tsv file with paste.",

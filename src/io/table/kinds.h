@@ -13,7 +13,8 @@ enum table_kind {
     TABLE_TEXT,
     TABLE_PARQUET,
     TABLE_ARROW,
-    TABLE_TFRECORD
+    TABLE_TFRECORD,
+    TABLE_FASTA
 };
 
 static inline bool table_kind_is_binary(enum table_kind kind) {

@@ -42,7 +42,8 @@ struct table_reader {
     void (*close)(struct table_file *file);
 };
 
-extern const struct table_reader delimited_reader, json_reader, text_reader, parallel_reader;
+extern const struct table_reader delimited_reader, json_reader, text_reader, parallel_reader,
+    fasta_reader;
 
 static inline void table_file_count_empty_row(struct table_file *file) {
     if (file->empty_rows++ == 0) file->first_empty_line = file->row_line;

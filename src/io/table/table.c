@@ -31,6 +31,7 @@ static const struct table_reader *const reader_of[] = {
     [TABLE_JSON] = &json_reader,     [TABLE_JSON_LINES] = &json_reader,
     [TABLE_TEXT] = &text_reader,     [TABLE_PARQUET] = &json_reader,
     [TABLE_ARROW] = &json_reader,    [TABLE_TFRECORD] = &json_reader,
+    [TABLE_FASTA] = &fasta_reader,
 };
 
 static void close_file(struct table *table) {

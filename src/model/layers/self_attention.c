@@ -106,6 +106,10 @@ static void attend(struct pass *pass, struct layer *layer, tensor x) {
     const struct projections own = project(pass, layer, x);
     self->core = attention_of(pass, layer, own.q, own.kv, pass->side);
     self->core.bias = bias_of(pass, layer);
+    if (pass->side->keys.count) {
+        self->core.queries = pass->side->queries;
+        self->core.keys = pass->side->keys;
+    }
     self->core.causal = layer->spec->is_causal;
     self->core.window = layer->spec->window;
     if (layer->spec->sees_source) {

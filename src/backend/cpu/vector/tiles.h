@@ -44,7 +44,7 @@ INLINE void multiply_strip(struct matrix c, struct factor a, struct matrix b, st
     for (int64_t row = 0; row < sides.rows; row += TILE_ROWS) {
         vec sums[TILE_ROWS][TILE_VECTORS];
         UNROLL for (int r = 0; r < TILE_ROWS; r++) UNROLL for (int64_t v = 0; v < vectors; v++)
-            sums[r][v] = accumulate ? load_floats(line_of(c, row + r) + v * LANES) : splat(0);
+            sums[r][v] = splat(0);
         const float *left = a.data + row * a.row_step, *right = b.data;
         for (int64_t k = 0; k < sides.inner; k++, left += a.inner_step, right += b.stride) {
             vec loaded[TILE_VECTORS];
@@ -55,8 +55,11 @@ INLINE void multiply_strip(struct matrix c, struct factor a, struct matrix b, st
                     TILE_STEP(x, loaded[v], sums[r][v]);
             }
         }
-        UNROLL for (int r = 0; r < TILE_ROWS; r++) UNROLL for (int64_t v = 0; v < vectors; v++)
-            store_floats(line_of(c, row + r) + v * LANES, sums[r][v]);
+        /* c is added last: a long run of like terms, as of pad tokens, would round all one way. */
+        UNROLL for (int r = 0; r < TILE_ROWS; r++) UNROLL for (int64_t v = 0; v < vectors; v++) {
+            float *at = line_of(c, row + r) + v * LANES;
+            store_floats(at, accumulate ? load_floats(at) + sums[r][v] : sums[r][v]);
+        }
     }
 }
 
