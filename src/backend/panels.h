@@ -24,10 +24,11 @@ static inline bool dtype_is_panels(enum dtype type) { return type >= DTYPE_F32_P
 /* A view with no memory yet. */
 static inline tensor panels_of(enum dtype type, int64_t rows, int64_t cols) {
     const int64_t int8_words = divide_up(cols, INT8_BLOCK_COLS) * (1 + INT8_BLOCK_WORDS);
-    return (tensor){NULL, type, rows, cols,
-                    type == DTYPE_INT8_PANELS   ? int8_words
-                    : type == DTYPE_BF16_PANELS ? divide_up(cols, 2)
-                                                : cols};
+    const tensor panels = {NULL, type, rows, cols,
+                           type == DTYPE_INT8_PANELS   ? int8_words
+                           : type == DTYPE_BF16_PANELS ? divide_up(cols, 2)
+                                                       : cols};
+    return panels;
 }
 
 /* Its memory, for copying. */
