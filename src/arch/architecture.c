@@ -2,9 +2,10 @@
 
 #include <string.h>
 
-extern const struct family t5_family, mt5_family, umt5_family, switch_family;
-const struct family *const families[] = {&t5_family, &mt5_family, &umt5_family, &switch_family,
-                                         NULL};
+extern const struct family t5_family, mt5_family, umt5_family, switch_family, t5gemma_family,
+    t5gemma2_family;
+const struct family *const families[] = {
+    &t5_family, &mt5_family, &umt5_family, &switch_family, &t5gemma_family, &t5gemma2_family, NULL};
 
 static int32_t or_else(int32_t size, int32_t fallback) { return size ? size : fallback; }
 
@@ -55,7 +56,8 @@ static struct architecture architecture_of(const struct family *family,
     a.vocab_size = preset->series->vocab_size;
     a.activation = preset->series->activation;
     a.gated = preset->series->gated;
-    a.tied = a.scales_output = preset->series->tied;
+    a.tied = preset->series->tied;
+    a.scales_output = a.tied && family->logit_scaling != SCALING_NEVER;
     a.d_model = preset->d_model;
     a.d_ff = preset->d_ff;
     a.d_kv = preset->d_kv;

@@ -1,5 +1,6 @@
 #include "cli/inspect_text.h"
 
+#include "arch/config.h"
 #include "base/model_json.h"
 #include "settings/settings.h"
 
@@ -54,17 +55,27 @@ static void print_adapter(const json_t *checkpoint) {
                                 : "; its base FAILED");
 }
 
+static void print_widths(struct stack_widths widths) {
+    printf("d_model %d, d_ff %d, %d heads, ", widths.d_model, widths.d_ff, widths.heads);
+}
+
+static void print_model(const json_t *checkpoint) {
+    AUTO_FREE char *config = json_dumps(json_object_get(checkpoint, "config"), 0);
+    struct architecture a;
+    REQUIRE(config_parse(&a, config, strlen(config), "").code == STATUS_OK);
+    const struct stack_widths encoder = architecture_widths(&a, STACK_ENCODER),
+                              decoder = architecture_widths(&a, STACK_DECODER);
+    const bool differs = memcmp(&encoder, &decoder, sizeof encoder) != 0;
+    printf("Model       %lld parameters: %d + %d layers, ", integer_at(checkpoint, "parameters"),
+           a.encoder_layers, a.is_encoder ? 0 : a.decoder_layers);
+    print_widths(encoder);
+    if (differs) printf("and in the decoder ");
+    if (differs) print_widths(decoder);
+    printf("%lld tokens\n", integer_at(checkpoint, "tokenizer_size"));
+}
+
 static void print_contents(const json_t *checkpoint) {
-    const json_t *config = json_object_get(checkpoint, "config");
-    AUTO_FREE char *decoder =
-        json_is_false(json_object_get(config, "is_encoder_decoder"))
-            ? string_copy("encoder")
-            : string_format("+ %lld", integer_at(config, "num_decoder_layers"));
-    printf("Model       %lld parameters: %lld %s layers, d_model %lld, d_ff %lld, %lld heads, "
-           "%lld tokens\n",
-           integer_at(checkpoint, "parameters"), integer_at(config, "num_layers"), decoder,
-           integer_at(config, "d_model"), integer_at(config, "d_ff"),
-           integer_at(config, "num_heads"), integer_at(checkpoint, "tokenizer_size"));
+    print_model(checkpoint);
     const char *commit = model_json_text(checkpoint, "hub_commit");
     printf("Origin      %s%s%s\n", model_json_text(checkpoint, "origin"), *commit ? " at " : "",
            commit);

@@ -41,8 +41,10 @@ static struct noise noise_of(const struct denoiser *denoiser, int32_t length, do
 
 static struct lengths lengths_of(const struct objective *objective, const struct denoiser *denoiser,
                                  int32_t length, struct noise noise) {
-    const int32_t starts = tokenizer_start_id(objective->tokenizer) >= 0;
-    return (struct lengths){(int32_t)denoiser->lead.count + length - noise.hidden + noise.spans + 1,
+    const int32_t starts = tokenizer_target_start_id(objective->tokenizer) >= 0,
+                  ends = tokenizer_ends_sources(objective->tokenizer);
+    return (struct lengths){(int32_t)denoiser->lead.count + length - noise.hidden + noise.spans +
+                                ends,
                             starts + noise.hidden + noise.spans + 1};
 }
 
@@ -118,6 +120,12 @@ status objective_open(struct objective *out, const struct data_settings *data,
     int32_t sentinels = 0;
     for (int i = 0; i < out->count; i++)
         sentinels = (int32_t)max_of(sentinels, measure(out, &out->denoisers[i]));
+    if (sentinels && !tokenizer_sentinel_count(tokenizer))
+        return settings_refuse(data, "data.objective",
+                               "a chunk of %d tokens needs %d sentinels, but the tokenizer has 0.\n"
+                               "List them in model.add_tokens, from \"<extra_id_0>\" on, or set "
+                               "data.objective = \"prefix_lm\".",
+                               out->chunk_length, sentinels);
     if (sentinels > tokenizer_sentinel_count(tokenizer))
         return settings_refuse(
             data, "data.objective",
@@ -186,7 +194,7 @@ struct example objective_apply(const struct objective *objective, int32_t *ids, 
     int32_t *source = ids, *target = ids + lengths.source;
     const int32_t *lead = denoiser->lead.ids, runs = (int32_t)max_of(noise.spans, 1);
     move_ids(&source, &lead, (int32_t)denoiser->lead.count);
-    if (tokenizer_start_id(tokenizer) >= 0) *target++ = tokenizer_start_id(tokenizer);
+    if (tokenizer_target_start_id(tokenizer) >= 0) *target++ = tokenizer_target_start_id(tokenizer);
 
     struct splitter kept = {random_bits(key, DRAW_KEPT_RUNS), length - noise.hidden, runs};
     struct splitter hidden = {random_bits(key, DRAW_HIDDEN_RUNS), noise.hidden, runs};
@@ -195,7 +203,8 @@ struct example objective_apply(const struct objective *objective, int32_t *ids, 
         if (noise.spans) *source++ = *target++ = tokenizer_sentinel_id(tokenizer, run);
         move_ids(&target, &chunk, next_run(&hidden));
     }
-    *source = *target = tokenizer_end_id(tokenizer);
+    *target = tokenizer_end_id(tokenizer);
+    if (tokenizer_ends_sources(tokenizer)) *source = *target;
     return (struct example){ids, ids + lengths.source, lengths.source,
                             .target_length = lengths.target};
 }

@@ -171,12 +171,29 @@ size_t tokenizer_size_before_end(const struct tokenizer *tokenizer, const char *
     return size;
 }
 
-void tokenizer_encode(const struct tokenizer *tokenizer, struct token_list *ids, const char *text) {
+static void encode_to_end(const struct tokenizer *tokenizer, struct token_list *ids,
+                          const char *text) {
     const struct vocabulary *vocabulary = &tokenizer->vocabulary;
     const size_t size =
         vocabulary->repeats_end ? strlen(text) : tokenizer_size_before_end(tokenizer, text);
     AUTO_FREE char *shortened = text[size] ? memcpy(memory_new(size + 1, 1), text, size) : NULL;
-    if (vocabulary->start_id >= 0) *token_list_extend(ids, 1) = vocabulary->start_id;
     tokenizer_encode_bare(tokenizer, ids, shortened ? shortened : text);
     *token_list_extend(ids, 1) = vocabulary->end_id;
+}
+
+void tokenizer_encode(const struct tokenizer *tokenizer, struct token_list *ids, const char *text) {
+    const struct vocabulary *vocabulary = &tokenizer->vocabulary;
+    const size_t before = ids->count;
+    token_list_append(ids, &vocabulary->start_id, vocabulary->start_id >= 0);
+    (vocabulary->omits_source_end ? tokenizer_encode_bare : encode_to_end)(tokenizer, ids, text);
+    /* The decoder needs something to attend to. */
+    if (ids->count == before) *token_list_extend(ids, 1) = vocabulary->end_id;
+}
+
+void tokenizer_encode_target(const struct tokenizer *tokenizer, struct token_list *ids,
+                             const char *text) {
+    const struct vocabulary *vocabulary = &tokenizer->vocabulary;
+    if (!vocabulary->is_gemma)
+        token_list_append(ids, &vocabulary->start_id, vocabulary->start_id >= 0);
+    encode_to_end(tokenizer, ids, text);
 }

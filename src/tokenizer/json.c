@@ -167,15 +167,16 @@ static void append_special(json_t *template, json_t *specials, const struct voca
                         json_pack("{ss s[i] s[s]}", "id", text, "ids", id, "tokens", text));
 }
 
-/* Puts any start token first, and the end token after each text. */
+/* Puts any start token first, and any end token of a source after each text. */
 static json_t *post_processor_of(const struct vocabulary *vocabulary) {
     json_t *single = json_array(), *specials = json_object();
+    const int32_t end_id = vocabulary->omits_source_end ? -1 : vocabulary->end_id;
     append_special(single, specials, vocabulary, vocabulary->start_id);
     json_array_append_new(single, template_part("Sequence", "A"));
-    append_special(single, specials, vocabulary, vocabulary->end_id);
+    append_special(single, specials, vocabulary, end_id);
     json_t *pair = json_copy(single);
     json_array_append_new(pair, template_part("Sequence", "B"));
-    append_special(pair, specials, vocabulary, vocabulary->end_id);
+    append_special(pair, specials, vocabulary, end_id);
     return json_pack("{ss so so so}", "type", "TemplateProcessing", "single", single, "pair", pair,
                      "special_tokens", specials);
 }

@@ -10,7 +10,7 @@
 
 /* ---- vocabulary.c: all that defines a tokenizer, in one form whatever its files were ---- */
 
-enum { VOCABULARY_LIMIT = 1 << 22 };
+enum { VOCABULARY_LIMIT = 1 << 22, GEMMA_START_ID = 2 };
 
 /* How SentencePiece spells a space. */
 #define SPACE_MARK "▁"
@@ -65,10 +65,14 @@ struct vocabulary {
     int32_t end_id, pad_id;
     int32_t unknown_id; /* -1 for a byte-pair encoding that has none. */
     int32_t start_id;   /* Put before every text; -1 for none. */
+    /* Gemma's. Its start token is the decoder's too, so a target has none. */
+    bool is_gemma;
+    bool omits_source_end; /* Only a target gets the end token. */
     bool has_byte_fallback;
     bool repeats_end;   /* A text that spells the end token last gets a second one. */
     bool cleans_up;     /* Decoding drops the spaces before punctuation. */
-    int32_t max_length; /* Only passed on to transformers. */
+    int32_t max_length; /* These two are only passed on to transformers. */
+    json_t *chat_template;
 
     /* Of a SentencePiece model. */
     struct buffer charsmap;         /* Its compiled rules of normalization. */

@@ -27,6 +27,7 @@ static const struct {
     {"PreTrainedTokenizer", CLASS_GENERIC},
     {"TokenizersBackend", CLASS_GENERIC},
     {"LlamaTokenizer", CLASS_LLAMA},
+    {"GemmaTokenizer", CLASS_GEMMA},
     {"GPT2Tokenizer", CLASS_GPT2},
     {"RobertaTokenizer", CLASS_ROBERTA},
     {"BartTokenizer", CLASS_ROBERTA},
@@ -74,6 +75,8 @@ static void read_options(const struct reader *reader) {
     struct vocabulary *vocabulary = reader->vocabulary;
     const int64_t length = model_json_whole(reader_option(reader, "model_max_length"), INT32_MAX);
     vocabulary->max_length = length > 0 ? (int32_t)length : 512;
+    json_t *template = reader_option(reader, "chat_template");
+    if (json_is_string(template)) vocabulary->chat_template = json_incref(template);
     vocabulary->cleans_up =
         json_is_true(reader_option(reader, "clean_up_tokenization_spaces")) &&
         (!vocabulary_is_bpe(vocabulary) || json_is_true(reader_option(reader, KEY_CLEANS_UP_BPE)));
@@ -82,10 +85,21 @@ static void read_options(const struct reader *reader) {
         reader->is_stored && !json_is_true(reader_option(reader, KEY_SINGLE_END));
 }
 
+/* Its pieces tell, since a bare file or an export names no such class. */
+static bool is_gemmas(const struct vocabulary *vocabulary) {
+    static const char *const first[] = {"<pad>", "<eos>", [GEMMA_START_ID] = "<bos>", "<unk>"};
+    bool is = vocabulary_is_bpe(vocabulary) && vocabulary->piece_count > (int32_t)COUNT_OF(first);
+    for (size_t id = 0; is && id < COUNT_OF(first); id++)
+        is = strcmp(vocabulary->tokens[id].text, first[id]) == 0;
+    return is && vocabulary->has_byte_fallback;
+}
+
 static status read_all(struct reader *reader, struct buffer *model) {
     reader->class = class_of(model_json_text(reader->documents[CONFIG], "tokenizer_class"));
     TRY(check_options(reader));
     TRY(reader_read_pieces(reader, model));
+    reader->vocabulary->is_gemma = is_gemmas(reader->vocabulary);
+    if (reader->vocabulary->is_gemma) reader->class = CLASS_GEMMA;
     read_options(reader);
     return reader_read_tokens(reader);
 }

@@ -270,7 +270,8 @@ status reader_read_pieces(struct reader *reader, struct buffer *model) {
     }
     if (reader->is_stored && reader->contents[SPIECE]) return read_spiece(reader, model, SPIECE);
     if (reader->documents[WHOLE]) return read_whole(reader, model);
-    if (reader->contents[spiece] && (is_plain || class == CLASS_T5 || class == CLASS_LLAMA))
+    if (reader->contents[spiece] &&
+        (is_plain || class == CLASS_T5 || class == CLASS_LLAMA || class == CLASS_GEMMA))
         return read_plain_spiece(reader, model, spiece);
     if (has_merges && (is_plain || class == CLASS_ROBERTA || class == CLASS_GPT2)) {
         if (is_plain) reader->class = CLASS_ROBERTA;

@@ -125,6 +125,7 @@ static const char *const role_keys[ROLES] = {"bos_token", "eos_token", "unk_toke
 /* A class's own tokens, for the roles that no file names. */
 static const char *const usual_tokens[CLASS_OTHER + 1][ROLES] = {
     [CLASS_LLAMA] = {"<s>", "</s>", "<unk>"},
+    [CLASS_GEMMA] = {"<bos>", "<eos>", "<unk>", [PAD] = "<pad>"},
     [CLASS_GPT2] = {"<|endoftext|>", "<|endoftext|>", "<|endoftext|>"},
     [CLASS_ROBERTA] = {"<s>", "</s>", "<unk>", "</s>", "<pad>", "<s>", "<mask>"},
     [CLASS_BERT] = {NULL, NULL, "[UNK]", "[SEP]", "[PAD]", "[CLS]", "[MASK]"},
@@ -208,7 +209,8 @@ static status choose_frame(struct reader *reader, const int32_t roles[ROLES]) {
     } else if (reader->documents[WHOLE] && class != CLASS_BYT5) {
         TRY(read_post_processor(reader, frame));
     } else if (!is_t5) {
-        if (json_is_true(reader_option(reader, "add_bos_token"))) frame[0] = roles[BOS];
+        const json_t *adds_start = reader_option(reader, "add_bos_token");
+        if (adds_start ? json_is_true(adds_start) : class == CLASS_GEMMA) frame[0] = roles[BOS];
         if (json_is_true(reader_option(reader, "add_eos_token"))) frame[1] = roles[EOS];
     }
     vocabulary->start_id = frame[0];
@@ -219,7 +221,8 @@ static status choose_frame(struct reader *reader, const int32_t roles[ROLES]) {
                     "%s: the vocabulary has no %s, which T5 needs. If its end token is another, "
                     "name that as \"eos_token\" in tokenizer_config.json.",
                     reader->label, named ? reader_text_of(named) : "</s>");
-    if (frame[1] < 0 && !is_t5)
+    vocabulary->omits_source_end = frame[1] < 0 && vocabulary->is_gemma;
+    if (frame[1] < 0 && !is_t5 && !vocabulary->is_gemma)
         log_warning("%s: in transformers, this tokenizer's %s puts no end token after a text. A "
                     "model needs one to stop, so t5mpi and its exports add %s.",
                     reader->label, reader->documents[WHOLE] ? "post_processor" : "class",

@@ -12,6 +12,7 @@ enum tokenizer_class {
     CLASS_BYT5,
     CLASS_GENERIC,
     CLASS_LLAMA,
+    CLASS_GEMMA,
     CLASS_GPT2,
     CLASS_ROBERTA,
     CLASS_BERT,

@@ -182,13 +182,11 @@ static status gather_files(struct tokenizer_file *files, size_t *count, const ch
     return OK;
 }
 
-/* Where tokenizer_config.json names no class, transformers takes the one in config.json. */
-static void adopt_models_class(struct tokenizer_file *files, size_t *count, const char *folder) {
-    AUTO_FREE char *path = path_join(folder, "config.json");
-    json_auto_t *model = NULL, *config = NULL;
-    model_json_read(&model, path, FILE_LIMIT); /* Each file's own reader reports its faults. */
-    json_t *class = json_object_get(model, "tokenizer_class");
-    if (!json_is_string(class)) return;
+/* Gives tokenizer_config.json a string that it lacks. */
+static void complete_config(struct tokenizer_file *files, size_t *count, const char *key,
+                            json_t *value) {
+    if (!json_is_string(value)) return;
+    json_auto_t *config = NULL;
     struct tokenizer_file *file = files;
     while (file < files + *count && strcmp(file->name, "tokenizer_config.json") != 0) file++;
     if (file == files + *count) {
@@ -196,10 +194,23 @@ static void adopt_models_class(struct tokenizer_file *files, size_t *count, cons
         buffer_printf(&file->contents, "{}");
     }
     model_json_parse(&config, file->contents.bytes, file->contents.size, file->name);
-    if (!config || model_json_text(config, "tokenizer_class")[0]) return;
-    json_object_set(config, "tokenizer_class", class);
+    if (!config || model_json_text(config, key)[0]) return;
+    json_object_set(config, key, value);
     buffer_clear(&file->contents);
     model_json_write(&file->contents, json_incref(config));
+}
+
+/* transformers also takes the class from config.json, and the template from a file of its own. */
+static void adopt_other_files(struct tokenizer_file *files, size_t *count, const char *folder) {
+    AUTO_FREE char *config = path_join(folder, "config.json");
+    AUTO_FREE char *chat = path_join(folder, "chat_template.jinja");
+    json_auto_t *model = NULL;
+    model_json_read(&model, config, FILE_LIMIT); /* Each file's own reader reports its faults. */
+    complete_config(files, count, "tokenizer_class", json_object_get(model, "tokenizer_class"));
+    AUTO(buffer_free) struct buffer text = {0};
+    if (file_read(&text, chat, FILE_LIMIT).code != STATUS_OK) return;
+    json_auto_t *template = json_string(buffer_text(&text));
+    complete_config(files, count, "chat_template", template);
 }
 
 status tokenizer_open(struct tokenizer **out, const char *path) {
@@ -208,7 +219,7 @@ status tokenizer_open(struct tokenizer **out, const char *path) {
     *out = NULL;
     status result = gather_files(files, &count, path);
     if (result.code == STATUS_OK && path_is_folder(path) && strcmp(path, "bytes") != 0)
-        adopt_models_class(files, &count, path);
+        adopt_other_files(files, &count, path);
     if (result.code == STATUS_OK) result = create(out, files, count, path, false);
     for (size_t i = 0; i < count; i++) buffer_free(&files[i].contents);
     return result;
@@ -245,7 +256,7 @@ uint64_t tokenizer_fingerprint(const struct tokenizer *tokenizer) {
                              v->adds_prefix,
                              v->trims_spaces,
                              v->start_id,
-                             v->repeats_end};
+                             v->repeats_end + 2 * v->omits_source_end};
     uint64_t hash = XXH64(buffer_text(&v->charsmap), v->charsmap.size, 0);
     hash = XXH64(rules, sizeof rules, hash);
     AUTO_FREE char *pipeline = json_dumps(v->rules, JSON_COMPACT | JSON_SORT_KEYS);
@@ -284,6 +295,18 @@ int32_t tokenizer_unknown_id(const struct tokenizer *tokenizer) {
 
 int32_t tokenizer_start_id(const struct tokenizer *tokenizer) {
     return tokenizer->vocabulary.start_id;
+}
+
+int32_t tokenizer_target_start_id(const struct tokenizer *tokenizer) {
+    return tokenizer->vocabulary.is_gemma ? -1 : tokenizer->vocabulary.start_id;
+}
+
+int32_t tokenizer_decoder_start_id(const struct tokenizer *tokenizer) {
+    return tokenizer->vocabulary.is_gemma ? GEMMA_START_ID : tokenizer->vocabulary.pad_id;
+}
+
+bool tokenizer_ends_sources(const struct tokenizer *tokenizer) {
+    return !tokenizer->vocabulary.omits_source_end;
 }
 
 bool tokenizer_is_marker(const struct tokenizer *tokenizer, int32_t id) {

@@ -65,9 +65,13 @@ int32_t tokenizer_end_id(const struct tokenizer *tokenizer);
 int32_t tokenizer_pad_id(const struct tokenizer *tokenizer);
 /* -1 if there is none. */
 int32_t tokenizer_unknown_id(const struct tokenizer *tokenizer);
-/* Appends any start token, the ids of `text` and the end token, which `text` may spell itself.
- * Safe to call from several threads. */
+/* These append any start token, the ids of `text` and the end token, which `text` may spell itself.
+ * With Gemma's tokenizer, a target has no start token, and a source may have no end token. Safe to
+ * call from several threads. */
 void tokenizer_encode(const struct tokenizer *tokenizer, struct token_list *ids, const char *text);
+void tokenizer_encode_target(const struct tokenizer *tokenizer, struct token_list *ids,
+                             const char *text);
+bool tokenizer_ends_sources(const struct tokenizer *tokenizer);
 /* Appends valid UTF-8. Stops at the end token and skips special ids, as transformers does. */
 void tokenizer_decode(const struct tokenizer *tokenizer, struct buffer *text, const int32_t *ids,
                       size_t count);
@@ -75,8 +79,11 @@ void tokenizer_decode(const struct tokenizer *tokenizer, struct buffer *text, co
 /* Appends the ids of `text` alone, with no start or end token. Safe from several threads. */
 void tokenizer_encode_bare(const struct tokenizer *tokenizer, struct token_list *ids,
                            const char *text);
-/* The token that tokenizer_encode puts before a text, or -1 if it puts none. */
+/* The token that goes before a source, and before a target; -1 for none. */
 int32_t tokenizer_start_id(const struct tokenizer *tokenizer);
+int32_t tokenizer_target_start_id(const struct tokenizer *tokenizer);
+/* The first input of a new model's decoder. */
+int32_t tokenizer_decoder_start_id(const struct tokenizer *tokenizer);
 /* The bytes of `text` before the end token that it may spell last, and the white space around that.
  */
 size_t tokenizer_size_before_end(const struct tokenizer *tokenizer, const char *text);

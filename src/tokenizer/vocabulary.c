@@ -71,6 +71,7 @@ void vocabulary_free(struct vocabulary *vocabulary) {
     free(vocabulary->tokens);
     free(vocabulary->merges);
     json_decref(vocabulary->rules);
+    json_decref(vocabulary->chat_template);
     buffer_free(&vocabulary->charsmap);
     *vocabulary = (struct vocabulary){0};
 }

@@ -46,8 +46,9 @@ bool tokenizer_suits_release_0_1(const struct tokenizer *tokenizer) {
     const struct vocabulary *vocabulary = &tokenizer->vocabulary;
     for (int32_t id = 0; id < vocabulary->count; id++)
         if (vocabulary->tokens[id].is_single_word) return false;
-    return vocabulary->segmentation == SEGMENT_PIPELINE ? is_plain_bpe(vocabulary)
-                                                        : vocabulary->start_id < 0;
+    return vocabulary->segmentation == SEGMENT_PIPELINE
+               ? is_plain_bpe(vocabulary)
+               : vocabulary->start_id < 0 && !vocabulary->is_gemma;
 }
 
 static const char *class_of(const struct vocabulary *vocabulary) {
@@ -94,6 +95,11 @@ static json_t *config_of(const struct vocabulary *vocabulary) {
         json_object_set_new(
             config, "backend",
             json_string(vocabulary->segmentation == SEGMENT_BYTES ? "custom" : "tokenizers"));
+    if (vocabulary->is_gemma) {
+        json_object_set_new(config, "bos_token", json_string(tokens[GEMMA_START_ID].text));
+        if (vocabulary->chat_template)
+            json_object_set(config, "chat_template", vocabulary->chat_template);
+    }
     if (!vocabulary->repeats_end) json_object_set_new(config, KEY_SINGLE_END, json_true());
     return config;
 }

@@ -99,12 +99,14 @@ static status refuse_frozen_head(const struct model_source *model,
                                  const struct settings *settings) {
     if (model->architecture.tied || model->adapter.rank) return OK;
     AUTO_PARAMS struct params *params = params_whole(&model->architecture, &model->tuning);
-    if (naming_find(params, HEAD_NAME)->trains) return OK;
+    const char *head = architecture_tables(&model->architecture)->head;
+    if (naming_find(params, head)->trains) return OK;
     return settings_refuse(
         settings, "model.freeze",
-        "model.freeze matches " HEAD_NAME
-        ", so the model could never write the characters that its targets need.\nLet the head "
-        "learn. To train without those characters, set model.add_characters = [].");
+        "model.freeze matches %s, so the model could never write the characters that its targets "
+        "need.\nLet the head "
+        "learn. To train without those characters, set model.add_characters = [].",
+        head);
 }
 
 static status reopen(struct mixture *data, struct order *order, struct model_source *model,

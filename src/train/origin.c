@@ -118,6 +118,13 @@ static const char *shape_difference(const struct architecture *a, const struct a
     COMPARE(d_ff);
     COMPARE(d_kv);
     COMPARE(heads);
+    COMPARE(key_heads);
+    COMPARE(decoder.d_model);
+    COMPARE(decoder.d_ff);
+    COMPARE(decoder.d_kv);
+    COMPARE(decoder.heads);
+    COMPARE(decoder.key_heads);
+    COMPARE(logit_cap);
     COMPARE(encoder_layers);
     COMPARE(decoder_layers);
     COMPARE(buckets);

@@ -1,5 +1,6 @@
 #include "weights/decoding.h"
 
+#include "arch/config_values.h"
 #include "base/auto.h"
 #include "base/log.h"
 #include "base/memory.h"
@@ -94,15 +95,25 @@ static bool is_models_own(const char *key, const json_t *value, const struct mod
     return strcmp(key, "bad_words_ids") == 0 && json_array_size(value) && are_words(value, model);
 }
 
+/* Whether `value`, an id or a list, has one at which no output ends. */
+static bool has_other_end(const json_t *value, const struct model_source *model) {
+    const struct architecture *a = &model->architecture;
+    bool has = false;
+    for (size_t i = 0; i < json_array_size(value); i++)
+        has |= has_other_end(json_array_get(value, i), model);
+    if (json_array_size(value)) return has;
+    return is_other_id(value, a->end_id) &&
+           is_other_id(value, tokenizer_end_id(model->tokenizer)) &&
+           !end_ids_have(&a->more_end_ids, (int32_t)model_json_whole(value, INT32_MAX));
+}
+
 /* Whether transformers would do something for this key that t5mpi cannot. */
 static bool has_no_setting(const json_t *generation, const char *key,
                            const struct model_source *model, const struct settings *settings) {
     const json_t *value = json_object_get(generation, key);
     if (strcmp(key, "decoder_start_token_id") == 0)
         return is_other_id(value, model->architecture.start_id);
-    if (strcmp(key, "eos_token_id") == 0)
-        return is_other_id(value, model->architecture.end_id) &&
-               is_other_id(value, tokenizer_end_id(model->tokenizer));
+    if (strcmp(key, "eos_token_id") == 0) return has_other_end(value, model);
     if (strcmp(key, "suppress_tokens") == 0 && json_object_get(generation, SUPPRESSION_NOTE))
         return false;
     if (strcmp(key, "early_stopping") == 0 && !is_in_use(BEAMS, settings)) return false;
@@ -246,8 +257,9 @@ void decoding_store_in_model(struct model_source *model, const struct settings *
             extras_changes_outputs(pair->theirs, ours))
             json_object_set(generation, pair->theirs, ours);
     }
-    json_object_set_new(generation, "eos_token_id",
-                        json_integer(tokenizer_end_id(model->tokenizer)));
+    json_object_set_new(
+        generation, "eos_token_id",
+        config_end_ids(tokenizer_end_id(model->tokenizer), &model->architecture.more_end_ids));
     suppress_spare_rows(generation, model);
     extras_set_generation(&model->extras, generation);
 }

@@ -57,36 +57,45 @@ void finetune_merge(struct model_source *model) {
 
 /* ---- The adapter of the settings ---- */
 
-static status check_targets(const struct params *base, const struct settings *settings) {
-    const struct string_list *targets = &settings->lora.targets;
-    for (size_t t = 0; t < targets->count; t++) {
-        bool is_found = false;
-        for (const struct param *p = base->items; p < base->items + base->count; p++)
-            is_found |=
-                p->usage == USED_AS_LINEAR && tuning_target_names(targets->items[t], p->name);
-        if (!is_found)
+static bool names_a_layer(const struct params *base, const char *target) {
+    for (const struct param *p = base->items; p < base->items + base->count; p++)
+        if (p->usage == USED_AS_LINEAR && tuning_target_names(target, p->name)) return true;
+    return false;
+}
+
+/* "q" also stands for T5Gemma's "q_proj", so that one input file suits every family. */
+static status find_targets(struct string_list *targets, const struct params *base,
+                           const struct settings *settings) {
+    for (size_t t = 0; t < settings->lora.targets.count; t++) {
+        const char *given = settings->lora.targets.items[t];
+        AUTO_FREE char *target =
+            string_format("%s%s", given, names_a_layer(base, given) ? "" : "_proj");
+        if (!names_a_layer(base, target))
             return naming_refuse_target(settings_place(settings, "lora.targets"), "lora.targets",
-                                        targets->items[t], base);
+                                        given, base);
+        string_list_add(targets, target);
     }
     return OK;
 }
 
-static void add_random(struct model_source *model, const struct settings *settings) {
+static void add_random(struct model_source *model, const struct string_list *targets,
+                       const struct settings *settings) {
     struct adapter *adapter = &model->adapter;
     *adapter =
         (struct adapter){.rank = (int32_t)settings->lora.rank, .alpha = settings->lora.alpha};
-    for (size_t i = 0; i < settings->lora.targets.count; i++)
-        string_list_add(&adapter->targets, settings->lora.targets.items[i]);
+    for (size_t i = 0; i < targets->count; i++)
+        string_list_add(&adapter->targets, targets->items[i]);
     finetune_attach(model, weights_random((uint64_t)settings->run.seed, 1));
 }
 
 /* The key that says something else than the adapter does, or NULL. */
 static const char *contradiction(const struct adapter *adapter, const struct params *base,
+                                 const struct string_list *targets,
                                  const struct settings *settings) {
     if (settings->lora.rank != SETTING_UNSET && settings->lora.rank != adapter->rank)
         return "lora.rank";
     if (!isnan(settings->lora.alpha) && settings->lora.alpha != adapter->alpha) return "lora.alpha";
-    const struct tuning asked = {.rank = 1, .targets = settings->lora.targets},
+    const struct tuning asked = {.rank = 1, .targets = *targets},
                         found = {.rank = 1, .targets = adapter->targets};
     for (const struct param *p = base->items; p < base->items + base->count; p++)
         if (asked.targets.count && p->usage == USED_AS_LINEAR &&
@@ -96,11 +105,11 @@ static const char *contradiction(const struct adapter *adapter, const struct par
 }
 
 static status check_agreement(const struct adapter *adapter, const struct params *base,
-                              const struct settings *settings) {
-    if (base->architecture.tied && string_list_has(&adapter->targets, HEAD_MODULE))
-        return naming_refuse_target(settings_place(settings, "lora.from"), "lora.from", HEAD_MODULE,
-                                    base);
-    const char *key = contradiction(adapter, base, settings);
+                              const struct string_list *targets, const struct settings *settings) {
+    const char *head = naming_target_of_head(&adapter->targets, &base->architecture);
+    if (base->architecture.tied && head)
+        return naming_refuse_target(settings_place(settings, "lora.from"), "lora.from", head, base);
+    const char *key = contradiction(adapter, base, targets, settings);
     if (!key) return OK;
     return settings_refuse(settings, key,
                            "%s is not as in %s/" PEFT_CONFIG_FILE ".\nLeave it out: the rank, "
@@ -109,12 +118,13 @@ static status check_agreement(const struct adapter *adapter, const struct params
 }
 
 static status add_saved(struct model_source *model, const struct params *base,
-                        const struct settings *settings) {
+                        const struct string_list *targets, const struct settings *settings) {
     const char *place = settings_place(settings, "lora.from");
     struct weight_reader *opened;
     status result =
         status_within(peft_open(&opened, &model->adapter, settings->lora.from), "%s", place);
-    if (result.code == STATUS_OK) result = check_agreement(&model->adapter, base, settings);
+    if (result.code == STATUS_OK)
+        result = check_agreement(&model->adapter, base, targets, settings);
     if (result.code == STATUS_OK)
         return status_within(finetune_attach_peft(model, opened, false), "%s", place);
     weights_close(opened);
@@ -135,11 +145,12 @@ static void train_added_rows(struct model_source *model) {
 status finetune_add_adapter(struct model_source *model, const struct settings *settings) {
     if (!settings->lora.from && settings->lora.rank == 0) return OK;
     AUTO_PARAMS struct params *base = params_whole(&model->architecture, NULL);
-    TRY(check_targets(base, settings));
+    AUTO(string_list_free) struct string_list targets = {0};
+    TRY(find_targets(&targets, base, settings));
     if (settings->lora.from)
-        TRY(add_saved(model, base, settings));
+        TRY(add_saved(model, base, &targets, settings));
     else
-        add_random(model, settings);
+        add_random(model, &targets, settings);
     if (model->added_tokens.count) train_added_rows(model);
     return OK;
 }
@@ -173,12 +184,15 @@ static bool can_learn(const struct param *param) {
 }
 
 static void warn_of_fixed_rows(const struct params *params) {
-    const bool reads = can_learn(naming_find(params, EMBEDDING_NAME)),
-               writes = can_learn(naming_find(params, HEAD_NAME));
+    const struct architecture *a = &params->architecture;
+    const char *embedding = architecture_tables(a)->embedding,
+               *head = a->tied && a->has_decoder_embedding ? architecture_decoder_table(a)
+                                                           : architecture_tables(a)->head;
+    const bool reads = can_learn(naming_find(params, embedding)),
+               writes = can_learn(naming_find(params, head));
     if (reads && writes) return;
     log_warning("the rows of the added tokens cannot learn in %s%s%s, because of model.freeze.",
-                reads ? "" : EMBEDDING_NAME, reads || writes ? "" : " and ",
-                writes ? "" : HEAD_NAME);
+                reads ? "" : embedding, reads || writes ? "" : " and ", writes ? "" : head);
 }
 
 static void log_adapters(const struct params *params) {

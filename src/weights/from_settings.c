@@ -78,6 +78,7 @@ static status refuse_switch_settings(const struct settings *settings) {
 
 status model_source_apply_rates(struct architecture *a, const struct settings *settings) {
     override_rate(&a->dropout, settings->model.dropout);
+    if (a->has_attention_dropout) override_rate(&a->attention_dropout, settings->model.dropout);
     if (!a->experts) return refuse_switch_settings(settings);
     if (settings->model.expert_capacity != SETTING_UNSET)
         a->expert_capacity = (int32_t)settings->model.expert_capacity;
@@ -90,7 +91,8 @@ status model_source_apply_rates(struct architecture *a, const struct settings *s
 /* Compares model.tokenizer with that of model.from, which `own` has or else gets if there is one.
  */
 static void compare_tokenizers(struct model_source *own, struct tokenizer **named,
-                               const struct grid *grid, const struct settings *settings) {
+                               const struct architecture *a, const struct grid *grid,
+                               const struct settings *settings) {
     const char *from = settings->model.from;
     const enum location location = model_source_locate(grid, from);
     if (!own->tokenizer && (location == LOCATION_FOLDER || location == LOCATION_HUB)) {
@@ -109,9 +111,11 @@ static void compare_tokenizers(struct model_source *own, struct tokenizer **name
     if (!tokenizer_shares_ids(own->tokenizer, *named))
         log_warning("%s: model.tokenizer gives other ids than the tokenizer that %s was trained "
                     "with, so each token gets another's embedding.\nLeave model.tokenizer out, or "
-                    "start the embedding afresh with model.load_skip = [\"" EMBEDDING_NAME
-                    "\", \"" HEAD_NAME "\"].",
-                    settings_place(settings, "model.tokenizer"), from);
+                    "start the embedding afresh with model.load_skip = [\"%s\", \"%s\"].",
+                    settings_place(settings, "model.tokenizer"), from,
+                    architecture_tables(a)->embedding,
+                    a->tied && a->has_decoder_embedding ? architecture_tables(a)->decoder
+                                                        : architecture_tables(a)->head);
 }
 
 static void warn_of_spare_rows(const struct model_source *model, const struct settings *settings) {
@@ -131,17 +135,20 @@ static status choose_tokenizer(struct model_source *model, const struct grid *gr
     if (name)
         TRY(status_within(model_source_replace_tokenizer(model, grid, name, refresh),
                           "%s: model.tokenizer", settings_place(settings, "model.tokenizer")));
-    const bool has_new_rows = !warm_start_loads(settings, EMBEDDING_NAME);
+    const bool has_new_rows =
+        !warm_start_loads(settings, architecture_tables(&model->architecture)->embedding);
     if (name && has_new_rows) {
         model->architecture.end_id = tokenizer_end_id(model->tokenizer);
-        model->architecture.start_id = model->architecture.pad_id =
-            tokenizer_pad_id(model->tokenizer);
+        model->architecture.more_end_ids = (struct end_ids){0};
+        model->architecture.start_id = tokenizer_decoder_start_id(model->tokenizer);
+        model->architecture.pad_id = tokenizer_pad_id(model->tokenizer);
     }
     TRY(status_within(model_source_check_vocabulary(model, has_new_rows), "%s",
                       settings_place(settings, name ? "model.tokenizer" : "model.from")));
     TRY(status_within(add_tokens(model, settings), "%s: model.add_tokens",
                       settings_place(settings, "model.add_tokens")));
-    if (name && !has_new_rows) compare_tokenizers(&own, &model->tokenizer, grid, settings);
+    if (name && !has_new_rows)
+        compare_tokenizers(&own, &model->tokenizer, &model->architecture, grid, settings);
     if (settings->model.preset) warn_of_spare_rows(model, settings);
     return OK;
 }

@@ -37,15 +37,16 @@ static status refuse_missing(const struct model_source *model, const struct sett
     AUTO(string_list_free) struct string_list missing = {0};
     list_missing(&missing, model);
     const size_t count = list_loaded(&names, &missing, settings);
-    const bool lacks_only_head = count == 1 && strcmp(names.bytes, HEAD_NAME) == 0;
+    const char *head = architecture_tables(&model->architecture)->head;
+    const bool lacks_only_head = count == 1 && strcmp(names.bytes, head) == 0;
     if (!count || (lacks_only_head && settings && settings->model.tie_embeddings.value)) return OK;
     if (lacks_only_head)
         return fail(STATUS_BAD_INPUT,
-                    "%s: the tensor " HEAD_NAME " is missing, though config.json describes a "
+                    "%s: the tensor %s is missing, though config.json describes a "
                     "separate output head.\nUse a whole copy of the model. To train a new head, "
-                    "set model.load_skip = [\"" HEAD_NAME "\"]; if the embedding is the head, set "
+                    "set model.load_skip = [\"%s\"]; if the embedding is the head, set "
                     "model.tie_embeddings = true.",
-                    model->description);
+                    model->description, head, head);
     const bool has_others = model->unexpected.count > 0;
     return fail(STATUS_BAD_INPUT,
                 "%s: the tensor%s %s %s missing, which config.json calls for.%s%.120s%s\nUse a "

@@ -10,6 +10,7 @@
 #include "weights/hf/extras.h"
 #include "weights/hf/folder.h"
 #include "weights/hf/modules.h"
+#include "weights/hf/passed_through.h"
 #include "weights/hf/sentence_text.h"
 #include "weights/peft/peft.h"
 #include "weights/t5x/t5x.h"
@@ -109,6 +110,8 @@ static status open_folder(struct model_source *out, const struct grid *grid, con
                                      &out->unexpected, path, options.as_release_0_1)));
     if (options.as_release_0_1) string_list_free(&out->missing); /* The embedding was the head. */
     TRY(grid_agree(grid, extras_read(&out->extras, folder)));
+    extras_adopt_end_ids(&out->architecture, out->extras);
+    passed_through_note(&out->extras, &out->unexpected, &out->architecture, path);
     TRY(grid_agree(grid, open_modules(out, folder)));
     TRY(model_source_compare_folder(grid, path));
     return options.without_tokenizer ? OK : model_source_open_tokenizer(out, grid, folder);

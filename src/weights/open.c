@@ -12,6 +12,7 @@
 #include "weights/kept_base.h"
 #include "weights/peft/peft.h"
 #include "weights/transform/fingerprint.h"
+#include "weights/transform/naming.h"
 #include "weights/warm_start.h"
 
 #include <stdio.h>
@@ -236,7 +237,7 @@ static status open_adapter(struct model_source *out, const struct grid *grid, co
         return opened;
     }
     out->adapter = adapter;
-    if (string_list_has(&adapter.targets, HEAD_MODULE))
+    if (naming_target_of_head(&adapter.targets, &out->architecture))
         warm_start_untie(out, &(struct architecture){.tied = false});
     TRY(grid_agree(grid, finetune_attach_peft(out, tensors, true)));
     finetune_merge(out);

@@ -75,8 +75,7 @@ static void drop_warm_start(struct settings *settings, bool wants_initial) {
     if (!settings->model.from || (wants_initial && !is_named)) return;
     const bool loads_part = settings->model.load_only.count || settings->model.load_skip.count;
     AUTO(buffer_free) struct buffer dropped = {0};
-    settings_drop_warm_start(settings, &dropped, loads_part,
-                             !warm_start_loads(settings, EMBEDDING_NAME));
+    settings_drop_warm_start(settings, &dropped, loads_part, !warm_start_loads_embedding(settings));
     if (dropped.size)
         log_info("%s is taken as it is, without what only starts a training: %s.",
                  settings->model.from, dropped.bytes);

@@ -18,13 +18,28 @@ bool warm_start_loads(const struct settings *settings, const char *tensor_name) 
            !string_list_has(&settings->model.arrays.names, tensor_name);
 }
 
-/* The stored tensor that the tensor called `name` starts as, or NULL. */
-static const struct param *counterpart(const struct params *stored, const char *name) {
+bool warm_start_loads_embedding(const struct settings *settings) {
+    bool is_loaded = false, is_left_out = false;
+    for (const struct family *const *family = families; *family; family++) {
+        const char *name =
+            architecture_tables(&(struct architecture){.family = *family})->embedding;
+        is_loaded |= warm_start_loads(settings, name);
+        is_left_out |= naming_matches(&settings->model.load_skip, name) ||
+                       string_list_has(&settings->model.arrays.names, name);
+    }
+    return is_loaded && !is_left_out;
+}
+
+/* The stored tensor that a tensor starts as, or NULL. */
+static const struct param *counterpart(const struct params *stored, const struct param *wanted) {
+    const char *name = wanted->name;
     const struct architecture *a = &stored->architecture;
-    const bool is_embedding =
-        (a->tied && strcmp(name, HEAD_NAME) == 0) ||
-        (!a->has_decoder_embedding && strcmp(name, DECODER_EMBEDDING_NAME) == 0);
-    return naming_find(stored, is_embedding ? EMBEDDING_NAME : name);
+    const struct table_names *tables = architecture_tables(a);
+    const bool is_decoders =
+        (a->tied && strcmp(name, tables->head) == 0) || strcmp(name, tables->decoder) == 0;
+    if (wanted->part == PART_IMAGE_END && !a->has_decoder_embedding)
+        return unit_weight(stored->units, PART_IMAGE_END, NO_EXPERT)->params;
+    return naming_find(stored, is_decoders ? architecture_decoder_table(a) : name);
 }
 
 /* ---- Stored weights, for a model of another shape ---- */
@@ -38,7 +53,7 @@ struct translated {
 static status read_translated(struct weight_reader *base, tensor host, const struct param *param,
                               struct block block) {
     const struct translated *translated = (struct translated *)base;
-    const struct param *stored = counterpart(translated->stored, param->name);
+    const struct param *stored = counterpart(translated->stored, param);
     REQUIRE(stored);
     return translated->inner->read(translated->inner, host, stored, block);
 }
@@ -69,16 +84,28 @@ void warm_start_untie(struct model_source *model, const struct architecture *lik
 
 /* ---- The new shape ---- */
 
-/* Returns the key of a size that it changed, or NULL. */
+/* The most key heads, up to as many as there were, that divide the new heads. */
+static int32_t fit_key_heads(struct stack_widths before, int32_t heads) {
+    if (before.key_heads == before.heads) return heads;
+    while (heads % before.key_heads) before.key_heads--;
+    return before.key_heads;
+}
+
+/* A width is both stacks'. Returns the key of a size that it changed, or NULL. */
 static const char *apply_sizes(struct architecture *a, const struct settings *settings) {
 #define SIZE(name) \
     { "model." #name, settings->model.name, &a->name }
+#define WIDTH(name)                                                                              \
+    SIZE(name), {                                                                                \
+        "model." #name, a->decoder.name ? settings->model.name : SETTING_UNSET, &a->decoder.name \
+    }
     const struct {
         const char *key;
         int64_t setting;
         int32_t *size;
-    } sizes[] = {SIZE(d_model),        SIZE(d_ff),           SIZE(d_kv),       SIZE(heads),
+    } sizes[] = {WIDTH(d_model),       WIDTH(d_ff),          WIDTH(d_kv),      WIDTH(heads),
                  SIZE(encoder_layers), SIZE(decoder_layers), SIZE(vocab_size), SIZE(experts)};
+#undef WIDTH
 #undef SIZE
     const struct architecture before = *a;
     const char *changed = NULL;
@@ -90,7 +117,26 @@ static const char *apply_sizes(struct architecture *a, const struct settings *se
     for (enum stack stack = STACK_ENCODER; stack < STACK_COUNT && a->experts; stack++)
         if (architecture_layers(a, stack) != architecture_layers(&before, stack))
             a->sparse_layers[stack] = architecture_layers(a, stack) / 2;
+    if (a->key_heads) {
+        a->key_heads = fit_key_heads(architecture_widths(&before, STACK_ENCODER), a->heads);
+        a->decoder.key_heads = fit_key_heads(before.decoder, a->decoder.heads);
+    }
     return changed;
+}
+
+/* Rotation needs the first, and transformers the second. */
+static status check_rotary_sizes(const struct architecture *a, const struct settings *settings,
+                                 const char *size_key) {
+    for (enum stack stack = 0; size_key && stack < STACK_COUNT; stack++) {
+        const struct stack_widths widths = architecture_widths(a, stack);
+        if (a->attention[stack].full.base && (widths.d_kv % 2 || widths.d_model % widths.heads))
+            return settings_refuse(settings, size_key,
+                                   "in %s, model.d_kv must be even, and model.heads must divide "
+                                   "model.d_model. Here they are %d, %d and %d.",
+                                   a->family->class_prefix, widths.d_kv, widths.heads,
+                                   widths.d_model);
+    }
+    return OK;
 }
 
 /* A tied head's logits are scaled where transformers can do so. A loaded model that is untied keeps
@@ -99,7 +145,7 @@ static void apply_tying(struct architecture *a, const struct settings *settings)
     const struct flag ties = settings->model.tie_embeddings;
     if (!ties.is_set || ties.value == a->tied) return;
     a->tied = ties.value;
-    a->has_decoder_embedding = false;
+    a->has_decoder_embedding = a->family->defaults.has_decoder_embedding;
     if (a->tied || settings->model.preset)
         a->scales_output = a->tied && a->family->logit_scaling == SCALING_AS_CONFIGURED;
 }
@@ -148,7 +194,7 @@ static status check_globs(const struct params *params, const struct params *stor
 static status check_shapes(const struct params *params, const struct params *stored,
                            const struct settings *settings, const char *size_key) {
     for (const struct param *p = params->items; p < params->items + params->count; p++) {
-        const struct param *old = counterpart(stored, p->name);
+        const struct param *old = counterpart(stored, p);
         if (!warm_start_loads(settings, p->name) ||
             (old && old->rows == p->rows && old->cols == p->cols))
             continue;
@@ -176,8 +222,10 @@ status warm_start_reshape(struct model_source *model, const struct settings *set
     model->stored = model->architecture;
     const struct params *stored = settings->model.from ? translate(model) : NULL;
     const char *size_key = apply_sizes(&model->architecture, settings);
+    TRY(check_rotary_sizes(&model->architecture, settings, size_key));
     /* A folder that lacks its head has been opened as tied. */
-    if (string_list_has(&model->missing, HEAD_NAME) && !warm_start_loads(settings, HEAD_NAME))
+    const char *head = architecture_tables(&model->architecture)->head;
+    if (string_list_has(&model->missing, head) && !warm_start_loads(settings, head))
         model->architecture.tied = false;
     apply_tying(&model->architecture, settings);
     if (!stored || !changes_tensors(model, settings)) return OK;
@@ -205,7 +253,7 @@ void warm_start_log(const struct model_source *model, const struct settings *set
     for (const struct param *p = params->items; p < params->items + params->count; p++) {
         if (warm_start_loads(settings, p->name)) {
             string_list_add(&loaded, p->name);
-            string_list_add(&used, counterpart(stored, p->name)->name);
+            string_list_add(&used, counterpart(stored, p)->name);
         } else if (!string_list_has(arrays, p->name)) {
             string_list_add(&initialized, p->name);
         }

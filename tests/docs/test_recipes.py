@@ -92,7 +92,14 @@ def preset_of(name):
     named = re.findall(r'^(?:extends|from|preset) = "(.*?)"', text_of(name), re.MULTILINE)[-1]
     last_part = named.rpartition("/")[2].removesuffix(".toml")
     last_part = last_part.replace("monot5-base-msmarco", "t5-base")
+    last_part = last_part.removesuffix("-prefixlm-it")
     return preset_of(last_part) if last_part in NAMES else last_part
+
+
+def model_of(name):
+    """The hub keeps Gemma's tokenizer behind a licence."""
+    stand_in = ["model.tokenizer=google-t5/t5-small"] if name == "t5gemma" else []
+    return [f"model.preset={preset_of(name)}", *stand_in]
 
 
 def options_of(name):
@@ -104,7 +111,7 @@ def options_of(name):
 @pytest.fixture(scope="module")
 def plans(checkout):
     def check(name):
-        words = [*options_of(name), f"model.preset={preset_of(name)}", "--json"]
+        words = [*options_of(name), *model_of(name), "--json"]
         return json.loads(t5mpi("check", f"inputs/{name}.toml", *words, cwd=checkout).stdout)
 
     return {name: check(name) for name in NAMES}
@@ -157,7 +164,7 @@ def test_the_table_of_recipes_is_up_to_date(plans):
 
 
 def run_small(checkout, command, name, *overrides):
-    words = [f"model.preset={preset_of(name)}", *SMALL, *BRIEFLY, *overrides]
+    words = [*model_of(name), *SMALL, *BRIEFLY, *overrides]
     return t5mpi(command, f"inputs/{name}.toml", *words, cwd=checkout)
 
 

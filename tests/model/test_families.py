@@ -4,6 +4,7 @@ import json
 
 import emulated
 import family_oracle as theirs
+import gemma_oracle
 import numpy as np
 import oracle
 import pytest
@@ -109,10 +110,22 @@ def test_the_routers_losses_are_those_that_transformers_adds(tmp_path, ask):
     )
 
 
+def test_t5gemmas_encoder_has_the_window_of_transformers_4_which_loads_its_export(tmp_path, ask):
+    tiny = Tiny(tmp_path, rows=1)
+    gemma_oracle.save(tmp_path / "start", "unequal")
+    tiny.input.write_text('[model]\nfrom = "start"\n[data]\ntrain = "train.jsonl"\n')
+    output = tiny.train("run", *FP64, *GRADIENT_STEP, "optimizer.learning_rate=1e-30")
+    row = [side[0] for side in oracle.byte_batch(tiny.rows)]
+    expected = ask(theirs.own_objective, output / "model", *row)
+    assert losses(output) == pytest.approx([expected], rel=1e-6)
+
+
 def test_each_preset_has_as_many_parameters_as_in_transformers(tmp_path, ask):
     presets = json.loads(t5mpi(program=driver("arch_presets")).stdout)
     counted = {}
     for name, (count, config) in presets.items():
+        if name.startswith("t5gemma"):  # test_t5gemma.py counts these.
+            continue
         text = json.dumps(config)
         if text not in counted:
             (tmp_path / "config.json").write_text(text)

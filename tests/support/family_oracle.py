@@ -76,7 +76,9 @@ def load(folder, dtype):
     import torch
     from transformers import AutoModelForSeq2SeqLM
 
-    model, report = AutoModelForSeq2SeqLM.from_pretrained(folder, output_loading_info=True)
+    model, report = AutoModelForSeq2SeqLM.from_pretrained(
+        folder, attn_implementation="eager", output_loading_info=True
+    )
     assert not any(report.values()), report
     model = model.to(getattr(torch, dtype)).eval()
     for name, module in model.named_modules():

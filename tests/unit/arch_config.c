@@ -68,11 +68,55 @@ static void a_bad_value_is_refused_with_its_key(void **state) {
     }
 }
 
+static void gemmas_presets_round_trip_with_any_layers_and_end_tokens(void **state) {
+    (void)state;
+    static const char *const presets[] = {"t5gemma-9b-2b", "t5gemma-2-4b-4b"};
+    for (size_t i = 0; i < COUNT_OF(presets); i++) {
+        struct architecture written, read;
+        assert_non_null(architecture_preset(&written, presets[i]));
+        written.attention[STACK_DECODER].breaks_period[3] = true;
+        written.more_end_ids = (struct end_ids){{107}, 1};
+        struct buffer text = {0}, again = {0};
+        config_write(&text, &written);
+        assert_ok(parse(&read, text.bytes));
+        config_write(&again, &read);
+        assert_string_equal(again.bytes, text.bytes);
+        assert_true(read.attention[STACK_DECODER].breaks_period[3] && read.more_end_ids.count == 1);
+        buffer_free(&text);
+        buffer_free(&again);
+    }
+}
+
+static void a_bad_value_of_gemmas_is_refused_with_its_stack_and_key(void **state) {
+    (void)state;
+    static const char *const cases[][2] = {
+        {"head_dim", "7"},
+        {"num_key_value_heads", "3"},
+        {"layer_types", "[\"full_attention\"]"},
+        {"sliding_window", "0"},
+        {"attn_logit_softcapping", "0"},
+        {"attention_bias", "true"},
+        {"rope_parameters", "{\"rope_type\": \"yarn\"}"},
+    };
+    for (size_t i = 0; i < COUNT_OF(cases); i++) {
+        struct buffer text = {0}, words = {0};
+        buffer_printf(&text, "{\"model_type\": \"t5gemma\", \"encoder\": {}, \"decoder\": {\"%s\": %s}}",
+                      cases[i][0], cases[i][1]);
+        buffer_printf(&words, "config.json: \"decoder\": \"%s\"", cases[i][0]);
+        struct architecture architecture;
+        assert_fails(parse(&architecture, text.bytes), STATUS_BAD_INPUT, words.bytes);
+        buffer_free(&text);
+        buffer_free(&words);
+    }
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(every_architecture_round_trips),
         cmocka_unit_test(keys_mean_what_they_do_in_transformers),
         cmocka_unit_test(a_bad_value_is_refused_with_its_key),
+        cmocka_unit_test(gemmas_presets_round_trip_with_any_layers_and_end_tokens),
+        cmocka_unit_test(a_bad_value_of_gemmas_is_refused_with_its_stack_and_key),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

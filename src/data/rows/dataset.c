@@ -41,8 +41,9 @@ static size_t tokens_before(const struct encoding *encoding, const char *text, i
     struct token_list own = {0};
     token_list_append(&own, encoding->prefix.ids, encoding->prefix.count);
     tokenizer_encode(encoding->tokenizer, &own, start);
+    const size_t most = length - tokenizer_ends_sources(encoding->tokenizer);
     size_t same = 0;
-    while (same < own.count && same + 1 < length && own.ids[same] == ids[same]) same++;
+    while (same < own.count && same < most && own.ids[same] == ids[same]) same++;
     free(own.ids);
     return same;
 }
@@ -80,9 +81,10 @@ static void append_text(struct token_list *tokens, const struct encoding *encodi
     const size_t start = tokens->count;
     if (encoding->is_running_text) {
         tokenizer_encode_bare(encoding->tokenizer, tokens, text);
+    } else if (side == STATS_TARGET) {
+        tokenizer_encode_target(encoding->tokenizer, tokens, text);
     } else {
-        if (side == STATS_SOURCE)
-            token_list_append(tokens, encoding->prefix.ids, encoding->prefix.count);
+        token_list_append(tokens, encoding->prefix.ids, encoding->prefix.count);
         tokenizer_encode(encoding->tokenizer, tokens, text);
     }
     const size_t length = tokens->count - start;
@@ -94,7 +96,8 @@ static void append_text(struct token_list *tokens, const struct encoding *encodi
     if (side == STATS_SOURCE && encoding->truncates_field)
         shorten_source(encoding, stats, whole, tokens->ids + start, length, limit);
     tokens->count = start + limit;
-    tokens->ids[tokens->count - 1] = tokenizer_end_id(encoding->tokenizer);
+    if (side == STATS_TARGET || tokenizer_ends_sources(encoding->tokenizer))
+        tokens->ids[tokens->count - 1] = tokenizer_end_id(encoding->tokenizer);
 }
 
 void dataset_add_texts(struct dataset *dataset, const struct encoding *encoding,

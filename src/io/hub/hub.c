@@ -176,12 +176,12 @@ static status fetch_shards(const struct hub_cache *cache, struct hub_client *cli
     return OK;
 }
 
-/* Spares gigabytes of a model that could never load. Only T5 and its kin have a "d_kv". */
+/* Spares gigabytes of a model that could never load. T5's kin have a "d_kv", or its name. */
 static status refuse_strangers(const struct hub_cache *cache) {
     json_auto_t *config = cached_json(cache, "config.json");
     if (!config) return fail(STATUS_BAD_INPUT, "this repository has no valid config.json.");
     const char *type = model_json_text(config, "model_type");
-    if (json_object_get(config, "d_kv") || strcmp(type, "t5") == 0) return OK;
+    if (json_object_get(config, "d_kv") || string_starts_with(type, "t5")) return OK;
     return fail(STATUS_BAD_INPUT, "this is not a T5: its \"model_type\" is \"%s\".", type);
 }
 

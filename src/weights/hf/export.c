@@ -12,6 +12,7 @@
 #include "weights/hf/card_file.h"
 #include "weights/hf/extras.h"
 #include "weights/hf/modules.h"
+#include "weights/hf/passed_through.h"
 
 #include <fcntl.h>
 #include <jansson.h>
@@ -39,11 +40,13 @@ struct writer {
     const struct tokenizer *tokenizer;
     const char *extras;
     const struct buffer *card;
-    struct architecture architecture; /* As exported. */
-    bool copies_head;                 /* From the embedding. */
+    struct architecture architecture;  /* As exported. */
+    bool copies_head, copies_decoders; /* From the embedding. */
     double head_scale;
     struct params *params;
-    struct stored_tensor *tensors; /* One for each parameter, then any copies of the embedding. */
+    struct passed_through passed;
+    /* One for each parameter, then any copies of the embedding, and last those passed through. */
+    struct stored_tensor *tensors;
     int tensor_count;
     struct shard *shards; /* The transformer's, and then a file for each dense module. */
     int shard_count, dense_count;
@@ -65,14 +68,18 @@ static struct param *origin_of(const struct writer *writer, int index) {
                                          : param_of(writer, LAYER_EMBEDDING);
 }
 
-/* transformers 4 has one key for tying and scaling, and version 5 never scales an mT5. So the odd
- * cases get a head of their own. */
+/* For T5, transformers 4 has one key for tying and scaling, and version 5 never scales an mT5. So
+ * the odd cases get a head of their own. In T5Gemma 2, that key also parts the two embeddings. */
 static void plan_tensors(struct writer *writer, const struct architecture *source,
                          enum dtype type) {
-    const bool is_tied = source->is_encoder || (source->tied && source->scales_output &&
-                                                source->family->logit_scaling != SCALING_NEVER);
+    const bool is_like_t5 = architecture_has_shared_module(source);
+    const bool may_tie =
+        !is_like_t5 || (source->scales_output && source->family->logit_scaling != SCALING_NEVER);
+    const bool is_tied = source->is_encoder || (source->tied && may_tie);
     writer->architecture = *source;
     writer->architecture.has_decoder_embedding &= !source->is_encoder;
+    writer->copies_decoders = !is_like_t5 && !is_tied && !source->has_decoder_embedding;
+    writer->architecture.has_decoder_embedding |= writer->copies_decoders;
     writer->architecture.tied = writer->architecture.scales_output = is_tied;
     writer->copies_head = source->tied && !is_tied;
     writer->head_scale = source->scales_output && !is_tied ? 1 / sqrt(source->d_model) : 1;
@@ -80,11 +87,17 @@ static void plan_tensors(struct writer *writer, const struct architecture *sourc
     writer->params = params_whole(&writer->architecture, NULL);
     const int count = writer->params->count;
     const bool has_copies = source->family->copies_embedding && !is_tied;
-    writer->tensor_count = count + (writer->architecture.has_decoder_embedding ? 1
-                                    : has_copies ? (int)COUNT_OF(embedding_copies)
-                                                 : 0);
+    const int own_count = count + (writer->architecture.has_decoder_embedding && is_like_t5 ? 1
+                                   : has_copies ? (int)COUNT_OF(embedding_copies)
+                                                : 0);
+    writer->tensor_count = own_count + writer->passed.count;
     writer->tensors = memory_new((size_t)writer->tensor_count, sizeof *writer->tensors);
-    for (int i = 0; i < writer->tensor_count; i++) {
+    for (int i = own_count; i < writer->tensor_count; i++) {
+        writer->tensors[i] = *writer->passed.tensors[i - own_count];
+        writer->tensors[i].type = type;
+        stored_pack(&writer->tensors[i], false);
+    }
+    for (int i = 0; i < own_count; i++) {
         struct param *param = origin_of(writer, i);
         const size_t folder = param->layer->kind == LAYER_DENSE ? strlen(param->layer->prefix) : 0;
         writer->tensors[i] = (struct stored_tensor){
@@ -205,7 +218,11 @@ static status prepare(struct writer *writer, int ranks) {
 static status read_rows(const struct writer *writer, tensor host, int index, int64_t first_row) {
     struct weight_reader *weights = writer->weights;
     const struct block block = {{first_row, host.rows}, {0, host.cols}};
+    const int passed = index - (writer->tensor_count - writer->passed.count);
+    if (passed >= 0) return passed_through_read(host, writer->passed.tensors[passed], block);
     const struct param *param = origin_of(writer, index);
+    if (writer->copies_decoders && param->layer->kind == LAYER_EMBEDDING)
+        param = unit_weight(writer->params->units, param->part, NO_EXPERT)->params;
     const bool is_head =
         !writer->architecture.is_encoder && param == param_of(writer, LAYER_LM_HEAD);
     if (is_head && writer->copies_head) param = param_of(writer, LAYER_EMBEDDING);
@@ -232,7 +249,7 @@ static status check_finite(const struct writer *writer, tensor host, int index) 
 static status copy_tensor(const struct writer *writer, char *stripe, int index,
                           struct range range) {
     const struct stored_tensor *stored = &writer->tensors[index];
-    const int64_t cols = origin_of(writer, index)->cols;
+    const int64_t cols = stored->shape[stored->dimensions - 1];
     const int64_t row_bytes = cols * (int64_t)dtype_size(stored->type);
     const int64_t end = min_of(range.first + range.count - stored->offset, stored->size);
     int64_t at = max_of(range.first - stored->offset, 0);
@@ -317,7 +334,8 @@ status folder_export(const struct grid *grid, const char *path, struct weight_re
                             .weights = weights,
                             .tokenizer = tokenizer,
                             .extras = extras,
-                            .card = card};
+                            .card = card,
+                            .passed = passed_through_open(grid, extras, architecture)};
     plan_tensors(&writer, architecture, type);
     writer.architecture.end_id = tokenizer_end_id(tokenizer);
     writer.architecture.pad_id = tokenizer_pad_id(tokenizer);
@@ -331,6 +349,7 @@ status folder_export(const struct grid *grid, const char *path, struct weight_re
     }
     free(writer.shards);
     free(writer.tensors);
+    passed_through_close(&writer.passed);
     params_destroy(writer.params);
     return result;
 }

@@ -1,6 +1,7 @@
 #include "weights/hf/extras.h"
 
 #include "arch/config.h"
+#include "arch/config_values.h"
 #include "base/memory.h"
 #include "base/model_json.h"
 #include "weights/hf/folder.h"
@@ -87,21 +88,27 @@ static status read_object(json_t **out, const char *folder, const char *name) {
     return model_json_parse(out, text.bytes, text.size, path);
 }
 
-static bool is_stale(const char *key) {
-    for (size_t i = 0; i < COUNT_OF(stale_keys); i++)
-        if (strcmp(key, stale_keys[i]) == 0) return true;
-    return config_has_key(key);
+/* Also from the objects within, which describe the parts of some models. */
+static void remove_stale_keys(json_t *object) {
+    for (size_t i = 0; i < COUNT_OF(stale_keys); i++) json_object_del(object, stale_keys[i]);
+    const char *key;
+    json_t *value;
+    json_object_foreach(object, key, value) {
+        if (string_ends_with(key, "coder") || string_ends_with(key, "_config"))
+            remove_stale_keys(value);
+    }
 }
 
 status extras_read(char **extras, const char *folder) {
     json_auto_t *config = NULL, *generation = NULL, *kept = json_object(), *early = json_object();
     TRY(read_object(&config, folder, "config.json"));
+    remove_stale_keys(config);
     const char *key;
     json_t *value;
     json_object_foreach(config, key, value) {
         /* transformers looks here for these when there is no file of their own. */
         if (extras_changes_outputs(key, value)) json_object_set(early, key, value);
-        if (!find_generation_key(key) && !is_stale(key)) json_object_set(kept, key, value);
+        if (!find_generation_key(key) && !config_has_key(key)) json_object_set(kept, key, value);
     }
     if (folder_holds(folder, GENERATION_FILE))
         TRY(read_object(&generation, folder, GENERATION_FILE));
@@ -134,20 +141,46 @@ void extras_set_generation(char **extras, json_t *generation) {
     extras_set_part(extras, "generation_config", generation);
 }
 
+void extras_adopt_end_ids(struct architecture *a, const char *extras) {
+    json_auto_t *generation = extras_generation(extras);
+    struct architecture said = *a;
+    if (!config_given(generation, "eos_token_id") ||
+        config_read_end_ids(&said, generation).code != STATUS_OK)
+        return;
+    struct end_ids *more = &said.more_end_ids;
+    if (more->count && said.end_id != a->end_id) more->ids[more->count++] = said.end_id;
+    a->more_end_ids = (struct end_ids){0};
+    for (const int32_t *id = more->ids; id < more->ids + more->count; id++)
+        if (*id != a->end_id && a->more_end_ids.count + 1 < MOST_END_IDS)
+            a->more_end_ids.ids[a->more_end_ids.count++] = *id;
+}
+
 /* ---- Writing ---- */
+
+static void add_missing(json_t *object, json_t *other) {
+    const char *key;
+    json_t *value;
+    json_object_foreach(other, key, value) {
+        json_t *own = json_object_get(object, key);
+        if (!own) json_object_set(object, key, value);
+        if (json_is_object(own)) add_missing(own, value);
+    }
+}
 
 void extras_write_config(struct buffer *text, const char *extras, const struct architecture *a) {
     AUTO(buffer_free) struct buffer own = {0};
     config_write(&own, a);
     json_t *root = json_loads(own.bytes, 0, NULL);
-    json_object_update_missing_new(root, extras_part(extras, "config"));
+    json_auto_t *kept = extras_part(extras, "config");
+    add_missing(root, kept);
     model_json_write(text, root);
 }
 
 void extras_write_generation(struct buffer *text, const char *extras,
                              const struct architecture *a) {
-    json_t *root = json_pack("{si si si}", "decoder_start_token_id", a->start_id, "eos_token_id",
-                             a->end_id, "pad_token_id", a->pad_id);
+    json_t *root =
+        json_pack("{si so si}", "decoder_start_token_id", a->start_id, "eos_token_id",
+                  config_end_ids(a->end_id, &a->more_end_ids), "pad_token_id", a->pad_id);
     json_auto_t *generation = extras_generation(extras);
     const char *key;
     json_t *value;

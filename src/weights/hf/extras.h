@@ -15,6 +15,8 @@ void extras_set_part(char **extras, const char *name, json_t *part);
 /* The contents of generation_config.json, as a new object. */
 json_t *extras_generation(const char *extras);
 void extras_set_generation(char **extras, json_t *generation);
+/* Takes the further end tokens from there, as that file prevails over config.json. */
+void extras_adopt_end_ids(struct architecture *a, const char *extras);
 /* Whether a setting of generate is one that changes its outputs, and has a value that does so. */
 bool extras_changes_outputs(const char *key, const json_t *value);
 

@@ -22,6 +22,8 @@ struct folder {
     struct weight_reader base;
     char *path;
     struct state_dict tensors;
+    const struct table_names *tables;
+    struct renaming in_memory;
     const struct stored_tensor *embedding, *decoder_embedding, *head; /* Each may be NULL. */
 };
 
@@ -45,21 +47,42 @@ static status read_config(struct architecture *architecture, const char *model) 
     return config_parse(architecture, text.bytes, text.size, path);
 }
 
+/* A class with no head, such as T5GemmaEncoderModel, has no "model." before its names. */
+static const struct stored_tensor *claim(struct folder *folder, const char *name) {
+    const struct renaming ways[] = {{0}, folder->in_memory, {"model.", ""}};
+    const struct stored_tensor *stored = NULL;
+    for (size_t i = 0; i < COUNT_OF(ways) && !stored; i++) {
+        AUTO_FREE char *renamed = renaming_apply(ways[i], name);
+        stored = state_dict_claim(&folder->tensors, renamed);
+    }
+    return stored;
+}
+
 static const struct stored_tensor *locate(struct folder *folder, const char *name) {
-    if (strcmp(name, EMBEDDING_NAME) == 0) return folder->embedding;
-    if (strcmp(name, DECODER_EMBEDDING_NAME) == 0) return folder->decoder_embedding;
-    return strcmp(name, HEAD_NAME) == 0 ? folder->head : state_dict_claim(&folder->tensors, name);
+    if (strcmp(name, folder->tables->embedding) == 0) return folder->embedding;
+    if (strcmp(name, folder->tables->decoder) == 0) return folder->decoder_embedding;
+    return strcmp(name, folder->tables->head) == 0 ? folder->head : claim(folder, name);
+}
+
+static bool always_has_two_embeddings(const struct architecture *a) {
+    return a->family->defaults.has_decoder_embedding;
 }
 
 /* As in transformers, a table that the files have stands, and one that they lack is the shared
  * one. That may itself be stored only under the name of a table that is tied to it. */
-static void find_tables(struct folder *folder, bool config_ties, bool prefers_shared) {
-    struct state_dict *tensors = &folder->tensors;
-    const struct stored_tensor *shared = state_dict_claim(tensors, EMBEDDING_NAME),
-                               *encoder = state_dict_claim(tensors, ENCODER_EMBEDDING_NAME),
-                               *decoder = state_dict_claim(tensors, DECODER_EMBEDDING_NAME),
-                               *head = state_dict_claim(tensors, HEAD_NAME);
-    if (!shared) shared = encoder ? encoder : decoder ? decoder : config_ties ? head : NULL;
+static void find_tables(struct folder *folder, const struct architecture *a, bool prefers_shared) {
+    const struct table_names *names = folder->tables;
+    const struct stored_tensor *shared = claim(folder, names->embedding),
+                               *encoder = claim(folder, names->encoder),
+                               *decoder = claim(folder, names->decoder),
+                               *head = claim(folder, names->head), *tied = a->tied ? head : NULL;
+    if (always_has_two_embeddings(a)) {
+        folder->embedding = encoder;
+        folder->decoder_embedding = decoder ? decoder : tied;
+        folder->head = head ? head : decoder;
+        return;
+    }
+    if (!shared) shared = encoder ? encoder : decoder ? decoder : tied;
     folder->embedding = encoder && !prefers_shared ? encoder : shared;
     folder->decoder_embedding = decoder && !prefers_shared ? decoder : shared;
     folder->head = head ? head : shared;
@@ -79,14 +102,14 @@ static status check_tensors(struct string_list *missing, struct folder *folder,
     const bool needs_head = !architecture.tied;
     /* So that every table is checked. */
     architecture.tied = false;
-    architecture.has_decoder_embedding = folder->decoder_embedding != folder->embedding;
+    architecture.has_decoder_embedding =
+        always_has_two_embeddings(found) || folder->decoder_embedding != folder->embedding;
     AUTO_PARAMS struct params *params = params_whole(&architecture, NULL);
     for (const struct param *p = params->items; p < params->items + params->count; p++) {
         const struct stored_tensor *stored = locate(folder, p->name);
         if (stored) TRY(stored_check(stored, p->rows, p->cols, p->is_vector, "config.json"));
-        const bool is_missing = p->layer->kind == LAYER_LM_HEAD
-                                    ? needs_head && !state_dict_claim(&folder->tensors, HEAD_NAME)
-                                    : !stored;
+        const bool is_missing =
+            p->layer->kind == LAYER_LM_HEAD ? needs_head && !claim(folder, p->name) : !stored;
         if (stored && p->layer->stack == STACK_DECODER && p->part != PART_TABLE)
             found->is_encoder = false;
         if (is_missing) string_list_add(missing, p->name);
@@ -117,6 +140,8 @@ static status compare_tensors(bool *are_equal, const struct stored_tensor *a,
 
 /* The tensors decide, because transformers 5 saves every configuration as tied. */
 static status decide_tying(struct architecture *architecture, const struct folder *folder) {
+    if (always_has_two_embeddings(architecture))
+        return compare_tensors(&architecture->tied, folder->decoder_embedding, folder->head);
     bool stacks_agree;
     TRY(compare_tensors(&stacks_agree, folder->embedding, folder->decoder_embedding));
     architecture->has_decoder_embedding = !stacks_agree;
@@ -154,7 +179,9 @@ static status read_folder(struct folder *folder, struct architecture *architectu
     TRY(read_config(architecture, folder->path));
     architecture->embedder = (struct embedder){0}; /* Only modules.json gives a folder one. */
     TRY(state_dict_open(&folder->tensors, folder->path));
-    find_tables(folder, architecture->tied, prefers_shared);
+    folder->tables = architecture_tables(architecture);
+    folder->in_memory = architecture->family->in_memory;
+    find_tables(folder, architecture, prefers_shared);
     TRY(status_within(sparse_layers_fit(architecture, has_experts, folder), "%s", folder->path));
     TRY(check_tensors(missing, folder, architecture));
     TRY(decide_tying(architecture, folder));

@@ -22,9 +22,11 @@ static bool is_written(const struct param *param) {
 }
 
 /* In PEFT only a stack's name for the embedding makes it learn. */
-static struct param_name module_of(const struct param *param) {
-    const bool is_encoders = param->trains && strcmp(param->name, EMBEDDING_NAME) == 0;
-    const char *name = is_encoders ? ENCODER_EMBEDDING_NAME : param->name;
+static struct param_name module_of(const struct params *params, const struct param *param) {
+    const struct table_names *tables = architecture_tables(&params->architecture);
+    const bool is_encoders = param->trains && strcmp(param->name, tables->embedding) == 0;
+    AUTO_FREE char *name = renaming_apply(params->architecture.family->in_memory,
+                                          is_encoders ? tables->encoder : param->name);
     struct param_name module;
     snprintf(module.text, sizeof module.text, "%.*s", (int)(strlen(name) - strlen(".weight")),
              name);
@@ -69,7 +71,7 @@ static status write_tensors(int descriptor, const char *path, struct weight_read
     AUTO(string_list_free) struct string_list names = {0};
     for (const struct param *p = params->items; p < end; p++) {
         if (!is_written(p)) continue;
-        AUTO_FREE char *name = string_format(PEFT_PREFIX "%s%s.weight", module_of(p).text,
+        AUTO_FREE char *name = string_format(PEFT_PREFIX "%s%s.weight", module_of(params, p).text,
                                              p->lora_a ? ".base_layer" : "");
         string_list_add(&names, name);
         tensors[names.count - 1] =
@@ -92,7 +94,15 @@ static status write_tensors(int descriptor, const char *path, struct weight_read
 static void write_config(struct buffer *text, struct adapter adapter, const struct params *params) {
     AUTO(string_list_free) struct string_list learning = {0};
     for (const struct param *p = params->items; p < params->items + params->count; p++)
-        if (p->trains && p->usage != USED_AS_ADAPTER) string_list_add(&learning, module_of(p).text);
+        if (p->trains && p->usage != USED_AS_ADAPTER)
+            string_list_add(&learning, module_of(params, p).text);
+    AUTO(string_list_free) struct string_list targets = {0};
+    for (size_t i = 0; i < adapter.targets.count; i++) {
+        AUTO_FREE char *target =
+            renaming_apply(params->architecture.family->in_memory, adapter.targets.items[i]);
+        string_list_add(&targets, target);
+    }
+    adapter.targets = targets;
     adapter.whole = learning;
     adapter.frozen = (struct string_list){0};
     adapter.added_tokens = (struct range){0};

@@ -32,9 +32,11 @@ static const struct stored_tensor *claim(struct peft *peft, const char *name) {
     static const char *const wrappers[] = {"", ".modules_to_save", ".base_layer",
                                            ".original_module"};
     const struct stored_tensor *first = NULL;
-    for (size_t i = 0; i < COUNT_OF(wrappers); i++) {
-        AUTO_FREE char *whole =
-            string_format(PEFT_PREFIX "%.*s%s.weight", module_length(name), name, wrappers[i]);
+    AUTO_FREE char *theirs = renaming_apply(peft->unfitted.family->in_memory, name);
+    for (size_t i = 0; i < 2 * COUNT_OF(wrappers) && string_ends_with(name, ".weight"); i++) {
+        const char *spelling = i % 2 ? name : theirs;
+        AUTO_FREE char *whole = string_format(PEFT_PREFIX "%.*s%s.weight", module_length(spelling),
+                                              spelling, wrappers[i / 2]);
         const struct stored_tensor *stored = tensor_file_find(peft->file, whole);
         if (stored) peft->is_used[stored - peft->file->tensors] = true;
         if (!first) first = stored;
@@ -42,18 +44,20 @@ static const struct stored_tensor *claim(struct peft *peft, const char *name) {
     return first;
 }
 
-static const char *stack_name_of(const char *name) {
-    return strcmp(name, EMBEDDING_NAME) == 0 ? ENCODER_EMBEDDING_NAME : name;
+static const char *stack_name_of(const struct peft *peft, const char *name) {
+    const struct table_names *tables = architecture_tables(&peft->unfitted);
+    return strcmp(name, tables->embedding) == 0 ? tables->encoder : name;
 }
 
 /* The shared embedding stands for each table that the base ties to it. */
 static const struct stored_tensor *locate(struct peft *peft, const char *name) {
-    const struct stored_tensor *own = claim(peft, stack_name_of(name));
-    const bool is_tied =
-        strcmp(name, EMBEDDING_NAME) == 0 ||
-        (strcmp(name, DECODER_EMBEDDING_NAME) == 0 && !peft->unfitted.has_decoder_embedding) ||
-        (strcmp(name, HEAD_NAME) == 0 && peft->unfitted.tied);
-    const struct stored_tensor *shared = is_tied ? claim(peft, EMBEDDING_NAME) : NULL;
+    const struct architecture *base = &peft->unfitted;
+    const struct table_names *tables = architecture_tables(base);
+    const struct stored_tensor *own = claim(peft, stack_name_of(peft, name));
+    const bool is_decoders =
+        strcmp(name, tables->decoder) == 0 || (strcmp(name, tables->head) == 0 && base->tied);
+    const struct stored_tensor *shared =
+        claim(peft, is_decoders ? architecture_decoder_table(base) : name);
     return own ? own : shared;
 }
 
@@ -141,7 +145,7 @@ status peft_open(struct weight_reader **out, struct adapter *adapter, const char
 
 /* Whether modules_to_save has the end of the tensor's module, or of one that holds it. */
 static bool learns(const struct peft *peft, const char *name) {
-    AUTO_FREE char *dotted = string_format(".%s", stack_name_of(name));
+    AUTO_FREE char *dotted = string_format(".%s", stack_name_of(peft, name));
     for (size_t i = 0; i < peft->modules_to_save.count; i++) {
         AUTO_FREE char *end = string_format(".%s.", peft->modules_to_save.items[i]);
         if (strstr(dotted, end)) return true;
@@ -152,13 +156,19 @@ static bool learns(const struct peft *peft, const char *name) {
 int32_t peft_fit(struct weight_reader *opened, struct architecture *base) {
     struct peft *peft = (struct peft *)opened;
     peft->unfitted = *base;
-    base->has_decoder_embedding |=
-        claim(peft, ENCODER_EMBEDDING_NAME) || claim(peft, DECODER_EMBEDDING_NAME);
+    const struct table_names *tables = architecture_tables(base);
+    /* PEFT trains a copy of an embedding, which is then no longer another module's table too. */
+    const bool has_copy =
+        architecture_has_shared_module(base)
+            ? claim(peft, tables->encoder) || claim(peft, tables->decoder)
+            : learns(peft, tables->decoder) || learns(peft, architecture_decoder_table(base));
     /* Beside a resized embedding, PEFT saves a tied head again. */
     const bool has_own_head =
-        claim(peft, HEAD_NAME) && (learns(peft, HEAD_NAME) || !claim(peft, EMBEDDING_NAME));
-    base->tied &= !has_own_head && !base->has_decoder_embedding;
-    const struct stored_tensor *embedding = locate(peft, EMBEDDING_NAME);
+        claim(peft, tables->head) &&
+        (learns(peft, tables->head) || !claim(peft, architecture_decoder_table(base)));
+    base->has_decoder_embedding |= has_copy;
+    base->tied &= !has_own_head && !has_copy;
+    const struct stored_tensor *embedding = locate(peft, tables->embedding);
     const bool has_rows = embedding && embedding->dimensions == 2 && embedding->shape[0] > 1;
     return has_rows ? (int32_t)min_of(embedding->shape[0], INT32_MAX) : base->vocab_size;
 }
@@ -176,8 +186,15 @@ status peft_list_whole(struct weight_reader *opened, struct adapter *adapter,
                        const struct architecture *architecture, struct weight_reader *base) {
     struct peft *peft = (struct peft *)opened;
     AUTO_PARAMS struct params *params = params_whole(architecture, NULL);
+    const struct renaming in_memory = architecture->family->in_memory;
+    for (char **target = adapter->targets.items;
+         target < adapter->targets.items + adapter->targets.count; target++) {
+        AUTO_FREE char *theirs = *target;
+        *target = renaming_apply((struct renaming){in_memory.to, in_memory.from}, theirs);
+    }
     const bool is_resized = architecture->vocab_size != peft->unfitted.vocab_size;
     for (const struct param *p = params->items; p < params->items + params->count; p++) {
+        if (p->part == PART_IMAGE_END) continue; /* It is no module's weight. */
         const bool trains = learns(peft, p->name);
         if (!trains && !(is_resized && p->part == PART_TABLE) && !locate(peft, p->name)) continue;
         bool is_needed = true;

@@ -10,8 +10,9 @@
 
 enum { MOST_LISTED = 4 };
 
-static const char untie_advice[] = "This model's head is its embedding, " EMBEDDING_NAME
-                                   ". For a head of its own, set model.tie_embeddings = false.";
+#define UNTIE_ADVICE                                                                             \
+    "This model's head is its embedding, %s. For a head of its own, set model.tie_embeddings = " \
+    "false."
 
 const struct param *naming_find(const struct params *params, const char *name) {
     for (const struct param *p = params->items; p < params->items + params->count; p++)
@@ -31,6 +32,13 @@ bool naming_matches_any(const struct params *params, const char *glob) {
     return false;
 }
 
+const char *naming_target_of_head(const struct string_list *targets, const struct architecture *a) {
+    for (size_t i = 0; i < targets->count; i++)
+        if (tuning_target_names(targets->items[i], architecture_tables(a)->head))
+            return targets->items[i];
+    return NULL;
+}
+
 /* ---- Refusals ---- */
 
 /* Adds `part`, less its ".weight", to a list between commas that does not have it yet. */
@@ -48,20 +56,42 @@ static void list_sublayer_parts(struct buffer *list, const struct params *params
             list_once(list, &seen, p->name + strlen(p->layer->prefix));
 }
 
+/* Appends a name in the encoder's first block as it would be in any stack and block. */
+static void append_pattern(struct buffer *text, const char *name) {
+    for (const char *stack = stack_name(STACK_ENCODER); *name;) {
+        const bool is_stack = string_starts_with(name, stack);
+        buffer_printf(text, "%.*s", is_stack ? 5 : 1,
+                      is_stack       ? "STACK"
+                      : *name == '0' ? "N"
+                                     : name);
+        name += is_stack ? strlen(stack) : 1;
+    }
+}
+
+static void list_patterns(struct buffer *list, const struct params *params) {
+    const struct layer_spec *first = params->layers.items + 1, *norm = first;
+    while (norm->kind != LAYER_FINAL_NORM) norm++;
+    for (const struct param *p = params->items; p < params->items + params->count; p++)
+        if (p->part == PART_TABLE && p->usage != USED_AS_ADAPTER)
+            buffer_printf(list, "%s, ", p->name);
+    append_pattern(list, layer_param_name(norm, PART_NORM, NO_EXPERT).text);
+    buffer_printf(list, " and ");
+    append_pattern(list, first->prefix);
+}
+
 status naming_refuse(const char *place, const char *key, const char *entry,
                      const struct params *params) {
-    const bool is_tied = params->architecture.tied;
-    if (is_tied && strstr(entry, HEAD_MODULE))
-        return fail(STATUS_BAD_INPUT, "%s: \"%.100s\" in %s matches no tensor.\n%s", place, entry,
-                    key, untie_advice);
-    AUTO(buffer_free) struct buffer parts = {0};
+    if (params->architecture.tied && strstr(entry, HEAD_MODULE))
+        return fail(STATUS_BAD_INPUT, "%s: \"%.100s\" in %s matches no tensor.\n" UNTIE_ADVICE,
+                    place, entry, key, architecture_decoder_table(&params->architecture));
+    AUTO(buffer_free) struct buffer patterns = {0}, parts = {0};
+    list_patterns(&patterns, params);
     list_sublayer_parts(&parts, params);
-    return fail(
-        STATUS_BAD_INPUT,
-        "%s: \"%.100s\" in %s matches no tensor's whole name.\nThe names are " EMBEDDING_NAME
-        ", %sSTACK.final_layer_norm.weight and STACK.block.N.layer.N.PART.weight, where STACK is "
-        "encoder or decoder, N counts from 0, and PART is one of %s.",
-        place, entry, key, is_tied ? "" : HEAD_NAME ", ", buffer_text(&parts));
+    return fail(STATUS_BAD_INPUT,
+                "%s: \"%.100s\" in %s matches no tensor's whole name.\nThe names are "
+                "%sPART.weight, where STACK is "
+                "encoder or decoder, N counts from 0, and PART is one of %s.",
+                place, entry, key, patterns.bytes, buffer_text(&parts));
 }
 
 static const char *last_module(const char *name) {
@@ -69,19 +99,26 @@ static const char *last_module(const char *name) {
     return dot ? dot + 1 : name;
 }
 
+static const struct layer_spec *last_attention(const struct params *params) {
+    const struct layer_spec *layer = params->layers.items + params->layers.count - 1;
+    while (layer->kind != LAYER_SELF_ATTENTION && layer->kind != LAYER_CROSS_ATTENTION) layer--;
+    return layer;
+}
+
 status naming_refuse_target(const char *place, const char *key, const char *target,
                             const struct params *params) {
-    if (params->architecture.tied && strcmp(target, HEAD_MODULE) == 0)
-        return fail(STATUS_BAD_INPUT, "%s: \"lm_head\" in %s matches no linear layer.\n%s", place,
-                    key, untie_advice);
+    const struct architecture *a = &params->architecture;
+    if (a->tied && tuning_target_names(target, architecture_tables(a)->head))
+        return fail(STATUS_BAD_INPUT, "%s: \"%s\" in %s matches no linear layer.\n" UNTIE_ADVICE,
+                    place, target, key, architecture_decoder_table(a));
     AUTO(buffer_free) struct buffer modules = {0};
     AUTO(string_list_free) struct string_list seen = {0};
     for (const struct param *p = params->items; p < params->items + params->count; p++)
         if (p->usage == USED_AS_LINEAR) list_once(&modules, &seen, last_module(p->name));
     return fail(STATUS_BAD_INPUT,
                 "%s: \"%.100s\" in %s matches no linear layer.\nChoose from %s, or give more of "
-                "the end of a module's name, such as EncDecAttention.q.",
-                place, target, key, buffer_text(&modules));
+                "the end of a module's name, such as %s.",
+                place, target, key, buffer_text(&modules), last_attention(params)->names[PART_Q]);
 }
 
 /* ---- Summaries ---- */

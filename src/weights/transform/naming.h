@@ -15,3 +15,5 @@ status naming_refuse_target(const char *place, const char *key, const char *targ
 /* Logs a line such as "Frozen: 22 tensors with 1234 values (shared.weight, encoder.*).", unless
  * `names` is empty. */
 void naming_log(const char *title, const struct params *params, const struct string_list *names);
+/* The one of an adapter's targets that names the head, or NULL. */
+const char *naming_target_of_head(const struct string_list *targets, const struct architecture *a);
