@@ -1,6 +1,7 @@
 #include "backend/counting.h"
 
 #include "backend/attention.h"
+#include "backend/reference/reference.h"
 
 static void raise_to(int64_t *most, int64_t value) { *most = max_of(*most, value); }
 
@@ -92,6 +93,7 @@ struct backend backend_counting(const struct backend *real, struct op_counts *co
     static const struct backend_ops ops = {
         .scratch_bytes = scratch_bytes,
         .finish = finish,
+        .replay = reference_replay,
         .multiply = multiply,
         .residual_norm = residual_norm,
         .rms_norm = rms_norm,

@@ -7,9 +7,10 @@
 #define OP_TYPE(name) __typeof__(*((struct backend_ops *)0)->name)
 
 // clang-format off
-/* These touch only a few elements, or serve only fp8, so the cpu back end takes the
- * reference's. */
+/* These touch only a few elements, only call others, or serve only fp8, so the cpu back end takes
+ * the reference's. */
 #define FOR_EACH_LIGHT_OP(X) \
+    X(multiply_heads) X(replay) \
     X(pool) X(pool_backward) X(map_vectors) X(map_vectors_backward) \
     X(spread_bias) X(spread_bias_backward) X(sum_columns) X(take_logits) X(cast)
 

@@ -211,7 +211,7 @@ struct cached_keys {
 /* Runs of queries that have the same source keys: the beams of a row. Group g is the queries from
  * offsets[g] up to offsets[g + 1]. It may be empty, and every query is in one. */
 struct query_groups {
-    const int32_t *offsets; /* [count + 1]; or NULL, and then each query is a group */
+    const int32_t *offsets; /* [count + 1]; NULL, with zeros, if each query is a group */
     int32_t count, largest;
 };
 
@@ -274,6 +274,12 @@ struct vector_map {
     tensor x;    /* accum [vectors, width] */
     tensor bias; /* accum [1, width], or with no rows */
     enum vector_function function;
+};
+
+/* Ops that are issued again and again with the same arguments. It begins as zeros. */
+struct graph {
+    bool has_run;
+    void *captured; /* The back end's, which frees it at its own end. */
 };
 
 /* What `summarize_logits` says of one token's logits on one tensor-parallel rank. */
@@ -481,6 +487,13 @@ struct backend_ops {
 
     /* Writes to the KV cache: cache[rows[t]] = x[t], for distinct rows. Both compute. */
     void (*scatter_rows)(struct backend *, tensor cache, tensor x, const int32_t *rows);
+    /* One matmul for each head, of that head's share of the columns of c and a, and of the rows of
+     * b. No size is 0 but the rows of c, and there is no transpose_a. */
+    void (*multiply_heads)(struct backend *, const struct matmul *, int32_t heads);
+    /* Runs the ops that issue(context) calls. A back end may record them once and then replay that,
+     * so for one graph they must always have the same arguments, and neither copy nor wait. Call it
+     * directly and not through OP, which would count their time twice. */
+    void (*replay)(struct backend *, struct graph *, void (*issue)(void *), void *context);
     void (*attend_cached)(struct backend *, const struct cached_attention *);
     /* For distinct pairs, taken[0, i] = logits[rows[i], ids[i] - first_id], which then becomes
      * -infinity; or 0 where the logits have no such column. Both accum. */

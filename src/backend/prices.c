@@ -4,6 +4,7 @@
 #include "backend/timeline.h"
 
 #include "backend/attention.h"
+#include "backend/cuda_decoding.h"
 #include "backend/cuda_sizes.h"
 #include "backend/op_list.h"
 
@@ -11,6 +12,7 @@
 
 /* What a kernel takes however small it is. */
 static const double kernel_seconds = 2e-6, matmul_seconds = 6.6e-6, attention_seconds = 9e-6;
+static const double replayed_matmul_seconds = 2.5e-6;
 
 #define DECLARE(name) static OP_TYPE(name) price_##name;
 FOR_EACH_OP(DECLARE)
@@ -40,6 +42,12 @@ static status finish(struct backend *backend) {
     return OK;
 }
 
+static void price_replay(struct backend *backend, struct graph *graph, void (*issue)(void *),
+                         void *context) {
+    (void)graph;
+    timeline_replay(backend->timeline, issue, context);
+}
+
 static void price_zero(struct backend *backend, tensor x) {
     if (tensor_is_empty(x)) return;
     timeline_run(backend->timeline, CALL_FILL, TIME_OTHER,
@@ -57,8 +65,7 @@ static double matmul_rate(const struct backend *backend, enum dtype operands) {
 
 /* The arithmetic hides the operands' bytes, but only a third of those by which the result is
  * wider, and none of an old result that is added to. */
-static void price_multiply(struct backend *backend, const struct matmul *m) {
-    const double inner = (double)matmul_inner(m);
+static void launch_matmul(struct backend *backend, const struct matmul *m, double inner) {
     if (inner == 0 && !m->accumulate) price_zero(backend, m->c);
     if (inner == 0 || tensor_is_empty(m->c)) return;
     const double results = (double)tensor_count(m->c), rate = card_of(backend)->memory_rate;
@@ -68,7 +75,16 @@ static void price_multiply(struct backend *backend, const struct matmul *m) {
         2 * results * inner / matmul_rate(backend, m->a.type) + (0.66 * wider + old) / rate;
     const double moving = (bytes_of(m->a) + bytes_of(m->b) + bytes_of(m->c) + old) / rate;
     timeline_run(backend->timeline, CALL_PRODUCT, TIME_MATMULS,
-                 matmul_seconds + fmax(computing, moving));
+                 (backend->timeline->is_replaying ? replayed_matmul_seconds : matmul_seconds) +
+                     fmax(computing, moving));
+}
+
+static void price_multiply(struct backend *backend, const struct matmul *m) {
+    launch_matmul(backend, m, (double)matmul_inner(m));
+}
+
+static void price_multiply_heads(struct backend *backend, const struct matmul *m, int32_t heads) {
+    launch_matmul(backend, m, (double)m->a.cols / heads);
 }
 
 /* ---- Attention ---- */
@@ -127,9 +143,27 @@ static void price_attend_backward(struct backend *backend, const struct attentio
     launch(backend, TIME_ATTENTION, bytes_of(grads->d_side_bias) * (1 + a->queries.count));
 }
 
+/* Every query has the longest keys. The kernel takes the time of its bytes, of its instructions, or
+ * of one block's rounds of loads, whichever is longest. The instructions of a thread's round were
+ * counted, and the rest is assumed. */
 static void price_attend_cached(struct backend *backend, const struct cached_attention *a) {
-    launch(backend, TIME_ATTENTION,
-           2 * bytes_of(a->q) * (1 + a->own.lookup.longest + a->source.lookup.longest));
+    const double share = 0.9, round_seconds = 1e-6, absorbed_round_seconds = 0.6e-6;
+    if (tensor_is_empty(a->q)) return;
+    const struct cached_blocks b = cuda_cached_blocks(a, true);
+    const double keys = cuda_cached_keys(a), element = (double)dtype_size(a->q.type);
+    const double features = keys * b.groups * b.key_heads * a->head_size;
+    double bytes = 2 * bytes_of(a->q) + 2 * bytes_of(a->new_k) + features * element, least;
+    if (cuda_is_absorbed(a)) {
+        least = ceil(keys / CUDA_ABSORBED_KEYS) * absorbed_round_seconds;
+    } else {
+        const double instructions = (b.members > 1 ? 1400 : 500) * features * b.chunks * b.spans /
+                                    (CUDA_CACHED_KEYS * CUDA_CACHED_FEATURES);
+        bytes += features * element;
+        least = fmax(2 * instructions / card_of(backend)->fp32_rate,
+                     ceil(keys * b.team_size / (b.threads * CUDA_CACHED_KEYS)) * round_seconds);
+    }
+    timeline_run(backend->timeline, CALL_LAUNCH, TIME_ATTENTION,
+                 kernel_seconds + fmax(least, bytes / (share * card_of(backend)->memory_rate)));
 }
 
 static void price_spread_bias(struct backend *backend, tensor bias, tensor table,

@@ -6,11 +6,12 @@
 static const double call_seconds[CALL_KINDS] = {
     [CALL_LAUNCH] = 4.2e-6,   [CALL_PRODUCT] = 10.6e-6, [CALL_FILL] = 4.2e-6, [CALL_COPY] = 4.2e-6,
     [CALL_COLLECTIVE] = 2e-6, [CALL_GROUP] = 10e-6,     [CALL_SYNC] = 10e-6};
+static const double replay_seconds = 10e-6;
 /* Assumed: NCCL keeps some SMs to itself while a collective runs. */
 static const double slowdown_beside_collectives = 0.15;
 
 void timeline_call(struct timeline *timeline, enum call_kind call) {
-    timeline->host += call_seconds[call];
+    if (!timeline->is_replaying) timeline->host += call_seconds[call];
     timeline->spent.calls[call]++;
 }
 
@@ -28,6 +29,13 @@ void timeline_run(struct timeline *timeline, enum call_kind call, enum time_kind
     timeline_hold(timeline, timeline->device + slowdown_beside_collectives * overlap, TIME_OVERLAP);
     timeline_hold(timeline, timeline->device + seconds, kind);
     timeline->op_seconds += seconds;
+}
+
+void timeline_replay(struct timeline *timeline, void (*issue)(void *), void *context) {
+    timeline->host += replay_seconds;
+    timeline->is_replaying = true;
+    issue(context);
+    timeline->is_replaying = false;
 }
 
 void timeline_sync(struct timeline *timeline) {

@@ -41,6 +41,7 @@ struct step_time {
 struct timeline {
     const struct card *card;
     double host, device, collectives; /* When each will have done all that it was given so far. */
+    bool is_replaying;                /* The host then pays nothing for a call. */
     double op_seconds;                /* Of the op in hand. */
     struct step_time spent;           /* Its `seconds` are those up to the last wait. */
 };
@@ -52,6 +53,8 @@ void timeline_call(struct timeline *timeline, enum call_kind call);
 /* The host makes a call, for which the device works so long. */
 void timeline_run(struct timeline *timeline, enum call_kind call, enum time_kind kind,
                   double seconds);
+/* The host launches a graph, of the calls that issue(context) makes. */
+void timeline_replay(struct timeline *timeline, void (*issue)(void *), void *context);
 /* The device does nothing more before `moment`. */
 void timeline_hold(struct timeline *timeline, double moment, enum time_kind reason);
 /* The host waits for the device. */

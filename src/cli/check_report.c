@@ -4,6 +4,7 @@
 #include "base/log.h"
 #include "cli/json_output.h"
 #include "cli/sbatch.h"
+#include "engine/dry_run.h"
 
 #include <inttypes.h>
 #include <math.h>
@@ -128,17 +129,21 @@ static void log_steps(const struct findings *findings) {
              human_seconds(grace_seconds(plan)).text);
 }
 
-/* Parts under a thousandth of the step are left out. */
+/* In milliseconds. Parts under a thousandth of the step are left out. */
+static void list_parts(struct buffer *parts, const struct step_time *time, int decimals) {
+    for (enum time_kind kind = 0; kind < TIME_KINDS; kind++)
+        if (time->parts[kind] >= time->seconds / 1000)
+            buffer_printf(parts, "%s%s %.*f", parts->size ? ", " : "", plan_time_name(kind),
+                          decimals, 1000 * time->parts[kind]);
+}
+
 static void log_time(const struct findings *findings) {
     const struct problem *problem = &findings->problem;
     const struct machine machine = problem->machine;
     const struct step_time *time = &findings->plan.time;
     const struct lengths mean = problem->requirements.training.mean;
     AUTO(buffer_free) struct buffer parts = {0};
-    for (enum time_kind kind = 0; kind < TIME_KINDS; kind++)
-        if (time->parts[kind] >= time->seconds / 1000)
-            buffer_printf(&parts, "%s%s %.1f", parts.size ? ", " : "", plan_time_name(kind),
-                          1000 * time->parts[kind]);
+    list_parts(&parts, time, 1);
     log_info("Calculated for the %s and rows of %d and %d tokens, not measured: a step takes %.1f "
              "ms (%s).",
              machine.card->title, mean.source, mean.target, 1000 * time->seconds,
@@ -147,6 +152,25 @@ static void log_time(const struct findings *findings) {
     log_info("The run is calculated to take %s and %.*f GPU hours, without evaluations and saves.",
              human_seconds(seconds).text, seconds * machine.ranks < 10 * 3600 ? 2 : 0,
              seconds * machine.ranks / 3600);
+}
+
+static bool times_decoding(const struct findings *findings) {
+    const struct problem *problem = &findings->problem;
+    return problem->machine.card && !problem->machine.shares_cards && plan_fits(&findings->plan) &&
+           problem->requirements.decoding && !problem->requirements.training.rows;
+}
+
+static void log_decoding_time(const struct findings *findings) {
+    const struct decoding_time time =
+        dry_run_decoding_time(&findings->problem, findings->plan.parallel_config);
+    AUTO(buffer_free) struct buffer parts = {0};
+    list_parts(&parts, &time.token, 3);
+    log_info("Calculated for the %s and rows of %d and %d tokens, not measured: decoding makes "
+             "%.*f rows/s. "
+             "Encoding a row takes %.2f ms, and a token for %d at once %.2f ms (%s).",
+             findings->problem.machine.card->title, time.lengths.source, time.lengths.target,
+             time.rows_per_second < 100 ? 1 : 0, time.rows_per_second, 1000 * time.encoder_seconds,
+             time.slots, 1000 * time.token.seconds, buffer_text(&parts));
 }
 
 void check_log_plan(const struct findings *findings) {
@@ -164,11 +188,19 @@ void check_log_plan(const struct findings *findings) {
     plan_log(&findings->plan);
     if (trains) log_steps(findings);
     if (findings->plan.time.seconds > 0) log_time(findings);
+    if (times_decoding(findings)) log_decoding_time(findings);
     log_sbatch(findings);
 }
 
+static json_t *parts_of(const struct step_time *time) {
+    json_t *parts = json_object();
+    for (enum time_kind kind = 0; kind < TIME_KINDS; kind++)
+        json_object_set_new(parts, plan_time_name(kind), json_real(time->parts[kind]));
+    return parts;
+}
+
 /* The calls have the names of the emulator's counts. */
-static void add_time(json_t *root, const struct findings *findings) {
+static json_t *calls_of(const struct step_time *time) {
     static const char *const call_names[] = {[CALL_LAUNCH] = "launches",
                                              [CALL_PRODUCT] = "products",
                                              [CALL_FILL] = "fills",
@@ -176,22 +208,35 @@ static void add_time(json_t *root, const struct findings *findings) {
                                              [CALL_COLLECTIVE] = "collectives",
                                              [CALL_GROUP] = "collective_groups",
                                              [CALL_SYNC] = "syncs"};
+    json_t *calls = json_object();
+    for (enum call_kind kind = 0; kind < CALL_KINDS; kind++)
+        json_object_set_new(calls, call_names[kind], json_integer((json_int_t)time->calls[kind]));
+    return calls;
+}
+
+static json_t *decoding_time_of(const struct findings *findings) {
+    if (!times_decoding(findings)) return json_null();
+    const struct decoding_time time =
+        dry_run_decoding_time(&findings->problem, findings->plan.parallel_config);
+    return json_pack("{ss sf sf sf so so sb sb}", "gpu", findings->problem.machine.card->name,
+                     "rows_per_second", time.rows_per_second, "encoder_seconds",
+                     time.encoder_seconds, "token_seconds", time.token.seconds, "parts",
+                     parts_of(&time.token), "calls", calls_of(&time.token), "graph", time.replays,
+                     "keeps_encoder_output", time.absorbs);
+}
+
+static void add_time(json_t *root, const struct findings *findings) {
     const struct step_time *time = &findings->plan.time;
     const struct machine machine = findings->problem.machine;
     json_object_set_new(root, "step_seconds",
                         time->seconds > 0 ? json_real(time->seconds) : json_null());
     json_object_set_new(root, "calculated", json_null());
     if (time->seconds == 0) return;
-    json_t *parts = json_object(), *calls = json_object();
-    for (enum time_kind kind = 0; kind < TIME_KINDS; kind++)
-        json_object_set_new(parts, plan_time_name(kind), json_real(time->parts[kind]));
-    for (enum call_kind kind = 0; kind < CALL_KINDS; kind++)
-        json_object_set_new(calls, call_names[kind], json_integer((json_int_t)time->calls[kind]));
     const double seconds = time->seconds * (double)findings->steps;
     json_object_set_new(root, "calculated",
-                        json_pack("{ss so so sf sf}", "gpu", machine.card->name, "parts", parts,
-                                  "calls", calls, "run_seconds", seconds, "gpu_hours",
-                                  seconds * machine.ranks / 3600));
+                        json_pack("{ss so so sf sf}", "gpu", machine.card->name, "parts",
+                                  parts_of(time), "calls", calls_of(time), "run_seconds", seconds,
+                                  "gpu_hours", seconds * machine.ranks / 3600));
 }
 
 void check_print_json(const struct findings *findings) {
@@ -232,5 +277,6 @@ void check_print_json(const struct findings *findings) {
         "warnings", warnings);
     // clang-format on
     add_time(root, findings);
+    json_object_set_new(root, "calculated_decoding", decoding_time_of(findings));
     json_print_line(root, 0);
 }

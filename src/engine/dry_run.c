@@ -256,3 +256,42 @@ struct step_time dry_run_time(const struct problem *problem, struct parallel_con
     close_dry_run(&dry);
     return time;
 }
+
+/* What the host's search takes between two steps, while the GPU waits. */
+static double search_seconds(const struct scheduler_plan *plan) {
+    const int32_t picked = search_logits_needed(&plan->rules);
+    return (0.13e-6 + 20e-9 * (picked ? picked : plan->id_limit)) * plan->slots * plan->rules.beams;
+}
+
+struct decoding_time dry_run_decoding_time(const struct problem *problem,
+                                           struct parallel_config config) {
+    struct dry_run dry;
+    open_dry_run(&dry, problem, problem->requirements, config);
+    struct session *session = &dry.session;
+    const struct scheduler_plan *plan = scheduler_plan_of(session->scheduler);
+    struct decoding_time time = {
+        .lengths = {plan->longest_source, plan->rules.max_tokens},
+        .slots = plan->slots,
+        .absorbs = scheduler_absorbs(plan, plan->longest_source),
+        .replays = model_decodes_in_a_graph(session->eval_model),
+    };
+    struct timeline timeline = {.card = problem->machine.card};
+    backend_price_ops(&dry.backend, &timeline);
+    grid_connect_timeline(session->grid, &dry.backend, problem->machine.node_ranks,
+                          PLAN_SLOW_NETWORK);
+    const int32_t encoded = scheduler_dry_prefill(session->scheduler, time.lengths.source);
+    grid_synchronize(session->grid);
+    const struct step_time prefill = timeline.spent;
+    timeline.host += search_seconds(plan);
+    scheduler_dry_step(session->scheduler,
+                       (struct lengths){time.lengths.source, time.lengths.target / 2 + 1});
+    grid_synchronize(session->grid);
+    time.token = timeline.spent;
+    step_time_add(&time.token, -1, &prefill);
+    time.encoder_seconds = prefill.seconds / encoded;
+    time.rows_per_second = config.data / (time.encoder_seconds +
+                                          time.lengths.target * time.token.seconds / time.slots);
+    grid_disconnect(session->grid);
+    close_dry_run(&dry);
+    return time;
+}

@@ -26,3 +26,17 @@ void dry_run_plan(struct plan *plan, const struct problem *problem, struct trial
  * `network` bytes can leave a node in a second. */
 struct step_time dry_run_time(const struct problem *problem, struct parallel_config config,
                               int64_t rows, struct lengths lengths, double network);
+
+/* Of a file whose rows all have the greatest lengths, with every slot busy. */
+struct decoding_time {
+    struct lengths lengths;
+    int32_t slots;
+    bool absorbs, replays;
+    double encoder_seconds; /* For one row. */
+    struct step_time token; /* In the middle of the outputs. */
+    double rows_per_second; /* Of all replicas. */
+};
+
+/* For a problem that decodes, on the machine's GPUs. */
+struct decoding_time dry_run_decoding_time(const struct problem *problem,
+                                           struct parallel_config config);

@@ -96,6 +96,9 @@ static void create_scheduler(struct session *session, const struct tokenizer *to
     struct end_ids *more = &plan.rules.more_end_ids;
     for (const int32_t *id = ends->ids; id < ends->ids + ends->count; id++)
         if (*id != plan.rules.end_id && *id < plan.id_limit) more->ids[more->count++] = *id;
+    /* Beams already share one read of their keys and values. */
+    if (plan.rules.beams == 1)
+        plan.absorbs_from = model_absorbs_from(session->eval_model, plan.slots);
     session->scheduler =
         scheduler_create(session->eval_model, params, session->grid, session->backend, &plan);
 }
@@ -122,6 +125,7 @@ void layout_create(struct session *session, const struct model_source *source,
     if (requirements.decoding) create_scheduler(session, source->tokenizer, requirements);
     if (!requirements.evaluating.rows) return;
     session->eval_plan = plan_own_batches(session, requirements.evaluating);
+    session->eval_plan.is_forward_only = true;
     session->eval_batches = batcher_create(&session->eval_plan, session->backend);
 }
 

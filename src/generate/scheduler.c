@@ -2,18 +2,17 @@
 
 #include "base/index_lists.h"
 #include "base/memory.h"
-#include "generate/topk.h"
+#include "generate/token_step.h"
 
 #include <inttypes.h>
 #include <math.h>
 #include <stdlib.h>
-#include <string.h>
 
 enum {
     ENCODED_AT_ONCE = 4096, /* Tokens. */
-    REFILL_DIVISOR = 4,     /* Waiting rows are encoded when this part of the slots is free. */
-    CACHE_PAGE = 16,        /* Consecutive rows of a beam. Short outputs touch few pages. */
-    LISTS_BY_QUERY = 6,     /* In list_queries. An overrun fails a check. */
+    /* A GPU needs more to be busy: so many with a hidden layer of 2048, and fewer with a wider. */
+    ENCODED_ON_A_GPU = 32768,
+    REFILL_DIVISOR = 4, /* Waiting rows are encoded when this part of the slots is free. */
 };
 
 struct slot {
@@ -30,16 +29,16 @@ struct scheduler {
     struct scheduler_plan plan;
     struct batcher *batcher;
     struct topk topk;
+    struct token_step *step;
     struct slot *slots;
     int32_t busy_slots;
-    bool is_refilling;
+    bool is_refilling, absorbs;
     struct decode_job *waiting, *end_of_waiting;
     scheduler_sink *sink;
     void *sink_context;
 
-    struct index_lists lists; /* Of one call. */
+    struct index_lists lists; /* Of one prefill. */
     struct example *admitted;
-    const struct hypothesis **queries;
     struct top_logits *tops;
     double *floors; /* By query. */
 };
@@ -48,9 +47,14 @@ static int32_t beam_count(const struct scheduler_plan *plan) {
     return plan->slots * plan->rules.beams;
 }
 
-static int32_t prefill_tokens(const struct scheduler_plan *plan) {
+static int32_t prefill_tokens(const struct scheduler *scheduler) {
+    const struct scheduler_plan *plan = &scheduler->plan;
+    const int64_t hidden = max_of(scheduler->params->architecture.d_ff, 2048);
+    const int64_t on_gpu = round_up(ENCODED_ON_A_GPU * INT64_C(2048) / hidden, ENCODED_AT_ONCE);
+    const int64_t most =
+        scheduler->backend->request.kind == BACKEND_CUDA ? on_gpu : ENCODED_AT_ONCE;
     const int64_t all_sources = (int64_t)plan->slots * plan->longest_source;
-    return (int32_t)max_of(plan->longest_source, min_of(all_sources, ENCODED_AT_ONCE));
+    return (int32_t)max_of(plan->longest_source, min_of(all_sources, most));
 }
 
 struct scheduler *scheduler_create(struct model *model, const struct params *params,
@@ -58,27 +62,29 @@ struct scheduler *scheduler_create(struct model *model, const struct params *par
                                    const struct scheduler_plan *plan) {
     const size_t slots = (size_t)plan->slots;
     struct scheduler *scheduler = memory_new(1, sizeof *scheduler);
-    const struct batch_plan encoding = {
-        .rows = plan->slots,
-        .replicas = 1,
-        .micro_count = 1,
-        .tokens.source = prefill_tokens(plan),
-    };
     *scheduler = (struct scheduler){
         .model = model,
         .params = params,
         .grid = grid,
         .backend = backend,
         .plan = *plan,
-        .batcher = batcher_create(&encoding, backend),
         .slots = memory_new(slots, sizeof(struct slot)),
         .admitted = memory_new(slots, sizeof(struct example)),
-        .queries = memory_new((size_t)beam_count(plan), sizeof(struct hypothesis *)),
         .tops = memory_new((size_t)plan->rules.beams, sizeof(struct top_logits)),
         .floors = memory_new((size_t)beam_count(plan), sizeof(double)),
     };
+    const struct batch_plan encoding = {
+        .rows = plan->slots,
+        .replicas = 1,
+        .micro_count = 1,
+        .tokens.source = prefill_tokens(scheduler),
+        .is_forward_only = true,
+    };
+    scheduler->batcher = batcher_create(&encoding, backend);
     const struct search_rules *rules = &scheduler->plan.rules;
     topk_create(&scheduler->topk, params, grid, rules, plan->id_limit, beam_count(plan));
+    scheduler->step =
+        token_step_create(model, backend, &scheduler->topk, plan->slots, plan->longest_source);
     for (size_t i = 0; i < slots; i++) search_create(&scheduler->slots[i].search, rules);
     return scheduler;
 }
@@ -86,45 +92,62 @@ struct scheduler *scheduler_create(struct model *model, const struct params *par
 void scheduler_destroy(struct scheduler *scheduler) {
     if (!scheduler) return;
     for (int32_t i = 0; i < scheduler->plan.slots; i++) search_destroy(&scheduler->slots[i].search);
+    token_step_destroy(scheduler->step);
     topk_destroy(&scheduler->topk);
     batcher_destroy(scheduler->batcher);
     free(scheduler->slots);
     free(scheduler->admitted);
-    free(scheduler->queries);
     free(scheduler->tops);
     free(scheduler->floors);
     free(scheduler);
 }
 
+const struct scheduler_plan *scheduler_plan_of(const struct scheduler *scheduler) {
+    return &scheduler->plan;
+}
+
 void scheduler_lay_out(struct scheduler *scheduler, struct arenas *arenas) {
     const struct scheduler_plan *plan = &scheduler->plan;
-    const int32_t beams = beam_count(plan);
     const struct lengths cache_rows = {plan->slots * plan->longest_source,
-                                       beams *
-                                           (int32_t)round_up(plan->rules.max_tokens, CACHE_PAGE)};
-    model_lay_out_caches(scheduler->model, &arenas->work, cache_rows);
-    const int64_t indices =
-        max_of(LISTS_BY_QUERY * (int64_t)beams + 1 + cache_rows.target, prefill_tokens(plan));
-    scheduler->lists.device = arena_tensor(&arenas->work, DTYPE_I32, 1, indices);
-    scheduler->lists.host = arena_tensor(&arenas->pinned, DTYPE_I32, 1, indices);
+                                       token_step_cache_rows(scheduler->step)};
+    model_lay_out_caches(scheduler->model, &arenas->work, cache_rows,
+                         scheduler_absorbs(plan, plan->longest_source));
+    scheduler->lists.device = arena_tensor(&arenas->work, DTYPE_I32, 1, prefill_tokens(scheduler));
+    scheduler->lists.host = arena_tensor(&arenas->pinned, DTYPE_I32, 1, prefill_tokens(scheduler));
+    token_step_lay_out(scheduler->step, arenas);
     batcher_lay_out(scheduler->batcher, &arenas->work, &arenas->pinned);
     topk_lay_out(&scheduler->topk, arenas);
 }
 
-void scheduler_dry_run(struct scheduler *scheduler) {
-    const struct scheduler_plan *plan = &scheduler->plan;
-    const int64_t tokens = round_up(prefill_tokens(plan), scheduler->backend->token_multiple);
-    const struct micro_batch sources = {.source.sequences.tokens = (int32_t)tokens,
-                                        .row_count = plan->slots};
-    const struct side queries = {.sequences.tokens = beam_count(plan)};
-    model_prefill(scheduler->model, &sources, (struct cache_fill){0});
-    model_decode(scheduler->model, &queries, &(struct decode_step){0},
-                 topk_begin(&scheduler->topk, beam_count(plan)));
+static void dry_prefill(struct scheduler *scheduler, int32_t rows, struct cache_fill fill) {
+    const int64_t tokens = round_up(fill.count, scheduler->backend->token_multiple);
+    const struct micro_batch sources = {
+        .source.sequences = {rows, (int32_t)tokens, .longest = (int32_t)(fill.count / rows)},
+        .row_count = rows};
+    model_prefill(scheduler->model, &sources, fill);
 }
 
-static void upload_lists(struct scheduler *scheduler) {
-    struct index_lists *lists = &scheduler->lists;
-    OP(scheduler->backend, upload, lists->device.data, lists->host.data, index_lists_end(lists));
+/* Absorbing adds to what a step takes, and takes from what a prefill does. */
+void scheduler_dry_run(struct scheduler *scheduler) {
+    const struct scheduler_plan *plan = &scheduler->plan;
+    dry_prefill(scheduler, plan->slots, (struct cache_fill){.count = prefill_tokens(scheduler)});
+    scheduler_dry_step(scheduler, (struct lengths){plan->longest_source, plan->rules.max_tokens});
+}
+
+int32_t scheduler_dry_prefill(struct scheduler *scheduler, int32_t length) {
+    const int32_t rows = (int32_t)min_of(scheduler->plan.slots, prefill_tokens(scheduler) / length);
+    const struct cache_fill fill = {NULL, (int64_t)rows * length,
+                                    scheduler_absorbs(&scheduler->plan, length)};
+    OP(scheduler->backend, upload, NULL, NULL, tensor_bytes(scheduler->lists.host));
+    OP(scheduler->backend, upload, NULL, NULL,
+       3 * (size_t)fill.count * sizeof(int32_t)); /* The batcher's. */
+    dry_prefill(scheduler, rows, fill);
+    return rows;
+}
+
+void scheduler_dry_step(struct scheduler *scheduler, struct lengths lengths) {
+    token_step_dry_run(scheduler->step, scheduler_absorbs(&scheduler->plan, lengths.source),
+                       lengths);
 }
 
 static int longer_first(const void *left, const void *right) {
@@ -141,6 +164,9 @@ void scheduler_begin(struct scheduler *scheduler, struct decode_job *jobs, size_
     scheduler->sink = sink;
     scheduler->sink_context = context;
     scheduler->busy_slots = 0;
+    int64_t tokens = 0;
+    for (size_t i = 0; i < count; i++) tokens += jobs[i].example.source_length;
+    scheduler->absorbs = scheduler_absorbs(&scheduler->plan, tokens / max_of((int64_t)count, 1));
     /* No slot ever gets a longer row than the job of its own number. Packing them so leaves the end
      * of the cache untouched, and on a CPU that memory is never paged in. */
     int32_t place = 0;
@@ -158,7 +184,7 @@ size_t scheduler_waiting(const struct scheduler *scheduler) {
 /* Gives free slots to waiting rows, and lists the KV cache rows of their tokens. */
 static int32_t admit(struct scheduler *scheduler, const int32_t **cache_rows, int64_t *tokens) {
     const struct scheduler_plan *plan = &scheduler->plan;
-    const int32_t room = prefill_tokens(plan);
+    const int32_t room = prefill_tokens(scheduler);
     int32_t *host_rows = index_lists_add(&scheduler->lists, cache_rows, room), rows = 0;
     for (int32_t i = 0; i < plan->slots && scheduler->waiting < scheduler->end_of_waiting; i++) {
         struct slot *slot = &scheduler->slots[i];
@@ -174,69 +200,27 @@ static int32_t admit(struct scheduler *scheduler, const int32_t **cache_rows, in
             host_rows[(*tokens)++] = slot->first_cache_row + t;
     }
     scheduler->busy_slots += rows;
-    upload_lists(scheduler);
+    struct index_lists *lists = &scheduler->lists;
+    OP(scheduler->backend, upload, lists->device.data, lists->host.data, index_lists_end(lists));
     return rows;
 }
 
 static void prefill(struct scheduler *scheduler) {
-    struct cache_fill fill = {0};
+    struct cache_fill fill = {.absorbs = scheduler->absorbs};
     const int32_t requests = admit(scheduler, &fill.rows, &fill.count);
     const struct batch *batch = batcher_build(scheduler->batcher, scheduler->admitted, requests);
     model_prefill(scheduler->model, batch->micros, fill);
 }
 
-static int32_t cache_row(const struct scheduler *scheduler, int32_t beam, int32_t position) {
-    const int32_t page = position / CACHE_PAGE * beam_count(&scheduler->plan) + beam;
-    return page * CACHE_PAGE + position % CACHE_PAGE;
-}
-
-/* Makes every live hypothesis a query. Beams that share a past share its rows of the KV cache. */
-static void list_queries(struct scheduler *scheduler, struct side *side,
-                         struct decode_step *cache) {
-    const struct scheduler_plan *plan = &scheduler->plan;
-    const int32_t beams = beam_count(plan);
-    int32_t *ids = index_lists_add(&scheduler->lists, &side->ids, beams);
-    int32_t *groups = index_lists_add(&scheduler->lists, &cache->groups.offsets, plan->slots + 1);
-    int32_t *own_starts = index_lists_add(&scheduler->lists, &cache->own.starts, beams);
-    int32_t *own_lengths = index_lists_add(&scheduler->lists, &cache->own.lengths, beams);
-    int32_t *source_starts = index_lists_add(&scheduler->lists, &cache->source.starts, beams);
-    int32_t *source_lengths = index_lists_add(&scheduler->lists, &cache->source.lengths, beams);
-    int32_t *block_table = index_lists_add(&scheduler->lists, &cache->own.block_table, 0),
-            table_size = 0, query = 0;
-
-    for (int32_t i = 0; i < plan->slots; i++) {
+static void run_decoder(struct scheduler *scheduler) {
+    token_step_begin(scheduler->step, scheduler->absorbs);
+    for (int32_t i = 0; i < scheduler->plan.slots; i++) {
         const struct slot *slot = &scheduler->slots[i];
         if (!slot->job) continue;
-        groups[cache->groups.count++] = query;
-        for (int32_t j = 0; j < slot->search.live_count; j++, query++) {
-            const struct hypothesis *live = scheduler->queries[query] = &slot->search.live[j];
-            ids[query] = live->length ? live->ids[live->length - 1] : plan->rules.start_id;
-            live->cache_rows[live->length] =
-                cache_row(scheduler, i * plan->rules.beams + j, live->length);
-            own_starts[query] = table_size;
-            own_lengths[query] = live->length + 1;
-            memcpy(block_table + table_size, live->cache_rows,
-                   (size_t)own_lengths[query] * sizeof *block_table);
-            table_size += own_lengths[query];
-            source_starts[query] = slot->first_cache_row;
-            source_lengths[query] = slot->job->example.source_length;
-            cache->own.longest = (int32_t)max_of(cache->own.longest, own_lengths[query]);
-            cache->source.longest = (int32_t)max_of(cache->source.longest, source_lengths[query]);
-        }
+        const struct range source = {slot->first_cache_row, slot->job->example.source_length};
+        token_step_add(scheduler->step, i, &slot->search, source);
     }
-    side->sequences.tokens = groups[cache->groups.count] = query;
-    cache->groups.largest = plan->rules.beams;
-    scheduler->lists.used += table_size;
-    upload_lists(scheduler);
-}
-
-static void run_decoder(struct scheduler *scheduler) {
-    struct side queries = {0};
-    struct decode_step step = {0};
-    list_queries(scheduler, &queries, &step);
-    const struct logits buffers = topk_begin(&scheduler->topk, queries.sequences.tokens);
-    topk_start(&scheduler->topk, scheduler->queries,
-               model_decode(scheduler->model, &queries, &step, buffers));
+    token_step_run(scheduler->step);
 }
 
 static void pick_above_floors(struct scheduler *scheduler) {

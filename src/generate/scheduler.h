@@ -10,6 +10,9 @@ struct scheduler_plan {
     struct search_rules rules;
     int32_t slots, longest_source;
     int32_t id_limit; /* The tokenizer's size. */
+    /* Jobs of this mean length keep the encoder's output in place of keys and values; 0 for none.
+     */
+    int32_t absorbs_from;
 };
 
 struct decode_job {
@@ -32,6 +35,14 @@ void scheduler_destroy(struct scheduler *scheduler);
 void scheduler_lay_out(struct scheduler *scheduler, struct arenas *arenas);
 /* Makes the model's largest prefill and decoding step, on a counting back end. */
 void scheduler_dry_run(struct scheduler *scheduler);
+/* Likewise one prefill, of as many sources of this length as it takes; returns that number. */
+int32_t scheduler_dry_prefill(struct scheduler *scheduler, int32_t length);
+/* Likewise one step with every slot busy, at these lengths of source and output so far. */
+void scheduler_dry_step(struct scheduler *scheduler, struct lengths lengths);
+const struct scheduler_plan *scheduler_plan_of(const struct scheduler *scheduler);
+static inline bool scheduler_absorbs(const struct scheduler_plan *plan, int64_t mean_length) {
+    return plan->absorbs_from > 0 && mean_length >= plan->absorbs_from;
+}
 
 /* Drops any unfinished work and queues `jobs`, which it sorts by length and keeps using. */
 void scheduler_begin(struct scheduler *scheduler, struct decode_job *jobs, size_t count,

@@ -37,8 +37,8 @@ void topk_lay_out(struct topk *topk, struct arenas *arenas);
 
 /* Returns the buffers for model_decode. */
 struct logits topk_begin(struct topk *topk, int32_t queries);
-/* Issues the ops and copies for what that made, with one hypothesis for each query. Collective over
- * the TP axis. */
+/* Issues the ops and copies for what that made, with one hypothesis for each query, or in a dry run
+ * NULL. Collective over the TP axis. */
 void topk_start(struct topk *topk, const struct hypothesis *const *hypotheses, struct logits made);
 /* Whether topk_start picks only a few logits, which are for search_floors. */
 bool topk_needs_floors(const struct topk *topk);

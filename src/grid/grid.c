@@ -47,9 +47,10 @@ struct grid *grid_create(MPI_Comm comm) {
 
 struct grid *grid_create_counting(struct backend *backend, int dp_size, int tp_size) {
     struct grid *grid = memory_new(1, sizeof *grid);
-    *grid = (struct grid){.sizes = {[GRID_DP] = dp_size, [GRID_TP] = tp_size},
-                          .backend = backend,
-                          .only_counts = true};
+    *grid = (struct grid){
+        .sizes = {[GRID_ALL] = dp_size * tp_size, [GRID_DP] = dp_size, [GRID_TP] = tp_size},
+        .backend = backend,
+        .only_counts = true};
     return grid;
 }
 

@@ -1,6 +1,7 @@
 #include "model/model.h"
 
 #include "base/memory.h"
+#include "model/layers/absorbed_attention.h"
 #include "model/layers/pooler.h"
 #include "model/layers/position_bias.h"
 #include "model/layers/tensor_parallel.h"
@@ -18,6 +19,7 @@ struct model {
     struct workspace saved, scratch, pinned;
     tensor prefilled;       /* The encoder's output of the last prefill, */
     size_t prefilled_bytes; /* which lies within the first so many bytes of `saved`. */
+    tensor encoder_cache;   /* The sources' encoder output, for steps that absorb. */
 };
 
 /* ---- Making ---- */
@@ -235,8 +237,31 @@ tensor model_embed(struct model *model, const struct micro_batch *micro) {
 
 /* ---- Decoding ---- */
 
-void model_lay_out_caches(struct model *model, struct arena *arena, struct lengths rows) {
+int32_t model_absorbs_from(const struct model *model, int32_t rows) {
     const struct layer_stack *decoder = &model->stacks[STACK_DECODER];
+    int32_t length = 0;
+    for (struct layer *layer = decoder->layers; layer < decoder->layers + decoder->count; layer++) {
+        if (!layer_reads_source(layer->spec)) continue;
+        length = absorbed_attention_pays_from(model->backend, layer, rows);
+        if (length == 0) break;
+    }
+    return length;
+}
+
+bool model_decodes_in_a_graph(const struct model *model) {
+    const struct layer_stack *decoder = &model->stacks[STACK_DECODER];
+    const struct grid_position *position = &model->params->position;
+    for (struct layer *layer = decoder->layers; layer < decoder->layers + decoder->count; layer++)
+        if (layer->spec->kind == LAYER_MOE) return false;
+    return !decoder->scales->is_on && position->tp_size == 1 && position->sharding == SHARDING_NONE;
+}
+
+void model_lay_out_caches(struct model *model, struct arena *arena, struct lengths rows,
+                          bool may_absorb) {
+    const struct layer_stack *decoder = &model->stacks[STACK_DECODER];
+    const int64_t width = model->params->stacks[STACK_ENCODER].whole.d_model;
+    model->encoder_cache =
+        arena_tensor(arena, model->backend->compute, may_absorb ? rows.source : 0, width);
     for (struct layer *layer = decoder->layers; layer < decoder->layers + decoder->count; layer++)
         if (layer->methods->lay_out_cache)
             layer->methods->lay_out_cache(model->params, layer, arena, rows);
@@ -248,6 +273,11 @@ void model_prefill(struct model *model, const struct micro_batch *micro, struct 
     model->prefilled = encoded;
     model->prefilled_bytes = model->saved.arena.used;
     const struct layer_stack *decoder = &model->stacks[STACK_DECODER];
+    if (fill.absorbs) {
+        OP(model->backend, scatter_rows, model->encoder_cache, tensor_rows(encoded, 0, fill.count),
+           fill.rows);
+        return;
+    }
     pass.activations = &model->scratch;
     for (struct layer *layer = decoder->layers; layer < decoder->layers + decoder->count; layer++) {
         if (!layer_reads_source(layer->spec)) continue;
@@ -261,6 +291,7 @@ struct logits model_decode(struct model *model, const struct side *queries,
                            const struct decode_step *step, struct logits buffers) {
     struct pass pass = begin_pass(model, queries, 0, NULL);
     pass.decoding = step;
+    pass.encoder_output = model->encoder_cache;
     const tensor output = stack_forward(&model->stacks[STACK_DECODER], &pass);
     dp_unshard(model->params, model->grid, model->head->unit, USE_VALUES, NULL);
     return lm_head_logits(&pass, model->head, buffers, output);

@@ -41,7 +41,8 @@ set_property(SOURCE ${PROJECT_SOURCE_DIR}/src/backend/cuda/attention_portable.cu
              "$<IF:${is_traced},${aligned};-O3,-fno-sanitize=alignment;-O3;-fivopts>")
 
 foreach(build emulated traced)
-    add_library(t5mpi_${build}_gpu OBJECT ${kernels} ${host_code})
+    add_library(t5mpi_${build}_gpu OBJECT ${kernels} ${host_code} fresh_recording.c)
+    target_link_options(t5mpi_${build}_gpu INTERFACE LINKER:--wrap=cuda_replay)
     target_link_libraries(t5mpi_${build}_gpu PUBLIC emulator)
     add_executable(t5mpi-${build} ${PROJECT_SOURCE_DIR}/src/cli/main.c)
     target_link_libraries(t5mpi-${build} PRIVATE t5mpi_cli t5mpi_${build}_gpu)

@@ -215,6 +215,29 @@ void reuse_upload_source(bool buggy) {
     expect_ramp_on_device(x, 1);
 }
 
+// ---- Graphs ----
+
+cudaGraph_t capture_doubling(cudaStream_t stream, float *x, bool waits) {
+    cudaGraph_t graph;
+    check(cudaStreamBeginCapture(stream, cudaStreamCaptureModeThreadLocal));
+    check(launch_kernel(twice, 1, COUNT, 0, stream, x));
+    if (waits) check(cudaStreamSynchronize(stream));
+    check(cudaStreamEndCapture(stream, &graph));
+    return graph;
+}
+
+// Captures do no work, so only the two launches double the ramp.
+void replay_twice(bool waits, bool moves) {
+    const cudaStream_t stream = new_stream();
+    float *x = ramp(), *other = ramp();
+    cudaGraphExec_t graph;
+    check(cudaGraphInstantiate(&graph, capture_doubling(stream, x, waits), 0));
+    check(cudaGraphLaunch(graph, stream));
+    emulatedExpectGraph(capture_doubling(stream, moves ? other : x, false));
+    check(cudaGraphLaunch(graph, stream));
+    expect_ramp_on_device(x, 4, stream);
+}
+
 // ---- cuBLAS ----
 
 struct Product {
@@ -313,6 +336,8 @@ const std::pair<std::string_view, void (*)(bool)> CASES[] = {
     {"missing_join_event", [](bool buggy) { fork_and_join(true, !buggy); }},
     {"missing_sync", read_download},
     {"pinned_source_reused", reuse_upload_source},
+    {"wait_in_capture", [](bool buggy) { replay_twice(buggy, false); }},
+    {"stale_graph", [](bool buggy) { replay_twice(false, buggy); }},
     {"short_leading_dimension", short_leading_dimension},
     {"narrowing_product", narrowing_product},
     {"tf32_for_exact_work", product_in_tf32},

@@ -30,6 +30,8 @@ SYMPTOMS = {
     "missing_join_event": "wrong result",
     "missing_sync": "wrong result",
     "pinned_source_reused": "wrong result",
+    "wait_in_capture": "cudaStreamSynchronize during the capture of a graph",
+    "stale_graph": "a fresh recording gives call 1 other arguments",
     "short_leading_dimension": "CUBLAS_STATUS_INVALID_VALUE",
     "narrowing_product": "CUBLAS_STATUS_NOT_SUPPORTED",
     "tf32_for_exact_work": "wrong result",

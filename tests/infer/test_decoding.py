@@ -214,6 +214,16 @@ def test_outputs_are_the_same_on_the_emulated_gpu(trained, tmp_path, mode):
     assert_same_records(emulated, trained.records(*settings))
 
 
+@pytest.mark.parametrize("mode", MODES)
+def test_outputs_are_the_same_from_graphs_with_padding_queries(trained, tmp_path, mode):
+    few = f"predict.input={write_jsonl(tmp_path / 'few.jsonl', trained.rows[:7])}"
+    settings = [*MODES[mode], few, "decode.max_tokens=8", "decode.batch_size=4"]
+    env = machine(counts=tmp_path / "counts")
+    emulated = trained.records(*settings, "run.device=cuda", program=EMULATED, env=env)
+    assert_same_records(emulated, trained.records(*settings))
+    assert read_jsonl(tmp_path / "counts")[0]["checked_replays"] > 5
+
+
 @pytest.mark.parametrize(
     ("top_k", "top_p", "temperature"),
     [(0, 1.0, 1.0), (4, 1.0, 3.0), (0, 0.8, 2.0), (200, 0.9, 2.0)],

@@ -73,6 +73,39 @@ static void attention_takes_its_measured_time(void **state) {
     assert_within(attention_seconds(128, 12, 64, (struct lengths){114, 114}, true), 176e-6, 0.20);
 }
 
+struct small_ops {
+    struct backend *backend;
+    int64_t rows;
+};
+
+static void issue_small_ops(void *context) {
+    const struct small_ops *ops = context;
+    const tensor few = tensor_of(NULL, DTYPE_F32, 1, 32);
+    const struct matmul matmul = {tensor_of(NULL, DTYPE_BF16, ops->rows, 1536),
+                                  tensor_of(NULL, DTYPE_BF16, ops->rows, 768),
+                                  tensor_of(NULL, DTYPE_BF16, 1536, 768), .transpose_b = true};
+    for (int i = 0; i < 72; i++) {
+        OP(ops->backend, multiply, &matmul);
+        OP(ops->backend, add, few, few, (struct mask){0});
+    }
+}
+
+static void small_ops_take_their_measured_time_with_and_without_a_graph(void **state) {
+    (void)state;
+    for (int64_t rows = 1; rows <= 256; rows *= 16) {
+        struct rig eager, replayed;
+        open_rig(&eager);
+        issue_small_ops(&(struct small_ops){&eager.backend, rows});
+        timeline_sync(&eager.timeline);
+        assert_within(eager.timeline.spent.seconds, 1.03e-3, 0.08);
+        open_rig(&replayed);
+        replayed.backend.ops->replay(&replayed.backend, &(struct graph){0}, issue_small_ops,
+                                     &(struct small_ops){&replayed.backend, rows});
+        timeline_sync(&replayed.timeline);
+        assert_within(replayed.timeline.spent.seconds, 0.40e-3, 0.10);
+    }
+}
+
 /* ---- Steps ---- */
 
 struct job {
@@ -154,6 +187,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_result_in_fp32_costs_what_was_measured),
         cmocka_unit_test(attention_takes_its_measured_time),
+        cmocka_unit_test(small_ops_take_their_measured_time_with_and_without_a_graph),
         cmocka_unit_test(a_steps_matmuls_take_their_measured_time),
         cmocka_unit_test(base_keeps_its_speed_on_64_gpus),
         cmocka_unit_test(xxl_splits_its_layers_in_two_on_64_gpus),

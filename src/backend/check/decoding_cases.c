@@ -1,4 +1,4 @@
-/* decoding_cases.c: attention over the KV cache. */
+/* decoding_cases.c: attention over the KV cache, and the other ops of a token step. */
 #include "backend/check/trial.h"
 
 #include <math.h>
@@ -11,6 +11,8 @@ enum {
     RISING = OWN_FLAG << 4, /* The bias grows along the keys, so each tile outdoes the last. */
     CAPPED = OWN_FLAG << 5, /* And scaled. */
     GROUPED = OWN_FLAG << 6,
+    ABSORBED = OWN_FLAG << 7, /* One key head, which is the value too. */
+    TRANSPOSED = OWN_FLAG << 8,
 };
 
 #define HEADS(number, size) .heads = (number), .cols = (size)
@@ -46,6 +48,20 @@ static const struct shape cached_shapes[] = {
     {"past and source",  HEADS(4,  64), KEYS(3, 30, 1, 6),        BEAMS(2, 1, 2), KEY_HEADS(1), WINDOW(4),
      .flags = OWN | SOURCE | GROUPED | APPENDS | LINKED | CAPPED},
     {"both, with bias",  HEADS(2,  20), KEYS(2, 5, 40),           .max_distance = 6, .flags = OWN | SOURCE, .layout = UNALIGNED},
+
+    {"absorbed",         HEADS(2,  512), KEYS(1, 18),             KEY_HEADS(1), .flags = SOURCE | ABSORBED | QUICK},
+    {"absorbed, 768",    HEADS(12, 768), KEYS(3, 70, 1, 16),      KEY_HEADS(1), .flags = SOURCE | ABSORBED, .layout = STRIDED},
+    {"absorbed, 1024",   HEADS(16, 1024), KEYS(1, 35),            KEY_HEADS(1), .flags = SOURCE | ABSORBED | CAPPED},
+    {"unaligned, 512",   HEADS(2,  512), KEYS(1, 3),              KEY_HEADS(1), .flags = SOURCE | ABSORBED, .layout = UNALIGNED},
+    {0},
+};
+
+/* The columns and the inner size are those of one head. */
+static const struct shape product_shapes[] = {
+    {"widening",  .rows = 3, .cols = 24, .inner =  8, .heads = 3, .flags = QUICK},
+    {"narrowing", .rows = 5, .cols =  8, .inner = 40, .heads = 2, .flags = QUICK | TRANSPOSED, .layout = STRIDED},
+    {"odd",       .rows = 1, .cols =  5, .inner =  3, .heads = 4, .layout = UNALIGNED},
+    {"no rows",   .rows = 0, .cols =  8, .inner =  8, .heads = 2},
     {0},
 };
 /* clang-format on */
@@ -80,7 +96,7 @@ static struct cached_keys random_keys(struct trial *t, const struct cached_atten
     }
     if (own && trial_has(t, LINKED)) keys.lookup.block_table = trial_distinct(t, rows, rows);
     keys.k = random_heads(t, rows, cached_key_heads(a));
-    keys.v = trial_random(t, t->compute, rows, keys.k.cols);
+    keys.v = trial_has(t, ABSORBED) ? keys.k : trial_random(t, t->compute, rows, keys.k.cols);
     t->workload.longest = max_of(t->workload.longest, keys.lookup.longest);
     return keys;
 }
@@ -132,7 +148,47 @@ static void attend_cached(struct trial *t, const struct shape *s) {
     RUN(t, attend_cached, &a);
 }
 
+static struct matmul random_product(struct trial *t, const struct shape *s, enum dtype result) {
+    const int64_t cols = (int64_t)s->heads * s->cols, inner = (int64_t)s->heads * s->inner;
+    struct matmul product = {.transpose_b = trial_has(t, TRANSPOSED), .alpha = 0.5};
+    product.a = trial_random(t, t->compute, s->rows, inner);
+    product.b = product.transpose_b ? trial_random(t, t->compute, cols, s->inner)
+                                    : trial_random(t, t->compute, inner, s->cols);
+    product.c = trial_output(t, "c", NARROW, trial_view(t, result, s->rows, cols));
+    t->workload.tokens = s->rows;
+    t->workload.width = max_of(cols, inner);
+    return product;
+}
+
+static void multiply_heads(struct trial *t, const struct shape *s) {
+    const struct matmul product = random_product(t, s, t->compute);
+    RUN(t, multiply_heads, &product, s->heads);
+}
+
+struct replayed {
+    struct trial *trial;
+    struct matmul product;
+    tensor sum;
+};
+
+static void add_product(void *context) {
+    const struct replayed *r = context;
+    RUN(r->trial, multiply_heads, &r->product, r->trial->shape->heads);
+    RUN(r->trial, add, r->sum, r->product.c, (struct mask){0});
+}
+
+/* A GPU runs the ops, then captures them, and then replays them. */
+static void replay(struct trial *t, const struct shape *s) {
+    struct replayed replayed = {t, .product = random_product(t, s, t->accum)};
+    replayed.sum =
+        trial_output(t, "sum", NARROW, trial_random(t, t->accum, s->rows, replayed.product.c.cols));
+    struct graph graph = {0};
+    for (int run = 0; run < 3; run++) RUN(t, replay, &graph, add_product, &replayed);
+}
+
 const struct op_cases decoding_cases[] = {
     {"attend_cached", attend_cached, cached_shapes},
+    {"multiply_heads", multiply_heads, product_shapes},
+    {"replay", replay, product_shapes},
     {0},
 };

@@ -10,10 +10,7 @@
 
 namespace {
 
-constexpr int THREADS = 128, FEATURES = 8;
-constexpr int WIDEST_TEAM = 32; /* Larger heads take several blocks. */
-constexpr int KEYS_AT_ONCE = 4; /* For each team, so that many loads are in flight. */
-constexpr int MOST_MEMBERS = 4;
+constexpr int FEATURES = CUDA_CACHED_FEATURES, KEYS_AT_ONCE = CUDA_CACHED_KEYS;
 
 template <class T> struct alignas(16) feature_group { T at[FEATURES]; };
 
@@ -51,11 +48,11 @@ struct running_softmax {
 };
 
 /* The result for one of the features that a team holds. */
-DEVICE float merge_teams(const running_softmax *threads, int team_size, int feature) {
+DEVICE float merge_teams(const running_softmax *threads, const cached_blocks &by, int feature) {
     const running_softmax *holders = threads + feature / FEATURES;
     float highest = -INFINITY, sum = 0, weighted = 0;
-    for (int i = 0; i < THREADS; i += team_size) highest = fmaxf(highest, holders[i].highest);
-    for (int i = 0; i < THREADS; i += team_size) {
+    for (int i = 0; i < by.threads; i += by.team_size) highest = fmaxf(highest, holders[i].highest);
+    for (int i = 0; i < by.threads; i += by.team_size) {
         const float rescale = expf(holders[i].highest - highest);
         sum += rescale * holders[i].sum;
         weighted += rescale * holders[i].weighted[feature % FEATURES];
@@ -63,10 +60,8 @@ DEVICE float merge_teams(const running_softmax *threads, int team_size, int feat
     return weighted / sum;
 }
 
-/* How the op is divided among blocks: blockIdx.x counts groups, then key heads, then chunks of
- * members, and blockIdx.y counts spans of features. */
-struct division {
-    int key_heads, heads_per_key, chunks, team_size;
+/* blockIdx.x counts groups, then key heads, then chunks, and blockIdx.y counts spans. */
+struct division : cached_blocks {
     float scale, cap;
 };
 
@@ -79,7 +74,7 @@ template <class T, bool ALIGNED, int MEMBERS> struct cached_block {
 
     DEVICE cached_block(const cached_attention &all, const division &parts) : job(all), by(parts) {
         const int index = (int)blockIdx.x / by.chunks, group = index / by.key_heads;
-        const int32_t *offsets = job.groups.offsets;
+        const int32_t *offsets = by.is_grouped ? job.groups.offsets : nullptr;
         key_head = index % by.key_heads;
         first_query = offsets ? offsets[group] : group;
         first_member = (int)blockIdx.x % by.chunks * MEMBERS;
@@ -139,7 +134,7 @@ template <class T, bool ALIGNED, int MEMBERS> struct cached_block {
 
     /* The new key is read where it arrives, since another block may be writing it to the cache. */
     template <bool OWN> DEVICE void attend(const cached_keys &set) {
-        const int teams = THREADS / by.team_size, team = thread_index() / by.team_size;
+        const int teams = by.threads / by.team_size, team = thread_index() / by.team_size;
         const int own_feature = thread_index() % by.team_size * FEATURES;
         const int start = set.lookup.starts[first_query],
                   last = set.lookup.lengths[first_query] - 1;
@@ -188,7 +183,7 @@ template <class T, bool ALIGNED, int MEMBERS> struct cached_block {
         const cache_lookup &lookup = job.own.lookup;
         const int row =
             cache_row(lookup, lookup.starts[first_query] + lookup.lengths[first_query] - 1);
-        for (int f = thread_index(); f < job.head_size; f += THREADS) {
+        for (int f = thread_index(); f < job.head_size; f += by.threads) {
             head_in(job.own.k, row, key_head)[f] = head_in(job.new_k, first_query, key_head)[f];
             head_in(job.own.v, row, key_head)[f] = head_in(job.new_v, first_query, key_head)[f];
         }
@@ -196,19 +191,20 @@ template <class T, bool ALIGNED, int MEMBERS> struct cached_block {
 
     DEVICE void store_results() const {
         running_softmax *threads = reinterpret_cast<running_softmax *>(shared_memory());
-        UNROLL for (int m = 0; m < MEMBERS; m++) threads[m * THREADS + thread_index()] = softmax[m];
+        UNROLL for (int m = 0; m < MEMBERS; m++) threads[m * by.threads + thread_index()] =
+            softmax[m];
         __syncthreads();
         const int span = min(by.team_size * FEATURES, job.head_size - first_result);
-        for (int i = thread_index(); i < members * span; i += THREADS) {
+        for (int i = thread_index(); i < members * span; i += by.threads) {
             const int m = i / span, feature = i % span;
             store(member_in(job.out, m) + first_result + feature,
-                  merge_teams(threads + m * THREADS, by.team_size, feature));
+                  merge_teams(threads + m * by.threads, by, feature));
         }
     }
 };
 
 template <class T, bool ALIGNED, int MEMBERS>
-__global__ void __launch_bounds__(THREADS)
+__global__ void __launch_bounds__(CUDA_CACHED_THREADS / (MEMBERS > 1 ? 2 : 1))
     cached_attention_kernel(cached_attention job, division by) {
     cached_block<T, ALIGNED, MEMBERS> block(job, by);
     if (block.members <= 0) return;
@@ -225,33 +221,25 @@ bool all_aligned(const cached_attention &job) {
     return job.head_size % FEATURES == 0;
 }
 
-template <class T> void launch_cached(backend *backend, cached_attention job) {
-    /* Beams differ in their own keys, so only those that have none go together. */
-    if (job.own.k.rows || !job.groups.offsets) job.groups = {nullptr, (int32_t)job.q.rows, 1};
-    division by = {cached_key_heads(&job),
-                   job.heads / cached_key_heads(&job),
-                   0,
-                   1,
-                   job.scale != 0 ? (float)job.scale : 1,
-                   (float)job.cap};
-    while (by.team_size < WIDEST_TEAM && by.team_size * FEATURES < job.head_size) by.team_size *= 2;
-    const bool aligned = all_aligned(job);
-    const int sharing = job.groups.largest * by.heads_per_key;
-    const int members = aligned && sharing > 1 ? MOST_MEMBERS : 1;
-    by.chunks = (int)divide_up(sharing, members);
-    const auto kernel = !aligned       ? cached_attention_kernel<T, false, 1>
-                        : members == 1 ? cached_attention_kernel<T, true, 1>
-                                       : cached_attention_kernel<T, true, MOST_MEMBERS>;
-    const dim3 grid((unsigned)(job.groups.count * by.key_heads * by.chunks),
-                    (unsigned)divide_up(job.head_size, by.team_size * FEATURES));
-    launch(backend, kernel, grid, THREADS, (size_t)members * THREADS * sizeof(running_softmax), job,
-           by);
+template <class T> void launch_cached(backend *backend, const cached_attention &job, bool aligned) {
+    const division by = {cuda_cached_blocks(&job, aligned), job.scale != 0 ? (float)job.scale : 1,
+                         (float)job.cap};
+    const auto kernel = !aligned          ? cached_attention_kernel<T, false, 1>
+                        : by.members == 1 ? cached_attention_kernel<T, true, 1>
+                                          : cached_attention_kernel<T, true, CUDA_CACHED_MEMBERS>;
+    const dim3 grid((unsigned)(by.groups * by.key_heads * by.chunks), (unsigned)by.spans);
+    launch(backend, kernel, grid, by.threads,
+           (size_t)(by.members * by.threads) * sizeof(running_softmax), job, by);
 }
 
 } // namespace
 
 void cuda_attend_cached(backend *backend, const cached_attention *attention) {
     if (tensor_is_empty(attention->q)) return;
-    with_element_type(attention->q.type,
-                      [&](auto element) { launch_cached<decltype(element)>(backend, *attention); });
+    const bool aligned = all_aligned(*attention);
+    if (aligned && rows_are_aligned(attention->out) && cuda_is_absorbed(attention))
+        return cuda_attend_absorbed(backend, attention);
+    with_element_type(attention->q.type, [&](auto element) {
+        launch_cached<decltype(element)>(backend, *attention, aligned);
+    });
 }

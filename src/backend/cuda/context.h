@@ -8,6 +8,7 @@
 extern "C" {
 #endif
 
+#include "backend/cuda_decoding.h"
 #include "backend/cuda_sizes.h"
 
 enum {
@@ -28,6 +29,8 @@ struct cuda_context {
     void *blas_workspace; /* Of both. */
     int capability;       /* 75 for a T4, 90 for an H100. */
     struct sm_memory sm;
+    cudaGraphExec_t *graphs;
+    size_t graph_count, graph_capacity;
     status failure; /* The first one, which `finish` reports from then on. */
 };
 

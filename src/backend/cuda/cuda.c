@@ -1,4 +1,5 @@
 /* cuda.c: opens a GPU, moves memory, and lists the ops. */
+#include "backend/cuda/graphs.h"
 #include "backend/cuda/kernels.h"
 #include "base/log.h"
 #include "base/memory.h"
@@ -58,6 +59,7 @@ static status finish(struct backend *backend) {
 static void destroy(struct backend *backend) {
     struct cuda_context *context = cuda_context_of(backend);
     const bool was_sound = context->failure.code == STATUS_OK;
+    cuda_destroy_graphs(backend);
     if (context->blas) cuda_check_blas(backend, cublasDestroy(context->blas), "cublasDestroy");
     if (context->blas_lt)
         cuda_check_blas(backend, cublasLtDestroy(context->blas_lt), "cublasLtDestroy");

@@ -12,6 +12,9 @@ extern "C" {
 #define CUDA_OP(name) OP_TYPE(name) cuda_##name;
 FOR_EACH_OP(CUDA_OP)
 
+/* The attend_cached of an op that cuda_is_absorbed, with aligned rows. */
+void cuda_attend_absorbed(struct backend *backend, const struct cached_attention *attention);
+
 /* For tuning. Fills x, gaps too, with seeded values: small whole numbers, or any from -1 to 1. */
 void cuda_fill_for_trial(struct backend *backend, tensor x, uint64_t seed, bool whole);
 /* Waits, and returns a hash of x's bits, gaps too. It needs the optimizers' scratch memory. */

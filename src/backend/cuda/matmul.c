@@ -145,3 +145,18 @@ void cuda_multiply(struct backend *backend, const struct matmul *matmul) {
         cuda_check_blas(backend, cuda_multiply_by_default(backend, matmul), "cublasGemmEx");
     }
 }
+
+/* The heads' parts of c interleave, but share no element. */
+void cuda_multiply_heads(struct backend *backend, const struct matmul *matmul, int32_t heads) {
+    const tensor a = matmul->a, b = matmul->b, c = matmul->c;
+    if (tensor_is_empty(c)) return;
+    const float alpha = (float)matmul->alpha, beta = matmul->accumulate ? 1 : 0;
+    const int columns = (int)(c.cols / heads), inner = (int)(a.cols / heads);
+    const cublasStatus_t queued = cublasGemmStridedBatchedEx(
+        cuda_context_of(backend)->blas, operation(matmul->transpose_b), CUBLAS_OP_N, columns,
+        (int)c.rows, inner, &alpha, b.data, type_of(b), leading_dimension(b),
+        b.rows / heads * b.stride, a.data, type_of(a), leading_dimension(a), inner, &beta, c.data,
+        type_of(c), leading_dimension(c), columns, heads, arithmetic_of(backend),
+        CUBLAS_GEMM_DEFAULT);
+    cuda_check_blas(backend, queued, "cublasGemmStridedBatchedEx");
+}

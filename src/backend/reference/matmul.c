@@ -45,3 +45,15 @@ void reference_multiply(struct backend *backend, const struct matmul *p) {
     for (int64_t row = 0; row < p->c.rows; row += TILE)
         for (int64_t col = 0; col < p->c.cols; col += TILE) multiply_tile(p, inner, row, col);
 }
+
+void reference_multiply_heads(struct backend *backend, const struct matmul *p, int32_t heads) {
+    const int64_t c = p->c.cols / heads, a = p->a.cols / heads, b = p->b.rows / heads;
+    REQUIRE(!p->transpose_a && c > 0 && a > 0);
+    for (int32_t head = 0; head < heads; head++) {
+        struct matmul part = *p;
+        part.c = tensor_cols(p->c, head * c, c);
+        part.a = tensor_cols(p->a, head * a, a);
+        part.b = tensor_rows(p->b, head * b, b);
+        backend->ops->multiply(backend, &part);
+    }
+}

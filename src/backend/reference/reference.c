@@ -42,6 +42,12 @@ static status finish(struct backend *backend) {
     return OK;
 }
 
+void reference_replay(struct backend *backend, struct graph *graph, void (*issue)(void *),
+                      void *context) {
+    (void)backend, (void)graph;
+    issue(context);
+}
+
 #define ENTRY(name) .name = reference_##name,
 static const struct backend_ops ops = {.destroy = destroy,
                                        .scratch_bytes = scratch_bytes,

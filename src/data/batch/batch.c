@@ -204,6 +204,7 @@ static void pack(const struct batcher *batcher, struct index_lists *lists,
         for (int64_t t = bin->target_tokens; t < target_tokens; t++) *labels++ = NO_LABEL;
     }
     if (micro->further_targets) join_targets(lists, micro, rows);
+    if (batcher->plan.is_forward_only) return;
     sort_by_id(&source, batcher->sort_keys);
     sort_by_id(&target, batcher->sort_keys);
 }

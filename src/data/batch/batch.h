@@ -34,6 +34,7 @@ struct batch_plan {
     bool pools; /* The model is an embedder. */
     int32_t further_targets;
     bool masks_padding;
+    bool is_forward_only; /* Its sides then have no `order`, which only gradients need. */
 };
 
 /* The encoder's or the decoder's input. The arrays are in the back end's memory. */

@@ -3,6 +3,7 @@
  * Each TP rank has some of the heads, and adds its part to e's gradient. That is reduced once,
  * after the decoder's last backward. */
 #include "base/memory.h"
+#include "model/layers/absorbed_attention.h"
 #include "model/layers/attention.h"
 #include "model/layers/layers.h"
 
@@ -83,7 +84,10 @@ static void decode(struct pass *pass, struct layer *layer, tensor out, tensor x)
     const struct cross_attention *self = layer->state;
     struct cached_attention core = cached_attention_of(pass, layer, project(pass, layer, x));
     core.source = cached_keys_of(layer->source_cache, pass->decoding->source);
-    OP(pass->backend, attend_cached, &core);
+    if (pass->decoding->absorbs)
+        absorbed_attend(pass, self->source.weight, &core);
+    else
+        OP(pass->backend, attend_cached, &core);
     linear_forward(pass, linear_of(self->o, core.out, pass->side), out);
 }
 

@@ -41,12 +41,15 @@ static inline tensor take_like(struct workspace *workspace, tensor x) {
 struct decode_step {
     struct cache_lookup own, source;
     struct query_groups groups;
+    /* The sources' cache holds the encoder's output, not keys and values: absorbed_attention.h. */
+    bool absorbs;
 };
 
 /* The rows of the KV cache that the first tokens of an encoder pass go to. */
 struct cache_fill {
     const int32_t *rows;
     int64_t count;
+    bool absorbs; /* As in the steps that follow. */
 };
 
 /* The relative position bias that a stack's self-attention layers share. */

@@ -1,4 +1,5 @@
 // copies.cpp: cudaMemcpyAsync and cudaMemsetAsync, with the timing that each kind of memory has.
+#include "lanes.hpp"
 #include "memory.hpp"
 #include "report.hpp"
 #include "runtime.hpp"
@@ -73,6 +74,7 @@ cudaError_t cudaMemset2DAsync(void *to, size_t pitch, int value, size_t width, s
     if (width > pitch || space_of(to, (height - 1) * pitch + width) != Space::device)
         return refuse(cudaErrorInvalidValue);
     counts.fills++;
+    note_arguments(to, pitch, value, width, height);
     enqueue(stream, [=] {
         for (size_t row = 0; row < height; row++)
             memset(static_cast<char *>(to) + row * pitch, value, width);

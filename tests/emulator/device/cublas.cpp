@@ -1,9 +1,10 @@
-// cublas.cpp: cublasGemmEx, with the real library's rules for its arguments.
+// cublas.cpp: cublasGemmEx and its batched form, with the real library's rules for their arguments.
 #include "faults.hpp"
 #include "ledger.hpp"
 #include "machine.hpp"
 #include "memory.hpp"
 #include "product.hpp"
+#include "report.hpp"
 #include "runtime.hpp"
 #include "streams.hpp"
 
@@ -90,33 +91,62 @@ cublasStatus_t cublasSetMathMode(cublasHandle_t handle, cublasMath_t mode) {
     return CUBLAS_STATUS_SUCCESS;
 }
 
-cublasStatus_t cublasGemmEx(cublasHandle_t handle, cublasOperation_t op_a, cublasOperation_t op_b,
-                            int m, int n, int k, const void *alpha, const void *a,
-                            cudaDataType a_type, int lda, const void *b, cudaDataType b_type,
-                            int ldb, const void *beta, void *c, cudaDataType c_type, int ldc,
-                            cublasComputeType_t compute, cublasGemmAlgo_t) {
-    BEGIN_BLAS_CALL(handle);
+static cublasStatus_t multiply(cublasHandle_t handle, cublasOperation_t op_a,
+                               cublasOperation_t op_b, int m, int n, int k, const void *alpha,
+                               const void *a, cudaDataType a_type, int lda, long long a_stride,
+                               const void *b, cudaDataType b_type, int ldb, long long b_stride,
+                               const void *beta, void *c, cudaDataType c_type, int ldc,
+                               long long c_stride, int batch, cublasComputeType_t compute) {
     const bool transpose_a = op_a == CUBLAS_OP_T, transpose_b = op_b == CUBLAS_OP_T;
-    if (m < 0 || n < 0 || k < 0 || !alpha || !beta || lda < std::max(1, transpose_a ? k : m) ||
-        ldb < std::max(1, transpose_b ? n : k) || ldc < std::max(1, m))
+    if (m < 0 || n < 0 || k < 0 || batch < 0 || !alpha || !beta ||
+        lda < std::max(1, transpose_a ? k : m) || ldb < std::max(1, transpose_b ? n : k) ||
+        ldc < std::max(1, m))
         return CUBLAS_STATUS_INVALID_VALUE;
     const bool asks_tf32 =
         compute == CUBLAS_COMPUTE_32F_FAST_TF32 ||
         (compute == CUBLAS_COMPUTE_32F && handle->math_mode == CUBLAS_TF32_TENSOR_OP_MATH);
-    const Product product = {stored(a, a_type, m, k, lda, transpose_a),
-                             stored(b, b_type, k, n, ldb, transpose_b),
-                             stored(c, c_type, m, n, ldc, false),
-                             transpose_a,
-                             transpose_b,
-                             asks_tf32 && machine().card.major >= 8,
-                             *static_cast<const float *>(alpha),
-                             *static_cast<const float *>(beta)};
+    Product product = {stored(a, a_type, m, k, lda, transpose_a),
+                       stored(b, b_type, k, n, ldb, transpose_b),
+                       stored(c, c_type, m, n, ldc, false),
+                       transpose_a,
+                       transpose_b,
+                       asks_tf32 && machine().card.major >= 8,
+                       *static_cast<const float *>(alpha),
+                       *static_cast<const float *>(beta)};
     if (!is_supported(product)) return CUBLAS_STATUS_NOT_SUPPORTED;
-    if (m == 0 || n == 0) return CUBLAS_STATUS_SUCCESS;
+    if (m == 0 || n == 0 || batch == 0) return CUBLAS_STATUS_SUCCESS;
+    product.a.stride = a_stride, product.b.stride = b_stride, product.c.stride = c_stride;
+    product.batch = batch;
+    const bool interleave = c_stride >= m && (batch - 1) * c_stride + m <= ldc;
+    if (batch > 1 && !interleave && c_stride < (n - 1LL) * ldc + m)
+        die("the results of a batch of matmuls overlap");
     if (handle->gpu != current_gpu() || !is_usable(handle->stream))
         return CUBLAS_STATUS_EXECUTION_FAILED;
     if (!take_bytes(handle->gpu, KERNEL_BYTES - handle->bytes)) return CUBLAS_STATUS_ALLOC_FAILED;
     handle->bytes = KERNEL_BYTES;
     queue_product(handle->stream, product);
     return CUBLAS_STATUS_SUCCESS;
+}
+
+cublasStatus_t cublasGemmEx(cublasHandle_t handle, cublasOperation_t op_a, cublasOperation_t op_b,
+                            int m, int n, int k, const void *alpha, const void *a,
+                            cudaDataType a_type, int lda, const void *b, cudaDataType b_type,
+                            int ldb, const void *beta, void *c, cudaDataType c_type, int ldc,
+                            cublasComputeType_t compute, cublasGemmAlgo_t) {
+    BEGIN_BLAS_CALL(handle);
+    return multiply(handle, op_a, op_b, m, n, k, alpha, a, a_type, lda, 0, b, b_type, ldb, 0, beta,
+                    c, c_type, ldc, 0, 1, compute);
+}
+
+cublasStatus_t cublasGemmStridedBatchedEx(cublasHandle_t handle, cublasOperation_t op_a,
+                                          cublasOperation_t op_b, int m, int n, int k,
+                                          const void *alpha, const void *a, cudaDataType a_type,
+                                          int lda, long long a_stride, const void *b,
+                                          cudaDataType b_type, int ldb, long long b_stride,
+                                          const void *beta, void *c, cudaDataType c_type, int ldc,
+                                          long long c_stride, int batch,
+                                          cublasComputeType_t compute, cublasGemmAlgo_t) {
+    BEGIN_BLAS_CALL(handle);
+    return multiply(handle, op_a, op_b, m, n, k, alpha, a, a_type, lda, a_stride, b, b_type, ldb,
+                    b_stride, beta, c, c_type, ldc, c_stride, batch, compute);
 }

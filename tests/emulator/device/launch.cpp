@@ -1,5 +1,6 @@
 // launch.cpp: which launches a card accepts.
 #include "blocks.hpp"
+#include "lanes.hpp"
 #include "machine.hpp"
 #include "report.hpp"
 #include "runtime.hpp"
@@ -51,6 +52,7 @@ void emulator::queue_kernel(const void *kernel, dim3 grid, int threads, size_t s
     const unsigned size = static_cast<unsigned>(threads);
     if (size % WARP != 0) die("a block of %u threads is not whole warps", size);
     counts.launches++;
+    note_arguments(kernel, grid, threads, shared_bytes);
     enqueue(stream,
             [=, body = std::move(thread_body)] { run_grid(grid, size, shared_bytes, body); });
 }

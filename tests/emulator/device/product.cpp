@@ -1,5 +1,6 @@
 #include "product.hpp"
 
+#include "lanes.hpp"
 #include "machine.hpp"
 #include "memory.hpp"
 #include "report.hpp"
@@ -86,12 +87,16 @@ void multiply(const Product &product) {
 } // namespace
 
 void queue_product(cudaStream_t stream, const Product &product) {
-    require_on_device(product.a, "a matmul's A");
-    require_on_device(product.b, "a matmul's B");
-    require_on_device(product.c, "a matmul's C");
+    for (int index : {0, product.batch - 1}) {
+        const Product part = product.in_batch(index);
+        require_on_device(part.a, "a matmul's A");
+        require_on_device(part.b, "a matmul's B");
+        require_on_device(part.c, "a matmul's C");
+    }
     counts.products++;
+    note_arguments(product);
     enqueue(stream, [product] {
-        multiply(product);
+        for (int index = 0; index < product.batch; index++) multiply(product.in_batch(index));
         clock_milliseconds += product.slowness;
     });
 }

@@ -5,6 +5,8 @@
 #include "cuda_fp16.h"
 #include "cuda_fp8.h"
 
+#include <initializer_list>
+
 namespace emulator {
 
 // Column-major, as it is stored.
@@ -12,6 +14,7 @@ struct Matrix {
     char *data;
     cudaDataType type;
     size_t rows, columns, leading;
+    long long stride = 0; // In elements, to the next matrix of a batch.
 
     bool is_fp8() const { return type == CUDA_R_8F_E4M3 || type == CUDA_R_8F_E5M2; }
     size_t element_bytes() const { return type == CUDA_R_32F ? 4 : is_fp8() ? 1 : 2; }
@@ -47,7 +50,15 @@ struct Product {
     bool sums_backwards = false;
     bool is_coarse = false; // Cuts each sum to 16ths, which only whole numbers do not show.
     double slowness = 1;    // Beside cublasGemmEx, on the emulated clock.
+    int batch = 1;
 
+    Product in_batch(int index) const {
+        Product part = *this;
+        for (Matrix *matrix : {&part.a, &part.b, &part.c})
+            matrix->data +=
+                index * matrix->stride * static_cast<long long>(matrix->element_bytes());
+        return part;
+    }
     size_t inner() const { return transpose_a ? a.rows : a.columns; }
 };
 

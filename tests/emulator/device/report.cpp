@@ -33,6 +33,7 @@ __attribute__((destructor)) static void write_counts() {
     WRITE(collective_groups), WRITE(collective_streams), WRITE(urgent_collectives), WRITE(joins);
     WRITE(syncs), WRITE(allocations), WRITE(peak_device_bytes), WRITE(leaked_allocations);
     WRITE(lt_products), WRITE(warp_products), WRITE(kernel_bytes);
+    WRITE(graphs), WRITE(replays), WRITE(checked_replays);
     WRITE(matrix_loads), WRITE(bank_conflicts), WRITE(injected_failures), WRITE(gpus_used);
 #undef WRITE
     fputs("}\n", file);

@@ -13,7 +13,9 @@ struct Counts {
     uint64_t joins;              // Waits for an event, by streams of ordinary priority.
     uint64_t syncs;              // Calls in which the host waits for the device.
     uint64_t allocations, peak_device_bytes, leaked_allocations;
-    uint64_t lt_products; // Those of the products that cuBLASLt did.
+    uint64_t lt_products;     // Those of the products that cuBLASLt did.
+    uint64_t graphs, replays; // Instantiated, and launched. Each launch counts the graph's calls.
+    uint64_t checked_replays; // Against a fresh recording.
     uint64_t warp_products, matrix_loads, bank_conflicts;
     uint64_t kernel_bytes; // When traced: the device memory that each launch reads, and writes.
     uint64_t injected_failures;

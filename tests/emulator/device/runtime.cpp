@@ -1,6 +1,7 @@
 #include "runtime.hpp"
 
 #include "faults.hpp"
+#include "graphs.hpp"
 #include "ledger.hpp"
 #include "machine.hpp"
 
@@ -24,6 +25,7 @@ int gpu_of(int device) { return machine().visible[static_cast<size_t>(device)]; 
 cudaError_t emulator::refuse(cudaError_t error) { return last_error = error; }
 
 cudaError_t emulator::begin_call(const char *name) {
+    require_capturable(name);
     if (machine().driver < CUDART_VERSION) return refuse(cudaErrorInsufficientDriver);
     if (device_count() == 0) return refuse(cudaErrorNoDevice);
     if (!is_to_fail(name)) return cudaSuccess;

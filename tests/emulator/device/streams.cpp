@@ -1,6 +1,7 @@
 #include "streams.hpp"
 
 #include "faults.hpp"
+#include "graphs.hpp"
 #include "machine.hpp"
 #include "memory.hpp"
 #include "report.hpp"
@@ -121,6 +122,7 @@ bool emulator::is_usable(cudaStream_t stream) {
 }
 
 void emulator::enqueue(cudaStream_t stream, std::function<void()> work) {
+    if (capture(stream, work)) return;
     const Mark end = add_task(resolved(stream), {{}, std::move(work)});
     if (end.stream->queue.size() > machine().queue_depth) await({end});
 }

@@ -79,6 +79,15 @@ void begin_copy(void *shared, const void *global, bool valid);
 void commit_copies();
 void await_copies(int groups_left);
 
+// Arguments of the work that is queued next, by which two captures are compared.
+void note_bytes(const void *argument, size_t bytes);
+template <class... Arguments> void note_arguments(Arguments... arguments) {
+#ifndef __clang__ // Only for the linter's sake.
+    (__builtin_clear_padding(&arguments), ...);
+#endif
+    (note_bytes(&arguments, sizeof arguments), ...);
+}
+
 // What kernel<<<...>>> does: a refusal is left for cudaGetLastError.
 void queue_kernel(const void *kernel, dim3 grid, int threads, size_t shared_bytes,
                   cudaStream_t stream, std::function<void()> thread_body);

@@ -132,6 +132,7 @@ cudaError_t launch_kernel(void (*kernel)(Parameters...), dim3 grid, int threads,
             kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, static_cast<int>(shared_bytes));
         if (refusal != cudaSuccess) return refusal;
     }
+    emulator::note_arguments<std::decay_t<Parameters>...>(arguments...);
     emulator::queue_kernel(reinterpret_cast<const void *>(kernel), grid, threads, shared_bytes,
                            stream, emulator::bound(kernel, arguments...));
     return cudaGetLastError();
