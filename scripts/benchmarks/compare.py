@@ -11,6 +11,7 @@ import tempfile
 from pathlib import Path
 
 import embedding
+import long_inputs
 import prediction
 import scaling
 import torch
@@ -25,6 +26,7 @@ PARTS = {
     "grids": scaling.grids,
     "growth": scaling.growth,
     "start": scaling.start,
+    "long": long_inputs.long_inputs,
 }
 ALL_COLUMNS = ["case", "t5mpi", "baseline", "its figure", "ratio", "notes"]
 COLUMNS = {
@@ -33,7 +35,7 @@ COLUMNS = {
     "start": ["case", "t5mpi", "notes"],
 }
 DATA_FILES = ["xquad.en.json", "devset.csv"]
-PARTS_WITHOUT_DATA = {"step", "grids"}
+PARTS_WITHOUT_DATA = {"step", "grids", "long"}
 PEERS = ("PyTorch", "torch.compile", "Trainer", "CTranslate2", "transformers", embedding.PEER)
 
 

@@ -11,6 +11,7 @@ class Shape(NamedTuple):
     heads: int
     layers: int
     gated: bool
+    has_global_tokens: bool = False
 
 
 SHAPES = {
@@ -19,4 +20,5 @@ SHAPES = {
     "t5-v1_1-base": Shape(768, 2048, 12, 12, gated=True),
     "t5-v1_1-large": Shape(1024, 2816, 16, 24, gated=True),
     "t5-v1_1-xl": Shape(2048, 5120, 32, 24, gated=True),
+    "long-t5-tglobal-base": Shape(768, 2048, 12, 12, gated=True, has_global_tokens=True),
 }

@@ -28,18 +28,19 @@ def parse_arguments() -> argparse.Namespace:
 
 def make_model(options: argparse.Namespace) -> torch.nn.Module:
     shape = SHAPES[options.model]
-    config = transformers.T5Config.from_dict(
-        {
-            "d_model": shape.d_model,
-            "d_ff": shape.d_ff,
-            "num_heads": shape.heads,
-            "num_layers": shape.layers,
-            "feed_forward_proj": "gated-gelu" if shape.gated else "relu",
-            "decoder_start_token_id": 0,
-        }
-    )
+    keys = {
+        "d_model": shape.d_model,
+        "d_ff": shape.d_ff,
+        "num_heads": shape.heads,
+        "num_layers": shape.layers,
+        "feed_forward_proj": "gated-gelu" if shape.gated else "relu",
+        "decoder_start_token_id": 0,
+    }
+    if shape.has_global_tokens:
+        keys["encoder_attention_type"] = "transient-global"
+    config = transformers.AutoConfig.for_model("longt5" if shape.has_global_tokens else "t5", **keys)
     with torch.device(options.device):
-        model: torch.nn.Module = transformers.T5ForConditionalGeneration(config)
+        model: torch.nn.Module = transformers.AutoModelForSeq2SeqLM.from_config(config)
     for name, module in model.named_modules():
         is_block = name.split(".")[-2:-1] == ["block"]
         if options.compile == ("whole" if module is model else "blocks" if is_block else None):

@@ -2,10 +2,11 @@
 
 #include <string.h>
 
-extern const struct family t5_family, mt5_family, umt5_family, switch_family, t5gemma_family,
-    t5gemma2_family;
+extern const struct family t5_family, mt5_family, umt5_family, switch_family, longt5_family,
+    t5gemma_family, t5gemma2_family;
 const struct family *const families[] = {
-    &t5_family, &mt5_family, &umt5_family, &switch_family, &t5gemma_family, &t5gemma2_family, NULL};
+    &t5_family,     &mt5_family,     &umt5_family,     &switch_family,
+    &longt5_family, &t5gemma_family, &t5gemma2_family, NULL};
 
 static int32_t or_else(int32_t size, int32_t fallback) { return size ? size : fallback; }
 

@@ -58,6 +58,10 @@ struct architecture {
     struct stack_attention attention[STACK_COUNT];
     int32_t image_end_id; /* The token that PART_IMAGE_END embeds. */
 
+    /* Of LongT5's encoder; zeros in other families. */
+    int32_t local_radius, global_block_size;
+    bool has_global_tokens;
+
     /* Of a mixture of experts (MoE); zeros in a family without one. */
     int32_t experts, expert_capacity;
     int32_t sparse_layers[STACK_COUNT]; /* As in config.json. */
@@ -78,6 +82,11 @@ static inline int32_t architecture_vector_width(const struct architecture *a) {
 
 static inline int32_t architecture_layers(const struct architecture *a, enum stack stack) {
     return stack == STACK_ENCODER ? a->encoder_layers : a->decoder_layers;
+}
+
+/* 0 where there are no global tokens. */
+static inline int32_t architecture_global_block_size(const struct architecture *a) {
+    return a->has_global_tokens ? a->global_block_size : 0;
 }
 
 /* With no zeros. */
@@ -135,7 +144,7 @@ struct family {
     struct layer_list (*list_layers)(const struct architecture *architecture);
     struct architecture defaults; /* transformers', for what config.json leaves out. */
     enum logit_scaling logit_scaling;
-    bool copies_embedding;        /* Untied, each stack has a copy of it in transformers 5. */
+    bool copies_embedding;        /* Untied, each stack has a copy of it in transformers. */
     const struct preset *presets; /* Up to one with no name. */
 
     /* The rest may be left out, for T5's ways. */

@@ -33,6 +33,8 @@ enum part {
     PART_V,
     PART_O,
     PART_POSITION_BIAS,
+    PART_GLOBAL_BIAS, /* These two are of global tokens. */
+    PART_GLOBAL_NORM,
     PART_IN,   /* A feed-forward has this... */
     PART_GATE, /* ...or, if it is gated, these two. */
     PART_UP,
@@ -69,6 +71,7 @@ struct layer_spec {
     struct window window;           /* Of self-attention. */
     struct rotary_positions rotary; /* Of self-attention, which then has no position bias. */
     bool sees_source; /* Self-attention whose one softmax also covers the encoder's output. */
+    int32_t global_block_size; /* Self-attention also sees a global token for so many tokens. */
 
     /* Hugging Face's name for a parameter is the prefix, its part's name, and ".weight". */
     char prefix[48];

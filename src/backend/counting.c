@@ -63,7 +63,7 @@ static void attend(struct backend *backend, const struct attention *a) {
     backend->counts->flops += 4 * attention_products(a);
     raise_to(&workload->heads, a->heads);
     raise_to(&workload->head_size, a->head_size);
-    workload->has_side_keys |= attention_has_side_keys(a);
+    workload->has_side_keys |= a->side.k.cols > 0; /* A dry run has no sequences. */
     count_activations(backend, a->q.rows, a->q.stride);
 }
 

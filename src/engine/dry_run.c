@@ -61,9 +61,22 @@ static double flops_of(struct dry_run *dry, int32_t source, int32_t target) {
     return all_flops_of(dry, source, target) - all_flops_of(dry, 0, 0);
 }
 
-/* The FLOPs are a polynomial in the two lengths, so five short examples give its coefficients. */
+/* A power of two, by which division is exact. */
+static int32_t about_half(int32_t length) {
+    int32_t half = 1;
+    while (2 * half < length) half *= 2;
+    return half;
+}
+
+/* The FLOPs are a polynomial in the two lengths, so five examples give its coefficients. Under a
+ * window they are only near one, so the examples are about as long as the job's rows. */
 struct row_cost dry_run_row_cost(const struct problem *problem, bool trains) {
-    const struct batch_bounds one_row = {.rows = 1, .longest = {2, 2}};
+    const struct requirements *job = &problem->requirements;
+    const struct lengths longest =
+        trains ? job->training.longest
+               : lengths_max(job->evaluating.longest, (struct lengths){job->decoding, 0});
+    const int32_t s = about_half(longest.source), t = about_half(longest.target);
+    const struct batch_bounds one_row = {.rows = 1, .longest = {2 * s, 2 * t}};
     struct dry_run dry;
     open_dry_run(&dry, problem,
                  trains ? (struct requirements){.training = one_row}
@@ -72,12 +85,12 @@ struct row_cost dry_run_row_cost(const struct problem *problem, bool trains) {
     /* Padding is no work of the example's. */
     dry.session.params->vocab_multiple = dry.backend.token_multiple = 1;
     layout_place(&dry.session);
-    const double source = flops_of(&dry, 1, 0), target = flops_of(&dry, 0, 1);
-    struct row_cost cost = {.s_s = flops_of(&dry, 2, 0) / 2 - source};
-    cost.t_t = flops_of(&dry, 0, 2) / 2 - target;
-    cost.s_t = flops_of(&dry, 1, 1) - source - target;
-    cost.s = source - cost.s_s;
-    cost.t = target - cost.t_t;
+    const double source = flops_of(&dry, s, 0), target = flops_of(&dry, 0, t);
+    struct row_cost cost = {.s_s = (flops_of(&dry, 2 * s, 0) / 2 - source) / s / s};
+    cost.t_t = (flops_of(&dry, 0, 2 * t) / 2 - target) / t / t;
+    cost.s_t = (flops_of(&dry, s, t) - source - target) / s / t;
+    cost.s = source / s - cost.s_s * s;
+    cost.t = target / t - cost.t_t * t;
     close_dry_run(&dry);
     return cost;
 }

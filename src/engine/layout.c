@@ -24,6 +24,7 @@ static struct batch_plan plan_batches(const struct session *session, struct batc
         .tokens = batch_tokens_needed(bounds, replicas * micro_count),
         .cost = cost,
         .start_id = params->architecture.start_id,
+        .global_block_size = architecture_global_block_size(&params->architecture),
         .pools = params->architecture.embedder.pooling_count > 0,
         .further_targets = targets_can_share_source(params) ? bounds.further_targets : 0,
     };

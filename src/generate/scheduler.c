@@ -79,6 +79,7 @@ struct scheduler *scheduler_create(struct model *model, const struct params *par
         .micro_count = 1,
         .tokens.source = prefill_tokens(scheduler),
         .is_forward_only = true,
+        .global_block_size = architecture_global_block_size(&params->architecture),
     };
     scheduler->batcher = batcher_create(&encoding, backend);
     const struct search_rules *rules = &scheduler->plan.rules;

@@ -112,7 +112,8 @@ static void append(struct param_table *table, struct param param, struct extent 
     param.rows = rows.whole;
     param.cols = cols.whole;
     param.shard = param.tp_shard = (struct block){rows.tp_shard, cols.tp_shard};
-    const bool is_of_heads = param.part == PART_Q_NORM || param.part == PART_K_NORM;
+    const bool is_of_heads =
+        param.part == PART_Q_NORM || param.part == PART_K_NORM || param.part == PART_GLOBAL_NORM;
     const bool is_repeated = param.usage == USED_AS_SCALARS && !at->is_sequence_parallel &&
                              !is_of_heads && param.layer->kind != LAYER_DENSE;
     param.placement[GRID_TP] = rows.is_sharded   ? SHARDED_BY_ROWS

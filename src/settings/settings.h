@@ -10,6 +10,7 @@
 /* An integer that is "auto", "all" or not given. A real that is not given is NAN, a string NULL. */
 enum { SETTING_UNSET = -1 };
 
+enum encoder_attention { ENCODER_AS_STORED, ENCODER_LOCAL, ENCODER_TRANSIENT_GLOBAL };
 enum shard_choice { SHARD_AUTO, SHARD_NONE, SHARD_OPTIMIZER, SHARD_PARAMETERS };
 enum recompute_choice { RECOMPUTE_AUTO, RECOMPUTE_NONE, RECOMPUTE_LAYERS };
 enum reduce_precision { REDUCE_IN_FULL, REDUCE_IN_BF16 };
@@ -171,6 +172,8 @@ struct settings {
         struct named_paths arrays;
         struct flag tie_embeddings;
         int64_t d_model, d_ff, d_kv, heads, encoder_layers, decoder_layers, vocab_size, experts;
+        enum encoder_attention encoder_attention;
+        int64_t local_radius, global_block_size;
         double dropout;
         int64_t expert_capacity;
         double router_jitter, router_aux_loss, router_z_loss;

@@ -169,5 +169,7 @@ status selection_fingerprint(uint64_t *out, const struct selection *selection,
     const struct model_source *model = &selection->model;
     TRY(fingerprint_model(out, grid, model->weights, &model->architecture, &model->tuning));
     *out ^= tokenizer_fingerprint(model->tokenizer) ^ (uint64_t)model->architecture.expert_capacity;
+    *out ^= (uint64_t)model->architecture.local_radius << 21 ^
+            (uint64_t)model->architecture.global_block_size << 42;
     return OK;
 }

@@ -1,5 +1,6 @@
 #include "weights/warm_start.h"
 
+#include "arch/families/longt5.h"
 #include "base/auto.h"
 #include "base/log.h"
 #include "base/memory.h"
@@ -30,6 +31,21 @@ bool warm_start_loads_embedding(const struct settings *settings) {
     return is_loaded && !is_left_out;
 }
 
+/* Each kind of encoder has its own names. Global tokens start with copies of the layer's norm and
+ * bias: at a fresh norm's scale of 1, they would outweigh the trained tokens. */
+static const struct param *in_other_attention(const struct params *stored,
+                                              const struct param *wanted) {
+    const struct layer_spec *layer = wanted->layer;
+    const enum part fallback = wanted->part == PART_GLOBAL_NORM   ? PART_NORM
+                               : wanted->part == PART_GLOBAL_BIAS ? PART_POSITION_BIAS
+                                                                  : wanted->part;
+    for (const struct param *p = stored->items; p < stored->items + stored->count; p++)
+        if (p->layer->kind == LAYER_SELF_ATTENTION &&
+            strcmp(p->layer->prefix, layer->prefix) == 0 && p->part == fallback)
+            return p;
+    return NULL;
+}
+
 /* The stored tensor that a tensor starts as, or NULL. */
 static const struct param *counterpart(const struct params *stored, const struct param *wanted) {
     const char *name = wanted->name;
@@ -39,7 +55,11 @@ static const struct param *counterpart(const struct params *stored, const struct
         (a->tied && strcmp(name, tables->head) == 0) || strcmp(name, tables->decoder) == 0;
     if (wanted->part == PART_IMAGE_END && !a->has_decoder_embedding)
         return unit_weight(stored->units, PART_IMAGE_END, NO_EXPERT)->params;
-    return naming_find(stored, is_decoders ? architecture_decoder_table(a) : name);
+    const struct param *found =
+        naming_find(stored, is_decoders ? architecture_decoder_table(a) : name);
+    return found || wanted->layer->kind != LAYER_SELF_ATTENTION
+               ? found
+               : in_other_attention(stored, wanted);
 }
 
 /* ---- Stored weights, for a model of another shape ---- */
@@ -150,6 +170,36 @@ static void apply_tying(struct architecture *a, const struct settings *settings)
         a->scales_output = a->tied && a->family->logit_scaling == SCALING_AS_CONFIGURED;
 }
 
+static status apply_encoder_attention(struct architecture *a, const struct settings *settings) {
+    const enum encoder_attention kind = settings->model.encoder_attention;
+    if (kind != ENCODER_AS_STORED && !longt5_convert(a, kind == ENCODER_TRANSIENT_GLOBAL))
+        return settings_refuse(settings, "model.encoder_attention",
+                               "model.encoder_attention makes a LongT5 of a T5 or mT5, but this "
+                               "model's type is %s.\nLeave it out, or start from one of those.",
+                               a->family->model_type);
+    if (settings->model.local_radius != SETTING_UNSET) {
+        if (a->family != &longt5_family)
+            return settings_refuse(settings, "model.local_radius",
+                                   "model.local_radius is for LongT5.\nLeave it out, or also set "
+                                   "model.encoder_attention = \"local\".");
+        a->local_radius = (int32_t)settings->model.local_radius;
+    }
+    if (settings->model.global_block_size == SETTING_UNSET) return OK;
+    if (!a->has_global_tokens)
+        return settings_refuse(
+            settings, "model.global_block_size",
+            "this model has no global tokens.\nLeave model.global_block_size out, "
+            "or also set model.encoder_attention = \"transient-global\".");
+    a->global_block_size = (int32_t)settings->model.global_block_size;
+    return OK;
+}
+
+static bool changes_encoder(const struct model_source *model) {
+    const struct architecture *now = &model->architecture, *stored = &model->stored;
+    return now->family != stored->family || now->local_radius != stored->local_radius ||
+           architecture_global_block_size(now) != architecture_global_block_size(stored);
+}
+
 /* ---- What is loaded ---- */
 
 static bool loads_any(const struct params *params, const struct settings *settings, char *glob) {
@@ -228,6 +278,8 @@ status warm_start_reshape(struct model_source *model, const struct settings *set
     if (string_list_has(&model->missing, head) && !warm_start_loads(settings, head))
         model->architecture.tied = false;
     apply_tying(&model->architecture, settings);
+    TRY(apply_encoder_attention(&model->architecture, settings));
+    model->is_altered |= changes_encoder(model);
     if (!stored || !changes_tensors(model, settings)) return OK;
 
     AUTO_PARAMS struct params *params = params_whole(&model->architecture, NULL);

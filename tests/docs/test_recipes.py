@@ -50,7 +50,7 @@ def write_stand_ins(data):
         ]
         (data / name).write_text(json.dumps({"data": [{"paragraphs": paragraphs}]}))
 
-    for folder in ("wmt", "squad", "cnn-dailymail", "xsum", "c4", "sst2", "msmarco"):
+    for folder in ("wmt", "squad", "cnn-dailymail", "xsum", "c4", "sst2", "msmarco", "pubmed"):
         (data / folder).mkdir(parents=True)
     for split in ("train", "validation", "test"):
         write_csv(f"{split}.csv", rows(source_text=512, target_text=128))
@@ -61,6 +61,9 @@ def write_stand_ins(data):
         sst2.write_text("".join(["sentence\tlabel\n", *labelled]))
         write_jsonl(data / f"cnn-dailymail/{split}.jsonl", rows(article=512, highlights=200))
         write_hub_split(data / "xsum/data", split, rows(document=1024, summary=256))
+    article = [{"article": "river " * 16384, "abstract": "city " * 512}]
+    write_jsonl(data / "pubmed/train.jsonl", article + rows(article=8, abstract=2))
+    write_jsonl(data / "pubmed/validation.jsonl", article)
     for name in ("squad/train-v1.1.json", "squad/dev-v1.1.json", "xquad.en.json"):
         write_squad(name)
     for name in ("devset.csv", "testset_w_refs.csv"):

@@ -132,6 +132,7 @@ def test_each_preset_has_as_many_parameters_as_in_transformers(tmp_path, ask):
             counted[text] = ask(theirs.count_parameters, tmp_path)
         assert count == counted[text], name
     published = {"t5-small": 60_506_624, "mt5-small": 300_176_768, "byt5-small": 299_637_760}
+    published |= {"long-t5-tglobal-base": 247_587_456}
     assert {name: presets[name][0] for name in published} == published
     assert {"t5-v1_1-base", "mt5-xl", "ul2", "switch-base-8"} < presets.keys()
 

@@ -12,6 +12,8 @@ SIZES = {"vocab_size": 400, "d_model": 24, "d_ff": 40, "d_kv": 5, "num_heads": 3
 UNTIED = {"tie_word_embeddings": False, "feed_forward_proj": "gated-gelu"}
 SWITCH = {"num_experts": 4, "router_jitter_noise": 0.0, "router_aux_loss_coef": 0.1}
 SWITCH |= {"num_sparse_encoder_layers": 1, "num_sparse_decoder_layers": 1}
+GLOBAL_TOKENS = {"encoder_attention_type": "transient-global", "local_radius": 3}
+GLOBAL_TOKENS |= {"global_block_size": 8}  # More than one of the rows has.
 # The prefix of transformers' classes, and what differs from their defaults.
 FAMILIES = {
     "t5-11b": ("T5", {"d_kv": 128, "num_heads": 2}),
@@ -19,6 +21,8 @@ FAMILIES = {
     "umt5": ("UMT5", UNTIED),
     "byt5": ("T5", {**UNTIED, "vocab_size": 384, "num_layers": 3, "num_decoder_layers": 1}),
     "ul2": ("T5", {"d_kv": 256, "num_heads": 2, "feed_forward_proj": "gated-silu"}),
+    "longt5-local": ("LongT5", {"local_radius": 2}),
+    "longt5-global": ("LongT5", {**UNTIED, **GLOBAL_TOKENS}),
     "switch": ("SwitchTransformers", {**SWITCH, "router_z_loss_coef": 0.01}),
     "switch-full": (
         "SwitchTransformers",
@@ -79,6 +83,8 @@ def load(folder, dtype):
     model, report = AutoModelForSeq2SeqLM.from_pretrained(
         folder, attn_implementation="eager", output_loading_info=True
     )
+    if Path(folder).name == "start":  # It saves an untied LongT5 without these, and mends that.
+        report["missing_keys"] = [key for key in report["missing_keys"] if "embed_t" not in key]
     assert not any(report.values()), report
     model = model.to(getattr(torch, dtype)).eval()
     for name, module in model.named_modules():

@@ -28,6 +28,10 @@ def t5x_name(name, bias_per_layer):
     sublayer, norm = SUBLAYERS[stack][int(words[3])]
     if module == "relative_attention_bias":
         return f"{layer if bias_per_layer else stack}/relpos_bias/rel_embedding"
+    if module == "global_relative_attention_bias":
+        return f"{stack}/side_relpos_bias/rel_embedding"
+    if module == "global_input_layer_norm":
+        return f"{layer}/attention/T5LayerNorm_0/scale"
     if module == "layer_norm":
         return f"{layer}/pre_{norm}_layer_norm/scale"
     if module == "classifier":

@@ -43,7 +43,7 @@ static void keys_mean_what_they_do_in_transformers(void **state) {
 static void a_bad_value_is_refused_with_its_key(void **state) {
     (void)state;
     static const char *const cases[][2] = {
-        {"model_type", "\"longt5\""},
+        {"model_type", "\"bart\""},
         {"d_model", "\"512\""},
         {"d_model", "0"},
         {"d_ff", "2.5"},
@@ -100,7 +100,8 @@ static void a_bad_value_of_gemmas_is_refused_with_its_stack_and_key(void **state
     };
     for (size_t i = 0; i < COUNT_OF(cases); i++) {
         struct buffer text = {0}, words = {0};
-        buffer_printf(&text, "{\"model_type\": \"t5gemma\", \"encoder\": {}, \"decoder\": {\"%s\": %s}}",
+        buffer_printf(&text,
+                      "{\"model_type\": \"t5gemma\", \"encoder\": {}, \"decoder\": {\"%s\": %s}}",
                       cases[i][0], cases[i][1]);
         buffer_printf(&words, "config.json: \"decoder\": \"%s\"", cases[i][0]);
         struct architecture architecture;

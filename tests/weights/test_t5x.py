@@ -75,6 +75,22 @@ def test_each_layout_loads_to_identical_weights(tmp_path, options, preset, keys)
     assert config.items() >= {**SIZES, "d_kv": 5, **keys}.items()
 
 
+def test_a_longt5_is_known_by_its_global_tokens(tmp_path, tensors):
+    module = "TransientGlobalSelfAttention"
+    long = {
+        name.replace("SelfAttention", module) if name.startswith("encoder") else name: array
+        for name, array in tensors.items()
+    }
+    draw, name = np.random.default_rng(1), "encoder.block.{}.layer.0." + module + ".global_{}.weight"
+    long[name.format(0, "relative_attention_bias")] = draw.standard_normal((32, 3), "f4")
+    long |= {name.format(i, "input_layer_norm"): draw.standard_normal(12, "f4") for i in range(4)}
+    path = one_file(tmp_path, t5x_arrays(long))
+    long |= {f"{s}.embed_tokens.weight": long["shared.weight"] for s in ("encoder", "decoder")}
+    _, config = assert_loads(path, tmp_path / "out", long)
+    keys = ["model_type", "encoder_attention_type", "local_radius", "global_block_size"]
+    assert [config[key] for key in keys] == ["longt5", "transient-global", 127, 16]
+
+
 def test_a_grid_reads_its_shares_of_a_scanned_model(tmp_path):
     tensors = generated_tensors(bias_per_layer=True, vocab=400)
     path = one_file(tmp_path, t5x_arrays(tensors, scanned=True))

@@ -55,6 +55,9 @@ void batcher_lay_out(struct batcher *batcher, struct arena *device, struct arena
     if (plan->further_targets)
         count += plan->rows * (plan->further_targets + 1) + 2 * (int64_t)plan->micro_count;
     if (plan->masks_padding) count += 4 * plan->rows + 6 * (int64_t)plan->micro_count;
+    count += global_blocks_room(plan->micro_count * source,
+                                2 * plan->rows + 3 * (int64_t)plan->micro_count,
+                                plan->global_block_size);
     for (size_t i = 0; i < COUNT_OF(batcher->stagings); i++) {
         batcher->stagings[i].lists.host = arena_tensor(pinned, DTYPE_I32, 1, count);
         batcher->stagings[i].lists.device = arena_tensor(device, DTYPE_I32, 1, count);
@@ -234,6 +237,8 @@ const struct batch *batcher_pack(struct batcher *batcher, const struct example *
         pack(batcher, lists, &micros[i], bin, rows);
         if (batcher->plan.pools) list_pooled(lists, &micros[i], rows);
         if (batcher->plan.masks_padding) mask_padding(lists, &micros[i], rows);
+        if (batcher->plan.global_block_size)
+            global_blocks_list(lists, &micros[i].source, batcher->plan.global_block_size);
     }
     OP(batcher->backend, upload, lists->device.data, lists->host.data, index_lists_end(lists));
     return batch;

@@ -5,6 +5,7 @@
 #pragma once
 #include "backend/backend.h"
 #include "base/arena.h"
+#include "data/batch/global_blocks.h"
 #include "data/rows/dataset.h"
 
 enum { NO_LABEL = -1 };
@@ -35,6 +36,7 @@ struct batch_plan {
     int32_t further_targets;
     bool masks_padding;
     bool is_forward_only; /* Its sides then have no `order`, which only gradients need. */
+    int32_t global_block_size; /* Or 0. */
 };
 
 /* The encoder's or the decoder's input. The arrays are in the back end's memory. */
@@ -49,6 +51,7 @@ struct side {
     /* For self-attention where padding is masked; otherwise zeros. Each row is two sequences: all
      * its queries with its real keys, and then no queries with its padding. */
     struct sequences queries, keys;
+    struct global_blocks blocks; /* Of the source, if the model has global tokens. */
 };
 
 struct micro_batch {

@@ -6,10 +6,10 @@
 #include <math.h>
 #include <stdlib.h>
 
-void position_bias_declare(struct param_table *table) {
+void position_bias_declare(struct param_table *table, enum part part) {
     const struct init init = {INIT_NORMAL, 1 / sqrt(table->params->architecture.d_model)};
-    table_add(table, (struct param_spec){PART_POSITION_BIAS, DIM_BUCKETS, DIM_HEADS,
-                                         USED_AS_SCALARS, .init = init});
+    table_add(table,
+              (struct param_spec){part, DIM_BUCKETS, DIM_HEADS, USED_AS_SCALARS, .init = init});
 }
 
 /* Half of the buckets hold one distance each, and the rest widen geometrically. */

@@ -3,7 +3,7 @@
 #pragma once
 #include "model/layers/layer.h"
 
-void position_bias_declare(struct param_table *table);
+void position_bias_declare(struct param_table *table, enum part part);
 /* From -max_distance to max_distance. */
 static inline int64_t position_bias_distances(const struct architecture *a) {
     return 2 * (int64_t)a->max_distance + 1;

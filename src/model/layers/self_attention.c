@@ -1,11 +1,13 @@
 /* self_attention.c: out = O(softmax(Q(x) K(x)' + position bias) V(x)), or in place of the bias,
  * with Q and K rotated by their positions. If the layer sees_source, the same K and V also make
- * keys of the encoder's output, which are not rotated and lie under the same softmax.
+ * keys of the encoder's output, which are not rotated and lie under the same softmax. So do the
+ * keys of any global tokens.
  *
  * Tensor parallel as in Megatron: each TP rank has some of the heads, and so a part of `out` and
  * of d_x. */
 #include "base/memory.h"
 #include "model/layers/attention.h"
+#include "model/layers/global_tokens.h"
 #include "model/layers/layers.h"
 #include "model/layers/position_bias.h"
 #include "model/layers/tensor_parallel.h"
@@ -14,6 +16,7 @@ struct self_attention {
     struct weight *q, *kv, *o; /* Where `kv` is NULL, `q` is all three. */
     struct weight *bias_table; /* NULL in a layer that shares an earlier one's. */
     struct source_keys source;
+    struct global_tokens global;
     /* For the backward pass. */
     struct attention core;
     struct rms_norm q_norm, k_norm;
@@ -26,18 +29,19 @@ struct projections {
 
 static void declare(struct param_table *table) {
     const struct stack_widths widths = table_stack(table)->whole;
-    if (table->layer->has_position_bias) position_bias_declare(table);
+    if (table->layer->has_position_bias) position_bias_declare(table, PART_POSITION_BIAS);
+    if (table->layer->global_block_size) global_tokens_declare(table);
     attention_declare(table, widths.key_heads == widths.heads && !table->layer->sees_source);
 }
 
 static void *create(const struct params *params, const struct layer *layer) {
-    (void)params;
     struct self_attention *self = memory_new(1, sizeof *self);
     struct weight *k = unit_weight(layer->unit, PART_K, NO_EXPERT);
     self->q = unit_weight(layer->unit, PART_Q, NO_EXPERT);
     self->kv = self->source.weight = k && !k->params->is_fused ? k : NULL;
     self->o = unit_weight(layer->unit, PART_O, NO_EXPERT);
     self->bias_table = unit_weight(layer->unit, PART_POSITION_BIAS, NO_EXPERT);
+    if (layer->spec->global_block_size) self->global = global_tokens_of(params, layer);
     return self;
 }
 
@@ -80,6 +84,7 @@ static struct projections project(struct pass *pass, struct layer *layer, tensor
     return made;
 }
 
+/* d_x already holds the part of any global tokens. */
 static void project_backward(struct pass *pass, const struct layer *layer, tensor d_x,
                              struct projections d, tensor x) {
     const struct self_attention *self = layer->state;
@@ -88,7 +93,8 @@ static void project_backward(struct pass *pass, const struct layer *layer, tenso
     norm_in_place_backward(pass, layer, PART_K_NORM, attention_keys(layer, d.kv), &self->k_norm);
     const struct linear q = linear_of(self->q, x, pass->side),
                         kv = linear_of(self->kv, x, pass->side);
-    if (layer->needs_input_grad) linear_backward_input(pass, q, d_x, d.all, false);
+    if (layer->needs_input_grad)
+        linear_backward_input(pass, q, d_x, d.all, layer->spec->global_block_size > 0);
     if (layer->needs_input_grad && self->kv) linear_backward_input(pass, kv, d_x, d.kv, true);
     tp_wait_gather(pass);
     if (layer->needs_input_grad) tp_start_reduce(pass, d_x);
@@ -117,6 +123,8 @@ static void attend(struct pass *pass, struct layer *layer, tensor x) {
         self->core.side = (struct side_keys){attention_keys(layer, kv), attention_values(layer, kv),
                                              .keys = pass->source->sequences};
     }
+    if (layer->spec->global_block_size)
+        self->core.side = global_tokens_forward(pass, layer, &self->global, x);
     OP(pass->backend, attend, &self->core);
 }
 
@@ -127,17 +135,18 @@ static void forward(struct pass *pass, struct layer *layer, tensor out, tensor x
 }
 
 static void backward(struct pass *pass, struct layer *layer, tensor d_x, tensor d_out, tensor x) {
-    const struct self_attention *self = layer->state;
+    struct self_attention *self = layer->state;
     const struct linear o = linear_of(self->o, self->core.out, pass->side);
     const tensor d_heads = take_like(pass->scratch, self->core.out);
     linear_backward_weight(pass, o, d_out);
     linear_backward_input(pass, o, d_heads, d_out, false);
 
     const struct projections d = take_projections(pass->scratch, layer, d_heads);
-    const tensor d_source = take(pass->scratch, d.kv.type, self->core.side.k.rows, d.kv.cols);
+    const int64_t source_rows = layer->spec->sees_source ? self->core.side.k.rows : 0;
+    const tensor d_source = take(pass->scratch, d.kv.type, source_rows, d.kv.cols);
     attention_clear_unread(pass, layer, d.kv);
     attention_clear_unread(pass, layer, d_source);
-    const struct attention_grads grads = {
+    struct attention_grads grads = {
         .d_q = d.q,
         .d_k = attention_keys(layer, d.kv),
         .d_v = attention_values(layer, d.kv),
@@ -146,11 +155,14 @@ static void backward(struct pass *pass, struct layer *layer, tensor d_x, tensor 
         .d_side_k = attention_keys(layer, d_source),
         .d_side_v = attention_values(layer, d_source),
     };
+    if (layer->spec->global_block_size)
+        global_tokens_take_grads(pass, layer, &self->global, &grads);
     /* Refills the buffer that core.bias points to, if a later layer with its own table took it. */
     bias_of(pass, layer);
     OP(pass->backend, attend_backward, &grads, &self->core);
 
     if (layer->spec->sees_source) source_keys_backward(pass, layer, &self->source, d_source);
+    if (layer->spec->global_block_size) global_tokens_backward(pass, layer, &self->global, d_x);
     project_backward(pass, layer, d_x, d, x);
     if (self->bias_table) position_bias_backward(pass, layer, self->bias_table);
 }

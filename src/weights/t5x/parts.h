@@ -6,6 +6,7 @@
 #define T5X_EMBEDDING "token_embedder/embedding"
 #define T5X_HEAD "decoder/logits_dense/kernel"
 #define T5X_BIAS "relpos_bias/rel_embedding"
+#define T5X_GLOBAL_BIAS "encoder/side_relpos_bias/rel_embedding"
 
 enum { T5X_NAME_BYTES = 128 };
 

@@ -109,7 +109,8 @@ const char *t5x_tokenizer(const struct architecture *architecture) {
 }
 
 /* The sizes of a lineage differ in nothing that shapes do not show, so its smallest will do. */
-static const char *nearest_preset(const struct architecture *a, const struct t5x *t5x) {
+static const char *nearest_preset(const struct architecture *a, struct t5x *t5x) {
+    if (t5x_array(t5x, T5X_GLOBAL_BIAS).is_present) return "long-t5-tglobal-base";
     if (a->experts) return "switch-base-8";
     if (t5x->biases_layers) return "umt5-small";
     if (!a->gated) return "t5-small";
@@ -126,6 +127,9 @@ static void follow_preset(struct architecture *a, const char *name) {
     a->activation = a->gated == preset.gated ? preset.activation
                     : a->gated               ? ACTIVATION_GELU_TANH
                                              : ACTIVATION_RELU;
+    a->local_radius = preset.local_radius;
+    a->global_block_size = preset.global_block_size;
+    a->has_global_tokens = preset.has_global_tokens;
     a->expert_capacity = preset.expert_capacity;
     a->router_jitter = preset.router_jitter;
     a->router_aux_loss = preset.router_aux_loss;

@@ -82,6 +82,9 @@ struct view t5x_bias(struct t5x *t5x, enum stack stack, int layer) {
 static struct view sublayer_view(struct t5x *t5x, const struct param *param) {
     const struct layer_spec *layer = param->layer;
     if (param->part == PART_POSITION_BIAS) return t5x_bias(t5x, layer->stack, layer->block);
+    if (param->part == PART_GLOBAL_BIAS) return t5x_array(t5x, T5X_GLOBAL_BIAS);
+    if (param->part == PART_GLOBAL_NORM)
+        return t5x_in_layer(t5x, layer->stack, layer->block, "attention/T5LayerNorm_0/scale");
     const bool is_short = layer->kind == LAYER_SELF_ATTENTION && layer->stack == STACK_ENCODER;
     const struct sublayer_names names = is_short ? encoder_attention : sublayers[layer->kind];
     char leaf[T5X_NAME_BYTES / 2];
