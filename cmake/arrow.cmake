@@ -7,6 +7,14 @@ if(NOT user_cache)
 endif()
 file(STRINGS scripts/setup.sh fetched REGEX "^arrow_version=")
 string(REPLACE arrow_version= ${user_cache}/t5mpi/arrow- fetched ${fetched})
+set(carried ${fetched}/lib/)
+if(SKBUILD) # pip has installed the same wheel for this build.
+    execute_process(COMMAND ${Python_EXECUTABLE} -c "import pyarrow; print(pyarrow.__path__[0])"
+                    OUTPUT_VARIABLE fetched OUTPUT_STRIP_TRAILING_WHITESPACE
+                    COMMAND_ERROR_IS_FATAL ANY)
+    file(GLOB carried ${fetched}/libarrow.so.* ${fetched}/libparquet.so.*
+                      ${fetched}-*.dist-info/licenses/*)
+endif()
 
 # The module's folder is installed as it is. Every program of this build finds it by its RUNPATH.
 set(arrow_folder ${PROJECT_BINARY_DIR}/arrow)
@@ -24,8 +32,8 @@ elseif(CMAKE_CXX_COMPILER_VERSION VERSION_LESS 10) # Of GCC and Clang alike. The
 elseif(parquet_FOUND)
     set(arrow_libraries PkgConfig::parquet)
 elseif(EXISTS ${fetched})
-    file(COPY ${fetched}/lib/ DESTINATION ${arrow_folder})
-    file(GLOB names RELATIVE ${fetched}/lib ${fetched}/lib/*.so.*)
+    file(COPY ${carried} DESTINATION ${arrow_folder})
+    file(GLOB names RELATIVE ${arrow_folder} ${arrow_folder}/*.so.*)
     list(TRANSFORM names PREPEND ${arrow_folder}/ OUTPUT_VARIABLE copies)
     add_library(fetched_arrow INTERFACE IMPORTED)
     target_include_directories(fetched_arrow INTERFACE ${fetched}/include)

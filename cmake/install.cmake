@@ -1,4 +1,5 @@
 # What `cmake --install` gives, and the .deb that `cpack` makes of it. A prefix can be moved.
+# The Python package holds only the component `program`.
 
 include(GNUInstallDirs)
 include(CMakePackageConfigHelpers)
@@ -17,9 +18,9 @@ file(RELATIVE_PATH bin_to_lib ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_
 set_target_properties(t5mpi_installed PROPERTIES INSTALL_RPATH $ORIGIN/${bin_to_lib}/t5mpi)
 set_target_properties(libt5mpi PROPERTIES INSTALL_RPATH $ORIGIN/t5mpi)
 if(TARGET t5mpi_arrow)
-    install(DIRECTORY ${arrow_folder}/ DESTINATION ${CMAKE_INSTALL_LIBDIR}/t5mpi)
+    install(DIRECTORY ${arrow_folder}/ DESTINATION ${CMAKE_INSTALL_LIBDIR}/t5mpi COMPONENT program)
 endif()
-install(TARGETS t5mpi_installed)
+install(TARGETS t5mpi_installed COMPONENT program)
 install(TARGETS libt5mpi EXPORT t5mpi-targets INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
 install(DIRECTORY include/ TYPE INCLUDE)
 
@@ -41,14 +42,15 @@ install(FILES ${PROJECT_BINARY_DIR}/packaging/t5mpi.pc DESTINATION ${CMAKE_INSTA
 set(examples ${CMAKE_INSTALL_DATADIR}/t5mpi)
 install(FILES input.toml DESTINATION ${examples})
 install(DIRECTORY inputs DESTINATION ${examples})
-install(DIRECTORY jobs DESTINATION ${examples} FILES_MATCHING PATTERN *.slurm)
+install(DIRECTORY jobs DESTINATION ${examples} COMPONENT program FILES_MATCHING PATTERN *.slurm)
 
 # The job scripts' shared part goes beside the program, so that a copy of a script finds it on PATH.
 # The installed scripts reach it, and through it the program, by a link.
-install(FILES jobs/t5mpi-job.sh TYPE BIN)
+install(FILES jobs/t5mpi-job.sh TYPE BIN COMPONENT program)
 file(RELATIVE_PATH jobs_to_bin ${CMAKE_INSTALL_FULL_DATADIR}/t5mpi/jobs ${CMAKE_INSTALL_FULL_BINDIR})
 file(CREATE_LINK ${jobs_to_bin}/t5mpi-job.sh ${PROJECT_BINARY_DIR}/packaging/t5mpi-job.sh SYMBOLIC)
-install(FILES ${PROJECT_BINARY_DIR}/packaging/t5mpi-job.sh DESTINATION ${examples}/jobs)
+install(FILES ${PROJECT_BINARY_DIR}/packaging/t5mpi-job.sh DESTINATION ${examples}/jobs
+        COMPONENT program)
 
 include(cmake/manual.cmake)
 install(FILES ${PROJECT_BINARY_DIR}/t5mpi.1 DESTINATION ${CMAKE_INSTALL_MANDIR}/man1)

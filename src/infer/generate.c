@@ -51,8 +51,13 @@ static status check_request(const struct job *job) {
 
 /* A trained model reads as it did in its run. */
 static status adopt_training(struct settings *settings, const struct model_source *model) {
-    static const char *const keys[] = {"data.source_prefix", "data.max_source_tokens",
-                                       "data.source", "data.truncate"};
+    static const char *const keys[] = {"data.source_prefix",
+                                       "data.max_source_tokens",
+                                       "data.choices",
+                                       "decode.choice_end_token",
+                                       "decode.normalize_choices",
+                                       "data.source",
+                                       "data.truncate"};
     enum { OF_THE_TEMPLATE = 2 }; /* The last ones. */
     const struct string_list adopted = {
         (char **)keys, .count = COUNT_OF(keys) -

@@ -134,11 +134,11 @@ def t5mpi(*arguments, expect=0, timeout=300, stdin="", **options):
     return subprocess.CompletedProcess(job.args, job.returncode, stdout, stderr)
 
 
-def shell(line, cwd, **variables):
+def shell(line, cwd, timeout=300, **variables):
     """Runs a line of bash and returns its stdout."""
     env = environment({name: str(value) for name, value in variables.items()})
     done = subprocess.run(
-        ["bash", "-c", line], cwd=cwd, env=env, capture_output=True, text=True, timeout=300
+        ["bash", "-c", line], cwd=cwd, env=env, capture_output=True, text=True, timeout=timeout
     )
     assert done.returncode == 0, done.stdout + done.stderr
     return done.stdout

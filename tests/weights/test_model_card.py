@@ -2,16 +2,16 @@
 
 import shutil
 import socket
-import tomllib
 
 import pytest
+import tomllib
 from huggingface_hub import ModelCard
 from launch import events, t5mpi
 from markdown_it import MarkdownIt
 from tiny import Tiny, checkpoints
 
 AWKWARD = "x\n---\n```\n<script>| [a](b) *c* `d` \"e\" 'f' &amp; # é😀\u2028"
-FILE_NAME = "<b>a|b *c* [d](e) `f` &lt; \"g\": #é😀.jsonl"
+FILE_NAME = '<b>a|b *c* [d](e) `f` &lt; "g": #é😀.jsonl'
 
 
 @pytest.fixture(scope="module")

@@ -1,0 +1,3 @@
+repo:
+  namespace: t5mpi
+  api: v2.0
