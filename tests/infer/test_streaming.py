@@ -33,7 +33,6 @@ def warnings(log: str) -> list[str]:
     return [line for line in log.splitlines() if "truncated" in line or "were cut" in line]
 
 
-@pytest.mark.sanitize
 @pytest.mark.parametrize("command", ["predict", "score"])
 def test_the_file_is_the_same_on_1_to_4_ranks_and_across_a_stop(
     trained: Tiny, faults: Faults, tmp_path: Path, command: str
