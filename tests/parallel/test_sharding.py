@@ -110,12 +110,15 @@ def test_in_bf16_neither_sharding_nor_recomputing_changes_a_weight(train, shard)
 
 
 def test_inference_in_bf16_holds_two_bytes_a_weight_and_scores_as_training_did(tiny, train):
-    settings = ("run.precision=bf16", f"data.validation={tiny.dev}")
+    """The cpu back end may pack the weights, by 64 rows, and then rounds otherwise."""
+    settings = ("run.precision=bf16", f"data.validation={tiny.dev}", "run.device=reference")
+    settings += ("model.d_model=64", "model.d_ff=64", "model.heads=8")
     run = train(*settings)
     count = sum(array.size for array in tensors(run).values())
-    job = tiny.run("eval", run.name, *settings)
-    kibibytes = float(re.search(r"weights (\S+) KiB", job.stderr)[1])
-    assert 2 * count < 1024 * kibibytes < 2.2 * count
+    for device in ["cpu", "reference"]:
+        job = tiny.run("eval", run.name, *settings, f"run.device={device}")
+        kibibytes = float(re.search(r"weights (\S+) KiB", job.stderr)[1])
+        assert 2 * count < 1024 * kibibytes < 2.2 * count
     assert json.loads(job.stdout)["loss"] == events(run, "eval")[-1]["loss"]
 
 

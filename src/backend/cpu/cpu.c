@@ -22,8 +22,6 @@ static const struct backend_ops *ops_for(struct cpu_choice choice) {
     return cpu_baseline_ops;
 }
 
-const float cpu_no_sums[6 * PANEL_ROWS] = {0};
-
 static block_kernel *narrow_kernel_for(struct cpu_choice choice, enum precision precision) {
 #ifdef __x86_64__
     if (precision == PRECISION_BF16) return cpu_multiply_bf16_pairs;

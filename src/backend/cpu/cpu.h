@@ -23,7 +23,6 @@ struct block_product {
 typedef void block_kernel(const struct block_product *);
 block_kernel cpu_multiply_int8_baseline, cpu_multiply_int8_avx2, cpu_multiply_int8_vnni,
     cpu_multiply_int8_amx, cpu_multiply_bf16_pairs;
-extern const float cpu_no_sums[6 * PANEL_ROWS]; /* A tile of zeros. */
 
 struct cpu {
     struct onednn *onednn;       /* NULL if its threads are not OpenMP's. */

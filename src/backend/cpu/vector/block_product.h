@@ -121,9 +121,10 @@ INLINE void multiply_int8_tile(struct block_tile t, int rows) {
 
 INLINE void multiply_block_tile(const struct block_product *p, int64_t row, int64_t strip,
                                 const float *ahead, int rows, bool is_int8) {
+    static const float no_sums[6 * PANEL_ROWS] = {0};
     float *totals = p->sums + row * PANEL_ROWS + strip;
     const struct block_tile tile = {totals,
-                                    p->accumulate ? totals : cpu_no_sums,
+                                    p->accumulate ? totals : no_sums,
                                     p->records +
                                         row * (is_int8 ? (int)INT8_RECORD_WORDS : (int)BLOCK_WORDS),
                                     p->block + strip,
