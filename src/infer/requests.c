@@ -184,6 +184,8 @@ static status parse_request(struct requests *requests, const char *line) {
     requests->done = 0;
     requests->total = (int64_t)json_array_size(request);
     if (is_list_of_texts(request)) return OK;
+    if (!request && json_error_code(&error) == json_error_null_character)
+        return fail(STATUS_BAD_INPUT, "a text holds the character NUL. Take it out.");
     if (!is_list_of_texts(files) || !json_array_size(files))
         return fail(STATUS_BAD_INPUT,
                     "%s%sa request is a JSON list of texts, or {\"files\": [\"rows.csv\"]}.",

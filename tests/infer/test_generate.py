@@ -74,6 +74,7 @@ def test_requests_are_answered_as_they_come(run, expected, tmp_path):
         ([], "a\nb\0\n", 1, "stdin:2: it holds a NUL byte"),
         ([], "a" * (16 << 20) + "a", 0, "stdin:1: this line is longer than the limit"),
         (["a", "\udcff"], "", 1, "text 2: this is not UTF-8"),
+        (["--json-input"], '["a\\u0000"]', 0, "stdin:1: a text holds the character NUL"),
         (["a", "decode.beam=2"], "", 0, '"decode.beams"'),
         (["a", "decode.beams=2", "decode.candidates=2"], "", 0, "Add --json"),
         (["a", "data.source={x} {y}"], "", 0, "a text is one field"),
