@@ -227,7 +227,10 @@ static void write_usage(struct page *page) {
                             "vectors = SentenceTransformer(path).encode(texts)\n```\n");
         return;
     }
-    const char *loader = is_encoder(page) ? "AutoModelForTextEncoding" : "AutoModelForSeq2SeqLM";
+    AUTO_FREE char *loader =
+        is_encoder(page)
+            ? string_format("%sEncoderModel", page->card->architecture->family->class_prefix)
+            : string_copy("AutoModelForSeq2SeqLM");
     buffer_printf(text,
                   "from transformers import %s, AutoTokenizer\n\n"
                   "tokenizer = AutoTokenizer.from_pretrained(path)\n"

@@ -1,5 +1,6 @@
 """Small generated Hugging Face folders, for the tests of import, export and the hub."""
 
+import contextlib
 import json
 import random
 
@@ -130,3 +131,12 @@ def save_family(folder, prefix, has_head, **keys):
     model.save_pretrained(folder)
     use_bytes(folder)
     return model
+
+
+def run_card(folder):
+    """Runs the code in a folder's model card, and returns its variables."""
+    code = (folder / "README.md").read_text().partition("```python\n")[2].partition("\n```")[0]
+    names = {}
+    with contextlib.chdir(folder):
+        exec(code, names)
+    return names

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pytest
 from launch import t5mpi
-from model_folders import edit_json, refusal, save_bin, save_family
+from model_folders import edit_json, refusal, run_card, save_bin, save_family
 from sentence_folders import load_embedder, save_embedder
 from t5x_checkpoints import assert_holds, generated_tensors, packed, t5x_arrays
 from tiny import Tiny
@@ -55,6 +55,8 @@ def test_an_encoder_of_each_family_comes_back_from_its_export(
     assert not any(report.values()) and exported.config.architectures == [kind.__name__]
     ids = torch.tensor([[5, 9, 200, 1]])
     assert torch.allclose(exported(ids)[0], whole.encoder(ids)[0], atol=1e-6)
+    if prefix != "UMT5":  # For which AutoTokenizer has no tokenizer of bytes.
+        assert type(run_card(tmp_path / "out")["model"]) is kind
 
 
 def test_a_t5x_checkpoint_may_hold_only_an_encoder(tmp_path: Path) -> None:
@@ -72,6 +74,7 @@ def test_an_embedders_export_gives_the_same_vectors(embedder: Path, tmp_path: Pa
         t5mpi("export", tmp_path / "sharded", tmp_path / "out")
     expected = load_embedder(embedder).encode(TEXTS)
     assert np.array_equal(load_embedder(tmp_path / "out").encode(TEXTS), expected)
+    assert run_card(tmp_path / "out")["vectors"].shape == expected[:1].shape
 
 
 @pytest.mark.parametrize("command", ["predict", "score", "eval", "train", "check"])

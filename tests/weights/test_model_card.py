@@ -8,6 +8,7 @@ import tomllib
 from huggingface_hub import ModelCard
 from launch import events, t5mpi
 from markdown_it import MarkdownIt
+from model_folders import run_card
 from tiny import Tiny, checkpoints
 
 AWKWARD = "x\n---\n```\n<script>| [a](b) *c* `d` \"e\" 'f' &amp; # é😀\u2028"
@@ -66,11 +67,8 @@ def test_it_names_no_place_and_users_text_stays_text(run):
     assert settings["train"] == {"batch_size": 8, "steps": 4}
 
 
-def test_its_code_runs(run, monkeypatch, capsys):
-    monkeypatch.chdir(run / "model")
-    names = {}
-    exec(blocks(run / "model")["python"], names)
-    assert names["texts"] == [AWKWARD + "{source_text}"]
+def test_its_code_runs(run, capsys):
+    assert run_card(run / "model")["texts"] == [AWKWARD + "{source_text}"]
     assert capsys.readouterr().out.startswith("[")
 
 
