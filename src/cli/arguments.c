@@ -88,6 +88,19 @@ const char *arguments_option(const struct arguments *arguments, const char *name
     return NULL;
 }
 
+status arguments_count(int *out, const struct arguments *arguments, const char *name) {
+    enum { MOST = 1 << 20 };
+    const char *text = arguments_option(arguments, name);
+    if (!text) return OK;
+    char *end;
+    const long count = strtol(text, &end, 10);
+    if (*end || count < 1 || count > MOST)
+        return fail(STATUS_BAD_INPUT, "%s takes a whole number from 1 to %d, not \"%s\".", name,
+                    MOST, text);
+    *out = (int)count;
+    return OK;
+}
+
 void append_shell_word(struct buffer *line, const char *word) {
     const bool is_plain = !strpbrk(word, " \t\n!\"#$&'()*;<>?[\\]^`{|}~");
     buffer_printf(line, is_plain ? " " : " '");

@@ -31,6 +31,8 @@ status arguments_parse(struct arguments *out, const struct syntax *syntax, int a
 void arguments_free(struct arguments *arguments);
 /* The last value of an option of the syntax, such as "--ranks": "" for a flag, NULL if absent. */
 const char *arguments_option(const struct arguments *arguments, const char *name);
+/* Reads an option whose value is a count. Without the option, `out` stays as it is. */
+status arguments_count(int *out, const struct arguments *arguments, const char *name);
 
 /* Appends a space and `word`, in quotes if a shell would need them. */
 void append_shell_word(struct buffer *line, const char *word);

@@ -5,6 +5,7 @@
 #include "base/files.h"
 #include "base/log.h"
 #include "cli/check_report.h"
+#include "cli/check_rows.h"
 #include "embed/embed.h"
 #include "infer/evaluation.h"
 #include "infer/jobs.h"
@@ -18,8 +19,6 @@
 #include <inttypes.h>
 #include <stdlib.h>
 #include <unistd.h>
-
-enum { MOST_RANKS = 1 << 20 };
 
 struct inputs {
     struct grid *grid;
@@ -37,16 +36,6 @@ static void close_inputs(struct inputs *run) {
     if (run->made_folder) rmdir(run->settings->run.output); /* A refusal leaves no empty folder. */
 }
 
-static status read_count(int *out, const char *option, const char *text) {
-    char *end;
-    const long count = strtol(text, &end, 10);
-    if (*end || count < 1 || count > MOST_RANKS)
-        return fail(STATUS_BAD_INPUT, "%s takes a whole number from 1 to %d, not \"%s\".", option,
-                    MOST_RANKS, text);
-    *out = (int)count;
-    return OK;
-}
-
 /* Without --ranks, the job is this launch; or else one replica. */
 static status count_ranks(struct machine *machine, const struct inputs *run,
                           const struct arguments *arguments) {
@@ -54,13 +43,13 @@ static status count_ranks(struct machine *machine, const struct inputs *run,
     const char *node_ranks = arguments_option(arguments, "--ranks-per-node");
     machine->ranks = (int)max_of(run->settings->grid.model, 1);
     if (ranks) {
-        TRY(read_count(&machine->ranks, "--ranks", ranks));
+        TRY(arguments_count(&machine->ranks, arguments, "--ranks"));
     } else if (grid_size(run->grid, GRID_ALL) > 1) {
         machine->ranks = grid_size(run->grid, GRID_ALL);
         machine->node_ranks = grid_node_ranks(run->grid);
     }
     if (!node_ranks) return OK;
-    TRY(read_count(&machine->node_ranks, "--ranks-per-node", node_ranks));
+    TRY(arguments_count(&machine->node_ranks, arguments, "--ranks-per-node"));
     if (machine->ranks % machine->node_ranks == 0) return OK;
     return fail(STATUS_BAD_INPUT, "--ranks-per-node %d does not divide --ranks %d.",
                 machine->node_ranks, machine->ranks);
@@ -107,9 +96,10 @@ static status open_model(struct findings *findings, struct inputs *run) {
 
 /* A file that only evaluates or predicts names no training data. */
 static bool allow_no_training(struct settings *settings) {
+    for (size_t i = 0; i < settings_task_count(settings); i++)
+        if (settings_task(settings, i).settings->data.train.paths.count) return false;
     const struct settings *first = settings_task(settings, 0).settings;
-    if (first->data.train.paths.count ||
-        (!settings_name_validation(&first->data) && !settings->predict.input.paths.count))
+    if (!settings_name_validation(&first->data) && !settings->predict.input.paths.count)
         return false;
     log_info("There is no data.train, so this input is for eval, predict, score and embed.");
     settings->train.steps = 0;
@@ -182,6 +172,8 @@ static status check(struct findings *findings, struct inputs *run) {
     struct settings *settings = problem->settings = run->settings;
     problem->source = &run->model;
     TRY(count_ranks(&problem->machine, run, findings->arguments));
+    int shown = 0;
+    TRY(arguments_count(&shown, findings->arguments, "--show"));
     TRY(read_memory(settings, arguments_option(findings->arguments, "--memory")));
     TRY(read_card(&problem->machine, arguments_option(findings->arguments, "--gpu")));
     if (!settings_name_ranking(settings) && !embed_is_meant(settings))
@@ -197,6 +189,8 @@ static status check(struct findings *findings, struct inputs *run) {
     if (trains) TRY(slips_refuse_repeated_start(run->grid, settings, &run->model));
     TRY(open_and_describe_data(run));
     TRY(evaluation_check(&run->data, settings));
+    if (grid_is_leader(run->grid))
+        check_show_rows(&run->order, &run->data, run->model.tokenizer, shown);
     TRY(check_prediction(findings, run, trains));
     for (size_t i = 0; i < run->data.count; i++)
         findings->validation_bytes +=

@@ -18,6 +18,7 @@ bool dispatch_trains(int argc, char **argv);
 status command_new(const struct invocation *call);
 status command_train(const struct invocation *call);
 status command_check(const struct invocation *call);
+status command_vocab(const struct invocation *call);
 status command_prepare(const struct invocation *call);
 status command_eval(const struct invocation *call);
 status command_predict(const struct invocation *call);

@@ -7,6 +7,7 @@
 #include "base/stop.h"
 #include "checkpoint/directory.h"
 #include "train/model_card.h"
+#include "weights/average.h"
 #include "weights/hf/folder.h"
 #include "weights/model_source.h"
 #include "weights/transform/fingerprint.h"
@@ -61,9 +62,35 @@ static status refuse_own_folder(const char *model, const char *folder) {
                 folder);
 }
 
+static status list_models(struct string_list *models, const struct invocation *call) {
+    const struct string_list *words = &call->arguments.words;
+    int last = 0;
+    TRY(arguments_count(&last, &call->arguments, "--last"));
+    for (size_t i = 0; i + 1 < words->count; i++) {
+        TRY(ON_LEADER(call->grid,
+                      refuse_own_folder(words->items[i], words->items[words->count - 1])));
+        if (last)
+            TRY(average_list_last(models, call->grid, words->items[i], last));
+        else
+            string_list_add(models, words->items[i]);
+    }
+    for (size_t i = 0; models->count > 1 && i < models->count; i++)
+        log_info("Averaging %s.", models->items[i]);
+    return OK;
+}
+
+/* No model's scores or settings hold for a mean. */
+static status write_card(struct buffer *card, const struct model_source *source, size_t models) {
+    if (models == 1) return model_card_write_for_export(card, source);
+    TRY(model_card_write(card, &(struct model_card){.architecture = &source->architecture,
+                                                    .state = &source->train_state}));
+    buffer_printf(card, "\nIts weights are %s.\n", source->description);
+    return OK;
+}
+
 status command_export(const struct invocation *call) {
     const struct grid *grid = call->grid;
-    const char *model = call->arguments.words.items[0], *folder = call->arguments.words.items[1];
+    const char *folder = call->arguments.words.items[call->arguments.words.count - 1];
     const char *type_name = arguments_option(&call->arguments, "--dtype");
     const char *shard_size = arguments_option(&call->arguments, "--shard-size");
     if (!type_name) type_name = "fp32";
@@ -74,15 +101,17 @@ status command_export(const struct invocation *call) {
     if (shard_size && (!byte_size_read(&shard, shard_size) || shard.bytes < 1))
         return fail(STATUS_BAD_INPUT,
                     "--shard-size is a size with its unit, such as 2GB, not \"%s\".", shard_size);
-    TRY(ON_LEADER(grid, refuse_own_folder(model, folder)));
+    AUTO(string_list_free) struct string_list models = {0};
+    TRY(list_models(&models, call));
     AUTO(model_source_close) struct model_source source = {0};
-    TRY(model_source_open(&source, grid, model));
+    TRY(models.count == 1 ? model_source_open(&source, grid, models.items[0])
+                          : average_open(&source, grid, &models));
     struct export_note note;
     TRY(find_origin(&note, grid, &source));
     note.is_runs_own = note.branch && branch_of_owner(grid, folder, note.origin) == note.branch;
     AUTO(buffer_free) struct buffer card = {0};
-    TRY(grid_agree_patiently(
-        grid, grid_is_leader(grid) ? model_card_write_for_export(&card, &source) : OK));
+    TRY(grid_agree_patiently(grid,
+                             grid_is_leader(grid) ? write_card(&card, &source, models.count) : OK));
     TRY(folder_export(grid, folder, source.weights, &source.architecture, source.tokenizer,
                       source.extras, &card, type, shard.bytes, note));
     log_info("Wrote %s to %s, in %s.", source.description, folder, type_name);

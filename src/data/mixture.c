@@ -57,6 +57,7 @@ static void share_out(struct mixture *mixture) {
         task->share = isnan(rate)
                           ? pow((double)min_of(task->rows, cap), 1 / data->mixture_temperature)
                           : rate;
+        if (!task->cache) task->share = 0;
         total += task->share;
         mixture->rows += task->rows;
     }
@@ -108,7 +109,14 @@ status mixture_open(struct mixture *out, const struct grid *grid, const struct d
     if (!trains) return OK;
     const struct cache_request request = {
         .grid = grid, .folder = data->cache, .workers = (int)data->workers};
-    for (size_t i = 0; i < count; i++) TRY(open_training(&out->tasks[i], request));
+    bool has_training = false;
+    for (size_t i = 0; i < count; i++) has_training |= out->tasks[i].data->train.paths.count > 0;
+    for (struct task *task = out->tasks; task < out->tasks + count; task++) {
+        const bool is_only_scored =
+            has_training && !task->data->train.paths.count &&
+            (task->data->validation.paths.count || task->data->test.paths.count);
+        if (!is_only_scored) TRY(open_training(task, request));
+    }
     share_out(out);
     return OK;
 }
@@ -165,7 +173,8 @@ static uint64_t task_fingerprint(const struct task *task) {
 uint64_t mixture_fingerprint(const struct mixture *mixture) {
     uint64_t hash = 0;
     for (size_t i = 0; i < mixture->count && mixture->rows > 0; i++)
-        hash = random_bits(hash, task_fingerprint(&mixture->tasks[i]));
+        hash =
+            random_bits(hash, mixture->tasks[i].cache ? task_fingerprint(&mixture->tasks[i]) : 0);
     return hash;
 }
 
@@ -181,6 +190,7 @@ struct lengths mixture_mean(const struct mixture *mixture) {
     double source = 0, target = 0;
     for (const struct task *t = mixture->tasks;
          mixture->rows && t < mixture->tasks + mixture->count; t++) {
+        if (!t->cache) continue;
         const struct cache_summary *all = cache_summary(t->cache);
         const double targets = (double)all->target_tokens / (double)all->rows;
         const double sources = (double)all->tokens / (double)all->rows - targets;
@@ -195,6 +205,6 @@ struct lengths mixture_mean(const struct mixture *mixture) {
 struct lengths mixture_longest(const struct mixture *mixture) {
     struct lengths longest = {0};
     for (size_t i = 0; i < mixture->count && mixture->rows > 0; i++)
-        longest = lengths_max(longest, longest_of(&mixture->tasks[i]));
+        if (mixture->tasks[i].cache) longest = lengths_max(longest, longest_of(&mixture->tasks[i]));
     return longest;
 }

@@ -10,7 +10,7 @@ struct task {
     struct objective objective;
     struct validation validation, test; /* They may have no rows. */
 
-    struct cache *cache; /* NULL when training rows were not asked for. */
+    struct cache *cache; /* NULL when it has no training rows, or they were not asked for. */
     int64_t rows;
     double share;
 };

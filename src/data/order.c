@@ -44,6 +44,7 @@ static struct batch_bounds bounds_of(const struct mixture *mixture,
     double ratio = 0;
     for (const struct task *t = mixture->tasks;
          mixture->rows && t < mixture->tasks + mixture->count; t++) {
+        if (!t->cache) continue;
         shortest = min_of(shortest, shortest_source(t));
         ratio = fmax(ratio, targets_per_source_token(t));
     }
@@ -71,6 +72,8 @@ void order_create(struct order *order, const struct mixture *mixture,
     };
     double left = 0;
     for (size_t i = mixture->count; mixture->rows && i-- > 0;) {
+        if (!mixture->tasks[i].cache) continue;
+        if (left == 0) order->last_task = i;
         left += mixture->tasks[i].share;
         order->cuts[i] = (uint32_t)fmin(round(mixture->tasks[i].share / left * 0x1p32), UINT32_MAX);
     }
@@ -95,7 +98,7 @@ static int64_t part_of(int64_t positions, uint32_t cut) {
  * and its own position needs no counting. Turns the stream's `position` into the task's. */
 static size_t task_at(const struct order *order, int64_t *position) {
     size_t task = 0;
-    for (; task + 1 < order->mixture->count; task++) {
+    for (; task < order->last_task; task++) {
         const int64_t taken_before = part_of(*position, order->cuts[task]);
         const bool takes = part_of(*position + 1, order->cuts[task]) > taken_before;
         *position = takes ? taken_before : *position - taken_before;

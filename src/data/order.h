@@ -16,7 +16,8 @@ struct order {
     uint64_t seed;
     int64_t batch_tokens; /* Or SETTING_UNSET. */
     struct batch_bounds bounds;
-    uint32_t *cuts; /* By task: its part, in 2^-32, of the rows that earlier tasks leave. */
+    uint32_t *cuts;   /* By task: its part, in 2^-32, of the rows that earlier tasks leave. */
+    size_t last_task; /* Of those with training rows. It takes all that are left. */
 
     /* The last batch that was picked. */
     int64_t count;

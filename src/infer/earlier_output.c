@@ -36,20 +36,23 @@ static bool is_ranked(const char *line, enum records_format format) {
 }
 
 /* Quotes within a JSON string are escaped, so no text can pass for a key. */
-static enum contents judge_line(const char *line, enum records_format format) {
+static enum contents judge_line(const char *line, enum records_format format, const char *column) {
     if (is_ranked(line, format)) return OF_RANK;
     if (format == RECORDS_TEXT) return is_log_probability(line) ? OF_SCORE : OF_UNKNOWN;
     if (format != RECORDS_JSONL) {
         const char separator = format == RECORDS_CSV ? ',' : '\t';
         if (!string_starts_with(line, "row") || !has_column(line, "log_probability", separator))
             return OF_UNKNOWN;
-        return has_column(line, "prediction", separator) ? OF_PREDICT : OF_SCORE;
+        return has_column(line, "prediction", separator) || has_column(line, column, separator)
+                   ? OF_PREDICT
+                   : OF_SCORE;
     }
     if (string_starts_with(line, "{\"event\": ") || strstr(line, ", \"references\": ["))
         return OF_RUN;
     if (!string_starts_with(line, "{\"row\": ") || !strstr(line, "\"log_probability\": "))
         return OF_UNKNOWN;
-    return strstr(line, ", \"prediction\": ") ? OF_PREDICT : OF_SCORE;
+    AUTO_FREE char *key = string_format(", \"%s\": ", column);
+    return strstr(line, ", \"prediction\": ") || strstr(line, key) ? OF_PREDICT : OF_SCORE;
 }
 
 static bool reads_as_data(const struct settings *settings) {
@@ -68,7 +71,8 @@ static enum contents judge_file(const struct settings *settings, enum records_fo
     size_t capacity = 0;
     const bool has_line = getline(&line, &capacity, file) > 0;
     fclose(file);
-    const enum contents contents = has_line ? judge_line(line, format) : OF_UNKNOWN;
+    const enum contents contents =
+        has_line ? judge_line(line, format, settings->predict.column) : OF_UNKNOWN;
     if (contents != OF_UNKNOWN || !has_line) return contents;
     if (format == RECORDS_TEXT) return OF_PREDICT; /* Any text might be. */
     return reads_as_data(settings) ? OF_DATA : OF_UNKNOWN;

@@ -16,6 +16,14 @@ status row_record_check(const struct settings *settings, const char *const *own_
                                    "predict.keep cannot hold \"%s\", which is a field of every "
                                    "record. Rename that column, or leave it out.",
                                    *own);
+    const char *column = settings->predict.column;
+    bool is_taken = string_list_has(&settings->predict.keep, column);
+    for (const char *const *own = own_fields; *own; own++) is_taken |= strcmp(*own, column) == 0;
+    if (is_taken && strcmp(column, "prediction") != 0)
+        return settings_refuse(settings, "predict.column",
+                               "a record has a field \"%s\" already. Choose another name for "
+                               "predict.column, or leave it out of predict.keep.",
+                               column);
     if (format != RECORDS_TEXT || !(settings->predict.keep.count || has_lists)) return OK;
     return settings_refuse(settings, "predict.output",
                            "a .txt file holds one text a row, so no kept columns and no further "
@@ -50,6 +58,8 @@ void row_record_write(struct chunk_row *row, const struct settings *settings,
     count += result_count;
 
     const enum records_format format = row_record_format(settings);
+    for (size_t i = count - result_count; format != RECORDS_TEXT && i < count; i++)
+        if (strcmp(fields[i].name, "prediction") == 0) fields[i].name = settings->predict.column;
     if (row->number == 0) records_header(&row->record, format, fields, count);
     records_append(&row->record, format, fields, count);
 }

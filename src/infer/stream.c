@@ -118,6 +118,8 @@ static status check_input(struct stream *stream) {
     stream->format = row_format_of(&stream->settings->data);
     stream->format.setting = "predict.input";
     stream->format.keeps_blank_rows = true;
+    stream->format.is_unique =
+        settings->predict.unique && strcmp(stream->methods->command, "predict") == 0;
     stream->columns = &stream->settings->predict.keep;
     TRY(grid_agree_patiently(stream->grid, check_files(stream)));
     TRY(mixture_check_truncate(&stream->settings->data));

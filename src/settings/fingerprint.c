@@ -26,6 +26,8 @@ uint64_t settings_output_fingerprint(const struct settings *settings, bool score
         hash = XXH3_64bits_withSeed(text.bytes, text.size, hash);
     }
     hash = hash_model_decoding(hash, &settings->decode.of_model);
+    const char *column = settings->predict.column;
+    if (strcmp(column, "prediction") != 0) hash = XXH64(column, strlen(column), hash);
     const char *truncate =
         settings->data.truncate; /* Without it, the hash is that of older files. */
     return truncate ? XXH3_64bits_withSeed(truncate, strlen(truncate), hash) : hash;

@@ -330,6 +330,11 @@ const struct option_spec option_table[] = {
      .help = "The rows that predict, score, rank and embed read, through data.source."},
     {OPTION(predict.keep, FREE), IN_RECORDS, .fallback = "[]",
      .help = "Columns to copy into each record."},
+    {OPTION(predict.column, FREE), .fallback = "prediction",
+     .help = "The name of the prediction in each record. Name the targets' column, and keep the "
+             "sources', to make training data."},
+    {OPTION(predict.unique, FREE), .fallback = "false",
+     .help = "Makes predict skip a row whose source an earlier row has."},
     {OPTION(predict.output, FREE), .path = PATH_PLAIN,
      .otherwise = "predictions.jsonl in run.output, or for score scores.jsonl",
      .help = "The file that predict and score write: .jsonl, .csv, .tsv or .txt. Neither "

@@ -45,7 +45,10 @@ static char *join(enum path_kind kind, const char *folder, const char *name) {
     return path_exists(plain) ? escape_glob(plain) : path_join(start, name);
 }
 
+/* A vocabulary may be named before `t5mpi vocab` has written it. */
 static bool is_name(const char *text, const char *as_path) {
+    AUTO_FREE char *folder = path_parent(as_path);
+    if (string_ends_with(text, ".model") && path_exists(folder)) return false;
     return strcmp(text, "bytes") == 0 || (!looks_like_path(text) && !path_exists(as_path));
 }
 

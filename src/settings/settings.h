@@ -236,6 +236,8 @@ struct settings {
         struct data_files input;
         struct string_list keep;
         char *output;
+        char *column;
+        bool unique;
     } predict;
     struct rank_settings {
         struct string_list tokens;

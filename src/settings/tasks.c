@@ -103,5 +103,7 @@ bool settings_name_ranking(const struct settings *settings) {
 }
 
 bool settings_name_training(const struct settings *settings) {
-    return settings_is_changed(settings_task(settings, 0).settings, "data.train");
+    for (size_t i = 0; i < settings_task_count(settings); i++)
+        if (settings_is_changed(settings_task(settings, i).settings, "data.train")) return true;
+    return false;
 }

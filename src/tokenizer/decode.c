@@ -30,6 +30,10 @@ static void clean_up(struct buffer *text) {
     }
 }
 
+const char *tokenizer_token(const struct tokenizer *tokenizer, int32_t id) {
+    return tokenizer->vocabulary.tokens[id].text;
+}
+
 /* Gives empty `text` a token as the decoder is to see it. */
 static void spell_token(struct buffer *text, const struct tokenizer *tokenizer, int32_t id) {
     const struct vocabulary *vocabulary = &tokenizer->vocabulary;

@@ -61,6 +61,8 @@ bool tokenizer_shares_ids(const struct tokenizer *a, const struct tokenizer *b);
 
 /* The number of ids, sentinels and added tokens included. */
 int32_t tokenizer_size(const struct tokenizer *tokenizer);
+/* The token of an id, as the vocabulary spells it. */
+const char *tokenizer_token(const struct tokenizer *tokenizer, int32_t id);
 int32_t tokenizer_end_id(const struct tokenizer *tokenizer);
 int32_t tokenizer_pad_id(const struct tokenizer *tokenizer);
 /* -1 if there is none. */

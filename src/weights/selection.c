@@ -39,6 +39,30 @@ static status open_export(struct selection *out, const struct grid *grid,
     return OK;
 }
 
+static status open_checkpoint(struct selection *out, const struct grid *grid,
+                              const struct settings *settings, const char *path,
+                              const char *which) {
+    TRY(model_source_open_checkpoint(&out->model, grid, path));
+    TRY(model_source_add_base(&out->model, grid, settings));
+    TRY(model_source_apply_to_checkpoint(&out->model, settings));
+    out->which = which;
+    out->step = out->model.train_state.step;
+    log_info("Using the run's %s weights, of step %" PRId64 ": %s.", out->which, out->step, path);
+    return OK;
+}
+
+static status open_step(struct selection *out, const struct grid *grid,
+                        const struct settings *settings, const char *digits) {
+    AUTO_FREE char *path = NULL;
+    TRY(checkpoint_dir_find(grid, &path, settings->run.output, strtoll(digits, NULL, 10)));
+    if (path) return open_checkpoint(out, grid, settings, path, "chosen");
+    return settings_refuse(
+        settings, "run.output",
+        "%s has no whole checkpoint of step %s. `t5mpi inspect` lists its steps, "
+        "and checkpoint.keep says how many stay.",
+        settings->run.output, digits);
+}
+
 static status open_trained(struct selection *out, const struct grid *grid,
                            const struct settings *settings, bool wants_last) {
     const char *output = settings->run.output;
@@ -57,13 +81,7 @@ static status open_trained(struct selection *out, const struct grid *grid,
             return open_export(out, grid, settings, folder);
         TRY(found);
     }
-    TRY(model_source_open_checkpoint(&out->model, grid, path));
-    TRY(model_source_add_base(&out->model, grid, settings));
-    TRY(model_source_apply_to_checkpoint(&out->model, settings));
-    out->which = is_best ? "best" : "last";
-    out->step = out->model.train_state.step;
-    log_info("Using the run's %s weights, of step %" PRId64 ": %s.", out->which, out->step, path);
-    return OK;
+    return open_checkpoint(out, grid, settings, path, is_best ? "best" : "last");
 }
 
 /* ---- [model] ---- */
@@ -129,12 +147,16 @@ status selection_open(struct selection *out, const struct grid *grid, struct set
     *out = (struct selection){0};
     const bool wants_initial = asked && strcmp(asked, "initial") == 0,
                wants_last = asked && strcmp(asked, "last") == 0;
-    if (asked && !wants_initial && !wants_last && strcmp(asked, "best") != 0)
-        return fail(STATUS_BAD_INPUT, "--weights is best, last or initial, not \"%s\".", asked);
+    const bool wants_step = asked && *asked && !asked[strspn(asked, "0123456789")];
+    if (asked && !wants_step && !wants_initial && !wants_last && strcmp(asked, "best") != 0)
+        return fail(STATUS_BAD_INPUT, "--weights is best, last, initial or a step, not \"%s\".",
+                    asked);
 
     const bool wants_trained =
         asked ? !wants_initial : !settings_on_command_line(settings, "model.from");
-    if (wants_trained) TRY(open_trained(out, grid, settings, wants_last));
+    if (wants_trained)
+        TRY(wants_step ? open_step(out, grid, settings, asked)
+                       : open_trained(out, grid, settings, wants_last));
     const bool is_runs_own = out->which != NULL;
     if (!is_runs_own && wants_trained && asked)
         return settings_refuse(settings, "run.output",

@@ -7,7 +7,7 @@ struct selection {
     int64_t
         step; /* To evaluate. 0 for the model that the run starts from, or one from elsewhere. */
     const char
-        *which;       /* The run's "best", "last" or "initial" weights; or "named" by model.from. */
+        *which; /* The run's "best", "last", "chosen" or "initial"; or "named" by model.from. */
     char doubt[1024]; /* Why these may not be the weights that were meant; or empty. */
 };
 

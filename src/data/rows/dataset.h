@@ -53,6 +53,7 @@ struct row_format {
     struct range slice;
     bool keeps_blank_rows;
     const struct trec_run *run;
+    bool is_unique;     /* Rows whose source came before are left out. */
     bool needs_choices; /* Even without targets. */
 };
 

@@ -36,6 +36,7 @@ status rows_open(struct rows *rows, struct row_format format, const struct data_
                     .pattern_count = count,
                     .strict_count = count - column_count},
         .held_below = format.held_below,
+        .is_unique = format.is_unique,
         .has_targets = with_targets,
         .choice_entries = entries ? choices : NULL,
         .columns = memory_new(column_count, sizeof *rows->columns),
@@ -119,7 +120,8 @@ status rows_next(struct rows *rows, bool *more) {
         TRY(table_next(rows->table, more));
         if (!*more) return OK;
         TRY(table_values(rows->table, 0, &rows->sources));
-    } while (rows->held_below && rows_source_hash(rows) < rows->held_below);
+    } while ((rows->held_below && rows_source_hash(rows) < rows->held_below) ||
+             (rows->is_unique && !hash_set_add(&rows->seen, rows_source_hash(rows))));
     rows->place = table_place(rows->table);
     rows->field = table_field_span(rows->table, rows->truncated_field);
     if (rows->sources.count > 1)
@@ -136,6 +138,7 @@ status rows_next(struct rows *rows, bool *more) {
 
 void rows_close(struct rows *rows) {
     table_close(rows->table);
+    free(rows->seen.slots);
     string_list_free(&rows->sources);
     string_list_free(&rows->targets);
     string_list_free(&rows->choices);

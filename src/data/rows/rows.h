@@ -1,5 +1,6 @@
 /* rows.h: reads files as the [data] table describes them. */
 #pragma once
+#include "base/hash_set.h"
 #include "data/rows/choices.h"
 #include "data/rows/dataset.h"
 #include "grid/grid.h"
@@ -11,6 +12,8 @@ struct rows {
     struct table_request request;
     const char *saved, *saved_end; /* In place of a table: the saved rows that are still to come. */
     uint64_t held_below;
+    bool is_unique;
+    struct hash_set seen;   /* The sources so far, if that is set. */
     size_t truncated_field; /* Its number in data.source. */
     bool has_targets;
     const struct string_list *choice_entries; /* data.choices, or NULL if they are not read. */
