@@ -1,14 +1,14 @@
 #!/bin/bash
 # Builds the libFuzzer targets of tests/fuzz with clang, and runs each in turn under the sanitizers.
 #   scripts/fuzz.sh SECONDS [TARGET ...]
-# The targets: table tfrecord settings safetensors torch npy t5x ocdbt config tokenizer
+# The targets: table tfrecord trec settings safetensors torch npy t5x ocdbt config tokenizer
 # Inputs worth keeping, and any that fail, stay in $FUZZ_BUILD, by default build/fuzz.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 build=${FUZZ_BUILD:-build/fuzz}
 seconds=${1:?usage: scripts/fuzz.sh SECONDS [TARGET ...]}
 shift
-(($#)) || set -- table tfrecord settings safetensors torch npy t5x ocdbt config tokenizer
+(($#)) || set -- table tfrecord trec settings safetensors torch npy t5x ocdbt config tokenizer
 oracles=$(scripts/oracles.sh)
 
 CC=clang CXX=clang++ cmake --preset sanitize -B "$build" -DT5MPI_FUZZ=ON --log-level=WARNING

@@ -195,6 +195,11 @@ static status check_ids(struct ranker *ranker, const struct settings *settings) 
 
 /* ---- The work ---- */
 
+/* See ranked_output.h. */
+static bool is_written_again(const struct ranker *ranker) {
+    return ranker->writes_trec || ranker->qrels;
+}
+
 static struct requirements requirements_of(const struct stream *stream, int ranks) {
     const struct lengths longest = {stream->format.limits.source, 1};
     return (struct requirements){
@@ -209,7 +214,8 @@ static status prepare(struct stream *stream, struct requirements *requirements) 
     TRY(grid_agree(stream->grid, check_ids(ranker, settings)));
     TRY(pairs_token_ids(ranker->token_ids, settings, stream->encoding.tokenizer));
     stream->encoding.cue_size = pairs_cue_size(&settings->data);
-    const int32_t basis[] = {ranker->token_ids[0], ranker->token_ids[1], ranker->has_ids};
+    const int32_t basis[] = {ranker->token_ids[0], ranker->token_ids[1], ranker->has_ids,
+                             is_written_again(ranker)};
     stream->basis.settings =
         XXH64(basis, sizeof basis, settings_output_fingerprint(settings, true));
     *requirements = requirements_of(stream, grid_size(stream->grid, GRID_ALL));
@@ -229,7 +235,7 @@ static void write_score(struct chunk_row *row, const struct stream *stream, doub
     }
     fields[count++] = (struct field){"score", FIELD_REAL, .real = score};
     if (!ranker->writes_trec) row_record_write(row, settings, fields, count);
-    if (ranker->writes_trec || ranker->qrels)
+    if (is_written_again(ranker))
         ranked_output_wrap(&row->record, id_of(ranker, row->columns, false),
                            id_of(ranker, row->columns, true), score);
 }
@@ -254,7 +260,7 @@ static status process(struct stream *stream, struct chunk *chunk, int64_t *trunc
 
 static status complete(struct stream *stream) {
     const struct ranker *ranker = stream->context;
-    if (!ranker->writes_trec && !ranker->qrels)
+    if (!is_written_again(ranker))
         return partial_output_complete(&stream->partial_output, stream->has_default_output);
     return ranked_output_complete(&stream->partial_output, stream->has_default_output,
                                   stream->settings, ranker->qrels, ranker->result);

@@ -14,6 +14,7 @@ endfunction()
 
 fuzz_target(table t5mpi_io_table)
 fuzz_target(tfrecord t5mpi_io_table)
+fuzz_target(trec t5mpi_io_table)
 fuzz_target(settings t5mpi_settings)
 fuzz_target(safetensors)
 fuzz_target(torch)

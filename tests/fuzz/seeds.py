@@ -124,6 +124,12 @@ def torch():
     yield (zip_of({name: archive.read(name) for name in archive.namelist()}),)
 
 
+def trec():
+    texts = "q\twhy\na\tbecause\nb\t\nc\tsee\ttoo\n"
+    yield "q Q0 a 1 2.5 x\nq Q0 b 2 2.5 x\nq Q0 c 3 -1e3 x\n", texts, "q 0 a 1\nq 0 c -1\n"
+    yield "q\ta\t2\r\nq\tb\t1\r\n", texts, "query-id\tcorpus-id\tscore\nq\ta\t2\n"
+
+
 def npy():
     import numpy as np
 
@@ -268,7 +274,19 @@ def tokenizer():
 
 TARGETS = {
     seeds.__name__: seeds
-    for seeds in [table, tfrecord, settings, safetensors, torch, npy, t5x, ocdbt, config, tokenizer]
+    for seeds in [
+        table,
+        tfrecord,
+        trec,
+        settings,
+        safetensors,
+        torch,
+        npy,
+        t5x,
+        ocdbt,
+        config,
+        tokenizer,
+    ]
 }
 
 
