@@ -119,6 +119,14 @@ static void derive_lora(struct settings *settings) {
     }
 }
 
+/* The tasks of a mixture share their metrics, and one without choices would have to decode. */
+static void derive_metrics(struct settings *settings) {
+    const bool is_mixed =
+        settings->data.mixture.count || provenance_of(settings, "eval.metrics")->is_inherited;
+    if (settings->data.choices.count && !is_mixed && !settings_is_given(settings, "eval.metrics"))
+        string_list_add(&settings->eval.metrics, "accuracy");
+}
+
 void relations_derive(struct settings *settings, const char *input) {
     const bool adafactor = settings->optimizer.name == OPTIMIZER_ADAFACTOR;
     if (!settings->run.output) settings->run.output = default_output(input);
@@ -129,8 +137,7 @@ void relations_derive(struct settings *settings, const char *input) {
         settings->optimizer.learning_rate = adafactor ? 1e-3 : 1e-4;
     if (derives(settings, "optimizer.clip_norm")) settings->optimizer.clip_norm = adafactor ? 0 : 1;
     derive_lora(settings);
-    if (settings->data.choices.count && !settings_is_given(settings, "eval.metrics"))
-        string_list_add(&settings->eval.metrics, "accuracy");
+    derive_metrics(settings);
     if (derives(settings, "eval.max_source_tokens"))
         settings->eval.max_source_tokens = settings->data.max_source_tokens;
     if (derives(settings, "decode.max_tokens"))
