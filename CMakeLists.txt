@@ -24,6 +24,7 @@ include(cmake/embed.cmake)
 
 include(src/folders.cmake)
 include(cmake/arrow.cmake)
+target_compile_definitions(t5mpi_metrics PRIVATE T5MPI_VERSION="${PROJECT_VERSION}")
 target_compile_definitions(t5mpi_cli PRIVATE T5MPI_VERSION="${PROJECT_VERSION}")
 t5mpi_embed_project_files(t5mpi_cli
                           input.toml=packaging/project.toml

@@ -42,7 +42,7 @@ static const struct command {
      .syntax = {"prepare INPUT", 1, 1, .takes_overrides = true}},
     {"eval", command_eval, "print eval.metrics on data.validation",
      .syntax = {"eval INPUT", 1, 1, .takes_overrides = true,
-                OPTIONS({"--weights", "best|last|initial|STEP"})}, .can_stop = true},
+                OPTIONS({"--weights", "best|last|initial|STEP"}, {"--predictions", "FILE"})}, .can_stop = true},
     {"predict", command_predict, "decode predict.input into predict.output",
      .syntax = {"predict INPUT", 1, 1, .takes_overrides = true,
                 OPTIONS({"--weights", "best|last|initial|STEP"})}, .can_stop = true},

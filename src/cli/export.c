@@ -82,10 +82,9 @@ static status list_models(struct string_list *models, const struct invocation *c
 /* No model's scores or settings hold for a mean. */
 static status write_card(struct buffer *card, const struct model_source *source, size_t models) {
     if (models == 1) return model_card_write_for_export(card, source);
-    TRY(model_card_write(card, &(struct model_card){.architecture = &source->architecture,
-                                                    .state = &source->train_state}));
-    buffer_printf(card, "\nIts weights are %s.\n", source->description);
-    return OK;
+    return model_card_write(card, &(struct model_card){.architecture = &source->architecture,
+                                                       .state = &source->train_state,
+                                                       .averaged = models});
 }
 
 status command_export(const struct invocation *call) {

@@ -20,7 +20,8 @@ status command_train(const struct invocation *call) {
 
 status command_eval(const struct invocation *call) {
     AUTO(buffer_free) struct buffer scores = {0};
-    const status result = eval_run(&scores, call->grid, call->settings, weights_of(call));
+    const status result = eval_run(&scores, call->grid, call->settings, weights_of(call),
+                                   arguments_option(&call->arguments, "--predictions"));
     if (grid_is_leader(call->grid)) fputs(buffer_text(&scores), stdout);
     return result;
 }

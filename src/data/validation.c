@@ -7,6 +7,7 @@
 #include "data/pairs.h"
 #include "data/rows/holdout.h"
 #include "io/table/notes.h"
+#include "io/table/writer.h"
 
 #include <inttypes.h>
 #include <jansson.h>
@@ -22,11 +23,12 @@ struct reader {
     const struct string_list *choices; /* data.choices */
     struct rows rows;
     json_t *groups; /* From each value of the grouping column to its input's index. */
+    json_t *values; /* A set of those seen for each column of eval.breakdown. */
 };
 
 static bool needs_inputs(const struct eval_settings *eval) {
     const struct string_list *metrics = &eval->metrics;
-    return metrics->count > (string_list_has(metrics, "loss") ? 1 : 0);
+    return metrics->count > (string_list_has(metrics, "loss") ? 1 : 0) || eval->breakdown.count;
 }
 
 /* For the row that is about to be added. */
@@ -38,10 +40,18 @@ static struct eval_input *new_input(struct validation *validation, const char *s
     return input;
 }
 
+static void assign_row(struct validation *validation, const struct eval_input *input) {
+    const size_t row = (size_t)validation->rows.count;
+    validation->row_inputs =
+        memory_reserve(validation->row_inputs, &validation->row_inputs_capacity, row + 1,
+                       sizeof *validation->row_inputs);
+    validation->row_inputs[row] = (size_t)(input - validation->inputs);
+}
+
 static struct eval_input *input_of_row(const struct reader *reader) {
     struct validation *validation = reader->validation;
     const bool ranks = metrics_need_ranking(&reader->eval->metrics);
-    if (reader->rows.column_count && !ranks) {
+    if (reader->eval->group_by && !ranks) {
         const char *group = reader->rows.columns[0].items[0];
         const json_t *known = json_object_get(reader->groups, group);
         if (known) return &validation->inputs[json_integer_value(known)];
@@ -96,9 +106,47 @@ static void add_choices(const struct reader *reader) {
     validation->most_choices = max_of(validation->most_choices, (int64_t)texts->count);
 }
 
+static status check_value(const struct reader *reader, const struct eval_input *input,
+                          size_t column, const char *value) {
+    enum { MOST_VALUES = 1000 };
+    const struct table_place place = reader->rows.place;
+    const char *name = reader->eval->breakdown.items[column - reader->eval->keep.count];
+    if (strcmp(input->columns.items[column], value) != 0)
+        return table_refuse(place.path, place.line,
+                            "this row and that of line %" PRId64
+                            " are one input, by eval.group_by, "
+                            "but differ in \"%s\". Take that column out of eval.breakdown.",
+                            input->line, name);
+    if (!json_object_get(reader->values, name))
+        json_object_set_new_nocheck(reader->values, name, json_object());
+    json_t *seen = json_object_get(reader->values, name);
+    json_object_set_new_nocheck(seen, value, json_null());
+    if (json_object_size(seen) <= MOST_VALUES) return OK;
+    return table_refuse(place.path, place.line,
+                        "\"%s\" has more than %d values, which is too many for eval.breakdown. "
+                        "eval.keep puts a column in each record.",
+                        name, MOST_VALUES);
+}
+
+/* A path with several values is kept as a JSON list. */
+static status add_columns(const struct reader *reader, struct eval_input *input) {
+    const struct eval_settings *eval = reader->eval;
+    for (size_t i = 0; i < eval->keep.count + eval->breakdown.count; i++) {
+        const struct string_list *values = &reader->rows.columns[(eval->group_by != NULL) + i];
+        AUTO(buffer_free) struct buffer list = {0};
+        if (values->count > 1) json_append_strings(&list, values);
+        const char *value = list.bytes ? list.bytes : values->items[0];
+        if (input->columns.count == i) string_list_add(&input->columns, value);
+        if (i >= eval->keep.count) TRY(check_value(reader, input, i, value));
+    }
+    return OK;
+}
+
 static status add_references(const struct reader *reader) {
     struct eval_input *input = input_of_row(reader);
     TRY(check_group(reader, input));
+    TRY(add_columns(reader, input));
+    assign_row(reader->validation, input);
     check_number(reader);
     for (size_t i = 0; i < reader->rows.targets.count; i++)
         string_list_add(&input->references, reader->rows.targets.items[i]);
@@ -137,8 +185,9 @@ static void add_decoded_input(const struct reader *reader, struct example row) {
     AUTO(buffer_free) struct buffer source = {0}, target = {0};
     tokenizer_decode(reader->encoding.tokenizer, &source, row.source, (size_t)row.source_length);
     tokenizer_decode(reader->encoding.tokenizer, &target, row.target, (size_t)row.target_length);
-    string_list_add(&new_input(reader->validation, buffer_text(&source))->references,
-                    buffer_text(&target));
+    struct eval_input *input = new_input(reader->validation, buffer_text(&source));
+    string_list_add(&input->references, buffer_text(&target));
+    assign_row(reader->validation, input);
 }
 
 static void cut_into_rows(const struct reader *reader, int64_t tokens) {
@@ -173,8 +222,16 @@ static status read_running_text(struct reader *reader) {
     return OK;
 }
 
-static size_t group_columns(const struct eval_settings *eval, const struct objective *objective) {
-    return objective->count == 0 && eval->group_by ? 1 : 0;
+/* A new list: eval.group_by, eval.keep and eval.breakdown. Chunks of text have no columns. */
+static struct string_list columns_of(const struct eval_settings *eval,
+                                     const struct objective *objective) {
+    struct string_list columns = {0};
+    if (objective->count) return columns;
+    if (eval->group_by) string_list_add(&columns, eval->group_by);
+    for (size_t i = 0; i < eval->keep.count; i++) string_list_add(&columns, eval->keep.items[i]);
+    for (size_t i = 0; i < eval->breakdown.count; i++)
+        string_list_add(&columns, eval->breakdown.items[i]);
+    return columns;
 }
 
 /* From its files, unless `held` has rows. */
@@ -192,19 +249,21 @@ static status read_rows(struct validation *out, const struct data_settings *data
                             objective,
                             encoding_of(format, objective->tokenizer),
                             &data->choices,
-                            .groups = json_object()};
+                            .groups = json_object(),
+                            .values = json_object()};
+    AUTO(string_list_free) struct string_list columns = columns_of(eval, objective);
     if (document) reader.encoding.cue_size = pairs_cue_size(data);
     reader.encoding.limits.source = (int32_t)eval->max_source_tokens;
     reader.encoding.is_running_text = !has_pairs;
     status read = OK;
     if (held->size)
-        rows_open_saved(&reader.rows, held, group_columns(eval, objective));
+        rows_open_saved(&reader.rows, held, columns.count);
     else
-        read = rows_open(&reader.rows, format, out->files, has_pairs, &eval->group_by,
-                         group_columns(eval, objective));
+        read = rows_open(&reader.rows, format, out->files, has_pairs, columns.items, columns.count);
     if (read.code == STATUS_OK) read = has_pairs ? read_pairs(&reader) : read_running_text(&reader);
     rows_close(&reader.rows);
     json_decref(reader.groups);
+    json_decref(reader.values);
     encoding_free(&reader.encoding);
     TRY(read);
     if (out->rows.count > 0) return OK;
@@ -224,8 +283,9 @@ static status hold_out(struct holdout *out, const struct grid *grid,
             data, "data.validation_split",
             "data.validation_split takes its rows from data.train, which is not set.");
     TRY(rows_compare_files(grid, &data->train, "data.train"));
+    AUTO(string_list_free) struct string_list columns = columns_of(eval, objective);
     TRY(holdout_make(out, grid, data->validation_split, row_format_of(data), &data->train,
-                     objective->count == 0, &eval->group_by, group_columns(eval, objective)));
+                     objective->count == 0, columns.items, columns.count));
     if (out->rows.size) return OK;
     const bool has_enough = (double)out->all_rows > data->validation_split && out->all_rows > 1;
     return settings_refuse(
@@ -276,6 +336,8 @@ int64_t validation_bytes(const struct validation *validation, int64_t decoded_to
         int64_t text = (int64_t)strlen(input->source) + decoded_tokens * TOKEN_BYTES + TEXT_BYTES;
         for (size_t j = 0; j < input->references.count; j++)
             text += (int64_t)strlen(input->references.items[j]);
+        for (size_t j = 0; j < input->columns.count; j++)
+            text += (int64_t)strlen(input->columns.items[j]);
         for (size_t j = 0; j < input->choices.count; j++)
             bytes += (int64_t)strlen(input->choices.items[j]);
         bytes += text * TEXT_COPIES;
@@ -294,8 +356,10 @@ void validation_free(struct validation *validation) {
         string_list_free(&validation->inputs[i].references);
         string_list_free(&validation->inputs[i].choices);
         free(validation->inputs[i].truncated_choices);
+        string_list_free(&validation->inputs[i].columns);
         free(validation->inputs[i].query);
     }
     free(validation->inputs);
+    free(validation->row_inputs);
     *validation = (struct validation){0};
 }

@@ -10,7 +10,8 @@ struct eval_input {
     struct string_list references;
     struct string_list choices; /* Empty where every row has the same. */
     bool *truncated_choices;
-    char *query; /* For mrr and ndcg: its value of eval.group_by. */
+    struct string_list columns; /* Its values of eval.keep, then of eval.breakdown. */
+    char *query;                /* For mrr and ndcg: its value of eval.group_by. */
 };
 
 struct validation {
@@ -19,8 +20,9 @@ struct validation {
     struct dataset rows;
     struct dataset texts; /* Under a pretraining objective: what the rows were cut from. */
     struct stats stats;
-    struct eval_input *inputs; /* Only when there are metrics besides the loss. */
+    struct eval_input *inputs; /* Only for metrics besides the loss, or a breakdown. */
     size_t input_count, input_capacity;
+    size_t *row_inputs, row_inputs_capacity; /* With inputs: the one that each row belongs to. */
     struct dataset choices; /* Each input's source, with its data.choices as several targets. */
     struct stats choice_stats;
     int64_t choice_count, most_choices; /* Of all inputs, and of one. */

@@ -3,10 +3,13 @@
 
 #include "base/log.h"
 #include "base/stop.h"
+#include "infer/eval_file.h"
 #include "infer/results.h"
 #include "job/state.h"
 #include "weights/decoding.h"
 #include "weights/selection.h"
+
+#include <stdio.h>
 
 struct job {
     struct grid *grid;
@@ -26,11 +29,6 @@ static bool names_validation(const struct settings *settings) {
 
 static status prepare(struct job *job, const char *weights) {
     const struct settings *settings = job->settings;
-    if (!names_validation(settings))
-        return settings_refuse(
-            settings, "data.validation",
-            "there is no data.validation to evaluate on. Under [data], set validation = "
-            "\"dev.csv\", with your file's name, or validation_split = 0.1.");
     settings_warn_of_slips(settings, USE_TO_EVALUATE);
     TRY(selection_open(&job->selection, job->grid, job->settings, weights, USE_TO_EVALUATE));
     TRY(decoding_consult_model(job->settings, &job->selection.model));
@@ -56,13 +54,32 @@ static void keep_results(struct job *job) {
     if (kept.code != STATUS_OK) log_warning("%s", kept.message);
 }
 
-static status work(struct buffer *result, struct job *job, const char *weights) {
+/* The texts are never tokenized for a model, so bytes serve. */
+static status evaluate_file(struct job *job, const char *path) {
+    struct model_source *none = &job->selection.model;
+    job->selection.which = "file";
+    snprintf(none->description, sizeof none->description, "%s", path);
+    TRY(tokenizer_open(&none->tokenizer, "bytes"));
+    return eval_file(&job->evaluation, &job->data, job->grid, job->settings, none->tokenizer, path);
+}
+
+static status evaluate_model(struct job *job, const char *weights) {
+    TRY(prepare(job, weights));
+    return evaluation_run(&job->evaluation, &job->session, &job->stopping, &job->data,
+                          EVALUATION_REGULAR, job->selection.step);
+}
+
+static status work(struct buffer *result, struct job *job, const char *weights, const char *file) {
+    if (weights && file)
+        return fail(STATUS_BAD_INPUT, "--predictions uses no model, so leave --weights out.");
+    if (!names_validation(job->settings))
+        return settings_refuse(
+            job->settings, "data.validation",
+            "there is no data.validation to evaluate on. Under [data], set validation = "
+            "\"dev.csv\", with your file's name, or validation_split = 0.1.");
     stopping_begin(&job->stopping, job->grid, job->settings->run.output,
                    job->settings->run.time_limit.seconds);
-    status evaluated = prepare(job, weights);
-    if (evaluated.code == STATUS_OK)
-        evaluated = evaluation_run(&job->evaluation, &job->session, &job->stopping, &job->data,
-                                   EVALUATION_REGULAR, job->selection.step);
+    const status evaluated = file ? evaluate_file(job, file) : evaluate_model(job, weights);
     if (evaluated.code == STATUS_STOPPED) {
         const status stopped = stopping_agree(&job->stopping);
         const struct state state = {.name = "stopped", .reason = stop_name(stop_requested())};
@@ -79,9 +96,9 @@ static status work(struct buffer *result, struct job *job, const char *weights) 
 }
 
 status eval_run(struct buffer *result, struct grid *grid, struct settings *settings,
-                const char *weights) {
+                const char *weights, const char *predictions) {
     struct job job = {.grid = grid, .settings = settings};
-    const status worked = work(result, &job, weights);
+    const status worked = work(result, &job, weights, predictions);
     evaluation_free(&job.evaluation);
     stopping_end(&job.stopping);
     session_close(&job.session);

@@ -47,16 +47,16 @@ struct choice_row eval_choices_row(const struct choice_loss *losses,
                                input->truncated_choices};
 }
 
-double eval_choices_loss(const struct choice_loss *losses, const struct validation *validation,
-                         const struct data_settings *data) {
-    double sum = 0;
+double *eval_choices_losses(const struct choice_loss *losses, const struct validation *validation,
+                            const struct data_settings *data) {
+    double *sums = memory_new((size_t)validation->choices.count, sizeof *sums);
     for (int64_t i = 0; i < validation->choices.count; i++) {
         const struct string_list *texts = eval_choices_row(losses, validation, data, i).texts;
         const size_t target = choices_find(texts, validation->inputs[i].references.items[0]);
-        sum += losses[target].text + losses[target].end;
+        sums[i] = losses[target].text + losses[target].end;
         losses += texts->count;
     }
-    return sum;
+    return sums;
 }
 
 /* In a correlation, choices count as their indices unless all are numbers. */

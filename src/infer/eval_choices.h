@@ -7,9 +7,9 @@
  * whether or not this fails. Collective over all ranks. */
 status eval_choices_score(struct choice_loss **losses, struct session *session,
                           struct stopping *stopping, const struct validation *validation);
-/* The summed cross-entropy of the rows' targets, if each row is an input. */
-double eval_choices_loss(const struct choice_loss *losses, const struct validation *validation,
-                         const struct data_settings *data);
+/* A new array with the summed cross-entropy of each row's target, if each row is an input. */
+double *eval_choices_losses(const struct choice_loss *losses, const struct validation *validation,
+                            const struct data_settings *data);
 /* Input number `index`, whose losses start at `losses`. */
 struct choice_row eval_choices_row(const struct choice_loss *losses,
                                    const struct validation *validation,

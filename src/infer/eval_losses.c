@@ -98,7 +98,7 @@ struct prefill_hook eval_losses_hook(struct eval_losses *losses) {
                                  losses};
 }
 
-status eval_losses_sum(double *sum, struct eval_losses *losses) {
+status eval_losses_complete(double **rows_losses, struct eval_losses *losses) {
     const struct grid *grid = losses->session->grid;
     const int replicas = grid_size(grid, GRID_DP);
     const size_t most = (size_t)divide_up(losses->rows->count, replicas);
@@ -115,11 +115,10 @@ status eval_losses_sum(double *sum, struct eval_losses *losses) {
         TRY(inference_losses_own(sums, losses->session, losses->stopping, examples, own,
                                  (struct task_progress){"evaluating", 0, others}));
     for (int64_t i = 0; i < own; i++) losses->losses[rows[i]] = sums[i];
-    /* In the rows' order, so that the sum does not depend on the grid. */
     grid_host_all_reduce(grid, GRID_DP, losses->losses, (int)losses->rows->count, MPI_DOUBLE,
                          MPI_SUM);
-    *sum = 0;
-    for (int64_t row = 0; row < losses->rows->count; row++) *sum += losses->losses[row];
+    *rows_losses = losses->losses;
+    losses->losses = NULL;
     return OK;
 }
 

@@ -13,10 +13,11 @@ struct eval_losses {
     int64_t *first_rows, first_other, *next_rows;
 };
 
-/* With `decodes`, all of the validation's inputs must be decoded with the hook before the sum. */
+/* With `decodes`, all of the validation's inputs must be decoded with the hook first. */
 struct eval_losses eval_losses_of(struct session *session, struct stopping *stopping,
                                   const struct validation *validation, bool decodes);
 struct prefill_hook eval_losses_hook(struct eval_losses *losses);
-/* Scores the other rows, and writes the summed cross-entropy of all. Collective over all ranks. */
-status eval_losses_sum(double *sum, struct eval_losses *losses);
+/* Scores the other rows, and hands over each row's summed cross-entropy. Collective over all ranks.
+ */
+status eval_losses_complete(double **rows_losses, struct eval_losses *losses);
 void eval_losses_free(struct eval_losses *losses);

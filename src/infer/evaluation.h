@@ -10,11 +10,9 @@ struct scores {
     const char *task; /* NULL outside a mixture. */
     const struct validation *rows;
     const struct settings *settings; /* The task's own. */
-    struct field fields[METRICS_MOST_SCORES + 16];
+    struct field fields[METRICS_MOST_SCORES + 24];
     size_t count;
 };
-
-void scores_add(struct scores *scores, struct field field);
 
 struct evaluation {
     struct scores *tasks; /* On every rank: those that have such rows. */

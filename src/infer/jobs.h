@@ -29,4 +29,4 @@ status rank_check(struct grid *grid, struct settings *settings, const struct tok
 
 /* Evaluates on data.validation, and appends the eval object to `result`. */
 status eval_run(struct buffer *result, struct grid *grid, struct settings *settings,
-                const char *weights);
+                const char *weights, const char *predictions);

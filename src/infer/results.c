@@ -4,6 +4,7 @@
 #include "base/files.h"
 #include "base/log.h"
 #include "infer/earlier_output.h"
+#include "infer/eval_tally.h"
 
 #include <ctype.h>
 #include <dirent.h>
@@ -14,13 +15,6 @@
 #include <xxhash.h>
 
 enum { LONGEST_STEM = 40, RESULTS_LIMIT = 1 << 30 };
-
-static void add_text(struct evaluation *evaluation, struct scores *scores, const char *name,
-                     enum field_kind kind, const char *text) {
-    struct string_list *texts = &evaluation->texts;
-    string_list_add(texts, text);
-    scores_add(scores, (struct field){name, kind, .text = texts->items[texts->count - 1]});
-}
 
 struct short_text results_fingerprint(const struct validation *validation) {
     struct short_text digits;
@@ -38,9 +32,9 @@ static void name_data(struct evaluation *evaluation, struct scores *scores) {
     }
     AUTO(buffer_free) struct buffer list = {0};
     json_append_strings(&list, &paths);
-    add_text(evaluation, scores, "data", FIELD_JSON, list.bytes);
-    add_text(evaluation, scores, "data_fingerprint", FIELD_TEXT,
-             results_fingerprint(scores->rows).text);
+    scores_add_text(evaluation, scores, "data", FIELD_JSON, list.bytes);
+    scores_add_text(evaluation, scores, "data_fingerprint", FIELD_TEXT,
+                    results_fingerprint(scores->rows).text);
 }
 
 void results_name_inputs(struct evaluation *evaluation, struct scored_weights weights) {
@@ -48,8 +42,8 @@ void results_name_inputs(struct evaluation *evaluation, struct scored_weights we
         path_exists(weights.model) ? path_absolute(weights.model) : string_copy(weights.model);
     for (struct scores *s = evaluation->tasks; s < evaluation->tasks + evaluation->task_count;
          s++) {
-        add_text(evaluation, s, "weights", FIELD_TEXT, weights.which);
-        add_text(evaluation, s, "model", FIELD_TEXT, model);
+        scores_add_text(evaluation, s, "weights", FIELD_TEXT, weights.which);
+        scores_add_text(evaluation, s, "model", FIELD_TEXT, model);
         name_data(evaluation, s);
     }
 }
@@ -98,7 +92,7 @@ static status keep_predictions(struct evaluation *evaluation, const char *output
     TRY(evaluation_save(evaluation, output, name));
     AUTO_FREE char *path = string_format("evaluations/%s.jsonl", name);
     for (size_t i = 0; i < evaluation->task_count; i++)
-        add_text(evaluation, &evaluation->tasks[i], "predictions", FIELD_TEXT, path);
+        scores_add_text(evaluation, &evaluation->tasks[i], "predictions", FIELD_TEXT, path);
     log_info("Wrote the predictions to %s/%s.", output, path);
     return string_starts_with(name, "eval-")
                ? save_as_latest(evaluation, output, weights.which, path)

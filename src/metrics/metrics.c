@@ -1,11 +1,13 @@
 #include "metrics/metrics.h"
 
+#include "base/auto.h"
 #include "base/memory.h"
 #include "base/utf8.h"
 #include "metrics/parts.h"
 #include "metrics/retrieval.h"
 
 #include <math.h>
+#include <stddef.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -49,8 +51,8 @@ struct metrics {
     bool wanted[COUNT_OF(measures)];
     enum bleu_tokenizer bleu_tokenizer;
     struct splitter *splitter;
-    bool has_classes, has_numbers; /* Whether metrics of these kinds are wanted. */
-    size_t inputs, exact_inputs, queries;
+    bool has_classes, has_numbers;        /* Whether metrics of these kinds are wanted. */
+    size_t inputs, exact_inputs, queries; /* From here on, what has been counted. */
     double sums[COUNT_OF(measures)]; /* Of the measures that are means over inputs or queries. */
     struct bleu_counts bleu;
     struct chrf_counts chrf;
@@ -93,6 +95,12 @@ void metrics_destroy(struct metrics *metrics) {
     splitter_destroy(metrics->splitter);
     label_pairs_free(&metrics->labels);
     free(metrics);
+}
+
+void metrics_clear(struct metrics *metrics) {
+    label_pairs_free(&metrics->labels);
+    const size_t settings = offsetof(struct metrics, inputs);
+    memset((char *)metrics + settings, 0, sizeof *metrics - settings);
 }
 
 /* As in SQuAD 2, a reference without words counts only where there is no other. */
@@ -193,6 +201,29 @@ size_t metrics_scores(const struct metrics *metrics, struct score *scores) {
         if (metrics->wanted[i])
             scores[count++] = (struct score){measures[i].field, value_of(metrics, i)};
     return count;
+}
+
+size_t metrics_input_scores(const struct metrics *metrics, struct score *scores) {
+    struct metrics alone = *metrics;
+    alone.bleu.longest_reference =
+        0; /* Which gives the effective order, as sentence_bleu has it. */
+    for (size_t i = 0; i < COUNT_OF(measures); i++)
+        alone.wanted[i] &= measures[i].method <= ACCURACY;
+    return metrics_scores(&alone, scores);
+}
+
+char *metrics_signature(const struct metrics *metrics, const char *metric, size_t references) {
+    static const char *const tokenizers[] = {"13a", "intl", "zh", "char"};
+    size_t index = 0;
+    while (strcmp(measures[index].metric, metric) != 0) index++;
+    if (!metrics->wanted[index]) return NULL;
+    AUTO_FREE char *count = references ? string_format("%zu", references) : string_copy("var");
+    if (measures[index].method == CHRF)
+        return string_format("nrefs:%s|case:mixed|eff:yes|nc:6|nw:0|space:no|version:t5mpi-%s",
+                             count, T5MPI_VERSION);
+    return string_format("nrefs:%s|case:mixed|eff:%s|tok:%s|smooth:exp|version:t5mpi-%s", count,
+                         metrics->bleu.longest_reference < BLEU_ORDERS ? "yes" : "no",
+                         tokenizers[metrics->bleu_tokenizer], T5MPI_VERSION);
 }
 
 enum bleu_tokenizer metrics_bleu_tokenizer_for(const char *text) {

@@ -30,6 +30,8 @@ double metrics_number(const char *text);
 /* `names` are the values of eval.metrics; "loss" among them is passed over. */
 struct metrics *metrics_create(const struct string_list *names, enum bleu_tokenizer tokenizer);
 void metrics_destroy(struct metrics *metrics);
+/* Forgets all inputs. */
+void metrics_clear(struct metrics *metrics);
 /* Counts one input, which has at least one reference. */
 void metrics_add(struct metrics *metrics, const char *prediction,
                  const struct string_list *references);
@@ -46,6 +48,11 @@ void metrics_add_class(struct metrics *metrics, const char *name);
 char *metrics_confusion(const struct metrics *metrics);
 /* Writes the scores of all inputs so far, at most METRICS_MOST_SCORES, and returns their number. */
 size_t metrics_scores(const struct metrics *metrics, struct score *scores);
+/* The same for a single input, and only of the metrics that one input has. */
+size_t metrics_input_scores(const struct metrics *metrics, struct score *scores);
+/* A new text in sacreBLEU's form for "bleu" or "chrf", or NULL if that is not wanted. `references`
+ * is their number for each input, or 0 if it varies. */
+char *metrics_signature(const struct metrics *metrics, const char *metric, size_t references);
 /* BLEU_ZH or BLEU_CHAR for a text that is mostly in a script without spaces, else BLEU_13A. */
 enum bleu_tokenizer metrics_bleu_tokenizer_for(const char *text);
 /* The metric that reports this field, such as "rouge" for "rougeL". NULL for others, and "loss". */

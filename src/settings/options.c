@@ -277,6 +277,10 @@ const struct option_spec option_table[] = {
     {OPTION(eval.group_by, LOGGED),
      .help = "Rows that agree in this column are one input with several references or, for mrr "
              "and ndcg, the documents of one query."},
+    {OPTION(eval.keep, FREE), .fallback = "[]",
+     .help = "Columns to copy into each record of an evaluation."},
+    {OPTION(eval.breakdown, FREE), .fallback = "[]",
+     .help = "Columns for each of whose values, up to 1,000, the scores are also given."},
     {OPTION(eval.cutoff, LOGGED), .fallback = "10", .word = "all", .min = 1,
      .help = "The ranks that count in mrr and ndcg."},
     {OPTION(eval.max_rows, LOGGED), .min = 1, .otherwise = "all rows",

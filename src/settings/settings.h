@@ -125,6 +125,7 @@ struct eval_settings {
     struct string_list metrics;
     enum bleu_tokenizer bleu_tokenizer;
     char *group_by;
+    struct string_list keep, breakdown;
     int64_t cutoff;
     int64_t max_rows;
     int64_t max_source_tokens; /* Defaults to data.max_source_tokens. */

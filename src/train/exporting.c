@@ -47,7 +47,8 @@ static status write_card(struct buffer *text, const struct run *run, bool is_ada
     settings_to_toml(run->settings, &settings);
     return model_card_write(
         text, &(struct model_card){&run->model.architecture, NULL, settings.bytes, &run->progress,
-                                   run->exported_step, run->settings->run.output, is_adapter});
+                                   run->exported_step, run->settings->run.output,
+                                   .is_adapter = is_adapter});
 }
 
 static status replace_card(const struct run *run, bool is_adapter) {

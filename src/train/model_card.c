@@ -195,6 +195,10 @@ static void write_origin(struct page *page, const char *title) {
         buffer_printf(text, "trained with t5mpi for %" PRId64 " steps, from ", card->step);
     else
         buffer_printf(text, "exported with t5mpi from ");
+    if (card->averaged) {
+        buffer_printf(text, "the mean of %zu models' weights.\n", card->averaged);
+        return;
+    }
     if (!page->base) {
         buffer_printf(text, page->settings ? "random weights.\n" : "a local model.\n");
         return;

@@ -11,6 +11,7 @@ struct model_card {
     const struct train_state *state; /* Of that run. */
     int64_t step;                    /* Of the weights. */
     const char *run;                 /* Its folder, for the scores; or NULL. */
+    size_t averaged;                 /* The models whose mean it is; or 0. */
     bool is_adapter;
 };
 

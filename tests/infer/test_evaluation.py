@@ -51,7 +51,8 @@ def test_the_loss_is_the_mean_over_real_target_tokens(trained):
 @pytest.mark.parametrize(("ranks", "model"), [(2, 1), (4, 2), (8, 1)])
 def test_seven_rows_count_once_on_any_grid(trained, ranks, model):
     alone = evaluate(trained, EVERY_METRIC)
-    assert list(alone) == ["event", "step", "rows", "loss", *TEXT_FIELDS, "squad_em", "squad_f1"]
+    fields = ["event", "step", "rows", "loss", *TEXT_FIELDS, "squad_em", "squad_f1"]
+    assert list(alone) == [*fields, "length_ratio", "truncated", "bleu_signature", "chrf_signature"]
     assert alone["rows"] == 7
     assert alone["chrf"] > 0
     spread = evaluate(trained, EVERY_METRIC, f"grid.model={model}", ranks=ranks)
