@@ -48,12 +48,15 @@ def calculated(folder, *words):
     return json.loads(check(folder, *words).stdout)["calculated_decoding"]
 
 
-@pytest.mark.parametrize(("settings", "replays"), [("decode.beams=2", 1), ("run.precision=fp16", 0)])
+@pytest.mark.parametrize(
+    ("settings", "replays"), [("decode.beams=2", 1), ("run.precision=fp16", 0)]
+)
 def test_a_token_makes_the_calls_that_the_timeline_prices(tiny, settings, replays):
     words = [*settings.split(), "decode.batch_size=3"]
     tiny.train("run", *NARROW, "train.steps=1")
     three, four = (
-        emulate(tiny, f"{n}", generated_rows(3), *words, f"decode.max_tokens={n}")[1] for n in (3, 4)
+        emulate(tiny, f"{n}", generated_rows(3), *words, f"decode.max_tokens={n}")[1]
+        for n in (3, 4)
     )
     priced = calculated(tiny.folder, *NARROW, "model.decoder_layers=2", *words)
     assert priced["calls"] == {call: four[call] - three[call] for call in priced["calls"]}
@@ -90,7 +93,9 @@ def test_check_gives_the_rows_of_all_replicas(tmp_path):
     assert f"not measured: decoding makes {priced['rows_per_second']:.0f} rows/s" in checked.stderr
 
 
-@pytest.mark.skipif(not os.getenv("T5MPI_WIDE_DECODING"), reason="a long form: set T5MPI_WIDE_DECODING")
+@pytest.mark.skipif(
+    not os.getenv("T5MPI_WIDE_DECODING"), reason="a long form: set T5MPI_WIDE_DECODING"
+)
 def test_outputs_from_the_encoders_output_are_those_of_the_cpu(tiny):
     rows = [generated_rows(1, seed, longest=64 + seed % 3)[0] for seed in range(64)]
     tiny.train("run", *WIDE, "train.steps=1", "optimizer.learning_rate=1e-6")

@@ -45,6 +45,10 @@ def sound(tmp_path_factory):
         ("cudaMemset:1", 1, "cudaMemsetAsync failed"),
         ("cudaLaunchKernel:1", 1, "a kernel launch failed"),
         ("cudaStreamSynchronize:1", 1, "an op failed"),
+        ("cudaStreamBeginCapture:1", 1, "cudaStreamBeginCapture failed"),
+        ("cudaStreamEndCapture:1", 1, "cudaStreamEndCapture failed"),
+        ("cudaGraphInstantiate:1", 1, "cudaGraphInstantiate failed"),
+        ("cudaGraphLaunch:1", 1, "cudaGraphLaunch failed"),
         ("cublasDestroy:1", 0, "cublasDestroy failed"),
         ("cudaStreamDestroy:1", 0, "cudaStreamDestroy failed"),
     ],
@@ -60,7 +64,7 @@ def test_a_failure_in_setting_up_or_closing_is_named(tiny, fail, status, message
     ("call", "counter", "message"),
     [
         ("cudaLaunchKernel", "launches", "a kernel launch failed"),
-        ("cublasGemmEx", "products", "cublasGemmEx failed"),
+        ("cublasGemm", "products", "cublasGemmEx failed"),
     ],
 )
 def test_a_failure_in_the_last_step_fails_the_run(tiny, sound, call, counter, message):
