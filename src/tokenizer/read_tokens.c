@@ -264,7 +264,11 @@ static status add_roles(struct reader *reader) {
     return OK;
 }
 
+/* transformers 5 lists Gemma's line ends and runs of spaces here, and yet keeps them in its texts.
+ */
 static status add_special_entry(struct reader *reader, const json_t *entry) {
+    if (reader->vocabulary->is_gemma && json_object_get(reader->described, reader_text_of(entry)))
+        return OK;
     int32_t id;
     TRY(add_special_token(reader, reader_text_of(entry), &id));
     describe_token(reader, id, entry);

@@ -39,11 +39,12 @@ def test_ids_and_texts_are_transformers_also_in_an_export(folders, form, tiny):
     folder = folders[form]
     output = tiny.train("run", "model.preset=t5gemma-s-s", f"model.tokenizer={folder}")
     exported = theirs(output / "model")
-    expected = (theirs(folder) if form == "saved" else exported)(LINES).input_ids
+    original = theirs(folder) if form == "saved" else exported
+    expected = original(LINES).input_ids
     assert exported(LINES).input_ids == expected
-    for model in (folder, output / "model"):
+    for model, oracle in ((folder, original), (output / "model", exported)):
         assert encode(model, LINES) == expected
-    assert decode(folder, expected) == exported.batch_decode(expected, skip_special_tokens=True)
+        assert decode(model, expected) == oracle.batch_decode(expected, skip_special_tokens=True)
     assert exported.chat_template == TEMPLATE
     config = json.loads((output / "model" / "config.json").read_text())["decoder"]
     assert (config["bos_token_id"], config["eos_token_id"]) == (START, END)
@@ -58,7 +59,9 @@ def test_only_a_target_ends_and_only_a_source_starts_even_when_cut(folders, star
     (folder / "tokenizer_config.json").write_text(json.dumps({"add_bos_token": starts}))
     texts = ["the", "123456789", ""]
     write_jsonl(tiny.dev, [{"source_text": text, "target_text": text} for text in texts])
-    limits = [f"{key}_tokens=5" for key in ("data.max_source", "eval.max_source", "data.max_target")]
+    limits = [
+        f"{key}_tokens=5" for key in ("data.max_source", "eval.max_source", "data.max_target")
+    ]
     settings = [f"model.tokenizer={folder}", f"data.validation={tiny.dev}", *limits]
     rows = batches_and_validation(tiny, *settings, "train.steps=1")[1]
     processor = sentencepiece.SentencePieceProcessor(model_file=str(folder / "tokenizer.model"))

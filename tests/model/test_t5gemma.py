@@ -6,6 +6,7 @@ import shutil
 
 import emulated
 import gemma_oracle as theirs
+import numpy as np
 import oracle
 import pytest
 from launch import EMULATED, driver, events, read_jsonl, t5mpi
@@ -161,6 +162,30 @@ def test_lora_has_pefts_gradients_and_its_adapter_goes_both_ways(start, kind):
     second = tiny.train("lora-on", *FP64, *GRADIENT_STEP, adapter, grid=(1, 3))
     assert losses(second) == pytest.approx([loss], rel=1e-9)
     assert_close(gradients(second), expected, 1e-9)
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_vectors_and_the_probabilities_of_choices_equal_transformers(start, kind, tmp_path):
+    import torch
+
+    tiny, choices = start(kind), ["a bad one", "good"]
+    files = [f"predict.input={tiny.data}", f"predict.output={tmp_path / 'vectors.npy'}"]
+    tiny.run("embed", "none", *files)
+    files[1] = f"predict.output={tmp_path / 'choices.jsonl'}"
+    tiny.run("predict", "none", *files, f"data.choices={json.dumps(choices)}")
+    found = zip(
+        oracle.byte_batch(tiny.rows)[0],
+        np.load(tmp_path / "vectors.npy"),
+        read_jsonl(tmp_path / "choices.jsonl"),
+        strict=True,
+    )
+    for source, vector, record in found:
+        with theirs.all_in_fp64(), torch.no_grad():
+            encoded = tiny.model.get_encoder()(torch.tensor([source])).last_hidden_state[0]
+            sums = [oracle.log_probability(tiny.model, source, oracle.byte_ids(c)) for c in choices]
+        assert vector == pytest.approx(encoded.mean(0).numpy(), abs=1e-5)
+        expected = torch.tensor(sums).softmax(0).tolist()
+        assert record["probabilities"] == pytest.approx(expected, rel=1e-3, abs=0)
 
 
 def count_text_parameters(config):

@@ -176,12 +176,17 @@ static status fetch_shards(const struct hub_cache *cache, struct hub_client *cli
     return OK;
 }
 
-/* Spares gigabytes of a model that could never load. T5's kin have a "d_kv", or its name. */
+static bool is_gemma(const struct hub_cache *cache) {
+    json_auto_t *config = cached_json(cache, "config.json");
+    return string_starts_with(model_json_text(config, "model_type"), "t5gemma");
+}
+
+/* Spares gigabytes of a model that could never load. T5's other kin have a "d_kv". */
 static status refuse_strangers(const struct hub_cache *cache) {
     json_auto_t *config = cached_json(cache, "config.json");
     if (!config) return fail(STATUS_BAD_INPUT, "this repository has no valid config.json.");
     const char *type = model_json_text(config, "model_type");
-    if (json_object_get(config, "d_kv") || string_starts_with(type, "t5")) return OK;
+    if (json_object_get(config, "d_kv") || strcmp(type, "t5") == 0 || is_gemma(cache)) return OK;
     return fail(STATUS_BAD_INPUT, "this is not a T5: its \"model_type\" is \"%s\".", type);
 }
 
@@ -227,6 +232,7 @@ static status fetch_all(struct hub_cache *cache, struct hub_client *client, enum
     }
     if (!has_tokenizer(cache)) TRY(fetch_file(cache, client, "tokenizer.model"));
     if (!has_tokenizer(cache)) TRY(fetch_file(cache, client, "vocab.txt"));
+    if (is_gemma(cache)) TRY(fetch_file(cache, client, "chat_template.jinja"));
     if (need == HUB_MODEL) {
         TRY(refuse_strangers(cache));
         TRY(fetch_modules(cache, client));
