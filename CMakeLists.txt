@@ -25,7 +25,14 @@ include(cmake/embed.cmake)
 include(src/folders.cmake)
 include(cmake/arrow.cmake)
 target_compile_definitions(t5mpi_metrics PRIVATE T5MPI_VERSION="${PROJECT_VERSION}")
-target_compile_definitions(t5mpi_cli PRIVATE T5MPI_VERSION="${PROJECT_VERSION}")
+# It runs at every build, and rewrites its one small file only when the commit is another.
+add_custom_target(t5mpi_commit
+                  COMMAND ${CMAKE_COMMAND} -DSOURCE=${PROJECT_SOURCE_DIR} -DVERSION=${PROJECT_VERSION}
+                          -DOUTPUT=${PROJECT_BINARY_DIR}/commit.c
+                          -P ${PROJECT_SOURCE_DIR}/cmake/commit.cmake
+                  BYPRODUCTS ${PROJECT_BINARY_DIR}/commit.c VERBATIM)
+target_sources(t5mpi_version PRIVATE ${PROJECT_BINARY_DIR}/commit.c)
+add_dependencies(t5mpi_version t5mpi_commit)
 t5mpi_embed_project_files(t5mpi_cli
                           input.toml=packaging/project.toml
                           train.csv=inputs/bookings-train.csv

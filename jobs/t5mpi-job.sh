@@ -95,17 +95,20 @@ prepare_array_task() {
     elif [[ ! $own_output && $1 == embed ]]; then
         finish 2 "the array's tasks would write one file. Add predict.output=NAME-%a.h5."
     fi
+    # The task takes one run of a sweep, unless the arguments share out the work.
+    if [[ ${words[*]} != *%a* ]]; then export T5MPI_SWEEP_TASK=$SLURM_ARRAY_TASK_ID; fi
     words=("${words[@]//%a/$SLURM_ARRAY_TASK_ID}")
 }
 
 # Gives up on a job that keeps requeuing itself with nothing new saved. An attempt that Slurm cut
 # short says nothing of the job, and `requeue` leaves no advice for it.
 check_progress() {
-    local before=0 idle=0 saved
+    local before=0 idle=0 saved cell
     if ((restarts == 0)); then rm -rf "$notes"; fi
     if [[ -s $notes/progress ]]; then
         read -r before idle <"$notes/progress"
-        saved=$(reported saved_step)
+        saved=$(reported saved_step) cell=$(reported cell)
+        if [[ $cell ]]; then saved=$(((cell << 32) + ${saved:-0})); fi # Of a sweep that runs in turn.
         if [[ $saved == [0-9]* ]] && ((saved > before)); then
             before=$saved idle=0
         elif [[ -e $notes/advice ]] && ((++idle >= MOST_IDLE_ATTEMPTS)); then
@@ -441,7 +444,10 @@ conclude() {
 run_job() {
     local command=$1 words=("${@:2}") shield=() notes='' hosts=''
     local terminated='' uses_srun='' has_requeued=''
-    if [[ $command != selftest && ${2:-=} == @(*=*|-*) ]]; then words=(input.toml "${words[@]}"); fi
+    # The folder of a sweep's cell has an equals sign too.
+    if [[ $command != selftest && ${2:-=} == @(*=*|-*) && ! -e $2 ]]; then
+        words=(input.toml "${words[@]}")
+    fi
     identify_job
     say "attempt $((restarts + 1)) on ${SLURM_JOB_NODELIST:-this node}, $(date '+%F %T')"
     check_progress

@@ -7,12 +7,12 @@ t5mpi_folder(metrics USES base LIBRARIES PkgConfig::pcre2)
 t5mpi_folder(settings USES metrics LIBRARIES tomlplusplus::tomlplusplus)
 
 # Files and text
-t5mpi_folder(io USES base LIBRARIES PkgConfig::zlib PkgConfig::zstd)
+t5mpi_folder(io USES base LIBRARIES PkgConfig::zlib PkgConfig::zstd PkgConfig::nettle)
 t5mpi_folder(io/arrow WITH shim USES io LIBRARIES ${CMAKE_DL_LIBS}) # See cmake/arrow.cmake.
 t5mpi_folder(io/tfrecord USES io)
 t5mpi_folder(io/table USES io/arrow io/tfrecord LIBRARIES rapidjson)
 t5mpi_folder(io/tensors USES io)
-t5mpi_folder(io/hub USES io/tensors LIBRARIES PkgConfig::curl PkgConfig::nettle)
+t5mpi_folder(io/hub USES io/tensors LIBRARIES PkgConfig::curl)
 t5mpi_folder(tokenizer USES base LIBRARIES PkgConfig::sentencepiece PkgConfig::pcre2
              PkgConfig::nettle)
 
@@ -48,9 +48,10 @@ t5mpi_folder(weights USES checkpoint weights/peft weights/t5x io/hub device)
 # Jobs
 t5mpi_folder(report USES checkpoint metrics settings)
 t5mpi_folder(job USES grid)
+t5mpi_folder(version USES backend LIBRARIES MPI::MPI_C HDF5::HDF5 PkgConfig::curl)
 t5mpi_folder(engine USES generate optim weights backend/check job)
 t5mpi_folder(infer USES engine data metrics)
 t5mpi_folder(embed USES infer)
-t5mpi_folder(train USES infer report)
+t5mpi_folder(train USES infer report version)
 t5mpi_folder(diagnostics USES engine)
 t5mpi_folder(cli USES embed train diagnostics)

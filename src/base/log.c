@@ -4,15 +4,17 @@
 #include "base/clock.h"
 
 #include <fcntl.h>
+#include <pthread.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/ioctl.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 enum { BAR_CELLS = 20 };
 static const char erase_line[] = "\r\033[K";
-static const char warning_label[] = "warning: ";
+static const char warning_label[] = "warning: ", error_label[] = "t5mpi: ";
 
 static bool heard = true;
 static struct string_list *kept_warnings;
@@ -51,11 +53,57 @@ void log_enable(bool enabled) { heard = enabled; }
 
 void log_keep_warnings(struct string_list *list) { kept_warnings = list; }
 
+static struct {
+    pthread_mutex_t lock; /* The saver and the watchdog log from their own threads. */
+    bool is_holding;
+    struct buffer held;
+    int file;
+} copy = {PTHREAD_MUTEX_INITIALIZER, .file = -1};
+
+static void copy_line(const char *label, const char *line) {
+    pthread_mutex_lock(&copy.lock);
+    if (copy.is_holding) buffer_printf(&copy.held, "%s%s\n", label, line);
+    const int file = copy.file;
+    pthread_mutex_unlock(&copy.lock);
+    if (file >= 0) dprintf(file, "%s%s\n", label, line);
+}
+
+static void set_copy(bool is_holding, int file) {
+    pthread_mutex_lock(&copy.lock);
+    if (file >= 0) dprintf(file, "%s", buffer_text(&copy.held));
+    if (copy.file >= 0) close(copy.file);
+    buffer_free(&copy.held);
+    copy.is_holding = is_holding;
+    copy.file = file;
+    pthread_mutex_unlock(&copy.lock);
+}
+
+void log_copy_begin(void) { set_copy(true, -1); }
+
+static bool is_stderr(const char *path) {
+    struct stat file, stream;
+    return stat(path, &file) == 0 && fstat(STDERR_FILENO, &stream) == 0 &&
+           file.st_dev == stream.st_dev && file.st_ino == stream.st_ino;
+}
+
+void log_copy_to(const char *path, const char *heading) {
+    const int file =
+        is_stderr(path) ? -1 : open(path, O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0666);
+    if (file >= 0) dprintf(file, "%s\n", heading);
+    set_copy(false, file);
+}
+
+void log_copy_end(const char *failure) {
+    if (failure) copy_line(error_label, failure);
+    set_copy(false, -1);
+}
+
 __attribute__((format(printf, 2, 0))) static void write_line(const char *label, const char *format,
                                                              va_list arguments) {
     char *line;
     if (!heard || vasprintf(&line, format, arguments) < 0) return;
     fprintf(stderr, "%s%s%s\n%s", bar[0] ? erase_line : "", label, line, bar);
+    copy_line(label, line);
     if (kept_warnings && label == warning_label) string_list_add(kept_warnings, line);
     free(line);
 }
@@ -70,7 +118,7 @@ __attribute__((format(printf, 2, 0))) static void write_line(const char *label, 
 
 DEFINE_LOGGER(log_info, "")
 DEFINE_LOGGER(log_warning, warning_label)
-DEFINE_LOGGER(log_error, "t5mpi: ")
+DEFINE_LOGGER(log_error, error_label)
 
 void log_progress(double fraction, const char *format, ...) {
     if (!heard || !log_is_terminal()) return;

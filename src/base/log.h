@@ -10,6 +10,12 @@ PRINTF_LIKE(1) void log_warning(const char *format, ...);
 PRINTF_LIKE(1) void log_error(const char *format, ...);
 /* From now on, also adds each warning that is printed to `list`; NULL ends that. */
 void log_keep_warnings(struct string_list *list);
+/* From now on, holds a copy of each line, until log_copy_to appends them to a file. Later lines go
+ * there too. A file that cannot be written, or that stderr already is, gets none. */
+void log_copy_begin(void);
+void log_copy_to(const char *path, const char *heading);
+/* `failure` is the message that will be printed last, or NULL. */
+void log_copy_end(const char *failure);
 /* True when a person watches, so that a bar is drawn. Otherwise callers log plain lines. */
 bool log_is_terminal(void);
 /* Redraws the bar, `fraction` full, with a text beside it. Does nothing off a terminal. */

@@ -11,6 +11,10 @@ static const struct command_option *find_option(const struct syntax *syntax, con
     return NULL;
 }
 
+bool syntax_has_option(const struct syntax *syntax, const char *name) {
+    return find_option(syntax, name) != NULL;
+}
+
 char *syntax_usage(const struct syntax *syntax) {
     struct buffer usage = {0};
     buffer_printf(&usage, "t5mpi %s", syntax->synopsis);

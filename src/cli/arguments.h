@@ -25,6 +25,7 @@ struct arguments {
 
 /* A new string, such as "t5mpi inspect PATH [--json]". */
 char *syntax_usage(const struct syntax *syntax);
+bool syntax_has_option(const struct syntax *syntax, const char *name);
 
 /* Refuses an unknown option or a wrong number of words, with the usage. Free `out` either way. */
 status arguments_parse(struct arguments *out, const struct syntax *syntax, int argc, char **argv);

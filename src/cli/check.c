@@ -11,6 +11,7 @@
 #include "infer/jobs.h"
 #include "model/parameters.h"
 #include "train/data.h"
+#include "train/data_files.h"
 #include "train/slips.h"
 #include "weights/decoding.h"
 #include "weights/finetune.h"
@@ -113,6 +114,13 @@ static status open_and_describe_data(struct inputs *run) {
     return OK;
 }
 
+static status warn_of_rerun(const struct inputs *run) {
+    json_auto_t *files = NULL;
+    TRY(data_files_list(&files, run->grid, &run->data));
+    if (files) data_files_warn_of_rerun(files, run->settings);
+    return OK;
+}
+
 static bool is_for_embed(const struct inputs *run) {
     return run->model.architecture.is_encoder || embed_is_meant(run->settings);
 }
@@ -188,6 +196,8 @@ static status check(struct findings *findings, struct inputs *run) {
     if (trains) TRY(plan_check_training(settings));
     if (trains) TRY(slips_refuse_repeated_start(run->grid, settings, &run->model));
     TRY(open_and_describe_data(run));
+    if (findings->call->sweep) mixture_keep(&run->data); /* For the next cell. */
+    if (trains) TRY(warn_of_rerun(run));
     TRY(evaluation_check(&run->data, settings));
     if (grid_is_leader(run->grid))
         check_show_rows(&run->order, &run->data, run->model.tokenizer, shown);
@@ -206,7 +216,7 @@ static status check(struct findings *findings, struct inputs *run) {
 
 status command_check(const struct invocation *call) {
     AUTO(close_inputs) struct inputs run = {.grid = call->grid, .settings = call->settings};
-    struct findings findings = {.arguments = &call->arguments};
+    struct findings findings = {.arguments = &call->arguments, .call = call};
     log_keep_warnings(&findings.warnings);
     const status result = check(&findings, &run);
     log_keep_warnings(NULL);

@@ -8,6 +8,7 @@
 
 #include <inttypes.h>
 #include <math.h>
+#include <string.h>
 
 /* Bytes a second: about what one file server takes, and a small part of what Lustre can. */
 static const double stated_write_rate = 500 << 20;
@@ -75,6 +76,17 @@ static struct resources resources_of(const struct findings *findings) {
     return resources;
 }
 
+/* One line serves all cells of a sweep. Those that write predict.output take turns in one job. */
+static struct resources job_resources(const struct findings *findings) {
+    const struct invocation *call = findings->call;
+    if (!call->sweep) return resources_of(findings);
+    sbatch_cover(call->sweep_resources, resources_of(findings));
+    struct resources most = *call->sweep_resources;
+    if (!findings->streaming_command && strcmp(script_for(findings), "predict") != 0)
+        most.array_tasks = call->sweep->tasks;
+    return most;
+}
+
 /* A job on GPUs measures their memory itself, which is safer than a size that was typed. */
 static void append_assumptions(struct buffer *line, const struct findings *findings) {
     const struct problem *problem = &findings->problem;
@@ -89,7 +101,7 @@ static void append_assumptions(struct buffer *line, const struct findings *findi
 /* Returns whether the job script exists. */
 static bool append_sbatch(struct buffer *line, const struct findings *findings) {
     const bool has_script =
-        sbatch_append_command(line, resources_of(findings), script_for(findings));
+        sbatch_append_command(line, job_resources(findings), script_for(findings));
     const struct string_list *overrides = &findings->arguments->overrides;
     append_shell_word(line, findings->arguments->words.items[0]);
     for (size_t i = 0; i < overrides->count; i++) append_shell_word(line, overrides->items[i]);
@@ -100,7 +112,10 @@ static bool append_sbatch(struct buffer *line, const struct findings *findings) 
 static void log_sbatch(const struct findings *findings) {
     const struct requirements *requirements = &findings->problem.requirements;
     AUTO(buffer_free) struct buffer line = {0};
-    if (!append_sbatch(&line, findings))
+    const bool has_script = append_sbatch(&line, findings);
+    const struct sweep *sweep = findings->call->sweep;
+    if (sweep && findings->call->cell < sweep->cells + sweep->count - 1) return;
+    if (!has_script)
         log_warning("the job scripts are neither in jobs/ nor beside the program. `t5mpi new DIR` "
                     "writes them: copy its jobs/ here.");
     if (!requirements->training.rows && requirements->evaluating.rows &&
@@ -276,6 +291,8 @@ void check_print_json(const struct findings *findings) {
         "sbatch", json_text(sbatch.bytes),
         "warnings", warnings);
     // clang-format on
+    if (findings->call->cell)
+        json_object_set_new(root, "cell", json_string(findings->call->cell->name));
     add_time(root, findings);
     json_object_set_new(root, "calculated_decoding", decoding_time_of(findings));
     json_print_line(root, 0);

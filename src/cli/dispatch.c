@@ -10,6 +10,7 @@
 #include "infer/generate.h"
 #include "job/state.h"
 #include "t5mpi/t5mpi.h"
+#include "version/version.h"
 #include "watchdog/launcher.h"
 #include "watchdog/watchdog.h"
 
@@ -87,9 +88,10 @@ static void print_usage(void) {
         AUTO_FREE char *usage = syntax_usage(&commands[i].syntax);
         printf("  %s\n      %s\n", usage, commands[i].purpose);
     }
-    printf("\nINPUT is an input file, or a run's folder.\n"
-           "key=value overrides a setting, as in train.steps=10; `t5mpi help` lists them.\n"
-           "Exit status: 0 finished, 1 failed, 2 bad input, 75 stopped with the work saved.\n");
+    printf(
+        "\nINPUT is an input file, or a run's folder. With a [sweep], a command takes each cell.\n"
+        "key=value overrides a setting, as in train.steps=10; `t5mpi help` lists them.\n"
+        "Exit status: 0 finished, 1 failed, 2 bad input, 75 stopped with the work saved.\n");
 }
 
 static const struct command *command_named(const char *name) {
@@ -114,26 +116,19 @@ bool dispatch_trains(int argc, char **argv) {
     return !command || command->run == command_train;
 }
 
-static status compare_settings(const struct grid *grid, const struct settings *settings) {
-    AUTO(buffer_free) struct buffer lines = {0};
-    settings_list_shared(settings, &lines);
-    return grid_compare_lines(grid, lines.bytes, "a setting");
+static status load_settings(struct sweep *out, const struct arguments *arguments) {
+    const struct string_list *words = &arguments->words, *overrides = &arguments->overrides;
+    if (!arguments->syntax->takes_texts)
+        return sweep_load(out, words->count ? words->items[0] : NULL, overrides->items,
+                          (int)overrides->count);
+    *out = (struct sweep){.cells = memory_new(1, sizeof *out->cells), .count = 1};
+    return generate_load_settings(&out->cells->settings, words->items[0], overrides);
 }
 
-static status load_settings(struct invocation *call) {
-    const struct string_list *words = &call->arguments.words;
-    const struct string_list *overrides = &call->arguments.overrides;
-    if (call->arguments.syntax->takes_texts)
-        return generate_load_settings(&call->settings, words->items[0], overrides);
-    return settings_load(&call->settings, words->count ? words->items[0] : NULL, overrides->items,
-                         (int)overrides->count);
-}
-
-static status run_with_settings(const struct command *command, struct invocation *call) {
-    TRY(grid_agree(call->grid, load_settings(call)));
-    TRY(compare_settings(call->grid, call->settings));
-    watchdog_set_limit(call->settings->run.stall_timeout.seconds);
-    return command->run(call);
+static status run_with_settings(const struct command *command, const struct invocation *call) {
+    AUTO(sweep_free) struct sweep sweep = {0};
+    TRY(grid_agree(call->grid, load_settings(&sweep, &call->arguments)));
+    return run_cells(command->run, call, &sweep);
 }
 
 /* `argv` has the words after the command's name. */
@@ -144,7 +139,6 @@ static status run_command(const struct command *command, struct grid *grid, int 
     if (result.code == STATUS_OK)
         result = command->syntax.takes_overrides ? run_with_settings(command, &call)
                                                  : command->run(&call);
-    settings_free(call.settings);
     arguments_free(&call.arguments);
     return result;
 }
@@ -152,7 +146,7 @@ static status run_command(const struct command *command, struct grid *grid, int 
 /* Overrides are compared later, as settings. */
 static status compare_commands(const struct grid *grid, int argc, char **argv) {
     AUTO(buffer_free) struct buffer lines = {0};
-    buffer_printf(&lines, "t5mpi %s\n", T5MPI_VERSION);
+    buffer_printf(&lines, "t5mpi %s\n", version_number);
     for (int i = 1; i < argc; i++)
         if (argv[i][0] == '-' || !strchr(argv[i], '=')) buffer_printf(&lines, "%s\n", argv[i]);
     return grid_compare_lines(grid, lines.bytes, "the command");

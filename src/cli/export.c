@@ -9,6 +9,7 @@
 #include "train/model_card.h"
 #include "weights/average.h"
 #include "weights/hf/folder.h"
+#include "weights/hf/manifest_file.h"
 #include "weights/model_source.h"
 #include "weights/transform/fingerprint.h"
 
@@ -105,6 +106,7 @@ status command_export(const struct invocation *call) {
     AUTO(model_source_close) struct model_source source = {0};
     TRY(models.count == 1 ? model_source_open(&source, grid, models.items[0])
                           : average_open(&source, grid, &models));
+    if (models.count > 1) manifest_file_carry(&source.extras, NULL); /* It told of only one. */
     struct export_note note;
     TRY(find_origin(&note, grid, &source));
     note.is_runs_own = note.branch && branch_of_owner(grid, folder, note.origin) == note.branch;

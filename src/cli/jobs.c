@@ -9,9 +9,19 @@
 #include "train/run.h"
 
 #include <stdio.h>
+#include <string.h>
 
 static const char *weights_of(const struct invocation *call) {
     return arguments_option(&call->arguments, "--weights");
+}
+
+/* In a sweep, each object starts with the name of its cell. */
+static void print_scores(const struct invocation *call, const struct buffer *scores) {
+    for (const char *line = buffer_text(scores), *end; (end = strchr(line, '\n')); line = end + 1) {
+        if (call->cell) printf("{\"cell\": \"%s\", ", call->cell->name), line++;
+        printf("%.*s\n", (int)(end - line), line);
+    }
+    if (call->cell) fflush(stdout);
 }
 
 status command_train(const struct invocation *call) {
@@ -22,7 +32,7 @@ status command_eval(const struct invocation *call) {
     AUTO(buffer_free) struct buffer scores = {0};
     const status result = eval_run(&scores, call->grid, call->settings, weights_of(call),
                                    arguments_option(&call->arguments, "--predictions"));
-    if (grid_is_leader(call->grid)) fputs(buffer_text(&scores), stdout);
+    if (grid_is_leader(call->grid)) print_scores(call, &scores);
     return result;
 }
 
@@ -47,7 +57,7 @@ status command_generate(const struct invocation *call) {
 status command_rank(const struct invocation *call) {
     AUTO(buffer_free) struct buffer scores = {0};
     TRY(rank_run(&scores, call->grid, call->settings, weights_of(call)));
-    fputs(buffer_text(&scores), stdout);
+    print_scores(call, &scores);
     return OK;
 }
 

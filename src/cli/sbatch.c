@@ -34,6 +34,19 @@ static void append_memory(struct buffer *line, struct resources resources) {
                   mib % 1024 ? "M" : "G");
 }
 
+void sbatch_cover(struct resources *most, struct resources other) {
+    *most = (struct resources){
+        .nodes = (int)max_of(most->nodes, other.nodes),
+        .node_ranks = (int)max_of(most->node_ranks, other.node_ranks),
+        .rank_cpus = (int)max_of(most->rank_cpus, other.rank_cpus),
+        .on_gpus = most->on_gpus || other.on_gpus,
+        .tensor_bytes = max_of(most->tensor_bytes, other.tensor_bytes),
+        .snapshot_bytes = max_of(most->snapshot_bytes, other.snapshot_bytes),
+        .data_bytes = max_of(most->data_bytes, other.data_bytes),
+        .time_limit = fmax(most->time_limit, other.time_limit),
+    };
+}
+
 void sbatch_append_options(struct buffer *line, struct resources resources) {
     buffer_printf(line, "sbatch --nodes=%d --ntasks-per-node=%d", resources.nodes,
                   resources.node_ranks);
@@ -43,6 +56,7 @@ void sbatch_append_options(struct buffer *line, struct resources resources) {
     const double minutes =
         resources.time_limit > 0 ? ceil(resources.time_limit / 60) + LAUNCH_MINUTES : USUAL_MINUTES;
     buffer_printf(line, " --time=%.0f:%02.0f:00", floor(minutes / 60), fmod(minutes, 60));
+    if (resources.array_tasks > 1) buffer_printf(line, " --array=1-%zu", resources.array_tasks);
 }
 
 /* The working directory's script comes first, since a user may have added the site's lines to it.

@@ -15,7 +15,11 @@ struct resources {
     int64_t snapshot_bytes; /* Of a rank, on any device. */
     int64_t data_bytes;     /* Of the rows that a rank holds on the host. */
     double time_limit;      /* run.time_limit in seconds, or 0. */
+    size_t array_tasks;     /* Or 0. */
 };
+
+/* Raises `most` so that it also covers `other`. */
+void sbatch_cover(struct resources *most, struct resources other);
 
 /* Appends "sbatch" and its options. */
 void sbatch_append_options(struct buffer *line, struct resources resources);

@@ -92,7 +92,7 @@ static bool needs_the_model(const char *model) {
 static status open_alone(struct tokenizer **out, const char *model) {
     AUTO_FREE char *folder = NULL;
     if (strcmp(model, "bytes") != 0 && !path_exists(model) && hub_is_name(model))
-        TRY(hub_fetch(&folder, model, HUB_TOKENIZER, false));
+        TRY(hub_fetch(&folder, model, NULL, HUB_TOKENIZER, false));
     return tokenizer_open(out, folder ? folder : model);
 }
 

@@ -141,6 +141,8 @@ void mixture_describe(const struct mixture *mixture, const struct grid *grid, bo
         if (task->cache)
             describe_rows(task, "Training", task->rows, &cache_summary(task->cache)->stats,
                           "data.max_source_tokens", task->data->max_source_tokens);
+        if (task->subset)
+            log_info("  data.train_subset has drawn them from %" PRId64 ".", task->all_rows);
         if (task->cache && task->name)
             log_info("  share of the mixture: %.3g%%", 100 * task->share);
         describe_held_out(task, "Validation", &task->validation, grid, is_thorough);

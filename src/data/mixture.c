@@ -4,6 +4,7 @@
 #include "base/memory.h"
 #include "base/random.h"
 
+#include <inttypes.h>
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
@@ -26,7 +27,7 @@ static status open_training(struct task *task, struct cache_request request) {
     request.encoding = &encoding;
     TRY(cache_open(&task->cache, &request));
     const struct cache_summary *summary = cache_summary(task->cache);
-    task->rows =
+    task->rows = task->all_rows =
         task->objective.count ? objective_chunks(&task->objective, summary->tokens) : summary->rows;
     if (task->rows > 0) return OK;
     return settings_refuse(data, "data.train", "%s has %s. Point data.train at a file with data.",
@@ -51,6 +52,7 @@ static void share_out(struct mixture *mixture) {
     const struct data_settings *data = mixture->data;
     const int64_t cap = data->mixture_cap == SETTING_UNSET ? INT64_MAX : data->mixture_cap;
     double total = 0;
+    mixture->rows = 0;
     for (size_t i = 0; i < mixture->count; i++) {
         struct task *task = &mixture->tasks[i];
         const double rate = data->mixture.count ? data->mixture.items[i].rate : 1;
@@ -121,6 +123,25 @@ status mixture_open(struct mixture *out, const struct grid *grid, const struct d
     return OK;
 }
 
+status mixture_draw_subsets(struct mixture *mixture, const struct grid *grid, uint64_t seed) {
+    if (!mixture->rows) return OK;
+    for (struct task *task = mixture->tasks; task < mixture->tasks + mixture->count; task++) {
+        const double amount = task->data->train_subset;
+        if (isnan(amount) || !task->cache) continue;
+        const int64_t wanted =
+            max_of(1, llround(amount > 1 ? amount : amount * (double)task->rows));
+        if (wanted > task->rows)
+            return settings_refuse(task->data, "data.train_subset",
+                                   "data.train_subset asks for %" PRId64 " rows, but %s has only "
+                                   "%" PRId64
+                                   " to train on. Ask for fewer, or for 1.0, which is all.",
+                                   wanted, task->name ? task->name : "data.train", task->rows);
+        if (wanted < task->rows) TRY(task_draw_subset(task, grid, wanted, seed));
+    }
+    share_out(mixture);
+    return OK;
+}
+
 status mixture_read_tests(struct mixture *mixture, const struct grid *grid) {
     for (struct task *task = mixture->tasks; task < mixture->tasks + mixture->count; task++)
         if (task->data->test.paths.count)
@@ -132,6 +153,7 @@ void mixture_close(struct mixture *mixture) {
     /* Backwards, so that the task that made the cache's folder finds it empty. */
     for (size_t i = mixture->count; i-- > 0;) {
         cache_close(mixture->tasks[i].cache);
+        free(mixture->tasks[i].subset);
         validation_free(&mixture->tasks[i].validation);
         validation_free(&mixture->tasks[i].test);
         objective_free(&mixture->tasks[i].objective);
@@ -161,6 +183,7 @@ static uint64_t task_fingerprint(const struct task *task) {
     const struct objective *objective = &task->objective;
     uint64_t hash = random_bits(cache_summary(task->cache)->fingerprint, task->data->shuffle);
     hash = random_bits(hash, (uint64_t)llround(task->share * 0x1p32));
+    if (task->subset) hash = random_bits(hash, (uint64_t)task->rows);
     for (const struct denoiser *d = objective->denoisers;
          d < objective->denoisers + objective->count; d++) {
         const double shape[] = {objective->chunk_length, d->density, d->mean_span};

@@ -10,8 +10,9 @@ struct task {
     struct objective objective;
     struct validation validation, test; /* They may have no rows. */
 
-    struct cache *cache; /* NULL when it has no training rows, or they were not asked for. */
-    int64_t rows;
+    struct cache *cache;    /* NULL when it has no training rows, or they were not asked for. */
+    int64_t rows, all_rows; /* With data.train_subset, and without. */
+    int64_t *subset;        /* The numbers of those rows, in order; or NULL for all. */
     double share;
 };
 
@@ -27,6 +28,8 @@ struct mixture {
 status mixture_open(struct mixture *out, const struct grid *grid, const struct data_settings *data,
                     const struct eval_settings *eval, const struct tokenizer *tokenizer,
                     bool trains);
+/* Leaves each task only the rows of its data.train_subset. Collective over all ranks. */
+status mixture_draw_subsets(struct mixture *mixture, const struct grid *grid, uint64_t seed);
 /* Refuses a data.truncate that names no field. Under [data], it need suit only one task. */
 status mixture_check_truncate(const struct data_settings *data);
 /* Reads the tasks' test rows too. Collective over all ranks. */
@@ -44,6 +47,10 @@ uint64_t mixture_fingerprint(const struct mixture *mixture);
 struct lengths mixture_longest(const struct mixture *mixture);
 /* Their mean, rounded up. Rows that an objective makes count as its longest. */
 struct lengths mixture_mean(const struct mixture *mixture);
+
+/* subset.c: draws at least `wanted` of the task's rows, and the fewest more that keep equal sources
+ * together. Collective over all ranks. */
+status task_draw_subset(struct task *task, const struct grid *grid, int64_t wanted, uint64_t seed);
 
 /* decoding.c: makes the mixture's tokenizer keep in its texts the special tokens, and the spaces
  * before punctuation, that the targets have. */

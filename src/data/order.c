@@ -145,6 +145,7 @@ static void pick_rows(struct order *order, struct pick *picks, int64_t first, in
     shuffled = 0;
     for (struct pick *pick = picks; pick < picks + count; pick++) {
         if (pick->task->data->shuffle) pick->row = order->shuffled[shuffled++].index;
+        if (pick->task->subset) pick->row = pick->task->subset[pick->row];
         pick->noise_key = random_bits(pick->noise_key, (uint64_t)pick->row); /* From the epoch's. */
         if (!pick->task->objective.count) cache_read_ahead_lengths(pick->task->cache, pick->row);
     }

@@ -171,6 +171,7 @@ static status read_pairs(struct reader *reader) {
     for (bool more; validation->rows.count != reader->eval->max_rows;) {
         TRY(rows_next(&reader->rows, &more));
         if (!more) return OK;
+        stats_add_rows(&validation->stats, rows->place.path, 1);
         if (needs_inputs(reader->eval)) TRY(add_references(reader));
         dataset_add_texts(&validation->rows, &reader->encoding, &validation->stats,
                           rows_source(rows), rows->targets.items[0]);
@@ -215,6 +216,7 @@ static status read_running_text(struct reader *reader) {
     for (bool more; (int64_t)texts->tokens.count < most_tokens;) {
         TRY(rows_next(&reader->rows, &more));
         if (!more) break;
+        stats_add_rows(&reader->validation->stats, reader->rows.place.path, 1);
         dataset_add_texts(texts, &reader->encoding, &reader->validation->stats,
                           rows_source(&reader->rows), NULL);
     }

@@ -27,6 +27,9 @@ status rank_run(struct buffer *result, struct grid *grid, struct settings *setti
 status rank_check(struct grid *grid, struct settings *settings, const struct tokenizer *tokenizer,
                   int ranks, struct requirements *requirements, int64_t *bytes);
 
+/* Evaluates the run's best weights on data.validation and data.test, as far as they are named, and
+ * appends those objects to `result`. */
+status eval_run_with_test(struct buffer *result, struct grid *grid, struct settings *settings);
 /* Evaluates on data.validation, and appends the eval object to `result`. */
 status eval_run(struct buffer *result, struct grid *grid, struct settings *settings,
                 const char *weights, const char *predictions);

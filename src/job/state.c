@@ -33,8 +33,12 @@ static json_t *valid_string(const char *text) {
     return json_string(buffer_text(&valid));
 }
 
+static size_t cell_number;
+
+void state_set_cell(size_t number) { cell_number = number; }
+
 /* The job script and state_fail_on_death match this line as text, so its order and spacing stay. */
-static char *line_of(struct state state) {
+static char *line_of(struct state state, size_t cell) {
     static int64_t saved_step = STATE_STEP_AS_BEFORE;
     if (state.saved_step >= 0) saved_step = state.saved_step;
     json_auto_t *object =
@@ -42,14 +46,15 @@ static char *line_of(struct state state) {
                   "reason", state.reason ? valid_string(state.reason) : NULL, "saved_step",
                   saved_step >= 0 ? json_integer(saved_step) : NULL, "stalled",
                   state.is_stalled ? json_true() : NULL);
+    if (cell) json_object_set_new(object, "cell", json_integer((json_int_t)cell));
     AUTO_FREE char *text = json_dumps(object, 0);
     return string_format("%s\n", text);
 }
 
 status state_write(const char *output, struct state state) {
-    AUTO_FREE char *line = line_of(state);
+    AUTO_FREE char *line = line_of(state, 0), *for_script = line_of(state, cell_number);
     const char *copy = getenv("T5MPI_STATUS_FILE");
-    status written = copy && copy[0] ? replace_or_overwrite(copy, line) : OK;
+    status written = copy && copy[0] ? replace_or_overwrite(copy, for_script) : OK;
     if (output) {
         AUTO_FREE char *path = path_join(output, "status.json");
         const status own = replace_or_overwrite(path, line);

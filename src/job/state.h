@@ -18,6 +18,8 @@ struct state {
     bool is_stalled;    /* It failed for a lost peer, so the job script may try again. */
 };
 
+/* In a sweep, the copy also counts the cells, since each begins its steps anew. 0 ends that. */
+void state_set_cell(size_t number);
 /* With `output` NULL, writes only the copy. */
 status state_write(const char *output, struct state state);
 /* Tells only the job script of a failure. It suits watchdog_start. */

@@ -34,19 +34,29 @@ static void write_line(struct buffer *text, const struct option_spec *option,
     buffer_printf(text, "\n");
 }
 
-/* Replaces `value` if it is a path in the run's folder, so that the run can be moved or copied. */
+/* Makes the paths in `value` that lie in the run's folder start there, so that the run can be moved
+ * or copied. */
 static void write_from_folder(struct buffer *value, const struct settings *settings,
-                              struct option_spec option) {
-    if (option.type != OPTION_STRING || option.path != PATH_PLAIN || !value->size) return;
-    const char *output = settings->run.output,
-               *path = *(char *const *)option_value(settings, &option);
-    AUTO_FREE char *folder = paths_from_root(PATH_PLAIN, output);
-    AUTO_FREE char *start = path_join(folder, ""), *whole = paths_from_root(PATH_PLAIN, path);
-    if (path != output && !string_starts_with(whole, start)) return;
-    const char *inner = path == output ? "." : whole + strlen(start);
-    option.path = PATH_NONE;
+                              const struct option_spec *option) {
+    if ((!option->path && option->type != OPTION_TASKS) || !value->size) return;
+    AUTO_FREE char *text = string_copy(value->bytes);
     buffer_clear(value);
-    value_write(value, &option, &inner);
+    if (option_value(settings, option) == &settings->run.output) {
+        buffer_printf(value, "\".\"");
+        return;
+    }
+    AUTO_FREE char *folder = paths_from_root(PATH_PLAIN, settings->run.output);
+    AUTO_FREE char *pattern = settings_file_pattern(folder);
+    const bool has_patterns = option->path == PATH_GLOB || option->type == OPTION_TASKS;
+    AUTO_FREE char *prefix = path_join(has_patterns ? pattern : folder, "");
+    AUTO(buffer_free) struct buffer start = {0};
+    value_write_literal(&start, &(struct literal){.kind = LITERAL_STRING, .string = prefix});
+    start.bytes[--start.size] = '\0'; /* The closing quote. */
+    const char *rest = text;
+    for (const char *found; (found = strstr(rest, start.bytes)); rest = found + start.size)
+        buffer_printf(value, "%.*s\"%s", (int)(found - rest), rest,
+                      option->path == PATH_OR_NAME ? "./" : "");
+    buffer_printf(value, "%s", rest);
 }
 
 static void write_tables(struct buffer *text, const struct settings *settings, bool is_in_folder) {
@@ -54,7 +64,7 @@ static void write_tables(struct buffer *text, const struct settings *settings, b
     const char *key;
     for (size_t i = 0; settings_entry(settings, i, &key, &value); i++) {
         const struct option_spec *option = &option_table[i];
-        if (is_in_folder) write_from_folder(&value, settings, *option);
+        if (is_in_folder) write_from_folder(&value, settings, option);
         if (option_starts_table(option))
             buffer_printf(text, "\n[%.*s]\n", option_table_length(option), key);
         write_line(text, option, provenance_of(settings, key), &value);

@@ -67,6 +67,14 @@ static bool is_asked_for(const struct option_spec *option, const char *key) {
 }
 
 status settings_help(struct buffer *text, const char *key) {
+    if (key && strcmp(key, "sweep") == 0) {
+        buffer_printf(text, "sweep");
+        write_wrapped(text, "A table with a list of values for any setting, such as run.seed = [1, "
+                            "2, 3]. Each combination is a run of its own, in a folder under "
+                            "run.output. On the command line: sweep.run.seed=1,2,3.");
+        buffer_printf(text, "\n");
+        return OK;
+    }
     struct settings *defaults = provenance_new_settings("defaults");
     const size_t start = text->size;
     if (!key || strcmp(key, "settings") == 0) write_overview(text, defaults);

@@ -56,6 +56,9 @@ const struct option_spec option_table[] = {
     {OPTION(model.from, LOGGED), .path = PATH_OR_NAME,
      .help = "The weights to start from: a hub name, a Hugging Face or PEFT folder, a t5mpi run or a "
              "checkpoint. Give this or model.preset. A resume takes its checkpoint's weights."},
+    {OPTION(model.revision, FREE), .otherwise = "the main branch's, as the cache has it",
+     .help = "The commit of a hub model in model.from, in 40 digits. A run fills it in, and a resume "
+             "refuses another."},
     {OPTION(model.preset, REFUSED),
      .help = "Start from random weights of this shape, named as on the hub without the owner, such "
              "as \"t5-small\" or \"t5-v1_1-base\"."},
@@ -136,6 +139,9 @@ const struct option_spec option_table[] = {
 
     {TASK_OPTION(data.train, FREE), .fallback = "[]", .path = PATH_GLOB,
      .help = "The rows to train on. A resume refuses files whose contents differ."},
+    {TASK_OPTION(data.train_subset, REFUSED), .above_min = true, .max = 1e15, .otherwise = "all rows",
+     .help = "Train on only this share of data.train or, above 1, this many rows, drawn by run.seed. "
+             "Smaller subsets lie inside larger ones, and rows with the same source stay together."},
     {TASK_OPTION(data.validation, FREE), .fallback = "[]", .path = PATH_GLOB,
      .help = "The rows to evaluate on."},
     {TASK_OPTION(data.validation_split, REFUSED), .max = 1e9,

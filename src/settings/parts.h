@@ -87,6 +87,8 @@ static inline const void *option_value(const struct settings *settings,
 
 /* ---- document.c: an input file as editors save it, parsed ---- */
 
+enum { MOST_FILES = 32 }; /* That extend one another. */
+
 /* Reads UTF-8, or what a byte order mark declares, with any line ends. */
 status document_read(struct literal *table, const char *path);
 /* Parses UTF-8; `label` starts the message. */
@@ -109,6 +111,10 @@ status value_read(void *member, const struct option_spec *option, const struct l
 void value_clear(void *member, const struct option_spec *option);
 /* Reads the text after `key=` by the option's type. The caller frees the literal. */
 struct literal value_from_word(const struct option_spec *option, const char *word);
+/* The same for a list of such values. */
+struct literal value_list_from_word(const struct option_spec *option, const char *word);
+/* True for "", where that restores the option's default. */
+bool value_unsets(const struct option_spec *option, const struct literal *literal);
 
 /* Appends the member as TOML, with paths from the root; or nothing if it is not given. */
 void value_write(struct buffer *text, const struct option_spec *option, const void *member);
@@ -131,7 +137,8 @@ struct origin {
 };
 
 struct provenance {
-    char *input; /* The place of a default. */
+    char *input;            /* The place of a default. */
+    bool ignores_subfolder; /* The tasks of an array take cells of one sweep. */
     struct origin origins[];
 };
 
@@ -140,6 +147,8 @@ struct origin *provenance_of(const struct settings *settings, const char *key);
 struct settings *provenance_new_settings(const char *input);
 /* Leaves a setting with no value, as if it had no fallback and had never been given. */
 void provenance_forget(struct settings *settings, const char *key);
+/* The same, but with its fallback. */
+void provenance_reset(struct settings *settings, const char *key);
 /* Whether two settings have different values for `key`. */
 bool provenance_differs(const struct settings *a, const struct settings *b, const char *key);
 /* Frees the tasks of a mixture, with their settings. */
@@ -153,6 +162,8 @@ static const char *const model_sizes[] = {
 
 /* Called when `key` has been set: drops what earlier layers said that it replaces. */
 status relations_displace(struct settings *settings, const char *key);
+/* Restores the default of `key`, and of what it had replaced. `layer` is the one that asks. */
+void relations_unset(struct settings *settings, const char *key, int layer);
 /* True if a task has set what replaces `key`, and so does not inherit it. */
 bool relations_is_displaced(const struct settings *task, const char *key);
 /* Fills in the defaults that follow from other settings, or from the input's name (or NULL). */
@@ -171,6 +182,41 @@ status tasks_read_rate(struct task_settings *task, const struct literal *item);
 void tasks_inherit(struct settings *settings, const char *input);
 /* Appends the list as TOML, with only what each task sets itself. */
 void tasks_write(struct buffer *text, const struct task_list *tasks);
+
+/* ---- axes.c: the keys of a [sweep], as the loader meets them ---- */
+
+enum { AXIS_UNUSED = -1, MOST_CELLS = 1000 }; /* Slurm's arrays usually end there. */
+
+struct axis {
+    struct string_list names; /* Of its values, as in a cell's folder. Empty if it is not swept. */
+    char *place;
+    bool is_fixed;    /* A later layer gives it one value. */
+    int lists, seen;  /* How often the layers sweep it, and how often in this load so far. */
+    ptrdiff_t choice; /* The value that this load takes, or AXIS_UNUSED. */
+};
+
+/* A first load finds the axes, and each later one takes a value of each. */
+struct axes {
+    bool are_known;
+    bool is_array_task;
+    struct axis *items;                   /* One for each option. */
+    struct literal documents[MOST_FILES]; /* Each is read once, since it may be a pipe. */
+};
+
+/* `chosen` becomes the item of the list that this load must assign, or NULL. */
+status axes_sweep(struct axes *axes, const struct option_spec *option, const struct literal *list,
+                  const char *place, const struct literal **chosen);
+/* Called for a value outside [sweep]. Accepts NULL for either of the first two. */
+void axes_fix(struct axes *axes, const struct option_spec *option, const struct literal *value);
+void axes_free(struct axes *axes);
+
+/* ---- load.c ---- */
+
+/* The first load of an input that may have a sweep. */
+status load_axes(struct axes *axes, const char *path, char *const *overrides, int count);
+/* As settings_load, with the values that `axes` choose. */
+status load_cell(struct settings **out, struct axes *axes, const char *path, char *const *overrides,
+                 int count);
 
 /* ---- dump.c: the settings, written out ---- */
 

@@ -18,20 +18,21 @@ struct origin *provenance_of(const struct settings *settings, const char *key) {
     return &settings->provenance->origins[index_of(key)];
 }
 
+static void take_fallback(struct settings *settings, const struct option_spec *option) {
+    void *member = option_member(settings, option);
+    value_clear(member, option);
+    if (!option->fallback) return;
+    struct literal fallback = value_from_word(option, option->fallback);
+    REQUIRE(value_read(member, option, &fallback).code == STATUS_OK);
+    literal_free(&fallback);
+}
+
 struct settings *provenance_new_settings(const char *input) {
     struct settings *settings = memory_new(1, sizeof *settings);
     settings->provenance = settings->run.provenance = settings->data.provenance =
         memory_new(1, sizeof(struct provenance) + option_count * sizeof(struct origin));
     settings->provenance->input = string_copy(input);
-    for (size_t i = 0; i < option_count; i++) {
-        const struct option_spec *option = &option_table[i];
-        void *member = option_member(settings, option);
-        value_clear(member, option);
-        if (!option->fallback) continue;
-        struct literal fallback = value_from_word(option, option->fallback);
-        REQUIRE(value_read(member, option, &fallback).code == STATUS_OK);
-        literal_free(&fallback);
-    }
+    for (size_t i = 0; i < option_count; i++) take_fallback(settings, &option_table[i]);
     return settings;
 }
 
@@ -42,6 +43,11 @@ void provenance_forget(struct settings *settings, const char *key) {
     *origin = (struct origin){0};
     const struct option_spec *option = option_find(key);
     value_clear(option_member(settings, option), option);
+}
+
+void provenance_reset(struct settings *settings, const char *key) {
+    provenance_forget(settings, key);
+    take_fallback(settings, option_find(key));
 }
 
 void provenance_free_tasks(struct task_list *tasks) {
@@ -68,6 +74,8 @@ const char *provenance_place(const struct provenance *provenance, const char *ke
     const char *place = provenance->origins[index_of(key)].place;
     return place ? place : provenance->input;
 }
+
+const char *settings_input(const struct settings *settings) { return settings->provenance->input; }
 
 bool settings_is_given(const struct settings *settings, const char *key) {
     return provenance_of(settings, key)->layer != LAYER_DEFAULT;

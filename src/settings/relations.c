@@ -58,6 +58,30 @@ static bool is_bare_model(const char *from) {
     return folder_holds(from, "config.json");
 }
 
+static void drop_shape(struct settings *settings, int layer, bool with_tokenizer) {
+    for (size_t i = 0; i < COUNT_OF(model_sizes); i++)
+        if (layer_of(settings, model_sizes[i]) < layer) provenance_forget(settings, model_sizes[i]);
+    if (layer_of(settings, "model.tokenizer") < layer && with_tokenizer)
+        provenance_forget(settings, "model.tokenizer");
+}
+
+/* A revision belongs to the model that was named with it. */
+static void drop_revision(struct settings *settings, const char *key, int layer) {
+    const bool names_model = strcmp(key, "model.from") == 0 || strcmp(key, "model.preset") == 0;
+    if (names_model && layer_of(settings, "model.revision") < layer)
+        provenance_forget(settings, "model.revision");
+}
+
+void relations_unset(struct settings *settings, const char *key, int layer) {
+    if (settings_is_given(settings, key)) drop_revision(settings, key, layer);
+    if (strcmp(key, "model.preset") == 0 && settings->model.preset)
+        drop_shape(settings, layer, true);
+    const char *rival = rival_of(key);
+    if (rival && settings_is_given(settings, rival)) return; /* It has replaced the key. */
+    provenance_reset(settings, key);
+    if (rival) provenance_reset(settings, rival);
+}
+
 status relations_displace(struct settings *settings, const char *key) {
     TRY(displace_validation(settings, key));
     const char *rival = rival_of(key);
@@ -66,14 +90,11 @@ status relations_displace(struct settings *settings, const char *key) {
     if (layer_of(settings, rival) == layer && layer != LAYER_COMMAND_LINE)
         return fail(STATUS_BAD_INPUT, "%s and %s (%s) are both given. Keep one of them.", key,
                     rival, settings_place(settings, rival));
+    drop_revision(settings, key, layer);
     const bool drops_preset =
         strcmp(rival, "model.preset") == 0 && settings_is_given(settings, rival);
     provenance_forget(settings, rival);
-    if (!drops_preset) return OK;
-    for (size_t i = 0; i < COUNT_OF(model_sizes); i++)
-        if (layer_of(settings, model_sizes[i]) < layer) provenance_forget(settings, model_sizes[i]);
-    if (layer_of(settings, "model.tokenizer") < layer && !is_bare_model(settings->model.from))
-        provenance_forget(settings, "model.tokenizer");
+    if (drops_preset) drop_shape(settings, layer, !is_bare_model(settings->model.from));
     return OK;
 }
 
@@ -92,7 +113,7 @@ static char *default_output(const char *input) {
 /* The job scripts name a subfolder for each task of an array. */
 static void enter_subfolder(struct settings *settings) {
     const char *subfolder = environment_value("T5MPI_SUBFOLDER");
-    if (!subfolder) return;
+    if (!subfolder || settings->provenance->ignores_subfolder) return;
     char *output = path_join(settings->run.output, subfolder);
     free(settings->run.output);
     settings->run.output = output;
@@ -161,6 +182,19 @@ static status check_sizes(const struct settings *settings) {
                 "initialized.",
                 model_sizes[i]);
     return OK;
+}
+
+static status check_revision(const struct settings *settings) {
+    enum { COMMIT_DIGITS = 40 };
+    const char *revision = settings->model.revision;
+    if (!revision ||
+        (strspn(revision, "0123456789abcdef") == COMMIT_DIGITS && !revision[COMMIT_DIGITS]))
+        return OK;
+    return settings_refuse(settings, "model.revision",
+                           "model.revision cannot be \"%.100s\".\nIt must be a whole commit of %d "
+                           "digits, as the model's history on the hub shows it, since a branch or "
+                           "a tag can move.",
+                           revision, COMMIT_DIGITS);
 }
 
 static status check_loading(const struct settings *settings) {
@@ -287,6 +321,10 @@ static status check_data(const struct data_settings *data) {
         return settings_refuse(data, "data.validation_split",
                                "data.validation_split is a share below 1, such as 0.1, or a whole "
                                "number of rows.");
+    if (data->train_subset > 1 && data->train_subset != floor(data->train_subset))
+        return settings_refuse(data, "data.train_subset",
+                               "data.train_subset is a share up to 1, such as 0.1, or a whole "
+                               "number of rows.");
     if (!data->encoding) return OK;
     iconv_t converter;
     if (!charset_open(&converter, data->encoding))
@@ -303,6 +341,7 @@ status relations_check(const struct settings *settings) {
     for (size_t i = 0; i < settings->data.mixture.count; i++)
         TRY(check_data(&settings->data.mixture.items[i].settings->data));
     TRY(check_sizes(settings));
+    TRY(check_revision(settings));
     TRY(check_loading(settings));
     TRY(check_lora(settings));
     TRY(check_best(settings));

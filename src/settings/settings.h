@@ -91,7 +91,7 @@ struct run_settings {
 
 struct data_settings {
     struct data_files train, validation, test; /* Patterns for glob(3), with its escapes. */
-    double validation_split;
+    double validation_split, train_subset;
     char *encoding;
     struct string_list columns;
     char *records, *source, *target, *source_prefix, *truncate;
@@ -168,7 +168,7 @@ struct embed_settings {
 struct settings {
     struct run_settings run;
     struct {
-        char *from, *preset, *tokenizer;
+        char *from, *revision, *preset, *tokenizer;
         struct string_list add_tokens, add_characters, load_only, load_skip, freeze;
         struct named_paths arrays;
         struct flag tie_embeddings;
@@ -253,7 +253,7 @@ struct settings {
 
 /* Reads the input file (NULL for none, or a run's folder for its settings.toml) and what it
  * extends, applies the `key=value` overrides, fills in defaults and checks the whole. Paths come
- * out usable from the working directory. */
+ * out usable from the working directory. It refuses a sweep: see sweep.h. */
 status settings_load(struct settings **out, const char *path, char *const *overrides, int count);
 /* The same from the text that settings_to_toml wrote in any release. Skips unknown keys. */
 status settings_from_toml(struct settings **out, const char *text, const char *label);
@@ -266,6 +266,8 @@ void settings_free(struct settings *settings);
 size_t settings_task_count(const struct settings *settings);
 struct task_settings settings_task(const struct settings *settings, size_t index);
 
+/* The input file that they were read from, or a label. */
+const char *settings_input(const struct settings *settings);
 /* Whether an input file or the command line sets `key`. */
 bool settings_is_given(const struct settings *settings, const char *key);
 bool settings_on_command_line(const struct settings *settings, const char *key);

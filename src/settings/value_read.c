@@ -224,6 +224,11 @@ static bool fits_unquoted(void *member, const struct option_spec *option,
     return fits;
 }
 
+bool value_unsets(const struct option_spec *option, const struct literal *literal) {
+    return literal->kind == LITERAL_STRING && !literal->string[0] && !literal->holds_nul &&
+           !option->allows_empty;
+}
+
 status value_read(void *member, const struct option_spec *option, const struct literal *literal) {
     value_clear(member, option);
     if (read_member(member, option, literal)) return OK;

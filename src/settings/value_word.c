@@ -52,7 +52,7 @@ static struct literal split_at_commas(const struct option_spec *option, const ch
     return list;
 }
 
-static struct literal list_value(const struct option_spec *option, const char *word) {
+struct literal value_list_from_word(const struct option_spec *option, const char *word) {
     if (word[0] == '[' && string_ends_with(word, "]")) {
         struct literal list = {0};
         const bool wants_text = option->type == OPTION_STRINGS || option->type == OPTION_FILES;
@@ -87,11 +87,12 @@ static struct literal table_value(const char *word) {
 }
 
 struct literal value_from_word(const struct option_spec *option, const char *word) {
+    if (!word[0]) return (struct literal){.kind = LITERAL_STRING, .string = string_copy(word)};
     const bool is_files = option->type == OPTION_FILES;
     if (option->type == OPTION_NAMED_PATHS ||
         (is_files && word[0] == '{' && string_ends_with(word, "}")))
         return table_value(word);
     const bool is_list = option->type == OPTION_STRINGS || option->type == OPTION_INTEGERS ||
                          option->type == OPTION_PAIR || is_files;
-    return is_list ? list_value(option, word) : single_value(option, word);
+    return is_list ? value_list_from_word(option, word) : single_value(option, word);
 }

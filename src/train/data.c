@@ -10,6 +10,7 @@ status train_data_open(struct mixture *data, struct order *order, const struct g
     const bool trains =
         settings->train.steps != 0 || settings_task(settings, 0).settings->data.train.paths.count;
     TRY(mixture_open(data, grid, &settings->data, &settings->eval, tokenizer, trains));
+    TRY(mixture_draw_subsets(data, grid, (uint64_t)settings->run.seed));
     TRY(mixture_read_tests(data, grid));
     mixture_fit_decoding(data, tokenizer);
     order_create(order, data, &settings->train, (uint64_t)settings->run.seed);

@@ -142,7 +142,9 @@ static status start_and_train(struct run *run) {
 
 status train_job(struct grid *grid, struct settings *settings) {
     struct run run = {.grid = grid, .settings = settings};
+    log_copy_begin();
     const status result = start_and_train(&run);
+    log_copy_end(result.code == STATUS_OK ? NULL : result.message);
     run_close(&run);
     return result;
 }

@@ -79,9 +79,17 @@ static status draw_id(struct run *run) {
     return OK;
 }
 
+static status pin_revision(struct run *run, const char *commit) {
+    return settings_adopt(run->settings, "model.revision", commit,
+                          settings_place(run->settings, "model.from"));
+}
+
 status run_note_origin(struct run *run) {
     struct train_state *progress = &run->progress;
     const struct model_source *model = &run->model;
+    const char *from = run->settings->model.from;
+    if (from && model_source_locate(run->grid, from) == LOCATION_HUB)
+        TRY(pin_revision(run, model->hub_commit));
     if (model->adapter.rank)
         TRY(fingerprint_model(&progress->base_fingerprint, run->grid, model->weights,
                               &model->architecture, NULL));
@@ -222,8 +230,22 @@ static status check_adapter(const struct run *run, const struct settings *stored
     return grid_agree(run->grid, is_same ? OK : run_refuse_change(run, "lora.from", "lora.from"));
 }
 
+/* The main branch may have moved since the run began. */
+static status keep_revision(struct run *run) {
+    const struct train_state *progress = &run->progress;
+    const char *from = run->settings->model.from, *revision = run->settings->model.revision;
+    if (!progress->hub_commit[0] || !same_text(from, progress->origin) ||
+        model_source_locate(run->grid, from) != LOCATION_HUB)
+        return OK;
+    if (!revision) return pin_revision(run, progress->hub_commit);
+    return same_text(revision, progress->hub_commit)
+               ? OK
+               : run_refuse_change(run, "model.revision", "model.revision");
+}
+
 /* LoRA's base is part of the model, so adding it compares it, arrays and all. */
 status run_check_origin(struct run *run, const struct settings *stored) {
+    TRY(keep_revision(run));
     TRY(check_adapter(run, stored));
     TRY(settings_check_resume(run->settings, stored, false));
     TRY(model_source_add_base(&run->model, run->grid, run->settings));

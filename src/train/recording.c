@@ -37,12 +37,17 @@ void run_write_failure(void *run, status cause) {
 static status open_records(struct run *run) {
     const char *output = run->settings->run.output;
     TRY(write_settings(run->settings));
+    TRY(run_record_start(run));
     run->death_notice = state_fail_on_death(output, dir_lock_lease_path(run->dir_lock));
     TRY(state_write(output, state_of(run, "running", NULL)));
     return metrics_log_open(&run->metrics_log, output, &run->progress);
 }
 
-status run_open_records(struct run *run) { return ON_LEADER(run->grid, open_records(run)); }
+status run_open_records(struct run *run) {
+    TRY(ON_LEADER(run->grid, open_records(run)));
+    grid_broadcast_string(run->grid, &run->model.extras);
+    return OK;
+}
 
 void run_note_task_rows(struct run *run) {
     const struct task_list *tasks = &run->settings->data.mixture;

@@ -1,6 +1,7 @@
 /* resume.c: takes a run up from its checkpoint, unless it would not be the same run. */
 #include "train/run.h"
 
+#include "base/auto.h"
 #include "base/log.h"
 #include "weights/decoding.h"
 #include "weights/finetune.h"
@@ -55,10 +56,17 @@ static status open_same_data(struct run *run) {
         return refuse_older_reading(run, opened.message);
     TRY(opened);
     const uint64_t fingerprint = mixture_fingerprint(&run->data);
-    if (has_trained && run->progress.train_fingerprint != fingerprint)
-        return is_older ? refuse_older_reading(
-                              run, "The training data is not what the run was trained with.")
-                        : run_refuse_change(run, "data.train", "the training data");
+    TRY(data_files_list(&run->files, run->grid, &run->data));
+    AUTO(buffer_free) struct buffer edits = {0};
+    if (run->files) data_files_name_edits(&edits, run->files, run->settings->run.output);
+    if (has_trained && run->progress.train_fingerprint != fingerprint) {
+        const status refusal =
+            is_older ? refuse_older_reading(
+                           run, "The training data is not what the run was trained with.")
+                     : run_refuse_change(run, "data.train", "the training data");
+        return fail(refusal.code, "%s%s", refusal.message, buffer_text(&edits));
+    }
+    if (edits.size) log_warning("the data is not what the run last read.%s", edits.bytes);
     run->progress.train_fingerprint = fingerprint;
     return OK;
 }

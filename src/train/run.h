@@ -9,6 +9,7 @@
 #include "job/state.h"
 #include "report/metrics_log.h"
 #include "train/data.h"
+#include "train/data_files.h"
 #include "train/meter.h"
 
 /* The save that was started last. */
@@ -25,6 +26,7 @@ struct run {
     struct mixture data;
     struct order order;
     int64_t total_steps;
+    json_t *files; /* The leader's, from data_files_list. */
 
     struct train_state progress;
     struct train_state saved; /* In the newest checkpoint; its step is -1 when there is none. */
@@ -63,7 +65,8 @@ void run_close(struct run *run);
 
 /* ---- origin.c: the model and the files that step 0 started from ---- */
 
-/* Puts their fingerprints into the trainer state of a new run. */
+/* Puts their fingerprints into the trainer state of a new run, and a hub model's commit into its
+ * settings. */
 status run_note_origin(struct run *run);
 /* Refuses a resume whose settings name others than those `stored` with the checkpoint did. */
 status run_check_origin(struct run *run, const struct settings *stored);
@@ -110,6 +113,12 @@ status run_update_cards(const struct run *run);
 status run_check_model_folder(const struct run *run);
 /* True if model/ holds a whole model. */
 bool run_has_model(const struct run *run);
+
+/* ---- manifest.c ---- */
+
+/* Adds this start to run.json and log.txt, and puts the export's run.json into the model's extras.
+ * For the leader. */
+status run_record_start(struct run *run);
 
 /* ---- recording.c ---- */
 

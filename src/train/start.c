@@ -62,6 +62,8 @@ static status begin(struct run *run) {
     TRY(train_data_begin(&run->data, &run->order, &run->model, run->grid, run->settings));
     run->total_steps = order_total_steps(&run->order, &run->settings->train);
     mixture_describe(&run->data, run->grid, false);
+    TRY(data_files_list(&run->files, run->grid, &run->data));
+    if (run->files) data_files_warn_of_rerun(run->files, run->settings);
     struct train_state *progress = &run->progress;
     *progress = train_state_defaults();
     progress->train_fingerprint = mixture_fingerprint(&run->data);
@@ -113,6 +115,7 @@ void run_close(struct run *run) {
     order_destroy(&run->order);
     mixture_close(&run->data);
     model_source_close(&run->model);
+    json_decref(run->files);
     free(run->task_rows);
     free(run->resumed_from);
     exit_hook_cancel(&run->death_notice);

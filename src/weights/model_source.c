@@ -9,6 +9,7 @@
 #include "io/tensors/tensor_file.h"
 #include "weights/hf/extras.h"
 #include "weights/hf/folder.h"
+#include "weights/hf/manifest_file.h"
 #include "weights/hf/modules.h"
 #include "weights/hf/passed_through.h"
 #include "weights/hf/sentence_text.h"
@@ -21,10 +22,10 @@
 #include <string.h>
 #include <xxhash.h>
 
-static status fetch(char **folder, const struct grid *grid, const char *name, enum hub_need need,
-                    bool refresh) {
-    TRY(grid_agree_patiently(grid,
-                             grid_is_leader(grid) ? hub_fetch(folder, name, need, refresh) : OK));
+static status fetch(char **folder, const struct grid *grid, const char *name, const char *commit,
+                    enum hub_need need, bool refresh) {
+    TRY(grid_agree_patiently(
+        grid, grid_is_leader(grid) ? hub_fetch(folder, name, commit, need, refresh) : OK));
     grid_broadcast_string(grid, folder);
     path_await(*folder);
     return OK;
@@ -110,6 +111,7 @@ static status open_folder(struct model_source *out, const struct grid *grid, con
                                      &out->unexpected, path, options.as_release_0_1)));
     if (options.as_release_0_1) string_list_free(&out->missing); /* The embedding was the head. */
     TRY(grid_agree(grid, extras_read(&out->extras, folder)));
+    manifest_file_load(&out->extras, folder);
     extras_adopt_end_ids(&out->architecture, out->extras);
     passed_through_note(&out->extras, &out->unexpected, &out->architecture, path);
     TRY(grid_agree(grid, open_modules(out, folder)));
@@ -117,8 +119,9 @@ static status open_folder(struct model_source *out, const struct grid *grid, con
     return options.without_tokenizer ? OK : model_source_open_tokenizer(out, grid, folder);
 }
 
-status model_source_fetch(char **folder, const struct grid *grid, const char *name, bool refresh) {
-    return fetch(folder, grid, name, HUB_MODEL, refresh);
+status model_source_fetch(char **folder, const struct grid *grid, const char *name,
+                          struct model_source_options options) {
+    return fetch(folder, grid, name, options.revision, HUB_MODEL, options.refresh);
 }
 
 status model_source_replace_tokenizer(struct model_source *model, const struct grid *grid,
@@ -126,7 +129,7 @@ status model_source_replace_tokenizer(struct model_source *model, const struct g
     AUTO_FREE char *folder = NULL;
     if (strcmp(name, "bytes") != 0 && !string_ends_with(name, ".model") &&
         model_source_locate(grid, name) == LOCATION_HUB)
-        TRY(fetch(&folder, grid, name, HUB_TOKENIZER, refresh));
+        TRY(fetch(&folder, grid, name, NULL, HUB_TOKENIZER, refresh));
     return model_source_open_tokenizer(model, grid, folder ? folder : name);
 }
 

@@ -36,7 +36,8 @@ struct model_source_options {
     /* Release 0.1 ignored an adapter beside a model, and the stacks' own embeddings. Runs that it
      * began on such a folder stand on that reading. */
     bool as_release_0_1;
-    int depth; /* The adapters that have led to this model. */
+    const char *revision; /* The commit of a hub model, or NULL. */
+    int depth;            /* The adapters that have led to this model. */
 };
 
 /* Those that take a grid are collective over all ranks. Close the model even if they fail. */
@@ -112,7 +113,8 @@ enum location {
 
 enum location model_source_locate(const struct grid *grid, const char *name);
 /* Gives the folder, as a new string, in which the cache has a model of the hub. */
-status model_source_fetch(char **folder, const struct grid *grid, const char *name, bool refresh);
+status model_source_fetch(char **folder, const struct grid *grid, const char *name,
+                          struct model_source_options options);
 /* Opens a model that is in a Hugging Face folder or in a T5X checkpoint. */
 status model_source_open_whole(struct model_source *out, const struct grid *grid, const char *name,
                                enum location location, struct model_source_options options);

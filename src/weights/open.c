@@ -9,6 +9,7 @@
 #include "checkpoint/directory.h"
 #include "weights/decoding.h"
 #include "weights/finetune.h"
+#include "weights/hf/manifest_file.h"
 #include "weights/kept_base.h"
 #include "weights/peft/peft.h"
 #include "weights/transform/fingerprint.h"
@@ -145,6 +146,8 @@ status model_source_add_base(struct model_source *model, const struct grid *grid
         const bool names_base = settings && (settings->model.from || settings->model.preset);
         struct settings base = names_base ? *settings : *stored;
         base.model.add_characters = stored->model.add_characters; /* The run chose them. */
+        if (!base.model.revision && is_same_folder(base.model.from, stored->model.from))
+            base.model.revision = stored->model.revision;
         result = add_base(model, grid, &base, stored);
     } else {
         result = status_within(result, "%s", model->description);
@@ -208,6 +211,7 @@ static status open_adapters_base(struct model_source *out, const struct grid *gr
         !options.without_tokenizer && folder_holds(folder, "tokenizer_config.json");
     grid_broadcast(grid, &brings_tokenizer, sizeof brings_tokenizer);
     options.without_tokenizer |= brings_tokenizer;
+    options.revision = NULL; /* It was the adapter's. */
     AUTO_FREE char *kept = kept_base_of_adapter(grid, folder);
     const status opened = open_named(out, grid, kept ? kept : adapter->base, options);
     TRY(options.depth > 1
@@ -237,6 +241,7 @@ static status open_adapter(struct model_source *out, const struct grid *grid, co
         return opened;
     }
     out->adapter = adapter;
+    manifest_file_carry(&out->extras, NULL); /* It told of the base. */
     if (naming_target_of_head(&adapter.targets, &out->architecture))
         warm_start_untie(out, &(struct architecture){.tied = false});
     TRY(grid_agree(grid, finetune_attach_peft(out, tensors, true)));
@@ -249,7 +254,7 @@ static status open_adapter(struct model_source *out, const struct grid *grid, co
 static status open_hub(struct model_source *out, const struct grid *grid, const char *name,
                        struct model_source_options options) {
     AUTO_FREE char *folder = NULL;
-    TRY(model_source_fetch(&folder, grid, name, options.refresh));
+    TRY(model_source_fetch(&folder, grid, name, options));
     TRY(model_source_locate(grid, folder) == LOCATION_FOLDER || options.as_release_0_1
             ? model_source_open_whole(out, grid, folder, LOCATION_FOLDER, options)
             : open_adapter(out, grid, folder, LOCATION_HUB, options));
@@ -309,6 +314,7 @@ status model_source_open_base(struct model_source *out, const struct grid *grid,
     *out = (struct model_source){0};
     struct model_source_options own = options;
     own.without_tokenizer |= settings->model.tokenizer != NULL;
+    own.revision = settings->model.revision;
     own.without_adapter = is_same_folder(settings->model.from, settings->lora.from);
     if (settings->model.from && !settings->model.preset)
         TRY(status_within(open_named(out, grid, settings->model.from, own), "%s",
@@ -333,6 +339,12 @@ static void warn_of_other_base(const struct model_source *model, const struct se
 status model_source_open_settings(struct model_source *out, const struct grid *grid,
                                   const struct settings *settings,
                                   struct model_source_options options) {
+    *out = (struct model_source){0};
+    const char *from = settings->model.from;
+    if (settings->model.revision && (!from || model_source_locate(grid, from) != LOCATION_HUB))
+        return settings_refuse(settings, "model.revision",
+                               "model.revision is a commit on the hub, but model.from names no hub "
+                               "model. Leave it out, as with model.revision=.");
     TRY(model_source_open_base(out, grid, settings, options));
     TRY(grid_agree(grid, finetune_add_adapter(out, settings)));
     if (settings->lora.from) TRY(model_source_compare_adapter(grid, settings->lora.from));

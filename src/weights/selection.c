@@ -35,7 +35,7 @@ static status open_export(struct selection *out, const struct grid *grid,
     TRY(model_source_open(&out->model, grid, folder));
     TRY(model_source_apply_rates(&out->model.architecture, settings));
     out->which = "best";
-    log_info("Using the run's exported weights, since their checkpoint is gone: %s.", folder);
+    log_info("Using the run's exported weights, since it has no checkpoint of them: %s.", folder);
     return OK;
 }
 

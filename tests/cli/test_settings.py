@@ -36,6 +36,29 @@ def write(path, content):
     return path
 
 
+def test_an_empty_value_restores_the_default(tmp_path):
+    given = {
+        "run.seed": "7",
+        "eval.group_by": '"id"',
+        "eval.metrics": '["bleu"]',
+        "train.batch_tokens": "99",  # It has replaced train.batch_size.
+        "train.steps": "5",
+        "optimizer.learning_rate": "0.5",
+        "data.mixture": '[{name = "a"}]',
+        "model.arrays": '{a = "a.npy"}',
+        "model.preset": '"t5-small"',
+    }
+    lines = "".join(f"{key} = {value}\n" for key, value in given.items())
+    write(tmp_path / "base" / "a.toml", lines + "model.heads = 2\n")
+    unset = "".join(f'{key} = ""\n' for key in given)
+    write(tmp_path / "over" / "a.toml", 'extends = "../base/a.toml"\n' + unset)
+    defaults = show(write(tmp_path / "a.toml", "")).stdout
+    assert show("over/a.toml").stdout == defaults
+    assert show("base/a.toml", *(f"{key}=" for key in given)).stdout == defaults
+    kept = load("base/a.toml", "train.batch_size=", "embed.prompt=")
+    assert "train.batch_size" not in kept and kept["embed.prompt"] == ""
+
+
 def test_the_settings_page_is_up_to_date():
     page = launch.ROOT / "docs/reference/settings.md"
     introduction, mark, _ = page.read_text().partition("-->\n")
@@ -104,7 +127,10 @@ def test_the_defaults_stay_what_they_are():
         ("[data]\nmax_source_tokens = 1", 2, "from 2 to 65536"),
         ("[data]\nshuffle = 1", 2, "true or false"),
         ('[data]\nsource = "a\\u0000b"', 2, "NUL"),
-        ('[run]\noutput = ""', 2, "a path"),
+        ("[run]\noutput = 1", 2, "a path"),
+        ('[model]\nrevision = "main"', 2, "a whole commit of 40 digits"),
+        ("[data]\ntrain_subset = 2.5", 2, "whole number of rows"),
+        ("[sweep]\nrun.seed = [1, 2]", 2, "one run, and not a sweep"),
         ("[run]\ntime_limit = 90", 2, '"3h50m"'),
         ("[run]\ntime_limit = 03:50:00", 2, '"3h50m"'),
         ('[run]\ntime_limit = "3h50"', 2, '"3h50m"'),

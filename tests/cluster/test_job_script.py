@@ -68,6 +68,7 @@ def stalls(saved=0):
 class Site:
     def __init__(self, folder):
         self.folder, self.restarts = folder, 0
+        self.job, self.words = "JobId=7", ""
         (folder / "jobs").symlink_to(ROOT / "jobs")
         for name, script in STAND_INS.items():
             executable(folder / "bin" / name, script)
@@ -77,7 +78,7 @@ class Site:
         fields = RECORD | {"Restarts": self.restarts} | (record or {})
         lines = [f"   {name}={value} " for name, value in fields.items()]
         lines += [f"     Nodes={node}" for node in nodes]
-        (self.folder / "record").write_text("JobId=7 JobName=x\n" + "\n".join(lines) + "\n\n")
+        (self.folder / "record").write_text(f"{self.job} JobName=x\n" + "\n".join(lines) + "\n\n")
         (self.folder / "requeues").write_text("")
         env = {
             "PATH": f"{self.folder / 'bin'}:{os.environ['PATH']}",
@@ -86,7 +87,7 @@ class Site:
             "SLURM_RESTART_COUNT": str(self.restarts),
             **env,
         }
-        words = ["bash", "-c", "exec bash jobs/finetune.slurm >printed 2>log"]
+        words = ["bash", "-c", f"exec bash jobs/finetune.slurm {self.words} >printed 2>log"]
         done = subprocess.run(words, cwd=self.folder, env=env, timeout=60)
         self.log, self.printed = ((self.folder / name).read_text() for name in ("log", "printed"))
         self.requeues = len((self.folder / "requeues").read_text())
@@ -174,6 +175,23 @@ def test_preempted_attempts_do_not_count(site, preemption):
     for _ in range(4):
         site.attempt(f"{preemption}; {stops()}")
     assert site.attempt("exit 0") == 0
+
+
+def test_a_later_cell_of_a_sweep_is_progress_though_its_step_is_lower(site):
+    for cell in range(1, 6):
+        site.attempt(f"{reports('stopped', 'time_limit', 100 - cell, cell=cell)}; exit 75")
+        assert site.requeues == 1, site.log
+
+
+@pytest.mark.parametrize(
+    ("words", "expected"),
+    [("a.toml", "a.toml task-2 2"), ("%a.toml", "2.toml task-2"), ("seed=1", "seed=1 task-2 2")],
+)
+def test_a_task_of_an_array_gets_its_number(site, words, expected):
+    (site.folder / "seed=1").mkdir()  # A sweep's cell.
+    site.job, site.words = "JobId=7 ArrayJobId=5 ArrayTaskId=2", words
+    site.attempt("echo $2 $T5MPI_SUBFOLDER $T5MPI_SWEEP_TASK", SLURM_ARRAY_TASK_ID="2")
+    assert site.printed.strip() == expected
 
 
 def test_a_failure_is_not_requeued_but_a_lost_peer_is(site):

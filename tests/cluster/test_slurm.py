@@ -10,7 +10,7 @@ import pytest
 from launch import executable, uses_mpich
 from slurm_cluster import SEARCH_PATH, Cluster
 from slurm_job import RUN, Job, endless
-from tiny import Tiny, state
+from tiny import Tiny, assert_identical, state
 
 pytestmark = pytest.mark.slurm
 
@@ -145,17 +145,30 @@ def test_singleton_tasks_are_refused_but_one_process_alone_runs(cluster, tiny):
     assert state(tiny.folder / "run")["state"] == "finished"
 
 
-def test_each_task_of_an_array_has_its_own_folder_and_requeues_only_itself(cluster, tiny):
-    wrapper = endless(output="run/task-$SLURM_ARRAY_TASK_ID")
-    job = Job(cluster, tiny, "--array=1-2", words=[*RUN, "run.seed=%a"], wrapper=wrapper)
-    array = job.id
-    for task in (2, 1):  # The last task has the id of the whole array.
-        job.id, job.output = f"{array}_{task}", tiny.folder / "run" / f"task-{task}"
-        job.wait_until_training()
-        assert cluster.facts(job.id)["Restarts"] == "0"
-        cluster.ask("scancel", "--batch", "--signal=USR1", job.id)
-        job.assert_resumes_and_finishes()
-        assert f"seed = {task}\n" in (job.output / "settings.toml").read_text()
+def test_a_sweep_runs_as_an_array_and_a_preempted_task_requeues_only_itself(cluster, tiny):
+    sweep = "[sweep]\noptimizer.learning_rate = [1e-3, 3e-3]\nrun.seed = [1, 2, 3]\n"
+    (tiny.folder / "sweep.toml").write_text(f'extends = "input.toml"\n{sweep}')
+    cells = [f"learning_rate={rate},seed={seed}" for rate in (0.001, 0.003) for seed in (1, 2, 3)]
+    # Only the last task lasts, once the others are done. It has the id of the whole array.
+    last = endless(delay="until [[ -e go ]]; do sleep 0.2; done", output=f"run/{cells[-1]}")
+    wrapper = f'((SLURM_ARRAY_TASK_ID == 6)) || exec "$REAL" "$@"\n{last}'
+    job = Job(cluster, tiny, "--array=1-6", words=["sweep.toml", *RUN[1:]], wrapper=wrapper)
+    *others, own = (f"{job.id}_{task}" for task in range(1, 7))
+    for task in others:
+        job.id = task
+        job.assert_ends("COMPLETED", restarts=0)
+    (tiny.folder / "go").touch()
+    job.id, job.output = own, tiny.folder / "run" / cells[-1]
+    job.wait_until_training()
+    cluster.preempt()
+    job.assert_resumes_and_finishes()
+
+    assert [cluster.facts(task)["Restarts"] for task in others] == ["0"] * 5
+    assert sorted(path.name for path in job.output.parent.iterdir()) == ["cache", *cells]
+    assert all(state(job.output.parent / cell)["state"] == "finished" for cell in cells)
+    same = ["run.seed=3", "optimizer.learning_rate=3e-3", "run.threads=1"]
+    whole = tiny.train("whole", *same, f"train.steps={state(job.output)['step']}")
+    assert_identical(job.output, whole)
 
 
 def test_an_array_may_not_predict_into_one_file(cluster, tiny):

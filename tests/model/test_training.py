@@ -33,8 +33,9 @@ def snapshot(folder):
 @pytest.mark.sanitize
 def test_a_run_leaves_what_the_manual_promises(tiny):
     output = tiny.train("run", f"data.validation={tiny.dev}", grid=(2, 1))
-    names = ["cache", "checkpoints", "metrics.jsonl", "model", "report.html", "settings.toml"]
-    assert sorted(path.name for path in output.iterdir()) == [*names, "status.json", "tensorboard"]
+    names = "cache checkpoints log.txt metrics.jsonl model report.html run.json settings.toml"
+    expected = [*names.split(), "status.json", "tensorboard"]
+    assert sorted(path.name for path in output.iterdir()) == expected
     assert state(output) == {"state": "finished", "step": 4, "reason": "complete", "saved_step": 4}
     assert [(event["step"], event["rows"]) for event in events(output, "eval")] == [(3, 7), (4, 7)]
     assert all(0 < event["seconds"] < 300 for event in events(output, "train"))
@@ -363,7 +364,8 @@ def test_bench_counts_only_the_products_that_frozen_parts_and_adapters_make(tiny
 
 def test_usage_help_and_version():
     assert "t5mpi predict INPUT" in t5mpi("--help").stdout
-    version = r"t5mpi \d+\.\d+\.\d+\nback ends: reference; cpu .*\nlibraries: .*MPI.*HDF5 \d.*\n"
+    version = r"t5mpi \d+\.\d+\.\d+( \(commit [0-9a-f]{12,}(-dirty)?\))?\n"
+    version += r"back ends: reference; cpu .*\nlibraries: .*MPI.*HDF5 \d.*\n"
     assert re.fullmatch(version, t5mpi("--version", ranks=2).stdout)
     assert "clip" in t5mpi("help", "optimizer.clip_norm").stdout
     assert "--help" in t5mpi(expect=2).stderr

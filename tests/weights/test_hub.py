@@ -2,6 +2,7 @@
 
 import fcntl
 import hashlib
+import json
 import os
 import signal
 import subprocess
@@ -150,6 +151,25 @@ def test_bin_files_are_fetched_only_where_there_are_no_safetensors(hub, files, t
     hub.requests.clear()
     fetch()
     assert hub.requests == []
+
+
+def test_a_run_keeps_its_commit_though_the_branch_moves(hub, files, tmp_path):
+    (tmp_path / "rows.csv").write_text("source_text,target_text\na,b\n")
+    (tmp_path / "a.toml").write_text(f'model.from = "{NAME}"\ndata.train = "rows.csv"\n')
+    first, run = hub.main, tmp_path / "runs" / "a"
+    t5mpi("a.toml", "train.steps=0")
+    assert f'revision = "{first}"' in (run / "settings.toml").read_text()
+    base = json.loads((run / "model" / "run.json").read_text())["base"]
+    assert (base["name"], base["commit"]) == (NAME, first)
+
+    hub.publish({**files, WEIGHTS: files[WEIGHTS][:-4] + bytes(4)})
+    t5mpi(run, "run.output=again", env={"HF_HOME": str(tmp_path / "empty")})
+    assert_same_tensors(tensors_of(tmp_path / "again" / "model"), tensors_of(run / "model"))
+    assert not list((tmp_path / "empty").rglob("main"))
+    refusal = t5mpi(run, f"model.revision={hub.main}", expect=2).stderr
+    assert "model.revision is not what" in refusal
+    local = ["model.from=again/model", f"model.revision={first}"]
+    assert "names no hub model" in t5mpi("check", "a.toml", *local, expect=2).stderr
 
 
 def test_only_check_moves_to_a_new_commit_and_a_failure_keeps_the_old(hub, files, tmp_path):

@@ -11,9 +11,11 @@
 #include "base/log.h"
 #include "base/memory.h"
 #include "data/rows/rows.h"
+#include "io/digest.h"
 #include "io/table/notes.h"
 
 #include <fcntl.h>
+#include <inttypes.h>
 #include <jansson.h>
 #include <stdlib.h>
 #include <string.h>
@@ -95,6 +97,8 @@ static status write_block(struct builder *builder, struct pending_block *pending
     builder->written += (int64_t)pending->bytes.size;
     builder->text_bytes += (int64_t)pending->texts.size;
     buffer_append(&builder->built, &pending->built, sizeof pending->built);
+    AUTO_FREE char *table = string_format("%" PRId64, pending->built.file);
+    stats_add_rows(&builder->stats, table, pending->built.block.rows);
     stats_merge(&builder->stats, &pending->stats);
     stats_free(&pending->stats);
     buffer_clear(&pending->texts);
@@ -156,6 +160,18 @@ static status read_file(struct builder *builder, struct rows *rows, int64_t file
     }
 }
 
+/* The entry keeps the digests, so that no later start reads the files for them. */
+static status digest_files(struct builder *builder, const struct rows_deal *deal) {
+    const struct string_list *paths = &deal->files.paths;
+    for (size_t i = 0; i < paths->count && deal->slice.first + deal->turn.first == 0; i++) {
+        struct digest_text digest;
+        TRY(digest_sha256_of_file(&digest, paths->items[i]));
+        AUTO_FREE char *file = string_format("%zu", (size_t)deal->table * paths->count + i);
+        stats_add_digest(&builder->stats, file, digest.text);
+    }
+    return OK;
+}
+
 static status read_own_files(struct builder *builder, const struct data_files *listed) {
     const struct cache_request *request = builder->request;
     const struct range rank = {builder->part, builder->parts};
@@ -173,6 +189,7 @@ static status read_own_files(struct builder *builder, const struct data_files *l
         stats_add_notes(&builder->stats, (size_t)deal.table * deal.files.paths.count, &notes.texts);
         table_notes_free(&notes);
         TRY(read);
+        TRY(digest_files(builder, &deal));
     }
     return flush(builder);
 }

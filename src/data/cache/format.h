@@ -7,7 +7,7 @@
 #include "data/cache/cache.h"
 
 /* Part of every key. Raise it when the files or the tokenizing change; old entries go unused. */
-enum { CACHE_VERSION = 2 };
+enum { CACHE_VERSION = 3 };
 
 struct cache_header {
     uint64_t checksum; /* Of the rest of the index. */

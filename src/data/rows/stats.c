@@ -94,6 +94,23 @@ void stats_add_notes(struct stats *stats, size_t file, const struct string_list 
         count(branch(branch(root_of(stats), "notes"), number), notes->items[i], 1);
 }
 
+void stats_add_rows(struct stats *stats, const char *file, int64_t rows) {
+    count(branch(root_of(stats), "rows"), file, rows);
+}
+
+int64_t stats_rows(const struct stats *stats, const char *file) {
+    return json_integer_value(json_object_get(json_object_get(stats->counts, "rows"), file));
+}
+
+void stats_add_digest(struct stats *stats, const char *file, const char *digest) {
+    count(branch(branch(root_of(stats), "sha256"), file), digest, 1);
+}
+
+const char *stats_digest(const struct stats *stats, const char *file) {
+    json_t *digests = json_object_get(json_object_get(stats->counts, "sha256"), file);
+    return json_object_iter_key(json_object_iter(digests));
+}
+
 static void add_tree(json_t *sum, json_t *part) {
     const char *key;
     json_t *value;

@@ -17,6 +17,12 @@ void stats_add(struct stats *stats, enum stats_side side, const struct tokenizer
 void stats_add_overflow(struct stats *stats);
 /* Keeps what the reader noted about a file. It goes by number, since a copy has another name. */
 void stats_add_notes(struct stats *stats, size_t file, const struct string_list *notes);
+/* Counts the rows that a file gave, under any name for it. */
+void stats_add_rows(struct stats *stats, const char *file, int64_t rows);
+int64_t stats_rows(const struct stats *stats, const char *file);
+/* Keeps a file's SHA-256 likewise. It is NULL if there is none. */
+void stats_add_digest(struct stats *stats, const char *file, const char *digest);
+const char *stats_digest(const struct stats *stats, const char *file);
 void stats_merge(struct stats *stats, const struct stats *part);
 void stats_free(struct stats *stats);
 /* Appends it as one line of JSON, which stats_merge_text adds back; false if it cannot. */

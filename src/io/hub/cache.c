@@ -92,7 +92,7 @@ char *hub_cache_token(void) {
     return first_word_of_file(path);
 }
 
-void hub_cache_open(struct hub_cache *cache, const char *name) {
+void hub_cache_open(struct hub_cache *cache, const char *name, const char *pinned) {
     const char *override = environment_value("HF_HUB_CACHE"), *slash = strchr(name, '/');
     AUTO_FREE char *root =
         locate(override ? override : environment_value("HUGGINGFACE_HUB_CACHE"), "hub");
@@ -101,6 +101,8 @@ void hub_cache_open(struct hub_cache *cache, const char *name) {
               : string_format("models--%s", name);
     *cache = (struct hub_cache){.folder = path_join(root, key),
                                 .locks = string_format("%s/.locks/%s", root, key)};
+    cache->is_pinned = pinned && hub_cache_choose(cache, pinned);
+    if (cache->is_pinned) return;
     AUTO_FREE char *ref = path_join(cache->folder, "refs/main"), *commit = first_word_of_file(ref);
     if (commit) hub_cache_choose(cache, commit);
 }
@@ -144,7 +146,7 @@ static status lock(int *descriptor, const struct hub_cache *cache, const char *k
 
 status hub_cache_publish(const struct hub_cache *cache) {
     AUTO_FREE char *ref = path_join(cache->folder, "refs/main"), *known = first_word_of_file(ref);
-    if (known && strcmp(known, cache->commit) == 0) return OK;
+    if (cache->is_pinned || (known && strcmp(known, cache->commit) == 0)) return OK;
     AUTO_CLOSE int descriptor = -1;
     TRY(lock(&descriptor, cache, "main", "this model"));
     TRY(create_parent(ref));

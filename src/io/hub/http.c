@@ -242,7 +242,8 @@ static status explain(const struct hub_client *client, const char *file) {
         return fail(STATUS_BAD_INPUT, "this model is gated. Accept its terms on the hub. %s",
                     token_remedy(client));
     if (strcmp(error.text, "RevisionNotFound") == 0)
-        return fail(STATUS_BAD_INPUT, "this repository has no main branch.");
+        return fail(STATUS_BAD_INPUT,
+                    "this repository has no main branch, or not the commit in model.revision.");
     if (client->code == 401 || client->code == 403 || strcmp(error.text, "RepoNotFound") == 0)
         return fail(STATUS_BAD_INPUT,
                     "there is no such folder, and the hub has no such model or keeps it private "

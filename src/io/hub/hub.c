@@ -223,7 +223,7 @@ static status fetch_weights(const struct hub_cache *cache, struct hub_client *cl
 
 /* The branch moves to the new commit last, so a fetch that fails leaves the old one in use. */
 static status fetch_all(struct hub_cache *cache, struct hub_client *client, enum hub_need need) {
-    TRY(choose_commit(cache, client));
+    if (!cache->is_pinned) TRY(choose_commit(cache, client));
     for (size_t i = 0; i < COUNT_OF(small_files); i++)
         TRY(fetch_file(cache, client, small_files[i].name));
     if (!has_tokenizer(cache)) {
@@ -257,9 +257,10 @@ static status blame_adapter(status refusal, struct hub_client *client) {
                 hub_client_name(client));
 }
 
-static status download(char **folder, bool *is_cut_off, const char *name, enum hub_need need) {
+static status download(char **folder, bool *is_cut_off, const char *name, const char *commit,
+                       enum hub_need need) {
     AUTO(hub_cache_close) struct hub_cache cache = {0};
-    hub_cache_open(&cache, name);
+    hub_cache_open(&cache, name, commit);
     AUTO_FREE char *token = hub_cache_token();
     struct hub_client *client = hub_client_create(name, token);
     status result = fetch_all(&cache, client, need);
@@ -276,7 +277,8 @@ static status update(char **folder, const struct hub_cache *cache, const char *n
     const char *offline = offline_variable();
     bool is_cut_off = true;
     const status result = offline ? fail(STATUS_IO, "%s forbids a download.", offline)
-                                  : download(folder, &is_cut_off, name, need);
+                                  : download(folder, &is_cut_off, name,
+                                             cache->is_pinned ? cache->commit : NULL, need);
     if (result.code == STATUS_OK || result.code == STATUS_STOPPED) return result;
     if (is_usable(cache, need)) {
         if (!offline) log_warning("%s: the cached copy is used, since %s", name, result.message);
@@ -289,14 +291,16 @@ static status update(char **folder, const struct hub_cache *cache, const char *n
                 cache->folder, result.message);
 }
 
-status hub_fetch(char **folder, const char *name, enum hub_need need, bool refresh) {
+status hub_fetch(char **folder, const char *name, const char *commit, enum hub_need need,
+                 bool refresh) {
     *folder = NULL;
     if (!hub_is_name(name))
         return fail(STATUS_BAD_INPUT, "%s: not a hub name, such as google-t5/t5-small.", name);
     AUTO(hub_cache_close) struct hub_cache cache = {0};
-    hub_cache_open(&cache, name);
-    const status result =
-        refresh || !is_complete(&cache, need) ? update(folder, &cache, name, need) : OK;
+    hub_cache_open(&cache, name, commit);
+    const status result = (refresh && !commit) || !is_complete(&cache, need)
+                              ? update(folder, &cache, name, need)
+                              : OK;
     if (result.code == STATUS_OK && !*folder) *folder = string_copy(cache.snapshot);
     return result.code == STATUS_STOPPED ? result : status_within(result, "%s", name);
 }

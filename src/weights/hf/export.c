@@ -11,6 +11,7 @@
 #include "model/parameters.h"
 #include "weights/hf/card_file.h"
 #include "weights/hf/extras.h"
+#include "weights/hf/manifest_file.h"
 #include "weights/hf/modules.h"
 #include "weights/hf/passed_through.h"
 
@@ -204,6 +205,7 @@ static status prepare(struct writer *writer, int ranks) {
     TRY(stage_tokenizer(writer));
     if (card_file_may_replace(writer->path))
         TRY(staging_add(writer->staging, CARD_FILE, writer->card));
+    TRY(manifest_file_stage(writer->staging, writer->path, writer->extras));
     /* Before its shards, so that after a kill it tells the next export which files to remove. */
     if (writer->shard_count - writer->dense_count > 1) TRY(stage_index(writer));
     if (writer->architecture.embedder.pooling_count)

@@ -52,6 +52,8 @@ int main(int argc, char **argv) {
     if (result.code == STATUS_OK) result = tokenizer_open(&tokenizer, settings->model.tokenizer);
     if (result.code == STATUS_OK)
         result = mixture_open(&mixture, grid, &settings->data, &settings->eval, tokenizer, true);
+    if (result.code == STATUS_OK)
+        result = mixture_draw_subsets(&mixture, grid, (uint64_t)settings->run.seed);
     if (result.code != STATUS_OK)
         log_error("%s", result.message);
     else if (grid_is_leader(grid))
