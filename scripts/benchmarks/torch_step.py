@@ -23,6 +23,7 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--compile", choices=["no", "blocks", "whole"], default="no")
     for name, default in [("batch", 8), ("source", 512), ("target", 114), ("steps", 5)]:
         parser.add_argument(f"--{name}", type=int, default=default)
+    parser.add_argument("--warm-up", type=int, help="cuts the first step's source to this length")
     return parser.parse_args()
 
 
@@ -38,7 +39,9 @@ def make_model(options: argparse.Namespace) -> torch.nn.Module:
     }
     if shape.has_global_tokens:
         keys["encoder_attention_type"] = "transient-global"
-    config = transformers.AutoConfig.for_model("longt5" if shape.has_global_tokens else "t5", **keys)
+    config = transformers.AutoConfig.for_model(
+        "longt5" if shape.has_global_tokens else "t5", **keys
+    )
     with torch.device(options.device):
         model: torch.nn.Module = transformers.AutoModelForSeq2SeqLM.from_config(config)
     for name, module in model.named_modules():
@@ -57,9 +60,9 @@ def main() -> None:
         for length in (options.source, options.target)
     )
     finished = []
-    for _ in range(options.steps + 1):  # The first step only warms up.
+    for length in [options.warm_up] + [None] * options.steps:  # The first step only warms up.
         with torch.autocast(options.device, torch.bfloat16, options.precision == "bf16"):
-            loss = model(input_ids=source, labels=target, use_cache=False).loss
+            loss = model(input_ids=source[:, :length], labels=target, use_cache=False).loss
         loss.backward()
         torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0)
         optimizer.step()

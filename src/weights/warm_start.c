@@ -31,8 +31,8 @@ bool warm_start_loads_embedding(const struct settings *settings) {
     return is_loaded && !is_left_out;
 }
 
-/* Each kind of encoder has its own names. Global tokens start with copies of the layer's norm and
- * bias: at a fresh norm's scale of 1, they would outweigh the trained tokens. */
+/* Each kind of encoder has its own names. New global tokens take the layer's own norm: at a fresh
+ * norm's scale of 1, they would outweigh the trained tokens. Their bias takes only a shape. */
 static const struct param *in_other_attention(const struct params *stored,
                                               const struct param *wanted) {
     const struct layer_spec *layer = wanted->layer;
@@ -75,6 +75,11 @@ static status read_translated(struct weight_reader *base, tensor host, const str
     const struct translated *translated = (struct translated *)base;
     const struct param *stored = counterpart(translated->stored, param);
     REQUIRE(stored);
+    if (param->part == PART_GLOBAL_BIAS && stored->part != PART_GLOBAL_BIAS) {
+        for (int64_t i = 0; i < tensor_count(host); i++)
+            tensor_set(host, i / host.cols, i % host.cols, 0);
+        return OK;
+    }
     return translated->inner->read(translated->inner, host, stored, block);
 }
 

@@ -84,18 +84,16 @@ def test_a_t5_keeps_its_loss_in_a_window_that_covers_its_rows(rows, t5):
     assert loss("narrow", *LOCAL) != pytest.approx(full, rel=1e-6)
 
 
-def test_global_tokens_start_from_a_t5s_norms_and_bias(rows, t5):
+def test_global_tokens_start_from_a_t5s_norms_with_no_bias(rows, t5):
     run = rows.train("warm", f"model.from={t5}", GLOBAL[0], "train.steps=0")
     new, old = tensors(run), tensors(t5.parent)
     copies = {
         f"{ATTENTION.format(1)}.k": "encoder.block.1.layer.0.SelfAttention.k",
         f"{ATTENTION.format(1)}.global_input_layer_norm": "encoder.block.1.layer.0.layer_norm",
-        f"{ATTENTION.format(0)}.global_relative_attention_bias": (
-            "encoder.block.0.layer.0.SelfAttention.relative_attention_bias"
-        ),
     }
     for name, origin in copies.items():
         assert (new[f"{name}.weight"] == old[f"{origin}.weight"]).all(), name
+    assert not new[f"{ATTENTION.format(0)}.global_relative_attention_bias.weight"].any()
     config = json.loads((run / "model" / "config.json").read_text())
     keys = ["model_type", "encoder_attention_type", "local_radius", "global_block_size"]
     assert [config[key] for key in keys] == ["longt5", "transient-global", 127, 16]

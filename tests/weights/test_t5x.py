@@ -81,7 +81,10 @@ def test_a_longt5_is_known_by_its_global_tokens(tmp_path, tensors):
         name.replace("SelfAttention", module) if name.startswith("encoder") else name: array
         for name, array in tensors.items()
     }
-    draw, name = np.random.default_rng(1), "encoder.block.{}.layer.0." + module + ".global_{}.weight"
+    draw, name = (
+        np.random.default_rng(1),
+        "encoder.block.{}.layer.0." + module + ".global_{}.weight",
+    )
     long[name.format(0, "relative_attention_bias")] = draw.standard_normal((32, 3), "f4")
     long |= {name.format(i, "input_layer_norm"): draw.standard_normal(12, "f4") for i in range(4)}
     path = one_file(tmp_path, t5x_arrays(long))
