@@ -237,7 +237,10 @@ tensor model_embed(struct model *model, const struct micro_batch *micro) {
 
 /* ---- Decoding ---- */
 
+/* Each replica chooses by its own rows, and a prefill that absorbs gathers none of the decoder's
+ * weights. Under FSDP the replicas' collectives would then differ. */
 int32_t model_absorbs_from(const struct model *model, int32_t rows) {
+    if (dp_is_fully_sharded(model->params)) return 0;
     const struct layer_stack *decoder = &model->stacks[STACK_DECODER];
     int32_t length = 0;
     for (struct layer *layer = decoder->layers; layer < decoder->layers + decoder->count; layer++) {

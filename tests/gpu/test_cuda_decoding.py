@@ -77,6 +77,8 @@ def test_a_token_makes_the_calls_that_the_timeline_prices(tiny, settings, replay
         ('lora.rank=4 lora.targets=["v"]', False, True),
         ("model.preset=switch-base-8", True, False),
         ("--ranks=2 grid.model=2", False, False),
+        ("--ranks=2 grid.model=1 grid.shard=optimizer", True, False),
+        ("--ranks=2 grid.model=1 grid.shard=parameters", False, False),
     ],
 )
 def test_the_cache_and_the_graph_suit_the_job(tmp_path, settings, keeps, graph):
