@@ -104,6 +104,10 @@ static status create_alike(struct backend **out, const struct grid *grid,
     /* These two decide the sizes of collectives. */
     grid_host_all_reduce(grid, GRID_ALL, &(*out)->token_multiple, 1, MPI_INT32_T, MPI_MAX);
     grid_host_all_reduce(grid, GRID_ALL, &(*out)->loss_tokens, 1, MPI_INT32_T, MPI_MIN);
+    /* Weights are gathered as they lie, and the leader plans the scratch that packed ones need. */
+    int all_pack = (*out)->packed != (*out)->compute;
+    grid_host_all_reduce(grid, GRID_ALL, &all_pack, 1, MPI_INT, MPI_LAND);
+    if (!all_pack) (*out)->packed = (*out)->compute;
     return OK;
 }
 

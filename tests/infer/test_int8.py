@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from launch import EMULATED, read_jsonl
+from launch import EMULATED, PROGRAM, executable, read_jsonl
 from tiny import WIDE, Tiny
 
 SEARCH = ["decode.beams=3", "decode.max_tokens=6", "decode.no_repeat_ngram=2"]
@@ -41,6 +41,16 @@ def test_records_depend_on_no_batch_thread_or_replica(tiny, precision):
     assert written(tiny, "predict", precision, *SEARCH, *few) == expected
     sharded = ["grid.model=1", "grid.shard=parameters"]
     assert written(tiny, "predict", precision, *SEARCH, *sharded, ranks=3) == expected
+
+
+def test_unlike_processors_gather_their_weights_in_one_layout(tiny):
+    older = '[ "${OMPI_COMM_WORLD_RANK:-$PMI_RANK}" = 1 ] && export ONEDNN_MAX_CPU_ISA=SSE41'
+    program = executable(tiny.folder / "unlike", f'{older}\nexec "{PROGRAM}" "$@"\n')
+    sharded = ["grid.model=1", "grid.shard=parameters"]
+    found = written(tiny, "score", "fp32", *sharded, ranks=2, program=program)
+    assert [record["log_probability"] for record in found] == pytest.approx(
+        [record["log_probability"] for record in written(tiny, "score", "fp32")], rel=1e-5
+    )
 
 
 def test_int8_is_within_its_rounding_of_fp32(tiny):
