@@ -112,6 +112,11 @@ def test_every_setting_that_a_page_names_exists():
     assert "train.batch_size" in keys
 
 
+def test_no_page_has_the_marks_of_a_merge():
+    for page in [*PAGES, ROOT / "CHANGELOG.md"]:
+        assert not re.search(r"^(<{7}|>{7}) ", page.read_text(), re.MULTILINE), page.name
+
+
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
     for name, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)", page.read_text()):
