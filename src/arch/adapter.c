@@ -9,6 +9,8 @@
 
 enum { DEFAULT_RANK = 8, DEFAULT_ALPHA = 8, MOST_RANK = 4096, MOST_ALPHA = 1000000 };
 
+#define ENCODER_TASK "FEATURE_EXTRACTION"
+
 /* Each of these makes PEFT compute something else. */
 static const char *const unsupported[] = {
     "use_dora",   "rank_pattern",      "alpha_pattern",     "bias",
@@ -107,6 +109,7 @@ static status read_adapter(struct adapter *out, const json_t *root) {
     TRY(read_names(&out->whole, root, "modules_to_save"));
     TRY(read_names(&out->frozen, root, "frozen_modules"));
     TRY(read_added_tokens(out, root));
+    out->is_for_encoder = strcmp(model_json_text(root, "task_type"), ENCODER_TASK) == 0;
     return read_targets(out, root);
 }
 
@@ -124,8 +127,10 @@ static void write_names(struct buffer *text, const char *key, const struct strin
 }
 
 void adapter_write(struct buffer *text, const struct adapter *adapter) {
-    buffer_printf(text, "{\n  \"peft_type\": \"LORA\",\n  \"task_type\": \"SEQ_2_SEQ_LM\",\n"
-                        "  \"base_model_name_or_path\": ");
+    buffer_printf(text,
+                  "{\n  \"peft_type\": \"LORA\",\n  \"task_type\": \"%s\",\n"
+                  "  \"base_model_name_or_path\": ",
+                  adapter->is_for_encoder ? ENCODER_TASK : "SEQ_2_SEQ_LM");
     if (adapter->base)
         json_append_string(text, adapter->base);
     else

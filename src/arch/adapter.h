@@ -12,6 +12,7 @@ struct adapter {
     /* Modules that it has whole, as PEFT's modules_to_save, and those of them that do not learn. */
     struct string_list whole, frozen;
     struct range added_tokens;
+    bool is_for_encoder; /* Its base is then used as one. */
 };
 
 /* Refuses the variants of LoRA that compute something else. Free the adapter whether or not it

@@ -13,6 +13,7 @@
 #include "train/data.h"
 #include "train/data_files.h"
 #include "train/slips.h"
+#include "weights/contrastive.h"
 #include "weights/decoding.h"
 #include "weights/finetune.h"
 #include "weights/warm_start.h"
@@ -88,6 +89,7 @@ static status open_model(struct findings *findings, struct inputs *run) {
     grid_broadcast(run->grid, &options.is_reopened, sizeof options.is_reopened);
     TRY(model_source_open_settings(&run->model, run->grid, run->settings, options));
     TRY(decoding_consult_model(run->settings, source));
+    TRY(contrastive_consult_model(run->settings, source));
     TRY(plan_check_tp_size(run->settings, architecture_fewest_heads(&source->architecture),
                            findings->problem.machine.ranks));
     count_parameters(findings, source);
@@ -229,6 +231,7 @@ status command_prepare(const struct invocation *call) {
     AUTO(close_inputs) struct inputs run = {.grid = call->grid, .settings = call->settings};
     TRY(model_source_open_settings(&run.model, run.grid, run.settings,
                                    (struct model_source_options){0}));
+    TRY(contrastive_consult_model(run.settings, &run.model));
     TRY(open_and_describe_data(&run));
     mixture_keep(&run.data);
     log_info("The tokens are in %s.", run.settings->data.cache);

@@ -35,7 +35,9 @@ static const char *script_for(const struct findings *findings) {
     if (!problem->requirements.training.rows)
         return problem->requirements.evaluating.rows ? "evaluate" : "predict";
     const struct settings *first = settings_task(problem->settings, 0).settings;
-    return first->data.objective == OBJECTIVE_SUPERVISED ? "finetune" : "pretrain";
+    return first->data.objective == OBJECTIVE_SUPERVISED || settings_are_contrastive(first)
+               ? "finetune"
+               : "pretrain";
 }
 
 /* The most bytes that the plan's tensors take on the job's CPUs. The job runs its own threads and

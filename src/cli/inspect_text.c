@@ -65,7 +65,7 @@ static void print_model(const json_t *checkpoint) {
     REQUIRE(config_parse(&a, config, strlen(config), "").code == STATUS_OK);
     const struct stack_widths encoder = architecture_widths(&a, STACK_ENCODER),
                               decoder = architecture_widths(&a, STACK_DECODER);
-    const bool differs = memcmp(&encoder, &decoder, sizeof encoder) != 0;
+    const bool differs = !a.is_encoder && memcmp(&encoder, &decoder, sizeof encoder) != 0;
     printf("Model       %lld parameters: %d + %d layers, ", integer_at(checkpoint, "parameters"),
            a.encoder_layers, a.is_encoder ? 0 : a.decoder_layers);
     print_widths(encoder);

@@ -3,6 +3,7 @@
 #include "base/auto.h"
 #include "base/memory.h"
 #include "base/random.h"
+#include "data/rows/cleaning.h"
 
 #include <inttypes.h>
 #include <math.h>
@@ -206,7 +207,8 @@ static struct lengths longest_of(const struct task *task) {
     const struct stats *stats = &cache_summary(task->cache)->stats;
     return (struct lengths){
         (int32_t)min_of(stats_length(stats, STATS_SOURCE, 1), task->data->max_source_tokens),
-        (int32_t)min_of(stats_length(stats, STATS_TARGET, 1), task->data->max_target_tokens)};
+        (int32_t)min_of(stats_length(stats, STATS_TARGET, 1), task->data->max_target_tokens) *
+            (int32_t)(1 + task->data->negatives.count)};
 }
 
 struct lengths mixture_mean(const struct mixture *mixture) {
@@ -230,4 +232,24 @@ struct lengths mixture_longest(const struct mixture *mixture) {
     for (size_t i = 0; i < mixture->count && mixture->rows > 0; i++)
         if (mixture->tasks[i].cache) longest = lengths_max(longest, longest_of(&mixture->tasks[i]));
     return longest;
+}
+
+/* sentence-transformers counts the tokens of the prompt alone, less its end token. */
+static int32_t prompt_length(const struct task *task, const char *prompt) {
+    if (!prompt || !prompt[0]) return 0;
+    AUTO_FREE char *text =
+        cleaning_apply((struct cleaning){.lowers_case = task->data->lowers_case}, prompt);
+    struct token_list list = {0};
+    tokenizer_encode(task->objective.tokenizer, &list, text);
+    free(list.ids);
+    return (int32_t)list.count - 1;
+}
+
+void mixture_bound_documents(struct batch_bounds *bounds, const struct mixture *mixture) {
+    const struct task *first = mixture->tasks; /* All agree in these. */
+    if (!mixture->count || first->data->objective != OBJECTIVE_CONTRASTIVE) return;
+    bounds->is_contrastive = true;
+    bounds->further_targets = (int32_t)first->data->negatives.count;
+    bounds->prompts = (struct lengths){prompt_length(first, first->data->query_prompt),
+                                       prompt_length(first, first->data->document_prompt)};
 }

@@ -1,5 +1,6 @@
 /* mixture.h: a run's data: one task, or several with their shares of the training rows. */
 #pragma once
+#include "data/batch/batch.h"
 #include "data/cache/cache.h"
 #include "data/validation.h"
 
@@ -51,6 +52,9 @@ struct lengths mixture_mean(const struct mixture *mixture);
 /* subset.c: draws at least `wanted` of the task's rows, and the fewest more that keep equal sources
  * together. Collective over all ranks. */
 status task_draw_subset(struct task *task, const struct grid *grid, int64_t wanted, uint64_t seed);
+
+/* Adds to a batch's bounds what a contrastive objective brings. */
+void mixture_bound_documents(struct batch_bounds *bounds, const struct mixture *mixture);
 
 /* decoding.c: makes the mixture's tokenizer keep in its texts the special tokens, and the spaces
  * before punctuation, that the targets have. */

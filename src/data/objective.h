@@ -11,15 +11,20 @@ static inline struct row_format row_format_of(const struct data_settings *data) 
     size_t field; /* A task may inherit a data.truncate that is meant for other tasks. */
     const bool truncates =
         data->truncate && pattern_find_field(data->source, data->truncate, &field) == 1;
-    return (struct row_format){.encoding = data->encoding,
-                               .columns = &data->columns,
-                               .choices = &data->choices,
-                               .truncate = truncates ? data->truncate : NULL,
-                               .records = data->records,
-                               .source = data->source,
-                               .target = data->target,
-                               .source_prefix = data->source_prefix,
-                               .limits = limits};
+    return (struct row_format){
+        .encoding = data->encoding,
+        .columns = &data->columns,
+        .choices = &data->choices,
+        .truncate = truncates ? data->truncate : NULL,
+        .records = data->records,
+        .source = data->source,
+        .target = data->target,
+        .source_prefix = data->source_prefix,
+        .negatives = data->objective == OBJECTIVE_CONTRASTIVE ? &data->negatives : NULL,
+        .query_prompt = data->query_prompt,
+        .document_prompt = data->document_prompt,
+        .lowers_case = data->lowers_case,
+        .limits = limits};
 }
 
 enum { MOST_DENOISERS = 7 };

@@ -38,6 +38,7 @@ static struct batch_bounds bounds_of(const struct mixture *mixture,
     struct batch_bounds bounds = {.rows = train->batch_size,
                                   .longest = mixture_longest(mixture),
                                   .mean = mixture_mean(mixture)};
+    mixture_bound_documents(&bounds, mixture);
     if (train->batch_tokens == SETTING_UNSET) return bounds;
     const int64_t tokens = max_of(train->batch_tokens, bounds.longest.source);
     int64_t shortest = tokens;

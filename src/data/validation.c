@@ -173,8 +173,8 @@ static status read_pairs(struct reader *reader) {
         if (!more) return OK;
         stats_add_rows(&validation->stats, rows->place.path, 1);
         if (needs_inputs(reader->eval)) TRY(add_references(reader));
-        dataset_add_texts(&validation->rows, &reader->encoding, &validation->stats,
-                          rows_source(rows), rows->targets.items[0]);
+        dataset_add_pair(&validation->rows, &reader->encoding, &validation->stats,
+                         rows_source(rows), &rows->targets);
         if (reader->choices->count && metrics_need_predictions(&reader->eval->metrics))
             add_choices(reader);
     }

@@ -1,7 +1,7 @@
 /* form.h: how rows become tokens, and which of their positions have vectors: embed.form. */
 #pragma once
+#include "data/rows/cleaning.h"
 #include "data/rows/dataset.h"
-#include "embed/cleaning.h"
 #include "embed/residues.h"
 #include "weights/model_source.h"
 

@@ -2,6 +2,7 @@
 
 #include "backend/counting.h"
 #include "checkpoint/checkpoint.h"
+#include "engine/contrastive.h"
 #include "engine/layout.h"
 #include "engine/step.h"
 
@@ -34,16 +35,24 @@ static struct micro_batch micro_batch_of(struct lengths tokens, int64_t rows) {
                                 .row_count = (int32_t)rows};
 }
 
-static void evaluate(struct session *session, const struct micro_batch *micro) {
-    if (session->params->architecture.is_encoder)
+/* A contrastive loss costs by the rows of the whole batch. */
+static struct batch batch_of(const struct batch_plan *plan, struct micro_batch *micros, int count) {
+    return (struct batch){plan->rows, 1, 1, .micro_count = count, .micros = micros};
+}
+
+static void evaluate(struct session *session, struct micro_batch *micro) {
+    const struct batch batch = batch_of(&session->eval_plan, micro, 1);
+    if (session->eval_plan.is_contrastive)
+        contrastive_evaluate(session, NULL, &batch);
+    else if (session->params->architecture.is_encoder)
         model_embed(session->eval_model, micro);
     else
         model_evaluate(session->eval_model, micro);
 }
 
 static void run_micro_batches(struct session *session, struct micro_batch *micros, int count) {
-    if (session->train_model)
-        step_dry_run(session, &(struct batch){1, 1, 1, .micro_count = count, .micros = micros});
+    const struct batch batch = batch_of(&session->training_plan, micros, count);
+    if (session->train_model) step_dry_run(session, &batch);
     for (int i = 0; i < count && !session->train_model; i++) evaluate(session, &micros[i]);
 }
 
@@ -76,7 +85,9 @@ struct row_cost dry_run_row_cost(const struct problem *problem, bool trains) {
         trains ? job->training.longest
                : lengths_max(job->evaluating.longest, (struct lengths){job->decoding, 0});
     const int32_t s = about_half(longest.source), t = about_half(longest.target);
-    const struct batch_bounds one_row = {.rows = 1, .longest = {2 * s, 2 * t}};
+    const struct batch_bounds *real = trains ? &job->training : &job->evaluating;
+    const struct batch_bounds one_row = {
+        .rows = 1, .longest = {2 * s, 2 * t}, .is_contrastive = real->is_contrastive};
     struct dry_run dry;
     open_dry_run(&dry, problem,
                  trains ? (struct requirements){.training = one_row}
@@ -92,7 +103,10 @@ struct row_cost dry_run_row_cost(const struct problem *problem, bool trains) {
     cost.s = source / s - cost.s_s * s;
     cost.t = target / t - cost.t_t * t;
     close_dry_run(&dry);
-    return cost;
+    if (!real->is_contrastive) return cost;
+    /* Only the queries' forward pass was repeated. A target is several texts, attended apart. */
+    return (struct row_cost){cost.t, cost.t, cost.t_t,
+                             .t_t = cost.t_t / (1 + real->further_targets)};
 }
 
 /* ---- Memory ---- */
@@ -116,7 +130,8 @@ static struct workload workload_of(const struct dry_run *dry, struct requirement
                                 requirements.decoding ? settings->decode.batch_size : 0);
     struct workload workload = op_counts_workload(&dry->counts);
     workload.longest = max_of(max_of(longest.source, longest.target), dry->backend.token_multiple);
-    const int64_t sequences = rows * (1 + requirements.evaluating.further_targets);
+    const int64_t sequences = rows * (1 + max_of(requirements.training.further_targets,
+                                                 requirements.evaluating.further_targets));
     workload.sequences = min_of(sequences, workload.tokens) + 1; /* With the padding row. */
     return workload;
 }
@@ -126,8 +141,7 @@ static void find_needs(struct dry_run *dry, struct requirements requirements) {
     struct session *session = &dry->session;
     struct needs *needs = &session->plan.needs;
     struct micro_batch training = largest_of(&session->training_plan, dry->backend.token_multiple);
-    const struct micro_batch evaluating =
-        largest_of(&session->eval_plan, dry->backend.token_multiple);
+    struct micro_batch evaluating = largest_of(&session->eval_plan, dry->backend.token_multiple);
     if (session->train_model) run_micro_batches(session, &training, 1);
     if (session->eval_batches) evaluate(session, &evaluating);
     if (requirements.ranks) model_two_logits(session->eval_model, &evaluating, (int32_t[2]){0});
@@ -226,12 +240,14 @@ static struct side side_of(int64_t rows, int32_t length, int32_t multiple) {
 /* A step of micro-batches with these numbers of rows. */
 static struct step_time time_of(struct dry_run *dry, const struct machine *machine, double network,
                                 struct lengths lengths, const int64_t *rows, int count) {
+    const int32_t texts = 1 + dry->session.training_plan.further_targets; /* In a target. */
     struct micro_batch micros[3];
     int64_t indices = 0; /* About what the batcher uploads. */
     for (int i = 0; i < count; i++) {
         micros[i] = (struct micro_batch){
             .source = side_of(rows[i], lengths.source, dry->backend.token_multiple),
-            .target = side_of(rows[i], lengths.target, dry->backend.token_multiple),
+            .target = side_of(rows[i] * texts, (int32_t)divide_up(lengths.target, texts),
+                              dry->backend.token_multiple),
             .row_count = (int32_t)rows[i]};
         indices += rows[i] * (3 * (int64_t)lengths.source + 4 * (int64_t)lengths.target);
     }

@@ -1,6 +1,7 @@
 #include "engine/layout.h"
 
 #include "base/random.h"
+#include "engine/contrastive.h"
 #include "model/parameters.h"
 
 /* Self-attention that also sees the source needs a source for each target. */
@@ -26,7 +27,11 @@ static struct batch_plan plan_batches(const struct session *session, struct batc
         .start_id = params->architecture.start_id,
         .global_block_size = architecture_global_block_size(&params->architecture),
         .pools = params->architecture.embedder.pooling_count > 0,
-        .further_targets = targets_can_share_source(params) ? bounds.further_targets : 0,
+        .further_targets =
+            bounds.is_contrastive || targets_can_share_source(params) ? bounds.further_targets : 0,
+        .is_contrastive = bounds.is_contrastive,
+        .unpooled =
+            params->architecture.embedder.skips_prompt ? bounds.prompts : (struct lengths){0},
     };
 }
 
@@ -34,6 +39,7 @@ static struct batch_plan plan_batches(const struct session *session, struct batc
 static struct batch_plan plan_own_batches(const struct session *session,
                                           struct batch_bounds bounds) {
     struct batch_plan plan = plan_batches(session, bounds, session->plan.costs.evaluation);
+    if (bounds.is_contrastive) return plan; /* Its loss is of the whole batch. */
     const int64_t bins = (int64_t)plan.replicas * plan.micro_count;
     plan.rows = divide_up(plan.rows, bins);
     if (bounds.tokens.source) /* No room is needed for dealing. */
@@ -143,6 +149,9 @@ static void place_training(struct session *session, struct arenas *arenas, int64
     session->host_totals = arena_tensor(&arenas->pinned, DTYPE_F64, 1, TOTAL_COUNT);
     fp8_lay_out(session->fp8, &arenas->persistent, &arenas->pinned);
     model_lay_out(session->train_model, arenas, session->plan.needs.training);
+    if (session->training_plan.is_contrastive)
+        session->training_vectors =
+            contrastive_lay_out(session, &arenas->work, &session->training_plan, true);
     bytes[MEMORY_ACTIVATIONS] = (int64_t)arenas->work.used;
 }
 
@@ -163,8 +172,13 @@ static void place_inference(struct session *session, struct arenas *arenas, int6
         batcher_lay_out(session->eval_batches, &arenas->work, &arenas->pinned);
         session->host_losses = arena_tensor(&arenas->pinned, session->backend->accum,
                                             session->eval_plan.tokens.target, LOSS_COUNT);
-        if (session->params->architecture.is_encoder)
+        if (session->eval_plan.is_contrastive) {
+            session->eval_vectors =
+                contrastive_lay_out(session, &arenas->work, &session->eval_plan, false);
+            session->host_losses = arena_tensor(&arenas->pinned, DTYPE_F64, 1, LOSS_COUNT);
+        } else if (session->params->architecture.is_encoder) {
             session->host_vectors = take_host_vectors(session, &arenas->pinned);
+        }
     }
     const enum memory_kind kind = session->scheduler ? MEMORY_DECODING : MEMORY_ACTIVATIONS;
     bytes[kind] = max_of(bytes[kind], (int64_t)arenas->work.used);

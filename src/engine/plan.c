@@ -72,13 +72,17 @@ static status check_reduce_precision(const struct problem *problem) {
                            precision_name(problem->backend->request.precision));
 }
 
+static bool has_targets(struct batch_bounds bounds) {
+    return bounds.longest.target && !bounds.is_contrastive;
+}
+
 static status check_problem(const struct problem *problem) {
     const struct settings *settings = problem->settings;
     const struct requirements *requirements = &problem->requirements;
     TRY(plan_check_tp_size(settings, architecture_fewest_heads(&problem->source->architecture),
                            problem->machine.ranks));
-    if (requirements->decoding || requirements->training.rows ||
-        requirements->evaluating.longest.target)
+    if (requirements->decoding || has_targets(requirements->training) ||
+        has_targets(requirements->evaluating))
         TRY(model_source_require_decoder(problem->source));
     TRY(check_reduce_precision(problem));
     TRY(check_batch(settings, requirements->training));

@@ -5,6 +5,12 @@
 #include "model/layers/fp8.h"
 #include "optim/optimizer.h"
 
+/* Under a contrastive objective, a row for each text of the global batch. */
+struct batch_vectors {
+    tensor values, grads; /* compute, and in training accum */
+    tensor totals;        /* Outside training: fp64 [1, LOSS_COUNT], the sums of its losses. */
+};
+
 struct session {
     struct grid *grid;
     struct settings *settings;
@@ -28,6 +34,7 @@ struct session {
     tensor host_losses, host_vectors;
     struct scheduler *scheduler;
 
+    struct batch_vectors training_vectors, eval_vectors;
     struct arenas arenas;
 };
 

@@ -1,6 +1,7 @@
 #include "engine/step.h"
 
 #include "base/random.h"
+#include "engine/contrastive.h"
 
 #include <math.h>
 
@@ -22,7 +23,9 @@ static status accumulate(struct session *session, const struct step_request *req
     OP(session->backend, zero, session->totals);
     fp8_clear_maxima(session->fp8, session->backend);
     session->dropped_tokens = 0;
-    for (int i = 0; i < batch->micro_count; i++) {
+    const bool is_contrastive = session->training_plan.is_contrastive;
+    if (is_contrastive) TRY(contrastive_train(session, request->stopping, &rule));
+    for (int i = 0; i < batch->micro_count && !is_contrastive; i++) {
         if (request->stopping) TRY(stopping_check(request->stopping));
         rule.is_last = i + 1 == batch->micro_count;
         session->dropped_tokens += model_train(session->train_model, &batch->micros[i], &rule);
@@ -40,9 +43,11 @@ static status read_result(struct step_result *out, bool *has_loss, struct sessio
                           const struct batch *batch) {
     TRY(grid_finish(session->grid));
     const double *totals = session->host_totals.data;
+    const double terms =
+        (double)(session->training_plan.is_contrastive ? batch->rows : batch->target_tokens);
     *out = (struct step_result){
-        .loss = totals[LOSS_CROSS_ENTROPY] / (double)batch->target_tokens,
-        .objective = totals[LOSS_OBJECTIVE] / (double)batch->target_tokens +
+        .loss = totals[LOSS_CROSS_ENTROPY] / terms,
+        .objective = totals[LOSS_OBJECTIVE] / terms +
                      totals[TOTAL_ROUTERS] * grid_size(session->grid, GRID_TP),
         .grads = optimizer_report(session->optimizer),
     };

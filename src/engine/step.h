@@ -4,7 +4,7 @@
 #include "job/stopping.h"
 
 struct step_result {
-    /* Per target token: plain, and with smoothing, z-loss and the routers' losses. */
+    /* Per target token, or query: plain, and with smoothing, z-loss and the routers' losses. */
     double loss, objective;
     struct norm_report grads;
     int64_t dropped_tokens;

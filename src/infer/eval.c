@@ -6,6 +6,7 @@
 #include "infer/eval_file.h"
 #include "infer/results.h"
 #include "job/state.h"
+#include "weights/contrastive.h"
 #include "weights/decoding.h"
 #include "weights/selection.h"
 
@@ -33,6 +34,7 @@ static status prepare(struct job *job, const char *weights) {
     settings_warn_of_slips(settings, USE_TO_EVALUATE);
     TRY(selection_open(&job->selection, job->grid, job->settings, weights, USE_TO_EVALUATE));
     TRY(decoding_consult_model(job->settings, &job->selection.model));
+    TRY(contrastive_consult_model(job->settings, &job->selection.model));
     TRY(mixture_open(&job->data, job->grid, &settings->data, &settings->eval,
                      job->selection.model.tokenizer, false));
     if (job->tests) TRY(mixture_read_tests(&job->data, job->grid));

@@ -58,6 +58,7 @@ void evaluation_add_requirements(struct requirements *requirements, const struct
     }
     requirements->evaluating = plan_batch_of(settings, rows, longest);
     requirements->evaluating.further_targets = (int32_t)choices - 1;
+    mixture_bound_documents(&requirements->evaluating, data);
     requirements->ranks = rows && metrics_need_ranking(&settings->eval.metrics);
     requirements->decoding = requirements->decoded_rows ? longest.source : 0;
 }
@@ -127,7 +128,15 @@ static status find_losses_and_choose(const struct evaluator *e, const struct dat
     return OK;
 }
 
+static status add_contrastive_loss(const struct evaluator *e) {
+    double mean;
+    TRY(inference_contrastive_loss(&mean, e->session, e->stopping, &e->validation->rows));
+    scores_add(e->tally->scores, (struct field){"loss", FIELD_REAL, .real = mean});
+    return OK;
+}
+
 static status measure(const struct evaluator *e, const struct task *task) {
+    if (e->session->eval_plan.is_contrastive) return add_contrastive_loss(e);
     TRY(e->validation->choices.count ? find_losses_and_choose(e, task->data) : find_losses(e));
     if (metrics_need_ranking(&e->session->settings->eval.metrics))
         TRY(eval_ranking_count(e->tally->metrics, e->session, e->stopping, e->validation,

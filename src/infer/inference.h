@@ -61,6 +61,10 @@ status inference_decode_own(struct prediction *predictions, struct session *sess
 
 /* ---- On rows that every rank holds ---- */
 
+/* contrastive_loss.c: the mean over the queries, on every rank. */
+status inference_contrastive_loss(double *mean, struct session *session, struct stopping *stopping,
+                                  const struct dataset *rows);
+
 /* Follows each prefill, as part of that inference_step. The jobs' sources lie end to end. */
 struct prefill_hook {
     status (*call)(void *context, const struct decode_job *jobs, size_t count); /* Or NULL. */

@@ -2,7 +2,6 @@
 
 #include "base/memory.h"
 #include "model/layers/absorbed_attention.h"
-#include "model/layers/pooler.h"
 #include "model/layers/position_bias.h"
 #include "model/layers/tensor_parallel.h"
 #include "model/parameters.h"
@@ -228,11 +227,26 @@ int64_t model_train(struct model *model, const struct micro_batch *micro,
 
 /* ---- An encoder alone ---- */
 
-tensor model_embed(struct model *model, const struct micro_batch *micro) {
-    struct pass pass = begin_pass(model, &micro->source, micro->row_count, NULL);
-    const tensor encoded = stack_forward(&model->stacks[STACK_ENCODER], &pass);
+tensor model_embed_forward(struct model *model, struct embedder_pass *out, const struct side *side,
+                           int32_t rows, const struct training_rule *rule) {
+    out->pass = begin_pass(model, side, rows, rule);
+    const tensor encoded = stack_forward(&model->stacks[STACK_ENCODER], &out->pass);
     if (!model->params->architecture.embedder.pooling_count) return encoded;
-    return pooler_forward(&(struct pooler){0}, &pass, encoded);
+    return pooler_forward(&out->pooler, &out->pass, encoded);
+}
+
+void model_embed_backward(struct model *model, struct embedder_pass *forward, tensor d_vectors) {
+    const struct layer_stack *encoder = &model->stacks[STACK_ENCODER];
+    const tensor d_encoded = stack_has_backward(encoder)
+                                 ? tp_take(&forward->pass, &model->scratch, d_vectors.type)
+                                 : (tensor){0};
+    pooler_backward(&forward->pooler, &forward->pass, d_encoded, d_vectors);
+    if (stack_has_backward(encoder)) stack_backward(encoder, &forward->pass, d_encoded);
+}
+
+tensor model_embed(struct model *model, const struct micro_batch *micro) {
+    struct embedder_pass unused;
+    return model_embed_forward(model, &unused, &micro->source, micro->row_count, NULL);
 }
 
 /* ---- Decoding ---- */

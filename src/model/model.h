@@ -4,6 +4,7 @@
 #pragma once
 #include "model/fp16.h"
 #include "model/layers/layers.h"
+#include "model/layers/pooler.h"
 
 /* The three kinds of memory that a run lays out. */
 struct arenas {
@@ -48,6 +49,19 @@ tensor model_two_logits(struct model *model, const struct micro_batch *micro, co
 /* For an encoder: the sources' vectors with no dropout, which last until the next pass. They are a
  * row's each in the accumulation type; or without an embedder, a token's in the compute type. */
 tensor model_embed(struct model *model, const struct micro_batch *micro);
+
+/* What an embedder's forward pass leaves. The caller may take from its scratch memory. */
+struct embedder_pass {
+    struct pass pass;
+    struct pooler pooler;
+};
+
+/* The same for the first `rows` sequences of any side, and under a rule unless that is NULL. */
+tensor model_embed_forward(struct model *model, struct embedder_pass *out, const struct side *side,
+                           int32_t rows, const struct training_rule *rule);
+/* Follows the model's last pass. Takes this TP rank's part of the vectors' gradient, which it
+ * overwrites, and adds to the parameters'. */
+void model_embed_backward(struct model *model, struct embedder_pass *forward, tensor d_vectors);
 
 /* ---- Decoding, after the parameters are laid out ---- */
 

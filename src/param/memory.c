@@ -42,7 +42,8 @@ static enum dtype value_type(const struct params *params, const struct weight *w
     const bool is_multiplied = param->part != PART_TABLE || is_head(params, weight);
     if (!params->is_for_inference || !is_multiplied) return backend->compute;
     /* These are small, and a router's rounding would send tokens to other experts. */
-    const bool stays_wide = param->part == PART_ROUTER || param->usage == USED_AS_ADAPTER;
+    const bool stays_wide = param->part == PART_ROUTER || param->usage == USED_AS_ADAPTER ||
+                            param->usage == USED_ON_VECTORS;
     return backend->packed == DTYPE_INT8_PANELS && stays_wide ? DTYPE_F32_PANELS : backend->packed;
 }
 

@@ -180,15 +180,22 @@ const struct option_spec option_table[] = {
      .max = MOST_TOKENS,
      .help = "A longer target is cut to this many tokens, with the end token."},
     {TASK_OPTION(data.objective, REFUSED), .fallback = "supervised",
-     CHOICES("supervised", "span_corruption", "prefix_lm", "ul2"),
-     .help = "What to learn. All but \"supervised\" join the source texts, cut them into chunks, "
-             "and make each chunk a row by hiding part of it."},
+     CHOICES("supervised", "span_corruption", "prefix_lm", "ul2", "contrastive"),
+     .help = "What to learn. \"contrastive\" trains an embedder to match each source with its "
+             "target. The three for pretraining join the source texts, cut them into chunks, and "
+             "make each chunk a row by hiding part of it."},
+    {TASK_OPTION(data.negatives, REFUSED), .fallback = "[]",
+     .help = "Under a contrastive objective: hard negatives, each written like data.target."},
     {TASK_OPTION(data.noise_density, REFUSED), .fallback = "0.15", FRACTION, .above_min = true,
      .help = "The share of tokens that span corruption hides."},
     {TASK_OPTION(data.mean_span, REFUSED), .fallback = "3", .min = 1, .max = MOST_TOKENS,
      .help = "The mean length of a hidden span."},
     {TASK_OPTION(data.shuffle, REFUSED), .fallback = "true",
      .help = "Take the rows in a new order each epoch. With false, they come in file order."},
+    {OPTION(data.query_prompt, REFUSED), .otherwise = "the model's prompt named \"query\"",
+     .help = "Under a contrastive objective: a text that is joined to the start of each source."},
+    {OPTION(data.document_prompt, REFUSED), .otherwise = "the model's prompt named \"document\"",
+     .help = "The same for each target and negative."},
     {OPTION(data.workers, FREE), .fallback = "2", .min = 1, .max = 1024,
      .help = "Threads of each rank that tokenize and build batches."},
     {OPTION(data.cache, FREE), .path = PATH_PLAIN, .otherwise = "cache in run.output",
@@ -221,6 +228,9 @@ const struct option_spec option_table[] = {
      .help = "The share of each target's probability that is spread over the other tokens."},
     {OPTION(train.z_loss, UNTIL_FINISHED), .fallback = "0",
      .help = "The weight of a penalty on the squared log of the softmax's sum. T5X uses 1e-4."},
+    {OPTION(train.temperature, UNTIL_FINISHED), .fallback = "0.05", .min = 1e-4, .max = 1e4,
+     .help = "Divides the cosines in a contrastive loss. It is one over sentence-transformers' "
+             "scale."},
 
     {OPTION(optimizer.name, REFUSED), .fallback = "adamw", CHOICES("adamw", "adafactor"),
      .help = "AdamW as in PyTorch, or Adafactor as in T5X."},

@@ -222,3 +222,8 @@ status load_cell(struct settings **out, struct axes *axes, const char *path, cha
 
 /* True for a run's settings.toml of release 0.1, whose run.output is where the run was made. */
 bool dump_names_first_folder(const char *path);
+
+/* ---- contrastive.c ---- */
+
+/* Refuses settings that do not go with the objective being, or not being, contrastive. */
+status contrastive_check(const struct settings *settings);

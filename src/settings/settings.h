@@ -18,7 +18,8 @@ enum objective_name {
     OBJECTIVE_SUPERVISED,
     OBJECTIVE_SPAN_CORRUPTION,
     OBJECTIVE_PREFIX_LM,
-    OBJECTIVE_UL2
+    OBJECTIVE_UL2,
+    OBJECTIVE_CONTRASTIVE
 };
 enum optimizer_name { OPTIMIZER_ADAMW, OPTIMIZER_ADAFACTOR };
 enum schedule { SCHEDULE_CONSTANT, SCHEDULE_LINEAR, SCHEDULE_COSINE, SCHEDULE_INVERSE_SQRT };
@@ -98,6 +99,9 @@ struct data_settings {
     struct string_list choices;
     int64_t max_source_tokens, max_target_tokens;
     enum objective_name objective;
+    struct string_list negatives;
+    char *query_prompt, *document_prompt;
+    bool lowers_case; /* It has no key: under a contrastive objective, the model says. */
     double noise_density, mean_span;
     bool shuffle;
     int64_t workers;
@@ -117,7 +121,7 @@ struct train_settings {
     int64_t accumulate;
     double epochs; /* Exactly one of these two is set. */
     int64_t steps;
-    double label_smoothing, z_loss;
+    double label_smoothing, z_loss, temperature;
 };
 
 struct eval_settings {
@@ -282,6 +286,8 @@ status settings_check_adopted(const struct settings *settings);
 bool settings_is_changed(const struct settings *settings, const char *key);
 /* The same for any key of a table, such as "embed". */
 bool settings_changes_table(const struct settings *settings, const char *table);
+/* Whether the objective is, which then holds for every task. */
+bool settings_are_contrastive(const struct settings *settings);
 /* False for an input that only evaluates or predicts. */
 bool settings_name_training(const struct settings *settings);
 /* True if predict.input is meant for `rank`, as far as the settings tell. */

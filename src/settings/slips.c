@@ -141,9 +141,12 @@ static void check_data(const struct settings *settings) {
     const char *only_pairs = "data.objective makes its own rows of the source texts";
     name_unused_by_objective(settings, "data.noise_density", OBJECTIVE_SPAN_CORRUPTION, only_spans);
     name_unused_by_objective(settings, "data.mean_span", OBJECTIVE_SPAN_CORRUPTION, only_spans);
-    name_unused_by_objective(settings, "data.target", OBJECTIVE_SUPERVISED, only_pairs);
+    if (!settings_are_contrastive(settings))
+        name_unused_by_objective(settings, "data.target", OBJECTIVE_SUPERVISED, only_pairs);
     name_unused_by_objective(settings, "data.choices", OBJECTIVE_SUPERVISED, only_pairs);
-    name_unused_by_objective(settings, "eval.group_by", OBJECTIVE_SUPERVISED, only_pairs);
+    name_unused_by_objective(settings, "eval.group_by", OBJECTIVE_SUPERVISED,
+                             settings_are_contrastive(settings) ? "an embedder writes no text"
+                                                                : only_pairs);
     check_mixture(settings);
 }
 

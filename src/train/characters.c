@@ -125,9 +125,10 @@ static status reopen(struct mixture *data, struct order *order, struct model_sou
 
 status train_data_begin(struct mixture *data, struct order *order, struct model_source *model,
                         const struct grid *grid, struct settings *settings) {
-    if (settings_name_training(settings)) TRY(model_source_require_decoder(model));
+    const bool writes_text = !settings_are_contrastive(settings);
+    if (writes_text && settings_name_training(settings)) TRY(model_source_require_decoder(model));
     TRY(train_data_open(data, order, grid, settings, model->tokenizer));
-    if (settings->train.steps == 0) return OK;
+    if (settings->train.steps == 0 || !writes_text) return OK;
     AUTO(string_list_free) struct string_list needed = {0};
     if (is_automatic(settings)) list_needed(&needed, data);
     if (needed.count) {

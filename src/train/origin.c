@@ -248,6 +248,8 @@ status run_check_origin(struct run *run, const struct settings *stored) {
     TRY(keep_revision(run));
     TRY(check_adapter(run, stored));
     TRY(settings_check_resume(run->settings, stored, false));
+    if (settings_are_contrastive(stored) && stored->embed.pooling != run->settings->embed.pooling)
+        return run_refuse_change(run, "embed.pooling", "embed.pooling");
     TRY(model_source_add_base(&run->model, run->grid, run->settings));
     if (!run->model.adapter.rank) TRY(check_arrays(run, stored));
     return check_model(run, stored);

@@ -3,6 +3,7 @@
 
 #include "base/auto.h"
 #include "base/log.h"
+#include "weights/contrastive.h"
 #include "weights/decoding.h"
 #include "weights/finetune.h"
 
@@ -96,6 +97,7 @@ static status check_resume(struct run *run, const struct settings *stored) {
 status run_resume(struct run *run) {
     TRY(model_source_open_checkpoint(&run->model, run->grid, run->resumed_from));
     TRY(decoding_consult_model(run->settings, &run->model));
+    TRY(contrastive_consult_model(run->settings, &run->model));
     run->progress = run->saved = run->model.train_state;
     struct settings *stored;
     TRY(settings_from_toml(&stored, run->model.settings, run->resumed_from));

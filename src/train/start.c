@@ -7,6 +7,7 @@
 #include "base/memory.h"
 #include "checkpoint/directory.h"
 #include "train/slips.h"
+#include "weights/contrastive.h"
 #include "weights/decoding.h"
 #include "weights/hf/export_note.h"
 #include "weights/kept_base.h"
@@ -58,6 +59,7 @@ static status begin(struct run *run) {
     TRY(slips_refuse_repeated_start(run->grid, run->settings, &run->model));
     TRY(keep_base(run));
     TRY(decoding_consult_model(run->settings, &run->model));
+    TRY(contrastive_consult_model(run->settings, &run->model));
     TRY(session_connect(&run->session, run->grid, run->settings, &run->model.architecture));
     TRY(train_data_begin(&run->data, &run->order, &run->model, run->grid, run->settings));
     run->total_steps = order_total_steps(&run->order, &run->settings->train);

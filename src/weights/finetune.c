@@ -123,6 +123,7 @@ static status add_saved(struct model_source *model, const struct params *base,
     struct weight_reader *opened;
     status result =
         status_within(peft_open(&opened, &model->adapter, settings->lora.from), "%s", place);
+    model->architecture.is_encoder |= model->adapter.is_for_encoder;
     if (result.code == STATUS_OK)
         result = check_agreement(&model->adapter, base, targets, settings);
     if (result.code == STATUS_OK)

@@ -5,6 +5,7 @@
 #include "base/log.h"
 #include "device/cores.h"
 #include "grid/compare.h"
+#include "weights/contrastive.h"
 #include "weights/transform/readers.h"
 #include "weights/warm_start.h"
 
@@ -168,7 +169,10 @@ status model_source_configure(struct model_source *out, const struct grid *grid,
     const char *tokenizer = settings->model.tokenizer;
     const int threads = count_threads(grid, settings);
     if (settings->model.preset) TRY(open_preset(out, &tokenizer, settings, threads));
-    model_source_add_decoder(out, settings);
+    if (settings_are_contrastive(settings))
+        contrastive_configure_model(out, settings);
+    else
+        model_source_add_decoder(out, settings);
     TRY(model_source_apply_rates(&out->architecture, settings));
     if (!options.without_arrays && !options.is_reopened)
         TRY(model_source_check_tensors(out, settings));

@@ -148,6 +148,8 @@ status model_source_add_base(struct model_source *model, const struct grid *grid
         base.model.add_characters = stored->model.add_characters; /* The run chose them. */
         if (!base.model.revision && is_same_folder(base.model.from, stored->model.from))
             base.model.revision = stored->model.revision;
+        base.data = stored->data; /* These two made it an embedder, or did not. */
+        base.embed = stored->embed;
         result = add_base(model, grid, &base, stored);
     } else {
         result = status_within(result, "%s", model->description);
@@ -242,6 +244,7 @@ static status open_adapter(struct model_source *out, const struct grid *grid, co
     }
     out->adapter = adapter;
     manifest_file_carry(&out->extras, NULL); /* It told of the base. */
+    out->architecture.is_encoder |= adapter.is_for_encoder;
     if (naming_target_of_head(&adapter.targets, &out->architecture))
         warm_start_untie(out, &(struct architecture){.tied = false});
     TRY(grid_agree(grid, finetune_attach_peft(out, tensors, true)));

@@ -164,7 +164,8 @@ status selection_open(struct selection *out, const struct grid *grid, struct set
                                "--weights initial.",
                                settings->run.output, asked);
     if (!is_runs_own) TRY(open_described(out, grid, settings, wants_initial));
-    if (use == USE_TO_EVALUATE || use == USE_TO_PREDICT || use == USE_TO_SCORE)
+    const bool evaluates_text = use == USE_TO_EVALUATE && !settings_are_contrastive(settings);
+    if (evaluates_text || use == USE_TO_PREDICT || use == USE_TO_SCORE)
         TRY(model_source_require_decoder(&out->model));
     /* Learning an export's step takes a pass over its files, and only an evaluation names it. */
     if (use == USE_TO_EVALUATE && !out->model.settings && strcmp(out->which, "initial") != 0)

@@ -77,7 +77,7 @@ DEFAULTS = """
     grid.network=auto grid.reduce_precision=full
     data.source=source_text data.target=target_text data.max_source_tokens=512
     data.max_target_tokens=512 data.objective=supervised data.noise_density=0.15 data.mean_span=3
-    data.shuffle=true data.workers=2
+    data.shuffle=true data.workers=2 data.negatives=[] train.temperature=0.05
     train.batch_size=8 train.accumulate=auto train.epochs=3 train.label_smoothing=0 train.z_loss=0
     optimizer.name=adamw optimizer.learning_rate=1e-4 optimizer.schedule=constant
     optimizer.warmup_steps=0 optimizer.warmup=linear optimizer.betas=[0.9,0.999]

@@ -66,6 +66,7 @@ def write_stand_ins(data):
     write_jsonl(data / "pubmed/validation.jsonl", article)
     for name in ("squad/train-v1.1.json", "squad/dev-v1.1.json", "xquad.en.json"):
         write_squad(name)
+    write_jsonl(data / "triplets.jsonl", rows(query=64, positive=256, negative=256) * 2)
     for name in ("devset.csv", "testset_w_refs.csv"):
         write_csv(name, rows(mr=20, ref=20))
     for name in ("queries.dev.small.tsv", "collection.tsv"):
@@ -95,7 +96,7 @@ def preset_of(name):
     named = re.findall(r'^(?:extends|from|preset) = "(.*?)"', text_of(name), re.MULTILINE)[-1]
     last_part = named.rpartition("/")[2].removesuffix(".toml")
     last_part = last_part.replace("monot5-base-msmarco", "t5-base")
-    last_part = last_part.removesuffix("-prefixlm-it")
+    last_part = last_part.removesuffix("-prefixlm-it").removeprefix("sentence-")
     return preset_of(last_part) if last_part in NAMES else last_part
 
 

@@ -61,6 +61,7 @@ static json_t *describe_stack(const struct architecture *a, enum stack stack) {
 
 static void write_config(json_t *root, const struct architecture *a) {
     gemma_write_root(root, a);
+    json_object_set_new(root, "is_encoder_decoder", json_true()); /* transformers takes no other. */
     json_object_update_new(root,
                            json_pack("{s{so si} so}", "encoder", "text_config",
                                      describe_stack(a, STACK_ENCODER), "eoi_token_index",

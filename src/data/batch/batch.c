@@ -3,6 +3,7 @@
 #include "base/index_lists.h"
 #include "base/memory.h"
 #include "data/batch/deal.h"
+#include "data/batch/vectors.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -50,14 +51,19 @@ void batcher_lay_out(struct batcher *batcher, struct arena *device, struct arena
     const int64_t source = round_up(plan->tokens.source, batcher->backend->token_multiple);
     const int64_t target = round_up(plan->tokens.target, batcher->backend->token_multiple);
     /* Each side's ids, token indices, order and offsets; the labels; and the list of rows. */
-    int64_t count =
-        plan->micro_count * (3 * source + 4 * target + 4) + (plan->pools ? 5 : 3) * plan->rows;
+    int64_t count = plan->micro_count * (3 * source + 4 * target + 4) + 3 * plan->rows +
+                    vector_lists_size(plan);
     if (plan->further_targets)
         count += plan->rows * (plan->further_targets + 1) + 2 * (int64_t)plan->micro_count;
     if (plan->masks_padding) count += 4 * plan->rows + 6 * (int64_t)plan->micro_count;
     count += global_blocks_room(plan->micro_count * source,
                                 2 * plan->rows + 3 * (int64_t)plan->micro_count,
                                 plan->global_block_size);
+    if (plan->is_contrastive)
+        count += global_blocks_room(plan->micro_count * target,
+                                    plan->rows * (1 + plan->further_targets) +
+                                        3 * (int64_t)plan->micro_count,
+                                    plan->global_block_size);
     for (size_t i = 0; i < COUNT_OF(batcher->stagings); i++) {
         batcher->stagings[i].lists.host = arena_tensor(pinned, DTYPE_I32, 1, count);
         batcher->stagings[i].lists.device = arena_tensor(device, DTYPE_I32, 1, count);
@@ -110,16 +116,6 @@ static void sort_by_id(const struct side_writer *writer, int64_t *keys) {
     for (int32_t i = 0; i < tokens; i++) keys[i] = (int64_t)writer->ids[i] << 32 | i;
     qsort(keys, (size_t)tokens, sizeof *keys, ascending);
     for (int32_t i = 0; i < tokens; i++) writer->order[i] = (int32_t)(keys[i] & INT32_MAX);
-}
-
-static void list_pooled(struct index_lists *lists, struct micro_batch *micro,
-                        const struct example *rows) {
-    int32_t *range = index_lists_add(lists, &micro->source.pooled, 2 * (int64_t)micro->row_count);
-    for (int32_t i = 0; i < micro->row_count; i++) {
-        const struct example row = rows[micro->batch_rows[i]];
-        *range++ = row.unpooled.first;
-        *range++ = (int32_t)max_of(0, row.source_length - row.unpooled.first - row.unpooled.last);
-    }
 }
 
 static int32_t count_further_targets(const struct micro_batch *micro, const struct example *rows) {
@@ -206,6 +202,8 @@ static void pack(const struct batcher *batcher, struct index_lists *lists,
         add_padding_row(&target, target_tokens);
         for (int64_t t = bin->target_tokens; t < target_tokens; t++) *labels++ = NO_LABEL;
     }
+    if (batcher->plan.is_contrastive) /* The encoder reads documents as they are, not shifted. */
+        memcpy(target.ids, labels - target_tokens, (size_t)bin->target_tokens * sizeof *labels);
     if (micro->further_targets) join_targets(lists, micro, rows);
     if (batcher->plan.is_forward_only) return;
     sort_by_id(&source, batcher->sort_keys);
@@ -235,11 +233,13 @@ const struct batch *batcher_pack(struct batcher *batcher, const struct example *
         micros[i].row_count = bin->rows;
         own += bin->rows;
         pack(batcher, lists, &micros[i], bin, rows);
-        if (batcher->plan.pools) list_pooled(lists, &micros[i], rows);
         if (batcher->plan.masks_padding) mask_padding(lists, &micros[i], rows);
         if (batcher->plan.global_block_size)
             global_blocks_list(lists, &micros[i].source, batcher->plan.global_block_size);
+        if (batcher->plan.global_block_size && batcher->plan.is_contrastive)
+            global_blocks_list(lists, &micros[i].target, batcher->plan.global_block_size);
     }
+    if (batcher->plan.pools) vector_lists_add(lists, batch, &batcher->plan, rows);
     OP(batcher->backend, upload, lists->device.data, lists->host.data, index_lists_end(lists));
     return batch;
 }

@@ -24,6 +24,9 @@ struct batch_bounds {
     struct lengths mean;     /* Of a row, for a step's time. Or zeros, for the longest. */
     int32_t further_targets; /* Of one row; see example_target_end. */
     bool masks_padding;      /* Examples may have `masked` positions. */
+    /* Then a source is a query, and every row has all those targets, which are documents. */
+    bool is_contrastive;
+    struct lengths prompts; /* The tokens that start each query, and each document. */
 };
 
 struct batch_plan {
@@ -35,8 +38,10 @@ struct batch_plan {
     bool pools; /* The model is an embedder. */
     int32_t further_targets;
     bool masks_padding;
-    bool is_forward_only; /* Its sides then have no `order`, which only gradients need. */
+    bool is_forward_only;      /* Its sides then have no `order`, which only gradients need. */
     int32_t global_block_size; /* Or 0. */
+    bool is_contrastive;
+    struct lengths unpooled; /* The first positions of each query, and of each document. */
 };
 
 /* The encoder's or the decoder's input. The arrays are in the back end's memory. */
@@ -46,12 +51,14 @@ struct side {
     const int32_t *order;              /* The tokens by id, then by position. */
     const int32_t *host_token_indices; /* A host copy of sequences.token_indices. */
     const int32_t *pooled;             /* For an embedder: `ranges` in struct pooled_sequences. */
+    /* If contrastive, each sequence's index among the whole batch's queries and then documents. */
+    const int32_t *places;
     /* If a row has several targets, each is one of `sequences`, and these join those of a row. */
     struct sequences by_row;
     /* For self-attention where padding is masked; otherwise zeros. Each row is two sequences: all
      * its queries with its real keys, and then no queries with its padding. */
     struct sequences queries, keys;
-    struct global_blocks blocks; /* Of the source, if the model has global tokens. */
+    struct global_blocks blocks; /* Of the encoder's input, if it has global tokens. */
 };
 
 struct micro_batch {
@@ -67,6 +74,7 @@ struct batch {
     double cost;
     int micro_count; /* The same on every rank. Some may have no rows. */
     struct micro_batch *micros;
+    const int32_t *own_documents; /* If contrastive: each row's, among all the documents. */
 };
 
 /* The rows that one rank gets, as indices in the batch. */

@@ -40,8 +40,8 @@ struct built_block {
 
 struct pending_block {
     struct built_block built;
-    struct buffer texts; /* For each row: its source's field, the source, and any target. Texts have
-                            their NUL. */
+    struct buffer texts; /* For each row: its source's field, the source, and any targets. Texts
+                            have their NUL. */
     struct dataset rows;
     struct stats stats;
     struct buffer bytes;
@@ -65,14 +65,18 @@ struct builder {
 static void tokenize_block(struct pending_block *pending, const struct encoding *encoding) {
     struct dataset *rows = &pending->rows;
     dataset_clear(rows);
-    for (const char *text = pending->texts.bytes;
-         text < pending->texts.bytes + pending->texts.size;) {
+    AUTO_FREE char **texts = memory_new(1 + encoding->negatives, sizeof *texts);
+    const struct string_list targets = {
+        texts, .count = encoding->is_running_text ? 0 : 1 + encoding->negatives};
+    for (char *text = pending->texts.bytes; text < pending->texts.bytes + pending->texts.size;) {
         struct source_text source = {.text = text + sizeof source.field};
         memcpy(&source.field, text, sizeof source.field);
-        const char *target = NULL;
-        text = source.text + strlen(source.text) + 1;
-        if (!encoding->is_running_text) text += strlen(target = text) + 1;
-        dataset_add_texts(rows, encoding, &pending->stats, source, target);
+        text += sizeof source.field + strlen(source.text) + 1;
+        for (size_t i = 0; i < targets.count; i++) text += strlen(targets.items[i] = text) + 1;
+        if (encoding->is_running_text)
+            dataset_add_texts(rows, encoding, &pending->stats, source, NULL);
+        else
+            dataset_add_pair(rows, encoding, &pending->stats, source, &targets);
     }
     buffer_clear(&pending->bytes);
     for (int64_t i = 0; i < 2 * rows->count; i++) {
@@ -132,11 +136,9 @@ static status end_block(struct builder *builder, int64_t file, int64_t number) {
     return ++builder->pending_count == builder->most_pending ? flush(builder) : OK;
 }
 
-static size_t take_text(struct builder *builder, const struct string_list *values, bool is_mine) {
-    if (values->count == 0) return 0;
-    const size_t size = strlen(values->items[0]) + 1;
-    if (is_mine)
-        buffer_append(&builder->pending[builder->pending_count].texts, values->items[0], size);
+static size_t take_text(struct builder *builder, const char *text, bool is_mine) {
+    const size_t size = strlen(text) + 1;
+    if (is_mine) buffer_append(&builder->pending[builder->pending_count].texts, text, size);
     return size;
 }
 
@@ -152,8 +154,9 @@ static status read_file(struct builder *builder, struct rows *rows, int64_t file
         if (is_mine)
             buffer_append(&builder->pending[builder->pending_count].texts, &rows->field,
                           sizeof rows->field);
-        filled += take_text(builder, &rows->sources, is_mine);
-        filled += take_text(builder, &rows->targets, is_mine);
+        filled += take_text(builder, rows->sources.items[0], is_mine);
+        for (size_t i = 0; rows->has_targets && i <= builder->request->encoding->negatives; i++)
+            filled += take_text(builder, rows->targets.items[i], is_mine);
         if (filled < BLOCK_TEXT_BYTES) continue;
         TRY(end_block(builder, file, number++));
         filled = 0;

@@ -79,6 +79,12 @@ static uint64_t hash_settings(const struct cache_request *request) {
     hash = hash_text(hash, format->truncate);
     for (size_t i = 0; i < format->choices->count; i++)
         hash = hash_text(hash, format->choices->items[i]);
+    if (format->negatives) {
+        hash = hash_text(hash_text(hash, format->query_prompt), format->document_prompt);
+        hash = random_bits(hash, format->lowers_case);
+        for (size_t i = 0; i < format->negatives->count; i++)
+            hash = hash_text(hash, format->negatives->items[i]);
+    }
     return XXH3_64bits_withSeed(&encoding->limits, sizeof encoding->limits, hash);
 }
 

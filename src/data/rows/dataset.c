@@ -10,7 +10,8 @@
 struct encoding encoding_of(struct row_format format, const struct tokenizer *tokenizer) {
     struct encoding encoding = {.tokenizer = tokenizer,
                                 .limits = format.limits,
-                                .truncates_field = format.truncate != NULL};
+                                .truncates_field = format.truncate != NULL,
+                                .negatives = format.negatives ? format.negatives->count : 0};
     if (format.source_prefix)
         tokenizer_encode_bare(tokenizer, &encoding.prefix, format.source_prefix);
     return encoding;
@@ -127,6 +128,13 @@ bool *dataset_add_targets(struct dataset *dataset, const struct encoding *encodi
     dataset->count--;
     end_row(dataset, source_end);
     return truncated;
+}
+
+void dataset_add_pair(struct dataset *dataset, const struct encoding *encoding, struct stats *stats,
+                      struct source_text source, const struct string_list *targets) {
+    dataset_add_texts(dataset, encoding, stats, source, NULL);
+    const struct string_list trained = {targets->items, .count = 1 + encoding->negatives};
+    free(dataset_add_targets(dataset, encoding, stats, &trained));
 }
 
 void dataset_add(struct dataset *dataset, struct example row) {

@@ -16,7 +16,7 @@ struct example {
     int32_t masked; /* So many of the source's last positions are padding, and no keys. */
 };
 
-/* A row that is only evaluated may have several targets, one after another. The first id of each
+/* A row of choices or of documents has several targets, one after another. The first id of each
  * further one is stored as its complement. This is where the one that starts at `first` ends. */
 static inline int32_t example_target_end(struct example row, int32_t first) {
     int32_t end = first + 1;
@@ -53,7 +53,10 @@ struct row_format {
     struct range slice;
     bool keeps_blank_rows;
     const struct trec_run *run;
-    bool is_unique;     /* Rows whose source came before are left out. */
+    bool is_unique;                      /* Rows whose source came before are left out. */
+    const struct string_list *negatives; /* NULL unless the objective is contrastive. */
+    const char *query_prompt, *document_prompt;
+    bool lowers_case;
     bool needs_choices; /* Even without targets. */
 };
 
@@ -70,6 +73,7 @@ struct encoding {
     bool truncates_field;     /* A longer source loses the end of its field instead. */
     size_t
         cue_size; /* The last bytes of each source, which outlast even what precedes the field. */
+    size_t negatives;     /* Further targets of each row. */
     bool is_running_text; /* Sources are to be joined: no prefix, end token or limit. */
 };
 
@@ -84,6 +88,9 @@ void dataset_add_texts(struct dataset *dataset, const struct encoding *encoding,
  * whether it was truncated. */
 bool *dataset_add_targets(struct dataset *dataset, const struct encoding *encoding,
                           struct stats *stats, const struct string_list *targets);
+/* Both at once, for a row to train on: with the first target, and any negatives after it. */
+void dataset_add_pair(struct dataset *dataset, const struct encoding *encoding, struct stats *stats,
+                      struct source_text source, const struct string_list *targets);
 void dataset_add(struct dataset *dataset, struct example row);
 struct example dataset_row(const struct dataset *dataset, int64_t row);
 /* The host memory that it takes, at most. */

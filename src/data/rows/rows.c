@@ -2,6 +2,7 @@
 
 #include "base/auto.h"
 #include "base/memory.h"
+#include "data/rows/cleaning.h"
 #include "grid/compare.h"
 #include "io/table/listing.h"
 #include "io/table/notes.h"
@@ -16,10 +17,14 @@ status rows_open(struct rows *rows, struct row_format format, const struct data_
     const struct string_list *choices =
         with_targets || format.needs_choices ? format.choices : NULL;
     const size_t entries = choices ? choices->count : 0;
-    const char **patterns = memory_new(2 + entries + column_count, sizeof *patterns);
+    const struct row_format contrastive =
+        with_targets && format.negatives ? format : (struct row_format){0};
+    const size_t negatives = contrastive.negatives ? format.negatives->count : 0;
+    const char **patterns = memory_new(2 + negatives + entries + column_count, sizeof *patterns);
     size_t count = 0;
     patterns[count++] = format.source;
     if (with_targets) patterns[count++] = format.target;
+    for (size_t i = 0; i < negatives; i++) patterns[count++] = format.negatives->items[i];
     for (size_t i = 0; i < entries; i++)
         if (choices_is_pattern(choices, i)) patterns[count++] = choices->items[i];
     for (size_t i = 0; i < column_count; i++) patterns[count++] = columns[i];
@@ -38,6 +43,7 @@ status rows_open(struct rows *rows, struct row_format format, const struct data_
         .held_below = format.held_below,
         .is_unique = format.is_unique,
         .has_targets = with_targets,
+        .contrastive = contrastive,
         .choice_entries = entries ? choices : NULL,
         .columns = memory_new(column_count, sizeof *rows->columns),
         .column_count = column_count,
@@ -111,6 +117,31 @@ static status read_choices(struct rows *rows) {
     return choices_name_labels(&rows->targets, choices, rows->label_kind, rows->place);
 }
 
+static void add_prompt(char **text, const char *prompt, bool lowers_case) {
+    AUTO_FREE char *joined = string_format("%s%s", prompt ? prompt : "", *text);
+    free(*text);
+    *text = cleaning_apply((struct cleaning){.lowers_case = lowers_case}, joined);
+}
+
+/* Leaves as the targets the first that was read, and then each negative. */
+static status read_documents(struct rows *rows) {
+    const struct row_format *format = &rows->contrastive;
+    AUTO(string_list_free) struct string_list values = {0};
+    while (rows->targets.count > 1) free(rows->targets.items[--rows->targets.count]);
+    for (size_t i = 0; i < format->negatives->count; i++) {
+        TRY(table_values(rows->table, 2 + i, &values));
+        if (values.count > 1)
+            return table_refuse(rows->place.path, rows->place.line,
+                                "data.negatives has \"%.100s\", which gives %zu texts. Every row "
+                                "needs as many, so name each, as in [\"hard[0]\", \"hard[1]\"].",
+                                format->negatives->items[i], values.count);
+        string_list_add(&rows->targets, values.items[0]);
+    }
+    for (size_t i = 0; i < rows->targets.count; i++)
+        add_prompt(&rows->targets.items[i], format->document_prompt, format->lowers_case);
+    return OK;
+}
+
 status rows_next(struct rows *rows, bool *more) {
     if (rows->saved) {
         *more = restore_row(rows);
@@ -120,6 +151,9 @@ status rows_next(struct rows *rows, bool *more) {
         TRY(table_next(rows->table, more));
         if (!*more) return OK;
         TRY(table_values(rows->table, 0, &rows->sources));
+        if (rows->contrastive.negatives)
+            add_prompt(rows->sources.items, rows->contrastive.query_prompt,
+                       rows->contrastive.lowers_case);
     } while ((rows->held_below && rows_source_hash(rows) < rows->held_below) ||
              (rows->is_unique && !hash_set_add(&rows->seen, rows_source_hash(rows))));
     rows->place = table_place(rows->table);
@@ -130,6 +164,7 @@ status rows_next(struct rows *rows, bool *more) {
             "data.source gives several texts, and only the first is read. To read all as one, "
             "write join(NAME) for NAME[].");
     if (rows->has_targets) TRY(table_values(rows->table, 1, &rows->targets));
+    if (rows->contrastive.negatives) TRY(read_documents(rows));
     if (rows->choice_entries) TRY(read_choices(rows));
     for (size_t i = 0; i < rows->column_count; i++)
         TRY(table_values(rows->table, rows->request.strict_count + i, &rows->columns[i]));

@@ -18,6 +18,7 @@ struct rows {
     bool has_targets;
     const struct string_list *choice_entries; /* data.choices, or NULL if they are not read. */
     enum label_kind label_kind;
+    struct row_format contrastive; /* Zeroed, unless the rows are queries with their documents. */
 
     struct table_place place;
     struct string_list sources; /* The first one counts. */

@@ -143,7 +143,7 @@ static inline bool pass_is_dry_run(const struct pass *pass) { return pass->backe
 
 /* The step's dropout key is split by these numbers, on which checkpoints rely. The stacks use 0
  * and 1. */
-enum { NOISE_OF_ADAPTERS = 2, NOISE_OF_ROUTERS = 3 };
+enum { NOISE_OF_ADAPTERS = 2, NOISE_OF_ROUTERS = 3, NOISE_OF_DOCUMENTS = 4 };
 static inline uint64_t noise_key(const struct pass *pass, uint64_t use, uint64_t site) {
     return random_bits(random_bits(pass->training->dropout_key, use), site);
 }

@@ -36,6 +36,21 @@ void sentence_text_free(struct sentence_text *text) {
     *text = (struct sentence_text){0};
 }
 
+void sentence_text_set_limit(char **extras, int32_t max_tokens) {
+    json_auto_t *text = extras_part(*extras, SENTENCE_TEXT_FILE);
+    json_object_set_new(text, "max_seq_length", json_integer(max_tokens));
+    extras_set_part(extras, SENTENCE_TEXT_FILE, text);
+}
+
+void sentence_text_set_prompt(char **extras, const char *name, const char *prompt) {
+    if (!prompt) return;
+    json_auto_t *model = extras_part(*extras, SENTENCE_PROMPTS_FILE);
+    if (!json_is_object(json_object_get(model, "prompts")))
+        json_object_set_new(model, "prompts", json_object());
+    json_object_set_new(json_object_get(model, "prompts"), name, json_string(prompt));
+    extras_set_part(extras, SENTENCE_PROMPTS_FILE, model);
+}
+
 /* ---- A folder's files ---- */
 
 static status read_if_present(json_t **out, const char *folder, const char *name) {

@@ -19,5 +19,8 @@ void sentence_text_read(struct sentence_text *out, const char *extras);
 const char *sentence_text_prompt(const struct sentence_text *text, const char *name);
 void sentence_text_free(struct sentence_text *text);
 
+void sentence_text_set_limit(char **extras, int32_t max_tokens);
+/* Adds or replaces a prompt, unless that is NULL. */
+void sentence_text_set_prompt(char **extras, const char *name, const char *prompt);
 /* Adds to the extras what a sentence-transformers folder says, as a part for each of its files. */
 status sentence_text_load(char **extras, const char *folder);

@@ -103,6 +103,7 @@ static void write_config(struct buffer *text, struct adapter adapter, const stru
         string_list_add(&targets, target);
     }
     adapter.targets = targets;
+    adapter.is_for_encoder = params->architecture.is_encoder;
     adapter.whole = learning;
     adapter.frozen = (struct string_list){0};
     adapter.added_tokens = (struct range){0};

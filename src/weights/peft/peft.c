@@ -137,6 +137,8 @@ status peft_open(struct weight_reader **out, struct adapter *adapter, const char
     TRY(tensor_file_open(&peft->file, path));
     peft->is_used = memory_new(peft->file->count, sizeof *peft->is_used);
     if (!adapter->targets.count) list_modules(&adapter->targets, peft->file);
+    for (size_t i = 0; i < peft->file->count; i++) /* A whole T5Model extracts features too. */
+        adapter->is_for_encoder &= !strstr(peft->file->tensors[i].name, "decoder.");
     if (peft->file->count) return OK;
     return fail(STATUS_BAD_INPUT, "%s: it holds no tensors.", peft->file->storage.path);
 }

@@ -1,4 +1,4 @@
-#include "embed/cleaning.h"
+#include "data/rows/cleaning.h"
 
 #include "base/auto.h"
 #include "base/memory.h"
