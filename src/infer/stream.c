@@ -175,6 +175,8 @@ static status prepare(struct stream *stream, const char *weights) {
     stream->replica_rows = inference_chunk_rows(settings, 1);
     struct requirements requirements = {0};
     TRY(methods->prepare(stream, &requirements));
+    /* Other precisions may follow the machine, and differ only by rounding. */
+    stream->basis.settings += settings->run.precision == PRECISION_INT8;
     TRY(take_up_partial_output(stream));
     TRY(grid_agree_patiently(stream->grid, lay_out(stream)));
     return session_open(&stream->session, stream->grid, settings, &stream->selection.model,

@@ -269,6 +269,7 @@ def test_a_stopped_file_goes_on_unless_its_basis_changed(tiny, command):
         ("--weights=initial", "the weights have changed"),
         (f"predict.input={other}", "the input has changed"),
         ("data.max_source_tokens=9", "the settings have changed"),
+        ("run.precision=int8", "the settings have changed"),
     ]:
         assert words in t5mpi(*arguments, change, expect=2).stderr
     assert "Resuming after row" in t5mpi(*arguments).stderr

@@ -23,7 +23,9 @@ int32_t absorbed_attention_pays_from(const struct backend *backend, const struct
     if (backend->request.kind != BACKEND_CUDA || !is_absorbable(layer)) return 0;
     const struct param *k = unit_weight(layer->unit, PART_K, NO_EXPERT)->params;
     const int64_t heads = layer->shard->heads.count, width = k->cols;
-    if (!cuda_can_absorb(backend->compute, heads, width)) return 0;
+    /* The plan is rank 0's, so a rank with fewer heads must not absorb where that one cannot. */
+    if (!cuda_can_absorb(backend->compute, heads, width) || layer->shard->whole.heads % heads)
+        return 0;
     /* In elements: for each position of the sources; and for the wide queries and results. */
     const int64_t saved = 2 * k->tp_shard.rows.count * rows - width * max_of(rows, BUSY_ROWS);
     const int64_t added = 4 * heads * width * rows + MATMULS_ELEMENTS;
