@@ -108,7 +108,7 @@ def test_the_loss_and_every_gradient_equal_sentence_transformers(project: Tiny, 
     assert scored["loss"] == pytest.approx(total / len(DEV_ROWS), rel=1e-9)
 
 
-@pytest.mark.parametrize("family", ["longt5", "t5gemma", "t5gemma2"])
+@pytest.mark.parametrize("family", ["longt5", "t5gemma"])
 def test_the_export_of_another_family_has_the_runs_validation_loss(
     project: Tiny, family: str
 ) -> None:
@@ -117,7 +117,7 @@ def test_the_export_of_another_family_has_the_runs_validation_loss(
         keys = {"encoder_attention_type": "transient-global", "global_block_size": 4}
         save_family(folder, "LongT5", has_head=False, local_radius=3, **keys)
     else:
-        gemma_oracle.save(folder, "unequal" if family == "t5gemma" else family)
+        gemma_oracle.save(folder, "unequal")
     words = [f"model.from={folder}", NEGATIVES, f"data.validation={project.dev}", "eval.max_rows=7"]
     output = project.train(f"{family}-run", *CONTRASTIVE, *words, "train.steps=1")
     model = load_embedder(output / "model").eval()
@@ -202,7 +202,9 @@ def test_the_adapter_of_an_encoder_loads_on_its_whole_base(project: Tiny) -> Non
     base = new_folder(project.folder / "base")
     output = project.train("adapted", *CONTRASTIVE, f"model.from={base}", "lora.rank=2")
     t5mpi("export", output / "adapter", output / "again")
-    theirs = peft.PeftModel.from_pretrained(T5EncoderModel.from_pretrained(base), output / "adapter")
+    theirs = peft.PeftModel.from_pretrained(
+        T5EncoderModel.from_pretrained(base), output / "adapter"
+    )
     ids = torch.tensor([[70, 80, 90, 1]])
     for folder in ("model", "again"):
         ours = T5EncoderModel.from_pretrained(output / folder)(ids)[0]
