@@ -65,6 +65,21 @@ static double f16_value(uint16_t bits) {
     return bits >> 15 ? -size : size;
 }
 
+/* The same with masks in place of branches, so that a loop of these is vectorized. */
+static inline float f16_float(uint16_t bits) {
+    enum { EXPONENT = 0x7c00, REBIAS = (127 - 15) << 23 };
+    const int32_t size = bits & 0x7fff;
+    const float subnormal = (float)size * 0x1p-24f;
+    uint32_t wide;
+    memcpy(&wide, &subnormal, sizeof wide);
+    const uint32_t is_normal = -(uint32_t)((size & EXPONENT) != 0);
+    const uint32_t normal = (uint32_t)((size << 13) + REBIAS + (size >= EXPONENT) * REBIAS);
+    wide = (normal & is_normal) | (wide & ~is_normal) | (uint32_t)(bits & 0x8000) << 16;
+    float value;
+    memcpy(&value, &wide, sizeof value);
+    return value;
+}
+
 static uint16_t f16_bits(double value) {
     enum { LEAST_EXPONENT = -14, INFINITE = 0x7c00, NOT_A_NUMBER = 0x7e00 };
     if (isnan(value)) return NOT_A_NUMBER;
@@ -145,6 +160,12 @@ static void convert_row(tensor to, tensor from) {
     } else if (to.type == DTYPE_F16 && from.type == DTYPE_F32) {
         for (int64_t i = 0; i < to.cols; i++)
             ((uint16_t *)to.data)[i] = f16_bits_of_float(((const float *)from.data)[i]);
+    } else if (to.type == DTYPE_F32 && from.type == DTYPE_F16) {
+        for (int64_t i = 0; i < to.cols; i++)
+            ((float *)to.data)[i] = f16_float(((const uint16_t *)from.data)[i]);
+    } else if (to.type == DTYPE_BF16 && from.type == DTYPE_F16) {
+        for (int64_t i = 0; i < to.cols; i++)
+            ((uint16_t *)to.data)[i] = bf16_bits(f16_float(((const uint16_t *)from.data)[i]));
     } else {
         for (int64_t i = 0; i < to.cols; i++) tensor_set(to, 0, i, tensor_get(from, 0, i));
     }
