@@ -9,6 +9,8 @@
 #include <xxhash.h>
 
 enum { KEY_LIMIT = 4096, BYTES_PER_TOKEN = 4 };
+/* A row counts as so many tokens at least, for the host memory that it takes in a chunk. */
+enum { LEAST_ROW_TOKENS = 12 };
 
 /* ---- One row at a time ---- */
 
@@ -172,7 +174,7 @@ static status add_row(struct survey *survey, struct pass *pass, struct chunk_lim
     struct vector_shape *shape = &survey->shape;
     int32_t length, at_most;
     TRY(measure_row(pass, &length, &at_most));
-    const int64_t tokens = form_encoded_length(form, length);
+    const int64_t tokens = max_of(form_encoded_length(form, length), LEAST_ROW_TOKENS);
     const int64_t vectors =
         shape->is_ragged ? listed_tokens(form, length) : max_of(shape->padded_length, 1);
     const int64_t bytes = vectors * shape->width * (int64_t)dtype_size(shape->type);
@@ -181,7 +183,6 @@ static status add_row(struct survey *survey, struct pass *pass, struct chunk_lim
         end_chunk(survey, filled);
     *filled = (struct chunk_limits){filled->tokens + tokens, filled->bytes + bytes};
     survey->longest = (int32_t)max_of(survey->longest, at_most);
-    survey->tokens += tokens;
     const int64_t key_bytes = pass->key ? (int64_t)strlen(pass->key) : 0;
     shape->key_bytes = max_of(shape->key_bytes, key_bytes);
     shape->all_key_bytes += key_bytes;

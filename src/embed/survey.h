@@ -20,7 +20,6 @@ struct chunk_limits {
 struct survey {
     struct vector_shape shape;
     int32_t longest;     /* Of the rows as they are encoded, at most. */
-    int64_t tokens;      /* Of all rows. Estimated, where the output does not depend on them. */
     int64_t chunk_bytes; /* Of the largest chunk's vectors. */
     int64_t *chunk_ends; /* The row after each chunk's last. */
     size_t chunk_count, chunk_capacity;
