@@ -13,10 +13,10 @@
 
 enum method { EXACT, BLEU, CHRF, BEST_REFERENCE, ACCURACY, CLASSES, NUMBERS, RANKING };
 
-static const enum tokenization bleu_tokens[] = {[BLEU_13A] = TOKENS_13A,
-                                                [BLEU_INTL] = TOKENS_INTL,
-                                                [BLEU_ZH] = TOKENS_ZH,
-                                                [BLEU_CHAR] = TOKENS_CHARACTERS};
+const enum tokenization bleu_tokens[] = {[BLEU_13A] = TOKENS_13A,
+                                         [BLEU_INTL] = TOKENS_INTL,
+                                         [BLEU_ZH] = TOKENS_ZH,
+                                         [BLEU_CHAR] = TOKENS_CHARACTERS};
 
 /* One row for each field of an eval object, in the order in which they are reported. */
 static const struct measure {
@@ -158,15 +158,21 @@ void metrics_add_labelled(struct metrics *metrics, const char *prediction,
 }
 
 /* As in T5's scoring of STS-B, a prediction that is no number counts as -1. */
-void metrics_add(struct metrics *metrics, const char *prediction,
-                 const struct string_list *references) {
+void labels_of_texts(struct label labels[2], const char *prediction,
+                     const struct string_list *references) {
     REQUIRE(references->count > 0);
     const char *expected =
         string_list_has(references, prediction) ? prediction : references->items[0];
     const double number = metrics_number(prediction);
-    metrics_add_labelled(metrics, prediction, references,
-                         (struct label){prediction, isnan(number) ? -1 : number},
-                         (struct label){expected, metrics_number(expected)});
+    labels[PREDICTED] = (struct label){prediction, isnan(number) ? -1 : number};
+    labels[EXPECTED] = (struct label){expected, metrics_number(expected)};
+}
+
+void metrics_add(struct metrics *metrics, const char *prediction,
+                 const struct string_list *references) {
+    struct label labels[2];
+    labels_of_texts(labels, prediction, references);
+    metrics_add_labelled(metrics, prediction, references, labels[PREDICTED], labels[EXPECTED]);
 }
 
 void metrics_add_query(struct metrics *metrics, const struct ranked_query *query) {
@@ -242,6 +248,12 @@ enum bleu_tokenizer metrics_bleu_tokenizer_for(const char *text) {
 const char *metrics_reporting(const char *field) {
     for (size_t i = 0; i < COUNT_OF(measures); i++)
         if (strcmp(measures[i].field, field) == 0) return measures[i].metric;
+    return NULL;
+}
+
+agreement *metrics_agreement(const char *field) {
+    for (size_t i = 0; i < COUNT_OF(measures); i++)
+        if (strcmp(measures[i].field, field) == 0) return measures[i].agree;
     return NULL;
 }
 

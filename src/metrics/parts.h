@@ -92,3 +92,13 @@ typedef double agreement(const struct label_pairs *pairs);
 agreement macro_f1, matthews;
 /* NAN where a side is constant. */
 agreement pearson, spearman;
+
+/* ---- metrics.c ---- */
+
+/* By enum bleu_tokenizer. */
+extern const enum tokenization bleu_tokens[];
+/* The formula of a field that is one of labels, or NULL. */
+agreement *metrics_agreement(const char *field);
+/* The PREDICTED and the EXPECTED label of an input that has no choices. */
+void labels_of_texts(struct label labels[2], const char *prediction,
+                     const struct string_list *references);

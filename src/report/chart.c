@@ -5,7 +5,7 @@
 
 /* The drawing and the plot inside it, in SVG units. */
 enum { WIDTH = 520, HEIGHT = 250, LEFT = 54, RIGHT = 504, TOP = 12, BOTTOM = 224 };
-enum { MOST_TICKS = 12, MOST_DOTS = 40 };
+enum { MOST_TICKS = 12, MOST_DOTS = 40, MOST_BANDS = 24 };
 
 struct axis {
     double low, high, tick; /* All of the logarithm, on a logarithmic axis. */
@@ -47,6 +47,23 @@ static struct axis step_axis(const struct chart *chart) {
     return (struct axis){0, last, fmax(round_tick(last), 1), false, LEFT, RIGHT};
 }
 
+/* Rates and sizes are swept by factors, so a modest range is logarithmic already. */
+static struct axis swept_axis(const struct chart *chart) {
+    const double wide_ratio = 8, margin = 20;
+    double low = INFINITY, high = -INFINITY;
+    for (size_t i = 0; i < chart->count; i++) {
+        for (size_t j = 0; j < chart->curves[i].count; j++) {
+            low = fmin(low, chart->curves[i].bins[j].step);
+            high = fmax(high, chart->curves[i].bins[j].step);
+        }
+    }
+    const bool logarithmic = low > 0 && high >= wide_ratio * low;
+    if (logarithmic) low = log10(low), high = log10(high);
+    return (struct axis){
+        low,           high > low ? high : low + fabs(low) + 1, 0, logarithmic, LEFT + margin,
+        RIGHT - margin};
+}
+
 static struct axis value_axis(const struct chart *chart) {
     const double wide_ratio = 100, least_span = 1e-30;
     double low = INFINITY, high = -INFINITY;
@@ -57,7 +74,7 @@ static struct axis value_axis(const struct chart *chart) {
         }
     }
     if (chart->from_zero) low = fmin(low, 0);
-    const bool logarithmic = low > 0 && high > wide_ratio * low;
+    const bool logarithmic = !chart->against && low > 0 && high > wide_ratio * low;
     if (logarithmic) low = log10(low), high = log10(high);
     if (high - low < fmax(0.01 * fabs(high), least_span)) { /* Flat, or a single value. */
         const double margin = fabs(high) > least_span ? 0.01 * fabs(high) : 1;
@@ -81,7 +98,30 @@ static bool tick_at(const struct axis *axis, int index, double *value) {
     return index < MOST_TICKS && at <= axis->high + 1e-6 * axis->tick;
 }
 
-static void draw_axes(const struct plot *plot) {
+static void draw_x_tick(const struct plot *plot, double value) {
+    const double x = place_of(&plot->x, value);
+    buffer_printf(plot->page,
+                  "<path class='grid' d='M%.1f %dv5'/>"
+                  "<text x='%.1f' y='%d' text-anchor='middle'>%s</text>",
+                  x, BOTTOM, x, BOTTOM + 19, brief_number(value).text);
+}
+
+/* At the swept values themselves, as far as their labels fit. */
+static void draw_swept_ticks(const struct plot *plot, const struct chart *chart) {
+    const double least_gap = 40;
+    for (double drawn = -INFINITY;;) {
+        double next = INFINITY;
+        for (const struct curve *c = chart->curves; c < chart->curves + chart->count; c++)
+            for (size_t i = 0; i < c->count; i++)
+                if (place_of(&plot->x, c->bins[i].step) > drawn + least_gap)
+                    next = fmin(next, c->bins[i].step);
+        if (isinf(next)) return;
+        draw_x_tick(plot, next);
+        drawn = place_of(&plot->x, next);
+    }
+}
+
+static void draw_axes(const struct plot *plot, const struct chart *chart) {
     double value;
     for (int i = 0; tick_at(&plot->y, i, &value); i++) {
         const double y = place_of(&plot->y, value);
@@ -90,13 +130,10 @@ static void draw_axes(const struct plot *plot) {
                       "<text x='%d' y='%.1f' text-anchor='end'>%s</text>",
                       LEFT, y, RIGHT, LEFT - 8, y + 4, brief_number(value).text);
     }
-    for (int i = 0; tick_at(&plot->x, i, &value); i++) {
-        const double x = place_of(&plot->x, value);
-        buffer_printf(plot->page,
-                      "<path class='grid' d='M%.1f %dv5'/>"
-                      "<text x='%.1f' y='%d' text-anchor='middle'>%s</text>",
-                      x, BOTTOM, x, BOTTOM + 19, brief_number(value).text);
-    }
+    if (chart->against)
+        draw_swept_ticks(plot, chart);
+    else
+        for (int i = 0; tick_at(&plot->x, i, &value); i++) draw_x_tick(plot, value);
 }
 
 /* ---- Marks ---- */
@@ -135,18 +172,35 @@ static void draw_dots(const struct plot *plot, const struct curve *curve) {
             place_of(&plot->x, at->step), place_of(&plot->y, at->value), at->step, at->value);
 }
 
-static void draw_run(const struct plot *plot, const struct chart *chart, size_t index) {
+static void draw_error_bars(const struct plot *plot, const struct curve *curve) {
+    for (const struct bin *at = curve->bins; at < curve->bins + curve->count; at++) {
+        const double x = place_of(&plot->x, at->step);
+        if (at->high > at->low)
+            buffer_printf(plot->page, "<path class='line' d='M%.1f %.1fh8h-4V%.1fh4h-8'/>", x - 4,
+                          place_of(&plot->y, at->low), place_of(&plot->y, at->high));
+        buffer_printf(plot->page,
+                      "<circle cx='%.1f' cy='%.1f' r='3'><title>%.6g: %.6g</title></circle>", x,
+                      place_of(&plot->y, at->value), at->step, at->value);
+    }
+}
+
+static void draw_curve(const struct plot *plot, const struct chart *chart, size_t index) {
     const struct curve *curve = &chart->curves[index];
-    buffer_printf(plot->page, "\n<g class='c%zu'><title>", index % REPORT_COLOURS);
-    html_append_text(plot->page, chart->runs[index].name);
+    const struct history *run = chart->against ? NULL : &chart->runs[index];
+    buffer_printf(plot->page, "\n<g class='c%zu'><title>",
+                  run ? run->colour : index % REPORT_COLOURS);
+    html_append_text(plot->page, run ? run->name : chart->names[index]);
     buffer_printf(plot->page, "</title>");
-    draw_restarts(plot, &chart->runs[index]);
-    if (curve->halvings) draw_band(plot, curve);
+    if (run) draw_restarts(plot, run);
+    if (curve->halvings && chart->count <= MOST_BANDS) draw_band(plot, curve);
     buffer_printf(plot->page, "<polyline class='line' points='");
     for (size_t i = 0; i < curve->count; i++)
         put_point(plot, curve->bins[i].step, curve->bins[i].value);
     buffer_printf(plot->page, "'/>");
-    if (curve->count <= MOST_DOTS) draw_dots(plot, curve);
+    if (!run)
+        draw_error_bars(plot, curve);
+    else if (curve->count <= MOST_DOTS)
+        draw_dots(plot, curve);
     buffer_printf(plot->page, "</g>");
 }
 
@@ -154,7 +208,10 @@ static void draw_caption(const struct plot *plot, const struct chart *chart) {
     buffer_printf(plot->page, "<figcaption><b>");
     html_append_text(plot->page, chart->title);
     buffer_printf(plot->page, "</b><span>%s</span>", plot->y.logarithmic ? "log scale" : "");
-    if (chart->count == 1)
+    if (chart->against)
+        html_append_brief(plot->page, "<span>by ", chart->against,
+                          plot->x.logarithmic ? ", on a log scale</span>" : "</span>");
+    else if (chart->count == 1)
         buffer_printf(plot->page, "<span>last %s</span>",
                       brief_number(chart->curves[0].last_value).text);
     buffer_printf(plot->page, "</figcaption>");
@@ -164,12 +221,13 @@ void chart_draw(struct buffer *page, const struct chart *chart) {
     size_t points = 0;
     for (size_t i = 0; i < chart->count; i++) points += chart->curves[i].count;
     if (points == 0) return;
-    const struct plot plot = {page, step_axis(chart), value_axis(chart)};
+    const struct plot plot = {page, chart->against ? swept_axis(chart) : step_axis(chart),
+                              value_axis(chart)};
     buffer_printf(page, "<figure>");
     draw_caption(&plot, chart);
     buffer_printf(page, "<svg viewBox='0 0 %d %d' role='img'>", WIDTH, HEIGHT);
-    draw_axes(&plot);
+    draw_axes(&plot, chart);
     for (size_t i = 0; i < chart->count; i++)
-        if (chart->curves[i].count) draw_run(&plot, chart, i);
+        if (chart->curves[i].count) draw_curve(&plot, chart, i);
     buffer_printf(page, "</svg></figure>\n");
 }

@@ -3,10 +3,19 @@
 
 #include <math.h>
 
+static bool has_matrix(const struct scored_step *step) {
+    const char *task;
+    json_t *event;
+    if (!step) return false;
+    json_object_foreach(step->events, task, event) {
+        if (json_object_get(event, "confusion")) return true;
+    }
+    return false;
+}
+
 static const struct scored_step *shown_step(const struct history *run) {
-    if (json_object_size(run->test.confusions)) return &run->test;
-    const struct scored_step *best = history_best(run, history_criterion(run));
-    return best && json_object_size(best->confusions) ? best : NULL;
+    const struct scored_step *best = history_scored(run, SPLIT_VALIDATION);
+    return has_matrix(&run->test) ? &run->test : has_matrix(best) ? best : NULL;
 }
 
 static void put_label(struct buffer *page, const json_t *label) {
@@ -48,8 +57,10 @@ void report_confusions(struct report *report) {
             buffer_printf(page, "<h2>Confusion matrix</h2><p class='quiet'>A row for each label, "
                                 "and a column for each prediction.</p>");
         const char *task;
-        json_t *matrix;
-        json_object_foreach(step->confusions, task, matrix) {
+        json_t *event;
+        json_object_foreach(step->events, task, event) {
+            const json_t *matrix = json_object_get(event, "confusion");
+            if (!matrix) continue;
             buffer_printf(page, "<p>");
             if (report->count > 1) report_run_label(report, i);
             buffer_printf(page, " <b>");

@@ -1,8 +1,11 @@
 #include "report/parts.h"
 
+#include "base/auto.h"
 #include "base/utf8.h"
 
 #include <string.h>
+
+enum { SHOWN_BYTES = 700 };
 
 void html_append_text(struct buffer *out, const char *text) {
     while (*text) {
@@ -16,4 +19,16 @@ void html_append_text(struct buffer *out, const char *text) {
         else
             utf8_append(out, code);
     }
+}
+
+void html_append_brief(struct buffer *out, const char *before, const char *text,
+                       const char *after) {
+    if (!text) text = "";
+    size_t length = strnlen(text, SHOWN_BYTES);
+    while (length && ((unsigned char)text[length] & 0xc0) == 0x80) length--; /* Whole characters. */
+    AUTO_FREE char *start =
+        string_format("%.*s%s", (int)length, text, text[length] ? "\u2026" : "");
+    buffer_printf(out, "%s", before);
+    html_append_text(out, start);
+    buffer_printf(out, "%s", after);
 }

@@ -2,11 +2,11 @@
 
 #include "base/auto.h"
 #include "base/files.h"
+#include "base/log.h"
 #include "base/memory.h"
 #include "report/parts.h"
 #include "report/style.h"
 
-#include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
 #include <time.h>
@@ -16,8 +16,10 @@
 static void put_title(struct report *report) {
     if (report->count == 1)
         html_append_text(&report->page, report->runs[0].name);
-    else
+    else if (report->count)
         buffer_printf(&report->page, "%zu runs compared", report->count);
+    else
+        buffer_printf(&report->page, "Scores");
 }
 
 static void put_last_activity(struct report *report) {
@@ -70,7 +72,7 @@ static void put_totals(struct report *report) {
         put_total(page, "Last training loss",
                   brief_number(run->curves[CURVE_LOSS].last_value).text);
     const char *criterion = history_criterion(run);
-    const struct scored_step *best = history_best(run, criterion);
+    const struct scored_step *best = history_scored(run, SPLIT_VALIDATION);
     if (best) {
         AUTO_FREE char *name = string_format("Best evaluated %s", criterion);
         put_total(page, name, brief_number(history_score(best, criterion)).text);
@@ -88,10 +90,11 @@ static void put_totals(struct report *report) {
 static void open_charts(struct report *report) {
     if (report->count > 1) {
         buffer_printf(&report->page, "<p class='legend'>");
-        for (size_t i = 0; i < report->count; i++) {
-            buffer_printf(&report->page, "<span>");
-            report_run_label(report, i);
-            buffer_printf(&report->page, "</span> ");
+        for (const struct system *s = report->systems; s < report->systems + report->system_count;
+             s++) {
+            if (s->runs[0]->file) continue;
+            buffer_printf(&report->page, "<span><i class='dot c%zu'></i>", s->runs[0]->colour);
+            html_append_brief(&report->page, "", s->name, "</span> ");
         }
         buffer_printf(&report->page, "</p>");
     }
@@ -119,8 +122,9 @@ static void put_training(struct report *report) {
     AUTO_FREE struct curve *curves = memory_new(report->count, sizeof *curves);
     for (size_t kind = 0; kind < TRAIN_CURVES; kind++) {
         for (size_t i = 0; i < report->count; i++) curves[i] = report->runs[i].curves[kind];
-        chart_draw(&report->page, &(struct chart){kinds[kind].title, report->runs, curves,
-                                                  report->count, kinds[kind].from_zero});
+        chart_draw(&report->page,
+                   &(struct chart){kinds[kind].title, report->runs, curves, report->count,
+                                   .from_zero = kinds[kind].from_zero});
     }
     buffer_printf(&report->page, "</div>\n");
 }
@@ -130,10 +134,9 @@ static void put_score_chart(struct report *report, const char *field) {
     for (size_t i = 0; i < report->count; i++) {
         const struct scored_step *evaluations = report->runs[i].evaluations;
         for (size_t j = 0; j < report->runs[i].evaluation_count; j++)
-            curve_add(&curves[i], evaluations[j].step,
-                      history_number(evaluations[j].scores, field));
+            curve_add(&curves[i], evaluations[j].step, number_of(evaluations[j].scores, field));
     }
-    chart_draw(&report->page, &(struct chart){field, report->runs, curves, report->count, false});
+    chart_draw(&report->page, &(struct chart){field, report->runs, curves, .count = report->count});
 }
 
 /* ---- Sections with a table for each run, folded away when there are several ---- */
@@ -176,17 +179,6 @@ static void put_test(struct report *report) {
     report_test_table(report);
 }
 
-static void put_samples(struct report *report) {
-    for (size_t i = 0, shown = 0; i < report->count; i++) {
-        if (json_array_size(report->runs[i].samples) == 0) continue;
-        if (shown++ == 0) buffer_printf(&report->page, "<h2>Sample predictions</h2>");
-        AUTO_FREE char *remark =
-            string_format("The first rows at step %" PRId64, report->runs[i].sample_step);
-        if (report->count == 1) buffer_printf(&report->page, "<p class='quiet'>%s.</p>", remark);
-        put_run_table(report, i, remark, report_sample_table);
-    }
-}
-
 static void put_settings(struct report *report) {
     size_t known = 0;
     for (size_t i = 0; i < report->count; i++) known += report->runs[i].settings != NULL;
@@ -202,19 +194,48 @@ static void put_settings(struct report *report) {
     buffer_printf(&report->page, "</details>\n");
 }
 
-static void put_page(struct report *report) {
+static bool compares(const struct report *report) {
+    return report->count != 1 || report->file_count || report->notes.count;
+}
+
+static status put_page(struct report *report) {
     put_head(report);
-    if (report->count == 1)
-        put_totals(report);
-    else
+    if (report->count == 1) put_totals(report);
+    if (compares(report)) {
+        buffer_printf(&report->page, "<h2>Scores</h2>");
+        report_scores(report, MARKUP_HTML);
+        report_sweep_charts(report);
+    }
+    if (report->count > 1) {
+        buffer_printf(&report->page, "<h2>Runs</h2>");
         report_overview_table(report);
-    put_training(report);
+    }
+    if (report->count) put_training(report);
     put_evaluation(report);
     put_test(report);
+    report_breakdown(report);
     report_confusions(report);
-    put_samples(report);
+    TRY(report_samples(report));
     put_settings(report);
     buffer_printf(&report->page, "</main></body></html>\n");
+    return OK;
+}
+
+static status put_report(struct report *report, enum report_format format) {
+    switch (format) {
+    case REPORT_PAGE: return put_page(report);
+    case REPORT_CSV: report_summary(report, RECORDS_CSV); break;
+    case REPORT_TSV: report_summary(report, RECORDS_TSV); break;
+    case REPORT_MARKDOWN:
+        buffer_printf(&report->page, "%s\n", REPORT_MARKDOWN_START);
+        report_scores(report, MARKUP_MARKDOWN);
+        break;
+    case REPORT_LATEX:
+        buffer_printf(&report->page, "%s", REPORT_LATEX_START);
+        report_scores(report, MARKUP_LATEX);
+        break;
+    }
+    return OK;
 }
 
 /* ---- Reading and writing ---- */
@@ -226,41 +247,77 @@ static bool names_clash(const struct report *report) {
     return false;
 }
 
-static status read_runs(struct report *report, const struct string_list *folders,
-                        json_t *(*read_status)(const char *)) {
-    for (size_t i = 0; i < report->count; i++) {
-        TRY(history_read(&report->runs[i], folders->items[i]));
-        report->runs[i].status = read_status(folders->items[i]);
+static bool holds_run(const char *folder) {
+    return folder_holds(folder, "metrics.jsonl") || folder_holds(folder, "settings.toml");
+}
+
+bool report_can_read(const char *folder) {
+    return holds_run(folder) || folder_holds(folder, "results.jsonl");
+}
+
+static status read_runs(struct report *report, struct report_request request) {
+    report->runs = memory_new(request.folders->count, sizeof *report->runs);
+    for (size_t i = 0; i < request.folders->count; i++) {
+        const char *folder = request.folders->items[i];
+        if (!holds_run(folder)) continue;
+        struct history *run = &report->runs[report->count++];
+        TRY(history_read(run, folder));
+        run->status = request.read_status(folder);
+    }
+    const bool clash = names_clash(report);
+    for (size_t i = 0; clash && i < report->count; i++) {
+        free(report->runs[i].name);
+        report->runs[i].name = string_copy(report->runs[i].folder);
+    }
+    return OK;
+}
+
+static void list_fields(struct report *report) {
+    for (size_t i = 0; i < report->count + report->file_count; i++) {
         const struct string_list *fields = &report->runs[i].fields;
         for (size_t j = 0; j < fields->count; j++)
             if (!string_list_has(&report->fields, fields->items[j]))
                 string_list_add(&report->fields, fields->items[j]);
     }
-    if (!names_clash(report)) return OK;
-    for (size_t i = 0; i < report->count; i++) {
-        free(report->runs[i].name);
-        report->runs[i].name = string_copy(folders->items[i]);
-    }
-    return OK;
 }
 
-status report_write(const char *path, const struct string_list *run_folders,
-                    json_t *(*read_status)(const char *run_folder)) {
-    REQUIRE(run_folders->count > 0);
-    struct report report = {.runs = memory_new(run_folders->count, sizeof *report.runs),
-                            .count = run_folders->count};
-    status result = read_runs(&report, run_folders, read_status);
-    if (result.code == STATUS_OK) {
-        enum records_format format;
-        if (records_format_of(&format, path).code == STATUS_OK)
-            report_summary(&report, format);
-        else
-            put_page(&report);
-        result = file_replace(path, report.page.bytes, report.page.size);
+static void note_missing_runs(struct report *report, struct report_request request) {
+    for (size_t i = 0; request.folders->count > 1 && i < request.folders->count; i++) {
+        const char *folder = request.folders->items[i];
+        if (holds_run(folder)) continue;
+        json_auto_t *state = request.read_status(folder);
+        if (state || !report_can_read(folder))
+            report_note(report, "%s has not begun to train. %s", path_name(folder),
+                        text_of(state, "reason"));
     }
-    for (size_t i = 0; i < report.count; i++) history_free(&report.runs[i]);
-    free(report.runs);
-    string_list_free(&report.fields);
-    buffer_free(&report.page);
-    return result;
+}
+
+static void report_free(struct report *report) {
+    systems_free(report);
+    for (size_t i = 0; i < report->count + report->file_count; i++) history_free(&report->runs[i]);
+    free(report->runs);
+    free(report->differences);
+    string_list_free(&report->fields);
+    string_list_free(&report->notes);
+    buffer_free(&report->page);
+}
+
+status report_write(struct report_request request) {
+    AUTO(report_free) struct report report = {0};
+    TRY(read_runs(&report, request));
+    TRY(other_systems_read(&report, request.folders));
+    if (report.count + report.file_count == 0)
+        return fail(STATUS_BAD_INPUT, "%s: no run has begun here, so there is nothing to report.",
+                    request.folders->items[0]);
+    list_fields(&report);
+    note_missing_runs(&report, request);
+    systems_form(&report, request.by_run);
+    if (request.baseline && report.system_count == 1) { /* The seeds themselves are compared. */
+        systems_free(&report);
+        systems_form(&report, true);
+    }
+    if (request.baseline) TRY(baseline_compare(&report, request.baseline));
+    TRY(put_report(&report, request.format));
+    for (size_t i = 0; i < report.notes.count; i++) log_warning("%s", report.notes.items[i]);
+    return file_replace(request.path, report.page.bytes, report.page.size);
 }

@@ -7,23 +7,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { EVALUATION_ROWS = 24, SHOWN_REFERENCES = 3, SHOWN_BYTES = 700 };
-
-/* Puts users' text, cut to a length that suits a table, between two pieces of markup. */
-static void put_text(struct buffer *page, const char *before, const char *text, const char *after) {
-    if (!text) text = "";
-    size_t length = strnlen(text, SHOWN_BYTES);
-    while (length && ((unsigned char)text[length] & 0xc0) == 0x80) length--; /* Whole characters. */
-    AUTO_FREE char *start =
-        string_format("%.*s%s", (int)length, text, text[length] ? "\u2026" : "");
-    buffer_printf(page, "%s", before);
-    html_append_text(page, start);
-    buffer_printf(page, "%s", after);
-}
-
-static const char *text_of(const json_t *object, const char *key) {
-    return json_string_value(json_object_get(object, key));
-}
+enum { EVALUATION_ROWS = 24 };
 
 static void open_table(struct buffer *page, const char *kind, const char *headings) {
     buffer_printf(page, "<div class='card'><table class='%s'><tr>%s", kind, headings);
@@ -34,20 +18,19 @@ static void close_table(struct buffer *page) { buffer_printf(page, "</table></di
 /* ---- Runs ---- */
 
 void report_run_label(struct report *report, size_t run) {
-    buffer_printf(&report->page, "<i class='dot c%zu'></i>", run % REPORT_COLOURS);
-    put_text(&report->page, "", report->runs[run].name, "");
+    buffer_printf(&report->page, "<i class='dot c%zu'></i>", report->runs[run].colour);
+    html_append_brief(&report->page, "", report->runs[run].name, "");
 }
 
 void report_run_state(struct report *report, size_t run) {
-    const char *state = text_of(report->runs[run].status, "state");
+    const char *state = history_state(&report->runs[run]);
     const char *reason = text_of(report->runs[run].status, "reason");
-    if (!state) state = "unknown";
     const char *tone = strcmp(state, "finished") == 0 ? "good"
                        : strcmp(state, "failed") == 0 ? "bad"
                                                       : "plain";
     buffer_printf(&report->page, "<span class='tag %s'>", tone);
-    put_text(&report->page, "", state, "</span>");
-    if (reason) put_text(&report->page, " <span class='quiet'>", reason, "</span>");
+    html_append_brief(&report->page, "", state, "</span>");
+    if (*reason) html_append_brief(&report->page, " <span class='quiet'>", reason, "</span>");
 }
 
 static void put_brief_cell(struct buffer *page, bool known, double value) {
@@ -79,7 +62,7 @@ void report_overview_table(struct report *report) {
 static void open_score_table(struct report *report, const char *headings) {
     open_table(&report->page, "numbers", headings);
     for (size_t i = 0; i < report->fields.count; i++)
-        put_text(&report->page, "<th>", report->fields.items[i], "</th>");
+        html_append_brief(&report->page, "<th>", report->fields.items[i], "</th>");
     buffer_printf(&report->page, "</tr>");
 }
 
@@ -90,8 +73,7 @@ static double *best_values(const struct string_list *fields, const struct scored
     for (size_t field = 0; field < fields->count; field++) {
         best[field] = NAN;
         for (size_t i = 0; i < count; i++) {
-            const double value =
-                rows[i] ? history_number(rows[i]->scores, fields->items[field]) : NAN;
+            const double value = rows[i] ? number_of(rows[i]->scores, fields->items[field]) : NAN;
             if (history_is_better(fields->items[field], value, best[field])) best[field] = value;
         }
     }
@@ -101,7 +83,7 @@ static double *best_values(const struct string_list *fields, const struct scored
 static void put_scores(struct report *report, const json_t *scores, const double *best) {
     for (size_t i = 0; i < report->fields.count; i++) {
         const char *field = report->fields.items[i];
-        const double value = history_number(scores, field);
+        const double value = number_of(scores, field);
         if (isnan(value))
             buffer_printf(&report->page, "<td>&ndash;</td>");
         else
@@ -115,14 +97,15 @@ void report_comparison_table(struct report *report) {
     AUTO_FREE const struct scored_step **rows =
         memory_new(report->count, sizeof(struct scored_step *));
     for (size_t i = 0; i < report->count; i++)
-        rows[i] = history_best(&report->runs[i], history_criterion(&report->runs[i]));
+        rows[i] = history_scored(&report->runs[i], SPLIT_VALIDATION);
     AUTO_FREE double *best = best_values(&report->fields, rows, report->count);
     open_score_table(report, "<th>Run</th><th class='words'>Best by</th><th>Step</th>");
     for (size_t i = 0; i < report->count; i++) {
         if (!rows[i]) continue;
         buffer_printf(&report->page, "\n<tr><td>");
         report_run_label(report, i);
-        put_text(&report->page, "</td><td class='words'>", history_criterion(&report->runs[i]), "");
+        html_append_brief(&report->page, "</td><td class='words'>",
+                          history_criterion(&report->runs[i]), "");
         buffer_printf(&report->page, "</td><td>%.0f</td>", rows[i]->step);
         put_scores(report, rows[i]->scores, best);
     }
@@ -163,7 +146,7 @@ void report_evaluation_table(struct report *report, size_t run) {
     const size_t count = history->evaluation_count;
     AUTO_FREE const struct scored_step **rows = memory_new(count + 1, sizeof(struct scored_step *));
     choose_evaluations(rows, history);
-    const struct scored_step *chosen = history_best(history, history_criterion(history));
+    const struct scored_step *chosen = history_scored(history, SPLIT_VALIDATION);
     AUTO_FREE double *best = best_values(&report->fields, rows, count);
     size_t shown = 0;
     open_score_table(report, "<th>Step</th>");
@@ -172,8 +155,8 @@ void report_evaluation_table(struct report *report, size_t run) {
         shown++;
         buffer_printf(&report->page, "\n<tr><td>%.0f", rows[i]->step);
         if (rows[i] == chosen)
-            put_text(&report->page, " <span class='tag good'>best by ", history_criterion(history),
-                     "</span>");
+            html_append_brief(&report->page, " <span class='tag good'>best by ",
+                              history_criterion(history), "</span>");
         buffer_printf(&report->page, "</td>");
         put_scores(report, rows[i]->scores, best);
     }
@@ -183,34 +166,6 @@ void report_evaluation_table(struct report *report, size_t run) {
                       "<p class='quiet'>%zu of %zu evaluations, with the best of each column. "
                       "metrics.jsonl has them all.</p>\n",
                       shown, count);
-}
-
-/* ---- Samples ---- */
-
-static void put_sample(struct buffer *page, const json_t *sample) {
-    put_text(page, "\n<tr><td dir='auto'>", text_of(sample, "source"), "</td>");
-    put_text(page, "<td><p dir='auto'>", text_of(sample, "prediction"), "</p><p class='quiet'>");
-    const double log_probability = history_number(sample, "log_probability");
-    if (!isnan(log_probability)) buffer_printf(page, "log-probability %.2f ", log_probability);
-    if (json_is_true(json_object_get(sample, "truncated")))
-        buffer_printf(page, "<span class='tag bad'>cut at the limit</span>");
-    buffer_printf(page, "</p></td><td>");
-    const json_t *references = json_object_get(sample, "references");
-    const size_t count = json_array_size(references);
-    for (size_t i = 0; i < count && i < SHOWN_REFERENCES; i++)
-        put_text(page, "<p dir='auto'>", json_string_value(json_array_get(references, i)), "</p>");
-    if (count > SHOWN_REFERENCES)
-        buffer_printf(page, "<p class='quiet'>and %zu more</p>", count - SHOWN_REFERENCES);
-    buffer_printf(page, "</td></tr>");
-}
-
-void report_sample_table(struct report *report, size_t run) {
-    const json_t *samples = report->runs[run].samples;
-    open_table(&report->page, "samples",
-               "<th>Source</th><th>Prediction</th><th>References</th></tr>");
-    for (size_t i = 0; i < json_array_size(samples); i++)
-        put_sample(&report->page, json_array_get(samples, i));
-    close_table(&report->page);
 }
 
 /* ---- Settings ---- */
@@ -248,9 +203,9 @@ void report_settings_table(struct report *report, bool differing) {
     const char *key;
     for (size_t index = 0; (key = setting_values(report, index, &values)); index++) {
         if (all_equal(&values) == differing || (!differing && !*values.items[0])) continue;
-        put_text(page, "\n<tr><td>", key, "</td>");
+        html_append_brief(page, "\n<tr><td>", key, "</td>");
         for (size_t i = 0; i < (differing ? values.count : 1); i++)
-            put_text(page, "<td>", *values.items[i] ? values.items[i] : "\u2013", "</td>");
+            html_append_brief(page, "<td>", *values.items[i] ? values.items[i] : "\u2013", "</td>");
         buffer_printf(page, "</tr>");
     }
     close_table(page);

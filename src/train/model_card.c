@@ -64,7 +64,7 @@ static char *names_of(const struct data_files *files) {
 
 /* ---- The data and the scores, by task and split ---- */
 
-enum split { SPLIT_TRAIN, SPLIT_VALIDATION, SPLIT_TEST, SPLITS };
+enum { PART_TRAIN, PART_VALIDATION, PART_TEST, TASK_PARTS };
 static const char *const split_names[] = {"train", "validation", "test"};
 
 struct task_split {
@@ -79,17 +79,17 @@ static void part_free(struct task_split *part) {
 }
 
 static size_t part_count(const struct page *page) {
-    return page->settings ? SPLITS * settings_task_count(page->settings) : 0;
+    return page->settings ? TASK_PARTS * settings_task_count(page->settings) : 0;
 }
 
 static struct task_split part_of(const struct page *page, size_t index) {
-    const struct task_settings task = settings_task(page->settings, index / SPLITS);
+    const struct task_settings task = settings_task(page->settings, index / TASK_PARTS);
     const struct data_settings *data = &task.settings->data;
     const struct data_files *files[] = {&data->train, &data->validation, &data->test};
     json_t *all[] = {NULL, page->validation, page->test}, *value;
-    const size_t split = index % SPLITS;
+    const size_t split = index % TASK_PARTS;
     struct task_split part = {task.name, split_names[split], names_of(files[split]), json_object()};
-    if (split == SPLIT_VALIDATION && data->validation_split > 0)
+    if (split == PART_VALIDATION && data->validation_split > 0)
         part.files = string_copy("held out of the training data");
     AUTO_FREE char *prefix = task.name ? string_format("%s/", task.name) : string_copy("");
     const char *key;

@@ -122,6 +122,7 @@ status run_record_evaluation(const struct run *run, const struct evaluation *eva
 void run_write_report(const struct run *run) {
     AUTO_FREE char *path = path_join(run->settings->run.output, "report.html");
     const struct string_list runs = {.items = &run->settings->run.output, .count = 1};
-    const status written = grid_is_leader(run->grid) ? report_write(path, &runs, state_read) : OK;
+    const struct report_request request = {path, REPORT_PAGE, &runs, .read_status = state_read};
+    const status written = grid_is_leader(run->grid) ? report_write(request) : OK;
     if (written.code != STATUS_OK) log_warning("%s", written.message);
 }

@@ -4,58 +4,12 @@ import csv
 import json
 import math
 import random
-from html.parser import HTMLParser
 from itertools import pairwise
-from xml.etree.ElementTree import TreeBuilder
 
 import html5lib
 import pytest
 from launch import t5mpi
-
-MARKUP = "<script>document.write('x')</script><img src=x onerror=alert(1)> &amp; \"é\" <extra_id_0>"
-
-
-class Parser(HTMLParser):
-    """Builds an element tree, and fails unless the tags balance."""
-
-    def __init__(self):
-        super().__init__()
-        self.builder = TreeBuilder()
-        self.builder.start("document", {})
-
-    def handle_starttag(self, tag, attrs):
-        self.builder.start(tag, dict(attrs))
-        if tag in ("meta", "br"):
-            self.builder.end(tag)
-
-    def handle_endtag(self, tag):
-        assert self.builder.end(tag).tag == tag
-
-    def handle_data(self, data):
-        self.builder.data(data)
-
-
-def parse(html):
-    parser = Parser()
-    parser.feed(html)
-    root = parser.builder.end("document")
-    assert root.tag == "document"
-    return root
-
-
-def text_of(element):
-    return "".join(element.itertext()).strip()
-
-
-def table(page, first_heading):
-    found = next(
-        each for each in page.iter("table") if text_of(each.find(".//th")) == first_heading
-    )
-    return [[text_of(cell) for cell in row] for row in found.iter("tr")]
-
-
-def charts(page):
-    return {text_of(figure.find("figcaption/b")): figure for figure in page.iter("figure")}
+from report_pages import MARKUP, charts, parse, table, text_of, train, write_lines
 
 
 def plotted(figure, shape):
@@ -74,19 +28,8 @@ def plotted(figure, shape):
     return [(step(x), value(y)) for x, y in pairs]
 
 
-def train(step, **fields):
-    sizes = {"rows": 8, "source_tokens": 900, "target_tokens": 100, "seconds": 0.5}
-    values = {"loss": 2.0, "grad_norm": 1.0, "learning_rate": 1e-4, "time": 1.7e9 + step}
-    return {"event": "train", "step": step, **sizes, **values, **fields}
-
-
 def evaluation(step, **fields):
     return {"event": "eval", "step": step, "rows": 7, "time": 1.7e9 + step, **fields}
-
-
-def write_lines(path, objects):
-    path.parent.mkdir(parents=True, exist_ok=True)
-    path.write_text("".join(json.dumps(each) + "\n" for each in objects))
 
 
 def make_run(folder, events, rate=1e-4, best="loss", source="text"):
@@ -148,6 +91,21 @@ def test_the_tasks_of_a_mixture_get_their_own_columns_and_their_mean_chooses(tmp
     assert "Best evaluated loss1.5" in text_of(page)
 
 
+@pytest.mark.parametrize("separators", [(", ", ": "), (",", ":")], ids=["a run's", "compact"])
+def test_numbers_read_alike_in_any_spelling_and_the_last_loss_is_a_mean(tmp_path, separators):
+    rates = [1e-5, 2.5e-7, 0.00012345678901234567, 1.2345678901234567e-05, 0.0, 3e-4] * 5
+    events = [
+        train(n, loss=n, learning_rate=rate, task_rows={"loss": 7})
+        for n, rate in enumerate(rates, 1)
+    ]
+    lines = [json.dumps(each, separators=separators) + "\n" for each in events]
+    (tmp_path / "metrics.jsonl").write_text("".join(lines))
+    page = report(tmp_path)
+    titles = [text_of(dot) for dot in charts(page)["Learning rate"].iter("circle")]
+    assert titles == [f"Step {n}: {rate:.6g}" for n, rate in enumerate(rates, 1)]
+    assert "Last training loss28.5" in text_of(page)
+
+
 def test_a_step_that_was_skipped_for_its_gradient_alone_is_counted(tmp_path):
     events = [train(1), train(2, grad_norm=None, skipped=True), train(3, loss=None, skipped=True)]
     assert "Skipped steps2" in text_of(report(make_run(tmp_path, events)))
@@ -176,7 +134,8 @@ def test_several_runs_share_charts_and_show_the_settings_that_differ(tmp_path):
         make_run(tmp_path / name, events, rate=number / 4)
     t5mpi("report", *names, cwd=tmp_path, ranks=2)
     page = parse((tmp_path / "report.html").read_text())
-    assert [len(figure.findall(".//polyline")) for figure in charts(page).values()] == [3] * 5
+    lines = [len(figure.findall(".//polyline")) for figure in charts(page).values()]
+    assert lines == [1] + [3] * 5, "the loss against the rate, then each run's curves"
     heading, *differences = table(page, "Setting")
     assert heading == ["Setting", *names]
     assert ["optimizer.learning_rate", "0.25", "0.5", "0.75"] in differences
