@@ -38,10 +38,13 @@ def test_other_validation_rows_score_the_best_again(made, run, tmp_path):
     best, model = checkpoints(run)[0], (run / "model" / WEIGHTS).read_bytes()
     rows = write_jsonl(tmp_path / "more.jsonl", [UNLIKE, {**UNLIKE, "source_text": "c"}])
     other = [*made.scored, f"data.validation={rows}", "train.steps=16"]
+    copy = shutil.copytree(run, tmp_path / "copy")
     made.train(run, *other)
     assert best.exists() and (run / "model" / WEIGHTS).read_bytes() == model
-    [again] = events(run, "rescore")
-    printed = made.run("eval", run, *other).stdout
+    assert len(events(run, "rescore")) == 1
+    # On the cpu back end, `eval` packs the weights and so rounds otherwise than training does.
+    [again] = events(made.train(copy, *other, "run.device=reference"), "rescore")
+    printed = made.run("eval", copy, *other, "run.device=reference").stdout
     assert f'"step": {made.best},' in printed and f'"loss": {again["loss"]}' in printed
     assert_identical(run, made.train(tmp_path / "unbroken", "train.steps=16"))
 
