@@ -242,7 +242,7 @@ static int32_t prompt_length(const struct task *task, const char *prompt) {
     struct token_list list = {0};
     tokenizer_encode(task->objective.tokenizer, &list, text);
     free(list.ids);
-    return (int32_t)list.count - 1;
+    return (int32_t)list.count - tokenizer_ends_sources(task->objective.tokenizer);
 }
 
 void mixture_bound_documents(struct batch_bounds *bounds, const struct mixture *mixture) {

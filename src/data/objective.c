@@ -76,11 +76,11 @@ static int32_t longest_chunk(const struct objective *objective, const struct den
 static void add_denoiser(struct objective *objective, const struct data_settings *data,
                          const char *tag, double density, double mean_span) {
     struct denoiser *denoiser = &objective->denoisers[objective->count++];
-    *denoiser = (struct denoiser){density, mean_span,
-                                  encoding_of(row_format_of(data), objective->tokenizer).prefix};
-    if (tag) tokenizer_encode_bare(objective->tokenizer, &denoiser->lead, tag);
-    const int32_t start = tokenizer_start_id(objective->tokenizer);
-    token_list_append(&denoiser->lead, &start, start >= 0);
+    *denoiser = (struct denoiser){density, mean_span, .lead = {0}};
+    struct encoding encoding = encoding_of(row_format_of(data), objective->tokenizer);
+    if (tag) tokenizer_encode_bare(objective->tokenizer, &encoding.prefix, tag);
+    tokenizer_begin_source(objective->tokenizer, &denoiser->lead, &encoding.prefix);
+    encoding_free(&encoding);
 }
 
 static void add_denoisers(struct objective *objective, const struct data_settings *data) {

@@ -118,7 +118,7 @@ static int32_t prompt_length(const struct form *form) {
     AUTO(dataset_free) struct dataset alone = {0};
     AUTO(stats_free) struct stats stats = {0};
     form_tokenize(form, &alone, &stats, (struct source_text){.text = ""});
-    return alone.longest.source - 1;
+    return alone.longest.source - tokenizer_ends_sources(form->encoding.tokenizer);
 }
 
 static bool has_local_attention(const struct architecture *architecture) {

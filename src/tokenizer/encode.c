@@ -181,13 +181,35 @@ static void encode_to_end(const struct tokenizer *tokenizer, struct token_list *
     *token_list_extend(ids, 1) = vocabulary->end_id;
 }
 
-void tokenizer_encode(const struct tokenizer *tokenizer, struct token_list *ids, const char *text) {
+/* Gemma's chat template spells the start token, and the model never saw two. */
+static const char *after_start(const struct vocabulary *vocabulary, const char *text) {
+    const char *start = vocabulary->is_gemma ? vocabulary->tokens[GEMMA_START_ID].text : "";
+    return string_starts_with(text, start) ? text + strlen(start) : text;
+}
+
+void tokenizer_begin_source(const struct tokenizer *tokenizer, struct token_list *ids,
+                            const struct token_list *prefix) {
+    const struct vocabulary *vocabulary = &tokenizer->vocabulary;
+    const bool starts = vocabulary->start_id >= 0, is_first = vocabulary->is_gemma;
+    const bool is_spelt = prefix->count && prefix->ids[0] == vocabulary->start_id;
+    token_list_append(ids, &vocabulary->start_id, starts && is_first && !is_spelt);
+    token_list_append(ids, prefix->ids, prefix->count);
+    token_list_append(ids, &vocabulary->start_id, starts && !is_first);
+}
+
+void tokenizer_encode_prefixed(const struct tokenizer *tokenizer, struct token_list *ids,
+                               const struct token_list *prefix, const char *text) {
     const struct vocabulary *vocabulary = &tokenizer->vocabulary;
     const size_t before = ids->count;
-    token_list_append(ids, &vocabulary->start_id, vocabulary->start_id >= 0);
+    tokenizer_begin_source(tokenizer, ids, prefix);
+    if (vocabulary->start_id >= 0) text = after_start(vocabulary, text);
     (vocabulary->omits_source_end ? tokenizer_encode_bare : encode_to_end)(tokenizer, ids, text);
     /* The decoder needs something to attend to. */
     if (ids->count == before) *token_list_extend(ids, 1) = vocabulary->end_id;
+}
+
+void tokenizer_encode(const struct tokenizer *tokenizer, struct token_list *ids, const char *text) {
+    tokenizer_encode_prefixed(tokenizer, ids, &(struct token_list){0}, text);
 }
 
 void tokenizer_encode_target(const struct tokenizer *tokenizer, struct token_list *ids,
@@ -195,5 +217,5 @@ void tokenizer_encode_target(const struct tokenizer *tokenizer, struct token_lis
     const struct vocabulary *vocabulary = &tokenizer->vocabulary;
     if (!vocabulary->is_gemma)
         token_list_append(ids, &vocabulary->start_id, vocabulary->start_id >= 0);
-    encode_to_end(tokenizer, ids, text);
+    encode_to_end(tokenizer, ids, after_start(vocabulary, text));
 }

@@ -32,6 +32,8 @@ static enum fate fate_alone(const struct tokenizer *tokenizer, const char *text)
     AUTO(buffer_free) struct buffer decoded = {0};
     tokenizer_decode_plainly(tokenizer, &decoded, ids, tokens.count);
     AUTO_FREE char *before = folded(text), *after = folded(buffer_text(&decoded));
+    /* Gemma's spaces become that mark, so as an added token it would part each from its word. */
+    if (tokenizer->vocabulary.is_gemma && strcmp(text, SPACE_MARK) == 0) return FATE_KEPT;
     const bool is_space = utf8proc_category(utf8_take(&text)) == UTF8PROC_CATEGORY_ZS && !*text;
     return is_space || strstr(after, before) ? FATE_KEPT : FATE_CHANGED;
 }

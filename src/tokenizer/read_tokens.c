@@ -49,6 +49,18 @@ static status add_described_token(struct reader *reader, const json_t *entry, in
     return OK;
 }
 
+/* Gemma 3's files list this token after the pieces, where T5Gemma 2 has no row. That model has it
+ * in place of a spare piece. */
+static const char image_token[] = "<image_soft_token>";
+
+static void drop_image_token(const struct reader *reader) {
+    struct vocabulary *vocabulary = reader->vocabulary;
+    const bool is_export = reader_option(reader, KEY_SINGLE_END);
+    if (vocabulary->is_gemma && !is_export && vocabulary->count == vocabulary->piece_count + 1 &&
+        strcmp(vocabulary->tokens[vocabulary->piece_count].text, image_token) == 0)
+        free(vocabulary->tokens[--vocabulary->count].text);
+}
+
 static status add_listed_tokens(struct reader *reader) {
     const char *key;
     json_t *entry;
@@ -65,6 +77,7 @@ static status add_listed_tokens(struct reader *reader) {
         TRY(add_described_token(reader, entry, id, reader->paths[WHOLE]));
     }
     json_object_foreach(reader->documents[ADDED], key, entry) {
+        if (strcmp(key, image_token) == 0 && json_object_get(reader->ids, key)) continue;
         TRY(add_token(reader, key, model_json_whole(entry, INT32_MAX),
                       string_starts_with(key, "<extra_id_"), reader->paths[ADDED]));
     }
@@ -302,6 +315,7 @@ status reader_read_tokens(struct reader *reader) {
     TRY(add_special_list(reader, CONFIG, "extra_special_tokens"));
     TRY(add_special_list(reader, SPECIAL, "additional_special_tokens"));
     TRY(add_special_list(reader, SPECIAL, "extra_special_tokens"));
+    drop_image_token(reader);
     /* A token that no file describes is looked for in normalized text, unless it is special. */
     for (int32_t id = 0; reader->vocabulary->rules && id < reader->vocabulary->count; id++) {
         struct token *token = &reader->vocabulary->tokens[id];

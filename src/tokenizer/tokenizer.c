@@ -293,10 +293,6 @@ int32_t tokenizer_unknown_id(const struct tokenizer *tokenizer) {
     return tokenizer->vocabulary.unknown_id;
 }
 
-int32_t tokenizer_start_id(const struct tokenizer *tokenizer) {
-    return tokenizer->vocabulary.start_id;
-}
-
 int32_t tokenizer_target_start_id(const struct tokenizer *tokenizer) {
     return tokenizer->vocabulary.is_gemma ? -1 : tokenizer->vocabulary.start_id;
 }

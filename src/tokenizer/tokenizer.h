@@ -73,6 +73,12 @@ int32_t tokenizer_unknown_id(const struct tokenizer *tokenizer);
 void tokenizer_encode(const struct tokenizer *tokenizer, struct token_list *ids, const char *text);
 void tokenizer_encode_target(const struct tokenizer *tokenizer, struct token_list *ids,
                              const char *text);
+/* Like tokenizer_encode, with the ids of `prefix` after Gemma's start token, or before another. */
+void tokenizer_encode_prefixed(const struct tokenizer *tokenizer, struct token_list *ids,
+                               const struct token_list *prefix, const char *text);
+/* Appends what that puts before the text. */
+void tokenizer_begin_source(const struct tokenizer *tokenizer, struct token_list *ids,
+                            const struct token_list *prefix);
 bool tokenizer_ends_sources(const struct tokenizer *tokenizer);
 /* Appends valid UTF-8. Stops at the end token and skips special ids, as transformers does. */
 void tokenizer_decode(const struct tokenizer *tokenizer, struct buffer *text, const int32_t *ids,
@@ -81,8 +87,7 @@ void tokenizer_decode(const struct tokenizer *tokenizer, struct buffer *text, co
 /* Appends the ids of `text` alone, with no start or end token. Safe from several threads. */
 void tokenizer_encode_bare(const struct tokenizer *tokenizer, struct token_list *ids,
                            const char *text);
-/* The token that goes before a source, and before a target; -1 for none. */
-int32_t tokenizer_start_id(const struct tokenizer *tokenizer);
+/* The token that goes before a target; -1 for none. */
 int32_t tokenizer_target_start_id(const struct tokenizer *tokenizer);
 /* The first input of a new model's decoder. */
 int32_t tokenizer_decoder_start_id(const struct tokenizer *tokenizer);

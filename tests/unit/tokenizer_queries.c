@@ -60,7 +60,7 @@ static void bare_ids_lack_only_the_end_token(void **state) {
     const int32_t expected[] = {3, 4, 103, 3, 4, 1};
     assert_int_equal(tokens.count, COUNT_OF(expected));
     assert_memory_equal(tokens.ids, expected, sizeof expected);
-    assert_int_equal(tokenizer_start_id(tokenizer), -1);
+    assert_int_equal(tokenizer_target_start_id(tokenizer), -1);
     free(tokens.ids);
     tokenizer_close(tokenizer);
 }

@@ -40,8 +40,7 @@ static size_t tokens_before(const struct encoding *encoding, const char *text, i
                             const int32_t *ids, size_t length) {
     AUTO_FREE char *start = string_format("%.*s", (int)size, text);
     struct token_list own = {0};
-    token_list_append(&own, encoding->prefix.ids, encoding->prefix.count);
-    tokenizer_encode(encoding->tokenizer, &own, start);
+    tokenizer_encode_prefixed(encoding->tokenizer, &own, &encoding->prefix, start);
     const size_t most = length - tokenizer_ends_sources(encoding->tokenizer);
     size_t same = 0;
     while (same < own.count && same < most && own.ids[same] == ids[same]) same++;
@@ -85,8 +84,7 @@ static void append_text(struct token_list *tokens, const struct encoding *encodi
     } else if (side == STATS_TARGET) {
         tokenizer_encode_target(encoding->tokenizer, tokens, text);
     } else {
-        token_list_append(tokens, encoding->prefix.ids, encoding->prefix.count);
-        tokenizer_encode(encoding->tokenizer, tokens, text);
+        tokenizer_encode_prefixed(encoding->tokenizer, tokens, &encoding->prefix, text);
     }
     const size_t length = tokens->count - start;
     const size_t limit =
