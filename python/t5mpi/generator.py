@@ -11,11 +11,14 @@ from t5mpi.process import Process
 
 
 class Generator:
+    _all: "weakref.WeakSet[Generator]" = weakref.WeakSet()
+
     def __init__(self) -> None:
         self._lock = threading.RLock()
         self._process: Process | None = None
         self._launch: tuple[list[str], int] | None = None
         self._end: Callable[[], object] = lambda: None
+        self._all.add(self)
 
     def __reduce__(self) -> tuple[type, tuple[()]]:
         """A copy, as for another process, loads the model for itself."""
@@ -40,6 +43,11 @@ class Generator:
         with self._lock:
             self._process = None
             self._end()
+
+    @classmethod
+    def close_all(cls) -> None:
+        for generator in list(cls._all):
+            generator.close()
 
 
 def answer(process: Process, request: object) -> list[Any]:

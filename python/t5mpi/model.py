@@ -24,6 +24,13 @@ if TYPE_CHECKING:
 
 Slurm = str | Sequence[str] | None  # sbatch's options.
 
+# An empty value restores the default. A run's own values for these describe the run's own files.
+NOT_FOR_RECORDS = dict.fromkeys(("predict.keep", "predict.column", "predict.unique"), "")
+NOT_FOR_OTHER_ROWS = dict.fromkeys(("data.mixture", "eval.max_rows"), "")
+NOT_FOR_BARE_ROWS = dict.fromkeys(
+    ("data.truncate", "data.records", "eval.keep", "eval.breakdown"), ""
+)
+
 
 class Model:
     """A model, by anything that the setting model.from takes: a hub name, a folder or a run.
@@ -81,6 +88,7 @@ class Model:
         # As in `model = model.train(...)`, run for a second time.
         goes_on = self._is_run() and Path(str(self.name)).resolve() == folder
         start = {"model.from": self.name} if self.name and not goes_on else {}
+        Generator.close_all()  # Another Model may hold this run's earlier weights, and memory.
         stage = Stage(folder / "data")
         try:
             for key, rows in given.items():
@@ -89,7 +97,7 @@ class Model:
             words += overrides(start | chosen | {"run.output": folder})
             self._run(words, ranks, slurm, folder)
         except Error:
-            stage.undo(unless_in=folder / "settings.toml")
+            stage.undo(unless_in=[*folder.glob("settings.toml"), *folder.glob("*/settings.toml")])
             raise
         # The run has recorded the others.
         kept = {k: v for k, v in chosen.items() if k.startswith("run.") and k != "run.output"}
@@ -118,6 +126,8 @@ class Model:
     ) -> list[dict[str, Any]]:
         """The same as whole records, with log-probabilities and any further candidates."""
         rows = tables.normalized(rows, takes_text=True)
+        if tables.is_bare(rows):
+            rows = [row[tables.BARE_COLUMNS[0]] for row in tables.objects(rows)]
         if slurm is not None:
             with self._write("predict", rows, ".jsonl", ranks, settings, slurm) as path:
                 return read_records(path)
@@ -138,15 +148,16 @@ class Model:
         slurm: Slurm = None,
     ) -> dict[str, Any]:
         """The loss and eval.metrics, on these rows or else on the run's validation rows. A mixture
-        gives them by task."""
+        gives them by task, and a sweep by cell."""
         rows = None if rows is None else tables.normalized(rows)
         with scratch_folder(slurm) as folder:
-            own = {} if rows is None else {"data.validation": Stage(folder).files(rows, "rows")}
-            words = self._words("eval", rows, folder, flattened(settings) | own)
+            chosen = flattened(settings)
+            if rows is not None:
+                own = {"data.validation": Stage(folder).files(rows, "rows")}
+                chosen = NOT_FOR_OTHER_ROWS | chosen | own
+            words = self._words("eval", rows, folder, chosen)
             printed = self._run(words, ranks, slurm, folder)
-        lines = [line for line in printed.split("\n") if line.startswith('{"event": "eval"')]
-        scores: list[dict[str, Any]] = list(map(json.loads, lines))
-        return {each["task"]: each for each in scores} if "task" in scores[-1] else scores[-1]
+        return read_scores(printed)
 
     def score(
         self,
@@ -183,12 +194,30 @@ class Model:
     def _name(self) -> str:
         if not self.name:
             raise BadInput("this model has no name, and so no weights yet. Use what train returns.")
+        folder = Path(self.name)
+        is_model = self._is_run() or (folder / "config.json").exists()
+        if not is_model and (runs := sorted(folder.glob("*/settings.toml"))):
+            raise BadInput(
+                f"{folder} is a folder of runs, as a sweep is. Choose one, as in "
+                f"t5mpi.Model({str(runs[0].parent)!r})."
+            )
         return self.name
 
     def _is_run(self) -> bool:
         folder = Path(self.name or "")
         is_export = (folder / "config.json").exists()
         return bool(self.name) and (folder / "settings.toml").exists() and not is_export
+
+    def _run_folder(self) -> Path | None:
+        """The run that has these weights. Its model/ has them once it has finished."""
+        folder = Path(self._name())
+        if self._is_run():
+            return folder
+        state = folder.parent / "status.json"
+        is_runs_own = folder.name == "model" and state.with_name("settings.toml").exists()
+        if is_runs_own and state.exists() and json.loads(state.read_bytes())["state"] == "finished":
+            return folder.parent
+        return None
 
     def _ranks(self, ranks: int | None) -> int:
         count = operator.index(self.ranks if ranks is None else ranks)
@@ -199,13 +228,14 @@ class Model:
     def _words(self, command: str, rows: Any, scratch: Path, settings: Settings) -> list[str]:
         """A run brings its own settings, but for a grid that may not suit these ranks."""
         usual: dict[str, Any] = {"grid.model": "auto"}
-        if not self._is_run():
+        if not (run := self._run_folder()):
             usual = {"model.from": self._name(), "run.output": scratch}
             usual["decode.from_model"] = command in ("predict", "eval")
+        chosen = usual | self.settings | NOT_FOR_RECORDS
         if tables.is_bare(rows):
-            usual |= zip(("data.source", "data.target"), tables.BARE_COLUMNS, strict=True)
-        source = self._name() if self._is_run() else str(program.EMPTY_INPUT)
-        return [command, source, *overrides(usual | self.settings | dict(settings))]
+            chosen |= NOT_FOR_BARE_ROWS
+            chosen |= zip(("data.source", "data.target"), tables.BARE_COLUMNS, strict=True)
+        return [command, str(run or program.EMPTY_INPUT), *overrides(chosen | dict(settings))]
 
     def _run(self, words: list[str], ranks: int | None, slurm: Slurm, folder: Path) -> str:
         self.close()  # The job needs the memory.
@@ -245,3 +275,17 @@ def scratch_folder(slurm: Slurm) -> Iterator[Path]:
 
 def read_records(path: Path) -> list[dict[str, Any]]:
     return [json.loads(line) for line in path.read_bytes().splitlines()]
+
+
+def read_scores(printed: str) -> dict[str, Any]:
+    """`printed` may be a Slurm job's whole log."""
+    found: dict[str, Any] = {}
+    for line in printed.split("\n"):
+        if line.startswith(('{"event": "eval"', '{"cell": ')):
+            scores, place = json.loads(line), found
+            for name in (scores[key] for key in ("cell", "task") if key in scores):
+                place = place.setdefault(name, {})
+            place.update(scores)
+    if not found:
+        raise Error("t5mpi has finished, but its output holds no scores.")
+    return found

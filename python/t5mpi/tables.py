@@ -128,9 +128,9 @@ class Stage:
                 self._new_files.append(partial.rename(path))
         return [str(path)]
 
-    def undo(self, unless_in: Path) -> None:
-        """Removes what it has made, but for files that are named in that one."""
-        needed = unless_in.read_bytes() if unless_in.exists() else b""
+    def undo(self, unless_in: Iterable[Path]) -> None:
+        """Removes what it has made, but for files that are named in those."""
+        needed = b"".join(path.read_bytes() for path in unless_in)
         for path in self._new_files:
             if path.name.encode() not in needed:
                 path.unlink(missing_ok=True)

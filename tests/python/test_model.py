@@ -109,6 +109,50 @@ def test_embed_gives_each_rows_vector_or_its_tokens(here):
     np.testing.assert_allclose(model.embed(FRAME.source_text), means, atol=1e-5)
 
 
+def test_given_rows_are_all_read_and_alike_whatever_the_run_has_set(here):
+    rows = [{"text": row["source_text"], "target_text": row["target_text"]} for row in ROWS[:5]]
+    settings = {"data.source": "say: {text}!", "data.truncate": "text", "eval.max_rows": 2}
+    settings |= {"predict.keep": ["text"], "eval.breakdown": ["text"]}
+    model = t5mpi.Model(settings=TINY).train(rows, rows, output="run", settings=settings)
+    pairs = [(f"say: {row['text']}!", row["target_text"]) for row in rows]
+    export = t5mpi.Model("run/model", settings={"run.precision": "fp32"})
+    with_template = t5mpi.Model("run", settings={"data.source": settings["data.source"]})
+    assert model.score(rows) == export.score(rows) == with_template.score(pairs)
+    assert model.evaluate(pairs)["rows"] == 5 and model.evaluate()["rows"] == 2
+    with model:
+        assert model.predict_records(pairs) == model.predict_records(rows)
+
+
+def test_a_mixture_is_evaluated_on_the_given_rows(here):
+    file = write_jsonl(here / "rows.jsonl", ROWS)
+    tasks = [{"name": name, "train": file, "validation": file} for name in "ab"]
+    model = t5mpi.Model(settings=TINY).train(output="run", settings={"data.mixture": tasks})
+    assert {task: each["rows"] for task, each in model.evaluate().items()} == {"a": 21, "b": 21}
+    assert model.evaluate(ROWS[:5])["rows"] == 5
+
+
+def test_a_sweep_keeps_its_rows_and_names_its_cells(here):
+    rates = {"sweep.optimizer.learning_rate": [1e-3, 2e-3]}
+    (here / "runs").mkdir()
+    (here / "runs/learning_rate=0.002").touch()  # In the second cell's way.
+    with pytest.raises(t5mpi.Error, match="0.002"):
+        t5mpi.Model(settings=TINY).train(FRAME, FRAME, output="runs", settings=rates)
+    with pytest.raises(t5mpi.BadInput, match=r"Choose one.*learning_rate=0\.001"):
+        t5mpi.Model("runs").predict(["a"])
+    with t5mpi.Model("runs/learning_rate=0.001") as cell:
+        by_cell = cell.evaluate(settings={"sweep.decode.beams": [1, 2]})
+        assert {name: each["rows"] for name, each in by_cell.items()} == {".": 21, "beams=2": 21}
+        assert len(cell.predict(["a"])) == 1
+
+
+def test_no_model_answers_with_weights_that_training_has_replaced(here):
+    base = t5mpi.Model(settings=TINY)
+    with base.train(FRAME, output="run") as first:
+        before = first.predict_records(["a"])
+        with base.train(FRAME, output="run", settings={"train.steps": 6}) as second:
+            assert first.predict_records(["a"]) == second.predict_records(["a"]) != before
+
+
 def test_an_interrupt_saves_and_the_same_call_resumes(here, capsys):
     model = t5mpi.Model(settings=ENDLESS)
     when(lambda: lines_logged("run") > 2, lambda: os.kill(os.getpid(), signal.SIGINT))

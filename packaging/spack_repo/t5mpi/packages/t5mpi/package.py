@@ -29,7 +29,7 @@ class T5mpi(CMakePackage, CudaPackage):  # type: ignore[misc]
     depends_on("onednn@2.6: cpu_runtime=omp")
     depends_on("curl@7.84:")
     depends_on("iconv")
-    depends_on("jansson")
+    depends_on("jansson@2.13:")
     depends_on("nettle")
     depends_on("pcre2")
     depends_on("sentencepiece@0.1.97:")
@@ -41,10 +41,12 @@ class T5mpi(CMakePackage, CudaPackage):  # type: ignore[misc]
     depends_on("arrow@22: +parquet +ipc +lz4 +snappy +zlib +zstd", when="+parquet")
     depends_on("cuda@12:", when="+cuda")
     depends_on("nccl", when="+cuda")
+    for card in CudaPackage.cuda_arch_values:  # Or Spack builds NCCL for a card of its own choice.
+        depends_on(f"nccl cuda_arch={card}", when=f"+cuda cuda_arch={card}")
 
     conflicts("cuda_arch=none", when="+cuda", msg="name your GPUs, as in cuda_arch=80,90")
 
-    def cmake_args(self) -> list[str]:
+    def cmake_args(self) -> "list[str]":  # Quoted, since Spack also runs on Python 3.6.
         args = [
             self.define_from_variant("T5MPI_CUDA", "cuda"),
             self.define("HDF5_ROOT", self.spec["hdf5"].prefix),
