@@ -227,8 +227,12 @@ static void write_usage(struct page *page) {
     append_quoted(text, example);
     buffer_printf(text, "]  # Put in your own text.\n\n");
     if (is_embedder(page)) {
-        buffer_printf(text, "from sentence_transformers import SentenceTransformer\n\n"
-                            "vectors = SentenceTransformer(path).encode(texts)\n```\n");
+        const bool has_prompts = page->settings && (page->settings->data.query_prompt ||
+                                                    page->settings->data.document_prompt);
+        buffer_printf(text,
+                      "from sentence_transformers import SentenceTransformer\n\n"
+                      "vectors = SentenceTransformer(path).%s\n```\n",
+                      has_prompts ? "encode_query(texts)  # Or encode_document." : "encode(texts)");
         return;
     }
     AUTO_FREE char *loader =

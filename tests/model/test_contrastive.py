@@ -189,6 +189,7 @@ def test_a_run_resumes_and_exports_the_vectors_that_embed_gives(project: Tiny, l
 
     texts = [row["source_text"] for row in DEV_ROWS]
     expected = load_embedder(output / "model").encode_query(texts)
+    assert ".encode_query(texts)" in (output / "model/README.md").read_text()
     words += [f"predict.input={project.dev}", "embed.prompt_name=query", "--weights", "best"]
     project.run("embed", output.name, *words)
     assert np.abs(np.load(output / "embeddings.npy") - expected).max() < 1e-5
