@@ -327,7 +327,7 @@ __global__ void __launch_bounds__(THREADS, 2) portable_attention_keys_backward(a
     patch d_k = {}, d_v = {};
     for (int first = seeing.first(own.first_token); first < seeing.end(own.first_token, TILE);
          first += TILE) {
-        /* As the outer loop, this would keep each head's addresses in registers, and spill. */
+        /* As the outer loop, this would keep each head's addresses in registers, and spill more. */
         NO_UNROLL for (int head = first_head; head < first_head + job.group; head++) {
             const attention_block block(job, job.head_size, job.dropout.threshold != 0, head);
             const head_keys keys(job, block, job.owned_set);
@@ -356,9 +356,8 @@ __global__ void __launch_bounds__(THREADS, 2) portable_attention_keys_backward(a
             own.add_weighted(d_k, d_scores, q);
         }
     }
-    const head_keys results(job, group, job.owned_set); /* Read again, to spare registers. */
-    own.write(results.rows_of<T>(results.set.d_k), d_k);
-    own.write(results.rows_of<T>(results.set.d_v), d_v);
+    own.write(owned.rows_of<T>(owned.set.d_k), d_k);
+    own.write(owned.rows_of<T>(owned.set.d_v), d_v);
 }
 
 template <class T> attention_kernels kernels_for(int head_size) {
