@@ -54,13 +54,15 @@ static status add_task(struct sample *sample, const struct data_settings *data) 
     struct row_format format = row_format_of(data);
     format.setting = "data.train";
     AUTO(rows_close) struct rows rows = {0};
-    TRY(rows_open(&rows, format, &data->train, data->objective == OBJECTIVE_SUPERVISED, NULL, 0));
+    const bool has_targets = data->objective == OBJECTIVE_SUPERVISED || format.negatives;
+    TRY(rows_open(&rows, format, &data->train, has_targets, NULL, 0));
     if (data->source_prefix) add_text(sample, data->source_prefix);
     for (bool more;;) {
         TRY(rows_next(&rows, &more));
         if (!more) return OK;
         add_text(sample, rows.sources.items[0]);
-        if (rows.targets.count) add_text(sample, rows.targets.items[0]);
+        for (size_t i = 0; has_targets && i <= data->negatives.count; i++)
+            add_text(sample, rows.targets.items[i]);
     }
 }
 

@@ -22,7 +22,8 @@ struct reader {
     struct encoding encoding;
     const struct string_list *choices; /* data.choices */
     struct rows rows;
-    json_t *groups; /* From each value of the grouping column to its input's index. */
+    /* From each value of the grouping column to its input's index, or to null for a query. */
+    json_t *groups;
     json_t *values; /* A set of those seen for each column of eval.breakdown. */
 };
 
@@ -60,7 +61,9 @@ static struct eval_input *input_of_row(const struct reader *reader) {
     }
     struct eval_input *input = new_input(validation, reader->rows.sources.items[0]);
     input->line = reader->rows.place.line;
-    if (ranks) input->query = string_copy(reader->rows.columns[0].items[0]);
+    if (!ranks) return input;
+    input->query = string_copy(reader->rows.columns[0].items[0]);
+    json_object_set_new_nocheck(reader->groups, input->query, json_null());
     return input;
 }
 
@@ -153,30 +156,37 @@ static status add_references(const struct reader *reader) {
     return OK;
 }
 
-/* Rows past eval.max_rows still hold references of the groups that began before it. */
+static status add_pair(struct reader *reader) {
+    struct validation *validation = reader->validation;
+    const struct rows *rows = &reader->rows;
+    stats_add_rows(&validation->stats, rows->place.path, 1);
+    if (needs_inputs(reader->eval)) TRY(add_references(reader));
+    dataset_add_pair(&validation->rows, &reader->encoding, &validation->stats, rows_source(rows),
+                     &rows->targets);
+    if (reader->choices->count && metrics_need_predictions(&reader->eval->metrics))
+        add_choices(reader);
+    return OK;
+}
+
+/* Rows past eval.max_rows still hold references of the groups that began before it, or documents of
+ * the queries that did. */
 static status complete_groups(struct reader *reader) {
     const struct rows *rows = &reader->rows;
     for (bool more;;) {
         TRY(rows_next(&reader->rows, &more));
         if (!more) return OK;
-        if (!json_object_get(reader->groups, rows->columns[0].items[0])) continue;
-        TRY(add_references(reader));
-        reader->validation->late_rows++;
+        const json_t *group = json_object_get(reader->groups, rows->columns[0].items[0]);
+        if (!group) continue;
+        TRY(json_is_null(group) ? add_pair(reader) : add_references(reader));
+        reader->validation->late_rows += !json_is_null(group);
     }
 }
 
 static status read_pairs(struct reader *reader) {
-    struct validation *validation = reader->validation;
-    const struct rows *rows = &reader->rows;
-    for (bool more; validation->rows.count != reader->eval->max_rows;) {
+    for (bool more; reader->validation->rows.count != reader->eval->max_rows;) {
         TRY(rows_next(&reader->rows, &more));
         if (!more) return OK;
-        stats_add_rows(&validation->stats, rows->place.path, 1);
-        if (needs_inputs(reader->eval)) TRY(add_references(reader));
-        dataset_add_pair(&validation->rows, &reader->encoding, &validation->stats,
-                         rows_source(rows), &rows->targets);
-        if (reader->choices->count && metrics_need_predictions(&reader->eval->metrics))
-            add_choices(reader);
+        TRY(add_pair(reader));
     }
     return json_object_size(reader->groups) ? complete_groups(reader) : OK;
 }

@@ -129,6 +129,16 @@ static bool has_local_attention(const struct architecture *architecture) {
     return has_window;
 }
 
+/* The limit in an input that trains an embedder is the queries', and would cut documents short. Nor
+ * is a training's limit the length that a diffusion model expects. */
+static bool gives_limit(const struct form *form, const struct settings *settings) {
+    static const char key[] = "data.max_source_tokens";
+    const bool is_trainings =
+        settings_are_contrastive(settings) || (form->padding && settings_name_training(settings));
+    return is_trainings ? settings_on_command_line(settings, key)
+                        : settings_is_given(settings, key);
+}
+
 static status choose_for_texts(struct form *form, const struct settings *settings,
                                const struct model_source *model) {
     AUTO(sentence_text_free) struct sentence_text text = {0};
@@ -136,8 +146,7 @@ static status choose_for_texts(struct form *form, const struct settings *setting
     TRY(choose_prompt(form, settings, &text));
     form->cleaning.lowers_case |= text.lowers_case;
     const int32_t limit = form->padding ? rules_of[form->kind].length : text.max_tokens;
-    if (limit && !settings_is_given(settings, "data.max_source_tokens"))
-        form->encoding.limits.source = limit;
+    if (limit && !gives_limit(form, settings)) form->encoding.limits.source = limit;
     if (model->architecture.embedder.skips_prompt && *form->prompt)
         form->leading = prompt_length(form);
     if (form->padding == PADDING_MASKED && has_local_attention(&model->architecture))

@@ -20,11 +20,22 @@ struct evaluator {
     struct tally *tally;
 };
 
+/* With a loss that is always 0, the first evaluation would stay the best, and be exported. */
+static status check_contrast(const struct task *task) {
+    if (task->data->objective != OBJECTIVE_CONTRASTIVE || task->data->negatives.count ||
+        task->validation.rows.count != 1)
+        return OK;
+    return settings_refuse(task->data, task->validation.key,
+                           "with one validation row and no data.negatives, a query has nothing to "
+                           "tell apart, and the loss is always 0.\nEvaluate more rows.");
+}
+
 /* In a mixture, a correlation is left out for a task whose targets are no numbers. */
 status evaluation_check(const struct mixture *data, const struct settings *settings) {
     const struct string_list *metrics = &settings->eval.metrics;
     for (const struct task *task = data->tasks; task < data->tasks + data->count; task++) {
         TRY(choosing_check(task->data, task->objective.tokenizer));
+        TRY(check_contrast(task));
         const struct validation *const splits[] = {&task->validation, &task->test};
         for (size_t i = 0; i < COUNT_OF(splits); i++) {
             if (data->count == 1 && metrics_need_numbers(metrics)) TRY(splits[i]->numeric);

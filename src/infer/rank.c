@@ -283,7 +283,7 @@ static struct stream_methods methods_for(const struct settings *settings) {
 
 /* Unless the input says otherwise, the source is written as monoT5 and RankT5 were trained. */
 static status adopt_template(struct settings *settings) {
-    if (settings_is_changed(settings, "data.source")) return OK;
+    if (settings_is_given(settings, "data.source")) return OK;
     return settings_adopt(settings, "data.source",
                           settings->rank.tokens.count == 2
                               ? "Query: {query} Document: {document} Relevant:"

@@ -32,6 +32,11 @@ static status refuse_other_keys(const struct settings *task) {
         return settings_refuse(task, "eval.metrics",
                                "an embedder writes no text, so only the loss can be measured.\n"
                                "Leave eval.metrics out.");
+    if (settings_is_given(task, "train.batch_tokens"))
+        return settings_refuse(task, "train.batch_tokens",
+                               "a contrastive loss depends on the rows in a batch, which "
+                               "train.batch_tokens leaves open.\nSet train.batch_size instead: "
+                               "train.accumulate bounds the memory.");
     if (task->train.batch_size != 1 || task->data.negatives.count) return OK;
     return settings_refuse(task, "train.batch_size",
                            "with one row in a batch and no data.negatives, a query has nothing to "

@@ -30,6 +30,8 @@ uint64_t train_data_scoring_fingerprint(const struct mixture *data,
             hash = random_bits(hash, dataset_fingerprint(&task->validation.choices));
         inputs += task->validation.input_count;
     }
+    if (settings_are_contrastive(settings))
+        hash = XXH64(&settings->train.temperature, sizeof settings->train.temperature, hash);
     if (string_ends_with(settings->eval.best, "loss")) return hash;
     return settings_metrics_fingerprint(settings, inputs, hash);
 }

@@ -193,6 +193,23 @@ def test_training_keeps_the_best_ranker_whose_adapters_count(collection: Collect
     assert (best["mrr"], best["ndcg"]) == pytest.approx((judged["mrr"], judged["ndcg"]))
 
 
+def test_a_query_that_begins_within_max_rows_keeps_its_documents(collection: Collection) -> None:
+    rows = sorted(collection.rows, key=lambda row: row["document_id"])
+    begun = {row["query_id"] for row in rows[:2]}
+    write_jsonl(collection.folder / "mixed.jsonl", rows)
+    write_jsonl(collection.folder / "begun.jsonl", [r for r in rows if r["query_id"] in begun])
+    words = ["data.source=Query: {query} Document: {document} Relevant:", "data.target=grade"]
+    words += ["eval.metrics=mrr,ndcg", "eval.group_by=query_id"]
+    cut, whole = (
+        json.loads(collection.run(*words, *data, command="eval").stdout)
+        for data in (
+            ["data.validation=mixed.jsonl", "eval.max_rows=2"],
+            ["data.validation=begun.jsonl"],
+        )
+    )
+    assert (cut["rows"], cut["mrr"], cut["ndcg"]) == (14, whole["mrr"], whole["ndcg"])
+
+
 def test_a_killed_job_goes_on_to_the_same_run(collection: Collection) -> None:
     folder = collection.folder
     write_jsonl(
@@ -218,6 +235,7 @@ def test_a_killed_job_goes_on_to_the_same_run(collection: Collection) -> None:
         (["q0 d0 1"], ["predict.output=bm25.run", *FROM_RUN], "holds this run's data"),
         (["q0 d0 1"], ["rank.tokens=true,false"], '"true" in rank.tokens is not one token'),
         (["q0 d0 1"], ["data.source=query"], "does not show where the document is"),
+        (["q0 d0 1"], ["data.source=source_text"], "does not show where the document is"),
         (["q0 0 d0 0.5"], [*FROM_RUN, "rank.qrels=bad"], "bad:1: this is not a judgment"),
         (["0 0 d0 1"], [*FROM_RUN, "rank.qrels=bad"], "judges none of the queries"),
     ],

@@ -195,6 +195,40 @@ def test_a_run_resumes_and_exports_the_vectors_that_embed_gives(project: Tiny, l
     assert np.abs(np.load(output / "embeddings.npy") - expected).max() < 1e-5
 
 
+def test_a_runs_limit_for_queries_cuts_no_document_and_no_caption(project: Tiny) -> None:
+    output = project.train("short", *CONTRASTIVE, "data.max_source_tokens=4", "train.steps=1")
+    words = ["embed", output, f"predict.input={project.dev}", "run.precision=fp32"]
+    t5mpi(*words)
+    expected = load_embedder(output / "model").encode([row["source_text"] for row in DEV_ROWS])
+    assert np.abs(np.load(output / "embeddings.npy") - expected).max() < 1e-5
+
+    output = project.train("text", "data.max_source_tokens=4", "train.steps=1")
+    t5mpi("embed", output, *words[2:], "embed.form=sd3", f"predict.output={output / 'sd3.npy'}")
+    assert np.load(output / "sd3.npy").shape[1] == 256
+
+
+def test_a_resume_with_another_temperature_scores_the_best_again(project: Tiny) -> None:
+    words = [*CONTRASTIVE, f"data.validation={project.dev}"]
+    project.train("warmer", *words, "train.steps=1")
+    output = project.train("warmer", *words, "train.steps=3", "train.temperature=1")
+    words += ["train.temperature=1", "--weights", "best"]
+    best = json.loads(project.run("eval", "warmer", *words).stdout)
+    scored = events(output, "rescore") + events(output, "eval")[1:]
+    assert [event["step"] for event in scored] == [1, 3]
+    assert best["loss"] == pytest.approx(min(event["loss"] for event in scored))
+
+
+def test_a_vocabulary_is_trained_on_the_documents_too(project: Tiny) -> None:
+    import sentencepiece
+
+    rows = [{"source_text": "abc", "target_text": "déf", "hard": ["ñ", "ü"]}] * 9
+    data, model = write_jsonl(project.folder / "accents.jsonl", rows), project.folder / "own.model"
+    words = [f"data.train={data}", f"model.tokenizer={model}", "model.vocab_size=400"]
+    project.run("vocab", "vocab", *CONTRASTIVE, NEGATIVES, *words)
+    pieces = sentencepiece.SentencePieceProcessor(str(model))
+    assert not any(map(pieces.is_byte, pieces.encode("aéñü")))
+
+
 def test_the_adapter_of_an_encoder_loads_on_its_whole_base(project: Tiny) -> None:
     import peft
     import torch
@@ -219,6 +253,8 @@ def test_the_adapter_of_an_encoder_loads_on_its_whole_base(project: Tiny) -> Non
         (["eval.metrics=bleu"], "only the loss"),
         (["embed.pooling=none"], "one vector for each text"),
         (["train.batch_size=1"], "nothing to tell apart"),
+        (["data.validation_split=1"], "the loss is always 0"),
+        (["train.batch_tokens=100"], "Set train.batch_size instead"),
         (['data.negatives=["hard[]"]'], "train.jsonl:1: data.negatives"),
         (['data.mixture=[{name="a"}, {name="b", negatives=["hard[0]"]}]'], "as many negatives"),
         (['data.mixture=[{name="a"}, {name="b", objective="ul2"}]'], "must all be contrastive"),
