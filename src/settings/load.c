@@ -240,7 +240,8 @@ static status complete(struct settings **out, struct settings *settings, const c
     if (result.code == STATUS_OK) {
         tasks_inherit(settings, input);
         relations_derive(settings, input);
-        result = relations_check(settings);
+        result = contrastive_check(settings);
+        if (result.code == STATUS_OK) result = relations_check(settings);
     }
     *out = result.code == STATUS_OK ? settings : NULL;
     if (!*out) settings_free(settings);

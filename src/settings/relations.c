@@ -340,7 +340,6 @@ status relations_check(const struct settings *settings) {
     TRY(check_data(&settings->data));
     for (size_t i = 0; i < settings->data.mixture.count; i++)
         TRY(check_data(&settings->data.mixture.items[i].settings->data));
-    TRY(contrastive_check(settings));
     TRY(check_sizes(settings));
     TRY(check_revision(settings));
     TRY(check_loading(settings));
