@@ -3,7 +3,8 @@
 
 #include "backend/check.h"
 
-enum { LIFE_AND_MEMORY_OPS = 7 };
+/* The reference packs no weights, so backend_cpu.c checks those ops. */
+enum { LIFE_AND_MEMORY_OPS = 7, PACKING_OPS = 2 };
 
 static const struct backend_ops *sound; /* The reference's own table. */
 
@@ -36,7 +37,7 @@ static void the_reference_passes_every_op_in_narrow_types(void **state) {
             struct tally tally = {0};
             assert_ok(check_ops(backend, depth, NULL, count_result, &tally));
             /* Only fp8 has `cast`, and with it three more lists of cases for other ops. */
-            assert_int_equal(tally.ops, BACKEND_OP_SLOTS - LIFE_AND_MEMORY_OPS +
+            assert_int_equal(tally.ops, BACKEND_OP_SLOTS - LIFE_AND_MEMORY_OPS - PACKING_OPS +
                                             (precisions[i] == PRECISION_FP8 ? 3 : -1));
             assert_int_equal(tally.failed, 0);
             backend_destroy(backend);
