@@ -34,7 +34,8 @@ def check(tiny, *words, env=None, **options):
 
 
 def test_the_lines_in_the_manual_and_the_scripts_are_complete():
-    texts = [path.read_text() for pattern in SHOWN_IN for path in ROOT.glob(pattern)]
+    paths = [path for pattern in SHOWN_IN for path in ROOT.glob(pattern)]
+    texts = [path.read_text() for path in paths if path.is_file()]
     joined = "\n".join(texts).replace("\\\n", " ")
     lines = re.findall(r"\bsbatch (?:--|\S+\.slurm).*", joined)
     assert len(lines) >= 10
