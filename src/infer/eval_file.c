@@ -38,11 +38,16 @@ static status take_texts(struct tally *tally, const char *path) {
     AUTO(string_list_free) struct string_list texts = {0};
     TRY(read_texts(&texts, path, settings->predict.column));
     const bool is_by_input = texts.count == rows->input_count;
+    bool has_empty = false;
+    for (size_t i = 0; i < texts.count; i++) has_empty |= !*texts.items[i];
     if (!is_by_input && (int64_t)texts.count != rows->rows.count)
         return fail(STATUS_BAD_INPUT,
                     "%s has %zu predictions, but %s has %zu inputs in %" PRId64 " rows.\nGive one "
-                    "for each, in their order. eval.group_by and eval.max_rows decide the inputs.",
-                    path, texts.count, rows->key, rows->input_count, rows->rows.count);
+                    "for each, in their order. eval.group_by and eval.max_rows decide the inputs."
+                    "%s",
+                    path, texts.count, rows->key, rows->input_count, rows->rows.count,
+                    has_empty ? "\nIts blank lines and empty rows count, as empty predictions."
+                              : "");
     for (size_t i = 0; i < rows->input_count; i++) {
         const struct eval_input *input = &rows->inputs[i];
         const struct string_list *choices =

@@ -79,11 +79,12 @@ def test_a_models_losses_by_row_and_by_value_are_those_of_the_rows_alone(tiny):
 
 def test_what_cannot_be_scored_is_refused(tiny):
     short = tiny.folder / "short.txt"
-    short.write_text("one\ntwo\n")
+    short.write_text("one\n\n")
     many = [{"source_text": f"s{i}", "target_text": "t", "kind": i} for i in range(1001)]
     write_jsonl(tiny.folder / "many.jsonl", many)
     for words, message in [
         (["--predictions", short], "has 2 predictions, but data.validation has 24 inputs"),
+        (["--predictions", short], "Its blank lines and empty rows count"),
         (["--predictions", short, "eval.metrics=loss"], "needs metrics of texts"),
         (["eval.breakdown=row"], "dev.jsonl:25: this row and that of line 1 are one input"),
         ([f"data.validation={tiny.folder / 'many.jsonl'}"], "many.jsonl:1001"),
