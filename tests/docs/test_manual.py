@@ -96,7 +96,7 @@ def test_the_readme_says_what_there_is_in_the_words_of_the_field(term):
 
 
 def test_the_readme_links_every_page():
-    linked = re.findall(r"\]\((docs/[^)#]+)", (ROOT / "README.md").read_text())
+    linked = re.findall(r"\]\((docs/[^)#]+\.md)", (ROOT / "README.md").read_text())
     assert {ROOT / name for name in linked} == set((ROOT / "docs").rglob("*.md"))
 
 
