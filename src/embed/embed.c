@@ -202,6 +202,8 @@ static status process(struct stream *stream, struct chunk *chunk, int64_t *trunc
 static void report(const struct stream *stream) {
     const struct string_list *names = &stream->partial_output.companions;
     for (size_t i = 0; i < names->count; i++) log_info("%s lies beside it.", names->items[i]);
+    if (!stream->has_default_output) /* That one's predecessor is kept. */
+        vector_file_remove_stale_companions(stream->partial_output.path, names);
 }
 
 static struct stream_methods methods_for(const struct embed *embed,

@@ -229,3 +229,11 @@ void vector_file_list_companions(struct string_list *names, const char *path,
         if (arrays[role].dimensions && role != ARRAY_VECTORS) string_list_add(names, name);
     }
 }
+
+void vector_file_remove_stale_companions(const char *path, const struct string_list *names) {
+    for (enum array_role role = 0; role < ARRAY_COUNT && string_ends_with(path, ".npy"); role++) {
+        AUTO_FREE char *companion = companion_path(path, role);
+        if (role != ARRAY_VECTORS && !string_list_has(names, path_name(companion)))
+            unlink(companion);
+    }
+}

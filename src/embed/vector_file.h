@@ -48,3 +48,5 @@ void vector_file_close(struct vector_file *file);
 /* Appends the names of the files that go beside the one at `path`. */
 void vector_file_list_companions(struct string_list *names, const char *path,
                                  struct vector_shape shape);
+/* Removes those that an earlier output at `path` had, and the new one's `names` lack. */
+void vector_file_remove_stale_companions(const char *path, const struct string_list *names);

@@ -188,6 +188,14 @@ def test_a_run_that_is_killed_ten_times_gives_the_same_file(tmp_path, model, fau
         assert (tmp_path / expected.name).read_bytes() == expected.read_bytes()
 
 
+def test_the_keys_of_a_replaced_output_go_with_it(tmp_path, model):
+    job = embedding_of(tmp_path, model, generated_sentences(3, seed=4))
+    job.run("out.npy", "embed.key=name")
+    assert (tmp_path / "out.keys.npy").exists()
+    job.run("out.npy")
+    assert not (tmp_path / "out.keys.npy").exists()
+
+
 def test_memory_does_not_grow_with_the_rows(tmp_path):
     small = new_folder(tmp_path / "small", d_model=8, d_ff=8, num_heads=1, num_layers=1)
 
