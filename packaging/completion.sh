@@ -27,7 +27,7 @@ _t5mpi_candidates() {
     fi
     usage=$(_t5mpi_usage "$program" "$command")
     if [[ $before == --* && $usage =~ "$before "([^]]+) ]]; then
-        if [[ ${BASH_REMATCH[1]} == *"|"* ]]; then tr '|' '\n' <<<"${BASH_REMATCH[1]}"; fi
+        if [[ ${BASH_REMATCH[1]} == *"|"* ]]; then tr '|' '\n' <<<"${BASH_REMATCH[1]%|STEP}"; fi
     elif [[ $word == -* ]]; then
         grep -oE -- '--[-a-z]+' <<<"$usage"
     elif [[ $usage == *key=value* && ($usage != *" INPUT"* || $COMP_CWORD -gt $input_at) ]]; then

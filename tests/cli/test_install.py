@@ -156,7 +156,7 @@ def test_the_man_page_has_every_command(prefix):
         ("pre", "prepare predict"),
         ("in", "inspect input.toml"),
         ("check input.toml --js", "--json"),
-        ("check input.toml --", "--ranks --ranks-per-node --gpu --memory --json"),
+        ("check input.toml --", "--ranks --ranks-per-node --gpu --memory --show --json"),
         ("predict input.toml --weights ", "best last initial"),
         ("export --dtype = b", "bf16"),
         ("input.toml train.ep", "train.epochs="),

@@ -263,7 +263,8 @@ def test_a_mixture_is_evaluated_per_task_and_resumes_on_any_grid(corpus, spiece)
         "eval.every=3",
         "eval.best=pairs/loss",
     ]
-    settings += ['eval.metrics=["chrf"]', "decode.max_tokens=3"]
+    # On the cpu back end, `eval` packs the weights and so rounds otherwise than training does.
+    settings += ['eval.metrics=["chrf"]', "decode.max_tokens=3", "run.device=reference"]
     unbroken = tiny.train("unbroken", *settings, "train.steps=6")
     assert {json.dumps(e["task_rows"]) for e in events(unbroken, "train")} == {
         '{"text": 6, "pairs": 2}'

@@ -59,8 +59,7 @@ def test_a_product_may_be_rounded_before_it_is_added_but_not_its_partial_sums(tm
 def test_attention_fits_cards_with_less_shared_memory(tmp_path, card, precision):
     for op in ATTENTION:
         _, counted = check(tmp_path, precision, op, card=card)
-        on_tensor_cores = precision == "bf16" and op != "attend_cached"
-        assert (counted["matrix_loads"] > 0) == on_tensor_cores
+        assert (counted["matrix_loads"] > 0) == (precision == "bf16")
 
 
 @pytest.mark.parametrize("card", ["A100", "L4"])

@@ -6,7 +6,7 @@ import itertools
 import emulated
 import numpy as np
 import pytest
-from launch import EMULATED, events, read_jsonl
+from launch import EMULATED, EVERY_COMBINATION, events, read_jsonl
 from tiny import LONG_ROW, WIDE, Tiny, assert_close, assert_identical, losses, tensors
 
 GRIDS = [(1, 1), (2, 1), (1, 2), (2, 2)]
@@ -33,10 +33,12 @@ LIMITS = {
 
 
 def cases():
-    """Every card, precision and grid. Each precision meets each optimizer on each grid."""
+    """Every card in every precision, on half of the grids; in the long form, on all."""
     for (turn, card), (step, grid) in itertools.product(
         enumerate(emulated.CARDS), enumerate(GRIDS)
     ):
+        if (turn // 2 + step) % 2 and not EVERY_COMBINATION:
+            continue
         for precision in ["fp32"] if card == "T4" else ["fp32", "bf16"]:
             optimizer, order = OPTIMIZERS[(turn + step) % 2], emulated.ORDERS[turn // 2]
             name = f"{card}-{precision}-{grid[0]}x{grid[1]}-{optimizer}-{order}"

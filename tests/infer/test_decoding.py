@@ -335,7 +335,7 @@ def test_every_output_format_holds_the_same_predictions(trained):
         (['predict.keep=["absent"]'], "absent"),
         (["predict.output=out.xlsx"], ".jsonl"),
         (["predict.output=out.txt", "decode.beams=2", "decode.candidates=2"], "one text a row"),
-        (["--weights", "newest"], "best, last or initial"),
+        (["--weights", "newest"], "best, last, initial or a step"),
     ],
 )
 def test_what_cannot_be_done_is_refused(trained, overrides, words):

@@ -3,7 +3,7 @@
 import functools
 
 import pytest
-from launch import events
+from launch import crossed, events
 from tiny import (
     GRADIENT_STEP,
     LONG_ROW,
@@ -60,8 +60,7 @@ def assert_same_training(train, layout, *overrides):
     assert losses(ours) == pytest.approx(losses(alone), rel=1e-5)
 
 
-@pytest.mark.parametrize("optimizer", OPTIMIZERS)
-@pytest.mark.parametrize("layout", LAYOUTS, ids=str)
+@pytest.mark.parametrize(("layout", "optimizer"), crossed(LAYOUTS, OPTIMIZERS), ids=str)
 def test_training_agrees(small, layout, optimizer):
     assert_same_training(small, layout, f"optimizer.name={optimizer}")
 

@@ -9,7 +9,7 @@ import shutil
 
 import emulated
 import pytest
-from launch import EMULATED, events, read_jsonl
+from launch import EMULATED, crossed, events, read_jsonl
 from tiny import Tiny, assert_close, assert_identical, losses, tensors
 
 FP64 = ("run.device=reference", "run.precision=fp64")
@@ -92,8 +92,7 @@ def test_every_combination_does_so_on_emulated_gpus(train, grid, shard, recomput
         assert found == pytest.approx(expected, rel=1e-5)
 
 
-@pytest.mark.parametrize("shard", LEVELS[1:])
-@pytest.mark.parametrize("variant", VARIANTS)
+@pytest.mark.parametrize(("variant", "shard"), crossed(VARIANTS, LEVELS[1:]))
 def test_other_models_do_so_too(train, variant, shard):
     settings = (*VARIANTS[variant], *FP64)
     ours = train(*settings, *spread(shard, "layers"), grid=(2, 2))

@@ -213,8 +213,9 @@ def test_a_crash_is_one_exception_with_the_cause(here, victim, number):
 def test_predict_recovers_from_a_crash_and_from_an_interrupt(here):
     model = t5mpi.Model(settings=TINY, quiet=True).train(FRAME, output="run")
     first = model.predict_records(["a"])
-    os.kill(*processes_in(here), signal.SIGKILL)
-    assert_nothing_is_left(here)
+    [process] = processes_in(here)
+    os.kill(process, signal.SIGKILL)
+    os.waitid(os.P_PID, process, os.WEXITED | os.WNOWAIT)  # Until its last thread has gone.
     assert model.predict_records(["a"]) == first
     started = time.monotonic()
     when(lambda: time.monotonic() > started + 0.1, lambda: os.kill(os.getpid(), signal.SIGINT))

@@ -14,6 +14,7 @@ BUILD = Path(os.environ.get("T5MPI_BUILD", ROOT / "build" / "test")).resolve()
 PROGRAM = BUILD / "tests" / "t5mpi"  # With no cuda back end. test_install.py runs the real one.
 EMULATED = BUILD / "tests" / "emulator" / "t5mpi-emulated"
 MPIRUN = os.environ.get("T5MPI_MPIRUN", "mpirun")  # That of the MPI which the build links.
+EVERY_COMBINATION = bool(os.environ.get("T5MPI_EVERY_COMBINATION"))
 
 # Lets any user start many ranks on few cores, quickly.
 MPI_ENVIRONMENT = {
@@ -48,6 +49,14 @@ def mpirun_version():
 
 def uses_mpich():
     return "HYDRA" in mpirun_version()
+
+
+def crossed(first, second):
+    """Each of `first` with one of `second` in turn; in the long form, with all of them."""
+    pairs = [
+        (a, b, i % len(second) == j) for i, a in enumerate(first) for j, b in enumerate(second)
+    ]
+    return [(a, b) for a, b, is_turn in pairs if is_turn or EVERY_COMBINATION]
 
 
 def driver(name):

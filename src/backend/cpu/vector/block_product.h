@@ -2,8 +2,6 @@
 #pragma once
 #include "backend/cpu/vector/span.h"
 
-#define UNROLL_ROWS PRAGMA(GCC unroll 6)
-
 enum { STRIP_VECTORS = VECTOR_BITS == 512 ? 4 : 2 };
 
 /* add_byte_products adds to each lane the four products of w's bytes and x's. Where it leaves w's
@@ -69,7 +67,7 @@ struct block_tile {
     int64_t words;
 };
 
-#define FOR_TILE_ROWS(r, rows) UNROLL_ROWS for (int64_t r = 0; r < (rows); r++)
+#define FOR_TILE_ROWS(r, rows) UNROLL_BY(6) for (int64_t r = 0; r < (rows); r++)
 #define FOR_STRIP(v) UNROLL for (int64_t v = 0; v < STRIP_VECTORS; v++)
 
 /* In both, `rows` is a constant in each use. */

@@ -11,8 +11,14 @@
 #define TILE_STEP multiply_add /* What the loops of a matmul repeat. */
 #endif
 
+#ifdef __SANITIZE_ADDRESS__ /* Checks in every copy of a loop would take minutes to compile. */
+#define INLINE static inline
+#define UNROLL_BY(count)
+#else
 #define INLINE static inline __attribute__((always_inline))
-#define UNROLL PRAGMA(GCC unroll 4) /* Keeps a small array of vectors in registers. */
+#define UNROLL_BY(count) PRAGMA(GCC unroll count)
+#endif
+#define UNROLL UNROLL_BY(4) /* Keeps a small array of vectors in registers. */
 
 enum { LANES = VECTOR_BITS / 32 };
 
