@@ -1,10 +1,10 @@
 """Prediction in fp32 and int8 beside CTranslate2, and in fp32 beside transformers.
 
-t5mpi is timed from launch to exit, with its default batch, as the mean of a run before and one
-after CTranslate2's. The peers are timed from the loading of the model to the last text, in a Python
-that has imported them and the tokenizer. CTranslate2 reads a model that was converted and quantized
-beforehand, and its best batch size counts. transformers takes batches of 16 in the file's order, as
-larger ones hold more padding.
+t5mpi is timed from launch to exit, with its default batch. The peers are timed from the loading of
+the model to the last text, in a Python that has imported them and the tokenizer. CTranslate2 reads
+a model that was converted and quantized beforehand, at its best batch size. It and t5mpi take three
+turns, and the fastest of each counts. transformers runs once, with batches of 16 in the file's
+order, as larger ones hold more padding.
 """
 
 import importlib
@@ -14,9 +14,9 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import transformers
-from measuring import Figure, Setup, core_count, seconds_of
+from measuring import Figure, Setup, core_count, rounded, seconds_of
 
-ROWS, SINGLE_ROWS = 200, 20
+ROWS, SINGLE_ROWS, TURNS = 200, 20, 3
 COMPUTE_TYPES = {"fp32": "float32", "int8": "int8"}
 
 
@@ -79,7 +79,7 @@ class Workload:
         texts = [str(tokenizer.decode(row, skip_special_tokens=True)) for row in ids]
         return Result(time.perf_counter() - started, texts, batch_size)
 
-    def with_best_batch(self, precision: str) -> Result:
+    def best_batch(self, precision: str) -> int:
         """Halves or doubles the batch for as long as that gains."""
         best = self.with_ctranslate2(precision, ROWS, 16)
         for sizes in [(32, 64, 128), (8, 4, 2)]:
@@ -90,29 +90,40 @@ class Workload:
                 best = result
             if best.batch_size != 16:
                 break
-        return best
+        return best.batch_size
+
+    def in_turns(self, precision: str, rows: int, batch_size: int) -> tuple[Result, Result, str]:
+        """Our fastest, CTranslate2's, and the range of the ratio."""
+        settings = ["decode.batch_size=1"] if batch_size == 1 else []
+        ours, theirs = [], []
+        for _ in range(TURNS):
+            ours.append(self.with_t5mpi(precision, rows, *settings))
+            theirs.append(self.with_ctranslate2(precision, rows, batch_size))
+        ratios = sorted(b.seconds / a.seconds for a, b in zip(ours, theirs, strict=True))
+        return min(ours), min(theirs), f"{rounded(ratios[0])} to {rounded(ratios[-1])} by turn"
 
     def figures(self) -> Iterator[Figure]:
-        ours: dict[str, Result] = {}
-        theirs: dict[str, Result] = {}
         for precision in COMPUTE_TYPES if self.setup.device == "cpu" else ["fp32"]:
-            ours[precision] = self.with_t5mpi(precision, ROWS)
-            theirs[precision] = self.with_best_batch(precision)
-            seconds = (ours[precision].seconds + self.with_t5mpi(precision, ROWS).seconds) / 2
-            case, peer = f"{ROWS} {self.name}, {precision}", theirs[precision]
-            remark = f"at batch {peer.batch_size}; {peer.equal_to(ours[precision])} equal outputs"
-            if precision == "int8":
-                kept = [side["int8"].equal_to(side["fp32"]) for side in (ours, theirs)]
-                remark = f"at batch {peer.batch_size}; {kept[0]} and {kept[1]} equal their fp32's"
-            yield Figure(case, seconds, "CTranslate2", peer.seconds, remark=remark)
+            ours, theirs, spread = self.in_turns(precision, ROWS, self.best_batch(precision))
+            case, remark = (
+                f"{ROWS} {self.name}, {precision}",
+                f"{spread}; batch {theirs.batch_size}",
+            )
+            if precision == "fp32":
+                exact = ours, theirs
+                remark += f"; {theirs.equal_to(ours)} equal outputs"
+            else:
+                remark += (
+                    f"; {ours.equal_to(exact[0])} and {theirs.equal_to(exact[1])} equal fp32's"
+                )
+            yield Figure(case, ours.seconds, "CTranslate2", theirs.seconds, remark=remark)
             if precision == "fp32":
                 slow = self.with_transformers()
-                remark = f"{slow.equal_to(ours['fp32'])} equal outputs"
-                yield Figure(case, seconds, "transformers", slow.seconds, remark=remark)
-            single = self.with_t5mpi(precision, SINGLE_ROWS, "decode.batch_size=1")
-            peer = self.with_ctranslate2(precision, SINGLE_ROWS, 1)
+                remark = f"{slow.equal_to(ours)} equal outputs"
+                yield Figure(case, ours.seconds, "transformers", slow.seconds, remark=remark)
+            ours, theirs, spread = self.in_turns(precision, SINGLE_ROWS, 1)
             case = f"{SINGLE_ROWS} {self.name}, one at a time, {precision}"
-            yield Figure(case, single.seconds, "CTranslate2", peer.seconds)
+            yield Figure(case, ours.seconds, "CTranslate2", theirs.seconds, remark=spread)
 
 
 def prediction(setup: Setup) -> Iterator[Figure]:
