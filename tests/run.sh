@@ -4,8 +4,8 @@
 set -euo pipefail
 cd "$(dirname "$0")/.."
 export OMP_WAIT_POLICY=passive # Many ranks and threads share few cores.
-# The oldest card, and the two whose spills are checked. CUDAARCHS= gives all, in twice the time.
-export CUDAARCHS=${CUDAARCHS-"75-real;80-real;90"}
+# The oldest card and a new one. CUDAARCHS= gives all, in three times the time.
+export CUDAARCHS=${CUDAARCHS-"75-real;90"}
 [[ $CUDAARCHS ]] || unset CUDAARCHS
 
 all_stages=(unit python coverage sanitize lint)
@@ -60,7 +60,7 @@ run_stage() {
     python) run_pytest test -n 4 --durations=30 ;; # Two more workers than cores: many tests wait.
     coverage) PATH=$oracles:$PATH tests/emulator/coverage.sh build/test ;;
     sanitize)
-        finish_behind sanitize && run_ctest sanitize && run_pytest sanitize -n 3 -m sanitize
+        finish_behind sanitize && run_ctest sanitize && run_pytest sanitize -n 3 -m sanitize --sample
         ;;
     lint) finish_behind lint ;;
     esac

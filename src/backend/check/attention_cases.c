@@ -58,7 +58,7 @@ static const struct shape attention_shapes[] = {
     {"only empty rows",    HEADS(2,  64), SELF(  4, 2, 0, 0),           .flags = DROPOUT},
     {"many empty rows",    HEADS(1,  64), SELF(  2, 3, 3, 2, 5),        .flags = DROPOUT, .rows = 65534},
     {"no rows",            HEADS(2,  64), SELF(  4, 0, 0),              .flags = DROPOUT},
-    {"masked padding",     HEADS(1,  64), SELF( 20, 4, 140, 0, 70, 0),  .keys = {9, 131, 70, 0}},
+    {"masked padding",     HEADS(1,  64), SELF(128, 4, 140, 0, 70, 0),  .keys = {9, 131, 70, 0}},
     {"no heads",           HEADS(0,  64), SELF(  4, 1, 5),              .flags = DROPOUT},
 
     {"cross",              HEADS(1,  64), .count = 1, .queries = {5},           .keys = {70},           .flags = CROSS | QUICK | DROPOUT},
