@@ -74,6 +74,10 @@ static void attend_backward(struct backend *backend, const struct attention_grad
     backend->counts->flops += 8 * attention_products(a);
 }
 
+static void attend_cached(struct backend *backend, const struct cached_attention *a) {
+    raise_to(&backend->counts->workload.cached_head_size, a->head_size);
+}
+
 static void summarize_logits(struct backend *backend, tensor summary, tensor logits,
                              const int32_t *labels, int32_t first_id) {
     (void)summary, (void)labels, (void)first_id;
@@ -103,6 +107,7 @@ struct backend backend_counting(const struct backend *real, struct op_counts *co
         .spread_bias = spread_bias,
         .attend = attend,
         .attend_backward = attend_backward,
+        .attend_cached = attend_cached,
         .summarize_logits = summarize_logits,
     };
     *counts = (struct op_counts){.real = real};

@@ -12,9 +12,7 @@ bool cuda_can_absorb(enum dtype compute, int64_t heads, int64_t width) {
 }
 
 bool cuda_is_absorbed(const struct cached_attention *a) {
-    const tensor k = a->source.k, v = a->source.v;
-    return a->own.k.rows == 0 && a->key_heads == 1 && k.data == v.data && k.stride == v.stride &&
-           cuda_can_absorb(k.type, a->heads, a->head_size);
+    return cached_is_absorbed(a) && cuda_can_absorb(a->source.k.type, a->heads, a->head_size);
 }
 
 int32_t cuda_cached_keys(const struct cached_attention *a) {

@@ -10,12 +10,11 @@
 /* These touch only a few elements, only call others, or serve only fp8, so the cpu back end takes
  * the reference's. */
 #define FOR_EACH_LIGHT_OP(X) \
-    X(multiply_heads) X(replay) \
-    X(pool) X(pool_backward) X(map_vectors) X(map_vectors_backward) \
+    X(replay) X(pool) X(pool_backward) X(map_vectors) X(map_vectors_backward) \
     X(spread_bias) X(spread_bias_backward) X(sum_columns) X(take_logits) X(cast)
 
 #define FOR_EACH_HEAVY_OP(X) \
-    X(zero) X(convert) X(add) X(multiply) X(embed) X(embed_backward) \
+    X(zero) X(convert) X(add) X(multiply) X(multiply_heads) X(embed) X(embed_backward) \
     X(residual_norm) X(residual_norm_backward) X(activate) X(activate_backward) \
     X(scale_tokens) X(rms_norm) X(rms_norm_backward) X(rotate) X(cap_logits) \
     X(attend) X(attend_backward) X(attend_cached) X(scatter_rows) \

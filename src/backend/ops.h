@@ -56,6 +56,16 @@ static inline int64_t matmul_inner(const struct matmul *m) {
     return m->transpose_a ? m->a.rows : m->a.cols;
 }
 
+/* A head's part of `multiply_heads`. */
+static inline struct matmul matmul_of_head(const struct matmul *m, int32_t heads, int64_t head) {
+    const int64_t c = m->c.cols / heads, a = m->a.cols / heads, b = m->b.rows / heads;
+    struct matmul part = *m;
+    part.c = tensor_cols(m->c, head * c, c);
+    part.a = tensor_cols(m->a, head * a, a);
+    part.b = tensor_rows(m->b, head * b, b);
+    return part;
+}
+
 /* The residual addition, fused with the next RMSNorm:
  *     residual = previous + dropout(sublayer_out)
  *     normed = (scale_offset + scale) * residual / sqrt(mean(residual^2) + epsilon)
@@ -237,6 +247,12 @@ static inline int32_t cached_key_heads(const struct cached_attention *a) {
     return a->key_heads ? a->key_heads : a->heads;
 }
 
+/* Whether all heads read only one key head of the source, which is also the value. */
+static inline bool cached_is_absorbed(const struct cached_attention *a) {
+    const tensor k = a->source.k, v = a->source.v;
+    return !a->own.k.rows && a->key_heads == 1 && k.data == v.data && k.stride == v.stride;
+}
+
 /* The first of a query's own keys that the window lets it see. Its lists must be in host memory. */
 static inline int32_t cached_first_key(const struct cached_attention *a, int64_t query) {
     return a->window ? (int32_t)max_of(0, a->own.lookup.lengths[query] - a->window) : 0;
@@ -358,6 +374,7 @@ struct workload {
     int64_t width;      /* Of any activation but the logits. */
     int64_t vocab; /* Columns of the logits. No parameter has a side over both this and `width`. */
     int64_t packed_inner; /* Of a matmul with packed weights. */
+    int64_t cached_head_size;
 };
 
 struct backend_ops {
@@ -488,7 +505,8 @@ struct backend_ops {
     /* Writes to the KV cache: cache[rows[t]] = x[t], for distinct rows. Both compute. */
     void (*scatter_rows)(struct backend *, tensor cache, tensor x, const int32_t *rows);
     /* One matmul for each head, of that head's share of the columns of c and a, and of the rows of
-     * b. No size is 0 but the rows of c, and there is no transpose_a. */
+     * b. No size is 0 but the rows of c, and there is no transpose_a. If b is packed, it is fp32
+     * and a head has whole panels of it. */
     void (*multiply_heads)(struct backend *, const struct matmul *, int32_t heads);
     /* Runs the ops that issue(context) calls. A back end may record them once and then replay that,
      * so for one graph they must always have the same arguments, and neither copy nor wait. Call it

@@ -7,7 +7,7 @@
  *
  * Such a tensor has a DTYPE_*_PANELS type and the weight's rows and columns. Its stride counts
  * words, and a view of it starts at a panel and has all columns. Only `pack_weights`, `multiply`,
- * `embed` and `pick_logits` take one. */
+ * `multiply_heads`, `embed` and `pick_logits` take one. */
 #pragma once
 #include "base/tensor.h"
 

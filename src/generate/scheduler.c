@@ -9,9 +9,10 @@
 #include <stdlib.h>
 
 enum {
-    ENCODED_AT_ONCE = 4096, /* Tokens. */
+    ENCODED_ON_A_CPU = 2048, /* Tokens. More would only take their activations out of the cache. */
     /* A GPU needs more to be busy: so many with a hidden layer of 2048, and fewer with a wider. */
     ENCODED_ON_A_GPU = 32768,
+    ENCODED_MULTIPLE = 4096,
     REFILL_DIVISOR = 4, /* Waiting rows are encoded when this part of the slots is free. */
 };
 
@@ -50,9 +51,9 @@ static int32_t beam_count(const struct scheduler_plan *plan) {
 static int32_t prefill_tokens(const struct scheduler *scheduler) {
     const struct scheduler_plan *plan = &scheduler->plan;
     const int64_t hidden = max_of(scheduler->params->architecture.d_ff, 2048);
-    const int64_t on_gpu = round_up(ENCODED_ON_A_GPU * INT64_C(2048) / hidden, ENCODED_AT_ONCE);
+    const int64_t on_gpu = round_up(ENCODED_ON_A_GPU * INT64_C(2048) / hidden, ENCODED_MULTIPLE);
     const int64_t most =
-        scheduler->backend->request.kind == BACKEND_CUDA ? on_gpu : ENCODED_AT_ONCE;
+        scheduler->backend->request.kind == BACKEND_CUDA ? on_gpu : ENCODED_ON_A_CPU;
     const int64_t all_sources = (int64_t)plan->slots * plan->longest_source;
     return (int32_t)max_of(plan->longest_source, min_of(all_sources, most));
 }
@@ -109,10 +110,11 @@ const struct scheduler_plan *scheduler_plan_of(const struct scheduler *scheduler
 
 void scheduler_lay_out(struct scheduler *scheduler, struct arenas *arenas) {
     const struct scheduler_plan *plan = &scheduler->plan;
-    const struct lengths cache_rows = {plan->slots * plan->longest_source,
+    const int32_t source_rows = plan->slots * plan->longest_source;
+    const struct lengths cache_rows = {scheduler_absorbs(plan, 0) ? 0 : source_rows,
                                        token_step_cache_rows(scheduler->step)};
     model_lay_out_caches(scheduler->model, &arenas->work, cache_rows,
-                         scheduler_absorbs(plan, plan->longest_source));
+                         scheduler_absorbs(plan, plan->longest_source) ? source_rows : 0);
     scheduler->lists.device = arena_tensor(&arenas->work, DTYPE_I32, 1, prefill_tokens(scheduler));
     scheduler->lists.host = arena_tensor(&arenas->pinned, DTYPE_I32, 1, prefill_tokens(scheduler));
     token_step_lay_out(scheduler->step, arenas);
@@ -131,7 +133,8 @@ static void dry_prefill(struct scheduler *scheduler, int32_t rows, struct cache_
 /* Absorbing adds to what a step takes, and takes from what a prefill does. */
 void scheduler_dry_run(struct scheduler *scheduler) {
     const struct scheduler_plan *plan = &scheduler->plan;
-    dry_prefill(scheduler, plan->slots, (struct cache_fill){.count = prefill_tokens(scheduler)});
+    dry_prefill(scheduler, plan->slots,
+                (struct cache_fill){NULL, prefill_tokens(scheduler), scheduler_absorbs(plan, 0)});
     scheduler_dry_step(scheduler, (struct lengths){plan->longest_source, plan->rules.max_tokens});
 }
 

@@ -10,8 +10,8 @@ struct scheduler_plan {
     struct search_rules rules;
     int32_t slots, longest_source;
     int32_t id_limit; /* The tokenizer's size. */
-    /* Jobs of this mean length keep the encoder's output in place of keys and values; 0 for none.
-     */
+    /* Jobs of this mean length keep the encoder's output in place of keys and values; 0 for none,
+     * and 1 for all. */
     int32_t absorbs_from;
 };
 
@@ -41,7 +41,7 @@ int32_t scheduler_dry_prefill(struct scheduler *scheduler, int32_t length);
 void scheduler_dry_step(struct scheduler *scheduler, struct lengths lengths);
 const struct scheduler_plan *scheduler_plan_of(const struct scheduler *scheduler);
 static inline bool scheduler_absorbs(const struct scheduler_plan *plan, int64_t mean_length) {
-    return plan->absorbs_from > 0 && mean_length >= plan->absorbs_from;
+    return plan->absorbs_from > 0 && max_of(mean_length, 1) >= plan->absorbs_from;
 }
 
 /* Drops any unfinished work and queues `jobs`, which it sorts by length and keeps using. */

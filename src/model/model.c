@@ -252,17 +252,16 @@ tensor model_embed(struct model *model, const struct micro_batch *micro) {
 /* ---- Decoding ---- */
 
 /* Each replica chooses by its own rows, and a prefill that absorbs gathers none of the decoder's
- * weights. Under FSDP the replicas' collectives would then differ. */
+ * weights. Under FSDP the replicas' collectives would then differ, unless all rows absorb. */
 int32_t model_absorbs_from(const struct model *model, int32_t rows) {
-    if (dp_is_fully_sharded(model->params)) return 0;
     const struct layer_stack *decoder = &model->stacks[STACK_DECODER];
     int32_t length = 0;
     for (struct layer *layer = decoder->layers; layer < decoder->layers + decoder->count; layer++) {
         if (!layer_reads_source(layer->spec)) continue;
-        length = absorbed_attention_pays_from(model->backend, layer, rows);
+        length = absorbed_attention_pays_from(model->params, model->backend, layer, rows);
         if (length == 0) break;
     }
-    return length;
+    return length > 1 && dp_is_fully_sharded(model->params) ? 0 : length;
 }
 
 bool model_decodes_in_a_graph(const struct model *model) {
@@ -274,11 +273,10 @@ bool model_decodes_in_a_graph(const struct model *model) {
 }
 
 void model_lay_out_caches(struct model *model, struct arena *arena, struct lengths rows,
-                          bool may_absorb) {
+                          int64_t absorbed_rows) {
     const struct layer_stack *decoder = &model->stacks[STACK_DECODER];
     const int64_t width = model->params->stacks[STACK_ENCODER].whole.d_model;
-    model->encoder_cache =
-        arena_tensor(arena, model->backend->compute, may_absorb ? rows.source : 0, width);
+    model->encoder_cache = arena_tensor(arena, model->backend->compute, absorbed_rows, width);
     for (struct layer *layer = decoder->layers; layer < decoder->layers + decoder->count; layer++)
         if (layer->methods->lay_out_cache)
             layer->methods->lay_out_cache(model->params, layer, arena, rows);

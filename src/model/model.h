@@ -69,9 +69,10 @@ void model_embed_backward(struct model *model, struct embedder_pass *forward, te
 int32_t model_absorbs_from(const struct model *model, int32_t rows);
 /* Whether model_decode may be replayed: it then waits for neither the device nor other ranks. */
 bool model_decodes_in_a_graph(const struct model *model);
-/* The KV caches get these numbers of rows: for sources, and for the decoder's own tokens. */
+/* The KV caches get these numbers of rows: for sources, for the decoder's own tokens, and for the
+ * encoder's output that absorbing reads. */
 void model_lay_out_caches(struct model *model, struct arena *arena, struct lengths rows,
-                          bool may_absorb);
+                          int64_t absorbed_rows);
 /* Encodes the micro-batch's sources, and puts their keys and values into the caches. */
 void model_prefill(struct model *model, const struct micro_batch *micro, struct cache_fill fill);
 /* As model_evaluate, for rows whose sources begin at `starts` among the last prefill's tokens. It

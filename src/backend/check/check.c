@@ -7,8 +7,8 @@
 #include <string.h>
 
 static const struct op_cases *const families[] = {
-    layer_cases,     attention_cases, decoding_cases, routing_cases, logit_cases,
-    optimizer_cases, fp8_cases,       pooling_cases,  panel_cases,   head_cases};
+    layer_cases, attention_cases, decoding_cases, routing_cases,    logit_cases, optimizer_cases,
+    fp8_cases,   pooling_cases,   panel_cases,    fp32_panel_cases, head_cases};
 
 struct checker {
     struct backend *tested, *oracle;
@@ -67,6 +67,12 @@ static struct check_result check_op(struct checker *checker, const struct op_cas
     return result;
 }
 
+static bool has_ops_of(const struct backend *backend, const struct op_cases *family) {
+    if (family == fp8_cases) return backend->request.precision == PRECISION_FP8;
+    if (family == fp32_panel_cases) return backend->packed == DTYPE_F32_PANELS;
+    return family != panel_cases || dtype_is_panels(backend->packed);
+}
+
 status check_ops(struct backend *backend, enum check_depth depth, const char *only,
                  void (*report)(void *context, const struct check_result *), void *context) {
     struct checker checker = {.tested = backend, .depth = depth};
@@ -77,9 +83,7 @@ status check_ops(struct backend *backend, enum check_depth depth, const char *on
     for (size_t family = 0; family < COUNT_OF(families); family++)
         for (const struct op_cases *cases = families[family]; cases->op; cases++) {
             if (only && strcmp(only, cases->op) != 0) continue;
-            if (families[family] == fp8_cases && backend->request.precision != PRECISION_FP8)
-                continue;
-            if (families[family] == panel_cases && !dtype_is_panels(backend->packed)) continue;
+            if (!has_ops_of(backend, families[family])) continue;
             found = true;
             const struct check_result result = check_op(&checker, cases);
             if (report) report(context, &result);

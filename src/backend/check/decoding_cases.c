@@ -52,6 +52,7 @@ static const struct shape cached_shapes[] = {
     {"absorbed",         HEADS(2,  512), KEYS(1, 18),             KEY_HEADS(1), .flags = SOURCE | ABSORBED | QUICK},
     {"absorbed, 768",    HEADS(12, 768), KEYS(3, 70, 1, 16),      KEY_HEADS(1), .flags = SOURCE | ABSORBED, .layout = STRIDED},
     {"absorbed, 1024",   HEADS(16, 1024), KEYS(1, 35),            KEY_HEADS(1), .flags = SOURCE | ABSORBED | CAPPED},
+    {"absorbed, 19",     HEADS(19, 64),  KEYS(130, 2, 64),        KEY_HEADS(1), .flags = SOURCE | ABSORBED},
     {"unaligned, 512",   HEADS(2,  512), KEYS(1, 3),              KEY_HEADS(1), .flags = SOURCE | ABSORBED, .layout = UNALIGNED},
     {0},
 };
@@ -142,7 +143,7 @@ static void attend_cached(struct trial *t, const struct shape *s) {
     a.out = trial_output(t, "out", NARROW, trial_view(t, t->compute, queries, a.q.cols));
     t->workload.tokens = t->workload.sequences = queries;
     t->workload.heads = s->heads;
-    t->workload.head_size = s->cols;
+    t->workload.cached_head_size = s->cols;
     t->workload.max_distance = s->max_distance;
     t->workload.width = a.q.cols;
     RUN(t, attend_cached, &a);

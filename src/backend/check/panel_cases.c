@@ -27,6 +27,15 @@ static const struct shape shapes[] = {
     {0},
 };
 
+static const struct shape head_shapes[] = {
+    /* name                 m    n    k */
+    {"one row",             1, 128, 200, ALIGNED,   .flags = QUICK, .heads = 2},
+    {"several groups",    103, 192, 131, STRIDED,   .flags = SPLIT, .heads = 3},
+    {"two panels each",     7, 256, 300, UNALIGNED, .flags = SPLIT, .heads = 2},
+    {"no rows",             0,  64,   8, ALIGNED,   .flags = 0,     .heads = 1},
+    {0},
+};
+
 static const struct shape picking_shapes[] = {
     /* name          queries vocabulary width */
     {"greedy",              1, 1100,  24, ALIGNED,   .flags = QUICK, .count = 1},
@@ -80,6 +89,19 @@ static void multiply(struct trial *t, const struct shape *s) {
     RUN(t, multiply, &p);
 }
 
+/* Both ways, as absorbed attention goes from a head to the model's width and back. */
+static void multiply_heads(struct trial *t, const struct shape *s) {
+    const int64_t wide = (int64_t)s->heads * s->inner;
+    struct matmul out = {.alpha = 0.5}, back = {.transpose_b = true, .alpha = 0.5};
+    out.a = whole_multiples(t, t->compute, s->rows, s->cols);
+    out.c = trial_output(t, "wide", ABSOLUTE, trial_view(t, t->compute, s->rows, wide));
+    back.a = whole_multiples(t, t->compute, s->rows, wide);
+    back.c = trial_output(t, "narrow", ABSOLUTE, trial_view(t, t->compute, s->rows, s->cols));
+    out.b = back.b = packed_weights(t, s);
+    RUN(t, multiply_heads, &out, s->heads);
+    RUN(t, multiply_heads, &back, s->heads);
+}
+
 static void embed(struct trial *t, const struct shape *s) {
     const tensor y = trial_output(t, "y", EXACT, trial_view(t, t->compute, s->rows, s->inner));
     const int32_t *ids = trial_integers(t, s->rows, trial_first(t) - 1, s->cols + 2);
@@ -129,5 +151,10 @@ const struct op_cases panel_cases[] = {
     {"multiply_packed", multiply, shapes},
     {"embed_packed", embed, shapes},
     {"pick_logits", pick_logits, picking_shapes},
+    {0},
+};
+
+const struct op_cases fp32_panel_cases[] = {
+    {"multiply_heads_packed", multiply_heads, head_shapes},
     {0},
 };

@@ -82,7 +82,8 @@ struct op_cases {
 
 /* Each list ends with a NULL op. */
 extern const struct op_cases layer_cases[], attention_cases[], decoding_cases[], routing_cases[],
-    logit_cases[], optimizer_cases[], fp8_cases[], pooling_cases[], panel_cases[], head_cases[];
+    logit_cases[], optimizer_cases[], fp8_cases[], pooling_cases[], panel_cases[],
+    fp32_panel_cases[], head_cases[];
 
 /* Calls an op, after uploading the tensors made so far. */
 #define RUN(trial, name, ...) \

@@ -93,6 +93,10 @@ typedef void cpu_task(const void *context, struct part part);
 int cpu_split(const struct backend *backend, int64_t items, int64_t cost, cpu_task *task,
               const void *context);
 int cpu_most_parts(const struct backend *backend);
+/* For a task that keeps nothing by part. Parts shrink towards the end, so that threads finish
+ * together even if their cores differ in speed. */
+void cpu_split_guided(const struct backend *backend, int64_t items, int64_t cost, cpu_task *task,
+                      const void *context);
 /* The threads that OpenMP gives for `wanted`, now and from now on. oneDNN divides a matmul among as
  * many as it asks for, and leaves out the share of any that does not come. */
 int cpu_claim_threads(int wanted);

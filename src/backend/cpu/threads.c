@@ -4,6 +4,7 @@
 #include "base/signals.h"
 
 #include <omp.h>
+#include <stdatomic.h>
 #ifdef __x86_64__
 #include <xmmintrin.h>
 #endif
@@ -33,6 +34,25 @@ int cpu_split(const struct backend *backend, int64_t items, int64_t cost, cpu_ta
              (struct part){share.first, share.first + share.count, index, omp_get_thread_num()});
     }
     return parts;
+}
+
+/* OpenMP's own guided schedule starts with a thread's whole share, and hides where a run ends. */
+void cpu_split_guided(const struct backend *backend, int64_t items, int64_t cost, cpu_task *task,
+                      const void *context) {
+    const int threads = backend->request.threads;
+    const int64_t least = divide_up(LEAST_PART_COST, max_of(cost, 1));
+    if (threads == 1 || items < 2 * least) {
+        task(context, (struct part){.end = items});
+        return;
+    }
+    _Atomic int64_t next = 0;
+#pragma omp parallel num_threads(threads)
+    for (int64_t first = next; first < items;) {
+        const int64_t end = min_of(items, first + max_of(least, (items - first) / (2 * threads)));
+        if (!atomic_compare_exchange_weak(&next, &first, end)) continue;
+        task(context, (struct part){first, end, .thread = omp_get_thread_num()});
+        first = next;
+    }
 }
 
 int cpu_claim_threads(int wanted) {

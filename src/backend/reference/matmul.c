@@ -47,13 +47,9 @@ void reference_multiply(struct backend *backend, const struct matmul *p) {
 }
 
 void reference_multiply_heads(struct backend *backend, const struct matmul *p, int32_t heads) {
-    const int64_t c = p->c.cols / heads, a = p->a.cols / heads, b = p->b.rows / heads;
-    REQUIRE(!p->transpose_a && c > 0 && a > 0);
+    REQUIRE(!p->transpose_a && p->c.cols >= heads && p->a.cols >= heads);
     for (int32_t head = 0; head < heads; head++) {
-        struct matmul part = *p;
-        part.c = tensor_cols(p->c, head * c, c);
-        part.a = tensor_cols(p->a, head * a, a);
-        part.b = tensor_rows(p->b, head * b, b);
+        const struct matmul part = matmul_of_head(p, heads, head);
         backend->ops->multiply(backend, &part);
     }
 }

@@ -8,6 +8,8 @@ enum {
     MATMULS_ELEMENTS = 12000000 /* What could be read in the time of the two matmuls. */
 };
 
+enum { WIDEST_ON_CPU = 1024 };
+
 /* Keys and values must be one plain product of the encoder's output, and each head have its own. */
 static bool is_absorbable(const struct layer *layer) {
     if (layer->spec->kind != LAYER_CROSS_ATTENTION) return false;
@@ -18,9 +20,20 @@ static bool is_absorbable(const struct layer *layer) {
     return !kv->is_continued && !unit_weight(layer->unit, PART_K_NORM, NO_EXPERT);
 }
 
-int32_t absorbed_attention_pays_from(const struct backend *backend, const struct layer *layer,
-                                     int32_t rows) {
-    if (backend->request.kind != BACKEND_CUDA || !is_absorbable(layer)) return 0;
+/* A CPU's outputs do not depend on the batch, so neither may this. In fp32 and up to this width, a
+ * key takes about the time of reading it and its value, and prefill makes neither. In narrower
+ * types that saving is spent within some 20 tokens. */
+static bool pays_on_cpu(const struct params *params, const struct backend *backend,
+                        const struct stack_shard *shard) {
+    return params->is_for_inference && backend->packed == DTYPE_F32_PANELS &&
+           shard->whole.d_kv % PANEL_ROWS == 0 &&
+           params->stacks[STACK_ENCODER].whole.d_model <= WIDEST_ON_CPU;
+}
+
+int32_t absorbed_attention_pays_from(const struct params *params, const struct backend *backend,
+                                     const struct layer *layer, int32_t rows) {
+    if (!is_absorbable(layer)) return 0;
+    if (backend->request.kind != BACKEND_CUDA) return pays_on_cpu(params, backend, layer->shard);
     const struct param *k = unit_weight(layer->unit, PART_K, NO_EXPERT)->params;
     const int64_t heads = layer->shard->heads.count, width = k->cols;
     /* The plan is rank 0's, so a rank with fewer heads must not absorb where that one cannot. */
@@ -34,6 +47,7 @@ int32_t absorbed_attention_pays_from(const struct backend *backend, const struct
 
 void absorbed_attend(struct pass *pass, const struct weight *kv,
                      const struct cached_attention *core) {
+    if (core->heads == 0) return;
     const tensor e = pass->encoder_output;
     const tensor k = tensor_rows(kv->value, 0, core->q.cols);
     const tensor v = tensor_rows(kv->value, core->q.cols, core->q.cols);

@@ -10,8 +10,8 @@
 
 /* The mean length of `rows` sources from which that is faster, at one query each. It is 0 if it
  * never is, or if the layer or the back end cannot do it. */
-int32_t absorbed_attention_pays_from(const struct backend *backend, const struct layer *layer,
-                                     int32_t rows);
+int32_t absorbed_attention_pays_from(const struct params *params, const struct backend *backend,
+                                     const struct layer *layer, int32_t rows);
 /* Writes what attend_cached would, if `core` had the keys and values that `kv` makes of the pass's
  * encoder_output. */
 void absorbed_attend(struct pass *pass, const struct weight *kv,

@@ -173,22 +173,28 @@ INLINE struct span head_in(const struct cached_attention *a, tensor x, int64_t r
     return span_in(x, row, head * a->head_size, a->head_size);
 }
 
+static void load_query(const struct cached_attention *a, const struct reader *r) {
+    scale_span(floats_at(r->q, round_up(a->head_size, LANES)), a->scale != 0 ? (float)a->scale : 1,
+               head_in(a, a->q, r->query, r->head));
+}
+
+static void store_result(const struct cached_attention *a, const struct reader *r) {
+    scale_span(head_in(a, a->out, r->query, r->head), 1 / r->sum, floats_at(r->out, a->head_size));
+}
+
 static void attend_readers(const struct cached_attention *a, struct reader *readers, int64_t count,
                            int64_t key_head) {
     const int64_t padded = round_up(a->head_size, STRIP);
     for (struct reader *r = readers; r < readers + count; r++) {
         FOR_VECTORS(i, padded) store_floats(r->q + i, splat(0)), store_floats(r->out + i, splat(0));
-        scale_span(floats_at(r->q, padded), a->scale != 0 ? (float)a->scale : 1,
-                   head_in(a, a->q, r->query, r->head));
+        load_query(a, r);
     }
     for (int64_t first = 0, end = 0; a->own.k.rows && first < count; first = end) {
         while (end < count && readers[end].query == readers[first].query) end++;
         read_keys(&(struct reading){a, &a->own, readers + first, end - first, key_head});
     }
     if (a->source.k.rows) read_keys(&(struct reading){a, &a->source, readers, count, key_head});
-    for (const struct reader *r = readers; r < readers + count; r++)
-        scale_span(head_in(a, a->out, r->query, r->head), 1 / r->sum,
-                   floats_at(r->out, a->head_size));
+    for (int64_t r = 0; r < count; r++) store_result(a, &readers[r]);
 }
 
 struct scattering {
@@ -244,12 +250,12 @@ static void attend_cached_heads(const void *context, struct part part) {
     }
 }
 
-static void attend_cached(struct backend *backend, const struct cached_attention *a) {
+static void attend_by_key_heads(struct backend *backend, const struct cached_attention *a) {
     const struct cached_job job = {a,
                                    cpu_scratch(backend, decoding_scratch(backend, a->head_size))};
     const int64_t keys = a->own.lookup.longest + a->source.lookup.longest;
     const int64_t groups = a->groups.offsets ? a->groups.count : a->q.rows;
     if (a->heads)
-        cpu_split(backend, groups * cached_key_heads(a), 2 * keys * a->head_size,
-                  attend_cached_heads, &job);
+        cpu_split_guided(backend, groups * cached_key_heads(a), 2 * keys * a->head_size,
+                         attend_cached_heads, &job);
 }

@@ -261,5 +261,6 @@ static void multiply_panels(const void *context, struct part part) {
 /* Every side is at least 1. */
 static void multiply_packed(struct backend *backend, const struct matmul *p) {
     const struct panel_job job = begin_panel_job(backend, p);
-    cpu_split(backend, job.groups * job.panels, PANEL_ROWS * p->b.stride, multiply_panels, &job);
+    cpu_split_guided(backend, job.groups * job.panels, PANEL_ROWS * p->b.stride, multiply_panels,
+                     &job);
 }

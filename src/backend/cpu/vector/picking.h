@@ -93,7 +93,8 @@ static void pick_in_group(struct backend *backend, const struct picking_job *job
     for (struct picker *picker = job->pickers; picker < end; picker++)
         for (int64_t r = 0; r < job->rows.count; r++)
             clear_ranks((struct ranks){picker->best[r], picker->ids[r], p->best.cols});
-    cpu_split(backend, divide_up(p->entries, SLICE), SLICE * p->head.b.stride, pick_in_slices, job);
+    cpu_split_guided(backend, divide_up(p->entries, SLICE), SLICE * p->head.b.stride,
+                     pick_in_slices, job);
     for (int64_t r = 0; r < job->rows.count; r++) {
         const int64_t row = job->rows.first + r;
         const struct ranks ranks = {floats_of(p->best, row), row_of(p->ids, row).data,

@@ -1,7 +1,8 @@
 /* table.h: the op table of one instruction set. */
 #pragma once
+#include "backend/cpu/vector/absorbed.h"
 #include "backend/cpu/vector/attention.h"
-#include "backend/cpu/vector/decoding.h"
+#include "backend/cpu/vector/head_products.h"
 #include "backend/cpu/vector/heads.h"
 #include "backend/cpu/vector/layers.h"
 #include "backend/cpu/vector/loss.h"
@@ -15,7 +16,8 @@ static size_t scratch_bytes(const struct backend *backend, const struct workload
         layers_scratch(backend, w->width),
         matmul_scratch(backend, max_of(w->tokens, max_of(w->width, w->vocab))),
         attention_scratch(backend, w),
-        decoding_scratch(backend, w->head_size),
+        decoding_scratch(backend, w->cached_head_size),
+        absorbed_scratch(backend, w->cached_head_size),
         optimizer_scratch(backend),
         picking_scratch(backend, w->packed_inner, w->vocab),
     };
