@@ -84,6 +84,10 @@ static void summarize_logits(struct backend *backend, tensor summary, tensor log
     raise_to(&backend->counts->workload.vocab, logits.stride);
 }
 
+static void top_logits(struct backend *backend, const struct top_k *k) {
+    raise_to(&backend->counts->workload.vocab, k->logits.stride);
+}
+
 static size_t scratch_bytes(const struct backend *backend, const struct workload *workload) {
     return backend->counts->real->ops->scratch_bytes(backend->counts->real, workload);
 }
@@ -109,6 +113,7 @@ struct backend backend_counting(const struct backend *real, struct op_counts *co
         .attend_backward = attend_backward,
         .attend_cached = attend_cached,
         .summarize_logits = summarize_logits,
+        .top_logits = top_logits,
     };
     *counts = (struct op_counts){.real = real};
     return (struct backend){.request = real->request,

@@ -326,6 +326,16 @@ struct token_loss {
     double cap; /* If the logits have been through cap_logits, d_logits goes back through it. */
 };
 
+/* The best.cols largest logits of each row, largest first and the lowest id first among equals.
+ * Entries for which no logit is left get -infinity and id -1. NaN is never chosen. */
+struct top_k {
+    tensor best, ids; /* accum, and int32: first_id + column */
+    tensor summary;   /* What summarize_logits gives for all columns with no labels; or empty. */
+    tensor logits;
+    tensor floors; /* Only logits above the row's floor count. A column, or empty for -infinity. */
+    int32_t first_id, choosable; /* Only so many columns are ranked. */
+};
+
 enum { MOST_FUSED_PICKS = 64 };
 
 /* What `multiply`, `summarize_logits`, `take_logits` and `top_logits` give in turn, with no labels
@@ -517,12 +527,7 @@ struct backend_ops {
      * -infinity; or 0 where the logits have no such column. Both accum. */
     void (*take_logits)(struct backend *, tensor taken, tensor logits, const int32_t *rows,
                         const int32_t *ids, int32_t first_id);
-    /* Top-k: the best.cols largest logits of each row, largest first and the lowest id first among
-     * equals, with their ids (int32; first_id + column). Only logits above the row's floor count:
-     * `floors` is a column, or empty for -infinity. Entries for which no such logit is left get
-     * -infinity and id -1. NaN is never chosen. */
-    void (*top_logits)(struct backend *, tensor best, tensor ids, tensor logits, tensor floors,
-                       int32_t first_id);
+    void (*top_logits)(struct backend *, const struct top_k *);
     /* Only a back end that packs weights has it. */
     void (*pick_logits)(struct backend *, const struct logit_picking *);
 };

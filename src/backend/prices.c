@@ -355,10 +355,9 @@ static void price_take_logits(struct backend *backend, tensor taken, tensor logi
     launch(backend, TIME_OTHER, 3 * bytes_of(taken));
 }
 
-static void price_top_logits(struct backend *backend, tensor best, tensor ids, tensor logits,
-                             tensor floors, int32_t first_id) {
-    (void)floors, (void)first_id;
-    launch(backend, TIME_OTHER, bytes_of(best) + bytes_of(ids) + bytes_of(logits));
+static void price_top_logits(struct backend *backend, const struct top_k *k) {
+    launch(backend, TIME_OTHER,
+           bytes_of(k->best) + bytes_of(k->ids) + bytes_of(k->summary) + bytes_of(k->logits));
 }
 
 /* ---- Optimizers. A launch takes as many tensors as its parameters have room for. ---- */

@@ -106,9 +106,17 @@ static int32_t add_distinct(int32_t *ids, int32_t count, int32_t id) {
     return count + 1;
 }
 
+static bool looks_back(const struct search_rules *rules) {
+    return rules->repetition_penalty != 1 || rules->no_repeat_ngram > 0;
+}
+
+bool search_has_special_ids(const struct search_rules *rules) {
+    return rules->first_id >= 0 || rules->min_tokens > 0 || rules->bad_words.size > 0 ||
+           looks_back(rules);
+}
+
 int64_t search_most_special_ids(const struct search_rules *rules) {
-    const bool looks_back = rules->repetition_penalty != 1 || rules->no_repeat_ngram > 0;
-    return 1 + rules->more_end_ids.count + (looks_back ? rules->max_tokens : 0) +
+    return 1 + rules->more_end_ids.count + (looks_back(rules) ? rules->max_tokens : 0) +
            (int64_t)rules->bad_words.size / 2;
 }
 

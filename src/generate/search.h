@@ -63,6 +63,8 @@ void search_destroy(struct search *search);
 void search_begin(struct search *search, int64_t row);
 /* The most ids that search_special_ids writes. */
 int64_t search_most_special_ids(const struct search_rules *rules);
+/* Whether any hypothesis may ever have one. */
+bool search_has_special_ids(const struct search_rules *rules);
 /* Writes the distinct ids that are forced, or under a penalty or ban; returns their count. */
 int32_t search_special_ids(const struct search_rules *rules, const struct hypothesis *hypothesis,
                            int32_t *ids);

@@ -99,7 +99,6 @@ static void gather_to_host(const struct topk *topk, const struct mirrored *all) 
 struct logits topk_begin(struct topk *topk, int32_t queries) {
     topk->queries = queries;
     return (struct logits){takes_all(topk) ? own_rows(topk, &topk->best.logits) : topk->logits,
-                           topk->summaries.device,
                            .is_deferred = !takes_all(topk) && !topk_needs_floors(topk) &&
                                           topk->best.ids.device.cols <= MOST_FUSED_PICKS};
 }
@@ -110,13 +109,27 @@ static void gather_picks(struct topk *topk, const struct picks *picks) {
     topk->latest = picks;
 }
 
-static void pick(struct topk *topk, const struct picks *picks, tensor floors) {
+static void pick(struct topk *topk, const struct picks *picks, tensor summary, tensor floors) {
     const struct range ids = choosable(topk, grid_rank(topk->grid, GRID_TP));
     if (!takes_all(topk))
-        OP(topk->params->backend, top_logits, own_rows(topk, &picks->logits),
-           own_rows(topk, &picks->ids), tensor_cols(topk->made, 0, ids.count), floors,
-           (int32_t)ids.first);
+        OP(topk->params->backend, top_logits,
+           &(struct top_k){own_rows(topk, &picks->logits), own_rows(topk, &picks->ids), summary,
+                           topk->made, floors, (int32_t)ids.first, (int32_t)ids.count});
     gather_picks(topk, picks);
+}
+
+/* Where no logit is ever taken out first, one read of them serves the summary and the picks. */
+static void summarize_and_pick(struct topk *topk, tensor taken) {
+    struct backend *backend = topk->params->backend;
+    const int32_t first_id = (int32_t)topk->params->vocab.first;
+    const tensor summary = own_rows(topk, &topk->summaries);
+    const bool is_fused = !takes_all(topk) && !search_has_special_ids(topk->rules);
+    if (!is_fused) OP(backend, summarize_logits, summary, topk->made, NULL, first_id);
+    if (taken.cols)
+        OP(backend, take_logits, taken, topk->made, topk->special_queries.device.data,
+           topk->special_ids.device.data, first_id);
+    pick(topk, topk_needs_floors(topk) ? &topk->few : &topk->best, is_fused ? summary : (tensor){0},
+         (tensor){0});
 }
 
 static void pick_with_head(struct topk *topk, struct matmul head, tensor taken) {
@@ -134,23 +147,17 @@ static void pick_with_head(struct topk *topk, struct matmul head, tensor taken) 
         .taken_ids = topk->special_ids.device.data,
     };
     OP(topk->params->backend, pick_logits, &picking);
-    gather_to_host(topk, &topk->summaries);
     gather_picks(topk, &topk->best);
 }
 
 void topk_start(struct topk *topk, const struct hypothesis *const *hypotheses, struct logits made) {
     const tensor taken = list_special(topk, hypotheses);
     topk->made = made.values;
-    if (made.is_deferred) {
+    if (made.is_deferred)
         pick_with_head(topk, made.deferred, taken);
-    } else {
-        download(topk, &topk->summaries, made.summaries);
-        if (taken.cols)
-            OP(topk->params->backend, take_logits, taken, made.values,
-               topk->special_queries.device.data, topk->special_ids.device.data,
-               (int32_t)topk->params->vocab.first);
-        pick(topk, topk_needs_floors(topk) ? &topk->few : &topk->best, (tensor){0});
-    }
+    else
+        summarize_and_pick(topk, taken);
+    gather_to_host(topk, &topk->summaries);
     if (!taken.cols) return;
     grid_all_reduce(topk->grid, GRID_TP, taken);
     download(topk, &topk->special_logits, taken);
@@ -161,7 +168,7 @@ void topk_pick_above(struct topk *topk, const double *floors) {
     for (int32_t query = 0; query < topk->queries; query++)
         tensor_set(topk->floors.host, query, 0, floors[query]);
     OP(topk->params->backend, upload, used.data, topk->floors.host.data, tensor_bytes(used));
-    pick(topk, &topk->best, used);
+    pick(topk, &topk->best, (tensor){0}, used);
 }
 
 static double lse_of(const struct topk *topk, int32_t query) {

@@ -6,6 +6,7 @@ from launch import EMULATED, PROGRAM, executable, read_jsonl
 from tiny import WIDE, Tiny
 
 SEARCH = ["decode.beams=3", "decode.max_tokens=6", "decode.no_repeat_ngram=2"]
+GREEDY = ["decode.beams=1", "decode.max_tokens=6"]
 # Rows and columns that end within a panel and within a block, and two slices of the vocabulary.
 SIZES = [*WIDE, "model.d_model=136", "model.heads=3", "model.vocab_size=600"]
 
@@ -33,14 +34,29 @@ def error_against_fp32(tiny, *overrides, **options):
     return np.abs(b / a - 1).max()
 
 
-@pytest.mark.parametrize("precision", ["int8", "fp32"])
-def test_records_depend_on_no_batch_thread_or_replica(tiny, precision):
-    expected = written(tiny, "predict", precision, *SEARCH, "run.threads=1")
+@pytest.mark.parametrize(
+    ("precision", "search"), [("int8", SEARCH), ("fp32", SEARCH), ("fp32", GREEDY)]
+)
+def test_records_depend_on_no_batch_thread_or_replica(tiny, precision, search):
+    expected = written(tiny, "predict", precision, *search, "run.threads=1")
     assert len({record["log_probability"] for record in expected}) > 30
     few = ["decode.batch_size=1", "run.threads=3"]
-    assert written(tiny, "predict", precision, *SEARCH, *few) == expected
+    assert written(tiny, "predict", precision, *search, *few) == expected
     sharded = ["grid.model=1", "grid.shard=parameters"]
-    assert written(tiny, "predict", precision, *SEARCH, *sharded, ranks=3) == expected
+    assert written(tiny, "predict", precision, *search, *sharded, ranks=3) == expected
+
+
+def predicted(tiny, *overrides, **options):
+    records = written(tiny, "predict", "fp32", *GREEDY, *overrides, **options)
+    return [(r["prediction"], pytest.approx(r["log_probability"], rel=1e-5)) for r in records]
+
+
+def test_greedy_fp32_reads_the_encoders_output_as_the_reference_reads_keys(tiny):
+    exact = written(tiny, "predict", "fp64", *GREEDY, "run.device=reference")
+    expected = [(record["prediction"], record["log_probability"]) for record in exact]
+    assert predicted(tiny) == expected
+    assert predicted(tiny, env={"ONEDNN_MAX_CPU_ISA": "AVX2"}) == expected
+    assert predicted(tiny, "grid.model=2", ranks=2) == expected
 
 
 def test_unlike_processors_gather_their_weights_in_one_layout(tiny):

@@ -52,7 +52,7 @@ static const struct shape cached_shapes[] = {
     {"absorbed",         HEADS(2,  512), KEYS(1, 18),             KEY_HEADS(1), .flags = SOURCE | ABSORBED | QUICK},
     {"absorbed, 768",    HEADS(12, 768), KEYS(3, 70, 1, 16),      KEY_HEADS(1), .flags = SOURCE | ABSORBED, .layout = STRIDED},
     {"absorbed, 1024",   HEADS(16, 1024), KEYS(1, 35),            KEY_HEADS(1), .flags = SOURCE | ABSORBED | CAPPED},
-    {"absorbed, 19",     HEADS(19, 64),  KEYS(130, 2, 64),        KEY_HEADS(1), .flags = SOURCE | ABSORBED},
+    {"absorbed, 19",     HEADS(19, 64),  KEYS(3, 130, 2, 64),     KEY_HEADS(1), .flags = SOURCE | ABSORBED},
     {"unaligned, 512",   HEADS(2,  512), KEYS(1, 3),              KEY_HEADS(1), .flags = SOURCE | ABSORBED, .layout = UNALIGNED},
     {0},
 };

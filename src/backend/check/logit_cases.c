@@ -13,6 +13,7 @@ enum {
     ASCENDING = OWN_FLAG << 6,
     FLOORED = OWN_FLAG << 7,
     CAPPED = OWN_FLAG << 8,
+    SUMMARIZED = OWN_FLAG << 9, /* And only half of the columns are ranked. */
 };
 
 /* clang-format off */
@@ -79,7 +80,10 @@ static const struct shape top_shapes[] = {
     {"floors",                6,  300,  40, .layout = STRIDED, .flags = TIED | FLOORED},
     {"ascending",             1, 1100,   3, .flags = ASCENDING},
     {"too few left",          3,    6,   8, .flags = BANNED | WITH_NAN},
-    {"no entries",            2,    0,   2, .flags = SPLIT},
+    {"summarized",            3,   99,   2, .flags = SUMMARIZED | ASCENDING | QUICK},
+    {"summarized, wide",      4, 5003,   8, .layout = STRIDED, .flags = SUMMARIZED | BANNED | SPLIT},
+    {"summarized, odd",       2,    1,   1, .layout = UNALIGNED, .flags = SUMMARIZED},
+    {"no entries",            2,    0,   2, .flags = SPLIT | SUMMARIZED},
     {"no rows",               0,   16,   2, .layout = ALIGNED},
     {0},
 };
@@ -189,7 +193,13 @@ static void top_logits(struct trial *t, const struct shape *s) {
     const tensor floors = trial_view(t, t->accum, trial_has(t, FLOORED) ? s->rows : 0, 1);
     for (int64_t row = 0; row < floors.rows; row++)
         trial_set(t, floors, row, 0, row ? (double)row - 1 : -INFINITY);
-    RUN(t, top_logits, best, ids, logits, floors, trial_first(t));
+    struct top_k k = {best, ids, .logits = logits, floors, trial_first(t), s->cols};
+    if (trial_has(t, SUMMARIZED)) {
+        k.summary =
+            trial_output(t, "summary", ABSOLUTE, trial_dense(t, t->accum, s->rows, SUMMARY_COUNT));
+        k.choosable = s->cols / 2;
+    }
+    RUN(t, top_logits, &k);
 }
 
 const struct op_cases logit_cases[] = {

@@ -144,7 +144,8 @@ static void pick_logits(struct trial *t, const struct shape *s) {
     if (p.cap != 0) RUN(t, cap_logits, logits, p.cap);
     RUN(t, summarize_logits, p.summary, entries, NULL, p.first_id);
     RUN(t, take_logits, p.taken, entries, p.taken_rows, p.taken_ids, p.first_id);
-    RUN(t, top_logits, p.best, p.ids, tensor_cols(logits, 0, p.choosable), (tensor){0}, p.first_id);
+    RUN(t, top_logits,
+        &(struct top_k){p.best, p.ids, .logits = entries, .first_id = p.first_id, p.choosable});
 }
 
 const struct op_cases panel_cases[] = {

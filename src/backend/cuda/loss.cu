@@ -1,5 +1,5 @@
 /* loss.cu: the cross-entropy and its gradient, each in one pass over the logits. */
-#include "backend/cuda/reduce.cuh"
+#include "backend/cuda/logit_sums.cuh"
 
 namespace {
 
@@ -13,44 +13,15 @@ __global__ void apply_cap(span columns, matrix<float> logits, float cap) {
     });
 }
 
-/* A part of one token's logits. */
-struct logit_sums {
-    float largest, exp_sum, sum;
-};
-
-/* What to subtract before exp, so that logits which are all -infinity give 0 and not NaN. */
-DEVICE float shift_for(float largest) { return largest == -INFINITY ? 0.0f : largest; }
-
-DEVICE logit_sums merge(logit_sums a, logit_sums b) {
-    const float largest = fmaxf(a.largest, b.largest), shift = shift_for(largest);
-    return {largest, a.exp_sum * expf(a.largest - shift) + b.exp_sum * expf(b.largest - shift),
-            a.sum + b.sum};
-}
-
-template <int N> DEVICE pack<N> exponentials(const pack<N> &x) {
-    return x.map([](float at) { return expf(at); });
-}
-
-template <int N> DEVICE logit_sums absorb(logit_sums so_far, const pack<N> &logits) {
-    const float largest = fmaxf(so_far.largest, logits.largest()), shift = shift_for(largest);
-    const float earlier = so_far.exp_sum * expf(so_far.largest - shift);
-    return {largest, earlier + exponentials(logits - shift).sum(), so_far.sum + logits.sum()};
-}
-
 __global__ void summarize(span columns, matrix<float> summary, matrix<float> logits,
                           const int32_t *labels, int32_t first_id) {
     const int64_t token = blockIdx.x;
     logit_sums sums = {-INFINITY, 0, 0};
     walk(columns, threadIdx.x, blockDim.x,
          [&](int64_t c, auto n) { sums = absorb(sums, load(n, logits.row(token) + c)); });
-    sums = reduce_block(sums, [](logit_sums a, logit_sums b) { return merge(a, b); });
-    if (threadIdx.x > 0) return;
     const int64_t label = labels ? (int64_t)labels[token] - first_id : -1;
-    float *out = summary.row(token);
-    out[SUMMARY_MAX] = sums.largest;
-    out[SUMMARY_EXP_SUM] = sums.exp_sum;
-    out[SUMMARY_LABEL] = label >= 0 && label < columns.count ? logits.row(token)[label] : 0;
-    out[SUMMARY_SUM] = sums.sum;
+    store_summary(summary.row(token), sums,
+                  label >= 0 && label < columns.count ? logits.row(token)[label] : 0);
 }
 
 struct loss_job {

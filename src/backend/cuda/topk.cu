@@ -1,5 +1,5 @@
 /* topk.cu: top-k, and single logits, for decoding. */
-#include "backend/cuda/reduce.cuh"
+#include "backend/cuda/logit_sums.cuh"
 
 namespace {
 
@@ -29,30 +29,44 @@ DEVICE bool comes_after(candidate a, candidate b) {
     return a.logit < b.logit || (a.logit == b.logit && a.column > b.column);
 }
 
-template <int N>
-DEVICE candidate better_of(candidate best, const pack<N> &logits, int64_t first, candidate taken) {
-    UNROLL for (int i = 0; i < N; i++) {
-        const candidate next = {logits.at[i], (int32_t)first + i};
-        if (comes_after(next, taken)) best = better_of(best, next);
-    }
-    return best;
-}
+/* One token's logits, of which those above the floor among the first `choosable` are ranked. */
+struct ranked_row {
+    span columns;
+    const float *logits;
+    float floor;
+    int32_t choosable;
+};
 
-/* The best of a thread's logits that are above the floor, and come after the one last taken. */
-DEVICE candidate best_of_thread(span columns, const float *logits, float floor, candidate taken) {
-    candidate best = {floor, -1};
-    walk(columns, threadIdx.x, blockDim.x,
-         [&](int64_t c, auto n) { best = better_of(best, load(n, logits + c), c, taken); });
+/* The best of a thread's ranked logits that come after the one last taken. `see` gets all. */
+template <class See>
+DEVICE candidate best_of_thread(const ranked_row &row, candidate taken, See see) {
+    candidate best = {row.floor, -1};
+    walk(row.columns, threadIdx.x, blockDim.x, [&](int64_t c, auto n) {
+        const auto logits = load(n, row.logits + c);
+        see(logits);
+        int32_t column = (int32_t)c;
+        UNROLL for (const float logit : logits.at) {
+            const candidate next = {logit, column++};
+            if (next.column < row.choosable && comes_after(next, taken))
+                best = better_of(best, next);
+        }
+    });
     return best;
 }
 
 /* Each thread offers the best of its own logits. Only the winner of a round has to look again. */
 __global__ void __launch_bounds__(MOST_THREADS)
     top_logits(span columns, matrix<float> best, matrix<int32_t> ids, int64_t count,
-               matrix<float> logits, matrix<float> floors, int32_t first_id) {
+               matrix<float> summary, matrix<float> logits, matrix<float> floors, int32_t first_id,
+               int32_t choosable) {
     const int64_t token = blockIdx.x;
-    const float floor = floors.data ? *floors.row(token) : -INFINITY;
-    candidate mine = best_of_thread(columns, logits.row(token), floor, {INFINITY, -1});
+    const ranked_row row = {columns, logits.row(token),
+                            floors.data ? *floors.row(token) : -INFINITY, choosable};
+    logit_sums sums = {-INFINITY, 0, 0};
+    candidate mine = best_of_thread(row, {INFINITY, -1}, [&](const auto &seen) {
+        if (summary.data) sums = absorb(sums, seen);
+    });
+    if (summary.data) store_summary(summary.row(token), sums, 0);
     int64_t place = 0;
     for (; place < count; place++) {
         const candidate winner =
@@ -63,7 +77,7 @@ __global__ void __launch_bounds__(MOST_THREADS)
             ids.row(token)[place] = first_id + winner.column;
         }
         if (winner.column == mine.column && place + 1 < count)
-            mine = best_of_thread(columns, logits.row(token), floor, winner);
+            mine = best_of_thread(row, winner, [](const auto &) {});
     }
     for (place += threadIdx.x; place < count; place += blockDim.x) {
         best.row(token)[place] = -INFINITY;
@@ -79,10 +93,10 @@ void cuda_take_logits(struct backend *backend, tensor taken, tensor logits, cons
                 logits, logits.cols, rows, ids, first_id);
 }
 
-void cuda_top_logits(struct backend *backend, tensor best, tensor ids, tensor logits, tensor floors,
-                     int32_t first_id) {
-    const span columns = span_over(logits.cols, {logits});
-    launch(backend, top_logits, blocks_for(best.rows, 1),
-           threads_for(columns.pieces(), MOST_THREADS), BLOCK_REDUCTION_BYTES<candidate>, columns,
-           best, ids, best.cols, logits, tensor_is_empty(floors) ? tensor{} : floors, first_id);
+void cuda_top_logits(struct backend *backend, const struct top_k *k) {
+    const span columns = span_over(k->logits.cols, {k->logits});
+    launch(backend, top_logits, blocks_for(k->best.rows, 1),
+           threads_for(columns.pieces(), MOST_THREADS), BLOCK_REDUCTION_BYTES<logit_sums>, columns,
+           k->best, k->ids, k->best.cols, tensor_is_empty(k->summary) ? tensor{} : k->summary,
+           k->logits, tensor_is_empty(k->floors) ? tensor{} : k->floors, k->first_id, k->choosable);
 }

@@ -99,11 +99,11 @@ void reference_take_logits(struct backend *backend, tensor taken, tensor logits,
     }
 }
 
-void reference_top_logits(struct backend *backend, tensor best, tensor ids, tensor logits,
-                          tensor floors, int32_t first_id) {
-    (void)backend;
+void reference_top_logits(struct backend *backend, const struct top_k *k) {
+    const tensor best = k->best, logits = tensor_cols(k->logits, 0, k->choosable);
+    if (k->summary.rows) reference_summarize_logits(backend, k->summary, k->logits, NULL, 0);
     for (int64_t t = 0; t < best.rows; t++) {
-        const double floor = tensor_is_empty(floors) ? -INFINITY : tensor_get(floors, t, 0);
+        const double floor = tensor_is_empty(k->floors) ? -INFINITY : tensor_get(k->floors, t, 0);
         double previous = INFINITY;
         int64_t chosen = -1;
         for (int64_t place = 0; place < best.cols; place++) {
@@ -116,7 +116,7 @@ void reference_top_logits(struct backend *backend, tensor best, tensor ids, tens
                 if (is_left && logit > floor && logit > largest) largest = logit, chosen = c;
             }
             tensor_set(best, t, place, previous = largest);
-            tensor_set(ids, t, place, chosen < 0 ? -1 : (double)(first_id + chosen));
+            tensor_set(k->ids, t, place, chosen < 0 ? -1 : (double)(k->first_id + chosen));
         }
     }
 }

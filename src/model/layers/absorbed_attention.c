@@ -47,7 +47,6 @@ int32_t absorbed_attention_pays_from(const struct params *params, const struct b
 
 void absorbed_attend(struct pass *pass, const struct weight *kv,
                      const struct cached_attention *core) {
-    if (core->heads == 0) return;
     const tensor e = pass->encoder_output;
     const tensor k = tensor_rows(kv->value, 0, core->q.cols);
     const tensor v = tensor_rows(kv->value, core->q.cols, core->q.cols);

@@ -42,11 +42,10 @@ void lm_head_loss(struct pass *pass, const struct layer *layer, tensor losses, t
 /* Returns the logits of two ids on every TP rank, from only their rows of the head. */
 tensor lm_head_two_logits(struct pass *pass, const struct layer *layer, tensor x,
                           const int32_t ids[2]);
-/* A part of the vocabulary's logits for each token, and every TP rank's summary of its part. */
+/* A part of the vocabulary's logits for each token. */
 struct logits {
-    tensor values;    /* [tokens, this rank's entries] */
-    tensor summaries; /* [TP ranks * tokens, SUMMARY_COUNT] */
-    /* Where the caller allows it, a head that is one matmul with packed weights writes neither, and
+    tensor values; /* [tokens, this rank's entries] */
+    /* Where the caller allows it, a head that is one matmul with packed weights writes none, and
      * leaves that matmul here, for pick_logits. It is valid until the next pass. */
     bool is_deferred;
     struct matmul deferred;

@@ -21,24 +21,24 @@ static struct linear head_on(const struct pass *pass, const struct layer *layer,
                            .factor = a->scales_output ? 1 / sqrt(layer->shard->whole.d_model) : 1};
 }
 
-static struct logits logits_of(struct pass *pass, struct linear head, struct logits buffers,
-                               const int32_t *labels) {
-    const int64_t tokens = head.x.rows;
-    const struct range vocab = pass->params->vocab;
+static tensor logits_of(struct pass *pass, struct linear head, tensor room) {
     const tensor padded =
-        tensor_cols(tensor_rows(buffers.values, 0, tokens), 0, head.weight->value.rows);
+        tensor_cols(tensor_rows(room, 0, head.x.rows), 0, head.weight->value.rows);
     linear_forward(pass, head, padded);
     added_rows_logits(pass, head, padded);
     const double cap = pass->params->architecture.logit_cap;
     if (cap) OP(pass->backend, cap_logits, padded, cap);
-    const struct logits logits = {
-        tensor_cols(padded, 0, vocab.count),
-        .summaries = tensor_rows(buffers.summaries, 0, grid_size(pass->grid, GRID_TP) * tokens)};
-    const tensor mine =
-        tensor_rows(logits.summaries, grid_rank(pass->grid, GRID_TP) * tokens, tokens);
-    OP(pass->backend, summarize_logits, mine, logits.values, labels, (int32_t)vocab.first);
-    grid_all_gather(pass->grid, GRID_TP, logits.summaries);
-    return logits;
+    return tensor_cols(padded, 0, pass->params->vocab.count);
+}
+
+/* Returns every TP rank's summary of its logits. */
+static tensor summaries_of(struct pass *pass, tensor room, tensor logits, const int32_t *labels) {
+    const int64_t tokens = logits.rows;
+    const tensor all = tensor_rows(room, 0, grid_size(pass->grid, GRID_TP) * tokens);
+    const tensor mine = tensor_rows(all, grid_rank(pass->grid, GRID_TP) * tokens, tokens);
+    OP(pass->backend, summarize_logits, mine, logits, labels, (int32_t)pass->params->vocab.first);
+    grid_all_gather(pass->grid, GRID_TP, all);
+    return all;
 }
 
 struct logits lm_head_logits(struct pass *pass, const struct layer *layer, struct logits buffers,
@@ -47,7 +47,7 @@ struct logits lm_head_logits(struct pass *pass, const struct layer *layer, struc
     const struct param *table = head.weight->params;
     if (!buffers.is_deferred || !dtype_is_panels(head.weight->value.type) || table->lora_a ||
         table->added_rows || pass_is_dry_run(pass))
-        return logits_of(pass, head, buffers, NULL);
+        return (struct logits){.values = logits_of(pass, head, buffers.values)};
     buffers.deferred =
         (struct matmul){.a = x, .b = head.weight->value, .transpose_b = true, .alpha = head.factor};
     return buffers;
@@ -88,21 +88,20 @@ void lm_head_loss(struct pass *pass, const struct layer *layer, tensor losses, t
     const struct training_rule *rule = pass->training;
     const int64_t most = min_of(backend->loss_tokens, x.rows),
                   ranks = grid_size(pass->grid, GRID_TP);
-    struct logits buffers = {
-        .values = take(pass->scratch, backend->accum, most, layer->unit->weights->value.rows)};
-    buffers.summaries = take(pass->scratch, backend->accum, ranks * most, SUMMARY_COUNT);
+    const tensor room = take(pass->scratch, backend->accum, most, layer->unit->weights->value.rows);
+    const tensor summaries = take(pass->scratch, backend->accum, ranks * most, SUMMARY_COUNT);
     const tensor d_logits = rule && backend->compute != backend->accum
-                                ? take(pass->scratch, backend->compute, most, buffers.values.cols)
-                                : buffers.values;
+                                ? take(pass->scratch, backend->compute, most, room.cols)
+                                : room;
 
     for (int64_t first = 0; first < x.rows; first += most) {
         const struct range chunk = {first, min_of(most, x.rows - first)};
         const struct linear head = head_on(pass, layer, x, chunk);
-        const struct logits logits = logits_of(pass, head, buffers, indices_from(labels, first));
+        const tensor logits = logits_of(pass, head, room);
         struct token_loss loss = {
             .losses = tensor_rows(losses, first, chunk.count),
-            .logits = logits.values,
-            .summaries = logits.summaries,
+            .logits = logits,
+            .summaries = summaries_of(pass, summaries, logits, indices_from(labels, first)),
             .labels = indices_from(labels, first),
             .first_id = (int32_t)pass->params->vocab.first,
             .vocab_size = pass->params->architecture.vocab_size,

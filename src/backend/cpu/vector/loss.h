@@ -23,7 +23,7 @@ struct summary_job {
     int32_t first_id;
 };
 
-/* All but the label's logit. */
+/* As for a token with no label. */
 static void summarize(float *summary, struct span row) {
     const struct span logits = floats_at(row.data, row.count);
     vec most = splat(-INFINITY), sum = {0}, exp_sum = {0};
@@ -35,6 +35,7 @@ static void summarize(float *summary, struct span row) {
     FOR_VECTORS(i, logits.count) exp_sum += exponential(load_or(logits, i, -INFINITY) - shift);
     summary[SUMMARY_MAX] = largest;
     summary[SUMMARY_EXP_SUM] = sum_of(exp_sum);
+    summary[SUMMARY_LABEL] = 0;
     summary[SUMMARY_SUM] = sum_of(sum);
 }
 
@@ -44,7 +45,7 @@ static void summarize_rows(const void *context, struct part part) {
         float *values = floats_of(job->logits, t), *summary = floats_of(job->summary, t);
         const int64_t label = job->labels ? (int64_t)job->labels[t] - job->first_id : -1;
         summarize(summary, floats_at(values, job->logits.cols));
-        summary[SUMMARY_LABEL] = label >= 0 && label < job->logits.cols ? values[label] : 0;
+        if (label >= 0 && label < job->logits.cols) summary[SUMMARY_LABEL] = values[label];
     }
 }
 

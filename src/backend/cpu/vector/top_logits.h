@@ -1,6 +1,6 @@
 /* top_logits.h: top-k. */
 #pragma once
-#include "backend/cpu/vector/span.h"
+#include "backend/cpu/vector/loss.h"
 
 /* The best logits so far, largest first and the lowest id first among equals. */
 struct ranks {
@@ -45,23 +45,18 @@ static void rank_logits(struct ranks r, struct span logits, float floor, int32_t
     }
 }
 
-struct ranking {
-    tensor best, ids, logits, floors;
-    int32_t first_id;
-};
-
 static void rank_rows(const void *context, struct part part) {
-    const struct ranking *r = context;
+    const struct top_k *k = context;
     for (int64_t t = part.first; t < part.end; t++) {
-        const struct ranks ranks = {floats_of(r->best, t), row_of(r->ids, t).data, r->best.cols};
+        const struct ranks ranks = {floats_of(k->best, t), row_of(k->ids, t).data, k->best.cols};
+        if (k->summary.rows) summarize(floats_of(k->summary, t), row_of(k->logits, t));
+        if (ranks.count == 0) continue;
         clear_ranks(ranks);
-        rank_logits(ranks, floats_at(floats_of(r->logits, t), r->logits.cols),
-                    tensor_is_empty(r->floors) ? -INFINITY : *floats_of(r->floors, t), r->first_id);
+        rank_logits(ranks, floats_at(floats_of(k->logits, t), k->choosable),
+                    tensor_is_empty(k->floors) ? -INFINITY : *floats_of(k->floors, t), k->first_id);
     }
 }
 
-static void top_logits(struct backend *backend, tensor best, tensor ids, tensor logits,
-                       tensor floors, int32_t first_id) {
-    const struct ranking ranking = {best, ids, logits, floors, first_id};
-    if (best.cols) cpu_split(backend, best.rows, logits.cols, rank_rows, &ranking);
+static void top_logits(struct backend *backend, const struct top_k *k) {
+    cpu_split(backend, k->best.rows, k->logits.cols, rank_rows, k);
 }
