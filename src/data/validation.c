@@ -131,14 +131,11 @@ static status check_value(const struct reader *reader, const struct eval_input *
                         name, MOST_VALUES);
 }
 
-/* A path with several values is kept as a JSON list. */
 static status add_columns(const struct reader *reader, struct eval_input *input) {
     const struct eval_settings *eval = reader->eval;
     for (size_t i = 0; i < eval->keep.count + eval->breakdown.count; i++) {
         const struct string_list *values = &reader->rows.columns[(eval->group_by != NULL) + i];
-        AUTO(buffer_free) struct buffer list = {0};
-        if (values->count > 1) json_append_strings(&list, values);
-        const char *value = list.bytes ? list.bytes : values->items[0];
+        AUTO_FREE char *value = records_text_of(values);
         if (input->columns.count == i) string_list_add(&input->columns, value);
         if (i >= eval->keep.count) TRY(check_value(reader, input, i, value));
     }

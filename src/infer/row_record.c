@@ -36,13 +36,6 @@ enum records_format row_record_format(const struct settings *settings) {
     return format;
 }
 
-/* A path with several values is kept as a JSON list. */
-static void keep(struct string_list *kept, const struct string_list *values) {
-    AUTO(buffer_free) struct buffer list = {0};
-    if (values->count > 1) json_append_strings(&list, values);
-    string_list_add(kept, list.bytes ? list.bytes : values->items[0]);
-}
-
 void row_record_write(struct chunk_row *row, const struct settings *settings,
                       const struct field *results, size_t result_count) {
     const struct string_list *names = &settings->predict.keep;
@@ -51,7 +44,8 @@ void row_record_write(struct chunk_row *row, const struct settings *settings,
     size_t count = 0;
     fields[count++] = (struct field){"row", FIELD_INTEGER, .integer = row->number};
     for (size_t i = 0; i < names->count; i++) {
-        keep(&kept, &row->columns[i]);
+        AUTO_FREE char *text = records_text_of(&row->columns[i]);
+        string_list_add(&kept, text);
         fields[count++] = (struct field){names->items[i], FIELD_TEXT, .text = kept.items[i]};
     }
     memcpy(fields + count, results, result_count * sizeof *results);

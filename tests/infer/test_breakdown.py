@@ -61,6 +61,22 @@ def test_a_files_scores_are_sacrebleus_by_row_by_value_and_in_all(tiny):
     assert json.loads(evaluate(tiny, "--predictions", table).stdout)["bleu"] == result["bleu"]
 
 
+@pytest.mark.parametrize("name", ["own.csv", "own.tsv"])
+def test_escaped_formulas_are_scored_as_the_texts_that_they_were(tiny, name):
+    texts = ["=a + b", "- an item", "@you", "'=quoted", "''- twice", "'tis", "-5", "'-5"]
+    rows = write_jsonl(
+        tiny.folder / "f.jsonl", [{"source_text": t, "target_text": t} for t in texts]
+    )
+    table = tiny.folder / name
+    keep = ["predict.keep=target_text", "decode.max_tokens=1"]
+    tiny.run("predict", "run", f"predict.input={rows}", f"predict.output={table}", *keep)
+    assert "'=a + b" in table.read_text()
+    words = [f"data.validation={rows}", "eval.metrics=exact_match", "predict.column=target_text"]
+    result = json.loads(tiny.run("eval", "run", *words, "--predictions", table).stdout)
+    records = read_jsonl(tiny.folder / "run" / result["predictions"])
+    assert [record["prediction"] for record in records] == texts
+
+
 def test_a_models_losses_by_row_and_by_value_are_those_of_the_rows_alone(tiny):
     result = json.loads(evaluate(tiny, "decode.max_tokens=3").stdout)
     records = read_jsonl(tiny.folder / "run" / result["predictions"])

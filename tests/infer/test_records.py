@@ -61,8 +61,8 @@ def test_text_without_predictions_holds_the_log_probabilities():
 
 @pytest.mark.parametrize(("name", "separator"), [("a.csv", ","), ("a.tsv", "\t")])
 def test_a_spreadsheet_finds_no_formula_but_keeps_numbers(name, separator):
-    formulas = ["=1+1", "+A1", "-2+3", "@SUM(A1)", " =1"]
-    harmless = ["-5", "+1.5", "-", "a=b"]
+    formulas = ["=1+1", "+A1", "-2+3", "@SUM(A1)", " =1", "'=1"]
+    harmless = ["-5", "+1.5", "-", "a=b", "'tis"]
     records = [{"=name": text, "score": -1e-30} for text in formulas + harmless]
     rows = list(csv.reader(io.StringIO(written(name, records)), delimiter=separator))
     assert [row[0] for row in rows] == ["'" + text for text in ["=name", *formulas]] + harmless

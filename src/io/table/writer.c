@@ -39,17 +39,24 @@ void json_append_string(struct buffer *out, const char *text) {
     utf8_append(out, '"');
 }
 
-/* A spreadsheet would run it. A plain signed number is harmless, and is left alone. */
-static bool starts_formula(const char *text) {
+/* A spreadsheet would run the text; a plain signed number is harmless. Or the text looks escaped
+ * already, and so needs a second apostrophe to be read back. */
+static bool needs_escape(enum records_format format, const char *text) {
+    text += strspn(text, "'");
+    if (format == RECORDS_TSV) text += strspn(text, "\""); /* A spreadsheet takes these off. */
     text += strspn(text, " \t\r\n");
     if (*text == '+' || *text == '-') return text[1 + strspn(text + 1, "0123456789.")] != '\0';
     return *text == '=' || *text == '@';
 }
 
+const char *records_unescape(enum records_format format, const char *cell) {
+    return cell + (*cell == '\'' && needs_escape(format, cell));
+}
+
 static void append_csv_text(struct buffer *out, const char *text) {
     const bool quoted = !*text || strpbrk(text, "\",;\t\r\n");
     if (quoted) utf8_append(out, '"');
-    if (starts_formula(text)) utf8_append(out, '\'');
+    if (needs_escape(RECORDS_CSV, text)) utf8_append(out, '\'');
     while (*text) {
         const int32_t code = utf8_take(&text);
         if (code == '"') utf8_append(out, code);
@@ -80,8 +87,8 @@ static void append_text(struct buffer *out, enum records_format format, const ch
     switch (format) {
     case RECORDS_JSONL: json_append_string(out, text); break;
     case RECORDS_CSV: append_csv_text(out, text); break;
-    case RECORDS_TSV: /* A spreadsheet takes off the quotes that open a cell. */
-        if (starts_formula(text + strspn(text, "\""))) utf8_append(out, '\'');
+    case RECORDS_TSV:
+        if (needs_escape(format, text)) utf8_append(out, '\'');
         append_on_one_line(out, text);
         break;
     case RECORDS_TEXT: append_on_one_line(out, text); break;
@@ -161,4 +168,11 @@ void json_append_strings(struct buffer *out, const struct string_list *texts) {
         json_append_string(out, texts->items[i]);
     }
     buffer_printf(out, "]");
+}
+
+char *records_text_of(const struct string_list *values) {
+    if (values->count == 1) return string_copy(values->items[0]);
+    struct buffer list = {0};
+    json_append_strings(&list, values);
+    return list.bytes;
 }

@@ -25,6 +25,10 @@ void records_header(struct buffer *out, enum records_format format, const struct
  * field called "prediction" or, without one, "log_probability". */
 void records_append(struct buffer *out, enum records_format format, const struct field *fields,
                     size_t count);
+/* The text of a CSV or TSV cell, without the apostrophe that kept a spreadsheet from running it. */
+const char *records_unescape(enum records_format format, const char *cell);
+/* A new string for a kept column: its one value, or a JSON list of several. */
+char *records_text_of(const struct string_list *values);
 
 /* Appends `text` as a JSON string, in its quotes. Bytes that are not UTF-8 become U+FFFD. */
 void json_append_string(struct buffer *out, const char *text);
