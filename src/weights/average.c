@@ -1,5 +1,6 @@
 #include "weights/average.h"
 
+#include "arch/config.h"
 #include "base/auto.h"
 #include "base/memory.h"
 #include "checkpoint/directory.h"
@@ -58,22 +59,44 @@ static status cosine_of(double *out, struct weight_reader *a, struct weight_read
     return OK;
 }
 
-/* A folder does not say where its training began, so the weights themselves must show it. */
-static status check_kinship(const struct model_source *first, struct weight_reader *first_weights,
-                            const struct model_source *other) {
+/* The config.json, without what only training or the search reads. */
+static char *computation_of(struct architecture a) {
+    a.dropout = a.attention_dropout = a.initializer_factor = 0;
+    a.router_jitter = a.router_aux_loss = a.router_z_loss = 0;
+    a.has_attention_dropout = false;
+    a.more_end_ids.count = a.expert_capacity = 0;
+    struct buffer text = {0};
+    config_write(&text, &a);
+    return text.bytes;
+}
+
+/* What keeps two models from having an average, or NULL. */
+static const char *difference_of(const struct model_source *first,
+                                 const struct model_source *other) {
     AUTO_PARAMS struct params *a = params_whole(&first->architecture, NULL);
     AUTO_PARAMS struct params *b = params_whole(&other->architecture, NULL);
-    bool is_alike =
-        a->count == b->count && first->architecture.family == other->architecture.family;
+    bool is_alike = a->count == b->count;
     for (int i = 0; is_alike && i < a->count; i++)
         is_alike = strcmp(a->items[i].name, b->items[i].name) == 0 &&
                    a->items[i].rows == b->items[i].rows && a->items[i].cols == b->items[i].cols;
-    if (!is_alike ||
-        tokenizer_fingerprint(first->tokenizer) != tokenizer_fingerprint(other->tokenizer))
+    if (!is_alike) return "tensors";
+    if (tokenizer_fingerprint(first->tokenizer) != tokenizer_fingerprint(other->tokenizer))
+        return "tokenizers";
+    AUTO_FREE char *x = computation_of(first->architecture);
+    AUTO_FREE char *y = computation_of(other->architecture);
+    return strcmp(x, y) != 0 ? "config.json or pooling" : NULL;
+}
+
+/* A folder does not say where its training began, so the weights themselves must show it. */
+static status check_kinship(const struct model_source *first, struct weight_reader *first_weights,
+                            const struct model_source *other) {
+    const char *difference = difference_of(first, other);
+    if (difference)
         return fail(STATUS_BAD_INPUT, "%s and %s differ in their %s, so they have no average.",
-                    first->description, other->description, is_alike ? "tokenizers" : "tensors");
+                    first->description, other->description, difference);
     const uint64_t run = first->train_state.run_id;
     if (run && run == other->train_state.run_id) return OK;
+    AUTO_PARAMS struct params *a = params_whole(&first->architecture, NULL);
     for (const struct param *p = a->items; p < a->items + a->count; p++) {
         if (p->usage == USED_AS_SCALARS || p->rows * p->cols < LEAST_COMPARED) continue;
         double cosine;

@@ -145,8 +145,15 @@ def test_only_models_of_one_origin_are_averaged(folder):
         t5mpi(folder / "pre.toml", f"run.output={folder / name}", change, "train.steps=1")
     assert "did not start from the same weights" in export(folder / "pre", folder / "seed")
     assert "differ in their tensors" in export(folder / "pre", folder / "wider")
+    edited = shutil.copytree(folder / "pre" / "model", folder / "edited")
+    config = json.loads((edited / "config.json").read_text())
+    (edited / "config.json").write_text(
+        json.dumps(config | {"relative_attention_max_distance": 99})
+    )
+    assert "differ in their config.json" in export(folder / "pre", edited)
     assert not (folder / "soup").exists()
-    export(folder / "pre" / "model", folder / "tuned", expect=0)
+    (edited / "config.json").write_text(json.dumps(config | {"dropout_rate": 0.3}))
+    export(edited, folder / "tuned", expect=0)
 
 
 def test_weights_takes_a_step(folder):
