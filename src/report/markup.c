@@ -38,7 +38,7 @@ static int32_t take_on_one_line(const char **text) {
 
 /* A backslash makes any punctuation literal. It is spared where the file would only be harder to
  * read: inside numbers and words, and at the end of a sentence. */
-static void append_markdown(struct buffer *out, const char *text) {
+void markup_append_markdown(struct buffer *out, const char *text) {
     for (const char *start = text; *text;) {
         const bool is_first = text == start, follows_digit = !is_first && is_digit(text[-1]);
         const int32_t code = take_on_one_line(&text);
@@ -98,7 +98,8 @@ static const struct style {
                      "",
                      "</table></div>\n",
                      {"<p class='quiet'>", "</p>\n"}},
-    [MARKUP_MARKDOWN] = {append_markdown, {"**", "**"}, {"| ", " |\n"}, " | ", "\n", {"", "\n\n"}},
+    [MARKUP_MARKDOWN] =
+        {markup_append_markdown, {"**", "**"}, {"| ", " |\n"}, " | ", "\n", {"", "\n\n"}},
     [MARKUP_LATEX] = {append_latex,
                       {"\\textbf{", "}"},
                       {"", " \\\\\n"},

@@ -15,6 +15,9 @@ void html_append_brief(struct buffer *out, const char *before, const char *text,
 
 /* ---- markup.c: a table of texts, as HTML, Markdown or LaTeX ---- */
 
+/* Appends Markdown that reads as `text`, on one line. */
+void markup_append_markdown(struct buffer *out, const char *text);
+
 enum markup { MARKUP_HTML, MARKUP_MARKDOWN, MARKUP_LATEX };
 enum cell_kind { CELL_WORDS, CELL_BOLD_WORDS, CELL_NUMBER };
 

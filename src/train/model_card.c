@@ -8,7 +8,6 @@
 #include "weights/hf/card_file.h"
 #include "weights/peft/peft.h"
 
-#include <ctype.h>
 #include <inttypes.h>
 #include <string.h>
 
@@ -32,15 +31,6 @@ static void append_quoted(struct buffer *out, const char *text) {
         buffer_printf(out, is_plain ? "%c" : code > 0xFFFF ? "\\U%08x" : "\\u%04x", code);
     }
     buffer_printf(out, "\"");
-}
-
-/* Markdown that reads as `text`, on one line. */
-static void append_escaped(struct buffer *out, const char *text) {
-    while (*text) {
-        const int32_t code = utf8_take(&text);
-        if (code <= '~' && ispunct(code) && !strchr("-.,/", code)) buffer_printf(out, "\\");
-        utf8_append(out, code < ' ' || utf8_ends_line(code) ? ' ' : code);
-    }
 }
 
 /* A new string of the last part of a path. */
@@ -189,7 +179,7 @@ static void write_origin(struct page *page, const char *title) {
     struct buffer *text = &page->text;
     const struct model_card *card = page->card;
     buffer_printf(text, "\n# ");
-    append_escaped(text, title);
+    markup_append_markdown(text, title);
     buffer_printf(text, "\n\nThis %s was ", page->card->is_adapter ? "LoRA adapter" : "model");
     if (page->settings)
         buffer_printf(text, "trained with t5mpi for %" PRId64 " steps, from ", card->step);
@@ -205,10 +195,10 @@ static void write_origin(struct page *page, const char *title) {
     }
     AUTO_FREE char *name = page->base_is_on_hub ? string_copy(page->base) : name_of(page->base);
     buffer_printf(text, page->base_is_on_hub ? "the hub's " : "a local model, ");
-    append_escaped(text, name);
+    markup_append_markdown(text, name);
     if (page->base_is_on_hub && card->state->hub_commit[0]) {
         buffer_printf(text, ", at commit ");
-        append_escaped(text, card->state->hub_commit);
+        markup_append_markdown(text, card->state->hub_commit);
     }
     buffer_printf(text, ". That model's licence applies.\n");
 }
@@ -259,14 +249,14 @@ static void write_data(struct page *page) {
             buffer_printf(text,
                           "\n## Data and scores\n\n| split | data | scores |\n|---|---|---|\n");
         buffer_printf(text, "| ");
-        if (part.task) append_escaped(text, part.task);
+        if (part.task) markup_append_markdown(text, part.task);
         buffer_printf(text, "%s%s | ", part.task ? ": " : "", part.split);
-        append_escaped(text, part.files);
+        markup_append_markdown(text, part.files);
         const char *field, *separator = " | ";
         json_t *value;
         json_object_foreach(part.scores, field, value) {
             buffer_printf(text, "%s", separator);
-            append_escaped(text, field);
+            markup_append_markdown(text, field);
             buffer_printf(text, " %.4f", json_number_value(value));
             separator = ", ";
         }
