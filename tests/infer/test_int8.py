@@ -1,8 +1,10 @@
 """int8 and packed weights: close to fp32, and the same whatever the batch, threads and replicas."""
 
+import json
+
 import numpy as np
 import pytest
-from launch import EMULATED, PROGRAM, executable, read_jsonl
+from launch import EMULATED, PROGRAM, executable, read_jsonl, t5mpi
 from tiny import WIDE, Tiny
 
 SEARCH = ["decode.beams=3", "decode.max_tokens=6", "decode.no_repeat_ngram=2"]
@@ -57,6 +59,21 @@ def test_greedy_fp32_reads_the_encoders_output_as_the_reference_reads_keys(tiny)
     assert predicted(tiny) == expected
     assert predicted(tiny, env={"ONEDNN_MAX_CPU_ISA": "AVX2"}) == expected
     assert predicted(tiny, "grid.model=2", ranks=2) == expected
+
+
+def test_greedy_fp32_keeps_no_keys_or_values_of_the_sources(tiny):
+    def cache_bytes(device, slots):
+        words = [*GREEDY, f"run.device={device}", f"decode.batch_size={slots}", "--json"]
+        plan = t5mpi("check", tiny.folder / "predict.toml", "run.precision=fp32", *words)
+        return json.loads(plan.stdout)["bytes_by_kind"]["decoding"]
+
+    (tiny.folder / "predict.toml").write_text(
+        f'[model]\npreset = "t5-small"\ntokenizer = "bytes"\n[predict]\ninput = "{tiny.dev}"\n'
+    )
+    keys_and_values = 6 * 2 * 512 * 512 * 4  # Layers, tokens, columns and bytes.
+    for device, least, most in [("reference", 1, 1.2), ("cpu", 1 / 12, 0.2)]:
+        slot = (cache_bytes(device, 65) - cache_bytes(device, 64)) / keys_and_values
+        assert least <= slot <= most, device
 
 
 def test_unlike_processors_gather_their_weights_in_one_layout(tiny):

@@ -21,8 +21,8 @@ static bool is_absorbable(const struct layer *layer) {
 }
 
 /* A CPU's outputs do not depend on the batch, so neither may this. In fp32 and up to this width, a
- * key takes about the time of reading it and its value, and prefill makes neither. In narrower
- * types that saving is spent within some 20 tokens. */
+ * position of e takes no longer than reading its key and value would, and prefill makes neither. In
+ * narrower types that saving is spent within some 20 tokens. */
 static bool pays_on_cpu(const struct params *params, const struct backend *backend,
                         const struct stack_shard *shard) {
     return params->is_for_inference && backend->packed == DTYPE_F32_PANELS &&

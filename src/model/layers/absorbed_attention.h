@@ -3,8 +3,8 @@
  *
  *     softmax(q (e K')') (e V')  =  (softmax((q K) e') e) V'
  *
- * So all heads read the same e once, which is half the bytes of their keys and values, and the
- * price is two small matmuls. */
+ * So prefill makes no keys and values, and all heads read the same e once, which is half their
+ * bytes. The price is two small matmuls for each token. */
 #pragma once
 #include "model/layers/layer.h"
 
