@@ -32,7 +32,7 @@ struct scheduler {
     struct topk topk;
     struct token_step *step;
     struct slot *slots;
-    int32_t busy_slots;
+    int32_t busy_slots, paged_in_rows;
     bool is_refilling, absorbs;
     struct decode_job *waiting, *end_of_waiting;
     scheduler_sink *sink;
@@ -179,6 +179,10 @@ void scheduler_begin(struct scheduler *scheduler, struct decode_job *jobs, size_
         scheduler->slots[i].first_cache_row = place;
         if (i < count) place += jobs[i].example.source_length;
     }
+    const struct range fresh = {scheduler->paged_in_rows, place - scheduler->paged_in_rows};
+    if (scheduler->backend->request.kind != BACKEND_CPU || fresh.count <= 0) return;
+    model_page_in_sources(scheduler->model, fresh, scheduler->absorbs);
+    scheduler->paged_in_rows = place;
 }
 
 size_t scheduler_waiting(const struct scheduler *scheduler) {
@@ -218,6 +222,8 @@ static void prefill(struct scheduler *scheduler) {
 
 static void run_decoder(struct scheduler *scheduler) {
     token_step_begin(scheduler->step, scheduler->absorbs);
+    for (int32_t i = 0; i < scheduler->plan.slots; i++)
+        if (scheduler->slots[i].job) token_step_keep(scheduler->step, &scheduler->slots[i].search);
     for (int32_t i = 0; i < scheduler->plan.slots; i++) {
         const struct slot *slot = &scheduler->slots[i];
         if (!slot->job) continue;

@@ -7,7 +7,7 @@
 #include <string.h>
 
 enum {
-    CACHE_PAGE = 16,     /* Consecutive rows of a beam. Short outputs touch few pages. */
+    CACHE_PAGE = 16,     /* Consecutive rows of a lone beam. Short outputs touch few pages. */
     QUERY_MULTIPLE = 16, /* Smaller counts are padded to powers of two. */
     MOST_MULTIPLES = 32, /* Larger batches are padded more coarsely, to keep their graphs few. */
     LISTS_BY_QUERY = 6,  /* In token_step_begin. An overrun fails a check. */
@@ -28,16 +28,23 @@ struct token_step {
     struct step_graph *graphs;            /* By count of queries, and whether the step absorbs. */
     const struct hypothesis **hypotheses; /* By query. */
     struct index_lists lists;
+    int64_t number;   /* Counts the steps. */
+    int64_t *kept_in; /* By row of the KV cache: the last step in which a beam kept it. */
 
     /* Of the step in hand: its arguments, and the host's side of their lists. */
     struct side side;
     struct decode_step cache;
     int32_t *ids, *own_starts, *own_lengths, *source_starts, *source_lengths, *groups, *block_table;
-    int32_t table_size;
+    int32_t table_size, next_row;
 };
 
 static size_t graph_count(const struct token_step *step) {
     return 2 * ((size_t)step->most_queries + 1);
+}
+
+/* Padding queries have the rows of the KV cache from here on. */
+static int32_t first_spare_row(const struct token_step *step) {
+    return step->most_queries * (int32_t)round_up(step->topk->rules->max_tokens, CACHE_PAGE);
 }
 
 struct token_step *token_step_create(struct model *model, struct backend *backend,
@@ -55,18 +62,15 @@ struct token_step *token_step_create(struct model *model, struct backend *backen
                                     backend->request.kind == BACKEND_CUDA ? (int32_t)multiple : 1};
     step->graphs = memory_new(graph_count(step), sizeof(struct step_graph));
     step->hypotheses = memory_new((size_t)most, sizeof(struct hypothesis *));
+    step->kept_in = memory_new((size_t)first_spare_row(step), sizeof(int64_t));
     return step;
 }
 
 void token_step_destroy(struct token_step *step) {
     free(step->graphs);
     free(step->hypotheses);
+    free(step->kept_in);
     free(step);
-}
-
-/* Padding queries have the rows of the KV cache from here on. */
-static int32_t first_spare_row(const struct token_step *step) {
-    return step->most_queries * (int32_t)round_up(step->topk->rules->max_tokens, CACHE_PAGE);
 }
 
 int32_t token_step_cache_rows(const struct token_step *step) {
@@ -90,6 +94,7 @@ void token_step_begin(struct token_step *step, bool absorbs) {
     struct index_lists *lists = &step->lists;
     struct decode_step *cache = &step->cache;
     const int32_t most = step->most_queries;
+    step->number++;
     step->side = (struct side){0};
     *cache = (struct decode_step){.groups.largest = step->topk->rules->beams, .absorbs = absorbs};
     step->ids = index_lists_add(lists, &step->side.ids, most);
@@ -101,7 +106,7 @@ void token_step_begin(struct token_step *step, bool absorbs) {
     step->block_table = index_lists_add(lists, &cache->own.block_table, 0);
     REQUIRE(lists->used == list_entries(step, 0));
     index_lists_end(lists);
-    step->groups[0] = step->table_size = 0;
+    step->groups[0] = step->table_size = step->next_row = 0;
 }
 
 static void add_query(struct token_step *step, const struct hypothesis *hypothesis,
@@ -124,18 +129,26 @@ static void end_group(struct token_step *step) {
     step->groups[++step->cache.groups.count] = step->side.sequences.tokens;
 }
 
-static int32_t cache_row(const struct token_step *step, int32_t beam, int32_t position) {
-    const int32_t page = position / CACHE_PAGE * step->most_queries + beam;
-    return page * CACHE_PAGE + position % CACHE_PAGE;
+void token_step_keep(struct token_step *step, const struct search *search) {
+    for (int32_t beam = 0; search->rules->beams > 1 && beam < search->live_count; beam++)
+        for (int32_t t = 0; t < search->live[beam].length; t++)
+            step->kept_in[search->live[beam].cache_rows[t]] = step->number;
 }
 
-/* Beams that share a past share its rows of the KV cache. */
+/* Beams share the rows of a common past, and most beams die. So they take the first rows that none
+ * reads any more, and on a CPU most of the cache is never paged in. */
+static int32_t take_cache_row(struct token_step *step, int32_t slot, int32_t position) {
+    if (step->topk->rules->beams == 1)
+        return (position / CACHE_PAGE * step->slots + slot) * CACHE_PAGE + position % CACHE_PAGE;
+    while (step->kept_in[step->next_row] == step->number) step->next_row++;
+    return step->next_row++;
+}
+
 void token_step_add(struct token_step *step, int32_t slot, const struct search *search,
                     struct range source) {
     for (int32_t beam = 0; beam < search->live_count; beam++) {
         const struct hypothesis *live = &search->live[beam];
-        live->cache_rows[live->length] =
-            cache_row(step, slot * search->rules->beams + beam, live->length);
+        live->cache_rows[live->length] = take_cache_row(step, slot, live->length);
         add_query(step, live, source);
     }
     end_group(step);

@@ -18,6 +18,8 @@ void token_step_lay_out(struct token_step *step, struct arenas *arenas);
 
 /* `absorbs` is as in `struct decode_step`. */
 void token_step_begin(struct token_step *step, bool absorbs);
+/* For every search, before any is added: no new token may take the KV cache rows of its past. */
+void token_step_keep(struct token_step *step, const struct search *search);
 /* Adds the live hypotheses of a slot's search, and gives their new tokens rows of the KV cache.
  * `source` is the slot's rows of the sources' cache. */
 void token_step_add(struct token_step *step, int32_t slot, const struct search *search,

@@ -282,6 +282,15 @@ void model_lay_out_caches(struct model *model, struct arena *arena, struct lengt
             layer->methods->lay_out_cache(model->params, layer, arena, rows);
 }
 
+void model_page_in_sources(struct model *model, struct range rows, bool absorbs) {
+    const struct layer_stack *decoder = &model->stacks[STACK_DECODER];
+    if (absorbs)
+        OP(model->backend, zero, tensor_rows(model->encoder_cache, rows.first, rows.count));
+    for (struct layer *layer = decoder->layers; layer < decoder->layers + decoder->count; layer++)
+        if (!absorbs && layer_reads_source(layer->spec))
+            OP(model->backend, zero, tensor_rows(layer->source_cache, rows.first, rows.count));
+}
+
 void model_prefill(struct model *model, const struct micro_batch *micro, struct cache_fill fill) {
     struct pass pass = begin_pass(model, &micro->source, micro->row_count, NULL);
     const tensor encoded = stack_forward(&model->stacks[STACK_ENCODER], &pass);

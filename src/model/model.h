@@ -73,6 +73,9 @@ bool model_decodes_in_a_graph(const struct model *model);
  * encoder's output that absorbing reads. */
 void model_lay_out_caches(struct model *model, struct arena *arena, struct lengths rows,
                           int64_t absorbed_rows);
+/* Zeroes rows that prefills are to write. A CPU's threads then each fault in pages of their own,
+ * whereas in a prefill they would wait for the same huge page. */
+void model_page_in_sources(struct model *model, struct range rows, bool absorbs);
 /* Encodes the micro-batch's sources, and puts their keys and values into the caches. */
 void model_prefill(struct model *model, const struct micro_batch *micro, struct cache_fill fill);
 /* As model_evaluate, for rows whose sources begin at `starts` among the last prefill's tokens. It
