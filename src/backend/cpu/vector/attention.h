@@ -232,7 +232,8 @@ static float *bias_sums_of(const struct attention_job *job, int part) {
     return job->bias_sums + part * whole_lines(bias_count(job->op));
 }
 
-/* Items go head by head, so that a part holds long and short sequences alike. */
+/* The forward's items go row by row, as the matmuls' do. The backward's go head by head, so that
+ * each of its fixed parts holds long and short sequences alike. */
 static void attend_heads(const void *context, struct part part) {
     const struct attention_job *job = context;
     const struct attention *a = job->op;
@@ -243,8 +244,9 @@ static void attend_heads(const void *context, struct part part) {
                      .w = lay_out_workspace(job->workspaces + part.thread * each, job->most)};
     if (job->grads) clear_span(floats_at(bias_sums, bias_count(a)));
     for (int64_t item = part.first; item < part.end; item++) {
-        const int64_t row = item % a->queries.count;
-        const int64_t first_head = item / a->queries.count * job->item_heads;
+        const int64_t row = job->grads ? item % a->queries.count : item / a->heads;
+        const int64_t first_head =
+            job->grads ? item / a->queries.count * job->item_heads : item % a->heads;
         h.index = first_head;
         h.queries = tokens_of(&a->queries, row);
         h.keys = tokens_of(&a->keys, row);
@@ -280,10 +282,14 @@ static void run_attention(struct backend *backend, const struct attention_grads 
     job.bias_sums = job.workspaces + attention_floats(backend, job.most, 0);
     const int64_t cost =
         job.item_heads * (job.most.longest + job.most.side_keys) * a->head_size * 4;
-    const int parts =
-        cpu_split(backend, a->heads / job.item_heads * a->queries.count, cost, attend_heads, &job);
+    const int64_t items = a->heads / job.item_heads * a->queries.count;
+    if (!g) {
+        cpu_split_guided(backend, items, cost, attend_heads, &job);
+        return;
+    }
+    const int parts = cpu_split(backend, items, cost, attend_heads, &job);
     const int64_t own = tensor_count(a->bias), side = tensor_count(a->side.bias);
-    for (int part = 0; g && part < parts; part++) {
+    for (int part = 0; part < parts; part++) {
         float *sums = bias_sums_of(&job, part);
         add_span(floats_at(g->d_bias.data, own), floats_at(sums, own));
         add_span(floats_at(g->d_side_bias.data, side), floats_at(sums + own, side));

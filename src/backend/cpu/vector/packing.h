@@ -8,8 +8,11 @@ static void clear_rows(struct matrix m, int64_t first, int64_t end) {
 
 /* Copies x into a matrix, with zeros in the padding. */
 static void pack(struct matrix to, tensor x) {
-    for (int64_t row = 0; row < x.rows; row++)
+    enum { AHEAD = 12 };
+    for (int64_t row = 0; row < x.rows; row++) {
+        if (row + AHEAD < x.rows) prefetch_span(row_of(x, row + AHEAD));
         scale_span(floats_at(line_of(to, row), round_up(x.cols, LANES)), 1, row_of(x, row));
+    }
     clear_rows(to, x.rows, round_up(x.rows, TILE_ROWS));
 }
 

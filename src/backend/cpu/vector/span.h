@@ -74,6 +74,12 @@ INLINE void store(struct span s, int64_t i, vec x) {
         store_tail(address_in(s, i), s.is_bf16, s.count - i, x);
 }
 
+/* Into the second-level cache, for rows that lie too far apart for the processor to foresee. */
+INLINE void prefetch_span(struct span s) {
+    for (int64_t i = 0; i < s.count; i += s.is_bf16 ? 32 : 16)
+        __builtin_prefetch(address_in(s, i), 0, 2);
+}
+
 static inline void clear_span(struct span s) {
     if (s.count > 0) memset(s.data, 0, (size_t)s.count * (s.is_bf16 ? 2 : 4));
 }
