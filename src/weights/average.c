@@ -7,6 +7,7 @@
 #include "model/parameters.h"
 
 #include <inttypes.h>
+#include <jansson.h>
 #include <math.h>
 #include <stdio.h>
 #include <string.h>
@@ -59,41 +60,50 @@ static status cosine_of(double *out, struct weight_reader *a, struct weight_read
     return OK;
 }
 
-/* The config.json, without what only training or the search reads. */
-static char *computation_of(struct architecture a) {
+/* The config.json, without what a run may set for itself, and what an export rewrites. */
+static json_t *lasting_config(struct architecture a) {
     a.dropout = a.attention_dropout = a.initializer_factor = 0;
     a.router_jitter = a.router_aux_loss = a.router_z_loss = 0;
     a.has_attention_dropout = false;
-    a.more_end_ids.count = a.expert_capacity = 0;
-    struct buffer text = {0};
+    a.expert_capacity = a.end_id = a.pad_id = a.more_end_ids.count = 0;
+    if (a.is_encoder) a.tied = a.scales_output = a.has_decoder_embedding = false;
+    AUTO(buffer_free) struct buffer text = {0};
     config_write(&text, &a);
-    return text.bytes;
+    return json_loadb(text.bytes, text.size, 0, NULL);
 }
 
-/* What keeps two models from having an average, or NULL. */
-static const char *difference_of(const struct model_source *first,
-                                 const struct model_source *other) {
+/* The first key of `a` whose value `b` does not have, or NULL. */
+static const char *differing_key(json_t *a, const json_t *b) {
+    const char *key;
+    json_t *value;
+    json_object_foreach(a, key, value) {
+        if (!json_equal(value, json_object_get(b, key))) return key;
+    }
+    return NULL;
+}
+
+static status check_likeness(const struct model_source *first, const struct model_source *other) {
     AUTO_PARAMS struct params *a = params_whole(&first->architecture, NULL);
     AUTO_PARAMS struct params *b = params_whole(&other->architecture, NULL);
     bool is_alike = a->count == b->count;
     for (int i = 0; is_alike && i < a->count; i++)
         is_alike = strcmp(a->items[i].name, b->items[i].name) == 0 &&
                    a->items[i].rows == b->items[i].rows && a->items[i].cols == b->items[i].cols;
-    if (!is_alike) return "tensors";
-    if (tokenizer_fingerprint(first->tokenizer) != tokenizer_fingerprint(other->tokenizer))
-        return "tokenizers";
-    AUTO_FREE char *x = computation_of(first->architecture);
-    AUTO_FREE char *y = computation_of(other->architecture);
-    return strcmp(x, y) != 0 ? "config.json or pooling" : NULL;
+    json_auto_t *x = lasting_config(first->architecture), *y = lasting_config(other->architecture);
+    const char *difference = is_alike ? differing_key(x, y) : "tensors";
+    if (!difference) difference = differing_key(y, x);
+    if (!difference &&
+        tokenizer_fingerprint(first->tokenizer) != tokenizer_fingerprint(other->tokenizer))
+        difference = "tokenizers";
+    if (!difference) return OK;
+    return fail(STATUS_BAD_INPUT, "%s and %s differ in their %s, so they have no average.",
+                first->description, other->description, difference);
 }
 
 /* A folder does not say where its training began, so the weights themselves must show it. */
 static status check_kinship(const struct model_source *first, struct weight_reader *first_weights,
                             const struct model_source *other) {
-    const char *difference = difference_of(first, other);
-    if (difference)
-        return fail(STATUS_BAD_INPUT, "%s and %s differ in their %s, so they have no average.",
-                    first->description, other->description, difference);
+    TRY(check_likeness(first, other));
     const uint64_t run = first->train_state.run_id;
     if (run && run == other->train_state.run_id) return OK;
     AUTO_PARAMS struct params *a = params_whole(&first->architecture, NULL);

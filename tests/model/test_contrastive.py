@@ -262,3 +262,14 @@ def test_the_adapter_of_an_encoder_loads_on_its_whole_base(project: Tiny) -> Non
 )
 def test_what_cannot_be_trained_is_refused(project: Tiny, words: list[str], expected: str) -> None:
     assert expected in project.run("train", "refused", *CONTRASTIVE, *words, expect=2).stderr
+
+
+def test_an_embedder_from_an_untied_model_is_averaged_with_its_export(project):
+    base = project.train("untied", "model.tie_embeddings=false", "train.steps=1") / "model"
+    output = project.train("averaged", *CONTRASTIVE, f"model.from={base}", "train.steps=1")
+    mean = project.folder / "mean"
+    t5mpi("export", output, output / "model", mean)
+    pooling = mean / "1_Pooling/config.json"
+    pooling.write_text(json.dumps(json.loads(pooling.read_text()) | {"include_prompt": False}))
+    refusal = t5mpi("export", output, mean, project.folder / "soup", expect=2).stderr
+    assert "differ in their sentence_transformers_modules" in refusal

@@ -150,9 +150,11 @@ def test_only_models_of_one_origin_are_averaged(folder):
     (edited / "config.json").write_text(
         json.dumps(config | {"relative_attention_max_distance": 99})
     )
-    assert "differ in their config.json" in export(folder / "pre", edited)
+    assert "differ in their relative_attention_max_distance" in export(folder / "pre", edited)
     assert not (folder / "soup").exists()
-    (edited / "config.json").write_text(json.dumps(config | {"dropout_rate": 0.3}))
+    (edited / "config.json").write_text(
+        json.dumps(config | {"dropout_rate": 0.3, "pad_token_id": 2})
+    )
     export(edited, folder / "tuned", expect=0)
 
 
