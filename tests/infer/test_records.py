@@ -73,6 +73,10 @@ def test_quotes_do_not_hide_a_formula_in_tsv():
     assert written("a.tsv", [{"prediction": '"=1+1"'}]) == 'prediction\n\'"=1+1"\n'
 
 
+def test_a_line_end_that_becomes_a_space_does_not_hide_a_formula_in_tsv():
+    assert written("a.tsv", [{"prediction": "\u2028=1"}]) == "prediction\n' =1\n"
+
+
 def test_another_extension_is_refused():
     done = t5mpi("out.json", program=driver("io_records"), expect=2)
     assert "out.json: " in done.stderr and ".jsonl, .csv, .tsv or .txt" in done.stderr

@@ -1,5 +1,6 @@
 #include "io/table/writer.h"
 
+#include "base/auto.h"
 #include "base/memory.h"
 #include "base/utf8.h"
 
@@ -72,6 +73,13 @@ static void append_on_one_line(struct buffer *out, const char *text) {
     }
 }
 
+static void append_tsv_text(struct buffer *out, const char *text) {
+    AUTO(buffer_free) struct buffer line = {0};
+    append_on_one_line(&line, text);
+    if (line.size)
+        buffer_printf(out, "%s%s", needs_escape(RECORDS_TSV, line.bytes) ? "'" : "", line.bytes);
+}
+
 /* Outside its strings, valid JSON has no control characters but white space. */
 static void append_json_value(struct buffer *out, const char *text) {
     while (*text) {
@@ -87,10 +95,7 @@ static void append_text(struct buffer *out, enum records_format format, const ch
     switch (format) {
     case RECORDS_JSONL: json_append_string(out, text); break;
     case RECORDS_CSV: append_csv_text(out, text); break;
-    case RECORDS_TSV:
-        if (needs_escape(format, text)) utf8_append(out, '\'');
-        append_on_one_line(out, text);
-        break;
+    case RECORDS_TSV: append_tsv_text(out, text); break;
     case RECORDS_TEXT: append_on_one_line(out, text); break;
     }
 }
