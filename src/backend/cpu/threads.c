@@ -25,9 +25,9 @@ struct queue {
     int64_t end;
 };
 
-/* A thread gets the same rows in one op after another, so they stay in its own cache: a line from
- * another chiplet or socket is as slow as memory. It then steals what other threads have left. A
- * run is half of what its queue holds, within `least` and `most`. */
+/* A thread gets the same share in one op after another, so its rows stay in its own cache: a line
+ * from another chiplet or socket is as slow as memory. It then steals what other threads have left.
+ * A run is half of what its queue holds, within `least` and `most`. */
 static void share_out(int threads, int64_t items, int64_t least, int64_t most, cpu_task *task,
                       const void *context) {
     struct queue queues[MOST_QUEUES];
