@@ -26,11 +26,11 @@ static status read_texts(struct string_list *texts, const char *path, const char
         .source = column, .setting = "--predictions", .keeps_blank_rows = true};
     AUTO(rows_close) struct rows rows = {0};
     TRY(rows_open(&rows, format, &files, false, NULL, 0));
-    enum table_kind kind;
-    TRY(table_kind_of(&kind, path));
     for (bool more;;) {
         TRY(rows_next(&rows, &more));
         if (!more) return OK;
+        enum table_kind kind; /* Of the row's own file, since `path` may be a folder. */
+        TRY(table_kind_of(&kind, rows.place.path));
         const char *cell = rows.sources.items[0];
         string_list_add(texts, kind == TABLE_CSV   ? records_unescape(RECORDS_CSV, cell)
                                : kind == TABLE_TSV ? records_unescape(RECORDS_TSV, cell)

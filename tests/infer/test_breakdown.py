@@ -67,14 +67,16 @@ def test_escaped_formulas_are_scored_as_the_texts_that_they_were(tiny, name):
     rows = write_jsonl(
         tiny.folder / "f.jsonl", [{"source_text": t, "target_text": t} for t in texts]
     )
-    table = tiny.folder / name
+    table = tiny.folder / name.replace(".", "-") / name
+    table.parent.mkdir()
     keep = ["predict.keep=target_text", "decode.max_tokens=1"]
     tiny.run("predict", "run", f"predict.input={rows}", f"predict.output={table}", *keep)
     assert "'=a + b" in table.read_text()
     words = [f"data.validation={rows}", "eval.metrics=exact_match", "predict.column=target_text"]
-    result = json.loads(tiny.run("eval", "run", *words, "--predictions", table).stdout)
-    records = read_jsonl(tiny.folder / "run" / result["predictions"])
-    assert [record["prediction"] for record in records] == texts
+    for path in (table, table.parent):
+        result = json.loads(tiny.run("eval", "run", *words, "--predictions", path).stdout)
+        records = read_jsonl(tiny.folder / "run" / result["predictions"])
+        assert [record["prediction"] for record in records] == texts
 
 
 def test_a_models_losses_by_row_and_by_value_are_those_of_the_rows_alone(tiny):
