@@ -88,7 +88,7 @@ static void put_scores(struct report *report, const json_t *scores, const double
             buffer_printf(&report->page, "<td>&ndash;</td>");
         else
             buffer_printf(&report->page, "<td%s>%.*f</td>", value == best[i] ? " class='best'" : "",
-                          string_ends_with(field, "loss") ? 4 : 2, value);
+                          score_decimals(field), value);
     }
     buffer_printf(&report->page, "</tr>");
 }
