@@ -1,7 +1,6 @@
 import collections
 import ctypes
 import itertools
-import os
 import sys
 from pathlib import Path
 
@@ -46,7 +45,9 @@ def pytest_addoption(parser):
 
 
 def pytest_collection_modifyitems(config, items):
-    if not os.environ.get("T5MPI_EVERY_COMBINATION"):
+    from launch import EVERY_COMBINATION
+
+    if not EVERY_COMBINATION:
         usual = SAMPLE_STRIDE if config.getoption("--sample") else 1
         counts = collections.defaultdict(itertools.count)
         items[:] = [
@@ -64,6 +65,13 @@ def tiny(tmp_path):
     from tiny import Tiny
 
     return Tiny(tmp_path)
+
+
+@pytest.fixture
+def read(tmp_path):
+    from table_reader import Reader
+
+    return Reader(tmp_path)
 
 
 @pytest.fixture(scope="session")

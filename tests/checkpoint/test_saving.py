@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 from checkpoint_files import flip, read, snapshot, steps
 from faults import traced
-from launch import ending, running, t5mpi, uses_mpich
+from launch import EVERY_COMBINATION, ending, running, t5mpi, uses_mpich
 from tiny import (
     ENDLESS,
     STRIPED,
@@ -270,9 +270,7 @@ def failures():
         for cause in causes
         for rank, after in everywhere
     ]
-    return (
-        cases if os.environ.get("T5MPI_EVERY_COMBINATION") else [cases[i] for i in (1, 13, 18, 26)]
-    )
+    return cases if EVERY_COMBINATION else [cases[i] for i in (1, 13, 18, 26)]
 
 
 @pytest.mark.parametrize(("rank", "after", "cause", "io"), failures())

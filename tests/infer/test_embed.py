@@ -12,7 +12,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from embedding import Embedding, assert_near, hidden_states, keys_of, load_encoder, read_arrays
-from launch import EMULATED, ROOT, t5mpi
+from launch import EMULATED, EVERY_COMBINATION, ROOT, t5mpi
 from model_folders import generated_sentences, new_folder, save_family
 from oracle import byte_ids
 from sentence_folders import load_embedder, save_embedder
@@ -206,7 +206,7 @@ def test_memory_does_not_grow_with_the_rows(tmp_path):
         assert len(np.load(tmp_path / "out.offsets.npy")) == rows + 1
         return kib
 
-    rows = 1_000_000 if os.environ.get("T5MPI_EVERY_COMBINATION") else 100_000
+    rows = 1_000_000 if EVERY_COMBINATION else 100_000
     assert peak(rows) < peak(rows // 10) + 2048
 
 

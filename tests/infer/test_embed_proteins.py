@@ -1,6 +1,5 @@
 """`t5mpi embed` on proteins, against the steps of their authors' scripts over transformers."""
 
-import os
 import random
 import re
 
@@ -8,6 +7,7 @@ import h5py
 import numpy as np
 import pytest
 from embedding import Embedding, assert_near, hidden_states, keys_of, load_encoder, read_arrays
+from launch import EVERY_COMBINATION
 from model_folders import save_model
 from tiny import write_jsonl
 
@@ -158,7 +158,7 @@ def test_a_long_protein_takes_memory_linear_in_its_length(tmp_path, models):
         assert len(read_arrays(tmp_path / "out.h5")["a"]) == length
         return kib
 
-    length = 35_000 if os.environ.get("T5MPI_EVERY_COMBINATION") else 8_000
+    length = 35_000 if EVERY_COMBINATION else 8_000
     assert peak(length) - peak(10) < 3 * length  # One head's scores would take 31 KiB a residue.
 
 

@@ -1,7 +1,6 @@
 """T5Gemma and T5Gemma 2 against transformers 5. test_families.py has the window of version 4."""
 
 import json
-import os
 import shutil
 
 import emulated
@@ -9,11 +8,10 @@ import gemma_oracle as theirs
 import numpy as np
 import oracle
 import pytest
-from launch import EMULATED, driver, events, read_jsonl, t5mpi
+from launch import EMULATED, EVERY_COMBINATION, driver, events, read_jsonl, t5mpi
 from model_folders import assert_same_tensors, edit_json, refusal, rewrite, tensors_of
 from tiny import GRADIENT_STEP, Tiny, assert_close, assert_identical, gradients, losses
 
-EVERY_COMBINATION = bool(os.environ.get("T5MPI_EVERY_COMBINATION"))
 FP64 = ["run.device=reference", "run.precision=fp64"]
 ON_GPU = {"program": EMULATED, "env": emulated.machine()}
 KINDS = ["unequal", "second"]

@@ -3,15 +3,13 @@
 import functools
 import itertools
 import json
-import os
 import random
 
 import emulated
 import pytest
-from launch import EMULATED, events
+from launch import EMULATED, EVERY_COMBINATION, events
 from tiny import Tiny, assert_close, assert_identical, gradients, losses, tensors, write_jsonl
 
-EVERYTHING = os.environ.get("T5MPI_EVERY_COMBINATION")
 FP64 = ("run.device=reference", "run.precision=fp64")
 SWITCH = ("model.preset=switch-base-8", "model.experts=3", "model.expert_capacity=20")
 LORA = ("lora.rank=2", "lora.dropout=0.2")
@@ -67,7 +65,7 @@ def divided(recompute="none", is_on="true"):
 
 
 def fp64_cases():
-    if EVERYTHING:
+    if EVERY_COMBINATION:
         return list(itertools.product(VARIANTS, LAYOUTS, RECOMPUTE, ["true", "false"]))
     recomputing = ["tied", "switch-lora"]
     return [
@@ -90,7 +88,7 @@ def reported(output):
 
 
 def gpu_cases():
-    if not EVERYTHING:
+    if not EVERY_COMBINATION:
         return [("switch", LAYOUTS[1], "none", "true"), ("lora", LAYOUTS[2], "layers", "true")]
     product = itertools.product(LAYOUTS, RECOMPUTE, ["true", "false"])
     return [(variant, *rest) for variant, rest in zip(itertools.cycle(VARIANTS), product)]

@@ -3,13 +3,12 @@
 import functools
 import itertools
 import json
-import os
 import re
 import shutil
 
 import emulated
 import pytest
-from launch import EMULATED, crossed, events, read_jsonl
+from launch import EMULATED, EVERY_COMBINATION, crossed, events, read_jsonl
 from tiny import Tiny, assert_close, assert_identical, losses, tensors
 
 FP64 = ("run.device=reference", "run.precision=fp64")
@@ -36,11 +35,10 @@ VARIANTS = {
 
 def combinations(stride=1):
     """Shard levels, recomputation and optimizers, the grids in turn; or with the variable, all."""
-    everything = os.environ.get("T5MPI_EVERY_COMBINATION")
     product = itertools.product(LEVELS, ["none", "layers"], ["adamw", "adafactor"])
     for turn, choices in enumerate(product):
         in_turn = [GRIDS[turn // stride % 3]] if turn % stride == stride - 1 else []
-        for grid in GRIDS if everything else in_turn:
+        for grid in GRIDS if EVERY_COMBINATION else in_turn:
             yield pytest.param(grid, *choices, id=f"{grid[0]}x{grid[1]}-" + "-".join(choices))
 
 
